@@ -1,0 +1,38 @@
+"""PAC-Bayes model averaging for PyMC.
+
+The names below, with the modules `losses` and `bounds`, are the whole public interface.
+"""
+
+from pacbayes_pymc import bounds, losses
+from pacbayes_pymc.averaging.fitting import bma, fit, rbm
+from pacbayes_pymc.averaging.interop import certify, joint_model
+from pacbayes_pymc.averaging.loading import load
+from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
+from pacbayes_pymc.model_classes import ModelClass
+from pacbayes_pymc.plots import plot_bound, plot_weights
+from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "Certificate",
+    "Fit",
+    "LossPotential",
+    "ModelClass",
+    "PacBayesError",
+    "PacBayesWarning",
+    "TemperedLikelihood",
+    "bma",
+    "bounds",
+    "certify",
+    "fit",
+    "joint_model",
+    "load",
+    "losses",
+    "plot_bound",
+    "plot_weights",
+    "rbm",
+    "temper",
+]

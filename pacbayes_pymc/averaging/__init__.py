@@ -1,0 +1,1 @@
+"""Fitting an average of classes, and the result."""

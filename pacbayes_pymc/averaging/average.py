@@ -1,0 +1,174 @@
+"""Classes, their posteriors and their weights, evaluated on rows a block at a time."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pacbayes_pymc.data import Outcome, Rows, Table, blocks
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.model_classes.protocol import Candidate, Posterior, Tempering, naming
+from pacbayes_pymc.smc import normalise
+
+ByClass = Mapping[str, Rows]
+_NEGLIGIBLE = 1e-16
+
+
+@dataclass(frozen=True, eq=False)
+class Family:
+    """The classes of an average before any is fitted, with prior weights that sum to 1."""
+
+    candidates: dict[str, Candidate]
+    prior_weights: np.ndarray
+
+    @property
+    def first(self) -> Candidate:
+        """Any of the classes. They share their rows and their response."""
+        return next(iter(self.candidates.values()))
+
+    @property
+    def outcome(self) -> Outcome:
+        """The kind of response."""
+        return self.first.outcome
+
+    @property
+    def rows(self) -> ByClass:
+        """The training rows, as each class reads them."""
+        return {name: candidate.rows for name, candidate in self.candidates.items()}
+
+    @cached_property
+    def certified_rows(self) -> ByClass:
+        """The training rows that shaped no class's prior."""
+        reserved = np.any([candidate.reserved for candidate in self.candidates.values()], axis=0)
+        return take(self.rows, ~reserved) if reserved.any() else self.rows
+
+    def read(self, data: object, response: bool) -> ByClass:
+        """Check and convert the user's rows; None means the training rows."""
+        if data is None:
+            return self.rows
+        table, found = Table(data), {}
+        for name, candidate in self.candidates.items():
+            with naming(name):
+                found[name] = candidate.read(table, response)
+        return found
+
+    def preview(self, tempering: Tempering) -> "Average":
+        """Return a rough average, to guide a choice."""
+        posteriors = {}
+        for name, candidate in self.candidates.items():
+            with naming(name):
+                posteriors[name] = candidate.preview(tempering)
+        return Average(self, tempering, posteriors)
+
+
+def take(rows: ByClass, which: object) -> ByClass:
+    """Select the same rows for every class."""
+    return {name: own.take(which) for name, own in rows.items()}
+
+
+def any_of(rows: ByClass) -> Rows:
+    """Return one class's rows, for the response and the index that all share."""
+    return next(iter(rows.values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Share:
+    """One class's draws, with their weights and prior masses in the whole average."""
+
+    name: str
+    candidate: Candidate
+    theta: np.ndarray
+    weights: np.ndarray
+    log_masses: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    """The posterior over classes and their parameters."""
+
+    family: Family
+    tempering: Tempering
+    posteriors: dict[str, Posterior]
+
+    @cached_property
+    def weights(self) -> np.ndarray:
+        """The classes' weights, proportional to prior weight times Z."""
+        log_normalizers = np.array([p.log_normalizer for p in self.posteriors.values()])
+        with np.errstate(divide="ignore"):
+            return normalise(np.log(self.family.prior_weights) + log_normalizers)
+
+    @property
+    def weight_errors(self) -> np.ndarray:
+        """The weights' Monte Carlo standard errors, by the delta method."""
+        errors = np.array([posterior.error for posterior in self.posteriors.values()])
+        slopes = np.diag(self.weights) - np.outer(self.weights, self.weights)
+        return np.sqrt(np.square(slopes) @ np.square(errors))
+
+    @cached_property
+    def shares(self) -> list[Share]:
+        """The draws that count. Predictions and certificates both rest on exactly these."""
+        shares = []
+        for name, weight, prior in zip(
+            self.posteriors, self.weights, self.family.prior_weights, strict=True
+        ):
+            if weight > _NEGLIGIBLE:
+                draws = self.posteriors[name].draws
+                kept = draws.weights > 0
+                masses = draws.log_masses[kept] + np.log(prior)
+                candidate = self.family.candidates[name]
+                shares.append(
+                    Share(name, candidate, draws.theta[kept], weight * draws.weights[kept], masses)
+                )
+        return shares
+
+    @cached_property
+    def draw_weights(self) -> np.ndarray:
+        """The weights of all shares' draws, in order."""
+        return np.concatenate([share.weights for share in self.shares])
+
+    def blocks(self, rows: ByClass) -> Iterator[ByClass]:
+        """Cut rows into blocks for which all draws' predictions fit in a little memory."""
+        width = len(self.draw_weights) * self.family.outcome.width
+        return (take(rows, part) for part in blocks(len(any_of(rows)), width))
+
+    def predictions(self, rows: ByClass) -> np.ndarray:
+        """Return all draws × rows of predictions. Call it on a block."""
+        return np.concatenate([s.candidate.predict(s.theta, rows[s.name]) for s in self.shares])
+
+    def mean(self, rows: ByClass) -> np.ndarray:
+        """Return the averaged prediction; exactly, for a class that knows its posterior mean."""
+        parts = [
+            weight * class_mean(self.family.candidates[name], posterior, rows[name])
+            for (name, posterior), weight in zip(self.posteriors.items(), self.weights, strict=True)
+            if weight > _NEGLIGIBLE
+        ]
+        return np.sum(parts, axis=0)
+
+    def risk(self, rows: ByClass, loss: Loss) -> float:
+        """Return the draws' mean loss. An undefined prediction has the worst loss, 1."""
+        total = 0.0
+        for block in self.blocks(rows):
+            losses = loss._of_draws(self.predictions(block), any_of(block).y)
+            total += self.draw_weights @ np.fmin(losses, 1.0).sum(axis=1)
+        return min(1.0, float(total) / len(any_of(rows)))
+
+    @property
+    def kl(self) -> float:
+        """Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
+        log_masses = np.concatenate([share.log_masses for share in self.shares])
+        kl = float(self.draw_weights @ (np.log(self.draw_weights) - log_masses))
+        return np.inf if np.isnan(kl) else max(0.0, kl)
+
+
+def class_mean(candidate: Candidate, posterior: Posterior, rows: Rows) -> np.ndarray:
+    """Return one class's posterior mean prediction."""
+    if (centre := posterior.centre) is not None:
+        theta, weights = centre[None], np.ones(1)
+    else:
+        kept = posterior.draws.weights > 0
+        theta, weights = posterior.draws.theta[kept], posterior.draws.weights[kept]
+    parts = blocks(len(rows), len(theta) * candidate.outcome.width)
+    return np.concatenate(
+        [np.tensordot(weights, candidate.predict(theta, rows.take(part)), 1) for part in parts]
+    )

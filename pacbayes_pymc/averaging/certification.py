@@ -1,0 +1,60 @@
+"""From an average's draws to its certificate."""
+
+from pacbayes_pymc import bounds
+from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
+from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss, Squared
+
+_INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
+
+
+def obstacle(family: Family) -> str | None:
+    """Say why the training rows give no certificate, if they do not."""
+    for name, candidate in family.candidates.items():
+        if candidate.obstacle:
+            return f"no theorem covers class {name!r}, because {candidate.obstacle}"
+    if len(any_of(family.certified_rows)) < 2:
+        return "too few rows are left to certify on"
+    return None
+
+
+def _range_of(loss: Loss) -> list[str]:
+    if isinstance(loss, Squared):
+        return [f"every response lies from {loss.low:g} to {loss.high:g}"]
+    return []
+
+
+def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certificate:
+    """Apply a PAC-Bayes bound. The caller must have ruled out any `obstacle`."""
+    family = average.family
+    rows = family.certified_rows
+    risk, kl, n = average.risk(rows, loss), average.kl + loss._price, len(any_of(rows))
+    assumptions = [_INDEPENDENT, *_range_of(loss)]
+    for candidate in family.candidates.values():
+        assumptions += candidate.assumptions
+    paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
+    assumptions.append(
+        f"the settings, such as the loss and the seed, were not picked by their result{paid}"
+    )
+    risk_bound = PAC_BAYES_BOUNDS[bound](risk, kl, n, delta)
+    return Certificate(
+        risk_bound, risk, kl, n, delta, bound, loss, tuple(dict.fromkeys(assumptions))
+    )
+
+
+def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: float) -> Certificate:
+    """Bound the risk by fresh rows alone."""
+    for name, candidate in average.family.candidates.items():
+        if not candidate.separate:
+            raise PacBayesError(f"No theorem covers class {name!r}, because {candidate.obstacle}.")
+        if shared := candidate.seen().shared_with(Fingerprint.of(rows[name])):
+            raise PacBayesError(
+                f"{shared} of these rows are training rows, and a hold-out bound needs rows that "
+                "the fit never saw. Pass fresh rows, or read `fit.certificate`."
+            )
+    risk, n = average.risk(rows, loss), len(any_of(rows))
+    unseen = "these rows had no part in making or picking this fit"
+    assumptions = (_INDEPENDENT, *_range_of(loss), unseen)
+    return Certificate(bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions)

@@ -1,0 +1,165 @@
+"""An average's draws as ArviZ data."""
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
+from pacbayes_pymc.errors import listing, warn
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Variables
+from pacbayes_pymc.pymc_bridge.versions import as_inference_data
+from pacbayes_pymc.smc import resample
+from pacbayes_pymc.smc.weights import choose
+
+MOST_CELLS = 5 * 10**7
+
+
+class Traces(Mapping[str, Any]):
+    """The ArviZ data of each class, built on first use."""
+
+    def __init__(self, names: list[str], build: Callable[[str], Any]) -> None:
+        self._names, self._build = names, build
+        self._built: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._names:
+            raise KeyError(f"There is no class {name!r}. The classes are {listing(self._names)}.")
+        if name not in self._built:
+            self._built[name] = self._build(name)
+        return self._built[name]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"ArviZ traces of {listing(self._names)}"
+
+
+def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
+    """Return the draws themselves if they weigh the same, else copies in their proportions."""
+    if np.ptp(draws.weights) == 0 and size in (None, len(draws.theta)):
+        return draws.theta
+    return draws.theta[resample(draws.weights, size or len(draws.theta), np.random.default_rng(0))]
+
+
+def class_trace(average: Average, name: str, seed: Seed) -> Any:
+    """Return one class's posterior, predictive draws, log-likelihood and observed data."""
+    candidate, draws = average.family.candidates[name], average.posteriors[name].draws
+    theta = equally_weighted(draws)
+    by_row = _room_for_rows(candidate, len(theta))
+    groups = {"posterior": dataset(candidate.variables(theta, by_row), draws.chains)}
+    arrays = _row_arrays(average, candidate, theta, seed.child(name)) if by_row else {}
+    return _bundle(average, candidate, groups, arrays, draws.chains)
+
+
+def average_trace(average: Average, seed: Seed) -> Any:
+    """Return draws of the class, each with a draw of that class's predictions."""
+    names, first = list(average.posteriors), average.family.first
+    longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
+    size, chains = len(longest.theta), longest.chains
+    picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
+    by_row = _room_for_rows(first, size)
+    variables = Variables(
+        {"model_class": picked, "in_class": 1.0 * (picked[:, None] == np.arange(len(names)))},
+        {"in_class": ("class",)},
+        {"class": names},
+    )
+    arrays: dict[str, np.ndarray] = {}
+    for place in np.unique(picked):
+        candidate, draws = average.family.candidates[names[place]], average.posteriors[names[place]].draws
+        # A draw keeps its place in its chain, so that any dependence between neighbours shows.
+        theta = equally_weighted(draws, size)[picked == place]
+        if len(names) == 1:
+            own = candidate.variables(theta, by_row)
+            variables = Variables(own.values | {"model_class": picked}, own.dims, own.coords)
+        if by_row and candidate.can_predict:
+            for group, values in _row_arrays(average, candidate, theta, seed.child(names[place])).items():
+                arrays.setdefault(group, np.empty((size, values.shape[1])))[picked == place] = values
+    return _bundle(average, first, {"posterior": dataset(variables, chains)}, arrays, chains)
+
+
+def _room_for_rows(candidate: Candidate, draws: int) -> bool:
+    if draws * len(candidate.rows) <= MOST_CELLS:
+        return True
+    warn(
+        f"The trace leaves out predictive draws and all else with a value per row, as {draws} "
+        f"draws × {len(candidate.rows)} rows is too large. Use fit.predict and fit.loo, or fewer "
+        "draws."
+    )
+    return False
+
+
+def _row_arrays(
+    average: Average, candidate: Candidate, theta: np.ndarray, seed: Seed
+) -> dict[str, np.ndarray]:
+    rows, rng = candidate.rows, seed.rng("predictive")
+    if not candidate.can_predict:
+        return {}
+    if average.tempering.loss is None:
+        return {
+            "posterior_predictive": candidate.simulate(theta, rows, rng),
+            "log_likelihood": candidate.log_likelihood(theta, rows),
+        }
+    predictions = candidate.predict(theta, rows)
+    if candidate.outcome.labels is None:
+        noise = rng.choice(residual_noise(average, 1000, seed), predictions.shape)
+        return {"posterior_predictive": with_noise(average, predictions, noise)}
+    if predictions.ndim == 2:
+        predictions = np.stack([1 - predictions, predictions], axis=-1)
+    codes = choose(predictions.reshape(-1, predictions.shape[-1]), rng)
+    return {"posterior_predictive": codes.reshape(predictions.shape[:2])}
+
+
+def _bundle(
+    average: Average,
+    candidate: Candidate,
+    groups: dict[str, xr.Dataset],
+    arrays: dict[str, np.ndarray],
+    chains: int,
+) -> Any:
+    name, dim, index = _legal(candidate.outcome.name), candidate.row_dim, candidate.rows.index
+    plain = index.is_unique and not isinstance(index, pd.MultiIndex)
+    coords = {dim: np.asarray(index) if plain else np.arange(len(index))}
+    kind = np.int64 if candidate.outcome.discrete else float
+    for group, values in arrays.items():
+        values = values.astype(kind if group == "posterior_predictive" else float)
+        groups[group] = dataset(Variables({name: values}, {name: (dim,)}, coords), chains)
+    groups["observed_data"] = xr.Dataset({name: (dim, candidate.rows.y.astype(kind))}, coords)
+    for group_data in groups.values():
+        group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=average.tempering.rate)
+    return as_inference_data(groups)
+
+
+def _legal(name: str) -> str:
+    """A slash would start a new group in netCDF."""
+    return str(name).replace("/", "∕")
+
+
+def dataset(variables: Variables, chains: int) -> xr.Dataset:
+    """Split draws into chains, and name every axis."""
+    arrays, coords = {}, {}
+    for name, values in variables.values.items():
+        given = variables.dims.get(name, ())
+        dims = [
+            given[axis] if axis < len(given) and given[axis] else f"{_legal(name)}_dim_{axis}"
+            for axis in range(values.ndim - 1)
+        ]
+        values = values.reshape(chains, len(values) // chains, *values.shape[1:])
+        arrays[_legal(name)] = (["chain", "draw", *dims], values)
+        for dim, length in zip(["chain", "draw", *dims], values.shape, strict=True):
+            labels = variables.coords.get(str(dim), ())
+            usable = len(labels) == length and pd.Index(labels).is_unique
+            usable = usable and not isinstance(pd.Index(labels), pd.MultiIndex)
+            coords[dim] = np.asarray(labels) if usable else np.arange(length)
+    return xr.Dataset(arrays, coords)

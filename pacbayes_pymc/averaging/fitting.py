@@ -1,0 +1,221 @@
+"""`fit`, `rbm` and `bma`."""
+
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from functools import partial
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging import certification, rates
+from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.result import Fit, Settings
+from pacbayes_pymc.averaging.scale import checked_loss, scaled_for_learning, scaled_to
+from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.errors import (
+    PacBayesError,
+    check_choice,
+    check_count,
+    check_number,
+    listing,
+    warn,
+)
+from pacbayes_pymc.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.model_classes.protocol import (
+    Candidate,
+    Sampling,
+    Specification,
+    Tempering,
+    naming,
+)
+
+Rate = float | Literal["auto", "bound"]
+ClassWeights = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
+
+
+def fit(
+    classes: Any,
+    data: Any = None,
+    *,
+    temper: Literal["likelihood", "loss"] = "likelihood",
+    learning_rate: Rate = "auto",
+    loss: Loss | None = None,
+    class_weights: ClassWeights = None,
+    bound: str = "kl",
+    delta: float = 0.05,
+    draws: int = 1000,
+    chains: int = 4,
+    executor: Executor | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Average classes of models under a tempered posterior, and certify the result.
+
+    Parameters
+    ----------
+    classes
+        One class, or a mapping from names to classes. A class is a `pm.Model` with one observed
+        variable, or a `ModelClass`.
+    data
+        A DataFrame, or a mapping from names to arrays whose first axis is the rows. The names are
+        those of the models' `pm.Data` containers. None means what the models hold.
+    temper
+        What the posterior learns from: the ``"likelihood"``, or the bounded ``"loss"``.
+    learning_rate
+        The weight of each row. ``"auto"`` keeps the full weight unless a lower one predicts
+        clearly better in cross-validation. ``"bound"`` minimises the certificate.
+    loss
+        The loss to certify, from `pb.losses`; by default `ZeroOne` for labels, else
+        `ClippedSquared`.
+    class_weights
+        The classes' prior weights, by name or in order; by default equal. They need not sum to 1.
+    bound
+        ``"kl"``, ``"catoni"``, ``"pinsker"`` or ``"mcallester"``.
+    delta
+        The probability with which the certificate may be false.
+    draws, chains
+        The draws of each chain, and the number of chains, which are independent runs.
+    executor
+        A `concurrent.futures` executor for the chains. It does not change the result.
+    random_seed
+        Makes the result repeatable.
+    progressbar
+        Whether to show progress.
+    """
+    check_choice("temper", temper, ("likelihood", "loss"))
+    rate = checked_rate(learning_rate)
+    sampling = checked_sampling(draws, chains, executor, random_seed)
+    named = specifications(classes)
+    weights = checked_weights(list(named), class_weights)
+    bound, delta = check_choice("bound", bound, PAC_BAYES_BOUNDS), check_number("delta", delta, 0, 1)
+    family = bind(named, None if data is None else Table(data), weights, sampling)
+    family.outcome.check_varies(family.first.rows.y)
+    for name, candidate in family.candidates.items():
+        if candidate.tempered:
+            raise PacBayesError(
+                f"Class {name!r} is tempered already. Pass the ordinary model with a "
+                "`learning_rate`, or sample this one and call pb.certify."
+            )
+    rule = rate if isinstance(rate, str) else "fixed"
+    settings = Settings(checked_loss(family, loss), bound, delta, rule, sampling.seed)
+    with sampling.runner.showing("Averaging", len(named) + 1, progressbar):
+        return fit_family(family, temper == "loss", rate, settings, sampling.runner)
+
+
+def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
+    """Run the Risk Bound Method: `fit` with ``temper="loss"`` and ``learning_rate="bound"``.
+
+    The posterior minimises the certificate, and outliers cannot drag it. Other options are as in
+    `fit`.
+    """
+    return fit(classes, data, **{"temper": "loss", "learning_rate": "bound", **options})
+
+
+def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
+    """Run classical Bayesian model averaging: `fit` with the likelihood at ``learning_rate=1``.
+
+    Other options are as in `fit`.
+    """
+    return fit(classes, data, **{"temper": "likelihood", "learning_rate": 1.0, **options})
+
+
+def fit_family(
+    family: Family, from_loss: bool, rate: float | str, settings: Settings, runner: Runner
+) -> Fit:
+    """Make every choice on previews, and only then draw what is returned."""
+    loss, points, errors = settings.loss, None, None
+    if from_loss:
+        loss = scaled_for_learning(family, loss)
+    tempering = Tempering(1.0, loss if from_loss else None)
+    if rate == "bound":
+        loss = scaled_to(family.preview(tempering), loss) if loss._needs_scale else loss
+        objective = partial(
+            certification.certificate, loss=loss, bound=settings.bound, delta=settings.delta
+        )
+        rate, points = rates.by_bound(family, tempering, objective)
+    elif rate == "auto":
+        rate, errors = rates.by_prediction(family, tempering, settings.seed)
+    runner.report(advance=1)
+    average = draw_average(family, tempering.at(float(rate)), runner)
+    return Fit(average, replace(settings, loss=loss), points, errors)
+
+
+def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Average:
+    """Get each class's posterior, and pass on its warnings."""
+    posteriors = {}
+    for name, candidate in family.candidates.items():
+        with naming(name):
+            posteriors[name] = candidate.posterior(tempering)
+        runner.report(advance=1)
+        for message in posteriors[name].warnings:
+            warn(f"Class {name!r}: {message}")
+    return Average(family, tempering, posteriors)
+
+
+def checked_rate(learning_rate: Any) -> float | str:
+    """Read the `learning_rate` argument."""
+    if isinstance(learning_rate, str):
+        return check_choice("learning_rate, if not a number,", learning_rate, ("auto", "bound"))
+    return check_number("learning_rate", learning_rate, 0)
+
+
+def checked_sampling(
+    draws: int, chains: int, executor: Executor | None, random_seed: RandomSeed | Seed
+) -> Sampling:
+    """Read the arguments that say how to sample."""
+    draws, chains = check_count("draws", draws, 8), check_count("chains", chains)
+    return Sampling(draws, chains, Seed.of(random_seed), Runner(executor))
+
+
+def checked_weights(names: list[str], given: ClassWeights) -> np.ndarray:
+    """Read the `class_weights` argument."""
+    if given is None:
+        return np.full(len(names), 1 / len(names))
+    if isinstance(given, Mapping | pd.Series):
+        by_name = dict(given.items())
+    else:
+        by_name = dict(zip(names, given, strict=True)) if np.shape(given) == (len(names),) else {}
+    if set(by_name) != set(names):
+        raise PacBayesError(f"class_weights must give one weight for each of {listing(names)}.")
+    weights = np.array(
+        [check_number(f"class_weights[{name!r}]", by_name[name], 0, closed=True) for name in names]
+    )
+    if not weights.any():
+        raise PacBayesError("class_weights are all zero. At least one must be positive.")
+    weights = weights / weights.max()
+    return weights / weights.sum()
+
+
+def bind(
+    named: Mapping[str, Specification], table: Table | None, weights: np.ndarray, sampling: Sampling
+) -> Family:
+    """Give every class its rows, and check that they all describe the same responses."""
+    candidates = {}
+    for name, specification in named.items():
+        with naming(name):
+            own = replace(sampling, seed=sampling.seed.child("class", name))
+            candidates[name] = specification._bind(table, own, sampling.seed)
+    (first_name, first), *others = candidates.items()
+    for name, other in others:
+        if difference := _difference(first, other):
+            raise PacBayesError(
+                f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
+                "only on the same rows of the same response."
+            )
+    return Family(candidates, weights)
+
+
+def _difference(first: Candidate, other: Candidate) -> str | None:
+    if len(first.rows) != len(other.rows):
+        return f"different numbers of rows ({len(first.rows)} and {len(other.rows)})"
+    if first.outcome.labels != other.outcome.labels:
+        return "different kinds of response, or different labels"
+    spread = np.ptp(first.rows.y)
+    if not np.allclose(first.rows.y, other.rows.y, rtol=0, atol=1e-6 * spread):
+        return "different responses"
+    return None

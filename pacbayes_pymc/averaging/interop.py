@@ -1,0 +1,107 @@
+"""For users who sample with PyMC themselves: one joint model, and certificates for their traces."""
+
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.averaging.result import Fit, Settings
+from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_number
+from pacbayes_pymc.execution import RandomSeed
+from pacbayes_pymc.losses import Loss, _check_loss
+from pacbayes_pymc.model_classes import ModelClass, specifications
+from pacbayes_pymc.model_classes.protocol import Tempering, naming
+from pacbayes_pymc.pymc_bridge.joint import join_models
+
+
+def joint_model(
+    classes: Any,
+    data: Any = None,
+    *,
+    learning_rate: float = 1.0,
+    loss: Loss | None = None,
+    class_weights: fitting.ClassWeights = None,
+) -> pm.Model:
+    """Return the whole average as one PyMC model.
+
+    It has a Categorical `model_class`, each class's variables as ``<class>::<name>``, and one
+    Potential. ``pm.sample_smc`` suits it best: NUTS moves between classes only if their priors are
+    close to their posteriors.
+
+    Parameters
+    ----------
+    classes, data, class_weights
+        As in `fit`.
+    learning_rate
+        A number: the weight of each row.
+    loss
+        A loss that replaces the likelihood.
+    """
+    rate, named = check_number("learning_rate", learning_rate, 0), specifications(classes)
+    weights = fitting.checked_weights(list(named), class_weights)
+    models = {}
+    for name, specification in named.items():
+        with naming(name):
+            models[name] = specification._as_pymc(data)
+    plain = {name: ModelClass(*pair) for name, pair in models.items()}
+    family = fitting.bind(plain, None, weights, fitting.checked_sampling(8, 1, None, 0))
+    return join_models(models, weights, rate, loss and checked_loss(family, _check_loss(loss)))
+
+
+def certify(
+    idata: Any,
+    model: pm.Model | ModelClass,
+    loss: Loss | None = None,
+    *,
+    bound: str = "kl",
+    delta: float = 0.05,
+    draws: int = 1000,
+    chains: int = 4,
+    executor: Executor | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> Fit:
+    """Return a certified `Fit` from a NUTS or ADVI result.
+
+    A sampler's own draws cannot be certified, since their density is unknown. So a density is
+    fitted to them, and new draws from it are corrected towards the model's posterior.
+
+    Parameters
+    ----------
+    idata
+        The ArviZ data from ``pm.sample``, or the approximation from ``pm.fit`` or draws from it.
+    model
+        The model that was sampled: an ordinary one, or one that is tempered by `temper`,
+        `TemperedLikelihood` or `LossPotential`.
+    loss
+        The loss to certify. It defaults to the one that tempers the model, else as in `fit`.
+    bound, delta, draws, chains, executor, random_seed, progressbar
+        As in `fit`.
+    """
+    sampling = fitting.checked_sampling(draws, chains, executor, random_seed)
+    bound, delta = check_choice("bound", bound, PAC_BAYES_BOUNDS), check_number("delta", delta, 0, 1)
+    named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
+    family = fitting.bind(named, None, np.ones(1), sampling)
+    family.outcome.check_varies(family.first.rows.y)
+    tempering = family.first.tempered or Tempering(1.0)
+    if tempering.loss is not None:
+        tempering = replace(tempering, loss=checked_loss(family, tempering.loss))
+    settings = Settings(checked_loss(family, loss or tempering.loss), bound, delta, "fixed", sampling.seed)
+    if isinstance(idata, pm.variational.Approximation):
+        idata = idata.sample(2000, random_seed=int(sampling.seed.rng("advi").integers(2**31)))
+    with sampling.runner.showing("Certifying", 1, progressbar):
+        family.first.start_from(posterior_arrays(idata), tempering)
+        return Fit(fitting.draw_average(family, tempering, sampling.runner), settings)
+
+
+def posterior_arrays(idata: Any) -> dict[str, np.ndarray]:
+    """Return each posterior variable with its chains one after the other."""
+    if not hasattr(idata, "posterior"):
+        raise PacBayesError("idata has no posterior. Pass what pm.sample or pm.fit returned.")
+    arrays = {name: np.asarray(values) for name, values in idata.posterior.data_vars.items()}
+    return {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}

@@ -1,0 +1,127 @@
+"""Reading a fit back from its file."""
+
+from collections.abc import Mapping
+from typing import Any, NoReturn
+
+import numpy as np
+
+from pacbayes_pymc import losses, storage
+from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.loo import LeaveOneOut
+from pacbayes_pymc.averaging.result import Fit, Settings
+from pacbayes_pymc.averaging.saving import witness
+from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.model_classes.protocol import (
+    Candidate,
+    Draws,
+    Posterior,
+    Sampling,
+    Specification,
+    Tempering,
+    Variables,
+    naming,
+)
+
+
+def load(path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path
+        The file.
+    classes
+        The classes that were fitted, which are needed to predict. Without them the weights, the
+        certificate, the path and the posterior draws are there.
+    loss
+        A `pb.losses.Custom` loss again, since a file holds only its name.
+    """
+    given = None if classes is None else specifications(classes)
+    with storage.opened(path, "Fit") as record:
+        return fit_from_record(record, given, loss)
+
+
+def fit_from_record(
+    record: dict[str, Any], given: dict[str, Specification] | None, loss: losses.Loss | None
+) -> Fit:
+    """Undo `fit_record`."""
+    stored, seed = record["classes"], Seed(*record["seed"])
+    if given is not None and set(given) != set(stored):
+        raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
+    if loss is not None and losses._to_record(losses._check_loss(loss)) != record["loss"]:
+        raise PacBayesError(f"The file's loss is {losses._from_record(record['loss'])!r}, not {loss!r}.")
+    loss = loss or losses._from_record(record["loss"])
+    posteriors = {name: _posterior(own) for name, own in stored.items()}
+    candidates: dict[str, Candidate] = {}
+    for name, own in stored.items():
+        with naming(name):
+            candidates[name] = _Absent(own) if given is None else _rebound(given[name], own, seed)
+    tempering = Tempering(
+        record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
+    )
+    average = Average(Family(candidates, record["prior_weights"]), tempering, posteriors)
+    fit = Fit(average, Settings(loss, record["bound"], record["delta"], record["rule"], seed))
+    certificate = record["certificate"] and Certificate._from_record(record["certificate"], loss)
+    vars(fit).update(certificate=certificate, path=record["path"], _obstacle=record["obstacle"])
+    if record["loo"] is not None:
+        vars(fit)["_loo"] = LeaveOneOut(**record["loo"])
+    return fit
+
+
+def _posterior(record: dict[str, Any]) -> Posterior:
+    return Posterior(
+        record["log_normalizer"],
+        Draws(**record["draws"]),
+        record["error"],
+        record["warnings"],
+        record["centre"],
+        {name: table.copy for name, table in record["tables"].items()},
+    )
+
+
+def _rebound(specification: Specification, record: dict[str, Any], seed: Seed) -> Candidate:
+    theta, expected = record["draws"]["theta"], record["witness"]
+    candidate = specification._bind(Table(record["source"]), Sampling(1, 1, seed), seed)
+    try:
+        found = witness(candidate, theta)
+        names = candidate.variables(theta[:1], by_row=False).values
+        same = found.shape == expected.shape and set(names) == set(record["variables"]["values"])
+    except (ValueError, IndexError):
+        same = False
+    if not same or not np.allclose(found, expected, 1e-6, 1e-9 * np.nanstd(expected), True):
+        raise PacBayesError(
+            "This is not the class that was fitted: it predicts differently from the saved draws. "
+            "Pass the same model, or load without `classes`."
+        )
+    candidate.notes = record["notes"]
+    return candidate
+
+
+class _Absent(Candidate):
+    """Stands in for a class whose code is not at hand."""
+
+    can_predict = False
+
+    def __init__(self, record: dict[str, Any]) -> None:
+        self.outcome = Outcome(**record["outcome"])
+        self.rows = Rows({}, record["response"], record["index"])
+        self.notes, self.row_dim = record["notes"], record["row_dim"]
+        self._variables = Variables(**record["variables"])
+
+    @property
+    def source(self) -> Mapping[Any, Any]:
+        return {}
+
+    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
+        return self._variables
+
+    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
+        raise PacBayesError(
+            "A file holds no code, so this needs the classes: use pb.load(path, classes)."
+        )
+
+    read = preview = posterior = predict = log_likelihood = simulate = _refuse

@@ -1,0 +1,92 @@
+"""The table of predictions."""
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.errors import warn
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.losses import Loss
+
+
+def predict(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
+    """Summarise the draws' predictions for each row."""
+    labels = average.family.outcome.labels
+    if labels is None:
+        table = _numbers(average, rows, loss, prob, seed)
+    else:
+        table = _labels(average, rows, labels)
+    if undefined := int(table["volatility"].isna().sum()):
+        warn(
+            f"The prediction is undefined (NaN) for {undefined} rows. Check that their predictors "
+            "lie where the models are defined."
+        )
+    return table.set_axis(any_of(rows).index)
+
+
+def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
+    """Return evenly spread residuals in random order, for draws that know no noise of their own."""
+    rows = average.family.rows
+    residuals = any_of(rows).y - average.mean(rows)
+    return seed.rng("residuals").permutation(np.nanquantile(residuals, (np.arange(size) + 0.5) / size))
+
+
+def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """Add residuals to predictions, keeping counts whole and not negative."""
+    responses, first = predictions + noise, average.family.first
+    if first.outcome.discrete:
+        responses = np.maximum(np.round(responses), 0 if first.rows.y.min() >= 0 else -np.inf)
+    return responses
+
+
+def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
+    weights, parts = average.draw_weights, []
+    from_residuals = average.tempering.loss is not None
+    noise = residual_noise(average, len(weights), seed)[:, None] if from_residuals else None
+    for block in average.blocks(rows):
+        draws = loss._restrict(average.predictions(block))
+        if noise is not None:
+            responses = with_noise(average, draws, noise)
+        else:
+            responses = np.concatenate(
+                [
+                    s.candidate.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
+                    for s in average.shares
+                ]
+            )
+        mean = weights @ draws
+        (median,) = weighted_quantiles(draws, weights, [0.5])
+        lower, upper = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
+        parts.append(np.column_stack([mean, median, lower, upper, weights @ np.square(draws - mean)]))
+    table = pd.DataFrame(np.vstack(parts), columns=["mean", "median", "lower", "upper", "volatility"])
+    exact = any(posterior.centre is not None for posterior in average.posteriors.values())
+    # Under a convex loss the certificate covers the mean of the very draws, so that one is shown.
+    return table.assign(mean=average.mean(rows)) if exact and not loss.convex else table
+
+
+def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
+    weights, means, votes, spreads = average.draw_weights, [], [], []
+    for block in average.blocks(rows):
+        draws = average.predictions(block)
+        mean = np.tensordot(weights, draws, 1)
+        spread = np.tensordot(weights, np.square(draws - mean), 1)
+        choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
+        votes.append(np.argmax([weights @ (choices == code) for code in range(len(labels))], axis=0))
+        means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
+        spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
+    table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])
+    table.insert(0, "volatility", np.concatenate(spreads))
+    table.insert(0, "label", pd.Index(labels)[np.concatenate(votes)])
+    return table
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Return levels × rows: the first of each row's sorted draws to reach that share of weight."""
+    values = np.ascontiguousarray(values.T, dtype=float)
+    if np.ptp(weights) == 0:
+        places = np.clip(np.ceil(np.multiply(levels, len(weights))).astype(int) - 1, 0, None)
+        return np.sort(values, axis=1)[:, places].T
+    order = np.argsort(values, axis=1)
+    reached = np.cumsum(weights[order], axis=1)
+    places = np.column_stack([(reached < level * reached[:, -1:]).sum(axis=1) for level in levels])
+    return np.take_along_axis(values, np.take_along_axis(order, places, axis=1), axis=1).T

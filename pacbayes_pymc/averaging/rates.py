@@ -1,0 +1,163 @@
+"""Choosing the learning rate, by the bound or by cross-validation."""
+
+import math
+from collections.abc import Callable, Iterable
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average, Family, take
+from pacbayes_pymc.averaging.scale import NATURAL_RATE
+from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Tempering
+from pacbayes_pymc.smc import normalise
+from pacbayes_pymc.smc.weights import log_sum
+
+Objective = Callable[[Average], Certificate]
+_FOLDS = 5
+# A smaller gain does not justify the wider posterior, however regular it is from row to row.
+_WORTHWHILE = 0.02
+_HIGHEST_RATE = 64.0
+
+
+def lowest_rate(family: Family) -> float:
+    """Return the lowest rate worth trying: that of about four rows in all."""
+    return 4 / len(family.first.rows)
+
+
+def by_bound(
+    family: Family, tempering: Tempering, objective: Objective
+) -> tuple[float, dict[float, Certificate]]:
+    """Return the rate with the lowest bound, and the objective at each rate tried.
+
+    There can be several local minima, so the way down is walked to its end. The way up ends at
+    twice the best rate, since the KL grows without limit there.
+    """
+    start = 1.0 if tempering.loss is None else NATURAL_RATE
+    floor = max(lowest_rate(family), 0.25 / math.sqrt(len(family.first.rows)))
+    tried: dict[float, Certificate] = {}
+
+    def visit(step: int) -> None:
+        rate = start * 2 ** (step / 2)
+        tried[rate] = objective(family.preview(tempering.at(rate)))
+
+    def best() -> float:
+        # Vacuous bounds tie at 1; the fit is then the best guide that is left.
+        return min(tried, key=lambda r: (min(tried[r].risk_bound, 0.9999), abs(math.log(r / start))))
+
+    step = 0
+    while step == 0 or start * 2 ** (step / 2) >= floor:
+        visit(step)
+        step -= 1 if start * 2 ** (step / 2) > best() / 3 else 2
+    step = 1
+    while (rate := start * 2 ** (step / 2)) <= _HIGHEST_RATE and rate < 2.1 * best():
+        visit(step)
+        step += 1
+    return best(), tried
+
+
+def by_prediction(
+    family: Family, tempering: Tempering, seed: Seed
+) -> tuple[float, dict[float, float]]:
+    """Return the rate for prediction, and the cross-validated error of each rate tried.
+
+    The full rate stands unless a lower one beats it by more than a standard error, and by 2%.
+    """
+    top = 1.0 if tempering.loss is None else _likelihood_like_rate(family, tempering.loss)
+    n = len(family.first.rows)
+    if all(candidate.refits for candidate in family.candidates.values()) and n >= 2 * _FOLDS:
+        held_out = _by_folds(family, seed.rng("folds").permutation(n) % _FOLDS)
+    else:
+        held_out = _by_leaving_one_out(family)
+
+    def errors(rate: float) -> np.ndarray:
+        found = family.outcome.squared_error(held_out(tempering.at(rate)), family.first.rows.y)
+        return np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
+
+    reference = errors(top)
+    scores, chosen = {top: float(reference.mean())}, top
+    for rate in (top / 2**step for step in range(1, 5)):
+        if rate < lowest_rate(family):
+            break
+        gain = reference - errors(rate)
+        scores[rate] = scores[top] - float(gain.mean())
+        noise = gain.std(ddof=1) / math.sqrt(n)
+        if gain.mean() > max(noise, _WORTHWHILE * scores[top]) and scores[rate] < scores[chosen]:
+            chosen = rate
+        if gain.mean() < -noise:
+            break
+    return chosen, scores
+
+
+def _likelihood_like_rate(family: Family, loss: Loss) -> float:
+    """Return the rate at which a loss weighs a row about as the likelihood does."""
+    if family.outcome.labels is not None or (isinstance(loss, _Clipped) and loss._chosen):
+        return NATURAL_RATE
+    risk = family.preview(Tempering(1.0)).risk(family.rows, loss)
+    return float(2.0 ** round(math.log2(0.5 / max(risk, 1e-6))))
+
+
+def _by_folds(family: Family, folds: np.ndarray) -> Callable[[Tempering], np.ndarray]:
+    kept = [(folds != fold).astype(float) for fold in range(_FOLDS)]
+
+    def held_out(tempering: Tempering) -> np.ndarray:
+        own = 1.0 if tempering.weights is None else tempering.weights
+        parts = [
+            family.preview(Tempering(tempering.rate, tempering.loss, own * weights)).mean(
+                take(family.rows, weights == 0)
+            )
+            for weights in kept
+        ]
+        return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
+
+    return held_out
+
+
+def _by_leaving_one_out(family: Family) -> Callable[[Tempering], np.ndarray]:
+    def held_out(tempering: Tempering) -> np.ndarray:
+        average = family.preview(tempering)
+        log_weights, means = [], []
+        for (name, posterior), weight in zip(average.posteriors.items(), average.weights, strict=True):
+            log_gain, mean = _without_each_row(family.candidates[name], posterior.draws, tempering)
+            with np.errstate(divide="ignore"):
+                log_weights.append(np.log(weight) + log_gain)
+            means.append(mean)
+        return np.einsum("kn,kn...->n...", normalise(np.array(log_weights)), np.array(means))
+
+    return held_out
+
+
+def _without_each_row(
+    candidate: Candidate, draws: Draws, tempering: Tempering
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the change in ln Z and the mean prediction, when each row in turn is left out."""
+    rows, gains, means = candidate.rows, [], []
+    theta, weights = draws.theta[draws.weights > 0], draws.weights[draws.weights > 0]
+    rates = tempering.rate * (np.ones(len(rows)) if tempering.weights is None else tempering.weights)
+    for part in blocks(len(rows), len(theta) * candidate.outcome.width):
+        block = rows.take(part)
+        energies = np.nan_to_num(candidate.energies(theta, block, tempering.loss), posinf=1e300)
+        log_ratios = np.log(weights)[:, None] + rates[part] * energies
+        gains.append(log_sum(log_ratios, axis=0))
+        # Truncated importance sampling: no draw may carry more than 1/√draws of the weight.
+        ratios = normalise(np.minimum(log_ratios, gains[-1] - math.log(len(theta)) / 2))
+        means.append(np.einsum("jn,jn...->n...", ratios, candidate.predict(theta, block)))
+    return np.concatenate(gains), np.concatenate(means)
+
+
+def rates_around(family: Family, rate: float, tried: Iterable[float]) -> list[float]:
+    """Return the rates for a path that no search has filled, downwards from the one in use."""
+    lower = [rate / 2**step for step in range(1, 6) if rate / 2**step >= lowest_rate(family)]
+    return sorted({rate, 2 * rate, *lower, *tried}, key=lambda other: (other > rate, -other))
+
+
+def path_table(points: dict[float, Certificate], errors: dict[float, float]) -> pd.DataFrame:
+    """Lay out risk, KL and bound by rate."""
+    table = pd.DataFrame(
+        [(rate, c.empirical_risk, c.kl, c.risk_bound) for rate, c in sorted(points.items())],
+        columns=["learning_rate", "empirical_risk", "kl", "risk_bound"],
+    )
+    return table.assign(cv_error=table["learning_rate"].map(errors)) if errors else table

@@ -1,0 +1,53 @@
+"""The summary of a fit, as text and as HTML."""
+
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import pandas as pd
+
+
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A heading with a table or with lines of text."""
+
+    heading: str
+    body: pd.DataFrame | str
+
+
+class Summary(str):
+    """Text that shows itself without quotes, and as HTML in a notebook."""
+
+    _html: str = ""
+    __slots__ = ("__dict__",)
+
+    @classmethod
+    def of(cls, title: str, sections: list[Section]) -> "Summary":
+        """Lay out a title and its sections."""
+        text, html = [textwrap.fill(title, 88)], [f"<p><strong>{escape(title)}</strong></p>"]
+        for section in sections:
+            html.append(f"<p><strong>{escape(section.heading)}</strong></p>")
+            if isinstance(body := section.body, str):
+                html.append(f'<p style="white-space: pre-wrap">{escape(body)}</p>')
+            else:
+                html.append(body.to_html(float_format=_number, na_rep="n/a"))
+                body = body.to_string(float_format=_number, na_rep="n/a", index_names=False)
+            text.append(f"{section.heading}\n{textwrap.indent(body, '  ')}")
+        summary = cls("\n\n".join(text))
+        summary._html = "\n".join(html)
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
+def bullets(lines: list[str]) -> str:
+    """Wrap each line as an item of a list."""
+    return "\n".join(textwrap.fill(f"- {line}", 88, subsequent_indent="  ") for line in lines)
+
+
+def _number(value: float) -> str:
+    return f"{value:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.2e}"

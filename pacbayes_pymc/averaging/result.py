@@ -1,0 +1,217 @@
+"""The result of a fit."""
+
+import textwrap
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from pacbayes_pymc.averaging import certification, export, prediction, rates, saving
+from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.report import Section, Summary, bullets
+from pacbayes_pymc.averaging.scale import scaled_to
+from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.errors import check_number, warn
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.storage import PathLike
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """What was asked for. `loss` may still lack its scale; `rule` says how the rate was set."""
+
+    loss: Loss
+    bound: str
+    delta: float
+    rule: str
+    seed: Seed
+    obstacle: str | None = None
+
+
+class Fit:
+    """An average of classes: weights, predictions, a certificate and ArviZ traces.
+
+    `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
+    computed on first use, and is the same whenever that is.
+    """
+
+    def __init__(
+        self,
+        average: Average,
+        settings: Settings,
+        points: Mapping[float, Certificate] | None = None,
+        errors: Mapping[float, float] | None = None,
+    ) -> None:
+        self._average, self._settings = average, settings
+        self._points, self._errors = dict(points or {}), dict(errors or {})
+
+    def _by_class(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(values, pd.Index(self._average.posteriors, name="class"), name=name, copy=True)
+
+    @property
+    def weights(self) -> pd.Series:
+        """How much each class counts. The weights sum to 1."""
+        return self._by_class(self._average.weights, "weight")
+
+    @property
+    def log_normalizer(self) -> pd.Series:
+        """Each class's ln Z; at rate 1 with the likelihood, its log marginal likelihood."""
+        posteriors = self._average.posteriors.values()
+        return self._by_class([p.log_normalizer for p in posteriors], "log_normalizer")
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate in use, per row."""
+        return self._average.tempering.rate
+
+    @cached_property
+    def loss(self) -> Loss:
+        """The loss that is certified, with its scale filled in."""
+        return scaled_to(self._average, self._settings.loss)
+
+    @cached_property
+    def _obstacle(self) -> str | None:
+        return self._settings.obstacle or certification.obstacle(self._average.family)
+
+    def _objective(self, average: Average) -> Certificate:
+        settings = self._settings
+        return certification.certificate(average, self.loss, settings.bound, settings.delta)
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        """The bound on the risk, or None where no theorem applies; `summary` then says why."""
+        return None if self._obstacle else self._objective(self._average)
+
+    @cached_property
+    def path(self) -> pd.DataFrame:
+        """Risk, KL and bound along the learning rate, and the cross-validated error if used.
+
+        Only the row of the rate in use can be a certificate. The others come from the pilot run.
+        """
+        family, tempering = self._average.family, self._average.tempering
+        points = dict(self._points) or {
+            rate: self._objective(family.preview(tempering.at(rate)))
+            for rate in rates.rates_around(family, tempering.rate, self._errors)
+            if rate != tempering.rate
+        }
+        points[tempering.rate] = self.certificate or self._objective(self._average)
+        return rates.path_table(points, self._errors)
+
+    def predict(self, data: Any = None, prob: float = 0.9) -> pd.DataFrame:
+        """Predict each row.
+
+        Parameters
+        ----------
+        data
+            A DataFrame, or a mapping from names to arrays. None means the training rows.
+        prob
+            The probability that the interval holds a new response.
+
+        Returns
+        -------
+        DataFrame
+            For numbers: the draws' `mean` and `median`, the interval from `lower` to `upper`, and
+            `volatility`, the variance of the draws' predictions. For labels: the majority vote
+            `label`, `volatility`, and a probability ``p(<label>)`` for each label.
+        """
+        prob = check_number("prob", prob, 0, 1)
+        rows = self._average.family.read(data, response=False)
+        # Only a loss with a range affects predictions, so an automatic scale need not be known.
+        return prediction.predict(self._average, rows, self._settings.loss, prob, self._settings.seed)
+
+    def _labelled(self, data: Any) -> ByClass:
+        rows = self._average.family.read(data, response=True)
+        self.loss._check_response(any_of(rows).y)
+        return rows
+
+    def risk(self, data: Any = None) -> float:
+        """Measure what the certificate bounds, the draws' mean loss, on labelled rows."""
+        return self._average.risk(self._labelled(data), self.loss)
+
+    def certify(self, data: Any, delta: float | None = None) -> Certificate:
+        """Return a hold-out certificate from random rows that the fit never saw.
+
+        It needs no assumption on the priors, and is often the tighter one. Training rows are
+        refused. `delta` defaults to the fit's own.
+        """
+        delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
+        return certification.holdout_certificate(self._average, self._labelled(data), self.loss, delta)
+
+    @cached_property
+    def traces(self) -> Mapping[str, Any]:
+        """The ArviZ data of each class, by name."""
+        average, seed = self._average, self._settings.seed
+        return export.Traces(
+            list(average.posteriors), lambda name: export.class_trace(average, name, seed)
+        )
+
+    @cached_property
+    def idata(self) -> Any:
+        """The ArviZ data of the average. `model_class` is each draw's position in `weights`."""
+        return export.average_trace(self._average, self._settings.seed)
+
+    @cached_property
+    def _loo(self) -> LeaveOneOut:
+        return leave_one_out(self._average)
+
+    def loo(self) -> LeaveOneOut:
+        """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
+
+        Use it in place of ``az.loo``, which is wrong at any learning rate but 1.
+        """
+        if poor := int((self._loo.pareto_k > RELIABLE_SHAPE).sum()):
+            warn(
+                f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
+                f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
+            )
+        return self._loo
+
+    def _sections(self) -> list[Section]:
+        average = self._average
+        weights = pd.DataFrame(
+            {
+                "weight": self.weights,
+                "± weight": average.weight_errors,
+                "ln Z": self.log_normalizer,
+                "± ln Z": [posterior.error for posterior in average.posteriors.values()],
+            }
+        ).rename_axis(None)
+        statement = repr(self.certificate)
+        if self.certificate is None:
+            statement = textwrap.fill(f"No certificate: {self._obstacle}.", 88)
+        sections = [
+            Section("Weights, with Monte Carlo errors", weights),
+            Section("Certificate", statement),
+        ]
+        remarks = [
+            f"{name}: {remark}"
+            for name, posterior in average.posteriors.items()
+            for remark in (*posterior.warnings, *average.family.candidates[name].notes)
+        ]
+        return [*sections, Section("Diagnostics", bullets(remarks) or "No problem was found.")]
+
+    def summary(self) -> Summary:
+        """Return the weights, the certificate and the diagnostics, as printable text."""
+        average = self._average
+        count, energy = len(average.posteriors), "loss" if average.tempering.loss else "likelihood"
+        rule = {"auto": ", chosen by cross-validation", "bound": ", chosen by the bound"}
+        return Summary.of(
+            f"Average of {count} class{'es' * (count > 1)} for {average.family.outcome.name!r} on "
+            f"{len(average.family.first.rows)} rows: the {energy} at learning rate "
+            f"{self.learning_rate:.3g}{rule.get(self._settings.rule, '')}",
+            self._sections(),
+        )
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def save(self, path: PathLike) -> None:
+        """Write the draws, the certificate and the training rows to one netCDF file."""
+        saving.save_fit(self, path)

@@ -1,0 +1,78 @@
+"""What a fit's file holds."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pacbayes_pymc import losses, storage
+from pacbayes_pymc.averaging.export import MOST_CELLS, equally_weighted
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.protocol import Candidate, Posterior
+
+if TYPE_CHECKING:
+    from pacbayes_pymc.averaging.result import Fit
+
+
+def witness(candidate: Candidate, theta: np.ndarray) -> np.ndarray:
+    """Return a few predictions, by which `load` recognises the class that was fitted."""
+    rows: Rows = candidate.rows
+    spread = np.linspace(0, len(rows) - 1, min(len(rows), 50)).astype(int)
+    return candidate.predict(theta[:: max(1, len(theta) // 8)], rows.take(spread))
+
+
+def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
+    draws = posterior.draws
+    variables = candidate.variables(equally_weighted(draws), by_row=False)
+    outcome = candidate.outcome
+    return {
+        "log_normalizer": posterior.log_normalizer,
+        "error": posterior.error,
+        "warnings": posterior.warnings,
+        "centre": posterior.centre,
+        "tables": {name: build() for name, build in posterior.tables.items()},
+        "draws": vars(draws),
+        "variables": vars(variables),
+        "source": dict(candidate.source),
+        "witness": witness(candidate, draws.theta),
+        "outcome": vars(outcome),
+        "response": candidate.rows.y,
+        "index": candidate.rows.index,
+        "notes": candidate.notes,
+        "row_dim": candidate.row_dim,
+    }
+
+
+def fit_record(fit: "Fit") -> dict[str, Any]:
+    """Describe a fit in plain values and arrays."""
+    average, settings = fit._average, fit._settings
+    family, tempering = average.family, average.tempering
+    if not family.first.can_predict:
+        raise PacBayesError(
+            "This fit was loaded without its classes. Copy its file, or load it with `classes`."
+        )
+    affordable = len(family.first.rows) * len(average.draw_weights) <= MOST_CELLS
+    return {
+        "classes": {
+            name: _class_record(family.candidates[name], posterior)
+            for name, posterior in average.posteriors.items()
+        },
+        "prior_weights": family.prior_weights,
+        "rate": tempering.rate,
+        "row_weights": tempering.weights,
+        "learned_from_loss": tempering.loss is not None,
+        "loss": losses._to_record(fit.loss),
+        "bound": settings.bound,
+        "delta": settings.delta,
+        "rule": settings.rule,
+        "seed": (settings.seed.entropy, settings.seed.path),
+        "obstacle": fit._obstacle,
+        "certificate": fit.certificate and fit.certificate._to_record(),
+        "path": fit.path,
+        "loo": vars(fit._loo) if affordable and tempering.loss is None else None,
+    }
+
+
+def save_fit(fit: "Fit", path: storage.PathLike) -> None:
+    """Write a fit."""
+    storage.save(path, "Fit", fit_record(fit))

@@ -1,0 +1,95 @@
+"""Choosing and checking the loss."""
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average, Family, any_of, take
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import ClippedSquared, Custom, Loss, ZeroOne, _check_loss, _Clipped
+from pacbayes_pymc.model_classes.protocol import Tempering
+from pacbayes_pymc.smc import resample
+
+# At this rate a loss that is clipped at three standard deviations weighs a row about as the
+# Gaussian likelihood does.
+NATURAL_RATE = 4.0
+
+
+def checked_loss(family: Family, loss: Loss | None) -> Loss:
+    """Return the loss to certify, once it is known to suit the response."""
+    labelled = family.outcome.labels is not None
+    if loss is None:
+        return ZeroOne() if labelled else ClippedSquared()
+    if _check_loss(loss)._for_labels is (not labelled):
+        kind, example = ("labels", "Brier()") if labelled else ("numbers", "ClippedSquared()")
+        raise PacBayesError(
+            f"The loss {loss!r} does not suit the response {family.outcome.name!r}, which holds "
+            f"{kind}. Use one such as pb.losses.{example}."
+        )
+    response = family.first.rows.y
+    loss._check_response(response)
+    if isinstance(loss, Custom):
+        _check_custom(loss, response[:500], family.outcome.width, labelled)
+    return loss
+
+
+def _check_custom(loss: Custom, response: np.ndarray, width: int, labelled: bool) -> None:
+    """Try the function now, and make sure that it looks at one row at a time."""
+    rng = np.random.default_rng(0)
+    if labelled:
+        prediction = rng.dirichlet(np.ones(max(2, width)), (2, len(response)))
+        prediction = prediction if width > 1 else prediction[..., 1]
+    else:
+        prediction = response + response.std() * rng.normal(0, 0.3, (2, len(response)))
+    together = loss._of_draws(prediction, response)
+    for row in rng.integers(len(response), size=8):
+        alone = loss._of_draws(prediction[:1, [row]], response[[row]])
+        if not np.allclose(alone, together[0, row], rtol=1e-9, equal_nan=True):
+            raise PacBayesError(
+                f"{loss!r} gives a row another loss when it is alone. It must treat each element "
+                "separately, without means or scales of its arguments."
+            )
+
+
+def residual_sample(average: Average) -> np.ndarray:
+    """Return the residuals of some draws on some rows.
+
+    A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
+    """
+    rng, rows = np.random.default_rng(0), average.family.rows
+    if (n := len(any_of(rows))) > 4000:
+        rows = take(rows, np.sort(rng.choice(n, 4000, replace=False)))
+    picked = np.bincount(resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights))
+    parts, start = [], 0
+    for share in average.shares:
+        counts, start = picked[start : start + len(share.theta)], start + len(share.theta)
+        if counts.any():
+            theta = np.repeat(share.theta, counts, axis=0)
+            parts.append(rows[share.name].y - share.candidate.predict(theta, rows[share.name]))
+    return np.concatenate(parts)
+
+
+def scaled_to(average: Average, loss: Loss) -> Loss:
+    """Fill in an automatic scale: three robust standard deviations of the residuals."""
+    if not (isinstance(loss, _Clipped) and loss._needs_scale):
+        return loss
+    sizes = np.abs(residual_sample(average))
+    sizes = sizes[np.isfinite(sizes)]
+    spread = (1.4826 * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
+    return loss._near(3 * float(spread))
+
+
+def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None = None) -> Loss:
+    """Fill in the automatic scale of a loss that is learned from.
+
+    Outliers drag the likelihood's fit and inflate its residuals. So the scale is tightened for as
+    long as fits under the loss itself leave smaller ones.
+    """
+    if not loss._needs_scale:
+        return loss
+    best = scaled_to(family.preview(Tempering(1.0, None, weights)), loss)
+    for _ in range(8):
+        trial = scaled_to(family.preview(Tempering(NATURAL_RATE, best, weights)), loss)
+        assert isinstance(trial, _Clipped) and isinstance(best, _Clipped)
+        if float(trial.scale) >= float(best.scale):
+            break
+        best = trial
+    return best

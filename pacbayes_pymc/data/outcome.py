@@ -1,0 +1,77 @@
+"""What kind of response a class predicts."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.data.table import Table
+from pacbayes_pymc.errors import PacBayesError, listing
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """A response: real, whole (`discrete`), or one of `labels`."""
+
+    name: str
+    discrete: bool = False
+    labels: tuple[Any, ...] | None = None
+
+    @classmethod
+    def of_labels(cls, name: str, count: int, table: Table, column: Any) -> "Outcome":
+        """Match a column's values to the `count` labels that a likelihood numbers from 0."""
+        levels = table.levels(column)
+        if not table.is_text(column):
+            if all(isinstance(level, bool) for level in levels) and count == 2:
+                return cls(name, True, (False, True))
+            if all(level in range(count) for level in levels):
+                return cls(name, True, tuple(range(count)))
+        if len(levels) == 1:
+            raise _constant(column)
+        if len(levels) != count:
+            raise PacBayesError(
+                f"The likelihood has {count} labels, but the response {column!r} has "
+                f"{len(levels)}: {listing(levels)}. Code them from 0 to {count - 1}, or use a "
+                f"pandas Categorical with {count} categories."
+            )
+        return cls(name, True, tuple(levels))
+
+    @property
+    def width(self) -> int:
+        """The numbers in one prediction."""
+        return len(self.labels) if self.labels and len(self.labels) > 2 else 1
+
+    def encode(self, table: Table, column: Any) -> np.ndarray:
+        """Read a response column."""
+        shape = np.shape(table.column(column))
+        if np.prod(shape[1:]) != 1:
+            raise PacBayesError(
+                f"The response {column!r} has shape {shape}, but must be one value per row."
+            )
+        if self.labels is not None:
+            return table.codes(column, self.labels)
+        values = table.numbers(column).ravel()
+        if self.discrete and (fractions := np.count_nonzero(values != np.round(values))):
+            raise PacBayesError(
+                f"The likelihood is for whole numbers, but the response {column!r} has "
+                f"{fractions} fractions. Round them, or use a continuous likelihood."
+            )
+        return values
+
+    def check_varies(self, response: np.ndarray) -> None:
+        """Refuse a response from which nothing can be learned."""
+        if np.ptp(response) == 0:
+            raise _constant(self.name)
+
+    def squared_error(self, prediction: np.ndarray, response: np.ndarray) -> np.ndarray:
+        """Return each row's squared error, which for labels is the Brier score."""
+        if self.width == 1:
+            return np.square(prediction - response)
+        return np.square(prediction - np.eye(self.width)[response]).sum(-1) / 2
+
+
+def _constant(name: Any) -> PacBayesError:
+    return PacBayesError(
+        f"The response {name!r} is constant, so nothing can be learned. Check the column, and "
+        "pass at least two rows that differ."
+    )

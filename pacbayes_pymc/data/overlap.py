@@ -1,0 +1,75 @@
+"""Recognising rows that were used before."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+from scipy.special import bdtrc
+
+from pacbayes_pymc.data.rows import Rows
+
+_BEYOND_CHANCE = 1e-4
+
+
+@dataclass(frozen=True, eq=False)
+class Fingerprint:
+    """A hash of each row's values, and one of its values together with its index label."""
+
+    values: np.ndarray
+    labelled: np.ndarray
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Fingerprint":
+        """Hash rows, in a way that ignores dtypes and the names and order of the columns."""
+        return cls.of_arrays(rows.inputs.values(), rows.y, rows.index)
+
+    @classmethod
+    def of_arrays(
+        cls, inputs: Iterable[np.ndarray], response: np.ndarray, index: pd.Index
+    ) -> "Fingerprint":
+        """Hash rows that are given as separate arrays."""
+        total = _scramble(_hash(response))
+        for array in inputs:
+            for column in array.reshape(len(array), -1).T:
+                total += _hash(column)
+        labels = pd.util.hash_pandas_object(index).to_numpy()
+        return cls(total, _scramble(total) + labels)
+
+    def shared_with(self, new: "Fingerprint") -> int:
+        """Count the rows of `new` that are among these, or 0 if chance explains the matches.
+
+        Coarse data repeat by chance. A fresh row matches an old one about as often as an old row
+        has a twin (the Good-Turing estimate), so only an excess over that counts.
+        """
+        size = len(new.values)
+        seen = int(np.isin(new.values, self.values).sum())
+        if seen == 0:
+            return 0
+        distinct, counts = np.unique(self.values, return_counts=True)
+        twins = int(counts[counts > 1].sum())
+        chance = min(1.0, (twins + 3 * np.sqrt(2 * twins)) / len(self.values))
+        if bdtrc(seen - 1, size, chance) < _BEYOND_CHANCE:
+            return seen
+        if size == len(self.values) and (np.sort(new.values) == np.sort(self.values)).all():
+            return size
+        # Where every pattern recurs, old rows still give themselves away by their index labels.
+        in_place = int(np.isin(new.labelled, self.labelled).sum())
+        known = new.values[np.isin(new.values, distinct)]
+        collision = counts[np.searchsorted(distinct, known)].sum() / (size * len(self.values))
+        surprising = in_place and bdtrc(in_place - 1, size, collision) < _BEYOND_CHANCE
+        return in_place if surprising else 0
+
+
+def _hash(column: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        rounded = column.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0
+    return _scramble(rounded.view(np.uint32).astype(np.uint64) + np.uint64(1))
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    """Mix 64-bit words. Saved files hold the results, so the constants must never change."""
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits = bits * np.uint64(multiplier)
+        bits ^= bits >> np.uint64(32)
+    return bits

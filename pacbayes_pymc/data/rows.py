@@ -1,0 +1,43 @@
+"""Checked, numeric rows, as one class reads them."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def blocks(length: int, width: int, cells: int = 2**20) -> Iterator[slice]:
+    """Cut `length` items of `width` cells each into slices of about `cells` cells."""
+    step = max(1, cells // max(1, width))
+    return (slice(start, min(start + step, length)) for start in range(0, length, step))
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """Arrays whose first axis is the rows. Labels in `response` are coded from 0."""
+
+    inputs: dict[str, np.ndarray]
+    response: np.ndarray | None
+    index: pd.Index
+    # For a selection: the rows that it was taken from, and which of them it is.
+    origin: "tuple[Rows, Any] | None" = None
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @property
+    def y(self) -> np.ndarray:
+        """The response of rows that are known to have one."""
+        assert self.response is not None
+        return self.response
+
+    def take(self, which: Any) -> "Rows":
+        """Select rows by a slice, a mask or positions."""
+        return Rows(
+            {name: values[which] for name, values in self.inputs.items()},
+            None if self.response is None else self.response[which],
+            self.index[which],
+            (self, which),
+        )

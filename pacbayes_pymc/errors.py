@@ -1,0 +1,64 @@
+"""The one family of errors and warnings, and the argument checks that raise them."""
+
+import math
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral, Real
+from pathlib import Path
+from typing import Any
+
+
+class PacBayesError(ValueError):
+    """Input that cannot be used. The message names the cause and the remedy."""
+
+
+class PacBayesWarning(UserWarning):
+    """A result that needs a second look. The message names the remedy."""
+
+
+def warn(message: str) -> None:
+    """Issue a `PacBayesWarning` that points at the caller's own line."""
+    package = str(Path(__file__).parent)
+    level, frame = 1, sys._getframe()
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, PacBayesWarning, stacklevel=level)
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """Quote some names for a message."""
+    quoted = [repr(item.item() if hasattr(item, "item") else item) for item in items]
+    rest = f" and {len(quoted) - most} more" if len(quoted) > most else ""
+    return ", ".join(quoted[:most]) + rest
+
+
+def check_number(
+    name: str, value: Any, low: float = -math.inf, high: float = math.inf, *, closed: bool = False
+) -> float:
+    """Return `value` as a finite float between `low` and `high`; `closed` admits both ends."""
+    if isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value):
+        number = float(value)
+        if low < number < high or (closed and number in (low, high)):
+            return number
+    if math.isfinite(high):
+        span = f" from {low:g} to {high:g}" if closed else f" strictly between {low:g} and {high:g}"
+    elif math.isfinite(low):
+        span = f" of at least {low:g}" if closed else f" above {low:g}"
+    else:
+        span = ""
+    raise PacBayesError(f"{name} must be a finite number{span}, but is {value!r}.")
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    """Return `value` as a whole number of at least `least`."""
+    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
+        return int(value)
+    raise PacBayesError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    """Return `value` if it is one of `choices`."""
+    if isinstance(value, str) and value in choices:
+        return value
+    raise PacBayesError(f"{name} must be one of {listing(choices, 20)}, but is {value!r}.")

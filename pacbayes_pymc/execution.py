@@ -1,0 +1,136 @@
+"""Seeds, progress bars and executors: how long work is run, whatever the work is."""
+
+import pickle
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from numbers import Integral
+from typing import Any, TypeVar
+
+import cloudpickle
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from pacbayes_pymc.errors import PacBayesError
+
+Result = TypeVar("Result")
+RandomSeed = int | Sequence[int] | np.random.Generator | np.random.RandomState | None
+
+
+@dataclass(frozen=True)
+class Seed:
+    """Names independent random streams, so that no result depends on the order of the work."""
+
+    entropy: int
+    path: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, random_seed: "RandomSeed | Seed") -> "Seed":
+        """Read a user's `random_seed`."""
+        if isinstance(random_seed, Seed):
+            return random_seed
+        if isinstance(random_seed, np.random.Generator | np.random.RandomState):
+            return cls(int.from_bytes(random_seed.bytes(16), "little"))
+        if isinstance(random_seed, Integral) and int(random_seed) >= 0:
+            return cls(int(random_seed))
+        try:
+            return cls.of(np.random.default_rng(random_seed))
+        except (TypeError, ValueError):
+            raise PacBayesError(
+                "random_seed must be None, a whole number of at least 0 or a NumPy Generator, but "
+                f"is {random_seed!r}."
+            ) from None
+
+    def child(self, *keys: str | int) -> "Seed":
+        """Return the stream with this name."""
+        words = [int.from_bytes(repr(key).encode(), "little") for key in keys]
+        return Seed(self.entropy, (*self.path, *words))
+
+    def rng(self, *keys: str | int) -> np.random.Generator:
+        """Return a new generator at the start of the stream with this name."""
+        path = self.child(*keys).path
+        return np.random.default_rng(np.random.SeedSequence(self.entropy, spawn_key=path))
+
+
+@dataclass(eq=False)
+class Runner:
+    """Runs jobs in order or on an executor, and reports while `showing` is active."""
+
+    executor: Executor | None = None
+    _progress: Progress | None = field(default=None, repr=False)
+
+    def __post_init__(self) -> None:
+        if self.executor is not None and not hasattr(self.executor, "submit"):
+            raise PacBayesError(
+                "executor must be a concurrent.futures executor, or None, but is "
+                f"{self.executor!r}."
+            )
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return Runner, ()
+
+    @contextmanager
+    def showing(self, description: str, total: int, visible: bool) -> Iterator[None]:
+        """Show a bar of `total` steps. Afterwards the runner lets go of the user's executor."""
+        try:
+            if not visible:
+                yield
+                return
+            columns = (
+                TextColumn("{task.description}", markup=False),
+                BarColumn(),
+                TimeElapsedColumn(),
+                TextColumn("{task.fields[status]}", markup=False),
+            )
+            with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+                self._progress = bar
+                task = bar.add_task(description, total=total, status="")
+                yield
+                bar.update(task, completed=total, status="")
+        finally:
+            self._progress = self.executor = None
+
+    def report(self, status: str | None = None, advance: float = 0) -> None:
+        """Move the bar on, or say what is being done."""
+        if (bar := self._progress) is not None:
+            fields: dict[str, Any] = {} if status is None else {"status": status}
+            bar.update(bar.task_ids[0], advance=advance, **fields)
+
+    def map(self, jobs: Sequence[Callable[[], Result]], advance: float = 0) -> list[Result]:
+        """Return the jobs' results in order, moving the bar by `advance` after each."""
+        futures = []
+        results = []
+        try:
+            if self.executor is not None:
+                futures = [self._submit(self.executor, job) for job in jobs]
+            for place, job in enumerate(jobs):
+                result = futures[place].result() if futures else job()
+                results.append(result.open() if isinstance(result, _Parcel) else result)
+                self.report(advance=advance)
+        finally:
+            for future in futures:
+                if not future.done():
+                    future.cancel()
+        return results
+
+    @staticmethod
+    def _submit(executor: Executor, job: Callable[[], Any]) -> Any:
+        if isinstance(executor, ThreadPoolExecutor):
+            return executor.submit(job)
+        return executor.submit(_run_parcel, _Parcel(job))
+
+
+class _Parcel:
+    """Carries closures and PyMC models to a worker and back, which plain pickling cannot."""
+
+    def __init__(self, content: Any) -> None:
+        self._bytes = cloudpickle.dumps(content)
+
+    def open(self) -> Any:
+        return pickle.loads(self._bytes)
+
+
+def _run_parcel(parcel: _Parcel) -> _Parcel:
+    return _Parcel(parcel.open()())

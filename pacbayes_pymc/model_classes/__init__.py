@@ -1,0 +1,31 @@
+"""The kinds of class that can be averaged, behind one protocol."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pymc as pm
+
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.protocol import Specification
+from pacbayes_pymc.model_classes.pymc_class import ModelClass
+
+
+def specifications(classes: Any) -> dict[str, Specification]:
+    """Read the `classes` argument."""
+    named = classes if isinstance(classes, Mapping) else {"model": classes}
+    if not named:
+        raise PacBayesError("classes is empty. Pass at least one class.")
+    return {name: _specification(name, value) for name, value in named.items()}
+
+
+def _specification(name: Any, value: Any) -> Specification:
+    if not isinstance(name, str) or not name:
+        raise PacBayesError(f"A class's name must be text, but one is {name!r}.")
+    if isinstance(value, Specification):
+        return value
+    if isinstance(value, pm.Model):
+        return ModelClass(value)
+    raise PacBayesError(
+        f"Class {name!r} is of type {type(value).__name__}. Pass a pm.Model, a pb.ModelClass, or "
+        "a mapping from names to these."
+    )

@@ -1,0 +1,225 @@
+"""What the averaging layer may ask of a class, whatever its kind."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.execution import Runner, Seed
+from pacbayes_pymc.losses import Loss
+
+
+@dataclass(frozen=True, eq=False)
+class Tempering:
+    """The posterior ∝ prior · exp(−rate · Σ weight · energy).
+
+    A row's energy is its `loss`, or without one its negative log-likelihood.
+    """
+
+    rate: float
+    loss: Loss | None = None
+    weights: np.ndarray | None = None
+
+    def at(self, rate: float) -> "Tempering":
+        """Return the same energy at another rate."""
+        return replace(self, rate=rate)
+
+
+@dataclass(frozen=True, eq=False)
+class Sampling:
+    """How many draws to make, and with what."""
+
+    draws: int
+    chains: int
+    seed: Seed
+    runner: Runner = field(default_factory=Runner)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Hypotheses, chain after chain, with weights that sum to 1.
+
+    The `log_masses` p are unbiased for the certificate's prior P: for every f ≥ 0, Σ p f(θ) has an
+    expectation of at most P(f). That is all that a certificate needs to know of an engine.
+    """
+
+    theta: np.ndarray
+    weights: np.ndarray
+    log_masses: np.ndarray
+    chains: int = 1
+
+    @classmethod
+    def equal(cls, theta: np.ndarray, log_masses: np.ndarray, chains: int = 1) -> "Draws":
+        """Give every draw the same weight."""
+        return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains)
+
+
+class Posterior:
+    """One class's answer. Subclasses may compute the draws and tables on first use.
+
+    Attributes
+    ----------
+    log_normalizer, error
+        ln Z and its Monte Carlo standard error.
+    warnings
+        What went badly, each with its remedy.
+    """
+
+    def __init__(
+        self,
+        log_normalizer: float,
+        draws: Draws | None = None,
+        error: float = 0.0,
+        warnings: tuple[str, ...] = (),
+        centre: np.ndarray | None = None,
+        tables: Mapping[str, Callable[[], pd.DataFrame]] | None = None,
+    ) -> None:
+        self.log_normalizer, self.error, self.warnings = log_normalizer, error, warnings
+        self._draws, self._centre = draws, centre
+        self.tables = dict(tables or {})
+
+    @property
+    def draws(self) -> Draws:
+        """The draws that are predicted with and certified."""
+        if self._draws is None:
+            self._draws = self._draw()
+        return self._draws
+
+    def _draw(self) -> Draws:
+        raise NotImplementedError
+
+    @property
+    def centre(self) -> np.ndarray | None:
+        """A hypothesis whose prediction is the exact posterior mean, if there is one."""
+        return self._centre
+
+
+@dataclass(frozen=True)
+class Variables:
+    """Named arrays for ArviZ: draws first, then the axes that `dims` names."""
+
+    values: dict[str, np.ndarray]
+    dims: dict[str, tuple[str | None, ...]]
+    coords: dict[str, Any]
+
+
+class Candidate(ABC):
+    """A class together with its training rows.
+
+    Attributes
+    ----------
+    obstacle
+        Why no theorem applies to the training rows, if none does.
+    separate
+        Whether a row's prediction depends on its own predictors alone.
+    reserved
+        A mask of the rows that shaped the certificate's prior, and so cannot be certified.
+    tempered
+        The tempering that is written into the class itself, if any.
+    refits
+        Whether `preview` is cheap enough to be repeated for each fold of a cross-validation.
+    """
+
+    outcome: Outcome
+    rows: Rows
+    obstacle: str | None = None
+    separate: bool = True
+    tempered: Tempering | None = None
+    refits: bool = False
+    can_predict: bool = True
+    assumptions: tuple[str, ...] = ()
+    notes: tuple[str, ...] = ()
+    row_dim: str = "row"
+
+    @property
+    def reserved(self) -> np.ndarray:
+        """See the class's docstring."""
+        return np.zeros(len(self.rows), dtype=bool)
+
+    @property
+    @abstractmethod
+    def source(self) -> Mapping[Any, Any]:
+        """The training columns, from which the class can be bound again."""
+
+    @abstractmethod
+    def read(self, table: Table, response: bool) -> Rows:
+        """Check and convert new rows."""
+
+    @abstractmethod
+    def preview(self, tempering: Tempering) -> Posterior:
+        """Return a rough posterior. It guides choices, and is never certified."""
+
+    @abstractmethod
+    def posterior(self, tempering: Tempering) -> Posterior:
+        """Return the posterior, from randomness that no choice has seen."""
+
+    @abstractmethod
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of predictions, and × labels if there are more than two."""
+
+    @abstractmethod
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of untempered log-likelihoods."""
+
+    @abstractmethod
+    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        """Return draws × rows of new responses."""
+
+    @abstractmethod
+    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
+        """Name the draws' values; `by_row` admits variables with a value for each row."""
+
+    def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:  # noqa: B027
+        """Take another sampler's draws as a hint of where the posterior lies."""
+
+    def seen(self) -> Fingerprint:
+        """Return the rows that the fit has learned from."""
+        return Fingerprint.of(self.rows)
+
+    def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
+        """Simulate each row with the same random numbers, so that no row affects another."""
+        rng = seed.rng()
+        start, columns = rng.bit_generator.state, []
+        for row in range(len(rows)):
+            rng.bit_generator.state = start
+            columns.append(self.simulate(theta, rows.take(slice(row, row + 1)), rng)[:, 0])
+        return np.array(columns).T
+
+    def energies(self, theta: np.ndarray, rows: Rows, loss: Loss | None) -> np.ndarray:
+        """Return draws × rows of energies."""
+        if loss is None:
+            return -self.log_likelihood(theta, rows)
+        return loss._of_draws(self.predict(theta, rows), rows.y)
+
+
+class Specification(ABC):
+    """A class as the user describes it, before it meets any rows."""
+
+    @abstractmethod
+    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:
+        """Check the rows and return the candidate.
+
+        A class that reserves rows takes the first ones of the permutation that `shuffle` gives,
+        which is the same for all classes of an average.
+        """
+
+    @abstractmethod
+    def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
+        """Return the class as a PyMC model, and the name of its prediction."""
+
+
+@contextmanager
+def naming(name: str) -> Iterator[None]:
+    """Say which class an error is about."""
+    try:
+        yield
+    except PacBayesError as error:
+        error.args = (f"Class {name!r}: {error}",)
+        raise

@@ -1,0 +1,1 @@
+"""Potentials, and all work on PyTensor graphs."""

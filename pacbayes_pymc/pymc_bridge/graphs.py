@@ -1,0 +1,235 @@
+"""A model's densities, predictions and draws as functions of many particles.
+
+Nothing here depends on the data's values or length, so it is built once for each model.
+"""
+
+from collections.abc import Mapping
+from functools import cached_property
+
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import CircularTransform
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge.program import (
+    Batched,
+    Sampler,
+    is_random,
+    read_by_value,
+    stabilised,
+    substitute,
+)
+from pacbayes_pymc.pymc_bridge.structure import Structure
+
+
+class Scalar:
+    """One number per particle, and its gradient, each built on first use."""
+
+    def __init__(self, values: list[TensorVariable], output: TensorVariable) -> None:
+        self._values, self._output = values, stabilised([output])[0]
+
+    @cached_property
+    def value(self) -> Batched:
+        """The number itself."""
+        return Batched(self._values, [self._output])
+
+    @cached_property
+    def gradient(self) -> Batched | None:
+        """The gradient by variable (0 for whole numbers), or None if PyTensor has none."""
+        real = [x for x in self._values if x.dtype.startswith("float")]
+        try:
+            found = pytensor.grad(
+                self._output, real, disconnected_inputs="ignore", return_disconnected="zero"
+            )
+        except (NotImplementedError, TypeError):
+            return None
+        slopes = dict(zip(real, found, strict=True))
+        outputs = [slopes.get(x, pt.zeros(x.shape)) for x in self._values]
+        return Batched(self._values, stabilised(outputs))
+
+
+class PriorGraphs:
+    """The free variables in unconstrained space, and all that depends on them alone."""
+
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.values: list[TensorVariable] = []
+        self.natural: dict[Variable, TensorVariable] = dict(self._given_response)
+        self._log_densities: list[TensorVariable] = []
+        for rv in structure.free:
+            self._add(rv)
+
+    @property
+    def _given_response(self) -> dict[Variable, TensorVariable]:
+        rv = self.structure.distribution
+        return {} if rv is None else {rv: pt.cast(self.structure.observed, rv.dtype)}
+
+    def _add(self, rv: TensorVariable) -> None:
+        (conditional,), transform = substitute([rv], self.natural), self.structure.transforms[rv]
+        parameters = conditional.owner.inputs
+        dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
+        shape = (transform.forward(conditional, *parameters) if transform else rv).type.shape
+        value = pt.tensor(rv.name, dtype=dtype, shape=shape)
+        natural = transform.backward(value, *parameters) if transform else value
+        natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
+        try:
+            log_density = pm.logp(conditional, natural, warn_rvs=False).sum()
+        except NotImplementedError:
+            raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
+        if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
+            log_density += pt.switch(pt.all(pt.abs(value) <= pt.pi), 0.0, -pt.inf)
+        elif transform:
+            log_density += transform.log_jac_det(value, *parameters).sum()
+        self.values.append(value)
+        self.natural[rv] = natural
+        self._log_densities.append(log_density)
+
+    @cached_property
+    def restricted(self) -> list[str]:
+        """The variables whose own transform, such as `ordered`, cuts off part of their prior."""
+        return [
+            rv.name
+            for rv, transform in self.structure.transforms.items()
+            if transform and _chain(transform) != _chain(_default_transform(rv.owner.op, rv))
+        ]
+
+    @cached_property
+    def log_prior(self) -> Scalar:
+        """The free variables' log density, with the Jacobian."""
+        return Scalar(self.values, pt.add(0.0, *self._log_densities))
+
+    @cached_property
+    def log_potential(self) -> Scalar | None:
+        """The sum of the user's own Potentials."""
+        terms = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
+        return Scalar(self.values, pt.add(0.0, *terms)) if terms else None
+
+    @property
+    def _forward(self) -> list[TensorVariable]:
+        return [
+            transform.forward(rv, *rv.owner.inputs) if transform else rv
+            for rv, transform in self.structure.transforms.items()
+        ]
+
+    @cached_property
+    def sampler(self) -> Sampler:
+        """Exact prior draws in unconstrained space, followed by the same draws untransformed."""
+        return Sampler([], substitute([*self._forward, *self.structure.free], self._given_response))
+
+    def sampler_of(self, rv: TensorVariable) -> Sampler:
+        """Draws of one variable, for finding the one that cannot be drawn."""
+        return Sampler([], substitute([rv], self._given_response))
+
+    @cached_property
+    def unconstrain(self) -> Batched:
+        """From the free variables as a trace holds them to unconstrained space."""
+        inputs = {rv: rv.type() for rv in self.structure.free}
+        outputs = substitute(self._forward, {**self._given_response, **inputs})
+        return Batched(list(inputs.values()), outputs)
+
+    @cached_property
+    def constrain(self) -> Batched:
+        """From unconstrained space to the free variables as a trace holds them."""
+        return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
+
+    def expression(self, variable: TensorVariable) -> Batched | None:
+        """A Deterministic, or None if it draws random numbers of its own."""
+        outputs = substitute([variable], self.natural)
+        random = any(map(is_random, toposort(outputs)))
+        return None if random else Batched(self.values, stabilised(outputs))
+
+
+class RowGraphs:
+    """Functions of the parameters and of any rows.
+
+    `holders` are the containers and constants that hold rows, each with the axis that does. They
+    become inputs here, as do the `lengths` of the rows' dims. Priors go on reading the training
+    rows.
+    """
+
+    def __init__(
+        self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
+    ) -> None:
+        self._prior, structure = prior, prior.structure
+        self.count = structure.count
+        self.response = pt.vector("response", dtype="float64")
+        self.weights = pt.vector("weights", dtype="float64")
+        outputs = structure.row_outputs
+        self.indexes = {x for x in holders if _is_index(x, outputs)}
+        others = {**prior.natural, **dict.fromkeys(lengths, self.count)}
+
+        def with_inputs(floats: set[Variable]) -> list[TensorVariable]:
+            self.inputs = {x: _input_for(x, axis, x in floats) for x, axis in holders.items()}
+            placed = {x: pt.moveaxis(self.inputs[x], 0, axis) for x, axis in holders.items()}
+            return substitute(outputs, {**others, **placed})
+
+        try:  # a container that was made from whole numbers should still take fractions
+            self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+        except (TypeError, IndexError, NotImplementedError):
+            self.predicted, *likelihood = with_inputs(set())
+        self.likelihood: TensorVariable | None = likelihood[0] if likelihood else None
+        if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
+            raise PacBayesError(
+                "The prediction draws random numbers that are not variables of the model. Name "
+                "each distribution that it uses."
+            )
+        self._energies: dict[Loss | None, Scalar] = {}
+
+    @cached_property
+    def log_likelihoods(self) -> TensorVariable:
+        """The graph of each row's log-likelihood."""
+        assert self.likelihood is not None
+        response = pt.cast(self.response, self.likelihood.dtype)
+        return pm.logp(self.likelihood, response, warn_rvs=False)
+
+    @cached_property
+    def prediction(self) -> Batched:
+        """Each row's prediction."""
+        return Batched(self._prior.values, stabilised([self.predicted]))
+
+    @cached_property
+    def log_likelihood(self) -> Batched:
+        """Each row's log-likelihood."""
+        return Batched(self._prior.values, stabilised([self.log_likelihoods]))
+
+    @cached_property
+    def simulation(self) -> Sampler:
+        """A new response for each row."""
+        assert self.likelihood is not None
+        return Sampler(self._prior.values, [self.likelihood])
+
+    def energy(self, loss: Loss | None) -> Scalar:
+        """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
+        if loss not in self._energies:
+            if loss is None:
+                terms = -self.log_likelihoods
+            else:
+                terms = loss._formula(pt, self.predicted, self.response)
+            self._energies[loss] = Scalar(self._prior.values, (self.weights * terms).sum())
+        return self._energies[loss]
+
+
+def _chain(transform: object) -> list[str]:
+    parts = getattr(transform, "transform_list", [transform])
+    # Two intervals are told apart by the function that gives their bounds.
+    return [getattr(part, "args_fn", type(part)).__qualname__ for part in parts]
+
+
+def _is_index(holder: Variable, outputs: list[TensorVariable]) -> bool:
+    return holder.dtype.startswith(("int", "uint")) and any(
+        "Subtensor" in type(node.op).__name__ and holder in read_by_value(node.inputs[1:])
+        for node in toposort(outputs)
+    )
+
+
+def _input_for(holder: Variable, axis: int, as_float: bool) -> TensorVariable:
+    whole = "int64" if holder.dtype.startswith(("int", "uint")) else holder.dtype
+    # Lengths of 1 must stay known, or they would no longer broadcast.
+    shape = [length for place, length in enumerate(holder.type.shape) if place != axis]
+    return pt.tensor(dtype="float64" if as_float else whole, shape=(None, *shape))

@@ -1,0 +1,218 @@
+"""The NumPy function that evaluates each node of a PyTensor graph.
+
+PyTensor's own Python mode loops over elements for some operations, and its compiled modes take
+seconds to build. A graph that is batched over particles needs neither: each node is one array call.
+"""
+
+from collections.abc import Callable
+from functools import reduce
+from operator import attrgetter
+from typing import Any
+
+import numpy as np
+import pytensor
+import scipy
+import scipy.sparse
+from pytensor.compile.mode import Mode
+from pytensor.graph.basic import Apply, Constant
+from pytensor.tensor.blockwise import Blockwise
+from pytensor.tensor.elemwise import DimShuffle, Elemwise
+
+Kernel = Callable[..., Any]
+
+
+def kernel(node: Apply) -> Kernel:
+    """Return a function from the node's inputs to its output, or to a list of several."""
+    op = node.op
+    if isinstance(op, Elemwise) and (function := _elementwise(node)) is not None:
+        return function
+    if isinstance(op, DimShuffle):
+        return _shuffle(op)
+    if isinstance(op, Blockwise):
+        return _blockwise(node)
+    name = type(op).__name__
+    if name in _REDUCTIONS:
+        reduction, dtype = _REDUCTIONS[name], node.outputs[0].dtype
+        return lambda x: reduction.reduce(x, axis=op.axis, dtype=dtype)
+    if name == "AdvancedIncSubtensor":
+        return _scatter(node)
+    if name in ("Scan", "IfElse") or hasattr(op, "inner_outputs"):
+        return _compiled(node)
+    return _performed(node)
+
+
+def _sigmoid(x: np.ndarray) -> np.ndarray:
+    return 1 / (1 + np.exp(-x))
+
+
+def _softplus(x: np.ndarray) -> np.ndarray:
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
+def _log1mexp(x: np.ndarray) -> np.ndarray:
+    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
+
+
+def _second(model: np.ndarray, x: np.ndarray) -> np.ndarray:
+    return np.broadcast_to(x, np.broadcast(model, x).shape)
+
+
+def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
+    # Most switches guard a parameter's range, and go one way for every particle.
+    count = np.count_nonzero(condition)
+    if count in (0, np.size(condition)):
+        chosen, shape = yes if count else no, np.broadcast(condition, yes, no).shape
+        return chosen if np.shape(chosen) == shape else np.broadcast_to(chosen, shape)
+    return np.where(condition, yes, no)
+
+
+def _fold(ufunc: np.ufunc) -> Kernel:
+    return lambda *terms: reduce(ufunc, sorted(terms, key=np.size))
+
+
+_SCALAR: dict[str, Kernel] = {
+    "Add": _fold(np.add),
+    "Mul": _fold(np.multiply),
+    "Sigmoid": _sigmoid,
+    "Softplus": _softplus,
+    "Log1mexp": _log1mexp,
+    "Second": _second,
+    "Switch": _switch,
+    "Cast": np.asarray,
+    "Identity": np.asarray,
+    "Clip": np.clip,
+    "Reciprocal": lambda x: 1.0 / x,
+    "TriGamma": lambda x: scipy.special.polygamma(1, x),
+}
+_REDUCTIONS: dict[str, np.ufunc] = {
+    "Sum": np.add,
+    "Prod": np.multiply,
+    "Max": np.maximum,
+    "Min": np.minimum,
+    "All": np.logical_and,
+    "Any": np.logical_or,
+}
+
+
+def _library_function(path: str) -> Kernel:
+    library, _, rest = path.partition(".")
+    if library == "scipy":
+        return attrgetter(rest)(scipy)
+    return attrgetter(rest if library == "numpy" else path)(np)
+
+
+def _elementwise(node: Apply) -> Kernel | None:
+    scalar_op, dtype = node.op.scalar_op, np.dtype(node.outputs[0].dtype)
+    function = _SCALAR.get(type(scalar_op).__name__)
+    if function is None:
+        spec = getattr(scalar_op, "nfunc_spec", None)
+        if spec is None or spec[1:] != (len(node.inputs), 1):
+            return None
+        function = _library_function(spec[0])
+    # NumPy would compute with small integers in their own width, or in half precision.
+    if dtype.kind != "b" and all(np.dtype(x.dtype).kind in "biu" for x in node.inputs):
+        return lambda *xs: np.asarray(function(*(np.asarray(x, dtype) for x in xs)), dtype)
+    return lambda *xs: np.asarray(function(*xs), dtype)
+
+
+def _shuffle(op: DimShuffle) -> Kernel:
+    order = [*op.shuffle, *op.drop]
+    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(op.drop))
+    return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
+
+
+def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """Multiply stacks of matrices, in one BLAS call if one side is the same throughout."""
+    if a.ndim == b.ndim == 3 and len(b) == 1:
+        return (a.reshape(-1, a.shape[2]) @ b[0]).reshape(len(a), a.shape[1], b.shape[2])
+    if a.ndim == b.ndim == 3 and len(a) == 1:
+        return _matmul(b.swapaxes(1, 2), a.swapaxes(1, 2)).swapaxes(1, 2)
+    return a @ b
+
+
+def _where_defined(function: Kernel) -> Kernel:
+    """Let a singular matrix spoil its own particle only."""
+
+    def guarded(*stacks: np.ndarray) -> np.ndarray:
+        try:
+            return function(*stacks)
+        except np.linalg.LinAlgError:
+            size = max(map(len, stacks))
+            if size == 1 or stacks[0].ndim == 2:
+                return np.full(stacks[-1].shape, np.nan)
+            halves = (slice(size // 2), slice(size // 2, None))
+            parts = [guarded(*(x[half] if len(x) > 1 else x for x in stacks)) for half in halves]
+            return np.concatenate(parts)
+
+    return guarded
+
+
+def _blockwise(node: Apply) -> Kernel:
+    core = node.op.core_op
+    name = type(core).__name__
+    if name == "Dot" and node.op.signature.count(",") == 4:
+        return _matmul
+    if name == "MakeVector":
+        return lambda *xs: np.stack(np.broadcast_arrays(*xs), axis=-1).astype(core.dtype)
+    if name == "Cholesky":
+        return _where_defined(lambda a: np.linalg.cholesky(a, upper=not core.lower))
+    if name == "SolveTriangular" and not core.unit_diagonal and not getattr(core, "trans", 0):
+        triangle = np.tril if core.lower else np.triu
+        solve = _where_defined(lambda a, b: np.linalg.solve(triangle(a), b))
+        return solve if core.b_ndim == 2 else lambda a, b: solve(a, b[..., None])[..., 0]
+    return _performed(node)
+
+
+def _scatter(node: Apply) -> Kernel:
+    """Add rows into their groups, the gradient of ``effect[group]``, by a sparse product."""
+    general, op = _performed(node), node.op
+    if op.set_instead_of_inc or op.ignore_duplicates:
+        return general
+    layout = getattr(op, "idx_list", None)
+    if layout is None:
+        first = node.inputs[2]
+        whole = isinstance(first, Constant) and isinstance(first.data, slice)
+        matches = len(node.inputs) == 4 and whole and first.data == slice(None)
+    else:
+        matches = len(layout) == 2 and layout[0] == slice(None) and len(node.inputs) == 3
+    index = node.inputs[-1]
+    if not matches or getattr(index, "ndim", 0) != 1 or index.dtype == "bool":
+        return general
+
+    def scatter(x: np.ndarray, y: np.ndarray, *indices: Any) -> np.ndarray:
+        groups = indices[-1].astype(np.int64) % x.shape[1]
+        rows = np.broadcast_to(y, (len(x), len(groups), *x.shape[2:])).swapaxes(0, 1)
+        members = scipy.sparse.csc_array(
+            (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (x.shape[1], len(groups))
+        )
+        sums = members @ rows.reshape(len(groups), -1)
+        return x + sums.reshape(x.shape[1], len(x), *x.shape[2:]).swapaxes(0, 1)
+
+    return scatter
+
+
+def _performed(node: Apply) -> Kernel:
+    node = node.clone()  # `perform` may keep things on the node, which belongs to the user
+    node.op.prepare_node(node, None, None, "py")
+
+    def perform(*inputs: Any) -> Any:
+        cells: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, list(inputs), cells)
+        return cells[0][0] if len(cells) == 1 else [cell[0] for cell in cells]
+
+    return perform
+
+
+def _compiled(node: Apply) -> Kernel:
+    """Leave a node with an inner graph to PyTensor."""
+    free = [place for place, x in enumerate(node.inputs) if not isinstance(x, Constant)]
+    inputs = [x.type() if place in free else x for place, x in enumerate(node.inputs)]
+    outputs = node.clone_with_new_inputs(inputs).outputs
+    function = pytensor.function(
+        [inputs[place] for place in free],
+        outputs if len(outputs) > 1 else outputs[0],
+        mode=Mode(linker="py", optimizer="fast_compile"),
+        on_unused_input="ignore",
+        accept_inplace=True,
+    )
+    return lambda *values: function(*(values[place] for place in free))

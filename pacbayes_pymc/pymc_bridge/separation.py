@@ -1,0 +1,116 @@
+"""Checks that a model treats its rows separately, as every certificate needs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Constant, Variable
+
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.errors import listing
+from pacbayes_pymc.pymc_bridge.program import read_by_value
+from pacbayes_pymc.pymc_bridge.row_model import RowModel
+from pacbayes_pymc.pymc_bridge.structure import Structure
+
+SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+
+
+def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
+    """Yield guesses at which plain arrays in the graph hold rows, and along which axis.
+
+    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
+    to prove itself in `treats_rows_separately`.
+    """
+    used = read_by_value(structure.row_outputs, blockers=structure.free)
+    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
+    axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
+    guesses = [
+        {x: found[side] for x, found in axes.items() if x.ndim >= least}
+        for least in (1, 2, 99)
+        for side in (0, -1)
+    ]
+    for place, guess in enumerate(guesses):
+        if guess not in guesses[:place]:
+            yield guess
+
+
+def _detached(rows: Rows, positions: np.ndarray) -> Rows:
+    return replace(rows.take(positions), origin=None, index=pd.RangeIndex(len(positions)))
+
+
+def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray]) -> bool:
+    """Whether picked rows give by themselves what they give among all rows."""
+    functions = [model.predict]
+    functions += [] if model.graphs.likelihood is None else [model.log_likelihood]
+    for function in functions:
+        whole = function(theta, rows)
+        size = np.abs(np.where(np.isfinite(whole), whole, 0))
+        typical = size.mean(axis=1, keepdims=True)
+        for positions in picks:
+            part, expected = function(theta, _detached(rows, positions)), whole[:, positions]
+            if part.shape != expected.shape:
+                raise ValueError("the number of rows is fixed")
+            with np.errstate(all="ignore"):
+                close = np.abs(part - expected) <= 1e-9 * (size[:, positions] + typical)
+            if not (close | (part == expected) | (np.isnan(part) & np.isnan(expected))).all():
+                return False
+    return True
+
+
+def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[bool, bool]:
+    """Return whether each row's result is its own, and whether the model takes other lengths."""
+    n, rng = len(rows), np.random.default_rng(0)
+    same_length = [rng.permutation(n), rng.integers(n, size=n)]
+    same_length += [np.full(n, row) for row in (0, n - 1, rng.integers(n))]
+    try:
+        if not _agrees(model, theta, rows, same_length):
+            return False, False
+    except SHAPE_ERRORS:
+        return False, False
+    try:
+        shorter = [np.array([n // 2]), rng.integers(n, size=n // 2 + 2 + (n in (3, 4)))]
+        return (agrees := _agrees(model, theta, rows, shorter)), agrees
+    except SHAPE_ERRORS:
+        return True, False
+
+
+def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
+    """Say why a row's prediction is not a function of its own predictors, though probes agree."""
+    structure, graphs = model.parameters.graphs.structure, model.graphs
+    read = read_by_value([graphs.predicted])
+    for name, holder in model.holders.items():
+        if graphs.inputs[holder] not in read:
+            continue
+        values, fixed = rows.inputs[name], isinstance(holder, Constant)
+        if holder is structure.observed or (fixed and np.array_equal(values.ravel(), rows.y)):
+            return "its prediction reads the response"
+        if holder in graphs.indexes and values.ndim == 1 and len(np.unique(values)) == len(rows):
+            return "it has one variable per row"
+        if fixed and values.shape == (len(rows),) * 2 and _links_rows(values):
+            return "it links the rows through a covariance matrix"
+    if structure.observed in read:
+        return "its prediction reads the response"
+    return None
+
+
+def _links_rows(square: np.ndarray) -> bool:
+    triangular = not np.triu(square, 1).any() or not np.tril(square, -1).any()
+    return bool(triangular or np.allclose(square, square.T))
+
+
+def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | None:
+    """Say why the prior is not free of the rows."""
+    structure = model.parameters.graphs.structure
+    per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
+    if per_row:
+        return f"it has one variable per row ({listing(per_row)})"
+    holders = {structure.observed, structure.distribution, *model.holders.values()}
+    columns = [rows.y, *rows.inputs.values()]
+
+    def is_data(x: Variable) -> bool:
+        copied = isinstance(x, Constant) and np.shape(x.data)[:1] == (len(rows),)
+        return x in holders or (copied and any(np.array_equal(x.data, c) for c in columns))
+
+    readers = [rv.name for rv in structure.free if any(map(is_data, read_by_value([rv])))]
+    return f"the prior of {listing(readers)} reads the rows" if readers else None

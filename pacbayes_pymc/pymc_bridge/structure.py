@@ -1,0 +1,209 @@
+"""What a user's model is made of: its response, its priors and its Potentials."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.moments import mean
+from pymc.distributions.shape_utils import change_dist_size
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge.program import is_generator, is_random
+
+_NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
+_NORMALISED_KINDS = ("MarginalMixture", "Mixture", "MvStudentT", "ZeroSumNormal")
+
+
+@dataclass(frozen=True, eq=False)
+class TemperingTag:
+    """Marks the Potential that tempers a model. Without a likelihood it names the response."""
+
+    rate: float
+    loss: Loss | None = None
+    name: str | None = None
+    prediction: TensorVariable | None = None
+    observed: TensorVariable | None = None
+    distribution: TensorVariable | None = None
+    dims: tuple[str | None, ...] = ()
+
+
+def tempering_of(potential: Variable) -> TemperingTag | None:
+    """Return the tag of a Potential that this package made."""
+    tag = getattr(potential.tag, "pacbayes", None)
+    # Cloning a model copies the tag, but leaves it pointing into the old graph.
+    if tag and tag.prediction is not None and tag.prediction not in ancestors([potential]):
+        return None
+    return tag
+
+
+def kind_of(variable: Variable) -> str:
+    """Name a random variable's distribution."""
+    return str(type(variable.owner.op).__name__.removesuffix("RV"))
+
+
+class Structure:
+    """A checked snapshot of a model's graph. It holds no reference to the model itself."""
+
+    def __init__(self, model: pm.Model, prediction: str | None = None) -> None:
+        if not all(isinstance(x, TensorVariable) for x in model.basic_RVs):
+            raise PacBayesError("Models built with pymc.dims are not supported. Use pm.Normal etc.")
+        tags = [tag for potential in model.potentials if (tag := tempering_of(potential))]
+        if len(tags) > 1:
+            raise PacBayesError("The model is tempered twice. It needs one response.")
+        self.tempering = tags[0] if tags else None
+        self.count = pt.scalar("rows", dtype="int64")
+        self.free = list(model.free_RVs)
+        self.transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
+        self.potentials = [x for x in model.potentials if tempering_of(x) is None]
+        self.deterministics = list(model.deterministics)
+        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.dim_lengths = dict(model.dim_lengths)
+        self.distribution: TensorVariable | None
+        self._find_response(model)
+        self._check_priors()
+        self._named_prediction = self._named(model, prediction)
+        everything = [*self.free, *self.potentials, *self.deterministics, self.observed]
+        everything += [x for x in (self.distribution, self._named_prediction) if x is not None]
+        self.shared = [
+            x
+            for x in ancestors(everything)
+            if isinstance(x, SharedVariable) and not is_generator(x)
+        ]
+        lengths = set(self.dim_lengths.values())
+        self.containers = {x.name: x for x in self.shared if x.name and x not in lengths}
+
+    def _find_response(self, model: pm.Model) -> None:
+        tag = self.tempering
+        if tag is not None and tag.name is not None and not model.observed_RVs:
+            self.name, self.distribution, observed = tag.name, tag.distribution, tag.observed
+            self.dims[self.name] = tag.dims
+        else:
+            self.distribution = _only_observed(model)
+            self.name, observed = self.distribution.name, model.rvs_to_values[self.distribution]
+        assert observed is not None
+        while type(getattr(observed.owner and observed.owner.op, "scalar_op", None)).__name__ in (
+            "Cast",
+            "Identity",
+        ):
+            observed = observed.owner.inputs[0]
+        if not isinstance(observed, SharedVariable | Constant):
+            raise PacBayesError(
+                f"The response {self.name!r} is computed inside the model, or is a minibatch. "
+                "Pass an array or a pm.Data as `observed`, and transform it beforehand."
+            )
+        self.observed = observed
+        joint = self.distribution is not None and (
+            self.distribution.ndim > 1 or getattr(self.distribution.owner.op, "ndim_supp", 0)
+        )
+        if observed.ndim != 1 or joint:
+            raise PacBayesError(
+                f"The likelihood of {self.name!r} is not one term per row. Observe a vector, with "
+                "a univariate distribution; for a time series, pass lagged values as predictors."
+            )
+
+    def _check_priors(self) -> None:
+        if not self.free:
+            raise PacBayesError("The model has no free variable. Give a parameter a prior.")
+        if flat := [rv.name for rv in self.free if kind_of(rv) in ("Flat", "HalfFlat", "ICAR")]:
+            raise PacBayesError(
+                f"The prior of {listing(flat)} is improper, so neither ln Z nor the KL exists. "
+                "Use a proper prior, such as a wide pm.Normal."
+            )
+        for rv in self.free:
+            parts = ancestors([rv], blockers=[other for other in self.free if other is not rv])
+            kinds = {kind_of(x) for x in parts if x.owner and x not in self.free} | {kind_of(rv)}
+            if rv.dtype.startswith("float") and kinds & {"Censored", "DiracDelta", "_Hurdle"}:
+                raise PacBayesError(
+                    f"The prior of {rv.name!r} puts mass on single points, which the sampler "
+                    "cannot move between. Write it with a pm.Bernoulli indicator."
+                )
+
+    def _named(self, model: pm.Model, name: str | None) -> TensorVariable | None:
+        if name is None:
+            return self.tempering.prediction if self.tempering else None
+        if name not in model.named_vars:
+            raise PacBayesError(
+                f"prediction={name!r} is not in the model, which has {listing(model.named_vars)}. "
+                "Wrap the expression in pm.Deterministic."
+            )
+        return model.named_vars[name]
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the response is one of a few labels."""
+        if self.distribution is None:
+            assert self.tempering is not None and self.tempering.loss is not None
+            for_labels = self.tempering.loss._for_labels
+            return bool(for_labels) or self.prediction(self.observed.shape[0]).ndim == 2
+        return kind_of(self.distribution) in ("Bernoulli", "Categorical")
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether every prior is one whose PyMC density is known to integrate to 1."""
+        return all(
+            type(x.owner.op).__module__ in _NORMALISED_MODULES or kind_of(x) in _NORMALISED_KINDS
+            for x in ancestors(self.free)
+            if x.owner and is_random(x.owner)
+        )
+
+    @cached_property
+    def row_outputs(self) -> list[TensorVariable]:
+        """The prediction and, if there is one, the response's distribution, for `count` rows."""
+        likelihood = [] if self.distribution is None else [self.likelihood(self.count)]
+        return [self.prediction(self.count), *likelihood]
+
+    def likelihood(self, rows: Any) -> TensorVariable:
+        """Return the response's distribution, resized to a number of rows."""
+        return change_dist_size(self.distribution, (rows,))
+
+    def prediction(self, rows: Any) -> TensorVariable:
+        """Return one draw's prediction: a number per row, or the labels' probabilities."""
+        if (found := self._named_prediction) is None:
+            found = _centre(self.likelihood(rows), self.name)
+        elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
+            raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
+        found = pt.cast(found, "float64")
+        if found.ndim == 2:
+            return pt.broadcast_to(found, (rows, found.shape[1]))
+        return found if found.type.shape[:1] not in ((), (1,)) else pt.broadcast_to(found, (rows,))
+
+
+def value_of(variable: Variable) -> np.ndarray:
+    """Return a copy of what a constant or a shared variable holds."""
+    return np.array(variable.data if isinstance(variable, Constant) else variable.get_value())
+
+
+def _only_observed(model: pm.Model) -> TensorVariable:
+    for rv in model.free_RVs:
+        if (stem := rv.name.removesuffix("_unobserved")) + "_observed" in model.named_vars:
+            if stem != rv.name:
+                count = int(rv.size.eval(mode="FAST_COMPILE"))
+                raise PacBayesError(
+                    f"Missing values in the response {stem!r} ({count}), which PyMC turned into "
+                    "parameters. Remove these rows first."
+                )
+    if len(model.observed_RVs) != 1:
+        names = listing(rv.name for rv in model.observed_RVs) or "none"
+        raise PacBayesError(f"A model needs exactly one observed variable, but has {names}.")
+    return model.observed_RVs[0]
+
+
+def _centre(rv: TensorVariable, name: str) -> TensorVariable:
+    kind = kind_of(rv)
+    if kind in ("Categorical", "Cauchy"):
+        return rv.owner.op.dist_params(rv.owner)[0]
+    try:
+        return mean(rv)
+    except (NotImplementedError, pm.exceptions.UndefinedMomentException):
+        raise PacBayesError(
+            f"PyMC knows no mean for the {kind} response {name!r}. Name a Deterministic to "
+            "predict with: pb.ModelClass(model, prediction='mu')."
+        ) from None

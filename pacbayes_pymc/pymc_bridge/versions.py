@@ -1,0 +1,71 @@
+"""Everything that differs between PyMC 5 with ArviZ 0.x and PyMC 6 with ArviZ 1.x."""
+
+import warnings
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+try:
+    from pytensor.compile.rewriting import inline_ofg_node
+except ImportError:
+    from pytensor.tensor.rewriting.ofg import inline_ofg_node
+
+__all__ = ["as_inference_data", "effective_size", "inline_ofg_node", "r_hat", "smooth_ratios"]
+
+
+def _arviz() -> Any:
+    import arviz
+
+    return arviz
+
+
+def _is_legacy() -> bool:
+    return bool(_arviz().__version__.startswith("0."))
+
+
+def as_inference_data(groups: Mapping[str, xr.Dataset]) -> Any:
+    """Bundle groups in the container that the installed ArviZ reads."""
+    if _is_legacy():
+        return _arviz().InferenceData(**groups)
+    return xr.DataTree.from_dict(dict(groups))
+
+
+def _diagnose(name: str, chains: np.ndarray) -> np.ndarray:
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore")
+        data = xr.Dataset({"x": (("chain", "draw", "parameter"), chains)})
+        return np.asarray(getattr(_arviz(), name)(data)["x"])
+
+
+def r_hat(chains: np.ndarray) -> np.ndarray:
+    """Return R-hat of chains × draws × parameters."""
+    return _diagnose("rhat", chains)
+
+
+def effective_size(chains: np.ndarray) -> np.ndarray:
+    """Return the bulk effective sample size of chains × draws × parameters."""
+    return _diagnose("ess", chains)
+
+
+def smooth_ratios(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smooth rows × draws of log importance ratios; return normalised ones, and each k."""
+    size = log_ratios.shape[1]
+    smoothed, shapes = np.full(log_ratios.shape, -np.log(size)), np.zeros(len(log_ratios))
+    # With a constant tail there is nothing to smooth, and the Pareto fit would fail.
+    tail = np.partition(log_ratios, size - size // 40 - 5, axis=1)[:, size - size // 40 - 5]
+    varies = log_ratios.max(axis=1) > tail
+    flat = log_ratios[~varies] - log_ratios[~varies].max(axis=1, keepdims=True)
+    smoothed[~varies] = flat - np.log(np.exp(flat).sum(axis=1, keepdims=True))
+    if varies.any():
+        with warnings.catch_warnings(), np.errstate(all="ignore"):
+            warnings.simplefilter("ignore")
+            if _is_legacy():
+                smoothed[varies], shapes[varies] = _arviz().psislw(log_ratios[varies])
+            else:
+                from arviz_stats.base import array_stats
+
+                # This version takes log-likelihoods, and negates them itself.
+                smoothed[varies], shapes[varies] = array_stats.psislw(-log_ratios[varies], axis=-1)
+    return smoothed, shapes

@@ -1,0 +1,47 @@
+"""Weights kept as logarithms."""
+
+from typing import Any
+
+import numpy as np
+
+
+def log_sum(log_weights: np.ndarray, axis: int | None = None) -> Any:
+    """Return ln Σ exp. SciPy's version costs more than a whole move on small arrays."""
+    top = np.max(log_weights, axis=axis, keepdims=True)
+    top = np.where(np.isfinite(top), top, 0.0)
+    with np.errstate(divide="ignore"):
+        return np.log(np.exp(log_weights - top).sum(axis=axis)) + np.squeeze(top, axis=axis)
+
+
+def log_mean(log_weights: np.ndarray) -> float:
+    """Return the logarithm of the mean weight."""
+    return float(log_sum(log_weights) - np.log(len(log_weights)))
+
+
+def normalise(log_weights: np.ndarray, axis: int = 0) -> np.ndarray:
+    """Return weights that sum to 1 along `axis`."""
+    weights = np.exp(log_weights - np.max(log_weights, axis=axis, keepdims=True))
+    return weights / weights.sum(axis=axis, keepdims=True)
+
+
+def effective_share(log_weights: np.ndarray) -> float:
+    """Return the effective sample size as a share of the number of weights."""
+    weights = np.exp(log_weights - log_weights.max())
+    return float(weights.sum() ** 2 / (weights @ weights) / len(weights))
+
+
+def resample(weights: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
+    """Pick `size` positions by systematic resampling, which is unbiased.
+
+    The positions ascend, so relatives stay neighbours. Whatever dependence the moves leave then
+    shows as autocorrelation, and ArviZ's effective sample size accounts for it.
+    """
+    ends = np.cumsum(weights)
+    points = (rng.random() + np.arange(size)) * (ends[-1] / size)
+    return np.minimum(np.searchsorted(ends, points, side="right"), np.flatnonzero(weights)[-1])
+
+
+def choose(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Draw one column for each row of weights that sum to 1."""
+    passed = np.cumsum(weights[:, :-1], axis=1) <= rng.random((len(weights), 1))
+    return passed.sum(axis=1)
