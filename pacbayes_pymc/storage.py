@@ -140,11 +140,11 @@ def _index(values: np.ndarray, names: list[Any]) -> pd.Index:
 _READERS: dict[str, Any] = {
     "tuple": lambda *items: items,
     "mapping": lambda keys, values: dict(zip(keys, values, strict=True)),
-    "frame": lambda index, names, columns: pd.DataFrame(
-        dict(enumerate(columns)), index=pd.RangeIndex(len(index))
-    )
-    .set_axis(index)
-    .set_axis(names, axis=1),
+    "frame": lambda index, names, columns: (
+        pd.DataFrame(dict(enumerate(columns)), index=pd.RangeIndex(len(index)))
+        .set_axis(index)
+        .set_axis(names, axis=1)
+    ),
     "series": lambda values, index, name: pd.Series(values, index=index, name=name),
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "index": _index,

@@ -57,4 +57,6 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     risk, n = average.risk(rows, loss), len(any_of(rows))
     unseen = "these rows had no part in making or picking this fit"
     assumptions = (_INDEPENDENT, *_range_of(loss), unseen)
-    return Certificate(bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions)
+    return Certificate(
+        bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions
+    )

@@ -77,15 +77,22 @@ def average_trace(average: Average, seed: Seed) -> Any:
     )
     arrays: dict[str, np.ndarray] = {}
     for place in np.unique(picked):
-        candidate, draws = average.family.candidates[names[place]], average.posteriors[names[place]].draws
+        candidate, draws = (
+            average.family.candidates[names[place]],
+            average.posteriors[names[place]].draws,
+        )
         # A draw keeps its place in its chain, so that any dependence between neighbours shows.
         theta = equally_weighted(draws, size)[picked == place]
         if len(names) == 1:
             own = candidate.variables(theta, by_row)
             variables = Variables(own.values | {"model_class": picked}, own.dims, own.coords)
         if by_row and candidate.can_predict:
-            for group, values in _row_arrays(average, candidate, theta, seed.child(names[place])).items():
-                arrays.setdefault(group, np.empty((size, values.shape[1])))[picked == place] = values
+            for group, values in _row_arrays(
+                average, candidate, theta, seed.child(names[place])
+            ).items():
+                arrays.setdefault(group, np.empty((size, values.shape[1])))[picked == place] = (
+                    values
+                )
     return _bundle(average, first, {"posterior": dataset(variables, chains)}, arrays, chains)
 
 
@@ -137,7 +144,9 @@ def _bundle(
         groups[group] = dataset(Variables({name: values}, {name: (dim,)}, coords), chains)
     groups["observed_data"] = xr.Dataset({name: (dim, candidate.rows.y.astype(kind))}, coords)
     for group_data in groups.values():
-        group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=average.tempering.rate)
+        group_data.attrs.update(
+            inference_library="pacbayes_pymc", learning_rate=average.tempering.rate
+        )
     return as_inference_data(groups)
 
 

@@ -92,7 +92,10 @@ def fit(
     sampling = checked_sampling(draws, chains, executor, random_seed)
     named = specifications(classes)
     weights = checked_weights(list(named), class_weights)
-    bound, delta = check_choice("bound", bound, PAC_BAYES_BOUNDS), check_number("delta", delta, 0, 1)
+    bound, delta = (
+        check_choice("bound", bound, PAC_BAYES_BOUNDS),
+        check_number("delta", delta, 0, 1),
+    )
     family = bind(named, None if data is None else Table(data), weights, sampling)
     family.outcome.check_varies(family.first.rows.y)
     for name, candidate in family.candidates.items():

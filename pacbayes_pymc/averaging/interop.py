@@ -84,14 +84,19 @@ def certify(
         As in `fit`.
     """
     sampling = fitting.checked_sampling(draws, chains, executor, random_seed)
-    bound, delta = check_choice("bound", bound, PAC_BAYES_BOUNDS), check_number("delta", delta, 0, 1)
+    bound, delta = (
+        check_choice("bound", bound, PAC_BAYES_BOUNDS),
+        check_number("delta", delta, 0, 1),
+    )
     named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
     family = fitting.bind(named, None, np.ones(1), sampling)
     family.outcome.check_varies(family.first.rows.y)
     tempering = family.first.tempered or Tempering(1.0)
     if tempering.loss is not None:
         tempering = replace(tempering, loss=checked_loss(family, tempering.loss))
-    settings = Settings(checked_loss(family, loss or tempering.loss), bound, delta, "fixed", sampling.seed)
+    settings = Settings(
+        checked_loss(family, loss or tempering.loss), bound, delta, "fixed", sampling.seed
+    )
     if isinstance(idata, pm.variational.Approximation):
         idata = idata.sample(2000, random_seed=int(sampling.seed.rng("advi").integers(2**31)))
     with sampling.runner.showing("Certifying", 1, progressbar):

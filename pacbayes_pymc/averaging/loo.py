@@ -55,7 +55,9 @@ def leave_one_out(average: Average) -> LeaveOneOut:
             "loss, such as σ, keep their prior. Use fit.risk on held-out rows."
         )
     index = any_of(rows).index
-    rates = tempering.rate * (np.ones(len(index)) if tempering.weights is None else tempering.weights)
+    rates = tempering.rate * (
+        np.ones(len(index)) if tempering.weights is None else tempering.weights
+    )
     scores, shapes, start = [], [], 0
     for block in average.blocks(rows):
         rate = rates[start : (start := start + len(any_of(block))), None]

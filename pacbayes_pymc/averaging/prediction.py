@@ -28,7 +28,9 @@ def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
     """Return evenly spread residuals in random order, for draws that know no noise of their own."""
     rows = average.family.rows
     residuals = any_of(rows).y - average.mean(rows)
-    return seed.rng("residuals").permutation(np.nanquantile(residuals, (np.arange(size) + 0.5) / size))
+    return seed.rng("residuals").permutation(
+        np.nanquantile(residuals, (np.arange(size) + 0.5) / size)
+    )
 
 
 def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
@@ -57,8 +59,12 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
         mean = weights @ draws
         (median,) = weighted_quantiles(draws, weights, [0.5])
         lower, upper = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
-        parts.append(np.column_stack([mean, median, lower, upper, weights @ np.square(draws - mean)]))
-    table = pd.DataFrame(np.vstack(parts), columns=["mean", "median", "lower", "upper", "volatility"])
+        parts.append(
+            np.column_stack([mean, median, lower, upper, weights @ np.square(draws - mean)])
+        )
+    table = pd.DataFrame(
+        np.vstack(parts), columns=["mean", "median", "lower", "upper", "volatility"]
+    )
     exact = any(posterior.centre is not None for posterior in average.posteriors.values())
     # Under a convex loss the certificate covers the mean of the very draws, so that one is shown.
     return table.assign(mean=average.mean(rows)) if exact and not loss.convex else table
@@ -71,7 +77,9 @@ def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.D
         mean = np.tensordot(weights, draws, 1)
         spread = np.tensordot(weights, np.square(draws - mean), 1)
         choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
-        votes.append(np.argmax([weights @ (choices == code) for code in range(len(labels))], axis=0))
+        votes.append(
+            np.argmax([weights @ (choices == code) for code in range(len(labels))], axis=0)
+        )
         means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
         spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
     table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])

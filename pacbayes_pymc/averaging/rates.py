@@ -46,7 +46,9 @@ def by_bound(
 
     def best() -> float:
         # Vacuous bounds tie at 1; the fit is then the best guide that is left.
-        return min(tried, key=lambda r: (min(tried[r].risk_bound, 0.9999), abs(math.log(r / start))))
+        return min(
+            tried, key=lambda r: (min(tried[r].risk_bound, 0.9999), abs(math.log(r / start)))
+        )
 
     step = 0
     while step == 0 or start * 2 ** (step / 2) >= floor:
@@ -120,7 +122,9 @@ def _by_leaving_one_out(family: Family) -> Callable[[Tempering], np.ndarray]:
     def held_out(tempering: Tempering) -> np.ndarray:
         average = family.preview(tempering)
         log_weights, means = [], []
-        for (name, posterior), weight in zip(average.posteriors.items(), average.weights, strict=True):
+        for (name, posterior), weight in zip(
+            average.posteriors.items(), average.weights, strict=True
+        ):
             log_gain, mean = _without_each_row(family.candidates[name], posterior.draws, tempering)
             with np.errstate(divide="ignore"):
                 log_weights.append(np.log(weight) + log_gain)
@@ -136,7 +140,9 @@ def _without_each_row(
     """Return the change in ln Z and the mean prediction, when each row in turn is left out."""
     rows, gains, means = candidate.rows, [], []
     theta, weights = draws.theta[draws.weights > 0], draws.weights[draws.weights > 0]
-    rates = tempering.rate * (np.ones(len(rows)) if tempering.weights is None else tempering.weights)
+    rates = tempering.rate * (
+        np.ones(len(rows)) if tempering.weights is None else tempering.weights
+    )
     for part in blocks(len(rows), len(theta) * candidate.outcome.width):
         block = rows.take(part)
         energies = np.nan_to_num(candidate.energies(theta, block, tempering.loss), posinf=1e300)

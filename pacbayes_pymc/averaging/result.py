@@ -50,7 +50,9 @@ class Fit:
         self._points, self._errors = dict(points or {}), dict(errors or {})
 
     def _by_class(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(values, pd.Index(self._average.posteriors, name="class"), name=name, copy=True)
+        return pd.Series(
+            values, pd.Index(self._average.posteriors, name="class"), name=name, copy=True
+        )
 
     @property
     def weights(self) -> pd.Series:
@@ -121,7 +123,9 @@ class Fit:
         prob = check_number("prob", prob, 0, 1)
         rows = self._average.family.read(data, response=False)
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
-        return prediction.predict(self._average, rows, self._settings.loss, prob, self._settings.seed)
+        return prediction.predict(
+            self._average, rows, self._settings.loss, prob, self._settings.seed
+        )
 
     def _labelled(self, data: Any) -> ByClass:
         rows = self._average.family.read(data, response=True)
@@ -139,7 +143,9 @@ class Fit:
         refused. `delta` defaults to the fit's own.
         """
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
-        return certification.holdout_certificate(self._average, self._labelled(data), self.loss, delta)
+        return certification.holdout_certificate(
+            self._average, self._labelled(data), self.loss, delta
+        )
 
     @cached_property
     def traces(self) -> Mapping[str, Any]:

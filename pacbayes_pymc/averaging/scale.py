@@ -57,7 +57,9 @@ def residual_sample(average: Average) -> np.ndarray:
     rng, rows = np.random.default_rng(0), average.family.rows
     if (n := len(any_of(rows))) > 4000:
         rows = take(rows, np.sort(rng.choice(n, 4000, replace=False)))
-    picked = np.bincount(resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights))
+    picked = np.bincount(
+        resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights)
+    )
     parts, start = [], 0
     for share in average.shares:
         counts, start = picked[start : start + len(share.theta)], start + len(share.theta)

@@ -63,7 +63,9 @@ class Annealer:
 
     def _energy(self, tempering: Tempering) -> Term:
         weights = tempering.weights
-        if (key := (tempering.loss, None if weights is None else weights.tobytes())) not in self._terms:
+        if (
+            key := (tempering.loss, None if weights is None else weights.tobytes())
+        ) not in self._terms:
             self._terms[key] = self._make_energy(tempering.loss, weights)
         return self._terms[key]
 
@@ -83,7 +85,9 @@ class Annealer:
             survivors = np.count_nonzero(found > -np.inf)
             if survivors >= 0.7 * self._pilot.size:
                 return self._pilot.arrive(cloud, self._base)
-            start = replace(start, surplus=start.surplus * math.ceil(self._pilot.size / (survivors + 5)))
+            start = replace(
+                start, surplus=start.surplus * math.ceil(self._pilot.size / (survivors + 5))
+            )
             if start.surplus * self._pilot.size * len(self._labels) > _MOST_PRIOR_CELLS:
                 raise PacBayesError(
                     f"Almost no prior draw meets the constraint of {listing(self._constraints)}. "
@@ -113,7 +117,9 @@ class Annealer:
         self._latest = clouds[tempering.rate]
         return self._latest
 
-    def _log_masses(self, particles: Particles, target: Target, log_normalizer: float) -> np.ndarray:
+    def _log_masses(
+        self, particles: Particles, target: Target, log_normalizer: float
+    ) -> np.ndarray:
         """Ẑ W exp(−all that was added to the prior), for one run with equal weights W."""
         with np.errstate(all="ignore"):
             added = particles.log_ratio(target, self._prior.target)

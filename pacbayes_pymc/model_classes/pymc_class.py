@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 import pymc as pm
+from pytensor.tensor.random.op import RandomVariable
 
 from pacbayes_pymc.data import Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError
@@ -123,7 +124,8 @@ class PymcCandidate(Candidate):
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         model = self.binding.model
-        if model.sliceable and model.graphs.simulation.batched is not None:
+        assert model.graphs.likelihood is not None
+        if model.sliceable and isinstance(model.graphs.likelihood.owner.op, RandomVariable):
             return super().simulate_alike(theta, rows, seed)
         return self.simulate(theta, rows, seed.rng())  # row by row would be far too slow
 

@@ -67,7 +67,9 @@ def copy_variables(
 def _copy_coords(source: pm.Model, target: pm.Model, prefix: str) -> dict[str, str]:
     """Add the source's dims, each under the prefix; return their new names."""
     for dim, values in source.coords.items():
-        length = None if values is not None else int(source.dim_lengths[dim].eval(mode="FAST_COMPILE"))
+        length = (
+            None if values is not None else int(source.dim_lengths[dim].eval(mode="FAST_COMPILE"))
+        )
         target.add_coord(prefix + dim, values, length=length)
     return {dim: prefix + dim for dim in source.coords}
 

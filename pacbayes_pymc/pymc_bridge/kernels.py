@@ -33,8 +33,10 @@ def kernel(node: Apply) -> Kernel:
     name = type(op).__name__
     if name in _REDUCTIONS:
         reduction, dtype = _REDUCTIONS[name], node.outputs[0].dtype
-        return lambda x: reduction.reduce(x, axis=op.axis, dtype=dtype)
-    if name == "AdvancedIncSubtensor":
+        return lambda x: _reduce(reduction, np.asarray(x, dtype), op.axis)
+    if name in ("Softmax", "LogSoftmax"):
+        return lambda x: _softmax(x, op.axis, name == "LogSoftmax")
+    if name.startswith("AdvancedIncSubtensor"):
         return _scatter(node)
     if name in ("Scan", "IfElse") or hasattr(op, "inner_outputs"):
         return _compiled(node)
@@ -92,6 +94,21 @@ _REDUCTIONS: dict[str, np.ufunc] = {
     "All": np.logical_and,
     "Any": np.logical_or,
 }
+
+
+def _reduce(ufunc: np.ufunc, x: np.ndarray, axis: Any) -> np.ndarray:
+    """NumPy is slow along a short last axis, such as that of the labels, so this unrolls it."""
+    if axis in (x.ndim - 1, (x.ndim - 1,)) and x.ndim > 1 and 1 <= x.shape[-1] <= 12:
+        return reduce(ufunc, np.moveaxis(x, -1, 0))
+    return ufunc.reduce(x, axis=axis, dtype=x.dtype)
+
+
+def _softmax(x: np.ndarray, axis: Any, log: bool) -> np.ndarray:
+    axis = tuple(range(x.ndim)) if axis is None else axis
+    shifted = x - np.expand_dims(_reduce(np.maximum, x, axis), axis)
+    powers = np.exp(shifted)
+    total = np.expand_dims(_reduce(np.add, powers, axis), axis)
+    return shifted - np.log(total) if log else powers / total
 
 
 def _library_function(path: str) -> Kernel:
@@ -160,33 +177,77 @@ def _blockwise(node: Apply) -> Kernel:
         triangle = np.tril if core.lower else np.triu
         solve = _where_defined(lambda a, b: np.linalg.solve(triangle(a), b))
         return solve if core.b_ndim == 2 else lambda a, b: solve(a, b[..., None])[..., 0]
+    if name == "SoftmaxGrad" and core.axis == -1:
+        return lambda dy, sm: (dy - _reduce(np.add, dy * sm, sm.ndim - 1)[..., None]) * sm
+    if node.op.batch_ndim(node) == 1 and (
+        name in ("Join", "Split", "Alloc") or "Subtensor" in name
+    ):
+        return _with_particles_last(node)
     return _performed(node)
+
+
+def _with_particles_last(node: Apply) -> Kernel:
+    """Batch an operation that addresses leading axes, by hiding the particles behind them."""
+    core, name, looped = node.op.core_op, type(node.op.core_op).__name__, _performed(node)
+    axis_is_input = name == "Join" and not hasattr(core, "axis")
+    count = len(node.inputs) if name == "Join" else 2 if "IncSubtensor" in name else 1
+    moving = range(axis_is_input, count)
+    inputs = [
+        x.type.clone(shape=(None,) * x.ndim if place in moving else x.type.shape[1:])()
+        for place, x in enumerate(node.inputs)
+    ]
+    outputs = [x.type.clone(shape=(None,) * x.ndim)() for x in node.outputs]
+    perform = _performed(Apply(core, inputs, outputs))
+
+    def batched(*values: np.ndarray) -> Any:
+        size = max(map(len, values))
+        fixed = [x for place, x in enumerate(values) if place not in moving]
+        axes = [values[name == "Split"]] if name in ("Join", "Split") and fixed else []
+        if any(len(x) > 1 for x in fixed) or any((x < 0).any() for x in axes):
+            return looped(*values)
+        arguments = [
+            np.moveaxis(np.broadcast_to(x, (size, *x.shape[1:])), 0, -1) if i in moving else x[0]
+            for i, x in enumerate(values)
+        ]
+        if name == "Alloc":
+            result = np.broadcast_to(arguments[0], (*map(int, arguments[1:]), size))
+        else:
+            result = perform(*arguments)
+        if len(outputs) > 1:
+            return [np.moveaxis(x, -1, 0) for x in result]
+        return np.moveaxis(result, -1, 0)
+
+    return batched
 
 
 def _scatter(node: Apply) -> Kernel:
     """Add rows into their groups, the gradient of ``effect[group]``, by a sparse product."""
     general, op = _performed(node), node.op
-    if op.set_instead_of_inc or op.ignore_duplicates:
+    if op.set_instead_of_inc or getattr(op, "ignore_duplicates", False):
         return general
-    layout = getattr(op, "idx_list", None)
-    if layout is None:
-        first = node.inputs[2]
-        whole = isinstance(first, Constant) and isinstance(first.data, slice)
-        matches = len(node.inputs) == 4 and whole and first.data == slice(None)
-    else:
-        matches = len(layout) == 2 and layout[0] == slice(None) and len(node.inputs) == 3
-    index = node.inputs[-1]
-    if not matches or getattr(index, "ndim", 0) != 1 or index.dtype == "bool":
+    layout = getattr(op, "idx_list", None) or [getattr(x, "data", 0) for x in node.inputs[2:]]
+    # Whole slices may stand before the index arrays; each of those is a vector.
+    first = next(i for i, x in enumerate(layout) if not (isinstance(x, slice) and x == slice(None)))
+    count = len(layout) - first
+    plain = not any(isinstance(x, slice) or x is None for x in layout[first:])
+    arrays = node.inputs[-count:]
+    if not plain or any(getattr(x, "ndim", 2) > 1 or x.dtype == "bool" for x in arrays):
+        return general
+    if not any(x.ndim for x in arrays):
         return general
 
     def scatter(x: np.ndarray, y: np.ndarray, *indices: Any) -> np.ndarray:
-        groups = indices[-1].astype(np.int64) % x.shape[1]
-        rows = np.broadcast_to(y, (len(x), len(groups), *x.shape[2:])).swapaxes(0, 1)
-        members = scipy.sparse.csc_array(
-            (np.ones(len(groups)), groups, np.arange(len(groups) + 1)), (x.shape[1], len(groups))
+        before, grid, after = (
+            x.shape[:first],
+            x.shape[first : first + count],
+            x.shape[first + count :],
         )
-        sums = members @ rows.reshape(len(groups), -1)
-        return x + sums.reshape(x.shape[1], len(x), *x.shape[2:]).swapaxes(0, 1)
+        groups = np.ravel_multi_index(tuple(np.int64(i) for i in indices[-count:]), grid, "wrap")
+        n = len(groups)
+        rows = np.moveaxis(np.broadcast_to(y, (*before, n, *after)), first, 0).reshape(n, -1)
+        members = scipy.sparse.csc_array((np.ones(n), groups, np.arange(n + 1)), (np.prod(grid), n))
+        sums = np.moveaxis((members @ rows).reshape(-1, *before, *after), 0, first)
+        return x + sums.reshape(x.shape).astype(x.dtype, copy=False)
 
     return scatter
 

@@ -22,7 +22,7 @@ from pacbayes_pymc.pymc_bridge.structure import Structure, TemperingTag, value_o
 Dims = str | Sequence[str] | None
 
 
-def TemperedLikelihood(  # noqa: N802
+def TemperedLikelihood(
     name: str, dist: TensorVariable, *, observed: Any, learning_rate: float, dims: Dims = None
 ) -> TensorVariable:
     """Add a likelihood raised to the power `learning_rate` to the current model.
@@ -54,7 +54,7 @@ def TemperedLikelihood(  # noqa: N802
     return rv
 
 
-def LossPotential(  # noqa: N802
+def LossPotential(
     name: str,
     loss: Loss,
     prediction: Any,

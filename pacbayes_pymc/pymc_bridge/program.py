@@ -1,5 +1,6 @@
 """A graph for one parameter value becomes a NumPy function of many particles."""
 
+import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -21,6 +22,7 @@ from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel
 from pacbayes_pymc.pymc_bridge.versions import inline_ofg_node
 
 Feed = Mapping[Variable, Any]
+_FLAG_LOCK = threading.RLock()
 
 
 class Program:
@@ -126,9 +128,13 @@ def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     return list(inline_ofg_node(node))
 
 
+_INLINE = in2out(_inline, ignore_newtrees=False)
+
+
 def _rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
     graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    with pytensor.config.change_flags(cxx=""):  # or folding a constant would start a compiler
+    # Without the flag, folding a constant would start a C compiler.
+    with _FLAG_LOCK, pytensor.config.change_flags(cxx=""):
         for step in passes:
             if isinstance(step, tuple):
                 rewrite_graph(graph, include=step, exclude=("cxx_only", "BlasOpt"))
@@ -144,7 +150,7 @@ def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
     fail the check for all.
     """
     checks = in2out(local_check_parameter_to_ninf_switch)
-    return _rewritten(outputs, checks, ("canonicalize", "stabilize"))
+    return _rewritten(outputs, checks, ("ShapeOpt", "canonicalize", "stabilize"))
 
 
 class Batched:
@@ -153,12 +159,13 @@ class Batched:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self._ndims = [output.ndim for output in outputs]
         self._inputs = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
-        batched = vectorize_graph(list(outputs), dict(zip(inputs, self._inputs, strict=True)))
+        outputs = _rewritten(outputs, _INLINE)  # an inner graph would be run particle by particle
+        batched = vectorize_graph(outputs, dict(zip(inputs, self._inputs, strict=True)))
         self._program = Program(self._simplified(batched))
 
     @staticmethod
     def _simplified(outputs: list[Variable]) -> list[Variable]:
-        return _rewritten(outputs, ("canonicalize", "specialize"))
+        return _rewritten(outputs, ("ShapeOpt", "canonicalize", "specialize"))
 
     def __call__(
         self, values: Sequence[np.ndarray], feed: Feed, rng: np.random.Generator | None = None
@@ -186,16 +193,16 @@ class Sampler:
     """Draws random outputs independently for each particle; at once, where the graph allows."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        outputs = _rewritten(outputs, in2out(_inline, ignore_newtrees=False))
+        outputs = _rewritten(outputs, _INLINE)
         self._inputs, self._single = list(inputs), Program(outputs)
-        self.batched = _batched_draws(inputs, outputs)
+        self._batched = _batched_draws(inputs, outputs)
 
     def __call__(
         self, values: Sequence[np.ndarray], feed: Feed, size: int, rng: np.random.Generator
     ) -> list[np.ndarray]:
         """Return `size` draws, each given one particle's `values`."""
-        if self.batched is not None:
-            return self.batched([np.zeros(size), *values], feed, rng)
+        if self._batched is not None:
+            return self._batched([np.zeros(size), *values], feed, rng)
         draws = [
             self._single(
                 {**feed, **{x: v[j] for x, v in zip(self._inputs, values, strict=True)}}, rng

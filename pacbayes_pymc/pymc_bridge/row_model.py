@@ -96,7 +96,9 @@ class RowModel:
                 if loss is None:
                     total[part] += self.log_likelihood(theta[part], piece) @ weight
                 else:
-                    total[part] -= loss._of_draws(self.predict(theta[part], piece), piece.y) @ weight
+                    total[part] -= (
+                        loss._of_draws(self.predict(theta[part], piece), piece.y) @ weight
+                    )
             return total
 
         wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
