@@ -90,8 +90,7 @@ def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None =
     best = scaled_to(family.preview(Tempering(1.0, None, weights)), loss)
     for _ in range(8):
         trial = scaled_to(family.preview(Tempering(NATURAL_RATE, best, weights)), loss)
-        assert isinstance(trial, _Clipped) and isinstance(best, _Clipped)
-        if float(trial.scale) >= float(best.scale):
+        if trial.scale >= best.scale:  # type: ignore[attr-defined]
             break
         best = trial
     return best

@@ -140,8 +140,7 @@ class Structure:
     def has_labels(self) -> bool:
         """Whether the response is one of a few labels."""
         if self.distribution is None:
-            assert self.tempering is not None and self.tempering.loss is not None
-            for_labels = self.tempering.loss._for_labels
+            for_labels = self.tempering and self.tempering.loss and self.tempering.loss._for_labels
             return bool(for_labels) or self.prediction(self.observed.shape[0]).ndim == 2
         return kind_of(self.distribution) in ("Bernoulli", "Categorical")
 
@@ -183,13 +182,12 @@ def value_of(variable: Variable) -> np.ndarray:
 
 def _only_observed(model: pm.Model) -> TensorVariable:
     for rv in model.free_RVs:
-        if (stem := rv.name.removesuffix("_unobserved")) + "_observed" in model.named_vars:
-            if stem != rv.name:
-                count = int(rv.size.eval(mode="FAST_COMPILE"))
-                raise PacBayesError(
-                    f"Missing values in the response {stem!r} ({count}), which PyMC turned into "
-                    "parameters. Remove these rows first."
-                )
+        stem = rv.name.removesuffix("_unobserved")
+        if stem != rv.name and f"{stem}_observed" in model.named_vars:
+            raise PacBayesError(
+                f"Missing values in the response {stem!r} ({rv.size.eval(mode='FAST_COMPILE')}), "
+                "which PyMC turned into parameters. Remove these rows first."
+            )
     if len(model.observed_RVs) != 1:
         names = listing(rv.name for rv in model.observed_RVs) or "none"
         raise PacBayesError(f"A model needs exactly one observed variable, but has {names}.")

@@ -1,0 +1,58 @@
+"""What the benchmarks share: timing, reporting and simulated data."""
+
+import resource
+import time
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+QUIET = {"progressbar": False}
+
+# Example 1 of Huang, Huang, Li and Li: rows, columns and the leading coefficients.
+EXAMPLE_1 = {
+    1: (50, 8, [3, 1.5, 0, 0, 2]),
+    2: (150, 50, [1, 2, 3, 2, 0.75]),
+    3: (50, 50, [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 1 / 6]),
+}
+
+
+def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:
+    """Return the median seconds of an action, and its last result."""
+    seconds = []
+    for _ in range(repeats):
+        start = time.perf_counter()
+        result = action()
+        seconds.append(time.perf_counter() - start)
+    return float(np.median(seconds)), result
+
+
+def peak_gigabytes() -> float:
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+
+
+def report(
+    name: str, value: float, *, most: float | None = None, least: float | None = None
+) -> None:
+    """Print a figure, and how it stands to its target."""
+    verdict = ""
+    if most is not None:
+        verdict = f"  (target: at most {most:g}; {'met' if value <= most else 'MISSED'})"
+    if least is not None:
+        verdict = f"  (target: at least {least:g}; {'met' if value >= least else 'MISSED'})"
+    print(f"{name}: {value:.4g}{verdict}", flush=True)
+
+
+def correlated_rows(rng: np.random.Generator, n: int, d: int, rho: float) -> np.ndarray:
+    lags = np.abs(np.subtract.outer(np.arange(d), np.arange(d)))
+    return rng.standard_normal((n, d)) @ np.linalg.cholesky(rho**lags).T
+
+
+def linear_truth(leading: list[float]) -> Callable[[np.ndarray], np.ndarray]:
+    return lambda x: 1 + x[:, : len(leading)] @ leading
+
+
+def frame(x: np.ndarray, y: np.ndarray | None = None) -> pd.DataFrame:
+    table = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])])
+    return table if y is None else table.assign(y=y)

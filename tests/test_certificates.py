@@ -1,0 +1,210 @@
+import dataclasses
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytensor.tensor as pt
+import pytest
+from scipy import stats
+
+import pacbayes_pymc as pb
+from tests.models import (
+    QUICK,
+    TINY,
+    conjugate,
+    curve_data,
+    draws_of,
+    linear_data,
+    logistic,
+    tolerate_warnings,
+)
+
+X, Y = linear_data(30, 2)
+
+
+def without_kl(certificate):
+    return pb.bounds.kl(certificate.empirical_risk, 0, certificate.n, certificate.delta)
+
+
+@tolerate_warnings
+@pytest.mark.parametrize("repeats", [6, pytest.param(150, marks=pytest.mark.slow)])
+def test_coin_flips_are_covered_and_only_thanks_to_the_kl(repeats):
+    rng = np.random.default_rng(0)
+    model = logistic(np.zeros((40, 40)), np.arange(40) % 2)
+    certificates = [
+        pb.fit(
+            model,
+            {"x": rng.normal(size=(40, 40)), "y": rng.integers(2, size=40)},
+            learning_rate=2,
+            **TINY | {"random_seed": seed},
+        ).certificate
+        for seed in range(repeats)
+    ]
+    assert np.mean([c.risk_bound < 0.5 for c in certificates]) <= 0.05
+    assert np.mean([without_kl(c) < 0.5 for c in certificates]) > 0.9
+
+
+def clipped_risk(spread, scale):
+    """E min(1, (e / scale)²) for e ~ N(0, spread²)."""
+    edge = np.square(scale / spread)
+    return stats.chi2.cdf(edge, 3) / edge + stats.chi2.sf(edge, 1)
+
+
+@tolerate_warnings
+@pytest.mark.parametrize("method", [pb.fit, pb.rbm])
+@pytest.mark.parametrize("repeats", [3, pytest.param(60, marks=pytest.mark.slow)])
+def test_whole_default_procedure_covers_the_true_risk(method, repeats):
+    """With normal predictors a draw's true risk has a closed form."""
+    rng, d, covered, twin_covered = np.random.default_rng(1), 8, [], []
+    model = conjugate(*linear_data(5, d))
+    for seed in range(repeats):
+        truth, x = rng.normal(size=d), rng.normal(size=(150, d))
+        data = {"x": x, "y": x @ truth + rng.normal(size=150)}
+        fit = method(model, data, **TINY | {"random_seed": seed})
+        spread = np.sqrt(1 + np.square(draws_of(fit.traces["model"], "beta") - truth).sum(axis=1))
+        risk = clipped_risk(spread, fit.certificate.loss.scale).mean()
+        assert fit.certificate.risk_bound < 0.6
+        covered.append(risk <= fit.certificate.risk_bound)
+        twin_covered.append(risk <= fit.certificate.empirical_risk)
+    assert np.mean(covered) >= 0.95 > np.mean(twin_covered)
+
+
+@pytest.mark.parametrize("bound", ["kl", "mcallester", "pinsker", "catoni"])
+def test_certificate_can_be_recomputed(bound):
+    fit = pb.bma(conjugate(X, Y), bound=bound, delta=0.01, **QUICK)
+    c, beta = fit.certificate, draws_of(fit.traces["model"], "beta")
+    assert c.empirical_risk == pytest.approx(c.loss(beta @ X.T, Y[None]).mean())
+    assert c.risk_bound == getattr(pb.bounds, bound)(c.empirical_risk, c.kl, 30, 0.01)
+    with pytest.raises(dataclasses.FrozenInstanceError):
+        c.risk_bound = 0
+
+
+def test_automatic_scale_is_paid_for_even_when_reused():
+    model = conjugate(X, Y)
+    auto = pb.bma(model, **QUICK)
+    typed = pb.bma(model, loss=pb.losses.ClippedSquared(auto.loss.scale), **QUICK)
+    assert 2 < auto.loss.scale < 4.5
+    assert auto.certificate.kl == pytest.approx(typed.certificate.kl + np.log(257))
+    assert pb.bma(model, loss=auto.loss, **QUICK).certificate.kl == auto.certificate.kl
+
+
+def test_sentence_names_the_predictor_that_is_covered():
+    def sentence(model, loss=None):
+        return " ".join(str(pb.bma(model, loss=loss, **QUICK).certificate).split())
+
+    assert "`mean` is not covered" in sentence(conjugate(X, Y))
+    assert "root mean squared error" in sentence(conjugate(X, Y))
+    assert "covers the averaged" in sentence(conjugate(X, Y), pb.losses.Squared(-9, 9))
+    assert "majority vote" in sentence(logistic(X, Y > 0))
+    assert "vacuous" in sentence(conjugate(X, Y), pb.losses.ClippedSquared(1e-4))
+
+
+def test_squared_loss_clips_each_draw_before_averaging():
+    fit = pb.bma(conjugate(X, Y), loss=pb.losses.Squared(-9, 9), **QUICK)
+    new = np.array([[60.0, 0.0]])
+    draws = np.clip(draws_of(fit.traces["model"], "beta") @ new[0], -9, 9)
+    assert fit.predict({"x": new})["mean"].item() == pytest.approx(draws.mean())
+
+
+def centred(x, y):
+    return (x - x.mean(axis=0)) @ pm.Normal("b", shape=2)
+
+
+def centred_constants(x, y):
+    return (pt.as_tensor(X) / pt.as_tensor(X).std(axis=0)) @ pm.Normal("b", shape=2)
+
+
+def lagged(x, y):
+    return pt.cumsum(x[:, 0]) * pm.Normal("b")
+
+
+def reads_response(x, y):
+    return y * pm.Normal("b")
+
+
+def reads_plain_response(x, y):
+    return pm.Normal("b") * Y
+
+
+def prior_reads_response(x, y):
+    return x[:, 0] * pm.Normal("b", y.mean(), 1)
+
+
+def prior_reads_predictors(x, y):
+    return x @ pm.Normal("b", 0, 1 / x.std(axis=0))
+
+
+def one_variable_per_row(x, y):
+    return pm.Normal("b", shape=30)
+
+
+def indexed_variable_per_row(x, y):
+    return pm.Normal("b", shape=30)[np.arange(30)]
+
+
+def counts_the_rows(x, y):
+    return x[:, 0] * pm.Normal("b") * x.shape[0] / 30
+
+
+@tolerate_warnings
+@pytest.mark.parametrize(
+    ("mean", "reason"),
+    [
+        (centred, "other rows"),
+        (centred_constants, "other rows"),
+        (lagged, "other rows"),
+        (counts_the_rows, "other rows"),
+        (reads_response, "reads the response"),
+        (reads_plain_response, "reads the response"),
+        (prior_reads_response, "prior of 'b' reads the rows"),
+        (prior_reads_predictors, "prior of 'b' reads the rows"),
+        (one_variable_per_row, "row alone"),
+        (indexed_variable_per_row, "one variable per row"),
+    ],
+)
+def test_no_certificate_where_no_theorem_applies(mean, reason):
+    with pm.Model() as model:
+        y = pm.Data("y_data", Y)
+        pm.Normal("y", mean(pm.Data("x", X), y), 1, observed=y)
+    fit = pb.bma({"fine": conjugate(X, Y), "suspect": model}, **TINY)
+    assert fit.certificate is None
+    assert reason in " ".join(fit.summary().split())
+    assert np.isfinite(fit.predict().to_numpy()).all()
+
+
+@tolerate_warnings
+@pytest.mark.parametrize("form", ["square", "transposed", "shape only"])
+def test_innocent_models_keep_their_certificate(form):
+    x, y = linear_data(8, 8)
+    with pm.Model() as model:
+        beta, held = pm.Normal("beta", np.zeros(8)), pm.Data("y_data", y)
+        mu = {
+            "square": x @ (beta * np.arange(1, 9)),
+            "transposed": beta @ x.T,
+            "shape only": pt.ones_like(held) * beta[0],
+        }[form]
+        pm.Normal("y", mu, 1, observed=held)
+    assert pb.bma(model, **TINY).certificate is not None
+
+
+def test_holdout_certificate_and_its_refusal(curves):
+    _, data, fit = curves
+    fresh = curve_data(400, seed=9)
+    held = fit.certify(fresh)
+    assert held.risk_bound == pb.bounds.holdout(fit.risk(fresh), 400)
+    assert fit.risk(fresh) < held.risk_bound < fit.certificate.risk_bound
+    for reused in (data, data[::-1].astype("float32"), pd.concat([fresh, data[:1]])):
+        with pytest.raises(pb.PacBayesError, match="training rows"):
+            fit.certify(reused)
+
+
+def test_coarse_rows_may_repeat_by_chance():
+    def sample(seed):
+        rng = np.random.default_rng(seed)
+        return pd.DataFrame({"x": rng.integers(3, size=200), "y": rng.integers(2, size=200)})
+
+    fit = pb.bma(logistic(np.zeros((2, 1)), [0, 1]), sample(0), **QUICK)
+    assert fit.certify(sample(1)).n == 200
+    for reused in (sample(0), sample(0).sample(80, random_state=0)):
+        with pytest.raises(pb.PacBayesError, match="training rows"):
+            fit.certify(reused)

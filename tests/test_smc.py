@@ -1,0 +1,98 @@
+"""The engine alone: invariant moves, and prior masses that are unbiased however poor the run."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy import integrate, stats
+
+from pacbayes_pymc.smc import Mixture, Particles, Route, Start, Term, fit_mixture, resample
+from pacbayes_pymc.smc.moves import Autoregressive, Hamiltonian, Lattice, advance
+from pacbayes_pymc.smc.route import Stage
+
+PRIOR = Term(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
+ENERGY = Term(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
+START = Start(lambda size, rng: rng.standard_normal((size, 1)), {PRIOR: 1.0})
+ASKEW = Mixture(np.array([0.3, 0.7]), np.array([[-1.0], [2.0]]), np.array([[[0.5]], [[2.0]]]), 4.0)
+FIRST = np.array([0])
+
+
+def mass_above_zero(route, runs=3000, tries=1):
+    rng, totals = np.random.default_rng(0), []
+    for _ in range(runs):
+        particles, log_z = max((route.run(8, rng) for _ in range(tries)), key=lambda run: run[1])
+        masses = np.exp(log_z - particles.log_ratio(route.target, START.target)) / 8
+        totals.append(masses @ (particles.theta[:, 0] > 0))
+    return np.mean(totals), np.std(totals) / np.sqrt(runs)
+
+
+def stages():
+    move = Autoregressive(FIRST, ASKEW, 0.5, 0.3)
+    return tuple(Stage({PRIOR: 1.0, ENERGY: rate}, (move,)) for rate in (0.2, 0.5))
+
+
+@pytest.mark.parametrize("start", [START, Start(ASKEW.draw, {Term(ASKEW.log_density): 1.0})])
+def test_prior_masses_are_unbiased_with_eight_particles_and_one_move(start):
+    mean, error = mass_above_zero(Route(start, stages()))
+    assert abs(mean - 0.5) < 3.5 * error < 0.025
+
+
+def test_keeping_the_better_of_two_runs_is_caught():
+    mean, error = mass_above_zero(Route(START, stages()), 1000, tries=2)
+    assert mean - 0.5 > 3.5 * error
+
+
+@pytest.mark.parametrize(
+    "move",
+    [
+        Autoregressive(FIRST, ASKEW, 0.5, 0.0),
+        Autoregressive(FIRST, ASKEW, 0.5, 1.0),
+        Hamiltonian(FIRST, np.array([1.0]), np.array([[2.0]]), np.array([[0.5]]), 0.8),
+    ],
+)
+def test_moves_keep_their_target(move):
+    rng = np.random.default_rng(0)
+    particles = first = START.particles(40_000, rng)
+    for _ in range(8):
+        particles = advance(move, particles, START.target, rng)[0]
+    assert stats.kstest(particles.theta[:, 0], "norm").pvalue > 0.001
+    assert (particles.theta != first.theta).mean() > 0.8
+
+
+def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
+    rng, target = np.random.default_rng(0), {Term(lambda t: stats.poisson.logpmf(t[:, 0], 3)): 1.0}
+    particles = Particles(rng.poisson(3, (40_000, 1)).astype(float), {}).scored(target)
+    move = Lattice.fitted(np.array([[2.0], [4.0]]), FIRST)
+    with np.errstate(all="ignore"):
+        for _ in range(10):
+            particles = advance(move, particles, target, rng)[0]
+    shares = np.bincount(particles.theta[:, 0].astype(int))[:8] / 40_000
+    np.testing.assert_allclose(shares, stats.poisson.pmf(range(8), 3), atol=0.007)
+
+
+def test_mixed_start_is_normalised_and_matches_its_draws():
+    start = Start(ASKEW.draw, {Term(ASKEW.log_density, ASKEW.gradient): 1.0}).mixed_with(START, 0.3)
+    (term,), grid = start.target, np.linspace(-200, 200, 200_001)
+    density = np.exp(term.values(grid[:, None]))
+    assert integrate.trapezoid(density, grid) == pytest.approx(1, abs=1e-5)
+    below = (start.draw(50_000, np.random.default_rng(0)) < 1).mean()
+    assert below == pytest.approx(density[grid < 1].sum() * 0.002, abs=0.01)
+    slope = np.gradient(np.log(density), grid)[99_000:101_000]
+    np.testing.assert_allclose(term.gradient(grid[99_000:101_000, None])[:, 0], slope, atol=1e-4)
+
+
+def test_fitted_mixture_finds_far_modes_in_any_units():
+    rng = np.random.default_rng(0)
+    theta = rng.normal(size=(1000, 3)) + np.where(np.arange(1000) < 200, 30, 0)[:, None]
+    units = np.array([1e-8, 1, 1e8])
+    plain, scaled = fit_mixture(theta, 8), fit_mixture(theta * units, 8)
+    assert sorted(plain.weights) == pytest.approx([0.2, 0.8], abs=0.01)
+    np.testing.assert_allclose(scaled.log_density(theta * units), plain.log_density(theta), 1e-6)
+
+
+@given(st.lists(st.floats(0, 1), min_size=1, max_size=20).filter(lambda w: sum(w) > 0.1))
+def test_resampling_is_ordered_and_proportional(weights):
+    weights = np.array(weights) / sum(weights)
+    picked = resample(weights, 50, np.random.default_rng(0))
+    assert (np.diff(picked) >= 0).all()
+    assert (np.abs(np.bincount(picked, minlength=len(weights)) - 50 * weights) < 1 + 1e-9).all()
