@@ -53,7 +53,7 @@ class Autoregressive:
     columns: np.ndarray
     mixture: Mixture
     step: float = 0.7
-    jump_share: float = 0.9
+    jump_share: float = 0.8
 
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
         """Shrink towards the particle's component and add noise, or draw afresh."""
@@ -84,8 +84,8 @@ class Autoregressive:
         jumping = jumps.sum() / max(1, len(jumps))
         return replace(
             self,
-            step=min(1.0, self.step * math.exp(2.5 * (stepping - 0.3))),
-            jump_share=float(np.clip(3 * jumping - 0.1, 0.1, 0.9)),
+            step=min(0.7, self.step * math.exp(2.5 * (stepping - 0.3))),
+            jump_share=float(np.clip(3 * jumping - 0.1, 0.1, 0.8)),
         )
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import brentq
 
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.smc.mixture import fit_mixture, robust_units
+from pacbayes_pymc.smc.mixture import Mixture, fit_mixture, robust_units
 from pacbayes_pymc.smc.moves import Autoregressive, Hamiltonian, Lattice, Move, advance
 from pacbayes_pymc.smc.particles import Particles, Target, Term, blend, is_smooth
 from pacbayes_pymc.smc.route import Route, Stage, Start, require_survivors, reweight
@@ -93,8 +93,7 @@ class Pilot:
         normalised density, where a route from the prior needs it only up to a constant. A small
         share of the first draws comes from `reserve`, for mass that `theta` may have left behind.
         """
-        fitted = fit_mixture(theta, _MOST_COMPONENTS)
-        wide = replace(fitted, degrees=min(fitted.degrees, max(8.0, 2.0 * theta.shape[1])))
+        wide = _proposal(theta, _MOST_COMPONENTS)
         start = Start(wide.draw, {Term(wide.log_density, wide.gradient): 1.0})
         start = start.mixed_with(reserve, 0.05) if reserve else start
         undefined = self.undefined
@@ -108,7 +107,7 @@ class Pilot:
         if len(stages) > 3:
             stages = [Stage(stage.target, stage.moves * 2) for stage in stages]
         decay = math.log(min(max(cloud.correlation, 0.05), 0.9))
-        repeats = min(4, math.ceil(math.log(0.03) / decay))
+        repeats = min(6, math.ceil(math.log(0.004) / decay))
         return replace(cloud.route, stages=(*stages, Stage(last.target, last.moves * repeats)))
 
     def _mix(
@@ -126,7 +125,7 @@ class Pilot:
             if (correlation := memory.correlation(particles)) < care.correlation:
                 break
             if sweep == 1 and isinstance(first := moves[0], Autoregressive):
-                richer = fit_mixture(particles.theta[:, first.columns], _MOST_COMPONENTS)
+                richer = _proposal(particles.theta[:, first.columns], _MOST_COMPONENTS)
                 moves[0] = replace(first, mixture=richer)
         for move in moves:
             if isinstance(move, Hamiltonian):
@@ -139,7 +138,7 @@ class Pilot:
         moves: list[Move] = []
         real, whole = np.flatnonzero(~self.discrete), np.flatnonzero(self.discrete)
         if len(real):
-            mixture = fit_mixture(theta[:, real])
+            mixture = _proposal(theta[:, real], 1)
             moves.append(
                 replace(self._last, mixture=mixture)
                 if self._last
@@ -150,6 +149,12 @@ class Pilot:
         if len(whole):
             moves += [Lattice.fitted(theta, whole)] * math.ceil(len(whole) / 2)
         return moves
+
+
+def _proposal(theta: np.ndarray, components: int) -> Mixture:
+    """Fit a density with tails on the heavy side, as a particle beyond them would never move."""
+    fitted = fit_mixture(theta, components)
+    return replace(fitted, degrees=min(fitted.degrees, max(6.0, 0.8 * theta.shape[1])))
 
 
 class _Memory:
