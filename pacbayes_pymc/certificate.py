@@ -99,4 +99,4 @@ class Certificate:
 
     @classmethod
     def _from_record(cls, record: dict[str, Any], loss: Loss) -> "Certificate":
-        return cls(**record | {"loss": loss, "assumptions": tuple(record["assumptions"])})
+        return cls(**dict(record, loss=loss))

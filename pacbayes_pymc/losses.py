@@ -178,7 +178,10 @@ class Squared(Loss):
         return xp.square(error / (self.high - self.low))
 
     def _restrict(self, prediction: np.ndarray) -> np.ndarray:
-        return np.clip(prediction, self.low, self.high)
+        # An undefined draw is certified at the worst loss, so any value in range may stand in.
+        return np.clip(
+            np.nan_to_num(prediction, nan=(self.low + self.high) / 2), self.low, self.high
+        )
 
     def _check_response(self, observed: np.ndarray) -> None:
         if outside := np.count_nonzero((observed < self.low) | (observed > self.high)):
@@ -223,7 +226,7 @@ class Brier(Loss):
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         if prediction.ndim <= observed.ndim:
-            return xp.minimum(xp.square(prediction - observed), 1.0)
+            return xp.square(xp.clip(prediction, 0.0, 1.0) - observed)
         gap = prediction - _one_hot(xp, prediction, observed)
         return xp.minimum(xp.square(gap).sum(axis=-1) / 2, 1.0)
 
@@ -266,7 +269,8 @@ class BoundedLog(Loss):
         object.__setattr__(self, "floor", check_number("floor", self.floor, 0, 1))
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
-        lifted = self.floor + (1 - self.floor) * _true_probability(xp, prediction, observed)
+        true = xp.clip(_true_probability(xp, prediction, observed), 0.0, 1.0)
+        lifted = self.floor + (1 - self.floor) * true
         return xp.clip(xp.log(lifted) / math.log(self.floor), 0.0, 1.0)
 
     def _in_words(self, risk: float) -> str:

@@ -142,6 +142,15 @@ def indexed_variable_per_row(x, y):
     return pm.Normal("b", shape=30)[np.arange(30)]
 
 
+def smoother(x, y):
+    distances = (x[:, :1] - X[:, 0]) / pm.LogNormal("h", -3, 1)
+    return pt.special.softmax(-(distances**2), axis=1) @ ((Y - Y.mean()) / 2)
+
+
+def winsorised(x, y):
+    return pt.minimum(x[:, 0], x[:, 0].mean() + 4 * x[:, 0].std()) * pm.Normal("b")
+
+
 def counts_the_rows(x, y):
     return x[:, 0] * pm.Normal("b") * x.shape[0] / 30
 
@@ -153,6 +162,8 @@ def counts_the_rows(x, y):
         (centred, "other rows"),
         (centred_constants, "other rows"),
         (lagged, "other rows"),
+        (winsorised, "other rows"),
+        (smoother, "copy of the training rows"),
         (counts_the_rows, "other rows"),
         (reads_response, "reads the response"),
         (reads_plain_response, "reads the response"),
@@ -208,3 +219,28 @@ def test_coarse_rows_may_repeat_by_chance():
     for reused in (sample(0), sample(0).sample(80, random_state=0)):
         with pytest.raises(pb.PacBayesError, match="training rows"):
             fit.certify(reused)
+
+
+def test_later_changes_to_a_plain_array_do_not_reach_the_certificate():
+    x = X.copy()
+    with pm.Model() as model:
+        pm.Normal("y", x @ pm.Normal("beta", shape=2), 1, observed=Y)
+    expected, fit = pb.bma(model, **QUICK).certificate, pb.bma(model, **QUICK)
+    x *= 0
+    assert fit.certificate == expected
+
+
+def test_scores_are_not_taken_for_probabilities():
+    with logistic(X, Y > 0) as model:
+        pm.Deterministic("score", model["x"] @ model["beta"])
+    with pytest.raises(pb.PacBayesError, match="must hold probabilities"):
+        pb.bma(pb.ModelClass(model, prediction="score"))
+
+
+def test_a_few_duplicate_records_do_not_hide_a_leak(curves):
+    data = pd.concat([curve_data(195), curve_data(195)[:5]], ignore_index=True)
+    fit, fresh = pb.bma(curves[0]["line"], data, **QUICK), curve_data(170, seed=3)
+    with pytest.raises(pb.PacBayesError, match="training rows"):
+        fit.certify(pd.concat([fresh, data[50:80]], ignore_index=True))
+    with pytest.warns(pb.PacBayesWarning, match="3 of these rows equal a training row"):
+        fit.certify(pd.concat([fresh, data[50:53]], ignore_index=True))

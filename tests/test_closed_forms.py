@@ -204,3 +204,18 @@ def test_loo_matches_exact_tempered_leave_one_out():
     loo = pb.fit(classes, learning_rate=0.4, **DEFAULT).loo()
     np.testing.assert_allclose(loo.pointwise, exact, atol=0.05)
     assert loo.elpd == pytest.approx(sum(exact), abs=0.15)
+
+
+def test_priors_picked_by_an_index_or_given_as_a_table():
+    x, y = linear_data(15, 1, seed=4)
+    with pm.Model() as picked:
+        spread = pt.as_tensor([0.5, 2.0])[pm.Categorical("z", [0.5, 0.5])]
+        pm.Normal("y", pm.Normal("b", 0, spread) * x[:, 0], 1, observed=y)
+    with pm.Model() as table:
+        grid = np.linspace(-6, 6, 500)
+        pm.Normal("y", pm.Interpolated("b", grid, stats.norm.pdf(grid)) * x[:, 0], 1, observed=y)
+    narrow, plain, wide = (Exact(x, y, covariance=v).log_normalizer for v in (0.25, 1, 4))
+    fit = pb.bma({"picked": picked, "table": table}, **DEFAULT)
+    np.testing.assert_allclose(
+        fit.log_normalizer, [np.logaddexp(narrow, wide) - np.log(2), plain], atol=0.1
+    )

@@ -103,11 +103,15 @@ def test_one_seed_gives_one_result_on_any_executor(curves, kind):
 def test_automatic_rate_stays_at_one_unless_the_likelihood_overfits(curves):
     assert pb.fit(curves[0], **QUICK).learning_rate == 1
     rng = np.random.default_rng(0)
-    overconfident = conjugate(rng.normal(size=(30, 12)), 2 * rng.normal(size=30), 0.3)
-    fit = pb.fit(overconfident, **QUICK)
+    x, y = rng.normal(size=(80, 12)), rng.normal(size=80)
+    # Residuals that are made orthogonal to x leave nothing for a coefficient to learn.
+    y -= x @ np.linalg.lstsq(x, y)[0]
+    fit = pb.fit(conjugate(x, y, 0.2), **DEFAULT)
     assert fit.learning_rate < 0.5
-    errors = fit.path.set_index("learning_rate")["cv_error"]
-    assert errors[fit.learning_rate] < 0.95 * errors[1.0]
+    for rate, error in fit.path.set_index("learning_rate")["cv_error"].dropna().items():
+        left_out = [Exact(x, y, rate * (np.arange(80) != i), covariance=0.04) for i in range(80)]
+        exact = np.mean([(y[i] - x[i] @ without.mean) ** 2 for i, without in enumerate(left_out)])
+        assert error == pytest.approx(exact, rel=0.03)
 
 
 @pytest.mark.parametrize("temper", ["likelihood", "loss"])

@@ -4,7 +4,7 @@ from pacbayes_pymc import bounds
 from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.data import Fingerprint
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
 _INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
@@ -46,16 +46,22 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
 
 def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: float) -> Certificate:
     """Bound the risk by fresh rows alone."""
+    doubtful = []
     for name, candidate in average.family.candidates.items():
         if not candidate.separate:
             raise PacBayesError(f"No theorem covers class {name!r}, because {candidate.obstacle}.")
-        if shared := candidate.seen().shared_with(Fingerprint.of(rows[name])):
+        seen, new = candidate.seen(), Fingerprint.of(rows[name])
+        doubtful.append(seen.doubtful_in(new))
+        if shared := seen.shared_with(new):
             raise PacBayesError(
                 f"{shared} of these rows are training rows, and a hold-out bound needs rows that "
                 "the fit never saw. Pass fresh rows, or read `fit.certificate`."
             )
     risk, n = average.risk(rows, loss), len(any_of(rows))
     unseen = "these rows had no part in making or picking this fit"
+    if repeats := min(doubtful):
+        unseen += f", although {repeats} of them equal a training row"
+        warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
     assumptions = (_INDEPENDENT, *_range_of(loss), unseen)
     return Certificate(
         bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions

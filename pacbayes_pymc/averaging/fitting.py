@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -35,7 +35,7 @@ from pacbayes_pymc.model_classes.protocol import (
 )
 
 Rate = float | Literal["auto", "bound"]
-ClassWeights = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
+ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
 
 
 def fit(

@@ -73,7 +73,8 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
 def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
     weights, means, votes, spreads = average.draw_weights, [], [], []
     for block in average.blocks(rows):
-        draws = average.predictions(block)
+        # An undefined draw is certified at the worst loss, so any probability may stand in.
+        draws = np.clip(np.nan_to_num(average.predictions(block), nan=1 / len(labels)), 0, 1)
         mean = np.tensordot(weights, draws, 1)
         spread = np.tensordot(weights, np.square(draws - mean), 1)
         choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)

@@ -9,7 +9,7 @@ from scipy.special import bdtrc
 
 from pacbayes_pymc.data.rows import Rows
 
-_BEYOND_CHANCE = 1e-4
+_BEYOND_CHANCE = 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,6 +36,11 @@ class Fingerprint:
         labels = pd.util.hash_pandas_object(index).to_numpy()
         return cls(total, _scramble(total) + labels)
 
+    def doubtful_in(self, new: "Fingerprint") -> int:
+        """Count the matches in `new` if these rows are mostly distinct, where matches are odd."""
+        mostly_distinct = len(np.unique(self.values)) > 0.9 * len(self.values)
+        return int(np.isin(new.values, self.values).sum()) if mostly_distinct else 0
+
     def shared_with(self, new: "Fingerprint") -> int:
         """Count the rows of `new` that are among these, or 0 if chance explains the matches.
 
@@ -48,7 +53,7 @@ class Fingerprint:
             return 0
         distinct, counts = np.unique(self.values, return_counts=True)
         twins = int(counts[counts > 1].sum())
-        chance = min(1.0, (twins + 3 * np.sqrt(2 * twins)) / len(self.values))
+        chance = min(1.0, (twins + np.sqrt(2 * twins)) / len(self.values))
         if bdtrc(seen - 1, size, chance) < _BEYOND_CHANCE:
             return seen
         if size == len(self.values) and (np.sort(new.values) == np.sort(self.values)).all():

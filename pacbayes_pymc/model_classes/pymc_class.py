@@ -67,18 +67,22 @@ class ModelClass(Specification):
 class PymcCandidate(Candidate):
     """A PyMC model with its rows, sampled by tempered SMC."""
 
-    assumptions = ("the models and their priors were written without looking at these rows",)
+    assumptions = (
+        "the models, their priors and any scaling or basis of the predictors were fixed without "
+        "these rows",
+    )
 
     def __init__(self, binding: Binding, sampling: Sampling) -> None:
         self.binding, self.outcome, self.rows = binding, binding.outcome, binding.rows
         structure, parameters, model = binding.structure, binding.parameters, binding.model
-        self.tempered = (tag := structure.tempering) and Tempering(tag.rate, tag.loss)
+        if tag := structure.tempering:
+            self.tempered = Tempering(tag.rate, tag.loss)
         self.row_dim = min(binding.row_dims, default=f"{structure.name}_dim_0")
         entangled = separation.prediction_obstacle(model, self.rows)
         if not binding.separate:
             entangled = (
                 "a row's prediction or likelihood depends on other rows, or on a variable of that "
-                "row alone (centre and scale the predictors with fixed numbers)"
+                "row alone (keep rows on the first axis, and scale them with fixed numbers)"
             )
         self.separate = entangled is None
         self.obstacle = separation.prior_obstacle(model, self.rows, binding.row_dims) or entangled

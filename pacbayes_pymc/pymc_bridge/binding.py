@@ -95,7 +95,7 @@ class Binding:
             if (key := (*holders.items(), *lengths)) not in built:
                 built[key] = RowGraphs(prior, holders, lengths)
             fixed = {f"array {i}": x for i, x in enumerate(layout)}
-            plain = {name: np.moveaxis(x.data, layout[x], 0) for name, x in fixed.items()}
+            plain = {name: np.moveaxis(x.data, layout[x], 0).copy() for name, x in fixed.items()}
             if any(len(values) != n for values in plain.values()):
                 continue
             self.model = RowModel(self.parameters, built[key], self._containers | fixed)
@@ -106,6 +106,7 @@ class Binding:
                 attempts.append(error)
                 continue
             if structure.has_labels:
+                self._check_probabilities(theta, rows)
                 count = shape[2] if len(shape) > 2 else 2
                 self.outcome = Outcome.of_labels(structure.name, count, table, column)
             self.rows = replace(rows, response=self.outcome.encode(table, column))
@@ -118,6 +119,17 @@ class Binding:
                 return
         if not hasattr(self, "rows"):
             raise attempts[0] if attempts else self._fixed_rows()
+
+    def _check_probabilities(self, theta: np.ndarray, rows: Rows) -> None:
+        if self.structure.named_prediction is None:
+            return
+        found = self.model.predict(theta, rows)
+        totals = found.sum(axis=2) if found.ndim > 2 else np.ones(1)
+        if (np.abs(found - 0.5) > 0.5 + 1e-9).any() or (np.abs(totals - 1) > 1e-6).any():
+            raise PacBayesError(
+                "For labels the prediction must hold probabilities. Pass a score through "
+                "pm.math.sigmoid or pm.math.softmax first."
+            )
 
     def _probes(self) -> np.ndarray:
         """Return parameters at which to compare the rows' results: prior draws and mild values."""

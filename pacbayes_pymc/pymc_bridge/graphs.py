@@ -100,9 +100,15 @@ class PriorGraphs:
         ]
 
     @cached_property
-    def log_prior(self) -> Scalar:
-        """The free variables' log density, with the Jacobian."""
-        return Scalar(self.values, pt.add(0.0, *self._log_densities))
+    def log_prior(self) -> list[Scalar]:
+        """The parts of the free variables' log density, with the Jacobian.
+
+        Whole numbers come first, since one outside its support must not be used as an index.
+        """
+        parts: dict[bool, list[TensorVariable]] = {}
+        for value, term in zip(self.values, self._log_densities, strict=True):
+            parts.setdefault(value.dtype.startswith("float"), []).append(term)
+        return [Scalar(self.values, pt.add(0.0, *parts[real])) for real in sorted(parts)]
 
     @cached_property
     def log_potential(self) -> Scalar | None:

@@ -199,7 +199,7 @@ def _with_particles_last(node: Apply) -> Kernel:
     outputs = [x.type.clone(shape=(None,) * x.ndim)() for x in node.outputs]
     perform = _performed(Apply(core, inputs, outputs))
 
-    def batched(*values: np.ndarray) -> Any:
+    def batched(*values: Any) -> Any:
         size = max(map(len, values))
         fixed = [x for place, x in enumerate(values) if place not in moving]
         axes = [values[name == "Split"]] if name in ("Join", "Split") and fixed else []

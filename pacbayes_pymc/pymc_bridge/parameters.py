@@ -116,7 +116,7 @@ class Parameters:
     @cached_property
     def prior(self) -> Start:
         """The free variables' own distribution, which is the certificate's reference."""
-        return Start(self.draw, {self._term(self.graphs.log_prior): 1.0})
+        return Start(self.draw, {self._term(part): 1.0 for part in self.graphs.log_prior})
 
     @cached_property
     def potential(self) -> Term | None:

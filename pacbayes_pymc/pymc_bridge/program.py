@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -137,7 +138,9 @@ def _rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
     with _FLAG_LOCK, pytensor.config.change_flags(cxx=""):
         for step in passes:
             if isinstance(step, tuple):
-                rewrite_graph(graph, include=step, exclude=("cxx_only", "BlasOpt"))
+                rewrite_graph(
+                    graph, include=step, exclude=("cxx_only", "BlasOpt", "slogdet_specialization")
+                )
             else:
                 step.rewrite(graph)
     return list(graph.outputs)
@@ -160,8 +163,13 @@ class Batched:
         self._ndims = [output.ndim for output in outputs]
         self._inputs = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
         outputs = _rewritten(outputs, _INLINE)  # an inner graph would be run particle by particle
-        batched = vectorize_graph(outputs, dict(zip(inputs, self._inputs, strict=True)))
-        self._program = Program(self._simplified(batched))
+        self._originals, self._single = list(inputs), Program(outputs)
+        try:
+            batched = vectorize_graph(outputs, dict(zip(inputs, self._inputs, strict=True)))
+        except (NotImplementedError, TypeError, ValueError):
+            self._program = None
+        else:
+            self._program = Program(self._simplified(batched))
 
     @staticmethod
     def _simplified(outputs: list[Variable]) -> list[Variable]:
@@ -171,12 +179,30 @@ class Batched:
         self, values: Sequence[np.ndarray], feed: Feed, rng: np.random.Generator | None = None
     ) -> list[np.ndarray]:
         """Evaluate at each particle's `values`."""
+        if self._program is None:
+            return _in_a_loop(self._single, self._originals, values, feed, len(values[0]), rng)
         results = self._program({**feed, **dict(zip(self._inputs, values, strict=True))}, rng)
         size = len(values[0])
         return [
             x if x.ndim > ndim and len(x) == size else _repeated(x, size, ndim)
             for x, ndim in zip(results, self._ndims, strict=True)
         ]
+
+
+def _in_a_loop(
+    program: Program,
+    inputs: Sequence[Variable],
+    values: Sequence[np.ndarray],
+    feed: Feed,
+    size: int,
+    rng: np.random.Generator | None,
+) -> list[np.ndarray]:
+    """Evaluate particle by particle, for a graph that cannot be batched."""
+    results = [
+        program({**feed, **{x: v[j] for x, v in zip(inputs, values, strict=True)}}, rng)
+        for j in range(size)
+    ]
+    return [np.stack(column) for column in zip(*results, strict=True)]
 
 
 def _repeated(x: np.ndarray, size: int, ndim: int) -> np.ndarray:
@@ -202,14 +228,9 @@ class Sampler:
     ) -> list[np.ndarray]:
         """Return `size` draws, each given one particle's `values`."""
         if self._batched is not None:
-            return self._batched([np.zeros(size), *values], feed, rng)
-        draws = [
-            self._single(
-                {**feed, **{x: v[j] for x, v in zip(self._inputs, values, strict=True)}}, rng
-            )
-            for j in range(size)
-        ]
-        return [np.stack(column) for column in zip(*draws, strict=True)]
+            with suppress(NotImplementedError):  # a distribution that draws one value at a time
+                return self._batched([np.zeros(size), *values], feed, rng)
+        return _in_a_loop(self._single, self._inputs, values, feed, size, rng)
 
 
 def _batched_draws(inputs: Sequence[Variable], outputs: list[Variable]) -> Batched | None:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
@@ -58,6 +59,16 @@ def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarr
     return True
 
 
+def _with_outlier(model: RowModel, rows: Rows) -> Rows:
+    """Make the first row extreme, to wake a dependence that the training rows leave idle."""
+    inputs = dict(rows.inputs)
+    for name, values in rows.inputs.items():
+        if model.graphs.inputs[model.holders[name]].dtype == "float64":
+            inputs[name] = values.astype(float)
+            inputs[name][0] += 30 * np.ptp(inputs[name], axis=0)
+    return replace(rows, inputs=inputs)
+
+
 def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[bool, bool]:
     """Return whether each row's result is its own, and whether the model takes other lengths."""
     n, rng = len(rows), np.random.default_rng(0)
@@ -65,6 +76,8 @@ def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tu
     same_length += [np.full(n, row) for row in (0, n - 1, rng.integers(n))]
     try:
         if not _agrees(model, theta, rows, same_length):
+            return False, False
+        if not _agrees(model, theta, _with_outlier(model, rows), [np.zeros(n, dtype=int)]):
             return False, False
     except SHAPE_ERRORS:
         return False, False
@@ -100,17 +113,33 @@ def _links_rows(square: np.ndarray) -> bool:
 
 
 def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | None:
-    """Say why the prior is not free of the rows."""
+    """Say why the prior, or the meaning of a parameter, is not free of the rows."""
     structure = model.parameters.graphs.structure
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return f"it has one variable per row ({listing(per_row)})"
     holders = {structure.observed, structure.distribution, *model.holders.values()}
-    columns = [rows.y, *rows.inputs.values()]
+
+    @cache
+    def profiles() -> np.ndarray:
+        return np.vstack([_profiles(values, 0) for values in (rows.y, *rows.inputs.values())])
 
     def is_data(x: Variable) -> bool:
-        copied = isinstance(x, Constant) and np.shape(x.data)[:1] == (len(rows),)
-        return x in holders or (copied and any(np.array_equal(x.data, c) for c in columns))
+        if x in holders or x.owner is not None:
+            return x in holders
+        values = np.asarray(x.data if isinstance(x, Constant) else model.parameters.feed.get(x))
+        axes = [axis for axis, length in enumerate(values.shape) if length == len(rows)]
+        return any((_profiles(values, axis) @ profiles().T > 1 - 1e-9).any() for axis in axes)
 
-    readers = [rv.name for rv in structure.free if any(map(is_data, read_by_value([rv])))]
-    return f"the prior of {listing(readers)} reads the rows" if readers else None
+    if readers := [rv.name for rv in structure.free if any(map(is_data, read_by_value([rv])))]:
+        return f"the prior of {listing(readers)} reads the rows"
+    if any(map(is_data, read_by_value([model.graphs.predicted]))):
+        return "its predictions are built from a copy of the training rows, as in a kernel smoother"
+    return None
+
+
+def _profiles(values: np.ndarray, axis: int) -> np.ndarray:
+    """Return the columns along an axis in a form that ignores their order, shift and scale."""
+    columns = np.sort(np.moveaxis(values.astype(float), axis, -1).reshape(-1, values.shape[axis]))
+    columns = columns - columns.mean(axis=1, keepdims=True)
+    return columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)

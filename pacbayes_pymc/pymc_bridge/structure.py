@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments import mean
 from pymc.distributions.shape_utils import change_dist_size
+from pymc.distributions.transforms import _default_transform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
@@ -69,9 +70,9 @@ class Structure:
         self.distribution: TensorVariable | None
         self._find_response(model)
         self._check_priors()
-        self._named_prediction = self._named(model, prediction)
+        self.named_prediction = self._named(model, prediction)
         everything = [*self.free, *self.potentials, *self.deterministics, self.observed]
-        everything += [x for x in (self.distribution, self._named_prediction) if x is not None]
+        everything += [x for x in (self.distribution, self.named_prediction) if x is not None]
         self.shared = [
             x
             for x in ancestors(everything)
@@ -118,6 +119,12 @@ class Structure:
                 "Use a proper prior, such as a wide pm.Normal."
             )
         for rv in self.free:
+            if not self.transforms[rv] and getattr(
+                _default_transform(rv.owner.op, rv), "ndim_supp", 0
+            ):
+                raise PacBayesError(
+                    f"{rv.name!r} has no density without its default transform. Keep it."
+                )
             parts = ancestors([rv], blockers=[other for other in self.free if other is not rv])
             kinds = {kind_of(x) for x in parts if x.owner and x not in self.free} | {kind_of(rv)}
             if rv.dtype.startswith("float") and kinds & {"Censored", "DiracDelta", "_Hurdle"}:
@@ -165,7 +172,7 @@ class Structure:
 
     def prediction(self, rows: Any) -> TensorVariable:
         """Return one draw's prediction: a number per row, or the labels' probabilities."""
-        if (found := self._named_prediction) is None:
+        if (found := self.named_prediction) is None:
             found = _centre(self.likelihood(rows), self.name)
         elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
             raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
