@@ -9,9 +9,17 @@ from pacbayes_pymc.averaging.interop import certify, joint_model
 from pacbayes_pymc.averaging.loading import load
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.comparison import compare
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
-from pacbayes_pymc.model_classes import ModelClass
-from pacbayes_pymc.plots import plot_bound, plot_weights
+from pacbayes_pymc.model_classes import ModelClass, Subsets
+from pacbayes_pymc.plots import (
+    plot_bound,
+    plot_coefficients,
+    plot_comparison,
+    plot_inclusion,
+    plot_models,
+    plot_weights,
+)
 from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
 
 __version__ = "0.1.0"
@@ -23,15 +31,21 @@ __all__ = [
     "ModelClass",
     "PacBayesError",
     "PacBayesWarning",
+    "Subsets",
     "TemperedLikelihood",
     "bma",
     "bounds",
     "certify",
+    "compare",
     "fit",
     "joint_model",
     "load",
     "losses",
     "plot_bound",
+    "plot_coefficients",
+    "plot_comparison",
+    "plot_inclusion",
+    "plot_models",
     "plot_weights",
     "rbm",
     "temper",

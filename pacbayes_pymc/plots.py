@@ -3,9 +3,10 @@
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, check_count
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -66,4 +67,76 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     right.set(ylabel="KL (nats)", ylim=(0, None))
     handles = ax.get_legend_handles_labels()[0] + right.get_legend_handles_labels()[0]
     ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    return ax
+
+
+def _leading_terms(fit: Fit, most: int) -> pd.Series:
+    _require(fit, Fit)
+    return fit.inclusion.sort_values(ascending=False, kind="stable").iloc[
+        : check_count("most", most)
+    ]
+
+
+def _title(text: str, shown: int, total: int) -> str:
+    return text if shown == total else f"{text} ({shown} of {total})"
+
+
+def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
+    """Plot the inclusion probabilities of the `most` probable terms."""
+    inclusion = _leading_terms(fit, most)
+    ax = _axes(ax, _height(len(inclusion)))
+    errors = 2 * fit._terms.inclusion["error"][inclusion.index].fillna(0)
+    ax.barh(_name_rows(ax, inclusion.index), inclusion, 0.7, xerr=errors if errors.any() else None)
+    ax.axvline(0.5, color="0.3", linestyle=":")
+    title = _title("Terms", len(inclusion), len(fit.inclusion))
+    ax.set(xlim=(0, 1), xlabel="probability of inclusion", title=title)
+    return ax
+
+
+def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
+    """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
+    terms = _leading_terms(fit, most).index
+    top = fit._terms.models.iloc[: check_count("models", models)]
+    ax = _axes(ax, _height(len(terms)))
+    edges, flags = np.append(0, np.cumsum(top.index)), top[terms].to_numpy().T
+    rows = np.arange(len(terms) + 1) - 0.5
+    ax.pcolormesh(
+        edges, rows, flags, cmap="Blues", vmin=-0.1, vmax=1.3, edgecolor="w", linewidth=0.5
+    )
+    _name_rows(ax, terms)
+    ax.set(xlabel="cumulative probability", title=f"The {len(top)} best subsets (dark: term is in)")
+    return ax
+
+
+def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
+    """Plot the means and 90% intervals of the `most` influential slopes.
+
+    So that they share an axis, each is multiplied by its column's standard deviation.
+    """
+    _require(fit, Fit)
+    table = fit.coefficients.mul(fit._terms.column_spreads, axis=0).drop(index="Intercept")
+    order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
+    shown, ax = table.iloc[order], _axes(ax, _height(len(order)))
+    places = _name_rows(ax, shown.index)
+    ax.axvline(0, color="0.3", linestyle=":")
+    ax.hlines(places, shown["lower"], shown["upper"], linewidth=2)
+    ax.plot(shown["mean"], places, "o", color="C0")
+    title = _title("Slopes, with 90% intervals", len(shown), len(table))
+    ax.set(xlabel="effect of one standard deviation of the column", title=title)
+    return ax
+
+
+def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+    """Plot each method's error from `compare`, with two standard errors of its excess."""
+    _require(comparison, pd.DataFrame)
+    if not {"error", "excess_se"} <= set(comparison):
+        raise PacBayesError("This plot needs the table that pb.compare returns.")
+    table = comparison.sort_values("error", kind="stable")
+    ax = _axes(ax, _height(len(table)))
+    ax.errorbar(table["error"], _name_rows(ax, table.index), xerr=2 * table["excess_se"], fmt="o")
+    ax.axvline(table["error"].min(), color="0.3", linestyle=":")
+    ax.set(
+        xlabel="cross-validated squared error",
+        title="Bars: ± 2 paired standard errors from the best",
+    )
     return ax

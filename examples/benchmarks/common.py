@@ -1,8 +1,10 @@
 """What the benchmarks share: timing, reporting and simulated data."""
 
 import resource
+import sys
 import time
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -56,3 +58,12 @@ def linear_truth(leading: list[float]) -> Callable[[np.ndarray], np.ndarray]:
 def frame(x: np.ndarray, y: np.ndarray | None = None) -> pd.DataFrame:
     table = pd.DataFrame(x, columns=[f"x{j + 1}" for j in range(x.shape[1])])
     return table if y is None else table.assign(y=y)
+
+
+def shared_folder() -> Path:
+    """Return the folder with `data/` and `reference/`: the first argument, or `../shared`."""
+    given = [word for word in sys.argv[1:] if not word.startswith("-")]
+    folder = Path(given[0]) if given else Path(__file__).resolve().parents[3] / "shared"
+    if not (folder / "data").is_dir():
+        sys.exit(f"This benchmark needs the public data sets in {folder / 'data'}.")
+    return folder

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +14,15 @@ from pacbayes_pymc.smc import normalise
 
 ByClass = Mapping[str, Rows]
 _NEGLIGIBLE = 1e-16
+
+
+class OwnData(dict[str, Any]):
+    """Data by class, for classes that give one name to different containers."""
+
+
+def table_for(name: str, data: object) -> Table:
+    """Return the table that one class reads."""
+    return Table(data[name] if isinstance(data, OwnData) else data)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,10 +57,10 @@ class Family:
         """Check and convert the user's rows; None means the training rows."""
         if data is None:
             return self.rows
-        table, found = Table(data), {}
+        found = {}
         for name, candidate in self.candidates.items():
             with naming(name):
-                found[name] = candidate.read(table, response)
+                found[name] = candidate.read(table_for(name, data), response)
         return found
 
     def preview(self, tempering: Tempering) -> "Average":
@@ -94,6 +104,8 @@ class Average:
     @cached_property
     def weights(self) -> np.ndarray:
         """The classes' weights, proportional to prior weight times Z."""
+        if len(self.posteriors) == 1:  # ln Z may take time, and is not needed
+            return np.ones(1)
         log_normalizers = np.array([p.log_normalizer for p in self.posteriors.values()])
         with np.errstate(divide="ignore"):
             return normalise(np.log(self.family.prior_weights) + log_normalizers)

@@ -51,8 +51,8 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
         if not candidate.separate:
             raise PacBayesError(f"No theorem covers class {name!r}, because {candidate.obstacle}.")
         seen, new = candidate.seen(), Fingerprint.of(rows[name])
-        doubtful.append(seen.doubtful_in(new))
-        if shared := seen.shared_with(new):
+        doubtful.append(max(old.doubtful_in(new) for old in seen))
+        if shared := max(old.shared_with(new) for old in seen):
             raise PacBayesError(
                 f"{shared} of these rows are training rows, and a hold-out bound needs rows that "
                 "the fit never saw. Pass fresh rows, or read `fit.certificate`."

@@ -10,11 +10,10 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import certification, rates
-from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.average import Average, Family, table_for
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.scale import checked_loss, scaled_for_learning, scaled_to
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import (
     PacBayesError,
     check_choice,
@@ -60,7 +59,7 @@ def fit(
     ----------
     classes
         One class, or a mapping from names to classes. A class is a `pm.Model` with one observed
-        variable, or a `ModelClass`.
+        variable, a `ModelClass`, a `Subsets` or a formula.
     data
         A DataFrame, or a mapping from names to arrays whose first axis is the rows. The names are
         those of the models' `pm.Data` containers. None means what the models hold.
@@ -96,7 +95,7 @@ def fit(
         check_choice("bound", bound, PAC_BAYES_BOUNDS),
         check_number("delta", delta, 0, 1),
     )
-    family = bind(named, None if data is None else Table(data), weights, sampling)
+    family = bind(named, data, weights, sampling)
     family.outcome.check_varies(family.first.rows.y)
     for name, candidate in family.candidates.items():
         if candidate.tempered:
@@ -195,13 +194,14 @@ def checked_weights(names: list[str], given: ClassWeights) -> np.ndarray:
 
 
 def bind(
-    named: Mapping[str, Specification], table: Table | None, weights: np.ndarray, sampling: Sampling
+    named: Mapping[str, Specification], data: Any, weights: np.ndarray, sampling: Sampling
 ) -> Family:
     """Give every class its rows, and check that they all describe the same responses."""
     candidates = {}
     for name, specification in named.items():
         with naming(name):
             own = replace(sampling, seed=sampling.seed.child("class", name))
+            table = None if data is None else table_for(name, data)
             candidates[name] = specification._bind(table, own, sampling.seed)
     (first_name, first), *others = candidates.items()
     for name, other in others:

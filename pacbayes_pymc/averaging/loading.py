@@ -18,6 +18,7 @@ from pacbayes_pymc.model_classes import specifications
 from pacbayes_pymc.model_classes.protocol import (
     Candidate,
     Draws,
+    KnownPosterior,
     Posterior,
     Sampling,
     Specification,
@@ -75,7 +76,7 @@ def fit_from_record(
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
-    return Posterior(
+    return KnownPosterior(
         record["log_normalizer"],
         Draws(**record["draws"]),
         record["error"],

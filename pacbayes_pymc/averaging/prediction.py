@@ -9,14 +9,19 @@ from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
 
 
-def predict(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
+def predict(
+    average: Average, rows: ByClass, loss: Loss, prob: float | None, seed: Seed
+) -> pd.DataFrame:
     """Summarise the draws' predictions for each row."""
     labels = average.family.outcome.labels
-    if labels is None:
-        table = _numbers(average, rows, loss, prob, seed)
-    else:
+    if labels is not None:
         table = _labels(average, rows, labels)
-    if undefined := int(table["volatility"].isna().sum()):
+    elif prob is None and not loss.convex:
+        table = pd.DataFrame({"mean": average.mean(rows)})
+    else:
+        table = _numbers(average, rows, loss, prob or 0.9, seed)
+        table = table if prob else table[["mean"]]
+    if undefined := int(table.isna().any(axis=1).sum()):
         warn(
             f"The prediction is undefined (NaN) for {undefined} rows. Check that their predictors "
             "lie where the models are defined."

@@ -70,7 +70,7 @@ def by_prediction(
     """
     top = 1.0 if tempering.loss is None else _likelihood_like_rate(family, tempering.loss)
     n = len(family.first.rows)
-    if all(candidate.refits for candidate in family.candidates.values()) and n >= 2 * _FOLDS:
+    if all(c.refits(tempering) for c in family.candidates.values()) and n >= 2 * _FOLDS:
         held_out = _by_folds(family, seed.rng("folds").permutation(n) % _FOLDS)
     else:
         held_out = _by_leaving_one_out(family)

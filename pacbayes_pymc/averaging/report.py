@@ -50,4 +50,4 @@ def bullets(lines: list[str]) -> str:
 
 
 def _number(value: float) -> str:
-    return f"{value:.3f}" if value == 0 or 1e-3 <= abs(value) < 1e7 else f"{value:.2e}"
+    return f"{value:.3f}"

@@ -13,8 +13,9 @@ from pacbayes_pymc.averaging.average import Average, ByClass, any_of
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.scale import scaled_to
+from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificate import Certificate
-from pacbayes_pymc.errors import check_number, warn
+from pacbayes_pymc.errors import check_count, check_number, warn
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.storage import PathLike
@@ -103,7 +104,7 @@ class Fit:
         points[tempering.rate] = self.certificate or self._objective(self._average)
         return rates.path_table(points, self._errors)
 
-    def predict(self, data: Any = None, prob: float = 0.9) -> pd.DataFrame:
+    def predict(self, data: Any = None, prob: float | None = 0.9) -> pd.DataFrame:
         """Predict each row.
 
         Parameters
@@ -111,7 +112,8 @@ class Fit:
         data
             A DataFrame, or a mapping from names to arrays. None means the training rows.
         prob
-            The probability that the interval holds a new response.
+            The probability that the interval holds a new response. None asks for a number's `mean`
+            alone, which is much quicker.
 
         Returns
         -------
@@ -120,7 +122,7 @@ class Fit:
             `volatility`, the variance of the draws' predictions. For labels: the majority vote
             `label`, `volatility`, and a probability ``p(<label>)`` for each label.
         """
-        prob = check_number("prob", prob, 0, 1)
+        prob = None if prob is None else check_number("prob", prob, 0, 1)
         rows = self._average.family.read(data, response=False)
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
         return prediction.predict(
@@ -176,6 +178,41 @@ class Fit:
             )
         return self._loo
 
+    @cached_property
+    def _terms(self) -> TermTables:
+        return TermTables(self._average)
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """Each term's probability of being in the model, for `Subsets`.
+
+        With other classes in the average, this and the next results are given a `Subsets` class.
+        """
+        return self._terms.inclusion["probability"].rename("inclusion").copy()
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each coefficient's `mean`, `sd` and 90% interval, in the columns' own units.
+
+        A model without the term counts as a coefficient of zero.
+        """
+        return self._terms.coefficients.copy()
+
+    def top_models(self, n: int = 5) -> pd.DataFrame:
+        """Return the `n` most probable subsets, as `model` and `probability`."""
+        return self._terms.top_models(check_count("n", n))
+
+    @property
+    def best_model(self) -> tuple[str, ...]:
+        """The terms of the most probable subset."""
+        first = self._terms.models.iloc[0]
+        return tuple(first.index[first])
+
+    @property
+    def median_model(self) -> tuple[str, ...]:
+        """The terms that are more likely in the model than not."""
+        return tuple(self.inclusion.index[self.inclusion > 0.5])
+
     def _sections(self) -> list[Section]:
         average = self._average
         weights = pd.DataFrame(
@@ -193,6 +230,8 @@ class Fit:
             Section("Weights, with Monte Carlo errors", weights),
             Section("Certificate", statement),
         ]
+        if TermTables.exist(average):
+            sections.insert(1, Section("Terms, with Monte Carlo errors", self._terms.leading(15)))
         remarks = [
             f"{name}: {remark}"
             for name, posterior in average.posteriors.items()

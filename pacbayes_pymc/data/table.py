@@ -34,6 +34,11 @@ class Table:
     def __contains__(self, name: Hashable) -> bool:
         return name in self._data
 
+    def take(self, rows: np.ndarray) -> dict[Any, Any]:
+        """Return some rows of every column."""
+        columns = {name: self.column(name) for name in self.names}
+        return {name: getattr(values, "iloc", values)[rows] for name, values in columns.items()}
+
     def require(self, names: Iterable[Any]) -> pd.Index:
         """Check that these columns are there, complete and equally long; return their index."""
         names = list(dict.fromkeys(names))

@@ -8,6 +8,7 @@ import pymc as pm
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes.protocol import Specification
 from pacbayes_pymc.model_classes.pymc_class import ModelClass
+from pacbayes_pymc.model_classes.subsets import Subsets
 
 
 def specifications(classes: Any) -> dict[str, Specification]:
@@ -25,7 +26,9 @@ def _specification(name: Any, value: Any) -> Specification:
         return value
     if isinstance(value, pm.Model):
         return ModelClass(value)
+    if isinstance(value, str):
+        return Subsets(value)
     raise PacBayesError(
-        f"Class {name!r} is of type {type(value).__name__}. Pass a pm.Model, a pb.ModelClass, or "
-        "a mapping from names to these."
+        f"Class {name!r} is of type {type(value).__name__}. Pass a pm.Model, a pb.ModelClass, a "
+        "formula, a pb.Subsets, or a mapping from names to these."
     )

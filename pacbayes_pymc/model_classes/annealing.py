@@ -9,9 +9,16 @@ import numpy as np
 
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.model_classes.protocol import Draws, Posterior, Sampling, Tempering
+from pacbayes_pymc.model_classes.protocol import (
+    Draws,
+    KnownPosterior,
+    Posterior,
+    Sampling,
+    Tempering,
+)
 from pacbayes_pymc.pymc_bridge.versions import effective_size, r_hat
-from pacbayes_pymc.smc import Cloud, Particles, Pilot, Route, Start, Target, Term, log_mean
+from pacbayes_pymc.smc import Cloud, Particles, Pilot, Route, Start, Target, Term
+from pacbayes_pymc.smc.weights import pooled
 
 _MOST_PRIOR_CELLS = 2 * 10**7
 
@@ -130,7 +137,9 @@ class Annealer:
         cloud = self._cloud(tempering)
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = self._origin.log_normalizer if self._constraints else 0.0
-        return Posterior(cloud.log_normalizer - shift, Draws.equal(cloud.particles.theta, masses))
+        return KnownPosterior(
+            cloud.log_normalizer - shift, Draws.equal(cloud.particles.theta, masses)
+        )
 
     def posterior(self, tempering: Tempering) -> Posterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
@@ -141,9 +150,9 @@ class Annealer:
             cloud = self._pilot.shortcut(cloud.particles.theta, target, reserve)
         sampling.runner.report("sampling")
         runs = self._run(self._pilot.finish(cloud), "chain")
-        log_normalizer, error = _pooled([log_z for _, _, log_z in runs])
+        log_normalizer, error = pooled([log_z for _, _, log_z in runs])
         if self._constraints:
-            shift, more = _pooled([z for _, _, z in self._run(self._origin.route, "constraints")])
+            shift, more = pooled([z for _, _, z in self._run(self._origin.route, "constraints")])
             log_normalizer, error = log_normalizer - shift, math.hypot(error, more)
         theta = np.array([theta for theta, _, _ in runs])
         masses = [
@@ -152,7 +161,7 @@ class Annealer:
         ]
         masses_ = np.concatenate(masses) - math.log(sampling.chains)
         draws = Draws.equal(np.concatenate(theta), masses_, sampling.chains)
-        return Posterior(log_normalizer, draws, error, tuple(self._diagnose(theta, error)))
+        return KnownPosterior(log_normalizer, draws, error, tuple(self._diagnose(theta, error)))
 
     def _run(self, route: Route, stream: str) -> list[tuple[np.ndarray, list[np.ndarray], float]]:
         draws, seed = self._sampling.draws, self._sampling.seed
@@ -192,10 +201,3 @@ def _run_chain(
 ) -> tuple[np.ndarray, list[np.ndarray], float]:
     particles, log_normalizer = route.run(size, rng)
     return particles.theta, [particles.values[term] for term in route.target], log_normalizer
-
-
-def _pooled(log_normalizers: list[float]) -> tuple[float, float]:
-    """Return ln of the runs' mean Ẑ, and its standard error (NaN from a single run)."""
-    values = np.array(log_normalizers)
-    error = values.std(ddof=1) / math.sqrt(len(values)) if len(values) > 1 else math.nan
-    return log_mean(values), float(error)

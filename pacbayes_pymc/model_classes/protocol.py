@@ -4,13 +4,14 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Runner, Seed
 from pacbayes_pymc.losses import Loss
@@ -62,43 +63,40 @@ class Draws:
 
 
 class Posterior:
-    """One class's answer. Subclasses may compute the draws and tables on first use.
+    """One class's answer. A subclass may compute any attribute on first use.
 
     Attributes
     ----------
     log_normalizer, error
         ln Z and its Monte Carlo standard error.
+    draws
+        The draws that are predicted with and certified.
+    centre
+        A hypothesis whose prediction is the posterior mean, if the class has one.
     warnings
         What went badly, each with its remedy.
+    tables
+        Further results by name, each as a function that builds it.
     """
 
-    def __init__(
-        self,
-        log_normalizer: float,
-        draws: Draws | None = None,
-        error: float = 0.0,
-        warnings: tuple[str, ...] = (),
-        centre: np.ndarray | None = None,
-        tables: Mapping[str, Callable[[], pd.DataFrame]] | None = None,
-    ) -> None:
-        self.log_normalizer, self.error, self.warnings = log_normalizer, error, warnings
-        self._draws, self._centre = draws, centre
-        self.tables = dict(tables or {})
+    log_normalizer: float
+    draws: Draws
+    error: float = 0.0
+    centre: np.ndarray | None = None
+    warnings: tuple[str, ...] = ()
+    tables: Mapping[str, Callable[[], pd.DataFrame]] = MappingProxyType({})
 
-    @property
-    def draws(self) -> Draws:
-        """The draws that are predicted with and certified."""
-        if self._draws is None:
-            self._draws = self._draw()
-        return self._draws
 
-    def _draw(self) -> Draws:
-        raise NotImplementedError
+@dataclass(eq=False)
+class KnownPosterior(Posterior):
+    """An answer that is complete."""
 
-    @property
-    def centre(self) -> np.ndarray | None:
-        """A hypothesis whose prediction is the exact posterior mean, if there is one."""
-        return self._centre
+    log_normalizer: float
+    draws: Draws
+    error: float = 0.0
+    warnings: tuple[str, ...] = ()
+    centre: np.ndarray | None = None
+    tables: Mapping[str, Callable[[], pd.DataFrame]] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -123,8 +121,8 @@ class Candidate(ABC):
         A mask of the rows that shaped the certificate's prior, and so cannot be certified.
     tempered
         The tempering that is written into the class itself, if any.
-    refits
-        Whether `preview` is cheap enough to be repeated for each fold of a cross-validation.
+    can_predict
+        False for a class that was loaded without its code.
     """
 
     outcome: Outcome
@@ -132,7 +130,6 @@ class Candidate(ABC):
     obstacle: str | None = None
     separate: bool = True
     tempered: Tempering | None = None
-    refits: bool = False
     can_predict: bool = True
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -179,9 +176,28 @@ class Candidate(ABC):
     def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:  # noqa: B027
         """Take another sampler's draws as a hint of where the posterior lies."""
 
-    def seen(self) -> Fingerprint:
-        """Return the rows that the fit has learned from."""
-        return Fingerprint.of(self.rows)
+    def refits(self, tempering: Tempering) -> bool:
+        """Whether `preview` is cheap enough to repeat for each fold of a cross-validation."""
+        return False
+
+    def parts(self, posterior: Posterior, most: int) -> list[Posterior]:
+        """Return the class's leading single models, each with its share of ln Z."""
+        return [posterior]
+
+    def classical(self, method: str, posterior: Posterior) -> Posterior | None:
+        """Return the answer of "bic", "soil-bic" or "soil-arm", if the method applies."""
+        if method != "bic":
+            return None
+        theta, n = posterior.draws.theta, len(self.rows)
+        best = max(
+            self.log_likelihood(theta[part], self.rows).sum(axis=1).max()
+            for part in blocks(len(theta), n)
+        )
+        return KnownPosterior(best - theta.shape[1] * np.log(n) / 2, posterior.draws)
+
+    def seen(self) -> list[Fingerprint]:
+        """Return the sets of rows that the fit has learned from."""
+        return [Fingerprint.of(self.rows)]
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         """Simulate each row with the same random numbers, so that no row affects another."""

@@ -9,7 +9,7 @@ import numpy as np
 import pymc as pm
 from pytensor.tensor.random.op import RandomVariable
 
-from pacbayes_pymc.data import Rows, Table, blocks
+from pacbayes_pymc.data import Fingerprint, Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.annealing import Annealer
@@ -110,6 +110,9 @@ class PymcCandidate(Candidate):
         theta = theta[np.isfinite(theta).all(axis=1)]
         if len(theta) >= 20:
             self.annealer.start_from(theta[:: max(1, len(theta) // 4000)], tempering)
+
+    def seen(self) -> list[Fingerprint]:
+        return [*super().seen(), *self.binding.structure.shaping_rows]
 
     def preview(self, tempering: Tempering) -> Posterior:
         return self.annealer.preview(tempering)

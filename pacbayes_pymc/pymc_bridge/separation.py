@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Constant, Variable
 
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Fingerprint, Rows
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.pymc_bridge.program import read_by_value
 from pacbayes_pymc.pymc_bridge.row_model import RowModel
@@ -118,6 +118,8 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return f"it has one variable per row ({listing(per_row)})"
+    if any(old.shared_with(Fingerprint.of(rows)) for old in structure.shaping_rows):
+        return "its priors were scaled to, or learned from, these same rows"
     holders = {structure.observed, structure.distribution, *model.holders.values()}
 
     @cache

@@ -15,6 +15,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.pymc_bridge.program import is_generator, is_random
@@ -43,6 +44,16 @@ def tempering_of(potential: Variable) -> TemperingTag | None:
     if tag and tag.prediction is not None and tag.prediction not in ancestors([potential]):
         return None
     return tag
+
+
+def shaped_by(value: Any, rows: Fingerprint) -> TensorVariable:
+    """Return a constant for a generated prior, which remembers the rows that it came from.
+
+    The mark is in the graph, so it survives any copy of the model.
+    """
+    constant = pt.constant(np.asarray(value, dtype=float), dtype="float64")
+    constant.tag.shaped_by = rows
+    return constant
 
 
 def kind_of(variable: Variable) -> str:
@@ -142,6 +153,11 @@ class Structure:
                 "Wrap the expression in pm.Deterministic."
             )
         return model.named_vars[name]
+
+    @property
+    def shaping_rows(self) -> list[Fingerprint]:
+        """The rows that are known to have shaped the priors."""
+        return [x.tag.shaped_by for x in ancestors(self.free) if hasattr(x.tag, "shaped_by")]
 
     @property
     def has_labels(self) -> bool:

@@ -45,3 +45,10 @@ def choose(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Draw one column for each row of weights that sum to 1."""
     passed = np.cumsum(weights[:, :-1], axis=1) <= rng.random((len(weights), 1))
     return passed.sum(axis=1)
+
+
+def pooled(log_normalizers: list[float]) -> tuple[float, float]:
+    """Return ln of the runs' mean Ẑ, and its standard error (NaN from a single run)."""
+    values = np.array(log_normalizers)
+    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
+    return log_mean(values), float(error)

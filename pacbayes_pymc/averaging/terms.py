@@ -1,0 +1,107 @@
+"""Results by term, pooled over the classes that have terms."""
+
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.export import equally_weighted
+from pacbayes_pymc.averaging.prediction import weighted_quantiles
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.smc import normalise
+
+
+class TermTables:
+    """A term that a class lacks is out of all its models, and has the coefficient zero."""
+
+    def __init__(self, average: Average) -> None:
+        if not self.exist(average):
+            raise PacBayesError(
+                "Only a formula or a pb.Subsets class has terms. For a PyMC class, read fit.traces."
+            )
+        self._average = average
+        having = np.array(["inclusion" in p.tables for p in average.posteriors.values()])
+        names = [name for name, has in zip(average.posteriors, having, strict=True) if has]
+        weights = np.ones(1)
+        if len(names) > 1:
+            priors = np.maximum(average.family.prior_weights[having], 1e-300)
+            weights = normalise(
+                np.log(priors) + [average.posteriors[n].log_normalizer for n in names]
+            )
+        self._weights = dict(zip(names, weights, strict=True))
+
+    @staticmethod
+    def exist(average: Average) -> bool:
+        """Whether any class has terms."""
+        return any("inclusion" in posterior.tables for posterior in average.posteriors.values())
+
+    def _aligned(self, name: str) -> list[tuple[float, pd.DataFrame]]:
+        tables = [self._average.posteriors[own].tables[name]() for own in self._weights]
+        if len(tables) > 1:
+            index = pd.Index(dict.fromkeys(x for t in tables for x in t.index), name="term")
+            tables = [table.reindex(index, fill_value=0.0) for table in tables]
+        return list(zip(self._weights.values(), tables, strict=True))
+
+    @cached_property
+    def inclusion(self) -> pd.DataFrame:
+        """Each term's `probability`, and its Monte Carlo `error`."""
+        (weight, first), *others = self._aligned("inclusion")
+        return sum((w * table for w, table in others), weight * first) if others else first
+
+    def leading(self, most: int) -> pd.DataFrame:
+        """Return the most probable terms, for a summary."""
+        table = self.inclusion.set_axis(["inclusion", "±"], axis=1).rename_axis(None)
+        if len(table) <= most:
+            return table
+        top = table.nlargest(most, "inclusion")
+        return top.rename_axis(columns=f"top {most} of {len(table)}")
+
+    @cached_property
+    def coefficients(self) -> pd.DataFrame:
+        """Each coefficient's mean, sd and interval."""
+        parts = self._aligned("coefficients")
+        mean = sum(weight * table["mean"] for weight, table in parts)
+        variance = sum(w * (t["sd"] ** 2 + (t["mean"] - mean) ** 2) for w, t in parts)
+        index, draws, weights = parts[0][1].index, [], []
+        for name, weight in self._weights.items():
+            theta = equally_weighted(self._average.posteriors[name].draws)
+            named = self._average.family.candidates[name].variables(theta, by_row=False)
+            own = pd.DataFrame(
+                np.column_stack([named.values["Intercept"], named.values["beta"]]),
+                columns=["Intercept", *named.coords["column"]],
+            )
+            draws.append(own.reindex(columns=index, fill_value=0.0).to_numpy())
+            weights.append(np.full(len(theta), weight / len(theta)))
+        lower, upper = weighted_quantiles(np.vstack(draws), np.concatenate(weights), [0.05, 0.95])
+        return pd.DataFrame({"mean": mean, "sd": np.sqrt(variance), "lower": lower, "upper": upper})
+
+    @property
+    def column_spreads(self) -> pd.Series:
+        """The standard deviation of each coefficient's column."""
+        return pd.concat([t["spread"] for _, t in self._aligned("coefficients")], axis=1).max(
+            axis=1
+        )
+
+    @cached_property
+    def models(self) -> pd.DataFrame:
+        """Subsets as rows of flags by term, indexed by their probability, which descends."""
+        tables, terms = [], list(self.inclusion.index)
+        for name, weight in self._weights.items():
+            table = self._average.posteriors[name].tables["models"]()
+            tables.append(
+                table.reindex(columns=terms, fill_value=False).set_axis(weight * table.index)
+            )
+        if len(tables) == 1:
+            return tables[0]
+        stacked = pd.concat(tables)
+        flags, which = np.unique(stacked.to_numpy(), axis=0, return_inverse=True)
+        merged = pd.DataFrame(flags, np.bincount(which, stacked.index), terms)
+        return merged.sort_index(ascending=False, kind="stable")
+
+    def top_models(self, n: int) -> pd.DataFrame:
+        """Name the first `n` of `models`."""
+        top = self.models.iloc[:n]
+        names = ["+".join(top.columns[flags]) or "1" for flags in top.to_numpy()]
+        ranks = pd.RangeIndex(1, len(top) + 1, name="rank")
+        return pd.DataFrame({"model": names, "probability": top.index.to_numpy()}, ranks)

@@ -1,0 +1,206 @@
+"""`compare`: every method on the same folds."""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.averaging.average import ByClass, Family, OwnData
+from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.comparison.peers import PEERS, peer_average
+from pacbayes_pymc.comparison.scores import row_scores
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.errors import (
+    PacBayesError,
+    PacBayesWarning,
+    check_choice,
+    check_count,
+    check_number,
+    listing,
+    warn,
+)
+from pacbayes_pymc.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.losses import ClippedSquared
+from pacbayes_pymc.model_classes import specifications
+
+_OWN: dict[str, Callable[..., Fit]] = {"fit": fitting.fit, "rbm": fitting.rbm, "bma": fitting.bma}
+
+
+def compare(
+    classes: Any,
+    data: Any = None,
+    methods: Sequence[str] | None = None,
+    folds: int = 5,
+    *,
+    prob: float = 0.9,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    **options: Any,
+) -> pd.DataFrame:
+    """Cross-validate ways of averaging the same classes, all on the same folds.
+
+    Parameters
+    ----------
+    classes, data
+        As in `fit`. PyMC classes need their predictors in `pm.Data` containers.
+    methods
+        Any of ``"fit"``, ``"rbm"``, ``"bma"``, ``"bic"``, ``"best"``, ``"stacking"``,
+        ``"pseudo-bma"``, ``"soil-bic"`` and ``"soil-arm"``; by default all that apply.
+    folds
+        The number of folds.
+    prob
+        The probability of the intervals whose coverage is measured.
+    random_seed, progressbar, **options
+        As in `fit`, such as `loss` and `draws`; not `temper` or `learning_rate`.
+
+    Returns
+    -------
+    DataFrame
+        One row a method. `error` is the mean squared error (for labels, the Brier score), with its
+        standard error `error_se`. `excess` is the error above the best method's, with the paired
+        `excess_se`. Then come the mean `log_score`, the intervals' `coverage`, the `volatility`,
+        the folds' mean `certificate`, and the `seconds` for one fit.
+    """
+    asked = [methods] if isinstance(methods, str) else methods
+    names = [
+        check_choice("methods", m, [*_OWN, *PEERS]) for m in dict.fromkeys(asked or [*_OWN, *PEERS])
+    ]
+    prob, folds = check_number("prob", prob, 0, 1), check_count("folds", folds, 2)
+    if fixed := {"temper", "learning_rate"} & set(options):
+        raise PacBayesError(f"Each method sets {listing(fixed)} for itself. Leave that out.")
+    named, seed, runner = specifications(classes), Seed.of(random_seed), Runner()
+    whole = fitting.bind(
+        named,
+        data,
+        fitting.checked_weights(list(named), None),
+        fitting.checked_sampling(8, 1, None, 0),
+    )
+    if folds > (n := len(whole.first.rows)):
+        raise PacBayesError(f"folds is {folds}, but there are only {n} rows.")
+    whole.read(
+        _select(whole, np.arange(2)), response=True
+    )  # refuses a class that takes no new rows
+    tally, assigned = (
+        _Tally(names, asked is not None, prob),
+        seed.rng("folds").permutation(n) % folds,
+    )
+    with runner.showing("Comparing", folds, progressbar):
+        for fold in range(folds):
+            settings = options | {"random_seed": seed.child("fold", fold), "progressbar": False}
+            train = _select(whole, np.flatnonzero(assigned != fold))
+            tally.add_fold(
+                lambda method: _OWN[method](named, train, **settings),
+                whole,
+                assigned == fold,
+                runner,
+            )
+            runner.report(advance=1)
+    return tally.table(n)
+
+
+def _select(family: Family, rows: np.ndarray) -> OwnData:
+    return OwnData({name: Table(c.source).take(rows) for name, c in family.candidates.items()})
+
+
+def _readable(trained: Family, whole: Family, rows: np.ndarray) -> np.ndarray:
+    """Return the rows that a fold's fit can predict, which those of a rare level are not."""
+    try:
+        trained.read(_select(whole, rows), response=True)
+    except PacBayesError:
+        halves = np.array_split(rows, 2) if len(rows) > 1 else []
+        return np.concatenate([rows[:0], *(_readable(trained, whole, half) for half in halves)])
+    return rows
+
+
+class _Tally:
+    """Collects the methods' scores, fold by fold."""
+
+    def __init__(self, methods: list[str], insist: bool, prob: float) -> None:
+        self._methods, self._insist, self._prob = methods, insist, prob
+        self._scores: dict[str, list[pd.DataFrame]] = defaultdict(list)
+        self._seconds: dict[str, list[float]] = defaultdict(list)
+        self._bounds: dict[str, list[float]] = defaultdict(list)
+        self._troubled: set[str] = set()
+
+    def add_fold(
+        self, run: Callable[[str], Fit], whole: Family, held_out: np.ndarray, runner: Runner
+    ) -> None:
+        fits: dict[str, tuple[Fit, float]] = {}
+        rows: ByClass | None = None
+        for method in list(self._methods):
+            runner.report(method)
+            base = method if method in _OWN else "bma"
+            if base not in fits:
+                fits[base] = self._timed_fit(run, base)
+            fit, seconds = fits[base]
+            average, start = fit._average, time.perf_counter()
+            if rows is None:
+                if not len(usable := _readable(average.family, whole, np.flatnonzero(held_out))):
+                    return
+                rows = average.family.read(_select(whole, usable), response=True)
+            own_rows, loss, seed = rows, fit._settings.loss, fit._settings.seed
+            if method in PEERS:
+                if (peer := peer_average(method, average, seed.rng(method))) is None:
+                    self._drop(method)
+                    continue
+                average, loss = peer[0], ClippedSquared()
+                own_rows = {str(place): rows[name] for place, name in enumerate(peer[1])}
+                seconds = (
+                    time.perf_counter() - start + (0 if method.startswith("soil") else seconds)
+                )
+            certificate = fit.certificate if method in _OWN else None
+            self._bounds[method].append(certificate.risk_bound if certificate else np.nan)
+            self._seconds[method].append(seconds)
+            self._scores[method].append(row_scores(average, own_rows, loss, self._prob, seed))
+
+    def _timed_fit(self, run: Callable[[str], Fit], method: str) -> tuple[Fit, float]:
+        start = time.perf_counter()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
+            fit = run(method)
+        if any(posterior.warnings for posterior in fit._average.posteriors.values()):
+            self._troubled.add(method)
+        return fit, time.perf_counter() - start
+
+    def _drop(self, method: str) -> None:
+        if self._insist:
+            raise PacBayesError(
+                f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
+                "formula; BIC weights need a formula to be Gaussian, with more rows than columns."
+            )
+        self._methods.remove(method)
+
+    def table(self, n: int) -> pd.DataFrame:
+        if not self._scores:
+            raise PacBayesError("No held-out row could be predicted: each has a level of its own.")
+        scores = {m: pd.concat(self._scores[m], ignore_index=True) for m in self._methods}
+        errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
+        if skipped := n - len(errors):
+            warn(
+                f"{skipped} rows were not scored, because the other folds lack their levels or range."
+            )
+        if self._troubled:
+            warn(f"In some fold, {listing(sorted(self._troubled))} sampled poorly. Raise `draws`.")
+        excess = errors.sub(errors[errors.mean().idxmin()], axis=0)
+        means = pd.DataFrame({method: table.mean() for method, table in scores.items()}).T
+        first = {
+            "error": errors.mean(),
+            "error_se": errors.sem(),
+            "excess": excess.mean(),
+            "excess_se": excess.sem(),
+        }
+        last = {
+            "certificate": [np.mean(self._bounds[m]) for m in self._methods],
+            "seconds": [np.mean(self._seconds[m]) for m in self._methods],
+        }
+        return (
+            pd.DataFrame(first)
+            .join(means.drop(columns="error"))
+            .assign(**last)
+            .rename_axis("method")
+        )

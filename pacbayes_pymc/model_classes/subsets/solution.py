@@ -1,0 +1,65 @@
+"""What every engine for subsets returns, and the threads that they share."""
+
+import os
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True, eq=False)
+class Sample:
+    """Equally weighted draws: the intercept and standardised slopes, and σ (0 if there is none).
+
+    For any prior P over the coefficients, P · exp(−`log_density`)/draws are unbiased masses.
+    """
+
+    coefficients: np.ndarray
+    noise: np.ndarray
+    log_density: np.ndarray
+    chains: int
+
+
+class Solution(ABC):
+    """A posterior over subsets and coefficients. Any attribute may be computed on first use.
+
+    Attributes
+    ----------
+    log_normalizer, error
+        ln Z under the model prior before it is normalised, and its Monte Carlo error.
+    inclusion, inclusion_error
+        By free term.
+    mean
+        Of the intercept and the standardised slopes.
+    """
+
+    log_normalizer: float
+    error: float = 0.0
+    inclusion: np.ndarray
+    inclusion_error: np.ndarray
+    mean: np.ndarray
+    sample: Sample
+
+    @abstractmethod
+    def models(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return subsets and their probabilities, in any order."""
+
+    def spreads(self, contrast: np.ndarray) -> np.ndarray:
+        """Return the sd of intercept + `contrast` · slopes, and then of each slope."""
+        draws = self.sample.coefficients
+        return np.append((draws[:, 0] + draws[:, 1:] @ contrast).std(), draws[:, 1:].std(axis=0))
+
+
+def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float) -> list[Any]:
+    """Run short compiled jobs, in threads if their `work` in nanoseconds pays for those."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    if work < 2e6 or len(jobs) == 1 or cores == 1:
+        return [job() for job in jobs]
+    pool = ThreadPoolExecutor(cores)
+    try:
+        return list(pool.map(lambda job: job(), jobs))
+    finally:
+        pool.shutdown(cancel_futures=True)
