@@ -30,6 +30,7 @@ report("100 parameters, seconds", seconds)
 for rows in (10_000, 30_000, 100_000):
     seconds, error = run(rows, 5)
     print(
-        f"{rows} rows: {seconds:.1f} s, {1e3 * seconds / rows:.3f} ms a row, ln Z off by {error:.3f}"
+        f"{rows} rows: {seconds:.1f} s, {1e3 * seconds / rows:.3f} ms a row, ln Z off by "
+        f"{error:.3f}"
     )
 report("peak memory, GB", peak_gigabytes(), most=2)

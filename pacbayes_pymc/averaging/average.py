@@ -170,7 +170,7 @@ class Average:
         """Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
         log_masses = np.concatenate([share.log_masses for share in self.shares])
         kl = float(self.draw_weights @ (np.log(self.draw_weights) - log_masses))
-        return np.inf if np.isnan(kl) else max(0.0, kl)
+        return max(0.0, kl) if np.isfinite(kl) else np.inf
 
 
 def class_mean(candidate: Candidate, posterior: Posterior, rows: Rows) -> np.ndarray:

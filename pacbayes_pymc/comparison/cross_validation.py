@@ -4,6 +4,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -93,12 +94,10 @@ def compare(
         for fold in range(folds):
             settings = options | {"random_seed": seed.child("fold", fold), "progressbar": False}
             train = _select(whole, np.flatnonzero(assigned != fold))
-            tally.add_fold(
-                lambda method: _OWN[method](named, train, **settings),
-                whole,
-                assigned == fold,
-                runner,
-            )
+            runs: dict[str, Callable[[], Fit]] = {
+                name: partial(run, named, train, **settings) for name, run in _OWN.items()
+            }
+            tally.add_fold(runs, whole, assigned == fold, runner)
             runner.report(advance=1)
     return tally.table(n)
 
@@ -128,7 +127,11 @@ class _Tally:
         self._troubled: set[str] = set()
 
     def add_fold(
-        self, run: Callable[[str], Fit], whole: Family, held_out: np.ndarray, runner: Runner
+        self,
+        runs: dict[str, Callable[[], Fit]],
+        whole: Family,
+        held_out: np.ndarray,
+        runner: Runner,
     ) -> None:
         fits: dict[str, tuple[Fit, float]] = {}
         rows: ByClass | None = None
@@ -136,7 +139,7 @@ class _Tally:
             runner.report(method)
             base = method if method in _OWN else "bma"
             if base not in fits:
-                fits[base] = self._timed_fit(run, base)
+                fits[base] = self._timed_fit(runs[base], base)
             fit, seconds = fits[base]
             average, start = fit._average, time.perf_counter()
             if rows is None:
@@ -158,11 +161,11 @@ class _Tally:
             self._seconds[method].append(seconds)
             self._scores[method].append(row_scores(average, own_rows, loss, self._prob, seed))
 
-    def _timed_fit(self, run: Callable[[str], Fit], method: str) -> tuple[Fit, float]:
+    def _timed_fit(self, run: Callable[[], Fit], method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
-            fit = run(method)
+            fit = run()
         if any(posterior.warnings for posterior in fit._average.posteriors.values()):
             self._troubled.add(method)
         return fit, time.perf_counter() - start
@@ -182,7 +185,8 @@ class _Tally:
         errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
         if skipped := n - len(errors):
             warn(
-                f"{skipped} rows were not scored, because the other folds lack their levels or range."
+                f"{skipped} rows were not scored, because the other folds lack their levels or "
+                "range."
             )
         if self._troubled:
             warn(f"In some fold, {listing(sorted(self._troubled))} sampled poorly. Raise `draws`.")

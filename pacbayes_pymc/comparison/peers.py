@@ -16,7 +16,7 @@ Member = tuple[str, Candidate, Posterior]
 def peer_average(
     method: str, bma: Average, rng: np.random.Generator
 ) -> tuple[Average, list[str]] | None:
-    """Return a peer's average and the class behind each of its members; None if it does not apply."""
+    """Return a peer's average and the class behind each member; None if it does not apply."""
     family, priors = bma.family, dict(zip(bma.posteriors, bma.family.prior_weights, strict=True))
     classes = [
         (name, family.candidates[name], p) for name, p in bma.posteriors.items() if priors[name]

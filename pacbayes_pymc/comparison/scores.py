@@ -53,7 +53,8 @@ def _from_residuals(average: Average, errors: np.ndarray, seed: Seed) -> np.ndar
     spread = 1.4826 * np.median(np.abs(residuals - np.median(residuals))) or residuals.std()
     width = spread * len(average.family.first.rows) ** -0.2
     parts = [
-        # The kernel is a t with 4 degrees of freedom, so that one outlier does not decide the score.
+        # The kernel is a t with 4 degrees of freedom, so that one outlier does not decide the
+        # score.
         (
             0.375 / width * (1 + np.square((errors[part, None] - residuals) / width) / 4) ** -2.5
         ).mean(axis=1)

@@ -14,10 +14,11 @@ _BEYOND_CHANCE = 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Fingerprint:
-    """A hash of each row's values, and one of its values together with its index label."""
+    """Hashes of each row: of its values, of these with its index label, and of its response."""
 
     values: np.ndarray
     labelled: np.ndarray
+    responses: np.ndarray
 
     @classmethod
     def of(cls, rows: Rows) -> "Fingerprint":
@@ -34,12 +35,24 @@ class Fingerprint:
             for column in array.reshape(len(array), -1).T:
                 total += _hash(column)
         labels = pd.util.hash_pandas_object(index).to_numpy()
-        return cls(total, _scramble(total) + labels)
+        return cls(total, _scramble(total) + labels, _hash(response))
 
     def doubtful_in(self, new: "Fingerprint") -> int:
         """Count the matches in `new` if these rows are mostly distinct, where matches are odd."""
         mostly_distinct = len(np.unique(self.values)) > 0.9 * len(self.values)
         return int(np.isin(new.values, self.values).sum()) if mostly_distinct else 0
+
+    def _has_responses_of(self, new: "Fingerprint") -> bool:
+        """Whether these are the same rows, though their predictors were recoded or differ."""
+        few, many = sorted((self.responses, new.responses), key=len)
+        counts = np.unique(many, return_counts=True)[1]
+        if len(few) == len(many) and (few == many).all():
+            return bool(counts @ np.log(counts / len(many)) < -15)  # ln of the chance of that
+        twins, seen = counts[counts > 1].sum(), np.isin(few, many).sum()
+        chance = (twins + 3 + 3 * np.sqrt(2 * twins)) / len(many)
+        return bool(
+            seen > 0.9 * len(few) and chance < 0.5 and bdtrc(seen - 1, len(few), chance) < 1e-7
+        )
 
     def shared_with(self, new: "Fingerprint") -> int:
         """Count the rows of `new` that are among these, or 0 if chance explains the matches.
@@ -48,6 +61,8 @@ class Fingerprint:
         has a twin (the Good-Turing estimate), so only an excess over that counts.
         """
         size = len(new.values)
+        if self._has_responses_of(new):
+            return min(size, len(self.values))
         seen = int(np.isin(new.values, self.values).sum())
         if seen == 0:
             return 0

@@ -157,7 +157,8 @@ class Structure:
     @property
     def shaping_rows(self) -> list[Fingerprint]:
         """The rows that are known to have shaped the priors."""
-        return [x.tag.shaped_by for x in ancestors(self.free) if hasattr(x.tag, "shaped_by")]
+        graph = ancestors([*self.free, *self.row_outputs])
+        return list({x.tag.shaped_by: None for x in graph if hasattr(x.tag, "shaped_by")})
 
     @property
     def has_labels(self) -> bool:

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import listing
@@ -76,6 +77,10 @@ class SubsetsCandidate(Candidate):
             return "its formula computes a row from other rows (use center() or fixed numbers)"
         if self.design.response_learns:
             return "its response is scaled by the rows"
+        for name in self.design.columns.levels if self.design.terms else ():
+            once = pd.Series(self.source[name]).value_counts().eq(1).sum()
+            if once > 0.1 * len(self.rows):
+                return f"{once} levels of {name!r} occur only once, so new rows will have others"
         return self._reference.obstacle
 
     @property

@@ -124,7 +124,8 @@ class Chains(Solution):
     ) -> None:
         self._prior, self._sampling, self._final = prior, sampling, final
         self.walker, self.pilot = self._run_pilot(walker, starts)
-        self._every, self._chains = 1, self._run_frozen() if final else self.pilot
+        self._every = 1
+        self._chains = self._run_frozen() if final else self.pilot
         inclusion = self._chains.inclusion
         self.inclusion = np.clip(inclusion.mean(axis=0), 0, 1)
         self.inclusion_error = np.full(inclusion.shape[1], np.nan)
@@ -206,7 +207,8 @@ class Chains(Solution):
             subsets, nodes, betas, self._sampling.seed.rng("draws")
         )
         log_normalizers = [log_z for log_z, _ in self._importance]
-        # The node is no part of the hypothesis. Any normalised guess at it keeps the masses unbiased.
+        # The node is no part of the hypothesis. Any normalised guess at it keeps the masses
+        # unbiased.
         log_density += self._log_prior(subsets) - self._proposal.log_node_shares(subsets, nodes)
         log_density -= np.repeat(log_normalizers, len(subsets) // len(log_normalizers))
         return Sample(coefficients, noise, log_density, len(log_normalizers))

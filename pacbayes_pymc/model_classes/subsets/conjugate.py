@@ -91,7 +91,8 @@ class Conjugate:
             ridge, kept, penalty = np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2
         matrix = moments.covariance[:p].copy()
         forced = np.arange(space.starts[0])
-        # A forced column may be constant within one fold, which must not make every subset singular.
+        # A forced column may be constant within one fold, which must not make every subset
+        # singular.
         matrix[forced, forced] = np.maximum(matrix[forced, forced], 1e-9)
         model = gaussian.Gaussian(
             matrix,

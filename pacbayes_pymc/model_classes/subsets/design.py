@@ -45,7 +45,8 @@ class Design:
         if matrix.shape[1] > MOST_COLUMNS:
             widest = self.terms[np.bincount(self.columns.owners).argmax()]
             raise PacBayesError(
-                f"The formula gives {matrix.shape[1]} columns, and the limit is {MOST_COLUMNS}. The "
+                f"The formula gives {matrix.shape[1]} columns, and the limit is {MOST_COLUMNS}. "
+                "The "
                 f"widest term is {widest!r}; leave out identifiers, or screen on other rows."
             )
         self._find_scales(matrix)
@@ -98,7 +99,7 @@ class Design:
         """Mark some terms, given as a list or as a sum."""
         flags = np.zeros(len(self.terms), dtype=bool)
         for text in [terms] if isinstance(terms, str) else terms:
-            if text in self.terms:
+            if text in self.terms and (text != "1" or not isinstance(terms, str)):
                 flags[self.terms.index(text)] = True
                 continue
             pieces = str(text).split("+")
@@ -117,6 +118,7 @@ class Design:
 
     def _find_scales(self, matrix: np.ndarray) -> None:
         self.names = self.columns.names if self.terms else []
+        self.names = [name + "_" * (name == "Intercept") for name in self.names]
         self.all_owners = owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
         low, high = matrix.min(axis=0), matrix.max(axis=0)
         varying = np.flatnonzero(high - low > 1e-15 * np.maximum(np.abs(low), np.abs(high)))

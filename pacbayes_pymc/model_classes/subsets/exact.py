@@ -51,7 +51,7 @@ def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Exact(Solution):
-    """ln Z and the inclusion probabilities are exact. So is all else, unless the table is thinned."""
+    """ln Z and the inclusion are exact. So is all else, unless the table is thinned."""
 
     def __init__(self, problem: Conjugate, sampling: Sampling) -> None:
         self._problem, self._sampling = problem, sampling

@@ -25,8 +25,9 @@ def parse(formula: str, columns: tuple[str, ...]) -> tuple[Any, Any]:
     """Return the response and the terms, the first of which is the intercept."""
     try:
         left = formula.partition("~")[0]
-        others = [name for name in columns if name not in _names_in(left)]
-        parsed = Formula.from_spec(formula, context={"__formulaic_variables_available__": others})
+        others = [_alias(name) for name in columns if name not in _names_in(left)]
+        context = {"__formulaic_variables_available__": others}
+        parsed = Formula.from_spec(formula.replace("`1`", f"`{_alias(1)}`"), context=context)
         response, terms = parsed.lhs, parsed.rhs
         simple = len(response) == 1 and len(response[0].factors) == 1 and terms[0].factors
     except (FormulaicError, SyntaxError, AttributeError, IndexError, TypeError) as error:
@@ -37,18 +38,26 @@ def parse(formula: str, columns: tuple[str, ...]) -> tuple[Any, Any]:
         ) from None
     if not simple:
         raise PacBayesError(f"The formula {formula!r} must have one response.")
-    if term_name(terms[0]) != "1":
+    if str(terms[0]) != "1":
         raise PacBayesError("Every subset has an intercept. Remove '0' or '-1' from the formula.")
     return response, terms
 
 
+def _alias(name: Any) -> str:
+    """formulaic would take a column that is named 1 for the intercept."""
+    return "1 " if str(name) == "1" else str(name)
+
+
 def _names_in(code: str) -> list[str]:
-    return [name for groups in _NAMES.findall(code) for name in groups if name] + [code.strip()]
+    return [name for groups in _NAMES.findall(code) for name in groups if name] + [
+        code,
+        code.strip(),
+    ]
 
 
 def term_name(term: Any) -> str:
     """Name a term as the user would."""
-    return ":".join(factor.expr for factor in term.factors)
+    return ":".join("1" if factor.expr == _alias(1) else factor.expr for factor in term.factors)
 
 
 def _is_lookup(factor: Any) -> bool:
@@ -68,8 +77,8 @@ class Columns:
 
     def __init__(self, formula: Any, table: Table) -> None:
         self._formula = formula
-        self.terms = [term for term in formula if term_name(term) != "1"]
-        self._keys = {str(name): name for name in table.names}
+        self.terms = [term for term in formula if term.factors[0].expr != "1"]
+        self._keys = {_alias(name): name for name in table.names}
         factors = [factor for term in self.terms for factor in term.factors]
         found = [
             name
@@ -106,7 +115,7 @@ class Columns:
     def frame(self, table: Table) -> pd.DataFrame:
         """Return the variables as floats and categoricals."""
         columns = {
-            str(name): pd.Categorical.from_codes(table.codes(name, levels), levels)
+            _alias(name): pd.Categorical.from_codes(table.codes(name, levels), levels)
             if (levels := self.levels.get(name))
             else _vector(table, name)
             for name in self.variables

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes.subsets import families, slabs
 from pacbayes_pymc.model_classes.subsets.design import Design
 from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior, beta_binomial
@@ -48,60 +48,63 @@ class Reference:
         self._centre = families.link(options.family, y)
         self._unit = float(y.std()) if options.family == "gaussian" and np.ptp(y) else 1.0
         self._means = x.mean(axis=0)
-        # A column that is constant in the pilot keeps its raw unit.
-        self._scales = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1 / design.spreads)
-        self._blocks: list[tuple[np.ndarray, np.ndarray]] = []
+        # The slopes of the columns that the pilot alone would make, and by column ln |Jacobian|.
+        self._map: np.ndarray | None = None
+        self._blind = np.ptp(x, axis=0) == 0
+        self._scales = np.where(self._blind, 1 / design.spreads, x.std(axis=0))
+        self._log_jacobians = np.log(self._scales)
         if design.columns.learns:
-            self._relearn(pilot)
+            self._relearn(pilot, with_parents=options.candidates is None)
 
-    def _relearn(self, pilot: np.ndarray) -> None:
-        """Map each term's slopes to those of its columns as the pilot alone would make them."""
-        design, changed = self._design, []
+    def _relearn(self, pilot: np.ndarray, with_parents: bool) -> None:
+        """Express each term by its own relearned columns and, under heredity, its parents'."""
+        design = self._design
+        advice = "state knots, bounds and centres as fixed numbers"
         try:
-            relearned = design.relearned(pilot)
+            theirs = design.relearned(pilot)
         except PacBayesError:
-            relearned = None
-        for term in np.unique(design.owners) if relearned is not None else []:
-            assert relearned is not None
-            columns = np.flatnonzero(design.owners == term)
-            ours, theirs = design.rows.inputs["x"][:, columns], relearned[:, columns]
-            spread = np.where(np.ptp(theirs[pilot], axis=0) > 0, theirs[pilot].std(axis=0), 1.0)
-            theirs = (theirs - theirs.mean(axis=0)) / spread
-            block = np.linalg.lstsq(theirs, ours)[0]
-            if np.abs(theirs @ block - ours).max() > 1e-6 or len(ours) < len(columns) + 3:
-                changed.append(design.terms[term])
-            elif abs(np.linalg.det(block)) > 0:
-                self._blocks.append((columns, block))
-                self._scales[columns] = 1.0
-            else:
-                changed.append(design.terms[term])
-        if relearned is None or changed:
-            which = f"the term {listing(changed)}" if changed else "a transform in the formula"
             self.obstacle = (
-                f"{which} learns more than a shift and a scale from the rows (state a spline's "
-                "knots and bounds yourself)"
+                f"a transform learns more than a shift and a scale from the rows ({advice})"
             )
+            return
+        blind = np.ptp(theirs[pilot], axis=0) == 0
+        theirs = (theirs - theirs.mean(axis=0)) / np.where(blind, 1.0, theirs[pilot].std(axis=0))
+        mapping, log_jacobians = np.zeros((len(blind),) * 2), np.zeros(len(blind))
+        for term in np.unique(design.owners):
+            own = np.flatnonzero(design.owners == term)
+            both = np.append(own, np.flatnonzero(design.needs[term][design.owners] & with_parents))
+            ours = design.rows.inputs["x"][:, own]
+            block = np.linalg.lstsq(theirs[:, both], ours)[0]
+            mapping[np.ix_(both, own)] = block
+            log_jacobians[own[0]] = np.linalg.slogdet(block[: len(own)])[1]
+            exact = (
+                np.abs(theirs[:, both] @ block - ours).max() < 1e-6 and len(ours) > len(both) + 2
+            )
+            if not exact or not np.isfinite(log_jacobians).all():
+                self.obstacle = (
+                    f"the term {design.terms[term]!r} learns more than a shift and a scale from "
+                    f"the rows ({advice})"
+                )
+                return
+        self._map, self._blind, self._log_jacobians = mapping, blind, log_jacobians
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
         """Return the log density of the intercept and the standardised slopes."""
         slopes, active = coefficients[:, 1:], coefficients[:, 1:] != 0
         intercept = (coefficients[:, 0] + slopes @ self._means - self._centre) / self._unit
         total = -np.log(math.pi * self._unit * (1 + intercept**2))
-        mapped = slopes * self._scales
-        total += active @ np.log(self._scales / self._unit)
-        for columns, block in self._blocks:
-            mapped[:, columns] = slopes[:, columns] @ block.T
-            total += active[:, columns[0]] * np.linalg.slogdet(block)[1]
+        total += active @ (self._log_jacobians - math.log(self._unit))
+        mapped = (slopes * self._scales if self._map is None else slopes @ self._map.T) / self._unit
+        # A column that is constant in the pilot may have any unit, so ln |slope| is Cauchy.
+        logs = np.log(np.where(active, np.abs(mapped), 1.0)[:, self._blind])
+        total -= (active[:, self._blind] * (logs + np.log(6 * math.pi * (1 + logs**2 / 9)))).sum(
+            axis=1
+        )
+        count = active[:, ~self._blind].sum(axis=1, keepdims=True)
+        length = np.square(mapped[:, ~self._blind]).sum(axis=1, keepdims=True)
         scales, log_nodes = slabs.half_cauchy(1e-4, 1e6)
-        count, length = (
-            active.sum(axis=1)[:, None],
-            np.square(mapped / self._unit).sum(axis=1)[:, None],
-        )
-        total += log_sum(
-            log_nodes - count * np.log(math.sqrt(2 * math.pi) * scales) - length / (2 * scales**2),
-            axis=1,
-        )
-        return total + self._log_pattern(slopes)
+        normals = -count * np.log(math.sqrt(2 * math.pi) * scales) - length / (2 * scales**2)
+        return total + log_sum(log_nodes + normals, axis=1) + self._log_pattern(slopes)
 
     def _log_pattern(self, slopes: np.ndarray) -> np.ndarray:
         """Return the log probability that exactly these slopes are not zero."""

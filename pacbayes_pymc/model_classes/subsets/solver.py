@@ -23,6 +23,14 @@ from pacbayes_pymc.model_classes.subsets.specification import Subsets
 _ENUMERATION_WORK = {"final": 4e9, "independent": 4e8, "preview": 3e5}
 
 
+def enumerates(problem: Conjugate, final: bool) -> bool:
+    """Whether to score every subset."""
+    if len(problem.space.listed) or len(problem.space.log_odds) <= (10 if final else 3):
+        return True
+    budget = "preview" if not final else "independent" if problem.model.ridge[0] > 0 else "final"
+    return enumeration_work(problem) <= _ENUMERATION_WORK[budget]
+
+
 class Statistics:
     """What all priors on one design share."""
 
@@ -132,15 +140,7 @@ class Solver:
 
     def _integrate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         problem = self.conjugate(tempering)
-        budget = (
-            "preview" if not final else "independent" if problem.model.ridge[0] > 0 else "final"
-        )
-        small = len(self.space.log_odds) <= (10 if final else 3)
-        if (
-            len(self.space.listed)
-            or small
-            or enumeration_work(problem) <= _ENUMERATION_WORK[budget]
-        ):
+        if enumerates(problem, final):
             return Exact(problem, sampling)
         last, starts = self._latest_search, None
         if last is not None:

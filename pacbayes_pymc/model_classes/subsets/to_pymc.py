@@ -1,6 +1,8 @@
 """The same class, written as a PyMC model."""
 
 import math
+from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 import pymc as pm
@@ -16,9 +18,6 @@ from pacbayes_pymc.model_classes.subsets.model_prior import all_subsets, inclusi
 from pacbayes_pymc.pymc_bridge.structure import shaped_by
 from pacbayes_pymc.smc import normalise
 
-_OWN_NAMES = {"row", "term", "column", "level", "log_sigma", "sigma", "tau", "g", "shrinkage", "z"}
-_OWN_NAMES |= {"beta", "Intercept", "included", "chosen", "subset", "share", "allowed", "response"}
-
 
 def build_model(candidate: SubsetsCandidate) -> pm.Model:
     """Return the model, with priors that remember the rows that scaled them."""
@@ -28,43 +27,50 @@ def build_model(candidate: SubsetsCandidate) -> pm.Model:
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
-    rows = Fingerprint.of_arrays([x], y, candidate.rows.index)
-    columns = [design.names[j] for j in design.order]
+    scaled = partial(shaped_by, rows=Fingerprint.of_arrays([x], y, candidate.rows.index))
+    columns, response = [design.names[j] for j in design.order], _legal(design.outcome.name)
+    own = partial(_unused, taken={response, *columns})
+    row, term, column = own("row"), own("term"), own("column")
     with pm.Model(
-        coords={"row": range(len(y)), "term": design.terms, "column": columns}, model=None
+        coords={row: range(len(y)), term: design.terms, column: columns}, model=None
     ) as model:
         held = [
-            pm.Data(_name(name), values, dims="row")
+            pm.Data(_legal(name), values, dims=row)
             for name, values in zip(columns, x.T, strict=True)
         ]
-        centre, spread = shaped_by(families.link(options.family, y), rows), float(y.std())
+        centre, spread = scaled(families.link(options.family, y)), scaled(y.std())
         if options.family == "gaussian":
             reach = slabs.INTERCEPT_REACH * spread
-            level = pm.Uniform("level", centre - reach, centre + reach)
-            log_sigma = pm.Uniform("log_sigma", *np.log(spread * np.array(slabs.NOISE_RANGE)))
-            sigma = pm.Deterministic("sigma", pt.exp(log_sigma))
+            level = pm.Uniform(own("level"), centre - reach, centre + reach)
+            low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
+            sigma = pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
         else:
-            level, sigma = pm.Normal("level", centre, slabs.INTERCEPT_SPREAD), 1.0
-        slopes = sigma * _slopes(candidate, _indicators(candidate)[design.owners])
-        beta = pm.Deterministic("beta", slopes / design.spreads, dims="column")
-        pm.Deterministic("Intercept", level - beta @ design.means)
-        linear = level + (pt.stack(held, axis=1) - design.means) @ beta
-        name, observed = _name(design.outcome.name), pm.Data("response", y, dims="row")
+            level, sigma = pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
+        included = pm.Deterministic(own("included"), _indicators(candidate, own), dims=term)
+        slopes = _slopes(candidate, included[design.owners], pm.Normal(own("z"), dims=column), own)
+        beta = pm.Deterministic(own("beta"), sigma * slopes / scaled(design.spreads), dims=column)
+        pm.Deterministic(own("Intercept"), level - beta @ design.means)
+        linear = level + (pt.stack(held, axis=1) - scaled(design.means)) @ beta
+        observed = pm.Data(own("response"), y, dims=row)
         if options.family == "gaussian":
-            pm.Normal(name, linear, sigma, observed=observed, dims="row")
+            pm.Normal(response, linear, sigma, observed=observed, dims=row)
         elif options.family == "binomial":
-            pm.Bernoulli(name, logit_p=linear, observed=observed, dims="row")
+            pm.Bernoulli(response, logit_p=linear, observed=observed, dims=row)
         else:
-            pm.Poisson(name, pt.exp(linear), observed=observed, dims="row")
+            pm.Poisson(response, pt.exp(linear), observed=observed, dims=row)
     return model
 
 
-def _name(name: str) -> str:
-    """Keep a column's name, unless PyMC forbids it or the model uses it."""
-    return name.replace("/", "∕") + "_" * (name in _OWN_NAMES)
+def _legal(name: str) -> str:
+    return name.replace("/", "∕")
 
 
-def _indicators(candidate: SubsetsCandidate) -> TensorVariable:
+def _unused(name: str, taken: set[str]) -> str:
+    """Return a name for one of the model's own parts that no column has."""
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _indicators(candidate: SubsetsCandidate, own: Callable[[str], str]) -> TensorVariable:
     design, prior = candidate.design, candidate.solver.prior
     count, ruled = len(design.free), prior.needs.any() or prior.log_size[-2] == -np.inf
     if not count:
@@ -74,34 +80,38 @@ def _indicators(candidate: SubsetsCandidate) -> TensorVariable:
         listed = listed[np.isfinite(prior.log_weights(listed))]
         chosen = pt.as_tensor(listed.astype(np.int64))[0]
         if len(listed) > 1:
-            picked = pm.Categorical("subset", normalise(prior.log_weights(listed)))
+            picked = pm.Categorical(own("subset"), normalise(prior.log_weights(listed)))
             chosen = pt.as_tensor(listed.astype(np.int64))[picked]
     else:
         chances = inclusion_chances(candidate.options, design)
-        share = pm.Beta("share", 1, 1) if chances is None else chances[design.free]
-        chosen = pm.Bernoulli("chosen", share, shape=count)
+        share = pm.Beta(own("share"), 1, 1) if chances is None else chances[design.free]
+        chosen = pm.Bernoulli(own("chosen"), share, shape=count)
         if ruled:
             children, parents = np.nonzero(prior.needs)
             most = np.count_nonzero(prior.log_size > -np.inf) - 1
             allowed = pt.all(chosen[children] <= chosen[parents]) & (chosen.sum() <= most)
-            pm.Potential("allowed", pt.switch(allowed, 0.0, -np.inf))
+            pm.Potential(own("allowed"), pt.switch(allowed, 0.0, -np.inf))
     spread = np.eye(len(design.terms), dtype=np.int64)[design.free]
-    included = (chosen[:, None] * spread).sum(axis=0) + design.forced.astype(np.int64)
-    return pm.Deterministic("included", included, dims="term")
+    return (chosen[:, None] * spread).sum(axis=0) + design.forced.astype(np.int64)
 
 
-def _slopes(candidate: SubsetsCandidate, active: TensorVariable) -> TensorVariable:
+def _slopes(
+    candidate: SubsetsCandidate,
+    active: TensorVariable,
+    z: TensorVariable,
+    own: Callable[[str], str],
+) -> TensorVariable:
     """Return the standardised slopes, in units of σ."""
     options, y = candidate.options, candidate.rows.y
-    n, z = len(y), pm.Normal("z", dims="column")
+    n = len(y)
     if options.coefficient_prior == "independent":
-        return active * z * pm.HalfCauchy("tau", slabs.HALF_CAUCHY_SCALE)
+        return active * z * pm.HalfCauchy(own("tau"), slabs.HALF_CAUCHY_SCALE)
     if options.coefficient_prior == "g":
         g = options.g or float(n)
     elif options.coefficient_prior == "hyper-g":
-        g = 1 / pm.Beta("shrinkage", 0.5, 1) - 1
+        g = 1 / pm.Beta(own("shrinkage"), 0.5, 1) - 1
     else:
-        g = pm.InverseGamma("g", 0.5, n / 2)
+        g = pm.InverseGamma(own("g"), 0.5, n / 2)
     gram = candidate.solver.statistics.gram
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))

@@ -27,7 +27,7 @@ class Gaussian(NamedTuple):
         score = log_nodes[t] + k · penalty[t] − exponent · ln S − (ln det A)/2
 
     The determinant counts only if there is a ridge. `matrix` is [gram | cross]. Given the subset,
-    σ² has `degrees` − `degrees_lost` · k degrees of freedom.
+    σ² has `degrees` degrees of freedom, or k fewer if `degrees_lost`.
     """
 
     matrix: np.ndarray
@@ -143,7 +143,7 @@ def moments(
                         variances[a] = squared_norm(direction)
             weight, shrink = weights[j, node], 1 - model.kept[node]
             # BIC stands for least squares, whose usual standard errors have no such correction.
-            degrees = model.degrees - (k if model.degrees_lost else 2.0)
+            degrees = max(model.degrees - k, 1.0) if model.degrees_lost else model.degrees - 2
             noise = residual(model, node, rss) / degrees if degrees > 0 else np.inf
             for a in range(k):
                 sums[0, columns[a]] += weight * shrink * beta[a]
@@ -173,10 +173,9 @@ def draw(
         columns, node = columns_of(space, subsets[j]), nodes[j]
         k, shrink = len(columns), 1 - model.kept[node]
         rss, log_determinant, beta = solve(model, columns, node, lower)
-        scale, degrees = (
-            residual(model, node, rss),
-            max(model.degrees - model.degrees_lost * k, 0.01),
-        )
+        # BIC weights do not rule out a subset that leaves no degrees of freedom at a low rate.
+        degrees = max(model.degrees - k, 3.0) if model.degrees_lost else model.degrees
+        scale = residual(model, node, rss)
         spread = math.sqrt(scale / max(2 * rng.standard_gamma(degrees / 2), 1e-200))
         length = 0.0
         for a in range(k):

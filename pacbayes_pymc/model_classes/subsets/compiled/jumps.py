@@ -1,7 +1,8 @@
 """A reversible-jump chain over subsets and coefficients, for any energy.
 
 A quadratic stand-in for the energy shapes the proposals: when a column enters, the others move as
-they would in least squares. Acceptance uses the true energy, so a poor stand-in only slows the chain.
+they would in least squares. Acceptance uses the true energy, so a poor stand-in only slows the
+chain.
 """
 
 import math
@@ -36,7 +37,8 @@ from pacbayes_pymc.model_classes.subsets.compiled.space import (
 class General(NamedTuple):
     """`design` is columns × rows, the first column being the intercept.
 
-    The coefficients are normal around `centre`. The intercept has the precision ``precision[0, 0]``,
+    The coefficients are normal around `centre`. The intercept has the precision ``precision[0,
+    0]``,
     and the others that matrix divided by the node's squared scale. Unless the prior is `dense`, the
     matrix is diagonal. `surrogate` is [H | h], for the stand-in β'Hβ/2 − h'β.
     """

@@ -1,0 +1,116 @@
+import numpy as np
+import pytest
+from scipy import stats
+
+import pacbayes_pymc as pb
+from pacbayes_pymc.model_classes.subsets import solver
+from tests.models import DEFAULT, QUICK, TINY, draws_of, tolerate_warnings
+from tests.subsets_reference import table, with_factor
+from tests.test_certificates import without_kl
+
+
+def true_risk(fit, truth, noise):
+    """For independent normal predictors, a draw's error is normal."""
+    trace, scale = fit.traces["model"], fit.loss.scale
+    spread = np.sqrt(noise**2 + np.square(draws_of(trace, "beta") - truth).sum(axis=1))
+    errors = (
+        draws_of(trace, "Intercept") + spread * stats.norm.ppf(np.arange(0.5, 400) / 400)[:, None]
+    )
+    return np.minimum(np.square(errors / scale), 1).mean()
+
+
+@tolerate_warnings
+@pytest.mark.parametrize("method", [pb.fit, pb.rbm])
+@pytest.mark.parametrize(("n", "d"), [(80, 5), (30, 40)])
+@pytest.mark.parametrize("repeats", [2, pytest.param(30, marks=pytest.mark.slow)])
+def test_default_certificate_covers_the_true_risk(method, n, d, repeats):
+    rng, covered, twin_covered = np.random.default_rng(0), [], []
+    for seed in range(repeats):
+        truth, x = np.r_[2, -1, np.zeros(d - 2)], rng.normal(size=(n, d))
+        data = {f"x{j}": x[:, j] for j in range(d)} | {"y": x @ truth + rng.normal(size=n)}
+        fit = method("y ~ .", data, **TINY | {"random_seed": seed})
+        risk = true_risk(fit, truth, 1)
+        assert not fit.certificate.vacuous
+        covered.append(risk <= fit.certificate.risk_bound)
+        twin_covered.append(risk <= fit.certificate.empirical_risk)
+    assert np.mean(covered) >= 0.95 > np.mean(twin_covered)
+
+
+@tolerate_warnings
+def test_coin_flips_with_more_predictors_than_rows():
+    data = table(40, 45).assign(y=np.random.default_rng(5).integers(2, size=40))
+    subsets = pb.Subsets("y ~ .", family="binomial")
+    certificate = pb.fit(subsets, data, learning_rate=4, **QUICK).certificate
+    assert without_kl(certificate) < 0.5 < certificate.risk_bound
+
+
+@pytest.mark.parametrize("engine", ["enumerated", "searched", "jumps"])
+@pytest.mark.parametrize("formula", ["y ~ x1 + g", "y ~ scale(x0) + poly(x1, 2)"])
+def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
+    """Masses must average f as plain draws from the reference do, in the pilot's raw units."""
+    if engine == "searched":
+        monkeypatch.setattr(solver, "enumerates", lambda problem, final: False)
+    data = with_factor(30).assign(x1=lambda d: 7 + 50 * d["x1"], y=lambda d: 3 * d["y"])
+    options = {"learning_rate": 0.12}
+    if engine == "jumps":
+        options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
+    fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
+    candidate, draws = fit._average.family.first, fit._average.posteriors["model"].draws
+    y, pilot, rng = data["y"].to_numpy(), candidate.reserved, np.random.default_rng(0)
+
+    def f(predictions):
+        return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
+
+    if "g" in formula:
+        raw, owners = np.column_stack([data["x1"], data["g"] == "b", data["g"] == "c"]), [0, 1, 1]
+    else:
+        powers = np.vander(data["x1"], 3, increasing=True)
+        raw = np.column_stack(
+            [data["x0"], (powers @ np.linalg.inv(np.linalg.qr(powers[pilot]).R))[:, 1:]]
+        )
+        owners = [0, 1, 1]
+    blind = np.ptp(raw[pilot], axis=0) == 0
+    spread = np.where(blind, 1, raw[pilot].std(axis=0))
+    z, size = (raw - raw[pilot].mean(axis=0)) / spread, 1_000_000
+    included = (rng.random((size, 2)) < rng.random((size, 1)))[:, owners]
+    slopes = included * 0.5 * rng.standard_cauchy((size, 1)) * rng.normal(size=(size, 3))
+    logs = np.minimum(3 * rng.standard_cauchy((size, 3)), 50)
+    slopes = np.where(blind, included * np.exp(logs) * rng.choice([-1, 1], (size, 3)), slopes)
+    plain = y[pilot].mean() + y[pilot].std() * (rng.standard_cauchy((size, 1)) + slopes @ z.T)
+    ours = np.exp(draws.log_masses) @ f(candidate.predict(draws.theta, candidate.rows))
+    assert ours == pytest.approx(f(plain).mean(), rel=0.12)
+
+
+def test_reference_ignores_every_row_outside_the_pilot():
+    data = table()
+    first = pb.bma("y ~ .", data, **QUICK)._average.family.first
+    changed = data.mask(np.tile(~first.reserved[:, None], 5), 9 * data + 4)
+    second = pb.bma("y ~ .", changed, **QUICK)._average.family.first
+    raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
+    for candidate in (first, second):
+        means, spreads = candidate.design.means, candidate.design.spreads
+        standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
+        found.append(
+            candidate._reference.log_density(standardised[None]) + np.log(spreads[[0, 2]]).sum()
+        )
+    np.testing.assert_allclose(*found)
+
+
+@pytest.mark.parametrize(
+    ("formula", "reason"),
+    [
+        ("y ~ bs(x0, df=4)", "learns more"),
+        ("y ~ scale(x0):scale(x1)", "learns more"),
+        ("y ~ I(x0 - x0.mean())", "from other rows"),
+        ("y ~ np.cumsum(x0)", "from other rows"),
+        ("scale(y) ~ x0", "response is scaled"),
+        ("y ~ scale(x0) * center(x1)", None),
+        ("y ~ center(x0) + poly(x1, 2)", None),
+        ("y ~ bs(x0, knots=[0], lower_bound=-9, upper_bound=9)", None),
+        ("np.log(y + 9) ~ np.exp(x0) + I(x1 > 0)", None),
+    ],
+)
+def test_transforms_that_learn(formula, reason):
+    fit = pb.bma(formula, table(80), **QUICK)
+    assert (fit.certificate is None) == (reason is not None)
+    assert reason is None or reason in " ".join(fit.summary().split())
