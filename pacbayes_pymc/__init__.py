@@ -11,13 +11,16 @@ from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.certificate import Certificate
 from pacbayes_pymc.comparison import compare
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
+from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.model_classes import ModelClass, Subsets
 from pacbayes_pymc.plots import (
     plot_bound,
     plot_coefficients,
     plot_comparison,
+    plot_components,
     plot_inclusion,
     plot_models,
+    plot_prior,
     plot_weights,
 )
 from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
@@ -28,6 +31,7 @@ __all__ = [
     "Certificate",
     "Fit",
     "LossPotential",
+    "MixturePrior",
     "ModelClass",
     "PacBayesError",
     "PacBayesWarning",
@@ -39,13 +43,16 @@ __all__ = [
     "compare",
     "fit",
     "joint_model",
+    "learn_prior",
     "load",
     "losses",
     "plot_bound",
     "plot_coefficients",
     "plot_comparison",
+    "plot_components",
     "plot_inclusion",
     "plot_models",
+    "plot_prior",
     "plot_weights",
     "rbm",
     "temper",

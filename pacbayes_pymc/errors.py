@@ -8,6 +8,8 @@ from numbers import Integral, Real
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 
 class PacBayesError(ValueError):
     """Input that cannot be used. The message names the cause and the remedy."""
@@ -62,3 +64,20 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     if isinstance(value, str) and value in choices:
         return value
     raise PacBayesError(f"{name} must be one of {listing(choices, 20)}, but is {value!r}.")
+
+
+def check_weights(name: str, keys: list[Any], given: Any) -> np.ndarray:
+    """Return weights that sum to 1, from None (equal), a mapping by key or a sequence."""
+    if given is None:
+        return np.full(len(keys), 1 / len(keys))
+    if hasattr(given, "items"):
+        by_key = dict(given.items())
+    else:
+        by_key = dict(zip(keys, given, strict=True)) if np.shape(given) == (len(keys),) else {}
+    if set(by_key) != set(keys):
+        raise PacBayesError(f"{name} must give one weight for each of {listing(keys)}.")
+    weights = np.array([check_number(f"{name}[{k!r}]", by_key[k], 0, closed=True) for k in keys])
+    if not weights.any():
+        raise PacBayesError(f"{name} are all zero. At least one must be positive.")
+    weights = weights / weights.max()
+    return weights / weights.sum()

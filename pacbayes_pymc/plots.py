@@ -5,8 +5,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.averaging.export import equally_weighted, scalars
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.errors import PacBayesError, check_count
+from pacbayes_pymc.errors import PacBayesError, check_count, listing
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -139,4 +140,45 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
         xlabel="cross-validated squared error",
         title="Bars: ± 2 paired standard errors from the best",
     )
+    return ax
+
+
+def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "Axes":
+    """Plot the weights of the `most` fitting components of a learned prior, before and after."""
+    _require(fit, Fit)
+    weights = fit.component_weights.iloc[: check_count("most", most)]
+    assert fit._components is not None
+    ax = _axes(ax, _height(len(weights)))
+    places = _name_rows(ax, weights.index)
+    ax.barh(places, weights, 0.6, label="posterior")
+    ax.vlines(
+        fit._components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior"
+    )
+    ax.set(xlabel="weight", title=_title("Components", len(weights), len(fit._components)))
+    ax.legend(loc="lower right", frameon=False)
+    return ax
+
+
+def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Plot one parameter's posterior over its learned prior, in the heaviest class.
+
+    `parameter` is named as in ``az.summary``, such as ``"slope[age]"``; by default the first.
+    """
+    _require(fit, Fit)
+    name = fit.weights.idxmax()
+    candidate, seed = fit._average.family.candidates[name], fit._settings.seed
+    if candidate.prior is None:
+        raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
+    after = scalars(candidate, equally_weighted(fit._average.posteriors[name].draws))
+    before = scalars(candidate, candidate.learned_draws(4000, seed.rng("prior")))
+    parameter = parameter or next(iter(after))
+    if parameter not in after:
+        raise PacBayesError(f"There is no parameter {parameter!r}. There are {listing(after)}.")
+    ends = np.quantile([*before[parameter], *after[parameter]], [0.01, 0.99])
+    ax, bins = _axes(ax), np.linspace(ends[0], ends[1] + 1e-12, 50).tolist()
+    ax.hist(before[parameter], bins, density=True, color="C1", alpha=0.5, label="learned prior")
+    ax.hist(after[parameter], bins, density=True, histtype="step", linewidth=2, label="posterior")
+    ax.set_xlabel(parameter, parse_math=False)
+    ax.set_ylabel("density")
+    ax.legend(frameon=False)
     return ax

@@ -3,7 +3,6 @@
 from pacbayes_pymc import bounds
 from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
-from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
@@ -34,6 +33,7 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
     assumptions = [_INDEPENDENT, *_range_of(loss)]
     for candidate in family.candidates.values():
         assumptions += candidate.assumptions
+        assumptions += ["the past tasks share no rows with this one"] if candidate.prior else []
     paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
     assumptions.append(
         f"the settings, such as the loss and the seed, were not picked by their result{paid}"
@@ -50,7 +50,7 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     for name, candidate in average.family.candidates.items():
         if not candidate.separate:
             raise PacBayesError(f"No theorem covers class {name!r}, because {candidate.obstacle}.")
-        seen, new = candidate.seen(), Fingerprint.of(rows[name])
+        seen, new = candidate.seen(), candidate.fingerprint(rows[name])
         doubtful.append(max(old.doubtful_in(new) for old in seen))
         if shared := max(old.shared_with(new) for old in seen):
             raise PacBayesError(

@@ -12,6 +12,7 @@ from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
 from pacbayes_pymc.errors import listing, warn
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Variables
+from pacbayes_pymc.pymc_bridge.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.pymc_bridge.versions import as_inference_data
 from pacbayes_pymc.smc import resample
 from pacbayes_pymc.smc.weights import choose
@@ -172,3 +173,17 @@ def dataset(variables: Variables, chains: int) -> xr.Dataset:
             usable = usable and not isinstance(pd.Index(labels), pd.MultiIndex)
             coords[dim] = np.asarray(labels) if usable else np.arange(length)
     return xr.Dataset(arrays, coords)
+
+
+def scalars(candidate: Candidate, theta: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the draws of each element of the user's own variables, named as ArviZ would."""
+    found = {}
+    for name, values in dataset(candidate.variables(theta, by_row=False), 1).data_vars.items():
+        for place in np.ndindex(values.shape[2:]) if name not in (MIXTURE, SHARES) else ():
+            labels = [
+                str(values[d].to_numpy()[i]) for d, i in zip(values.dims[2:], place, strict=True)
+            ]
+            found[f"{name}[{', '.join(labels)}]" if labels else str(name)] = values.to_numpy()[
+                (0, slice(None), *place)
+            ]
+    return found

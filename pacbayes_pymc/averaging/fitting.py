@@ -1,5 +1,6 @@
 """`fit`, `rbm` and `bma`."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
@@ -19,7 +20,7 @@ from pacbayes_pymc.errors import (
     check_choice,
     check_count,
     check_number,
-    listing,
+    check_weights,
     warn,
 )
 from pacbayes_pymc.execution import RandomSeed, Runner, Seed
@@ -32,9 +33,18 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     naming,
 )
+from pacbayes_pymc.priors import ClassPrior
 
 Rate = float | Literal["auto", "bound"]
 ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
+
+
+class LearnedPrior(ABC):
+    """What `fit` needs of a prior from past tasks."""
+
+    @abstractmethod
+    def _for_class(self, name: str, names: Any, base_weight: float) -> tuple[float, ClassPrior]:
+        """Return the weight and the prior of one class among `names`."""
 
 
 def fit(
@@ -44,6 +54,7 @@ def fit(
     temper: Literal["likelihood", "loss"] = "likelihood",
     learning_rate: Rate = "auto",
     loss: Loss | None = None,
+    prior: LearnedPrior | None = None,
     class_weights: ClassWeights = None,
     bound: str = "kl",
     delta: float = 0.05,
@@ -71,6 +82,9 @@ def fit(
     loss
         The loss to certify, from `pb.losses`; by default `ZeroOne` for labels, else
         `ClippedSquared`.
+    prior
+        A `MixturePrior` from past tasks, which must share no rows with this one. `class_weights`
+        then apply to its base component.
     class_weights
         The classes' prior weights, by name or in order; by default equal. They need not sum to 1.
     bound
@@ -89,8 +103,7 @@ def fit(
     check_choice("temper", temper, ("likelihood", "loss"))
     rate = checked_rate(learning_rate)
     sampling = checked_sampling(draws, chains, executor, random_seed)
-    named = specifications(classes)
-    weights = checked_weights(list(named), class_weights)
+    named, weights = with_prior(specifications(classes), class_weights, prior)
     bound, delta = (
         check_choice("bound", bound, PAC_BAYES_BOUNDS),
         check_number("delta", delta, 0, 1),
@@ -174,23 +187,24 @@ def checked_sampling(
     return Sampling(draws, chains, Seed.of(random_seed), Runner(executor))
 
 
-def checked_weights(names: list[str], given: ClassWeights) -> np.ndarray:
-    """Read the `class_weights` argument."""
-    if given is None:
-        return np.full(len(names), 1 / len(names))
-    if isinstance(given, Mapping | pd.Series):
-        by_name = dict(given.items())
-    else:
-        by_name = dict(zip(names, given, strict=True)) if np.shape(given) == (len(names),) else {}
-    if set(by_name) != set(names):
-        raise PacBayesError(f"class_weights must give one weight for each of {listing(names)}.")
-    weights = np.array(
-        [check_number(f"class_weights[{name!r}]", by_name[name], 0, closed=True) for name in names]
-    )
-    if not weights.any():
-        raise PacBayesError("class_weights are all zero. At least one must be positive.")
-    weights = weights / weights.max()
-    return weights / weights.sum()
+def with_prior(
+    named: Mapping[str, Specification], class_weights: ClassWeights, prior: "LearnedPrior | None"
+) -> tuple[dict[str, Specification], np.ndarray]:
+    """Read `class_weights` and `prior`; return the classes under the prior, and their weights."""
+    weights = check_weights("class_weights", list(named), class_weights)
+    if prior is None:
+        return dict(named), weights
+    if not isinstance(prior, LearnedPrior):
+        raise PacBayesError(
+            f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}."
+        )
+    informed, learned = {}, []
+    for (name, specification), weight in zip(named.items(), weights, strict=True):
+        total, own = prior._for_class(name, list(named), float(weight))
+        with naming(name):
+            informed[name] = specification._with_prior(own)
+        learned.append(total * (weight > 0))
+    return informed, check_weights("The prior's class weights", list(named), learned)
 
 
 def bind(

@@ -11,7 +11,7 @@ from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_number
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, check_weights
 from pacbayes_pymc.execution import RandomSeed
 from pacbayes_pymc.losses import Loss, _check_loss
 from pacbayes_pymc.model_classes import ModelClass, specifications
@@ -43,7 +43,7 @@ def joint_model(
         A loss that replaces the likelihood.
     """
     rate, named = check_number("learning_rate", learning_rate, 0), specifications(classes)
-    weights = fitting.checked_weights(list(named), class_weights)
+    weights = check_weights("class_weights", list(named), class_weights)
     models = {}
     for name, specification in named.items():
         with naming(name):

@@ -26,6 +26,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Variables,
     naming,
 )
+from pacbayes_pymc.priors import ClassPrior
 
 
 def load(path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
@@ -88,6 +89,8 @@ def _posterior(record: dict[str, Any]) -> Posterior:
 
 def _rebound(specification: Specification, record: dict[str, Any], seed: Seed) -> Candidate:
     theta, expected = record["draws"]["theta"], record["witness"]
+    if record["prior"]:
+        specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
     candidate = specification._bind(Table(record["source"]), Sampling(1, 1, seed), seed)
     try:
         found = witness(candidate, theta)

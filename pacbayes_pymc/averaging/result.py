@@ -15,9 +15,10 @@ from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificate import Certificate
-from pacbayes_pymc.errors import check_count, check_number, warn
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.priors import BASE
 from pacbayes_pymc.storage import PathLike
 
 
@@ -213,6 +214,40 @@ class Fit:
         """The terms that are more likely in the model than not."""
         return tuple(self.inclusion.index[self.inclusion > 0.5])
 
+    @cached_property
+    def _components(self) -> pd.DataFrame | None:
+        """The components' prior and posterior weights, over all classes."""
+        average, parts = self._average, []
+        for posterior, *weights in zip(
+            average.posteriors.values(), average.family.prior_weights, average.weights, strict=True
+        ):
+            if "components" in posterior.tables:
+                parts.append(posterior.tables["components"]() * weights)
+        if not parts:
+            return None
+        table = pd.concat(parts).groupby(level=0, sort=False).sum().rename_axis("component")
+        return table.div(table.sum().clip(lower=1e-300)).sort_values("posterior", ascending=False)
+
+    @property
+    def component_weights(self) -> pd.Series:
+        """Under a learned prior, how much this task resembles each past one, most alike first."""
+        if self._components is None:
+            raise PacBayesError("Only a fit with `prior=` has component weights.")
+        return self._components["posterior"].rename("weight").copy()
+
+    def _history(self) -> tuple[list[Section], list[str]]:
+        if (table := self._components) is None:
+            return [], []
+        before, after = table.loc[BASE] if BASE in table.index else (0.0, 0.0)
+        conflict = (
+            f"The data conflict with the history: the base prior's weight rose from {before:.2f} "
+            "to "
+            f"{after:.2f}, so the past tasks count for little. Check that they are comparable."
+        )
+        conflicts = after > 0.5 and after * (1 - before) > 3 * before * (1 - after)
+        section = Section("Components of the prior that fit best", table.head(5).rename_axis(None))
+        return [section], [conflict] * bool(conflicts)
+
     def _sections(self) -> list[Section]:
         average = self._average
         weights = pd.DataFrame(
@@ -232,7 +267,9 @@ class Fit:
         ]
         if TermTables.exist(average):
             sections.insert(1, Section("Terms, with Monte Carlo errors", self._terms.leading(15)))
-        remarks = [
+        history, remarks = self._history()
+        sections[-1:-1] = history
+        remarks += [
             f"{name}: {remark}"
             for name, posterior in average.posteriors.items()
             for remark in (*posterior.warnings, *average.family.candidates[name].notes)

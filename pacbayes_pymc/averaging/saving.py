@@ -39,6 +39,7 @@ def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
         "response": candidate.rows.y,
         "index": candidate.rows.index,
         "notes": candidate.notes,
+        "prior": candidate.prior and candidate.prior.to_record(),
         "row_dim": candidate.row_dim,
     }
 

@@ -78,7 +78,7 @@ def compare(
     whole = fitting.bind(
         named,
         data,
-        fitting.checked_weights(list(named), None),
+        np.ones(len(named)) / len(named),
         fitting.checked_sampling(8, 1, None, 0),
     )
     if folds > (n := len(whole.first.rows)):

@@ -9,6 +9,10 @@ from pacbayes_pymc.data.table import Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
+class ConstantResponseError(PacBayesError):
+    """The response has one value only."""
+
+
 @dataclass(frozen=True)
 class Outcome:
     """A response: real, whole (`discrete`), or one of `labels`."""
@@ -71,7 +75,7 @@ class Outcome:
 
 
 def _constant(name: Any) -> PacBayesError:
-    return PacBayesError(
+    return ConstantResponseError(
         f"The response {name!r} is constant, so nothing can be learned. Check the column, and "
         "pass at least two rows that differ."
     )

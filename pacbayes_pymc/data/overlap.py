@@ -35,7 +35,13 @@ class Fingerprint:
             for column in array.reshape(len(array), -1).T:
                 total += _hash(column)
         labels = pd.util.hash_pandas_object(index).to_numpy()
-        return cls(total, _scramble(total) + labels, _hash(response))
+        return cls(total, _scramble(total) + labels, cls.of_responses(response).responses)
+
+    @classmethod
+    def of_responses(cls, response: np.ndarray) -> "Fingerprint":
+        """Hash rows whose predictors are unknown. The hash is cut short, so it has no inverse."""
+        nothing = np.zeros(0, dtype=np.uint64)
+        return cls(nothing, nothing, _hash(response.ravel()) >> np.uint64(40))
 
     def doubtful_in(self, new: "Fingerprint") -> int:
         """Count the matches in `new` if these rows are mostly distinct, where matches are odd."""
@@ -62,7 +68,7 @@ class Fingerprint:
         """
         size = len(new.values)
         if self._has_responses_of(new):
-            return min(size, len(self.values))
+            return min(size, len(self.responses))
         seen = int(np.isin(new.values, self.values).sum())
         if seen == 0:
             return 0

@@ -15,6 +15,7 @@ from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Runner, Seed
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 
 
 @dataclass(frozen=True, eq=False)
@@ -121,6 +122,10 @@ class Candidate(ABC):
         A mask of the rows that shaped the certificate's prior, and so cannot be certified.
     tempered
         The tempering that is written into the class itself, if any.
+    normal
+        Whether the likelihood is a normal density around the prediction.
+    prior
+        The learned prior in use, if any.
     can_predict
         False for a class that was loaded without its code.
     """
@@ -131,6 +136,8 @@ class Candidate(ABC):
     separate: bool = True
     tempered: Tempering | None = None
     can_predict: bool = True
+    normal: bool = False
+    prior: ClassPrior | None = None
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     row_dim: str = "row"
@@ -195,9 +202,31 @@ class Candidate(ABC):
         )
         return KnownPosterior(best - theta.shape[1] * np.log(n) / 2, posterior.draws)
 
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        """Hash rows in a way that does not depend on the training rows."""
+        return Fingerprint.of(rows)
+
     def seen(self) -> list[Fingerprint]:
         """Return the sets of rows that the fit has learned from."""
-        return [Fingerprint.of(self.rows)]
+        return [self.fingerprint(self.rows)]
+
+    def lesson(self, posterior: Posterior) -> Lesson:
+        """Summarise a posterior, for other tasks to learn from."""
+        raise PacBayesError("This class cannot be learned from.")
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw hypotheses from one component; the population is made `without` that task."""
+        raise PacBayesError("This class cannot be learned from.")
+
+    def learned_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw hypotheses from the learned prior in use, without its base component."""
+        assert self.prior is not None
+        weights = {name: w for name, w in self.prior.weights.items() if name != BASE}
+        counts = rng.multinomial(size, np.array(list(weights.values())) / sum(weights.values()))
+        pairs = zip(weights, counts, strict=True)
+        return np.vstack([self.recall(self.prior, name, None, n, rng) for name, n in pairs if n])
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         """Simulate each row with the same random numbers, so that no row affects another."""
@@ -229,6 +258,14 @@ class Specification(ABC):
     @abstractmethod
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         """Return the class as a PyMC model, and the name of its prediction."""
+
+    @abstractmethod
+    def _with_prior(self, prior: ClassPrior) -> "Specification":
+        """Return the class under a learned prior; with no lessons, ready to fit a past task."""
+
+    def _completed(self, task: dict[Any, Any]) -> Any:
+        """Return a past task's columns, with stand-ins for those that the class can do without."""
+        return task
 
 
 @contextmanager

@@ -1,11 +1,12 @@
 """A PyMC model as a class."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 from pytensor.tensor.random.op import RandomVariable
 
@@ -21,9 +22,13 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     Variables,
 )
+from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge import separation
-from pacbayes_pymc.pymc_bridge.binding import Binding
+from pacbayes_pymc.pymc_bridge.binding import Binding, graphs_of
+from pacbayes_pymc.pymc_bridge.lessons import Learner, lesson_of
+from pacbayes_pymc.pymc_bridge.mixture_model import SHARES, JointPrior, with_mixture
 from pacbayes_pymc.pymc_bridge.program import read_by_value
+from pacbayes_pymc.pymc_bridge.structure import kind_of, value_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +68,44 @@ class ModelClass(Specification):
         binding = Binding(self.model, self.prediction, self.inputs, Table(data))
         return binding.filled_copy(self.model), self.prediction
 
+    def _with_prior(self, prior: ClassPrior) -> Specification:
+        if set(prior.weights) == {BASE}:
+            return self
+        graphs = graphs_of(self.model, self.prediction)[0]
+        # The copy holds its own pm.Data, so it is good only while those without rows stay the same.
+        held = [value_of(x) for x in graphs.structure.shared]
+        same = graphs in prior.built and all(map(np.array_equal, held, prior.built[graphs][1]))
+        if not same:
+            prior.built[graphs] = informed_model(self.model, self.prediction, prior)[0], held
+        return _Informed(prior.built[graphs][0], self.prediction, self.inputs, prior)
+
+
+@dataclass(frozen=True, eq=False)
+class _Informed(ModelClass):
+    """A model that was generated from a learned prior."""
+
+    prior: ClassPrior | None = None
+
+    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "PymcCandidate":
+        candidate = super()._bind(table, sampling, shuffle)
+        candidate.prior = self.prior
+        return candidate
+
+
+def _learner(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
+    graphs = graphs_of(model, prediction)[0]
+    if (key := ("learner", graphs)) not in prior.built:
+        prior.built[key] = Learner(model, graphs, prior)
+    return prior.built[key]
+
+
+def informed_model(
+    model: pm.Model, prediction: str | None, prior: ClassPrior
+) -> tuple[pm.Model, Callable[[], int]]:
+    """Return the model under a learned prior, and a way to count the prior's far-apart modes."""
+    joint = JointPrior(_learner(model, prediction, prior), prior)
+    return with_mixture(model, joint), joint.normals.separated_modes
+
 
 class PymcCandidate(Candidate):
     """A PyMC model with its rows, sampled by tempered SMC."""
@@ -77,6 +120,9 @@ class PymcCandidate(Candidate):
         structure, parameters, model = binding.structure, binding.parameters, binding.model
         if tag := structure.tempering:
             self.tempered = Tempering(tag.rate, tag.loss)
+        self.normal = (
+            structure.distribution is not None and kind_of(structure.distribution) == "Normal"
+        )
         self.row_dim = min(binding.row_dims, default=f"{structure.name}_dim_0")
         entangled = separation.prediction_obstacle(model, self.rows)
         if not binding.separate:
@@ -118,7 +164,46 @@ class PymcCandidate(Candidate):
         return self.annealer.preview(tempering)
 
     def posterior(self, tempering: Tempering) -> Posterior:
-        return self.annealer.posterior(tempering)
+        posterior = self.annealer.posterior(tempering)
+        if self.prior is not None:
+            posterior.tables = {"components": partial(self._components, self.prior, posterior)}
+        return posterior
+
+    def _shares(self, theta: np.ndarray) -> np.ndarray:
+        """Return draws × components of probabilities, the base component last."""
+        parameters = self.binding.parameters
+        (shares,) = (x for x in self.binding.structure.deterministics if x.name == SHARES)
+        function = parameters.graphs.expression(shares)
+        assert function is not None
+        return function(parameters.split(theta), parameters.feed)[0]
+
+    def _components(self, prior: ClassPrior, posterior: Posterior) -> pd.DataFrame:
+        found = self._shares(posterior.draws.theta).mean(axis=0)
+        names = sorted(prior.weights, key=lambda name: name == BASE)
+        table = {"prior": [prior.weights[name] for name in names], "posterior": found}
+        return pd.DataFrame(table, pd.Index(names, dtype=object, tupleize_cols=False))
+
+    def lesson(self, posterior: Posterior) -> Lesson:
+        binding, theta = self.binding, posterior.draws.theta
+        # Under a learned prior, the model's own variables have become Deterministics.
+        values = (
+            self.variables(theta, by_row=False).values
+            if self.prior
+            else binding.parameters.constrain(theta)
+        )
+        return lesson_of(values, binding.structure.dims, binding.coords)
+
+    def learned_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = self.binding.parameters.draw(size, rng)
+        shares = self._shares(theta)
+        assert self.prior is not None
+        return theta[rng.random(size) >= shares[:, -1]] if BASE in self.prior.weights else theta
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        learner = _learner(self.binding.original, self.binding.prediction, prior)
+        return learner.draw(learner.of_component(component, without), size, rng)
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return self.binding.model.predict(theta, rows)

@@ -26,7 +26,7 @@ Inputs = Mapping[str, str | Sequence[str]]
 _BUILT: WeakKeyDictionary[pm.Model, dict[Any, Any]] = WeakKeyDictionary()
 
 
-def _graphs_of(model: pm.Model, prediction: str | None) -> tuple[PriorGraphs, dict[Any, RowGraphs]]:
+def graphs_of(model: pm.Model, prediction: str | None) -> tuple[PriorGraphs, dict[Any, RowGraphs]]:
     parts = (*model.named_vars.values(), *model.rvs_to_transforms.values())
     key = (prediction, *map(id, parts))
     built = _BUILT.setdefault(model, {})
@@ -41,7 +41,8 @@ class Binding:
     def __init__(
         self, model: pm.Model, prediction: str | None, inputs: Inputs | None, table: Table | None
     ) -> None:
-        prior, built = _graphs_of(model, prediction)
+        prior, built = graphs_of(model, prediction)
+        self.original, self.prediction = model, prediction
         self.structure = structure = prior.structure
         self.coords = {dim: values for dim, values in model.coords.items() if values is not None}
         self._inputs = dict(inputs or {})

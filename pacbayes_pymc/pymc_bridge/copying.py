@@ -15,13 +15,26 @@ from pytensor.graph.traversal import ancestors, toposort
 from pacbayes_pymc.pymc_bridge.program import is_generator, substitute
 
 
+def fresh_generator(variable: SharedVariable) -> SharedVariable:
+    """Return a generator of its own, in the same state."""
+    value = copy.deepcopy(variable.get_value(borrow=True))
+    return type(variable)(type=variable.type, value=value, strict=False)
+
+
 def copy_variables(
-    source: pm.Model, target: pm.Model, *, prefix: str = "", observe: bool = True
+    source: pm.Model,
+    target: pm.Model,
+    *,
+    prefix: str = "",
+    observe: bool = True,
+    replace: Mapping[Variable, Variable] | None = None,
 ) -> dict[Variable, Variable]:
     """Give `target` its own copy of every variable; return the copy of each node of the graph.
 
-    Without `observe`, observed variables are copied but not registered.
+    Without `observe`, observed variables are copied but not registered. Free variables in
+    `replace` become Deterministics.
     """
+    replace = replace or {}
     observations = [source.rvs_to_values[rv] for rv in source.observed_RVs]
     outputs = [*source.named_vars.values(), *observations]
     dims = _copy_coords(source, target, prefix)
@@ -29,16 +42,15 @@ def copy_variables(
     copies = {old: new for old, new in copies.items() if isinstance(old, SharedVariable)}
     for variable in ancestors(outputs):
         if isinstance(variable, SharedVariable) and variable not in copies:
-            value = copy.deepcopy(variable.get_value(borrow=True))
-            shape = {} if is_generator(variable) else {"shape": variable.type.shape}
             copies[variable] = (
-                type(variable)(type=variable.type, value=value, strict=False)
-                if not shape
-                else pytensor.shared(value, name=variable.name, **shape)
+                fresh_generator(variable)
+                if is_generator(variable)
+                else pytensor.shared(variable.get_value(), variable.name, shape=variable.type.shape)
             )
         elif variable.owner is None and variable.name in source.named_vars:
             copies.setdefault(variable, variable.clone())
-    for node in toposort(outputs):
+    copies |= {old: new.copy() for old, new in replace.items()}
+    for node in toposort(outputs, blockers=list(replace)):
         clone = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs], strict=False)
         for old, new in zip(node.outputs, clone.outputs, strict=True):
             new.name, copies[old] = old.name, new
@@ -48,7 +60,10 @@ def copy_variables(
         new.name = prefix + name
         own_dims = source.named_vars_to_dims.get(name)
         named = own_dims and tuple(dims.get(dim) for dim in own_dims)
-        if old in source.free_RVs:
+        if old in replace:
+            target.deterministics.append(new)
+            target.add_named_variable(new, named)
+        elif old in source.free_RVs:
             _register_free(source, target, old, new, named, copies)
         elif old in source.observed_RVs:
             if observe:

@@ -5,6 +5,7 @@ Nothing here depends on the data's values or length, so it is built once for eac
 
 from collections.abc import Mapping
 from functools import cached_property
+from typing import Any
 
 import pymc as pm
 import pytensor
@@ -54,6 +55,25 @@ class Scalar:
         return Batched(self._values, stabilised(outputs))
 
 
+def log_density_of(
+    rv: TensorVariable, transform: Any, value: TensorVariable, parents: Mapping[Variable, Variable]
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return a variable's natural value and its log density, with the Jacobian."""
+    (conditional,) = substitute([rv], parents)
+    parameters = conditional.owner.inputs
+    natural = transform.backward(value, *parameters) if transform else value
+    natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
+    try:
+        log_density = pm.logp(conditional, natural, warn_rvs=False).sum()
+    except NotImplementedError:
+        raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
+    if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
+        log_density += pt.switch(pt.all(pt.abs(value) <= pt.pi), 0.0, -pt.inf)
+    elif transform:
+        log_density += transform.log_jac_det(value, *parameters).sum()
+    return natural, log_density
+
+
 class PriorGraphs:
     """The free variables in unconstrained space, and all that depends on them alone."""
 
@@ -72,22 +92,10 @@ class PriorGraphs:
 
     def _add(self, rv: TensorVariable) -> None:
         (conditional,), transform = substitute([rv], self.natural), self.structure.transforms[rv]
-        parameters = conditional.owner.inputs
         dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
-        shape = (transform.forward(conditional, *parameters) if transform else rv).type.shape
-        value = pt.tensor(rv.name, dtype=dtype, shape=shape)
-        natural = transform.backward(value, *parameters) if transform else value
-        natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
-        try:
-            log_density = pm.logp(conditional, natural, warn_rvs=False).sum()
-        except NotImplementedError:
-            raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
-        if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
-            log_density += pt.switch(pt.all(pt.abs(value) <= pt.pi), 0.0, -pt.inf)
-        elif transform:
-            log_density += transform.log_jac_det(value, *parameters).sum()
-        self.values.append(value)
-        self.natural[rv] = natural
+        like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
+        self.values.append(pt.tensor(rv.name, dtype=dtype, shape=like.type.shape))
+        self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
         self._log_densities.append(log_density)
 
     @cached_property

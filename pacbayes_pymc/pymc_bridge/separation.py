@@ -118,7 +118,9 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return f"it has one variable per row ({listing(per_row)})"
-    if any(old.shared_with(Fingerprint.of(rows)) for old in structure.shaping_rows):
+    shaping = structure.shaping_rows
+    own = Fingerprint.of(rows) if shaping else None
+    if own and any(old.shared_with(own) for old in shaping):
         return "its priors were scaled to, or learned from, these same rows"
     holders = {structure.observed, structure.distribution, *model.holders.values()}
 

@@ -46,7 +46,7 @@ def tempering_of(potential: Variable) -> TemperingTag | None:
     return tag
 
 
-def shaped_by(value: Any, rows: Fingerprint) -> TensorVariable:
+def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
     """Return a constant for a generated prior, which remembers the rows that it came from.
 
     The mark is in the graph, so it survives any copy of the model.
@@ -59,6 +59,17 @@ def shaped_by(value: Any, rows: Fingerprint) -> TensorVariable:
 def kind_of(variable: Variable) -> str:
     """Name a random variable's distribution."""
     return str(type(variable.owner.op).__name__.removesuffix("RV"))
+
+
+def is_normalised(variables: list[Variable]) -> bool:
+    """Whether all distributions behind these variables are known to integrate to 1 in PyMC."""
+    return all(
+        type(x.owner.op).__module__ in _NORMALISED_MODULES
+        or kind_of(x) in _NORMALISED_KINDS
+        or getattr(x.owner.op, "normalised", False)
+        for x in ancestors(variables)
+        if x.owner and is_random(x.owner)
+    )
 
 
 class Structure:
@@ -157,8 +168,8 @@ class Structure:
     @property
     def shaping_rows(self) -> list[Fingerprint]:
         """The rows that are known to have shaped the priors."""
-        graph = ancestors([*self.free, *self.row_outputs])
-        return list({x.tag.shaped_by: None for x in graph if hasattr(x.tag, "shaped_by")})
+        graph = ancestors([*self.free, *self.row_outputs, *self.deterministics])
+        return list(dict.fromkeys(rows for x in graph for rows in getattr(x.tag, "shaped_by", ())))
 
     @property
     def has_labels(self) -> bool:
@@ -171,11 +182,7 @@ class Structure:
     @property
     def is_normalised(self) -> bool:
         """Whether every prior is one whose PyMC density is known to integrate to 1."""
-        return all(
-            type(x.owner.op).__module__ in _NORMALISED_MODULES or kind_of(x) in _NORMALISED_KINDS
-            for x in ancestors(self.free)
-            if x.owner and is_random(x.owner)
-        )
+        return is_normalised(self.free)
 
     @cached_property
     def row_outputs(self) -> list[TensorVariable]:

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import (
@@ -21,26 +21,36 @@ from pacbayes_pymc.model_classes.protocol import (
 )
 from pacbayes_pymc.model_classes.subsets import families
 from pacbayes_pymc.model_classes.subsets.design import Design
+from pacbayes_pymc.model_classes.subsets.lessons import lesson_of
 from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior
 from pacbayes_pymc.model_classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.model_classes.subsets.reference import Reference, included_terms, pilot_size
 from pacbayes_pymc.model_classes.subsets.soil import soil
 from pacbayes_pymc.model_classes.subsets.solver import Solver, Statistics
 from pacbayes_pymc.model_classes.subsets.specification import Subsets
+from pacbayes_pymc.priors import Lesson
 
 
 class SubsetsCandidate(Candidate):
     """Fits on all rows, and is certified on those outside a small pilot."""
 
-    def __init__(self, options: Subsets, table: Table, sampling: Sampling, shuffle: Seed) -> None:
+    def __init__(
+        self,
+        options: Subsets,
+        table: Table,
+        sampling: Sampling,
+        shuffle: Seed,
+        known_levels: Mapping[Any, list[Any]] | None = None,
+    ) -> None:
         self.options, self._sampling, self._shuffle = options, sampling, shuffle
         self.design = design = Design(
-            options.formula, options.family, options.always, options.heredity, table
+            options.formula, options.family, options.always, options.heredity, table, known_levels
         )
         self.outcome, self.rows = design.outcome, design.rows
         self.solver = Solver(
             options, Statistics(design), ModelPrior.of(options, design, design.free), sampling
         )
+        self.normal = options.family == "gaussian"
         if design.constant:
             self.notes = (f"Left out, because constant in these rows: {listing(design.constant)}.",)
 
@@ -77,7 +87,7 @@ class SubsetsCandidate(Candidate):
             return "its formula computes a row from other rows (use center() or fixed numbers)"
         if self.design.response_learns:
             return "its response is scaled by the rows"
-        for name in self.design.columns.levels if self.design.terms else ():
+        for name in self.design.levels:
             once = pd.Series(self.source[name]).value_counts().eq(1).sum()
             if once > 0.1 * len(self.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
@@ -89,6 +99,16 @@ class SubsetsCandidate(Candidate):
 
     def read(self, table: Table, response: bool) -> Rows:
         return self.design.read(table, response)
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        design = self.design
+        raw = rows.inputs["x"] * design.spreads + design.means
+        raw[np.abs(raw) < 1e-12 * design.spreads] = 0  # rounding has moved the zeros
+        return Fingerprint.of_arrays([raw], rows.y, rows.index)
+
+    def lesson(self, posterior: Posterior) -> Lesson:
+        inclusion = posterior.tables["inclusion"]()["probability"].to_numpy()
+        return lesson_of(self.design, self.options.family, posterior.draws.theta, inclusion)
 
     def refits(self, tempering: Tempering) -> bool:
         return self.solver.has_closed_form(tempering)

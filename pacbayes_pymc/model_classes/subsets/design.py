@@ -1,6 +1,6 @@
 """A formula's standardised design matrix and its response."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -17,6 +17,8 @@ MOST_COLUMNS = 2000
 class Design:
     """The training rows. Constant columns are left out, and forced terms' columns come first.
 
+    With `known_levels`, history may know more than these rows do, so nothing is left out.
+
     Attributes
     ----------
     terms, forced, needs
@@ -30,7 +32,13 @@ class Design:
     """
 
     def __init__(
-        self, formula: str, family: str, always: Sequence[str], heredity: bool, table: Table
+        self,
+        formula: str,
+        family: str,
+        always: Sequence[str],
+        heredity: bool,
+        table: Table,
+        known_levels: Mapping[Any, list[Any]] | None = None,
     ) -> None:
         self._family = family
         left, right = parse(formula, tuple(map(str, table.names)))
@@ -41,7 +49,9 @@ class Design:
         index = table.require([*self._left.variables, *self.columns.variables])
         response = self._learn_response(term_name(left[0]), table)
         self._find_structure(always, heredity)
-        matrix = self.columns.learn(table) if self.terms else np.empty((len(index), 0))
+        matrix = (
+            self.columns.learn(table, known_levels) if self.terms else np.empty((len(index), 0))
+        )
         if matrix.shape[1] > MOST_COLUMNS:
             widest = self.terms[np.bincount(self.columns.owners).argmax()]
             raise PacBayesError(
@@ -49,7 +59,8 @@ class Design:
                 "The "
                 f"widest term is {widest!r}; leave out identifiers, or screen on other rows."
             )
-        self._find_scales(matrix)
+        self.levels = self.columns.levels if self.terms else {}
+        self._find_scales(matrix, keep_constant=known_levels is not None)
         self.rows = Rows({"x": self._standardise(matrix)}, response, index)
         self._raw = {name: table.column(name).copy() for name in self._variables}
 
@@ -116,19 +127,21 @@ class Design:
                 flags[self._factors.index(factors)] = True
         return flags
 
-    def _find_scales(self, matrix: np.ndarray) -> None:
+    def _find_scales(self, matrix: np.ndarray, keep_constant: bool) -> None:
         self.names = self.columns.names if self.terms else []
         self.names = [name + "_" * (name == "Intercept") for name in self.names]
         self.all_owners = owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
         low, high = matrix.min(axis=0), matrix.max(axis=0)
-        varying = np.flatnonzero(high - low > 1e-15 * np.maximum(np.abs(low), np.abs(high)))
+        varies = high - low > 1e-15 * np.maximum(np.abs(low), np.abs(high))
+        varying = np.flatnonzero(varies | keep_constant)
         self.order = varying[np.argsort(~self.forced[owners[varying]], kind="stable")]
         self.owners = owners[self.order]
         self.free = np.unique(self.owners[~self.forced[self.owners]])
         self.constant = [self.names[j] for j in np.setdiff1d(np.arange(len(owners)), varying)]
         self.constant += [term for j, term in enumerate(self.terms) if j not in owners]
-        self.means = np.array([matrix[:, j].mean() for j in self.order])
-        self.spreads = np.array([matrix[:, j].std() for j in self.order])
+        self.varies = varies[self.order]
+        self.means = np.array([matrix[:, j].mean() if varies[j] else low[j] for j in self.order])
+        self.spreads = np.array([matrix[:, j].std() if varies[j] else 1.0 for j in self.order])
 
     def _standardise(self, matrix: np.ndarray) -> np.ndarray:
         if not np.array_equal(self.order, np.arange(matrix.shape[1])):

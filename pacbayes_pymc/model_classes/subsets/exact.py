@@ -129,10 +129,13 @@ class Exact(Solution):
 
     @cached_property
     def sample(self) -> Sample:
+        return self.sample_at(np.zeros(self._sampling.draws * self._sampling.chains))
+
+    def sample_at(self, places: np.ndarray) -> Sample:
         """Independent draws. The table is a normalised q, whether or not it was thinned."""
         problem, (subsets, weights, _) = self._problem, self._table
         rng, weights = self._sampling.seed.rng("draws"), weights / weights.sum()
-        picked = rng.choice(len(weights), self._sampling.draws * self._sampling.chains, p=weights)
+        picked = rng.choice(len(weights), len(places), p=weights)
         distinct, which = np.unique(picked, return_inverse=True)
         shares = normalise(
             gaussian.score_table(problem.model, problem.space, subsets[distinct]), axis=1

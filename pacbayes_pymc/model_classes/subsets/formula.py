@@ -3,6 +3,7 @@
 import copy
 import re
 import warnings
+from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any
 
@@ -90,13 +91,19 @@ class Columns:
         self.computes = not all(map(_is_lookup, factors))
         self._spec: ModelSpec | None = None
 
-    def learn(self, table: Table) -> np.ndarray:
+    def learn(
+        self, table: Table, known_levels: Mapping[Any, list[Any]] | None = None
+    ) -> np.ndarray:
         """Return the training columns, and remember what is needed for new rows."""
         self.levels = {}
         for name in self.variables:
             if table.is_text(name):
                 present = set(pd.unique(np.asarray(table.column(name), dtype=object)))
                 self.levels[name] = [level for level in table.levels(name) if level in present]
+                if known_levels is not None:
+                    self.levels[name] = list(
+                        dict.fromkeys([*known_levels.get(name, []), *table.levels(name)])
+                    )
         self.plain = not (self.levels or self.computes) and all(
             len(term.factors) == 1 for term in self.terms
         )

@@ -40,10 +40,12 @@ class Reference:
     `obstacle` says why the hypotheses themselves depend on the other rows, if they do.
     """
 
-    def __init__(self, options: Subsets, design: Design, pilot: np.ndarray) -> None:
+    def __init__(
+        self, options: Subsets, design: Design, pilot: np.ndarray, chances: np.ndarray | None = None
+    ) -> None:
         self._design, self.obstacle = design, None
         self._terms = np.flatnonzero(~design.forced)
-        self._model_prior = ModelPrior.of(options, design, self._terms)
+        self._model_prior = ModelPrior.of(options, design, self._terms, chances)
         x, y = design.rows.inputs["x"][pilot], design.rows.y[pilot]
         self._centre = families.link(options.family, y)
         self._unit = float(y.std()) if options.family == "gaussian" and np.ptp(y) else 1.0
@@ -104,9 +106,9 @@ class Reference:
         length = np.square(mapped[:, ~self._blind]).sum(axis=1, keepdims=True)
         scales, log_nodes = slabs.half_cauchy(1e-4, 1e6)
         normals = -count * np.log(math.sqrt(2 * math.pi) * scales) - length / (2 * scales**2)
-        return total + log_sum(log_nodes + normals, axis=1) + self._log_pattern(slopes)
+        return total + log_sum(log_nodes + normals, axis=1) + self.log_pattern(slopes)
 
-    def _log_pattern(self, slopes: np.ndarray) -> np.ndarray:
+    def log_pattern(self, slopes: np.ndarray) -> np.ndarray:
         """Return the log probability that exactly these slopes are not zero."""
         included, prior = included_terms(self._design, slopes), self._model_prior
         subsets, active = included[:, self._terms], np.count_nonzero(slopes, axis=1)

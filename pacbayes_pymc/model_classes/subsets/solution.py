@@ -47,6 +47,12 @@ class Solution(ABC):
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         """Return subsets and their probabilities, in any order."""
 
+    def sample_at(self, places: np.ndarray) -> Sample:
+        """Return the draws at these shares of the way through the sample."""
+        whole = self.sample
+        slots = np.round(places * len(whole.noise)).astype(int) % len(whole.noise)
+        return Sample(whole.coefficients[slots], whole.noise[slots], whole.log_density[slots], 1)
+
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
         """Return the sd of intercept + `contrast` · slopes, and then of each slope."""
         draws = self.sample.coefficients

@@ -25,7 +25,7 @@ _ENUMERATION_WORK = {"final": 4e9, "independent": 4e8, "preview": 3e5}
 
 def enumerates(problem: Conjugate, final: bool) -> bool:
     """Whether to score every subset."""
-    if len(problem.space.listed) or len(problem.space.log_odds) <= (10 if final else 3):
+    if len(problem.space.listed) or len(problem.space.log_odds) <= (10 if final else 4):
         return True
     budget = "preview" if not final else "independent" if problem.model.ridge[0] > 0 else "final"
     return enumeration_work(problem) <= _ENUMERATION_WORK[budget]
@@ -128,6 +128,10 @@ class Solver:
             self._by_loss.setdefault(tempering.loss, {})[tempering.rate] = self._latest
         return self._latest
 
+    def design(self) -> np.ndarray:
+        """Return columns × rows, the intercept first."""
+        return self.statistics.with_ones
+
     def conjugate(self, tempering: Tempering) -> Conjugate:
         """Set up the closed form."""
         moments, signal = self.statistics.moments(tempering.weights), self.statistics.signal
@@ -161,7 +165,7 @@ class Solver:
         walker = General.of(
             self.options.family,
             tempering.loss,
-            statistics.with_ones,
+            self.design(),
             statistics.y,
             tempering.rate * weights,
             self.normal_prior,

@@ -11,6 +11,7 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Sampling, Specification
+from pacbayes_pymc.priors import ClassPrior
 
 if TYPE_CHECKING:
     from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
@@ -127,6 +128,11 @@ class Subsets(Specification):
         if table is None:
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
         return SubsetsCandidate(self, table, sampling, shuffle)
+
+    def _with_prior(self, prior: ClassPrior) -> Specification:
+        from pacbayes_pymc.model_classes.subsets.informed import Informed
+
+        return Informed(self, prior)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         return self.to_pymc(data), None

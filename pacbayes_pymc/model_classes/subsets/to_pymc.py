@@ -27,7 +27,11 @@ def build_model(candidate: SubsetsCandidate) -> pm.Model:
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
-    scaled = partial(shaped_by, rows=Fingerprint.of_arrays([x], y, candidate.rows.index))
+    rows = Fingerprint.of_arrays([x], y, candidate.rows.index)
+
+    def scaled(value: float | np.ndarray) -> TensorVariable:
+        return shaped_by(value, rows)
+
     columns, response = [design.names[j] for j in design.order], _legal(design.outcome.name)
     own = partial(_unused, taken={response, *columns})
     row, term, column = own("row"), own("term"), own("column")

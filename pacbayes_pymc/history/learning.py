@@ -1,0 +1,194 @@
+"""`learn_prior`: fit each past task, then weigh the fits by how they serve the other tasks."""
+
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Executor
+from contextlib import contextmanager
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.averaging.average import Average, Family, OwnData
+from pacbayes_pymc.data.outcome import ConstantResponseError
+from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
+from pacbayes_pymc.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.history import scoring
+from pacbayes_pymc.history.mixture_prior import MixturePrior, Task, check_names, check_share
+from pacbayes_pymc.history.tasks import read_tasks
+from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.model_classes.protocol import Sampling, Specification, Tempering
+from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior
+
+Classes = dict[str, Specification]
+_BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
+
+
+def learn_prior(
+    classes: Any,
+    tasks: Any,
+    *,
+    task: Any = None,
+    var_names: list[str] | None = None,
+    splits: int = 10,
+    base_share: float = 0.1,
+    population: bool = True,
+    columns: Mapping[Any, Any] | None = None,
+    executor: Executor | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+) -> MixturePrior:
+    """Learn a prior over the classes and their parameters from past tasks.
+
+    Each task's posterior becomes a component. Its weight is how well it predicts the other tasks,
+    once it is updated on half of their rows.
+
+    Parameters
+    ----------
+    classes
+        As in `fit`. PyMC classes need their rows in `pm.Data` containers.
+    tasks
+        A list or a mapping of tables, or one long table.
+    task
+        The long table's column that tells the tasks apart.
+    var_names
+        The PyMC variables to learn; by default all continuous ones.
+    splits
+        The number of random halvings of each task.
+    base_share
+        The weight of the classes' own prior. Irrelevant history costs at most ln(1/share) nats.
+    population
+        Whether to add a component for the spread between the tasks.
+    columns
+        New names for columns: ``{old: new}``, or such a mapping for each task.
+    executor, random_seed, progressbar
+        As in `fit`. The tasks are shared among the executor's workers.
+    """
+    splits, share = check_count("splits", splits), check_share(base_share)
+    seed, runner = Seed.of(random_seed), Runner(executor)
+    named = {name: own._with_prior(ClassPrior()) for name, own in specifications(classes).items()}
+    tables = {
+        label: OwnData({n: own._completed(data) for n, own in named.items()})
+        for label, data in read_tasks(tasks, task, columns).items()
+    }
+    usable = [label for label, data in tables.items() if _can_be_fitted(named, label, data, seed)]
+    if not usable:
+        raise PacBayesError("No task can be fitted: each has a constant response.")
+    batches = [
+        {label: tables[label] for label in usable[i : i + _BATCH]}
+        for i in range(0, len(usable), _BATCH)
+    ]
+    with runner.showing("Learning from history", 2 * len(batches), progressbar):
+        fitted = runner.map([partial(_fit_tasks, named, batch, seed) for batch in batches], 1)
+        learned = {label: task for batch in fitted for label, (task, _) in batch.items()}
+        names, components = check_names(var_names, learned), list(learned)
+        components += [POPULATION] if population and len(learned) > 1 else []
+        scores = [dict.fromkeys(components, 1.0)]
+        if len(learned) > 1:
+            priors = {
+                n: ClassPrior({}, {label: t.lessons[n] for label, t in learned.items()}, names)
+                for n in named
+            }
+            weights = {label: task.weights for label, task in learned.items()}
+            jobs = [
+                partial(
+                    _score_tasks,
+                    named,
+                    batch,
+                    priors,
+                    weights,
+                    POPULATION in components,
+                    splits,
+                    seed,
+                )
+                for batch in batches
+            ]
+            scores = [own for batch in runner.map(jobs, 1) for own in batch]
+    if troubled := [label for batch in fitted for label, (_, poor) in batch.items() if poor]:
+        warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
+    final = {
+        c: (1 - share) * float(np.mean([own.get(c, 0.0) for own in scores]))
+        for c in [*tables, *components]
+    }
+    return MixturePrior(final | ({BASE: share} if share else {}), learned, names)
+
+
+@contextmanager
+def _naming(label: Any) -> Iterator[None]:
+    try:
+        yield
+    except PacBayesError as error:
+        error.args = (f"Task {label!r}: {error}",)
+        raise
+    except Exception as error:
+        raise PacBayesError(f"Task {label!r} failed: {error!r}") from error
+
+
+def _bind(
+    named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
+) -> Family:
+    weights = np.full(len(named), 1 / len(named)) if weights is None else weights
+    return fitting.bind(named, data, weights, Sampling(500, 2, seed.child("task", str(label))))
+
+
+def _can_be_fitted(named: Classes, label: Any, data: OwnData, seed: Seed) -> bool:
+    """Check a task before the long work. A formula cannot scale its priors to a constant."""
+    with _naming(label):
+        try:
+            _bind(named, label, data, seed)
+        except ConstantResponseError:
+            return False
+    return True
+
+
+def _fit_tasks(
+    named: Classes, batch: dict[Any, OwnData], seed: Seed
+) -> dict[Any, tuple[Task, bool]]:
+    found = {}
+    for label, data in batch.items():
+        with _naming(label):
+            family, tempering = _bind(named, label, data, seed), Tempering(1.0)
+            posteriors = {name: own.posterior(tempering) for name, own in family.candidates.items()}
+            task = Task.of_average(Average(family, tempering, posteriors))
+            found[label] = task, any(posterior.warnings for posterior in posteriors.values())
+    return found
+
+
+def _score_tasks(
+    named: Classes,
+    batch: dict[Any, OwnData],
+    priors: dict[str, ClassPrior],
+    weights: dict[Any, dict[str, float]],
+    population: bool,
+    splits: int,
+    seed: Seed,
+) -> list[dict[Any, float]]:
+    found = []
+    for label, data in batch.items():
+        others = [own for other, own in weights.items() if other != label]
+        typical = {name: float(np.mean([own[name] for own in others])) for name in named}
+        by_class = weights | ({POPULATION: typical} if population else {})
+        rebind = partial(_under_component, named, label, data, priors, by_class, seed)
+        with _naming(label):
+            family, rng = _bind(named, label, data, seed), seed.rng("splits", str(label))
+            held_out = scoring.split_rows(len(family.first.rows), splits, rng)
+            found.append(
+                scoring.component_weights(family, label, priors, by_class, held_out, rebind, rng)
+            )
+    return found
+
+
+def _under_component(
+    named: Classes,
+    label: Any,
+    data: OwnData,
+    priors: dict[str, ClassPrior],
+    by_class: dict[Any, dict[str, float]],
+    seed: Seed,
+    component: Any,
+) -> Family:
+    informed = {
+        name: own._with_prior(priors[name].only(component, label)) for name, own in named.items()
+    }
+    weights = np.array([by_class[component][name] for name in named])
+    return _bind(informed, label, data, seed.child(str(component)), weights)

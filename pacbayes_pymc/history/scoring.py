@@ -1,0 +1,124 @@
+"""The inner loop of HDR: how well each component predicts one task, once updated on part of it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.model_classes.protocol import Candidate, Tempering
+from pacbayes_pymc.priors import POPULATION, ClassPrior
+from pacbayes_pymc.smc import normalise
+from pacbayes_pymc.smc.weights import log_sum
+
+_DRAWS = 1500
+_FEWEST_EFFECTIVE = 8
+_CONTENDERS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class _Cloud:
+    """One class's draws, with log weights as splits × draws."""
+
+    candidate: Candidate
+    theta: np.ndarray
+    log_weights: np.ndarray
+
+
+def _sigma(
+    candidate: Candidate, theta: np.ndarray, rows: Rows, log_likelihood: np.ndarray
+) -> np.ndarray:
+    """Read a normal likelihood's σ from its curvature in the response."""
+    step = float(candidate.rows.y.std()) or 1.0
+    sides = [
+        candidate.log_likelihood(theta, replace(rows, response=rows.y + s, origin=None))
+        for s in (-step, step)
+    ]
+    return step / np.sqrt(2 * log_likelihood - sides[0] - sides[1])
+
+
+def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each split's log score on its held-out rows, and its effective number of draws.
+
+    With normal likelihoods the score is the paper's E, the density at the estimated mean and σ.
+    Otherwise it is the product of the rows' predictive densities.
+    """
+    weights = normalise(np.hstack([cloud.log_weights for cloud in clouds]), axis=1)
+    normal, y = all(cloud.candidate.normal for cloud in clouds), clouds[0].candidate.rows.y
+    total = np.zeros(len(held_out))
+    for part in blocks(len(y), weights.shape[1]):
+        own = [(c.candidate, c.theta, c.candidate.rows.take(part)) for c in clouds]
+        terms = [candidate.log_likelihood(theta, rows) for candidate, theta, rows in own]
+        with np.errstate(all="ignore"):
+            if normal:
+                mean = weights @ np.nan_to_num(
+                    np.vstack([c.predict(theta, rows) for c, theta, rows in own])
+                )
+                sigmas = [_sigma(*at, term) for at, term in zip(own, terms, strict=True)]
+                sigma = weights @ np.nan_to_num(np.vstack(sigmas), posinf=0.0)
+                scores = -np.square((y[part] - mean) / sigma) / 2 - np.log(
+                    np.sqrt(2 * np.pi) * sigma
+                )
+            else:
+                scores = np.log(weights @ np.nan_to_num(np.exp(np.vstack(terms))))
+        total += np.where(held_out[:, part], np.fmax(scores, -1e200), 0).sum(axis=1)
+    return total, 1 / np.square(weights).sum(axis=1)
+
+
+def _updated(
+    candidate: Candidate, theta: np.ndarray, weight: float, held_out: np.ndarray
+) -> _Cloud:
+    """Reweight prior draws by each split's training rows: one matrix of energies serves all."""
+    log_weights = np.full((len(held_out), len(theta)), np.log(weight / len(theta)))
+    for part in blocks(len(candidate.rows), len(theta)):
+        terms = np.fmax(candidate.log_likelihood(theta, candidate.rows.take(part)), -1e200)
+        log_weights += 1.0 * ~held_out[:, part] @ terms.T
+    return _Cloud(candidate, theta, log_weights)
+
+
+def _refitted(family: Family, held_out: np.ndarray) -> float:
+    average: Average = family.preview(Tempering(1.0, None, 1.0 * ~held_out))
+    clouds = [_Cloud(s.candidate, s.theta, np.log(s.weights)[None]) for s in average.shares]
+    return float(_scores(clouds, held_out[None])[0][0])
+
+
+def split_rows(n: int, splits: int, rng: np.random.Generator) -> np.ndarray:
+    """Return splits × rows, marking the half that is held out."""
+    return np.array([rng.permutation(n) >= n // 2 for _ in range(splits)])
+
+
+def component_weights(
+    family: Family,
+    task: Any,
+    priors: dict[str, ClassPrior],
+    class_weights: dict[Any, dict[str, float]],
+    held_out: np.ndarray,
+    rebind: Callable[[Any], Family],
+    rng: np.random.Generator,
+) -> dict[Any, float]:
+    """Return the other components' weights for one task, averaged over the splits.
+
+    Where reweighting leaves too few draws, the components that could matter are fitted properly:
+    `rebind` gives the task's classes under one component.
+    """
+    components = [component for component in class_weights if component != task]
+    scores, sizes = np.empty((2, len(components), len(held_out)))
+    for place, component in enumerate(components):
+        clouds = []
+        for name, candidate in family.candidates.items():
+            if (weight := class_weights[component][name]) > 1e-12:
+                theta = candidate.recall(priors[name], component, task, _DRAWS, rng)
+                clouds.append(
+                    _updated(candidate, theta[np.isfinite(theta).all(axis=1)], weight, held_out)
+                )
+        scores[place], sizes[place] = _scores(clouds, held_out)
+    matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]
+    matter[[component == POPULATION for component in components]] = True
+    for place, doubtful in enumerate(matter & (sizes < _FEWEST_EFFECTIVE)):
+        if doubtful.any() and len(components) > 1:
+            own = rebind(components[place])
+            scores[place, doubtful] = [_refitted(own, rows) for rows in held_out[doubtful]]
+    shares = np.exp(scores - log_sum(scores, axis=0))
+    return dict(zip(components, (shares / shares.sum(axis=0)).mean(axis=1).tolist(), strict=True))

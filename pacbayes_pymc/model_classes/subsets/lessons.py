@@ -1,0 +1,174 @@
+"""What one task says about terms and coefficients, and what that means for another task."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.subsets.conjugate import student
+from pacbayes_pymc.model_classes.subsets.design import Design
+from pacbayes_pymc.priors import POPULATION, ClassPrior, Lesson
+from pacbayes_pymc.priors.normals import between_tasks
+
+_SUREST = 0.98
+_ENOUGH_DRAWS = 15
+
+
+def kind_of(family: str) -> str:
+    """Name the kind of class that can share lessons."""
+    return f"{family} formula"
+
+
+def lesson_of(design: Design, family: str, theta: np.ndarray, inclusion: np.ndarray) -> Lesson:
+    """Summarise draws in raw units. A column that was constant taught nothing, and is left out.
+
+    The `level` is the linear predictor at the columns' means, where it is nearly uncorrelated with
+    the slopes. A slope is described given that its term is in.
+    """
+    if design.columns.learns or design.response_learns:
+        raise PacBayesError(
+            "A transform such as scale() or bs() learns from each task's rows, so its coefficients "
+            "would not carry over. State its centres, knots and bounds as fixed numbers."
+        )
+    columns = {}
+    for j in np.flatnonzero(design.varies):
+        drawn = theta[theta[:, 1 + j] != 0, 1 + j] / design.spreads[j]
+        summary = (drawn.mean(), drawn.var()) if len(drawn) >= _ENOUGH_DRAWS else (np.nan, np.nan)
+        columns[design.names[design.order[j]]] = (*summary, design.means[j])
+    taught = np.intersect1d(design.free, design.owners[design.varies])
+    noise = np.log(theta[:, -1]) if theta[:, -1].all() else np.zeros(1)
+    low, middle, high = np.quantile(theta[:, 0], [0.16, 0.5, 0.84])  # tiny tasks have wild tails
+    return {
+        "kind": kind_of(family),
+        "levels": dict(design.levels),
+        "chances": {design.terms[j]: float(inclusion[j]) for j in taught},
+        "columns": columns,
+        "level": (float(middle), float((high - low) ** 2 / 4)),
+        "noise": (float(noise.mean()), float(noise.var())),
+    }
+
+
+def levels_of(prior: ClassPrior) -> dict[Any, list[Any]]:
+    """Return every level that the history knows, by factor."""
+    levels: dict[Any, list[Any]] = {}
+    for lesson in prior.lessons.values():
+        for name, own in lesson["levels"].items():
+            levels[name] = list(dict.fromkeys([*levels.get(name, []), *own]))
+    return levels
+
+
+def _pooled(pairs: Any) -> tuple[float, float]:
+    means, variances = np.array(pairs, dtype=float).T
+    mean, variance = between_tasks(means[:, None], np.maximum(variances, 1e-200)[:, None, None])
+    return float(mean[0]), float(variance[0, 0])
+
+
+def population(lessons: list[Lesson]) -> Lesson:
+    """Return the lesson of the spread between the tasks, one number at a time."""
+    chances = pd.DataFrame([lesson["chances"] for lesson in lessons])
+    columns = {}
+    for name in dict.fromkeys(name for lesson in lessons for name in lesson["columns"]):
+        rows = np.array(
+            [lesson["columns"][name] for lesson in lessons if name in lesson["columns"]]
+        )
+        known = rows[np.isfinite(rows[:, 0]), :2]
+        summary = _pooled(known) if len(known) else (np.nan, np.nan)
+        if len(known) == 1:  # one task says nothing of the spread
+            summary = (summary[0], summary[1] + summary[0] ** 2)
+        columns[name] = (*summary, rows[:, 2].mean())
+    levels = []
+    for lesson in lessons:  # each level is moved to the common centre, along its own slopes
+        shift = sum(
+            lesson["chances"].get(name, 1.0) * np.nan_to_num(slope) * (columns[name][2] - centre)
+            for name, (slope, _, centre) in lesson["columns"].items()
+        )
+        levels.append((lesson["level"][0] + shift, lesson["level"][1]))
+    return {
+        "chances": ((chances.sum() + 0.25) / (chances.count() + 0.5)).to_dict(),
+        "columns": columns,
+        "level": _pooled(levels),
+        "noise": _pooled([lesson["noise"] for lesson in lessons]),
+    }
+
+
+def lesson_for(prior: ClassPrior, component: Any, without: Any = None) -> Lesson:
+    """Return a component's lesson; the population may be made `without` one task."""
+    if component != POPULATION:
+        return prior.lessons[component]
+    if (key := (POPULATION, without)) not in prior.built:
+        prior.built[key] = population([x for name, x in prior.lessons.items() if name != without])
+    return prior.built[key]
+
+
+def chances_of(lesson: Lesson, design: Design, default: np.ndarray | None) -> np.ndarray:
+    """Return each term's prior probability. A new term gets the typical one of the others."""
+    known = pd.Series(lesson["chances"], dtype=float).reindex(design.terms).to_numpy()
+    typical = np.mean([0.5, *lesson["chances"].values()])
+    chances = np.where(np.isnan(known), typical if default is None else default, known)
+    return np.clip(chances, 1 - _SUREST, _SUREST)
+
+
+@dataclass(frozen=True, eq=False)
+class Beliefs:
+    """A lesson in one design's standardised columns: independent priors that share σ.
+
+    `means` and `variances` are those of the level, which is the linear predictor at `centres`, and
+    then of the slopes. They hold at σ = `noise`, which is known to `degrees` of freedom.
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+    centres: np.ndarray
+    noise: float
+    degrees: float
+
+    @classmethod
+    def of(cls, lesson: Lesson, design: Design, rows: np.ndarray | slice) -> "Beliefs":
+        """Match columns by name. Only for those that the lesson lacks, `rows` set the scale."""
+        x, absent = design.rows.inputs["x"][rows], (np.nan,) * 3
+        known = np.array(
+            [lesson["columns"].get(design.names[j], absent) for j in design.order]
+        ).reshape(-1, 3)
+        noise = math.exp(lesson["noise"][0])
+        spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1 / design.spreads)
+        means = np.nan_to_num(known[:, 0]) * design.spreads
+        variances = np.where(
+            np.isnan(known[:, 1]), (0.5 * noise / spreads) ** 2, known[:, 1] * design.spreads**2
+        )
+        centres = np.where(
+            np.isnan(known[:, 2]), x.mean(axis=0), (known[:, 2] - design.means) / design.spreads
+        )
+        degrees = float(np.clip(0.5 / max(lesson["noise"][1], 1e-9), 3, 1e4))
+        level, doubt = lesson["level"]
+        return cls(
+            np.append(level, means),
+            np.maximum(np.append(doubt, variances), 1e-20 * noise**2),
+            centres,
+            noise,
+            degrees,
+        )
+
+    def log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the density of the intercept and of the slopes that are not zero."""
+        active = coefficients != 0
+        active[:, 0] = True
+        gaps = coefficients - self.means
+        gaps[:, 0] += coefficients[:, 1:] @ self.centres
+        scales = self.degrees * self.variances
+        length = (active * gaps**2) @ (1 / scales)
+        return student(
+            np.asarray(self.degrees), active.sum(axis=1), length, active @ np.log(scales)
+        )
+
+    def draw(self, active: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the intercept, the slopes and σ, for draws × columns of flags."""
+        factor = np.sqrt(self.degrees / rng.chisquare(self.degrees, (len(active), 1)))
+        values = self.means + factor * np.sqrt(self.variances) * rng.standard_normal(
+            (len(active), len(self.means))
+        )
+        values[:, 1:] *= active
+        values[:, 0] -= values[:, 1:] @ self.centres
+        return np.column_stack([values, factor * self.noise])
