@@ -10,6 +10,7 @@ from pacbayes_pymc.averaging.loading import load
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.certificate import Certificate
 from pacbayes_pymc.comparison import compare
+from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.model_classes import ModelClass, Subsets
@@ -18,8 +19,10 @@ from pacbayes_pymc.plots import (
     plot_coefficients,
     plot_comparison,
     plot_components,
+    plot_design,
     plot_inclusion,
     plot_models,
+    plot_points,
     plot_prior,
     plot_weights,
 )
@@ -35,6 +38,7 @@ __all__ = [
     "ModelClass",
     "PacBayesError",
     "PacBayesWarning",
+    "SequentialDesign",
     "Subsets",
     "TemperedLikelihood",
     "bma",
@@ -50,10 +54,13 @@ __all__ = [
     "plot_coefficients",
     "plot_comparison",
     "plot_components",
+    "plot_design",
     "plot_inclusion",
     "plot_models",
+    "plot_points",
     "plot_prior",
     "plot_weights",
     "rbm",
+    "sbs",
     "temper",
 ]

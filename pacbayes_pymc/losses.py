@@ -381,3 +381,10 @@ def _from_record(record: dict[str, Any]) -> Loss:
 
         absent.__name__, options["function"] = options["function"], absent
     return kind(**options)
+
+
+def _restored(record: dict[str, Any], given: Loss | None) -> Loss:
+    """Return a file's loss, or the same one `given` again with its function."""
+    if given is not None and _to_record(_check_loss(given)) != record:
+        raise PacBayesError(f"The file's loss is {_from_record(record)!r}, not {given!r}.")
+    return given or _from_record(record)

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.export import equally_weighted, scalars
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.design import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 
 if TYPE_CHECKING:
@@ -167,7 +168,7 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     _require(fit, Fit)
     name = fit.weights.idxmax()
     candidate, seed = fit._average.family.candidates[name], fit._settings.seed
-    if candidate.prior is None:
+    if candidate.prior is None or not candidate.prior.lessons:
         raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
     after = scalars(candidate, equally_weighted(fit._average.posteriors[name].draws))
     before = scalars(candidate, candidate.learned_draws(4000, seed.rng("prior")))
@@ -182,3 +183,55 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     ax.set_ylabel("density")
     ax.legend(frameon=False)
     return ax
+
+
+def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
+    """Plot each batch's volatility before it was measured, and its objective."""
+    _require(design, SequentialDesign)
+    history, ax = design.history, _axes(ax)
+    ax.plot(history["volatility"], "o-", label="volatility")
+    ax.set(xlabel="batch", ylabel="volatility", xticks=history.index, ylim=(0, None))
+    right = ax.twinx()
+    right.plot(history["objective"], "s--", color="C1", label="objective (no certificate)")
+    right.set(ylabel="objective", ylim=(0, 1.02))
+    ax.legend(
+        handles=[*ax.lines, *right.lines],
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=2,
+        frameon=False,
+    )
+    return ax
+
+
+def plot_points(
+    design: SequentialDesign, x: Any = None, y: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the measured rows by batch in two columns (by default the first), over the pool."""
+    _require(design, SequentialDesign)
+    if (measured := design._state.measured) is None:
+        raise PacBayesError("Nothing has been measured yet.")
+    columns = _flat(measured.columns)
+    others = iter(name for name in columns if name not in (x, y))
+    x, y = (next(others) if name is None else name for name in (x, y))
+    if x not in columns or y not in columns:
+        raise PacBayesError(f"The measured columns are {listing(columns)}.")
+    ax, batches = _axes(ax), design._state.batches
+    if design._pool and {x, y} <= set(pool := _flat(design._pool.columns)):
+        step = max(1, len(design._pool) // 3000)
+        ax.scatter(pool[x][::step], pool[y][::step], s=6, color="0.8")
+    points = ax.scatter(columns[x], columns[y], c=batches, edgecolor="k", linewidth=0.5)
+    ax.figure.colorbar(
+        points, ax=ax, label="batch", ticks=np.unique(batches)[:: 1 + batches.max() // 10]
+    )
+    ax.set_xlabel(str(x), parse_math=False)
+    ax.set_ylabel(str(y), parse_math=False)
+    return ax
+
+
+def _flat(columns: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+    return {
+        name if values.ndim == 1 else f"{name}[{place}]": column
+        for name, values in columns.items()
+        for place, column in enumerate(values.reshape(len(values), -1).T)
+    }

@@ -258,3 +258,15 @@ def test_a_prior_for_other_classes_is_refused(history):
         pb.fit("y ~ .", table(), prior=history[1])
     with pytest.raises(pb.PacBayesError, match="knows the classes 'model'"):
         pb.fit({"a": MODEL, "b": MODEL}, prior=history[1])
+
+
+def test_rows_stay_recognised_through_a_chain_of_priors_and_other_columns():
+    first, second = frame([1, 0], 30, 0), frame([1, 0], 6, 1)
+    prior = pb.MixturePrior.from_traces(pb.bma("y ~ .", first, **QUICK), "y ~ .")
+    prior = pb.MixturePrior.from_traces(pb.bma("y ~ .", second, prior=prior, **QUICK), "y ~ .")
+    fresh = frame([1, 0], 12, 2)
+    assert pb.bma("y ~ .", fresh, prior=prior, **QUICK).certificate is not None
+    assert (
+        pb.bma("y ~ x0", pd.concat([first[:20], fresh]), prior=prior, **QUICK).certificate is None
+    )
+    assert pb.bma("y ~ x0 + center(x1)", fresh, prior=prior, **QUICK).certificate is None

@@ -1,5 +1,6 @@
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
 import pytest
 import xarray as xr
 from scipy import special, stats
@@ -148,3 +149,22 @@ def test_mismatches_are_named():
     ]:
         with pytest.raises(pb.PacBayesError, match=message):
             pb.MixturePrior.from_traces(old, model)
+
+
+def test_a_base_prior_that_reads_the_rows_still_voids_the_certificate():
+    y = RNG.normal(size=30)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("a", pt.as_tensor(y).mean(), 1), 1, observed=y)
+    prior = pb.MixturePrior.from_traces(trace(a=RNG.normal(size=100)), model)
+    assert pb.bma(model, prior=prior, **QUICK).certificate is None
+    assert pb.bma(prior.apply(model), **QUICK).certificate is None
+
+
+def test_relabelled_coords_are_matched_afresh():
+    with pm.Model(coords={"g": ["u", "v"]}) as model:
+        pm.Normal("y", 0 * pm.Normal("a", 0, 9, dims="g")[0], 1, observed=[0.0, 1.0])
+    old = trace({"g": ["u", "v"]}, {"a": ["g"]}, a=RNG.normal([5, -5], 0.1, (200, 2)))
+    prior = pb.MixturePrior.from_traces(old, model, base_share=0)
+    model.set_dim("g", 2, ["v", "u"])
+    means = draws_of(pb.bma(model, prior=prior, **QUICK).traces["model"], "a").mean(axis=0)
+    np.testing.assert_allclose(means, [-5, 5], atol=0.1)

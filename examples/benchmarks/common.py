@@ -18,6 +18,11 @@ EXAMPLE_1 = {
     2: (150, 50, [1, 2, 3, 2, 0.75]),
     3: (50, 50, [1, 1 / 2, 1 / 3, 1 / 4, 1 / 5, 1 / 6]),
 }
+# Example 2 of the same paper.
+CURVED = {
+    "m1": lambda x: 1 + np.sin(x[:, 0]) + np.cos(x[:, 1]),
+    "m2": lambda x: 1 + np.sin(x[:, 0] + x[:, 1]),
+}
 
 
 def timed(action: Callable[[], Any], repeats: int = 1) -> tuple[float, Any]:

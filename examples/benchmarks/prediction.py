@@ -2,7 +2,16 @@
 
 import numpy as np
 import pandas as pd
-from common import EXAMPLE_1, QUIET, correlated_rows, frame, linear_truth, report, shared_folder
+from common import (
+    CURVED,
+    EXAMPLE_1,
+    QUIET,
+    correlated_rows,
+    frame,
+    linear_truth,
+    report,
+    shared_folder,
+)
 
 import pacbayes_pymc as pb
 
@@ -10,10 +19,6 @@ SHARED = shared_folder()
 REAL = {
     "bgs": ("bgs_boys.csv", "HT18 ~ WT2 + HT2 + WT9 + HT9 + LG9 + ST18"),
     "bardet": ("bardet.csv", "TRIM32 ~ ."),
-}
-CURVED = {
-    "m1": lambda x: 1 + np.sin(x[:, 0]) + np.cos(x[:, 1]),
-    "m2": lambda x: 1 + np.sin(x[:, 0] + x[:, 1]),
 }
 
 

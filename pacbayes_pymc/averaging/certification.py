@@ -33,7 +33,11 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
     assumptions = [_INDEPENDENT, *_range_of(loss)]
     for candidate in family.candidates.values():
         assumptions += candidate.assumptions
-        assumptions += ["the past tasks share no rows with this one"] if candidate.prior else []
+        assumptions += (
+            ["the past tasks share no rows with this one"]
+            if candidate.prior and candidate.prior.lessons
+            else []
+        )
     paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
     assumptions.append(
         f"the settings, such as the loss and the seed, were not picked by their result{paid}"

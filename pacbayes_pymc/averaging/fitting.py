@@ -1,29 +1,23 @@
 """`fit`, `rbm` and `bma`."""
 
-from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal
 
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc.averaging import certification, rates
 from pacbayes_pymc.averaging.average import Average, Family, table_for
+from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit, Settings
-from pacbayes_pymc.averaging.scale import checked_loss, scaled_for_learning, scaled_to
-from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_to
 from pacbayes_pymc.errors import (
     PacBayesError,
-    check_choice,
-    check_count,
-    check_number,
-    check_weights,
     warn,
 )
-from pacbayes_pymc.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.execution import RandomSeed, Runner
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.model_classes import specifications
 from pacbayes_pymc.model_classes.protocol import (
@@ -33,18 +27,6 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     naming,
 )
-from pacbayes_pymc.priors import ClassPrior
-
-Rate = float | Literal["auto", "bound"]
-ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
-
-
-class LearnedPrior(ABC):
-    """What `fit` needs of a prior from past tasks."""
-
-    @abstractmethod
-    def _for_class(self, name: str, names: Any, base_weight: float) -> tuple[float, ClassPrior]:
-        """Return the weight and the prior of one class among `names`."""
 
 
 def fit(
@@ -100,15 +82,22 @@ def fit(
     progressbar
         Whether to show progress.
     """
-    check_choice("temper", temper, ("likelihood", "loss"))
-    rate = checked_rate(learning_rate)
-    sampling = checked_sampling(draws, chains, executor, random_seed)
-    named, weights = with_prior(specifications(classes), class_weights, prior)
-    bound, delta = (
-        check_choice("bound", bound, PAC_BAYES_BOUNDS),
-        check_number("delta", delta, 0, 1),
+    options = Options.of(
+        temper=temper,
+        learning_rate=learning_rate,
+        loss=loss,
+        prior=prior,
+        class_weights=class_weights,
+        bound=bound,
+        delta=delta,
+        draws=draws,
+        chains=chains,
+        executor=executor,
+        random_seed=random_seed,
+        progressbar=progressbar,
     )
-    family = bind(named, data, weights, sampling)
+    named, weights = options.with_prior(specifications(classes))
+    family, runner = bind(named, data, weights, options.sampling), options.sampling.runner
     family.outcome.check_varies(family.first.rows.y)
     for name, candidate in family.candidates.items():
         if candidate.tempered:
@@ -116,10 +105,9 @@ def fit(
                 f"Class {name!r} is tempered already. Pass the ordinary model with a "
                 "`learning_rate`, or sample this one and call pb.certify."
             )
-    rule = rate if isinstance(rate, str) else "fixed"
-    settings = Settings(checked_loss(family, loss), bound, delta, rule, sampling.seed)
-    with sampling.runner.showing("Averaging", len(named) + 1, progressbar):
-        return fit_family(family, temper == "loss", rate, settings, sampling.runner)
+    settings = options.settings(family, options.sampling.seed)
+    with runner.showing("Averaging", len(named) + 1, progressbar):
+        return fit_family(family, options.from_loss, options.rate, settings, runner)
 
 
 def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
@@ -170,41 +158,6 @@ def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Averag
         for message in posteriors[name].warnings:
             warn(f"Class {name!r}: {message}")
     return Average(family, tempering, posteriors)
-
-
-def checked_rate(learning_rate: Any) -> float | str:
-    """Read the `learning_rate` argument."""
-    if isinstance(learning_rate, str):
-        return check_choice("learning_rate, if not a number,", learning_rate, ("auto", "bound"))
-    return check_number("learning_rate", learning_rate, 0)
-
-
-def checked_sampling(
-    draws: int, chains: int, executor: Executor | None, random_seed: RandomSeed | Seed
-) -> Sampling:
-    """Read the arguments that say how to sample."""
-    draws, chains = check_count("draws", draws, 8), check_count("chains", chains)
-    return Sampling(draws, chains, Seed.of(random_seed), Runner(executor))
-
-
-def with_prior(
-    named: Mapping[str, Specification], class_weights: ClassWeights, prior: "LearnedPrior | None"
-) -> tuple[dict[str, Specification], np.ndarray]:
-    """Read `class_weights` and `prior`; return the classes under the prior, and their weights."""
-    weights = check_weights("class_weights", list(named), class_weights)
-    if prior is None:
-        return dict(named), weights
-    if not isinstance(prior, LearnedPrior):
-        raise PacBayesError(
-            f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}."
-        )
-    informed, learned = {}, []
-    for (name, specification), weight in zip(named.items(), weights, strict=True):
-        total, own = prior._for_class(name, list(named), float(weight))
-        with naming(name):
-            informed[name] = specification._with_prior(own)
-        learned.append(total * (weight > 0))
-    return informed, check_weights("The prior's class weights", list(named), learned)
 
 
 def bind(

@@ -8,14 +8,14 @@ import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.result import Fit, Settings
+from pacbayes_pymc.averaging.options import ClassWeights, Options
+from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import checked_loss
-from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, check_weights
-from pacbayes_pymc.execution import RandomSeed
+from pacbayes_pymc.errors import PacBayesError, check_number, check_weights
+from pacbayes_pymc.execution import RandomSeed, Seed
 from pacbayes_pymc.losses import Loss, _check_loss
 from pacbayes_pymc.model_classes import ModelClass, specifications
-from pacbayes_pymc.model_classes.protocol import Tempering, naming
+from pacbayes_pymc.model_classes.protocol import Sampling, Tempering, naming
 from pacbayes_pymc.pymc_bridge.joint import join_models
 
 
@@ -25,7 +25,7 @@ def joint_model(
     *,
     learning_rate: float = 1.0,
     loss: Loss | None = None,
-    class_weights: fitting.ClassWeights = None,
+    class_weights: ClassWeights = None,
 ) -> pm.Model:
     """Return the whole average as one PyMC model.
 
@@ -49,7 +49,7 @@ def joint_model(
         with naming(name):
             models[name] = specification._as_pymc(data)
     plain = {name: ModelClass(*pair) for name, pair in models.items()}
-    family = fitting.bind(plain, None, weights, fitting.checked_sampling(8, 1, None, 0))
+    family = fitting.bind(plain, None, weights, Sampling(8, 1, Seed(0)))
     return join_models(models, weights, rate, loss and checked_loss(family, _check_loss(loss)))
 
 
@@ -83,20 +83,24 @@ def certify(
     bound, delta, draws, chains, executor, random_seed, progressbar
         As in `fit`.
     """
-    sampling = fitting.checked_sampling(draws, chains, executor, random_seed)
-    bound, delta = (
-        check_choice("bound", bound, PAC_BAYES_BOUNDS),
-        check_number("delta", delta, 0, 1),
+    options = Options.of(
+        learning_rate=1,
+        loss=loss,
+        bound=bound,
+        delta=delta,
+        draws=draws,
+        chains=chains,
+        executor=executor,
+        random_seed=random_seed,
     )
+    sampling = options.sampling
     named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
     family = fitting.bind(named, None, np.ones(1), sampling)
     family.outcome.check_varies(family.first.rows.y)
     tempering = family.first.tempered or Tempering(1.0)
     if tempering.loss is not None:
         tempering = replace(tempering, loss=checked_loss(family, tempering.loss))
-    settings = Settings(
-        checked_loss(family, loss or tempering.loss), bound, delta, "fixed", sampling.seed
-    )
+    settings = replace(options, loss=loss or tempering.loss).settings(family, sampling.seed)
     if isinstance(idata, pm.variational.Approximation):
         idata = idata.sample(2000, random_seed=int(sampling.seed.rng("advi").integers(2**31)))
     with sampling.runner.showing("Certifying", 1, progressbar):

@@ -54,11 +54,7 @@ def fit_from_record(
     stored, seed = record["classes"], Seed(*record["seed"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
-    if loss is not None and losses._to_record(losses._check_loss(loss)) != record["loss"]:
-        raise PacBayesError(
-            f"The file's loss is {losses._from_record(record['loss'])!r}, not {loss!r}."
-        )
-    loss = loss or losses._from_record(record["loss"])
+    loss = losses._restored(record["loss"], loss)
     posteriors = {name: _posterior(own) for name, own in stored.items()}
     candidates: dict[str, Candidate] = {}
     for name, own in stored.items():

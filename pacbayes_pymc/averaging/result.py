@@ -39,7 +39,14 @@ class Fit:
 
     `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
     computed on first use, and is the same whenever that is.
+
+    Attributes
+    ----------
+    design
+        The `SequentialDesign` behind a fit from `pb.sbs`; otherwise None.
     """
+
+    design: Any = None
 
     def __init__(
         self,

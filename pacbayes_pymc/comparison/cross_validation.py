@@ -28,6 +28,7 @@ from pacbayes_pymc.errors import (
 from pacbayes_pymc.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.losses import ClippedSquared
 from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.model_classes.protocol import Sampling
 
 _OWN: dict[str, Callable[..., Fit]] = {"fit": fitting.fit, "rbm": fitting.rbm, "bma": fitting.bma}
 
@@ -79,7 +80,7 @@ def compare(
         named,
         data,
         np.ones(len(named)) / len(named),
-        fitting.checked_sampling(8, 1, None, 0),
+        Sampling(8, 1, seed),
     )
     if folds > (n := len(whole.first.rows)):
         raise PacBayesError(f"folds is {folds}, but there are only {n} rows.")

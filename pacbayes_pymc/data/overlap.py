@@ -30,7 +30,7 @@ class Fingerprint:
         cls, inputs: Iterable[np.ndarray], response: np.ndarray, index: pd.Index
     ) -> "Fingerprint":
         """Hash rows that are given as separate arrays."""
-        total = _scramble(_hash(response))
+        total = _scramble(_hash(response) + np.uint64(1))
         for array in inputs:
             for column in array.reshape(len(array), -1).T:
                 total += _hash(column)
@@ -54,11 +54,12 @@ class Fingerprint:
         counts = np.unique(many, return_counts=True)[1]
         if len(few) == len(many) and (few == many).all():
             return bool(counts @ np.log(counts / len(many)) < -15)  # ln of the chance of that
-        twins, seen = counts[counts > 1].sum(), np.isin(few, many).sum()
-        chance = (twins + 3 + 3 * np.sqrt(2 * twins)) / len(many)
-        return bool(
-            seen > 0.9 * len(few) and chance < 0.5 and bdtrc(seen - 1, len(few), chance) < 1e-7
+        twins, distinct = counts[counts > 1].sum(), np.unique(few)
+        chance, seen = (
+            (twins + 3 + 3 * np.sqrt(2 * twins)) / len(many),
+            np.isin(distinct, many).sum(),
         )
+        return bool(seen > 3 and chance < 0.5 and bdtrc(seen - 1, len(distinct), chance) < 1e-7)
 
     def shared_with(self, new: "Fingerprint") -> int:
         """Count the rows of `new` that are among these, or 0 if chance explains the matches.
@@ -90,7 +91,8 @@ class Fingerprint:
 def _hash(column: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         rounded = column.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0
-    return _scramble(rounded.view(np.uint32).astype(np.uint64) + np.uint64(1))
+    # Zero hashes to zero, so a further level of a factor leaves the other rows as they were.
+    return _scramble(rounded.view(np.uint32).astype(np.uint64))
 
 
 def _scramble(bits: np.ndarray) -> np.ndarray:

@@ -1,7 +1,7 @@
 """The learned prior that users hold."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,8 +10,8 @@ import pymc as pm
 
 from pacbayes_pymc import storage
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.fitting import LearnedPrior
 from pacbayes_pymc.averaging.interop import posterior_arrays
+from pacbayes_pymc.averaging.options import LearnedPrior
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, check_number, check_weights, listing, warn
@@ -24,11 +24,11 @@ from pacbayes_pymc.pymc_bridge.lessons import lesson_of
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What one past task taught: by class, its weight, its lesson and its rows."""
+    """What one past task taught: a weight and a lesson by class, and the rows behind them."""
 
     weights: dict[str, float]
     lessons: dict[str, Lesson]
-    seen: dict[str, Fingerprint] = field(default_factory=dict)
+    seen: list[Fingerprint]
 
     @classmethod
     def of_average(cls, average: Average) -> "Task":
@@ -37,7 +37,7 @@ class Task:
         return cls(
             dict(zip(posteriors, average.weights.tolist(), strict=True)),
             {name: own.lesson(posteriors[name]) for name, own in candidates.items()},
-            {name: own.fingerprint(own.rows) for name, own in candidates.items()},
+            [rows for own in candidates.values() for rows in own.seen()],
         )
 
 
@@ -137,7 +137,7 @@ class MixturePrior(LearnedPrior):
                 else {BASE: 1.0}
             )
             lessons = {label: task.lessons[own] for label, task in tasks.items()}
-            seen = [rows for task in self._tasks.values() for rows in task.seen.values()]
+            seen = [rows for task in self._tasks.values() for rows in task.seen]
             self._parts[key] = total, ClassPrior(weights, lessons, self._var_names, seen)
         return self._parts[key]
 
@@ -165,7 +165,7 @@ class MixturePrior(LearnedPrior):
 
     def _to_record(self) -> dict[str, Any]:
         tasks = {
-            label: vars(task) | {"seen": {name: vars(rows) for name, rows in task.seen.items()}}
+            label: vars(task) | {"seen": [vars(rows) for rows in task.seen]}
             for label, task in self._tasks.items()
         }
         return {"weights": self._weights, "tasks": tasks, "var_names": self._var_names}
@@ -173,11 +173,7 @@ class MixturePrior(LearnedPrior):
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
         tasks = {
-            label: Task(
-                **dict(
-                    task, seen={name: Fingerprint(**rows) for name, rows in task["seen"].items()}
-                )
-            )
+            label: Task(**dict(task, seen=[Fingerprint(**rows) for rows in task["seen"]]))
             for label, task in record["tasks"].items()
         }
         return cls(record["weights"], tasks, record["var_names"])
@@ -251,11 +247,11 @@ def _task_of(trace: Any, label: Any, names: list[str]) -> Task:
     responses = (
         list(trace.observed_data.data_vars.values()) if hasattr(trace, "observed_data") else []
     )
-    seen = {names[0]: Fingerprint.of_responses(responses[0].to_numpy())} if responses else {}
+    seen = [Fingerprint.of_responses(response.to_numpy()) for response in responses]
     by_row = {dim for response in responses for dim in response.dims}
     values = {name: draws for name, draws in values.items() if not by_row & set(dims[name])}
     return Task({names[0]: 1.0}, {names[0]: lesson_of(values, dims, coords)}, seen)
 
 
 def _renamed(task: Task, old: str, new: str) -> Task:
-    return Task({new: 1.0}, {new: task.lessons[old]}, {new: task.seen[old]})
+    return Task({new: 1.0}, {new: task.lessons[old]}, task.seen)

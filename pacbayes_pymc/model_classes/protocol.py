@@ -263,6 +263,10 @@ class Specification(ABC):
     def _with_prior(self, prior: ClassPrior) -> "Specification":
         """Return the class under a learned prior; with no lessons, ready to fit a past task."""
 
+    @abstractmethod
+    def _response_names(self) -> list[str]:
+        """Return the names that the response's column may have, the usual one first."""
+
     def _completed(self, task: dict[Any, Any]) -> Any:
         """Return a past task's columns, with stand-ins for those that the class can do without."""
         return task

@@ -24,7 +24,8 @@ from pacbayes_pymc.model_classes.protocol import (
 )
 from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge import separation
-from pacbayes_pymc.pymc_bridge.binding import Binding, graphs_of
+from pacbayes_pymc.pymc_bridge.binding import Binding, graphs_of, response_names
+from pacbayes_pymc.pymc_bridge.copying import copy_variables
 from pacbayes_pymc.pymc_bridge.lessons import Learner, lesson_of
 from pacbayes_pymc.pymc_bridge.mixture_model import SHARES, JointPrior, with_mixture
 from pacbayes_pymc.pymc_bridge.program import read_by_value
@@ -68,16 +69,23 @@ class ModelClass(Specification):
         binding = Binding(self.model, self.prediction, self.inputs, Table(data))
         return binding.filled_copy(self.model), self.prediction
 
+    def _response_names(self) -> list[str]:
+        return response_names(
+            graphs_of(self.model, self.prediction)[0].structure, self.inputs or {}
+        )
+
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if set(prior.weights) == {BASE}:
             return self
         graphs = graphs_of(self.model, self.prediction)[0]
         # The copy holds its own pm.Data, so it is good only while those without rows stay the same.
         held = [value_of(x) for x in graphs.structure.shared]
+        held += [np.array(labels, dtype=object) for labels in self.model.coords.values()]
         same = graphs in prior.built and all(map(np.array_equal, held, prior.built[graphs][1]))
         if not same:
+            prior.built.pop(("learner", graphs), None)
             prior.built[graphs] = informed_model(self.model, self.prediction, prior)[0], held
-        return _Informed(prior.built[graphs][0], self.prediction, self.inputs, prior)
+        return _Informed(prior.built[graphs][0], self.prediction, self.inputs, prior, self)
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,10 +93,14 @@ class _Informed(ModelClass):
     """A model that was generated from a learned prior."""
 
     prior: ClassPrior | None = None
+    original: ModelClass | None = None
 
     def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "PymcCandidate":
         candidate = super()._bind(table, sampling, shuffle)
         candidate.prior = self.prior
+        if self.original is not None:  # its priors are now hidden inside the mixture
+            original = self.original._bind(table, sampling, shuffle)
+            candidate.obstacle = original.obstacle or candidate.obstacle
         return candidate
 
 
@@ -103,6 +115,9 @@ def informed_model(
     model: pm.Model, prediction: str | None, prior: ClassPrior
 ) -> tuple[pm.Model, Callable[[], int]]:
     """Return the model under a learned prior, and a way to count the prior's far-apart modes."""
+    if set(prior.weights) == {BASE}:  # the history gives this class no weight
+        copy_variables(model, result := pm.Model(model=None))
+        return result, lambda: 1
     joint = JointPrior(_learner(model, prediction, prior), prior)
     return with_mixture(model, joint), joint.normals.separated_modes
 

@@ -35,6 +35,14 @@ def graphs_of(model: pm.Model, prediction: str | None) -> tuple[PriorGraphs, dic
     return built[key][:2]
 
 
+def response_names(structure: Structure, inputs: Inputs) -> list[str]:
+    """Return the names under which the data may hold the response, in order of preference."""
+    container = structure.observed.name
+    if container not in structure.containers:
+        return [structure.name]
+    return [*np.atleast_1d(inputs.get(container, [])).tolist(), structure.name, container]
+
+
 class Binding:
     """A model with its training rows. Later changes to the model or the data do not reach it."""
 
@@ -176,10 +184,7 @@ class Binding:
         return Table(held | {self.structure.name: pd.Series(response, index=index)})
 
     def _response_column(self, table: Table) -> Any:
-        container = self.structure.observed.name
-        names = [self.structure.name]
-        if container in self._containers:
-            names = [*np.atleast_1d(self._inputs.get(container, [])).tolist(), container, *names]
+        names = response_names(self.structure, self._inputs)
         for name in names:
             if name in table:
                 return name

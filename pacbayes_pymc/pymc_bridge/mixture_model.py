@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
+from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.priors import BASE, ClassPrior
 from pacbayes_pymc.priors.normals import Normals
@@ -49,7 +51,15 @@ class JointPrior:
         parts = [learner.of_component(name) for name in self.names]
         self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in self.names]))
         self._owners = np.repeat(np.eye(len(parts)), [len(part.weights) for part in parts], axis=0)
-        self._means = shaped_by(self.normals.means, *prior.seen)
+        # A prior that reads a copy of the responses would be hidden in the inner graph.
+        arrays = [
+            x.data
+            for x in read_by_value(self.variables)
+            if isinstance(x, Constant) and np.ndim(x.data) == 1
+        ]
+        self._means = shaped_by(
+            self.normals.means, *prior.seen, *map(Fingerprint.of_responses, arrays)
+        )
         start = np.zeros(len(parameters.discrete))
         start[learner.columns] = self.normals.means[self.normals.weights.argmax()]
         self.start = start[np.isin(parameters.labels, [rv.name for rv in self.variables])]

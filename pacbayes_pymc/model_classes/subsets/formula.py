@@ -56,6 +56,13 @@ def _names_in(code: str) -> list[str]:
     ]
 
 
+def response_column(formula: str) -> str:
+    """Return the column that a formula's left side reads."""
+    (factor,) = parse(formula, ())[0][0].factors
+    names = [name for name in _names_in(factor.expr) if name != "np"]
+    return str(factor.expr if _is_lookup(factor) else names[0])
+
+
 def term_name(term: Any) -> str:
     """Name a term as the user would."""
     return ":".join("1" if factor.expr == _alias(1) else factor.expr for factor in term.factors)

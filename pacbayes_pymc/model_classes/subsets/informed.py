@@ -56,6 +56,9 @@ class Informed(Specification):
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("A formula under a learned prior has no PyMC form.")
 
+    def _response_names(self) -> list[str]:
+        return self.options._response_names()
+
     def _with_prior(self, prior: ClassPrior) -> Specification:
         return replace(self, prior=prior)
 
@@ -137,11 +140,12 @@ class InformedCandidate(SubsetsCandidate):
         self, options: Subsets, table: Table, sampling: Sampling, shuffle: Seed, prior: ClassPrior
     ) -> None:
         super().__init__(options, table, sampling, shuffle, lessons.levels_of(prior))
-        self.prior = prior if prior.lessons else None
-        self._prior = prior
+        self.prior = self._prior = prior
 
     @cached_property
     def obstacle(self) -> str | None:
+        if self._prior.lessons and self.design.columns.learns:
+            return "a transform that learns from the rows changes what the history's slopes mean"
         own = self.fingerprint(self.rows)
         return (
             CONFLICT if any(old.shared_with(own) for old in self._prior.seen) else super().obstacle
@@ -198,14 +202,14 @@ class InformedCandidate(SubsetsCandidate):
         return parts
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
-        if self.prior is None:
+        if not self._prior.lessons:
             return super()._answer(tempering, final)
         parts, sampling = self._parts, self._sampling
         if not final or len(parts) > 8:
             rough = _Mixed(
                 parts,
                 [p.solver.solve(tempering, False) for p in parts],
-                replace(sampling, draws=300, chains=2),
+                replace(sampling, draws=300, chains=2, seed=sampling.seed.child("preview")),
             )
             parts = [
                 part

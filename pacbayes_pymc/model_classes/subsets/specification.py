@@ -129,6 +129,11 @@ class Subsets(Specification):
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
         return SubsetsCandidate(self, table, sampling, shuffle)
 
+    def _response_names(self) -> list[str]:
+        from pacbayes_pymc.model_classes.subsets.formula import response_column
+
+        return [response_column(self.formula)]
+
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.model_classes.subsets.informed import Informed
 

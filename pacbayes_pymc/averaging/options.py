@@ -1,0 +1,135 @@
+"""The arguments that say how to fit, checked once for all who take them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.average import Family
+from pacbayes_pymc.averaging.result import Settings
+from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.errors import (
+    PacBayesError,
+    check_choice,
+    check_count,
+    check_number,
+    check_weights,
+)
+from pacbayes_pymc.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.model_classes.protocol import Sampling, Specification, naming
+from pacbayes_pymc.priors import ClassPrior
+
+Rate = float | Literal["auto", "bound"]
+ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
+
+
+class LearnedPrior(ABC):
+    """What `fit` needs of a prior from past tasks."""
+
+    @abstractmethod
+    def _for_class(self, name: str, names: Any, base_weight: float) -> tuple[float, ClassPrior]:
+        """Return the weight and the prior of one class among `names`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The keyword arguments of `fit`."""
+
+    from_loss: bool
+    rate: float | str
+    loss: losses.Loss | None
+    prior: LearnedPrior | None
+    class_weights: ClassWeights
+    bound: str
+    delta: float
+    sampling: Sampling
+    progressbar: bool
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        temper: str = "likelihood",
+        learning_rate: Rate = "auto",
+        loss: losses.Loss | None = None,
+        prior: LearnedPrior | None = None,
+        class_weights: ClassWeights = None,
+        bound: str = "kl",
+        delta: float = 0.05,
+        draws: int = 1000,
+        chains: int = 4,
+        executor: Executor | None = None,
+        random_seed: RandomSeed | Seed = None,
+        progressbar: bool = True,
+    ) -> "Options":
+        """Check all that can be checked without the classes and the rows."""
+        if isinstance(learning_rate, str):
+            rate: float | str = check_choice(
+                "learning_rate, if not a number,", learning_rate, ("auto", "bound")
+            )
+        else:
+            rate = check_number("learning_rate", learning_rate, 0)
+        draws, chains = check_count("draws", draws, 8), check_count("chains", chains)
+        return cls(
+            check_choice("temper", temper, ("likelihood", "loss")) == "loss",
+            rate,
+            None if loss is None else losses._check_loss(loss),
+            prior,
+            class_weights,
+            check_choice("bound", bound, PAC_BAYES_BOUNDS),
+            check_number("delta", delta, 0, 1),
+            Sampling(draws, chains, Seed.of(random_seed), Runner(executor)),
+            progressbar,
+        )
+
+    def settings(self, family: Family, seed: Seed) -> Settings:
+        """Check the loss against the response, and return what a `Fit` keeps."""
+        rule = self.rate if isinstance(self.rate, str) else "fixed"
+        return Settings(checked_loss(family, self.loss), self.bound, self.delta, rule, seed)
+
+    def with_prior(
+        self, named: Mapping[str, Specification]
+    ) -> tuple[dict[str, Specification], np.ndarray]:
+        """Return the classes under the prior, and their weights."""
+        weights = check_weights("class_weights", list(named), self.class_weights)
+        if (prior := self.prior) is None:
+            return dict(named), weights
+        if not isinstance(prior, LearnedPrior):
+            raise PacBayesError(
+                f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}."
+            )
+        informed, learned = {}, []
+        for (name, specification), weight in zip(named.items(), weights, strict=True):
+            total, own = prior._for_class(name, list(named), float(weight))
+            with naming(name):
+                informed[name] = specification._with_prior(own)
+            learned.append(total * (weight > 0))
+        return informed, check_weights("The prior's class weights", list(named), learned)
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe all but the prior and the executor in plain values."""
+        sampling = self.sampling
+        return {
+            "temper": "loss" if self.from_loss else "likelihood",
+            "learning_rate": self.rate,
+            "loss": self.loss and losses._to_record(self.loss),
+            "class_weights": self.class_weights,
+            "bound": self.bound,
+            "delta": self.delta,
+            "draws": sampling.draws,
+            "chains": sampling.chains,
+            "random_seed": (sampling.seed.entropy, sampling.seed.path),
+            "progressbar": self.progressbar,
+        }
+
+    @staticmethod
+    def from_record(record: dict[str, Any], loss: losses.Loss | None) -> dict[str, Any]:
+        """Return the arguments that `to_record` described."""
+        restored = record["loss"] and losses._restored(record["loss"], loss)
+        return record | {"loss": restored, "random_seed": Seed(*record["random_seed"])}

@@ -1,0 +1,92 @@
+"""`sbs`: a whole sequential design in one call."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.design.sequential import SequentialDesign
+from pacbayes_pymc.errors import PacBayesError, check_count, warn
+from pacbayes_pymc.execution import Runner
+
+
+def sbs(
+    classes: Any,
+    pool: Any,
+    measure: Callable[[Any], Any],
+    *,
+    batches: int = 5,
+    batch_size: int = 10,
+    **options: Any,
+) -> Fit:
+    """Run a whole `SequentialDesign`, and return its last fit, with the design as `fit.design`.
+
+    If anything raises on the way, the exception has the attribute `design`, which holds all that
+    was measured, and `responses` if the last ones could not be told.
+
+    Parameters
+    ----------
+    classes, pool, batch_size, **options
+        As in `SequentialDesign`. With `bounds`, pass None as the pool.
+    measure
+        A function from a batch of rows to their responses.
+    batches
+        The most batches to measure.
+    """
+    if not callable(measure):
+        raise PacBayesError("measure must be a function from rows to their responses.")
+    count, runner = check_count("batches", batches), Runner()
+    design, responses = SequentialDesign(classes, pool, batch_size=batch_size, **options), None
+    try:
+        with runner.showing("Measuring", count, design._options.progressbar):
+            for _ in range(count):
+                if design._pool and not design._state.unused.any():
+                    warn(f"The pool is exhausted after {len(design._state.batches)} rows.")
+                    break
+                responses, rows = None, design.ask()
+                if design.stopped:
+                    break
+                responses = measure(rows.copy())
+                design.tell(_with_responses(rows, responses, design._responses))
+                runner.report(advance=1)
+            fit = design.fit
+    except BaseException as error:
+        vars(error).update(design=design, responses=responses)
+        error.add_note(
+            "Nothing measured is lost: this exception's `design` and `responses` hold it."
+        )
+        raise
+    fit.design = design
+    return fit
+
+
+def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
+    if isinstance(responses, pd.DataFrame | dict):
+        responses = next((responses[name] for name in names if name in responses), responses)
+    n = len(next(iter(dict(rows.items()).values())))
+    if (
+        isinstance(responses, pd.Series)
+        and isinstance(rows, pd.DataFrame)
+        and rows.index.is_unique
+        and set(responses.index) == set(rows.index)
+    ):
+        responses = responses.loc[rows.index]
+    if np.size(responses) != n:
+        raise PacBayesError(
+            f"measure must return one response for each of {n} rows, but returned shape "
+            f"{np.shape(responses)}."
+        )
+    values = (
+        responses.array
+        if isinstance(responses, pd.Series)
+        else responses
+        if isinstance(responses, pd.Categorical)
+        else np.ravel(responses)
+    )
+    return (
+        rows.assign(**{names[0]: values})
+        if isinstance(rows, pd.DataFrame)
+        else rows | {names[0]: values}
+    )

@@ -1,0 +1,99 @@
+"""One step of the chain, in which the last posterior is the next prior.
+
+The whole chain equals one posterior with a rate for each row, so no density is estimated.
+"""
+
+import math
+
+import numpy as np
+
+from pacbayes_pymc.averaging import rates
+from pacbayes_pymc.averaging.average import Average, Family, take
+from pacbayes_pymc.averaging.result import Settings
+from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_to
+from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.model_classes.protocol import Tempering
+from pacbayes_pymc.smc.weights import log_sum
+
+_FEWEST_ROWS = 1.5  # in effect; with fewer, a formula's posterior is its prior
+
+
+def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
+    """Express a rate for each row as their mean and weights."""
+    if np.ptp(row_rates) == 0:
+        return Tempering(float(row_rates[0]), loss)
+    return Tempering(float(row_rates.mean()), loss, row_rates / row_rates.mean())
+
+
+def _log_normalizer(average: Average) -> float:
+    own = [posterior.log_normalizer for posterior in average.posteriors.values()]
+    return float(log_sum(np.log(np.maximum(average.family.prior_weights, 1e-300)) + own))
+
+
+def update(
+    family: Family, old_rates: np.ndarray, from_loss: bool, rate: float | str, settings: Settings
+) -> tuple[np.ndarray, Loss, dict[str, float]]:
+    """Return every row's rate, the loss with its scale, and the new batch's objective.
+
+    The rows that `old_rates` does not reach are the new batch.
+    """
+    loss, n = settings.loss, len(family.first.rows)
+    if loss._needs_scale:
+        loss = (
+            scaled_for_learning(family, loss)
+            if from_loss
+            else scaled_to(family.preview(Tempering(1.0)), loss)
+        )
+    energy, size = loss if from_loss else None, n - len(old_rates)
+    if rate == "auto":
+        rate = rates.by_prediction(family, Tempering(1.0, energy), settings.seed)[0]
+    if not isinstance(rate, str):
+        old_rates = np.full(len(old_rates), rate)
+    batch = take(family.rows, slice(n - size, n))
+
+    def preview(batch_rate: float) -> Average:
+        return family.preview(
+            tempering_for(np.append(old_rates, np.full(size, batch_rate)), energy)
+        )
+
+    informed = old_rates.sum() >= _FEWEST_ROWS
+    before = _log_normalizer(preview(0.0)) if informed else 0.0
+
+    def objective(batch_rate: float) -> dict[str, float]:
+        average = preview(batch_rate)
+        mean_energy = sum(
+            s.weights @ s.candidate.energies(s.theta, batch[s.name], energy).sum(axis=1)
+            for s in average.shares
+        )
+        kl = (
+            max(0.0, before - _log_normalizer(average) - batch_rate * mean_energy)
+            if batch_rate
+            else 0.0
+        )
+        risk, bound = (
+            average.risk(batch, loss),
+            PAC_BAYES_BOUNDS[settings.bound if size > 1 else "kl"],
+        )
+        return {
+            "learning_rate": batch_rate,
+            "empirical_risk": risk,
+            "kl": kl,
+            "objective": bound(risk, kl, size, settings.delta),
+        }
+
+    if isinstance(rate, str):
+        natural = 4.0 if from_loss else 1.0
+        grid = [natural * 2.0**step for step in (0, 1, -1, -2, -3)]
+        grid = [r for r in grid if informed or r * size >= _FEWEST_ROWS] + [0.0] * bool(informed)
+        # A small batch may leave every bound at 1. The unclipped form still tells them apart.
+        best = min(
+            map(objective, grid),
+            key=lambda o: (
+                o["objective"],
+                o["empirical_risk"] + math.sqrt((o["kl"] + 5) / (2 * size)),
+            ),
+        )
+    else:
+        best = objective(rate)
+    return np.append(old_rates, np.full(size, best["learning_rate"])), loss, best
