@@ -14,6 +14,7 @@ from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.model_classes import ModelClass, Subsets
+from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent
 from pacbayes_pymc.plots import (
     plot_bound,
     plot_coefficients,
@@ -24,6 +25,7 @@ from pacbayes_pymc.plots import (
     plot_models,
     plot_points,
     plot_prior,
+    plot_stream,
     plot_weights,
 )
 from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
@@ -36,6 +38,9 @@ __all__ = [
     "LossPotential",
     "MixturePrior",
     "ModelClass",
+    "OnlineDisintegrated",
+    "OnlineGibbs",
+    "OnlineGradientDescent",
     "PacBayesError",
     "PacBayesWarning",
     "SequentialDesign",
@@ -59,6 +64,7 @@ __all__ = [
     "plot_models",
     "plot_points",
     "plot_prior",
+    "plot_stream",
     "plot_weights",
     "rbm",
     "sbs",

@@ -9,6 +9,7 @@ from pacbayes_pymc.averaging.export import equally_weighted, scalars
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.design import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.online import OnlineLearner
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -235,3 +236,18 @@ def _flat(columns: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
         for name, values in columns.items()
         for place, column in enumerate(values.reshape(len(values), -1).T)
     }
+
+
+def plot_stream(learner: OnlineLearner, ax: "Axes | None" = None) -> "Axes":
+    """Plot an online learner's average loss and its bounds over time."""
+    _require(learner, OnlineLearner)
+    history, ax = learner.history, _axes(ax)
+    for name, values in history.items():
+        style, colour = (
+            "--" if name.endswith("bound") else "-",
+            "C1" if "training" in name else "C0",
+        )
+        ax.plot(values, style, color=colour, label=name.replace("_", " "))
+    ax.set(xlabel="rows seen", ylabel="average loss so far", ylim=(0, None))
+    ax.legend(frameon=False)
+    return ax

@@ -56,7 +56,11 @@ def study(
     pooled = (
         hierarchical(pd.concat([old, new[first]]), new[~first], columns, spread) if peer else np.nan
     )
-    kinds = {"PyMC": regression(columns, centre, spread), "formula": "y ~ " + "+".join(columns)}
+    kinds = {
+        "PyMC, vague priors": regression(columns, 0, 2 * spread),
+        "PyMC, informed priors": regression(columns, centre, spread),
+        "formula": "y ~ " + "+".join(columns),
+    }
     ratios = {}
     for kind, classes in kinds.items():
         seconds, prior = timed(lambda: pb.learn_prior(classes, old, task="task", **SEEDED))  # noqa: B023

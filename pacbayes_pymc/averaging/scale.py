@@ -13,7 +13,7 @@ from pacbayes_pymc.smc import resample
 NATURAL_RATE = 4.0
 
 
-def checked_loss(family: Family, loss: Loss | None) -> Loss:
+def checked_loss(family: Family, loss: Loss | None, with_rows: bool = True) -> Loss:
     """Return the loss to certify, once it is known to suit the response."""
     labelled = family.outcome.labels is not None
     if loss is None:
@@ -25,7 +25,8 @@ def checked_loss(family: Family, loss: Loss | None) -> Loss:
             f"{kind}. Use one such as pb.losses.{example}."
         )
     response = family.first.rows.y
-    loss._check_response(response)
+    if with_rows:
+        loss._check_response(response)
     if isinstance(loss, Custom):
         _check_custom(loss, response[:500], family.outcome.width, labelled)
     return loss

@@ -18,6 +18,7 @@ from pacbayes_pymc.model_classes.protocol import (
 )
 from pacbayes_pymc.pymc_bridge.versions import effective_size, r_hat
 from pacbayes_pymc.smc import Cloud, Particles, Pilot, Route, Start, Target, Term
+from pacbayes_pymc.smc.route import Stage
 from pacbayes_pymc.smc.weights import pooled
 
 _MOST_PRIOR_CELLS = 2 * 10**7
@@ -100,6 +101,11 @@ class Annealer:
                     f"Almost no prior draw meets the constraint of {listing(self._constraints)}. "
                     "Use a prior that meets it by itself, such as a sum of positive steps."
                 )
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return draws from the prior with its constraints."""
+        route = self._origin.route
+        return Route(route.start, route.stages or (Stage(self._base, ()),)).run(size, rng)[0].theta
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
         """Spare the pilot its way from the prior, given another sampler's draws."""

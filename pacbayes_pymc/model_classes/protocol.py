@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from types import MappingProxyType
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,7 @@ from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Runner, Seed
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
+from pacbayes_pymc.pymc_bridge.binding import Binding
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,6 +229,14 @@ class Candidate(ABC):
         pairs = zip(weights, counts, strict=True)
         return np.vstack([self.recall(self.prior, name, None, n, rng) for name, n in pairs if n])
 
+    def for_streams(self) -> Binding:
+        """Return the functions of particles that an online learner needs."""
+        raise PacBayesError("Online learners take PyMC classes.")
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw hypotheses from the prior of a class that can take a stream."""
+        raise NotImplementedError
+
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         """Simulate each row with the same random numbers, so that no row affects another."""
         rng = seed.rng()
@@ -246,6 +255,8 @@ class Candidate(ABC):
 
 class Specification(ABC):
     """A class as the user describes it, before it meets any rows."""
+
+    _holds_rows: ClassVar[bool] = False
 
     @abstractmethod
     def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:

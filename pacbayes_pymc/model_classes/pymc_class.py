@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -51,6 +51,7 @@ class ModelClass(Specification):
     model: pm.Model
     prediction: str | None = None
     inputs: Mapping[str, str | Sequence[str]] | None = None
+    _holds_rows: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, pm.Model):
@@ -207,6 +208,20 @@ class PymcCandidate(Candidate):
             else binding.parameters.constrain(theta)
         )
         return lesson_of(values, binding.structure.dims, binding.coords)
+
+    def for_streams(self) -> Binding:
+        if self.tempered or not (self.separate and self.binding.model.sliceable):
+            reason = (
+                "it is tempered already"
+                if self.tempered
+                else self.obstacle or "it fixes its number of rows"
+            )
+            raise PacBayesError(f"It cannot take one row at a time, because {reason}.")
+        self.binding.read(Table(self.source), response=False)  # refuses rows in plain arrays
+        return self.binding
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return self.annealer.prior_draws(size, rng)
 
     def learned_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         theta = self.binding.parameters.draw(size, rng)

@@ -266,6 +266,30 @@ class Binding:
         self._try(rows, np.zeros((1, len(self.parameters.discrete))))
         return rows
 
+    def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
+        """Read one row of plain floats quickly, or return None to leave it to `read`."""
+        found = {}
+        for name in self._needed_to_predict:
+            container, columns = self._containers[name], self._inputs.get(name, name)
+            try:
+                values = np.array(
+                    [row[columns] if isinstance(columns, str) else [row[c] for c in columns]]
+                )
+            except (KeyError, ValueError):
+                return None
+            plain = (
+                values.dtype.kind in "biuf"
+                and self.model.graphs.inputs[container].dtype == "float64"
+            )
+            if not (
+                plain
+                and values.shape[1:] == self._held[container].shape[1:]
+                and np.isfinite(values).all()
+            ):
+                return None
+            found[name] = values.astype(float)
+        return found
+
     def _is_given(self, table: Table, name: str) -> bool:
         return all(column in table for column in self._sources(table, name))
 

@@ -66,7 +66,7 @@ class Pilot:
                 here = cloud.route.target
                 particles = cloud.particles.scored(end)
                 self.undefined += particles.undefined
-                share = _next_share(particles.log_ratio(end, here), care.kept)
+                share = next_share(particles.log_ratio(end, here), care.kept)
                 target = blend(here, end, share)
                 particles, gain = reweight(particles, here, target, self.size, self.rng)
                 particles, moves, correlation = self._mix(particles, target, care)
@@ -181,7 +181,7 @@ class _Memory:
         return float((self._before * after).sum(axis=0).max()) - min(noise, 0.15) / 2
 
 
-def _next_share(log_ratio: np.ndarray, kept: float) -> float:
+def next_share(log_ratio: np.ndarray, kept: float) -> float:
     """Return how far to go so that the surviving particles keep this share of their weight."""
     require_survivors(log_ratio)
     slope = log_ratio[np.isfinite(log_ratio)]

@@ -1,0 +1,8 @@
+"""Learning row by row, with bounds that hold at all times (the methods OPB and OPBD)."""
+
+from pacbayes_pymc.online.disintegrated import OnlineDisintegrated
+from pacbayes_pymc.online.gibbs import OnlineGibbs
+from pacbayes_pymc.online.gradient import OnlineGradientDescent
+from pacbayes_pymc.online.learner import OnlineLearner
+
+__all__ = ["OnlineDisintegrated", "OnlineGibbs", "OnlineGradientDescent", "OnlineLearner"]

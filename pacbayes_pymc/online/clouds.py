@@ -1,0 +1,123 @@
+"""Renewing one class's particles between rows. Whatever happens here, the bounds still hold."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge.binding import Binding
+from pacbayes_pymc.smc import Cloud, Particles, Pilot, Route, Start, Target, normalise, resample
+from pacbayes_pymc.smc.mixture import fit_mixture, matrix_power, robust_units
+from pacbayes_pymc.smc.pilot import next_share
+from pacbayes_pymc.smc.weights import log_sum
+
+KEPT = 0.7
+
+
+@dataclass(frozen=True, eq=False)
+class Renewal:
+    """`first` is the cloud before any row, towards which forgetting leads back."""
+
+    binding: Binding
+    first: np.ndarray
+
+    def _target(self, rows: Rows, loss: Loss | None, rate: float) -> Target:
+        parameters = self.binding.parameters
+        target = {
+            **parameters.prior.target,
+            **({parameters.potential: 1.0} if parameters.potential else {}),
+        }
+        return target | ({self.binding.model.energy(rows, loss, None): rate} if len(rows) else {})
+
+    def exactly(
+        self,
+        theta: np.ndarray,
+        rows: Rows,
+        known: int,
+        loss: Loss | None,
+        rate: float,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, float]:
+        """Lead a cloud from the first `known` rows to all; return it and the gain in ln Z."""
+        old = self._target(rows.take(slice(known)), loss, rate)
+        new = {**old, self.binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
+        cloud = Cloud(
+            Particles(theta, {}).scored(old), Route(Start(self.binding.parameters.draw, old))
+        )
+        cloud = Pilot(self.binding.parameters.discrete, len(theta), rng).arrive(cloud, new)
+        return cloud.particles.theta, cloud.log_normalizer
+
+    def through(
+        self,
+        theta: np.ndarray,
+        log_weights: np.ndarray,
+        row: Rows,
+        loss: Loss | None,
+        rate: float,
+        lumpy: bool,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, float]:
+        """Take in a surprising row in several steps; return the cloud and its ln weight."""
+        factor, left, total = self.binding.model.energy(row, loss, None), rate, 0.0
+        for steps_left in range(200, -1, -1):
+            values = np.fmax(factor.values(theta), -np.inf)
+            if not np.isfinite(values + log_weights).any():
+                break
+            share = next_share(left * values, KEPT) if steps_left else 1.0
+            log_weights, left = log_weights + share * left * values, left * (1 - share)
+            total += log_sum(log_weights)
+            theta = self.redrawn(theta, normalise(log_weights), lumpy, rng)
+            log_weights = np.full(len(theta), -np.log(len(theta)))
+            if share >= 1:
+                break
+        return theta, float(total + log_sum(log_weights))
+
+    def is_lumpy(self, theta: np.ndarray) -> bool:
+        """Whether one normal would misrepresent the cloud."""
+        return (
+            bool(self.binding.parameters.discrete.any())
+            or len(fit_mixture(theta, 2, 50.0).weights) > 1
+        )
+
+    def redrawn(
+        self,
+        theta: np.ndarray,
+        weights: np.ndarray,
+        lumpy: bool,
+        rng: np.random.Generator,
+        kept: float = 1.0,
+    ) -> np.ndarray:
+        """Return equally weighted particles with exactly the weighted mean and covariance.
+
+        Matching those exactly keeps noise from building up over a long stream. A `lumpy` cloud is
+        resampled and jittered; any other is drawn afresh. Only the share `kept` of the precision
+        that the rows gave is kept.
+        """
+        real, size = ~self.binding.parameters.discrete, len(theta)
+        result = theta[resample(weights, size, rng)]
+        # A value that died out among the whole numbers gets another chance.
+        revived = ~real & (rng.random(theta.shape) < 0.01)
+        result[revived] = self.first[rng.permutation(size)][revived]
+        if not real.any():
+            return result
+        mean = weights @ theta[:, real]
+        unit = np.sqrt(weights @ np.square(theta[:, real] - mean)) + 1e-12 * np.abs(mean) + 1e-150
+        gaps = (theta[:, real] - mean) / unit
+        covariance, shift = (gaps.T * weights) @ gaps / max(1 - weights @ weights, 0.5), 0.0
+        half = rng.standard_normal(((size + 1) // 2, len(mean)))
+        white = np.vstack([half, -half])[:size]
+        if lumpy:
+            white = 0.3 * white + ((result[:, real] - mean) / unit) @ matrix_power(covariance, -0.5)
+        if kept < 1:
+            centre, spread = robust_units(self.first[:, real])
+            pull = (1 - kept) * np.square(unit / spread)
+            covariance = matrix_power(kept * matrix_power(covariance, -1) + np.diag(pull), -1)
+            shift = covariance @ (pull * (centre - mean) / unit)
+        white -= white.mean(axis=0)
+        colour = matrix_power(white.T @ white / size, -0.5) @ matrix_power(covariance, 0.5)
+        moved = result.copy()
+        moved[:, real] = mean + unit * (shift + white @ colour)
+        if (potential := self.binding.parameters.potential) is None:
+            return moved
+        return np.where(np.isfinite(potential.values(moved))[:, None], moved, result)

@@ -1,0 +1,210 @@
+"""A normal posterior of which one draw is used and certified (the method OPBD)."""
+
+from collections.abc import Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.export import scalars
+from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_number
+from pacbayes_pymc.execution import RandomSeed
+from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.online.gradient import _Linear
+from pacbayes_pymc.online.learner import Hypotheses, Progress, Steps
+from pacbayes_pymc.online.streamed import Streamed
+
+
+class OnlineDisintegrated(_Linear):
+    """Keeps a normal N(w, σ²I), and predicts with one draw from it.
+
+    At each row, w minimises the surrogate loss plus ‖w − last w‖²/(2σ²λ). Only then is the
+    predictor drawn, once.
+
+    Parameters
+    ----------
+    model
+        A differentiable PyMC class, whose unconstrained parameters are w and whose likelihood is
+        the surrogate. By default the predictor is linear, as in `OnlineGradientDescent`.
+    loss
+        The loss to certify.
+    objective
+        What the training bound pays for a move: the log density ratio at the draw
+        (``"pointwise"``, Ψ₁), or the Rényi divergence (``"renyi"``, Ψ₂).
+    sigma, learning_rate
+        σ and λ. The step size is σ²λ. A larger σ tightens the training bound and adds noise.
+    order
+        ``"printed"`` draws the noise before the update, as published. That voids the training
+        bound, so only the test bound is given.
+    labels, bound, delta, burn_in, random_seed
+        As in `OnlineGibbs`.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        *,
+        loss: losses.Loss,
+        objective: Literal["pointwise", "renyi"] = "pointwise",
+        sigma: float = 0.05,
+        learning_rate: float = 4.0,
+        order: Literal["valid", "printed"] = "valid",
+        labels: Sequence[Any] | None = None,
+        bound: str = "catoni",
+        delta: float = 0.05,
+        burn_in: int = 100,
+        random_seed: RandomSeed = None,
+    ) -> None:
+        self._configure(
+            bound,
+            delta,
+            burn_in,
+            random_seed,
+            objective=objective,
+            sigma=sigma,
+            learning_rate=learning_rate,
+            order=order,
+        )
+        self._renyi = check_choice("objective", objective, ("pointwise", "renyi")) == "renyi"
+        self._trains = check_choice("order", order, ("valid", "printed")) == "valid"
+        self._shifts = not (self._trains or self._renyi)
+        self._sigma = check_number("sigma", sigma, 0)
+        self._step = self._sigma**2 * check_number("learning_rate", learning_rate, 0)
+        self._rng, self._class = self._seed.rng("noise"), None
+        if model is None:
+            self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
+            return
+        self._class = own = Streamed(specifications(model), np.ones(1))
+        (binding, *others), labelled = own.bindings, own.family.outcome.labels
+        binding.parameters.wants_gradients = True
+        if (
+            others
+            or binding.parameters.discrete.any()
+            or binding.model.energy(binding.rows, None, None).gradient is None
+        ):
+            raise PacBayesError(
+                "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
+            )
+        self._obstacle = own.obstacle
+        w = np.median(own.family.first.prior_draws(1001, self._seed.rng("first")), axis=0)
+        state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
+        self._begin(
+            state,
+            checked_loss(own.family, loss, with_rows=False),
+            len(labelled) if labelled else None,
+            labels,
+        )
+
+    def _read(self, x: Any, single: bool) -> Rows:
+        return self._class.read(x, single) if self._class else super()._read(x, single)
+
+    def _of_class(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        assert self._class is not None
+        return self._class.bindings[0].model.predict(theta, Streamed.own(rows, 0))
+
+    def _predict(self, rows: Rows) -> np.ndarray:
+        return (
+            self._of_class(self._progress.state["h"][None], rows)[0]
+            if self._class
+            else super()._predict(rows)
+        )
+
+    def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
+        state, rows = progress.state, rows.take(slice(1)) if self._class else rows
+        w, h = state["w"].copy(), (state["w"] if state["h"] is None else state["h"]).copy()
+        self._rng.bit_generator.state = state["noise"]
+        noise = self._sigma * self._rng.standard_normal((len(rows), 2, len(w)))
+        if not self._trains:
+            noise[:, 1] = noise[:, 0]
+        before, after, length, product = (self._class_step if self._class else self._linear_steps)(
+            w, h, rows, noise
+        )
+        self._require_finite(w)
+        loss = progress.loss
+        training = (
+            np.zeros(len(rows))
+            if loss._needs_scale
+            else np.fmin(loss._of_draws(after[None], rows.y)[0], 1.0)
+        )
+        complexity = (length + (0 if self._renyi else 2 * product)) / (2 * self._sigma**2)
+        return state | {"w": w, "h": h, "noise": self._rng.bit_generator.state}, (
+            before,
+            training,
+            complexity,
+        )
+
+    def _linear_steps(self, w: np.ndarray, h: np.ndarray, rows: Rows, noise: np.ndarray) -> Any:
+        from pacbayes_pymc.online.linear import disintegrate
+
+        found = disintegrate(
+            w,
+            h,
+            rows.inputs["x"],
+            rows.y.astype(float),
+            self._kind,
+            self._step,
+            noise,
+            self._shifts,
+        )
+        return self._link(found[0]), self._link(found[1]), found[2], found[3]
+
+    def _class_step(self, w: np.ndarray, h: np.ndarray, row: Rows, noise: np.ndarray) -> Any:
+        """Minimise the objective along the gradient, by trying several lengths at once."""
+        assert self._class is not None
+        self._class.check_responses(row.y)
+        factor = self._class.bindings[0].model.energy(Streamed.own(row, 0), None, None)
+        assert factor.gradient is not None
+        point = w + (0 if self._shifts else noise[0, 0])
+        moves = (
+            np.append(0.7 ** np.arange(30), 0)[:, None]
+            * self._step
+            * np.nan_to_num(factor.gradient(point[None]))
+        )
+        objective = np.fmin(
+            np.square(moves).sum(axis=1) / (2 * self._step) - factor.values(point + moves), np.inf
+        )
+        if not np.isfinite(objective.min()):
+            raise PacBayesError("The row has a zero or undefined likelihood. Check its values.")
+        move, last = moves[objective.argmin()] - (noise[0, 0] if self._shifts else 0), h.copy()
+        w += move
+        h[:] = w + noise[0, 1]
+        return (
+            *self._of_class(np.array([last, h]), row),
+            np.array([move @ move]),
+            np.array([move @ noise[0, 1]]),
+        )
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """The current mean: the intercept and slopes, or a PyMC class's variables."""
+        if self._class is None:
+            return super().coefficients
+        values = scalars(self._class.family.first, self._progress.state["w"][None])
+        return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
+
+    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
+        if self._class is None:
+            return super()._hypotheses(rows)
+        rng, w = self._seed.rng("starts"), self._progress.state["w"]
+        near = w + 0.2 * rng.standard_normal((200, len(w)))
+        return [
+            (np.vstack([w, near, self._class.family.first.prior_draws(1000, rng)]), self._of_class)
+        ]
+
+    def _lowest_losses(self, rows: Rows) -> np.ndarray:
+        return np.ones(len(rows)) if self._class else super()._lowest_losses(rows)
+
+    def _extras(self) -> dict[str, Any]:
+        return {"layout": self._class and self._class.layout()}
+
+    @classmethod
+    def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:
+        learner = cls(classes, **arguments)
+        if learner._extras() != extras:
+            raise PacBayesError(
+                "Pass the PyMC class that the saved learner had, or none if it had none."
+            )
+        return learner

@@ -1,0 +1,313 @@
+"""What all online learners share: River's interface, the burn-in, certificates and files."""
+
+import copy
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import losses, storage
+from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
+from pacbayes_pymc.execution import RandomSeed, Seed
+from pacbayes_pymc.online.ledger import FORMS, Ledger, StreamCertificate, stream_bound
+from pacbayes_pymc.online.regret import lowest_total
+
+# Each row's prediction before it, and its training loss and complexity after it.
+Steps = tuple[np.ndarray, np.ndarray, np.ndarray]
+Hypotheses = tuple[np.ndarray, Callable[[np.ndarray, Rows], np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Progress:
+    """All that changes. It is replaced whole, so a failure leaves the learner as it was."""
+
+    state: dict[str, Any]
+    loss: losses.Loss
+    seen: int = 0
+    ledger: Ledger = field(default_factory=Ledger)
+    residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
+
+
+class OnlineLearner(ABC):
+    """Predicts a row, then learns from it."""
+
+    _labels: tuple[Any, ...] | None
+    _progress: Progress
+    _obstacle: str | None = None
+    _trains: bool = True
+    _renyi: bool = False
+
+    def _configure(
+        self, bound: str, delta: float, burn_in: int, random_seed: RandomSeed, **own: Any
+    ) -> None:
+        self._bound, self._delta = (
+            check_choice("bound", bound, FORMS),
+            check_number("delta", delta, 0, 1),
+        )
+        self._burn_in, self._seed = check_count("burn_in", burn_in, 2), Seed.of(random_seed)
+        self._arguments = {"bound": bound, "delta": delta, "burn_in": burn_in, **own}
+
+    def _begin(
+        self,
+        state: dict[str, Any],
+        loss: losses.Loss,
+        count: int | None,
+        labels: Sequence[Any] | None,
+    ) -> None:
+        """`count` is the number of labels, if the response has any."""
+        if labels is not None and not len(labels) == len(set(labels)) == count:
+            raise PacBayesError(
+                f"labels must name the response's {count or 'no'} labels, in the order of their "
+                "codes."
+            )
+        self._labels = None if count is None else tuple(labels or range(count))
+        self._codes = {label: code for code, label in enumerate(self._labels or ())}
+        self._arguments["labels"] = labels and list(labels)
+        self._progress = self._start = Progress(state, loss)
+
+    @abstractmethod
+    def _read(self, x: Any, single: bool) -> Rows:
+        """Check and convert predictors."""
+
+    @abstractmethod
+    def _predict(self, rows: Rows) -> np.ndarray:
+        """Predict with the current state."""
+
+    @abstractmethod
+    def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
+        """Return the state after one or more of the first rows, leaving the old one untouched."""
+
+    @abstractmethod
+    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
+        """Return, for each class, hypotheses to search from and the way they predict."""
+
+    def _responses(self, y: Any, n: int) -> np.ndarray:
+        values = np.asarray(y, dtype=None if self._labels is None else object).ravel()
+        if len(values) != n:
+            raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
+        if self._labels is not None:
+            try:
+                return np.fromiter(map(self._codes.__getitem__, values), np.int64, n)
+            except (KeyError, TypeError) as error:
+                raise PacBayesError(
+                    f"The label {error} is not one of {listing(self._labels)}. Name yours with "
+                    "`labels`."
+                ) from None
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise PacBayesError(
+                "The response must be a finite number, but is missing, infinite or text."
+            )
+        self.loss._check_response(values)
+        return values.astype(float)
+
+    def predict_one(self, x: Any) -> Any:
+        """Predict one row, given as a dict: a number, or the most probable label."""
+        if self._labels is not None:
+            return max((chances := self.predict_proba_one(x)), key=chances.__getitem__)
+        return float(self.loss._restrict(self._predict(self._read(x, True)))[0])
+
+    def predict_proba_one(self, x: Any) -> dict[Any, float]:
+        """Return each label's probability."""
+        if self._labels is None:
+            raise PacBayesError("The response is a number. Use predict_one.")
+        found = self._predict(self._read(x, True))[0]
+        return dict(
+            zip(
+                self._labels,
+                found.tolist() if found.ndim else [1 - float(found), float(found)],
+                strict=True,
+            )
+        )
+
+    def learn_one(self, x: Any, y: Any) -> None:
+        """Record the loss of the prediction for one row, and then learn from it."""
+        self._learn(self._read(x, True), y)
+
+    def learn_many(self, X: Any, y: Any) -> None:
+        """Do what `learn_one` would for each row, faster. If any is bad, none is learned."""
+        self._learn(self._read(X, False), y)
+
+    def _learn(self, rows: Rows, y: Any) -> None:
+        rows, progress, done = (
+            Rows(rows.inputs, self._responses(y, len(rows)), rows.index),
+            self._progress,
+            0,
+        )
+        with np.errstate(all="ignore"):
+            while done < len(rows):
+                room = self._burn_in - progress.seen if progress.loss._needs_scale else 8192
+                block = rows if len(rows) == 1 else rows.take(slice(done, done + room))
+                state, steps = self._advance(progress, block)
+                progress, done = (
+                    self._recorded(progress, state, steps, block.y[: len(steps[0])]),
+                    done + len(steps[0]),
+                )
+        self._progress = progress
+
+    def _recorded(
+        self, progress: Progress, state: dict[str, Any], steps: Steps, y: np.ndarray
+    ) -> Progress:
+        loss, seen = progress.loss, progress.seen + len(y)
+        if not (isinstance(loss, losses._Clipped) and loss._needs_scale):
+            test = np.fmin(loss._of_draws(steps[0][None], y)[0], 1.0)
+            return Progress(state, loss, seen, progress.ledger.after(test, *steps[1:]))
+        residuals = np.append(progress.residuals, np.abs(y - steps[0]))
+        if seen == self._burn_in:  # the certificate leaves these rows out, so the scale is free
+            late = np.nan_to_num(residuals[seen // 2 :])
+            loss = type(loss)(float(f"{3 * (1.4826 * np.median(late) or late.mean() or 1):.3g}"))
+        return Progress(state, loss, seen, progress.ledger, residuals)
+
+    @property
+    def loss(self) -> losses.Loss:
+        """The loss that is certified. An automatic scale is filled in after the burn-in."""
+        return self._progress.loss
+
+    @property
+    def rows_seen(self) -> int:
+        """The number of rows learned from."""
+        return self._progress.seen
+
+    def _bound_at(self, sums: np.ndarray, training: bool) -> float:
+        rows, test, trained, complexity = sums
+        if training:
+            return stream_bound(self._bound, trained, complexity, rows, self._delta, self._renyi)
+        return stream_bound(self._bound, test, 0.0, rows, self._delta)
+
+    def _certificate(self, training: bool) -> StreamCertificate | None:
+        rows, test, trained, complexity = sums = self._progress.ledger.sums
+        if not rows or self._obstacle or (training and not self._trains):
+            return None
+        assumptions = [
+            "the learner, its settings and any scaling of a row were fixed without that row or "
+            "later ones"
+        ]
+        if left_out := self.rows_seen - int(rows):
+            assumptions[0] += f" (the first {left_out} rows set the loss's scale, and are left out)"
+        if isinstance(self.loss, losses.Squared):
+            assumptions.append(f"every response lies from {self.loss.low:g} to {self.loss.high:g}")
+        risk, kl, kind = (
+            (trained / rows, complexity, "training") if training else (test / rows, 0.0, "test")
+        )
+        bound = self._bound_at(sums, training)
+        return StreamCertificate(
+            bound,
+            float(risk),
+            float(kl),
+            int(rows),
+            self._delta,
+            self._bound,
+            self.loss,
+            tuple(assumptions),
+            kind,
+        )
+
+    @property
+    def certificate(self) -> StreamCertificate | None:
+        """The bound on the expected loss of the predictions so far; None during the burn-in."""
+        return self._certificate(training=False)
+
+    @property
+    def training_certificate(self) -> StreamCertificate | None:
+        """The bound for each posterior on a redraw of its last row, where a theorem gives one."""
+        return self._certificate(training=True)
+
+    @property
+    def history(self) -> pd.DataFrame:
+        """The average loss and its bound by the number of rows seen, at up to 513 points."""
+        ledger = self._progress.ledger
+        points = (
+            np.vstack([ledger.points, ledger.sums])
+            if ledger.sums[0] % ledger.stride
+            else ledger.points
+        )
+        table = {}
+        for prefix, training in [("", False), ("training_", True)][: 1 + self._trains]:
+            table[f"{prefix}loss"] = points[:, 1 + training] / points[:, 0]
+            table[f"{prefix}bound"] = np.array(
+                [np.nan if self._obstacle else self._bound_at(p, training) for p in points]
+            )
+        return pd.DataFrame(
+            table,
+            pd.Index((points[:, 0] + self.rows_seen - ledger.sums[0]).astype(int), name="rows"),
+        )
+
+    def regret(self, X: Any, y: Any) -> pd.Series:
+        """Return the summed `loss` on these rows, and the `static` and `dynamic` regret.
+
+        The rows are replayed from the learner's first state, so for the rows that it saw this is
+        its own regret. The best hypotheses are found by search: true regrets can only be higher.
+        """
+        replay = copy.copy(self)
+        replay._progress = self._start
+        replay.learn_many(X, y)
+        total, counted = replay._progress.ledger.sums[1], int(replay._progress.ledger.sums[0])
+        if not counted:
+            raise PacBayesError(f"Regret needs more rows than the burn-in of {self._burn_in}.")
+        rows = replay._read(X, False)
+        rows = replace(rows, response=self._responses(y, len(rows))).take(slice(-counted, None))
+        fixed, by_row = np.inf, np.ones(counted)
+        for theta, predict in replay._hypotheses(rows):
+
+            def losses_of(theta: np.ndarray, rows: Rows, predict: Any = predict) -> np.ndarray:
+                return np.fmin(replay.loss._of_draws(predict(theta, rows), rows.y), 1.0)
+
+            best, lowest = lowest_total(theta, losses_of, rows, self._seed.rng("regret"))
+            fixed, theta = min(fixed, lowest), np.vstack([theta, best])
+            own = [
+                losses_of(theta, rows.take(part)).min(axis=0)
+                for part in blocks(counted, len(theta))
+            ]
+            by_row = np.minimum(by_row, np.concatenate(own))
+        by_row = np.minimum(by_row, replay._lowest_losses(rows))
+        return pd.Series({"loss": total, "static": total - fixed, "dynamic": total - by_row.sum()})
+
+    def _lowest_losses(self, rows: Rows) -> np.ndarray:
+        """Return each row's lowest possible loss, where that is known in closed form."""
+        return np.ones(len(rows))
+
+    def __repr__(self) -> str:
+        head = f"{type(self).__name__} after {self.rows_seen} rows"
+        if self._obstacle:
+            return f"{head}. No certificate, because {self._obstacle}."
+        return f"{head}\n{self.certificate}" if self.certificate else f"{head}. No certificate yet."
+
+    def _extras(self) -> dict[str, Any]:
+        """Return further things to save, which `_rebuilt` gets back."""
+        return {}
+
+    def save(self, path: storage.PathLike) -> None:
+        """Write the learner to a netCDF file, from which it continues as if never stopped."""
+        progress = self._progress
+        record = {
+            "arguments": self._arguments,
+            "seed": (self._seed.entropy, self._seed.path),
+            "first_loss": losses._to_record(self._start.loss),
+            "progress": vars(progress)
+            | {"loss": losses._to_record(progress.loss), "ledger": vars(progress.ledger)},
+            "extras": self._extras(),
+        }
+        storage.save(path, type(self).__name__, record)
+
+    @classmethod
+    @abstractmethod
+    def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:
+        """Make a new learner like the saved one."""
+
+    @classmethod
+    def load(
+        cls, path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | None = None
+    ) -> Self:
+        """Resume a saved learner. Pass its PyMC classes again, if any, and any `Custom` loss."""
+        with storage.opened(path, cls.__name__) as record:
+            first, progress = losses._restored(record["first_loss"], loss), record["progress"]
+            arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
+            learner = cls._rebuilt(classes, arguments, record["extras"])
+            current = losses._from_record(progress["loss"]) if first._needs_scale else first
+            learner._progress = Progress(
+                **dict(progress, loss=current, ledger=Ledger(**progress["ledger"]))
+            )
+        return learner
