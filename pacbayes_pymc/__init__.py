@@ -3,6 +3,8 @@
 The names below, with the modules `losses` and `bounds`, are the whole public interface.
 """
 
+from typing import TYPE_CHECKING, Any
+
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.averaging.fitting import bma, fit, rbm
 from pacbayes_pymc.averaging.interop import certify, joint_model
@@ -13,7 +15,7 @@ from pacbayes_pymc.comparison import compare
 from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.history import MixturePrior, learn_prior
-from pacbayes_pymc.model_classes import ModelClass, Subsets
+from pacbayes_pymc.model_classes import Estimator, ModelClass, Subsets
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent
 from pacbayes_pymc.plots import (
     plot_bound,
@@ -30,10 +32,14 @@ from pacbayes_pymc.plots import (
 )
 from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
 
+if TYPE_CHECKING:
+    from pacbayes_pymc.scikit import PACBayesClassifier, PACBayesRegressor
+
 __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
+    "Estimator",
     "Fit",
     "LossPotential",
     "MixturePrior",
@@ -41,6 +47,8 @@ __all__ = [
     "OnlineDisintegrated",
     "OnlineGibbs",
     "OnlineGradientDescent",
+    "PACBayesClassifier",
+    "PACBayesRegressor",
     "PacBayesError",
     "PacBayesWarning",
     "SequentialDesign",
@@ -70,3 +78,12 @@ __all__ = [
     "sbs",
     "temper",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """Import scikit-learn only for those who use it."""
+    if name in ("PACBayesClassifier", "PACBayesRegressor"):
+        from pacbayes_pymc import scikit
+
+        return getattr(scikit, name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -61,7 +61,14 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     path, ax = fit.path, _axes(ax)
     rates, certified = path["learning_rate"], fit.certificate is not None
     label = "bound" if certified else "objective (no certificate)"
-    ax.plot(rates, path["risk_bound"], "o-", color="C0", markersize=3, label=label)
+    ax.plot(
+        rates,
+        path["risk_bound" if certified else "objective"],
+        "o-",
+        color="C0",
+        markersize=3,
+        label=label,
+    )
     ax.plot(rates, path["empirical_risk"], "o-", color="C1", markersize=3, label="empirical risk")
     ax.axvline(fit.learning_rate, color="0.3", linestyle=":", label=f"rate {fit.learning_rate:.3g}")
     ax.set(xscale="log", xlabel="learning rate", ylabel="risk", ylim=(0, None))

@@ -124,6 +124,10 @@ def test_only_fresh_random_rows_give_a_certificate(tmp_path):
     with pytest.raises(pb.PacBayesError, match="training rows"):
         fit.certify(fit.design.measured)
     fit.save(tmp_path / "fit.nc")
+    for own in (fit, pb.load(tmp_path / "fit.nc", "y ~ .")):
+        with pytest.raises(pb.PacBayesError, match="leftovers"):
+            own.certify(FULL.drop(index=fit.design.measured.index))
+    assert "risk_bound" not in fit.path
     assert pb.load(tmp_path / "fit.nc", "y ~ .").certify(fresh) == fit.certify(fresh)
 
 

@@ -13,7 +13,7 @@ LAYERS = [
     {"model_classes"},
     {"averaging"},
     {"history", "design", "online"},
-    {"plots", "comparison"},
+    {"plots", "comparison", "scikit"},
     {"__init__"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}

@@ -150,7 +150,7 @@ def test_starts_from_a_learned_prior(tmp_path):
 
 def test_named_labels():
     words = np.where(Y > 0, "up", "down")
-    options = {"labels": ["down", "up"], "loss": pb.losses.ZeroOne()}
+    options = {"labels": np.unique(words), "loss": pb.losses.ZeroOne()}
     learners = [
         pb.OnlineGibbs(
             pb.ModelClass(logistic(X[:2], [0, 1]), inputs={"x": ["a", "b"]}),
@@ -240,3 +240,17 @@ def test_refusals():
     ]:
         with pytest.raises(pb.PacBayesError, match=message):
             action()
+
+
+def test_an_absurd_response_does_not_falsify_the_ledger():
+    learner = pb.OnlineGibbs(MODEL, loss=LOSS, particles=100, random_seed=0)
+    learner.learn_many({"x": X[:300]}, Y[:300])
+    learner.learn_one({"x": [1.0, 1.0]}, 1e20)
+    before, made = learner.certificate.empirical_risk * 301, []
+    for row, y in zip(X[300:], Y[300:], strict=True):
+        made.append(learner.predict_one({"x": row}))
+        learner.learn_one({"x": row}, y)
+    assert learner.certificate.empirical_risk * 401 - before == pytest.approx(
+        LOSS(made, Y[300:]).sum()
+    )
+    assert learner.training_certificate.empirical_risk < 0.3

@@ -1,8 +1,13 @@
 """From an average's draws to its certificate."""
 
+from dataclasses import replace
+
+import numpy as np
+
 from pacbayes_pymc import bounds
 from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
+from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
@@ -70,3 +75,9 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     return Certificate(
         bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions
     )
+
+
+def predictors_of(family: Family, rows: ByClass) -> Fingerprint:
+    """Hash rows without their responses."""
+    own = any_of(rows)
+    return family.first.fingerprint(replace(own, response=np.zeros(len(own))))

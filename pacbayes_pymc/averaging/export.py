@@ -49,6 +49,9 @@ class Traces(Mapping[str, Any]):
 
 def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
     """Return the draws themselves if they weigh the same, else copies in their proportions."""
+    if draws.trace_size:
+        shares = draws.weights / draws.weights.sum()
+        return np.random.default_rng(0).choice(draws.theta, size or draws.trace_size, p=shares)
     if np.ptp(draws.weights) == 0 and size in (None, len(draws.theta)):
         return draws.theta
     return draws.theta[resample(draws.weights, size or len(draws.theta), np.random.default_rng(0))]
@@ -68,7 +71,7 @@ def average_trace(average: Average, seed: Seed) -> Any:
     """Return draws of the class, each with a draw of that class's predictions."""
     names, first = list(average.posteriors), average.family.first
     longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
-    size, chains = len(longest.theta), longest.chains
+    size, chains = longest.trace_size or len(longest.theta), longest.chains
     picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
     by_row = _room_for_rows(first, size)
     variables = Variables(

@@ -52,7 +52,7 @@ def fit(
     ----------
     classes
         One class, or a mapping from names to classes. A class is a `pm.Model` with one observed
-        variable, a `ModelClass`, a `Subsets` or a formula.
+        variable, a `ModelClass`, a `Subsets`, a formula or an `Estimator`.
     data
         A DataFrame, or a mapping from names to arrays whose first axis is the rows. The names are
         those of the models' `pm.Data` containers. None means what the models hold.
@@ -164,6 +164,12 @@ def bind(
     named: Mapping[str, Specification], data: Any, weights: np.ndarray, sampling: Sampling
 ) -> Family:
     """Give every class its rows, and check that they all describe the same responses."""
+    if len({specification._holds_back for specification in named.values()}) > 1:
+        raise PacBayesError(
+            "An Estimator is weighed on held-back rows and other classes on all rows, so they "
+            "cannot "
+            "share an average. Fit them apart, or use pb.Estimator(pb.PACBayesRegressor())."
+        )
     candidates = {}
     for name, specification in named.items():
         with naming(name):
@@ -182,7 +188,7 @@ def bind(
 
 def _difference(first: Candidate, other: Candidate) -> str | None:
     if len(first.rows) != len(other.rows):
-        return f"different numbers of rows ({len(first.rows)} and {len(other.rows)})"
+        return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
     if first.outcome.labels != other.outcome.labels:
         return "different kinds of response, or different labels"
     spread = np.ptp(first.rows.y)

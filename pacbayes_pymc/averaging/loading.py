@@ -1,6 +1,7 @@
 """Reading a fit back from its file."""
 
 from collections.abc import Mapping
+from functools import partial
 from typing import Any, NoReturn
 
 import numpy as np
@@ -11,7 +12,7 @@ from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.saving import witness
 from pacbayes_pymc.certificate import Certificate
-from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes import specifications
@@ -59,12 +60,17 @@ def fit_from_record(
     candidates: dict[str, Candidate] = {}
     for name, own in stored.items():
         with naming(name):
-            candidates[name] = _Absent(own) if given is None else _rebound(given[name], own, seed)
+            candidates[name] = (
+                _Absent(own) if given is None else _rebound(given[name], name, own, seed)
+            )
     tempering = Tempering(
         record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
     )
     average = Average(Family(candidates, record["prior_weights"]), tempering, posteriors)
-    fit = Fit(average, Settings(loss, record["bound"], record["delta"], record["rule"], seed))
+    pool = record["pool"] and partial(Fingerprint, **record["pool"])
+    fit = Fit(
+        average, Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
+    )
     certificate = record["certificate"] and Certificate._from_record(record["certificate"], loss)
     vars(fit).update(certificate=certificate, path=record["path"], _obstacle=record["obstacle"])
     if record["loo"] is not None:
@@ -83,16 +89,20 @@ def _posterior(record: dict[str, Any]) -> Posterior:
     )
 
 
-def _rebound(specification: Specification, record: dict[str, Any], seed: Seed) -> Candidate:
+def _rebound(
+    specification: Specification, name: str, record: dict[str, Any], seed: Seed
+) -> Candidate:
     theta, expected = record["draws"]["theta"], record["witness"]
     if record["prior"]:
         specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
-    candidate = specification._bind(Table(record["source"]), Sampling(1, 1, seed), seed)
+    candidate = specification._bind(
+        Table(record["source"]), Sampling(1, 1, seed.child("class", name)), seed
+    )
     try:
         found = witness(candidate, theta)
         names = candidate.variables(theta[:1], by_row=False).values
         same = found.shape == expected.shape and set(names) == set(record["variables"]["values"])
-    except (ValueError, IndexError):
+    except (ValueError, IndexError, KeyError):
         same = False
     if not same or not np.allclose(found, expected, 1e-6, 1e-9 * np.nanstd(expected), True):
         raise PacBayesError(

@@ -64,7 +64,8 @@ def leave_one_out(average: Average) -> LeaveOneOut:
         log_weights, own_scores, own_shapes = [], [], []
         for share in average.shares:
             log_likelihood = share.candidate.log_likelihood(share.theta, block[share.name]).T
-            smoothed, shape = smooth_ratios(np.log(share.weights) - rate * log_likelihood)
+            exact = average.posteriors[share.name].draws.trace_size is not None
+            smoothed, shape = smooth_ratios(np.log(share.weights) - rate * log_likelihood, exact)
             # Leaving a row out divides the class's Z by that row's mean tempered likelihood.
             divisor = log_sum(smoothed + rate * log_likelihood, axis=1)
             log_weights.append(np.log(share.weights.sum()) - divisor)

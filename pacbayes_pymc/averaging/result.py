@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 import textwrap
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -15,6 +15,7 @@ from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
@@ -32,6 +33,8 @@ class Settings:
     rule: str
     seed: Seed
     obstacle: str | None = None
+    # The predictors of a pool that the rows were chosen from. What is left of it is not random.
+    pool: Callable[[], Fingerprint] | None = None
 
 
 class Fit:
@@ -102,6 +105,7 @@ class Fit:
         """Risk, KL and bound along the learning rate, and the cross-validated error if used.
 
         Only the row of the rate in use can be a certificate. The others come from the pilot run.
+        Where there is no certificate, the column `risk_bound` is called `objective`.
         """
         family, tempering = self._average.family, self._average.tempering
         points = dict(self._points) or {
@@ -110,7 +114,8 @@ class Fit:
             if rate != tempering.rate
         }
         points[tempering.rate] = self.certificate or self._objective(self._average)
-        return rates.path_table(points, self._errors)
+        table = rates.path_table(points, self._errors)
+        return table.rename(columns={"risk_bound": "objective"}) if self._obstacle else table
 
     def predict(self, data: Any = None, prob: float | None = 0.9) -> pd.DataFrame:
         """Predict each row.
@@ -153,9 +158,14 @@ class Fit:
         refused. `delta` defaults to the fit's own.
         """
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
-        return certification.holdout_certificate(
-            self._average, self._labelled(data), self.loss, delta
-        )
+        rows, pool = self._labelled(data), self._settings.pool
+        certificate = certification.holdout_certificate(self._average, rows, self.loss, delta)
+        if pool and pool().shared_with(certification.predictors_of(self._average.family, rows)):
+            raise PacBayesError(
+                "These rows are from the design's pool, whose leftovers are not random either. "
+                "Certify on rows that were set aside before the pool was passed."
+            )
+        return certificate
 
     @cached_property
     def traces(self) -> Mapping[str, Any]:

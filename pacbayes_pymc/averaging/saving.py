@@ -67,6 +67,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
         "delta": settings.delta,
         "rule": settings.rule,
         "seed": (settings.seed.entropy, settings.seed.path),
+        "pool": settings.pool and vars(settings.pool()),
         "obstacle": fit._obstacle,
         "certificate": fit.certificate and fit.certificate._to_record(),
         "path": fit.path,

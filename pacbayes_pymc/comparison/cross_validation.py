@@ -82,7 +82,7 @@ def compare(
         np.ones(len(named)) / len(named),
         Sampling(8, 1, seed),
     )
-    if folds > (n := len(whole.first.rows)):
+    if folds > (n := len(Table(source := whole.first.source).require(source))):
         raise PacBayesError(f"folds is {folds}, but there are only {n} rows.")
     whole.read(
         _select(whole, np.arange(2)), response=True

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,7 @@ import pandas as pd
 from pacbayes_pymc import losses, storage
 from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.average import ByClass, Family
+from pacbayes_pymc.averaging.certification import predictors_of
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.data import Table
@@ -91,6 +92,8 @@ class SequentialDesign:
         self._thresholds = [check_number("threshold", value, 0, closed=True) for value in given]
         self._options = Options.of(**options)
         self._seed, named = self._options.sampling.seed, specifications(classes)
+        if any(own._holds_back for own in named.values()):
+            raise PacBayesError("A design takes PyMC classes and formulas, but no Estimator.")
         named, self._weights = self._options.with_prior(named)
         # Without a prior, a formula must still keep the columns that are constant so far.
         self._named = (
@@ -310,6 +313,9 @@ class SequentialDesign:
             settings = replace(
                 options.settings(family, self._seed), loss=state.loss, obstacle=_CHOSEN
             )
+            if (pool := self._pool) is not None:
+                hashed = cache(lambda: predictors_of(family, self._read(family, pool)))
+                settings = replace(settings, pool=hashed)
             self._fit = Fit(fitting.draw_average(family, tempering, Runner()), settings)
         return self._fit
 

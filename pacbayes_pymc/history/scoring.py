@@ -110,10 +110,12 @@ def component_weights(
         for name, candidate in family.candidates.items():
             if (weight := class_weights[component][name]) > 1e-12:
                 theta = candidate.recall(priors[name], component, task, _DRAWS, rng)
+                if not len(theta):  # every training failed
+                    continue
                 clouds.append(
                     _updated(candidate, theta[np.isfinite(theta).all(axis=1)], weight, held_out)
                 )
-        scores[place], sizes[place] = _scores(clouds, held_out)
+        scores[place], sizes[place] = _scores(clouds, held_out) if clouds else (-1e250, np.inf)
     matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]
     matter[[component == POPULATION for component in components]] = True
     for place, doubtful in enumerate(matter & (sizes < _FEWEST_EFFECTIVE)):

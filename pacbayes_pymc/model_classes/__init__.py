@@ -6,9 +6,12 @@ from typing import Any
 import pymc as pm
 
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.estimators import Estimator
 from pacbayes_pymc.model_classes.protocol import Specification
 from pacbayes_pymc.model_classes.pymc_class import ModelClass
 from pacbayes_pymc.model_classes.subsets import Subsets
+
+__all__ = ["Estimator", "ModelClass", "Subsets", "specifications"]
 
 
 def specifications(classes: Any) -> dict[str, Specification]:
@@ -30,5 +33,5 @@ def _specification(name: Any, value: Any) -> Specification:
         return Subsets(value)
     raise PacBayesError(
         f"Class {name!r} is of type {type(value).__name__}. Pass a pm.Model, a pb.ModelClass, a "
-        "formula, a pb.Subsets, or a mapping from names to these."
+        "formula, a pb.Subsets, a pb.Estimator, or a mapping from names to these."
     )

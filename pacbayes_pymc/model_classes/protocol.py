@@ -57,6 +57,8 @@ class Draws:
     weights: np.ndarray
     log_masses: np.ndarray
     chains: int = 1
+    # For an exactly weighted finite set: how many independent draws from it a trace should hold.
+    trace_size: int | None = None
 
     @classmethod
     def equal(cls, theta: np.ndarray, log_masses: np.ndarray, chains: int = 1) -> "Draws":
@@ -256,7 +258,9 @@ class Candidate(ABC):
 class Specification(ABC):
     """A class as the user describes it, before it meets any rows."""
 
+    # Whether the class has rows of its own, and whether it is weighed on held-back rows only.
     _holds_rows: ClassVar[bool] = False
+    _holds_back: ClassVar[bool] = False
 
     @abstractmethod
     def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:

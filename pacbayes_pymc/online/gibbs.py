@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -90,10 +91,7 @@ class OnlineGibbs(OnlineLearner):
         self._forgetting = check_number("forgetting", forgetting, 0, 0.5, closed=True)
         self._period = math.ceil(0.1 / forgetting) if forgetting else 2**62
         self._classes = classes = Streamed(*options.with_prior(plain))
-        # The placeholder rows may well be a past task's, which says nothing about the stream.
-        self._obstacle = (
-            Streamed(plain, classes.family.prior_weights) if prior else classes
-        ).obstacle
+        self._obstacle = classes.obstacle
         size = check_count("particles", particles, 20)
         self._renewals = [
             Renewal(b, c.prior_draws(size, self._seed.rng("first", name)))
@@ -125,7 +123,8 @@ class OnlineGibbs(OnlineLearner):
     def _particle_predictions(self, state: dict[str, Any], rows: Rows) -> np.ndarray:
         """Return classes × particles × rows."""
         pairs = enumerate(zip(self._classes.bindings, state["theta"], strict=True))
-        return np.array([b.model.predict(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs])
+        found = [b.model.predict(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
+        return self.loss._restrict(np.array(found))
 
     @staticmethod
     def _averaged(weights: np.ndarray, predictions: np.ndarray) -> np.ndarray:
@@ -158,6 +157,9 @@ class OnlineGibbs(OnlineLearner):
             np.fmin(loss._of_draws(flat, rows.y), 1.0).reshape(shape) if scaled else np.zeros(shape)
         )
         factors = -rate * losses if energy else rate * self._log_likelihoods(state, rows)
+        # Without its common part, one absurd row cannot round the particles' differences away.
+        offsets = np.nan_to_num(factors.max(axis=(0, 1)), neginf=0.0)
+        factors = factors - offsets
         logs = np.cumsum(np.concatenate([state["log_weights"][..., None], factors], axis=2), axis=2)
         tops = logs.max(axis=1, keepdims=True)
         within = np.exp(logs - np.where(np.isfinite(tops), tops, 0.0))
@@ -173,6 +175,7 @@ class OnlineGibbs(OnlineLearner):
                 "Check its values."
             )
         weights = within[..., : count + 1] * np.exp(tops[..., : count + 1] - log_totals)
+        weights /= weights.sum(axis=(0, 1))
         after, gains = weights[..., 1:], np.where(weights[..., 1:] > 0, factors[..., :count], 0.0)
         steps = (
             self._averaged(weights[..., :-1], predictions[:, :, :count]),
@@ -180,9 +183,16 @@ class OnlineGibbs(OnlineLearner):
             np.maximum(np.einsum("kmn,kmn->n", after, gains) - np.diff(log_totals), 0.0),
         )
         taken = rows.take(slice(count)) if count < len(rows) else rows
-        return self._renewed(
-            progress, taken, logs[..., count - 1], logs[..., count], worn[:, count - 1]
-        ), steps
+        progress = replace(
+            progress, state=state | {"log_z": state["log_z"] - offsets[:count].sum()}
+        )
+        before = logs[..., count - 1] - offsets[count - 1]
+        state = self._renewed(progress, taken, before, logs[..., count], worn[:, count - 1])
+        top = state["log_weights"].max()
+        return state | {
+            "log_weights": state["log_weights"] - top,
+            "log_z": state["log_z"] - top,
+        }, steps
 
     def _energy(self, loss: Loss) -> tuple[Loss | None, float]:
         if self._from_loss and loss._needs_scale:
@@ -235,7 +245,14 @@ class OnlineGibbs(OnlineLearner):
                 continue
             elif exact and state["known"][k] >= 0:
                 early = Streamed.own(Rows(**state["early"], index=pd.RangeIndex(seen)), k)
-                theta, gain = renewal.exactly(theta, early, state["known"][k], energy, rate, rng)
+                try:
+                    theta, gain = renewal.exactly(
+                        theta, early, state["known"][k], energy, rate, rng
+                    )
+                except PacBayesError as error:
+                    raise PacBayesError(
+                        f"Row {seen} lies too far from the model. Check its values."
+                    ) from error
                 state["known"][k], state["log_z"][k] = seen, (total := state["log_z"][k] + gain)
             else:
                 lumpy = state["lumpy"][k] = (

@@ -59,6 +59,7 @@ class OnlineLearner(ABC):
         labels: Sequence[Any] | None,
     ) -> None:
         """`count` is the number of labels, if the response has any."""
+        labels = None if labels is None else np.array(labels, dtype=object).tolist()
         if labels is not None and not len(labels) == len(set(labels)) == count:
             raise PacBayesError(
                 f"labels must name the response's {count or 'no'} labels, in the order of their "
@@ -187,6 +188,7 @@ class OnlineLearner(ABC):
         ]
         if left_out := self.rows_seen - int(rows):
             assumptions[0] += f" (the first {left_out} rows set the loss's scale, and are left out)"
+        assumptions.append("no row was skipped because of its response, such as a refused one")
         if isinstance(self.loss, losses.Squared):
             assumptions.append(f"every response lies from {self.loss.low:g} to {self.loss.high:g}")
         risk, kl, kind = (

@@ -69,7 +69,7 @@ class StreamCertificate(Certificate):
     kind: str = "test"
 
     def _subject(self) -> str:
-        whose = "the predictions that were made"
+        whose = "the prediction of each row after learning all earlier ones"
         if self.kind == "training":
             whose = "a draw from the posterior just after each row, on a redraw of that row"
         return (
@@ -81,5 +81,9 @@ class StreamCertificate(Certificate):
         return (
             "This is vacuous."
             if self.vacuous
-            else "It says nothing of future rows, or of the latest posterior alone."
+            else (
+                "It says nothing of future rows, of the latest posterior alone, or of predictions "
+                "made "
+                "before earlier rows were learned."
+            )
         )

@@ -12,6 +12,7 @@ from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Sampling, Specification, naming
+from pacbayes_pymc.pymc_bridge.separation import SHAPED_BY_THEM
 
 ONE_ROW = pd.RangeIndex(1)
 
@@ -43,9 +44,15 @@ class Streamed:
     @property
     def obstacle(self) -> str | None:
         """Why the first prior may know rows that are still to come, if it may."""
-        candidates = self.family.candidates.items()
+        # The rows that a model holds are not the stream's, so they may well have shaped its priors.
+        candidates, harmless = self.family.candidates.items(), (None, SHAPED_BY_THEM)
         return next(
-            (f"in class {name!r} {c.obstacle}" for name, c in candidates if c.obstacle), None
+            (
+                f"in class {name!r} {c.obstacle}"
+                for name, c in candidates
+                if c.obstacle not in harmless
+            ),
+            None,
         )
 
     def read(self, x: Any, single: bool) -> Rows:

@@ -14,6 +14,7 @@ from pacbayes_pymc.pymc_bridge.program import read_by_value
 from pacbayes_pymc.pymc_bridge.row_model import RowModel
 from pacbayes_pymc.pymc_bridge.structure import Structure
 
+SHAPED_BY_THEM = "its priors were scaled to, or learned from, these same rows"
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 
 
@@ -121,7 +122,7 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
     shaping = structure.shaping_rows
     own = Fingerprint.of(rows) if shaping else None
     if own and any(old.shared_with(own) for old in shaping):
-        return "its priors were scaled to, or learned from, these same rows"
+        return SHAPED_BY_THEM
     holders = {structure.observed, structure.distribution, *model.holders.values()}
 
     @cache

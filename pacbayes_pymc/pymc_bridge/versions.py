@@ -49,13 +49,18 @@ def effective_size(chains: np.ndarray) -> np.ndarray:
     return _diagnose("ess", chains)
 
 
-def smooth_ratios(log_ratios: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pareto-smooth rows × draws of log importance ratios; return normalised ones, and each k."""
+def smooth_ratios(log_ratios: np.ndarray, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Pareto-smooth rows × draws of log importance ratios; return normalised ones, and each k.
+
+    The ratios of an `exact`, finite posterior are only normalised.
+    """
     size = log_ratios.shape[1]
     smoothed, shapes = np.full(log_ratios.shape, -np.log(size)), np.zeros(len(log_ratios))
     # With a constant tail there is nothing to smooth, and the Pareto fit would fail.
-    tail = np.partition(log_ratios, size - size // 40 - 5, axis=1)[:, size - size // 40 - 5]
-    varies = log_ratios.max(axis=1) > tail
+    varies = np.zeros(len(log_ratios), dtype=bool)
+    if size > 25 and not exact:
+        place = size - size // 40 - 5
+        varies = log_ratios.max(axis=1) > np.partition(log_ratios, place, axis=1)[:, place]
     flat = log_ratios[~varies] - log_ratios[~varies].max(axis=1, keepdims=True)
     smoothed[~varies] = flat - np.log(np.exp(flat).sum(axis=1, keepdims=True))
     if varies.any():

@@ -1,0 +1,363 @@
+"""A finite set of trained estimators. Being trained on other rows, it is a legal prior."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+from sklearn.base import is_classifier
+
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.model_classes.estimators.features import Features
+from pacbayes_pymc.model_classes.estimators.specification import KIND, Estimator
+from pacbayes_pymc.model_classes.estimators.training import Network, Trained, network_of, train
+from pacbayes_pymc.model_classes.protocol import (
+    Candidate,
+    Draws,
+    KnownPosterior,
+    Posterior,
+    Sampling,
+    Tempering,
+    Variables,
+)
+from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior, Lesson
+from pacbayes_pymc.priors.class_prior import CONFLICT
+from pacbayes_pymc.smc import normalise, resample
+from pacbayes_pymc.smc.weights import choose, log_sum
+
+_FLOOR = 1e-3  # the share of a label's likelihood that is spread evenly, so that none is zero
+# σ² has a vague inverse-gamma prior, around this share of the training responses' spread.
+_NOISE_DEGREES, _NOISE_SHARE = 0.5, 0.01
+_TRIAL_ROWS = 500
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """One training: its hyperparameters, where they came from, and the weights to start from."""
+
+    draw: np.ndarray
+    component: Any = BASE
+    network: Network | None = None
+
+
+class EstimatorCandidate(Candidate):
+    """Its `rows` are the held-back ones. A hypothesis is a training's position, and σ."""
+
+    def __init__(self, options: Estimator, table: Table, sampling: Sampling, shuffle: Seed) -> None:
+        self._options, self._sampling, self.prior = options, sampling, options._prior
+        labelled = hasattr(options.estimator, "predict_proba") or (
+            hasattr(options.estimator, "__sklearn_tags__") and is_classifier(options.estimator)
+        )
+        self._features = Features(table, options.target, labelled)
+        self.outcome, self._all = self._features.outcome, self._features.read(table, response=True)
+        self.outcome.check_varies(self._all.y)
+        n, held = len(self._all), round(options.holdout * len(self._all))
+        if min(held, n - held) < 2:
+            raise PacBayesError(
+                f"holdout={options.holdout} leaves {n - held} rows to train on and {held} to "
+                "weigh on. Each needs two."
+            )
+        back = shuffle.rng("reserved").permutation(n) >= n - held
+        self.rows, self._training = (
+            replace(self._all.take(mask), origin=None) for mask in (back, ~back)
+        )
+        self._noise = _NOISE_SHARE * (float(self._training.y.std()) or 1.0)
+        self.assumptions = (
+            "the estimator and its hyperparameters' distributions were chosen without these rows "
+            f"({n - held} others trained it)",
+            *(["every level of each factor occurs in the data"] if self._features.levels else []),
+        )
+
+    def _planned(
+        self, prior: ClassPrior | None, component: Any, without: Any, rng: np.random.Generator
+    ) -> Plan:
+        space = self._options._space
+        if prior is None or component == BASE:
+            return Plan(space.draw(1, rng)[0])
+        tasks = (
+            [task for task in prior.lessons if task != without]
+            if component == POPULATION
+            else [component]
+        )
+        lesson = prior.lessons[tasks[rng.integers(len(tasks))]]
+        draw = lesson["draws"][rng.choice(len(lesson["weights"]), p=lesson["weights"])]
+        if lesson["network"] is not None:  # choices may set the architecture
+            draw = np.where(space.listed, lesson["draws"][lesson["weights"].argmax()], draw)
+        return Plan(
+            space.near(draw, 0.6 if component == POPULATION else 0.3, rng),
+            component,
+            lesson["network"],
+        )
+
+    @cached_property
+    def _plans(self) -> list[Plan]:
+        options, rng = self._options, self._sampling.seed.rng("plans")
+        if self.prior is not None:
+            components = list(self.prior.weights)
+            picked = resample(np.array(list(self.prior.weights.values())), options.trainings, rng)
+            return [self._planned(self.prior, components[place], None, rng) for place in picked]
+        random = any(
+            name.endswith("random_state") and own is None
+            for name, own in options.estimator.get_params().items()
+        )
+        grid = (
+            options._space.grid(options.trainings) if options._space.names or not random else None
+        )
+        return [
+            Plan(draw)
+            for draw in (options._space.draw(options.trainings, rng) if grid is None else grid)
+        ]
+
+    def _train(self, plans: list[Plan], rows: Rows, rng: np.random.Generator) -> list[Trained]:
+        options, x, runner = (
+            self._options,
+            self._features.for_estimator(rows),
+            self._sampling.runner,
+        )
+        runner.report(f"training {len(plans)} estimators")
+        jobs = [
+            partial(
+                train,
+                options.estimator,
+                options._space.settings(p.draw),
+                p.network,
+                x,
+                rows.y,
+                int(rng.integers(2**31)),
+            )
+            for p in plans
+        ]
+        return runner.map(jobs, advance=0.9 / len(plans))
+
+    @cached_property
+    def _trained(self) -> list[Trained]:
+        return self._train(self._plans, self._training, self._sampling.seed.rng("trainings"))
+
+    def _outputs(self, trained: Trained, x: Any) -> np.ndarray:
+        labels, estimator = self.outcome.labels, trained.estimator
+        if labels is None:
+            return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
+        if hasattr(estimator, "predict_proba"):
+            found = np.zeros((len(x), len(labels)))
+            found[:, estimator.classes_] = estimator.predict_proba(x)
+        else:
+            found = np.eye(len(labels))[np.asarray(estimator.predict(x), dtype=int)]
+        return found if len(labels) > 2 else found[:, 1]
+
+    @cached_property
+    def _held(self) -> tuple[dict[int, np.ndarray], list[str]]:
+        """The working estimators' predictions of the held-back rows, and the others' failures."""
+        x, found, failures = self._features.for_estimator(self.rows), {}, []
+        for place, trained in enumerate(self._trained):
+            try:
+                if (
+                    trained.failure
+                    or not np.isfinite(outputs := self._outputs(trained, x.copy())).all()
+                ):
+                    failures.append(trained.failure or "its predictions are not finite")
+                else:
+                    found[place] = outputs
+            except Exception as error:
+                failures.append(f"{type(error).__name__}: {error}")
+        if not found:
+            raise PacBayesError(f"All {len(failures)} trainings failed. The first: {failures[0]}")
+        return found, failures
+
+    @cached_property
+    def separate(self) -> bool:
+        picked = np.arange(0, len(self.rows), 2)[:20]
+        x = self._features.for_estimator(self.rows.take(picked))
+        return all(
+            np.allclose(
+                self._outputs(self._trained[place], x.copy()),
+                whole[picked],
+                1e-4,
+                1e-4 * np.abs(whole).max(),
+            )
+            for place, whole in self._held[0].items()
+        )
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        if not self.separate:
+            return "its prediction for a row is random, or depends on other rows"
+        own = self.fingerprint(self.rows)
+        return (
+            CONFLICT
+            if self.prior and any(old.shared_with(own) for old in self.prior.seen)
+            else None
+        )
+
+    def seen(self) -> list[Fingerprint]:
+        return [self.fingerprint(self._all), *(self.prior.seen if self.prior else [])]
+
+    @property
+    def source(self) -> Mapping[Any, Any]:
+        return self._features.source(self._all)
+
+    def read(self, table: Table, response: bool) -> Rows:
+        return self._features.read(table, response)
+
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        places, which = np.unique(theta[:, 0].astype(int), return_inverse=True)
+        whole, part = rows.origin or (rows, slice(None))
+        if whole is self.rows and len(self._trained) == len(self._plans):
+            return np.array([self._held[0][place][part] for place in places])[which]
+        x = self._features.for_estimator(rows)
+        return np.array([self._outputs(self._trained[place], x.copy()) for place in places])[which]
+
+    def _probabilities(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        found = self.predict(theta, rows)
+        found = found if found.ndim == 3 else np.stack([1 - found, found], axis=-1)
+        return (1 - _FLOOR) * found + _FLOOR / found.shape[-1]
+
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        if self.outcome.labels is not None:
+            return np.log(self._probabilities(theta, rows)[:, np.arange(len(rows)), rows.y])
+        noise = theta[:, 1:]
+        return -np.square((rows.y - self.predict(theta, rows)) / noise) / 2 - np.log(
+            math.sqrt(2 * math.pi) * noise
+        )
+
+    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        if self.outcome.labels is None:
+            return self.predict(theta, rows) + theta[:, 1:] * rng.standard_normal(
+                (len(theta), len(rows))
+            )
+        chances = self._probabilities(theta, rows)
+        return choose(chances.reshape(-1, chances.shape[-1]), rng).reshape(chances.shape[:2])
+
+    def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
+        return self.predict(theta, rows) + theta[:, 1:] * seed.rng().standard_normal(
+            (len(theta), 1)
+        )
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self.posterior(tempering)
+
+    def posterior(self, tempering: Tempering) -> Posterior:
+        """Weigh each training exactly. No choice can bias this, so it is its own preview."""
+        places, count = np.array(list(self._held[0])), len(self._plans)
+        theta, rng = (
+            np.column_stack([places, np.zeros(len(places))]),
+            self._sampling.seed.rng("noise"),
+        )
+        rates = tempering.rate * (
+            np.ones(len(self.rows)) if tempering.weights is None else tempering.weights
+        )
+        has_noise = self.outcome.labels is None and tempering.loss is None
+        if has_noise:
+            guess, degrees = _NOISE_DEGREES * self._noise**2, _NOISE_DEGREES + rates.sum()
+            squares = guess + np.square(self.predict(theta, self.rows) - self.rows.y) @ rates
+            scores = (
+                gammaln(degrees / 2)
+                - gammaln(_NOISE_DEGREES / 2)
+                - rates.sum() * math.log(math.pi) / 2
+            )
+            scores += (_NOISE_DEGREES * math.log(guess) - degrees * np.log(squares)) / 2
+        else:
+            scores = -self.energies(theta, self.rows, tempering.loss) @ rates
+        weights = normalise(scores)
+        # An interval needs many draws of the noise. Copies share their training's weight and mass.
+        copies = (
+            np.ones(len(places), int)
+            if self.outcome.labels
+            else np.ceil(2000 * weights + 1e-9).astype(int)
+        )
+        owner = np.repeat(np.arange(len(places)), copies)
+        theta = theta[owner]
+        if has_noise:
+            theta[:, 1] = np.sqrt(squares[owner] / rng.chisquare(degrees, len(owner)))
+        chains = self._sampling.chains
+        draws = Draws(
+            theta,
+            (weights / copies)[owner],
+            -np.log(count * copies)[owner],
+            chains,
+            chains * self._sampling.draws,
+        )
+        tables = (
+            {"components": partial(self._components, self.prior, places, weights)}
+            if self.prior
+            else {}
+        )
+        return KnownPosterior(
+            float(log_sum(scores)) - math.log(count), draws, 0.0, self._report(), None, tables
+        )
+
+    def _report(self) -> tuple[str, ...]:
+        if slow := sum(not trained.converged for trained in self._trained):
+            self.notes = (f"{slow} of {len(self._plans)} trainings stopped before they converged.",)
+        if not (failures := self._held[1]):
+            return ()
+        return (
+            f"{len(failures)} of {len(self._plans)} trainings failed and got weight zero. Narrow "
+            f"the hyperparameters' distributions. The first: {failures[0]}",
+        )
+
+    def _components(
+        self, prior: ClassPrior, places: np.ndarray, weights: np.ndarray
+    ) -> pd.DataFrame:
+        after = dict.fromkeys(prior.weights, 0.0)
+        for place, weight in zip(places, weights, strict=True):
+            after[self._plans[place].component] += weight
+        table = {"prior": list(prior.weights.values()), "posterior": list(after.values())}
+        return pd.DataFrame(table, pd.Index(after, dtype=object, tupleize_cols=False))
+
+    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
+        places = theta[:, 0].astype(int)
+        values = self._options._space.for_trace(
+            np.array([plan.draw for plan in self._plans])[places]
+        )
+        return Variables(
+            values | {"training": places} | ({"noise": theta[:, 1]} if theta[:, 1].any() else {}),
+            {},
+            {},
+        )
+
+    def classical(self, method: str, posterior: Posterior) -> Posterior | None:
+        return None
+
+    def lesson(self, posterior: Posterior) -> Lesson:
+        weights = np.bincount(
+            posterior.draws.theta[:, 0].astype(int), posterior.draws.weights, len(self._plans)
+        )
+        network = network_of(self._trained[weights.argmax()].estimator)
+        draws = np.array([plan.draw for plan in self._plans])
+        return {
+            "kind": KIND,
+            "space": self._options._space.description,
+            "draws": draws,
+            "weights": weights / weights.sum(),
+            "network": network,
+        }
+
+    def learned_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        places = [place for place, plan in enumerate(self._plans) if plan.component != BASE]
+        return np.column_stack([places, np.ones(len(places))])
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Train a few of a component's draws on this task; a network on few rows, to save time."""
+        plans, rows = (
+            [self._planned(prior, component, without, rng) for _ in range(3)],
+            self._training,
+        )
+        if plans[0].network is not None:
+            plans, rows = plans[:1], rows.take(rng.permutation(len(rows))[:_TRIAL_ROWS])
+        trained = [own for own in self._train(plans, rows, rng) if not own.failure]
+        if not trained:
+            return np.zeros((0, 2))
+        vars(self).update(
+            _trained=trained, _plans=[]
+        )  # a past task's candidate serves nothing else
+        size = 48 if self.outcome.labels else size
+        noise = self._noise / _NOISE_SHARE * np.exp(rng.uniform(-7, 1, size))
+        return np.column_stack([np.arange(size) % len(trained), noise])

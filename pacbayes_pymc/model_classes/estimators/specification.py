@@ -1,0 +1,88 @@
+"""The options of an estimator class."""
+
+import copy
+from collections.abc import Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, ClassVar
+
+import pymc as pm
+
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing
+from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.model_classes.estimators.hyperparameters import Hyperparameters
+from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification
+from pacbayes_pymc.priors import ClassPrior
+
+KIND = "estimator"
+
+
+@dataclass(frozen=True, eq=False)
+class Estimator(Specification):
+    """An estimator that is trained with drawn hyperparameters, and weighed on held-back rows.
+
+    Parameters
+    ----------
+    estimator
+        A scikit-learn regressor, classifier or pipeline. It is cloned, and never fitted itself.
+    hyperparameters
+        By the name that `set_params` takes: an unnamed PyMC distribution, such as
+        ``pm.LogNormal.dist(-2, 1.5)``, or a list of choices.
+    target
+        The response's column. All others are predictors; one may be a wide array.
+    trainings
+        The number of draws. If there are only lists, with no more combinations than this, each
+        combination is trained once.
+    holdout
+        The share of the rows that is held back from training, to weigh and certify on.
+    """
+
+    estimator: Any
+    hyperparameters: Mapping[str, Any] | None = None
+    _: KW_ONLY
+    target: Any = "y"
+    trainings: int = 32
+    holdout: float = 0.3
+    _space: Hyperparameters = field(init=False, repr=False)
+    _prior: ClassPrior | None = field(default=None, init=False, repr=False)
+    _holds_back: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        methods = ("fit", "predict", "get_params", "set_params")
+        if isinstance(self.estimator, type) or not all(hasattr(self.estimator, m) for m in methods):
+            raise PacBayesError(
+                f"estimator must be an object with {listing(methods)}, such as Lasso()."
+            )
+        check_count("trainings", self.trainings)
+        check_number("holdout", self.holdout, 0, 1)
+        if not isinstance(self.hyperparameters, Mapping | None):
+            raise PacBayesError("hyperparameters must map names to distributions or lists.")
+        known = self.estimator.get_params()
+        if unknown := [name for name in self.hyperparameters or () if name not in known]:
+            raise PacBayesError(
+                f"The estimator has no parameter {listing(unknown)}. It has {listing(known, 20)}."
+            )
+        object.__setattr__(self, "_space", Hyperparameters(self.hyperparameters or {}))
+
+    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:
+        from pacbayes_pymc.model_classes.estimators.candidate import EstimatorCandidate
+
+        if table is None:
+            raise PacBayesError("An estimator needs data: pass them as the second argument.")
+        return EstimatorCandidate(self, table, sampling, shuffle)
+
+    def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
+        raise PacBayesError("An estimator cannot be part of a PyMC model. Use pb.fit.")
+
+    def _with_prior(self, prior: ClassPrior) -> Specification:
+        for lesson in prior.lessons.values():
+            if lesson["kind"] != KIND or lesson["space"] != self._space.description:
+                raise PacBayesError(
+                    "The prior was learned for another kind of class, or other hyperparameters."
+                )
+        informed = copy.copy(self)
+        object.__setattr__(informed, "_prior", prior if prior.lessons else None)
+        return informed
+
+    def _response_names(self) -> list[str]:
+        return [self.target]

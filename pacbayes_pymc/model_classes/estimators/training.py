@@ -1,0 +1,85 @@
+"""Training one estimator, from scratch or on from a past task's weights."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.pipeline import Pipeline
+
+Network = dict[str, list[np.ndarray]]
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """A fitted estimator, or why there is none."""
+
+    estimator: Any = None
+    failure: str | None = None
+    converged: bool = True
+
+
+def _last_step(estimator: Any) -> Any:
+    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+
+
+def network_of(estimator: Any) -> Network | None:
+    """Return the weights of an estimator that can be trained further. They are not copied."""
+    last = _last_step(estimator)
+    if not (
+        hasattr(type(last), "partial_fit") and {"warm_start", "max_iter"} <= set(last.get_params())
+    ):
+        return None
+    found = {
+        name: getattr(last, name)
+        for name in ("coefs_", "intercepts_", "coef_", "intercept_")
+        if hasattr(last, name)
+    }
+    return {name: own if isinstance(own, list) else [own] for name, own in found.items()} or None
+
+
+def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> None:
+    """Let one pass build the estimator's arrays, and then overwrite them, if they fit."""
+    last = _last_step(estimator)
+    passes = last.max_iter
+    last.set_params(max_iter=1)
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        estimator.fit(x, y)
+    own = network_of(estimator) or {}
+    same = {k: [a.shape for a in v] for k, v in own.items()} == {
+        k: [a.shape for a in v] for k, v in network.items()
+    }
+    for name in network if same else ():
+        for target, source in zip(own[name], network[name], strict=True):
+            target[...] = source
+    last.set_params(max_iter=passes, warm_start=same)
+
+
+def train(
+    prototype: Any,
+    settings: dict[str, Any],
+    network: Network | None,
+    x: Any,
+    y: np.ndarray,
+    seed: int,
+) -> Trained:
+    """Fit a clone. Whatever goes wrong with one draw is reported, and spares the others."""
+    try:
+        estimator = clone(prototype).set_params(**clone(settings, safe=False))
+        unseeded = [
+            name
+            for name, own in estimator.get_params().items()
+            if name.endswith("random_state") and own is None
+        ]
+        estimator.set_params(**dict.fromkeys(unseeded, seed))
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always")
+            if network is not None:
+                _continue_from(estimator, network, x.copy(), y)
+            estimator.fit(x.copy(), y.copy())
+    except Exception as error:
+        return Trained(failure=f"{type(error).__name__}: {error}")
+    return Trained(estimator, converged=not any(w.category is ConvergenceWarning for w in caught))

@@ -1,0 +1,128 @@
+"""`Subsets` behind scikit-learn's interface."""
+
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils.multiclass import check_classification_targets, type_of_target
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes import Subsets
+
+
+class _OverSubsets(BaseEstimator):
+    def __init__(
+        self,
+        *,
+        coefficient_prior: str = "independent",
+        model_prior: Any = "beta-binomial",
+        max_terms: int | None = None,
+        temper: Any = "likelihood",
+        learning_rate: Any = "auto",
+        loss: Any = None,
+        delta: float = 0.05,
+        draws: int = 500,
+        chains: int = 2,
+        random_state: Any = None,
+    ) -> None:
+        self.coefficient_prior = coefficient_prior
+        self.model_prior = model_prior
+        self.max_terms = max_terms
+        self.temper = temper
+        self.learning_rate = learning_rate
+        self.loss = loss
+        self.delta = delta
+        self.draws = draws
+        self.chains = chains
+        self.random_state = random_state
+
+    def _average(self, X: np.ndarray, y: np.ndarray, family: str) -> None:
+        options, names = self.get_params(deep=False), [f"x{j}" for j in range(X.shape[1])]
+        priors = {
+            name: options.pop(name) for name in ("coefficient_prior", "model_prior", "max_terms")
+        }
+        data, seed = pd.DataFrame(X, columns=names).assign(y=y), options.pop("random_state")
+        fit = fitting.fit(
+            Subsets("y ~ .", family=family, **priors),
+            data,
+            random_seed=seed,
+            progressbar=False,
+            **options,
+        )
+        means, posterior = fit.coefficients["mean"].to_numpy(), fit._average.posteriors["model"]
+        self.intercept_, self.coef_ = means[0], means[1:]
+        self.inclusion_, self.certificate_ = fit.inclusion.to_numpy(), fit.certificate
+        self.learning_rate_ = fit.learning_rate
+        drawn = fit._average.family.first.variables(posterior.draws.theta, by_row=False).values
+        self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])
+
+    def _checked(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return validate_data(self, X, reset=False, dtype=np.float64)
+
+
+class PACBayesRegressor(RegressorMixin, _OverSubsets):
+    """A linear regression that averages over all subsets of the features.
+
+    The parameters are those of `Subsets` and `fit`. After fitting it has `coef_`, `intercept_`,
+    `inclusion_`, `learning_rate_` and `certificate_`. In a pipeline, an earlier step that learns
+    more than a shift and a scale from the same rows voids the certificate.
+    """
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Average the subsets."""
+        X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, dtype=np.float64)
+        self._average(X, y, "gaussian")
+        return self
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the posterior mean."""
+        return self._checked(X) @ self.coef_ + self.intercept_
+
+
+class PACBayesClassifier(ClassifierMixin, _OverSubsets):
+    """A logistic regression of two labels that averages over all subsets of the features.
+
+    The parameters and attributes are those of `PACBayesRegressor`.
+    """
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags
+
+    def fit(self, X: Any, y: Any) -> Self:
+        """Average the subsets."""
+        X, y = validate_data(self, X, y, ensure_min_samples=2, dtype=np.float64)
+        check_classification_targets(y)
+        if type_of_target(y) != "binary":
+            raise PacBayesError(
+                "Only binary classification is supported. For more labels, use pb.Estimator."
+            )
+        self.classes_, codes = np.unique(y, return_inverse=True)
+        if len(self.classes_) < 2:
+            raise PacBayesError("The response has only one class.")
+        self._average(X, codes, "binomial")
+        return self
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the two labels' averaged probabilities."""
+        X = self._checked(X)
+        parts = blocks(len(X), len(self._draws))
+        second = np.concatenate(
+            [
+                expit(self._draws[:, 0] + X[part] @ self._draws[:, 1:].T).mean(axis=1)
+                for part in parts
+            ]
+        )
+        return np.column_stack([1 - second, second])
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the more probable label. The certificate covers the draws, and not this label."""
+        codes = self.predict_proba(X).argmax(axis=1)
+        return self.classes_[codes]
