@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any
 
 from pacbayes_pymc import bounds, losses
@@ -99,4 +99,4 @@ class Certificate:
 
     @classmethod
     def _from_record(cls, record: dict[str, Any], loss: Loss) -> "Certificate":
-        return cls(**dict(record, loss=loss))
+        return replace(cls(**record), loss=loss)

@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from functools import cached_property
 from numbers import Integral
-from typing import Any, TypeVar
+from typing import Any, TypeVar, cast
 
 import cloudpickle
 import numpy as np
@@ -134,3 +135,8 @@ class _Parcel:
 
 def _run_parcel(parcel: _Parcel) -> _Parcel:
     return _Parcel(parcel.open()())
+
+
+def lazy(function: Callable[[Any], Result]) -> Result:
+    """A `cached_property` that type checkers accept in place of a base class's plain attribute."""
+    return cast(Result, cached_property(function))

@@ -186,7 +186,7 @@ def scalars(candidate: Candidate, theta: np.ndarray) -> dict[str, np.ndarray]:
             labels = [
                 str(values[d].to_numpy()[i]) for d, i in zip(values.dims[2:], place, strict=True)
             ]
-            found[f"{name}[{', '.join(labels)}]" if labels else str(name)] = values.to_numpy()[
-                (0, slice(None), *place)
-            ]
+            found[f"{name}[{', '.join(labels)}]" if labels else str(name)] = np.moveaxis(
+                values.to_numpy()[0], 0, -1
+            )[place]
     return found

@@ -88,7 +88,7 @@ class SequentialDesign:
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
         self._size = check_count("batch_size", batch_size)
         self._share = check_number("random_share", random_share, 0, 1, closed=True)
-        given = [] if threshold is None else np.atleast_1d(np.array(threshold, dtype=object))
+        given: Any = [] if threshold is None else np.atleast_1d(np.array(threshold, dtype=object))
         self._thresholds = [check_number("threshold", value, 0, closed=True) for value in given]
         self._options = Options.of(**options)
         self._seed, named = self._options.sampling.seed, specifications(classes)

@@ -81,7 +81,8 @@ def positions_in(sheet: Sheet, rows: Sheet, eligible: np.ndarray) -> np.ndarray:
 
 def levels_of(pool: Any) -> dict[Any, list[Any]]:
     """Return the levels of the pool's factors, which a small batch will not all show."""
-    table, levels = Table(pool), {}
+    table = Table(pool)
+    levels: dict[Any, list[Any]] = {}
     for name in table.names:
         column = table.column(name)
         if np.ndim(column) == 1 and column.dtype.kind == "O" and not pd.isna(column).any():

@@ -173,7 +173,7 @@ class MixturePrior(LearnedPrior):
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
         tasks = {
-            label: Task(**dict(task, seen=[Fingerprint(**rows) for rows in task["seen"]]))
+            label: Task(task["weights"], task["lessons"], [Fingerprint(**x) for x in task["seen"]])
             for label, task in record["tasks"].items()
         }
         return cls(record["weights"], tasks, record["var_names"])

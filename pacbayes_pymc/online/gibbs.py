@@ -221,10 +221,8 @@ class OnlineGibbs(OnlineLearner):
     ) -> dict[str, Any]:
         """Return the next prior. The ledger has the reweighted cloud already, never this one."""
         seen, exact = progress.seen + len(rows), progress.seen < self._exact_rows(progress)
-        forgets, state = (
-            not exact and seen % self._period == 0,
-            dict(progress.state, log_weights=after.copy()),
-        )
+        forgets = not exact and seen % self._period == 0
+        state: dict[str, Any] = progress.state | {"log_weights": after.copy()}
         state["early"] = _appended(state["early"], rows) if exact else None
         if not (forgets or worn.any()):
             return state

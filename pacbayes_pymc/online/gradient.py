@@ -32,7 +32,10 @@ class _Linear(OnlineLearner):
 
         if isinstance(losses._check_loss(loss), losses.Custom):
             raise PacBayesError("A Custom loss has no gradient to follow. Use OnlineGibbs for it.")
-        special = {losses.ClippedAbsolute: linear.ABSOLUTE, losses.Hinge: linear.HINGE}
+        special: dict[type, int] = {
+            losses.ClippedAbsolute: linear.ABSOLUTE,
+            losses.Hinge: linear.HINGE,
+        }
         self._kind = special.get(
             type(loss), linear.LOGISTIC if loss._for_labels else linear.SQUARED
         )

@@ -309,7 +309,6 @@ class OnlineLearner(ABC):
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
             current = losses._from_record(progress["loss"]) if first._needs_scale else first
-            learner._progress = Progress(
-                **dict(progress, loss=current, ledger=Ledger(**progress["ledger"]))
-            )
+            ledger = Ledger(**progress["ledger"])
+            learner._progress = replace(Progress(**progress), loss=current, ledger=ledger)
         return learner

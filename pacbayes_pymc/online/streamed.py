@@ -11,7 +11,7 @@ from pacbayes_pymc.averaging.average import Family
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes.protocol import Sampling, Specification, naming
+from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification, naming
 from pacbayes_pymc.pymc_bridge.separation import SHAPED_BY_THEM
 
 ONE_ROW = pd.RangeIndex(1)
@@ -24,7 +24,8 @@ class Streamed:
     """
 
     def __init__(self, named: Mapping[str, Specification], weights: np.ndarray) -> None:
-        candidates, self.bindings = {}, []
+        candidates: dict[str, Candidate] = {}
+        self.bindings = []
         for name, specification in named.items():
             with naming(name):
                 if not specification._holds_rows:
@@ -61,7 +62,8 @@ class Streamed:
             raise PacBayesError(
                 f"x must be a dict of one row's values, but is of type {type(x).__name__}."
             )
-        inputs, index = {}, ONE_ROW
+        inputs: dict[str, np.ndarray] = {}
+        index = ONE_ROW
         for place, binding in enumerate(self.bindings):
             if (own := binding.read_one(x) if single else None) is None:
                 rows = binding.read(

@@ -55,4 +55,5 @@ class ClassPrior:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "ClassPrior":
         """Undo `to_record`."""
-        return cls(**dict(record, seen=[Fingerprint(**rows) for rows in record["seen"]]))
+        seen = [Fingerprint(**rows) for rows in record["seen"]]
+        return cls(record["weights"], record["lessons"], record["var_names"], seen)

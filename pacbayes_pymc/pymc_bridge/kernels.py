@@ -243,7 +243,7 @@ def _scatter(node: Apply) -> Kernel:
             x.shape[first + count :],
         )
         groups = np.ravel_multi_index(tuple(np.int64(i) for i in indices[-count:]), grid, "wrap")
-        n = len(groups)
+        n = np.size(groups)
         rows = np.moveaxis(np.broadcast_to(y, (*before, n, *after)), first, 0).reshape(n, -1)
         members = scipy.sparse.csc_array((np.ones(n), groups, np.arange(n + 1)), (np.prod(grid), n))
         sums = np.moveaxis((members @ rows).reshape(-1, *before, *after), 0, first)

@@ -168,7 +168,8 @@ class Learner:
             return theta
         graphs, free = self.graphs, self.graphs.structure.free
         if self._sampler is None:
-            natural, outputs = {}, []
+            natural: dict[Any, Any] = {}
+            outputs = []
             for rv, value in zip(free, graphs.values, strict=True):
                 (drawn,), transform = substitute([rv], natural), graphs.structure.transforms[rv]
                 given = drawn.owner.inputs

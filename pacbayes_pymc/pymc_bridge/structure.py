@@ -142,7 +142,7 @@ class Structure:
             )
         for rv in self.free:
             if not self.transforms[rv] and getattr(
-                _default_transform(rv.owner.op, rv), "ndim_supp", 0
+                _default_transform(rv.owner.op, rv), "ndim_supp", False
             ):
                 raise PacBayesError(
                     f"{rv.name!r} has no density without its default transform. Keep it."

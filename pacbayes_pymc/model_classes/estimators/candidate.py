@@ -13,7 +13,7 @@ from sklearn.base import is_classifier
 
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.estimators.features import Features
 from pacbayes_pymc.model_classes.estimators.specification import KIND, Estimator
 from pacbayes_pymc.model_classes.estimators.training import Network, Trained, network_of, train
@@ -169,7 +169,7 @@ class EstimatorCandidate(Candidate):
             raise PacBayesError(f"All {len(failures)} trainings failed. The first: {failures[0]}")
         return found, failures
 
-    @cached_property
+    @lazy
     def separate(self) -> bool:
         picked = np.arange(0, len(self.rows), 2)[:20]
         x = self._features.for_estimator(self.rows.take(picked))
@@ -183,7 +183,7 @@ class EstimatorCandidate(Candidate):
             for place, whole in self._held[0].items()
         )
 
-    @cached_property
+    @lazy
     def obstacle(self) -> str | None:
         if not self.separate:
             return "its prediction for a row is random, or depends on other rows"

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.errors import listing
-from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.protocol import (
     Candidate,
     KnownPosterior,
@@ -59,7 +59,7 @@ class SubsetsCandidate(Candidate):
         n = len(self.rows)
         return self._shuffle.rng("reserved").permutation(n) < pilot_size(n)
 
-    @cached_property
+    @lazy
     def assumptions(self) -> tuple[str, ...]:
         formula = (
             f"the formula was written without looking at the rows ({self.reserved.sum()} random "
@@ -77,11 +77,11 @@ class SubsetsCandidate(Candidate):
     def _reference(self) -> Reference:
         return Reference(self.options, self.design, self.reserved)
 
-    @cached_property
+    @lazy
     def separate(self) -> bool:
         return self.design.separate
 
-    @cached_property
+    @lazy
     def obstacle(self) -> str | None:
         if not self.separate:
             return "its formula computes a row from other rows (use center() or fixed numbers)"
@@ -133,7 +133,8 @@ class SubsetsCandidate(Candidate):
         return SubsetsCandidate(options, Table(self.source), self._sampling, self._shuffle)
 
     def parts(self, posterior: Posterior, most: int) -> list[Posterior]:
-        parts, models = [], posterior.tables["models"]().iloc[:most]
+        parts: list[Posterior] = []
+        models = posterior.tables["models"]().iloc[:most]
         for probability, flags in zip(models.index, models.to_numpy(), strict=True):
             part = self._variant(candidates=[models.columns[flags]]).posterior(Tempering(1.0))
             log_normalizer = posterior.log_normalizer + np.log(probability)

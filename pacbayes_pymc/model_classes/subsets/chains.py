@@ -13,6 +13,7 @@ from typing import Protocol
 
 import numpy as np
 
+from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Sampling
 from pacbayes_pymc.model_classes.subsets.compiled.search import Record
 from pacbayes_pymc.model_classes.subsets.compiled.space import Space
@@ -188,11 +189,11 @@ class Chains(Solution):
             self.walker, starts, rngs, sampling.draws * self._every, sweeps // self._every, work
         )
 
-    @cached_property
+    @lazy
     def log_normalizer(self) -> float:
         return pooled([log_z for log_z, _ in self._importance])[0]
 
-    @cached_property
+    @lazy
     def error(self) -> float:
         return pooled([log_z for log_z, _ in self._importance])[1]
 
@@ -200,7 +201,7 @@ class Chains(Solution):
         subsets, counts = np.unique(self._chains.flat()[0], axis=0, return_counts=True)
         return subsets, counts / counts.sum()
 
-    @cached_property
+    @lazy
     def sample(self) -> Sample:
         subsets, nodes, betas = self._chains.flat(self._every)
         coefficients, noise, log_density = self.walker.complete(

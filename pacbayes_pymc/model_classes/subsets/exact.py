@@ -6,6 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Sampling
 from pacbayes_pymc.model_classes.subsets.compiled import gaussian
 from pacbayes_pymc.model_classes.subsets.compiled.enumeration import enumerate_block
@@ -120,14 +121,14 @@ class Exact(Solution):
         jobs = [partial(block, part) for part in blocks(len(subsets), problem.nodes, 2**14)]
         return np.sum(on_all_cores(jobs, 1e3 * len(subsets) * problem.nodes), axis=0)
 
-    @cached_property
+    @lazy
     def mean(self) -> np.ndarray:
         return self._problem.with_intercept(self._moments(None)[0, :-2])
 
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
         return self._problem.spreads(self._moments(contrast))
 
-    @cached_property
+    @lazy
     def sample(self) -> Sample:
         return self.sample_at(np.zeros(self._sampling.draws * self._sampling.chains))
 

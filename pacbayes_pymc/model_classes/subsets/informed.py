@@ -11,7 +11,7 @@ import pymc as pm
 
 from pacbayes_pymc.data import Fingerprint, Table
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.protocol import Posterior, Sampling, Specification, Tempering
 from pacbayes_pymc.model_classes.subsets import lessons
 from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
@@ -94,7 +94,7 @@ class _Mixed(Solution):
         self.inclusion_error = self.shares @ [s.inclusion_error for s in solutions]
         self._heavy = np.flatnonzero(self.shares > 1e-10)
 
-    @cached_property
+    @lazy
     def mean(self) -> np.ndarray:
         return self.shares[self._heavy] @ [
             self._parts[c].converted(self._solutions[c].mean) for c in self._heavy
@@ -106,7 +106,7 @@ class _Mixed(Solution):
         weights = [self.shares[c] * table[1] for c, table in zip(self._heavy, tables, strict=True)]
         return subsets, np.bincount(which, np.concatenate(weights))
 
-    @cached_property
+    @lazy
     def sample(self) -> Sample:
         """Each slot takes one part's draw, whose mass is divided by the chance of that."""
         size = self._sampling.draws * self._sampling.chains
@@ -142,7 +142,7 @@ class InformedCandidate(SubsetsCandidate):
         super().__init__(options, table, sampling, shuffle, lessons.levels_of(prior))
         self.prior = self._prior = prior
 
-    @cached_property
+    @lazy
     def obstacle(self) -> str | None:
         if self._prior.lessons and self.design.columns.learns:
             return "a transform that learns from the rows changes what the history's slopes mean"

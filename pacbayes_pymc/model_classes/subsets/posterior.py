@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.errors import listing
+from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Draws, Posterior
 from pacbayes_pymc.model_classes.subsets.design import Design
 from pacbayes_pymc.model_classes.subsets.solution import Solution
@@ -34,26 +35,26 @@ class SubsetsPosterior(Posterior):
             "models": self._models,
         }
 
-    @cached_property
+    @lazy
     def log_normalizer(self) -> float:
         return self.solution.log_normalizer - self._log_total()
 
-    @cached_property
+    @lazy
     def error(self) -> float:
         return self.solution.error
 
-    @cached_property
+    @lazy
     def centre(self) -> np.ndarray | None:
         return np.append(self.solution.mean, 0.0) if self._linear else None
 
-    @cached_property
+    @lazy
     def draws(self) -> Draws:
         sample = self.solution.sample
         masses = self._log_reference(sample.coefficients) - sample.log_density
         theta = np.column_stack([sample.coefficients, sample.noise])
         return Draws.equal(theta, masses - math.log(len(theta)), sample.chains)
 
-    @cached_property
+    @lazy
     def warnings(self) -> tuple[str, ...]:
         errors = np.nan_to_num(self.solution.inclusion_error)
         if not (errors > 0.1).any():

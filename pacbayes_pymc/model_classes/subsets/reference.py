@@ -43,7 +43,8 @@ class Reference:
     def __init__(
         self, options: Subsets, design: Design, pilot: np.ndarray, chances: np.ndarray | None = None
     ) -> None:
-        self._design, self.obstacle = design, None
+        self._design = design
+        self.obstacle: str | None = None
         self._terms = np.flatnonzero(~design.forced)
         self._model_prior = ModelPrior.of(options, design, self._terms, chances)
         x, y = design.rows.inputs["x"][pilot], design.rows.y[pilot]

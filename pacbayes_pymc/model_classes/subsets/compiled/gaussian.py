@@ -127,7 +127,9 @@ def moments(
         columns = columns_of(space, subsets[j])
         k, rss, solved = len(columns), 0.0, False
         beta, variances, along, across = np.empty(k), np.zeros(k), 0.0, 0.0
-        for node in np.flatnonzero(weights[j] > 0):
+        for node in range(weights.shape[1]):
+            if not weights[j, node] > 0:
+                continue
             if not solved or model.ridge[node] > 0:
                 rss, _, beta = solve(model, columns, node, lower)
                 solve_upper(lower, beta)
