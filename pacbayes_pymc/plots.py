@@ -47,10 +47,11 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     ax = _axes(ax, _height(len(weights)))
     places = _name_rows(ax, weights.index)
     errors = 2 * np.nan_to_num(average.weight_errors)
-    bars = ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
-    ax.bar_label(bars, fmt="%.3f", padding=4)
+    ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
+    for place, weight in zip(places, weights, strict=True):
+        ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
     ax.vlines(average.family.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
-    ax.set(xlim=(0, 1.12), xlabel="weight", title="Class weights")
+    ax.set(xlim=(0, 1.15), xlabel="weight", title="Class weights")
     ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
     return ax
 

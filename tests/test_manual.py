@@ -2,6 +2,7 @@ import re
 
 import pytest
 
+import pacbayes_pymc as pb
 from examples.manual import PAGES, ROOT, run
 
 
@@ -16,3 +17,10 @@ def test_links_lead_somewhere():
     for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]:
         for target in re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8")):
             assert (page.parent / target).exists(), f"{page.name} links to {target}"
+
+
+def test_the_reference_lists_every_public_name():
+    listed = re.findall(
+        r"^::: .*\.(\w+)$", (ROOT / "docs" / "api.md").read_text(encoding="utf-8"), re.M
+    )
+    assert sorted(listed) == sorted(pb.__all__)

@@ -122,5 +122,9 @@ def component_weights(
         if doubtful.any() and len(components) > 1:
             own = rebind(components[place])
             scores[place, doubtful] = [_refitted(own, rows) for rows in held_out[doubtful]]
+    # The population stands for all tasks at once, so it starts level with the others together.
+    scores[[component == POPULATION for component in components]] += np.log(
+        max(1, len(components) - 1)
+    )
     shares = np.exp(scores - log_sum(scores, axis=0))
     return dict(zip(components, (shares / shares.sum(axis=0)).mean(axis=1).tolist(), strict=True))
