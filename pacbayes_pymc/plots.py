@@ -25,7 +25,9 @@ def _axes(ax: "Axes | None", height: float = 4.0) -> "Axes":
 
 def _require(value: Any, kind: type) -> None:
     if not isinstance(value, kind):
-        raise PacBayesError(f"This plot needs a {kind.__name__}, not a {type(value).__name__}.")
+        raise PacBayesError(
+            f"This plot is for the type {kind.__name__}, not {type(value).__name__}."
+        )
 
 
 def _name_rows(ax: "Axes", names: Any) -> np.ndarray:
@@ -182,6 +184,7 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     after = scalars(candidate, equally_weighted(fit._average.posteriors[name].draws))
     before = scalars(candidate, candidate.learned_draws(4000, seed.rng("prior")))
     parameter = parameter or next(iter(after))
+    parameter = f"beta[{parameter}]" if f"beta[{parameter}]" in after else parameter
     if parameter not in after:
         raise PacBayesError(f"There is no parameter {parameter!r}. There are {listing(after)}.")
     ends = np.quantile([*before[parameter], *after[parameter]], [0.01, 0.99])

@@ -1,5 +1,7 @@
 """What every kind of class promises."""
 
+import pickle
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -77,3 +79,8 @@ def test_can_be_compared(kind):
         .between(0.8, 1.4)
         .all()
     )
+
+
+def test_can_be_sent_to_another_process(case):
+    copy = pickle.loads(pickle.dumps(case[2]))
+    pd.testing.assert_frame_equal(copy.predict(FRESH[:9]), case[2].predict(FRESH[:9]))

@@ -8,6 +8,7 @@ from scipy import special, stats
 from sklearn.compose import make_column_transformer
 from sklearn.datasets import load_digits
 from sklearn.dummy import DummyRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LinearRegression, Ridge, RidgeClassifier
 from sklearn.neighbors import KNeighborsRegressor
 from sklearn.neural_network import MLPClassifier
@@ -180,3 +181,17 @@ def test_regressor_gives_the_formulas_answer():
     np.testing.assert_allclose(
         regressor.predict(DATA.drop(columns="y")), pb.bma("y ~ .", DATA, **QUICK).predict()["mean"]
     )
+
+
+def test_no_certificate_if_training_may_have_seen_the_held_back_rows():
+    frozen = FrozenEstimator(Ridge().fit(DATA.drop(columns="y"), DATA["y"]))
+    assert "fitted before" in " ".join(
+        pb.fit(pb.Estimator(frozen), DATA, **QUICK).summary().split()
+    )
+    ridge = pb.Estimator(Ridge(), {"alpha": [1]})
+    assert "oversampling" in pb.fit(ridge, pd.concat([DATA] * 3), **QUICK).summary()
+    data = with_factor(90).assign(y=lambda d: np.where(d["y"] > 1, "up", "down"))
+    steps = make_column_transformer((OneHotEncoder(), ["g"]), remainder="passthrough")
+    labels = pb.Estimator(make_pipeline(steps, RidgeClassifier()), trainings=1)
+    prior = pb.learn_prior(labels, [data], **DEFAULT)
+    assert pb.fit(labels, data[data["g"] != "a"], prior=prior, **QUICK).certificate is None

@@ -102,7 +102,8 @@ class Options:
             return dict(named), weights
         if not isinstance(prior, LearnedPrior):
             raise PacBayesError(
-                f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}."
+                f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}. "
+                "Open a file with pb.MixturePrior.load."
             )
         informed, learned = {}, []
         for (name, specification), weight in zip(named.items(), weights, strict=True):

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
+import cloudpickle
 import pandas as pd
 
 from pacbayes_pymc.averaging import certification, export, prediction, rates, saving
@@ -304,6 +305,13 @@ class Fit:
             f"{self.learning_rate:.3g}{rule.get(self._settings.rule, '')}",
             self._sections(),
         )
+
+    def __getstate__(self) -> bytes:
+        """A fit holds closures, which only cloudpickle can carry to another process."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         return str(self.summary())

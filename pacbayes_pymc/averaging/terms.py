@@ -18,7 +18,8 @@ class TermTables:
     def __init__(self, average: Average) -> None:
         if not self.exist(average):
             raise PacBayesError(
-                "Only a formula or a pb.Subsets class has terms. For a PyMC class, read fit.traces."
+                "Only a formula or a pb.Subsets class has terms. For other classes, read "
+                "fit.traces."
             )
         self._average = average
         having = np.array(["inclusion" in p.tables for p in average.posteriors.values()])

@@ -344,6 +344,9 @@ class SequentialDesign:
         """Why the last `ask` gave no batch, if it gave none."""
         return self._state.stopped
 
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {"_fit": None}  # it may point back here, and is rebuilt on demand
+
     def __repr__(self) -> str:
         state = self._state
         pending = len(state.pending or ())

@@ -92,6 +92,13 @@ class MixturePrior(LearnedPrior):
             tasks,
             check_names(var_names, tasks),
         )
+        if not all(
+            own._holds_rows or all(isinstance(t, Fit) for t in given.values())
+            for own in named.values()
+        ):
+            raise PacBayesError(
+                "For a formula or an estimator, pass the Fit objects and not their traces."
+            )
         for name, specification in named.items():  # a mismatch shows now, and not at the first fit
             with naming(name):
                 specification._with_prior(prior._for_class(name, named, 1 / len(named))[1])
@@ -148,7 +155,9 @@ class MixturePrior(LearnedPrior):
         picks the class, if the prior has several.
         """
         if not isinstance(model, pm.Model):
-            raise PacBayesError(f"model must be a pm.Model, but is of type {type(model).__name__}.")
+            raise PacBayesError(
+                "apply takes a pm.Model. For other classes, use pb.fit(..., prior=...)."
+            )
         result, modes = informed_model(
             model, None, self._for_class(name, [name], 1 / len(self._classes))[1]
         )

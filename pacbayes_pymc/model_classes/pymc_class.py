@@ -55,7 +55,9 @@ class ModelClass(Specification):
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, pm.Model):
-            raise PacBayesError(f"model must be a pm.Model, but is {self.model!r}.")
+            raise PacBayesError(
+                f"model must be a pm.Model, but is of type {type(self.model).__name__}."
+            )
         if not isinstance(self.prediction, str | None):
             raise PacBayesError("prediction must be the name of a variable, such as 'mu'.")
         if not isinstance(self.inputs, Mapping | None):

@@ -16,7 +16,13 @@ from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.estimators.features import Features
 from pacbayes_pymc.model_classes.estimators.specification import KIND, Estimator
-from pacbayes_pymc.model_classes.estimators.training import Network, Trained, network_of, train
+from pacbayes_pymc.model_classes.estimators.training import (
+    Network,
+    Trained,
+    comes_fitted,
+    network_of,
+    train,
+)
 from pacbayes_pymc.model_classes.protocol import (
     Candidate,
     Draws,
@@ -71,7 +77,11 @@ class EstimatorCandidate(Candidate):
         self.assumptions = (
             "the estimator and its hyperparameters' distributions were chosen without these rows "
             f"({n - held} others trained it)",
-            *(["every level of each factor occurs in the data"] if self._features.levels else []),
+            *(
+                ["every label and level occurs in the data"]
+                if self._features.levels or labelled
+                else []
+            ),
         )
 
     def _planned(
@@ -171,28 +181,47 @@ class EstimatorCandidate(Candidate):
 
     @lazy
     def separate(self) -> bool:
-        picked = np.arange(0, len(self.rows), 2)[:20]
-        x = self._features.for_estimator(self.rows.take(picked))
-        return all(
-            np.allclose(
-                self._outputs(self._trained[place], x.copy()),
-                whole[picked],
-                1e-4,
-                1e-4 * np.abs(whole).max(),
-            )
-            for place, whole in self._held[0].items()
-        )
+        for picked in (np.arange(0, len(self.rows), 2)[:20], np.array([1])):
+            x = self._features.for_estimator(self.rows.take(picked))
+            for place, whole in self._held[0].items():
+                # The slack allows for estimators that compute in single precision.
+                slack = 1e-4 * np.ptp(whole) + 1e-6 * np.abs(whole).max()
+                if not np.allclose(
+                    self._outputs(self._trained[place], x.copy()), whole[picked], 0, slack
+                ):
+                    return False
+        return True
 
     @lazy
     def obstacle(self) -> str | None:
         if not self.separate:
             return "its prediction for a row is random, or depends on other rows"
+        if any(
+            comes_fitted(self._options.estimator, self._options._space.settings(p.draw))
+            for p in self._plans
+        ):
+            return "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)"
+        if copies := self._copies():
+            return f"{copies} held-back rows are copies of training rows, as after oversampling"
         own = self.fingerprint(self.rows)
         return (
             CONFLICT
             if self.prior and any(old.shared_with(own) for old in self.prior.seen)
             else None
         )
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        return self._features.fingerprint(rows)
+
+    def _copies(self) -> int:
+        """Count held-back rows that repeat a training row, if chance cannot explain that."""
+        old, new = (self.fingerprint(rows).values for rows in (self._training, self.rows))
+        distinct, copies = len(np.union1d(old, new)), int(np.isin(new, old).sum())
+        if copies < 0.1 * len(new) or distinct < 20:
+            return 0
+        x = self._all.inputs["x"]
+        measured = x.shape[1] > 40 or max(len(np.unique(column)) for column in x.T) > 0.8 * distinct
+        return copies if measured and x.shape[1] > 1 else 0
 
     def seen(self) -> list[Fingerprint]:
         return [self.fingerprint(self._all), *(self.prior.seen if self.prior else [])]

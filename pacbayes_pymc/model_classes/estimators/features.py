@@ -1,11 +1,12 @@
 """The table that an estimator reads."""
 
+import zlib
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 
 
@@ -58,6 +59,19 @@ class Features:
     def for_estimator(self, rows: Rows) -> Any:
         """Return a DataFrame, or one flat array if any column is wide."""
         return rows.inputs["x"] if self._wide else pd.DataFrame(self._columns(rows))
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        """Hash levels and labels by name, since their codes differ from table to table."""
+
+        def named(codes: np.ndarray, names: Any) -> np.ndarray:
+            return np.array([zlib.crc32(str(name).encode()) % 2**23 for name in names])[codes]
+
+        columns = [
+            named(own.codes, own.categories) if name in self.levels else own
+            for name, own in self._columns(rows).items()
+        ]
+        y = rows.y if self.outcome.labels is None else named(rows.y, self.outcome.labels)
+        return Fingerprint.of_arrays(columns, y, rows.index)
 
     def source(self, rows: Rows) -> dict[Any, Any]:
         """Return columns from which the same rows can be read again."""

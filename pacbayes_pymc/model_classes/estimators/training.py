@@ -25,6 +25,16 @@ def _last_step(estimator: Any) -> Any:
     return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
+def comes_fitted(prototype: Any, settings: dict[str, Any]) -> bool:
+    """Whether some part keeps what it learned through cloning, as a `FrozenEstimator` does."""
+    parts = [prototype, *prototype.get_params().values(), *settings.values()]
+    parts += [x for own in settings.values() if isinstance(own, Pipeline) for _, x in own.steps]
+    return any(
+        hasattr(part, "get_params") and not isinstance(part, type) and clone(part) is part
+        for part in parts
+    )
+
+
 def network_of(estimator: Any) -> Network | None:
     """Return the weights of an estimator that can be trained further. They are not copied."""
     last = _last_step(estimator)

@@ -119,8 +119,8 @@ class General:
                 failures.append(error)
                 return np.nan
 
-        callback = _CALLBACK(total)
-        address = ctypes.cast(callback, ctypes.c_void_p).value or 0
+        callback = _CALLBACK(total) if kind == energies.CALLBACK else None
+        address = ctypes.cast(callback or 0, ctypes.c_void_p).value or 0
         energy = energies.Energy(
             FAMILIES.index(family), kind, first, second, address, y.astype(float), weights
         )
