@@ -40,13 +40,12 @@ def sample(
 
 
 @cache
-def history(*models: int) -> pb.MixturePrior:
-    """Learn from Example 1's data with ρ = 0 and σ = 1, by Algorithm 1 as published."""
+def history(published: bool, *models: int) -> pb.MixturePrior:
+    """Learn from Example 1's data with ρ = 0 and σ = 1, by Algorithm 1 or by the default."""
     rng = np.random.default_rng(10**6)
     tasks = [sample(rng, linear_truth(EXAMPLE_1[m][2]), *EXAMPLE_1[m][:2], 0.0, 1) for m in models]
-    return pb.learn_prior(
-        "y ~ .", tasks, population=False, base_share=0, random_seed=0, progressbar=False
-    )
+    options = {"population": False, "base_share": 0} if published else {}
+    return pb.learn_prior("y ~ .", tasks, random_seed=0, progressbar=False, **options)
 
 
 def scores(train: pd.DataFrame, test: pd.DataFrame, seed: int, **others: pb.Fit) -> pd.DataFrame:
@@ -87,10 +86,10 @@ def with_history(
 ) -> Trial:
     def trial(seed: int) -> pd.DataFrame:
         train, test = rows(np.random.default_rng(seed))
-        informed = pb.fit(
-            "y ~ .", train, prior=history(*models), random_seed=seed, **PAPER, **SMALL
-        )
-        return scores(train, test, seed, HDR=informed)
+        options = {"random_seed": seed, **SMALL}
+        published = pb.fit("y ~ .", train, prior=history(True, *models), **PAPER, **options)
+        default = pb.fit("y ~ .", train, prior=history(False, *models), **options)
+        return scores(train, test, seed, HDR=published, **{"fit+history": default})
 
     return trial
 

@@ -66,6 +66,19 @@ def _pooled(pairs: Any) -> tuple[float, float]:
     return float(mean[0]), float(variance[0, 0])
 
 
+def _shared_chances(chances: pd.DataFrame) -> pd.Series:
+    """Estimate the share of tasks in which each term matters, by EM from their probabilities.
+
+    Weak evidence that recurs in every task adds up, which a plain mean would not show.
+    """
+    shares = pd.Series(0.5, chances.columns)
+    for _ in range(30):
+        inside = shares * chances
+        given = inside / (inside + (1 - shares) * (1 - chances))
+        shares = (given.sum() + 0.25) / (given.count() + 0.5)
+    return shares
+
+
 def population(lessons: list[Lesson]) -> Lesson:
     """Return the lesson of the spread between the tasks, one number at a time."""
     chances = pd.DataFrame([lesson["chances"] for lesson in lessons])
@@ -87,7 +100,7 @@ def population(lessons: list[Lesson]) -> Lesson:
         )
         levels.append((lesson["level"][0] + shift, lesson["level"][1]))
     return {
-        "chances": ((chances.sum() + 0.25) / (chances.count() + 0.5)).to_dict(),
+        "chances": _shared_chances(chances).to_dict(),
         "columns": columns,
         "level": _pooled(levels),
         "noise": _pooled([lesson["noise"] for lesson in lessons]),

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from functools import cache
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -31,7 +31,7 @@ class SubsetsPosterior(Posterior):
         self._log_total, self._log_reference = log_total, log_reference
         self.tables = {
             "inclusion": self._inclusion,
-            "coefficients": cache(self._coefficients),
+            "coefficients": lambda: self._coefficients,
             "models": self._models,
         }
 
@@ -73,6 +73,7 @@ class SubsetsPosterior(Posterior):
         )
         return pd.DataFrame(values, pd.Index(design.terms, name="term"), ["probability", "error"])
 
+    @cached_property
     def _coefficients(self) -> pd.DataFrame:
         design = self._design
         spreads = self.solution.spreads(-design.means / design.spreads)
