@@ -6,12 +6,14 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import norm
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes.subsets.conjugate import student
 from pacbayes_pymc.model_classes.subsets.design import Design
 from pacbayes_pymc.priors import POPULATION, ClassPrior, Lesson
 from pacbayes_pymc.priors.normals import between_tasks
+from pacbayes_pymc.smc import normalise
 
 _SUREST = 0.98
 _ENOUGH_DRAWS = 15
@@ -46,6 +48,11 @@ def lesson_of(design: Design, family: str, theta: np.ndarray, inclusion: np.ndar
         "levels": dict(design.levels),
         "chances": {design.terms[j]: float(inclusion[j]) for j in taught},
         "columns": columns,
+        "terms": {
+            design.names[j]: design.terms[t]
+            for j, t in zip(design.order, design.owners, strict=True)
+        },
+        "estimates": _estimates(design) if family == "gaussian" and columns else {},
         "level": (float(middle), float((high - low) ** 2 / 4)),
         "noise": (float(noise.mean()), float(noise.var())),
     }
@@ -66,45 +73,65 @@ def _pooled(pairs: Any) -> tuple[float, float]:
     return float(mean[0]), float(variance[0, 0])
 
 
-def _shared_chances(chances: pd.DataFrame) -> pd.Series:
-    """Estimate the share of tasks in which each term matters, by EM from their probabilities.
+def _estimates(design: Design) -> dict[str, tuple[float, float]]:
+    """Return least-squares slopes with their variances, if there are rows enough."""
+    x, y = design.rows.inputs["x"][:, design.varies], design.rows.y - design.rows.y.mean()
+    n, p = x.shape
+    if n < 2 * p + 5 or np.linalg.matrix_rank(gram := x.T @ x) < p:
+        return {}
+    inverse, spreads = np.linalg.inv(gram), design.spreads[design.varies]
+    slopes = inverse @ (x.T @ y)
+    variances = np.diag(inverse) * np.square(y - x @ slopes).sum() / (n - p - 1)
+    names = [design.names[j] for j in design.order[design.varies]]
+    return dict(zip(names, zip(slopes / spreads, variances / spreads**2, strict=True), strict=True))
 
-    Weak evidence that recurs in every task adds up, which a plain mean would not show.
+
+def _across_tasks(estimates: np.ndarray) -> tuple[float, tuple[float, float]] | None:
+    """Return a slope's chance, mean and variance, if the tasks together show it plainly.
+
+    An effect that is weak in each task is shrunk in each posterior, though it recurs in all.
     """
-    shares = pd.Series(0.5, chances.columns)
-    for _ in range(30):
-        inside = shares * chances
-        given = inside / (inside + (1 - shares) * (1 - chances))
-        shares = (given.sum() + 0.25) / (given.count() + 0.5)
-    return shares
+    mean, variance = _pooled(estimates)
+    values, noises = estimates.T
+    evidence = norm.logpdf(values, mean, np.sqrt(variance + noises)) - norm.logpdf(
+        values, 0, np.sqrt(noises)
+    )
+    if evidence.sum() < 5:
+        return None
+    grid = np.linspace(0.025, 0.975, 20)
+    scores = np.logaddexp(np.log(grid)[:, None] + evidence, np.log1p(-grid)[:, None]).sum(axis=1)
+    return float(normalise(scores) @ grid), (mean, variance)
 
 
 def population(lessons: list[Lesson]) -> Lesson:
     """Return the lesson of the spread between the tasks, one number at a time."""
-    chances = pd.DataFrame([lesson["chances"] for lesson in lessons])
-    columns = {}
+    table = pd.DataFrame([lesson["chances"] for lesson in lessons])
+    chances, columns = ((table.sum() + 0.25) / (table.count() + 0.5)).to_dict(), {}
     for name in dict.fromkeys(name for lesson in lessons for name in lesson["columns"]):
-        rows = np.array(
-            [lesson["columns"][name] for lesson in lessons if name in lesson["columns"]]
-        )
+        rows = np.array([own["columns"][name] for own in lessons if name in own["columns"]])
         known = rows[np.isfinite(rows[:, 0]), :2]
         summary = _pooled(known) if len(known) else (np.nan, np.nan)
         if len(known) == 1:  # one task says nothing of the spread
             summary = (summary[0], summary[1] + summary[0] ** 2)
+        estimates = [own["estimates"][name] for own in lessons if name in own["estimates"]]
+        if len(estimates) > 1 and (pooled := _across_tasks(np.array(estimates))):
+            summary, term = (
+                pooled[1],
+                next(own["terms"][name] for own in lessons if name in own["terms"]),
+            )
+            chances[term] = max(chances.get(term, 0.0), pooled[0])
         columns[name] = (*summary, rows[:, 2].mean())
     levels = []
-    for lesson in lessons:  # each level is moved to the common centre, along its own slopes
+    for lesson in lessons:  # each level is moved to the common centre, along the common slopes
         shift = sum(
-            lesson["chances"].get(name, 1.0) * np.nan_to_num(slope) * (columns[name][2] - centre)
-            for name, (slope, _, centre) in lesson["columns"].items()
+            chances.get(lesson["terms"][name], 1.0)
+            * np.nan_to_num(columns[name][0])
+            * (columns[name][2] - centre)
+            for name, (_, _, centre) in lesson["columns"].items()
         )
         levels.append((lesson["level"][0] + shift, lesson["level"][1]))
-    return {
-        "chances": _shared_chances(chances).to_dict(),
-        "columns": columns,
-        "level": _pooled(levels),
-        "noise": _pooled([lesson["noise"] for lesson in lessons]),
-    }
+    noise = _pooled([lesson["noise"] for lesson in lessons])
+    return {"chances": chances, "columns": columns, "level": _pooled(levels), "noise": noise}
 
 
 def lesson_for(prior: ClassPrior, component: Any, without: Any = None) -> Lesson:
