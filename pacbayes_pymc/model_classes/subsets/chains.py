@@ -180,7 +180,7 @@ class Chains(Solution):
     def _run_frozen(self) -> Run:
         sampling, work = self._sampling, self.pilot.work
         sweeps = int(
-            np.clip(_WORK_PER_DRAW / work, 1, 24 if len(self.walker.space.log_odds) > 12 else 8)
+            np.clip(_WORK_PER_DRAW / work, 1, 36 if len(self.walker.space.log_odds) > 12 else 8)
         )
         self._every = 4 if sweeps >= 8 else 1  # the further states sharpen the models' frequencies
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
