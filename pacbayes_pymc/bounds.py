@@ -8,7 +8,7 @@ without the rows. Results are capped at 1.
 import math
 
 import numpy as np
-from scipy.special import rel_entr
+import scipy
 
 from pacbayes_pymc.errors import check_count, check_number
 
@@ -27,7 +27,10 @@ def kl_inverse(empirical_risk: float, budget: float) -> float:
     # Bisection, unlike a library root finder, knows which side of the root it returns.
     low, high = risk, 1.0
     while low < (middle := (low + high) / 2) < high:
-        if rel_entr(risk, middle) + rel_entr(1 - risk, 1 - middle) > budget:
+        if (
+            scipy.special.rel_entr(risk, middle) + scipy.special.rel_entr(1 - risk, 1 - middle)
+            > budget
+        ):
             high = middle
         else:
             low = middle

@@ -161,3 +161,8 @@ def test_bic_weights_at_a_low_rate_give_finite_draws():
         pb.Subsets("y ~ .", coefficient_prior="bic"), table(20, 8), learning_rate=0.25, **QUICK
     )
     assert fit.predict()["volatility"].max() < 100
+
+
+def test_a_level_in_two_spellings_is_pointed_out():
+    with pytest.warns(pb.PacBayesWarning, match="both 'North' and 'north '"):
+        pb.bma("y ~ g", CLEAN.assign(g=["North", "north ", "South"] * 20), **QUICK)

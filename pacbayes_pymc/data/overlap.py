@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.special import bdtrc
+import scipy
 
 from pacbayes_pymc.data.rows import Rows
 
@@ -59,7 +59,11 @@ class Fingerprint:
             (twins + 3 + 3 * np.sqrt(2 * twins)) / len(many),
             np.isin(distinct, many).sum(),
         )
-        return bool(seen > 3 and chance < 0.5 and bdtrc(seen - 1, len(distinct), chance) < 1e-7)
+        return bool(
+            seen > 3
+            and chance < 0.5
+            and scipy.special.bdtrc(seen - 1, len(distinct), chance) < 1e-7
+        )
 
     def shared_with(self, new: "Fingerprint") -> int:
         """Count the rows of `new` that are among these, or 0 if chance explains the matches.
@@ -76,7 +80,7 @@ class Fingerprint:
         distinct, counts = np.unique(self.values, return_counts=True)
         twins = int(counts[counts > 1].sum())
         chance = min(1.0, (twins + np.sqrt(2 * twins)) / len(self.values))
-        if bdtrc(seen - 1, size, chance) < _BEYOND_CHANCE:
+        if scipy.special.bdtrc(seen - 1, size, chance) < _BEYOND_CHANCE:
             return seen
         if size == len(self.values) and (np.sort(new.values) == np.sort(self.values)).all():
             return size
@@ -84,7 +88,9 @@ class Fingerprint:
         in_place = int(np.isin(new.labelled, self.labelled).sum())
         known = new.values[np.isin(new.values, distinct)]
         collision = counts[np.searchsorted(distinct, known)].sum() / (size * len(self.values))
-        surprising = in_place and bdtrc(in_place - 1, size, collision) < _BEYOND_CHANCE
+        surprising = (
+            in_place and scipy.special.bdtrc(in_place - 1, size, collision) < _BEYOND_CHANCE
+        )
         return in_place if surprising else 0
 
 

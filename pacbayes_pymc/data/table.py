@@ -1,13 +1,14 @@
 """The one place where a user's DataFrame or mapping becomes arrays."""
 
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 _NUMBER = re.compile(r"[-+−(]?[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[%$€£)]?")
 _GAP_WORDS = {"", "-", "--", ".", "?", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
@@ -141,6 +142,15 @@ class Table:
             return list(values.cat.categories.tolist())
         distinct = pd.unique(np.asarray(values, dtype=object).ravel())
         plain = [value.item() if isinstance(value, np.generic) else value for value in distinct]
+        spellings: dict[str, str] = {}
+        for word in (value for value in plain if isinstance(value, str)):
+            key = unicodedata.normalize("NFKC", word).strip().casefold()
+            if spellings.setdefault(key, word) != word and len(key) > 1:
+                warn(
+                    f"Column {name!r} has both {spellings[key]!r} and {word!r}, which count as two "
+                    "levels. Unify them, or make the column categorical if that is meant."
+                )
+                break
         return sorted(plain, key=lambda value: (isinstance(value, str), value))
 
     def codes(self, name: Any, levels: Iterable[Any]) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from scipy.stats import qmc
+import scipy
 
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.design.sheet import Sheet
@@ -39,13 +39,16 @@ class Ranges:
         """Return an optimised Latin hypercube, numbered from `first`."""
         method = "random-cd" if size > 2 and len(self.bounds) > 1 else None
         return self._rows(
-            qmc.LatinHypercube(len(self.bounds), optimization=method, rng=rng).random(size), first
+            scipy.stats.qmc.LatinHypercube(len(self.bounds), optimization=method, rng=rng).random(
+                size
+            ),
+            first,
         )
 
     def candidates(self, size: int, rng: np.random.Generator) -> Sheet:
         """Return fresh Sobol points, enough to choose a batch of `size` from."""
         power = int(np.ceil(np.log2(max(_CANDIDATES, 16 * size))))
-        return self._rows(qmc.Sobol(len(self.bounds), rng=rng).random_base2(power), 0)
+        return self._rows(scipy.stats.qmc.Sobol(len(self.bounds), rng=rng).random_base2(power), 0)
 
 
 def _checked_range(name: Any, own: Any) -> list[Any]:

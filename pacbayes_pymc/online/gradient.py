@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import expit
+import scipy
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.data import Rows, Table
@@ -82,7 +82,7 @@ class _Linear(OnlineLearner):
             raise
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
-        return scores if self._labels is None else expit(scores)
+        return scores if self._labels is None else scipy.special.expit(scores)
 
     def _predict(self, rows: Rows) -> np.ndarray:
         state = self._progress.state

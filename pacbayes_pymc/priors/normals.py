@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+import scipy
 
 from pacbayes_pymc.smc import Mixture, fit_mixture
 
@@ -58,7 +58,7 @@ class Normals:
         heights = self.density.log_density(lines.reshape(-1, means.shape[1])).reshape(
             lines.shape[:3]
         )
-        groups = connected_components(
+        groups = scipy.sparse.csgraph.connected_components(
             np.minimum(heights[0], heights[-1]) - heights.min(axis=0) < 6
         )[1]
         return int((np.bincount(groups, self.weights[heavy]) > 0.03).sum())

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 import pytensor
 import scipy
-import scipy.sparse
 from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.blockwise import Blockwise

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
 
 from pacbayes_pymc.smc.weights import choose, log_sum, normalise
 
@@ -43,7 +43,11 @@ class Mixture:
     def log_joint(self, radii: np.ndarray) -> np.ndarray:
         """Return ln(weight · density) by component, from the squared whitened lengths."""
         df, d = self.degrees, self.means.shape[1]
-        constant = gammaln((df + d) / 2) - gammaln(df / 2) - d / 2 * np.log(df * np.pi)
+        constant = (
+            scipy.special.gammaln((df + d) / 2)
+            - scipy.special.gammaln(df / 2)
+            - d / 2 * np.log(df * np.pi)
+        )
         offsets = np.log(self.weights) - self._inverses[1] + constant
         return offsets[:, None] - (df + d) / 2 * np.log1p(radii / df)
 

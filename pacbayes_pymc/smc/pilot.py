@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.smc.mixture import Mixture, fit_mixture, robust_units
@@ -193,4 +193,4 @@ def next_share(log_ratio: np.ndarray, kept: float) -> float:
         return effective_share(math.exp(log_share) * slope) - kept
 
     safe = -math.log(-slope.min()) - 3
-    return math.exp(brentq(excess, safe, 0.0, xtol=0.02))
+    return math.exp(scipy.optimize.brentq(excess, safe, 0.0, xtol=0.02))

@@ -8,8 +8,8 @@ from numbers import Real
 from typing import Any
 
 import numpy as np
+import scipy
 from pytensor.tensor.variable import TensorVariable
-from scipy.special import ndtr, ndtri
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.pymc_bridge.program import Sampler
@@ -74,7 +74,13 @@ class Hyperparameters:
             )
             moved[j] = own[
                 min(
-                    len(own) - 1, int(len(own) * ndtr(ndtri(rank) + spread * rng.standard_normal()))
+                    len(own) - 1,
+                    int(
+                        len(own)
+                        * scipy.special.ndtr(
+                            scipy.special.ndtri(rank) + spread * rng.standard_normal()
+                        )
+                    ),
                 )
             ]
         return moved
