@@ -68,6 +68,17 @@ def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> N
     last.set_params(max_iter=passes, warm_start=same)
 
 
+def _configured(prototype: Any, settings: dict[str, Any], seed: int) -> Any:
+    """Return a clone with these settings, and with a seed wherever it has none."""
+    estimator = clone(prototype)
+    if estimator is prototype:  # a frozen one, which is still the user's own object
+        return estimator
+    estimator.set_params(**clone(settings, safe=False))
+    own = estimator.get_params()
+    unseeded = [name for name in own if name.endswith("random_state") and own[name] is None]
+    return estimator.set_params(**dict.fromkeys(unseeded, seed))
+
+
 def train(
     prototype: Any,
     settings: dict[str, Any],
@@ -78,13 +89,7 @@ def train(
 ) -> Trained:
     """Fit a clone. Whatever goes wrong with one draw is reported, and spares the others."""
     try:
-        estimator = clone(prototype).set_params(**clone(settings, safe=False))
-        unseeded = [
-            name
-            for name, own in estimator.get_params().items()
-            if name.endswith("random_state") and own is None
-        ]
-        estimator.set_params(**dict.fromkeys(unseeded, seed))
+        estimator = _configured(prototype, settings, seed)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always")
             if network is not None:
