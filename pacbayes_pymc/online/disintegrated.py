@@ -70,7 +70,7 @@ class OnlineDisintegrated(_Linear):
         )
         self._renyi = check_choice("objective", objective, ("pointwise", "renyi")) == "renyi"
         self._trains = check_choice("order", order, ("valid", "printed")) == "valid"
-        self._shifts: bool = not (self._trains or self._renyi)
+        self._shifts = not (self._trains or self._renyi)
         self._sigma = check_number("sigma", sigma, 0)
         self._step = self._sigma**2 * check_number("learning_rate", learning_rate, 0)
         self._rng, self._class = self._seed.rng("noise"), None

@@ -30,7 +30,7 @@ class Parameters:
                 f"The model has {len(self.discrete)} parameters, and the limit is "
                 f"{MOST_PARAMETERS}. Simplify it, or sample pb.temper(model, rate) with NUTS."
             )
-        self.wants_gradients = np.count_nonzero(~self.discrete) >= GRADIENTS_FROM
+        self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
         if graphs.restricted:
             self._check_transforms()
 
