@@ -9,7 +9,10 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.pymc_bridge.versions import as_inference_data
 from tests.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data
 
-RNG = np.random.default_rng(0)
+
+@pytest.fixture
+def rng():
+    return np.random.default_rng(0)
 
 
 def trace(coords=None, dims=None, **values):
@@ -31,11 +34,11 @@ def prior_draws(model, names, size=2000):
     return pm.draw([model[name] for name in names], size, random_seed=0, mode="FAST_COMPILE")
 
 
-def test_normalizer_and_far_modes_against_the_closed_form():
+def test_normalizer_and_far_modes_against_the_closed_form(rng):
     x = np.column_stack([np.ones(6), np.zeros(6)])
-    y = 0.3 + RNG.normal(size=6)
+    y = 0.3 + rng.normal(size=6)
     clouds = [
-        RNG.multivariate_normal(m, [[0.04, 0.03], [0.03, 0.04]], 1000) for m in ([0, -9], [0.6, 9])
+        rng.multivariate_normal(m, [[0.04, 0.03], [0.03, 0.04]], 1000) for m in ([0, -9], [0.6, 9])
     ]
     model = conjugate(x, y)
     prior = pb.MixturePrior.from_traces([trace(beta=c) for c in clouds], model, weights=[1, 3])
@@ -52,9 +55,9 @@ def test_normalizer_and_far_modes_against_the_closed_form():
         prior.apply(model)
 
 
-def test_one_trace_keeps_its_modes_and_correlation():
-    cloud = RNG.multivariate_normal([0, 0], [[1, -0.95], [-0.95, 1]], 2000) + np.where(
-        RNG.random((2000, 1)) < 0.3, 20, 0
+def test_one_trace_keeps_its_modes_and_correlation(rng):
+    cloud = rng.multivariate_normal([0, 0], [[1, -0.95], [-0.95, 1]], 2000) + np.where(
+        rng.random((2000, 1)) < 0.3, 20, 0
     )
     model = conjugate(*linear_data(5, 2))
     with pytest.warns(pb.PacBayesWarning, match="NUTS"):
@@ -66,26 +69,26 @@ def test_one_trace_keeps_its_modes_and_correlation():
     assert np.corrcoef(beta[beta[:, 0] < 10].T)[0, 1] == pytest.approx(-0.95, abs=0.02)
 
 
-def supports():
+def supports(rng):
     with pm.Model(coords={"kind": ["a", "b", "c"], "site": ["new", "west", "east"]}) as model:
         top = pm.HalfNormal("top", 5, initval=2)
         mu = pm.Uniform("below", 0, top) + pm.Dirichlet("share", np.ones(3), dims="kind")[0]
         mu += pm.Normal("effect", 0, 2, dims="site")[0] + pm.Normal("unknown", top, 1)
         pm.Normal("y", mu, 1, observed=[3.0, 4.0])
-    top = RNG.lognormal(1, 0.1, 1000)
+    top = rng.lognormal(1, 0.1, 1000)
     old = trace(
         {"kind": ["c", "a", "b"], "site": ["east", "gone", "west"]},
         {"share": ["kind"], "effect": ["site"]},
         top=top,
-        below=top * RNG.beta(40, 2, 1000),
-        share=RNG.dirichlet([70, 20, 10], 1000),
-        effect=RNG.normal([5, 9, -5], 0.1, (1000, 3)),
+        below=top * rng.beta(40, 2, 1000),
+        share=rng.dirichlet([70, 20, 10], 1000),
+        effect=rng.normal([5, 9, -5], 0.1, (1000, 3)),
     )
     return model, old
 
 
-def test_supports_labels_and_variables_that_the_history_lacks(tmp_path):
-    model, old = supports()
+def test_supports_labels_and_variables_that_the_history_lacks(tmp_path, rng):
+    model, old = supports(rng)
     pb.MixturePrior.from_traces(old, model, base_share=0).save(tmp_path / "prior.nc")
     applied = pb.MixturePrior.load(tmp_path / "prior.nc").apply(model)
     top, below, share, effect, unknown = prior_draws(
@@ -100,8 +103,8 @@ def test_supports_labels_and_variables_that_the_history_lacks(tmp_path):
     assert stats.kstest(unknown - top, "norm").pvalue > 0.001
 
 
-def test_var_names_leaves_the_rest_and_the_density_matches_the_draws():
-    model, old = supports()
+def test_var_names_leaves_the_rest_and_the_density_matches_the_draws(rng):
+    model, old = supports(rng)
     prior = pb.MixturePrior.from_traces(old, model, var_names=["below"], base_share=0.3)
     top, below = prior_draws(prior.apply(model), ["top", "below"], 1000)
     assert stats.kstest(top, stats.halfnorm(0, 5).cdf).pvalue > 0.001
@@ -112,9 +115,9 @@ def test_var_names_leaves_the_rest_and_the_density_matches_the_draws():
 
 
 @pytest.mark.parametrize("size", [1, 4, 200])
-def test_a_constant_parameter_and_fewer_draws_than_dimensions(size):
+def test_a_constant_parameter_and_fewer_draws_than_dimensions(size, rng):
     x, y = linear_data(20, 8)
-    cloud = RNG.normal(Exact(x, y).mean, 0.3, (size, 8))
+    cloud = rng.normal(Exact(x, y).mean, 0.3, (size, 8))
     cloud[:, 0] = 0.5
     model = conjugate(x, y)
     prior = pb.MixturePrior.from_traces(trace(beta=cloud), model, base_share=0)
@@ -151,19 +154,19 @@ def test_mismatches_are_named():
             pb.MixturePrior.from_traces(old, model)
 
 
-def test_a_base_prior_that_reads_the_rows_still_voids_the_certificate():
-    y = RNG.normal(size=30)
+def test_a_base_prior_that_reads_the_rows_still_voids_the_certificate(rng):
+    y = rng.normal(size=30)
     with pm.Model() as model:
         pm.Normal("y", pm.Normal("a", pt.as_tensor(y).mean(), 1), 1, observed=y)
-    prior = pb.MixturePrior.from_traces(trace(a=RNG.normal(size=100)), model)
+    prior = pb.MixturePrior.from_traces(trace(a=rng.normal(size=100)), model)
     assert pb.bma(model, prior=prior, **QUICK).certificate is None
     assert pb.bma(prior.apply(model), **QUICK).certificate is None
 
 
-def test_relabelled_coords_are_matched_afresh():
+def test_relabelled_coords_are_matched_afresh(rng):
     with pm.Model(coords={"g": ["u", "v"]}) as model:
         pm.Normal("y", 0 * pm.Normal("a", 0, 9, dims="g")[0], 1, observed=[0.0, 1.0])
-    old = trace({"g": ["u", "v"]}, {"a": ["g"]}, a=RNG.normal([5, -5], 0.1, (200, 2)))
+    old = trace({"g": ["u", "v"]}, {"a": ["g"]}, a=rng.normal([5, -5], 0.1, (200, 2)))
     prior = pb.MixturePrior.from_traces(old, model, base_share=0)
     model.set_dim("g", 2, ["v", "u"])
     means = draws_of(pb.bma(model, prior=prior, **QUICK).traces["model"], "a").mean(axis=0)
