@@ -126,21 +126,17 @@ class OnlineGibbs(OnlineLearner):
         found = [b.model.predict(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
         return self.loss._restrict(np.array(found))
 
-    @staticmethod
-    def _averaged(weights: np.ndarray, predictions: np.ndarray) -> np.ndarray:
-        return np.einsum(
-            "kmn,kmn...->n...", weights, np.where(np.isfinite(predictions), predictions, 0.0)
-        )
-
     def _predict(self, rows: Rows) -> np.ndarray:
         state = self._progress.state
         weights = np.exp(state["log_weights"] - state["log_weights"].max())
-        return self._averaged(
-            (weights / weights.sum())[..., None], self._particle_predictions(state, rows)
-        )
+        predictions = self._particle_predictions(state, rows)
+        known = np.where(np.isfinite(predictions), predictions, 0.0)
+        return np.einsum("km,kmn...->n...", weights / weights.sum(), known)
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
         """Reweight the same particles, row after row, until they are due to be renewed."""
+        from pacbayes_pymc.online.reweighting import reweighted  # Numba is slow to import
+
         state, loss, seen = progress.state, progress.loss, progress.seen
         exact = seen < self._exact_rows(progress)
         room = min(
@@ -157,37 +153,18 @@ class OnlineGibbs(OnlineLearner):
             np.fmin(loss._of_draws(flat, rows.y), 1.0).reshape(shape) if scaled else np.zeros(shape)
         )
         factors = -rate * losses if energy else rate * self._log_likelihoods(state, rows)
-        # Without its common part, one absurd row cannot round the particles' differences away.
-        offsets = np.nan_to_num(factors.max(axis=(0, 1)), neginf=0.0)
-        factors = factors - offsets
-        logs = np.cumsum(np.concatenate([state["log_weights"][..., None], factors], axis=2), axis=2)
-        tops = logs.max(axis=1, keepdims=True)
-        within = np.exp(logs - np.where(np.isfinite(tops), tops, 0.0))
-        totals = within.sum(axis=1)
-        worn = ~(totals**2 >= KEPT * shape[1] * np.einsum("kmn,kmn->kn", within, within))[:, 1:] | (
-            totals[:, 1:] == 0
+        averaged, (trained, kl, common), before, after, worn = reweighted(
+            state["log_weights"], factors, losses, predictions.reshape(*shape, -1), KEPT
         )
-        count = int(worn.any(axis=0).argmax()) + 1 if worn.any() else len(rows)
-        log_totals = log_sum((tops[:, 0] + np.log(totals))[:, : count + 1], axis=0)
-        if not np.isfinite(log_totals[-1]):
+        if math.isnan(kl[-1]):
             raise PacBayesError(
-                f"Row {seen + count} has a zero or undefined likelihood under every particle. "
+                f"Row {seen + len(kl)} has a zero or undefined likelihood under every particle. "
                 "Check its values."
             )
-        weights = within[..., : count + 1] * np.exp(tops[..., : count + 1] - log_totals)
-        weights /= weights.sum(axis=(0, 1))
-        after, gains = weights[..., 1:], np.where(weights[..., 1:] > 0, factors[..., :count], 0.0)
-        steps = (
-            self._averaged(weights[..., :-1], predictions[:, :, :count]),
-            np.einsum("kmn,kmn->n", after, losses[..., :count]),
-            np.maximum(np.einsum("kmn,kmn->n", after, gains) - np.diff(log_totals), 0.0),
-        )
-        taken = rows.take(slice(count)) if count < len(rows) else rows
-        progress = replace(
-            progress, state=state | {"log_z": state["log_z"] - offsets[:count].sum()}
-        )
-        before = logs[..., count - 1] - offsets[count - 1]
-        state = self._renewed(progress, taken, before, logs[..., count], worn[:, count - 1])
+        steps = averaged.reshape(-1, *predictions.shape[3:]), trained, kl
+        taken = rows.take(slice(len(kl))) if len(kl) < len(rows) else rows
+        progress = replace(progress, state=state | {"log_z": state["log_z"] - common.sum()})
+        state = self._renewed(progress, taken, before, after, worn)
         top = state["log_weights"].max()
         return state | {
             "log_weights": state["log_weights"] - top,
@@ -222,7 +199,7 @@ class OnlineGibbs(OnlineLearner):
         """Return the next prior. The ledger has the reweighted cloud already, never this one."""
         seen, exact = progress.seen + len(rows), progress.seen < self._exact_rows(progress)
         forgets = not exact and seen % self._period == 0
-        state: dict[str, Any] = progress.state | {"log_weights": after.copy()}
+        state: dict[str, Any] = progress.state | {"log_weights": after}
         state["early"] = _appended(state["early"], rows) if exact else None
         if not (forgets or worn.any()):
             return state

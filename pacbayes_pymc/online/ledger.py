@@ -46,9 +46,10 @@ class Ledger:
 
     def after(self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray) -> "Ledger":
         """Return the ledger with more rows."""
-        running = self.sums + np.cumsum(
-            np.column_stack([np.ones(len(test)), test, training, complexity]), axis=0
-        )
+        steps = np.array([np.ones(len(test)), test, training, complexity])
+        if self.sums[0] % self.stride + len(test) < self.stride:  # no point is due
+            return Ledger(self.sums + steps.sum(axis=1), self.points, self.stride)
+        running = self.sums + np.cumsum(steps.T, axis=0)
         points, stride = self.points, self.stride
         while running[-1, 0] // stride > _MOST_POINTS:
             stride *= 2

@@ -16,9 +16,9 @@ def compiled(function: Function, **more: Any) -> Function:
     """Compile a function that threads can run side by side. Infinities keep their meaning."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
     try:
-        return numba.njit(cache=True, **options, **more)(function)
+        return numba.njit(cache=True, **options | more)(function)
     except RuntimeError:  # no folder to cache in can be written to
-        return numba.njit(**options, **more)(function)
+        return numba.njit(**options | more)(function)
 
 
 def lean(function: Function) -> Function:
