@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
-from scipy import stats
+from scipy import special, stats
 
 QUICK = {"draws": 300, "chains": 2, "random_seed": 1, "progressbar": False}
 TINY = {"draws": 60, "chains": 1, "random_seed": 1, "progressbar": False}
@@ -51,6 +51,34 @@ def conjugate(x, y, spread=1.0, **options):
         beta = pm.Normal("beta", 0, spread, shape=x.shape[1], **options)
         pm.Normal("y", pm.Data("x", x) @ beta, 1, observed=pm.Data("y_data", y))
     return model
+
+
+def unknown_noise(x, y, indicators=0):
+    """y ~ N(x·beta, σ²) with wide priors. The last `indicators` columns may be left out."""
+    with pm.Model() as model:
+        beta = pm.Normal("beta", 0, 10, shape=x.shape[1])
+        if indicators:
+            on = pm.Bernoulli("on", 0.5, shape=indicators)
+            beta = beta * pm.math.concatenate([np.ones(x.shape[1] - indicators), on])
+        mu, sigma = pm.Data("x", x) @ beta, pm.HalfNormal("sigma", 10)
+        pm.Normal("y", mu, sigma, observed=pm.Data("y_data", y))
+    return model
+
+
+def strong_signal(n, d, noise):
+    """The last column has no effect."""
+    rng = np.random.default_rng(3)
+    x = rng.normal(size=(n, d))
+    return x, x[:, :-1] @ rng.normal(0, 8, d - 1) + noise * rng.normal(size=n)
+
+
+def log_normalizer_of_unknown_noise(x, y):
+    """Integrate beta in closed form, and ln σ on a grid."""
+    grid, step = np.linspace(-12, 6, 9001, retstep=True)
+    u, singular, _ = np.linalg.svd(x)
+    variances = np.exp(2 * grid)[:, None] + np.pad(100 * singular**2, (0, len(y) - len(singular)))
+    scores = stats.norm.logpdf(u.T @ y, 0, np.sqrt(variances)).sum(axis=1)
+    return special.logsumexp(scores + stats.halfnorm.logpdf(np.exp(grid), 0, 10) + grid, b=step)
 
 
 class Exact:

@@ -5,7 +5,17 @@ import pytest
 from scipy import integrate, special, stats
 
 import pacbayes_pymc as pb
-from tests.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data
+from tests.models import (
+    DEFAULT,
+    QUICK,
+    Exact,
+    conjugate,
+    draws_of,
+    linear_data,
+    log_normalizer_of_unknown_noise,
+    strong_signal,
+    unknown_noise,
+)
 
 
 @pytest.mark.parametrize(
@@ -22,6 +32,18 @@ def test_normalizer_kl_and_moments(d, rate, tolerance):
     assert fit.certificate.kl == pytest.approx(exact.kl, abs=2 * tolerance)
     assert (np.abs(beta.mean(axis=0) - exact.mean) < 0.08 * spread).all()
     np.testing.assert_allclose(beta.std(axis=0), spread, rtol=0.06)
+
+
+@pytest.mark.parametrize(("d", "noise", "indicators"), [(9, 1, 0), (6, 1e-4, 0), (7, 0.1, 1)])
+def test_a_strong_signal_with_unknown_noise(d, noise, indicators):
+    """On the way from the prior, σ and the coefficients' spread collapse together at once."""
+    x, y = strong_signal(100, d, noise)
+    exact = [log_normalizer_of_unknown_noise(x[:, : d - k], y) for k in range(indicators + 1)]
+    exact = special.logsumexp(exact, b=1 / len(exact))
+    fit = pb.bma(unknown_noise(x, y, indicators), **DEFAULT)
+    assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.1)
+    rough = fit._average.family.first.preview(fit._average.tempering)
+    assert rough.log_normalizer == pytest.approx(exact, abs=1.5)
 
 
 def test_neither_initval_nor_units_change_the_normalizer():
@@ -87,7 +109,10 @@ def test_simplex_and_many_labels():
     )
 
 
-def test_discrete_variables():
+@pytest.mark.parametrize("from_the_prior", [False, True])
+def test_discrete_variables(from_the_prior, monkeypatch):
+    if from_the_prior:
+        monkeypatch.setattr("pacbayes_pymc.pymc_bridge.structure.Structure.is_normalised", False)
     x, y = linear_data(30, 3, seed=4)
     with pm.Model() as model:
         beta = pm.Bernoulli("on", 0.3, shape=3) * pm.Normal("beta", shape=3)
@@ -219,3 +244,17 @@ def test_priors_picked_by_an_index_or_given_as_a_table():
     np.testing.assert_allclose(
         fit.log_normalizer, [np.logaddexp(narrow, wide) - np.log(2), plain], atol=0.1
     )
+
+
+def test_a_change_point_with_many_plausible_places():
+    t = np.arange(400)
+    y = 0.3 * (t >= 250) + np.random.default_rng(0).normal(size=400)
+    with pm.Model() as model:
+        after = pm.Data("t", t) >= pm.DiscreteUniform("place", 0, 399)
+        pm.Normal("y", pm.Normal("jump") * after, 1, observed=y)
+    scores = np.array([Exact(1.0 * (t >= k)[:, None], y).log_normalizer for k in t])
+    fit = pb.bma(model, **DEFAULT)
+    exact = special.logsumexp(scores, b=1 / 400)
+    assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.1)
+    place = draws_of(fit.traces["model"], "place")
+    assert place.mean() == pytest.approx(special.softmax(scores) @ t, abs=0.1 * place.std())

@@ -161,7 +161,9 @@ def test_arviz_reads_the_traces(curves):
 
 def test_copies_do_not_flatter_the_diagnostics(monkeypatch):
     """Without moves the draws are copies of a few prior draws, and ArviZ must see that."""
-    monkeypatch.setattr(pilot.Pilot, "_mix", lambda self, particles, *_: (particles, (), 1.0))
+    monkeypatch.setattr(
+        pilot.Pilot, "_mix", lambda self, particles, *_: (particles, (), 1.0, False)
+    )
     monkeypatch.setattr("pacbayes_pymc.pymc_bridge.structure.Structure.is_normalised", False)
     with pytest.warns(pb.PacBayesWarning) as caught:
         fit = pb.bma(conjugate(*linear_data(60, 3)), **DEFAULT)

@@ -7,7 +7,16 @@ from scipy import optimize, special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.online import gibbs
-from tests.models import Exact, conjugate, draws_of, linear_data, logistic
+from tests.models import (
+    Exact,
+    conjugate,
+    draws_of,
+    linear_data,
+    log_normalizer_of_unknown_noise,
+    logistic,
+    strong_signal,
+    unknown_noise,
+)
 
 X, Y = linear_data(400, 2)
 MODEL, LOSS = conjugate(X[:3], Y[:3], 2), pb.losses.ClippedSquared(3)
@@ -254,3 +263,16 @@ def test_an_absurd_response_does_not_falsify_the_ledger():
         LOSS(made, Y[300:]).sum()
     )
     assert learner.training_certificate.empirical_risk < 0.3
+
+
+def test_class_weights_survive_a_sudden_collapse_of_the_posterior():
+    x, y = strong_signal(30, 4, 1e-3)
+    frame = pd.DataFrame(x, columns=list("abcd"))
+    classes = {
+        d: pb.ModelClass(unknown_noise(x[:3, : len(d)], y[:3]), inputs={"x": list(d)})
+        for d in ("abc", "abcd")
+    }
+    learner = pb.OnlineGibbs(classes, loss=LOSS, random_seed=0)
+    learner.learn_many(frame, y)
+    exact = log_normalizer_of_unknown_noise(x[:, :3], y) - log_normalizer_of_unknown_noise(x, y)
+    assert np.log(learner.weights["abc"] / learner.weights["abcd"]) == pytest.approx(exact, abs=0.6)

@@ -1,5 +1,7 @@
 """The engine alone: invariant moves, and prior masses that are unbiased however poor the run."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,8 +9,9 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pacbayes_pymc.smc import Mixture, Particles, Route, Start, Term, fit_mixture, resample
-from pacbayes_pymc.smc.moves import Autoregressive, Hamiltonian, Lattice, advance
+from pacbayes_pymc.smc.moves import Autoregressive, Dilation, Hamiltonian, Lattice, Stride, advance
 from pacbayes_pymc.smc.route import Stage
+from pacbayes_pymc.smc.starts import fitted_start
 
 PRIOR = Term(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
 ENERGY = Term(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
@@ -48,6 +51,7 @@ def test_keeping_the_better_of_two_runs_is_caught():
         Autoregressive(FIRST, ASKEW, 0.5, 0.0),
         Autoregressive(FIRST, ASKEW, 0.5, 1.0),
         Hamiltonian(FIRST, np.array([1.0]), np.array([[2.0]]), np.array([[0.5]]), 0.8),
+        Stride(np.array([0.05])),
     ],
 )
 def test_moves_keep_their_target(move):
@@ -57,6 +61,38 @@ def test_moves_keep_their_target(move):
         particles = advance(move, particles, START.target, rng)[0]
     assert stats.kstest(particles.theta[:, 0], "norm").pvalue > 0.001
     assert (particles.theta != first.theta).mean() > 0.8
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_dilation_finds_and_keeps_a_funnel_only_with_its_jacobian(broken, monkeypatch):
+    rng = np.random.default_rng(0)
+    theta = rng.standard_normal((20_000, 5))
+    assert Dilation.fitted(theta, np.arange(5), fit_mixture(theta)) is None
+    theta[:, 1:] *= np.exp(theta[:, :1])
+    funnel = Term(
+        lambda t: PRIOR.values(t[:, :1]) + PRIOR.values(t[:, 1:] / np.exp(t[:, :1])) - 4 * t[:, 0]
+    )
+    move = Dilation.fitted(theta, np.arange(5), fit_mixture(theta))
+    if broken:
+        right = Dilation.propose
+        monkeypatch.setattr(Dilation, "propose", lambda *at: replace(right(*at), correction=0.0))
+    particles = Particles(theta, {}).scored({funnel: 1.0})
+    for _ in range(8):
+        particles = advance(move, particles, {funnel: 1.0}, rng)[0]
+    assert (stats.kstest(particles.theta[:, 0], "norm").pvalue < 0.001) == broken
+    assert (particles.theta != theta).mean() > 0.9
+
+
+@pytest.mark.parametrize("seen", [[1] * 50, [0] * 40 + [1] * 10, [-7, 2, 2, 2, 5, 11, 11, 30]])
+def test_a_fitted_start_of_whole_numbers_is_normalised_and_matches_its_draws(seen):
+    start = fitted_start(np.array(seen, dtype=float)[:, None], np.array([True]))
+    grid = np.arange(-400.0, 400)
+    with np.errstate(divide="ignore"):
+        masses = np.exp(Particles(grid[:, None], {}).scored(start.target).log_density(start.target))
+    assert masses.sum() == pytest.approx(1)
+    counts = np.bincount(start.draw(200_000, np.random.default_rng(0))[:, 0].astype(int) + 400)
+    expected = 200_000 * masses[: len(counts)]
+    assert (np.abs(counts - expected) < 5 * np.sqrt(expected) + 3).all()
 
 
 def test_whole_number_moves_keep_their_target_beyond_the_seen_range():

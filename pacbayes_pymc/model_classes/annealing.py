@@ -62,7 +62,8 @@ class Annealer:
         self._prior, self._constraints, self._make_energy = prior, constraints, energy
         self._base: Target = {**prior.target, **({potential: 1.0} if potential else {})}
         self._labels, self._needle, self._sampling = labels, needle, sampling
-        self._shortcuts = normalised and not discrete.any()
+        # Whole numbers that are drawn one by one would seldom meet a constraint.
+        self._shortcuts = normalised and not (discrete.any() and constraints)
         size = max(min(sampling.draws, 2000), 300, 8 * len(discrete))
         self._pilot = Pilot(discrete, size, sampling.seed.rng("pilot"))
         self._terms: dict[tuple[Loss | None, bytes | None], Term] = {}
@@ -130,6 +131,11 @@ class Annealer:
         self._latest = clouds[tempering.rate]
         return self._latest
 
+    def _shortcut(self, cloud: Cloud, tempering: Tempering) -> Cloud:
+        # Under a bounded loss the posterior keeps the prior's tails, however far they are.
+        reserve = self._prior if tempering.loss is not None else None
+        return self._pilot.shortcut(cloud.particles.theta, self._target(tempering), reserve)
+
     def _log_masses(
         self, particles: Particles, target: Target, log_normalizer: float
     ) -> np.ndarray:
@@ -141,6 +147,9 @@ class Annealer:
     def preview(self, tempering: Tempering) -> Posterior:
         """Return the pilot's own particles."""
         cloud = self._cloud(tempering)
+        if cloud.lagged and self._shortcuts:
+            cloud = replace(self._shortcut(cloud, tempering), lagged=False)
+            self._latest = self._clouds[self._energy(tempering)][tempering.rate] = cloud
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = self._origin.log_normalizer if self._constraints else 0.0
         return KnownPosterior(
@@ -150,10 +159,7 @@ class Annealer:
     def posterior(self, tempering: Tempering) -> Posterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
         cloud, target, sampling = self._cloud(tempering), self._target(tempering), self._sampling
-        if self._shortcuts:
-            # Under a bounded loss the posterior keeps the prior's tails, however far they are.
-            reserve = self._prior if tempering.loss is not None else None
-            cloud = self._pilot.shortcut(cloud.particles.theta, target, reserve)
+        cloud = self._shortcut(cloud, tempering) if self._shortcuts else cloud
         sampling.runner.report("sampling")
         runs = self._run(self._pilot.finish(cloud), "chain")
         log_normalizer, error = pooled([log_z for _, _, log_z in runs])

@@ -17,10 +17,25 @@ KEPT = 0.7
 
 @dataclass(frozen=True, eq=False)
 class Renewal:
-    """`first` is the cloud before any row, towards which forgetting leads back."""
+    """`first` is the cloud before any row, towards which forgetting leads back.
+
+    A class that has `rivals` needs its ln Z, and others do not.
+    """
 
     binding: Binding
     first: np.ndarray
+    rivals: bool
+
+    def afresh(self, known: int) -> bool:
+        """Whether `exactly`, after `known` rows, finds the whole ln Z in place of its gain.
+
+        While rows are about as few as parameters, a posterior can shrink faster than a cloud
+        follows, and the gains' errors would stay in the class's weight for good.
+        """
+        parameters = self.binding.parameters
+        plain = parameters.potential is None and not parameters.graphs.restricted
+        early = self.rivals and known < 2 * len(parameters.discrete) + 5
+        return early and plain and self.binding.structure.is_normalised
 
     def _target(self, rows: Rows, loss: Loss | None, rate: float) -> Target:
         parameters = self.binding.parameters
@@ -39,13 +54,15 @@ class Renewal:
         rate: float,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
-        """Lead a cloud from the first `known` rows to all; return it and the gain in ln Z."""
+        """Lead a cloud from the first `known` rows to all; return it and ln Z, or its gain."""
         old = self._target(rows.take(slice(known)), loss, rate)
         new = {**old, self.binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
         cloud = Cloud(
             Particles(theta, {}).scored(old), Route(Start(self.binding.parameters.draw, old))
         )
-        cloud = Pilot(self.binding.parameters.discrete, len(theta), rng).arrive(cloud, new)
+        pilot = Pilot(self.binding.parameters.discrete, len(theta), rng)
+        cloud = pilot.arrive(cloud, new)
+        cloud = pilot.shortcut(cloud.particles.theta, new) if self.afresh(known) else cloud
         return cloud.particles.theta, cloud.log_normalizer
 
     def through(

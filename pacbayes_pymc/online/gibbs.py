@@ -94,7 +94,7 @@ class OnlineGibbs(OnlineLearner):
         self._obstacle = classes.obstacle
         size = check_count("particles", particles, 20)
         self._renewals = [
-            Renewal(b, c.prior_draws(size, self._seed.rng("first", name)))
+            Renewal(b, c.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
             for b, (name, c) in zip(
                 classes.bindings, classes.family.candidates.items(), strict=True
             )
@@ -106,7 +106,7 @@ class OnlineGibbs(OnlineLearner):
             "log_weights": np.repeat(self._log_priors[:, None] - math.log(size), size, axis=1),
             "early": None,  # the first rows
             "known": [0] * count,  # how many of them each cloud was last moved for
-            "log_z": self._log_priors,  # and each class's log weight at that time
+            "log_z": self._log_priors,  # each class's log weight, less what `exactly` returns next
             "lumpy": [None] * count,
         }
         labelled = classes.family.outcome.labels
@@ -228,7 +228,8 @@ class OnlineGibbs(OnlineLearner):
                     raise PacBayesError(
                         f"Row {seen} lies too far from the model. Check its values."
                     ) from error
-                state["known"][k], state["log_z"][k] = seen, (total := state["log_z"][k] + gain)
+                state["known"][k], total = seen, state["log_z"][k] + gain
+                state["log_z"][k] += 0.0 if renewal.afresh(seen) else gain
             else:
                 lumpy = state["lumpy"][k] = (
                     renewal.is_lumpy(theta) if state["lumpy"][k] is None else state["lumpy"][k]

@@ -21,7 +21,7 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.pymc_bridge.program import is_generator, is_random
 
 _NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
-_NORMALISED_KINDS = ("MarginalMixture", "Mixture", "MvStudentT", "ZeroSumNormal")
+_NORMALISED_KINDS = ("DiscreteUniform", "MarginalMixture", "Mixture", "MvStudentT", "ZeroSumNormal")
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,7 +64,7 @@ def kind_of(variable: Variable) -> str:
 def is_normalised(variables: list[Variable]) -> bool:
     """Whether all distributions behind these variables are known to integrate to 1 in PyMC."""
     return all(
-        type(x.owner.op).__module__ in _NORMALISED_MODULES
+        (type(x.owner.op).__module__ in _NORMALISED_MODULES and kind_of(x) != "Multinomial")
         or kind_of(x) in _NORMALISED_KINDS
         or getattr(x.owner.op, "normalised", False)
         for x in ancestors(variables)

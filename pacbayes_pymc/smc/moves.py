@@ -148,6 +148,71 @@ class Hamiltonian:
 
 
 @dataclass(frozen=True, eq=False)
+class Dilation:
+    """A step along a funnel, where a scale such as σ shrinks together with the other parameters.
+
+    In whitened coordinates it multiplies all that is across `axis` by exp(ε), and goes `slope` · ε
+    along it. A step of −ε undoes that.
+    """
+
+    columns: np.ndarray
+    frame: Mixture
+    axis: np.ndarray
+    slope: float
+    step: float = 0.4
+
+    @classmethod
+    def fitted(cls, theta: np.ndarray, columns: np.ndarray, frame: Mixture) -> "Dilation | None":
+        """Find the direction in which the cloud widens, if it clearly does."""
+        white = frame.whiten(theta[:, columns])[0]
+        size, d = white.shape
+        tame = np.clip(white, -4, 4)
+        tame -= tame.mean(axis=0)
+        across = white
+        for _ in range(2):
+            widths = np.log(squared_lengths(across) + 1e-300) / 2
+            widths -= widths.mean()
+            slopes = widths @ tame / (widths @ widths)
+            axis = slopes / (slope := float(np.linalg.norm(slopes)))
+            across = white - np.outer(white @ axis, axis)
+        clear = slope * widths.std() / (tame @ axis).std() > 0.2 + 1.5 * math.sqrt(d / size)
+        return cls(columns, frame, axis, slope) if clear and d > 1 else None
+
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+        """Go up or down the funnel."""
+        white, size = self.frame.whiten(theta[:, self.columns])[0], len(theta)
+        change, along = self.step * rng.standard_normal(size), white @ self.axis
+        white = np.exp(change)[:, None] * (white - np.outer(along, self.axis))
+        white += np.outer(along + self.slope * change, self.axis)
+        result = theta.copy()
+        result[:, self.columns] = self.frame.colour(white, np.zeros(size, int))
+        return Proposal(result, (len(self.columns) - 1) * change)
+
+    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> "Dilation":
+        """Aim at accepting half of the steps."""
+        return replace(self, step=min(2.0, self.step * math.exp(2 * (accepted.mean() - 0.45))))
+
+
+@dataclass(frozen=True, eq=False)
+class Stride:
+    """A step of 1 to 100 times `direction`, forward or back.
+
+    Moves in the cloud's own units stall on a long slope, since the cloud narrows as it climbs.
+    """
+
+    direction: np.ndarray
+
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+        """Draw each particle's length on the log scale."""
+        lengths = rng.choice([-1, 1], len(theta)) * 100 ** rng.random(len(theta))
+        return Proposal(theta + np.outer(lengths, self.direction))
+
+    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> "Stride":
+        """Stay as fitted."""
+        return self
+
+
+@dataclass(frozen=True, eq=False)
 class Lattice:
     """A symmetric change of one whole-numbered parameter per particle."""
 

@@ -8,15 +8,25 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.smc.mixture import Mixture, fit_mixture, robust_units
-from pacbayes_pymc.smc.moves import Autoregressive, Hamiltonian, Lattice, Move, advance
-from pacbayes_pymc.smc.particles import Particles, Target, Term, blend, is_smooth
+from pacbayes_pymc.smc.memory import Memory
+from pacbayes_pymc.smc.moves import (
+    Autoregressive,
+    Dilation,
+    Hamiltonian,
+    Lattice,
+    Move,
+    Stride,
+    advance,
+)
+from pacbayes_pymc.smc.particles import Particles, Target, blend, is_smooth
 from pacbayes_pymc.smc.route import Route, Stage, Start, require_survivors, reweight
+from pacbayes_pymc.smc.starts import fitted_start, heavy_tailed
 from pacbayes_pymc.smc.weights import effective_share
 
 GRADIENTS_FROM = 13
-_MOST_COMPONENTS = 8
 _MOST_STAGES = 2000
+_MOST_SWEEPS = 120
+_MOST_SHORTCUTS = 3
 
 
 @dataclass(frozen=True)
@@ -34,12 +44,17 @@ EXACTING = Care(kept=0.7, correlation=0.3, most_sweeps=50)
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """The pilot's particles, the route that led to them, and its (biased) estimate of ln Z."""
+    """The pilot's particles, the route that led to them, and its (biased) estimate of ln Z.
+
+    A cloud that `lagged` behind a target on its way has caught up since, but its ln Z may be far
+    too low. A `shortcut` mends that.
+    """
 
     particles: Particles
     route: Route
     log_normalizer: float = 0.0
     correlation: float = 0.0
+    lagged: bool = False
 
 
 @dataclass(eq=False)
@@ -52,6 +67,7 @@ class Pilot:
 
     undefined: int = 0
     _hamiltonian_step: float = 1.5
+    _dilation_step: float = 0.4
     _last: Autoregressive | None = field(default=None, repr=False)
 
     def begin(self, start: Start) -> Cloud:
@@ -69,9 +85,10 @@ class Pilot:
                 share = next_share(particles.log_ratio(end, here), care.kept)
                 target = blend(here, end, share)
                 particles, gain = reweight(particles, here, target, self.size, self.rng)
-                particles, moves, correlation = self._mix(particles, target, care)
+                particles, moves, correlation, lagged = self._mix(particles, target, care)
             route = replace(cloud.route, stages=(*cloud.route.stages, Stage(target, moves)))
-            cloud = Cloud(particles, route, cloud.log_normalizer + gain, correlation)
+            log_normalizer = cloud.log_normalizer + gain
+            cloud = Cloud(particles, route, log_normalizer, correlation, lagged or cloud.lagged)
             yield cloud
             if share >= 1:
                 return
@@ -93,11 +110,14 @@ class Pilot:
         normalised density, where a route from the prior needs it only up to a constant. A small
         share of the first draws comes from `reserve`, for mass that `theta` may have left behind.
         """
-        wide = _proposal(theta, _MOST_COMPONENTS)
-        start = Start(wide.draw, {Term(wide.log_density, wide.gradient): 1.0})
-        start = start.mixed_with(reserve, 0.05) if reserve else start
         undefined = self.undefined
-        cloud = self.arrive(self.begin(start), end, EXACTING)
+        for _ in range(_MOST_SHORTCUTS):
+            start = fitted_start(theta, self.discrete)
+            start = start.mixed_with(reserve, 0.05) if reserve else start
+            cloud = self.arrive(self.begin(start), end, EXACTING)
+            if len(cloud.route.stages) <= 2 + theta.shape[1] / 12:
+                break
+            theta = cloud.particles.theta  # a long way shows that the draws were poor
         self.undefined = undefined  # the far tails of a proposal say nothing about the model
         return cloud
 
@@ -112,73 +132,64 @@ class Pilot:
 
     def _mix(
         self, particles: Particles, target: Target, care: Care
-    ) -> tuple[Particles, tuple[Move, ...], float]:
-        """Move until the particles forget where they were; return the moves that did it."""
+    ) -> tuple[Particles, tuple[Move, ...], float, bool]:
+        """Move until the particles forget where they were, and the cloud stands still.
+
+        Also return the moves that did it, the correlation that is left, and whether it lagged.
+        """
         moves = self._moves(particles.theta, target)
-        memory = _Memory(particles, target)
+        memory = Memory(particles, target)
         made: list[Move] = []
-        for sweep in range(care.most_sweeps):
+        calm = 0  # sweeps without drift, which alone count towards the limit
+        for sweep in range(_MOST_SWEEPS):
             for place, move in enumerate(moves):
                 particles, proposal, accepted = advance(move, particles, target, self.rng)
                 moves[place] = move.tuned(proposal, accepted)
             made += moves
-            if (correlation := memory.correlation(particles)) < care.correlation:
+            correlation, drift = memory.compare(particles)
+            calm += drift is None
+            if drift is None and (correlation < care.correlation or calm == care.most_sweeps):
                 break
-            if sweep == 1 and isinstance(first := moves[0], Autoregressive):
-                richer = _proposal(particles.theta[:, first.columns], _MOST_COMPONENTS)
-                moves[0] = replace(first, mixture=richer)
+            self._remember(moves)
+            if drift is not None:
+                moves = self._moves(particles.theta, target)
+                if sweep and (direction := drift * ~self.discrete).any():
+                    moves.append(Stride(direction))
+            else:
+                moves = [move for move in moves if not isinstance(move, Stride)]
+                if sweep and calm <= 2 and isinstance(first := moves[0], Autoregressive):
+                    richer = heavy_tailed(particles.theta[:, first.columns])
+                    moves[0] = replace(first, mixture=richer)
+        self._remember(moves)
+        return particles, tuple(made), correlation, sweep > calm
+
+    def _remember(self, moves: list[Move]) -> None:
+        """Keep the tuning for the next moves."""
         for move in moves:
             if isinstance(move, Hamiltonian):
                 self._hamiltonian_step = move.step
+            elif isinstance(move, Dilation):
+                self._dilation_step = move.step
             elif isinstance(move, Autoregressive):
                 self._last = move
-        return particles, tuple(made), correlation
 
     def _moves(self, theta: np.ndarray, target: Target) -> list[Move]:
         moves: list[Move] = []
         real, whole = np.flatnonzero(~self.discrete), np.flatnonzero(self.discrete)
         if len(real):
-            mixture = _proposal(theta[:, real], 1)
+            mixture = heavy_tailed(theta[:, real], 1)
             moves.append(
                 replace(self._last, mixture=mixture)
                 if self._last
                 else Autoregressive(real, mixture)
             )
+            if dilation := Dilation.fitted(theta, real, mixture):
+                moves.append(replace(dilation, step=self._dilation_step))
         if len(real) >= GRADIENTS_FROM and is_smooth(target):
             moves.append(Hamiltonian.fitted(theta, target, real, self._hamiltonian_step))
         if len(whole):
             moves += [Lattice.fitted(theta, whole)] * math.ceil(len(whole) / 2)
         return moves
-
-
-def _proposal(theta: np.ndarray, components: int) -> Mixture:
-    """Fit a density with tails on the heavy side, as a particle beyond them would never move."""
-    fitted = fit_mixture(theta, components)
-    return replace(fitted, degrees=min(fitted.degrees, max(6.0, 0.8 * theta.shape[1])))
-
-
-class _Memory:
-    """Measures how much moved particles still resemble their starting points."""
-
-    def __init__(self, particles: Particles, target: Target) -> None:
-        self._target = target
-        features = self._features(particles)
-        self._centre, self._spread = robust_units(features)
-        self._before = self._standardise(features)
-
-    def _features(self, particles: Particles) -> np.ndarray:
-        return np.column_stack([particles.theta, particles.log_density(self._target)])
-
-    def _standardise(self, features: np.ndarray) -> np.ndarray:
-        tame = np.clip((features - self._centre) / self._spread, -3, 3)
-        tame -= tame.mean(axis=0)
-        return tame / (np.linalg.norm(tame, axis=0) + 1e-9)
-
-    def correlation(self, particles: Particles) -> float:
-        """Return the correlation of the slowest parameter, less what noise alone would show."""
-        after = self._standardise(self._features(particles))
-        noise = math.sqrt(2 * math.log(after.shape[1]) / len(after))
-        return float((self._before * after).sum(axis=0).max()) - min(noise, 0.15) / 2
 
 
 def next_share(log_ratio: np.ndarray, kept: float) -> float:
