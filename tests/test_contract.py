@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
+from scipy import stats
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
@@ -84,3 +85,15 @@ def test_can_be_compared(kind):
 def test_can_be_sent_to_another_process(case):
     copy = pickle.loads(pickle.dumps(case[2]))
     pd.testing.assert_frame_equal(copy.predict(FRESH[:9]), case[2].predict(FRESH[:9]))
+
+
+@pytest.mark.parametrize("kind", ["pymc", "formula", "varying precision"])
+def test_sigma_is_the_one_in_the_likelihood(kind):
+    with pm.Model() as varying:
+        x = pm.Data("x", DATA["x"])
+        pm.Normal("y", pm.Normal("a") * x, tau=np.exp(pm.Normal("b") * x), observed=DATA["y"])
+    average = pb.bma(KINDS.get(kind, varying), DATA, **QUICK)._average
+    own, theta = average.family.first, average.shares[0].theta[:20]
+    rows = own.rows.take(slice(7))
+    expected = stats.norm.logpdf(rows.y, own.predict(theta, rows), own.sigma(theta, rows))
+    np.testing.assert_allclose(own.log_likelihood(theta, rows), expected)

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.history.scoring import split_rows
+from pacbayes_pymc.history import scoring
 from tests.models import (
     DEFAULT,
     QUICK,
@@ -46,7 +46,7 @@ def test_weights_against_the_literal_algorithm(sizes):
     tasks = [task(beta, n, seed) for seed, (beta, n) in enumerate(zip(betas, sizes, strict=True))]
     fits, expected = [Exact(own["x"], own["y"]) for own in tasks], np.zeros(4)
     for i, own in enumerate(tasks):
-        for held in split_rows(sizes[i], 6, Seed(1).rng("splits", str(i))):
+        for held in scoring.split_rows(sizes[i], 6, Seed(1).rng("splits", str(i))):
             scores = np.full(4, -np.inf)
             for j in set(range(4)) - {i}:
                 updated = Exact(
@@ -270,3 +270,22 @@ def test_rows_stay_recognised_through_a_chain_of_priors_and_other_columns():
         pb.bma("y ~ x0", pd.concat([first[:20], fresh]), prior=prior, **QUICK).certificate is None
     )
     assert pb.bma("y ~ x0 + center(x1)", fresh, prior=prior, **QUICK).certificate is None
+
+
+def test_many_tasks_are_scored_in_groups(monkeypatch):
+    """Each task meets its own group alone, and an odd task still gets next to no weight."""
+    tasks = [frame([-2, 2] if j == 4 else [2, -1], 30, j) for j in range(11)]
+    met, score = {}, scoring.component_weights
+
+    def spy(family, label, priors, class_weights, *rest):
+        met[label] = frozenset(class_weights)
+        return score(family, label, priors, class_weights, *rest)
+
+    monkeypatch.setattr("pacbayes_pymc.history.learning._MOST_PEERS", 4)
+    monkeypatch.setattr(scoring, "component_weights", spy)
+    weights = pb.learn_prior("y ~ .", tasks, population=False, base_share=0, **DEFAULT).weights
+    groups = set(met.values())
+    assert sorted(map(len, groups)) == [3, 4, 4]
+    assert sorted(label for group in groups for label in group) == list(weights.index)
+    assert weights.sum() == pytest.approx(1)
+    assert weights[4] < 0.2 * weights.drop(4).min()

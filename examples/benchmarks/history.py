@@ -3,19 +3,10 @@
 import numpy as np
 import pandas as pd
 import pymc as pm
-from common import QUIET, frame, report, shared_folder, timed
+from common import report, timed
+from tasks import SEEDED, regression, schools, simulated
 
 import pacbayes_pymc as pb
-
-SEEDED = {"random_seed": 0, **QUIET}
-
-
-def regression(columns: list[str], centre: float, spread: float) -> pb.ModelClass:
-    with pm.Model() as model:
-        x = pm.Data("x", np.zeros((2, len(columns))))
-        mu = pm.Normal("a", centre, 2 * spread) + x @ pm.Normal("b", 0, spread, shape=len(columns))
-        pm.Normal("y", mu, pm.HalfNormal("sigma", 2 * spread), observed=pm.Data("held", [0.0, 1.0]))
-    return pb.ModelClass(model, inputs={"x": columns})
 
 
 def hierarchical(
@@ -73,23 +64,8 @@ def study(
     return ratios
 
 
-def simulated(
-    rng: np.random.Generator, families: np.ndarray, tasks: range, rows: int
-) -> pd.DataFrame:
-    parts = []
-    for task in tasks:
-        beta, x = (
-            families[task % len(families)] + rng.normal(0, 0.1, 5),
-            rng.standard_normal((rows, 5)),
-        )
-        parts.append(frame(x, x @ beta + rng.standard_normal(rows)).assign(task=task))
-    return pd.concat(parts, ignore_index=True)
-
-
 rng = np.random.default_rng(0)
-pupils = pd.read_csv(shared_folder() / "data" / "tasks_mathachieve.csv").drop(columns="MEANSES")
-pupils = pupils.rename(columns={"MathAch": "y"}).sample(frac=1, random_state=0, ignore_index=True)
-past = pupils["task"].isin(rng.permutation(pupils["task"].unique())[:80])
+pupils, past = schools(rng)
 print("MathAchieve")
 for kind, (to_plain, to_peer) in study(pupils[past], pupils[~past], 12, 5, True).items():
     report(f"  {kind} over no history", to_plain, most=0.88)

@@ -1,9 +1,11 @@
 """`learn_prior`: fit each past task, then weigh the fits by how they serve the other tasks."""
 
+import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
 from functools import partial
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior
 
 Classes = dict[str, Specification]
 _BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
+_MOST_PEERS = 200  # tasks that are scored on each other, so that time stays linear in the tasks
 
 
 def learn_prior(
@@ -41,7 +44,7 @@ def learn_prior(
     """Learn a prior over the classes and their parameters from past tasks.
 
     Each task's posterior becomes a component. Its weight is how well it predicts the other tasks,
-    once it is updated on half of their rows.
+    once it is updated on half of their rows. More than 200 tasks are compared in random groups.
 
     Parameters
     ----------
@@ -74,43 +77,45 @@ def learn_prior(
     usable = [label for label, data in tables.items() if _can_be_fitted(named, label, data, seed)]
     if not usable:
         raise PacBayesError("No task can be fitted: each has a constant response.")
-    batches = [
-        {label: tables[label] for label in usable[i : i + _BATCH]}
-        for i in range(0, len(usable), _BATCH)
-    ]
+    groups = [_batches(tables, group) for group in _groups(usable, seed)]
+    batches = [batch for group in groups for batch in group]
     with runner.showing("Learning from history", 2 * len(batches), progressbar):
-        fitted = runner.map([partial(_fit_tasks, named, batch, seed) for batch in batches], 1)
-        learned = {label: task for batch in fitted for label, (task, _) in batch.items()}
+        jobs = [partial(_fit_tasks, named, batch, seed) for batch in batches]
+        fitted = {label: own for batch in runner.map(jobs, 1) for label, own in batch.items()}
+        learned = {label: fitted[label][0] for label in usable}
         names, components = check_names(var_names, learned), list(learned)
         components += [POPULATION] if population and len(learned) > 1 else []
-        scores = [dict.fromkeys(components, 1.0)]
-        if len(learned) > 1:
+        scores = [] if len(learned) > 1 else [dict.fromkeys(components, 1.0)]
+        for group in groups if len(learned) > 1 else ():
+            peers = {label: learned[label] for batch in group for label in batch}
             priors = {
-                n: ClassPrior({}, {label: t.lessons[n] for label, t in learned.items()}, names)
+                n: ClassPrior({}, {label: t.lessons[n] for label, t in peers.items()}, names)
                 for n in named
             }
-            weights = {label: task.weights for label, task in learned.items()}
-            jobs = [
-                partial(
-                    _score_tasks,
-                    named,
-                    batch,
-                    priors,
-                    weights,
-                    POPULATION in components,
-                    splits,
-                    seed,
-                )
-                for batch in batches
-            ]
-            scores = [own for batch in runner.map(jobs, 1) for own in batch]
-    if troubled := [label for batch in fitted for label, (_, poor) in batch.items() if poor]:
+            weights = {label: t.weights for label, t in peers.items()}
+            score = partial(_score_tasks, named, priors, weights, population, splits, seed)
+            scores += chain.from_iterable(runner.map([partial(score, b) for b in group], 1))
+    if troubled := [label for label in usable if fitted[label][1]]:
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
-    final = {
-        c: (1 - share) * float(np.mean([own.get(c, 0.0) for own in scores]))
-        for c in [*tables, *components]
-    }
+    final = dict.fromkeys([*tables, *components], 0.0)
+    for own in scores:
+        for component, weight in own.items():
+            final[component] += (1 - share) * weight / len(scores)
     return MixturePrior(final | ({BASE: share} if share else {}), learned, names)
+
+
+def _groups(labels: list[Any], seed: Seed) -> list[list[Any]]:
+    """Deal the tasks at random into groups of about equal size, keeping their order."""
+    count = math.ceil(len(labels) / _MOST_PEERS)
+    dealt = seed.rng("groups").permutation(len(labels)) % count
+    return [[labels[place] for place in np.flatnonzero(dealt == own)] for own in range(count)]
+
+
+def _batches(tables: dict[Any, OwnData], labels: list[Any]) -> list[dict[Any, OwnData]]:
+    return [
+        {label: tables[label] for label in labels[start : start + _BATCH]}
+        for start in range(0, len(labels), _BATCH)
+    ]
 
 
 @contextmanager
@@ -156,12 +161,12 @@ def _fit_tasks(
 
 def _score_tasks(
     named: Classes,
-    batch: dict[Any, OwnData],
     priors: dict[str, ClassPrior],
     weights: dict[Any, dict[str, float]],
     population: bool,
     splits: int,
     seed: Seed,
+    batch: dict[Any, OwnData],
 ) -> list[dict[Any, float]]:
     found = []
     for label, data in batch.items():

@@ -1,19 +1,21 @@
 """The inner loop of HDR: how well each component predicts one task, once updated on part of it."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average, Family
-from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.data import blocks
 from pacbayes_pymc.model_classes.protocol import Candidate, Tempering
 from pacbayes_pymc.priors import POPULATION, ClassPrior
 from pacbayes_pymc.smc import normalise
 from pacbayes_pymc.smc.weights import log_sum
 
-_DRAWS = 1500
+# One task's first look at all components shares this many draws, within the range for each.
+_ALL_DRAWS, _DRAWS = 16_000, (200, 1500)
+_MORE_DRAWS = (2000, 16_000)
 _FEWEST_EFFECTIVE = 8
 _CONTENDERS = 3
 
@@ -27,16 +29,9 @@ class _Cloud:
     log_weights: np.ndarray
 
 
-def _sigma(
-    candidate: Candidate, theta: np.ndarray, rows: Rows, log_likelihood: np.ndarray
-) -> np.ndarray:
-    """Read a normal likelihood's σ from its curvature in the response."""
-    step = float(candidate.rows.y.std()) or 1.0
-    sides = [
-        candidate.log_likelihood(theta, replace(rows, response=rows.y + s, origin=None))
-        for s in (-step, step)
-    ]
-    return step / np.sqrt(2 * log_likelihood - sides[0] - sides[1])
+def _mean(weights: np.ndarray, by_class: list[np.ndarray]) -> np.ndarray:
+    values = np.vstack(by_class)
+    return weights @ np.where(np.isfinite(values), values, 0.0)
 
 
 def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -50,19 +45,17 @@ def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.
     total = np.zeros(len(held_out))
     for part in blocks(len(y), weights.shape[1]):
         own = [(c.candidate, c.theta, c.candidate.rows.take(part)) for c in clouds]
-        terms = [candidate.log_likelihood(theta, rows) for candidate, theta, rows in own]
         with np.errstate(all="ignore"):
             if normal:
-                mean = weights @ np.nan_to_num(
-                    np.vstack([c.predict(theta, rows) for c, theta, rows in own])
-                )
-                sigmas = [_sigma(*at, term) for at, term in zip(own, terms, strict=True)]
-                sigma = weights @ np.nan_to_num(np.vstack(sigmas), posinf=0.0)
-                scores = -np.square((y[part] - mean) / sigma) / 2 - np.log(
-                    np.sqrt(2 * np.pi) * sigma
-                )
+                mean = _mean(weights, [c.predict(theta, rows) for c, theta, rows in own])
+                sigmas = [c.sigma(theta, rows) for c, theta, rows in own]
+                width = max(found.shape[1] for found in sigmas)
+                sigma = _mean(weights, [np.broadcast_to(x, (len(x), width)) for x in sigmas])
+                scores = -np.square((y[part] - mean) / sigma) / 2
+                scores -= np.log(np.sqrt(2 * np.pi) * sigma)
             else:
-                scores = np.log(weights @ np.nan_to_num(np.exp(np.vstack(terms))))
+                densities = [np.exp(c.log_likelihood(theta, rows)) for c, theta, rows in own]
+                scores = np.log(_mean(weights, densities))
         total += np.where(held_out[:, part], np.fmax(scores, -1e200), 0).sum(axis=1)
     return total, 1 / np.square(weights).sum(axis=1)
 
@@ -100,31 +93,39 @@ def component_weights(
 ) -> dict[Any, float]:
     """Return the other components' weights for one task, averaged over the splits.
 
-    Where reweighting leaves too few draws, the components that could matter are fitted properly:
-    `rebind` gives the task's classes under one component.
+    Where reweighting leaves too few draws, the components that could matter get more, and in the
+    end are fitted properly: `rebind` gives the task's classes under one component.
     """
     components = [component for component in class_weights if component != task]
-    scores, sizes = np.empty((2, len(components), len(held_out)))
-    for place, component in enumerate(components):
+    is_population = np.array([component == POPULATION for component in components])
+
+    def reweighted(component: Any, size: int) -> Any:
         clouds = []
         for name, candidate in family.candidates.items():
             if (weight := class_weights[component][name]) > 1e-12:
-                theta = candidate.recall(priors[name], component, task, _DRAWS, rng)
-                if not len(theta):  # every training failed
-                    continue
-                clouds.append(
-                    _updated(candidate, theta[np.isfinite(theta).all(axis=1)], weight, held_out)
-                )
-        scores[place], sizes[place] = _scores(clouds, held_out) if clouds else (-1e250, np.inf)
-    matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]
-    matter[[component == POPULATION for component in components]] = True
-    for place, doubtful in enumerate(matter & (sizes < _FEWEST_EFFECTIVE)):
-        if doubtful.any() and len(components) > 1:
+                theta = candidate.recall(priors[name], component, task, size, rng)
+                if len(theta := theta[np.isfinite(theta).all(axis=1)]):
+                    clouds.append(_updated(candidate, theta, weight, held_out))
+        return _scores(clouds, held_out) if clouds else (-1e250, np.inf)
+
+    def doubtful() -> np.ndarray:
+        matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]
+        return (matter | is_population[:, None]) & (sizes < _FEWEST_EFFECTIVE)
+
+    if len(components) == 1:
+        return {components[0]: 1.0}
+    scores, sizes = np.empty((2, len(components), len(held_out)))
+    first = int(np.clip(_ALL_DRAWS // len(components), *_DRAWS))
+    for place, component in enumerate(components):
+        scores[place], sizes[place] = reweighted(component, first)
+    for size in _MORE_DRAWS if family.first.recalls_cheaply else ():
+        for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)):
+            scores[place], sizes[place] = reweighted(components[place], size)
+    for place, splits in enumerate(doubtful()):
+        if splits.any():
             own = rebind(components[place])
-            scores[place, doubtful] = [_refitted(own, rows) for rows in held_out[doubtful]]
+            scores[place, splits] = [_refitted(own, rows) for rows in held_out[splits]]
     # The population stands for all tasks at once, so it starts level with the others together.
-    scores[[component == POPULATION for component in components]] += np.log(
-        max(1, len(components) - 1)
-    )
+    scores[is_population] += np.log(len(components) - 1)
     shares = np.exp(scores - log_sum(scores, axis=0))
     return dict(zip(components, (shares / shares.sum(axis=0)).mean(axis=1).tolist(), strict=True))

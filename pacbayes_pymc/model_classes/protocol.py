@@ -127,6 +127,8 @@ class Candidate(ABC):
         The tempering that is written into the class itself, if any.
     normal
         Whether the likelihood is a normal density around the prediction.
+    recalls_cheaply
+        Whether `recall` merely draws numbers, so that it is worth repeating with a larger size.
     prior
         The learned prior in use, if any.
     can_predict
@@ -140,6 +142,7 @@ class Candidate(ABC):
     tempered: Tempering | None = None
     can_predict: bool = True
     normal: bool = False
+    recalls_cheaply: bool = True
     prior: ClassPrior | None = None
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
@@ -182,6 +185,10 @@ class Candidate(ABC):
     @abstractmethod
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Name the draws' values; `by_row` admits variables with a value for each row."""
+
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return a `normal` likelihood's σ, as draws × rows, or × 1 if all rows share it."""
+        raise NotImplementedError
 
     def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:  # noqa: B027
         """Take another sampler's draws as a hint of where the posterior lies."""

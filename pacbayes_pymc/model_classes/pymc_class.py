@@ -243,6 +243,9 @@ class PymcCandidate(Candidate):
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return self.binding.model.log_likelihood(theta, rows)
 
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return self.binding.model.sigma(theta, rows)
+
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         return self.binding.model.simulate(theta, rows, rng)
 

@@ -1,6 +1,7 @@
 """Mixtures of normals: fitted to one task's draws, or to the spread between tasks."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import scipy
@@ -37,7 +38,7 @@ class Normals:
             np.concatenate([part.covariances for part in parts]),
         )
 
-    @property
+    @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of the whole."""
         gaps = self.means - (mean := self.weights @ self.means)
@@ -45,7 +46,7 @@ class Normals:
             gaps.T * self.weights
         ) @ gaps
 
-    @property
+    @cached_property
     def density(self) -> Mixture:
         """The same, for evaluating and drawing."""
         return Mixture(self.weights, self.means, np.linalg.cholesky(self.covariances), _NORMAL)

@@ -213,6 +213,13 @@ class RowGraphs:
         return Batched(self._prior.values, stabilised([self.log_likelihoods]))
 
     @cached_property
+    def sigma(self) -> Batched:
+        """The σ of a normal likelihood: one for each row, or one for all."""
+        assert self.likelihood is not None
+        node = self.likelihood.owner
+        return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
+
+    @cached_property
     def simulation(self) -> Sampler:
         """A new response for each row."""
         assert self.likelihood is not None

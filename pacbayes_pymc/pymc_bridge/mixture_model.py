@@ -50,7 +50,7 @@ class JointPrior:
         self._share = prior.weights.get(BASE, 0.0)
         parts = [learner.of_component(name) for name in self.names]
         self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in self.names]))
-        self._owners = np.repeat(np.eye(len(parts)), [len(part.weights) for part in parts], axis=0)
+        self._counts = np.array([len(part.weights) for part in parts] + [1] * (self._share > 0))
         # A prior that reads a copy of the responses would be hidden in the inner graph.
         arrays = [
             x.data
@@ -105,8 +105,10 @@ class JointPrior:
 
     def shares(self, vector: TensorVariable) -> TensorVariable:
         """Return each component's probability given the vector."""
-        shares, count = pt.special.softmax(self.log_terms(vector)[0], axis=-1), len(self._owners)
-        return pt.concatenate([shares[:count] @ self._owners, shares[count:]])
+        shares = pt.special.softmax(self.log_terms(vector)[0], axis=-1)
+        counts, steps = self._counts[:, None], np.arange(self._counts.max())
+        places = np.cumsum(counts, axis=0) - counts + np.minimum(steps, counts - 1)
+        return (shares[places] * (steps < counts)).sum(axis=1)
 
     def draw(self, *_: Any) -> TensorVariable:
         """Return the graph of one draw."""

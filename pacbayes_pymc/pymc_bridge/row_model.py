@@ -67,6 +67,15 @@ class RowModel:
         """Return particles × rows of log-likelihoods."""
         return self._on_rows(lambda *at: self._run(self.graphs.log_likelihood, *at), theta, rows)
 
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return a normal likelihood's σ as particles × rows, or × 1 if all rows share it."""
+
+        def evaluate(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            found = self._run(self.graphs.sigma, theta, rows)
+            return found if self.sliceable else np.broadcast_to(found, (len(theta), len(rows)))
+
+        return self._on_rows(evaluate, theta, rows)
+
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         """Return particles × rows of new responses."""
 

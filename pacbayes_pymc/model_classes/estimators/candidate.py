@@ -55,6 +55,8 @@ class Plan:
 class EstimatorCandidate(Candidate):
     """Its `rows` are the held-back ones. A hypothesis is a training's position, and σ."""
 
+    recalls_cheaply = False
+
     def __init__(self, options: Estimator, table: Table, sampling: Sampling, shuffle: Seed) -> None:
         self._options, self._sampling, self.prior = options, sampling, options._prior
         labelled = hasattr(options.estimator, "predict_proba") or (

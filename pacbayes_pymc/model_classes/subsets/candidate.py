@@ -165,6 +165,9 @@ class SubsetsCandidate(Candidate):
             self.options.family, self._linear(theta, rows), rows.y, theta[:, -1:]
         )
 
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return theta[:, -1:]
+
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         return families.simulate(self.options.family, self._linear(theta, rows), theta[:, -1:], rng)
 
