@@ -1,12 +1,13 @@
 """The families and losses that have no closed form."""
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from tests.models import DEFAULT, QUICK, draws_of, polynomial, tolerate_warnings
+from tests.models import DEFAULT, QUICK, draws_of, polynomial, strong_signal, tolerate_warnings
 from tests.subsets_reference import table, with_factor
 
 
@@ -133,3 +134,12 @@ def test_subsets_beside_a_pymc_class_share_the_certified_rows():
         len(pb.joint_model({"terms": classes["terms"], "line": classes["line"]}, data).potentials)
         == 1
     )
+
+
+@pytest.mark.parametrize("noise", [1e-6, 0])
+def test_a_loss_that_is_far_narrower_than_the_responses_spread(noise):
+    x, y = strong_signal(100, 6, noise)
+    rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    fit = pb.rbm("y ~ .", rows, **DEFAULT)
+    np.testing.assert_allclose(fit.predict(rows, None)["mean"], y, atol=1e-4)
+    assert not fit.certificate.vacuous

@@ -119,7 +119,7 @@ def component_weights(
     for place, component in enumerate(components):
         scores[place], sizes[place] = reweighted(component, first)
     for size in _MORE_DRAWS if family.first.recalls_cheaply else ():
-        for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)):
+        for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)).tolist():
             scores[place], sizes[place] = reweighted(components[place], size)
     for place, splits in enumerate(doubtful()):
         if splits.any():

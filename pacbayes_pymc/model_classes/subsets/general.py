@@ -161,10 +161,13 @@ class General:
         """
         design, energy = self.model.design, self.model.energy
         centre, slope, curvature = np.empty((3, design.shape[1]))
+        least = 1e-5 / math.sqrt(self.model.precision[0, 0])
+        if isinstance(self.loss, losses._Clipped):  # smoothing must not hide a narrow loss
+            least = min(least, 0.01 * float(self.loss.scale))
         for part in blocks(len(centre), len(betas) + len(_GRID)):
             linear = betas @ design[:, part]
             centre[part], spread = linear.mean(axis=0), linear.std(axis=0)
-            spread = np.maximum(spread, width + 1e-5 / math.sqrt(self.model.precision[0, 0]))
+            spread = np.maximum(spread, width + least)
             values = self._energies(centre[part] + _GRID[:, None] * spread, energy.response[part])
             values -= _GRID_WEIGHTS @ values
             slope[part] = (_GRID_WEIGHTS * _GRID) @ values / spread
