@@ -192,3 +192,11 @@ def test_names_are_escaped_in_html_and_intact_in_plots(curves, capsys):
     assert pb.plot_bound(fit, ax=own) is own
     np.testing.assert_array_equal(own.lines[0].get_ydata(), fit.path["risk_bound"])
     plt.close("all")
+
+
+def test_a_loss_that_leaves_the_draws_in_a_wide_prior_is_reported():
+    model, loss = conjugate(*linear_data(8, 4), spread=1000), pb.losses.ClippedSquared(3)
+    with pytest.warns(pb.PacBayesWarning, match="predictions may be far off"):
+        fit = pb.rbm(model, loss=loss, learning_rate=1, **DEFAULT)
+    assert draws_of(fit.traces["model"], "beta").std() > 500
+    assert "No problem" not in fit.summary()

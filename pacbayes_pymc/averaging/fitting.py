@@ -12,7 +12,7 @@ from pacbayes_pymc.averaging import certification, rates
 from pacbayes_pymc.averaging.average import Average, Family, table_for
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit, Settings
-from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_to
+from pacbayes_pymc.averaging.scale import astray, scaled_for_learning, scaled_to
 from pacbayes_pymc.errors import (
     PacBayesError,
     warn,
@@ -157,7 +157,17 @@ def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Averag
         runner.report(advance=1)
         for message in posteriors[name].warnings:
             warn(f"Class {name!r}: {message}")
-    return Average(family, tempering, posteriors)
+    average = Average(family, tempering, posteriors)
+    if (share := astray(average)) > 0.1:
+        message = (
+            f"{share:.0%} of the draws miss most rows by more than the loss's scale. There the "
+            "loss is flat and the prior decides, so predictions may be far off. Raise "
+            "`learning_rate` or the scale, tighten the priors, or learn from the likelihood."
+        )
+        heaviest = list(posteriors.values())[average.weights.argmax()]
+        heaviest.warnings = (*heaviest.warnings, message)
+        warn(message)
+    return average
 
 
 def bind(

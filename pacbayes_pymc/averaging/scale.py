@@ -77,7 +77,16 @@ def scaled_to(average: Average, loss: Loss) -> Loss:
     sizes = np.abs(residual_sample(average))
     sizes = sizes[np.isfinite(sizes)]
     spread = (1.4826 * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
-    return loss._near(3 * float(spread))
+    # A scale near the rounding error would make the loss a needle that nothing can pay for.
+    return loss._near(max(3 * float(spread), 1e-9 * float(average.family.first.rows.y.std())))
+
+
+def astray(average: Average) -> float:
+    """Return the share of draws that miss nearly every row by more than a learned loss can tell."""
+    if not isinstance(loss := average.tempering.loss, _Clipped):
+        return 0.0
+    hits = (np.abs(residual_sample(average)) < loss.scale).mean(axis=1)
+    return float(np.mean(hits < 0.25))
 
 
 def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None = None) -> Loss:
