@@ -6,6 +6,7 @@ from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
+from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, TypeVar, cast
 
@@ -76,7 +77,9 @@ class Runner:
     def showing(self, description: str, total: int, visible: bool) -> Iterator[None]:
         """Show a bar of `total` steps. Afterwards the runner lets go of the user's executor."""
         try:
-            if not visible:
+            console = Console(stderr=True)
+            # In a notebook without widgets, each refresh would show a warning in place of the bar.
+            if not visible or (console.is_jupyter and not find_spec("ipywidgets")):
                 yield
                 return
             columns = (
@@ -85,7 +88,7 @@ class Runner:
                 TimeElapsedColumn(),
                 TextColumn("{task.fields[status]}", markup=False),
             )
-            with Progress(*columns, console=Console(stderr=True), redirect_stdout=False) as bar:
+            with Progress(*columns, console=console, redirect_stdout=False) as bar:
                 self._progress = bar
                 task = bar.add_task(description, total=total, status="")
                 yield

@@ -143,3 +143,10 @@ def test_a_loss_that_is_far_narrower_than_the_responses_spread(noise):
     fit = pb.rbm("y ~ .", rows, **DEFAULT)
     np.testing.assert_allclose(fit.predict(rows, None)["mean"], y, atol=1e-4)
     assert not fit.certificate.vacuous
+
+
+@pytest.mark.parametrize("n", [12, 20, 30])
+def test_few_precise_rows_get_a_rate_at_which_the_draws_fit(n):
+    x, y = strong_signal(n, 6, 0.01)
+    rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
+    np.testing.assert_allclose(pb.rbm("y ~ .", rows, **DEFAULT).predict(rows)["mean"], y, atol=0.1)

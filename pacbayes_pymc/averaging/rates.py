@@ -39,15 +39,18 @@ def by_bound(
     start = 1.0 if tempering.loss is None else NATURAL_RATE
     floor = max(lowest_rate(family), 0.25 / math.sqrt(len(family.first.rows)))
     tried: dict[float, Certificate] = {}
+    lost: dict[float, bool] = {}
 
     def visit(step: int) -> None:
         rate = start * 2 ** (step / 2)
-        tried[rate] = objective(family.preview(tempering.at(rate)))
+        average = family.preview(tempering.at(rate))
+        tried[rate], lost[rate] = objective(average), _may_stray(average)
 
     def best() -> float:
         # Vacuous bounds tie at 1; the fit is then the best guide that is left.
         return min(
-            tried, key=lambda r: (min(tried[r].risk_bound, 0.9999), abs(math.log(r / start)))
+            tried,
+            key=lambda r: (lost[r], min(tried[r].risk_bound, 0.9999), abs(math.log(r / start))),
         )
 
     step = 0
@@ -55,10 +58,25 @@ def by_bound(
         visit(step)
         step -= 1 if start * 2 ** (step / 2) > best() / 3 else 2
     step = 1
-    while (rate := start * 2 ** (step / 2)) <= _HIGHEST_RATE and rate < 2.1 * best():
+    while (rate := start * 2 ** (step / 2)) <= _HIGHEST_RATE and (
+        rate < 2.1 * best() or lost[best()]
+    ):
         visit(step)
         step += 1
     return best(), tried
+
+
+def _may_stray(average: Average) -> bool:
+    """Whether draws that fit no row could hold some weight, even if the pilot has none of them.
+
+    Under a clipped loss they give Z up to exp(−rate · rows), so the whole Z must be well above it.
+    """
+    tempering, family = average.tempering, average.family
+    if not isinstance(tempering.loss, _Clipped):
+        return False
+    rows = len(family.first.rows) if tempering.weights is None else tempering.weights.sum()
+    log_normalizers = np.array([own.log_normalizer for own in average.posteriors.values()])
+    return bool(log_normalizers.max() + tempering.rate * rows < 8)
 
 
 def by_prediction(

@@ -118,10 +118,16 @@ class Annealer:
         energy, end = self._energy(tempering), self._target(tempering)
         clouds = self._clouds.setdefault(energy, {})
         if tempering.rate not in clouds:
-            if clouds:
-                start = clouds[min(clouds, key=lambda rate: abs(math.log(rate / tempering.rate)))]
-            elif tempering.loss is not None and self._needle:
-                start = self._latest or self._cloud(replace(tempering, rate=1.0, loss=None))
+            needle = tempering.loss is not None and self._needle
+            # A cloud that has left the good hypotheses for the flat part would not find them again.
+            near = [
+                r for r in clouds if not (needle and _is_flat(clouds[r].particles.values[energy]))
+            ]
+            if near:
+                start = clouds[min(near, key=lambda rate: abs(math.log(rate / tempering.rate)))]
+            elif needle:
+                start = None if clouds else self._latest
+                start = start or self._cloud(replace(tempering, rate=1.0, loss=None))
             else:
                 start = self._origin
             for cloud in self._pilot.travel(start, end):
@@ -206,6 +212,10 @@ class Annealer:
                 "regardless."
             )
         return found
+
+
+def _is_flat(values: np.ndarray) -> bool:
+    return bool(np.median(values) <= values.min() + 1e-9)
 
 
 def _run_chain(
