@@ -158,6 +158,7 @@ def test_masses_of_two_far_modes():
 
 
 @pytest.mark.parametrize("rate", [0.2, 3])
+@pytest.mark.filterwarnings("ignore:.*the loss is flat")
 def test_gibbs_posterior_against_quadrature(rate):
     x, y = linear_data(30, 1, seed=2)
     loss, grid = pb.losses.ClippedAbsolute(2), np.linspace(-60, 60, 60_001)
@@ -258,3 +259,38 @@ def test_a_change_point_with_many_plausible_places():
     assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.1)
     place = draws_of(fit.traces["model"], "place")
     assert place.mean() == pytest.approx(special.softmax(scores) @ t, abs=0.1 * place.std())
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8"])
+def test_a_narrow_type_does_not_multiply_the_priors_mass(dtype):
+    x, y = linear_data(30, 1)
+    with pm.Model() as model:
+        wrapping = pm.DiscreteUniform("idle", 0, 1 if dtype == "bool" else 255, dtype=dtype)
+        beta = pm.Bernoulli("on", 0.5, dtype=dtype) * pm.Normal("beta", shape=1)
+        pm.Normal("y", x @ beta + 0.0 * wrapping, 1, observed=y)
+    exact = special.logsumexp([Exact(k * x, y).log_normalizer for k in (0, 1)], b=0.5)
+    assert pb.bma(model, **DEFAULT).log_normalizer["model"] == pytest.approx(exact, abs=0.1)
+
+
+def test_one_discrete_variable_picks_the_chance_of_another():
+    y = np.array([0.3, 1.2, 0.8])
+    with pm.Model() as model:
+        chance = pt.as_tensor([0.1, 0.5, 0.9])[pm.Categorical("z", [0.2, 0.3, 0.5])]
+        pm.Normal("y", pm.Bernoulli("k", chance), 1, observed=y)
+    exact = special.logsumexp([stats.norm.logpdf(y, k).sum() for k in (0, 1)], b=[0.38, 0.62])
+    assert pb.bma(model, **DEFAULT).log_normalizer["model"] == pytest.approx(exact, abs=0.05)
+
+
+@pytest.mark.slow
+def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
+    rng = np.random.default_rng(1)
+    x = 0.1 * rng.normal(size=(30, 8)) + rng.normal(size=(30, 1))
+    y = 40 * x[:, 0] - 20 * x[:, 1] + rng.normal(size=30)
+    with pm.Model() as model:
+        beta = pm.Bernoulli("on", 0.5, shape=8) * pm.Normal("beta", 0, 2000, shape=8)
+        pm.Normal("y", x @ beta, 1, observed=y)
+    scores = [Exact(x * s, y, covariance=2000**2).log_normalizer for s in np.ndindex((2,) * 8)]
+    with pytest.warns(pb.PacBayesWarning, match="different modes"):
+        fit = pb.bma(model, **DEFAULT)
+    exact = special.logsumexp(scores, b=1 / 256)
+    assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.2)

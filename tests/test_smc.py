@@ -95,6 +95,17 @@ def test_a_fitted_start_of_whole_numbers_is_normalised_and_matches_its_draws(see
     assert (np.abs(counts - expected) < 5 * np.sqrt(expected) + 3).all()
 
 
+def test_a_fitted_start_with_patterns_weighs_its_own_draws_correctly():
+    rng = np.random.default_rng(0)
+    whole = rng.choice(3, (600, 2), p=[0.7, 0.25, 0.05])
+    theta = np.column_stack([whole, whole.sum(axis=1) + rng.normal(0, 0.5, 600)])
+    start = fitted_start(theta, np.array([True, True, False]))
+    drawn = start.particles(200_000, rng)
+    other = stats.binom.logpmf(drawn.theta[:, :2], 2, 0.2).sum(axis=1)
+    other += stats.norm.logpdf(drawn.theta[:, 2], drawn.theta[:, :2].sum(axis=1), 0.6)
+    assert np.exp(other - drawn.log_density(start.target)).mean() == pytest.approx(1, abs=0.015)
+
+
 def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
     rng, target = np.random.default_rng(0), {Term(lambda t: stats.poisson.logpmf(t[:, 0], 3)): 1.0}
     particles = Particles(rng.poisson(3, (40_000, 1)).astype(float), {}).scored(target)
@@ -104,6 +115,18 @@ def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
             particles = advance(move, particles, target, rng)[0]
     shares = np.bincount(particles.theta[:, 0].astype(int))[:8] / 40_000
     np.testing.assert_allclose(shares, stats.poisson.pmf(range(8), 3), atol=0.007)
+
+
+def test_swaps_keep_a_target_with_unequal_marginals():
+    rng, means = np.random.default_rng(0), np.array([0.5, 2.0, 4.0])
+    target = {Term(lambda t: stats.poisson.logpmf(t, means).sum(axis=1)): 1.0}
+    particles = Particles(rng.poisson(means, (40_000, 3)).astype(float), {}).scored(target)
+    move = Lattice.fitted(particles.theta[:20], np.arange(3))
+    with np.errstate(all="ignore"):
+        for _ in range(15):
+            particles = advance(move, particles, target, rng)[0]
+    np.testing.assert_allclose(np.cov(particles.theta.T), np.diag(means), atol=0.08)
+    np.testing.assert_allclose(particles.theta.mean(axis=0), means, atol=0.03)
 
 
 def test_mixed_start_is_normalised_and_matches_its_draws():

@@ -1,5 +1,6 @@
 """Answers for a class that has no closed form: previews from the pilot, draws from frozen runs."""
 
+import copy
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -126,8 +127,8 @@ class Annealer:
             if near:
                 start = clouds[min(near, key=lambda rate: abs(math.log(rate / tempering.rate)))]
             elif needle:
-                start = None if clouds else self._latest
-                start = start or self._cloud(replace(tempering, rate=1.0, loss=None))
+                latest = None if clouds else self._latest
+                start = latest or self._cloud(replace(tempering, rate=1.0, loss=None))
             else:
                 start = self._origin
             for cloud in self._pilot.travel(start, end):
@@ -137,10 +138,23 @@ class Annealer:
         self._latest = clouds[tempering.rate]
         return self._latest
 
-    def _shortcut(self, cloud: Cloud, tempering: Tempering) -> Cloud:
-        # Under a bounded loss the posterior keeps the prior's tails, however far they are.
-        reserve = self._prior if tempering.loss is not None else None
-        return self._pilot.shortcut(cloud.particles.theta, self._target(tempering), reserve)
+    def _shortcut(self, clouds: list[Cloud], tempering: Tempering) -> Cloud:
+        # Under a bounded loss the posterior keeps the prior's tails, however far they are. And
+        # whole numbers may depend on the other parameters in ways that a fitted start lacks.
+        reserve = self._prior if tempering.loss is not None or self._pilot.discrete.any() else None
+        theta = np.vstack([cloud.particles.theta for cloud in clouds])
+        return self._pilot.shortcut(theta, self._target(tempering), reserve)
+
+    def _second_opinions(self, tempering: Tempering) -> list[Cloud]:
+        """Return independent pilots' clouds, since whole numbers often make separate modes."""
+        clouds = []
+        for chain in range(1, self._sampling.chains if self._pilot.discrete.any() else 1):
+            other, rng = copy.copy(self), self._sampling.seed.rng("pilot", chain)
+            other._pilot = Pilot(self._pilot.discrete, self._pilot.size, rng)
+            other._clouds, other._latest = {}, None
+            vars(other).pop("_origin", None)
+            clouds.append(other._cloud(tempering))
+        return clouds
 
     def _log_masses(
         self, particles: Particles, target: Target, log_normalizer: float
@@ -153,8 +167,8 @@ class Annealer:
     def preview(self, tempering: Tempering) -> Posterior:
         """Return the pilot's own particles."""
         cloud = self._cloud(tempering)
-        if cloud.lagged and self._shortcuts:
-            cloud = replace(self._shortcut(cloud, tempering), lagged=False)
+        if cloud.lagged and self._shortcuts and cloud.correlation < 0.8:
+            cloud = replace(self._shortcut([cloud], tempering), lagged=False)
             self._latest = self._clouds[self._energy(tempering)][tempering.rate] = cloud
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = self._origin.log_normalizer if self._constraints else 0.0
@@ -165,7 +179,8 @@ class Annealer:
     def posterior(self, tempering: Tempering) -> Posterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
         cloud, target, sampling = self._cloud(tempering), self._target(tempering), self._sampling
-        cloud = self._shortcut(cloud, tempering) if self._shortcuts else cloud
+        pilots = [cloud, *(self._second_opinions(tempering) if self._shortcuts else ())]
+        cloud = self._shortcut(pilots, tempering) if self._shortcuts else cloud
         sampling.runner.report("sampling")
         runs = self._run(self._pilot.finish(cloud), "chain")
         log_normalizer, error = pooled([log_z for _, _, log_z in runs])
@@ -179,7 +194,8 @@ class Annealer:
         ]
         masses_ = np.concatenate(masses) - math.log(sampling.chains)
         draws = Draws.equal(np.concatenate(theta), masses_, sampling.chains)
-        return KnownPosterior(log_normalizer, draws, error, tuple(self._diagnose(theta, error)))
+        warnings = (*self._diagnose_pilots(pilots, tempering), *self._diagnose(theta, error))
+        return KnownPosterior(log_normalizer, draws, error, warnings)
 
     def _run(self, route: Route, stream: str) -> list[tuple[np.ndarray, list[np.ndarray], float]]:
         draws, seed = self._sampling.draws, self._sampling.seed
@@ -188,13 +204,26 @@ class Annealer:
             [partial(_run_chain, route, draws, seed.rng(stream, chain)) for chain in chains]
         )
 
-    def _diagnose(self, theta: np.ndarray, error: float) -> list[str]:
+    def _diagnose_pilots(self, clouds: list[Cloud], tempering: Tempering) -> list[str]:
         found = []
+        fits = tempering.rate * np.array(
+            [c.particles.values[self._energy(tempering)] for c in clouds]
+        )
+        if np.ptp(fits.mean(axis=1)) > 1 + fits.std(axis=1).min():
+            found.append(
+                "Independent pilot runs settled in different modes. All of those are used, but "
+                "others may be missing, and ln Z may be too low. Raise `chains` and `draws`. The "
+                "certificate holds regardless."
+            )
         if self._pilot.undefined:
             found.append(
                 f"{self._pilot.undefined} particles had an undefined (NaN) energy and got weight "
                 "zero. Use priors that keep the parameters valid."
             )
+        return found
+
+    def _diagnose(self, theta: np.ndarray, error: float) -> list[str]:
+        found = []
         if error > 0.25:
             found.append(
                 f"ln Z is noisy (standard error {error:.2f}), and so is this class's weight. Raise "

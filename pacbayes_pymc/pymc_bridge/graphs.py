@@ -111,12 +111,14 @@ class PriorGraphs:
     def log_prior(self) -> list[Scalar]:
         """The parts of the free variables' log density, with the Jacobian.
 
-        Whole numbers come first, since one outside its support must not be used as an index.
+        Whole numbers come first and one by one, since one outside its support must not be used as
+        an index.
         """
-        parts: dict[bool, list[TensorVariable]] = {}
-        for value, term in zip(self.values, self._log_densities, strict=True):
-            parts.setdefault(value.dtype.startswith("float"), []).append(term)
-        return [Scalar(self.values, pt.add(0.0, *parts[real])) for real in sorted(parts)]
+        pairs = list(zip(self.values, self._log_densities, strict=True))
+        whole = [term for value, term in pairs if not value.dtype.startswith("float")]
+        real = [term for value, term in pairs if value.dtype.startswith("float")]
+        parts = [[term] for term in whole] + [real] * bool(real)
+        return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
 
     @cached_property
     def log_potential(self) -> Scalar | None:

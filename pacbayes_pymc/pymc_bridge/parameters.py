@@ -116,7 +116,14 @@ class Parameters:
     @cached_property
     def prior(self) -> Start:
         """The free variables' own distribution, which is the certificate's reference."""
-        return Start(self.draw, {self._term(part): 1.0 for part in self.graphs.log_prior})
+        terms = [Term(self._log_fits, np.zeros_like)] if self.discrete.any() else []
+        return Start(
+            self.draw, dict.fromkeys([*terms, *map(self._term, self.graphs.log_prior)], 1.0)
+        )
+
+    def _log_fits(self, theta: np.ndarray) -> np.ndarray:
+        """Rule out whole numbers beyond their type: as a bool, 2 would count as 1 again."""
+        return np.where((self.join(self.split(theta)) == theta).all(axis=1), 0.0, -np.inf)
 
     @cached_property
     def potential(self) -> Term | None:

@@ -214,7 +214,7 @@ class Stride:
 
 @dataclass(frozen=True, eq=False)
 class Lattice:
-    """A symmetric change of one whole-numbered parameter per particle."""
+    """A symmetric change of one whole-numbered parameter per particle, or a swap of two."""
 
     columns: np.ndarray
     low: np.ndarray
@@ -242,6 +242,11 @@ class Lattice:
         stepped = old + rng.choice([-1, 1], size) * length
         result = theta.copy()
         result[place] = np.where(rng.random(size) < np.where(span > 2, 0.5, 0.9), other, stepped)
+        if (count := len(self.columns)) > 1:
+            partners = self.columns[(which + rng.integers(1, count, size)) % count]
+            swap = np.flatnonzero(rng.random(size) < 0.25)
+            first, second = (swap, place[1][swap]), (swap, partners[swap])
+            result[first], result[second] = theta[second], theta[first]
         return Proposal(result)
 
     def tuned(self, proposal: Proposal, accepted: np.ndarray) -> "Lattice":

@@ -40,6 +40,8 @@ class Care:
 
 SCOUTING = Care(kept=0.5, correlation=0.5, most_sweeps=25)
 EXACTING = Care(kept=0.7, correlation=0.3, most_sweeps=50)
+# Whole numbers often mix too slowly to wait for, so their fitted start must do more of the work.
+BRISK = replace(EXACTING, most_sweeps=8)
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,14 +112,16 @@ class Pilot:
         normalised density, where a route from the prior needs it only up to a constant. A small
         share of the first draws comes from `reserve`, for mass that `theta` may have left behind.
         """
-        undefined = self.undefined
+        undefined, care = self.undefined, BRISK if self.discrete.any() else EXACTING
         for _ in range(_MOST_SHORTCUTS):
             start = fitted_start(theta, self.discrete)
             start = start.mixed_with(reserve, 0.05) if reserve else start
-            cloud = self.arrive(self.begin(start), end, EXACTING)
-            if len(cloud.route.stages) <= 2 + theta.shape[1] / 12:
+            cloud = self.arrive(self.begin(start), end, care)
+            # A long way shows that the draws were poor. The new ones are better if they mixed.
+            short = len(cloud.route.stages) <= 2 + theta.shape[1] / 12
+            if short or cloud.correlation >= care.correlation:
                 break
-            theta = cloud.particles.theta  # a long way shows that the draws were poor
+            theta = cloud.particles.theta
         self.undefined = undefined  # the far tails of a proposal say nothing about the model
         return cloud
 

@@ -9,6 +9,7 @@ from pacbayes_pymc.smc.particles import Term
 from pacbayes_pymc.smc.route import Start
 
 _MOST_COMPONENTS = 8
+_MOST_PATTERNS = 16
 
 
 def heavy_tailed(theta: np.ndarray, components: int = _MOST_COMPONENTS) -> Mixture:
@@ -46,31 +47,78 @@ class _WholeNumber:
         seen = np.where(self.values[places] == column, self.chances[places], 0.0)
         geometric = np.log(self.spare * (1 - self.decay) / (1 + self.decay))
         geometric += np.abs(column - self.centre) * np.log(self.decay)
-        return np.logaddexp(np.log((1 - self.spare) * seen), geometric)
+        with np.errstate(divide="ignore"):
+            return np.logaddexp(np.log((1 - self.spare) * seen), geometric)
+
+
+class _Fitted:
+    """Each frequent pattern of the whole numbers has its own mixture for the continuous columns.
+
+    The rest is one more mixture, times each discrete column's own marginal.
+    """
+
+    def __init__(self, theta: np.ndarray, discrete: np.ndarray) -> None:
+        self._real, self._whole = real, whole = np.flatnonzero(~discrete), np.flatnonzero(discrete)
+        patterns, owners, counts = np.unique(
+            theta[:, whole], axis=0, return_inverse=True, return_counts=True
+        )
+        frequent = [
+            k for k in np.argsort(-counts)[:_MOST_PATTERNS] if counts[k] >= 10 * len(real) + 20
+        ]
+        self._patterns = patterns[frequent]
+        self._shares = 0.9 * counts[frequent] / len(theta)
+        self._mixtures = [self._mixture(theta[owners.ravel() == k], 2) for k in frequent]
+        self._rest = self._mixture(theta, _MOST_COMPONENTS // 2)
+        self._marginals = {
+            j: _WholeNumber.fitted(theta[:, j], 0.5 / (4 + len(whole))) for j in whole
+        }
+
+    def _mixture(self, theta: np.ndarray, components: int) -> Mixture | None:
+        return heavy_tailed(theta[:, self._real], components) if len(self._real) else None
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = np.empty((size, len(self._real) + len(self._whole)))
+        for j, marginal in self._marginals.items():
+            theta[:, j] = marginal.draw(size, rng)
+        picked = np.searchsorted(np.cumsum(self._shares), rng.random(size))
+        for k, pattern in enumerate(self._patterns):
+            theta[np.ix_(picked == k, self._whole)] = pattern
+        for k, mixture in enumerate([*self._mixtures, self._rest]):
+            if mixture and (count := int((picked == k).sum())):
+                theta[np.ix_(picked == k, self._real)] = mixture.draw(count, rng)
+        return theta
+
+    def _matches(self, theta: np.ndarray) -> list[np.ndarray]:
+        whole = theta[:, self._whole]
+        return [(whole == pattern).all(axis=1) for pattern in self._patterns]
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        real, total = theta[:, self._real], np.full(len(theta), np.log1p(-self._shares.sum()))
+        total += self._rest.log_density(real) if self._rest else 0.0
+        total += sum(marginal.log_mass(theta[:, j]) for j, marginal in self._marginals.items())
+        for own, share, mixture in zip(
+            self._matches(theta), self._shares, self._mixtures, strict=True
+        ):
+            if own.any():
+                part = np.log(share) + (mixture.log_density(real[own]) if mixture else 0.0)
+                total[own] = np.logaddexp(total[own], part)
+        return total
+
+    def force(self, theta: np.ndarray) -> np.ndarray:
+        """Return the gradient of each particle's leading part, which is enough for a move."""
+        slopes, everyone = np.zeros_like(theta), np.ones(len(theta), dtype=bool)
+        for own, mixture in zip(
+            [everyone, *self._matches(theta)], [self._rest, *self._mixtures], strict=True
+        ):
+            if mixture and own.any():
+                slopes[np.ix_(own, self._real)] = mixture.gradient(theta[np.ix_(own, self._real)])
+        return slopes
 
 
 def fitted_start(theta: np.ndarray, discrete: np.ndarray) -> Start:
-    """Return a mixture for the continuous columns, times each discrete column's own marginal."""
-    real, whole = np.flatnonzero(~discrete), np.flatnonzero(discrete)
-    mixture = heavy_tailed(theta[:, real]) if len(real) else None
-    marginals = {j: _WholeNumber.fitted(theta[:, j], 0.1 / (4 + len(whole))) for j in whole}
-
-    def draw(size: int, rng: np.random.Generator) -> np.ndarray:
-        drawn = np.empty((size, len(discrete)))
-        if mixture:
-            drawn[:, real] = mixture.draw(size, rng)
-        for j, marginal in marginals.items():
-            drawn[:, j] = marginal.draw(size, rng)
-        return drawn
-
-    def log_density(theta: np.ndarray) -> np.ndarray:
-        total = mixture.log_density(theta[:, real]) if mixture else np.zeros(len(theta))
-        return total + sum(marginal.log_mass(theta[:, j]) for j, marginal in marginals.items())
-
-    def gradient(theta: np.ndarray) -> np.ndarray:
-        slopes = np.zeros_like(theta)
-        if mixture:
-            slopes[:, real] = mixture.gradient(theta[:, real])
-        return slopes
-
-    return Start(draw, {Term(log_density, gradient): 1.0})
+    """Return a distribution like the draws, with support everywhere."""
+    if not discrete.any():
+        mixture = heavy_tailed(theta)
+        return Start(mixture.draw, {Term(mixture.log_density, mixture.gradient): 1.0})
+    fitted = _Fitted(theta, discrete)
+    return Start(fitted.draw, {Term(fitted.log_density, fitted.force): 1.0})
