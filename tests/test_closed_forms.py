@@ -294,3 +294,16 @@ def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
         fit = pb.bma(model, **DEFAULT)
     exact = special.logsumexp(scores, b=1 / 256)
     assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.2)
+
+
+def test_whole_numbers_that_no_density_can_weigh_are_refused():
+    with pm.Model() as transformed:
+        log = pm.distributions.transforms.log
+        k = pm.Censored("k", pm.Poisson.dist(5), lower=1, upper=20, default_transform=log)
+        pm.Normal("y", k, 1, observed=[7.0, 8.0])
+    with pytest.raises(pb.PacBayesError, match="cannot have a transform"):
+        pb.bma(transformed, **QUICK)
+    with pm.Model() as huge:
+        pm.Normal("y", pm.Poisson("k", 1e15) / 1e15, 1, observed=[1.0, 2.0])
+    with pytest.raises(pb.PacBayesError, match="priors allow valid"):
+        pb.bma(huge, **QUICK)

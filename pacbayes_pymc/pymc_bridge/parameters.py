@@ -12,6 +12,7 @@ from pacbayes_pymc.smc import Start, Term
 from pacbayes_pymc.smc.pilot import GRADIENTS_FROM
 
 MOST_PARAMETERS = 500
+_LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poisson's
 
 
 class Parameters:
@@ -123,7 +124,9 @@ class Parameters:
 
     def _log_fits(self, theta: np.ndarray) -> np.ndarray:
         """Rule out whole numbers beyond their type: as a bool, 2 would count as 1 again."""
-        return np.where((self.join(self.split(theta)) == theta).all(axis=1), 0.0, -np.inf)
+        fits = (self.join(self.split(theta)) == theta).all(axis=1)
+        fits &= (np.abs(theta[:, self.discrete]) <= _LARGEST_WHOLE).all(axis=1)
+        return np.where(fits, 0.0, -np.inf)
 
     @cached_property
     def potential(self) -> Term | None:

@@ -141,6 +141,10 @@ class Structure:
                 "Use a proper prior, such as a wide pm.Normal."
             )
         for rv in self.free:
+            if self.transforms[rv] and not rv.dtype.startswith("float"):
+                raise PacBayesError(
+                    f"{rv.name!r} takes whole numbers, so it cannot have a transform. Remove it."
+                )
             if not self.transforms[rv] and getattr(
                 _default_transform(rv.owner.op, rv), "ndim_supp", False
             ):
