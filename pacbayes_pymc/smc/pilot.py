@@ -117,9 +117,10 @@ class Pilot:
             start = fitted_start(theta, self.discrete)
             start = start.mixed_with(reserve, 0.05) if reserve else start
             cloud = self.arrive(self.begin(start), end, care)
-            # A long way shows that the draws were poor. The new ones are better if they mixed.
-            short = len(cloud.route.stages) <= 2 + theta.shape[1] / 12
-            if short or cloud.correlation >= care.correlation:
+            # A lag shows that the draws were poor, and so does a long way unless the target is hard
+            # enough to need a reserve. The new draws are better if they mixed.
+            long = len(cloud.route.stages) > 2 + theta.shape[1] / 12 and reserve is None
+            if not (cloud.lagged or long) or cloud.correlation >= care.correlation:
                 break
             theta = cloud.particles.theta
         self.undefined = undefined  # the far tails of a proposal say nothing about the model
@@ -187,7 +188,9 @@ class Pilot:
                 if self._last
                 else Autoregressive(real, mixture)
             )
-            if dilation := Dilation.fitted(theta, real, mixture):
+            # Beside weak moves in many dimensions, a dilation would hide how little they achieve.
+            weak = len(real) >= GRADIENTS_FROM and not is_smooth(target)
+            if not weak and (dilation := Dilation.fitted(theta, real, mixture)):
                 moves.append(replace(dilation, step=self._dilation_step))
         if len(real) >= GRADIENTS_FROM and is_smooth(target):
             moves.append(Hamiltonian.fitted(theta, target, real, self._hamiltonian_step))
