@@ -100,4 +100,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    contend(sys.argv[1]) if sys.argv[1:] else main()
+    contend(sys.argv[1]) if sys.argv[1:] in (["ours"], ["peer"]) else main()

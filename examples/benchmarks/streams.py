@@ -89,7 +89,6 @@ for name, table in [
 shuffled = [scaled(houses.sample(frac=1, random_state=seed), False) for seed in range(2)]
 contest("California, shuffled", shuffled)
 contest("California, in the file's order", [scaled(houses, False)])
-contest("  the same, forgetting 0.01", [scaled(houses, False)], 0.01)
 contest("abrupt drift, forgetting 0.01", [drifting(seed) for seed in range(3)], 0.01)
 
 learner = pb.OnlineGibbs(linear_class(8, False), random_seed=0)
@@ -102,8 +101,10 @@ report(
 
 x, y = (values[:200_000] for values in drifting(0, 1_000_000))
 learner, loss = pb.OnlineGibbs(linear_class(10, False), random_seed=0), pb.losses.ClippedSquared(3)
-seconds = timed(lambda: [learner.learn_one({"x": x[i]}, y[i]) for i in range(10_000)])[0]
-report("OnlineGibbs.learn_one, rows a second", 10_000 / seconds, least=2000)
+for part in ("first", "next"):  # the first 200 rows take exact moves, which cost more
+    rows = range(learner.rows_seen, learner.rows_seen + 10_000)
+    seconds = timed(lambda: [learner.learn_one({"x": x[i]}, y[i]) for i in rows])[0]  # noqa: B023
+    report(f"OnlineGibbs.learn_one, {part} 10,000 rows, a second", 10_000 / seconds, least=2000)
 river, rows = (
     linear_model.LinearRegression(),
     list(zip(map(dict, map(enumerate, x.tolist())), y.tolist(), strict=True)),

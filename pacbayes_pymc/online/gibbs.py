@@ -126,6 +126,14 @@ class OnlineGibbs(OnlineLearner):
         found = [b.model.predict(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
         return self.loss._restrict(np.array(found))
 
+    def _with_log_likelihoods(
+        self, state: dict[str, Any], rows: Rows
+    ) -> tuple[np.ndarray, np.ndarray]:
+        pairs = enumerate(zip(self._classes.bindings, state["theta"], strict=True))
+        found = [b.model.both(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
+        predictions, terms = map(np.array, zip(*found, strict=True))
+        return self.loss._restrict(predictions), np.where(terms < np.inf, terms, -np.inf)
+
     def _predict(self, rows: Rows) -> np.ndarray:
         state = self._progress.state
         weights = np.exp(state["log_weights"] - state["log_weights"].max())
@@ -146,15 +154,21 @@ class OnlineGibbs(OnlineLearner):
         )
         rows = rows.take(slice(room)) if len(rows) > room else rows
         self._classes.check_responses(rows.y)
-        predictions, scaled = self._particle_predictions(state, rows), not loss._needs_scale
-        shape, (energy, rate) = predictions.shape[:3], self._energy(loss)
+        (energy, rate), scaled = self._energy(loss), not loss._needs_scale
+        if energy:
+            predictions = self._particle_predictions(state, rows)
+        else:
+            predictions, terms = self._with_log_likelihoods(state, rows)
+        shape = predictions.shape[:3]
         flat = predictions.reshape(-1, *predictions.shape[2:])
         losses = (
             np.fmin(loss._of_draws(flat, rows.y), 1.0).reshape(shape) if scaled else np.zeros(shape)
         )
-        factors = -rate * losses if energy else rate * self._log_likelihoods(state, rows)
+        factors = -rate * losses if energy else rate * terms
+        # Exact moves are dear and leave no error behind, so they can wait longer.
+        least = min(KEPT, 0.35) if exact else KEPT
         averaged, (trained, kl, common), before, after, worn = reweighted(
-            state["log_weights"], factors, losses, predictions.reshape(*shape, -1), KEPT
+            state["log_weights"], factors, losses, predictions.reshape(*shape, -1), least
         )
         if math.isnan(kl[-1]):
             raise PacBayesError(
@@ -180,13 +194,6 @@ class OnlineGibbs(OnlineLearner):
         """Exact moves end before anything is forgotten, and before the energy changes."""
         switches = self._from_loss and self._start.loss._needs_scale
         return min(EXACT_ROWS, 5 * self._period, self._burn_in if switches else EXACT_ROWS)
-
-    def _log_likelihoods(self, state: dict[str, Any], rows: Rows) -> np.ndarray:
-        pairs = enumerate(zip(self._classes.bindings, state["theta"], strict=True))
-        found = np.array(
-            [b.model.log_likelihood(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
-        )
-        return np.where(found < np.inf, found, -np.inf)
 
     def _renewed(
         self,

@@ -215,6 +215,11 @@ class RowGraphs:
         return Batched(self._prior.values, stabilised([self.log_likelihoods]))
 
     @cached_property
+    def both(self) -> Batched:
+        """Each row's prediction and log-likelihood, sharing what they have in common."""
+        return Batched(self._prior.values, stabilised([self.predicted, self.log_likelihoods]))
+
+    @cached_property
     def sigma(self) -> Batched:
         """The σ of a normal likelihood: one for each row, or one for all."""
         assert self.likelihood is not None

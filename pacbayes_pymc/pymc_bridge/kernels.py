@@ -85,6 +85,7 @@ _SCALAR: dict[str, Kernel] = {
     "Reciprocal": lambda x: 1.0 / x,
     "TriGamma": lambda x: scipy.special.polygamma(1, x),
 }
+_PAIRS: dict[str, Kernel] = {"Add": np.add, "Mul": np.multiply}
 _REDUCTIONS: dict[str, np.ufunc] = {
     "Sum": np.add,
     "Prod": np.multiply,
@@ -125,6 +126,12 @@ def _elementwise(node: Apply) -> Kernel | None:
         if spec is None or spec[1:] != (len(node.inputs), 1):
             return None
         function = _library_function(spec[0])
+    if len(node.inputs) == 2:
+        function = _PAIRS.get(type(scalar_op).__name__, function)
+    # A ufunc that gives the right array by itself needs no wrapper, which costs as much again.
+    exact = dtype.name in ("bool", "float64") and all(x.dtype == "float64" for x in node.inputs)
+    if isinstance(function, np.ufunc) and node.outputs[0].ndim and exact:
+        return function
     # NumPy would compute with small integers in their own width, or in half precision.
     if dtype.kind != "b" and all(np.dtype(x.dtype).kind in "biu" for x in node.inputs):
         return lambda *xs: np.asarray(function(*(np.asarray(x, dtype) for x in xs)), dtype)

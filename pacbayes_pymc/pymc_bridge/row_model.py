@@ -60,8 +60,14 @@ class RowModel:
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of predictions, and × labels if there are more than two."""
-        found = self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
-        return found[..., 1] if found.shape[2:] == (2,) else found
+        return _short(
+            self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
+        )
+
+    def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
+        predictions, terms = self.graphs.both(self.parameters.split(theta), self._feed(rows))
+        return _short(predictions), terms
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of log-likelihoods."""
@@ -123,3 +129,8 @@ class RowModel:
             return total
 
         return Term(values, gradient)
+
+
+def _short(predictions: np.ndarray) -> np.ndarray:
+    """Of two labels' probabilities, keep the second."""
+    return predictions[..., 1] if predictions.shape[2:] == (2,) else predictions
