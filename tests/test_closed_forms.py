@@ -247,6 +247,7 @@ def test_priors_picked_by_an_index_or_given_as_a_table():
     )
 
 
+@pytest.mark.slow
 def test_a_change_point_with_many_plausible_places():
     t = np.arange(400)
     y = 0.3 * (t >= 250) + np.random.default_rng(0).normal(size=400)
@@ -272,6 +273,7 @@ def test_a_narrow_type_does_not_multiply_the_priors_mass(dtype):
     assert pb.bma(model, **DEFAULT).log_normalizer["model"] == pytest.approx(exact, abs=0.1)
 
 
+@pytest.mark.slow
 def test_one_discrete_variable_picks_the_chance_of_another():
     y = np.array([0.3, 1.2, 0.8])
     with pm.Model() as model:

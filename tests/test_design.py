@@ -37,6 +37,7 @@ def test_chain_of_updates_equals_the_one_shot_posterior(rate):
 
 
 @pytest.mark.parametrize("classes", ["formula", "pymc"])
+@pytest.mark.slow
 def test_on_repeated_rows_the_objective_never_rises(classes):
     data = table(40, 2)
     model = (
@@ -85,6 +86,7 @@ def test_batches_are_volatile_without_being_copies_of_one_point():
     assert len(batch.drop_duplicates()) == 2
 
 
+@pytest.mark.slow
 def test_ranges_with_fewer_rows_than_predictors():
     bounds = {f"x{j}": (-1, 3) for j in range(8)} | {"site": ["a", "b"]}
     rng = np.random.default_rng(0)

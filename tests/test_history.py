@@ -110,6 +110,7 @@ def test_coverage_under_a_learned_prior(kind, repeats):
     assert covered >= 0.95 > twin_covered
 
 
+@pytest.mark.slow
 def test_class_weights_are_learned():
     tasks = [curve_data(60, seed).assign(y=lambda d: d["y"] + d["x"] ** 2) for seed in range(3)]
     classes = {"line": polynomial(tasks[0], 1), "curve": polynomial(tasks[0], 2), "terms": "y ~ x"}
@@ -197,6 +198,7 @@ def test_long_table_with_tiny_tasks_constant_columns_and_absent_levels(family, m
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_labels_are_scored_by_predictive_density():
     tasks = [
         task(beta, 80, seed) for seed, beta in enumerate([[2, 0], [2, 0.2], [1.8, 0], [-2, 0]])

@@ -265,6 +265,7 @@ def test_an_absurd_response_does_not_falsify_the_ledger():
     assert learner.training_certificate.empirical_risk < 0.3
 
 
+@pytest.mark.slow
 def test_class_weights_survive_a_sudden_collapse_of_the_posterior():
     x, y = strong_signal(30, 4, 1e-3)
     frame = pd.DataFrame(x, columns=list("abcd"))

@@ -26,6 +26,7 @@ def response_for(family, data):
         ("gaussian", "hyper-g", "y ~ x0 + x1", {"always": "x0"}),
     ],
 )
+@pytest.mark.slow
 def test_against_the_same_class_in_pymc(family, kind, formula, options):
     data = response_for(family, with_factor(45))
     subsets = pb.Subsets(formula, family=family, coefficient_prior=kind, **options)
@@ -42,6 +43,7 @@ def test_against_the_same_class_in_pymc(family, kind, formula, options):
 
 
 @tolerate_warnings
+@pytest.mark.slow
 def test_generated_model_is_certified_on_other_rows_only():
     model = pb.Subsets("y ~ x0").to_pymc(table(seed=1))
     assert pb.bma(model, table(seed=2), **QUICK).certificate is not None
@@ -69,6 +71,7 @@ def test_generated_model_is_certified_on_other_rows_only():
     ],
     ids=str,
 )
+@pytest.mark.slow
 def test_every_loss_against_plain_draws_from_the_prior(family, loss):
     data, rng = response_for(family, table(20, 2)), np.random.default_rng(0)
     x, y = stats.zscore(data[["x0", "x1"]].to_numpy()), data["y"].to_numpy(float)
