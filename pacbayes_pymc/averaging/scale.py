@@ -82,7 +82,7 @@ def scaled_to(average: Average, loss: Loss) -> Loss:
 
 
 def astray(average: Average) -> float:
-    """Return the share of draws that miss nearly every row by more than a learned loss can tell."""
+    """Return the share of draws that miss over three quarters of the rows by the loss's scale."""
     if not isinstance(loss := average.tempering.loss, _Clipped):
         return 0.0
     hits = (np.abs(residual_sample(average)) < loss.scale).mean(axis=1)

@@ -155,8 +155,8 @@ class Pilot:
             calm += drift is None
             if drift is None and (correlation < care.correlation or calm == care.most_sweeps):
                 break
-            self._remember(moves)
             if drift is not None:
+                self._remember(moves)
                 moves = self._moves(particles.theta, target)
                 if sweep and (direction := drift * ~self.discrete).any():
                     moves.append(Stride(direction))

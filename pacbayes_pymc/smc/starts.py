@@ -7,6 +7,7 @@ import numpy as np
 from pacbayes_pymc.smc.mixture import Mixture, fit_mixture
 from pacbayes_pymc.smc.particles import Term
 from pacbayes_pymc.smc.route import Start
+from pacbayes_pymc.smc.weights import choose
 
 _MOST_COMPONENTS = 8
 _MOST_PATTERNS = 16
@@ -80,7 +81,8 @@ class _Fitted:
         theta = np.empty((size, len(self._real) + len(self._whole)))
         for j, marginal in self._marginals.items():
             theta[:, j] = marginal.draw(size, rng)
-        picked = np.searchsorted(np.cumsum(self._shares), rng.random(size))
+        shares = np.append(self._shares, 1 - self._shares.sum())
+        picked = choose(np.broadcast_to(shares, (size, len(shares))), rng)
         for k, pattern in enumerate(self._patterns):
             theta[np.ix_(picked == k, self._whole)] = pattern
         for k, mixture in enumerate([*self._mixtures, self._rest]):
