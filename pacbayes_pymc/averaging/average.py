@@ -27,10 +27,14 @@ def table_for(name: str, data: object) -> Table:
 
 @dataclass(frozen=True, eq=False)
 class Family:
-    """The classes of an average before any is fitted, with prior weights that sum to 1."""
+    """The classes of an average before any is fitted, with prior weights that sum to 1.
+
+    `records` numbers the record of each row of the table, if some rows are copies.
+    """
 
     candidates: dict[str, Candidate]
     prior_weights: np.ndarray
+    records: np.ndarray | None = None
 
     @property
     def first(self) -> Candidate:

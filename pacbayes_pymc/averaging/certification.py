@@ -14,6 +14,11 @@ from pacbayes_pymc.losses import Loss, Squared
 _INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
 
 
+def records_of(family: Family) -> np.ndarray | None:
+    """Number the record of each row, if some rows are copies that chance cannot explain."""
+    return None
+
+
 def obstacle(family: Family) -> str | None:
     """Say why the training rows give no certificate, if they do not."""
     for name, candidate in family.candidates.items():

@@ -27,6 +27,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     naming,
 )
+from pacbayes_pymc.model_classes.split import Split
 
 
 def fit(
@@ -180,12 +181,26 @@ def bind(
             "cannot "
             "share an average. Fit them apart, or use pb.Estimator(pb.PACBayesRegressor())."
         )
+    family = _bind_with(named, data, weights, sampling, Split(sampling.seed))
+    records = certification.records_of(family)
+    if records is None:
+        return family
+    return _bind_with(named, data, weights, sampling, Split(sampling.seed, records))
+
+
+def _bind_with(
+    named: Mapping[str, Specification],
+    data: Any,
+    weights: np.ndarray,
+    sampling: Sampling,
+    split: Split,
+) -> Family:
     candidates = {}
     for name, specification in named.items():
         with naming(name):
             own = replace(sampling, seed=sampling.seed.child("class", name))
             table = None if data is None else table_for(name, data)
-            candidates[name] = specification._bind(table, own, sampling.seed)
+            candidates[name] = specification._bind(table, own, split)
     (first_name, first), *others = candidates.items()
     for name, other in others:
         if difference := _difference(first, other):
@@ -193,7 +208,7 @@ def bind(
                 f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
                 "only on the same rows of the same response."
             )
-    return Family(candidates, weights)
+    return Family(candidates, weights, split.records)
 
 
 def _difference(first: Candidate, other: Candidate) -> str | None:

@@ -27,6 +27,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Variables,
     naming,
 )
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import ClassPrior
 
 
@@ -53,6 +54,7 @@ def fit_from_record(
 ) -> Fit:
     """Undo `fit_record`."""
     stored, seed = record["classes"], Seed(*record["seed"])
+    split = Split(seed, record.get("records"))
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
     loss = losses._restored(record["loss"], loss)
@@ -61,13 +63,14 @@ def fit_from_record(
     for name, own in stored.items():
         with naming(name):
             candidates[name] = (
-                _Absent(own) if given is None else _rebound(given[name], name, own, seed)
+                _Absent(own) if given is None else _rebound(given[name], name, own, split)
             )
     tempering = Tempering(
         record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
     )
-    average = Average(Family(candidates, record["prior_weights"]), tempering, posteriors)
-    pool = record["pool"] and partial(Fingerprint, **record["pool"])
+    family = Family(candidates, record["prior_weights"], split.records)
+    average = Average(family, tempering, posteriors)
+    pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
     fit = Fit(
         average, Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
     )
@@ -90,13 +93,16 @@ def _posterior(record: dict[str, Any]) -> Posterior:
 
 
 def _rebound(
-    specification: Specification, name: str, record: dict[str, Any], seed: Seed
+    specification: Specification, name: str, record: dict[str, Any], split: Split
 ) -> Candidate:
     theta, expected = record["draws"]["theta"], record["witness"]
+    conventions = record.get("conventions", 1)
+    if conventions == 1:
+        specification = specification._with_first_conventions()
     if record["prior"]:
         specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
     candidate = specification._bind(
-        Table(record["source"]), Sampling(1, 1, seed.child("class", name)), seed
+        Table(record["source"]), Sampling(1, 1, split.seed.child("class", name)), split
     )
     try:
         found = witness(candidate, theta)
@@ -110,6 +116,7 @@ def _rebound(
             "Pass the same model, or load without `classes`."
         )
     candidate.notes = record["notes"]
+    candidate.conventions = conventions
     return candidate
 
 

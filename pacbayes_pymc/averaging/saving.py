@@ -41,6 +41,7 @@ def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
         "notes": candidate.notes,
         "prior": candidate.prior and candidate.prior.to_record(),
         "row_dim": candidate.row_dim,
+        "conventions": candidate.conventions,
     }
 
 
@@ -59,6 +60,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
             for name, posterior in average.posteriors.items()
         },
         "prior_weights": family.prior_weights,
+        "records": family.records,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
@@ -67,7 +69,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
         "delta": settings.delta,
         "rule": settings.rule,
         "seed": (settings.seed.entropy, settings.seed.path),
-        "pool": settings.pool and vars(settings.pool()),
+        "pool": settings.pool and settings.pool().to_record(),
         "obstacle": fit._obstacle,
         "certificate": fit.certificate and fit.certificate._to_record(),
         "path": fit.path,

@@ -43,6 +43,19 @@ class Fingerprint:
         nothing = np.zeros(0, dtype=np.uint64)
         return cls(nothing, nothing, _hash(response.ravel()) >> np.uint64(40))
 
+    def to_record(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a file holds."""
+        return {"values": self.values, "labelled": self.labelled, "responses": self.responses}
+
+    @classmethod
+    def from_record(cls, record: dict[str, np.ndarray]) -> "Fingerprint":
+        """Undo `to_record`."""
+        return cls(**record)
+
+    def found_in(self, earlier: Iterable["Fingerprint"]) -> int:
+        """Count these rows that are among earlier ones, or 0 if chance explains the matches."""
+        return max((old.shared_with(self) for old in earlier), default=0)
+
     def doubtful_in(self, new: "Fingerprint") -> int:
         """Count the matches in `new` if these rows are mostly distinct, where matches are odd."""
         mostly_distinct = len(np.unique(self.values)) > 0.9 * len(self.values)

@@ -174,7 +174,7 @@ class MixturePrior(LearnedPrior):
 
     def _to_record(self) -> dict[str, Any]:
         tasks = {
-            label: vars(task) | {"seen": [vars(rows) for rows in task.seen]}
+            label: vars(task) | {"seen": [rows.to_record() for rows in task.seen]}
             for label, task in self._tasks.items()
         }
         return {"weights": self._weights, "tasks": tasks, "var_names": self._var_names}
@@ -182,7 +182,9 @@ class MixturePrior(LearnedPrior):
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
         tasks = {
-            label: Task(task["weights"], task["lessons"], [Fingerprint(**x) for x in task["seen"]])
+            label: Task(
+                task["weights"], task["lessons"], [Fingerprint.from_record(x) for x in task["seen"]]
+            )
             for label, task in record["tasks"].items()
         }
         return cls(record["weights"], tasks, record["var_names"])

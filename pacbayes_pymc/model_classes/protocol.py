@@ -15,6 +15,7 @@ from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Runner, Seed
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge.binding import Binding
 
@@ -117,6 +118,8 @@ class Candidate(ABC):
 
     Attributes
     ----------
+    positions
+        Which of the table's rows `rows` are.
     obstacle
         Why no theorem applies to the training rows, if none does.
     separate
@@ -133,10 +136,13 @@ class Candidate(ABC):
         The learned prior in use, if any.
     can_predict
         False for a class that was loaded without its code.
+    conventions
+        The file format whose way of reading rows and draws this class follows.
     """
 
     outcome: Outcome
     rows: Rows
+    positions: slice | np.ndarray = slice(None)
     obstacle: str | None = None
     separate: bool = True
     tempered: Tempering | None = None
@@ -147,6 +153,7 @@ class Candidate(ABC):
     assumptions: tuple[str, ...] = ()
     notes: tuple[str, ...] = ()
     row_dim: str = "row"
+    conventions: int = 2
 
     @property
     def reserved(self) -> np.ndarray:
@@ -216,9 +223,14 @@ class Candidate(ABC):
         """Hash rows in a way that does not depend on the training rows."""
         return Fingerprint.of(rows)
 
+    @property
+    def given_rows(self) -> Rows:
+        """All rows of the table, in their order."""
+        return self.rows
+
     def seen(self) -> list[Fingerprint]:
-        """Return the sets of rows that the fit has learned from."""
-        return [self.fingerprint(self.rows)]
+        """Return the sets of rows that the fit has learned from, the table's own first."""
+        return [self.fingerprint(self.given_rows), *(self.prior.seen if self.prior else [])]
 
     def lesson(self, posterior: Posterior) -> Lesson:
         """Summarise a posterior, for other tasks to learn from."""
@@ -270,11 +282,11 @@ class Specification(ABC):
     _holds_back: ClassVar[bool] = False
 
     @abstractmethod
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> Candidate:
         """Check the rows and return the candidate.
 
-        A class that reserves rows takes the first ones of the permutation that `shuffle` gives,
-        which is the same for all classes of an average.
+        A class that reserves rows takes the first records in the order that `split` gives, which
+        is the same for all classes of an average.
         """
 
     @abstractmethod
@@ -288,6 +300,10 @@ class Specification(ABC):
     @abstractmethod
     def _response_names(self) -> list[str]:
         """Return the names that the response's column may have, the usual one first."""
+
+    def _with_first_conventions(self) -> "Specification":
+        """Return the class as format 1 read it, so that the draws of such a file still fit it."""
+        return self
 
     def _completed(self, task: dict[Any, Any]) -> Any:
         """Return a past task's columns, with stand-ins for those that the class can do without."""

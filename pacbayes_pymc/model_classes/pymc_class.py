@@ -22,6 +22,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     Variables,
 )
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge import separation
 from pacbayes_pymc.pymc_bridge.binding import Binding, graphs_of, response_names
@@ -63,7 +64,7 @@ class ModelClass(Specification):
         if not isinstance(self.inputs, Mapping | None):
             raise PacBayesError("inputs must map containers to columns: {'x': ['age', 'bmi']}.")
 
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "PymcCandidate":
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "PymcCandidate":
         return PymcCandidate(Binding(self.model, self.prediction, self.inputs, table), sampling)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
@@ -98,11 +99,11 @@ class _Informed(ModelClass):
     prior: ClassPrior | None = None
     original: ModelClass | None = None
 
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "PymcCandidate":
-        candidate = super()._bind(table, sampling, shuffle)
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "PymcCandidate":
+        candidate = super()._bind(table, sampling, split)
         candidate.prior = self.prior
         if self.original is not None:  # its priors are now hidden inside the mixture
-            original = self.original._bind(table, sampling, shuffle)
+            original = self.original._bind(table, sampling, split)
             candidate.obstacle = original.obstacle or candidate.obstacle
         return candidate
 

@@ -44,7 +44,7 @@ class ClassPrior:
 
     def to_record(self) -> dict[str, Any]:
         """Describe the prior in plain values and arrays."""
-        seen = [vars(rows) for rows in self.seen]
+        seen = [rows.to_record() for rows in self.seen]
         return {
             "weights": self.weights,
             "lessons": self.lessons,
@@ -55,5 +55,5 @@ class ClassPrior:
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "ClassPrior":
         """Undo `to_record`."""
-        seen = [Fingerprint(**rows) for rows in record["seen"]]
+        seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
         return cls(record["weights"], record["lessons"], record["var_names"], seen)

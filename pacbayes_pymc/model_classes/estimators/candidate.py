@@ -32,6 +32,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     Variables,
 )
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior, Lesson
 from pacbayes_pymc.priors.class_prior import CONFLICT
 from pacbayes_pymc.smc import normalise, resample
@@ -57,7 +58,7 @@ class EstimatorCandidate(Candidate):
 
     recalls_cheaply = False
 
-    def __init__(self, options: Estimator, table: Table, sampling: Sampling, shuffle: Seed) -> None:
+    def __init__(self, options: Estimator, table: Table, sampling: Sampling, split: Split) -> None:
         self._options, self._sampling, self.prior = options, sampling, options._prior
         labelled = hasattr(options.estimator, "predict_proba") or (
             hasattr(options.estimator, "__sklearn_tags__") and is_classifier(options.estimator)
@@ -65,13 +66,14 @@ class EstimatorCandidate(Candidate):
         self._features = Features(table, options.target, labelled)
         self.outcome, self._all = self._features.outcome, self._features.read(table, response=True)
         self.outcome.check_varies(self._all.y)
-        n, held = len(self._all), round(options.holdout * len(self._all))
+        n = split.record_count(len(self._all))
+        held = round(options.holdout * n)
         if min(held, n - held) < 2:
             raise PacBayesError(
                 f"holdout={options.holdout} leaves {n - held} rows to train on and {held} to "
                 "weigh on. Each needs two."
             )
-        back = shuffle.rng("reserved").permutation(n) >= n - held
+        self.positions = back = split.ranks(len(self._all)) >= n - held
         self.rows, self._training = (
             replace(self._all.take(mask), origin=None) for mask in (back, ~back)
         )
@@ -203,30 +205,16 @@ class EstimatorCandidate(Candidate):
             for p in self._plans
         ):
             return "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)"
-        if copies := self._copies():
-            return f"{copies} held-back rows are copies of training rows, as after oversampling"
-        own = self.fingerprint(self.rows)
-        return (
-            CONFLICT
-            if self.prior and any(old.shared_with(own) for old in self.prior.seen)
-            else None
-        )
+        if self.prior and self.fingerprint(self.rows).found_in(self.prior.seen):
+            return CONFLICT
+        return None
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return self._features.fingerprint(rows)
 
-    def _copies(self) -> int:
-        """Count held-back rows that repeat a training row, if chance cannot explain that."""
-        old, new = (self.fingerprint(rows).values for rows in (self._training, self.rows))
-        distinct, copies = len(np.union1d(old, new)), int(np.isin(new, old).sum())
-        if copies < 0.1 * len(new) or distinct < 20:
-            return 0
-        x = self._all.inputs["x"]
-        measured = x.shape[1] > 40 or max(len(np.unique(column)) for column in x.T) > 0.8 * distinct
-        return copies if measured and x.shape[1] > 1 else 0
-
-    def seen(self) -> list[Fingerprint]:
-        return [self.fingerprint(self._all), *(self.prior.seen if self.prior else [])]
+    @property
+    def given_rows(self) -> Rows:
+        return self._all
 
     @property
     def source(self) -> Mapping[Any, Any]:

@@ -66,12 +66,12 @@ class Features:
         def named(codes: np.ndarray, names: Any) -> np.ndarray:
             return np.array([zlib.crc32(str(name).encode()) % 2**23 for name in names])[codes]
 
-        columns = [
-            named(own.codes, own.categories) if name in self.levels else own
+        columns = {
+            str(name): named(own.codes, own.categories) if name in self.levels else own
             for name, own in self._columns(rows).items()
-        ]
+        }
         y = rows.y if self.outcome.labels is None else named(rows.y, self.outcome.labels)
-        return Fingerprint.of_arrays(columns, y, rows.index)
+        return Fingerprint.of(Rows(columns, y, rows.index))
 
     def source(self, rows: Rows) -> dict[Any, Any]:
         """Return columns from which the same rows can be read again."""

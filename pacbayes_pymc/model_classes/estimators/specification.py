@@ -9,9 +9,9 @@ import pymc as pm
 
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing
-from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.estimators.hyperparameters import Hyperparameters
 from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import ClassPrior
 
 KIND = "estimator"
@@ -64,12 +64,12 @@ class Estimator(Specification):
             )
         object.__setattr__(self, "_space", Hyperparameters(self.hyperparameters or {}))
 
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> Candidate:
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> Candidate:
         from pacbayes_pymc.model_classes.estimators.candidate import EstimatorCandidate
 
         if table is None:
             raise PacBayesError("An estimator needs data: pass them as the second argument.")
-        return EstimatorCandidate(self, table, sampling, shuffle)
+        return EstimatorCandidate(self, table, sampling, split)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("An estimator cannot be part of a PyMC model. Use pb.fit.")

@@ -19,6 +19,7 @@ from pacbayes_pymc.model_classes.protocol import (
     Tempering,
     Variables,
 )
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.model_classes.subsets import families
 from pacbayes_pymc.model_classes.subsets.design import Design
 from pacbayes_pymc.model_classes.subsets.lessons import lesson_of
@@ -39,10 +40,10 @@ class SubsetsCandidate(Candidate):
         options: Subsets,
         table: Table,
         sampling: Sampling,
-        shuffle: Seed,
+        split: Split,
         known_levels: Mapping[Any, list[Any]] | None = None,
     ) -> None:
-        self.options, self._sampling, self._shuffle = options, sampling, shuffle
+        self.options, self._sampling, self._split = options, sampling, split
         self.design = design = Design(
             options.formula, options.family, options.always, options.heredity, table, known_levels
         )
@@ -57,7 +58,7 @@ class SubsetsCandidate(Candidate):
     @cached_property
     def reserved(self) -> np.ndarray:
         n = len(self.rows)
-        return self._shuffle.rng("reserved").permutation(n) < pilot_size(n)
+        return self._split.ranks(n) < pilot_size(self._split.record_count(n))
 
     @lazy
     def assumptions(self) -> tuple[str, ...]:
@@ -104,7 +105,8 @@ class SubsetsCandidate(Candidate):
         design = self.design
         raw = rows.inputs["x"] * design.spreads + design.means
         raw[np.abs(raw) < 1e-12 * design.spreads] = 0  # rounding has moved the zeros
-        return Fingerprint.of_arrays([raw], rows.y, rows.index)
+        columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
+        return Fingerprint.of(Rows(columns, rows.y, rows.index))
 
     def lesson(self, posterior: Posterior) -> Lesson:
         inclusion = posterior.tables["inclusion"]()["probability"].to_numpy()
@@ -130,7 +132,7 @@ class SubsetsCandidate(Candidate):
 
     def _variant(self, **changes: Any) -> "SubsetsCandidate":
         options = replace(self.options, **changes)
-        return SubsetsCandidate(options, Table(self.source), self._sampling, self._shuffle)
+        return SubsetsCandidate(options, Table(self.source), self._sampling, self._split)
 
     def parts(self, posterior: Posterior, most: int) -> list[Posterior]:
         parts: list[Posterior] = []

@@ -9,10 +9,11 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pacbayes_pymc.data import Fingerprint, Table
+from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.execution import Seed, lazy
+from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Posterior, Sampling, Specification, Tempering
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.model_classes.subsets import lessons
 from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
 from pacbayes_pymc.model_classes.subsets.formula import parse
@@ -36,7 +37,7 @@ class Informed(Specification):
     options: Subsets
     prior: ClassPrior
 
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "InformedCandidate":
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "InformedCandidate":
         if table is None:
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
         kinds = {lesson["kind"] for lesson in self.prior.lessons.values()}
@@ -44,7 +45,7 @@ class Informed(Specification):
             raise PacBayesError(
                 f"The prior was learned for a {other.pop()} class, which this is not."
             )
-        return InformedCandidate(self.options, table, sampling, shuffle, self.prior)
+        return InformedCandidate(self.options, table, sampling, split, self.prior)
 
     def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
         terms = parse(self.options.formula, tuple(map(str, task.keys())))[1]
@@ -137,22 +138,18 @@ class InformedCandidate(SubsetsCandidate):
     """Keeps constant columns and absent levels, as the history may know their effects."""
 
     def __init__(
-        self, options: Subsets, table: Table, sampling: Sampling, shuffle: Seed, prior: ClassPrior
+        self, options: Subsets, table: Table, sampling: Sampling, split: Split, prior: ClassPrior
     ) -> None:
-        super().__init__(options, table, sampling, shuffle, lessons.levels_of(prior))
+        super().__init__(options, table, sampling, split, lessons.levels_of(prior))
         self.prior = self._prior = prior
 
     @lazy
     def obstacle(self) -> str | None:
         if self._prior.lessons and self.design.columns.learns:
             return "a transform that learns from the rows changes what the history's slopes mean"
-        own = self.fingerprint(self.rows)
-        return (
-            CONFLICT if any(old.shared_with(own) for old in self._prior.seen) else super().obstacle
-        )
-
-    def seen(self) -> list[Fingerprint]:
-        return [*super().seen(), *self._prior.seen]
+        if self.fingerprint(self.rows).found_in(self._prior.seen):
+            return CONFLICT
+        return super().obstacle
 
     def _chances(self, lesson: Lesson) -> np.ndarray:
         return lessons.chances_of(lesson, self.design, inclusion_chances(self.options, self.design))

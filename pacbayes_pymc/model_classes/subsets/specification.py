@@ -11,6 +11,7 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Sampling, Specification
+from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import ClassPrior
 
 if TYPE_CHECKING:
@@ -118,16 +119,16 @@ class Subsets(Specification):
 
         seed = Seed(0)
         return build_model(
-            self._bind(None if data is None else Table(data), Sampling(1, 1, seed), seed)
+            self._bind(None if data is None else Table(data), Sampling(1, 1, seed), Split(seed))
         )
 
-    def _bind(self, table: Table | None, sampling: Sampling, shuffle: Seed) -> "SubsetsCandidate":
+    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "SubsetsCandidate":
         # Imported here, so that users of PyMC classes alone never wait for Numba and formulaic.
         from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
 
         if table is None:
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
-        return SubsetsCandidate(self, table, sampling, shuffle)
+        return SubsetsCandidate(self, table, sampling, split)
 
     def _response_names(self) -> list[str]:
         from pacbayes_pymc.model_classes.subsets.formula import response_column

@@ -9,7 +9,6 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes.subsets import families, slabs
 from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
@@ -27,7 +26,7 @@ def build_model(candidate: SubsetsCandidate) -> pm.Model:
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
-    rows = Fingerprint.of_arrays([x], y, candidate.rows.index)
+    rows = candidate.fingerprint(candidate.rows)
 
     def scaled(value: float | np.ndarray) -> TensorVariable:
         return shaped_by(value, rows)
