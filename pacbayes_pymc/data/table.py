@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -40,8 +40,11 @@ class Table:
         columns = {name: self.column(name) for name in self.names}
         return {name: getattr(values, "iloc", values)[rows] for name, values in columns.items()}
 
-    def require(self, names: Iterable[Any]) -> pd.Index:
-        """Check that these columns are there, complete and equally long; return their index."""
+    def require(self, names: Iterable[Any], infinite: Collection[Any] = ()) -> pd.Index:
+        """Check that these columns are there, complete and equally long; return their index.
+
+        The columns named in `infinite` may hold plus or minus infinity, though not NaN.
+        """
         names = list(dict.fromkeys(names))
         if absent := [name for name in names if name not in self]:
             raise PacBayesError(
@@ -51,8 +54,8 @@ class Table:
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise PacBayesError(f"The columns differ in their number of rows: {lengths}.")
-        gaps = [f"{name!r} ({n})" for name, values in columns.items() if (n := _gaps(values))]
-        if gaps:
+        counts = {name: _gaps(values, name in infinite) for name, values in columns.items()}
+        if gaps := [f"{name!r} ({count})" for name, count in counts.items() if count]:
             raise PacBayesError(
                 f"Missing or infinite values in {', '.join(gaps)}. No row is dropped in silence: "
                 "remove or impute these rows first."
@@ -172,12 +175,14 @@ def _parses(word: str) -> bool:
         return False
 
 
-def _gaps(values: Any) -> int:
-    """Count the rows with a missing or infinite value."""
+def _gaps(values: Any, may_be_infinite: bool) -> int:
+    """Count the rows with a missing value, or an infinite one where that is not allowed."""
     array = np.asarray(values)
     if array.dtype.kind in "biu":
         return 0
-    if array.dtype.kind == "f":
+    if may_be_infinite:
+        bad = pd.isna(array)
+    elif array.dtype.kind == "f":
         bad = ~np.isfinite(array)
     else:
         bad = pd.isna(array)
