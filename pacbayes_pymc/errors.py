@@ -52,11 +52,16 @@ def check_number(
     raise PacBayesError(f"{name} must be a finite number{span}, but is {value!r}.")
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
-    """Return `value` as a whole number of at least `least`."""
-    if isinstance(value, Integral) and not isinstance(value, bool) and int(value) >= least:
-        return int(value)
-    raise PacBayesError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
+    """Return `value` as a whole number of at least `least`; `most` is what memory allows."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise PacBayesError(f"{name} must be a whole number of at least {least}, but is {value!r}.")
+    if most is not None and int(value) > most:
+        raise PacBayesError(
+            f"{name} is {int(value):,}, and the limit is {most:,}, to keep memory in bounds. "
+            "Ask for fewer."
+        )
+    return int(value)
 
 
 def check_choice(name: str, value: Any, choices: Collection[str]) -> str:

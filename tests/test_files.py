@@ -1,3 +1,5 @@
+import os
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -71,12 +73,11 @@ def test_damaged_foreign_and_newer_files(saved):
 
 
 def test_a_failed_save_keeps_the_old_file(curves, saved, monkeypatch):
-    def fail(self, path, **options):
-        path.write_bytes(b"half")
+    def fail(descriptor):
         raise KeyboardInterrupt
 
     before = saved.read_bytes()
-    monkeypatch.setattr(xr.Dataset, "to_netcdf", fail)
+    monkeypatch.setattr(os, "fsync", fail)
     with pytest.raises(KeyboardInterrupt):
         curves[2].save(saved)
     assert saved.read_bytes() == before

@@ -7,8 +7,9 @@ from typing import Any, NoReturn
 import numpy as np
 
 from pacbayes_pymc import losses, storage
-from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import LeaveOneOut
+from pacbayes_pymc.averaging.reopened import ReopenedFamily
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.saving import witness
 from pacbayes_pymc.certificate import Certificate
@@ -54,7 +55,7 @@ def fit_from_record(
 ) -> Fit:
     """Undo `fit_record`."""
     stored, seed = record["classes"], Seed(*record["seed"])
-    split = Split(seed, record.get("records"))
+    split = Split(seed, record["records"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
     loss = losses._restored(record["loss"], loss)
@@ -68,7 +69,7 @@ def fit_from_record(
     tempering = Tempering(
         record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
     )
-    family = Family(candidates, record["prior_weights"], split.records)
+    family = ReopenedFamily(candidates, record["prior_weights"], split.records)
     average = Average(family, tempering, posteriors)
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
     fit = Fit(
@@ -96,7 +97,7 @@ def _rebound(
     specification: Specification, name: str, record: dict[str, Any], split: Split
 ) -> Candidate:
     theta, expected = record["draws"]["theta"], record["witness"]
-    conventions = record.get("conventions", 1)
+    conventions = record["conventions"]
     if conventions == 1:
         specification = specification._with_first_conventions()
     if record["prior"]:

@@ -14,6 +14,7 @@ from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.average import ByClass, Family
 from pacbayes_pymc.averaging.certification import predictors_of
 from pacbayes_pymc.averaging.options import Options
+from pacbayes_pymc.averaging.reopened import ReopenedFamily
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
@@ -25,12 +26,15 @@ from pacbayes_pymc.execution import Runner
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.model_classes import specifications
 from pacbayes_pymc.priors import ClassPrior
+from pacbayes_pymc.storage.text_labels import restated, texts_in
 
 _CHOSEN = (
     "the rows were chosen and not drawn at random, so the objective bounds nothing. "
     "fit.certify(fresh_random_rows) gives a certificate"
 )
 _SPREAD_AMONG = 20_000
+# A batch is picked from eight times its rows, each with 500 predictions: 640 MB at this size.
+_MOST_IN_BATCH = 20_000
 _COLUMNS = ["rows", "volatility", "learning_rate", "empirical_risk", "kl", "objective"]
 
 
@@ -73,6 +77,8 @@ class SequentialDesign:
         share one.
     """
 
+    _reopened = False
+
     def __init__(
         self,
         classes: Any,
@@ -104,6 +110,8 @@ class SequentialDesign:
         self._responses = next(iter(named.values()))._response_names()
         self._ranges = None if bounds is None else Ranges(bounds)
         self._pool = None if pool is None else Sheet.of(pool)
+        largest = min(self._size, len(self._pool)) if self._pool else self._size
+        check_count("batch_size", largest, most=_MOST_IN_BATCH)
         levels = self._ranges.levels if self._ranges else levels_of(pool)
         self._levels = {name: own for name, own in levels.items() if name not in self._responses}
         self._scout = self._rehearse()
@@ -238,6 +246,9 @@ class SequentialDesign:
 
         If this raises, the design is as it was before.
         """
+        if self._reopened:
+            texts = {name: texts_in(own) for name, own in self._levels.items()}
+            measured_rows = restated(measured_rows, texts)
         state, table = self._state, Table(measured_rows)
         if not (given := [name for name in self._responses if name in table]):
             raise PacBayesError(f"The rows lack the response, {listing(self._responses)}.")
@@ -307,6 +318,8 @@ class SequentialDesign:
             )
         if self._fit is None:
             family = self._bind(state.measured, "fit")
+            if self._reopened:
+                family = ReopenedFamily(family.candidates, family.prior_weights, family.records)
             tempering = updating.tempering_for(
                 state.rates, state.loss if options.from_loss else None
             )
@@ -410,5 +423,6 @@ class SequentialDesign:
                 state["loss"], loss if isinstance(loss, losses.Custom) else None
             )
             design._pool, design._levels = pool, record["levels"]
+            design._reopened = True
             design._state = _State(**state | sheets | {"loss": scaled})
         return design

@@ -65,6 +65,6 @@ class Sheet:
                 try:
                     values = column.astype(np.float32).astype(float)
                 except (TypeError, ValueError):
-                    values = column.astype(str).astype(object)
+                    values = np.array([str(value) for value in column], dtype=object)
                 total = total * np.uint64(1_000_003) + pd.util.hash_array(values)
         return total
