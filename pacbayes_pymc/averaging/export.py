@@ -1,13 +1,14 @@
 """An average's draws as ArviZ data."""
 
+import copy
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
-import pandas as pd
 import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.netcdf import SAMPLE_DIMS, coordinate, free_name, free_names
 from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
 from pacbayes_pymc.errors import listing, warn
 from pacbayes_pymc.execution import Seed
@@ -42,6 +43,10 @@ class Traces(Mapping[str, Any]):
 
     def __len__(self) -> int:
         return len(self._names)
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> dict[str, Any]:
+        """Return a dict, because ``az.compare`` writes its scores into a deep copy."""
+        return copy.deepcopy(dict(self), memo)
 
     def __repr__(self) -> str:
         return f"ArviZ traces of {listing(self._names)}"
@@ -88,8 +93,7 @@ def average_trace(average: Average, seed: Seed) -> Any:
         # A draw keeps its place in its chain, so that any dependence between neighbours shows.
         theta = equally_weighted(draws, size)[picked == place]
         if len(names) == 1:
-            own = candidate.variables(theta, by_row)
-            variables = Variables(own.values | {"model_class": picked}, own.dims, own.coords)
+            variables = _with_model_class(candidate.variables(theta, by_row), picked)
         if by_row and candidate.can_predict:
             for group, values in _row_arrays(
                 average, candidate, theta, seed.child(names[place])
@@ -98,6 +102,14 @@ def average_trace(average: Average, seed: Seed) -> Any:
                     values
                 )
     return _bundle(average, first, {"posterior": dataset(variables, chains)}, arrays, chains)
+
+
+def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
+    """Add `model_class`. A variable of the user's with that name makes way."""
+    moved = {"model_class": free_name("model_class", own.values)}
+    values = {moved.get(name, name): draws for name, draws in own.values.items()}
+    dims = {moved.get(name, name): axes for name, axes in own.dims.items()}
+    return Variables(values | {"model_class": picked}, dims, own.coords)
 
 
 def _room_for_rows(candidate: Candidate, draws: int) -> bool:
@@ -139,42 +151,56 @@ def _bundle(
     arrays: dict[str, np.ndarray],
     chains: int,
 ) -> Any:
-    name, dim, index = _legal(candidate.outcome.name), candidate.row_dim, candidate.rows.index
-    plain = index.is_unique and not isinstance(index, pd.MultiIndex)
-    coords = {dim: np.asarray(index) if plain else np.arange(len(index))}
+    name = free_name(candidate.outcome.name)
+    dim = free_name(candidate.row_dim, [name])
+    index = candidate.rows.index
     kind = np.int64 if candidate.outcome.discrete else float
+    coords = {dim: coordinate(dim, index, len(index))}
     for group, values in arrays.items():
         values = values.astype(kind if group == "posterior_predictive" else float)
-        groups[group] = dataset(Variables({name: values}, {name: (dim,)}, coords), chains)
+        by_chain = dataset(Variables({name: values}, {name: (dim,)}, {}), chains)
+        groups[group] = by_chain.assign_coords(coords)
     groups["observed_data"] = xr.Dataset({name: (dim, candidate.rows.y.astype(kind))}, coords)
+    tempering = average.tempering
     for group_data in groups.values():
-        group_data.attrs.update(
-            inference_library="pacbayes_pymc", learning_rate=average.tempering.rate
-        )
-    return as_inference_data(groups)
+        group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=tempering.rate)
+    trace = as_inference_data(groups)
+    if "log_likelihood" in groups and (tempering.rate != 1 or tempering.weights is not None):
+        from pacbayes_pymc.averaging.tempered_trace import TemperedTrace  # ArviZ is slow to import
+
+        trace.__class__ = TemperedTrace
+    return trace
 
 
-def _legal(name: str) -> str:
-    """A slash would start a new group in netCDF."""
-    return str(name).replace("/", "∕")
+def _axes_of(variables: Variables, name: str) -> list[tuple[str, int]]:
+    """Return each axis's dim, and how often that came before: xarray takes a dim only once."""
+    given = variables.dims.get(name, ())
+    dims = [
+        (given[axis] if axis < len(given) else None) or f"{name}_dim_{axis}"
+        for axis in range(variables.values[name].ndim - 1)
+    ]
+    return [(dim, dims[:axis].count(dim)) for axis, dim in enumerate(dims)]
 
 
 def dataset(variables: Variables, chains: int) -> xr.Dataset:
-    """Split draws into chains, and name every axis."""
-    arrays, coords = {}, {}
+    """Split draws into chains, and name every axis. Where names clash, the variable keeps its."""
+    names = free_names(variables.values)
+    axes = {name: _axes_of(variables, name) for name in variables.values}
+    every_axis = dict.fromkeys(axis for own in axes.values() for axis in own)
+    first = free_names((dim for dim, _ in every_axis), names.values())
+    dims: dict[tuple[str, int], str] = {}
+    for dim, repeats in every_axis:
+        taken = [*names.values(), *first.values(), *dims.values()]
+        dims[dim, repeats] = free_name(dim, taken) if repeats else first[dim]
+    arrays = {}
+    coords: dict[str, Any] = {}
     for name, values in variables.values.items():
-        given = variables.dims.get(name, ())
-        dims = [
-            given[axis] if axis < len(given) and given[axis] else f"{_legal(name)}_dim_{axis}"
-            for axis in range(values.ndim - 1)
-        ]
         values = values.reshape(chains, len(values) // chains, *values.shape[1:])
-        arrays[_legal(name)] = (["chain", "draw", *dims], values)
-        for dim, length in zip(["chain", "draw", *dims], values.shape, strict=True):
-            labels = variables.coords.get(str(dim), ())
-            usable = len(labels) == length and pd.Index(labels).is_unique
-            usable = usable and not isinstance(pd.Index(labels), pd.MultiIndex)
-            coords[dim] = np.asarray(labels) if usable else np.arange(length)
+        arrays[names[name]] = ([*SAMPLE_DIMS, *(dims[axis] for axis in axes[name])], values)
+        coords |= dict(zip(SAMPLE_DIMS, map(np.arange, values.shape), strict=False))
+        for axis, length in zip(axes[name], values.shape[2:], strict=True):
+            labels = variables.coords.get(axis[0], ())
+            coords[dims[axis]] = coordinate(dims[axis], labels, length)
     return xr.Dataset(arrays, coords)
 
 

@@ -1,0 +1,30 @@
+"""ArviZ data that speaks up when ArviZ is about to misread it. Importing this imports ArviZ."""
+
+import sys
+from typing import Any
+
+from pacbayes_pymc.errors import warn
+from pacbayes_pymc.pymc_bridge.versions import as_inference_data
+
+_Container: Any = type(as_inference_data({}))
+# The modules of ArviZ 0.x and 1.x that compute `loo`, `waic` and `compare`.
+_STATISTICS = ("arviz.stats", "arviz_stats")
+
+
+class TemperedTrace(_Container):
+    """The trace of a posterior at a learning rate other than 1.
+
+    Its log-likelihood is right, so anyone may read it. But ArviZ's statistics take it for the
+    factor that made the posterior, and have no argument for the rate.
+    """
+
+    def __getattribute__(self, name: str) -> Any:
+        if name == "log_likelihood":
+            reader = sys._getframe(1).f_globals.get("__name__", "")
+            if reader.startswith(_STATISTICS):
+                warn(
+                    "ArviZ takes the learning rate to be 1, so its leave-one-out scores and "
+                    "comparisons are wrong for this tempered fit. Use fit.loo() and fit.weights, "
+                    "or fit with pb.bma."
+                )
+        return super().__getattribute__(name)

@@ -1,0 +1,89 @@
+"""Any name and any labels reach ArviZ and netCDF."""
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pymc as pm
+import pytest
+import xarray as xr
+
+import pacbayes_pymc as pb
+from pacbayes_pymc.averaging.export import dataset
+from pacbayes_pymc.model_classes.protocol import Variables
+from pacbayes_pymc.pymc_bridge.versions import as_inference_data
+from tests.models import QUICK, TINY, curve_data, tolerate_warnings
+from tests.odd_labels import BERLIN, INDEXES, LABELS
+
+
+def written(trace, folder):
+    trace.to_netcdf(folder / "trace.nc")
+    with xr.open_datatree(folder / "trace.nc", engine="h5netcdf") as tree:
+        return tree.load()
+
+
+def test_any_coords_are_kept_and_written(tmp_path):
+    draws = np.arange(24.0).reshape(8, 3)
+    variables = Variables(
+        {f"by {name}": draws for name in INDEXES},
+        {f"by {name}": (name,) for name in INDEXES},
+        INDEXES,
+    )
+    posterior = dataset(variables, 2)
+    found = written(as_inference_data({"posterior": posterior}), tmp_path).posterior
+    for name in INDEXES:
+        np.testing.assert_array_equal(found[f"by {name}"], draws.reshape(2, 4, 3))
+    for name in ("periods", "dates", "intervals", "berlin", "decimals", "members"):
+        assert list(posterior.indexes[name]) == list(LABELS[name])
+        assert found[name].to_numpy().tolist() == [str(label) for label in LABELS[name]]
+    assert list(found.indexes["naive"]) == list(LABELS["naive"])
+    assert found["duplicates"].to_numpy().tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize("name", ["draw", "chain", "row", "model_class", "a/b"])
+def test_any_response_name(name, tmp_path):
+    data = curve_data(12).rename(columns={"y": name})
+    data.index = pd.date_range(BERLIN[0], periods=12, freq="h")
+    fit = pb.bma(f"`{name}` ~ x", data, **TINY)
+    own = {"draw": "draw_", "chain": "chain_", "a/b": "a∕b"}.get(name, name)
+    for trace in (fit.idata, fit.traces["model"]):
+        found = written(trace, tmp_path)
+        np.testing.assert_array_equal(found.observed_data[own], data[name])
+        assert found.posterior_predictive[own].shape == (1, 60, 12)
+    (dim,) = fit.idata.observed_data[own].dims
+    assert fit.idata.observed_data[own].sel({dim: data.index[3]}) == data[name].iloc[3]
+
+
+@tolerate_warnings
+def test_variables_and_dims_that_clash(tmp_path):
+    data = curve_data(12)
+    names = ["draw", "draw_", "model_class", "a∕b", "y_dim_0"]
+    with pm.Model(coords={"a/b": LABELS["periods"]}) as model:
+        parts = [pm.Normal(name, 100 * place, 0.1) for place, name in enumerate(names)]
+        square = pm.Normal("square", 0, 0.1, dims=("a/b", "a/b"))
+        pm.Normal("y", sum(parts) - 1000 + square.sum(), 3, observed=data["y"])
+    found = written(pb.bma(model, **TINY).idata, tmp_path).posterior
+    own = ["draw__", "draw_", "model_class_", "a∕b", "y_dim_0"]
+    assert [float(found[name].mean()) for name in own] == pytest.approx(range(0, 500, 100), abs=1)
+    assert found["square"].dims == ("chain", "draw", "a∕b_", "a∕b__")
+    assert not found["model_class"].any()
+
+
+def test_arviz_compares_the_traces(curves):
+    classes, _, fit = curves
+    table = az.compare(fit.traces)
+    scores = table["elpd_loo" if "elpd_loo" in table else "elpd"]
+    for name, model in classes.items():
+        assert scores[name] == pytest.approx(pb.bma(model, **QUICK).loo().elpd, rel=0.05)
+    assert "posterior" in fit.traces["line"]
+
+
+@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
+def test_arviz_is_not_silently_wrong_at_another_rate(tmp_path):
+    fit = pb.fit({"x": "y ~ x", "none": "y ~ 1"}, curve_data(30), learning_rate=0.5, **QUICK)
+    for statistic in (lambda: az.compare(fit.traces), lambda: az.loo(fit.idata)):
+        with pytest.warns(pb.PacBayesWarning, match=r"Use fit\.loo"):
+            statistic()
+    # All else is right, and says nothing.
+    az.summary(fit.traces["x"])
+    expected = fit.idata.log_likelihood["y"]
+    np.testing.assert_array_equal(written(fit.idata, tmp_path).log_likelihood["y"], expected)
