@@ -25,6 +25,11 @@ from pacbayes_pymc.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.model_classes.protocol import Sampling, Specification, naming
 from pacbayes_pymc.priors import ClassPrior
 
+# All draws are held at once, and this many take 80 MB for each parameter.
+MOST_DRAWS = 10**7
+# Each chain is a run of its own, with its own generator and job.
+MOST_CHAINS = 10**4
+
 Rate = float | Literal["auto", "bound"]
 ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
 
@@ -75,7 +80,9 @@ class Options:
             )
         else:
             rate = check_number("learning_rate", learning_rate, 0)
-        draws, chains = check_count("draws", draws, 8), check_count("chains", chains)
+        draws = check_count("draws", draws, 8, MOST_DRAWS)
+        chains = check_count("chains", chains, most=MOST_CHAINS)
+        check_count("draws × chains", draws * chains, most=MOST_DRAWS)
         return cls(
             check_choice("temper", temper, ("likelihood", "loss")) == "loss",
             rate,

@@ -12,7 +12,9 @@ import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.average import ByClass, Family, OwnData
+from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.comparison.folds import deal, records_in
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import row_scores
 from pacbayes_pymc.data import Table
@@ -54,7 +56,8 @@ def compare(
         Any of ``"fit"``, ``"rbm"``, ``"bma"``, ``"bic"``, ``"best"``, ``"stacking"``,
         ``"pseudo-bma"``, ``"soil-bic"`` and ``"soil-arm"``; by default all that apply.
     folds
-        The number of folds.
+        The number of folds. Labels and rare levels are spread evenly over them, and the copies of
+        a record stay in one.
     prob
         The probability of the intervals whose coverage is measured.
     random_seed, progressbar, **options
@@ -75,6 +78,7 @@ def compare(
     prob, folds = check_number("prob", prob, 0, 1), check_count("folds", folds, 2)
     if fixed := {"temper", "learning_rate"} & set(options):
         raise PacBayesError(f"Each method sets {listing(fixed)} for itself. Leave that out.")
+    Options.of(**options)  # refuses a bad one before any work
     named, seed, runner = specifications(classes), Seed.of(random_seed), Runner()
     whole = fitting.bind(
         named,
@@ -82,25 +86,30 @@ def compare(
         np.ones(len(named)) / len(named),
         Sampling(8, 1, seed),
     )
-    if folds > (n := len(Table(source := whole.first.source).require(source))):
-        raise PacBayesError(f"folds is {folds}, but there are only {n} rows.")
-    whole.read(
-        _select(whole, np.arange(2)), response=True
-    )  # refuses a class that takes no new rows
-    tally, assigned = (
-        _Tally(names, asked is not None, prob),
-        seed.rng("folds").permutation(n) % folds,
-    )
+    assigned = deal(whole, folds, seed.rng("folds"))
+    whole.read(_select(whole, np.arange(2)), response=True)  # refuses a class without new rows
+    tally = _Tally(names, asked is not None, prob)
     with runner.showing("Comparing", folds, progressbar):
         for fold in range(folds):
             settings = options | {"random_seed": seed.child("fold", fold), "progressbar": False}
             train = _select(whole, np.flatnonzero(assigned != fold))
+            where = f"On the {np.sum(assigned != fold)} rows outside fold {fold + 1} of {folds}"
             runs: dict[str, Callable[[], Fit]] = {
-                name: partial(run, named, train, **settings) for name, run in _OWN.items()
+                name: partial(_saying, where, partial(run, named, train, **settings))
+                for name, run in _OWN.items()
             }
             tally.add_fold(runs, whole, assigned == fold, runner)
             runner.report(advance=1)
-    return tally.table(n)
+    return tally.table(len(assigned))
+
+
+def _saying(where: str, run: Callable[[], Fit]) -> Fit:
+    """Say that an error is about one fold, since it may not be true of the whole table."""
+    try:
+        return run()
+    except PacBayesError as error:
+        error.args = (f"{where}: {error}",)
+        raise
 
 
 def _select(family: Family, rows: np.ndarray) -> OwnData:
@@ -147,6 +156,7 @@ class _Tally:
                 if not len(usable := _readable(average.family, whole, np.flatnonzero(held_out))):
                     return
                 rows = average.family.read(_select(whole, usable), response=True)
+                records = records_in(whole)[usable]
             own_rows, loss, seed = rows, fit._settings.loss, fit._settings.seed
             if method in PEERS:
                 if (peer := peer_average(method, average, seed.rng(method))) is None:
@@ -160,7 +170,8 @@ class _Tally:
             certificate = fit.certificate if method in _OWN else None
             self._bounds[method].append(certificate.risk_bound if certificate else np.nan)
             self._seconds[method].append(seconds)
-            self._scores[method].append(row_scores(average, own_rows, loss, self._prob, seed))
+            scores = row_scores(average, own_rows, loss, self._prob, seed)
+            self._scores[method].append(scores.set_axis(records))
 
     def _timed_fit(self, run: Callable[[], Fit], method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
@@ -182,9 +193,11 @@ class _Tally:
     def table(self, n: int) -> pd.DataFrame:
         if not self._scores:
             raise PacBayesError("No held-out row could be predicted: each has a level of its own.")
-        scores = {m: pd.concat(self._scores[m], ignore_index=True) for m in self._methods}
+        by_row = {m: pd.concat(self._scores[m]) for m in self._methods}
+        # Copies count once, or the standard errors would be too small.
+        scores = {m: table.groupby(level=0).mean() for m, table in by_row.items()}
         errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
-        if skipped := n - len(errors):
+        if skipped := n - len(by_row[self._methods[0]]):
             warn(
                 f"{skipped} rows were not scored, because the other folds lack their levels or "
                 "range."
