@@ -240,7 +240,6 @@ def test_scores_are_not_taken_for_probabilities():
 def test_a_few_duplicate_records_do_not_hide_a_leak(curves):
     data = pd.concat([curve_data(195), curve_data(195)[:5]], ignore_index=True)
     fit, fresh = pb.bma(curves[0]["line"], data, **QUICK), curve_data(170, seed=3)
-    with pytest.raises(pb.PacBayesError, match="training rows"):
-        fit.certify(pd.concat([fresh, data[50:80]], ignore_index=True))
-    with pytest.warns(pb.PacBayesWarning, match="3 of these rows equal a training row"):
-        fit.certify(pd.concat([fresh, data[50:53]], ignore_index=True))
+    for leaked in (30, 3):
+        with pytest.raises(pb.PacBayesError, match=f"{leaked} of these rows are training rows"):
+            fit.certify(pd.concat([fresh, data[50 : 50 + leaked]], ignore_index=True))

@@ -189,7 +189,7 @@ def test_no_certificate_if_training_may_have_seen_the_held_back_rows():
         pb.fit(pb.Estimator(frozen), DATA, **QUICK).summary().split()
     )
     ridge = pb.Estimator(Ridge(), {"alpha": [1]})
-    assert "oversampling" in pb.fit(ridge, pd.concat([DATA] * 3), **QUICK).summary()
+    assert pb.fit(ridge, pd.concat([DATA] * 3), **QUICK).certificate.n == 0.3 * len(DATA)
     data = with_factor(90).assign(y=lambda d: np.where(d["y"] > 1, "up", "down"))
     steps = make_column_transformer((OneHotEncoder(), ["g"]), remainder="passthrough")
     labels = pb.Estimator(make_pipeline(steps, RidgeClassifier()), trainings=1)

@@ -52,10 +52,20 @@ class Family:
         return {name: candidate.rows for name, candidate in self.candidates.items()}
 
     @cached_property
+    def _reserved(self) -> np.ndarray:
+        return np.any([candidate.reserved for candidate in self.candidates.values()], axis=0)
+
+    @cached_property
     def certified_rows(self) -> ByClass:
         """The training rows that shaped no class's prior."""
-        reserved = np.any([candidate.reserved for candidate in self.candidates.values()], axis=0)
-        return take(self.rows, ~reserved) if reserved.any() else self.rows
+        return take(self.rows, ~self._reserved) if self._reserved.any() else self.rows
+
+    @property
+    def certified_records(self) -> np.ndarray | None:
+        """The record of each of `certified_rows`, if some rows are copies."""
+        if self.records is None:
+            return None
+        return self.records[self.first.positions][~self._reserved]
 
     def read(self, data: object, response: bool) -> ByClass:
         """Check and convert the user's rows; None means the training rows."""
@@ -161,13 +171,17 @@ class Average:
         ]
         return np.sum(parts, axis=0)
 
-    def risk(self, rows: ByClass, loss: Loss) -> float:
-        """Return the draws' mean loss. An undefined prediction has the worst loss, 1."""
-        total = 0.0
+    def row_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
+        """Return the draws' mean loss on each row. An undefined prediction has the worst, 1."""
+        parts = []
         for block in self.blocks(rows):
             losses = loss._of_draws(self.predictions(block), any_of(block).y)
-            total += self.draw_weights @ np.fmin(losses, 1.0).sum(axis=1)
-        return min(1.0, float(total) / len(any_of(rows)))
+            parts.append(self.draw_weights @ np.fmin(losses, 1.0))
+        return np.minimum(np.concatenate(parts), 1.0)
+
+    def risk(self, rows: ByClass, loss: Loss) -> float:
+        """Return the draws' mean loss."""
+        return float(self.row_losses(rows, loss).mean())
 
     @property
     def kl(self) -> float:

@@ -3,20 +3,49 @@
 from dataclasses import replace
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc import bounds
 from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
-from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.data import Fingerprint, Rows
+from pacbayes_pymc.data.repeats import copies_among, count_shared, find_records
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
 _INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
+# Matches that chance gives less often than this earn a warning, though they prove nothing.
+_DOUBT = 0.1
 
 
-def records_of(family: Family) -> np.ndarray | None:
-    """Number the record of each row, if some rows are copies that chance cannot explain."""
-    return None
+def records_of(family: Family, rows: ByClass | None = None) -> np.ndarray | None:
+    """Number the record of each row, if some rows are copies that chance cannot explain.
+
+    Rows are copies only if no class can tell them apart. None stands for the training table.
+    """
+    candidates = family.candidates
+    rows = rows or {name: candidate.given_rows for name, candidate in candidates.items()}
+    first = any_of(rows)
+    if len(pd.unique(first.y)) == len(first):
+        return None
+    columns = {
+        f"{name} {key}": values
+        for name, candidate in candidates.items()
+        for key, values in candidate.fingerprint(rows[name]).rows.inputs.items()
+    }
+    return find_records(Fingerprint.of(Rows(columns, first.y, first.index)))
+
+
+def copies_note(family: Family) -> str | None:
+    """Say that some training rows are copies, if they are."""
+    if family.records is None:
+        return None
+    copies = len(family.records) - len(np.unique(family.records))
+    return (
+        f"{copies} of the {len(family.records)} rows are copies of others, more than chance "
+        "explains. The certificate counts each record once, but the posterior learns from every "
+        "copy and may be too sure. If they are duplicates or oversampling, drop them."
+    )
 
 
 def obstacle(family: Family) -> str | None:
@@ -24,9 +53,24 @@ def obstacle(family: Family) -> str | None:
     for name, candidate in family.candidates.items():
         if candidate.obstacle:
             return f"no theorem covers class {name!r}, because {candidate.obstacle}"
-    if len(any_of(family.certified_rows)) < 2:
+    records = family.certified_records
+    if (len(any_of(family.certified_rows)) if records is None else len(np.unique(records))) < 2:
         return "too few rows are left to certify on"
     return None
+
+
+def _evidence(losses: np.ndarray, records: np.ndarray | None) -> tuple[float, int, str]:
+    """Return the mean loss, the number of independent units, and the assumption on them."""
+    if records is None:
+        return float(losses.mean()), len(losses), _INDEPENDENT
+    firsts = np.unique(records, return_index=True)[1]
+    # Some copies may be new records after all. The higher of the two means allows for either.
+    risk = max(losses[firsts].mean(), losses.mean())
+    assumption = (
+        f"the {len(firsts)} distinct records among these {len(losses)} rows are independent draws "
+        "from the same distribution as new rows (copies count as one record)"
+    )
+    return float(risk), len(firsts), assumption if len(firsts) < len(losses) else _INDEPENDENT
 
 
 def _range_of(loss: Loss) -> list[str]:
@@ -38,9 +82,10 @@ def _range_of(loss: Loss) -> list[str]:
 def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certificate:
     """Apply a PAC-Bayes bound. The caller must have ruled out any `obstacle`."""
     family = average.family
-    rows = family.certified_rows
-    risk, kl, n = average.risk(rows, loss), average.kl + loss._price, len(any_of(rows))
-    assumptions = [_INDEPENDENT, *_range_of(loss)]
+    losses = average.row_losses(family.certified_rows, loss)
+    risk, n, independent = _evidence(losses, family.certified_records)
+    kl = average.kl + loss._price
+    assumptions = [independent, *_range_of(loss)]
     for candidate in family.candidates.values():
         assumptions += candidate.assumptions
         assumptions += (
@@ -60,23 +105,27 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
 
 def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: float) -> Certificate:
     """Bound the risk by fresh rows alone."""
+    family = average.family
     doubtful = []
-    for name, candidate in average.family.candidates.items():
-        if not candidate.separate:
-            raise PacBayesError(f"No theorem covers class {name!r}, because {candidate.obstacle}.")
-        seen, new = candidate.seen(), candidate.fingerprint(rows[name])
-        doubtful.append(max(old.doubtful_in(new) for old in seen))
-        if shared := max(old.shared_with(new) for old in seen):
+    for name, candidate in family.candidates.items():
+        reason = candidate.obstacle if not candidate.separate else candidate.leak(rows[name])
+        if reason:
+            raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
+        new = candidate.fingerprint(rows[name])
+        seen = candidate.seen()
+        doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
+        if shared := count_shared(new, seen):
             raise PacBayesError(
-                f"{shared} of these rows are training rows, and a hold-out bound needs rows that "
-                "the fit never saw. Pass fresh rows, or read `fit.certificate`."
+                f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
+                "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
+                "Drop duplicates before you split a table, and oversample only afterwards."
             )
-    risk, n = average.risk(rows, loss), len(any_of(rows))
+    risk, n, independent = _evidence(average.row_losses(rows, loss), records_of(family, rows))
     unseen = "these rows had no part in making or picking this fit"
     if repeats := min(doubtful):
         unseen += f", although {repeats} of them equal a training row"
         warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
-    assumptions = (_INDEPENDENT, *_range_of(loss), unseen)
+    assumptions = (independent, *_range_of(loss), unseen)
     return Certificate(
         bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions
     )

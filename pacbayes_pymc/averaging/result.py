@@ -17,6 +17,7 @@ from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificate import Certificate
 from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
@@ -161,7 +162,7 @@ class Fit:
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
         rows, pool = self._labelled(data), self._settings.pool
         certificate = certification.holdout_certificate(self._average, rows, self.loss, delta)
-        if pool and pool().shared_with(certification.predictors_of(self._average.family, rows)):
+        if pool and count_shared(certification.predictors_of(self._average.family, rows), [pool()]):
             raise PacBayesError(
                 "These rows are from the design's pool, whose leftovers are not random either. "
                 "Certify on rows that were set aside before the pool was passed."
@@ -292,6 +293,8 @@ class Fit:
             for name, posterior in average.posteriors.items()
             for remark in (*posterior.warnings, *average.family.candidates[name].notes)
         ]
+        if copies := certification.copies_note(average.family):
+            remarks.append(copies)
         return [*sections, Section("Diagnostics", bullets(remarks) or "No problem was found.")]
 
     def summary(self) -> Summary:

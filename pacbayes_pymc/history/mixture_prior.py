@@ -37,7 +37,7 @@ class Task:
         return cls(
             dict(zip(posteriors, average.weights.tolist(), strict=True)),
             {name: own.lesson(posteriors[name]) for name, own in candidates.items()},
-            [rows for own in candidates.values() for rows in own.seen()],
+            [rows.without_rows() for own in candidates.values() for rows in own.seen()],
         )
 
 

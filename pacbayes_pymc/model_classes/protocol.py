@@ -223,6 +223,10 @@ class Candidate(ABC):
         """Hash rows in a way that does not depend on the training rows."""
         return Fingerprint.of(rows)
 
+    def leak(self, rows: Rows) -> str | None:
+        """Say how the responses of these rows reach their predictions, if they do."""
+        return None
+
     @property
     def given_rows(self) -> Rows:
         """All rows of the table, in their order."""

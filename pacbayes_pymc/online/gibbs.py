@@ -90,7 +90,7 @@ class OnlineGibbs(OnlineLearner):
         )
         self._forgetting = check_number("forgetting", forgetting, 0, 0.5, closed=True)
         self._period = math.ceil(0.1 / forgetting) if forgetting else 2**62
-        self._classes = classes = Streamed(*options.with_prior(plain))
+        self._class = self._classes = classes = Streamed(*options.with_prior(plain))
         self._obstacle = classes.obstacle
         size = check_count("particles", particles, 20)
         self._renewals = [

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -14,7 +15,9 @@ from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 from pacbayes_pymc.execution import RandomSeed, Seed
 from pacbayes_pymc.online.ledger import FORMS, Ledger, StreamCertificate, stream_bound
+from pacbayes_pymc.online.memory import Memory
 from pacbayes_pymc.online.regret import lowest_total
+from pacbayes_pymc.online.streamed import Streamed
 
 # Each row's prediction before it, and its training loss and complexity after it.
 Steps = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -30,6 +33,7 @@ class Progress:
     seen: int = 0
     ledger: Ledger = field(default_factory=Ledger)
     residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    memory: Memory = field(default_factory=Memory)
 
 
 class OnlineLearner(ABC):
@@ -38,6 +42,7 @@ class OnlineLearner(ABC):
     _labels: tuple[Any, ...] | None
     _progress: Progress
     _obstacle: str | None = None
+    _class: Streamed | None = None
     _trains: bool = True
     _renyi: bool = False
 
@@ -147,7 +152,20 @@ class OnlineLearner(ABC):
                     self._recorded(progress, state, steps, block.y[: len(steps[0])]),
                     done + len(steps[0]),
                 )
-        self._progress = progress
+        memory = self._progress.memory.after(rows, self._known_to_prior)
+        self._progress = replace(progress, memory=memory)
+
+    def _known_to_prior(self, rows: Rows, level: float) -> int:
+        return self._class.known_to_prior(rows, level) if self._class else 0
+
+    def _tested_memory(self) -> Memory:
+        return self._progress.memory.tested(self._known_to_prior)
+
+    def _reason(self, memory: Memory) -> str | None:
+        """Say why there is no certificate, if there is none."""
+        if memory.known and not self._obstacle:
+            return f"its prior was learned from, or scaled to, {memory.known} of the stream's rows"
+        return self._obstacle
 
     def _recorded(
         self, progress: Progress, state: dict[str, Any], steps: Steps, y: np.ndarray
@@ -172,15 +190,19 @@ class OnlineLearner(ABC):
         """The number of rows learned from."""
         return self._progress.seen
 
-    def _bound_at(self, sums: np.ndarray, training: bool) -> float:
+    def _bound_at(self, sums: np.ndarray, training: bool, memory: Memory) -> float:
+        """A copy may be easy to predict, so the summed risk is divided by the records alone."""
         rows, test, trained, complexity = sums
         if training:
-            return stream_bound(self._bound, trained, complexity, rows, self._delta, self._renyi)
-        return stream_bound(self._bound, test, 0.0, rows, self._delta)
+            bound = stream_bound(self._bound, trained, complexity, rows, self._delta, self._renyi)
+        else:
+            bound = stream_bound(self._bound, test, 0.0, rows, self._delta)
+        return min(1.0, bound * memory.entries)
 
     def _certificate(self, training: bool) -> StreamCertificate | None:
         rows, test, trained, complexity = sums = self._progress.ledger.sums
-        if not rows or self._obstacle or (training and not self._trains):
+        memory = self._tested_memory()
+        if not rows or self._reason(memory) or (training and not self._trains):
             return None
         assumptions = [
             "the learner, its settings and any scaling of a row were fixed without that row or "
@@ -189,12 +211,17 @@ class OnlineLearner(ABC):
         if left_out := self.rows_seen - int(rows):
             assumptions[0] += f" (the first {left_out} rows set the loss's scale, and are left out)"
         assumptions.append("no row was skipped because of its response, such as a refused one")
+        if memory.entries > 1:
+            assumptions.append(
+                "copies of a row count as one record (each record came about "
+                f"{memory.entries:.4g} times, and the bound is raised by that factor)"
+            )
         if isinstance(self.loss, losses.Squared):
             assumptions.append(f"every response lies from {self.loss.low:g} to {self.loss.high:g}")
         risk, kl, kind = (
             (trained / rows, complexity, "training") if training else (test / rows, 0.0, "test")
         )
-        bound = self._bound_at(sums, training)
+        bound = self._bound_at(sums, training, memory)
         return StreamCertificate(
             bound,
             float(risk),
@@ -227,10 +254,12 @@ class OnlineLearner(ABC):
             else ledger.points
         )
         table = {}
+        memory = self._tested_memory()
+        certified = not self._reason(memory)
         for prefix, training in [("", False), ("training_", True)][: 1 + self._trains]:
             table[f"{prefix}loss"] = points[:, 1 + training] / points[:, 0]
             table[f"{prefix}bound"] = np.array(
-                [np.nan if self._obstacle else self._bound_at(p, training) for p in points]
+                [self._bound_at(p, training, memory) if certified else np.nan for p in points]
             )
         return pd.DataFrame(
             table,
@@ -273,9 +302,22 @@ class OnlineLearner(ABC):
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__} after {self.rows_seen} rows"
-        if self._obstacle:
-            return f"{head}. No certificate, because {self._obstacle}."
+        if reason := self._reason(self._tested_memory()):
+            return f"{head}. No certificate, because {reason}."
         return f"{head}\n{self.certificate}" if self.certificate else f"{head}. No certificate yet."
+
+    def __getstate__(self) -> bytes:
+        """PyMC classes hold closures, which only cloudpickle can carry to another process."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def __copy__(self) -> Self:
+        """Progress is replaced and never changed, so a shallow copy goes its own way."""
+        twin = object.__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
 
     def _extras(self) -> dict[str, Any]:
         """Return further things to save, which `_rebuilt` gets back."""
@@ -288,8 +330,14 @@ class OnlineLearner(ABC):
             "arguments": self._arguments,
             "seed": (self._seed.entropy, self._seed.path),
             "first_loss": losses._to_record(self._start.loss),
-            "progress": vars(progress)
-            | {"loss": losses._to_record(progress.loss), "ledger": vars(progress.ledger)},
+            "progress": {
+                "state": progress.state,
+                "loss": losses._to_record(progress.loss),
+                "seen": progress.seen,
+                "ledger": vars(progress.ledger),
+                "residuals": progress.residuals,
+                "memory": self._tested_memory().to_record(),
+            },
             "extras": self._extras(),
         }
         storage.save(path, type(self).__name__, record)
@@ -310,5 +358,8 @@ class OnlineLearner(ABC):
             learner = cls._rebuilt(classes, arguments, record["extras"])
             current = losses._from_record(progress["loss"]) if first._needs_scale else first
             ledger = Ledger(**progress["ledger"])
-            learner._progress = replace(Progress(**progress), loss=current, ledger=ledger)
+            memory = Memory.from_record(progress.get("memory", {}))
+            learner._progress = Progress(
+                progress["state"], current, progress["seen"], ledger, progress["residuals"], memory
+            )
         return learner

@@ -8,7 +8,8 @@ import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.average import Family
-from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification, naming
@@ -39,6 +40,8 @@ class Streamed:
             with naming(name):
                 self.bindings.append(candidates[name].for_streams())
         self.family = Family(candidates, weights)
+        # The rows that a model holds come first. They have shaped nothing.
+        self._shaping = [candidate.seen()[1:] for candidate in candidates.values()]
         if len({c.outcome.labels and len(c.outcome.labels) for c in candidates.values()}) > 1:
             raise PacBayesError("The classes have different kinds of response.")
 
@@ -54,6 +57,13 @@ class Streamed:
                 if c.obstacle not in harmless
             ),
             None,
+        )
+
+    def known_to_prior(self, rows: Rows, level: float) -> int:
+        """Count the rows that have also shaped a class's prior."""
+        return max(
+            count_shared(Fingerprint.of(self.own(rows, place)), shaping, level)
+            for place, shaping in enumerate(self._shaping)
         )
 
     def read(self, x: Any, single: bool) -> Rows:

@@ -9,13 +9,20 @@ import pandas as pd
 from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.data import Fingerprint, Rows
+from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import listing
+from pacbayes_pymc.pymc_bridge.dependence import reaching
 from pacbayes_pymc.pymc_bridge.program import read_by_value
 from pacbayes_pymc.pymc_bridge.row_model import RowModel
 from pacbayes_pymc.pymc_bridge.structure import Structure
 
 SHAPED_BY_THEM = "its priors were scaled to, or learned from, these same rows"
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+# Fewer values than this match some rows by chance.
+_FEWEST_VALUES = 4
+# A copy of the predictors shows in the first few, so a wide matrix need not be searched whole.
+_MOST_ORIGINALS = 12
 
 
 def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
@@ -92,12 +99,15 @@ def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tu
 def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     """Say why a row's prediction is not a function of its own predictors, though probes agree."""
     structure, graphs = model.parameters.graphs.structure, model.graphs
-    read = read_by_value([graphs.predicted])
+    read = set(reaching([graphs.predicted]))
     for name, holder in model.holders.items():
         if graphs.inputs[holder] not in read:
             continue
-        values, fixed = rows.inputs[name], isinstance(holder, Constant)
-        if holder is structure.observed or (fixed and np.array_equal(values.ravel(), rows.y)):
+        if holder is structure.observed:
+            return "its prediction reads the response"
+        values = rows.inputs.get(name, np.zeros(0))
+        fixed = isinstance(holder, Constant)
+        if fixed and np.array_equal(values.ravel(), rows.y):
             return "its prediction reads the response"
         if holder in graphs.indexes and values.ndim == 1 and len(np.unique(values)) == len(rows):
             return "it has one variable per row"
@@ -105,6 +115,21 @@ def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
             return "it links the rows through a covariance matrix"
     if structure.observed in read:
         return "its prediction reads the response"
+    return None
+
+
+def copied_response(model: RowModel, rows: Rows) -> str | None:
+    """Say which of the prediction's inputs holds the responses of these rows, if one does."""
+    read = set(reaching([model.graphs.predicted]))
+    response = rows.y.astype(float)
+    for name, values in rows.inputs.items():
+        holder = model.holders[name]
+        if model.graphs.inputs[holder] not in read:
+            continue
+        columns = _columns(values, 0)
+        if holds_copy(columns, response) or holds_reordered(columns, response):
+            source = "an array" if isinstance(holder, Constant) else repr(name)
+            return f"its prediction reads the response, of which {source} holds a copy or a lag"
     return None
 
 
@@ -119,32 +144,39 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return f"it has one variable per row ({listing(per_row)})"
-    shaping = structure.shaping_rows
-    own = Fingerprint.of(rows) if shaping else None
-    if own and any(old.shared_with(own) for old in shaping):
+    if count_shared(Fingerprint.of(rows), structure.shaping_rows):
         return SHAPED_BY_THEM
     holders = {structure.observed, structure.distribution, *model.holders.values()}
 
     @cache
-    def profiles() -> np.ndarray:
-        return np.vstack([_profiles(values, 0) for values in (rows.y, *rows.inputs.values())])
-
     def is_data(x: Variable) -> bool:
         if x in holders or x.owner is not None:
             return x in holders
-        values = np.asarray(x.data if isinstance(x, Constant) else model.parameters.feed.get(x))
-        axes = [axis for axis, length in enumerate(values.shape) if length == len(rows)]
-        return any((_profiles(values, axis) @ profiles().T > 1 - 1e-9).any() for axis in axes)
+        held = x.data if isinstance(x, Constant) else model.parameters.feed.get(x)
+        return _holds_rows(np.asarray(held), rows)
 
-    if readers := [rv.name for rv in structure.free if any(map(is_data, read_by_value([rv])))]:
+    if readers := [rv.name for rv in structure.free if any(map(is_data, reaching([rv])))]:
         return f"the prior of {listing(readers)} reads the rows"
-    if any(map(is_data, read_by_value([model.graphs.predicted]))):
+    if any(map(is_data, reaching([model.graphs.predicted]))):
         return "its predictions are built from a copy of the training rows, as in a kernel smoother"
-    return None
+    return copied_response(model, rows)
 
 
-def _profiles(values: np.ndarray, axis: int) -> np.ndarray:
-    """Return the columns along an axis in a form that ignores their order, shift and scale."""
-    columns = np.sort(np.moveaxis(values.astype(float), axis, -1).reshape(-1, values.shape[axis]))
-    columns = columns - columns.mean(axis=1, keepdims=True)
-    return columns / np.maximum(np.linalg.norm(columns, axis=1, keepdims=True), 1e-300)
+def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
+    """Whether an array has a copy of the response or of a predictor, along any of its axes."""
+    if values.dtype.kind not in "biuf" or values.size < _FEWEST_VALUES:
+        return False
+    originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
+    layouts = [_columns(values, axis) for axis in range(values.ndim)]
+    layouts += [_columns(values.ravel(), 0)] if values.ndim > 1 else []
+    return any(
+        holds_copy(columns, original) or holds_reordered(columns, original)
+        for columns in layouts
+        if columns.shape[1] >= _FEWEST_VALUES
+        for original in originals[:_MOST_ORIGINALS]
+    )
+
+
+def _columns(values: np.ndarray, axis: int) -> np.ndarray:
+    """Return an array as columns × the length of one axis."""
+    return np.moveaxis(values.astype(float), axis, -1).reshape(-1, values.shape[axis])

@@ -1,0 +1,138 @@
+"""Hashes of rows, by which they are recognised later. Saved files hold them."""
+
+import zlib
+from collections.abc import Iterator, Mapping
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.data.resolution import match_chances
+from pacbayes_pymc.data.rows import Rows
+
+_NOTHING = np.zeros(0, dtype=np.uint64)
+_STORED = ("values", "labelled", "responses", "keyed", "chances")
+
+
+class Fingerprint:
+    """Several hashes of each row, which ignore dtypes. Each is computed on first use.
+
+    Hashes that are not known are empty: `keyed` and `chances` in a file of format 1, and all but
+    `responses` where the predictors are unknown.
+    """
+
+    def __init__(self, rows: Rows | None) -> None:
+        self._rows = rows
+
+    @classmethod
+    def of(cls, rows: Rows) -> "Fingerprint":
+        """Hash rows that have a response."""
+        return cls(rows)
+
+    @classmethod
+    def of_responses(cls, response: np.ndarray) -> "Fingerprint":
+        """Hash rows whose predictors are unknown."""
+        return cls.from_record({"responses": _response_hashes(response)})
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> "Fingerprint":
+        """Undo `to_record`."""
+        fingerprint = cls(None)
+        for name in _STORED:
+            setattr(fingerprint, name, record.get(name, _NOTHING))
+        return fingerprint
+
+    def to_record(self) -> dict[str, np.ndarray]:
+        """Return the arrays that a file holds."""
+        return {name: getattr(self, name) for name in _STORED}
+
+    def without_rows(self) -> "Fingerprint":
+        """Return the hashes alone, for whatever outlives the rows."""
+        return self.from_record(self.to_record())
+
+    def found_in(self, earlier: list["Fingerprint"]) -> int:
+        """Count these rows that are among earlier ones, or 0 if chance explains the matches."""
+        from pacbayes_pymc.data.repeats import count_shared
+
+        return count_shared(self, earlier)
+
+    def __len__(self) -> int:
+        return len(self.responses if self._rows is None else self._rows)
+
+    @property
+    def rows(self) -> Rows:
+        """The rows themselves, for a fingerprint that was just made of them."""
+        assert self._rows is not None
+        return self._rows
+
+    def _predictors(self) -> Iterator[tuple[str, np.ndarray]]:
+        for name, array in self.rows.inputs.items():
+            for place, column in enumerate(array.reshape(len(array), -1).T):
+                yield f"{name} {place}", column
+
+    @cached_property
+    def values(self) -> np.ndarray:
+        """Of each row's values, whatever the names and the order of the columns."""
+        total = _scramble(_hash(self.rows.y) + np.uint64(1))
+        for _, column in self._predictors():
+            total += _hash(column)
+        return total
+
+    @cached_property
+    def keyed(self) -> np.ndarray:
+        """Of each row's values together with their columns' names."""
+        total = _scramble(_hash(self.rows.y) + np.uint64(1))
+        for name, column in self._predictors():
+            odd_key = np.uint64(2 * zlib.crc32(name.encode(errors="replace")) + 1)
+            total += _hash(column) * odd_key
+        return total
+
+    @cached_property
+    def labelled(self) -> np.ndarray:
+        """Of each row's values together with its index label."""
+        return _scramble(self.values) + pd.util.hash_pandas_object(self.rows.index).to_numpy()
+
+    @property
+    def labels(self) -> np.ndarray:
+        """Of each row's index label."""
+        return self.labelled - _scramble(self.values)
+
+    @cached_property
+    def responses(self) -> np.ndarray:
+        """Of each row's response."""
+        return _response_hashes(self.rows.y)
+
+    @cached_property
+    def chances(self) -> np.ndarray:
+        """For each row, the chance that a fresh row equals it."""
+        _, first, which, counts = np.unique(self.keyed, True, True, True)
+        predictors = [_rounded(column[first]) for _, column in self._predictors()]
+        chances = match_chances([*predictors, _rounded(self.rows.y[first])], counts)
+        # Zero stands for "none" in columns of any resolution, and often in all of them at once.
+        blank = ~np.any(predictors, axis=0) if predictors else np.zeros(len(first), dtype=bool)
+        chances[blank] = np.maximum(chances, (counts - 1) / len(self))[blank]
+        return chances[which]
+
+
+def _rounded(column: np.ndarray) -> np.ndarray:
+    with np.errstate(over="ignore"):
+        return column.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0
+
+
+def _hash(column: np.ndarray) -> np.ndarray:
+    # Zero hashes to zero, so a further level of a factor leaves the other rows as they were.
+    return _scramble(_rounded(column).view(np.uint32).astype(np.uint64))
+
+
+def _response_hashes(response: np.ndarray) -> np.ndarray:
+    """The hash is cut short, so that it has no inverse."""
+    return _hash(response.ravel()) >> np.uint64(40)
+
+
+def _scramble(bits: np.ndarray) -> np.ndarray:
+    """Mix 64-bit words. Saved files hold the results, so the constants must never change."""
+    for multiplier in (0x9E3779B97F4A7C15, 0xD6E8FEB86659FD93):
+        bits = bits * np.uint64(multiplier)
+        bits ^= bits >> np.uint64(32)
+    return bits

@@ -1,0 +1,115 @@
+"""Recognising a column in another array, though it was shifted, scaled, reordered or cut."""
+
+import numpy as np
+import pandas as pd
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pacbayes_pymc.data.fingerprint import Fingerprint
+from pacbayes_pymc.data.repeats import copies_among
+from pacbayes_pymc.data.rows import Rows
+
+# Many arrays are compared in one model, so each match must be this unlikely by chance.
+_BY_CHANCE = 1e-6
+# How far below 1 a copy's correlation may be. A copy in single precision stays above that.
+_ROUNDING = 1e-10
+# A lagged or partial copy is looked for by this many of its values, among this many rows.
+_SNIPPET = 48
+_MOST_ROWS = 5000
+# A lag within groups has a few values that were filled in. Honest twins, such as an asking price
+# and a selling price, share fewer than this.
+_MOSTLY = 0.8
+
+
+def holds_copy(columns: np.ndarray, original: np.ndarray) -> bool:
+    """Whether any of columns × rows is the original, or part of it, in any scale."""
+    columns = columns[:, :_MOST_ROWS]
+    original = original[:_MOST_ROWS]
+    if columns.shape[1] == len(original) and _is_distinctive(original):
+        if _are_linear_in(columns, original).any() or _spells_labels(columns, original):
+            return True
+        if _is_fine(original) and _are_monotone_in(columns, original).any():
+            return True
+    return _is_among(columns, original) or _overlaps(columns, original)
+
+
+def holds_reordered(columns: np.ndarray, original: np.ndarray) -> bool:
+    """Whether any of columns × rows has the original's values in any order and scale."""
+    if columns.shape[1] != len(original) or not (_is_fine(original) and _is_distinctive(original)):
+        return False
+    ordered = np.sort(columns, axis=1)
+    return bool(_are_linear_in(np.vstack([ordered, ordered[:, ::-1]]), np.sort(original)).any())
+
+
+def _is_among(columns: np.ndarray, original: np.ndarray) -> bool:
+    """Whether a column's values were picked from the original, as far as its resolution tells."""
+    if not _is_fine(original):
+        return False
+    whole = _as_fingerprint(original)
+    suspects = columns[np.isin(columns, original).mean(axis=1) >= _MOSTLY]
+    return any(copies_among(_as_fingerprint(x), [whole], _BY_CHANCE).any() for x in suspects)
+
+
+def _as_fingerprint(column: np.ndarray) -> Fingerprint:
+    return Fingerprint.of(Rows({}, column, pd.RangeIndex(len(column))))
+
+
+def _is_fine(column: np.ndarray) -> bool:
+    """Whether most values differ, so that their order alone identifies the column."""
+    return len(np.unique(column)) > len(column) / 2
+
+
+def _is_distinctive(column: np.ndarray) -> bool:
+    """Whether another column of such values would hardly ever be the same by chance."""
+    counts = np.unique(column, return_counts=True)[1]
+    return bool(counts @ np.log(counts / len(column)) < np.log(_BY_CHANCE))
+
+
+def _unit(columns: np.ndarray) -> np.ndarray:
+    with np.errstate(all="ignore"):
+        centred = columns - columns.mean(axis=-1, keepdims=True)
+        centred[np.ptp(columns, axis=-1) == 0] = 0
+        return np.nan_to_num(centred / np.linalg.norm(centred, axis=-1, keepdims=True))
+
+
+def _are_linear_in(columns: np.ndarray, original: np.ndarray) -> np.ndarray:
+    return np.abs(_unit(columns) @ _unit(original[None])[0]) > 1 - _ROUNDING
+
+
+def _are_monotone_in(columns: np.ndarray, original: np.ndarray) -> np.ndarray:
+    order = np.argsort(original)
+    rises = np.sign(np.diff(original[order]))
+    with np.errstate(invalid="ignore"):
+        steps = np.sign(np.diff(columns[:, order], axis=1))
+    return (steps == rises).all(axis=1) | (steps == -rises).all(axis=1)
+
+
+def _spells_labels(columns: np.ndarray, original: np.ndarray) -> bool:
+    """Whether the columns hold an indicator for each value of the original, or all but one."""
+    labels = np.unique(original)
+    if not 2 < len(labels) <= len(columns) + 1:
+        return False
+    spelled = sum(_are_linear_in(columns, 1.0 * (original == label)).any() for label in labels)
+    return bool(spelled >= len(labels) - 1)
+
+
+def _overlaps(columns: np.ndarray, original: np.ndarray) -> bool:
+    """Whether a column, slid along the original, is linear in it wherever the two overlap."""
+    length = min(_SNIPPET, 3 * min(columns.shape[1], len(original)) // 4)
+    if length < 2:
+        return False
+    start = (columns.shape[1] - length) // 2
+    snippets = _unit(columns[:, start : start + length])
+    likeness = np.abs(snippets @ _unit(sliding_window_view(original, length)).T)
+    for place in np.flatnonzero(likeness.max(axis=1) > 1 - _ROUNDING):
+        lag = int(likeness[place].argmax()) - start
+        ours = columns[place, max(0, -lag) : len(original) - lag]
+        theirs = original[max(0, lag) :][: len(ours)]
+        if _is_irregular(theirs) and _are_linear_in(ours[None], theirs)[0]:
+            return True
+    return False
+
+
+def _is_irregular(column: np.ndarray) -> bool:
+    """A trend, a grid or sorted labels fit many others, which says nothing of their source."""
+    steps = np.round(np.diff(column) / np.ptp(column), 6)
+    return _is_distinctive(steps) and _is_distinctive(column) and len(np.unique(steps)) > 2

@@ -1,0 +1,207 @@
+"""How likely a fresh row is to equal a given one, judged by the resolution of each column.
+
+A row's own copies are never evidence that its values are common. Every estimate here leans
+towards a high chance, since a low one would take honest data for copies.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+import scipy
+
+# Leaving columns out only raises the chance, and this many binary ones tell any two rows apart.
+_MOST_COLUMNS = 64
+# The distinct rows from which the columns' order and their dependence are learned.
+_MOST_STUDIED = 50_000
+# Once no row is more likely than this, further columns cannot change a verdict.
+_NEGLIGIBLE = 1e-20
+# Beyond a row's rarest value, its other columns count for this share of what they seem to.
+_INDEPENDENCE = 0.8
+# A near miss differs from a row by at most this many of one column's levels.
+_REACH = 3
+_SINGLE_PRECISION = 1e-5
+# A column follows others exactly if it never differs where they agree, against these odds.
+_BY_ACCIDENT = 1e-3
+# The standard errors by which a column must agree more often than alone, to count as dependent.
+_STANDARD_ERRORS = 1.5
+
+
+@dataclass(frozen=True, eq=False)
+class _Column:
+    """Each distinct row's rank among a column's levels, and the chance of that level."""
+
+    codes: np.ndarray
+    chances: np.ndarray
+
+    @property
+    def levels(self) -> int:
+        return int(self.codes.max()) + 1
+
+    @property
+    def normal_scores(self) -> np.ndarray:
+        sizes = np.bincount(self.codes)
+        scores = scipy.special.ndtri((np.cumsum(sizes) - sizes / 2) / sizes.sum())[self.codes]
+        return (scores - scores.mean()) / scores.std()
+
+
+def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
+    """Return, for each distinct row, the chance that a fresh row equals it.
+
+    Parameters
+    ----------
+    columns
+        Each with one value for each distinct row.
+    counts
+        How often each distinct row occurs.
+    """
+    studied = np.random.default_rng(0).permutation(len(counts))[:_MOST_STUDIED]
+    finest_first = sorted(columns, key=lambda column: _pairs(column[studied]))
+    product = np.ones(len(counts))
+    rarest = np.ones(len(counts))
+    used: list[_Column] = []
+    earlier: list[np.ndarray] = []
+    prefixes: list[np.ndarray] = []
+    directions: list[np.ndarray] = []
+    for column in finest_first:
+        levels, codes = np.unique(column, return_inverse=True)
+        own = codes[studied]
+        if len(levels) == 1 or any(_same_order(own, other) for other in earlier):
+            continue
+        if (direction := _new_direction(column[studied], directions)) is None:
+            continue
+        directions.append(direction)
+        # Columns that depend on each other tend to be equally fine, and so are neighbours here.
+        contexts = [*earlier[:3], *earlier[3:][-5:], *prefixes[1:][-4:]]
+        dependence = max((_dependence(own, context) for context in contexts), default=0.0)
+        alone = _value_chances(levels, codes, counts)
+        product *= dependence + (1 - dependence) * alone
+        rarest = np.minimum(rarest, alone)
+        if product.max() < _NEGLIGIBLE:
+            return product
+        used.append(_Column(codes, alone))
+        earlier.append(own)
+        prefix = _joined(prefixes[-1], own) if prefixes else own
+        if _pairs(prefix):
+            prefixes.append(prefix)
+        if len(used) == _MOST_COLUMNS:
+            break
+    if not used:
+        return product
+    estimates = [
+        rarest * (product / rarest) ** _INDEPENDENCE,
+        product,
+        _chances_by_correlation(used),
+        _chances_by_near_misses(used, counts),
+    ]
+    return np.max(estimates, axis=0)
+
+
+def singleton_chance(counts: np.ndarray, margin: float = 0.0) -> float:
+    """Return the chance of a value that was seen once (Good and Turing).
+
+    `margin` is the number of standard errors by which to lean upwards.
+    """
+    once = np.count_nonzero(counts == 1)
+    twins = 2 * np.count_nonzero(counts == 2)
+    twins_at_most = twins + margin * (1 + np.sqrt(2 * twins))
+    return float(min(1.0, twins_at_most / max(once, 1)) / counts.sum())
+
+
+def _value_chances(levels: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Return the chance of each distinct row's value in one column, from the other rows."""
+    others = np.bincount(codes, counts)[codes] - counts
+    lone = np.maximum(_grid_chances(levels)[codes], singleton_chance(np.bincount(codes)))
+    return np.where(others > 0, others / np.maximum(counts.sum() - counts, 1), lone)
+
+
+def _chances_by_near_misses(columns: list[_Column], counts: np.ndarray) -> np.ndarray:
+    """Judge each row by those that differ from it in one column, whatever ties the others."""
+    rng = np.random.default_rng(0)
+    tokens = [rng.integers(2**56, size=column.levels)[column.codes] for column in columns]
+    whole = sum(tokens)
+    chances = np.zeros(len(counts))
+    for token, column in zip(tokens, columns, strict=True):
+        rest = pd.factorize(whole - token)[0]
+        # Rows with the same rest are sorted by this column, with a margin between one rest and the
+        # next.
+        places = rest * (column.levels + _REACH) + column.codes
+        near = _count_near(places, counts)
+        all_near = _count_near(column.codes, counts)
+        chances = np.maximum(chances, column.chances * near / np.maximum(all_near, 1))
+    return chances
+
+
+def _count_near(places: np.ndarray, counts: np.ndarray) -> np.ndarray:
+    """Count the rows that are within reach of each place, but not at it."""
+    order = np.argsort(places)
+    ordered = places[order]
+    before = np.append(0, np.cumsum(counts[order]))
+
+    def within(reach: int) -> np.ndarray:
+        last = np.searchsorted(ordered, places + reach, "right")
+        return before[last] - before[np.searchsorted(ordered, places - reach)]
+
+    return within(_REACH) - within(0)
+
+
+def _chances_by_correlation(columns: list[_Column]) -> np.ndarray:
+    """Join the columns by a normal copula. Extremes come together more often than apart."""
+    scores = np.array([column.normal_scores for column in columns])
+    size = scores.shape[1]
+    shrinkage = len(columns) / (len(columns) + size)
+    correlations = (1 - shrinkage) * scores @ scores.T / size + shrinkage * np.eye(len(columns))
+    excess = (scores * (np.linalg.solve(correlations, scores) - scores)).sum(axis=0)
+    log_ratio = -(np.linalg.slogdet(correlations)[1] + excess) / 2
+    log_chances = np.log([column.chances for column in columns])
+    return np.exp(np.minimum(log_chances.sum(axis=0) + log_ratio, log_chances.min(axis=0)))
+
+
+def _grid_chances(levels: np.ndarray) -> np.ndarray:
+    """Return each level's chance, if the column lies on a grid with the step of its least gap."""
+    gaps = np.diff(np.nan_to_num(levels).astype(float))
+    gaps = np.maximum(gaps, np.finfo(float).tiny)
+    room = (np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])) / 2
+    return gaps.min() / room / len(levels)
+
+
+def _dependence(column: np.ndarray, context: np.ndarray) -> float:
+    """Return the share of a column's disagreements that vanish where a context agrees."""
+    pairs = _pairs(context)
+    if not pairs:
+        return 0.0
+    alone = _pairs(column) / (len(column) * (len(column) - 1) / 2)
+    together = _pairs(_joined(context, column)) / pairs
+    trials = len(context) - len(pd.unique(context))  # the pairs within a group are not independent
+    if together == 1 and alone**trials < _BY_ACCIDENT:
+        return 1.0
+    noise = _STANDARD_ERRORS * np.sqrt(alone * (1 - alone) / trials)
+    return float(max(0.0, together - noise - alone) / (1 - alone)) if alone < 1 else 0.0
+
+
+def _pairs(values: np.ndarray) -> int:
+    """Count the pairs of equal values."""
+    counts = np.bincount(pd.factorize(values, use_na_sentinel=False)[0])
+    return int(counts @ (counts - 1)) // 2
+
+
+def _joined(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """Number the combinations of two sets of codes."""
+    return pd.factorize(first * (second.max() + 1) + second)[0]
+
+
+def _new_direction(column: np.ndarray, directions: list[np.ndarray]) -> np.ndarray | None:
+    """Return what a column adds to some orthonormal ones; None if it is their sum or the like."""
+    centred = np.nan_to_num(column, posinf=0, neginf=0).astype(float)
+    centred -= centred.mean()
+    left = centred - sum((centred @ other) * other for other in directions)
+    size = np.linalg.norm(left)
+    if len(directions) > len(column) / 2:  # so many columns would explain anything
+        return np.zeros(len(column))
+    return left / size if size > _SINGLE_PRECISION * np.linalg.norm(centred) else None
+
+
+def _same_order(codes: np.ndarray, other: np.ndarray) -> bool:
+    """Whether one column rises or falls with another, as its copy or its logarithm does."""
+    return bool(np.ptp(codes - other) == 0 or np.ptp(codes + other) == 0)
