@@ -31,6 +31,7 @@ from pacbayes_pymc.pymc_bridge.lessons import Learner, lesson_of
 from pacbayes_pymc.pymc_bridge.mixture_model import SHARES, JointPrior, with_mixture
 from pacbayes_pymc.pymc_bridge.program import read_by_value
 from pacbayes_pymc.pymc_bridge.structure import kind_of, value_of
+from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,7 +56,7 @@ class ModelClass(Specification):
     _holds_rows: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
-        if not isinstance(self.model, pm.Model):
+        if not isinstance(self.model, MODEL_TYPES):
             raise PacBayesError(
                 f"model must be a pm.Model, but is of type {type(self.model).__name__}."
             )

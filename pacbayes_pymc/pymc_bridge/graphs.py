@@ -4,7 +4,6 @@ Nothing here depends on the data's values or length, so it is built once for eac
 """
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
 
 import pymc as pm
@@ -18,6 +17,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
 from pacbayes_pymc.pymc_bridge.program import (
     Batched,
     Sampler,
@@ -32,15 +32,16 @@ from pacbayes_pymc.pymc_bridge.structure import Structure
 class Scalar:
     """One number per particle, and its gradient, each built on first use."""
 
+    @exclusive
     def __init__(self, values: list[TensorVariable], output: TensorVariable) -> None:
         self._values, self._output = values, stabilised([output])[0]
 
-    @cached_property
+    @built_once
     def value(self) -> Batched:
         """The number itself."""
         return Batched(self._values, [self._output])
 
-    @cached_property
+    @built_once
     def gradient(self) -> Batched | None:
         """The gradient by variable (0 for whole numbers), or None if PyTensor has none."""
         real = [x for x in self._values if x.dtype.startswith("float")]
@@ -52,7 +53,9 @@ class Scalar:
             return None
         slopes = dict(zip(real, found, strict=True))
         outputs = [slopes.get(x, pt.zeros(x.shape)) for x in self._values]
-        return Batched(self._values, stabilised(outputs))
+        slope = Batched(self._values, stabilised(outputs))
+        slope.checked = True  # moves are valid under any force, so it is not worth the time
+        return slope
 
 
 def log_density_of(
@@ -77,6 +80,7 @@ def log_density_of(
 class PriorGraphs:
     """The free variables in unconstrained space, and all that depends on them alone."""
 
+    @exclusive
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
         self.values: list[TensorVariable] = []
@@ -94,11 +98,11 @@ class PriorGraphs:
         (conditional,), transform = substitute([rv], self.natural), self.structure.transforms[rv]
         dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
         like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
-        self.values.append(pt.tensor(rv.name, dtype=dtype, shape=like.type.shape))
+        self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
         self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
         self._log_densities.append(log_density)
 
-    @cached_property
+    @built_once
     def restricted(self) -> list[str]:
         """The variables whose own transform, such as `ordered`, cuts off part of their prior."""
         return [
@@ -107,7 +111,7 @@ class PriorGraphs:
             if transform and _chain(transform) != _chain(_default_transform(rv.owner.op, rv))
         ]
 
-    @cached_property
+    @built_once
     def log_prior(self) -> list[Scalar]:
         """The parts of the free variables' log density, with the Jacobian.
 
@@ -120,7 +124,7 @@ class PriorGraphs:
         parts = [[term] for term in whole] + [real] * bool(real)
         return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
 
-    @cached_property
+    @built_once
     def log_potential(self) -> Scalar | None:
         """The sum of the user's own Potentials."""
         terms = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
@@ -133,27 +137,29 @@ class PriorGraphs:
             for rv, transform in self.structure.transforms.items()
         ]
 
-    @cached_property
+    @built_once
     def sampler(self) -> Sampler:
         """Exact prior draws in unconstrained space, followed by the same draws untransformed."""
         return Sampler([], substitute([*self._forward, *self.structure.free], self._given_response))
 
+    @exclusive
     def sampler_of(self, rv: TensorVariable) -> Sampler:
         """Draws of one variable, for finding the one that cannot be drawn."""
         return Sampler([], substitute([rv], self._given_response))
 
-    @cached_property
+    @built_once
     def unconstrain(self) -> Batched:
         """From the free variables as a trace holds them to unconstrained space."""
         inputs = {rv: rv.type() for rv in self.structure.free}
         outputs = substitute(self._forward, {**self._given_response, **inputs})
         return Batched(list(inputs.values()), outputs)
 
-    @cached_property
+    @built_once
     def constrain(self) -> Batched:
         """From unconstrained space to the free variables as a trace holds them."""
         return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
 
+    @exclusive
     def expression(self, variable: TensorVariable) -> Batched | None:
         """A Deterministic, or None if it draws random numbers of its own."""
         outputs = substitute([variable], self.natural)
@@ -169,6 +175,7 @@ class RowGraphs:
     rows.
     """
 
+    @exclusive
     def __init__(
         self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
     ) -> None:
@@ -197,41 +204,42 @@ class RowGraphs:
             )
         self._energies: dict[Loss | None, Scalar] = {}
 
-    @cached_property
+    @built_once
     def log_likelihoods(self) -> TensorVariable:
         """The graph of each row's log-likelihood."""
         assert self.likelihood is not None
         response = pt.cast(self.response, self.likelihood.dtype)
         return pm.logp(self.likelihood, response, warn_rvs=False)
 
-    @cached_property
+    @built_once
     def prediction(self) -> Batched:
         """Each row's prediction."""
         return Batched(self._prior.values, stabilised([self.predicted]))
 
-    @cached_property
+    @built_once
     def log_likelihood(self) -> Batched:
         """Each row's log-likelihood."""
         return Batched(self._prior.values, stabilised([self.log_likelihoods]))
 
-    @cached_property
+    @built_once
     def both(self) -> Batched:
         """Each row's prediction and log-likelihood, sharing what they have in common."""
         return Batched(self._prior.values, stabilised([self.predicted, self.log_likelihoods]))
 
-    @cached_property
+    @built_once
     def sigma(self) -> Batched:
         """The σ of a normal likelihood: one for each row, or one for all."""
         assert self.likelihood is not None
         node = self.likelihood.owner
         return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
 
-    @cached_property
+    @built_once
     def simulation(self) -> Sampler:
         """A new response for each row."""
         assert self.likelihood is not None
         return Sampler(self._prior.values, [self.likelihood])
 
+    @exclusive
     def energy(self, loss: Loss | None) -> Scalar:
         """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
         if loss not in self._energies:

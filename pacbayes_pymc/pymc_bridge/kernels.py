@@ -17,6 +17,8 @@ from pytensor.graph.basic import Apply, Constant
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pacbayes_pymc.pymc_bridge.locking import exclusive
+
 Kernel = Callable[..., Any]
 
 
@@ -28,7 +30,7 @@ def kernel(node: Apply) -> Kernel:
     if isinstance(op, DimShuffle):
         return _shuffle(op)
     if isinstance(op, Blockwise):
-        return _blockwise(node)
+        return _stacked(node) or _performed(node)
     name = type(op).__name__
     if name in _REDUCTIONS:
         reduction, dtype = _REDUCTIONS[name], node.outputs[0].dtype
@@ -37,9 +39,20 @@ def kernel(node: Apply) -> Kernel:
         return lambda x: _softmax(x, op.axis, name == "LogSoftmax")
     if name.startswith("AdvancedIncSubtensor"):
         return _scatter(node)
-    if name in ("Scan", "IfElse") or hasattr(op, "inner_outputs"):
+    if _has_inner_graph(op):
         return _compiled(node)
     return _performed(node)
+
+
+def _has_inner_graph(op: Any) -> bool:
+    return type(op).__name__ in ("Scan", "IfElse") or hasattr(op, "inner_outputs")
+
+
+def takes_turns(node: Apply) -> bool:
+    """Whether a node is left to PyTensor's code for one particle after another."""
+    if not isinstance(node.op, Blockwise) or _stacked(node) is not None:
+        return False
+    return not (node.op.gufunc_spec or getattr(node.op.core_op, "gufunc_spec", None))
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
@@ -67,6 +80,11 @@ def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarra
     return np.where(condition, yes, no)
 
 
+def _clip(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    # Unlike in NumPy the lower bound wins, which one-sided censoring relies on.
+    return np.where(x < low, low, np.where(x > high, high, x))
+
+
 def _fold(ufunc: np.ufunc) -> Kernel:
     return lambda *terms: reduce(ufunc, sorted(terms, key=np.size))
 
@@ -81,7 +99,7 @@ _SCALAR: dict[str, Kernel] = {
     "Switch": _switch,
     "Cast": np.asarray,
     "Identity": np.asarray,
-    "Clip": np.clip,
+    "Clip": _clip,
     "Reciprocal": lambda x: 1.0 / x,
     "TriGamma": lambda x: scipy.special.polygamma(1, x),
 }
@@ -170,13 +188,16 @@ def _where_defined(function: Kernel) -> Kernel:
     return guarded
 
 
-def _blockwise(node: Apply) -> Kernel:
+def _stacked(node: Apply) -> Kernel | None:
     core = node.op.core_op
     name = type(core).__name__
     if name == "Dot" and node.op.signature.count(",") == 4:
         return _matmul
     if name == "MakeVector":
         return lambda *xs: np.stack(np.broadcast_arrays(*xs), axis=-1).astype(core.dtype)
+    if name == "Shape_i":
+        lead = node.op.batch_ndim(node)
+        return lambda x: np.full(x.shape[:lead], x.shape[lead + core.i])
     if name == "Cholesky":
         return _where_defined(lambda a: np.linalg.cholesky(a, upper=not core.lower))
     if name == "SolveTriangular" and not core.unit_diagonal and not getattr(core, "trans", 0):
@@ -189,7 +210,7 @@ def _blockwise(node: Apply) -> Kernel:
         name in ("Join", "Split", "Alloc") or "Subtensor" in name
     ):
         return _with_particles_last(node)
-    return _performed(node)
+    return None
 
 
 def _with_particles_last(node: Apply) -> Kernel:
@@ -258,6 +279,7 @@ def _scatter(node: Apply) -> Kernel:
     return scatter
 
 
+@exclusive
 def _performed(node: Apply) -> Kernel:
     node = node.clone()  # `perform` may keep things on the node, which belongs to the user
     node.op.prepare_node(node, None, None, "py")
@@ -267,9 +289,11 @@ def _performed(node: Apply) -> Kernel:
         node.op.perform(node, list(inputs), cells)
         return cells[0][0] if len(cells) == 1 else [cell[0] for cell in cells]
 
-    return perform
+    # The loop over a stack passes each item through the same cells.
+    return exclusive(perform) if isinstance(node.op, Blockwise) else perform
 
 
+@exclusive
 def _compiled(node: Apply) -> Kernel:
     """Leave a node with an inner graph to PyTensor."""
     free = [place for place, x in enumerate(node.inputs) if not isinstance(x, Constant)]
@@ -282,4 +306,4 @@ def _compiled(node: Apply) -> Kernel:
         on_unused_input="ignore",
         accept_inplace=True,
     )
-    return lambda *values: function(*(values[place] for place in free))
+    return exclusive(lambda *values: function(*(values[place] for place in free)))

@@ -1,13 +1,13 @@
 """A model's free variables as the columns of one array, with their prior."""
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.pymc_bridge.locking import built_once
 from pacbayes_pymc.smc import Start, Term
 from pacbayes_pymc.smc.pilot import GRADIENTS_FROM
 
@@ -114,7 +114,7 @@ class Parameters:
             return Term(values)
         return Term(values, lambda theta: self.join(slope(self.split(theta), self.feed)))
 
-    @cached_property
+    @built_once
     def prior(self) -> Start:
         """The free variables' own distribution, which is the certificate's reference."""
         terms = [Term(self._log_fits, np.zeros_like)] if self.discrete.any() else []
@@ -128,7 +128,7 @@ class Parameters:
         fits &= (np.abs(theta[:, self.discrete]) <= _LARGEST_WHOLE).all(axis=1)
         return np.where(fits, 0.0, -np.inf)
 
-    @cached_property
+    @built_once
     def potential(self) -> Term | None:
         """The user's Potentials."""
         scalar = self.graphs.log_potential

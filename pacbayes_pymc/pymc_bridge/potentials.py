@@ -18,6 +18,7 @@ from pacbayes_pymc.losses import Custom, Loss, _check_loss
 from pacbayes_pymc.pymc_bridge.copying import copy_variables
 from pacbayes_pymc.pymc_bridge.program import substitute
 from pacbayes_pymc.pymc_bridge.structure import Structure, TemperingTag, value_of
+from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
 Dims = str | Sequence[str] | None
 
@@ -117,7 +118,7 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
 
 def ordinary_structure(model: Any, prediction: str | None = None) -> Structure:
     """Return the structure of a model that is not tempered yet."""
-    if not isinstance(model, pm.Model):
+    if not isinstance(model, MODEL_TYPES):
         raise PacBayesError(f"model must be a pm.Model, but is of type {type(model).__name__}.")
     structure = Structure(model, prediction)
     if structure.tempering is not None:

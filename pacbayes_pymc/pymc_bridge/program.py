@@ -1,12 +1,11 @@
 """A graph for one parameter value becomes a NumPy function of many particles."""
 
-import threading
-from collections.abc import Iterable, Mapping, Sequence
-from contextlib import suppress
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import numpy as np
-import pytensor
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.builders import OpFromGraph
@@ -17,13 +16,20 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.random.type import RandomType
 
-from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel
-from pacbayes_pymc.pymc_bridge.versions import inline_ofg_node
+from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel, takes_turns
+from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
+from pacbayes_pymc.pymc_bridge.reference import Feed, Reference, agree, is_generator, spawned
+from pacbayes_pymc.pymc_bridge.versions import inner_graph
 
-Feed = Mapping[Variable, Any]
-_FLAG_LOCK = threading.RLock()
+Values = Sequence[np.ndarray]
+Random = np.random.Generator | None
+Route = Callable[[Values, Feed, int, Random], list[np.ndarray]]
+
+# How many leading parameters of a distribution are counts, which NumPy takes as integers only.
+COUNTS = {"BinomialRV": 1, "BetaBinomialRV": 1, "MultinomialRV": 1, "HyperGeometricRV": 3}
+# Enough to meet both sides of most switches, and few enough for PyTensor's slow Python code.
+CHECKED_PARTICLES = 5
 
 
 class Program:
@@ -42,6 +48,8 @@ class Program:
             for x, place in slots.items()
             if x.owner is None and not isinstance(x, Constant) and not is_generator(x)
         ]
+        self._generators = [(x, slots[x]) for x in slots if x.owner is None and is_generator(x)]
+        self.slow_steps = [str(getattr(n.op, "core_op", n.op)) for n in nodes if takes_turns(n)]
         self._outputs = [slots[output] for output in outputs]
         last_use = {slots[x]: node for node in nodes for x in node.inputs}
         self._steps = [
@@ -59,9 +67,12 @@ class Program:
         return Program, (self._graph,)
 
     def __call__(self, feed: Feed, rng: np.random.Generator | None = None) -> list[np.ndarray]:
-        """Return the outputs, given a value for every input and shared variable."""
+        """Return the outputs, given a value for every input and shared variable.
+
+        Without `rng`, the feed has to hold the graph's generators too.
+        """
         values = self._initial.copy()
-        for variable, place in self._inputs:
+        for variable, place in self._inputs if rng else self._inputs + self._generators:
             values[place] = feed[variable]
         with np.errstate(all="ignore"):
             for function, random, sources, targets, spent in self._steps:
@@ -77,11 +88,6 @@ class Program:
         return [np.asarray(values[place]) for place in self._outputs]
 
 
-def is_generator(variable: Variable) -> bool:
-    """Whether a variable holds a random generator."""
-    return isinstance(variable.type, RandomType)
-
-
 def is_random(node: Apply) -> bool:
     """Whether a node draws random numbers."""
     return any(map(is_generator, node.inputs))
@@ -92,15 +98,16 @@ def _sampler(node: Apply) -> Kernel:
     op = node.op
     if isinstance(op, RandomVariable):
 
-        def sample(rng: np.random.Generator, _: Any, size: Any, *parameters: Any) -> list[Any]:
-            draws = op.rng_fn(rng, *parameters, None if size is None else tuple(size))
-            return [None, np.asarray(draws, dtype=op.dtype)]
+        def sample(rng: Random, fed: Any, size: Any, *parameters: Any) -> list[Any]:
+            draws = op.rng_fn(rng or fed, *parameters, None if size is None else tuple(size))
+            return [fed, np.asarray(draws, dtype=op.dtype)]
 
         return sample
-    inner, generators = kernel(node), [is_generator(x) for x in node.inputs]
+    inner = kernel(node)
+    generators = [is_generator(x) for x in node.inputs]
     return lambda rng, *values: inner(
         *(
-            np.random.default_rng(rng.integers(2**63, size=2)) if generator else value
+            spawned(rng) if rng and generator else value
             for generator, value in zip(generators, values, strict=True)
         )
     )
@@ -117,32 +124,61 @@ def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable
     for node in toposort(outputs, blockers=list(pairs)):
         if any(x in memo for x in node.inputs):
             inputs = [memo.get(x, x) for x in node.inputs]
-            clone = node.clone_with_new_inputs(inputs, strict=False)
+            clone = _applied(node, inputs)
             for old, new in zip(node.outputs, clone.outputs, strict=True):
                 new.name = old.name
                 memo.setdefault(old, new)
     return [memo.get(output, output) for output in outputs]
 
 
+def _applied(node: Apply, inputs: list[Variable]) -> Apply:
+    """Apply a node's operation to other inputs, which may be real where its own are whole."""
+    kinds = [[getattr(x, "dtype", None) for x in group] for group in (inputs, node.inputs)]
+    if kinds[0] == kinds[1] or not isinstance(node.op, OpFromGraph):
+        return node.clone_with_new_inputs(inputs, strict=False)
+    inner = inner_graph(node.op)
+    places = {
+        old: old.type.clone(dtype=dtype)() if dtype else old.type()
+        for old, dtype in zip(inner.inputs, kinds[0], strict=True)
+    }
+    op = copy.copy(node.op)
+    outputs = substitute(inner.outputs, places)
+    OpFromGraph.__init__(op, list(places.values()), outputs, on_unused_input="ignore")
+    return op.make_node(*inputs)
+
+
 @node_rewriter([OpFromGraph])
 def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    return list(inline_ofg_node(node))
+    # PyMC 5's own inlining copies the node's parents, which would then be drawn a second time.
+    inner = inner_graph(node.op)
+    return substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
+@node_rewriter([RandomVariable])
+def _whole_counts(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    rng, size, *parameters = node.inputs
+    counts = parameters[: COUNTS.get(type(node.op).__name__, 0)]
+    if not any(x.dtype.startswith("float") for x in counts):
+        return None
+    parameters[: len(counts)] = [pt.cast(x, "int64") for x in counts]
+    return list(node.op.make_node(rng, size, *parameters).outputs)
 
 
 _INLINE = in2out(_inline, ignore_newtrees=False)
+_WHOLE_COUNTS = in2out(_whole_counts)
+_SIMPLIFY = ("ShapeOpt", "canonicalize", "specialize")
+# These start a C compiler, if only to look for BLAS, or make nodes that batch badly.
+_LEFT_OUT = ("cxx_only", "BlasOpt", "local_usmm", "slogdet_specialization")
 
 
+@exclusive
 def _rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
     graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    # Without the flag, folding a constant would start a C compiler.
-    with _FLAG_LOCK, pytensor.config.change_flags(cxx=""):
-        for step in passes:
-            if isinstance(step, tuple):
-                rewrite_graph(
-                    graph, include=step, exclude=("cxx_only", "BlasOpt", "slogdet_specialization")
-                )
-            else:
-                step.rewrite(graph)
+    for step in passes:
+        if isinstance(step, tuple):
+            rewrite_graph(graph, include=step, exclude=_LEFT_OUT)
+        else:
+            step.rewrite(graph)
     return list(graph.outputs)
 
 
@@ -156,97 +192,209 @@ def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
     return _rewritten(outputs, checks, ("ShapeOpt", "canonicalize", "stabilize"))
 
 
-class Batched:
-    """Outputs with a leading axis of particles, for inputs that have one too."""
+class _Fenced:
+    """Evaluates outputs for many particles by the fastest route that can be trusted.
+
+    The routes are the interpreter on all particles at once, the interpreter on one at a time, and
+    PyTensor. A route that raises hands over to the next. The first call is compared with PyTensor,
+    and after a difference only PyTensor is used.
+    """
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        self._ndims = [output.ndim for output in outputs]
-        self._inputs = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
-        outputs = _rewritten(outputs, _INLINE)  # an inner graph would be run particle by particle
-        self._originals, self._single = list(inputs), Program(outputs)
+        self._inputs = list(inputs)
+        # An inner graph would be run particle by particle.
+        self._outputs = _rewritten(outputs, _INLINE, _WHOLE_COUNTS)
+        self._stacks = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
+        self.checked = False
+        self.differs = False
+
+    def _vectorised(self) -> list[Variable]:
+        """Return the outputs for the inputs' stacks."""
+        raise NotImplementedError
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        """Whether the interpreter gives PyTensor's results."""
+        raise NotImplementedError
+
+    @built_once
+    def _program(self) -> Program | None:
         try:
-            batched = vectorize_graph(outputs, dict(zip(inputs, self._inputs, strict=True)))
-        except (NotImplementedError, TypeError, ValueError):
-            self._program = None
-        else:
-            self._program = Program(self._simplified(batched))
+            return Program(self._vectorised())
+        except Exception:  # PyTensor has many ways to say that it cannot batch a node
+            return None
 
-    @staticmethod
-    def _simplified(outputs: list[Variable]) -> list[Variable]:
-        return _rewritten(outputs, ("ShapeOpt", "canonicalize", "specialize"))
+    @built_once
+    def _single(self) -> Program:
+        return Program(self._outputs)
 
-    def __call__(
-        self, values: Sequence[np.ndarray], feed: Feed, rng: np.random.Generator | None = None
-    ) -> list[np.ndarray]:
-        """Evaluate at each particle's `values`."""
-        if self._program is None:
-            return _in_a_loop(self._single, self._originals, values, feed, len(values[0]), rng)
-        results = self._program({**feed, **dict(zip(self._inputs, values, strict=True))}, rng)
-        size = len(values[0])
+    @built_once
+    def _reference(self) -> Reference:
+        return Reference(self._outputs)
+
+    def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        assert self._program is not None
+        results = self._program({**feed, **dict(zip(self._stacks, values, strict=True))}, rng)
         return [
-            x if x.ndim > ndim and len(x) == size else _repeated(x, size, ndim)
-            for x, ndim in zip(results, self._ndims, strict=True)
+            x if x.ndim > output.ndim and len(x) == size else _repeated(x, size, output.ndim)
+            for x, output in zip(results, self._outputs, strict=True)
         ]
+
+    def _one_by_one(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return _in_a_loop(self._single, self._inputs, values, feed, size, rng)
+
+    def _by_pytensor(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return _in_a_loop(self._reference, self._inputs, values, feed, size, rng)
+
+    def _routes(self) -> list[Route]:
+        if self.differs:
+            return [self._by_pytensor]
+        slow: list[Route] = [self._one_by_one, self._by_pytensor]
+        return slow if self._program is None else [self._at_once, *slow]
+
+    @exclusive
+    def _check(self, values: Values, feed: Feed) -> None:
+        if self.checked:
+            return
+        try:
+            self.differs = not self._agrees(values, feed)
+        except Exception:
+            # PyTensor has no answer. If no route has one, the input is at fault: try the next.
+            _first_to_work(
+                self._routes(), [x[:1] for x in values], feed, 1, np.random.default_rng(0)
+            )
+        self.checked = True
+
+
+def _first_to_work(routes: Sequence[Callable[..., Any]], *arguments: Any) -> list[np.ndarray]:
+    errors = []
+    for route in routes:
+        try:
+            return route(*arguments)
+        except MemoryError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    # The interpreter's error for one particle is the plainest, where there is one.
+    raise errors[-2:][0]
 
 
 def _in_a_loop(
-    program: Program,
+    function: Program | Reference,
     inputs: Sequence[Variable],
-    values: Sequence[np.ndarray],
+    values: Values,
     feed: Feed,
     size: int,
-    rng: np.random.Generator | None,
+    rng: Random,
 ) -> list[np.ndarray]:
-    """Evaluate particle by particle, for a graph that cannot be batched."""
-    results = [
-        program({**feed, **{x: v[j] for x, v in zip(inputs, values, strict=True)}}, rng)
-        for j in range(size)
-    ]
-    return [np.stack(column) for column in zip(*results, strict=True)]
+    """Evaluate particle by particle. A singular matrix spoils its own particle only."""
+    results = {}
+    for j in range(size):
+        own = {x: stack[j, ...] for x, stack in zip(inputs, values, strict=True)}
+        try:
+            results[j] = function({**feed, **own}, rng)
+        except np.linalg.LinAlgError:
+            if not results and j == size - 1:
+                raise
+    spoiled = [np.full(x.shape, np.nan) for x in next(iter(results.values()))]
+    columns = zip(*(results.get(j, spoiled) for j in range(size)), strict=True)
+    return [np.stack(column) for column in columns]
 
 
 def _repeated(x: np.ndarray, size: int, ndim: int) -> np.ndarray:
     return np.broadcast_to(x, (size, *x.shape[x.ndim - ndim :]))
 
 
-class _BatchedDraws(Batched):
-    @staticmethod
-    def _simplified(outputs: list[Variable]) -> list[Variable]:
-        return outputs  # rewrites may merge or reshape random nodes
+class Batched(_Fenced):
+    """Outputs with a leading axis of particles, for inputs that have one too."""
+
+    def _vectorised(self) -> list[Variable]:
+        stacks = dict(zip(self._inputs, self._stacks, strict=True))
+        return _rewritten(vectorize_graph(self._outputs, stacks), _SIMPLIFY)
+
+    @built_once
+    def _reference(self) -> Reference:
+        return Reference(_rewritten(self._outputs, _SIMPLIFY))
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        few = [x[:CHECKED_PARTICLES] for x in values]
+        arguments = (few, feed, len(few[0]), None)
+        # The graph as it stands is quicker to set up, but may overflow where PyMC's would not.
+        expected = _in_a_loop(Reference(self._outputs), self._inputs, *arguments)
+        try:
+            found = self._routes()[0](*arguments)
+        except Exception:
+            self._program = None
+            try:
+                found = self._one_by_one(*arguments)
+            except Exception:
+                return False
+        return _all_agree(found, expected) or _all_agree(found, self._by_pytensor(*arguments))
+
+    @property
+    def slowness(self) -> str | None:
+        """Why the particles are not all evaluated at once, if they are not."""
+        if self.differs:
+            return "the fast evaluation does not reproduce PyMC's"
+        if self._program is None:
+            return "its graph cannot be evaluated for many draws at once"
+        steps = dict.fromkeys(step.partition("{")[0] for step in self._program.slow_steps)
+        return f"there is no fast code for {', '.join(steps)}" if steps else None
+
+    def __call__(self, values: Values, feed: Feed) -> list[np.ndarray]:
+        """Evaluate at each particle's `values`."""
+        if not self.checked:
+            self._check(values, feed)
+        return _first_to_work(self._routes(), values, feed, len(values[0]), None)
 
 
-class Sampler:
+def _all_agree(found: Values, expected: Values) -> bool:
+    pairs = zip(found, expected, strict=True)
+    return all(all(map(agree, ours, theirs)) for ours, theirs in pairs)
+
+
+class Sampler(_Fenced):
     """Draws random outputs independently for each particle; at once, where the graph allows."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
-        outputs = _rewritten(outputs, _INLINE)
-        self._inputs, self._single = list(inputs), Program(outputs)
-        self._batched = _batched_draws(inputs, outputs)
+        super().__init__(inputs, outputs)
+        self._stacks.append(pt.vector("particles"))
 
-    def __call__(
-        self, values: Sequence[np.ndarray], feed: Feed, size: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """Return `size` draws, each given one particle's `values`."""
-        if self._batched is not None:
-            with suppress(NotImplementedError):  # a distribution that draws one value at a time
-                return self._batched([np.zeros(size), *values], feed, rng)
-        return _in_a_loop(self._single, self._inputs, values, feed, size, rng)
-
-
-def _batched_draws(inputs: Sequence[Variable], outputs: list[Variable]) -> Batched | None:
-    graph = FunctionGraph(outputs=outputs, clone=True, copy_inputs=False, copy_orphans=False)
-    random = [node for node in graph.toposort() if is_random(node)]
-    if not all(isinstance(node.op, RandomVariable) and len(node.inputs) > 2 for node in random):
-        return None
-    # A node with no batched parameter would be drawn once and shared by all particles.
-    particle = pt.scalar("particle")
-    try:
-        for node in random:
+    def _vectorised(self) -> list[Variable]:
+        # Not simplified, since rewrites may merge or reshape random nodes.
+        graph = FunctionGraph(
+            outputs=self._outputs, clone=True, copy_inputs=False, copy_orphans=False
+        )
+        # A node with no batched parameter would be drawn once and shared by all particles.
+        particle = pt.scalar("particle")
+        for node in filter(is_random, graph.toposort()):
+            if not isinstance(node.op, RandomVariable):
+                raise NotImplementedError
             spread = node.inputs[2].type.filter_variable(pt.second(particle, node.inputs[2]))
             graph.change_node_input(node, 2, spread, import_missing=True)
-        return _BatchedDraws([particle, *inputs], graph.outputs)
-    except (NotImplementedError, TypeError, ValueError):
-        return None
+        stacks = dict(zip([*self._inputs, particle], self._stacks, strict=True))
+        return list(vectorize_graph(graph.outputs, stacks))
+
+    def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return super()._at_once([*values, np.zeros(size)], feed, size, rng)
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        """Given equal generators, one draw has to be the very one that PyTensor makes."""
+        sources = [x for x in ancestors(self._outputs) if x.owner is None and is_generator(x)]
+
+        def draw(route: Route) -> list[np.ndarray]:
+            seeded = {x: np.random.default_rng(seed) for seed, x in enumerate(sources)}
+            return route([x[:1] for x in values], {**feed, **seeded}, 1, None)
+
+        expected = draw(self._by_pytensor)
+        return _all_agree(_first_to_work([partial(draw, r) for r in self._routes()]), expected)
+
+    def __call__(
+        self, values: Values, feed: Feed, size: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Return `size` draws, each given one particle's `values`."""
+        if not self.checked:
+            self._check(values, feed)
+        return _first_to_work(self._routes(), values, feed, size, rng)
 
 
 def read_by_value(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:

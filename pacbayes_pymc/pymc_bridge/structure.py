@@ -1,7 +1,6 @@
 """What a user's model is made of: its response, its priors and its Potentials."""
 
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -18,6 +17,7 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
 from pacbayes_pymc.pymc_bridge.program import is_generator, is_random
 
 _NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
@@ -75,6 +75,7 @@ def is_normalised(variables: list[Variable]) -> bool:
 class Structure:
     """A checked snapshot of a model's graph. It holds no reference to the model itself."""
 
+    @exclusive
     def __init__(self, model: pm.Model, prediction: str | None = None) -> None:
         if not all(isinstance(x, TensorVariable) for x in model.basic_RVs):
             raise PacBayesError("Models built with pymc.dims are not supported. Use pm.Normal etc.")
@@ -188,7 +189,7 @@ class Structure:
         """Whether every prior is one whose PyMC density is known to integrate to 1."""
         return is_normalised(self.free)
 
-    @cached_property
+    @built_once
     def row_outputs(self) -> list[TensorVariable]:
         """The prediction and, if there is one, the response's distribution, for `count` rows."""
         likelihood = [] if self.distribution is None else [self.likelihood(self.count)]

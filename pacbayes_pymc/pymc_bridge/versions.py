@@ -1,18 +1,19 @@
 """Everything that differs between PyMC 5 with ArviZ 0.x and PyMC 6 with ArviZ 1.x."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import xarray as xr
 
-try:
-    from pytensor.compile.rewriting import inline_ofg_node
-except ImportError:
-    from pytensor.tensor.rewriting.ofg import inline_ofg_node
+# PyMC 6.5's frozen model is a sibling of `pm.Model`.
+MODEL_TYPES = (pm.Model, getattr(pm, "FrozenModel", pm.Model))
 
-__all__ = ["as_inference_data", "effective_size", "inline_ofg_node", "r_hat", "smooth_ratios"]
+
+def inner_graph(op: Any) -> Any:
+    """Return the graph inside an `OpFromGraph`, with nodes that can be cloned."""
+    return op.fgraph.unfreeze() if hasattr(op.fgraph, "unfreeze") else op.fgraph
 
 
 def _arviz() -> Any:
@@ -33,8 +34,7 @@ def as_inference_data(groups: Mapping[str, xr.Dataset]) -> Any:
 
 
 def _diagnose(name: str, chains: np.ndarray) -> np.ndarray:
-    with warnings.catch_warnings(), np.errstate(all="ignore"):
-        warnings.simplefilter("ignore")
+    with np.errstate(all="ignore"):
         data = xr.Dataset({"x": (("chain", "draw", "parameter"), chains)})
         return np.asarray(getattr(_arviz(), name)(data)["x"])
 
@@ -64,8 +64,7 @@ def smooth_ratios(log_ratios: np.ndarray, exact: bool) -> tuple[np.ndarray, np.n
     flat = log_ratios[~varies] - log_ratios[~varies].max(axis=1, keepdims=True)
     smoothed[~varies] = flat - np.log(np.exp(flat).sum(axis=1, keepdims=True))
     if varies.any():
-        with warnings.catch_warnings(), np.errstate(all="ignore"):
-            warnings.simplefilter("ignore")
+        with np.errstate(all="ignore"):
             if _is_legacy():
                 smoothed[varies], shapes[varies] = _arviz().psislw(log_ratios[varies])
             else:
