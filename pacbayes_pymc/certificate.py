@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass, fields, replace
+from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from pacbayes_pymc import bounds, losses
@@ -14,6 +15,12 @@ PAC_BAYES_BOUNDS: dict[str, Callable[[float, float, int, float], float]] = {
     "pinsker": bounds.pinsker,
     "catoni": bounds.catoni,
 }
+
+
+def _confidence(delta: float) -> str:
+    """Print 1 − δ, never rounding it up."""
+    percent = (100 * (1 - Decimal(repr(delta)))).quantize(Decimal("1e-8"), ROUND_FLOOR)
+    return f"{min(percent, Decimal('99.99999999')).normalize():f}%"
 
 
 @dataclass(frozen=True, repr=False)
@@ -62,7 +69,7 @@ class Certificate:
         if self.bound != "holdout":
             evidence += f", KL {self.kl:.1f}"
         statement = (
-            f"With probability at least {100 * (1 - self.delta):.10g}%, {self._subject()} "
+            f"With probability at least {_confidence(self.delta)}, {self._subject()} "
             f"{self.loss._in_words(self.risk_bound)}. {self._consequence()} "
             f"({self.bound} bound; {evidence}.)"
         )

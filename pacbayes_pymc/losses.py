@@ -137,9 +137,10 @@ class ClippedSquared(_Clipped):
 
     def _in_words(self, risk: float) -> str:
         scale = float(self.scale)
+        cap = _down(scale)
         return (
             f"clipped squared loss is at most {_up(risk)} (a root mean squared error of at most "
-            f"{_up(scale * math.sqrt(risk))}, counting errors above {scale:.4g} as {scale:.4g})"
+            f"{_up(scale * math.sqrt(risk))}, counting errors above {cap} as {cap})"
         )
 
 
@@ -151,9 +152,10 @@ class ClippedAbsolute(_Clipped):
 
     def _in_words(self, risk: float) -> str:
         scale = float(self.scale)
+        cap = _down(scale)
         return (
             f"clipped absolute loss is at most {_up(risk)} (a mean absolute error of at most "
-            f"{_up(scale * risk)}, counting errors above {scale:.4g} as {scale:.4g})"
+            f"{_up(scale * risk)}, counting errors above {cap} as {cap})"
         )
 
 
@@ -193,8 +195,8 @@ class Squared(Loss):
 
     def _in_words(self, risk: float) -> str:
         return (
-            f"squared loss on [{self.low:g}, {self.high:g}] is at most {_up(risk)} (a root mean "
-            f"squared error of at most {_up((self.high - self.low) * math.sqrt(risk))})"
+            f"squared loss on [{self.low:.12g}, {self.high:.12g}] is at most {_up(risk)} (a root "
+            f"mean squared error of at most {_up((self.high - self.low) * math.sqrt(risk))})"
         )
 
 
@@ -347,6 +349,12 @@ def _up(bound: float) -> str:
         return "0"
     unit = 10.0 ** (math.floor(math.log10(bound)) - 2)
     return f"{math.ceil(bound / unit - 1e-9) * unit:.6g}"
+
+
+def _down(cap: float) -> str:
+    """Print a cap on the errors to four digits. A higher cap would claim more than is proven."""
+    unit = 10.0 ** (math.floor(math.log10(cap)) - 3)
+    return f"{math.floor(cap / unit + 1e-9) * unit:.6g}"
 
 
 def _check_loss(loss: Any) -> Loss:

@@ -1,5 +1,6 @@
 """`Subsets` behind scikit-learn's interface."""
 
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
@@ -9,10 +10,14 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pacbayes_pymc import losses
 from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes import Subsets
+
+# The least probability that still wins when it is stored in single precision.
+_JUST_OVER_HALF = 0.5 + 1e-6
 
 
 class _OverSubsets(BaseEstimator):
@@ -58,8 +63,17 @@ class _OverSubsets(BaseEstimator):
         self.intercept_, self.coef_ = means[0], means[1:]
         self.inclusion_, self.certificate_ = fit.inclusion.to_numpy(), fit.certificate
         self.learning_rate_ = fit.learning_rate
+        self._loss = fit.loss
         drawn = fit._average.family.first.variables(posterior.draws.theta, by_row=False).values
         self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])
+
+    def _over_draws(self, X: np.ndarray, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+        """Average a function of each draw's linear predictor."""
+        intercepts, slopes = self._draws[:, 0], self._draws[:, 1:]
+        parts = blocks(len(X), len(self._draws))
+        return np.concatenate(
+            [each(intercepts + X[part] @ slopes.T).mean(axis=1) for part in parts]
+        )
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
@@ -81,8 +95,14 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the posterior mean."""
-        return self._checked(X) @ self.coef_ + self.intercept_
+        """Return the posterior mean, which a certificate calls `mean`.
+
+        Under `pb.losses.Squared` each draw is first clipped to the loss's range, as is certified.
+        """
+        X = self._checked(X)
+        if self._loss.convex:
+            return self._over_draws(X, self._loss._restrict)
+        return X @ self.coef_ + self.intercept_
 
 
 class PACBayesClassifier(ClassifierMixin, _OverSubsets):
@@ -111,18 +131,19 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:
-        """Return the two labels' averaged probabilities."""
+        """Return the two labels' averaged probabilities.
+
+        Where the certificate covers the vote and the average is on the other side of one half, it
+        is moved just across, since scikit-learn needs `predict` to be the more probable label.
+        """
         X = self._checked(X)
-        parts = blocks(len(X), len(self._draws))
-        second = np.concatenate(
-            [
-                expit(self._draws[:, 0] + X[part] @ self._draws[:, 1:].T).mean(axis=1)
-                for part in parts
-            ]
-        )
+        second = self._over_draws(X, expit)
+        if isinstance(self._loss, losses.ZeroOne | losses.Hinge):
+            elected = self._over_draws(X, lambda scores: expit(scores) > 0.5) > 0.5
+            second = np.where(elected, np.maximum(second, _JUST_OVER_HALF), np.minimum(second, 0.5))
         return np.column_stack([1 - second, second])
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the more probable label. The certificate covers the draws, and not this label."""
+        """Return the more probable label. Under `ZeroOne` or `Hinge` it is the draws' vote."""
         codes = self.predict_proba(X).argmax(axis=1)
         return self.classes_[codes]

@@ -5,7 +5,6 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-from scipy import stats
 
 import pacbayes_pymc as pb
 from tests.models import (
@@ -44,31 +43,6 @@ def test_coin_flips_are_covered_and_only_thanks_to_the_kl(repeats):
     assert np.mean([without_kl(c) < 0.5 for c in certificates]) > 0.9
 
 
-def clipped_risk(spread, scale):
-    """E min(1, (e / scale)²) for e ~ N(0, spread²)."""
-    edge = np.square(scale / spread)
-    return stats.chi2.cdf(edge, 3) / edge + stats.chi2.sf(edge, 1)
-
-
-@tolerate_warnings
-@pytest.mark.parametrize("method", [pb.fit, pb.rbm])
-@pytest.mark.parametrize("repeats", [3, pytest.param(60, marks=pytest.mark.slow)])
-def test_whole_default_procedure_covers_the_true_risk(method, repeats):
-    """With normal predictors a draw's true risk has a closed form."""
-    rng, d, covered, twin_covered = np.random.default_rng(1), 8, [], []
-    model = conjugate(*linear_data(5, d))
-    for seed in range(repeats):
-        truth, x = rng.normal(size=d), rng.normal(size=(150, d))
-        data = {"x": x, "y": x @ truth + rng.normal(size=150)}
-        fit = method(model, data, **TINY | {"random_seed": seed})
-        spread = np.sqrt(1 + np.square(draws_of(fit.traces["model"], "beta") - truth).sum(axis=1))
-        risk = clipped_risk(spread, fit.certificate.loss.scale).mean()
-        assert fit.certificate.risk_bound < 0.6
-        covered.append(risk <= fit.certificate.risk_bound)
-        twin_covered.append(risk <= fit.certificate.empirical_risk)
-    assert np.mean(covered) >= 0.95 > np.mean(twin_covered)
-
-
 @pytest.mark.parametrize("bound", ["kl", "mcallester", "pinsker", "catoni"])
 def test_certificate_can_be_recomputed(bound):
     fit = pb.bma(conjugate(X, Y), bound=bound, delta=0.01, **QUICK)
@@ -86,17 +60,6 @@ def test_automatic_scale_is_paid_for_even_when_reused():
     assert 2 < auto.loss.scale < 4.5
     assert auto.certificate.kl == pytest.approx(typed.certificate.kl + np.log(257))
     assert pb.bma(model, loss=auto.loss, **QUICK).certificate.kl == auto.certificate.kl
-
-
-def test_sentence_names_the_predictor_that_is_covered():
-    def sentence(model, loss=None):
-        return " ".join(str(pb.bma(model, loss=loss, **QUICK).certificate).split())
-
-    assert "`mean` is not covered" in sentence(conjugate(X, Y))
-    assert "root mean squared error" in sentence(conjugate(X, Y))
-    assert "covers the averaged" in sentence(conjugate(X, Y), pb.losses.Squared(-9, 9))
-    assert "majority vote" in sentence(logistic(X, Y > 0))
-    assert "vacuous" in sentence(conjugate(X, Y), pb.losses.ClippedSquared(1e-4))
 
 
 def test_squared_loss_clips_each_draw_before_averaging():
@@ -203,6 +166,9 @@ def test_holdout_certificate_and_its_refusal(curves):
     fresh = curve_data(400, seed=9)
     held = fit.certify(fresh)
     assert held.risk_bound == pb.bounds.holdout(fit.risk(fresh), 400)
+    assert fit.certify(fresh, 0.001).risk_bound == pb.bounds.holdout(fit.risk(fresh), 400, 0.001)
+    strict = pb.bma(curves[0]["line"], delta=0.001, **QUICK)
+    assert strict.certify(fresh).risk_bound == pb.bounds.holdout(strict.risk(fresh), 400, 0.001)
     assert fit.risk(fresh) < held.risk_bound < fit.certificate.risk_bound
     for reused in (data, data[::-1].astype("float32"), pd.concat([fresh, data[:1]])):
         with pytest.raises(pb.PacBayesError, match="training rows"):

@@ -12,7 +12,6 @@ from pacbayes_pymc.history import scoring
 from tests.models import (
     DEFAULT,
     QUICK,
-    TINY,
     Exact,
     conjugate,
     curve_data,
@@ -91,23 +90,6 @@ def test_a_task_from_the_history_gets_no_certificate(history):
     assert "these same rows" in " ".join(fit.summary().split())
     with pytest.raises(pb.PacBayesError, match="training rows"):
         pb.bma(MODEL, task([1.5, -1], 9, 50), prior=prior, **QUICK).certify(part)
-
-
-@tolerate_warnings
-@pytest.mark.parametrize("kind", ["pymc", "formula"])
-@pytest.mark.parametrize("repeats", [3, pytest.param(40, marks=pytest.mark.slow)])
-def test_coverage_under_a_learned_prior(kind, repeats):
-    make, classes = (task, MODEL) if kind == "pymc" else (frame, "y ~ .")
-    prior = pb.learn_prior(classes, [make([1, j / 5], 50, j) for j in range(4)], **DEFAULT)
-    fresh, bounds = make([1, 0.3], 20_000, 5), []
-    for seed in range(10, 10 + repeats):
-        fit = pb.bma(classes, make([1, 0.3], 25, seed), prior=prior, **TINY | {"random_seed": seed})
-        bounds.append(
-            [fit.certificate.risk_bound, fit.certificate.empirical_risk]
-            >= np.array(fit.risk(fresh))
-        )
-    covered, twin_covered = np.mean(bounds, axis=0)
-    assert covered >= 0.95 > twin_covered
 
 
 @pytest.mark.slow

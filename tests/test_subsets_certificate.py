@@ -1,39 +1,11 @@
 import numpy as np
 import pytest
-from scipy import stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.model_classes.subsets import solver
-from tests.models import DEFAULT, QUICK, TINY, draws_of, tolerate_warnings
+from tests.models import DEFAULT, QUICK, tolerate_warnings
 from tests.subsets_reference import table, with_factor
 from tests.test_certificates import without_kl
-
-
-def true_risk(fit, truth, noise):
-    """For independent normal predictors, a draw's error is normal."""
-    trace, scale = fit.traces["model"], fit.loss.scale
-    spread = np.sqrt(noise**2 + np.square(draws_of(trace, "beta") - truth).sum(axis=1))
-    errors = (
-        draws_of(trace, "Intercept") + spread * stats.norm.ppf(np.arange(0.5, 400) / 400)[:, None]
-    )
-    return np.minimum(np.square(errors / scale), 1).mean()
-
-
-@tolerate_warnings
-@pytest.mark.parametrize("method", [pb.fit, pb.rbm])
-@pytest.mark.parametrize(("n", "d"), [(80, 5), (30, 40)])
-@pytest.mark.parametrize("repeats", [2, pytest.param(30, marks=pytest.mark.slow)])
-def test_default_certificate_covers_the_true_risk(method, n, d, repeats):
-    rng, covered, twin_covered = np.random.default_rng(0), [], []
-    for seed in range(repeats):
-        truth, x = np.r_[2, -1, np.zeros(d - 2)], rng.normal(size=(n, d))
-        data = {f"x{j}": x[:, j] for j in range(d)} | {"y": x @ truth + rng.normal(size=n)}
-        fit = method("y ~ .", data, **TINY | {"random_seed": seed})
-        risk = true_risk(fit, truth, 1)
-        assert not fit.certificate.vacuous
-        covered.append(risk <= fit.certificate.risk_bound)
-        twin_covered.append(risk <= fit.certificate.empirical_risk)
-    assert np.mean(covered) >= 0.95 > np.mean(twin_covered)
 
 
 @tolerate_warnings

@@ -75,7 +75,7 @@ def _evidence(losses: np.ndarray, records: np.ndarray | None) -> tuple[float, in
 
 def _range_of(loss: Loss) -> list[str]:
     if isinstance(loss, Squared):
-        return [f"every response lies from {loss.low:g} to {loss.high:g}"]
+        return [f"every response lies from {loss.low:.12g} to {loss.high:.12g}"]
     return []
 
 

@@ -217,7 +217,9 @@ class OnlineLearner(ABC):
                 f"{memory.entries:.4g} times, and the bound is raised by that factor)"
             )
         if isinstance(self.loss, losses.Squared):
-            assumptions.append(f"every response lies from {self.loss.low:g} to {self.loss.high:g}")
+            assumptions.append(
+                f"every response lies from {self.loss.low:.12g} to {self.loss.high:.12g}"
+            )
         risk, kl, kind = (
             (trained / rows, complexity, "training") if training else (test / rows, 0.0, "test")
         )
