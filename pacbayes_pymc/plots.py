@@ -7,6 +7,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.export import equally_weighted, scalars
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.data import Table
 from pacbayes_pymc.design import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.online import OnlineLearner
@@ -14,13 +15,22 @@ from pacbayes_pymc.online import OnlineLearner
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
 
+# In inches: a figure's width, and the least of it that long names must leave to the plot.
+_WIDTH = 6.8
+_WIDTH_BESIDE_NAMES = 5.0
+# Up to this many steps on the horizontal axis, numbers of seven characters do not touch.
+_STEPS = 6
+# More names than this on one axis would touch, and more grey points would only take time.
+_LEVEL_NAMES = 14
+_POOL_POINTS = 3000
+
 
 def _axes(ax: "Axes | None", height: float = 4.0) -> "Axes":
     if ax is not None:
         return ax
     import matplotlib.pyplot as plt  # slow to import, and most runs draw nothing
 
-    return plt.subplots(figsize=(6.8, height), layout="constrained")[1]
+    return plt.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
 
 
 def _require(value: Any, kind: type) -> None:
@@ -30,31 +40,47 @@ def _require(value: Any, kind: type) -> None:
         )
 
 
-def _name_rows(ax: "Axes", names: Any) -> np.ndarray:
-    """Label the vertical axis from the top down. A dollar sign in a name is no formula."""
+def _named_rows(ax: "Axes | None", names: Any) -> tuple["Axes", np.ndarray]:
+    """Label the vertical axis from the top down. A new figure grows to fit the names."""
+    named = _axes(ax, height=1.5 + 0.27 * max(len(names), 4))
     places = np.arange(len(names))
-    ax.set_yticks(places, [str(name) for name in names], parse_math=False)
-    ax.set_ylim(len(names) - 0.4, -0.6)
-    return places
+    # A dollar sign in a name is no formula.
+    named.set_yticks(places, [str(name) for name in names], parse_math=False)
+    named.set_ylim(len(names) - 0.4, -0.6)
+    named.locator_params("x", nbins=_STEPS)
+    if ax is None:
+        figure: Any = named.figure
+        widths = [label.get_window_extent().width for label in named.get_yticklabels()]
+        figure.set_figwidth(max(_WIDTH, _WIDTH_BESIDE_NAMES + max(widths, default=0) / figure.dpi))
+    return named, places
 
 
-def _height(rows: int) -> float:
-    return 1.5 + 0.27 * max(rows, 4)
+def _legend_above(ax: "Axes", handles: list[Any]) -> None:
+    ax.legend(
+        handles=handles,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=len(handles),
+        frameon=False,
+    )
+
+
+def _legend_beside(ax: "Axes") -> None:
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
 
 
 def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """Plot each class's weight, with two Monte Carlo errors and its prior weight."""
     _require(fit, Fit)
     weights, average = fit.weights, fit._average
-    ax = _axes(ax, _height(len(weights)))
-    places = _name_rows(ax, weights.index)
+    ax, places = _named_rows(ax, weights.index)
     errors = 2 * np.nan_to_num(average.weight_errors)
     ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
     for place, weight in zip(places, weights, strict=True):
         ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
     ax.vlines(average.family.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
-    ax.set(xlim=(0, 1.15), xlabel="weight", title="Class weights")
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    ax.set(xlim=(0, 1.2), xlabel="weight", title="Class weights")
+    _legend_beside(ax)
     return ax
 
 
@@ -74,12 +100,17 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     )
     ax.plot(rates, path["empirical_risk"], "o-", color="C1", markersize=3, label="empirical risk")
     ax.axvline(fit.learning_rate, color="0.3", linestyle=":", label=f"rate {fit.learning_rate:.3g}")
-    ax.set(xscale="log", xlabel="learning rate", ylabel="risk", ylim=(0, None))
+    # Rates are tried in powers of two. In base ten, the labels between the powers would collide.
+    ax.set_xscale("log", base=2)
+    ax.locator_params("x", numticks=_STEPS + 1)
+    ax.xaxis.set_major_formatter("{x:.3g}")
+    ax.tick_params("x", which="minor", labelbottom=False)
+    ax.set(xlabel="learning rate", ylabel="risk", ylim=(0, None))
     right = ax.twinx()
     right.plot(rates, path["kl"], "--", color="C2", label="KL")
     right.set(ylabel="KL (nats)", ylim=(0, None))
     handles = ax.get_legend_handles_labels()[0] + right.get_legend_handles_labels()[0]
-    ax.legend(handles=handles, loc="lower center", bbox_to_anchor=(0.5, 1), ncols=4, frameon=False)
+    _legend_above(ax, handles)
     return ax
 
 
@@ -97,9 +128,9 @@ def _title(text: str, shown: int, total: int) -> str:
 def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
     """Plot the inclusion probabilities of the `most` probable terms."""
     inclusion = _leading_terms(fit, most)
-    ax = _axes(ax, _height(len(inclusion)))
+    ax, places = _named_rows(ax, inclusion.index)
     errors = 2 * fit._terms.inclusion["error"][inclusion.index].fillna(0)
-    ax.barh(_name_rows(ax, inclusion.index), inclusion, 0.7, xerr=errors if errors.any() else None)
+    ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None)
     ax.axvline(0.5, color="0.3", linestyle=":")
     title = _title("Terms", len(inclusion), len(fit.inclusion))
     ax.set(xlim=(0, 1), xlabel="probability of inclusion", title=title)
@@ -110,13 +141,12 @@ def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: i
     """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
     terms = _leading_terms(fit, most).index
     top = fit._terms.models.iloc[: check_count("models", models)]
-    ax = _axes(ax, _height(len(terms)))
+    ax = _named_rows(ax, terms)[0]
     edges, flags = np.append(0, np.cumsum(top.index)), top[terms].to_numpy().T
     rows = np.arange(len(terms) + 1) - 0.5
     ax.pcolormesh(
         edges, rows, flags, cmap="Blues", vmin=-0.1, vmax=1.3, edgecolor="w", linewidth=0.5
     )
-    _name_rows(ax, terms)
     ax.set(xlabel="cumulative probability", title=f"The {len(top)} best subsets (dark: term is in)")
     return ax
 
@@ -129,8 +159,8 @@ def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> 
     _require(fit, Fit)
     table = fit.coefficients.mul(fit._terms.column_spreads, axis=0).drop(index="Intercept")
     order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
-    shown, ax = table.iloc[order], _axes(ax, _height(len(order)))
-    places = _name_rows(ax, shown.index)
+    shown = table.iloc[order]
+    ax, places = _named_rows(ax, shown.index)
     ax.axvline(0, color="0.3", linestyle=":")
     ax.hlines(places, shown["lower"], shown["upper"], linewidth=2)
     ax.plot(shown["mean"], places, "o", color="C0")
@@ -145,8 +175,8 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
     if not {"error", "excess_se"} <= set(comparison):
         raise PacBayesError("This plot needs the table that pb.compare returns.")
     table = comparison.sort_values("error", kind="stable")
-    ax = _axes(ax, _height(len(table)))
-    ax.errorbar(table["error"], _name_rows(ax, table.index), xerr=2 * table["excess_se"], fmt="o")
+    ax, places = _named_rows(ax, table.index)
+    ax.errorbar(table["error"], places, xerr=2 * table["excess_se"], fmt="o")
     ax.axvline(table["error"].min(), color="0.3", linestyle=":")
     ax.set(
         xlabel="cross-validated squared error",
@@ -160,14 +190,13 @@ def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "A
     _require(fit, Fit)
     weights = fit.component_weights.iloc[: check_count("most", most)]
     assert fit._components is not None
-    ax = _axes(ax, _height(len(weights)))
-    places = _name_rows(ax, weights.index)
+    ax, places = _named_rows(ax, weights.index)
     ax.barh(places, weights, 0.6, label="posterior")
     ax.vlines(
         fit._components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior"
     )
     ax.set(xlabel="weight", title=_title("Components", len(weights), len(fit._components)))
-    ax.legend(loc="lower right", frameon=False)
+    _legend_beside(ax)
     return ax
 
 
@@ -191,6 +220,7 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     ax, bins = _axes(ax), np.linspace(ends[0], ends[1] + 1e-12, 50).tolist()
     ax.hist(before[parameter], bins, density=True, color="C1", alpha=0.5, label="learned prior")
     ax.hist(after[parameter], bins, density=True, histtype="step", linewidth=2, label="posterior")
+    ax.locator_params("x", nbins=_STEPS)
     ax.set_xlabel(parameter, parse_math=False)
     ax.set_ylabel("density")
     ax.legend(frameon=False)
@@ -202,17 +232,12 @@ def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
     _require(design, SequentialDesign)
     history, ax = design.history, _axes(ax)
     ax.plot(history["volatility"], "o-", label="volatility")
-    ax.set(xlabel="batch", ylabel="volatility", xticks=history.index, ylim=(0, None))
+    ax.set(xlabel="batch", ylabel="volatility", ylim=(0, None))
+    ax.locator_params("x", integer=True, min_n_ticks=1)
     right = ax.twinx()
     right.plot(history["objective"], "s--", color="C1", label="objective (no certificate)")
     right.set(ylabel="objective", ylim=(0, 1.02))
-    ax.legend(
-        handles=[*ax.lines, *right.lines],
-        loc="lower center",
-        bbox_to_anchor=(0.5, 1),
-        ncols=2,
-        frameon=False,
-    )
+    _legend_above(ax, [*ax.lines, *right.lines])
     return ax
 
 
@@ -229,16 +254,36 @@ def plot_points(
     if x not in columns or y not in columns:
         raise PacBayesError(f"The measured columns are {listing(columns)}.")
     ax, batches = _axes(ax), design._state.batches
-    if design._pool and {x, y} <= set(pool := _flat(design._pool.columns)):
-        step = max(1, len(design._pool) // 3000)
-        ax.scatter(pool[x][::step], pool[y][::step], s=6, color="0.8")
-    points = ax.scatter(columns[x], columns[y], c=batches, edgecolor="k", linewidth=0.5)
+    pool = _flat(design._pool.columns) if design._pool else {}
+    background = np.arange(0)
+    if design._pool and {x, y} <= set(pool):
+        background = np.arange(0, len(design._pool), max(1, len(design._pool) // _POOL_POINTS))
+    places = []
+    for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
+        values = np.concatenate([columns[name], pool.get(name, columns[name])[background]])
+        places.append(_placed(axis, values, design._levels.get(name)))
+        axis.set_label_text(str(name), parse_math=False)
+    told = len(batches)
+    if len(background):
+        ax.scatter(places[0][told:], places[1][told:], s=6, color="0.8")
+    points = ax.scatter(places[0][:told], places[1][:told], c=batches, edgecolor="k", linewidth=0.5)
     ax.figure.colorbar(
         points, ax=ax, label="batch", ticks=np.unique(batches)[:: 1 + batches.max() // 10]
     )
-    ax.set_xlabel(str(x), parse_math=False)
-    ax.set_ylabel(str(y), parse_math=False)
+    if x in design._levels or columns[x].dtype.kind not in "biuf":
+        for label in ax.get_xticklabels():
+            label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
     return ax
+
+
+def _placed(axis: Any, values: np.ndarray, levels: list[Any] | None) -> np.ndarray:
+    """Return the values' places on an axis. A factor's levels are put in their order, and named."""
+    if levels is None:
+        return values
+    known = list(dict.fromkeys([*levels, *values]))
+    shown = range(0, len(known), 1 + len(known) // _LEVEL_NAMES)
+    axis.set_ticks(shown, [str(known[place]) for place in shown], parse_math=False)
+    return Table({"level": values}).codes("level", known)
 
 
 def _flat(columns: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
@@ -260,5 +305,6 @@ def plot_stream(learner: OnlineLearner, ax: "Axes | None" = None) -> "Axes":
         )
         ax.plot(values, style, color=colour, label=name.replace("_", " "))
     ax.set(xlabel="rows seen", ylabel="average loss so far", ylim=(0, None))
-    ax.legend(frameon=False)
+    ax.locator_params("x", nbins=_STEPS, integer=True)
+    _legend_above(ax, list(ax.lines))
     return ax
