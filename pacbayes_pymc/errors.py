@@ -19,12 +19,20 @@ class PacBayesWarning(UserWarning):
     """A result that needs a second look. The message names the remedy."""
 
 
-def warn(message: str) -> None:
-    """Issue a `PacBayesWarning` that points at the caller's own line."""
+def warn(message: str, beyond: tuple[str, ...] = ()) -> None:
+    """Issue a `PacBayesWarning` that points at the caller's own line.
+
+    `beyond` starts the names of other modules that stand between that line and this package.
+    """
     package = str(Path(__file__).parent)
-    level, frame = 1, sys._getframe()
-    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
-        level, frame = level + 1, frame.f_back
+    level = 1
+    frame = sys._getframe()
+    while frame.f_back is not None and (
+        frame.f_code.co_filename.startswith(package)
+        or frame.f_globals.get("__name__", "").startswith(beyond)
+    ):
+        level += 1
+        frame = frame.f_back
     warnings.warn(message, PacBayesWarning, stacklevel=level)
 
 

@@ -81,9 +81,17 @@ def test_arviz_compares_the_traces(curves):
 def test_arviz_is_not_silently_wrong_at_another_rate(tmp_path):
     fit = pb.fit({"x": "y ~ x", "none": "y ~ 1"}, curve_data(30), learning_rate=0.5, **QUICK)
     for statistic in (lambda: az.compare(fit.traces), lambda: az.loo(fit.idata)):
-        with pytest.warns(pb.PacBayesWarning, match=r"Use fit\.loo"):
+        with pytest.warns(pb.PacBayesWarning, match=r"Use fit\.loo") as caught:
             statistic()
+        assert {w.filename for w in caught if w.category is pb.PacBayesWarning} == {__file__}
     # All else is right, and says nothing.
     az.summary(fit.traces["x"])
     expected = fit.idata.log_likelihood["y"]
     np.testing.assert_array_equal(written(fit.idata, tmp_path).log_likelihood["y"], expected)
+
+
+def test_arviz_is_told_why_a_fit_from_a_loss_has_no_score():
+    fit = pb.fit("y ~ x", curve_data(30), temper="loss", learning_rate=4, **QUICK)
+    with pytest.raises(pb.PacBayesError, match="no log-likelihood for ArviZ"):
+        az.loo(fit.idata)
+    assert "beta[x]" in az.summary(fit.idata).index

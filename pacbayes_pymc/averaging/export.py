@@ -165,7 +165,8 @@ def _bundle(
     for group_data in groups.values():
         group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=tempering.rate)
     trace = as_inference_data(groups)
-    if "log_likelihood" in groups and (tempering.rate != 1 or tempering.weights is not None):
+    plain_rate = tempering.rate == 1 and tempering.weights is None
+    if tempering.loss is not None or ("log_likelihood" in groups and not plain_rate):
         from pacbayes_pymc.averaging.tempered_trace import TemperedTrace  # ArviZ is slow to import
 
         trace.__class__ = TemperedTrace

@@ -18,6 +18,7 @@ from pacbayes_pymc.comparison.folds import deal, records_in
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import row_scores
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import (
     PacBayesError,
     PacBayesWarning,
@@ -107,6 +108,11 @@ def _saying(where: str, run: Callable[[], Fit]) -> Fit:
     """Say that an error is about one fold, since it may not be true of the whole table."""
     try:
         return run()
+    except ConstantResponseError:
+        raise PacBayesError(
+            f"{where}, those that a class holds back all have the same response. The others are "
+            "too rare for these folds: collect more, or raise `folds` or the class's `holdout`."
+        ) from None
     except PacBayesError as error:
         error.args = (f"{where}: {error}",)
         raise

@@ -42,7 +42,7 @@ def _response_groups(family: Family, y: np.ndarray) -> np.ndarray:
 
 def _factors(family: Family) -> list[Any]:
     columns = {n: x for own in family.candidates.values() for n, x in own.source.items()}
-    return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind == "O"]
+    return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"]
 
 
 def _strata(family: Family, rows: np.ndarray) -> np.ndarray:
