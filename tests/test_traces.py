@@ -94,4 +94,4 @@ def test_arviz_is_told_why_a_fit_from_a_loss_has_no_score():
     fit = pb.fit("y ~ x", curve_data(30), temper="loss", learning_rate=4, **QUICK)
     with pytest.raises(pb.PacBayesError, match="no log-likelihood for ArviZ"):
         az.loo(fit.idata)
-    assert "beta[x]" in az.summary(fit.idata).index
+    assert "beta[x]" in az.summary(fit.idata, kind="stats").index
