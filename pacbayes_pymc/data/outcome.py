@@ -30,6 +30,9 @@ class Outcome:
                 return cls(name, True, (False, True))
             if all(level in range(count) for level in levels):
                 return cls(name, True, tuple(range(count)))
+        if len(levels) > count:  # a filtered table keeps the categories that it no longer has
+            present = set(table.distinct(column))
+            levels = [level for level in levels if level in present]
         if len(levels) == 1:
             raise _constant(column)
         if len(levels) != count:

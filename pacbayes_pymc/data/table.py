@@ -1,6 +1,6 @@
 """The one place where a user's DataFrame or mapping becomes arrays."""
 
-import re
+import datetime
 import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
@@ -8,10 +8,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.data import text
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 
-_NUMBER = re.compile(r"[-+−(]?[$€£]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[%$€£)]?")
-_GAP_WORDS = {"", "-", "--", ".", "?", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
+# A few dates may name waves or batches. Beyond a year's months, they are a time axis.
+MOST_DATE_LEVELS = 12
+_DATE_TYPES = (datetime.date, np.datetime64, pd.Period)
+
+
+class Task(dict[Any, Any]):
+    """A past task's columns, in which text has become categories that all tasks share."""
+
+    def __init__(self, columns: Mapping[Any, Any]) -> None:
+        super().__init__(columns)
+        self.as_given = dict(columns)
 
 
 class Table:
@@ -26,14 +36,27 @@ class Table:
                 f"{type(data).__name__}. For one array, write {{'x': array}}."
             )
         self._data = data
+        self._nested = isinstance(getattr(data, "columns", None), pd.MultiIndex)
+        self._names = [self.label(name) for name in data]
+        # pandas would also find a column by a part of its name, and so under two names.
+        self._places = {name: place for place, name in enumerate(self._names)}
 
     @property
     def names(self) -> list[Any]:
         """The names of all columns."""
-        return list(self._data.keys())
+        return list(self._names)
+
+    def label(self, name: Any) -> Any:
+        """Return a column's name as `names` has it: ("y", "") in a MultiIndex is "y"."""
+        if not (self._nested and isinstance(name, tuple)):
+            return name
+        while len(name) > 1 and name[-1] == "":
+            name = name[:-1]
+        return name[0] if len(name) == 1 else name
 
     def __contains__(self, name: Hashable) -> bool:
-        return name in self._data
+        known = self._places if isinstance(self._data, pd.DataFrame) else self._data
+        return self.label(name) in known
 
     def take(self, rows: np.ndarray) -> dict[Any, Any]:
         """Return some rows of every column."""
@@ -49,11 +72,15 @@ class Table:
         if absent := [name for name in names if name not in self]:
             raise PacBayesError(
                 f"The data lack {listing(absent)}. They have {listing(self.names, 12)}."
+                + (" Join the levels of the columns' names into one." if self._nested else "")
             )
         columns = {name: self.column(name) for name in names}
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise PacBayesError(f"The columns differ in their number of rows: {lengths}.")
+        for name, values in columns.items():
+            if _kind(values) in "OV":
+                self.distinct(name)  # refuses cells that hold several values
         counts = {name: _gaps(values, name in infinite) for name, values in columns.items()}
         if gaps := [f"{name!r} ({count})" for name, count in counts.items() if count]:
             raise PacBayesError(
@@ -82,13 +109,11 @@ class Table:
 
     def column(self, name: Any) -> Any:
         """Return a column as a pandas or NumPy object with at least one axis."""
-        values = self._data[name]
-        if isinstance(self._data, pd.DataFrame) and isinstance(values, pd.DataFrame):
-            raise PacBayesError(f"The data have several columns named {name!r}. Rename them.")
-        if isinstance(values, pd.Series | pd.DataFrame):
-            return values
+        values = self._lookup(self.label(name))
         if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
-            return pd.Series(values)
+            values = pd.Series(values)
+        if isinstance(values, pd.Series | pd.DataFrame):
+            return _without_arrow_dictionary(values)
         if np.ma.is_masked(values):
             return np.ma.filled(values.astype(object), np.nan)
         try:
@@ -100,51 +125,104 @@ class Table:
         # NumPy would turn the NaN in a list of words into the word "nan".
         return np.asarray(values, dtype=object) if array.dtype.kind in "US" else array
 
+    def _lookup(self, name: Any) -> Any:
+        if not isinstance(self._data, pd.DataFrame):
+            return self._data[name]
+        labels = self._data.columns
+        if self._nested or not labels.is_unique:
+            heading = name if isinstance(name, tuple) else (name,)
+            parts = (x if isinstance(x, tuple) else (x,) for x in labels)
+            if sum(own[: len(heading)] == heading for own in parts) > 1:
+                raise PacBayesError(f"The data have several columns named {name!r}. Rename them.")
+        return self._data.iloc[:, self._places[name]]
+
+    def vector(self, name: Any) -> pd.Series:
+        """Return a column with one value per row, in its own dtype, and indexed from 0."""
+        values = self.column(name)
+        if np.prod(values.shape[1:]) != 1:
+            raise PacBayesError(
+                f"Column {name!r} must have one value per row, but has shape {values.shape}."
+            )
+        if isinstance(values, pd.Series):
+            return values.reset_index(drop=True)
+        flat = np.asarray(values).ravel()
+        return pd.Series(flat, dtype=object if flat.dtype.kind == "O" else None)
+
+    def distinct(self, name: Any) -> list[Any]:
+        """Return the values that occur in a column, in the order of their first rows."""
+        cells = np.asarray(self.column(name), dtype=object).ravel()
+        try:
+            found = pd.unique(cells)
+        except TypeError as error:
+            raise PacBayesError(
+                f"Column {name!r} holds collections in its cells ({error}). Give each value a "
+                "column of its own, or leave this column out."
+            ) from None
+        return [value.item() if isinstance(value, np.generic) else value for value in found]
+
+    def has_labels(self, name: Any) -> bool:
+        """Whether a column is categorical or holds any text, whatever that spells."""
+        values = self.column(name)
+        if _is_categorical(values):
+            return True
+        return _kind(values) not in "biufmM" and any(
+            isinstance(value, str) for value in self.distinct(name)
+        )
+
+    def has_dates(self, name: Any) -> bool:
+        """Whether a column holds dates, as such or as text. Categories are names, not dates."""
+        values = self.column(name)
+        if _is_categorical(values) or _kind(values) in "biuf":
+            return False
+        if _kind(values) == "M":
+            return True
+        distinct = self.distinct(name)
+        return any(isinstance(x, _DATE_TYPES) for x in distinct) or text.mostly_dates(distinct)
+
     def is_text(self, name: Any) -> bool:
         """Whether a column holds categories, refusing numbers that were read as text."""
-        values = self.column(name)
-        if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        if not self.has_labels(name):
+            return False
+        if _is_categorical(self.column(name)):
             return True
-        if getattr(getattr(values, "dtype", None), "kind", "O") in "biuf":
-            return False
-        distinct = pd.unique(np.asarray(values, dtype=object).ravel())
-        words = [value.strip() for value in distinct if isinstance(value, str)]
-        if not words:
-            return False
-        filled = [word for word in words if word.lower() not in _GAP_WORDS]
-        numeric = sum(map(bool, map(_NUMBER.fullmatch, filled))) + len(distinct) - len(words)
-        if numeric > (len(filled) + len(distinct) - len(words)) / 2:
-            odd = sorted(words, key=_parses)[:3]
+        distinct = self.distinct(name)
+        if text.mostly_numbers(distinct) and not text.mostly_dates(distinct):
+            odd = sorted((x.strip() for x in distinct if isinstance(x, str)), key=text.parses)
             raise PacBayesError(
-                f"Column {name!r} holds numbers stored as text, such as {listing(odd)}. Convert "
-                "it with pd.to_numeric (see `decimal` and `na_values` in pd.read_csv), or with "
-                ".astype('category') if they are names of levels."
+                f"Column {name!r} holds numbers stored as text, such as {listing(odd[:3])}. "
+                "Convert it with pd.to_numeric (see `decimal` and `na_values` in pd.read_csv), or "
+                "with .astype('category') if they are names of levels."
             )
         return True
 
     def numbers(self, name: Any) -> np.ndarray:
         """Return a new float64 array of a column."""
         values = self.column(name)
-        if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
-            values = np.asarray(values)
-        kind = getattr(getattr(values, "dtype", None), "kind", "O")
-        if kind not in "mMc" and not Table({name: values}).is_text(name):
+        if _is_categorical(values):
+            return Table({name: np.asarray(values)}).numbers(name)
+        if _kind(values) not in "mMc" and not self.is_text(name):
             try:
                 return np.array(values, dtype=np.float64, order="C")
             except (TypeError, ValueError):
                 pass
+        examples = listing(np.asarray(values, dtype=object).ravel()[:2])
+        if self.has_dates(name):
+            raise PacBayesError(
+                f"Column {name!r} must hold real numbers, but has dates such as {examples}. Turn "
+                "them into numbers, such as the days since a start (see pd.to_datetime), or into "
+                "levels with .astype('category')."
+            )
         raise PacBayesError(
-            f"Column {name!r} must hold real numbers, but has values such as "
-            f"{listing(np.asarray(values, dtype=object).ravel()[:2])}. Code it as numbers."
+            f"Column {name!r} must hold real numbers, but has values such as {examples}. Code it "
+            "as numbers."
         )
 
     def levels(self, name: Any) -> list[Any]:
         """Return a column's distinct values: in a categorical's own order, else sorted."""
         values = self.column(name)
-        if isinstance(getattr(values, "dtype", None), pd.CategoricalDtype):
+        if _is_categorical(values):
             return list(values.cat.categories.tolist())
-        distinct = pd.unique(np.asarray(values, dtype=object).ravel())
-        plain = [value.item() if isinstance(value, np.generic) else value for value in distinct]
+        plain = self.distinct(name)
         spellings: dict[str, str] = {}
         for word in (value for value in plain if isinstance(value, str)):
             key = unicodedata.normalize("NFKC", word).strip().casefold()
@@ -168,11 +246,22 @@ class Table:
         return np.array([places[value] for value in distinct], dtype=np.int64)[codes]
 
 
-def _parses(word: str) -> bool:
-    try:
-        return bool(np.isfinite(float(word)))
-    except ValueError:
-        return False
+def _kind(values: Any) -> str:
+    return str(getattr(getattr(values, "dtype", None), "kind", "O"))
+
+
+def _is_categorical(values: Any) -> bool:
+    return isinstance(getattr(values, "dtype", None), pd.CategoricalDtype)
+
+
+def _without_arrow_dictionary(values: Any) -> Any:
+    """Return Arrow's kind of categorical as pandas' kind, and any other column as it is."""
+    arrow = getattr(getattr(values, "dtype", None), "pyarrow_dtype", None)
+    if not hasattr(arrow, "index_type"):
+        return values
+    found = values.array.__arrow_array__().to_pandas().set_axis(values.index)
+    # Without an order, a dictionary lists its values as the rows happened to bring them.
+    return found if found.cat.ordered else found.cat.set_categories(sorted(found.cat.categories))
 
 
 def _gaps(values: Any, may_be_infinite: bool) -> int:

@@ -1,7 +1,7 @@
 """A finite set of trained estimators. Being trained on other rows, it is a legal prior."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -12,14 +12,17 @@ from scipy.special import gammaln
 from sklearn.base import is_classifier
 
 from pacbayes_pymc.data import Fingerprint, Rows, Table
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.estimators.features import Features
+from pacbayes_pymc.model_classes.estimators.listening import held_open
 from pacbayes_pymc.model_classes.estimators.specification import KIND, Estimator
 from pacbayes_pymc.model_classes.estimators.training import (
     Network,
     Trained,
     comes_fitted,
+    described,
+    labels_for_training,
     network_of,
     train,
 )
@@ -46,11 +49,16 @@ _TRIAL_ROWS = 500
 
 @dataclass(frozen=True, eq=False)
 class Plan:
-    """One training: its hyperparameters, where they came from, and the weights to start from."""
+    """One training: its hyperparameters, where they came from, and the weights to start from.
+
+    Weights that were trained on the labels' codes have their outputs in that order, so they are
+    trained on `coded` labels again.
+    """
 
     draw: np.ndarray
     component: Any = BASE
     network: Network | None = None
+    coded: bool = False
 
 
 class EstimatorCandidate(Candidate):
@@ -107,6 +115,7 @@ class EstimatorCandidate(Candidate):
             space.near(draw, 0.6 if component == POPULATION else 0.3, rng),
             component,
             lesson["network"],
+            lesson["network"] is not None and lesson.get("coded", True),
         )
 
     @cached_property
@@ -135,6 +144,7 @@ class EstimatorCandidate(Candidate):
             self._sampling.runner,
         )
         runner.report(f"training {len(plans)} estimators")
+        labels = None if options._first_conventions else labels_for_training(self.outcome.labels)
         jobs = [
             partial(
                 train,
@@ -144,25 +154,20 @@ class EstimatorCandidate(Candidate):
                 x,
                 rows.y,
                 int(rng.integers(2**31)),
+                None if p.coded else labels,
             )
             for p in plans
         ]
-        return runner.map(jobs, advance=0.9 / len(plans))
+        with held_open():
+            return runner.map(jobs, advance=0.9 / len(plans))
 
     @cached_property
     def _trained(self) -> list[Trained]:
         return self._train(self._plans, self._training, self._sampling.seed.rng("trainings"))
 
     def _outputs(self, trained: Trained, x: Any) -> np.ndarray:
-        labels, estimator = self.outcome.labels, trained.estimator
-        if labels is None:
-            return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
-        if hasattr(estimator, "predict_proba"):
-            found = np.zeros((len(x), len(labels)))
-            found[:, estimator.classes_] = estimator.predict_proba(x)
-        else:
-            found = np.eye(len(labels))[np.asarray(estimator.predict(x), dtype=int)]
-        return found if len(labels) > 2 else found[:, 1]
+        labels = self.outcome.labels
+        return trained.outputs(x, None if labels is None else len(labels))
 
     @cached_property
     def _held(self) -> tuple[dict[int, np.ndarray], list[str]]:
@@ -170,17 +175,17 @@ class EstimatorCandidate(Candidate):
         x, found, failures = self._features.for_estimator(self.rows), {}, []
         for place, trained in enumerate(self._trained):
             try:
-                if (
-                    trained.failure
-                    or not np.isfinite(outputs := self._outputs(trained, x.copy())).all()
-                ):
+                if trained.failure or not np.isfinite(outputs := self._outputs(trained, x)).all():
                     failures.append(trained.failure or "its predictions are not finite")
                 else:
                     found[place] = outputs
             except Exception as error:
-                failures.append(f"{type(error).__name__}: {error}")
+                failures.append(described(error))
         if not found:
-            raise PacBayesError(f"All {len(failures)} trainings failed. The first: {failures[0]}")
+            raise PacBayesError(
+                f"All {len(failures)} trainings failed. The first: {failures[0].rstrip('.')}."
+                + self._features.advice(len(self._all))
+            )
         return found, failures
 
     @lazy
@@ -190,9 +195,7 @@ class EstimatorCandidate(Candidate):
             for place, whole in self._held[0].items():
                 # The slack allows for estimators that compute in single precision.
                 slack = 1e-4 * np.ptp(whole) + 1e-6 * np.abs(whole).max()
-                if not np.allclose(
-                    self._outputs(self._trained[place], x.copy()), whole[picked], 0, slack
-                ):
+                if not np.allclose(self._outputs(self._trained[place], x), whole[picked], 0, slack):
                     return False
         return True
 
@@ -221,7 +224,17 @@ class EstimatorCandidate(Candidate):
         return self._features.source(self._all)
 
     def read(self, table: Table, response: bool) -> Rows:
-        return self._features.read(table, response)
+        rows = self._features.read(table, response)
+        if unseen := self._features.unseen(rows):  # whether it takes them is up to the estimator
+            first = self._trained[next(iter(self._held[0]))]
+            try:
+                self._outputs(first, self._features.for_estimator(rows))
+            except Exception as error:
+                raise PacBayesError(
+                    f"{unseen} The estimator refuses them ({described(error)}). Recode or remove "
+                    "those rows."
+                ) from None
+        return rows
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         places, which = np.unique(theta[:, 0].astype(int), return_inverse=True)
@@ -229,7 +242,12 @@ class EstimatorCandidate(Candidate):
         if whole is self.rows and len(self._trained) == len(self._plans):
             return np.array([self._held[0][place][part] for place in places])[which]
         x = self._features.for_estimator(rows)
-        return np.array([self._outputs(self._trained[place], x.copy()) for place in places])[which]
+        try:
+            return np.array([self._outputs(self._trained[place], x) for place in places])[which]
+        except ValueError as error:
+            raise PacBayesError(
+                f"The estimator cannot predict these rows: {described(error)}"
+            ) from error
 
     def _probabilities(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         found = self.predict(theta, rows)
@@ -310,9 +328,19 @@ class EstimatorCandidate(Candidate):
             float(log_sum(scores)) - math.log(count), draws, 0.0, self._report(), None, tables
         )
 
-    def _report(self) -> tuple[str, ...]:
+    def _remarks(self) -> Iterator[str]:
         if slow := sum(not trained.converged for trained in self._trained):
-            self.notes = (f"{slow} of {len(self._plans)} trainings stopped before they converged.",)
+            yield f"{slow} of {len(self._plans)} trainings stopped before they converged."
+        if refusals := [trained.refusal for trained in self._trained if trained.refusal]:
+            yield (
+                f"{len(refusals)} trainings refused the labels ({refusals[0]}), and got the "
+                f"numbers from 0 in place of {listing(self.outcome.labels or ())}."
+            )
+        if dates := self._features.dates:
+            yield f"The estimator got the dates in {listing(dates)} as they are, not as numbers."
+
+    def _report(self) -> tuple[str, ...]:
+        self.notes = tuple(self._remarks())
         if not (failures := self._held[1]):
             return ()
         return (
@@ -347,14 +375,15 @@ class EstimatorCandidate(Candidate):
         weights = np.bincount(
             posterior.draws.theta[:, 0].astype(int), posterior.draws.weights, len(self._plans)
         )
-        network = network_of(self._trained[weights.argmax()].estimator)
+        best = self._trained[weights.argmax()]
         draws = np.array([plan.draw for plan in self._plans])
         return {
             "kind": KIND,
             "space": self._options._space.description,
             "draws": draws,
             "weights": weights / weights.sum(),
-            "network": network,
+            "network": network_of(best.estimator),
+            "coded": best.labels is None,
         }
 
     def learned_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 import pymc as pm
 
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.table import Task
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing
 from pacbayes_pymc.model_classes.estimators.hyperparameters import Hyperparameters
 from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification
@@ -45,11 +46,15 @@ class Estimator(Specification):
     holdout: float = 0.3
     _space: Hyperparameters = field(init=False, repr=False)
     _prior: ClassPrior | None = field(default=None, init=False, repr=False)
+    # Format 1 trained classifiers on the codes of their labels.
+    _first_conventions: bool = field(default=False, init=False, repr=False)
     _holds_back: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         methods = ("fit", "predict", "get_params", "set_params")
-        if isinstance(self.estimator, type) or not all(hasattr(self.estimator, m) for m in methods):
+        # Only the type of a stacking estimator shows `predict` before it is fitted.
+        offered = {*dir(type(self.estimator)), *(m for m in methods if hasattr(self.estimator, m))}
+        if isinstance(self.estimator, type) or not offered.issuperset(methods):
             raise PacBayesError(
                 f"estimator must be an object with {listing(methods)}, such as Lasso()."
             )
@@ -83,6 +88,17 @@ class Estimator(Specification):
         informed = copy.copy(self)
         object.__setattr__(informed, "_prior", prior if prior.lessons else None)
         return informed
+
+    def _with_first_conventions(self) -> Specification:
+        first = copy.copy(self)
+        object.__setattr__(first, "_first_conventions", True)
+        return first
+
+    def _completed(self, task: dict[Any, Any]) -> Any:
+        if not isinstance(task, Task):
+            return task
+        # All tasks share their labels, but a pipeline picks its predictors by their own dtypes.
+        return task.as_given | {name: task[name] for name in task if name == self.target}
 
     def _response_names(self) -> list[str]:
         return [self.target]

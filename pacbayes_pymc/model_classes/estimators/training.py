@@ -1,24 +1,77 @@
 """Training one estimator, from scratch or on from a past task's weights."""
 
+import textwrap
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
+from pacbayes_pymc.model_classes.estimators.listening import listening
+
 Network = dict[str, list[np.ndarray]]
+# scikit-learn may list every level of an identifier in one message.
+_LONGEST_FAILURE = 300
 
 
 @dataclass(frozen=True, eq=False)
 class Trained:
-    """A fitted estimator, or why there is none."""
+    """A fitted estimator, or why there is none.
+
+    `labels` are what it was trained on in place of the codes from 0, and `refusal` is its error if
+    it would take only those codes.
+    """
 
     estimator: Any = None
     failure: str | None = None
     converged: bool = True
+    labels: np.ndarray | None = None
+    refusal: str | None = None
+
+    def outputs(self, x: Any, label_count: int | None) -> np.ndarray:
+        """Return predictions, the second of two labels' probability, or all labels'."""
+        with listening() as caught:
+            found = self._outputs(x.copy(), label_count)
+        for warning in caught:
+            warnings.warn(warning, stacklevel=1)
+        return found
+
+    def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
+        estimator = self.estimator
+        if label_count is None:
+            return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
+        if hasattr(estimator, "predict_proba"):
+            found = np.zeros((len(x), label_count))
+            found[:, self._codes(estimator.classes_)] = estimator.predict_proba(x)
+        else:
+            found = np.eye(label_count)[self._codes(estimator.predict(x))]
+        return found if label_count > 2 else found[:, 1]
+
+    def _codes(self, values: Any) -> np.ndarray:
+        if self.labels is None:
+            return np.asarray(values, dtype=int)
+        places = {label: place for place, label in enumerate(self.labels.tolist())}
+        return np.array([places[value] for value in np.ravel(values).tolist()])
+
+
+def described(error: Exception) -> str:
+    """Quote an estimator's error, briefly."""
+    return textwrap.shorten(f"{type(error).__name__}: {error}", _LONGEST_FAILURE)
+
+
+def labels_for_training(labels: tuple[Any, ...] | None) -> np.ndarray | None:
+    """Return labels as an array, if they are of a kind that scikit-learn takes for labels."""
+    if labels is None:
+        return None
+    kind = pd.api.types.infer_dtype(labels)
+    whole = kind == "floating" and all(label.is_integer() for label in labels)
+    if kind == "string":
+        return np.array(labels, dtype=object)
+    return np.array(labels) if whole or kind in ("integer", "boolean") else None
 
 
 def _last_step(estimator: Any) -> Any:
@@ -55,8 +108,7 @@ def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> N
     last = _last_step(estimator)
     passes = last.max_iter
     last.set_params(max_iter=1)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore", ConvergenceWarning)
+    with listening():  # one pass does not converge
         estimator.fit(x, y)
     own = network_of(estimator) or {}
     same = {k: [a.shape for a in v] for k, v in own.items()} == {
@@ -86,15 +138,24 @@ def train(
     x: Any,
     y: np.ndarray,
     seed: int,
+    labels: np.ndarray | None,
 ) -> Trained:
-    """Fit a clone. Whatever goes wrong with one draw is reported, and spares the others."""
+    """Fit a clone, to `labels[y]` if there are labels.
+
+    Whatever goes wrong with one draw is reported, and spares the others.
+    """
+    response = y if labels is None else labels[y]
     try:
         estimator = _configured(prototype, settings, seed)
-        with warnings.catch_warnings(record=True) as caught:
-            warnings.simplefilter("always")
+        with listening() as caught:
             if network is not None:
-                _continue_from(estimator, network, x.copy(), y)
-            estimator.fit(x.copy(), y.copy())
+                _continue_from(estimator, network, x.copy(), response)
+            estimator.fit(x.copy(), response.copy())
     except Exception as error:
-        return Trained(failure=f"{type(error).__name__}: {error}")
-    return Trained(estimator, converged=not any(w.category is ConvergenceWarning for w in caught))
+        if not np.array_equal(response, y):  # some libraries, such as XGBoost, take only codes
+            coded = train(prototype, settings, network, x, y, seed, None)
+            if not coded.failure:
+                return replace(coded, refusal=described(error))
+        return Trained(failure=described(error))
+    converged = not any(isinstance(warning, ConvergenceWarning) for warning in caught)
+    return Trained(estimator, converged=converged, labels=labels)

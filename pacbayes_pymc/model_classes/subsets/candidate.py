@@ -1,12 +1,11 @@
 """A formula with its rows, behind the protocol of all classes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.errors import listing
@@ -31,6 +30,9 @@ from pacbayes_pymc.model_classes.subsets.solver import Solver, Statistics
 from pacbayes_pymc.model_classes.subsets.specification import Subsets
 from pacbayes_pymc.priors import Lesson
 
+# Among fewer rows, a measurement may take just two values by chance.
+_ROWS_TO_TELL_LABELS = 10
+
 
 class SubsetsCandidate(Candidate):
     """Fits on all rows, and is certified on those outside a small pilot."""
@@ -42,18 +44,45 @@ class SubsetsCandidate(Candidate):
         sampling: Sampling,
         split: Split,
         known_levels: Mapping[Any, list[Any]] | None = None,
+        design: Design | None = None,
     ) -> None:
-        self.options, self._sampling, self._split = options, sampling, split
-        self.design = design = Design(
-            options.formula, options.family, options.always, options.heredity, table, known_levels
-        )
-        self.outcome, self.rows = design.outcome, design.rows
+        self.options = options
+        self._sampling = sampling
+        self._split = split
+        self.design = design = design or Design(options, table, known_levels)
+        self.outcome = design.outcome
+        self.rows = design.rows
         self.solver = Solver(
             options, Statistics(design), ModelPrior.of(options, design, design.free), sampling
         )
         self.normal = options.family == "gaussian"
+        self.notes = tuple(self._remarks())
+
+    def _remarks(self) -> Iterator[str]:
+        design = self.design
         if design.constant:
-            self.notes = (f"Left out, because constant in these rows: {listing(design.constant)}.",)
+            yield f"Left out, because constant in these rows: {listing(design.constant)}."
+        names = listing(design.names[j] for j in design.aliased)
+        if "aliased" in self.rows.inputs:
+            yield (
+                f"Left out, because other columns determine them in these rows: {names}. A "
+                "combination of levels that no row has is predicted as if their slopes were 0."
+            )
+        elif names:
+            yield (
+                f"Other columns determine {names} in these rows, so the g-prior gives no weight to "
+                "a subset with them all. Use coefficient_prior='independent'."
+            )
+        if design.unknown:
+            yield f"The formula removes {listing(design.unknown)}, which the data lack."
+        values = set(np.unique(self.rows.y)[:3].tolist())
+        many = len(self.rows) >= _ROWS_TO_TELL_LABELS
+        if self.normal and len(values) == 2 and (many or values == {0, 1}):
+            yield (
+                f"The response {self.outcome.name!r} has only two values, and the Gaussian "
+                "family's predictions and intervals go beyond them. For two labels, use "
+                'pb.Subsets(formula, family="binomial").'
+            )
 
     @cached_property
     def reserved(self) -> np.ndarray:
@@ -66,9 +95,7 @@ class SubsetsCandidate(Candidate):
             f"the formula was written without looking at the rows ({self.reserved.sum()} random "
             "ones set the prior's scales, and are not certified)"
         )
-        has_factors = self.design.terms and (
-            self.design.columns.levels or "C(" in self.options.formula
-        )
+        has_factors = self.design.levels or self.design.columns.lone_levels
         return (
             formula,
             *(["every level of each factor occurs in these rows"] if has_factors else []),
@@ -84,12 +111,11 @@ class SubsetsCandidate(Candidate):
 
     @lazy
     def obstacle(self) -> str | None:
-        if not self.separate:
+        if not self.separate or self.design.summarises:
             return "its formula computes a row from other rows (use center() or fixed numbers)"
         if self.design.response_learns:
             return "its response is scaled by the rows"
-        for name in self.design.levels:
-            once = pd.Series(self.source[name]).value_counts().eq(1).sum()
+        for name, once in self.design.columns.lone_levels.items():
             if once > 0.1 * len(self.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
         return self._reference.obstacle
@@ -106,6 +132,9 @@ class SubsetsCandidate(Candidate):
         raw = rows.inputs["x"] * design.spreads + design.means
         raw[np.abs(raw) < 1e-12 * design.spreads] = 0  # rounding has moved the zeros
         columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
+        if "aliased" in rows.inputs:
+            names = (design.names[j] for j in design.aliased)
+            columns |= zip(names, rows.inputs["aliased"].T, strict=True)
         return Fingerprint.of(Rows(columns, rows.y, rows.index))
 
     def lesson(self, posterior: Posterior) -> Lesson:
@@ -130,15 +159,17 @@ class SubsetsCandidate(Candidate):
     def posterior(self, tempering: Tempering) -> Posterior:
         return self._answer(tempering, final=True)
 
-    def _variant(self, **changes: Any) -> "SubsetsCandidate":
+    def _variant(self, design: Design | None, **changes: Any) -> "SubsetsCandidate":
         options = replace(self.options, **changes)
-        return SubsetsCandidate(options, Table(self.source), self._sampling, self._split)
+        table = Table(self.source)
+        return SubsetsCandidate(options, table, self._sampling, self._split, design=design)
 
     def parts(self, posterior: Posterior, most: int) -> list[Posterior]:
         parts: list[Posterior] = []
         models = posterior.tables["models"]().iloc[:most]
         for probability, flags in zip(models.index, models.to_numpy(), strict=True):
-            part = self._variant(candidates=[models.columns[flags]]).posterior(Tempering(1.0))
+            single = self._variant(self.design, candidates=[models.columns[flags]])
+            part = single.posterior(Tempering(1.0))
             log_normalizer = posterior.log_normalizer + np.log(probability)
             parts.append(KnownPosterior(log_normalizer, part.draws, centre=part.centre))
         return parts
@@ -151,7 +182,21 @@ class SubsetsCandidate(Candidate):
             return soil(x, self.rows.y, method == "soil-arm", self._sampling.seed.rng("soil"))
         if x.shape[1] > len(x) - 3:  # BIC would prefer whatever interpolates the rows
             return None
-        return self._variant(coefficient_prior="bic", g=None).posterior(Tempering(1.0))
+        # Of all priors, only the independent one keeps the columns that BIC has to leave out.
+        kept = self.options.coefficient_prior == "independent" and not self.prior
+        anew = kept and not self.options._first_conventions
+        variant = self._variant(None if anew else self.design, coefficient_prior="bic", g=None)
+        return self._widened(variant.posterior(Tempering(1.0)), variant.design)
+
+    def _widened(self, posterior: Posterior, design: Design) -> Posterior:
+        """Give the hypotheses of a narrower design a slope of 0 for each column that it lacks."""
+        present = np.r_[True, np.isin(self.design.order, design.order), True]
+        if present.all():
+            return posterior
+        spread = np.eye(len(present))[present]
+        draws = replace(posterior.draws, theta=posterior.draws.theta @ spread)
+        centre = None if posterior.centre is None else posterior.centre @ spread
+        return KnownPosterior(posterior.log_normalizer, draws, centre=centre)
 
     @staticmethod
     def _linear(theta: np.ndarray, rows: Rows) -> np.ndarray:

@@ -16,9 +16,9 @@ from pacbayes_pymc.model_classes.protocol import Posterior, Sampling, Specificat
 from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.model_classes.subsets import lessons
 from pacbayes_pymc.model_classes.subsets.candidate import SubsetsCandidate
-from pacbayes_pymc.model_classes.subsets.formula import parse
 from pacbayes_pymc.model_classes.subsets.informed_solver import InformedSolver
 from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior, inclusion_chances
+from pacbayes_pymc.model_classes.subsets.parsing import parse
 from pacbayes_pymc.model_classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.model_classes.subsets.reference import Reference
 from pacbayes_pymc.model_classes.subsets.solution import Sample, Solution
@@ -48,9 +48,9 @@ class Informed(Specification):
         return InformedCandidate(self.options, table, sampling, split, self.prior)
 
     def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
-        terms = parse(self.options.formula, tuple(map(str, task.keys())))[1]
-        named = [f.expr for term in terms for f in term.factors if f.eval_method.value == "lookup"]
-        absent = [name for name in named if name.strip() not in map(str, task.keys())]
+        names = tuple(map(str, task.keys()))
+        factors = [factor for term in parse(self.options.formula, names).terms for factor in term]
+        absent = [f.text for f in factors if f.kind == "lookup" and f.text not in names]
         n = len(next(iter(dict(task.items()).values())))
         return dict(task.items()) | {name: np.ones(n) for name in absent} if absent else task
 
@@ -59,6 +59,9 @@ class Informed(Specification):
 
     def _response_names(self) -> list[str]:
         return self.options._response_names()
+
+    def _with_first_conventions(self) -> Specification:
+        return self.options._with_first_conventions()._with_prior(self.prior)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         return replace(self, prior=prior)

@@ -15,8 +15,8 @@ from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior, beta_bin
 from pacbayes_pymc.model_classes.subsets.specification import Subsets
 from pacbayes_pymc.smc.weights import log_sum
 
-# Which columns are constant is learned from all rows. So the reference gives each column of an
-# included term this chance of being zero, and each subset this share of a prior without rules.
+# Which columns are constant or aliased is learned from all rows. So the reference gives each column
+# of an included term this chance of being zero, and each subset this share of a rule-free prior.
 _ZERO = 0.01
 _ANY_SUBSET = 0.1
 
@@ -63,6 +63,11 @@ class Reference:
         """Express each term by its own relearned columns and, under heredity, its parents'."""
         design = self._design
         advice = "state knots, bounds and centres as fixed numbers"
+        # What stands in for an aliased column is learned from all rows, and would enter the map.
+        narrowed = np.isin(np.arange(len(design.terms)), design.all_owners[design.aliased])
+        if (design.columns.learning & (narrowed | design.needs @ narrowed)).any():
+            self.obstacle = f"a term with aliased columns learns from the rows ({advice})"
+            return
         try:
             theirs = design.relearned(pilot)
         except PacBayesError:

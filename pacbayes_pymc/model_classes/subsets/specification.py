@@ -1,7 +1,8 @@
 """The options of an all-subsets class."""
 
+import copy
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import pandas as pd
@@ -61,6 +62,8 @@ class Subsets(Specification):
     heredity: bool = True
     max_terms: int | None = None
     candidates: str | Sequence[str | Sequence[str]] | None = None
+    # Format 1 gave code only floats and categoricals, and kept aliased columns and identifiers.
+    _first_conventions: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or "~" not in self.formula:
@@ -131,9 +134,14 @@ class Subsets(Specification):
         return SubsetsCandidate(self, table, sampling, split)
 
     def _response_names(self) -> list[str]:
-        from pacbayes_pymc.model_classes.subsets.formula import response_column
+        from pacbayes_pymc.model_classes.subsets.parsing import response_column
 
         return [response_column(self.formula)]
+
+    def _with_first_conventions(self) -> Specification:
+        first = copy.copy(self)
+        object.__setattr__(first, "_first_conventions", True)
+        return first
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.model_classes.subsets.informed import Informed
