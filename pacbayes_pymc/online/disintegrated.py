@@ -10,12 +10,17 @@ from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.export import scalars
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_number
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
 from pacbayes_pymc.execution import RandomSeed
 from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.online.gradient import _Linear
+from pacbayes_pymc.online.gradient import CHECKED_ROWS, LARGE_FEATURE, _Linear
 from pacbayes_pymc.online.learner import Hypotheses, Progress, Steps
 from pacbayes_pymc.online.streamed import Streamed
+
+# The noise that one feature may add to a score before it is standardised.
+_HARMLESS_NOISE = 0.25
+# The mean squared change in the probabilities at which a draw's noise decides most labels.
+_LABEL_NOISE = 0.1
 
 
 class OnlineDisintegrated(_Linear):
@@ -36,6 +41,7 @@ class OnlineDisintegrated(_Linear):
         (``"pointwise"``, Ψ₁), or the Rényi divergence (``"renyi"``, Ψ₂).
     sigma, learning_rate
         σ and λ. The step size is σ²λ. A larger σ tightens the training bound and adds noise.
+        A linear predictor's features that are too large for σ are standardised by the rows before.
     order
         ``"printed"`` draws the noise before the update, as published. That voids the training
         bound, so only the test bound is given.
@@ -75,6 +81,7 @@ class OnlineDisintegrated(_Linear):
         self._step = self._sigma**2 * check_number("learning_rate", learning_rate, 0)
         self._rng, self._class = self._seed.rng("noise"), None
         if model is None:
+            self._limit = max(LARGE_FEATURE, _HARMLESS_NOISE / self._sigma)
             self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
             return
         self._class = own = Streamed(specifications(model), np.ones(1))
@@ -119,9 +126,14 @@ class OnlineDisintegrated(_Linear):
         noise = self._sigma * self._rng.standard_normal((len(rows), 2, len(w)))
         if not self._trains:
             noise[:, 1] = noise[:, 0]
-        before, after, length, product = (self._class_step if self._class else self._linear_steps)(
-            w, h, rows, noise
-        )
+        if self._class:
+            before, after, length, product = self._class_step(w, h, rows, noise)
+            state = state | self._watch_noise(progress, w, after, rows)
+        else:
+            state = state | {"scales": self._scales(state)}
+            before, after, length, product = self._linear_steps(
+                w, h, rows, noise, state["scales"], progress.seen
+            )
         self._require_finite(w)
         loss = progress.loss
         training = (
@@ -136,7 +148,15 @@ class OnlineDisintegrated(_Linear):
             complexity,
         )
 
-    def _linear_steps(self, w: np.ndarray, h: np.ndarray, rows: Rows, noise: np.ndarray) -> Any:
+    def _linear_steps(
+        self,
+        w: np.ndarray,
+        h: np.ndarray,
+        rows: Rows,
+        noise: np.ndarray,
+        scales: np.ndarray,
+        seen: int,
+    ) -> Any:
         from pacbayes_pymc.online.linear import disintegrate
 
         found = disintegrate(
@@ -148,6 +168,9 @@ class OnlineDisintegrated(_Linear):
             self._step,
             noise,
             self._shifts,
+            scales,
+            seen,
+            self._limit,
         )
         return self._link(found[0]), self._link(found[1]), found[2], found[3]
 
@@ -177,6 +200,27 @@ class OnlineDisintegrated(_Linear):
             np.array([move @ noise[0, 1]]),
         )
 
+    def _watch_noise(
+        self, progress: Progress, w: np.ndarray, drawn: np.ndarray, row: Rows
+    ) -> dict[str, np.ndarray]:
+        """Note how far the first draws predict from their means, and warn if that drowns y.
+
+        A PyMC class may use its data in any way, so they cannot be standardised for it.
+        """
+        if progress.seen >= CHECKED_ROWS:
+            return {}
+        square = np.square(drawn - self._of_class(w[None], row)[0]).sum()
+        watched = np.vstack([progress.state.get("watched", np.zeros((0, 2))), [square, row.y[0]]])
+        squares, responses = watched.T
+        bearable = responses.var() if self._labels is None else _LABEL_NOISE
+        if len(watched) == CHECKED_ROWS and 0 < bearable < squares.mean():
+            warn(
+                f"The noise of sigma={self._sigma:g} in the parameters changes the predictions "
+                "more than the responses vary, so they are far off. Scale large predictors to "
+                "about 1, or lower `sigma`. The certificates hold regardless."
+            )
+        return {"watched": watched}
+
     @property
     def coefficients(self) -> pd.Series:
         """The current mean: the intercept and slopes, or a PyMC class's variables."""
@@ -198,13 +242,13 @@ class OnlineDisintegrated(_Linear):
         return np.ones(len(rows)) if self._class else super()._lowest_losses(rows)
 
     def _extras(self) -> dict[str, Any]:
-        return {"layout": self._class and self._class.layout()}
+        return super()._extras() | {"layout": self._class and self._class.layout()}
 
     @classmethod
     def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:
         learner = cls(classes, **arguments)
-        if learner._extras() != extras:
+        if learner._extras()["layout"] != extras["layout"]:
             raise PacBayesError(
                 "Pass the PyMC class that the saved learner had, or none if it had none."
             )
-        return learner
+        return learner._like_saved(extras)

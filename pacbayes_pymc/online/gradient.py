@@ -10,9 +10,14 @@ import scipy
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import PacBayesError, check_number, listing
+from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
 from pacbayes_pymc.online.learner import Hypotheses, OnlineLearner, Progress, Steps
 from pacbayes_pymc.online.streamed import ONE_ROW
+
+# A feature whose root mean square is below this is taken as scaled by the user, and left alone.
+LARGE_FEATURE = 5.0
+# After this many rows a learner that cannot standardise says if it needs to.
+CHECKED_ROWS = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,6 +31,8 @@ class _Linear(OnlineLearner):
     """A score with an intercept, over the features of the first row that is learned."""
 
     _radius = np.inf
+    # The root mean square from which a feature is standardised by the rows before.
+    _limit = np.inf
 
     def _begin_linear(self, loss: Any, labels: Sequence[Any] | None, **state: Any) -> None:
         from pacbayes_pymc.online import linear  # Numba is slow to import
@@ -80,6 +87,20 @@ class _Linear(OnlineLearner):
         except BaseException:
             self._progress = before
             raise
+
+    @staticmethod
+    def _scales(state: dict[str, Any]) -> np.ndarray:
+        """Return a copy of the running moments and units that `linear` describes."""
+        return state["scales"].copy() if "scales" in state else np.zeros((3, len(state["w"])))
+
+    def _extras(self) -> dict[str, Any]:
+        return {"standardises": bool(np.isfinite(self._limit))}
+
+    def _like_saved(self, extras: dict[str, Any]) -> Self:
+        """Keep to raw features if the saved learner did, as all in files of format 1 do."""
+        if not extras.get("standardises"):
+            self._limit = np.inf
+        return self
 
     def _link(self, scores: np.ndarray) -> np.ndarray:
         return scores if self._labels is None else scipy.special.expit(scores)
@@ -140,7 +161,8 @@ class OnlineGradientDescent(_Linear):
     step
         A constant step size; by default 0.3/√t at row t.
     radius
-        The radius of the ball to which the coefficients are projected.
+        The radius of the ball to which the coefficients are projected. Without one, features that
+        are too large for the step are standardised by the rows before.
     labels, bound, delta, burn_in
         As in `OnlineGibbs`.
     """
@@ -161,6 +183,9 @@ class OnlineGradientDescent(_Linear):
         self._configure(bound, delta, burn_in, 0, step=step, radius=radius)
         self._step = None if step is None else check_number("step", step, 0)
         self._radius = np.inf if radius is None else check_number("radius", radius, 0)
+        # A step overshoots once its product with the feature's square passes 1.
+        self._largest = max(LARGE_FEATURE, (self._step or 1.0) ** -0.5)
+        self._limit = self._largest if radius is None else np.inf
         self._begin_linear(loss, labels)
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
@@ -172,10 +197,36 @@ class OnlineGradientDescent(_Linear):
             if self._step
             else 0.3 / np.sqrt(progress.seen + 1 + np.arange(n))
         )
-        scores = descend(w, rows.inputs["x"], rows.y.astype(float), self._kind, steps, self._radius)
+        x = rows.inputs["x"]
+        scales = self._scales(progress.state)
+        scores = descend(
+            w,
+            x,
+            rows.y.astype(float),
+            self._kind,
+            steps,
+            self._radius,
+            scales,
+            progress.seen,
+            self._limit,
+        )
         self._require_finite(w, scores)
-        return progress.state | {"w": w}, (self._link(scores), np.zeros(n), np.zeros(n))
+        if self._radius < np.inf and progress.seen < CHECKED_ROWS <= progress.seen + n:
+            self._check_sizes(progress.state["names"], scales, progress.seen + n)
+        state = progress.state | {"w": w, "scales": scales}
+        return state, (self._link(scores), np.zeros(n), np.zeros(n))
+
+    def _check_sizes(self, names: list[Any], scales: np.ndarray, count: int) -> None:
+        means, squares, _ = scales[:, 1:]
+        large = np.flatnonzero(means**2 + squares / count > self._largest**2)
+        if len(large):
+            warn(
+                f"The features {listing(names[j] for j in large)} are too large for the steps, so "
+                "predictions may be far off. Scale them to about 1, or leave out `radius`, and "
+                "they are standardised for you. The certificate holds regardless."
+            )
 
     @classmethod
     def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:
-        return cls(**{name: value for name, value in arguments.items() if name != "random_seed"})
+        own = {name: value for name, value in arguments.items() if name != "random_seed"}
+        return cls(**own)._like_saved(extras)

@@ -7,6 +7,16 @@ import numpy as np
 from pacbayes_pymc.model_classes.subsets.compiled import compiled, lean
 
 SQUARED, ABSOLUTE, LOGISTIC, HINGE = range(4)
+# The rows of `scales`. It has a column for each feature, and the response's in the intercept's
+# place. A column's UNIT is 0 until it proves too large; from then on steps and noise are those
+# of (feature − MEAN)/UNIT. Only past rows enter, as the training bound's prior requires.
+MEAN, SQUARES, UNIT = range(3)
+# A feature that has been constant so far keeps this share of its size as its unit.
+_LEAST_UNIT = 1e-3
+# A row that raises a unit by this factor shows that the slope was learned in too small a one.
+_JUMP = 2.0
+# The response is only slow to follow when it is large, so it may be this many times larger.
+_RESPONSE_ROOM = 20.0
 
 
 @lean
@@ -50,23 +60,106 @@ def _proximal_slope(kind: int, score: float, y: float, reach: float) -> float:
     return slope
 
 
+@lean
+def _standardise(row: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    out[0] = 1.0
+    for j in range(1, len(row)):
+        unit = scales[UNIT, j]
+        out[j] = (row[j] - scales[MEAN, j]) / unit if unit else row[j]
+
+
+@lean
+def _add(start: np.ndarray, change: np.ndarray, scales: np.ndarray, out: np.ndarray) -> None:
+    """Add a change in the standardised coefficients to raw ones."""
+    out[0] = start[0] + change[0]
+    for j in range(1, len(start)):
+        unit = scales[UNIT, j]
+        if unit:
+            out[j] = start[j] + change[j] / unit
+            out[0] -= change[j] / unit * scales[MEAN, j]
+        else:
+            out[j] = start[j] + change[j]
+
+
+@lean
+def _stride(kind: int, scales: np.ndarray) -> float:
+    """Return a factor for the step. The absolute error's slope does not grow with the response."""
+    return max(1.0, scales[UNIT, 0]) if kind == ABSOLUTE else 1.0
+
+
+@lean
+def _observe(scales: np.ndarray, j: int, value: float, count: int, limit: float) -> None:
+    """Add the `count`-th value to a column, which has a unit once its size has passed `limit`."""
+    gap = value - scales[MEAN, j]
+    scales[MEAN, j] += gap / count
+    scales[SQUARES, j] += gap * (value - scales[MEAN, j])
+    variance = scales[SQUARES, j] / count
+    if scales[UNIT, j] or scales[MEAN, j] ** 2 + variance > limit**2:
+        # A few rows may understate the spread.
+        least = abs(scales[MEAN, j]) * max(1 / count**2, _LEAST_UNIT)
+        scales[UNIT, j] = max(math.sqrt(variance), least)
+
+
+@lean
+def _rescale(
+    scales: np.ndarray,
+    row: np.ndarray,
+    y: float,
+    count: int,
+    kind: int,
+    limit: float,
+    move: np.ndarray,
+    w: np.ndarray,
+) -> bool:
+    """Learn the scales from a row after its `move`; return whether that has changed `w`."""
+    _observe(scales, 0, y, count, _RESPONSE_ROOM * limit)
+    changed = count == 1 and scales[UNIT, 0] > 0
+    for j in range(1, len(w)):
+        unit = scales[UNIT, j]
+        centre = scales[MEAN, j] if unit else 0.0
+        _observe(scales, j, row[j], count, limit)
+        if scales[UNIT, j] > _JUMP * unit:
+            # Take back the move, which was in the wrong unit, and carry the slope to the new one.
+            slope = w[j] - move[j] / (unit or 1.0)
+            slope *= min(1.0, (unit or limit) / scales[UNIT, j])
+            w[0] += (w[j] - slope) * centre
+            w[j] = slope
+            changed = True
+    if changed and count == 1 and kind in (SQUARED, ABSOLUTE):
+        w[0] += y - _dot(w, row)  # small steps would take long to reach the response's level
+    return changed
+
+
 @compiled
 def descend(
-    w: np.ndarray, x: np.ndarray, y: np.ndarray, kind: int, steps: np.ndarray, radius: float
+    w: np.ndarray,
+    x: np.ndarray,
+    y: np.ndarray,
+    kind: int,
+    steps: np.ndarray,
+    radius: float,
+    scales: np.ndarray,
+    seen: int,
+    limit: float,
 ) -> np.ndarray:
     """Update `w` by projected gradient steps; return each row's score before its step."""
     scores = np.empty(len(y))
+    row = np.empty(len(w))
+    move = np.empty(len(w))
     for i in range(len(y)):
-        row = x[i]
-        scores[i], step = _dot(w, row), steps[i]
+        scores[i] = _dot(w, x[i])
+        _standardise(x[i], scales, row)
+        step = steps[i] * _stride(kind, scales)
         if kind == SQUARED:  # a longer step would overshoot the row, and could diverge
             step = min(step, 1 / _dot(row, row))
         step *= _slope(kind, scores[i], y[i])
         for j in range(len(w)):
-            w[j] -= step * row[j]
+            move[j] = -step * row[j]
+        _add(w, move, scales, w)
         length = math.sqrt(_dot(w, w))
         if length > radius:
             w *= radius / length
+        _rescale(scales, x[i], y[i], seen + i + 1, kind, limit, move, w)
     return scores
 
 
@@ -80,23 +173,34 @@ def disintegrate(
     step: float,
     noise: np.ndarray,
     shifts: bool,
+    scales: np.ndarray,
+    seen: int,
+    limit: float,
 ) -> np.ndarray:
     """Update the mean `w` and the drawn predictor `h`.
 
     The optimiser sees ``noise[i, 0]``, and then h = w + ``noise[i, 1]``. With `shifts` the mean
     also moves against the optimiser's noise, as Ψ₁ asks once that noise is known. Return, by row,
     the scores before and after, the squared length of the move, and its product with h's noise.
+    Moves and noise are in standardised coefficients, but `w` and `h` are raw.
     """
     found = np.empty((4, len(y)))
+    row = np.empty(len(w))
+    move = np.empty(len(w))
     for i in range(len(y)):
-        row, length, product = x[i], 0.0, 0.0
-        found[0, i] = _dot(h, row)
-        score = _dot(w, row) + (0.0 if shifts else _dot(noise[i, 0], row))
-        slope = step * _proximal_slope(kind, score, y[i], step * _dot(row, row))
+        found[0, i] = _dot(h, x[i])
+        _standardise(x[i], scales, row)
+        score = _dot(w, x[i]) + (0.0 if shifts else _dot(noise[i, 0], row))
+        stride = step * _stride(kind, scales)
+        slope = stride * _proximal_slope(kind, score, y[i], stride * _dot(row, row))
         for j in range(len(w)):
-            move = -slope * row[j] - (noise[i, 0, j] if shifts else 0.0)
-            w[j] += move
-            h[j] = w[j] + noise[i, 1, j]
-            length, product = length + move * move, product + move * noise[i, 1, j]
-        found[1, i], found[2, i], found[3, i] = _dot(h, row), length, product
+            move[j] = -slope * row[j] - (noise[i, 0, j] if shifts else 0.0)
+        _add(w, move, scales, w)
+        _add(w, noise[i, 1], scales, h)
+        found[1, i] = _dot(h, x[i])
+        found[2, i] = _dot(move, move)
+        found[3, i] = _dot(move, noise[i, 1])
+        # The row's terms of the bound are recorded. Whatever follows belongs to the next prior.
+        if _rescale(scales, x[i], y[i], seen + i + 1, kind, limit, move, w):
+            _add(w, noise[i, 1], scales, h)
     return found
