@@ -8,11 +8,12 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pacbayes_pymc.averaging import certification, rates
-from pacbayes_pymc.averaging.average import Average, Family, table_for
+from pacbayes_pymc.averaging import certification, diagnostics, rates
+from pacbayes_pymc.averaging.average import Average, Family, any_of, table_for
+from pacbayes_pymc.averaging.columns import explaining
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit, Settings
-from pacbayes_pymc.averaging.scale import astray, scaled_for_learning, scaled_to
+from pacbayes_pymc.averaging.scale import NATURAL_RATE, scaled_for_learning, scaled_to
 from pacbayes_pymc.errors import (
     PacBayesError,
     warn,
@@ -20,6 +21,7 @@ from pacbayes_pymc.errors import (
 from pacbayes_pymc.execution import RandomSeed, Runner
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.model_classes import specifications
+from pacbayes_pymc.model_classes.outliers import FAR, distances
 from pacbayes_pymc.model_classes.protocol import (
     Candidate,
     Sampling,
@@ -28,6 +30,9 @@ from pacbayes_pymc.model_classes.protocol import (
     naming,
 )
 from pacbayes_pymc.model_classes.split import Split
+
+# Leaves room for sums of squares in double precision.
+_LARGEST_RESPONSE = 1e150
 
 
 def fit(
@@ -107,7 +112,7 @@ def fit(
                 "`learning_rate`, or sample this one and call pb.certify."
             )
     settings = options.settings(family, options.sampling.seed)
-    with runner.showing("Averaging", len(named) + 1, progressbar):
+    with runner.showing("Averaging", len(named) + 1, progressbar), explaining(family):
         return fit_family(family, options.from_loss, options.rate, settings, runner)
 
 
@@ -135,8 +140,19 @@ def fit_family(
     loss, points, errors = settings.loss, None, None
     if from_loss:
         loss = scaled_for_learning(family, loss)
+    elif (largest := np.abs(family.first.rows.y).max()) > _LARGEST_RESPONSE:
+        raise PacBayesError(
+            f"A response of size {largest:g} overflows when it is squared. Use other units."
+        )
     tempering = Tempering(1.0, loss if from_loss else None)
-    if rate == "bound":
+    if rate == "bound" and len(any_of(family.certified_rows)) < 2:
+        rate = NATURAL_RATE if from_loss else 1.0
+        settings = replace(settings, rule="fixed")
+        warn(
+            f"{len(family.first.rows)} rows are too few for a bound, so none could choose the "
+            f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
+        )
+    elif rate == "bound":
         loss = scaled_to(family.preview(tempering), loss) if loss._needs_scale else loss
         objective = partial(
             certification.certificate, loss=loss, bound=settings.bound, delta=settings.delta
@@ -144,6 +160,8 @@ def fit_family(
         rate, points = rates.by_bound(family, tempering, objective)
     elif rate == "auto":
         rate, errors = rates.by_prediction(family, tempering, settings.seed)
+        if rates.counts_errors(family, tempering.loss):
+            settings = replace(settings, rule="noise")
     runner.report(advance=1)
     average = draw_average(family, tempering.at(float(rate)), runner)
     return Fit(average, replace(settings, loss=loss), points, errors)
@@ -159,14 +177,10 @@ def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Averag
         for message in posteriors[name].warnings:
             warn(f"Class {name!r}: {message}")
     average = Average(family, tempering, posteriors)
-    if (share := astray(average)) > 0.1:
-        message = (
-            f"{share:.0%} of the draws miss most rows by more than the loss's scale. There the "
-            "loss is flat and the prior decides, so predictions may be far off. Raise "
-            "`learning_rate` or the scale, tighten the priors, or learn from the likelihood."
-        )
-        heaviest = list(posteriors.values())[average.weights.argmax()]
-        heaviest.warnings = (*heaviest.warnings, message)
+    problems = diagnostics.problems(average)
+    heaviest = list(posteriors.values())[average.weights.argmax()]
+    heaviest.warnings = (*heaviest.warnings, *problems, *diagnostics.remarks(average))
+    for message in problems:
         warn(message)
     return average
 
@@ -216,7 +230,9 @@ def _difference(first: Candidate, other: Candidate) -> str | None:
         return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
     if first.outcome.labels != other.outcome.labels:
         return "different kinds of response, or different labels"
-    spread = np.ptp(first.rows.y)
-    if not np.allclose(first.rows.y, other.rows.y, rtol=0, atol=1e-6 * spread):
+    y = first.rows.y
+    # Room for single precision. An outlier widens it for its own row only.
+    spread = np.maximum(np.ptp(y[distances(y) <= FAR]), np.abs(y - np.median(y)))
+    if (np.abs(y - other.rows.y) > 1e-6 * spread).any():
         return "different responses"
     return None

@@ -7,11 +7,11 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, Family, take
-from pacbayes_pymc.averaging.scale import NATURAL_RATE
+from pacbayes_pymc.averaging.scale import NATURAL_RATE, likelihood_guide, some_rows
 from pacbayes_pymc.certificate import Certificate
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, Loss, ZeroOne, _Clipped
 from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Tempering
 from pacbayes_pymc.smc import normalise
 from pacbayes_pymc.smc.weights import log_sum
@@ -21,6 +21,10 @@ _FOLDS = 5
 # A smaller gain does not justify the wider posterior, however regular it is from row to row.
 _WORTHWHILE = 0.02
 _HIGHEST_RATE = 64.0
+# By chance a useless term saves about √n errors, which at this rate times √n is weak evidence.
+_CHANCE_NATS = 3.0
+# The rows that a small change relabels lie at the boundary, and are noisier than the average row.
+_BOUNDARY_SHARE = 2 / 3
 
 
 def lowest_rate(family: Family) -> float:
@@ -88,6 +92,10 @@ def by_prediction(
     """
     top = 1.0 if tempering.loss is None else _likelihood_like_rate(family, tempering.loss)
     n = len(family.first.rows)
+    # A count of errors does not fix the probabilities, so their score would be a matter of luck.
+    floor = top if counts_errors(family, tempering.loss) else lowest_rate(family)
+    # The outliers that a clipped loss ignores must not decide its rate.
+    worst = float(tempering.loss.scale) ** 2 if isinstance(tempering.loss, _Clipped) else np.inf
     if all(c.refits(tempering) for c in family.candidates.values()) and n >= 2 * _FOLDS:
         held_out = _by_folds(family, seed.rng("folds").permutation(n) % _FOLDS)
     else:
@@ -95,12 +103,13 @@ def by_prediction(
 
     def errors(rate: float) -> np.ndarray:
         found = family.outcome.squared_error(held_out(tempering.at(rate)), family.first.rows.y)
+        found = np.minimum(found, worst)
         return np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
 
     reference = errors(top)
     scores, chosen = {top: float(reference.mean())}, top
     for rate in (top / 2**step for step in range(1, 5)):
-        if rate < lowest_rate(family):
+        if rate < floor:
             break
         gain = reference - errors(rate)
         scores[rate] = scores[top] - float(gain.mean())
@@ -112,12 +121,55 @@ def by_prediction(
     return chosen, scores
 
 
+def counts_errors(family: Family, loss: Loss | None) -> bool:
+    """Whether this is a loss on labels that may jump where the predicted label changes."""
+    labelled = family.outcome.labels is not None
+    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog)
+
+
 def _likelihood_like_rate(family: Family, loss: Loss) -> float:
     """Return the rate at which a loss weighs a row about as the likelihood does."""
-    if family.outcome.labels is not None or (isinstance(loss, _Clipped) and loss._chosen):
+    if family.outcome.labels is not None:
+        return _rate_for_labels(family, loss)
+    if isinstance(loss, _Clipped) and loss._chosen:
         return NATURAL_RATE
-    risk = family.preview(Tempering(1.0)).risk(family.rows, loss)
-    return float(2.0 ** round(math.log2(0.5 / max(risk, 1e-6))))
+    risk = likelihood_guide(family).risk(family.rows, loss)
+    return _power_of_two(0.5 / max(risk, 1e-6))
+
+
+def _power_of_two(rate: float) -> float:
+    """Round a rate so coarsely that the seed seldom changes it."""
+    return float(2.0 ** round(math.log2(rate)))
+
+
+def label_odds(family: Family, error_rate: float) -> float:
+    """Return the odds of the predicted label against any one other, kept finite and above 1."""
+    rivals = max(family.outcome.width, 2) - 1
+    error_rate = max(error_rate, 1e-3)
+    return max(rivals * (1 - error_rate) / error_rate, 1.01)
+
+
+def _rate_for_labels(family: Family, loss: Loss) -> float:
+    """Match the loss to the likelihood of labels that are wrong as often as the draws are.
+
+    There a wrong prediction costs the log odds more than a right one, which is nothing for coin
+    flips. So the noisier the labels, the lower the rate of a loss that counts errors.
+    """
+    error_rate = family.preview(Tempering(1.0)).risk(some_rows(family.rows, 4000), ZeroOne())
+    odds = label_odds(family, error_rate)
+    count = max(family.outcome.width, 2)
+    chances = (1 + (odds - 1) * np.eye(count)) / (odds + count - 1)
+    predictions = np.repeat(chances[:, None], count, axis=1)
+    # With large coefficients, which cost little, the hinge loss counts errors too.
+    scored = ZeroOne() if isinstance(loss, Hinge) else loss
+    table = scored._of_draws(predictions if count > 2 else predictions[..., 1], np.arange(count))
+    right = np.eye(count, dtype=bool)
+    cost = table[~right].mean() - table[right].mean()
+    if cost <= 0:
+        return NATURAL_RATE
+    rate = math.log(odds) / cost * (_BOUNDARY_SHARE if counts_errors(family, loss) else 1.0)
+    lowest = _CHANCE_NATS / math.sqrt(len(family.first.rows))
+    return min(_power_of_two(max(rate, lowest)), NATURAL_RATE)
 
 
 def _by_folds(family: Family, folds: np.ndarray) -> Callable[[Tempering], np.ndarray]:

@@ -2,15 +2,24 @@
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Family, any_of, take
+from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of, take
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import ClippedSquared, Custom, Loss, ZeroOne, _check_loss, _Clipped
+from pacbayes_pymc.model_classes.outliers import (
+    FAR,
+    NORMAL_MAD,
+    distances,
+    robust_spread,
+    trusted_rows,
+)
 from pacbayes_pymc.model_classes.protocol import Tempering
 from pacbayes_pymc.smc import resample
 
 # At this rate a loss that is clipped at three standard deviations weighs a row about as the
 # Gaussian likelihood does.
 NATURAL_RATE = 4.0
+# From about this share of the rows on, one value of the response decides the median residual.
+_MANY_TIES = 0.4
 
 
 def checked_loss(family: Family, loss: Loss | None, with_rows: bool = True) -> Loss:
@@ -50,14 +59,21 @@ def _check_custom(loss: Custom, response: np.ndarray, width: int, labelled: bool
             )
 
 
-def residual_sample(average: Average) -> np.ndarray:
+def some_rows(rows: ByClass, most: int) -> ByClass:
+    """Return the rows, or a fixed random choice of `most` of them."""
+    n = len(any_of(rows))
+    if n <= most:
+        return rows
+    return take(rows, np.sort(np.random.default_rng(0).choice(n, most, replace=False)))
+
+
+def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray:
     """Return the residuals of some draws on some rows.
 
     A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
     """
-    rng, rows = np.random.default_rng(0), average.family.rows
-    if (n := len(any_of(rows))) > 4000:
-        rows = take(rows, np.sort(rng.choice(n, 4000, replace=False)))
+    rng = np.random.default_rng(0)
+    rows = some_rows(rows or average.family.rows, 4000)
     picked = np.bincount(
         resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights)
     )
@@ -70,23 +86,40 @@ def residual_sample(average: Average) -> np.ndarray:
     return np.concatenate(parts)
 
 
-def scaled_to(average: Average, loss: Loss) -> Loss:
+def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss:
     """Fill in an automatic scale: three robust standard deviations of the residuals."""
     if not (isinstance(loss, _Clipped) and loss._needs_scale):
         return loss
-    sizes = np.abs(residual_sample(average))
+    sizes = np.abs(residual_sample(average, rows))
     sizes = sizes[np.isfinite(sizes)]
-    spread = (1.4826 * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
+    spread = (NORMAL_MAD * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
     # A scale near the rounding error would make the loss a needle that nothing can pay for.
-    return loss._near(max(3 * float(spread), 1e-9 * float(average.family.first.rows.y.std())))
+    return loss._near(max(3 * float(spread), 1e-9 * robust_spread(average.family.first.rows.y)))
 
 
-def astray(average: Average) -> float:
-    """Return the share of draws that miss over three quarters of the rows by the loss's scale."""
-    if not isinstance(loss := average.tempering.loss, _Clipped):
-        return 0.0
-    hits = (np.abs(residual_sample(average)) < loss.scale).mean(axis=1)
-    return float(np.mean(hits < 0.25))
+def likelihood_guide(family: Family, weights: np.ndarray | None = None) -> Average:
+    """Preview the likelihood's fit without the responses that would spoil it.
+
+    The samplers start from their latest preview, so this also leads them to a loss's posterior.
+    """
+
+    def preview(rows: np.ndarray) -> Average:
+        own = weights if rows.all() else rows * (1.0 if weights is None else weights)
+        return family.preview(Tempering(1.0, None, own))
+
+    return preview(trusted_rows(family.first.rows.y, lambda rows: preview(rows).mean(family.rows)))
+
+
+def _untied_rows(family: Family) -> ByClass:
+    """Leave out a response that very many rows share, such as a count of zero.
+
+    A constant fits those rows exactly, so their residuals would tighten the scale without end.
+    """
+    y = family.first.rows.y
+    values, counts = np.unique(y, return_counts=True)
+    if not _MANY_TIES * len(y) <= counts.max() < len(y):
+        return family.rows
+    return take(family.rows, y != values[counts.argmax()])
 
 
 def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None = None) -> Loss:
@@ -96,10 +129,13 @@ def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None =
     long as fits under the loss itself leave smaller ones.
     """
     if not loss._needs_scale:
+        if family.outcome.labels is None and distances(family.first.rows.y).max() > FAR:
+            likelihood_guide(family, weights)
         return loss
-    best = scaled_to(family.preview(Tempering(1.0, None, weights)), loss)
+    rows = _untied_rows(family)
+    best = scaled_to(likelihood_guide(family, weights), loss, rows)
     for _ in range(8):
-        trial = scaled_to(family.preview(Tempering(NATURAL_RATE, best, weights)), loss)
+        trial = scaled_to(family.preview(Tempering(NATURAL_RATE, best, weights)), loss, rows)
         if trial.scale >= best.scale:  # type: ignore[attr-defined]
             break
         best = trial

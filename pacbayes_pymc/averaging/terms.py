@@ -63,7 +63,8 @@ class TermTables:
         """Each coefficient's mean, sd and interval."""
         parts = self._aligned("coefficients")
         mean = sum(weight * table["mean"] for weight, table in parts)
-        variance = sum(w * (t["sd"] ** 2 + (t["mean"] - mean) ** 2) for w, t in parts)
+        # A class without weight may have an infinite sd.
+        variance = sum(w * (t["sd"] ** 2 + (t["mean"] - mean) ** 2) for w, t in parts if w > 0)
         index, draws, weights = parts[0][1].index, [], []
         for name, weight in self._weights.items():
             theta = equally_weighted(self._average.posteriors[name].draws)

@@ -15,22 +15,26 @@ import numpy as np
 
 from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Sampling
+from pacbayes_pymc.model_classes.subsets import importance
 from pacbayes_pymc.model_classes.subsets.compiled.search import Record
 from pacbayes_pymc.model_classes.subsets.compiled.space import Space
+from pacbayes_pymc.model_classes.subsets.importance import Estimate, State
 from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior
 from pacbayes_pymc.model_classes.subsets.proposal import SubsetProposal
 from pacbayes_pymc.model_classes.subsets.solution import Sample, Solution, on_all_cores
-from pacbayes_pymc.smc import log_mean, normalise
-from pacbayes_pymc.smc.route import require_survivors
 from pacbayes_pymc.smc.weights import pooled
 
-State = tuple[np.ndarray, int, np.ndarray]
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 # Budgets, in the compiled code's units of work (about a nanosecond).
 _PILOT_WORK = 3e7
 _WORK_PER_DRAW = 1.5e5
 _STRETCH = 2e8  # Ctrl-C is noticed between stretches
+_IMPORTANCE_WORK = 2e8  # for each chain's ln Z, where the target has narrow peaks
+_WORK_TO_PROPOSE = 2e3  # for each importance draw, outside the compiled code
+
+# With fewer effective importance draws, even the error of ln Z is unreliable.
+_FEWEST_EFFECTIVE = 30
 
 
 class Walker(Protocol):
@@ -44,6 +48,8 @@ class Walker(Protocol):
     def columns(self) -> int: ...
     @property
     def tuning_rounds(self) -> int: ...
+    @property
+    def rugged(self) -> bool: ...
     def first_state(self) -> State: ...
     def walk(self, record: Record, thin: int, rng: np.random.Generator) -> None: ...
     def tuned(self, betas: np.ndarray) -> "Walker": ...
@@ -133,6 +139,7 @@ class Chains(Solution):
         if len(inclusion) > 1:
             self.inclusion_error = inclusion.std(axis=0, ddof=1) / math.sqrt(len(inclusion))
         self.mean = self.walker.coefficients(self._chains.mean.mean(axis=0))
+        self.warnings = self._diagnose()
 
     def _run_pilot(self, walker: Walker, starts: list[State] | None) -> tuple[Walker, Run]:
         rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(2)]
@@ -153,24 +160,48 @@ class Chains(Solution):
         subsets, nodes, _ = self.pilot.flat()
         return SubsetProposal(self.walker.space, subsets, nodes, self.walker.nodes)
 
+    def _weighed(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Draw from the proposal; return log weights, subsets, nodes and coefficients."""
+        subsets, nodes = self._proposal.draw(size, rng)
+        log_weights, betas = self.walker.weigh(subsets, nodes, rng)
+        log_weights += self._log_prior(subsets) - self._proposal.log_density(subsets, nodes)
+        return log_weights, subsets, nodes, betas
+
     @cached_property
-    def _importance(self) -> list[tuple[float, State]]:
-        """For each chain, ln Ẑ and a state drawn in proportion to its weight."""
-        walker, proposal = self.walker, self._proposal
+    def _importance_plan(self) -> tuple[int, int]:
+        """The size and the number of each chain's batches, fixed before any is drawn."""
         size = int(np.clip(10 * _PILOT_WORK / self.pilot.work, 200, 2 * self._sampling.draws + 200))
-        size = size if self._final else min(size, 500)
+        if not self._final:
+            return min(size, 500), 1
+        most = int(_IMPORTANCE_WORK / (size * (self.pilot.work / 20 + _WORK_TO_PROPOSE)))
+        if not self.walker.rugged or most < 2:
+            return size, 1
+        rng = self._sampling.seed.rng("trial")
+        return size, importance.batches_needed(self._weighed, size, most, rng)
 
-        def one(chain: int) -> tuple[float, State]:
-            rng = self._sampling.seed.rng("importance", chain)
-            subsets, nodes = proposal.draw(size, rng)
-            log_weights, betas = walker.weigh(subsets, nodes, rng)
-            log_weights += self._log_prior(subsets) - proposal.log_density(subsets, nodes)
-            require_survivors(log_weights)
-            first = rng.choice(size, p=normalise(log_weights))
-            return log_mean(log_weights), (subsets[first], nodes[first], betas[first])
+    @cached_property
+    def _importance(self) -> list[Estimate]:
+        size, batches = self._importance_plan
+        self._proposal  # noqa: B018 - builds it before the threads share it
+        seed = self._sampling.seed
+        jobs = [
+            partial(importance.estimate, self._weighed, size, batches, seed.rng("importance", c))
+            for c in range(self._sampling.chains if self._final else 2)
+        ]
+        return on_all_cores(jobs, size * batches * self.pilot.work / 20)
 
-        chains = self._sampling.chains if self._final else 2
-        return on_all_cores([partial(one, c) for c in range(chains)], size * self.pilot.work / 20)
+    def _diagnose(self) -> tuple[str, ...]:
+        """A list of candidates is compared by ln Z's own draws, so there they must be many."""
+        if not (self._final and self.walker.rugged and len(self.walker.space.listed) > 1):
+            return ()
+        effective = importance.effective_draws(self._importance)
+        if effective >= _FEWEST_EFFECTIVE:
+            return ()
+        return (
+            f"ln Z is noisy: under this loss the posterior has narrow peaks, and only "
+            f"{effective:.0f} draws count. It may be lower than it should by more than its error. "
+            "Lower `learning_rate`, or use the Brier loss. The certificate holds regardless.",
+        )
 
     def _log_prior(self, subsets: np.ndarray) -> np.ndarray:
         space = self.walker.space
@@ -184,18 +215,19 @@ class Chains(Solution):
         )
         self._every = 4 if sweeps >= 8 else 1  # the further states sharpen the models' frequencies
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
-        starts = [state for _, state in self._importance]
+        starts = [own.state for own in self._importance]
         return _run(
             self.walker, starts, rngs, sampling.draws * self._every, sweeps // self._every, work
         )
 
     @lazy
     def log_normalizer(self) -> float:
-        return pooled([log_z for log_z, _ in self._importance])[0]
+        return pooled([own.log_normalizer for own in self._importance])[0]
 
     @lazy
     def error(self) -> float:
-        return pooled([log_z for log_z, _ in self._importance])[1]
+        draws = math.prod(self._importance_plan) * len(self._importance)
+        return importance.standard_error(self._importance, draws)
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         subsets, counts = np.unique(self._chains.flat()[0], axis=0, return_counts=True)
@@ -207,7 +239,7 @@ class Chains(Solution):
         coefficients, noise, log_density = self.walker.complete(
             subsets, nodes, betas, self._sampling.seed.rng("draws")
         )
-        log_normalizers = [log_z for log_z, _ in self._importance]
+        log_normalizers = [own.log_normalizer for own in self._importance]
         # The node is no part of the hypothesis. Any normalised guess at it keeps the masses
         # unbiased.
         log_density += self._log_prior(subsets) - self._proposal.log_node_shares(subsets, nodes)

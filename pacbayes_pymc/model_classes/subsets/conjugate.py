@@ -26,15 +26,19 @@ class Moments:
     @classmethod
     def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Moments":
         """Summarise rows a block at a time."""
-        weights, unit = np.ones(len(y)) if weights is None else weights, float(y.std())
-        count, response = float(weights.sum()), (y - y.mean()) / unit
+        weights = np.ones(len(y)) if weights is None else weights
+        count = float(weights.sum())
+        # A row without weight may be an outlier, beside which the others would be rounded away.
+        used = y[weights > 0]
+        unit = _standard_deviation(used if np.ptp(used) else y)
+        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
         means = np.append(weights @ x, weights @ response) / count
         covariance = np.zeros((len(means), len(means)))
         for part in blocks(len(y), len(means), 2**17):
             block = np.column_stack([x[part], response[part]]) - means
             block *= np.sqrt(weights[part])[:, None]
             covariance += block.T @ block
-        means[-1] += y.mean() / unit
+        means[-1] += used.mean() / unit
         return cls(count, means, covariance / count, unit)
 
     def signal_to_noise(self) -> float:
@@ -109,6 +113,17 @@ class Conjugate:
         )
         return cls(model, space, moments, size, float(constant - size * math.log(moments.unit)))
 
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Explain an infinite variance, which a t-distribution has up to two degrees of freedom."""
+        if self.model.degrees_lost or self.model.degrees > 2:
+            return ()
+        return (
+            f"learning_rate times the number of rows is only {self.size:.3g}. Up to 3 that says "
+            "so little about σ that the coefficients' sd is infinite, and means of draws are "
+            "erratic. Read the intervals and medians, raise the rate, or pass more rows.",
+        )
+
     def with_intercept(self, slopes: np.ndarray) -> np.ndarray:
         """Put the intercept's conditional mean before the slopes, in the response's units."""
         means = self.moments.means
@@ -144,6 +159,7 @@ class Conjugate:
     # What `chains.Walker` asks for.
 
     tuning_rounds = 0
+    rugged = False
 
     @property
     def nodes(self) -> int:
@@ -185,6 +201,12 @@ class Conjugate:
     def coefficients(self, mean: np.ndarray) -> np.ndarray:
         """Convert a chain's mean to the intercept and slopes."""
         return self.with_intercept(mean)
+
+
+def _standard_deviation(values: np.ndarray) -> float:
+    """Divide by a power of two first, which is exact, so that no square overflows."""
+    size = 2.0 ** (math.frexp(np.abs(values).max())[1] - 1)
+    return size * float((values / size).std())
 
 
 def student(

@@ -149,6 +149,11 @@ class General:
         """The number of columns, with the intercept."""
         return len(self.model.design)
 
+    @property
+    def rugged(self) -> bool:
+        """Whether the loss may jump, so that the stand-in cannot follow the posterior's peaks."""
+        return self.model.energy.kind in (energies.ZERO_ONE, energies.HINGE, energies.CALLBACK)
+
     def _energies(self, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.loss is None:
             return -families.log_likelihood(self.family, linear, y, 1.0)

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -68,8 +67,7 @@ class InformedSolver(Solver):
     def design(self) -> np.ndarray:
         return self.statistics.with_ones - np.append(0, self._beliefs.centres)[:, None]
 
-    @cached_property
-    def normal_prior(self) -> NormalPrior:
+    def normal_prior(self, y: np.ndarray) -> NormalPrior:
         precision = np.diag(1 / self._beliefs.variances)
         return NormalPrior(self._beliefs.means, precision, False, np.ones(1), np.zeros(1))
 

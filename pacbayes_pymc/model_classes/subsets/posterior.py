@@ -56,6 +56,9 @@ class SubsetsPosterior(Posterior):
 
     @lazy
     def warnings(self) -> tuple[str, ...]:
+        return (*self.solution.warnings, *self._disagreement())
+
+    def _disagreement(self) -> tuple[str, ...]:
         errors = np.nan_to_num(self.solution.inclusion_error)
         if not (errors > 0.1).any():
             return ()
@@ -77,7 +80,8 @@ class SubsetsPosterior(Posterior):
     def _coefficients(self) -> pd.DataFrame:
         design = self._design
         spreads = self.solution.spreads(-design.means / design.spreads)
-        raw = design.raw_coefficients(spreads)
+        raw = np.zeros(1 + len(design.names))
+        raw[1 + design.order] = spreads[1:] / design.spreads
         raw[0] = spreads[0]
         columns = np.zeros(len(raw))
         columns[1 + design.order] = design.spreads

@@ -34,6 +34,8 @@ class Solution(ABC):
         By free term.
     mean
         Of the intercept and the standardised slopes.
+    warnings
+        What only the engine can tell, each with its remedy.
     """
 
     log_normalizer: float
@@ -42,6 +44,7 @@ class Solution(ABC):
     inclusion_error: np.ndarray
     mean: np.ndarray
     sample: Sample
+    warnings: tuple[str, ...] = ()
 
     @abstractmethod
     def models(self) -> tuple[np.ndarray, np.ndarray]:

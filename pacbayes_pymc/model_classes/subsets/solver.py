@@ -7,7 +7,9 @@ import numpy as np
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.model_classes.outliers import FAR, distances, trusted_rows
 from pacbayes_pymc.model_classes.protocol import Sampling, Tempering
+from pacbayes_pymc.model_classes.subsets import families
 from pacbayes_pymc.model_classes.subsets.chains import Chains
 from pacbayes_pymc.model_classes.subsets.compiled.space import Space
 from pacbayes_pymc.model_classes.subsets.conjugate import Conjugate, Moments
@@ -29,6 +31,13 @@ def enumerates(problem: Conjugate, final: bool) -> bool:
         return True
     budget = "preview" if not final else "independent" if problem.model.ridge[0] > 0 else "final"
     return enumeration_work(problem) <= _ENUMERATION_WORK[budget]
+
+
+def _energy_key(tempering: Tempering) -> Loss | bytes:
+    """Tell apart energies whose posteriors may lie far apart: a likelihood follows every row."""
+    if tempering.loss is not None:
+        return tempering.loss
+    return b"" if tempering.weights is None else np.flatnonzero(tempering.weights == 0).tobytes()
 
 
 class Statistics:
@@ -92,7 +101,7 @@ class Solver:
         self._previews = 0
         self._latest: Solution | None = None
         self._latest_search: Chains | None = None
-        self._by_loss: dict[Loss | None, dict[float, Solution]] = {}
+        self._by_energy: dict[Loss | bytes, dict[float, Solution]] = {}
         self.space = self._space()
 
     def _space(self) -> Space:
@@ -124,8 +133,8 @@ class Solver:
             self._latest = self._integrate(tempering, sampling, final)
         else:
             self._latest = self._simulate(tempering, sampling, final)
-        if tempering.weights is None or not self.has_closed_form(tempering):
-            self._by_loss.setdefault(tempering.loss, {})[tempering.rate] = self._latest
+        if not self.has_closed_form(tempering):
+            self._by_energy.setdefault(_energy_key(tempering), {})[tempering.rate] = self._latest
         return self._latest
 
     def design(self) -> np.ndarray:
@@ -137,15 +146,45 @@ class Solver:
         moments, signal = self.statistics.moments(tempering.weights), self.statistics.signal
         return Conjugate.of(self.options, self.space, moments, tempering.rate, signal)
 
+    def normal_prior(self, y: np.ndarray) -> NormalPrior:
+        """Return the coefficients' prior where there is no closed form, scaled to `y`."""
+        return NormalPrior.of(self.options, self.statistics.gram, y)
+
+    def _fitted(self, rows: np.ndarray) -> np.ndarray:
+        """Fit some rows by the likelihood, and predict all."""
+        solution = self.solve(Tempering(1.0, None, rows.astype(float)), final=False)
+        return families.mean_of(self.options.family, solution.mean @ self.design())
+
     @cached_property
-    def normal_prior(self) -> NormalPrior:
-        """The coefficients' prior where there is no closed form."""
-        return NormalPrior.of(self.options, self.statistics.gram, self.statistics.y)
+    def _without_outliers(self) -> np.ndarray:
+        """The responses, with predictions in place of the outliers that a loss ignores.
+
+        Predictions keep the spread that is due to extreme predictors, which the prior must allow.
+        """
+        y = self.statistics.y
+        if distances(y).max() <= FAR:
+            return y
+        trusted = trusted_rows(y, self._fitted)
+        fitted = self._fitted(trusted)  # also the latest solution, from which a loss starts
+        return np.where(trusted, y, np.clip(fitted, y.min(), y.max()))
+
+    def _responses_for_prior(self, tempering: Tempering) -> np.ndarray:
+        if tempering.loss is not None:
+            return self._without_outliers
+        y = self.statistics.y
+        used = y if tempering.weights is None else y[tempering.weights > 0]
+        return used if np.ptp(used) else y
 
     def _integrate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         problem = self.conjugate(tempering)
         if enumerates(problem, final):
-            return Exact(problem, sampling)
+            solution: Solution = Exact(problem, sampling)
+        else:
+            solution = self._search(problem, sampling, final)
+        solution.warnings = (*problem.warnings, *solution.warnings)
+        return solution
+
+    def _search(self, problem: Conjugate, sampling: Sampling, final: bool) -> Solution:
         last, starts = self._latest_search, None
         if last is not None:
             # Nodes are counted from the top, where the grids of all rates agree best.
@@ -168,13 +207,13 @@ class Solver:
             self.design(),
             statistics.y,
             tempering.rate * weights,
-            self.normal_prior,
+            self.normal_prior(self._responses_for_prior(tempering)),
             self.space,
         )
-        if self._latest is None and tempering.loss is None:
+        earlier = self._by_energy.get(_energy_key(tempering), {})
+        if not earlier and tempering.loss is None:
             return Chains(walker.from_scratch(), self.prior, sampling, final)
         # A bounded loss is flat far from the data, so its chains start from the nearest fit.
-        earlier = self._by_loss.get(tempering.loss, {})
         if earlier:
             guide = earlier[min(earlier, key=lambda rate: abs(np.log(rate / tempering.rate)))]
         else:

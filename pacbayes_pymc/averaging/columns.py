@@ -1,0 +1,107 @@
+"""Causes of a bad fit that show in the columns as the user gave them."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average, Family, class_mean
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.outliers import FAR, WILD, distances, robust_spread
+from pacbayes_pymc.model_classes.protocol import Candidate
+
+# Residuals over the response's spread. The most precise calibration data have thirty times this.
+EXACT = 1e-5
+# How many times a column's far values must inflate its sd before they can hide its effect.
+_INFLATION = 20.0
+# In standard errors, of the trend that is left in the residuals' signs.
+_CLEAR_TREND = 4.0
+# Enough rows to tell such a trend, or an exact fit.
+_ROWS = 2000
+
+
+def _predictors(candidate: Candidate) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield each numeric column on the class's rows, under the name of its container."""
+    for name, values in candidate.source.items():
+        if getattr(getattr(values, "dtype", None), "kind", "O") not in "biuf":
+            continue
+        if np.shape(values)[:1] != (len(candidate.given_rows),):
+            continue
+        matrix = np.asarray(values, dtype=float)[candidate.positions]
+        for column in matrix.reshape(len(matrix), -1).T:
+            if np.isfinite(column).all():
+                yield name, column
+
+
+def _is_response(column: np.ndarray, y: np.ndarray) -> bool:
+    """Whether a column is in the order of the response, which may be a transform of it."""
+    steps = np.diff(column[np.argsort(y)])
+    return bool((steps >= 0).all() or (steps <= 0).all())
+
+
+def hidden_effect(average: Average) -> str | None:
+    """Look for a predictor with wild values, whose effect on the other rows the fit has missed."""
+    name = list(average.posteriors)[average.weights.argmax()]
+    candidate = average.family.candidates[name]
+    rows = candidate.rows
+    if candidate.outcome.width > 1:
+        return None
+    for label, column in _predictors(candidate):
+        # An even sample spares most columns of a long table the sorting.
+        if np.ptp(column) <= _INFLATION * robust_spread(column[:: 1 + len(column) // _ROWS]):
+            continue
+        distance = distances(column)
+        near = np.flatnonzero(distance <= FAR)
+        if not 0 < _INFLATION * column[near].std() < column.std() or _is_response(column, rows.y):
+            continue
+        near = near[:: 1 + len(near) // _ROWS]
+        residuals = rows.y[near] - class_mean(candidate, average.posteriors[name], rows.take(near))
+        signs = np.sign(residuals - np.median(residuals))
+        centred = column[near] - column[near].mean()
+        if abs(signs @ centred) > _CLEAR_TREND * np.linalg.norm(centred):
+            return (
+                f"The predictor {label!r} has extreme values, such as "
+                f"{column[distance.argmax()]:g}, and the fit misses its effect on the other rows. "
+                "Remove them if they are codes or errors, or transform the predictor."
+            )
+    return None
+
+
+@contextmanager
+def explaining(family: Family) -> Iterator[None]:
+    """Add to a sampler's failure what in the rows is likely to have caused it."""
+    try:
+        yield
+    except PacBayesError as error:
+        if family.outcome.labels is None and (cause := _cause_of_failure(family)):
+            error.args = (f"{error} {cause}",)
+        raise
+
+
+def _cause_of_failure(family: Family) -> str | None:
+    y = family.first.rows.y
+    distance = distances(y)
+    if distance.max() >= WILD:
+        return (
+            f"Extreme outliers among the responses, such as {y[distance.argmax()]:g}, may be the "
+            "cause. Remove them, or use pb.rbm."
+        )
+    if any(_is_linear(candidate) for candidate in family.candidates.values()):
+        return (
+            "The response is an exact linear function of the predictors, and with an exact fit σ "
+            "has no posterior. Remove any predictor that is computed from the response, or fix σ."
+        )
+    return None
+
+
+def _is_linear(candidate: Candidate) -> bool:
+    y = candidate.rows.y[:_ROWS]
+    columns = [column[:_ROWS] for _, column in _predictors(candidate)]
+    copies = [place for place, column in enumerate(columns) if np.array_equal(column, y)]
+    if copies:
+        del columns[copies[0]]  # the response's own column
+    design = np.column_stack([np.ones(len(y)), *columns])
+    coefficients, _, rank, _ = np.linalg.lstsq(design, y)
+    largest = np.abs(y - design @ coefficients).max()
+    return bool(rank < len(y) and largest < EXACT * robust_spread(y))

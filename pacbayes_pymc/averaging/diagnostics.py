@@ -1,0 +1,138 @@
+"""Signs that an average, however well it was sampled, is not what the user is after."""
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average, any_of
+from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
+from pacbayes_pymc.averaging.rates import counts_errors, label_odds
+from pacbayes_pymc.averaging.scale import residual_sample, some_rows
+from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.errors import listing
+from pacbayes_pymc.losses import ZeroOne, _Clipped
+from pacbayes_pymc.model_classes.outliers import WILD, distances, robust_spread
+
+# Enough rows to tell each of these signs, which are all gross.
+_ROWS = 500
+# With fewer rows a perfect fit can be chance.
+_FEWEST_ROWS = 5
+_FEWEST_OF_A_LABEL = 10
+# Up to this rate one row's error changes the density too little to trap a chain.
+_SMOOTH_RATE = 1.5
+
+
+def problems(average: Average) -> list[str]:
+    """Return a warning for each sign, with its cause and its remedy."""
+    labelled = average.family.outcome.labels is not None
+    checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged)
+    with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
+        return [message for check in (*checks, hidden_effect) if (message := check(average))]
+
+
+def remarks(average: Average) -> list[str]:
+    """Return what belongs in the summary, but is too often harmless for a warning."""
+    family = average.family
+    if family.outcome.labels is None or average.tempering.loss is not None:
+        return []
+    rows = some_rows(family.rows, _ROWS)
+    labels = any_of(rows).y
+    if len(labels) - np.bincount(labels).max() < _FEWEST_OF_A_LABEL:
+        return []
+    if ZeroOne()(average.mean(rows), labels).any():
+        return []
+    if ZeroOne()(average.mean(family.rows), family.first.rows.y).any():
+        return []
+    return [
+        "The fit separates the labels completely, so the priors and not the rows limit the "
+        "coefficients and how sure the probabilities are. Check that no predictor gives the "
+        "response away."
+    ]
+
+
+def _astray(average: Average) -> str | None:
+    """Look for draws that miss over three quarters of the rows by the loss's scale."""
+    if not isinstance(loss := average.tempering.loss, _Clipped):
+        return None
+    hits = (np.abs(residual_sample(average)) < loss.scale).mean(axis=1)
+    share = np.mean(hits < 0.25)
+    if share <= 0.1:
+        return None
+    return (
+        f"{share:.0%} of the draws miss most rows by more than the loss's scale. There the "
+        "loss is flat and the prior decides, so predictions may be far off. Raise "
+        "`learning_rate` or the scale, tighten the priors, or learn from the likelihood."
+    )
+
+
+def _exact_fit(average: Average) -> str | None:
+    rows = some_rows(average.family.rows, _ROWS)
+    y = any_of(rows).y
+    if len(y) < _FEWEST_ROWS:
+        return None
+    mean = average.mean(rows)
+    tolerance = EXACT * robust_spread(y)
+    share = np.mean(np.abs(y - mean) < tolerance)
+    if share == 1 or _is_shrunken_copy(mean, y, tolerance):
+        return (
+            f"The fit is exact: it reproduces the response without error{_by_terms(average)}. "
+            "Its σ, intervals and weights then reflect rounding and the priors, and say nothing "
+            "about new rows. Remove any predictor that is computed from the response or that "
+            "marks single rows."
+        )
+    if share > 0.5 and isinstance(average.tempering.loss, _Clipped):
+        return (
+            f"The fit is exact on {share:.0%} of the rows, and the loss ignores the others as "
+            "outliers. If they matter, give the loss a larger scale, or learn from the likelihood."
+        )
+    return None
+
+
+def _is_shrunken_copy(mean: np.ndarray, y: np.ndarray, tolerance: float) -> bool:
+    """Whether the fit is exact but for one factor, by which a g-prior shrinks all slopes."""
+    fitted = mean - mean.mean()
+    response = y - y.mean()
+    if fitted @ response <= 0.5 * (response @ response):
+        return False
+    stretched = fitted * (response @ response) / (fitted @ response)
+    return bool(np.abs(response - stretched).max() < tolerance)
+
+
+def _by_terms(average: Average) -> str:
+    if not TermTables.exist(average):
+        return ""
+    inclusion = TermTables(average).inclusion["probability"]
+    terms = inclusion.index[inclusion > 0.9]
+    return f", from {listing(terms)}" if len(terms) else ""
+
+
+def _dragged(average: Average) -> str | None:
+    """Look for wild responses that leave the fit of the others worse than their median."""
+    y = average.family.first.rows.y
+    distance = distances(y)
+    if average.tempering.loss is not None or distance.max() < WILD:
+        return None
+    if np.median(np.abs(residual_sample(average))) < 3 * robust_spread(y):
+        return None
+    return (
+        f"Extreme outliers among the responses, such as {y[distance.argmax()]:g}, drag the fit "
+        "away from all other rows. Remove them if they are codes or errors, transform the "
+        "response, or use pb.rbm."
+    )
+
+
+def _rugged(average: Average) -> str | None:
+    """Look for a loss that counts errors, at a rate that the labels' noise does not bear out."""
+    tempering = average.tempering
+    if not counts_errors(average.family, tempering.loss):
+        return None
+    rate = tempering.rate * (1.0 if tempering.weights is None else tempering.weights.mean())
+    if rate <= _SMOOTH_RATE:
+        return None
+    error_rate = average.risk(some_rows(average.family.rows, _ROWS), ZeroOne())
+    if rate <= 2 * np.log(label_odds(average.family, error_rate)):
+        return None
+    return (
+        f"The learning rate {rate:.3g} is too high for labels of which {error_rate:.0%} are "
+        "predicted wrongly. The posterior then has narrow peaks that fit noise, and ln Z, weights "
+        "and inclusion can vary between seeds by more than their stated errors. Lower "
+        "`learning_rate`, or leave it at 'auto'. The certificate holds regardless."
+    )
