@@ -113,9 +113,10 @@ def test_rbm_finds_the_terms_despite_outliers():
 def test_automatic_rate_falls_when_half_of_the_rows_are_too_easy():
     data = table(100, 50, noise=2).sub({"y": 1} | {f"x{j}": 0 for j in range(50)})
     data.iloc[50:] = 0.0
-    fit, plain = (
-        m(pb.Subsets("y ~ .", candidates="nested"), data, **QUICK) for m in (pb.fit, pb.bma)
-    )
+    nested = pb.Subsets("y ~ .", candidates="nested")
+    fit = pb.fit(nested, data, **QUICK)
+    with pytest.warns(pb.PacBayesWarning, match="fit is exact"):
+        plain = pb.bma(nested, data, **QUICK)
     assert fit.learning_rate < 1
     assert fit.inclusion.sum() < 10 < 40 < plain.inclusion.sum()
 
@@ -143,7 +144,8 @@ def test_subsets_beside_a_pymc_class_share_the_certified_rows():
 def test_a_loss_that_is_far_narrower_than_the_responses_spread(noise):
     x, y = strong_signal(100, 6, noise)
     rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
-    fit = pb.rbm("y ~ .", rows, **DEFAULT)
+    with pytest.warns(pb.PacBayesWarning, match="fit is exact"):
+        fit = pb.rbm("y ~ .", rows, **DEFAULT)
     np.testing.assert_allclose(fit.predict(rows, None)["mean"], y, atol=1e-4)
     assert not fit.certificate.vacuous
 

@@ -125,7 +125,8 @@ def _rugged(average: Average) -> str | None:
     if not counts_errors(average.family, tempering.loss):
         return None
     rate = tempering.rate * (1.0 if tempering.weights is None else tempering.weights.mean())
-    if rate <= _SMOOTH_RATE:
+    summed_exactly = all(posterior.error == 0 for posterior in average.posteriors.values())
+    if rate <= _SMOOTH_RATE or summed_exactly:
         return None
     error_rate = average.risk(some_rows(average.family.rows, _ROWS), ZeroOne())
     if rate <= 2 * np.log(label_odds(average.family, error_rate)):
