@@ -54,6 +54,7 @@ def test_long_names_stay_whole():
     assert pb.plot_weights(fit, own).figure.get_figwidth() == 3
 
 
+@pytest.mark.slow
 def test_a_design_of_many_batches_over_intervals():
     data = curve_data(50).assign(band=pd.cut(np.arange(50), [-1, 5, 20, 100]))
     design = pb.SequentialDesign("y ~ x", data[["x", "band"]], learning_rate=1, **TINY)

@@ -68,6 +68,16 @@ def test_a_design(kind, path):
     pd.testing.assert_frame_equal(loaded.fit.predict(data), design.fit.predict(data))
 
 
+def test_a_design_keeps_the_order_of_a_factor(path):
+    data = table_with(pd.Index(["low", "mid", "high"]))
+    data["g"] = data["g"].cat.as_ordered()
+    formula = "y ~ x + I(g >= 'mid')"
+    pb.SequentialDesign(formula, data[["x", "g"]], learning_rate=1, **TINY).save(path)
+    design = pb.SequentialDesign.load(path, formula)
+    design.tell(data)
+    assert design.fit.coefficients["mean"].iloc[-1] == pytest.approx(4.5, abs=0.5)
+
+
 @pytest.mark.parametrize("kind", kinds("members", but=["tuples"]))
 def test_a_learner_with_such_labels_and_feature_names(kind, path):
     no, yes, feature = LABELS[kind]

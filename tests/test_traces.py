@@ -39,7 +39,14 @@ def test_any_coords_are_kept_and_written(tmp_path):
     assert found["duplicates"].to_numpy().tolist() == [0, 1, 2]
 
 
-@pytest.mark.parametrize("name", ["draw", "chain", "row", "model_class", "a/b"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "draw",
+        "row",
+        *(pytest.param(n, marks=pytest.mark.slow) for n in ("chain", "model_class", "a/b")),
+    ],
+)
 def test_any_response_name(name, tmp_path):
     data = curve_data(12).rename(columns={"y": name})
     data.index = pd.date_range(BERLIN[0], periods=12, freq="h")

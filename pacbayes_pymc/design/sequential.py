@@ -20,7 +20,7 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.design import selection, updating
 from pacbayes_pymc.design.sheet import Sheet
-from pacbayes_pymc.design.sources import Ranges, levels_of, positions_in
+from pacbayes_pymc.design.sources import Ranges, levels_of, ordered_in, positions_in
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing, warn
 from pacbayes_pymc.execution import Runner
 from pacbayes_pymc.history import MixturePrior
@@ -114,6 +114,7 @@ class SequentialDesign:
         check_count("batch_size", largest, most=_MOST_IN_BATCH)
         levels = self._ranges.levels if self._ranges else levels_of(pool)
         self._levels = {name: own for name, own in levels.items() if name not in self._responses}
+        self._ordered = [] if pool is None else ordered_in(pool)
         self._scout = self._rehearse()
         self._state = _State(np.ones(len(self._pool) if self._pool else 0, dtype=bool))
         self._fit: Fit | None = None
@@ -125,7 +126,8 @@ class SequentialDesign:
             seed=self._seed.child(stream, len(rows)),
             runner=Runner(sampling.runner.executor),
         )
-        return fitting.bind(self._named, rows.for_user(levels or self._levels), self._weights, own)
+        table = rows.for_user(levels or self._levels, self._ordered)
+        return fitting.bind(self._named, table, self._weights, own)
 
     def _candidates(self, rng: np.random.Generator) -> tuple[Sheet, np.ndarray]:
         if self._ranges is not None:
@@ -384,6 +386,7 @@ class SequentialDesign:
             "pool": self._pool and vars(self._pool),
             "bounds": self._ranges and self._ranges.bounds,
             "levels": self._levels,
+            "ordered": self._ordered,
             "classes": list(self._named),
             "design": {
                 "batch_size": self._size,
@@ -410,7 +413,7 @@ class SequentialDesign:
             pool = record["pool"] and Sheet(**record["pool"])
             design = cls(
                 classes,
-                pool and pool.for_user(record["levels"]),
+                pool and pool.for_user(record["levels"], record["ordered"]),
                 record["bounds"],
                 **record["design"],
                 **options,

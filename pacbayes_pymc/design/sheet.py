@@ -1,6 +1,6 @@
 """Rows as the user gave them, which can be selected, appended and handed back."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -45,13 +45,15 @@ class Sheet:
         }
         return Sheet(columns, self.index.append(other.index))
 
-    def for_user(self, levels: Mapping[Any, list[Any]] | None = None) -> Any:
-        """Return a DataFrame if there can be one, with `levels` as categories."""
+    def for_user(
+        self, levels: Mapping[Any, list[Any]] | None = None, ordered: Collection[Any] = ()
+    ) -> Any:
+        """Return a DataFrame if there can be one, with `levels` as categories, some `ordered`."""
         columns: dict[Any, Any] = dict(self.columns)
         for name in set(levels or ()) & set(columns):
             own = pd.unique(columns[name]).tolist()
             columns[name] = pd.Categorical(
-                columns[name], list(dict.fromkeys([*(levels or {})[name], *own]))
+                columns[name], list(dict.fromkeys([*(levels or {})[name], *own])), name in ordered
             )
         if all(values.ndim == 1 for values in columns.values()):
             return pd.DataFrame(columns, self.index)

@@ -92,3 +92,10 @@ def levels_of(pool: Any) -> dict[Any, list[Any]]:
             with suppress(PacBayesError):  # a class that reads the column will say what is wrong
                 levels |= {name: table.levels(name)} if table.is_text(name) else {}
     return levels
+
+
+def ordered_in(pool: Any) -> list[Any]:
+    """Return the pool's ordered categoricals, which a formula may compare."""
+    table = Table(pool)
+    dtypes = {name: getattr(table.column(name), "dtype", None) for name in table.names}
+    return [name for name, dtype in dtypes.items() if getattr(dtype, "ordered", False)]

@@ -60,6 +60,7 @@ def _has_decimal_point(values: np.ndarray) -> bool:
 
 
 def _upgrade_first_design(content: dict[str, Any]) -> None:
+    content["ordered"] = []
     sheets = [content["pool"], content["state"]["measured"], content["state"]["pending"]]
     for sheet in filter(None, sheets):
         for name, values in sheet["columns"].items():
