@@ -14,6 +14,7 @@ from sklearn.compose import (
     make_column_selector,
     make_column_transformer,
 )
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import Lasso, LogisticRegression, Ridge, RidgeClassifier
 from sklearn.model_selection import GridSearchCV
 from sklearn.multiclass import OneVsRestClassifier
@@ -116,10 +117,12 @@ def test_messy_numbers_give_the_clean_result():
 
 
 @pytest.mark.parametrize("target", ["y", ("y", "")])
-def test_the_response_in_a_multi_index_is_no_predictor(target):
+def test_the_response_in_a_multi_index_is_no_predictor(target, tmp_path):
     names = [("y", "") if name == "y" else (name, "mean") for name in NUMBERS]
     nested = NUMBERS.set_axis(pd.MultiIndex.from_tuples(names), axis=1)
-    fit = pb.fit(pb.Estimator(Ridge(), target=target, trainings=1), nested, **QUICK)
+    ridge = pb.Estimator(Ridge(), target=target, trainings=1)
+    pb.fit(ridge, nested, **QUICK).save(tmp_path / "fit.nc")
+    fit = pb.load(tmp_path / "fit.nc", ridge)
     flat = pb.fit(pb.Estimator(Ridge(), trainings=1), NUMBERS, **QUICK)
     pd.testing.assert_frame_equal(fit.predict(nested), flat.predict(NUMBERS))
 
@@ -167,6 +170,14 @@ def test_meta_estimators(estimator):
     labels = pd.qcut(NUMBERS["y"], 3, ["low", "mid", "high"]).astype(str)
     data = NUMBERS.assign(y=labels) if "Classifier" in repr(estimator) else NUMBERS
     assert assert_as_by_hand(estimator, data).certificate is not None
+
+
+def test_a_fitted_part_deep_in_a_hyperparameter_voids_the_certificate():
+    frozen = FrozenEstimator(Ridge().fit(NUMBERS.drop(columns="y"), NUMBERS["y"]))
+    choices = {"estimators": [[("old", make_pipeline(frozen))]]}
+    fit = pb.fit(pb.Estimator(ensemble.VotingRegressor(REGRESSORS), choices), NUMBERS, **QUICK)
+    assert fit.certificate is None
+    assert "fitted before" in " ".join(fit.summary().split())
 
 
 def test_threads_leave_the_warnings_as_they_were_and_report_convergence():

@@ -187,6 +187,13 @@ def test_dates_serve_in_code_and_a_few_as_levels():
     assert len(design_of("y ~ age", DATA.assign(age=["10-20", "21-30", "May"] * 20)).names) == 2
 
 
+def test_many_numbers_with_a_unit_are_pointed_out_and_a_few_are_levels():
+    with pytest.warns(pb.PacBayesWarning, match="'mass' holds numbers with a unit"):
+        design_of("y ~ mass", DATA.assign(mass=[f"{i % 20}.5 kg" for i in range(N)]))
+    doses = DATA.assign(dose=["5 mg", "10 mg"] * 30)
+    assert design_of("y ~ dose", doses).names == ["dose[T.5 mg]"]
+
+
 @pytest.mark.parametrize("n", [300, 1500, 30_000])
 @pytest.mark.parametrize("formula", ["y ~ .", "y ~ C(patient) * x"])
 def test_an_identifier_is_named(formula, n):
@@ -271,3 +278,12 @@ def test_two_values_under_the_gaussian_family_get_a_note(labels):
     summary = pb.bma("y ~ x", data, **QUICK).summary()
     assert 'family="binomial"' in summary
     assert "No problem was found" not in summary
+
+
+def test_bic_as_a_peer_of_the_default_prior_finds_the_interaction_too():
+    data = cells_without("ap")
+    average = pb.bma("y ~ a * b", data, **QUICK)._average
+    candidate = average.family.first
+    peer = candidate.classical("bic", average.posteriors["model"])
+    fitted = candidate.predict(peer.centre[None], candidate.rows)[0]
+    np.testing.assert_allclose(fitted, data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-6)

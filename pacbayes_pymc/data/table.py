@@ -13,6 +13,8 @@ from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 # A few dates may name waves or batches. Beyond a year's months, they are a time axis.
 MOST_DATE_LEVELS = 12
+# Likewise, "5 mg" and "10 mg" may name treatments, but many such values are a measurement.
+_MOST_DOSES = 12
 _DATE_TYPES = (datetime.date, np.datetime64, pd.Period)
 
 
@@ -48,7 +50,7 @@ class Table:
 
     def label(self, name: Any) -> Any:
         """Return a column's name as `names` has it: ("y", "") in a MultiIndex is "y"."""
-        if not (self._nested and isinstance(name, tuple)):
+        if not isinstance(name, tuple) or (not self._nested and name in self._data):
             return name
         while len(name) > 1 and name[-1] == "":
             name = name[:-1]
@@ -223,6 +225,12 @@ class Table:
         if _is_categorical(values):
             return list(values.cat.categories.tolist())
         plain = self.distinct(name)
+        if len(plain) > _MOST_DOSES and text.mostly_quantities(plain):
+            warn(
+                f"Column {name!r} holds numbers with a unit, such as {listing(plain[:2])}, and "
+                "each counts as a level. Strip the unit and convert it with pd.to_numeric, or make "
+                "the column categorical if that is meant."
+            )
         spellings: dict[str, str] = {}
         for word in (value for value in plain if isinstance(value, str)):
             key = unicodedata.normalize("NFKC", word).strip().casefold()

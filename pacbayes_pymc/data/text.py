@@ -1,12 +1,16 @@
 """Recognising numbers and dates that were read as text."""
 
 import re
+from collections import Counter
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[-%$€£¥)]?")
+_QUANTITY = re.compile(r"[-+−]?\d[\d.,]*\s*(?P<unit>[^\d\s.,+-]{1,10})")
+# Grades such as "1a" and "1b", or ordinals, share a suffix less often than this.
+_MOSTLY_ONE_UNIT = 0.9
 _GAP_WORDS = {"", "-", "--", ".", "?", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
 
 _YEAR = r"(1[6-9]|2[01])\d\d"
@@ -36,6 +40,14 @@ def mostly_dates(distinct: Sequence[Any]) -> bool:
     """Whether most of these values are text that spells a date."""
     filled = _filled(distinct)
     return sum(isinstance(x, str) and bool(_DATE.fullmatch(x)) for x in filled) > len(filled) / 2
+
+
+def mostly_quantities(distinct: Sequence[Any]) -> bool:
+    """Whether most of these values are text that spells a number with one and the same unit."""
+    filled = _filled(distinct)
+    matches = (_QUANTITY.fullmatch(x) for x in filled if isinstance(x, str))
+    units = Counter(match["unit"] for match in matches if match)
+    return max(units.values(), default=0) > _MOSTLY_ONE_UNIT * len(filled)
 
 
 def parses(word: str) -> bool:

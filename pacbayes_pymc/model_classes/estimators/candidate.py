@@ -203,10 +203,8 @@ class EstimatorCandidate(Candidate):
     def obstacle(self) -> str | None:
         if not self.separate:
             return "its prediction for a row is random, or depends on other rows"
-        if any(
-            comes_fitted(self._options.estimator, self._options._space.settings(p.draw))
-            for p in self._plans
-        ):
+        settings = [self._options._space.settings(plan.draw) for plan in self._plans]
+        if comes_fitted([self._options.estimator, settings]):
             return "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)"
         if self.prior and self.fingerprint(self.rows).found_in(self.prior.seen):
             return CONFLICT

@@ -18,12 +18,12 @@ class _Switchboard:
         self._lock = threading.Lock()
         self._users = 0
         self._opened = ExitStack()
-        self._lists: dict[int, list[list[Warning]]] = {}
+        self._lists: dict[int, list[list[warnings.WarningMessage]]] = {}
         self._show_as_usual: Any = None
 
     def _show(self, message: Any, *details: Any, **options: Any) -> None:
         if own := self._lists.get(threading.get_ident()):
-            own[-1].append(message)
+            own[-1].append(warnings.WarningMessage(message, *details, **options))
         else:
             self._show_as_usual(message, *details, **options)
 
@@ -46,7 +46,7 @@ class _Switchboard:
                     self._opened.close()
 
     @contextmanager
-    def listening(self) -> Iterator[list[Warning]]:
+    def listening(self) -> Iterator[list[warnings.WarningMessage]]:
         """Collect this thread's warnings in place of showing them."""
         thread = threading.get_ident()
         stack = self._lists.setdefault(thread, [])

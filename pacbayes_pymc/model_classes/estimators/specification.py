@@ -97,8 +97,9 @@ class Estimator(Specification):
     def _completed(self, task: dict[Any, Any]) -> Any:
         if not isinstance(task, Task):
             return task
+        target = Table(task).label(self.target)
         # All tasks share their labels, but a pipeline picks its predictors by their own dtypes.
-        return task.as_given | {name: task[name] for name in task if name == self.target}
+        return task.as_given | {name: task[name] for name in task if name == target}
 
     def _response_names(self) -> list[str]:
         return [self.target]

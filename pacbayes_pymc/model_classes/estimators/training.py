@@ -36,8 +36,8 @@ class Trained:
         """Return predictions, the second of two labels' probability, or all labels'."""
         with listening() as caught:
             found = self._outputs(x.copy(), label_count)
-        for warning in caught:
-            warnings.warn(warning, stacklevel=1)
+        for own in caught:
+            warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
         return found
 
     def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
@@ -78,14 +78,15 @@ def _last_step(estimator: Any) -> Any:
     return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
-def comes_fitted(prototype: Any, settings: dict[str, Any]) -> bool:
+def comes_fitted(part: Any) -> bool:
     """Whether some part keeps what it learned through cloning, as a `FrozenEstimator` does."""
-    parts = [prototype, *prototype.get_params().values(), *settings.values()]
-    parts += [x for own in settings.values() if isinstance(own, Pipeline) for _, x in own.steps]
-    return any(
-        hasattr(part, "get_params") and not isinstance(part, type) and clone(part) is part
-        for part in parts
-    )
+    if isinstance(part, dict):
+        return comes_fitted(list(part.values()))
+    if isinstance(part, list | tuple):
+        return any(map(comes_fitted, part))
+    if isinstance(part, type) or not hasattr(part, "get_params"):
+        return False
+    return clone(part) is part or comes_fitted(part.get_params(deep=False))
 
 
 def network_of(estimator: Any) -> Network | None:
@@ -157,5 +158,5 @@ def train(
             if not coded.failure:
                 return replace(coded, refusal=described(error))
         return Trained(failure=described(error))
-    converged = not any(isinstance(warning, ConvergenceWarning) for warning in caught)
+    converged = not any(issubclass(own.category, ConvergenceWarning) for own in caught)
     return Trained(estimator, converged=converged, labels=labels)

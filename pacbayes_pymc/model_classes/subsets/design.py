@@ -107,7 +107,7 @@ class Design:
 
     def _response(self, table: Table) -> np.ndarray:
         source, column = self._response_source(table, self.outcome.name)
-        if self._family == "gaussian" and source.is_text(column):
+        if self._family == "gaussian" and source.is_text(column) and not source.has_dates(column):
             raise PacBayesError(
                 f"The response {column!r} holds labels. For two labels, use "
                 "pb.Subsets(formula, family='binomial')."
