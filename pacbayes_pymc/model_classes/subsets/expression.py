@@ -54,7 +54,7 @@ class Marked:
 
 
 @dataclass(eq=False)
-class Memory:
+class CodeState:
     """What code took from the training rows: transforms' states, and values such as x.mean()."""
 
     states: dict[str, Any] = field(default_factory=dict)
@@ -106,7 +106,7 @@ class Expression:
         self._readings = rewriter.readings
         self.variables = list(dict.fromkeys(own.column for own in self._readings.values()))
 
-    def evaluate(self, read: Callable[[Reading], pd.Series], rows: int, memory: Memory) -> Any:
+    def evaluate(self, read: Callable[[Reading], pd.Series], rows: int, memory: CodeState) -> Any:
         """Return the code's value. The first call fills `memory`, and later ones use it."""
 
         def remembered(place: int, value: Any) -> Any:

@@ -11,9 +11,9 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.model_classes.subsets.expression import (
+    CodeState,
     Expression,
     Marked,
-    Memory,
     Reading,
     Use,
 )
@@ -128,7 +128,7 @@ class FactorReader:
         first_conventions: bool,
     ) -> None:
         self.factor = factor
-        self.memory = Memory()
+        self.memory = CodeState()
         self.levels: list[Any] | None = None
         self.lone_levels = 0
         self._variables = variables
@@ -139,7 +139,7 @@ class FactorReader:
         if factor.kind == "python":
             self._code = Expression(factor.text, variables, first_conventions)
 
-    def values(self, table: Table, rows: int, memory: Memory | None = None) -> Any:
+    def values(self, table: Table, rows: int, memory: CodeState | None = None) -> Any:
         """Return what formulaic can encode: floats, a categorical, or a transform's columns."""
         if self._code is None:
             variable = self._variables[self.factor.text]
@@ -163,7 +163,7 @@ class FactorReader:
         declared = None if marked is None or marked.levels is None else list(marked.levels)
         return self._encodable(own, name, declared, marked)
 
-    def _computed(self, code: Expression, table: Table, rows: int, memory: Memory) -> Any:
+    def _computed(self, code: Expression, table: Table, rows: int, memory: CodeState) -> Any:
         try:
             return code.evaluate(lambda x: self._variables[x.column].read(table, x), rows, memory)
         except PacBayesError:

@@ -14,7 +14,7 @@ from formulaic.parser import types
 
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.model_classes.subsets.expression import Memory
+from pacbayes_pymc.model_classes.subsets.expression import CodeState
 from pacbayes_pymc.model_classes.subsets.factors import FactorReader, Variable, numbers
 from pacbayes_pymc.model_classes.subsets.parsing import (
     INTERCEPT,
@@ -101,7 +101,9 @@ class Columns:
     def _length(self, table: Table) -> int:
         return len(table.require(self.variables[:1]))
 
-    def _values(self, table: Table, memories: Sequence[Memory] | None = None) -> dict[Factor, Any]:
+    def _values(
+        self, table: Table, memories: Sequence[CodeState] | None = None
+    ) -> dict[Factor, Any]:
         rows = self._length(table)
         return {
             reader.factor: reader.values(table, rows, memories[place] if memories else None)
@@ -135,7 +137,7 @@ class Columns:
                         "identifiers, merge rare levels, or screen on other rows."
                     )
 
-    def read(self, table: Table, memories: Sequence[Memory] | None = None) -> np.ndarray:
+    def read(self, table: Table, memories: Sequence[CodeState] | None = None) -> np.ndarray:
         """Return a new array of rows × columns."""
         rows = self._length(table)
         if not self.plain:
@@ -169,7 +171,7 @@ class Columns:
 
     def relearned(self, table: Table, rows: np.ndarray) -> np.ndarray:
         """Return the columns as they would be if the transforms had seen only some rows."""
-        memories = [Memory() for _ in self._readers]
+        memories = [CodeState() for _ in self._readers]
         self._values(Table(table.take(rows)), memories)
         return self.read(table, memories)
 
