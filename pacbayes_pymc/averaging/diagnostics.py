@@ -80,8 +80,9 @@ def _exact_fit(average: Average) -> str | None:
         )
     if share > 0.5 and isinstance(average.tempering.loss, _Clipped):
         return (
-            f"The fit is exact on {share:.0%} of the rows, and the loss ignores the others as "
-            "outliers. If they matter, give the loss a larger scale, or learn from the likelihood."
+            f"The fit is exact on most rows{_by_terms(average)}, and the loss ignores the others "
+            "as outliers. Remove any predictor that is computed from the response. If the other "
+            "rows matter, give the loss a larger scale, or learn from the likelihood."
         )
     return None
 
