@@ -9,13 +9,15 @@ from pacbayes_pymc.averaging.scale import residual_sample, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
-from pacbayes_pymc.model_classes.outliers import WILD, distances, robust_spread
+from pacbayes_pymc.model_classes.outliers import FAR, WILD, distances, robust_spread
 
 # Enough rows to tell each of these signs, which are all gross.
 _ROWS = 500
 # With fewer rows a perfect fit can be chance.
 _FEWEST_ROWS = 5
 _FEWEST_OF_A_LABEL = 10
+# A larger share of far responses is a second group of rows, not a set of outliers.
+_MOST_OUTLIERS = 1 / 3
 # Up to this rate one row's error changes the density too little to trap a chain.
 _SMOOTH_RATE = 1.5
 
@@ -110,6 +112,8 @@ def _dragged(average: Average) -> str | None:
     y = average.family.first.rows.y
     distance = distances(y)
     if average.tempering.loss is not None or distance.max() < WILD:
+        return None
+    if np.mean(distance > FAR) > _MOST_OUTLIERS:
         return None
     if np.median(np.abs(residual_sample(average))) < 3 * robust_spread(y):
         return None
