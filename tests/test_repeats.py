@@ -15,7 +15,7 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.data import Fingerprint, Rows
 from pacbayes_pymc.data.repeats import count_shared, find_records
 from pacbayes_pymc.online.memory import WINDOW
-from tests.models import QUICK, TINY, logistic, tolerate_warnings
+from tests.models import QUICK, TINY, conjugate, logistic, tolerate_warnings
 
 NEIGHBOUR = pb.Estimator(KNeighborsClassifier(1))
 
@@ -144,6 +144,25 @@ def test_a_table_that_was_copied_before_it_was_split_gives_no_holdout_bound(over
         fit.certify(test)
 
 
+@pytest.mark.parametrize("coarsen", [lambda x: x[["x0"]].round(2), lambda x: 1.0 * (x > 0)])
+def test_doubling_shows_in_coarser_rows_once_both_sides_are_pooled(coarsen):
+    table = coin_flips(700, 12)
+    table = coarsen(table.drop(columns="y")).assign(y=table["y"])
+    train, test = train_test_split(stacked(table, table), random_state=0)
+    with pytest.raises(pb.PacBayesError, match="training rows or copies"):
+        pb.fit(NEIGHBOUR, train, **TINY).certify(test)
+    oversampled = stacked(table[:500], table[:500].query("y == 1"))
+    honest = pb.fit(NEIGHBOUR, oversampled, **TINY).certify(table[500:])
+    assert honest.risk_bound > 0.5
+    assert "rows that are equal were not copied" in said(honest)
+
+
+def test_a_fresh_identifier_does_not_hide_a_copy():
+    table = stacked(*[coin_flips(30, 1)] * 100)
+    assert find_records(hashed(table)).max() + 1 == 30
+    assert find_records(hashed(table.reset_index())).max() + 1 == 30
+
+
 def test_copies_within_the_holdout_rows_count_once():
     fit, fresh = pb.fit(NEIGHBOUR, coin_flips(100, 3), **TINY), coin_flips(12, 3, seed=1)
     assert fit.certify(stacked(*[fresh] * 20)).risk_bound == pytest.approx(
@@ -175,6 +194,9 @@ def test_history_is_recognised_under_other_names_and_scales():
     history = [hashed(table).without_rows(), hashed(coin_flips(60, 3, seed=1)).without_rows()]
     assert count_shared(hashed(table.rename(columns={"x0": "z"})[10:40]), history) == 30
     assert count_shared(hashed(table.assign(x0=2 * table["x0"])), history) == 60
+    assert count_shared(hashed(table.drop(columns="x0").sample(frac=1, random_state=0)), history)
+    tiny = pd.DataFrame({"x": [1, 1], "y": [0, 0]}, index=[507, 508])
+    assert count_shared(hashed(tiny), [hashed(tiny)]) == 2
     sorted_alike = [coin_flips(60, 3, seed).assign(y=np.arange(60) // 30) for seed in (2, 3)]
     assert count_shared(hashed(sorted_alike[0]), [hashed(sorted_alike[1])]) == 0
 
@@ -201,18 +223,29 @@ def test_a_stream_of_the_priors_own_rows_gets_no_certificate(tmp_path):
         assert same.predict_proba_one({"x": x[9]}) == learner.predict_proba_one({"x": x[9]})
 
 
-@pytest.mark.parametrize(("n", "d", "passes"), [(30, 60, 20), (WINDOW + 500, 1, 3)])
-def test_passes_over_the_same_rows_count_once_in_a_stream(n, d, passes):
+@pytest.mark.parametrize(("n", "d", "passes"), [(300, 400, 8), (WINDOW + 500, 1, 3)])
+def test_passes_over_the_same_rows_count_once_in_a_stream(n, d, passes, tmp_path):
     table = coin_flips(n, d)
     learner = pb.OnlineGradientDescent(loss=pb.losses.ZeroOne())
     learner.learn_many(table.drop(columns="y"), table["y"])
     assert "copies" not in said(learner.certificate)
     for _ in range(passes - 1):
+        learner.save(tmp_path / "learner.nc")
+        learner = pb.OnlineGradientDescent.load(tmp_path / "learner.nc")
         learner.learn_many(table.drop(columns="y"), table["y"])
     assert learner.certificate.risk_bound > 0.5
     assert learner.history["bound"].iloc[-1] == learner.certificate.risk_bound
     assert learner._tested_memory().entries == pytest.approx(passes, rel=0.05)
     assert "copies of a row count as one record" in said(learner.certificate)
+
+
+def test_a_stream_may_have_earlier_responses_among_its_predictors():
+    series = np.random.default_rng(0).normal(size=61).cumsum()
+    model = conjugate(series[:-1, None], series[1:])
+    learner = pb.OnlineGibbs(model, loss=pb.losses.ClippedSquared(3), particles=50, random_seed=1)
+    learner.learn_many({"x": series[:-1]}, series[1:])
+    assert learner.certificate.risk_bound < 0.5
+    assert pb.bma(model, **QUICK).certificate is None
 
 
 def test_a_long_coarse_stream_has_no_copies():

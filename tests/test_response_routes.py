@@ -13,6 +13,7 @@ pytestmark = tolerate_warnings
 
 X, Y = linear_data(60, 2)
 FLIPS = np.random.default_rng(0).integers(2, size=60)
+MORE = np.random.default_rng(0).permutation(np.vstack([X, linear_data(70, 2, seed=1)[0]]))
 LABELS = np.random.default_rng(0).integers(3, size=60)
 
 
@@ -53,7 +54,12 @@ LEAKS = {
     "labels as signs": (reads(1 - 2.0 * FLIPS), FLIPS),
     "shifted and scaled": (reads(3 - 0.1 * Y), Y),
     "single precision": (reads((Y + 50).astype("float32")), Y),
-    "monotone": (reads(np.exp(Y)), Y),
+    "before its logarithm": (reads(np.exp(Y)), Y),
+    "rounded": (reads(Y.round(3)), Y),
+    "neighbours among other rows": (
+        lambda x, y: pm.Normal("b") * pt.exp(-(((x[:, None] - MORE) ** 2).sum(axis=2))).sum(axis=1),
+        FLIPS,
+    ),
     "lagged": (reads(np.r_[0, 2 * Y[:-1] + 1]), Y),
     "shuffled": (reads(-np.random.default_rng(1).permutation(Y)), Y),
     "scaled plain array": (lambda x, y: pm.Normal("b") * (2 * Y + 1), Y),
@@ -90,6 +96,7 @@ def test_a_response_that_reaches_the_model_voids_the_certificate(route):
 INNOCENT = {
     "a good predictor": (reads(Y + 0.01 * X[:, 0]), Y),
     "as many ones": (reads(np.random.default_rng(3).permutation(FLIPS)), FLIPS),
+    "in the same order": (reads(Y.argsort().argsort()), Y),
     "a trend": (reads(np.arange(60.0)), Y),
     "shapes": (
         lambda x, y: pt.zeros_like(2 * y) + x @ pm.Normal("b", shape=pt.exp(x[:5]).shape[1]),

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.data import Outcome, Rows, Table, blocks
 from pacbayes_pymc.losses import Loss
@@ -59,6 +60,16 @@ class Family:
     def certified_rows(self) -> ByClass:
         """The training rows that shaped no class's prior."""
         return take(self.rows, ~self._reserved) if self._reserved.any() else self.rows
+
+    @cached_property
+    def has_ties(self) -> bool:
+        """Whether some records are equal to every class, and were taken for distinct."""
+        rows = self.first.given_rows
+        if len(pd.unique(rows.y)) == len(rows):
+            return False
+        hashes = sum(own.fingerprint(own.given_rows).keyed for own in self.candidates.values())
+        count = len(rows) if self.records is None else self.records.max() + 1
+        return bool(len(pd.unique(hashes)) < count)
 
     @property
     def certified_records(self) -> np.ndarray | None:

@@ -9,11 +9,12 @@ from pacbayes_pymc import bounds
 from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
 from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.repeats import copies_among, count_shared, find_records
+from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, find_records
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
 _INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
+_NOT_COPIED = "rows that are equal were not copied, which in data as coarse as these may not show"
 # Matches that chance gives less often than this earn a warning, though they prove nothing.
 _DOUBT = 0.1
 
@@ -53,10 +54,12 @@ def obstacle(family: Family) -> str | None:
     for name, candidate in family.candidates.items():
         if candidate.obstacle:
             return f"no theorem covers class {name!r}, because {candidate.obstacle}"
+    return "too few rows are left to certify on" if _certified_count(family) < 2 else None
+
+
+def _certified_count(family: Family) -> int:
     records = family.certified_records
-    if (len(any_of(family.certified_rows)) if records is None else len(np.unique(records))) < 2:
-        return "too few rows are left to certify on"
-    return None
+    return len(any_of(family.certified_rows)) if records is None else len(np.unique(records))
 
 
 def _evidence(losses: np.ndarray, records: np.ndarray | None) -> tuple[float, int, str]:
@@ -82,10 +85,14 @@ def _range_of(loss: Loss) -> list[str]:
 def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certificate:
     """Apply a PAC-Bayes bound. The caller must have ruled out any `obstacle`."""
     family = average.family
+    if _certified_count(family) < 2:  # an obstacle, but a search for the rate still asks
+        return Certificate(1.0, np.nan, np.nan, 0, delta, bound, loss, ())
     losses = average.row_losses(family.certified_rows, loss)
     risk, n, independent = _evidence(losses, family.certified_records)
     kl = average.kl + loss._price
     assumptions = [independent, *_range_of(loss)]
+    if family.has_ties:
+        assumptions.append(_NOT_COPIED)
     for candidate in family.candidates.values():
         assumptions += candidate.assumptions
         assumptions += (
@@ -107,14 +114,16 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     """Bound the risk by fresh rows alone."""
     family = average.family
     doubtful = []
+    equal = []
     for name, candidate in family.candidates.items():
         reason = candidate.obstacle if not candidate.separate else candidate.leak(rows[name])
         if reason:
             raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
         new = candidate.fingerprint(rows[name])
         seen = candidate.seen()
+        equal.append(np.isin(new.keyed, seen[0].keyed).any())
         doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
-        if shared := count_shared(new, seen):
+        if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
             raise PacBayesError(
                 f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
                 "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
@@ -125,7 +134,7 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     if repeats := min(doubtful):
         unseen += f", although {repeats} of them equal a training row"
         warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
-    assumptions = (independent, *_range_of(loss), unseen)
+    assumptions = (independent, *_range_of(loss), unseen, *[_NOT_COPIED] * all(equal))
     return Certificate(
         bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions
     )

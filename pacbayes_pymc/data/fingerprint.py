@@ -51,12 +51,6 @@ class Fingerprint:
         """Return the hashes alone, for whatever outlives the rows."""
         return self.from_record(self.to_record())
 
-    def found_in(self, earlier: list["Fingerprint"]) -> int:
-        """Count these rows that are among earlier ones, or 0 if chance explains the matches."""
-        from pacbayes_pymc.data.repeats import count_shared
-
-        return count_shared(self, earlier)
-
     def __len__(self) -> int:
         return len(self.responses if self._rows is None else self._rows)
 
@@ -66,16 +60,17 @@ class Fingerprint:
         assert self._rows is not None
         return self._rows
 
-    def _predictors(self) -> Iterator[tuple[str, np.ndarray]]:
+    def predictors(self) -> Iterator[tuple[str, np.ndarray]]:
+        """Yield each column of `rows` with its name."""
         for name, array in self.rows.inputs.items():
-            for place, column in enumerate(array.reshape(len(array), -1).T):
+            for place, column in enumerate(array.reshape(len(array), array[:1].size).T):
                 yield f"{name} {place}", column
 
     @cached_property
     def values(self) -> np.ndarray:
         """Of each row's values, whatever the names and the order of the columns."""
         total = _scramble(_hash(self.rows.y) + np.uint64(1))
-        for _, column in self._predictors():
+        for _, column in self.predictors():
             total += _hash(column)
         return total
 
@@ -83,7 +78,7 @@ class Fingerprint:
     def keyed(self) -> np.ndarray:
         """Of each row's values together with their columns' names."""
         total = _scramble(_hash(self.rows.y) + np.uint64(1))
-        for name, column in self._predictors():
+        for name, column in self.predictors():
             odd_key = np.uint64(2 * zlib.crc32(name.encode(errors="replace")) + 1)
             total += _hash(column) * odd_key
         return total
@@ -98,6 +93,12 @@ class Fingerprint:
         """Of each row's index label."""
         return self.labelled - _scramble(self.values)
 
+    @property
+    def is_numbered_from_zero(self) -> bool:
+        """Whether the index labels are mere positions, as in any other table."""
+        positions = pd.util.hash_pandas_object(pd.RangeIndex(len(self))).to_numpy()
+        return np.array_equal(self.labels, positions)
+
     @cached_property
     def responses(self) -> np.ndarray:
         """Of each row's response."""
@@ -107,7 +108,7 @@ class Fingerprint:
     def chances(self) -> np.ndarray:
         """For each row, the chance that a fresh row equals it."""
         _, first, which, counts = np.unique(self.keyed, True, True, True)
-        predictors = [_rounded(column[first]) for _, column in self._predictors()]
+        predictors = [_rounded(column[first]) for _, column in self.predictors()]
         chances = match_chances([*predictors, _rounded(self.rows.y[first])], counts)
         # Zero stands for "none" in columns of any resolution, and often in all of them at once.
         blank = ~np.any(predictors, axis=0) if predictors else np.zeros(len(first), dtype=bool)

@@ -5,13 +5,17 @@ import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pacbayes_pymc.data.fingerprint import Fingerprint
-from pacbayes_pymc.data.repeats import copies_among
+from pacbayes_pymc.data.repeats import FALSE_ALARMS, copies_among
 from pacbayes_pymc.data.rows import Rows
 
 # Many arrays are compared in one model, so each match must be this unlikely by chance.
 _BY_CHANCE = 1e-6
 # How far below 1 a copy's correlation may be. A copy in single precision stays above that.
 _ROUNDING = 1e-10
+# The same for a whole column in its own order, which may have been cut to three decimals.
+_ROUNDED_OFF = 1e-7
+# What users do to a response before they model it, and the reverse.
+_TRANSFORMS = (np.log, np.log1p, np.sqrt, np.exp, np.expm1, np.square)
 # A lagged or partial copy is looked for by this many of its values, among this many rows.
 _SNIPPET = 48
 _MOST_ROWS = 5000
@@ -22,35 +26,58 @@ _MOSTLY = 0.8
 
 def holds_copy(columns: np.ndarray, original: np.ndarray) -> bool:
     """Whether any of columns × rows is the original, or part of it, in any scale."""
+    if _is_among(columns, original):
+        return True
     columns = columns[:, :_MOST_ROWS]
     original = original[:_MOST_ROWS]
-    if columns.shape[1] == len(original) and _is_distinctive(original):
-        if _are_linear_in(columns, original).any() or _spells_labels(columns, original):
+    if columns.shape[1] == len(original) and _is_distinctive(original, FALSE_ALARMS / len(columns)):
+        with np.errstate(all="ignore"):
+            forms = [original, *(transform(original) for transform in _TRANSFORMS)]
+        if any(_are_linear_in(columns, form, _ROUNDED_OFF).any() for form in forms):
             return True
-        if _is_fine(original) and _are_monotone_in(columns, original).any():
+        if _spells_labels(columns, original):
             return True
-    return _is_among(columns, original) or _overlaps(columns, original)
+    return _overlaps(columns, original)
 
 
 def holds_reordered(columns: np.ndarray, original: np.ndarray) -> bool:
     """Whether any of columns × rows has the original's values in any order and scale."""
-    if columns.shape[1] != len(original) or not (_is_fine(original) and _is_distinctive(original)):
+    if columns.shape[1] != len(original) or not _is_fine(original):
         return False
-    ordered = np.sort(columns, axis=1)
-    return bool(_are_linear_in(np.vstack([ordered, ordered[:, ::-1]]), np.sort(original)).any())
+    if not _is_irregular(ordered := np.sort(original)):  # all ranks are alike once sorted
+        return False
+    own = np.sort(columns, axis=1)
+    return bool(_are_linear_in(np.vstack([own, own[:, ::-1]]), ordered).any())
+
+
+def holds_rows_of(matrix: np.ndarray, original: np.ndarray) -> bool:
+    """Whether a matrix shares whole rows with another, beyond chance."""
+    if original.ndim != 2 or matrix.ndim != 2:
+        return False
+    return any(
+        own.shape[1] == original.shape[1] and _share_rows(own, original)
+        for own in (matrix, matrix.T)
+    )
 
 
 def _is_among(columns: np.ndarray, original: np.ndarray) -> bool:
-    """Whether a column's values were picked from the original, as far as its resolution tells."""
+    """Whether a column's values were picked from the original, or the other way round."""
     if not _is_fine(original):
         return False
-    whole = _as_fingerprint(original)
-    suspects = columns[np.isin(columns, original).mean(axis=1) >= _MOSTLY]
-    return any(copies_among(_as_fingerprint(x), [whole], _BY_CHANCE).any() for x in suspects)
+    with np.errstate(over="ignore"):
+        columns = columns.astype(np.float32)
+        original = original.astype(np.float32)
+    found = np.isin(columns, original).sum(axis=1)
+    suspects = columns[found >= _MOSTLY * min(columns.shape[1], len(original))]
+    return any(_share_rows(column[:, None], original[:, None]) for column in suspects)
 
 
-def _as_fingerprint(column: np.ndarray) -> Fingerprint:
-    return Fingerprint.of(Rows({}, column, pd.RangeIndex(len(column))))
+def _share_rows(first: np.ndarray, second: np.ndarray) -> bool:
+    ours, theirs = (
+        Fingerprint.of(Rows({"x": own[:, 1:]}, own[:, 0], pd.RangeIndex(len(own))))
+        for own in (first, second)
+    )
+    return bool(copies_among(ours, [theirs], _BY_CHANCE).any())
 
 
 def _is_fine(column: np.ndarray) -> bool:
@@ -58,10 +85,10 @@ def _is_fine(column: np.ndarray) -> bool:
     return len(np.unique(column)) > len(column) / 2
 
 
-def _is_distinctive(column: np.ndarray) -> bool:
+def _is_distinctive(column: np.ndarray, level: float = _BY_CHANCE) -> bool:
     """Whether another column of such values would hardly ever be the same by chance."""
     counts = np.unique(column, return_counts=True)[1]
-    return bool(counts @ np.log(counts / len(column)) < np.log(_BY_CHANCE))
+    return bool(counts @ np.log(counts / len(column)) < np.log(level))
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:
@@ -71,16 +98,10 @@ def _unit(columns: np.ndarray) -> np.ndarray:
         return np.nan_to_num(centred / np.linalg.norm(centred, axis=-1, keepdims=True))
 
 
-def _are_linear_in(columns: np.ndarray, original: np.ndarray) -> np.ndarray:
-    return np.abs(_unit(columns) @ _unit(original[None])[0]) > 1 - _ROUNDING
-
-
-def _are_monotone_in(columns: np.ndarray, original: np.ndarray) -> np.ndarray:
-    order = np.argsort(original)
-    rises = np.sign(np.diff(original[order]))
-    with np.errstate(invalid="ignore"):
-        steps = np.sign(np.diff(columns[:, order], axis=1))
-    return (steps == rises).all(axis=1) | (steps == -rises).all(axis=1)
+def _are_linear_in(
+    columns: np.ndarray, original: np.ndarray, slack: float = _ROUNDING
+) -> np.ndarray:
+    return np.abs(_unit(columns) @ _unit(original[None])[0]) > 1 - slack
 
 
 def _spells_labels(columns: np.ndarray, original: np.ndarray) -> bool:

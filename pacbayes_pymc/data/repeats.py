@@ -13,29 +13,63 @@ import scipy
 
 from pacbayes_pymc.data.fingerprint import Fingerprint
 from pacbayes_pymc.data.resolution import singleton_chance
+from pacbayes_pymc.data.rows import Rows
 
 # How often honest rows may be taken for copies.
 FALSE_ALARMS = 1e-3
 # Evidence that does not rest on the columns' resolution must be this much stronger.
 _INDIRECT = 1e-3
 # Estimated chances are multiplied by this, for dependence between columns that went unnoticed.
-_ALLOWANCE = 2.0
+_ALLOWANCE = 1.5
 # The test is run on the rows whose chance of recurring is below each of these, so that common
 # rows, which recur anyway, cannot hide the copies of rare ones.
 _RARITIES = (1e-4, 1e-2, 0.1, 0.5)
 # Standard errors that are added to a chance which is judged from hashes alone.
 _MARGIN = 3.0
+# An identifier is told by this many rows, of which this share differ. Hashed names may collide.
+_SAMPLE = 5000
+_DISTINCT = 0.98
+# The most cells of a design that is taken to be balanced by intent.
+_FEW_CELLS = 16
 
 
 def find_records(rows: Fingerprint, level: float = FALSE_ALARMS) -> np.ndarray | None:
     """Number each row's record from 0; return None if chance explains all equal rows."""
-    found = [_records_by_value(rows, level)]
+    views = [rows]
     if not rows.rows.index.is_unique:
         # Stacking or resampling a table repeats its index labels, which tells even in coarse data.
         labels = {"index label": pd.factorize(rows.labels)[0] + 1}
-        labelled = replace(rows.rows, inputs=rows.rows.inputs | labels)
-        found.append(_records_by_value(Fingerprint.of(labelled), level))
+        views.append(Fingerprint.of(replace(rows.rows, inputs=rows.rows.inputs | labels)))
+    others = {name: column for name, column in rows.predictors() if not _numbers_rows(column)}
+    if 0 < len(others) < sum(1 for _ in rows.predictors()):
+        views.append(Fingerprint.of(replace(rows.rows, inputs=others)))
+    found = [_records_by_value(view, level) for view in views]
     return min((records for records in found if records is not None), key=np.max, default=None)
+
+
+def count_split_copies(first: Rows, second: Rows) -> int:
+    """Count the second's rows whose record is in the first too, if one table was copied and cut.
+
+    Copies that were made on one side only, as by oversampling the training rows, do not count.
+    """
+    names = [name for name in first.inputs if name in second.inputs]
+    inputs = {name: np.concatenate([first.inputs[name], second.inputs[name]]) for name in names}
+    response = np.concatenate([first.y, second.y])
+    records = find_records(Fingerprint.of(Rows(inputs, response, pd.RangeIndex(len(response)))))
+    if records is None:
+        return 0
+    entries = np.bincount(records)
+    in_second = np.bincount(records[len(first) :], minlength=len(entries))
+    cut = (in_second > 0) & (in_second < entries)
+    share = len(second) / len(records)
+    if_cut_at_random = np.sum(1 - share**entries - (1 - share) ** entries)
+    return int(in_second[cut].sum()) if cut.sum() >= if_cut_at_random / 2 else 0
+
+
+def _numbers_rows(column: np.ndarray) -> bool:
+    """Whether a column is an identifier, which a copy may have been given afresh."""
+    head = column[:_SAMPLE]
+    return bool((head == np.round(head)).all() and len(pd.unique(head)) >= _DISTINCT * len(head))
 
 
 def count_shared(
@@ -136,7 +170,7 @@ def _records_by_value(rows: Fingerprint, level: float) -> np.ndarray | None:
 
 def _is_stacked(counts: np.ndarray, factor: int, level: float) -> bool:
     """Whether it is beyond chance that a factor divides every count."""
-    if np.ptp(counts) == 0 and len(counts) < factor:
+    if np.ptp(counts) == 0 and len(counts) <= min(factor, _FEW_CELLS):
         return False  # a small, balanced design has equal counts by intent
     free_counts = len(counts) - 1  # their total may well be a round number
     return bool(free_counts * np.log(factor) > -np.log(level))
@@ -181,17 +215,24 @@ def _shared_by_hash(
 
 def _same_places(new: Fingerprint, old: Fingerprint, level: float) -> np.ndarray:
     """Mark rows that kept their index labels, by which even common rows give themselves away."""
-    in_place = np.isin(new.labelled, old.labelled)
-    if not in_place.any():
-        return in_place
     compared = np.isin(new.labels, old.labels)
-    # Two tables that are sorted alike agree in many places, but not in all.
-    if not in_place[compared].all():
-        return np.zeros(len(new), dtype=bool)
-    frequencies = pd.Series(old.values).value_counts(normalize=True)[new.values[in_place]]
+    if not compared.any():
+        return compared
+    has_own_labels = not new.is_numbered_from_zero
+    if has_own_labels and np.array_equal(np.sort(new.labelled), np.sort(old.labelled)):
+        return compared
+    views = [(new.values, old.values)]
+    if has_own_labels:  # the predictors may have been recoded
+        views.append((new.responses, old.responses))
     per_label = len(old) / len(np.unique(old.labels))
-    log_chance = np.log(np.minimum(frequencies.to_numpy() * per_label, 1)).sum()
-    return in_place & (log_chance < np.log(level / len(old)))
+    for ours, theirs in views:
+        # Two tables that are sorted alike agree in many places, but not in all.
+        if np.isin(ours + new.labels, theirs + old.labels)[compared].all():
+            frequencies = pd.Series(theirs).value_counts(normalize=True)[ours[compared]]
+            log_chance = np.log(np.minimum(frequencies.to_numpy() * per_label, 1)).sum()
+            if log_chance < np.log(level / len(old)):
+                return compared
+    return np.zeros(len(new), dtype=bool)
 
 
 def _same_sequence(new: Fingerprint, old: Fingerprint, level: float) -> bool:

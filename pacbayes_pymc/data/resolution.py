@@ -18,7 +18,7 @@ _MOST_STUDIED = 50_000
 # Once no row is more likely than this, further columns cannot change a verdict.
 _NEGLIGIBLE = 1e-20
 # Beyond a row's rarest value, its other columns count for this share of what they seem to.
-_INDEPENDENCE = 0.8
+_INDEPENDENCE = 0.9
 # A near miss differs from a row by at most this many of one column's levels.
 _REACH = 3
 _SINGLE_PRECISION = 1e-5

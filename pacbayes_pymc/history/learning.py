@@ -23,6 +23,7 @@ from pacbayes_pymc.model_classes.protocol import Sampling, Specification, Temper
 from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior
 
 Classes = dict[str, Specification]
+_MOST_SPLITS = 1000  # an update holds splits × draws of weights
 _BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
 _MOST_PEERS = 200  # tasks that are scored on each other, so that time stays linear in the tasks
 
@@ -67,7 +68,8 @@ def learn_prior(
     executor, random_seed, progressbar
         As in `fit`. The tasks are shared among the executor's workers.
     """
-    splits, share = check_count("splits", splits), check_share(base_share)
+    splits = check_count("splits", splits, most=_MOST_SPLITS)
+    share = check_share(base_share)
     seed, runner = Seed.of(random_seed), Runner(executor)
     named = {name: own._with_prior(ClassPrior()) for name, own in specifications(classes).items()}
     tables = {

@@ -28,6 +28,7 @@ from pacbayes_pymc.smc.weights import log_sum
 # Early posteriors are far from normal, so this many first rows are kept for exact moves.
 EXACT_ROWS = 200
 _BLOCK = 64
+_MOST_PARTICLES = 10**6  # a block holds particles × rows of predictions, several times over
 
 
 class OnlineGibbs(OnlineLearner):
@@ -90,9 +91,10 @@ class OnlineGibbs(OnlineLearner):
         )
         self._forgetting = check_number("forgetting", forgetting, 0, 0.5, closed=True)
         self._period = math.ceil(0.1 / forgetting) if forgetting else 2**62
-        self._class = self._classes = classes = Streamed(*options.with_prior(plain))
+        self._classes = classes = Streamed(*options.with_prior(plain))
+        self._class = classes
         self._obstacle = classes.obstacle
-        size = check_count("particles", particles, 20)
+        size = check_count("particles", particles, 20, most=_MOST_PARTICLES)
         self._renewals = [
             Renewal(b, c.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
             for b, (name, c) in zip(

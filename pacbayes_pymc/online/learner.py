@@ -338,7 +338,7 @@ class OnlineLearner(ABC):
                 "seen": progress.seen,
                 "ledger": vars(progress.ledger),
                 "residuals": progress.residuals,
-                "memory": self._tested_memory().to_record(),
+                "memory": progress.memory.to_record(),
             },
             "extras": self._extras(),
         }
@@ -360,7 +360,7 @@ class OnlineLearner(ABC):
             learner = cls._rebuilt(classes, arguments, record["extras"])
             current = losses._from_record(progress["loss"]) if first._needs_scale else first
             ledger = Ledger(**progress["ledger"])
-            memory = Memory.from_record(progress.get("memory", {}))
+            memory = Memory.from_record(progress["memory"])
             learner._progress = Progress(
                 progress["state"], current, progress["seen"], ledger, progress["residuals"], memory
             )

@@ -5,7 +5,7 @@ against any rows that shaped the first prior.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -32,28 +32,38 @@ class Memory:
     waiting, waiting_rows
         The batches that have not been tested yet, and their number of rows.
     first
-        The stream's first windows.
+        The stream's first window, once it is full.
     windows, rows, records
         How many of each were tested. Records are told apart within each window.
-    returns
-        How often each of the first rows has come back in later windows, on average.
+    first_records, first_entries
+        The records of the first window, and the rows so far that are entries of these.
     known
         The rows that also shaped the first prior.
     """
 
     waiting: tuple[Rows, ...] = ()
     waiting_rows: int = 0
-    first: list[Fingerprint] = field(default_factory=list)
+    first: Fingerprint | None = None
     windows: int = 0
     rows: int = 0
     records: int = 0
-    returns: float = 0.0
+    first_records: int = 0
+    first_entries: float = 0.0
     known: int = 0
 
     @property
     def entries(self) -> float:
         """How often a record was entered on average, among the rows that were tested."""
-        return self.rows / self.records * (1 + self.returns) if self.records else 1.0
+        if not self.records:
+            return 1.0
+        return max(self.rows / self.records, self.first_entries / self.first_records)
+
+    @property
+    def _is_coarse(self) -> bool:
+        """Whether most rows recur by chance, so that a window could show no copies of its own."""
+        if self.first is None or self.records < self.rows:
+            return False
+        return len(pd.unique(self.first.keyed)) < len(self.first) / 2
 
     def after(self, rows: Rows, check: PriorCheck) -> "Memory":
         """Return the memory with more rows, having tested each window that is full."""
@@ -79,14 +89,15 @@ class Memory:
         window = Fingerprint.of(rows)
         # These levels sum to the allowed share of false alarms, however long the stream is.
         level = FALSE_ALARMS / ((self.windows + 1) * (self.windows + 2))
-        records = find_records(window, level)
-        has_room = sum(map(len, self.first)) < WINDOW
+        records = None if self._is_coarse else find_records(window, level)
+        count = len(rows) if records is None else int(records.max()) + 1
         return Memory(
-            first=[*self.first, window] if has_room else self.first,
+            first=window if self.first is None else self.first,
             windows=self.windows + 1,
             rows=self.rows + len(rows),
-            records=self.records + (len(rows) if records is None else int(records.max()) + 1),
-            returns=self.returns + self._returns_in(window, level),
+            records=self.records + count,
+            first_records=self.first_records or count,
+            first_entries=self.first_entries + self._entries_of_first(window, level),
             known=self.known + check(rows, level),
         )
 
@@ -102,27 +113,45 @@ class Memory:
             index = pd.RangeIndex(self.rows, self.rows + self.waiting_rows)
         return Rows(inputs, np.concatenate([batch.y for batch in batches]), index)
 
-    def _returns_in(self, window: Fingerprint, level: float) -> float:
-        copies = copies_among(window, self.first, level)
+    def _entries_of_first(self, window: Fingerprint, level: float) -> float:
+        """Estimate a window's entries of the first records, from those of the rare ones."""
+        if self.first is None:
+            return len(window)
+        copies = copies_among(window, [self.first], level)
         if not copies.any():
             return 0.0
-        keyed = np.concatenate([rows.keyed for rows in self.first])
-        rare = np.concatenate([rows.chances for rows in self.first]) * WINDOW < _RARE
-        return float(np.isin(window.keyed[copies], keyed[rare]).sum() / max(rare.sum(), 1))
+        rare = self.first.chances * WINDOW < _RARE
+        returned = np.isin(window.keyed[copies], self.first.keyed[rare])
+        return float(returned.sum() * len(rare) / max(rare.sum(), 1))
 
     def to_record(self) -> dict[str, Any]:
-        """Describe a memory that has no rows waiting. It holds hashes, but no rows."""
+        """Describe the memory in plain values and arrays, with the rows that are waiting."""
+        rows = self._joined() if self.waiting else None
         return {
-            "first": [rows.to_record() for rows in self.first],
+            "waiting": rows and {"inputs": rows.inputs, "response": rows.y, "index": rows.index},
+            "first": self.first and self.first.to_record(),
             "windows": self.windows,
             "rows": self.rows,
             "records": self.records,
-            "returns": self.returns,
+            "first_records": self.first_records,
+            "first_entries": self.first_entries,
             "known": self.known,
         }
 
     @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Memory":
-        """Undo `to_record`."""
-        first = [Fingerprint.from_record(rows) for rows in record.get("first", ())]
-        return cls(**record | {"first": first})
+    def from_record(cls, record: dict[str, Any] | None) -> "Memory":
+        """Undo `to_record`. A file of format 1 has no record."""
+        if record is None:
+            return cls()
+        memory = cls(
+            first=record["first"] and Fingerprint.from_record(record["first"]),
+            windows=record["windows"],
+            rows=record["rows"],
+            records=record["records"],
+            first_records=record["first_records"],
+            first_entries=record["first_entries"],
+            known=record["known"],
+        )
+        if (rows := record["waiting"]) is None:
+            return memory
+        return memory._holding(Rows(rows["inputs"], rows["response"], rows["index"]))

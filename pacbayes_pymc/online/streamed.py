@@ -13,7 +13,7 @@ from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification, naming
-from pacbayes_pymc.pymc_bridge.separation import SHAPED_BY_THEM
+from pacbayes_pymc.pymc_bridge.separation import COPIED_RESPONSE, SHAPED_BY_THEM
 
 ONE_ROW = pd.RangeIndex(1)
 
@@ -49,12 +49,14 @@ class Streamed:
     def obstacle(self) -> str | None:
         """Why the first prior may know rows that are still to come, if it may."""
         # The rows that a model holds are not the stream's, so they may well have shaped its priors.
-        candidates, harmless = self.family.candidates.items(), (None, SHAPED_BY_THEM)
+        # And a stream's bound allows for earlier responses among the predictors.
+        candidates = self.family.candidates.items()
+        harmless = (SHAPED_BY_THEM, COPIED_RESPONSE)
         return next(
             (
                 f"in class {name!r} {c.obstacle}"
                 for name, c in candidates
-                if c.obstacle not in harmless
+                if c.obstacle and not c.obstacle.startswith(harmless)
             ),
             None,
         )

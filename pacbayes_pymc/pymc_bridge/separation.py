@@ -9,7 +9,7 @@ import pandas as pd
 from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered
+from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered, holds_rows_of
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.pymc_bridge.dependence import reaching
@@ -18,6 +18,7 @@ from pacbayes_pymc.pymc_bridge.row_model import RowModel
 from pacbayes_pymc.pymc_bridge.structure import Structure
 
 SHAPED_BY_THEM = "its priors were scaled to, or learned from, these same rows"
+COPIED_RESPONSE = "its prediction reads the response, of which"
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 # Fewer values than this match some rows by chance.
 _FEWEST_VALUES = 4
@@ -129,7 +130,7 @@ def copied_response(model: RowModel, rows: Rows) -> str | None:
         columns = _columns(values, 0)
         if holds_copy(columns, response) or holds_reordered(columns, response):
             source = "an array" if isinstance(holder, Constant) else repr(name)
-            return f"its prediction reads the response, of which {source} holds a copy or a lag"
+            return f"{COPIED_RESPONSE} {source} holds a copy or a lag"
     return None
 
 
@@ -166,6 +167,8 @@ def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
     """Whether an array has a copy of the response or of a predictor, along any of its axes."""
     if values.dtype.kind not in "biuf" or values.size < _FEWEST_VALUES:
         return False
+    if any(holds_rows_of(values, own) for own in rows.inputs.values()):
+        return True
     originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
     layouts = [_columns(values, axis) for axis in range(values.ndim)]
     layouts += [_columns(values.ravel(), 0)] if values.ndim > 1 else []

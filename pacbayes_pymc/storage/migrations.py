@@ -74,6 +74,8 @@ def _from_first(kind: str, content: Any) -> None:
         _upgrade_first_fit(content)
     elif kind == "SequentialDesign":
         _upgrade_first_design(content)
+    elif kind.startswith("Online"):
+        content["progress"]["memory"] = None
 
 
 # For each older version: what changes its content, in place, into that of the next version.

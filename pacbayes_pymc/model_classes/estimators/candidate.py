@@ -12,6 +12,7 @@ from scipy.special import gammaln
 from sklearn.base import is_classifier
 
 from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.execution import Seed, lazy
 from pacbayes_pymc.model_classes.estimators.features import Features
@@ -206,7 +207,7 @@ class EstimatorCandidate(Candidate):
         settings = [self._options._space.settings(plan.draw) for plan in self._plans]
         if comes_fitted([self._options.estimator, settings]):
             return "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)"
-        if self.prior and self.fingerprint(self.rows).found_in(self.prior.seen):
+        if self.prior and count_shared(self.fingerprint(self.rows), self.prior.seen):
             return CONFLICT
         return None
 

@@ -16,6 +16,7 @@ from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import ClassPrior
 
 KIND = "estimator"
+_MOST_TRAININGS = 10**5  # every trained estimator stays in memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,7 +59,7 @@ class Estimator(Specification):
             raise PacBayesError(
                 f"estimator must be an object with {listing(methods)}, such as Lasso()."
             )
-        check_count("trainings", self.trainings)
+        check_count("trainings", self.trainings, most=_MOST_TRAININGS)
         check_number("holdout", self.holdout, 0, 1)
         if not isinstance(self.hyperparameters, Mapping | None):
             raise PacBayesError("hyperparameters must map names to distributions or lists.")

@@ -64,7 +64,10 @@ class Variable:
             if known_levels is None:
                 self.levels = _occurring(self.levels, table, name)
             else:
-                self.levels = list(dict.fromkeys([*known_levels.get(name, []), *self.levels]))
+                # A file of format 1 has only the text of an interval, a Period or a date.
+                own = {str(x): x for x in self.levels if not isinstance(x, int | float)}
+                known = [own.get(level, level) for level in known_levels.get(name, [])]
+                self.levels = list(dict.fromkeys([*known, *self.levels]))
         elif self._kind == "O":
             self._kind = "M" if table.has_dates(name) else _inferred_kind(table.vector(name))
 

@@ -10,6 +10,7 @@ import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.execution import lazy
 from pacbayes_pymc.model_classes.protocol import Posterior, Sampling, Specification, Tempering
@@ -150,7 +151,7 @@ class InformedCandidate(SubsetsCandidate):
     def obstacle(self) -> str | None:
         if self._prior.lessons and self.design.columns.learns:
             return "a transform that learns from the rows changes what the history's slopes mean"
-        if self.fingerprint(self.rows).found_in(self._prior.seen):
+        if count_shared(self.fingerprint(self.rows), self._prior.seen):
             return CONFLICT
         return super().obstacle
 
