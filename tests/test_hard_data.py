@@ -208,13 +208,15 @@ def test_a_precise_fit_is_no_exact_one():
 
 
 @slow
+@pytest.mark.filterwarnings("ignore::pacbayes_pymc.PacBayesWarning")
 def test_an_exact_fit_of_a_pymc_class_is_named():
-    data = line(40).eval("y = 2 * a")
-    with warned("fit is exact"):
-        pb.rbm(as_model(data), **QUICK)
-    # σ sinks until the sampler fails or rounding stops it. This suite raises warnings as errors.
-    with pytest.raises((pb.PacBayesError, pb.PacBayesWarning), match="exact"):
-        pb.bma(as_model(line(60).eval("y = 2 * a")), **QUICK)
+    model = as_model(line(60).eval("y = 2 * a"))
+    assert "fit is exact" in said(pb.rbm(model, **QUICK))
+    try:  # σ sinks until rounding stops it or the sampler fails
+        outcome = said(pb.bma(model, **QUICK))
+    except pb.PacBayesError as error:
+        outcome = str(error)
+    assert "fit is exact" in outcome or "exact linear function" in outcome
 
 
 def test_separated_labels_get_a_fit_and_a_remark():
