@@ -54,6 +54,7 @@ class ModelClass(Specification):
     prediction: str | None = None
     inputs: Mapping[str, str | Sequence[str]] | None = None
     _holds_rows: ClassVar[bool] = True
+    _first_conventions: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, MODEL_TYPES):
@@ -66,7 +67,11 @@ class ModelClass(Specification):
             raise PacBayesError("inputs must map containers to columns: {'x': ['age', 'bmi']}.")
 
     def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "PymcCandidate":
-        return PymcCandidate(Binding(self.model, self.prediction, self.inputs, table), sampling)
+        binding = Binding(self.model, self.prediction, self.inputs, table, self._first_conventions)
+        return PymcCandidate(binding, sampling)
+
+    def _with_first_conventions(self) -> Specification:
+        return _FirstConventions(self.model, self.prediction, self.inputs)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:
@@ -93,12 +98,22 @@ class ModelClass(Specification):
         return _Informed(prior.built[graphs][0], self.prediction, self.inputs, prior, self)
 
 
+class _FirstConventions(ModelClass):
+    """A model as the fits of file format 1 read it."""
+
+    _first_conventions = True
+
+
 @dataclass(frozen=True, eq=False)
 class _Informed(ModelClass):
     """A model that was generated from a learned prior."""
 
     prior: ClassPrior | None = None
     original: ModelClass | None = None
+
+    @property
+    def _first_conventions(self) -> bool:  # type: ignore[override]
+        return self.original is not None and self.original._first_conventions
 
     def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "PymcCandidate":
         candidate = super()._bind(table, sampling, split)
@@ -143,6 +158,8 @@ class PymcCandidate(Candidate):
         self.normal = (
             structure.distribution is not None and kind_of(structure.distribution) == "Normal"
         )
+        if reason := binding.slowness:
+            self.notes = (f"This class takes a slow path, because {reason}. Only speed suffers.",)
         self.row_dim = min(binding.row_dims, default=f"{structure.name}_dim_0")
         entangled = separation.prediction_obstacle(model, self.rows)
         if not binding.separate:
@@ -193,7 +210,7 @@ class PymcCandidate(Candidate):
         """Return draws × components of probabilities, the base component last."""
         parameters = self.binding.parameters
         (shares,) = (x for x in self.binding.structure.deterministics if x.name == SHARES)
-        function = parameters.graphs.expression(shares)
+        function = parameters.graphs.expression(shares, parameters.feed)
         assert function is not None
         return function(parameters.split(theta), parameters.feed)[0]
 
@@ -264,7 +281,7 @@ class PymcCandidate(Candidate):
         for variable in binding.structure.deterministics:
             if any(x.name in binding.stale for x in read_by_value([variable])):
                 continue
-            if (function := parameters.graphs.expression(variable)) is None:
+            if (function := parameters.graphs.expression(variable, parameters.feed)) is None:
                 continue
             (first,) = function(parameters.split(theta[:1]), parameters.feed)
             if by_row or len(self.rows) not in first.shape[1:]:

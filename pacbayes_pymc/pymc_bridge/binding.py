@@ -8,15 +8,19 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pandas as pd
 import pymc as pm
+import xarray as xr
 from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.data import Outcome, Rows, Table
-from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.pymc_bridge import separation
+from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.losses import Custom
+from pacbayes_pymc.pymc_bridge import roles, separation
 from pacbayes_pymc.pymc_bridge.copying import copy_variables
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs, RowGraphs
+from pacbayes_pymc.pymc_bridge.labels import Axes
+from pacbayes_pymc.pymc_bridge.locking import exclusive
 from pacbayes_pymc.pymc_bridge.parameters import Parameters
-from pacbayes_pymc.pymc_bridge.program import read_by_value
+from pacbayes_pymc.pymc_bridge.program import CHECKED_PARTICLES, read_by_value
 from pacbayes_pymc.pymc_bridge.row_model import RowModel
 from pacbayes_pymc.pymc_bridge.structure import Structure, value_of
 
@@ -26,12 +30,15 @@ Inputs = Mapping[str, str | Sequence[str]]
 _BUILT: WeakKeyDictionary[pm.Model, dict[Any, Any]] = WeakKeyDictionary()
 
 
-def graphs_of(model: pm.Model, prediction: str | None) -> tuple[PriorGraphs, dict[Any, RowGraphs]]:
+@exclusive
+def graphs_of(
+    model: pm.Model, prediction: str | None, first_conventions: bool = False
+) -> tuple[PriorGraphs, dict[Any, RowGraphs]]:
     parts = (*model.named_vars.values(), *model.rvs_to_transforms.values())
-    key = (prediction, *map(id, parts))
+    key = (prediction, first_conventions, *map(id, parts))
     built = _BUILT.setdefault(model, {})
     if key not in built:
-        built[key] = (PriorGraphs(Structure(model, prediction)), {}, parts)
+        built[key] = (PriorGraphs(Structure(model, prediction, first_conventions)), {}, parts)
     return built[key][:2]
 
 
@@ -43,13 +50,22 @@ def response_names(structure: Structure, inputs: Inputs) -> list[str]:
     return [*np.atleast_1d(inputs.get(container, [])).tolist(), structure.name, container]
 
 
+def _is_whole(values: np.ndarray) -> bool:
+    return bool(np.isfinite(values).all() and (values == np.round(values)).all())
+
+
 class Binding:
     """A model with its training rows. Later changes to the model or the data do not reach it."""
 
     def __init__(
-        self, model: pm.Model, prediction: str | None, inputs: Inputs | None, table: Table | None
+        self,
+        model: pm.Model,
+        prediction: str | None,
+        inputs: Inputs | None,
+        table: Table | None,
+        first_conventions: bool = False,
     ) -> None:
-        prior, built = graphs_of(model, prediction)
+        prior, built = graphs_of(model, prediction, first_conventions)
         self.original, self.prediction = model, prediction
         self.structure = structure = prior.structure
         self.coords = {dim: values for dim, values in model.coords.items() if values is not None}
@@ -66,11 +82,14 @@ class Binding:
         ]
         self.stale = set() if table is None else set(self._containers) - set(self._needed)
         self.stale -= {structure.observed.name}
+        bounds = roles.mere_bounds([*structure.row_outputs, *structure.free, *structure.potentials])
+        self._bounds = [name for name in self._needed if self._containers[name] in bounds]
         table = table or self._own_table()
-        column = self._response_column(table)
-        index = table.require([column, *self._columns(table, self._needed)])
+        self._axes = {name: self._axes_of(table, name) for name in self._needed}
+        table, index = self._checked(table, self._needed, response=True)
         arrays = {name: self._fill(table, name) for name in self._needed}
         self.outcome = Outcome(structure.name)
+        self._row_effects: list[str] = []
         self._settle(prior, built, arrays, table, index)
 
     def _settle(
@@ -87,8 +106,10 @@ class Binding:
         feed = self._held | dict.fromkeys(lengths, np.asarray(n))
         for name, container in self._containers.items():
             if name in arrays:
-                whole = np.array_equal(arrays[name], np.round(arrays[name]))
+                whole = _is_whole(arrays[name])
                 feed[container] = arrays[name].astype(container.dtype if whole else float)
+                if not whole and not container.dtype.startswith("float"):
+                    feed[prior.as_real[container]] = feed[container]
             elif len(feed[container]) != n:
                 feed[container] = np.zeros((n, *feed[container].shape[1:]), container.dtype)
         column = self._response_column(table)
@@ -98,6 +119,8 @@ class Binding:
             feed[structure.observed] = self.outcome.encode(table, column)
         self.parameters = Parameters(prior, feed)
         theta = self._probes()
+        # The last probes are the liveliest of the mild ones, and the first are prior draws.
+        spread = np.roll(theta, CHECKED_PARTICLES - 2, axis=0)
         attempts = []
         for layout in separation.constant_layouts(structure, len(self._held[structure.observed])):
             holders = dict.fromkeys(self._containers.values(), 0) | layout
@@ -110,7 +133,7 @@ class Binding:
             self.model = RowModel(self.parameters, built[key], self._containers | fixed)
             rows = Rows(arrays | plain, None, index)
             try:
-                shape = self._try(rows, theta).shape
+                shape = self._try(rows, spread).shape
             except PacBayesError as error:
                 attempts.append(error)
                 continue
@@ -120,6 +143,10 @@ class Binding:
                 self.outcome = Outcome.of_labels(structure.name, count, table, column)
             self.rows = replace(rows, response=self.outcome.encode(table, column))
             feed[structure.observed] = self.rows.y.astype(structure.observed.dtype)
+            self._checked_functions = [
+                *self.parameters.checked(spread),
+                *self.model.checked(spread, self.rows),
+            ]
             self.separate, sliceable = separation.treats_rows_separately(
                 self.model, theta, self.rows
             )
@@ -128,13 +155,25 @@ class Binding:
                 return
         if not hasattr(self, "rows"):
             raise attempts[0] if attempts else self._fixed_rows()
+        self._row_effects = self.model.row_effects(theta, self.rows)
+
+    @property
+    def slowness(self) -> str | None:
+        """Why the class takes a slow path, if it does."""
+        reasons = [function.slowness for function in self._checked_functions]
+        if self.parameters.graphs.sampler.differs:
+            reasons.append("the fast prior draws do not reproduce PyMC's")
+        return " and ".join(dict.fromkeys(filter(None, reasons))) or None
 
     def _check_probabilities(self, theta: np.ndarray, rows: Rows) -> None:
         if self.structure.named_prediction is None:
             return
-        found = self.model.predict(theta, rows)
-        totals = found.sum(axis=2) if found.ndim > 2 else np.ones(1)
-        if (np.abs(found - 0.5) > 0.5 + 1e-9).any() or (np.abs(totals - 1) > 1e-6).any():
+        found = self.model.stated_prediction(theta, rows)
+        invalid = (found < -1e-9).any() or (found.ndim == 2 and (found > 1 + 1e-9).any())
+        tag = self.structure.tempering
+        if found.ndim > 2 and tag and isinstance(tag.loss, Custom) and not tag.scores_probabilities:
+            invalid |= (np.abs(found.sum(axis=2) - 1) > 1e-6).any()  # the Potential takes them so
+        if invalid:
             raise PacBayesError(
                 "For labels the prediction must hold probabilities. Pass a score through "
                 "pm.math.sigmoid or pm.math.softmax first."
@@ -203,6 +242,37 @@ class Binding:
     def _columns(self, table: Table, names: list[str]) -> list[Any]:
         return [column for name in names for column in self._sources(table, name)]
 
+    def _axes_of(self, table: Table, name: str) -> Axes:
+        """Return a container's labels: the model's own, or else those of the training data."""
+        structure = self.structure
+        dims = structure.dims.get(name, ())
+        ndim = self._containers[name].ndim
+        axes = Axes.of(name, ndim, dims, self.coords, structure.first_conventions)
+        columns = self._sources(table, name)
+        if len(columns) == 1 and columns[0] in table:
+            return axes.learned_from(table._data[columns[0]])
+        labels = axes.labels[0] if ndim == 2 else None
+        if labels is not None and set(labels) == set(columns) and list(labels) != columns:
+            warn(
+                f"inputs fills {name!r} with {listing(columns)}, but its coords are in the order "
+                f"{listing(labels)}, so the parameters will be mislabelled. Use one order for both."
+            )
+        return axes
+
+    def _checked(self, table: Table, names: list[str], response: bool) -> tuple[Table, pd.Index]:
+        """Return a complete table whose arrays are in their containers' order, and its index."""
+        columns = [self._response_column(table)] if response else []
+        if not isinstance(table._data, pd.DataFrame):
+            axes = {column: Axes(column, (None,), ()) for column in columns}
+            for name in names:
+                if len(sources := self._sources(table, name)) == 1:
+                    axes[sources[0]] = self._axes[name]
+            matched = {c: own.matched(table._data[c]) for c, own in axes.items() if c in table}
+            table = Table({**table._data, **matched})
+        columns += self._columns(table, [name for name in names if name not in self._bounds])
+        bounds = self._columns(table, [name for name in names if name in self._bounds])
+        return table, table.require([*columns, *bounds], infinite=set(bounds) - set(columns))
+
     def _fill(self, table: Table, name: str) -> np.ndarray:
         """Read what one container should hold."""
         parts = [table.numbers(column) for column in self._sources(table, name)]
@@ -222,16 +292,20 @@ class Binding:
         indexes = [name for name, x in self.model.holders.items() if x in graphs.indexes]
         for name, values in rows.inputs.items():
             holder = self.model.holders[name]
+            if holder in graphs.counts and not (_is_whole(values) and values.min() >= 0):
+                raise PacBayesError(
+                    f"{name!r} is a number of trials, but holds fractions or negative numbers."
+                )
             if graphs.inputs[holder].dtype != "float64" and not isinstance(holder, Constant):
                 negative = name in indexes and values.min() < 0 <= self._held[holder].min()
-                if negative or (values != np.round(values)).any():
+                if negative or not _is_whole(values):
                     raise PacBayesError(
                         f"The container {name!r} takes whole numbers, such as group codes from 0, "
                         "but the data hold fractions or negative codes (pandas codes an unseen "
                         "level as -1)."
                     )
         try:
-            found = self.model.predict(theta[:2], rows)
+            found = self.model.predict(theta[:CHECKED_PARTICLES], rows)
         except IndexError as error:
             raise PacBayesError(
                 f"{listing(indexes) or 'An index'} holds an unseen level ({error}). The model has "
@@ -257,14 +331,28 @@ class Binding:
         names = self._needed_to_predict
         if response:  # the same inputs as in training, so that old rows can be recognised
             names = [n for n in self._needed if n in names or self._is_given(table, n)]
-        column = [self._response_column(table)] if response else []
-        index = table.require([*column, *self._columns(table, names)])
-        encoded = self.outcome.encode(table, column[0]) if response else None
+        table, index = self._checked(table, names, response)
+        encoded = self.outcome.encode(table, self._response_column(table)) if response else None
         rows = Rows({name: self._fill(table, name) for name in names}, encoded, index)
+        if self._row_effects and not self._are_training_rows(table, rows):
+            raise PacBayesError(
+                f"The model has one variable per row ({listing(self._row_effects)}), whose values "
+                "belong to the training rows, so it can predict only those, in their order. For "
+                "new rows, integrate it out (pm.NegativeBinomial for a Poisson with row effects, "
+                "say), or index it by a pm.Data of group codes."
+            )
         if not self.separate and not names:
             raise self._fixed_rows()
         self._try(rows, np.zeros((1, len(self.parameters.discrete))))
         return rows
+
+    def _are_training_rows(self, table: Table, rows: Rows) -> bool:
+        own = self.rows
+        if not all(np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()):
+            return False
+        # A repeated experiment has the same predictors, and only its responses tell.
+        given = [name for name in response_names(self.structure, self._inputs) if name in table]
+        return not given or np.array_equal(self.outcome.encode(table, given[0]), own.y)
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
         """Read one row of plain floats quickly, or return None to leave it to `read`."""
@@ -272,10 +360,11 @@ class Binding:
         for name in self._needed_to_predict:
             container, columns = self._containers[name], self._inputs.get(name, name)
             try:
-                values = np.array(
-                    [row[columns] if isinstance(columns, str) else [row[c] for c in columns]]
-                )
+                given = row[columns] if isinstance(columns, str) else [row[c] for c in columns]
+                values = np.array([given])
             except (KeyError, ValueError):
+                return None
+            if isinstance(given, pd.Series | xr.DataArray) or container in self.model.graphs.counts:
                 return None
             plain = (
                 values.dtype.kind in "biuf"
@@ -300,7 +389,10 @@ class Binding:
         response: Any = self.rows.y
         if labels is not None:
             response = pd.Categorical.from_codes(self.rows.y, pd.Index(labels))
-        columns = {name: self.rows.inputs[name] for name in self._needed}
+        rows = self.rows
+        columns = {
+            name: own.kept(rows.inputs[name], rows.index) for name, own in self._axes.items()
+        }
         return columns | {self.structure.name: pd.Series(response, index=self.rows.index)}
 
     def filled_copy(self, model: pm.Model) -> pm.Model:

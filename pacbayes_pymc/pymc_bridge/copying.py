@@ -12,7 +12,8 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from pacbayes_pymc.pymc_bridge.program import is_generator, substitute
+from pacbayes_pymc.pymc_bridge.reference import is_generator
+from pacbayes_pymc.pymc_bridge.rewriting import substitute
 
 
 def fresh_generator(variable: SharedVariable) -> SharedVariable:

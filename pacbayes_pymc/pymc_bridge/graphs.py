@@ -3,29 +3,28 @@
 Nothing here depends on the data's values or length, so it is built once for each model.
 """
 
+import copy
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.pymc_bridge import roles
 from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
-from pacbayes_pymc.pymc_bridge.program import (
-    Batched,
-    Sampler,
-    is_random,
-    read_by_value,
-    stabilised,
-    substitute,
-)
+from pacbayes_pymc.pymc_bridge.program import Batched, Sampler, read_by_value
+from pacbayes_pymc.pymc_bridge.reference import Feed
+from pacbayes_pymc.pymc_bridge.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.pymc_bridge.structure import Structure
 
 
@@ -58,6 +57,17 @@ class Scalar:
         return slope
 
 
+def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:
+    """Return PyMC's log density, which sees that a side is open only in a bare constant."""
+    bounds = {
+        x: pt.constant(np.reshape(bare.data, (1,) * x.ndim))
+        for node in toposort([rv])
+        for x in roles.bounds_of(node)
+        if x.owner and isinstance(bare := roles.unshuffled(x), Constant) and bare.data.size == 1
+    }
+    return pm.logp(substitute([rv], bounds)[0], value, warn_rvs=False)
+
+
 def log_density_of(
     rv: TensorVariable, transform: Any, value: TensorVariable, parents: Mapping[Variable, Variable]
 ) -> tuple[TensorVariable, TensorVariable]:
@@ -67,7 +77,7 @@ def log_density_of(
     natural = transform.backward(value, *parameters) if transform else value
     natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
     try:
-        log_density = pm.logp(conditional, natural, warn_rvs=False).sum()
+        log_density = _logp(conditional, natural).sum()
     except NotImplementedError:
         raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
     if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
@@ -86,6 +96,13 @@ class PriorGraphs:
         self.values: list[TensorVariable] = []
         self.natural: dict[Variable, TensorVariable] = dict(self._given_response)
         self._log_densities: list[TensorVariable] = []
+        # Stand-ins for containers that were made from whole numbers, and are given fractions.
+        self.as_real = {
+            x: x.type.clone(dtype="float64")()
+            for x in structure.containers.values()
+            if isinstance(x, TensorVariable)
+        }
+        self._expressions: dict[tuple[Variable, ...], Batched | None] = {}
         for rv in structure.free:
             self._add(rv)
 
@@ -140,7 +157,15 @@ class PriorGraphs:
     @built_once
     def sampler(self) -> Sampler:
         """Exact prior draws in unconstrained space, followed by the same draws untransformed."""
-        return Sampler([], substitute([*self._forward, *self.structure.free], self._given_response))
+        # Whole numbers are drawn in full width, or one beyond its dtype would wrap around unseen.
+        drawn = dict(self._given_response)
+        values = []
+        for rv, transform in self.structure.transforms.items():
+            (own,) = substitute([rv], drawn)
+            wide = _widened(own)
+            drawn[rv] = pt.cast(wide, rv.dtype)
+            values.append(transform.forward(own, *own.owner.inputs) if transform else wide)
+        return Sampler([], [*values, *(drawn[rv] for rv in self.structure.free)])
 
     @exclusive
     def sampler_of(self, rv: TensorVariable) -> Sampler:
@@ -160,11 +185,14 @@ class PriorGraphs:
         return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
 
     @exclusive
-    def expression(self, variable: TensorVariable) -> Batched | None:
+    def expression(self, variable: TensorVariable, feed: Feed) -> Batched | None:
         """A Deterministic, or None if it draws random numbers of its own."""
-        outputs = substitute([variable], self.natural)
-        random = any(map(is_random, toposort(outputs)))
-        return None if random else Batched(self.values, stabilised(outputs))
+        real = {x: place for x, place in self.as_real.items() if place in feed}
+        if (key := (variable, *real)) not in self._expressions:
+            outputs = substitute([variable], self.natural | real)
+            random = any(map(is_random, toposort(outputs)))
+            self._expressions[key] = None if random else Batched(self.values, stabilised(outputs))
+        return self._expressions[key]
 
 
 class RowGraphs:
@@ -183,8 +211,9 @@ class RowGraphs:
         self.count = structure.count
         self.response = pt.vector("response", dtype="float64")
         self.weights = pt.vector("weights", dtype="float64")
-        outputs = structure.row_outputs
-        self.indexes = {x for x in holders if _is_index(x, outputs)}
+        outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
+        self.indexes = {x for x in holders if roles.is_index(x, outputs)}
+        self.counts = roles.counts(outputs) & set(holders)
         others = {**prior.natural, **dict.fromkeys(lengths, self.count)}
 
         def with_inputs(floats: set[Variable]) -> list[TensorVariable]:
@@ -193,9 +222,9 @@ class RowGraphs:
             return substitute(outputs, {**others, **placed})
 
         try:  # a container that was made from whole numbers should still take fractions
-            self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+            self._stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
         except (TypeError, IndexError, NotImplementedError):
-            self.predicted, *likelihood = with_inputs(set())
+            self._stated, self.predicted, *likelihood = with_inputs(set())
         self.likelihood: TensorVariable | None = likelihood[0] if likelihood else None
         if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
             raise PacBayesError(
@@ -209,12 +238,17 @@ class RowGraphs:
         """The graph of each row's log-likelihood."""
         assert self.likelihood is not None
         response = pt.cast(self.response, self.likelihood.dtype)
-        return pm.logp(self.likelihood, response, warn_rvs=False)
+        return _logp(self.likelihood, response)
 
     @built_once
     def prediction(self) -> Batched:
         """Each row's prediction."""
         return Batched(self._prior.values, stabilised([self.predicted]))
+
+    @built_once
+    def stated_prediction(self) -> Batched:
+        """Each row's prediction, before probabilities are made valid."""
+        return Batched(self._prior.values, stabilised([self._stated]))
 
     @built_once
     def log_likelihood(self) -> Batched:
@@ -251,17 +285,18 @@ class RowGraphs:
         return self._energies[loss]
 
 
+def _widened(rv: TensorVariable) -> TensorVariable:
+    if rv.dtype.startswith(("float", "int64")) or not isinstance(rv.owner.op, RandomVariable):
+        return rv
+    op = copy.copy(rv.owner.op)
+    op.dtype = "int64"
+    return op.make_node(*rv.owner.inputs).outputs[1]
+
+
 def _chain(transform: object) -> list[str]:
     parts = getattr(transform, "transform_list", [transform])
     # Two intervals are told apart by the function that gives their bounds.
     return [getattr(part, "args_fn", type(part)).__qualname__ for part in parts]
-
-
-def _is_index(holder: Variable, outputs: list[TensorVariable]) -> bool:
-    return holder.dtype.startswith(("int", "uint")) and any(
-        "Subtensor" in type(node.op).__name__ and holder in read_by_value(node.inputs[1:])
-        for node in toposort(outputs)
-    )
 
 
 def _input_for(holder: Variable, axis: int, as_float: bool) -> TensorVariable:

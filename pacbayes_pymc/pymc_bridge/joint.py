@@ -12,7 +12,7 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.pymc_bridge.copying import copy_variables
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs
 from pacbayes_pymc.pymc_bridge.potentials import ordinary_structure, total_loss
-from pacbayes_pymc.pymc_bridge.program import substitute
+from pacbayes_pymc.pymc_bridge.rewriting import substitute
 
 
 def join_models(

@@ -13,7 +13,8 @@ from pacbayes_pymc.priors import POPULATION, ClassPrior, Lesson
 from pacbayes_pymc.priors.normals import Normals, between_tasks
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs
 from pacbayes_pymc.pymc_bridge.parameters import Parameters
-from pacbayes_pymc.pymc_bridge.program import Sampler, substitute
+from pacbayes_pymc.pymc_bridge.program import Sampler
+from pacbayes_pymc.pymc_bridge.rewriting import substitute
 from pacbayes_pymc.pymc_bridge.structure import is_normalised, kind_of, value_of
 
 KIND = "PyMC"

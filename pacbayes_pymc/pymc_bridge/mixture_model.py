@@ -16,7 +16,9 @@ from pacbayes_pymc.priors.normals import Normals
 from pacbayes_pymc.pymc_bridge.copying import copy_variables, fresh_generator
 from pacbayes_pymc.pymc_bridge.graphs import log_density_of
 from pacbayes_pymc.pymc_bridge.lessons import Learner
-from pacbayes_pymc.pymc_bridge.program import is_generator, read_by_value, substitute
+from pacbayes_pymc.pymc_bridge.program import read_by_value
+from pacbayes_pymc.pymc_bridge.reference import is_generator
+from pacbayes_pymc.pymc_bridge.rewriting import substitute
 from pacbayes_pymc.pymc_bridge.structure import shaped_by
 
 MIXTURE, SHARES, COMPONENT = "mixture_prior", "component_probability", "prior_component"

@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs, Scalar
 from pacbayes_pymc.pymc_bridge.locking import built_once
+from pacbayes_pymc.pymc_bridge.program import Batched
 from pacbayes_pymc.smc import Start, Term
 from pacbayes_pymc.smc.pilot import GRADIENTS_FROM
 
@@ -106,6 +107,14 @@ class Parameters:
         values = [np.asarray(natural[name], dtype=x.dtype) for name, x in wanted.items()]
         return self.join(self.graphs.unconstrain(values, self.feed))
 
+    def checked(self, theta: np.ndarray) -> list[Batched]:
+        """Return the functions of the prior's density, once compared with PyTensor's at `theta`."""
+        scalars = [*self.graphs.log_prior, self.graphs.log_potential]
+        functions = [scalar.value for scalar in scalars if scalar is not None]
+        for function in functions:
+            function.check(self.split(theta), self.feed)
+        return functions
+
     def _term(self, scalar: Scalar) -> Term:
         def values(theta: np.ndarray) -> np.ndarray:
             return scalar.value(self.split(theta), self.feed)[0]
@@ -119,8 +128,21 @@ class Parameters:
         """The free variables' own distribution, which is the certificate's reference."""
         terms = [Term(self._log_fits, np.zeros_like)] if self.discrete.any() else []
         return Start(
-            self.draw, dict.fromkeys([*terms, *map(self._term, self.graphs.log_prior)], 1.0)
+            self._draw_within_dtypes,
+            dict.fromkeys([*terms, *map(self._term, self.graphs.log_prior)], 1.0),
         )
+
+    def _draw_within_dtypes(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = self.draw(size, rng)
+        if not self.discrete.any():
+            return theta
+        whole = np.where(self.discrete & (np.abs(theta) <= _LARGEST_WHOLE), theta, 0)
+        if (beyond := (self.join(self.split(whole)) != whole).any(axis=0)).any():
+            raise PacBayesError(
+                f"Prior draws of {listing(dict.fromkeys(self.labels[beyond].tolist()))} overflow "
+                "the variable's own dtype, so they would not follow its density. Leave out `dtype`."
+            )
+        return theta
 
     def _log_fits(self, theta: np.ndarray) -> np.ndarray:
         """Rule out whole numbers beyond their type: as a bool, 2 would count as 1 again."""

@@ -16,7 +16,8 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_number
 from pacbayes_pymc.losses import Custom, Loss, _check_loss
 from pacbayes_pymc.pymc_bridge.copying import copy_variables
-from pacbayes_pymc.pymc_bridge.program import substitute
+from pacbayes_pymc.pymc_bridge.means import as_probabilities
+from pacbayes_pymc.pymc_bridge.rewriting import substitute
 from pacbayes_pymc.pymc_bridge.structure import Structure, TemperingTag, value_of
 from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
@@ -109,7 +110,9 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
             _add_power(result, rv, structure.name, rate)
         else:
             observed = copies.get(structure.observed, structure.observed)
-            (prediction,) = substitute([structure.prediction(structure.observed.shape[0])], copies)
+            (prediction,) = substitute(
+                [structure.stated_prediction(structure.observed.shape[0])], copies
+            )
             dims = structure.dims.get(structure.name, ())
             tag = TemperingTag(rate, loss, structure.name, prediction, observed, rv, dims)
             _add_loss(structure.name, tag)
@@ -146,7 +149,9 @@ def _add_power(model: pm.Model, rv: TensorVariable, name: str, rate: float) -> N
 
 
 def _add_loss(name: str, tag: TemperingTag) -> TensorVariable:
-    energy = total_loss(_check_loss(tag.loss), tag.prediction, tag.observed)
+    loss = _check_loss(tag.loss)
+    prediction = as_probabilities(tag.prediction) if tag.scores_probabilities else tag.prediction
+    energy = total_loss(loss, prediction, tag.observed)
     potential = pm.Potential(name, -tag.rate * energy)
     potential.tag.pacbayes = tag
     return potential

@@ -7,27 +7,21 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
-from pymc.logprob.utils import local_check_parameter_to_ninf_switch
-from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.rewriting.basic import in2out, node_rewriter
-from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
 from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel, takes_turns
 from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
 from pacbayes_pymc.pymc_bridge.reference import Feed, Reference, agree, is_generator, spawned
-from pacbayes_pymc.pymc_bridge.versions import inner_graph
+from pacbayes_pymc.pymc_bridge.rewriting import FOR_DRAWING, INLINE, SIMPLIFY, is_random, rewritten
 
 Values = Sequence[np.ndarray]
 Random = np.random.Generator | None
 Route = Callable[[Values, Feed, int, Random], list[np.ndarray]]
 
-# How many leading parameters of a distribution are counts, which NumPy takes as integers only.
-COUNTS = {"BinomialRV": 1, "BetaBinomialRV": 1, "MultinomialRV": 1, "HyperGeometricRV": 3}
 # Enough to meet both sides of most switches, and few enough for PyTensor's slow Python code.
 CHECKED_PARTICLES = 5
 
@@ -88,17 +82,13 @@ class Program:
         return [np.asarray(values[place]) for place in self._outputs]
 
 
-def is_random(node: Apply) -> bool:
-    """Whether a node draws random numbers."""
-    return any(map(is_generator, node.inputs))
-
-
 def _sampler(node: Apply) -> Kernel:
     """Draw from the caller's generator, and never from those that the model holds."""
     op = node.op
     if isinstance(op, RandomVariable):
 
         def sample(rng: Random, fed: Any, size: Any, *parameters: Any) -> list[Any]:
+            fed = copy.deepcopy(fed) if fed else None  # as PyTensor does
             draws = op.rng_fn(rng or fed, *parameters, None if size is None else tuple(size))
             return [fed, np.asarray(draws, dtype=op.dtype)]
 
@@ -113,85 +103,6 @@ def _sampler(node: Apply) -> Kernel:
     )
 
 
-def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable]:
-    """Return the outputs with some of their ancestors replaced. The originals stay as they are."""
-    outputs = list(outputs)
-    used = set(ancestors(outputs, blockers=list(replacements)))
-    pairs = {old: new for old, new in replacements.items() if old in used}
-    if not pairs:
-        return outputs
-    memo = dict(pairs)
-    for node in toposort(outputs, blockers=list(pairs)):
-        if any(x in memo for x in node.inputs):
-            inputs = [memo.get(x, x) for x in node.inputs]
-            clone = _applied(node, inputs)
-            for old, new in zip(node.outputs, clone.outputs, strict=True):
-                new.name = old.name
-                memo.setdefault(old, new)
-    return [memo.get(output, output) for output in outputs]
-
-
-def _applied(node: Apply, inputs: list[Variable]) -> Apply:
-    """Apply a node's operation to other inputs, which may be real where its own are whole."""
-    kinds = [[getattr(x, "dtype", None) for x in group] for group in (inputs, node.inputs)]
-    if kinds[0] == kinds[1] or not isinstance(node.op, OpFromGraph):
-        return node.clone_with_new_inputs(inputs, strict=False)
-    inner = inner_graph(node.op)
-    places = {
-        old: old.type.clone(dtype=dtype)() if dtype else old.type()
-        for old, dtype in zip(inner.inputs, kinds[0], strict=True)
-    }
-    op = copy.copy(node.op)
-    outputs = substitute(inner.outputs, places)
-    OpFromGraph.__init__(op, list(places.values()), outputs, on_unused_input="ignore")
-    return op.make_node(*inputs)
-
-
-@node_rewriter([OpFromGraph])
-def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
-    # PyMC 5's own inlining copies the node's parents, which would then be drawn a second time.
-    inner = inner_graph(node.op)
-    return substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
-
-
-@node_rewriter([RandomVariable])
-def _whole_counts(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
-    rng, size, *parameters = node.inputs
-    counts = parameters[: COUNTS.get(type(node.op).__name__, 0)]
-    if not any(x.dtype.startswith("float") for x in counts):
-        return None
-    parameters[: len(counts)] = [pt.cast(x, "int64") for x in counts]
-    return list(node.op.make_node(rng, size, *parameters).outputs)
-
-
-_INLINE = in2out(_inline, ignore_newtrees=False)
-_WHOLE_COUNTS = in2out(_whole_counts)
-_SIMPLIFY = ("ShapeOpt", "canonicalize", "specialize")
-# These start a C compiler, if only to look for BLAS, or make nodes that batch badly.
-_LEFT_OUT = ("cxx_only", "BlasOpt", "local_usmm", "slogdet_specialization")
-
-
-@exclusive
-def _rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
-    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
-    for step in passes:
-        if isinstance(step, tuple):
-            rewrite_graph(graph, include=step, exclude=_LEFT_OUT)
-        else:
-            step.rewrite(graph)
-    return list(graph.outputs)
-
-
-def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
-    """Apply the rewrites that a compiled PyMC function relies on for finite values.
-
-    Parameter checks become switches here, before batching. Afterwards one invalid particle would
-    fail the check for all.
-    """
-    checks = in2out(local_check_parameter_to_ninf_switch)
-    return _rewritten(outputs, checks, ("ShapeOpt", "canonicalize", "stabilize"))
-
-
 class _Fenced:
     """Evaluates outputs for many particles by the fastest route that can be trusted.
 
@@ -203,7 +114,7 @@ class _Fenced:
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
         self._inputs = list(inputs)
         # An inner graph would be run particle by particle.
-        self._outputs = _rewritten(outputs, _INLINE, _WHOLE_COUNTS)
+        self._outputs = rewritten(outputs, INLINE, FOR_DRAWING)
         self._stacks = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
         self.checked = False
         self.differs = False
@@ -252,7 +163,8 @@ class _Fenced:
         return slow if self._program is None else [self._at_once, *slow]
 
     @exclusive
-    def _check(self, values: Values, feed: Feed) -> None:
+    def check(self, values: Values, feed: Feed) -> None:
+        """Compare the interpreter with PyTensor at the first few particles, unless that is done."""
         if self.checked:
             return
         try:
@@ -309,11 +221,11 @@ class Batched(_Fenced):
 
     def _vectorised(self) -> list[Variable]:
         stacks = dict(zip(self._inputs, self._stacks, strict=True))
-        return _rewritten(vectorize_graph(self._outputs, stacks), _SIMPLIFY)
+        return rewritten(vectorize_graph(self._outputs, stacks), SIMPLIFY)
 
     @built_once
     def _reference(self) -> Reference:
-        return Reference(_rewritten(self._outputs, _SIMPLIFY))
+        return Reference(rewritten(self._outputs, SIMPLIFY))
 
     def _agrees(self, values: Values, feed: Feed) -> bool:
         few = [x[:CHECKED_PARTICLES] for x in values]
@@ -343,7 +255,7 @@ class Batched(_Fenced):
     def __call__(self, values: Values, feed: Feed) -> list[np.ndarray]:
         """Evaluate at each particle's `values`."""
         if not self.checked:
-            self._check(values, feed)
+            self.check(values, feed)
         return _first_to_work(self._routes(), values, feed, len(values[0]), None)
 
 
@@ -385,6 +297,11 @@ class Sampler(_Fenced):
             seeded = {x: np.random.default_rng(seed) for seed, x in enumerate(sources)}
             return route([x[:1] for x in values], {**feed, **seeded}, 1, None)
 
+        # Two nodes with one generator would be independent here, but alike in PyTensor.
+        nodes = {x.owner for x in read_by_value(self._outputs) if x.owner}
+        used = [x for node in nodes for x in node.inputs if is_generator(x)]
+        if len(set(used)) < len(used):
+            return False
         expected = draw(self._by_pytensor)
         return _all_agree(_first_to_work([partial(draw, r) for r in self._routes()]), expected)
 
@@ -393,7 +310,7 @@ class Sampler(_Fenced):
     ) -> list[np.ndarray]:
         """Return `size` draws, each given one particle's `values`."""
         if not self.checked:
-            self._check(values, feed)
+            self.check(values, feed)
         return _first_to_work(self._routes(), values, feed, size, rng)
 
 

@@ -1,7 +1,7 @@
 """Evaluating a model on rows, in pieces that fit the processor's cache."""
 
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from pytensor.graph.basic import Variable
@@ -11,6 +11,7 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.pymc_bridge.graphs import RowGraphs
 from pacbayes_pymc.pymc_bridge.parameters import Parameters
 from pacbayes_pymc.pymc_bridge.program import Batched
+from pacbayes_pymc.pymc_bridge.reference import agree
 from pacbayes_pymc.smc import Term
 
 _CELLS = 2**16
@@ -57,6 +58,33 @@ class RowModel:
 
     def _run(self, function: Batched, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return function(self.parameters.split(theta), self._feed(rows))[0]
+
+    def checked(self, theta: np.ndarray, rows: Rows) -> list[Batched]:
+        """Return the prediction and the likelihood, once compared with PyTensor's at `theta`."""
+        functions = [self.graphs.prediction]
+        functions += [] if self.graphs.likelihood is None else [self.graphs.log_likelihood]
+        for function in functions:
+            function.check(self.parameters.split(theta), self._feed(rows))
+        return functions
+
+    def row_effects(self, theta: np.ndarray, rows: Rows) -> list[str]:
+        """Name the variables whose elements belong to the rows by their position."""
+        names, sizes = np.unique(self.parameters.labels, return_counts=True)
+        # A random walk or an autoregression has a few steps fewer than it has rows.
+        suspects = names[2 * sizes >= len(rows)].tolist()
+        functions = [self.predict]
+        functions += [] if self.graphs.likelihood is None else [self.log_likelihood]
+        turn = np.roll(np.arange(len(rows)), 1)
+        turned = replace(rows.take(turn), origin=None)
+        results_follow_rows = not suspects or all(
+            all(map(agree, function(theta, turned), function(theta, rows)[:, turn]))
+            for function in functions
+        )
+        return [] if results_follow_rows else suspects
+
+    def stated_prediction(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return predictions as the model has them, before probabilities are made valid."""
+        return self._on_rows(lambda *at: self._run(self.graphs.stated_prediction, *at), theta, rows)
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of predictions, and × labels if there are more than two."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.moments import mean
+from pymc.distributions import moments
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pytensor.compile.sharedvalue import SharedVariable
@@ -16,10 +16,13 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.losses import Loss, ZeroOne
 from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
-from pacbayes_pymc.pymc_bridge.program import is_generator, is_random
+from pacbayes_pymc.pymc_bridge.means import as_probabilities, kind_of, mean, with_unit_sum
+from pacbayes_pymc.pymc_bridge.reference import is_generator
+from pacbayes_pymc.pymc_bridge.rewriting import is_random
 
+_LABELLED = ("Bernoulli", "Categorical")
 _NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
 _NORMALISED_KINDS = ("DiscreteUniform", "MarginalMixture", "Mixture", "MvStudentT", "ZeroSumNormal")
 
@@ -35,6 +38,13 @@ class TemperingTag:
     observed: TensorVariable | None = None
     distribution: TensorVariable | None = None
     dims: tuple[str | None, ...] = ()
+
+    @property
+    def scores_probabilities(self) -> bool:
+        """Whether the loss needs probabilities. The most probable label is that of any scores."""
+        if self.distribution is not None:
+            return kind_of(self.distribution) in _LABELLED
+        return bool(self.loss and self.loss._for_labels and not isinstance(self.loss, ZeroOne))
 
 
 def tempering_of(potential: Variable) -> TemperingTag | None:
@@ -56,11 +66,6 @@ def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
     return constant
 
 
-def kind_of(variable: Variable) -> str:
-    """Name a random variable's distribution."""
-    return str(type(variable.owner.op).__name__.removesuffix("RV"))
-
-
 def is_normalised(variables: list[Variable]) -> bool:
     """Whether all distributions behind these variables are known to integrate to 1 in PyMC."""
     return all(
@@ -73,10 +78,17 @@ def is_normalised(variables: list[Variable]) -> bool:
 
 
 class Structure:
-    """A checked snapshot of a model's graph. It holds no reference to the model itself."""
+    """A checked snapshot of a model's graph. It holds no reference to the model itself.
+
+    With `first_conventions` it predicts as the fits of file format 1 did: by PyMC's formula for
+    the mean even where that is wrong, and by probabilities that need not sum to 1.
+    """
 
     @exclusive
-    def __init__(self, model: pm.Model, prediction: str | None = None) -> None:
+    def __init__(
+        self, model: pm.Model, prediction: str | None = None, first_conventions: bool = False
+    ) -> None:
+        self.first_conventions = first_conventions
         if not all(isinstance(x, TensorVariable) for x in model.basic_RVs):
             raise PacBayesError("Models built with pymc.dims are not supported. Use pm.Normal etc.")
         tags = [tag for potential in model.potentials if (tag := tempering_of(potential))]
@@ -181,8 +193,8 @@ class Structure:
         """Whether the response is one of a few labels."""
         if self.distribution is None:
             for_labels = self.tempering and self.tempering.loss and self.tempering.loss._for_labels
-            return bool(for_labels) or self.prediction(self.observed.shape[0]).ndim == 2
-        return kind_of(self.distribution) in ("Bernoulli", "Categorical")
+            return bool(for_labels) or self.stated_prediction(self.observed.shape[0]).ndim == 2
+        return kind_of(self.distribution) in _LABELLED
 
     @property
     def is_normalised(self) -> bool:
@@ -197,18 +209,43 @@ class Structure:
 
     def likelihood(self, rows: Any) -> TensorVariable:
         """Return the response's distribution, resized to a number of rows."""
-        return change_dist_size(self.distribution, (rows,))
+        resized = change_dist_size(self.distribution, (rows,))
+        return with_unit_sum(resized) if kind_of(resized) == "Categorical" else resized
 
     def prediction(self, rows: Any) -> TensorVariable:
         """Return one draw's prediction: a number per row, or the labels' probabilities."""
+        found = self._unsized_prediction(rows)
+        valid = self.has_labels and not self.first_conventions
+        return _for_rows(as_probabilities(found) if valid else found, rows)
+
+    def stated_prediction(self, rows: Any) -> TensorVariable:
+        """Return the prediction as the model has it, before probabilities are made valid."""
+        return _for_rows(self._unsized_prediction(rows), rows)
+
+    def _unsized_prediction(self, rows: Any) -> TensorVariable:
         if (found := self.named_prediction) is None:
-            found = _centre(self.likelihood(rows), self.name)
+            found = self._centre(change_dist_size(self.distribution, (rows,)))
         elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
             raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
-        found = pt.cast(found, "float64")
-        if found.ndim == 2:
-            return pt.broadcast_to(found, (rows, found.shape[1]))
-        return found if found.type.shape[:1] not in ((), (1,)) else pt.broadcast_to(found, (rows,))
+        return pt.cast(found, "float64")
+
+    def _centre(self, rv: TensorVariable) -> TensorVariable:
+        kind = kind_of(rv)
+        if kind in (*_LABELLED, "Cauchy"):
+            return rv.owner.op.dist_params(rv.owner)[0]
+        try:
+            return moments.mean(rv) if self.first_conventions else mean(rv)
+        except (NotImplementedError, pm.exceptions.UndefinedMomentException):
+            raise PacBayesError(
+                f"PyMC knows no mean for the {kind} response {self.name!r}. Name a Deterministic "
+                "to predict with: pb.ModelClass(model, prediction='mu')."
+            ) from None
+
+
+def _for_rows(found: TensorVariable, rows: Any) -> TensorVariable:
+    if found.ndim == 2:
+        return pt.broadcast_to(found, (rows, found.shape[1]))
+    return found if found.type.shape[:1] not in ((), (1,)) else pt.broadcast_to(found, (rows,))
 
 
 def value_of(variable: Variable) -> np.ndarray:
@@ -228,16 +265,3 @@ def _only_observed(model: pm.Model) -> TensorVariable:
         names = listing(rv.name for rv in model.observed_RVs) or "none"
         raise PacBayesError(f"A model needs exactly one observed variable, but has {names}.")
     return model.observed_RVs[0]
-
-
-def _centre(rv: TensorVariable, name: str) -> TensorVariable:
-    kind = kind_of(rv)
-    if kind in ("Categorical", "Cauchy"):
-        return rv.owner.op.dist_params(rv.owner)[0]
-    try:
-        return mean(rv)
-    except (NotImplementedError, pm.exceptions.UndefinedMomentException):
-        raise PacBayesError(
-            f"PyMC knows no mean for the {kind} response {name!r}. Name a Deterministic to "
-            "predict with: pb.ModelClass(model, prediction='mu')."
-        ) from None
