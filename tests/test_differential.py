@@ -88,7 +88,7 @@ def test_as_a_joint_prior(case):
 )
 def test_as_a_likelihood(case):
     with pm.Model():
-        y = drawn_by_pymc(add(case, "y", pt.ones(12), shape=12), 1)
+        y = drawn_by_pymc(add(case, "y", pt.full(12, 0.5), shape=12), 1)
     with pm.Model() as model:
         s = pm.Deterministic("s", pt.exp(pm.Normal("b", 0, 0.1) * pm.Data("x", X[:, 0])))
         add(case, "y", s, observed=y, shape=s.shape)

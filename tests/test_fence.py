@@ -92,6 +92,15 @@ def test_a_node_without_a_fast_kernel_is_reported(case, reason):
     assert reason in Binding(expression_model(case), None, None, None).slowness
 
 
+def test_selections_of_different_lengths_are_not_batched():
+    with pm.Model() as model:
+        b = pm.HalfNormal("b", shape=2)
+        pm.Normal("y", b[b < 50].sum() * X[:, 0], observed=Y)  # no prior draw is left out
+    binding = Binding(model, None, None, None)
+    found = binding.model.predict(np.log([[1, 2], [1, 99]]), binding.rows)
+    np.testing.assert_allclose(found, np.outer([3, 1], X[:, 0]))
+
+
 def test_fits_in_threads_change_nothing_global():
     def state():
         return list(warnings.filters), pytensor.config.cxx, pytensor.config.mode

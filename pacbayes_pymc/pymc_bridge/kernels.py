@@ -55,6 +55,23 @@ def takes_turns(node: Apply) -> bool:
     return not (node.op.gufunc_spec or getattr(node.op.core_op, "gufunc_spec", None))
 
 
+def may_be_ragged(node: Apply) -> bool:
+    """Whether a result's length may differ by particle. PyTensor would broadcast a length of 1."""
+    if not isinstance(node.op, Blockwise):
+        return False
+    core = node.op.core_op
+    name = type(core).__name__
+    lead = node.op.batch_ndim(node)
+    varying = [x for x in node.inputs[1:] if not all(x.type.broadcastable[:lead])]
+    if name in ("Subtensor", "AdvancedSubtensor"):
+        slices = [x for x in getattr(core, "idx_list", ()) if isinstance(x, slice)]
+        cuts = any(x != slice(None) for x in slices)
+        return any(cuts or x.dtype == "bool" for x in varying)
+    if name in ("Alloc", "Repeat", "Reshape", "Split"):
+        return bool(varying)
+    return name in ("ARange", "Nonzero", "Unique")
+
+
 def _sigmoid(x: np.ndarray) -> np.ndarray:
     return 1 / (1 + np.exp(-x))
 

@@ -13,7 +13,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
-from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel, takes_turns
+from pacbayes_pymc.pymc_bridge.kernels import Kernel, kernel, may_be_ragged, takes_turns
 from pacbayes_pymc.pymc_bridge.locking import built_once, exclusive
 from pacbayes_pymc.pymc_bridge.reference import Feed, Reference, agree, is_generator, spawned
 from pacbayes_pymc.pymc_bridge.rewriting import FOR_DRAWING, INLINE, SIMPLIFY, is_random, rewritten
@@ -130,7 +130,8 @@ class _Fenced:
     @built_once
     def _program(self) -> Program | None:
         try:
-            return Program(self._vectorised())
+            outputs = self._vectorised()
+            return None if any(map(may_be_ragged, toposort(outputs))) else Program(outputs)
         except Exception:  # PyTensor has many ways to say that it cannot batch a node
             return None
 
