@@ -38,9 +38,7 @@ def assert_follows(draws, log_density, whole):
     assert np.abs(found / len(draws) - expected).max() < stats.kstwo.isf(RARE, len(draws)) + 0.005
 
 
-@pytest.mark.parametrize(
-    "case", cases(differential.REAL | differential.WHOLE, {"HalfStudentT", "TruncatedNormal"})
-)
+@pytest.mark.parametrize("case", cases(differential.REAL | differential.WHOLE, {"TruncatedNormal"}))
 def test_as_a_prior(case):
     with pm.Model() as model:
         value = add(case, "value", pm.LogNormal("s", 0, 0.7))
@@ -83,9 +81,7 @@ def test_as_a_joint_prior(case):
     assert (np.abs(found.mean(axis=0) - expected.mean(axis=0)) <= FAR * error + 1e-9).all()
 
 
-@pytest.mark.parametrize(
-    "case", cases(differential.UNIVARIATE, {"Censored", "ExGaussian", "TruncatedNormal"})
-)
+@pytest.mark.parametrize("case", cases(differential.UNIVARIATE, {"Censored", "TruncatedNormal"}))
 def test_as_a_likelihood(case):
     with pm.Model():
         y = drawn_by_pymc(add(case, "y", pt.full(12, 0.5), shape=12), 1)

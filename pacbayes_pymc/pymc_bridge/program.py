@@ -236,7 +236,7 @@ class Batched(_Fenced):
         try:
             found = self._routes()[0](*arguments)
         except Exception:
-            self._program = None
+            vars(self)["_program"] = None
             try:
                 found = self._one_by_one(*arguments)
             except Exception:
