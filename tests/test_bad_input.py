@@ -5,6 +5,7 @@ import pandas as pd
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
+from sklearn.dummy import DummyClassifier
 
 import pacbayes_pymc as pb
 from tests.models import (
@@ -199,3 +200,24 @@ def test_draws_times_rows_is_never_held(containers):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.5 * 8 * 1000 * 20_000
+
+
+def test_draws_that_memory_cannot_hold_are_refused_at_once():
+    wide = pd.DataFrame(np.random.default_rng(0).normal(size=(20, 500))).add_prefix("x")
+    with pytest.raises(pb.PacBayesError, match="501 parameters is more than the limit"):
+        pb.fit("x0 ~ .", wide, draws=10**6)
+
+
+def test_an_estimator_may_hold_back_rows_of_one_label():
+    rows = pd.DataFrame({"x": np.linspace(0, 1, 20), "y": np.isin(np.arange(20), [3, 15])})
+    guess = pb.Estimator(DummyClassifier())
+    fits = [pb.fit(guess, rows, random_seed=seed, progressbar=False) for seed in range(4)]
+    assert min(fit.certificate.empirical_risk for fit in fits) == 0
+
+
+def test_a_streams_labels_may_be_tuples():
+    labels = [("no", 0), ("yes", 1)]
+    learner = pb.OnlineGradientDescent(loss=pb.losses.ZeroOne(), labels=labels)
+    learner.learn_many({"x": [-1.0, 1.0] * 5}, labels * 5)
+    learner.learn_one({"x": 1.0}, labels[1])
+    assert learner.predict_one({"x": -2.0}) == labels[0]

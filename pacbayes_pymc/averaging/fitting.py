@@ -104,7 +104,7 @@ def fit(
     )
     named, weights = options.with_prior(specifications(classes))
     family, runner = bind(named, data, weights, options.sampling), options.sampling.runner
-    family.outcome.check_varies(family.first.rows.y)
+    family.outcome.check_varies(family.first.given_rows.y)
     for name, candidate in family.candidates.items():
         if candidate.tempered:
             raise PacBayesError(

@@ -301,7 +301,11 @@ class Fit:
         """Return the weights, the certificate and the diagnostics, as printable text."""
         average = self._average
         count, energy = len(average.posteriors), "loss" if average.tempering.loss else "likelihood"
-        rule = {"auto": ", chosen by cross-validation", "bound": ", chosen by the bound"}
+        rule = {
+            "auto": ", chosen by cross-validation",
+            "bound": ", chosen by the bound",
+            "noise": ", chosen by the labels' noise",
+        }
         return Summary.of(
             f"Average of {count} class{'es' * (count > 1)} for {average.family.outcome.name!r} on "
             f"{len(average.family.first.rows)} rows: the {energy} at learning rate "

@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, partial
+from functools import cached_property, partial
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -16,7 +17,7 @@ from pacbayes_pymc.averaging.certification import predictors_of
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.averaging.reopened import ReopenedFamily
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Fingerprint, Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.design import selection, updating
 from pacbayes_pymc.design.sheet import Sheet
@@ -52,6 +53,21 @@ class _State:
     asks: int = 0
     issued: int = 0
     stopped: str | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class _PoolHashes:
+    """Gives the fingerprint of a pool's predictors, which takes time and is seldom needed."""
+
+    family: Family
+    pool: Sheet
+
+    @cached_property
+    def _hashed(self) -> Fingerprint:
+        return predictors_of(self.family, self.family.read(self.pool.columns, response=False))
+
+    def __call__(self) -> Fingerprint:
+        return self._hashed
 
 
 class SequentialDesign:
@@ -329,8 +345,7 @@ class SequentialDesign:
                 options.settings(family, self._seed), loss=state.loss, obstacle=_CHOSEN
             )
             if (pool := self._pool) is not None:
-                hashed = cache(lambda: predictors_of(family, self._read(family, pool)))
-                settings = replace(settings, pool=hashed)
+                settings = replace(settings, pool=_PoolHashes(family, pool))
             self._fit = Fit(fitting.draw_average(family, tempering, Runner()), settings)
         return self._fit
 
@@ -359,8 +374,12 @@ class SequentialDesign:
         """Why the last `ask` gave no batch, if it gave none."""
         return self._state.stopped
 
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"_fit": None}  # it may point back here, and is rebuilt on demand
+    def __getstate__(self) -> bytes:
+        """The fit may point back here, and is rebuilt on demand. Classes hold closures."""
+        return cloudpickle.dumps(vars(self) | {"_fit": None})
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         state = self._state

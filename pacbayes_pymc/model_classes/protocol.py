@@ -19,6 +19,9 @@ from pacbayes_pymc.model_classes.split import Split
 from pacbayes_pymc.priors import BASE, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge.binding import Binding
 
+# 2 GB of draws, of which a sampler holds several copies.
+_MOST_VALUES = 25 * 10**7
+
 
 @dataclass(frozen=True, eq=False)
 class Tempering:
@@ -44,6 +47,14 @@ class Sampling:
     chains: int
     seed: Seed
     runner: Runner = field(default_factory=Runner)
+
+    def check_room(self, parameters: int) -> None:
+        """Refuse more draws than memory can hold, before any is made."""
+        if self.draws * self.chains * parameters > _MOST_VALUES:
+            raise PacBayesError(
+                f"{self.draws} draws × {self.chains} chains × {parameters} parameters is more than "
+                f"the limit of {_MOST_VALUES:,} values. Lower `draws`."
+            )
 
 
 @dataclass(frozen=True, eq=False)

@@ -64,7 +64,8 @@ class OnlineLearner(ABC):
         labels: Sequence[Any] | None,
     ) -> None:
         """`count` is the number of labels, if the response has any."""
-        labels = None if labels is None else np.array(labels, dtype=object).tolist()
+        if labels is not None:
+            labels = [x.item() if isinstance(x, np.generic) else x for x in labels]
         if labels is not None and not len(labels) == len(set(labels)) == count:
             raise PacBayesError(
                 f"labels must name the response's {count or 'no'} labels, in the order of their "
@@ -92,7 +93,10 @@ class OnlineLearner(ABC):
         """Return, for each class, hypotheses to search from and the way they predict."""
 
     def _responses(self, y: Any, n: int) -> np.ndarray:
-        values = np.asarray(y, dtype=None if self._labels is None else object).ravel()
+        if self._labels and isinstance(self._labels[0], tuple):  # NumPy would take these apart
+            values = np.fromiter([y] if isinstance(y, tuple) else y, dtype=object)
+        else:
+            values = np.asarray(y, dtype=None if self._labels is None else object).ravel()
         if len(values) != n:
             raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
         if self._labels is not None:

@@ -50,6 +50,7 @@ class SubsetsCandidate(Candidate):
         self._sampling = sampling
         self._split = split
         self.design = design = design or Design(options, table, known_levels)
+        sampling.check_room(len(design.order) + 2)
         self.outcome = design.outcome
         self.rows = design.rows
         self.solver = Solver(

@@ -2,7 +2,7 @@
 
 import ctypes
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -75,6 +75,28 @@ def _kind(loss: losses.Loss | None) -> tuple[int, float, float]:
     return kinds.get(type(loss), energies.CALLBACK), 0.0, 0.0
 
 
+class _Callback:
+    """A loss in Python that compiled code can call. An error is kept, as that cannot pass it on."""
+
+    def __init__(self, family: str, loss: Any, y: np.ndarray, weights: np.ndarray) -> None:
+        self._arguments = family, loss, y, weights
+        self.failure: BaseException | None = None
+        self._function = _CALLBACK(self._total)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _Callback, self._arguments
+
+    def _total(self, pointer: Any) -> float:
+        family, loss, y, weights = self._arguments
+        try:
+            mean = families.mean_of(family, np.ctypeslib.as_array(pointer, (len(y),)))
+            return np.nan if self.failure else float(loss._of_draws(mean[None], y)[0] @ weights)
+        except BaseException as error:
+            self.failure = error
+            return np.nan
+
+
 @dataclass(frozen=True, eq=False)
 class General:
     """A `chains.Walker` whose state holds the coefficients."""
@@ -84,9 +106,8 @@ class General:
     family: str
     loss: losses.Loss | None
     constant: float
-    # The callback must outlive the model that holds its address. It leaves its errors here.
-    callback: Any = None
-    failures: list[BaseException] = field(default_factory=list)
+    # The callback must outlive the model that holds its address.
+    callback: _Callback | None = None
     tuning_rounds = 1
 
     @classmethod
@@ -108,19 +129,8 @@ class General:
                 weights[weights > 0],
             )
         kind, first, second = _kind(loss)
-        failures: list[BaseException] = []
-
-        def total(pointer: Any) -> float:
-            try:
-                assert loss is not None
-                mean = families.mean_of(family, np.ctypeslib.as_array(pointer, (len(y),)))
-                return np.nan if failures else float(loss._of_draws(mean[None], y)[0] @ weights)
-            except BaseException as error:  # compiled code cannot pass it on
-                failures.append(error)
-                return np.nan
-
-        callback = _CALLBACK(total) if kind == energies.CALLBACK else None
-        address = ctypes.cast(callback or 0, ctypes.c_void_p).value or 0
+        callback = _Callback(family, loss, y, weights) if kind == energies.CALLBACK else None
+        address = callback.address if callback else 0
         energy = energies.Energy(
             FAMILIES.index(family), kind, first, second, address, y.astype(float), weights
         )
@@ -137,7 +147,14 @@ class General:
         )
         constant = -weights @ gammaln(y + 1) if family == "poisson" and loss is None else 0.0
         space = space._replace(starts=space.starts + 1, most_columns=space.most_columns + 1)
-        return cls(model, space, family, loss, float(constant), callback, failures)
+        return cls(model, space, family, loss, float(constant), callback)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An address is good only for the callback and the process that gave it."""
+        vars(self).update(state)
+        if self.callback is not None:
+            energy = self.model.energy._replace(address=self.callback.address)
+            vars(self)["model"] = self.model._replace(energy=energy)
 
     @property
     def nodes(self) -> int:
@@ -236,8 +253,8 @@ class General:
         return beta[self.space.starts[:-1]] != 0, int(targets.argmax()), beta
 
     def _raise_failure(self) -> None:
-        if self.failures:
-            raise self.failures[0]
+        if self.callback and self.callback.failure:
+            raise self.callback.failure
 
     def walk(self, record: Record, thin: int, rng: np.random.Generator) -> None:
         """Run one stretch of a chain."""

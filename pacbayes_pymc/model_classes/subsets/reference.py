@@ -9,6 +9,7 @@ import math
 import numpy as np
 
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.model_classes.outliers import FAR, distances
 from pacbayes_pymc.model_classes.subsets import families, slabs
 from pacbayes_pymc.model_classes.subsets.design import Design
 from pacbayes_pymc.model_classes.subsets.model_prior import ModelPrior, beta_binomial
@@ -48,6 +49,8 @@ class Reference:
         self._terms = np.flatnonzero(~design.forced)
         self._model_prior = ModelPrior.of(options, design, self._terms, chances)
         x, y = design.rows.inputs["x"][pilot], design.rows.y[pilot]
+        if options.family != "binomial":  # an outlier would set the unit
+            y = y[distances(y) <= FAR]
         self._centre = families.link(options.family, y)
         self._unit = float(y.std()) if options.family == "gaussian" and np.ptp(y) else 1.0
         self._means = x.mean(axis=0)
