@@ -46,6 +46,7 @@ ARRAY = xr.DataArray(SWAPPED, dims=("week", "medium"))
     [
         {"x": SWAPPED},
         {"x": SWAPPED.assign(press=1.0)},
+        {"x": SWAPPED.rename_axis(columns="medium")},
         {"x": ARRAY},
         {"x": ARRAY.T},
         {"x": ARRAY.rename(week="a", medium="b")},

@@ -59,8 +59,9 @@ class Axes:
             elif all(isinstance(row, xr.DataArray) for row in values):
                 values = xr.concat(values, self.dims[0] or "row", join="outer")
         if isinstance(values, pd.DataFrame):
-            columns = values.columns.to_flat_index()
-            values = xr.DataArray(values.to_numpy(), {"column": columns}, ("row", "column"))
+            dims = ("<index>", "<columns>")  # unlike any of the model's
+            columns = values.columns.to_flat_index().rename(dims[1])
+            values = xr.DataArray(values.to_numpy(), {dims[1]: columns}, dims)
         if not isinstance(values, xr.DataArray) or values.ndim != len(self.dims):
             return None
         others = iter(dim for dim in values.dims if dim not in self.dims)
