@@ -240,6 +240,6 @@ def test_a_frozen_model_fits_like_its_original():
 
     model = advertising()
     frozen = freeze_model(model)
-    found = pb.bma(pb.ModelClass(frozen), **SMALL).predict({"x": SWAPPED[:3]})
+    found = pb.bma(frozen, **SMALL).predict({"x": SWAPPED[:3]})
     np.testing.assert_allclose(found["mean"], SALES[:3], atol=0.4)
     assert [x.name for x in pb.temper(frozen, 0.5).potentials] == ["y_tempering"]

@@ -82,6 +82,21 @@ LEAKS = {
     "part of it in a prior": (prior_from(lambda y: pm.Data("part", 2 * Y[:25]).mean()), Y),
     "selection in a prior": (prior_from(lambda y: pt.as_tensor(Y[Y > 0]).mean()), Y),
     "reshaped in a prior": (prior_from(lambda y: pt.as_tensor(Y.reshape(6, 10)).mean()), Y),
+    "a custom density": (
+        lambda x, y: (
+            x[:, 0]
+            * pm.CustomDist(
+                "b",
+                dist=lambda size: pm.Normal.dist(size=size),
+                logp=lambda value: pm.logp(pm.Normal.dist(y.mean()), value),
+            )
+        ),
+        Y,
+    ),
+    "length of a copy's mask": (
+        lambda x, y: pm.Normal("b") * pt.ones_like(pt.nonzero(pm.Data("copy", FLIPS))[0]).sum(),
+        FLIPS,
+    ),
     "inner graph": (prior_from(inner_constant), Y),
 }
 
@@ -112,3 +127,11 @@ INNOCENT = {
 @pytest.mark.parametrize("form", INNOCENT)
 def test_lookalikes_keep_the_certificate(form):
     assert reason_of(*INNOCENT[form]) is None
+
+
+def test_a_holdout_set_with_a_copy_of_its_responses_is_refused():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b") * pm.Data("x", X[:, 0]), 1, observed=Y)
+    fresh = linear_data(40, 2, seed=1)[1]
+    with pytest.raises(pb.PacBayesError, match="'x' holds a copy"):
+        pb.bma(model, **TINY).certify({"x": 2 * fresh, "y": fresh})

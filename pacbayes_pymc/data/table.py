@@ -112,6 +112,8 @@ class Table:
     def column(self, name: Any) -> Any:
         """Return a column as a pandas or NumPy object with at least one axis."""
         values = self._lookup(self.label(name))
+        if getattr(values, "ndim", 0) == 2 and hasattr(values, "to_pandas"):
+            values = values.to_pandas()  # an xarray matrix keeps its labels
         if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
             values = pd.Series(values)
         if isinstance(values, pd.Series | pd.DataFrame):

@@ -20,6 +20,7 @@ from pacbayes_pymc.model_classes.protocol import naming
 from pacbayes_pymc.model_classes.pymc_class import informed_model
 from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior, Lesson
 from pacbayes_pymc.pymc_bridge.lessons import lesson_of
+from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,7 +155,7 @@ class MixturePrior(LearnedPrior):
         The learned variables become Deterministics of the random vector `mixture_prior`. `name`
         picks the class, if the prior has several.
         """
-        if not isinstance(model, pm.Model):
+        if not isinstance(model, MODEL_TYPES):
             raise PacBayesError(
                 "apply takes a pm.Model. For other classes, use pb.fit(..., prior=...)."
             )

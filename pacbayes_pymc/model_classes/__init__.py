@@ -3,13 +3,12 @@
 from collections.abc import Mapping
 from typing import Any
 
-import pymc as pm
-
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.model_classes.estimators import Estimator
 from pacbayes_pymc.model_classes.protocol import Specification
 from pacbayes_pymc.model_classes.pymc_class import ModelClass
 from pacbayes_pymc.model_classes.subsets import Subsets
+from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
 __all__ = ["Estimator", "ModelClass", "Subsets", "specifications"]
 
@@ -27,7 +26,7 @@ def _specification(name: Any, value: Any) -> Specification:
         raise PacBayesError(f"A class's name must be text, but one is {name!r}.")
     if isinstance(value, Specification):
         return value
-    if isinstance(value, pm.Model):
+    if isinstance(value, MODEL_TYPES):
         return ModelClass(value)
     if isinstance(value, str):
         return Subsets(value)

@@ -153,6 +153,7 @@ class PymcCandidate(Candidate):
     def __init__(self, binding: Binding, sampling: Sampling) -> None:
         self.binding, self.outcome, self.rows = binding, binding.outcome, binding.rows
         structure, parameters, model = binding.structure, binding.parameters, binding.model
+        sampling.check_room(len(parameters.discrete))
         if tag := structure.tempering:
             self.tempered = Tempering(tag.rate, tag.loss)
         self.normal = (
@@ -193,6 +194,9 @@ class PymcCandidate(Candidate):
         theta = theta[np.isfinite(theta).all(axis=1)]
         if len(theta) >= 20:
             self.annealer.start_from(theta[:: max(1, len(theta) // 4000)], tempering)
+
+    def leak(self, rows: Rows) -> str | None:
+        return separation.copied_response(self.binding.model, rows)
 
     def seen(self) -> list[Fingerprint]:
         return [*super().seen(), *self.binding.structure.shaping_rows]

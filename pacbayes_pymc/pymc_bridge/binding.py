@@ -16,11 +16,12 @@ from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.losses import Custom
 from pacbayes_pymc.pymc_bridge import roles, separation
 from pacbayes_pymc.pymc_bridge.copying import copy_variables
+from pacbayes_pymc.pymc_bridge.dependence import reaching
 from pacbayes_pymc.pymc_bridge.graphs import PriorGraphs, RowGraphs
 from pacbayes_pymc.pymc_bridge.labels import Axes
 from pacbayes_pymc.pymc_bridge.locking import exclusive
 from pacbayes_pymc.pymc_bridge.parameters import Parameters
-from pacbayes_pymc.pymc_bridge.program import CHECKED_PARTICLES, read_by_value
+from pacbayes_pymc.pymc_bridge.program import CHECKED_PARTICLES
 from pacbayes_pymc.pymc_bridge.row_model import RowModel
 from pacbayes_pymc.pymc_bridge.structure import Structure, value_of
 
@@ -73,12 +74,12 @@ class Binding:
         self._held = {x: value_of(x) for x in {*structure.shared, structure.observed}}
         self._containers = self._row_containers()
         self.row_dims = self._row_dims()
-        used = read_by_value([*structure.row_outputs, *structure.free, *structure.potentials])
+        used = reaching([*structure.row_outputs, *structure.free, *structure.potentials])
         self._needed = [name for name, x in self._containers.items() if x in used]
         self._needed_to_predict = [
             name
             for name in self._needed
-            if self._containers[name] in read_by_value(structure.row_outputs, structure.free)
+            if self._containers[name] in reaching(structure.row_outputs, structure.free)
         ]
         self.stale = set() if table is None else set(self._containers) - set(self._needed)
         self.stale -= {structure.observed.name}

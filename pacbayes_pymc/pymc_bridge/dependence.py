@@ -15,7 +15,7 @@ _KEEP_SHAPES_BY_NAME = ("Dot", "Blockwise", "Softmax", "LogSoftmax", "CumOp", "J
 _TAKE_SHAPES = ("Alloc", "Reshape", "SpecifyShape", "Repeat", "CheckAndRaise", "Assert")
 
 
-def reaching(outputs: Iterable[Variable]) -> list[Variable]:
+def reaching(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:
     """Return the variables whose values can change the outputs.
 
     A length counts as free of the values only if it is known to be: that of ``y[y > 0]`` is not.
@@ -23,12 +23,13 @@ def reaching(outputs: Iterable[Variable]) -> list[Variable]:
     """
     visited: dict[tuple[Variable, bool], None] = {}
     stack = [(output, True) for output in outputs]
+    ends = set(blockers)
     while stack:
         variable, by_value = entry = stack.pop()
         if entry in visited:
             continue
         visited[entry] = None
-        if (node := variable.owner) is not None:
+        if (node := variable.owner) is not None and variable not in ends:
             stack += _read_for_values(node) if by_value else _read_for_shape(node)
     return [variable for variable, by_value in visited if by_value]
 
@@ -46,7 +47,7 @@ def _read_for_shape(node: Apply) -> Iterator[tuple[Variable, bool]]:
     name = type(node.op).__name__
     for place, variable in enumerate(node.inputs):
         dtype = getattr(variable, "dtype", "")
-        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, "Shape"):
+        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, "Shape", "Shape_i"):
             yield variable, False
         elif name in _TAKE_SHAPES:
             yield variable, place > 0

@@ -95,7 +95,7 @@ class PriorGraphs:
         self.structure = structure
         self.values: list[TensorVariable] = []
         self.natural: dict[Variable, TensorVariable] = dict(self._given_response)
-        self._log_densities: list[TensorVariable] = []
+        self.log_densities: list[TensorVariable] = []
         # Stand-ins for containers that were made from whole numbers, and are given fractions.
         self.as_real = {
             x: x.type.clone(dtype="float64")()
@@ -117,7 +117,7 @@ class PriorGraphs:
         like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
         self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
         self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
-        self._log_densities.append(log_density)
+        self.log_densities.append(log_density)
 
     @built_once
     def restricted(self) -> list[str]:
@@ -135,7 +135,7 @@ class PriorGraphs:
         Whole numbers come first and one by one, since one outside its support must not be used as
         an index.
         """
-        pairs = list(zip(self.values, self._log_densities, strict=True))
+        pairs = list(zip(self.values, self.log_densities, strict=True))
         whole = [term for value, term in pairs if not value.dtype.startswith("float")]
         real = [term for value, term in pairs if value.dtype.startswith("float")]
         parts = [[term] for term in whole] + [real] * bool(real)

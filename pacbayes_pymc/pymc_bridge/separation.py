@@ -156,7 +156,9 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
         held = x.data if isinstance(x, Constant) else model.parameters.feed.get(x)
         return _holds_rows(np.asarray(held), rows)
 
-    if readers := [rv.name for rv in structure.free if any(map(is_data, reaching([rv])))]:
+    # A CustomDist's density may read what its random variable does not.
+    priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
+    if readers := [own[0].name for own in priors if any(map(is_data, reaching(own)))]:
         return f"the prior of {listing(readers)} reads the rows"
     if any(map(is_data, reaching([model.graphs.predicted]))):
         return "its predictions are built from a copy of the training rows, as in a kernel smoother"
