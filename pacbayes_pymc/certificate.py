@@ -2,7 +2,7 @@
 
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
@@ -101,9 +101,26 @@ class Certificate:
         )
 
     def _to_record(self) -> dict[str, Any]:
-        record = {item.name: getattr(self, item.name) for item in fields(self)}
-        return record | {"loss": losses._to_record(self.loss)}
+        return {
+            "risk_bound": self.risk_bound,
+            "empirical_risk": self.empirical_risk,
+            "kl": self.kl,
+            "n": self.n,
+            "delta": self.delta,
+            "bound": self.bound,
+            "loss": losses._to_record(self.loss),
+            "assumptions": self.assumptions,
+        }
 
     @classmethod
     def _from_record(cls, record: dict[str, Any], loss: Loss) -> "Certificate":
-        return replace(cls(**record), loss=loss)
+        return cls(
+            record["risk_bound"],
+            record["empirical_risk"],
+            record["kl"],
+            record["n"],
+            record["delta"],
+            record["bound"],
+            loss,
+            record["assumptions"],
+        )

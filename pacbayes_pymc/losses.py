@@ -8,7 +8,7 @@ axis of probabilities, and `observed` holds the labels' positions on that axis.
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -368,27 +368,46 @@ def _check_loss(loss: Any) -> Loss:
 
 def _to_record(loss: Loss) -> dict[str, Any]:
     """Describe a loss in plain values. A custom function is kept by name only."""
-    record = {item.name: getattr(loss, item.name) for item in fields(loss)}
-    if isinstance(loss, Custom):
-        record["function"] = getattr(loss.function, "__name__", "function")
-    return {"kind": type(loss).__name__, **record}
+    record: dict[str, Any] = {"kind": type(loss).__name__}
+    if isinstance(loss, _Clipped):
+        record |= {"scale": loss.scale, "_chosen": loss._chosen}
+    elif isinstance(loss, Squared):
+        record |= {"low": loss.low, "high": loss.high}
+    elif isinstance(loss, BoundedLog):
+        record |= {"floor": loss.floor}
+    elif isinstance(loss, Custom):
+        record |= {"function": getattr(loss.function, "__name__", "function"), "upper": loss.upper}
+    return record
+
+
+def _absent(name: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
+    """Stand in for a custom function, of which a file holds only the name."""
+
+    def refuse(prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        raise PacBayesError(
+            f"The custom loss {name!r} is code, which files do not hold. "
+            "Pass it again as `loss` when you load the file."
+        )
+
+    refuse.__name__ = name
+    return refuse
+
+
+_READERS: dict[str, Callable[[dict[str, Any]], Loss]] = {
+    "BoundedLog": lambda record: BoundedLog(record["floor"]),
+    "Brier": lambda record: Brier(),
+    "ClippedAbsolute": lambda record: ClippedAbsolute(record["scale"], _chosen=record["_chosen"]),
+    "ClippedSquared": lambda record: ClippedSquared(record["scale"], _chosen=record["_chosen"]),
+    "Custom": lambda record: Custom(_absent(record["function"]), record["upper"]),
+    "Hinge": lambda record: Hinge(),
+    "Squared": lambda record: Squared(record["low"], record["high"]),
+    "ZeroOne": lambda record: ZeroOne(),
+}
 
 
 def _from_record(record: dict[str, Any]) -> Loss:
     """Undo `_to_record`."""
-    options = dict(record)
-    kinds = (BoundedLog, Brier, ClippedAbsolute, ClippedSquared, Custom, Hinge, Squared, ZeroOne)
-    kind = {kind.__name__: kind for kind in kinds}[options.pop("kind")]
-    if kind is Custom:
-
-        def absent(prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
-            raise PacBayesError(
-                f"The custom loss {absent.__name__!r} is code, which files do not hold. "
-                "Pass it again as `loss` when you load the file."
-            )
-
-        absent.__name__, options["function"] = options["function"], absent
-    return kind(**options)
+    return _READERS[record["kind"]](record)
 
 
 def _restored(record: dict[str, Any], given: Loss | None) -> Loss:

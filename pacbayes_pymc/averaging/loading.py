@@ -78,14 +78,21 @@ def fit_from_record(
     certificate = record["certificate"] and Certificate._from_record(record["certificate"], loss)
     vars(fit).update(certificate=certificate, path=record["path"], _obstacle=record["obstacle"])
     if record["loo"] is not None:
-        vars(fit)["_loo"] = LeaveOneOut(**record["loo"])
+        vars(fit)["_loo"] = LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"])
     return fit
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
+    draws = record["draws"]
     return KnownPosterior(
         record["log_normalizer"],
-        Draws(**record["draws"]),
+        Draws(
+            draws["theta"],
+            draws["weights"],
+            draws["log_masses"],
+            draws["chains"],
+            draws["trace_size"],
+        ),
         record["error"],
         record["warnings"],
         record["centre"],
@@ -127,10 +134,12 @@ class _Absent(Candidate):
     can_predict = False
 
     def __init__(self, record: dict[str, Any]) -> None:
-        self.outcome = Outcome(**record["outcome"])
+        self.outcome = Outcome(*(record["outcome"][key] for key in ("name", "discrete", "labels")))
         self.rows = Rows({}, record["response"], record["index"])
         self.notes, self.row_dim = record["notes"], record["row_dim"]
-        self._variables = Variables(**record["variables"])
+        self._variables = Variables(
+            *(record["variables"][key] for key in ("values", "dims", "coords"))
+        )
 
     @property
     def source(self) -> Mapping[Any, Any]:

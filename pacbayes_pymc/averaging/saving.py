@@ -31,11 +31,21 @@ def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
         "warnings": posterior.warnings,
         "centre": posterior.centre,
         "tables": {name: build() for name, build in posterior.tables.items()},
-        "draws": vars(draws),
-        "variables": vars(variables),
+        "draws": {
+            "theta": draws.theta,
+            "weights": draws.weights,
+            "log_masses": draws.log_masses,
+            "chains": draws.chains,
+            "trace_size": draws.trace_size,
+        },
+        "variables": {
+            "values": variables.values,
+            "dims": variables.dims,
+            "coords": variables.coords,
+        },
         "source": dict(candidate.source),
         "witness": witness(candidate, draws.theta),
-        "outcome": vars(outcome),
+        "outcome": {"name": outcome.name, "discrete": outcome.discrete, "labels": outcome.labels},
         "response": candidate.rows.y,
         "index": candidate.rows.index,
         "notes": candidate.notes,
@@ -54,6 +64,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
     affordable = len(family.first.rows) * len(average.draw_weights) <= MOST_CELLS
+    loo = fit._loo if affordable and tempering.loss is None else None
     return {
         "classes": {
             name: _class_record(family.candidates[name], posterior)
@@ -73,7 +84,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
         "obstacle": fit._obstacle,
         "certificate": fit.certificate and fit.certificate._to_record(),
         "path": fit.path,
-        "loo": vars(fit._loo) if affordable and tempering.loss is None else None,
+        "loo": loo and {"pointwise": loo.pointwise, "pareto_k": loo.pareto_k},
     }
 
 

@@ -54,6 +54,37 @@ class _State:
     issued: int = 0
     stopped: str | None = None
 
+    def to_record(self) -> dict[str, Any]:
+        """Describe the state in plain values and arrays."""
+        return {
+            "unused": self.unused,
+            "measured": self.measured.to_record() if self.measured else None,
+            "pending": self.pending.to_record() if self.pending else None,
+            "batches": self.batches,
+            "rates": self.rates,
+            "loss": self.loss and losses._to_record(self.loss),
+            "history": self.history,
+            "asks": self.asks,
+            "issued": self.issued,
+            "stopped": self.stopped,
+        }
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any], custom: losses.Custom | None) -> "_State":
+        """Undo `to_record`, given any custom loss again."""
+        return cls(
+            unused=record["unused"],
+            measured=Sheet.from_record(record["measured"]),
+            pending=Sheet.from_record(record["pending"]),
+            batches=record["batches"],
+            rates=record["rates"],
+            loss=record["loss"] and losses._restored(record["loss"], custom),
+            history=record["history"],
+            asks=record["asks"],
+            issued=record["issued"],
+            stopped=record["stopped"],
+        )
+
 
 @dataclass(frozen=True, eq=False)
 class _PoolHashes:
@@ -395,14 +426,10 @@ class SequentialDesign:
 
     def save(self, path: storage.PathLike) -> None:
         """Write the design, with its pool and all measurements, to a netCDF file."""
-        state, prior = self._state, self._options.prior
-        sheets = {
-            name: vars(rows) if (rows := getattr(state, name)) else None
-            for name in ("measured", "pending")
-        }
+        prior = self._options.prior
         record = {
-            "state": vars(state) | sheets | {"loss": state.loss and losses._to_record(state.loss)},
-            "pool": self._pool and vars(self._pool),
+            "state": self._state.to_record(),
+            "pool": self._pool and self._pool.to_record(),
             "bounds": self._ranges and self._ranges.bounds,
             "levels": self._levels,
             "ordered": self._ordered,
@@ -429,7 +456,7 @@ class SequentialDesign:
                 )
             options = Options.from_record(record["options"], loss)
             options["prior"] = record["prior"] and MixturePrior._from_record(record["prior"])
-            pool = record["pool"] and Sheet(**record["pool"])
+            pool = Sheet.from_record(record["pool"])
             design = cls(
                 classes,
                 pool and pool.for_user(record["levels"], record["ordered"]),
@@ -437,14 +464,9 @@ class SequentialDesign:
                 **record["design"],
                 **options,
             )
-            state = record["state"]
-            sheets = {
-                name: state[name] and Sheet(**state[name]) for name in ("measured", "pending")
-            }
-            scaled = state["loss"] and losses._restored(
-                state["loss"], loss if isinstance(loss, losses.Custom) else None
-            )
-            design._pool, design._levels = pool, record["levels"]
+            custom = loss if isinstance(loss, losses.Custom) else None
+            design._state = _State.from_record(record["state"], custom)
+            design._pool = pool
+            design._levels = record["levels"]
             design._reopened = True
-            design._state = _State(**state | sheets | {"loss": scaled})
         return design

@@ -26,6 +26,15 @@ class Sheet:
         index = Table(complete).require(complete)
         return cls(columns, data.index if isinstance(data, pd.DataFrame) else index)
 
+    def to_record(self) -> dict[str, Any]:
+        """Describe the rows in arrays."""
+        return {"columns": self.columns, "index": self.index}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any] | None) -> "Sheet | None":
+        """Undo `to_record`."""
+        return None if record is None else cls(record["columns"], record["index"])
+
     def __len__(self) -> int:
         return len(self.index)
 

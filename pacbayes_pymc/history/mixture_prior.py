@@ -31,6 +31,17 @@ class Task:
     lessons: dict[str, Lesson]
     seen: list[Fingerprint]
 
+    def to_record(self) -> dict[str, Any]:
+        """Describe the task in plain values and arrays."""
+        seen = [rows.to_record() for rows in self.seen]
+        return {"weights": self.weights, "lessons": self.lessons, "seen": seen}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "Task":
+        """Undo `to_record`."""
+        seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
+        return cls(record["weights"], record["lessons"], seen)
+
     @classmethod
     def of_average(cls, average: Average) -> "Task":
         """Summarise a fit."""
@@ -174,20 +185,12 @@ class MixturePrior(LearnedPrior):
         return f"Mixture prior from {len(self._tasks)} tasks. Heaviest:\n{top.to_string()}"
 
     def _to_record(self) -> dict[str, Any]:
-        tasks = {
-            label: vars(task) | {"seen": [rows.to_record() for rows in task.seen]}
-            for label, task in self._tasks.items()
-        }
+        tasks = {label: task.to_record() for label, task in self._tasks.items()}
         return {"weights": self._weights, "tasks": tasks, "var_names": self._var_names}
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
-        tasks = {
-            label: Task(
-                task["weights"], task["lessons"], [Fingerprint.from_record(x) for x in task["seen"]]
-            )
-            for label, task in record["tasks"].items()
-        }
+        tasks = {label: Task.from_record(task) for label, task in record["tasks"].items()}
         return cls(record["weights"], tasks, record["var_names"])
 
     def save(self, path: storage.PathLike) -> None:

@@ -228,7 +228,10 @@ class OnlineGibbs(OnlineLearner):
             elif not (forgets or worn[k]):
                 continue
             elif exact and state["known"][k] >= 0:
-                early = Streamed.own(Rows(**state["early"], index=pd.RangeIndex(seen)), k)
+                early = Streamed.own(
+                    Rows(state["early"]["inputs"], state["early"]["response"], pd.RangeIndex(seen)),
+                    k,
+                )
                 try:
                     theta, gain = renewal.exactly(
                         theta, early, state["known"][k], energy, rate, rng

@@ -340,7 +340,7 @@ class OnlineLearner(ABC):
                 "state": progress.state,
                 "loss": losses._to_record(progress.loss),
                 "seen": progress.seen,
-                "ledger": vars(progress.ledger),
+                "ledger": progress.ledger.to_record(),
                 "residuals": progress.residuals,
                 "memory": progress.memory.to_record(),
             },
@@ -363,7 +363,7 @@ class OnlineLearner(ABC):
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
             current = losses._from_record(progress["loss"]) if first._needs_scale else first
-            ledger = Ledger(**progress["ledger"])
+            ledger = Ledger.from_record(progress["ledger"])
             memory = Memory.from_record(progress["memory"])
             learner._progress = Progress(
                 progress["state"], current, progress["seen"], ledger, progress["residuals"], memory
