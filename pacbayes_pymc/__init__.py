@@ -10,12 +10,13 @@ from pacbayes_pymc.averaging.fitting import bma, fit, rbm
 from pacbayes_pymc.averaging.interop import certify, joint_model
 from pacbayes_pymc.averaging.loading import load
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.classes import Estimator, ModelClass, Subsets
+from pacbayes_pymc.classes.pymc.potentials import LossPotential, TemperedLikelihood, temper
 from pacbayes_pymc.comparison import compare
+from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.history import MixturePrior, learn_prior
-from pacbayes_pymc.model_classes import Estimator, ModelClass, Subsets
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent
 from pacbayes_pymc.plots import (
     plot_bound,
@@ -30,7 +31,6 @@ from pacbayes_pymc.plots import (
     plot_stream,
     plot_weights,
 )
-from pacbayes_pymc.pymc_bridge.potentials import LossPotential, TemperedLikelihood, temper
 
 if TYPE_CHECKING:
     from pacbayes_pymc.scikit import PACBayesClassifier, PACBayesRegressor

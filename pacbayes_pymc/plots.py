@@ -78,7 +78,7 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
     for place, weight in zip(places, weights, strict=True):
         ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
-    ax.vlines(average.family.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
+    ax.vlines(average.ensemble.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
     ax.set(xlim=(0, 1.2), xlabel="weight", title="Class weights")
     _legend_beside(ax)
     return ax
@@ -207,8 +207,8 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     """
     _require(fit, Fit)
     name = fit.weights.idxmax()
-    candidate, seed = fit._average.family.candidates[name], fit._settings.seed
-    if candidate.prior is None or not candidate.prior.lessons:
+    candidate, seed = fit._average.ensemble.candidates[name], fit._settings.seed
+    if candidate.prior is None or not candidate.prior.summaries:
         raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
     after = scalars(candidate, equally_weighted(fit._average.posteriors[name].draws))
     before = scalars(candidate, candidate.learned_draws(4000, seed.rng("prior")))

@@ -12,9 +12,9 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.classes import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.model_classes import Subsets
 
 # The least probability that still wins when it is stored in single precision.
 _JUST_OVER_HALF = 0.5 + 1e-6
@@ -64,7 +64,7 @@ class _OverSubsets(BaseEstimator):
         self.inclusion_, self.certificate_ = fit.inclusion.to_numpy(), fit.certificate
         self.learning_rate_ = fit.learning_rate
         self._loss = fit.loss
-        drawn = fit._average.family.first.variables(posterior.draws.theta, by_row=False).values
+        drawn = fit._average.ensemble.first.variables(posterior.draws.theta, by_row=False).values
         self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])
 
     def _over_draws(self, X: np.ndarray, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -42,7 +42,7 @@ def test_a_strong_signal_with_unknown_noise(d, noise, indicators):
     exact = special.logsumexp(exact, b=1 / len(exact))
     fit = pb.bma(unknown_noise(x, y, indicators), **DEFAULT)
     assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.1)
-    rough = fit._average.family.first.preview(fit._average.tempering)
+    rough = fit._average.ensemble.first.preview(fit._average.tempering)
     assert rough.log_normalizer == pytest.approx(exact, abs=1.5)
 
 
@@ -112,7 +112,9 @@ def test_simplex_and_many_labels():
 @pytest.mark.parametrize("from_the_prior", [False, True])
 def test_discrete_variables(from_the_prior, monkeypatch):
     if from_the_prior:
-        monkeypatch.setattr("pacbayes_pymc.pymc_bridge.structure.Structure.is_normalised", False)
+        monkeypatch.setattr(
+            "pacbayes_pymc.classes.pymc.model.structure.Structure.is_normalised", False
+        )
     x, y = linear_data(30, 3, seed=4)
     with pm.Model() as model:
         beta = pm.Bernoulli("on", 0.3, shape=3) * pm.Normal("beta", shape=3)

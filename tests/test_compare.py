@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.comparison.peers import stacking_weights
-from pacbayes_pymc.model_classes.subsets.soil import soil
+from pacbayes_pymc.comparison.soil import soil
 from tests.models import QUICK, TINY
 from tests.subsets_reference import table, with_factor
 

@@ -12,8 +12,9 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.pymc_bridge import kernels, reference
-from pacbayes_pymc.pymc_bridge.binding import Binding
+from pacbayes_pymc.classes.pymc.interpreter import kernels
+from pacbayes_pymc.classes.pymc.interpreter import original as reference
+from pacbayes_pymc.classes.pymc.model.binding import Binding
 from tests.differential import X, Y, expression_model
 
 SMALL = {"draws": 50, "chains": 2, "random_seed": 1, "progressbar": False}

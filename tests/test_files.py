@@ -9,7 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import pacbayes_pymc as pb
-from pacbayes_pymc import storage
+from pacbayes_pymc import io
 from tests.models import QUICK, curve_data, linear_data, logistic
 
 
@@ -67,7 +67,7 @@ def test_damaged_foreign_and_newer_files(saved):
     with pytest.raises(pb.PacBayesError, match="not written by"):
         pb.load(other)
     with h5py.File(saved, "r+") as file:
-        file.attrs["format_version"] = storage.FORMAT_VERSION + 1
+        file.attrs["format_version"] = io.FORMAT_VERSION + 1
     with pytest.raises(pb.PacBayesError, match="newer format"):
         pb.load(saved)
 
@@ -96,6 +96,6 @@ leaves = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) 
 )
 def test_plain_values_survive(tmp_path_factory, content):
     path = tmp_path_factory.getbasetemp() / "plain.nc"
-    storage.save(path, "Test", content)
-    with storage.opened(path, "Test") as found:
+    io.save(path, "Test", content)
+    with io.opened(path, "Test") as found:
         assert found == content

@@ -9,10 +9,10 @@ from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.averaging import certification, fitting
+from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import deal
-from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import Sampling
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Sampling
 from tests.models import TINY, curve_data, polynomial, tolerate_warnings
 
 BINARY = pb.Subsets("y ~ x", family="binomial")

@@ -9,8 +9,8 @@ import pyarrow as pa
 import pytest
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.model_classes.subsets.design import Design
 from tests.models import QUICK
 
 N = 60
@@ -36,7 +36,7 @@ FORMS = {
 
 
 def design_of(formula, data):
-    return Design(pb.Subsets(formula), Table(data))
+    return DesignMatrix(pb.Subsets(formula), Table(data))
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ def test_an_arrow_dictionary_of_integers_is_a_factor():
 def test_a_response_with_an_unused_level():
     answers = pd.Categorical(np.where(DATA["y"] > 9, "yes", "no"), ["no", "maybe", "yes"])
     subsets = pb.Subsets("y ~ x", family="binomial")
-    design = Design(subsets, Table(DATA.assign(y=answers)))
+    design = DesignMatrix(subsets, Table(DATA.assign(y=answers)))
     assert design.outcome.labels == ("no", "yes")
     np.testing.assert_array_equal(design.rows.y, DATA["y"] > 9)
 
@@ -249,7 +249,7 @@ def test_factors_that_share_a_level_can_both_enter_and_nested_ones_stay_whole():
     assert fit.inclusion.min() > 0.999
     data["kind"] = data["size"] + data["roof"]
     assert not len(
-        Design(pb.Subsets("y ~ size + kind", coefficient_prior="g"), Table(data)).aliased
+        DesignMatrix(pb.Subsets("y ~ size + kind", coefficient_prior="g"), Table(data)).aliased
     )
 
 
@@ -258,7 +258,7 @@ def test_leaving_out_a_column_changes_neither_a_fingerprint_nor_the_reference():
     narrow, full = (
         pb.bma(
             pb.Subsets("y ~ a * b", coefficient_prior=prior), data, **QUICK
-        )._average.family.first
+        )._average.ensemble.first
         for prior in ("g", "independent")
     )
     assert len(narrow.design.order) == len(full.design.order) - 1
@@ -283,7 +283,7 @@ def test_two_values_under_the_gaussian_family_get_a_note(labels):
 def test_bic_as_a_peer_of_the_default_prior_finds_the_interaction_too():
     data = cells_without("ap")
     average = pb.bma("y ~ a * b", data, **QUICK)._average
-    candidate = average.family.first
+    candidate = average.ensemble.first
     peer = candidate.classical("bic", average.posteriors["model"])
     fitted = candidate.predict(peer.centre[None], candidate.rows)[0]
     np.testing.assert_allclose(fitted, data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-6)

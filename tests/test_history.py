@@ -7,7 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.history import scoring
 from tests.models import (
     DEFAULT,
@@ -107,9 +107,9 @@ def test_class_weights_are_learned():
 def test_formula_under_one_component_against_the_closed_form():
     prior = pb.learn_prior("y ~ .", [frame([1, 0.25], 30, 0)], base_share=0, **DEFAULT)
     new = frame([1.2, 0], 9, 1)
-    fit, lesson = pb.bma("y ~ .", new, prior=prior, **DEFAULT), prior._tasks[0].lessons["model"]
-    means, variances, centres = np.array(list(lesson["columns"].values())).T
-    chances = np.clip(list(lesson["chances"].values()), 0.02, 0.98)
+    fit, summary = pb.bma("y ~ .", new, prior=prior, **DEFAULT), prior._tasks[0].summaries["model"]
+    means, variances, centres = np.array(list(summary["columns"].values())).T
+    chances = np.clip(list(summary["chances"].values()), 0.02, 0.98)
     x, subsets, scores = (
         new[["x0", "x1"]].to_numpy() - centres,
         np.array(list(np.ndindex(2, 2))),
@@ -117,18 +117,18 @@ def test_formula_under_one_component_against_the_closed_form():
     )
     for on in subsets:
         shape = (
-            np.exp(2 * lesson["noise"][0]) * np.eye(9)
-            + lesson["level"][1]
+            np.exp(2 * summary["noise"][0]) * np.eye(9)
+            + summary["level"][1]
             + (x * on * variances) @ x.T
         )
         density = stats.multivariate_t(
-            lesson["level"][0] + x @ (on * means), shape, 0.5 / lesson["noise"][1]
+            summary["level"][0] + x @ (on * means), shape, 0.5 / summary["noise"][1]
         )
         scores.append(density.logpdf(new["y"]) + stats.bernoulli.logpmf(on, chances).sum())
     assert fit.log_normalizer["model"] == pytest.approx(special.logsumexp(scores))
     np.testing.assert_allclose(fit.inclusion, special.softmax(scores) @ subsets)
     # The masses must average a test function as plain draws from the component do.
-    candidate, draws = fit._average.family.first, fit._average.posteriors["model"].draws
+    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
     theta = candidate.recall(candidate.prior, 0, None, 200_000, np.random.default_rng(0))
     f = [
         np.exp(

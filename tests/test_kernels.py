@@ -5,8 +5,8 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pacbayes_pymc.pymc_bridge.binding import Binding
-from pacbayes_pymc.smc.particles import gradient
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.engines.particles import gradient
 
 RNG = np.random.default_rng(0)
 X, GROUP, Y = RNG.normal(size=(30, 3)), np.arange(30) % 7, RNG.normal(size=30)

@@ -6,7 +6,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.pymc_bridge.versions import as_inference_data
+from pacbayes_pymc.core.versions import as_inference_data
 from tests.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data
 
 

@@ -11,11 +11,11 @@ import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.specification import PymcCandidate
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Sampling
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes.protocol import Sampling
-from pacbayes_pymc.model_classes.pymc_class import PymcCandidate
-from pacbayes_pymc.pymc_bridge.binding import Binding
 
 SMALL = {"draws": 100, "chains": 2, "random_seed": 1, "progressbar": False}
 RNG = np.random.default_rng(0)

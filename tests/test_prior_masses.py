@@ -18,7 +18,7 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     y = 1 * (data["y"] > 1).to_numpy() if family == "binomial" else rng.poisson(np.exp(1 + x / 3))
     subsets = pb.Subsets("y ~ x0", family=family)
     fit = pb.fit(subsets, data.assign(y=y), learning_rate=0.2, draws=2000, **DEFAULT)
-    candidate, draws = fit._average.family.first, fit._average.posteriors["model"].draws
+    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
     pilot, size = candidate.reserved, 400_000
 
     def f(means):
@@ -53,9 +53,9 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
     """The history lacks x2 and x3, so the pilot must give their scales."""
     prior = pb.learn_prior("y ~ .", [table(30, 2, seed) for seed in (1, 2)], splits=1, **DEFAULT)
     data = table()
-    first = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.family.first
+    first = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble.first
     changed = data.mask(np.tile(~first.reserved[:, None], 5), 9 * data + 4)
-    second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.family.first
+    second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0.5]), []
     for candidate in (first, second):
         means, spreads = candidate.design.means, candidate.design.spreads

@@ -9,7 +9,7 @@ import pytest
 from sklearn.tree import DecisionTreeClassifier
 
 import pacbayes_pymc as pb
-from pacbayes_pymc import storage
+from pacbayes_pymc import io
 from tests.models import TINY, logistic, tolerate_warnings
 from tests.odd_labels import INDEXES, LABELS, survey, table_with
 
@@ -150,10 +150,10 @@ def test_levels_of_a_users_own_class_are_matched_by_their_text(path):
 
 
 def test_a_first_version_fit_is_upgraded():
-    with storage.opened(FOLDER / "fit-v1.nc", "Fit") as record:
+    with io.opened(FOLDER / "fit-v1.nc", "Fit") as record:
         assert record["records"] is None
         assert [own["conventions"] for own in record["classes"].values()] == [1, 1]
-    assert set(storage.migrations.UPGRADES) == set(range(1, storage.FORMAT_VERSION))
+    assert set(io.migrations.UPGRADES) == set(range(1, io.FORMAT_VERSION))
 
 
 def test_a_first_version_fit_accepts_its_own_rows(path):

@@ -8,13 +8,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import integrate, stats
 
-from pacbayes_pymc.smc import Mixture, Particles, Route, Start, Term, fit_mixture, resample
-from pacbayes_pymc.smc.moves import Autoregressive, Dilation, Hamiltonian, Lattice, Stride, advance
-from pacbayes_pymc.smc.route import Stage
-from pacbayes_pymc.smc.starts import fitted_start
+from pacbayes_pymc.core.weights import resample
+from pacbayes_pymc.engines import LogFactor, Mixture, Particles, Route, Start, fit_mixture
+from pacbayes_pymc.engines.moves import (
+    Autoregressive,
+    Dilation,
+    Hamiltonian,
+    Lattice,
+    Stride,
+    advance,
+)
+from pacbayes_pymc.engines.route import Stage
+from pacbayes_pymc.engines.starts import fitted_start
 
-PRIOR = Term(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
-ENERGY = Term(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
+PRIOR = LogFactor(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
+ENERGY = LogFactor(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
 START = Start(lambda size, rng: rng.standard_normal((size, 1)), {PRIOR: 1.0})
 ASKEW = Mixture(np.array([0.3, 0.7]), np.array([[-1.0], [2.0]]), np.array([[[0.5]], [[2.0]]]), 4.0)
 FIRST = np.array([0])
@@ -34,7 +42,7 @@ def stages():
     return tuple(Stage({PRIOR: 1.0, ENERGY: rate}, (move,)) for rate in (0.2, 0.5))
 
 
-@pytest.mark.parametrize("start", [START, Start(ASKEW.draw, {Term(ASKEW.log_density): 1.0})])
+@pytest.mark.parametrize("start", [START, Start(ASKEW.draw, {LogFactor(ASKEW.log_density): 1.0})])
 def test_prior_masses_are_unbiased_with_eight_particles_and_one_move(start):
     mean, error = mass_above_zero(Route(start, stages()))
     assert abs(mean - 0.5) < 3.5 * error < 0.025
@@ -69,7 +77,7 @@ def test_dilation_finds_and_keeps_a_funnel_only_with_its_jacobian(broken, monkey
     theta = rng.standard_normal((20_000, 5))
     assert Dilation.fitted(theta, np.arange(5), fit_mixture(theta)) is None
     theta[:, 1:] *= np.exp(theta[:, :1])
-    funnel = Term(
+    funnel = LogFactor(
         lambda t: PRIOR.values(t[:, :1]) + PRIOR.values(t[:, 1:] / np.exp(t[:, :1])) - 4 * t[:, 0]
     )
     move = Dilation.fitted(theta, np.arange(5), fit_mixture(theta))
@@ -107,7 +115,10 @@ def test_a_fitted_start_with_patterns_weighs_its_own_draws_correctly():
 
 
 def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
-    rng, target = np.random.default_rng(0), {Term(lambda t: stats.poisson.logpmf(t[:, 0], 3)): 1.0}
+    rng, target = (
+        np.random.default_rng(0),
+        {LogFactor(lambda t: stats.poisson.logpmf(t[:, 0], 3)): 1.0},
+    )
     particles = Particles(rng.poisson(3, (40_000, 1)).astype(float), {}).scored(target)
     move = Lattice.fitted(np.array([[2.0], [4.0]]), FIRST)
     with np.errstate(all="ignore"):
@@ -119,7 +130,7 @@ def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
 
 def test_swaps_keep_a_target_with_unequal_marginals():
     rng, means = np.random.default_rng(0), np.array([0.5, 2.0, 4.0])
-    target = {Term(lambda t: stats.poisson.logpmf(t, means).sum(axis=1)): 1.0}
+    target = {LogFactor(lambda t: stats.poisson.logpmf(t, means).sum(axis=1)): 1.0}
     particles = Particles(rng.poisson(means, (40_000, 3)).astype(float), {}).scored(target)
     move = Lattice.fitted(particles.theta[:20], np.arange(3))
     with np.errstate(all="ignore"):
@@ -130,7 +141,9 @@ def test_swaps_keep_a_target_with_unequal_marginals():
 
 
 def test_mixed_start_is_normalised_and_matches_its_draws():
-    start = Start(ASKEW.draw, {Term(ASKEW.log_density, ASKEW.gradient): 1.0}).mixed_with(START, 0.3)
+    start = Start(ASKEW.draw, {LogFactor(ASKEW.log_density, ASKEW.gradient): 1.0}).mixed_with(
+        START, 0.3
+    )
     (term,), grid = start.target, np.linspace(-200, 200, 200_001)
     density = np.exp(term.values(grid[:, None]))
     assert integrate.trapezoid(density, grid) == pytest.approx(1, abs=1e-5)

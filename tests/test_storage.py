@@ -13,15 +13,15 @@ import pandas as pd
 import pyarrow as pa
 import pytest
 
-from pacbayes_pymc import storage
+from pacbayes_pymc import io
 from tests.odd_labels import BERLIN, INDEXES
 
 
 @pytest.fixture
 def reopened(tmp_path):
     def reopen(content):
-        storage.save(tmp_path / "values.nc", "Test", content)
-        with storage.opened(tmp_path / "values.nc", "Test") as found:
+        io.save(tmp_path / "values.nc", "Test", content)
+        with io.opened(tmp_path / "values.nc", "Test") as found:
             return found
 
     return reopen

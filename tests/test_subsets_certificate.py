@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.model_classes.subsets import solver
+from pacbayes_pymc.classes.subsets.solvers import solver
 from tests.models import DEFAULT, QUICK, tolerate_warnings
 from tests.subsets_reference import table, with_factor
 from tests.test_certificates import without_kl
@@ -27,7 +27,7 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     if engine == "jumps":
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
     fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
-    candidate, draws = fit._average.family.first, fit._average.posteriors["model"].draws
+    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
     y, pilot, rng = data["y"].to_numpy(), candidate.reserved, np.random.default_rng(0)
 
     def f(predictions):
@@ -56,9 +56,9 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
 
 def test_reference_ignores_every_row_outside_the_pilot():
     data = table()
-    first = pb.bma("y ~ .", data, **QUICK)._average.family.first
+    first = pb.bma("y ~ .", data, **QUICK)._average.ensemble.first
     changed = data.mask(np.tile(~first.reserved[:, None], 5), 9 * data + 4)
-    second = pb.bma("y ~ .", changed, **QUICK)._average.family.first
+    second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
     for candidate in (first, second):
         means, spreads = candidate.design.means, candidate.design.spreads

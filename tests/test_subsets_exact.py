@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.model_classes.subsets import exact, solver
+from pacbayes_pymc.classes.subsets.solvers import exact, solver
 from tests.models import DEFAULT, QUICK, draws_of, shared_table
 from tests.subsets_reference import brute_force, columns, crime, table, with_factor
 

@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.core.protocols import Candidate, Posterior, Tempering, naming
+from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.data import Outcome, Rows, Table, blocks
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.model_classes.protocol import Candidate, Posterior, Tempering, naming
-from pacbayes_pymc.smc import normalise
 
 ByClass = Mapping[str, Rows]
 _NEGLIGIBLE = 1e-16
@@ -27,7 +27,7 @@ def table_for(name: str, data: object) -> Table:
 
 
 @dataclass(frozen=True, eq=False)
-class Family:
+class Ensemble:
     """The classes of an average before any is fitted, with prior weights that sum to 1.
 
     `records` numbers the record of each row of the table, if some rows are copies.
@@ -122,7 +122,7 @@ class Share:
 class Average:
     """The posterior over classes and their parameters."""
 
-    family: Family
+    ensemble: Ensemble
     tempering: Tempering
     posteriors: dict[str, Posterior]
 
@@ -133,7 +133,7 @@ class Average:
             return np.ones(1)
         log_normalizers = np.array([p.log_normalizer for p in self.posteriors.values()])
         with np.errstate(divide="ignore"):
-            return normalise(np.log(self.family.prior_weights) + log_normalizers)
+            return normalise(np.log(self.ensemble.prior_weights) + log_normalizers)
 
     @property
     def weight_errors(self) -> np.ndarray:
@@ -147,13 +147,13 @@ class Average:
         """The draws that count. Predictions and certificates both rest on exactly these."""
         shares = []
         for name, weight, prior in zip(
-            self.posteriors, self.weights, self.family.prior_weights, strict=True
+            self.posteriors, self.weights, self.ensemble.prior_weights, strict=True
         ):
             if weight > _NEGLIGIBLE:
                 draws = self.posteriors[name].draws
                 kept = draws.weights > 0
                 masses = draws.log_masses[kept] + np.log(prior)
-                candidate = self.family.candidates[name]
+                candidate = self.ensemble.candidates[name]
                 shares.append(
                     Share(name, candidate, draws.theta[kept], weight * draws.weights[kept], masses)
                 )
@@ -166,7 +166,7 @@ class Average:
 
     def blocks(self, rows: ByClass) -> Iterator[ByClass]:
         """Cut rows into blocks for which all draws' predictions fit in a little memory."""
-        width = len(self.draw_weights) * self.family.outcome.width
+        width = len(self.draw_weights) * self.ensemble.outcome.width
         return (take(rows, part) for part in blocks(len(any_of(rows)), width))
 
     def predictions(self, rows: ByClass) -> np.ndarray:
@@ -176,7 +176,7 @@ class Average:
     def mean(self, rows: ByClass) -> np.ndarray:
         """Return the averaged prediction; exactly, for a class that knows its posterior mean."""
         parts = [
-            weight * class_mean(self.family.candidates[name], posterior, rows[name])
+            weight * class_mean(self.ensemble.candidates[name], posterior, rows[name])
             for (name, posterior), weight in zip(self.posteriors.items(), self.weights, strict=True)
             if weight > _NEGLIGIBLE
         ]

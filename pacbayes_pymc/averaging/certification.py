@@ -6,8 +6,8 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import bounds
-from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of
-from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS, Certificate
+from pacbayes_pymc.averaging.average import Average, ByClass, Ensemble, any_of
+from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.data import Fingerprint, Rows
 from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, find_records
 from pacbayes_pymc.errors import PacBayesError, warn
@@ -19,12 +19,12 @@ _NOT_COPIED = "rows that are equal were not copied, which in data as coarse as t
 _DOUBT = 0.1
 
 
-def records_of(family: Family, rows: ByClass | None = None) -> np.ndarray | None:
+def records_of(ensemble: Ensemble, rows: ByClass | None = None) -> np.ndarray | None:
     """Number the record of each row, if some rows are copies that chance cannot explain.
 
     Rows are copies only if no class can tell them apart. None stands for the training table.
     """
-    candidates = family.candidates
+    candidates = ensemble.candidates
     rows = rows or {name: candidate.given_rows for name, candidate in candidates.items()}
     first = any_of(rows)
     if len(pd.unique(first.y)) == len(first):
@@ -37,29 +37,29 @@ def records_of(family: Family, rows: ByClass | None = None) -> np.ndarray | None
     return find_records(Fingerprint.of(Rows(columns, first.y, first.index)))
 
 
-def copies_note(family: Family) -> str | None:
+def copies_note(ensemble: Ensemble) -> str | None:
     """Say that some training rows are copies, if they are."""
-    if family.records is None:
+    if ensemble.records is None:
         return None
-    copies = len(family.records) - len(np.unique(family.records))
+    copies = len(ensemble.records) - len(np.unique(ensemble.records))
     return (
-        f"{copies} of the {len(family.records)} rows are copies of others, more than chance "
+        f"{copies} of the {len(ensemble.records)} rows are copies of others, more than chance "
         "explains. The certificate counts each record once, but the posterior learns from every "
         "copy and may be too sure. If they are duplicates or oversampling, drop them."
     )
 
 
-def obstacle(family: Family) -> str | None:
+def obstacle(ensemble: Ensemble) -> str | None:
     """Say why the training rows give no certificate, if they do not."""
-    for name, candidate in family.candidates.items():
+    for name, candidate in ensemble.candidates.items():
         if candidate.obstacle:
             return f"no theorem covers class {name!r}, because {candidate.obstacle}"
-    return "too few rows are left to certify on" if _certified_count(family) < 2 else None
+    return "too few rows are left to certify on" if _certified_count(ensemble) < 2 else None
 
 
-def _certified_count(family: Family) -> int:
-    records = family.certified_records
-    return len(any_of(family.certified_rows)) if records is None else len(np.unique(records))
+def _certified_count(ensemble: Ensemble) -> int:
+    records = ensemble.certified_records
+    return len(any_of(ensemble.certified_rows)) if records is None else len(np.unique(records))
 
 
 def _evidence(losses: np.ndarray, records: np.ndarray | None) -> tuple[float, int, str]:
@@ -84,20 +84,20 @@ def _range_of(loss: Loss) -> list[str]:
 
 def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certificate:
     """Apply a PAC-Bayes bound. The caller must have ruled out any `obstacle`."""
-    family = average.family
-    if _certified_count(family) < 2:  # an obstacle, but a search for the rate still asks
+    ensemble = average.ensemble
+    if _certified_count(ensemble) < 2:  # an obstacle, but a search for the rate still asks
         return Certificate(1.0, np.nan, np.nan, 0, delta, bound, loss, ())
-    losses = average.row_losses(family.certified_rows, loss)
-    risk, n, independent = _evidence(losses, family.certified_records)
+    losses = average.row_losses(ensemble.certified_rows, loss)
+    risk, n, independent = _evidence(losses, ensemble.certified_records)
     kl = average.kl + loss._price
     assumptions = [independent, *_range_of(loss)]
-    if family.has_ties:
+    if ensemble.has_ties:
         assumptions.append(_NOT_COPIED)
-    for candidate in family.candidates.values():
+    for candidate in ensemble.candidates.values():
         assumptions += candidate.assumptions
         assumptions += (
             ["the past tasks share no rows with this one"]
-            if candidate.prior and candidate.prior.lessons
+            if candidate.prior and candidate.prior.summaries
             else []
         )
     paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
@@ -112,10 +112,10 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
 
 def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: float) -> Certificate:
     """Bound the risk by fresh rows alone."""
-    family = average.family
+    ensemble = average.ensemble
     doubtful = []
     equal = []
-    for name, candidate in family.candidates.items():
+    for name, candidate in ensemble.candidates.items():
         reason = candidate.obstacle if not candidate.separate else candidate.leak(rows[name])
         if reason:
             raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
@@ -129,7 +129,7 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
                 "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
                 "Drop duplicates before you split a table, and oversample only afterwards."
             )
-    risk, n, independent = _evidence(average.row_losses(rows, loss), records_of(family, rows))
+    risk, n, independent = _evidence(average.row_losses(rows, loss), records_of(ensemble, rows))
     unseen = "these rows had no part in making or picking this fit"
     if repeats := min(doubtful):
         unseen += f", although {repeats} of them equal a training row"
@@ -140,7 +140,7 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     )
 
 
-def predictors_of(family: Family, rows: ByClass) -> Fingerprint:
+def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:
     """Hash rows without their responses."""
     own = any_of(rows)
-    return family.first.fingerprint(replace(own, response=np.zeros(len(own))))
+    return ensemble.first.fingerprint(replace(own, response=np.zeros(len(own))))

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Family, class_mean
+from pacbayes_pymc.averaging.average import Average, Ensemble, class_mean
+from pacbayes_pymc.core.protocols import Candidate
+from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.model_classes.outliers import FAR, WILD, distances, robust_spread
-from pacbayes_pymc.model_classes.protocol import Candidate
 
 # Residuals over the response's spread. The most precise calibration data have thirty times this.
 EXACT = 1e-5
@@ -43,7 +43,7 @@ def _is_response(column: np.ndarray, y: np.ndarray) -> bool:
 def hidden_effect(average: Average) -> str | None:
     """Look for a predictor with wild values, whose effect on the other rows the fit has missed."""
     name = list(average.posteriors)[average.weights.argmax()]
-    candidate = average.family.candidates[name]
+    candidate = average.ensemble.candidates[name]
     rows = candidate.rows
     if candidate.outcome.width > 1:
         return None
@@ -69,25 +69,25 @@ def hidden_effect(average: Average) -> str | None:
 
 
 @contextmanager
-def explaining(family: Family) -> Iterator[None]:
+def explaining(ensemble: Ensemble) -> Iterator[None]:
     """Add to a sampler's failure what in the rows is likely to have caused it."""
     try:
         yield
     except PacBayesError as error:
-        if family.outcome.labels is None and (cause := _cause_of_failure(family)):
+        if ensemble.outcome.labels is None and (cause := _cause_of_failure(ensemble)):
             error.args = (f"{error} {cause}",)
         raise
 
 
-def _cause_of_failure(family: Family) -> str | None:
-    y = family.first.rows.y
+def _cause_of_failure(ensemble: Ensemble) -> str | None:
+    y = ensemble.first.rows.y
     distance = distances(y)
     if distance.max() >= WILD:
         return (
             f"Extreme outliers among the responses, such as {y[distance.argmax()]:g}, may be the "
             "cause. Remove them, or use pb.rbm."
         )
-    if any(_is_linear(candidate) for candidate in family.candidates.values()):
+    if any(_is_linear(candidate) for candidate in ensemble.candidates.values()):
         return (
             "The response is an exact linear function of the predictors, and with an exact fit σ "
             "has no posterior. Remove any predictor that is computed from the response, or fix σ."

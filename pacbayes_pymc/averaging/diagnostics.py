@@ -7,9 +7,9 @@ from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
 from pacbayes_pymc.averaging.rates import counts_errors, label_odds
 from pacbayes_pymc.averaging.scale import residual_sample, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
-from pacbayes_pymc.model_classes.outliers import FAR, WILD, distances, robust_spread
 
 # Enough rows to tell each of these signs, which are all gross.
 _ROWS = 500
@@ -24,7 +24,7 @@ _SMOOTH_RATE = 1.5
 
 def problems(average: Average) -> list[str]:
     """Return a warning for each sign, with its cause and its remedy."""
-    labelled = average.family.outcome.labels is not None
+    labelled = average.ensemble.outcome.labels is not None
     checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged)
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
         return [message for check in (*checks, hidden_effect) if (message := check(average))]
@@ -32,16 +32,16 @@ def problems(average: Average) -> list[str]:
 
 def remarks(average: Average) -> list[str]:
     """Return what belongs in the summary, but is too often harmless for a warning."""
-    family = average.family
-    if family.outcome.labels is None or average.tempering.loss is not None:
+    ensemble = average.ensemble
+    if ensemble.outcome.labels is None or average.tempering.loss is not None:
         return []
-    rows = some_rows(family.rows, _ROWS)
+    rows = some_rows(ensemble.rows, _ROWS)
     labels = any_of(rows).y
     if len(labels) - np.bincount(labels).max() < _FEWEST_OF_A_LABEL:
         return []
     if ZeroOne()(average.mean(rows), labels).any():
         return []
-    if ZeroOne()(average.mean(family.rows), family.first.rows.y).any():
+    if ZeroOne()(average.mean(ensemble.rows), ensemble.first.rows.y).any():
         return []
     return [
         "The fit separates the labels completely, so the priors and not the rows limit the "
@@ -66,7 +66,7 @@ def _astray(average: Average) -> str | None:
 
 
 def _exact_fit(average: Average) -> str | None:
-    rows = some_rows(average.family.rows, _ROWS)
+    rows = some_rows(average.ensemble.rows, _ROWS)
     y = any_of(rows).y
     if len(y) < _FEWEST_ROWS:
         return None
@@ -109,7 +109,7 @@ def _by_terms(average: Average) -> str:
 
 def _dragged(average: Average) -> str | None:
     """Look for wild responses that leave the fit of the others worse than their median."""
-    y = average.family.first.rows.y
+    y = average.ensemble.first.rows.y
     distance = distances(y)
     if average.tempering.loss is not None or distance.max() < WILD:
         return None
@@ -127,14 +127,14 @@ def _dragged(average: Average) -> str | None:
 def _rugged(average: Average) -> str | None:
     """Look for a loss that counts errors, at a rate that the labels' noise does not bear out."""
     tempering = average.tempering
-    if not counts_errors(average.family, tempering.loss):
+    if not counts_errors(average.ensemble, tempering.loss):
         return None
     rate = tempering.rate * (1.0 if tempering.weights is None else tempering.weights.mean())
     summed_exactly = all(posterior.error == 0 for posterior in average.posteriors.values())
     if rate <= _SMOOTH_RATE or summed_exactly:
         return None
-    error_rate = average.risk(some_rows(average.family.rows, _ROWS), ZeroOne())
-    if rate <= 2 * np.log(label_odds(average.family, error_rate)):
+    error_rate = average.risk(some_rows(average.ensemble.rows, _ROWS), ZeroOne())
+    if rate <= 2 * np.log(label_odds(average.ensemble, error_rate)):
         return None
     return (
         f"The learning rate {rate:.3g} is too high for labels of which {error_rate:.0%} are "

@@ -10,13 +10,12 @@ import xarray as xr
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.netcdf import SAMPLE_DIMS, coordinate, free_name, free_names
 from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
+from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Candidate, Draws, Variables
+from pacbayes_pymc.core.versions import as_inference_data
+from pacbayes_pymc.core.weights import choose, resample
 from pacbayes_pymc.errors import listing, warn
-from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Variables
-from pacbayes_pymc.pymc_bridge.mixture_model import MIXTURE, SHARES
-from pacbayes_pymc.pymc_bridge.versions import as_inference_data
-from pacbayes_pymc.smc import resample
-from pacbayes_pymc.smc.weights import choose
 
 MOST_CELLS = 5 * 10**7
 
@@ -64,7 +63,7 @@ def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
 
 def class_trace(average: Average, name: str, seed: Seed) -> Any:
     """Return one class's posterior, predictive draws, log-likelihood and observed data."""
-    candidate, draws = average.family.candidates[name], average.posteriors[name].draws
+    candidate, draws = average.ensemble.candidates[name], average.posteriors[name].draws
     theta = equally_weighted(draws)
     by_row = _room_for_rows(candidate, len(theta))
     groups = {"posterior": dataset(candidate.variables(theta, by_row), draws.chains)}
@@ -74,7 +73,7 @@ def class_trace(average: Average, name: str, seed: Seed) -> Any:
 
 def average_trace(average: Average, seed: Seed) -> Any:
     """Return draws of the class, each with a draw of that class's predictions."""
-    names, first = list(average.posteriors), average.family.first
+    names, first = list(average.posteriors), average.ensemble.first
     longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
     size, chains = longest.trace_size or len(longest.theta), longest.chains
     picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
@@ -87,7 +86,7 @@ def average_trace(average: Average, seed: Seed) -> Any:
     arrays: dict[str, np.ndarray] = {}
     for place in np.unique(picked):
         candidate, draws = (
-            average.family.candidates[names[place]],
+            average.ensemble.candidates[names[place]],
             average.posteriors[names[place]].draws,
         )
         # A draw keeps its place in its chain, so that any dependence between neighbours shows.
@@ -167,7 +166,7 @@ def _bundle(
     trace = as_inference_data(groups)
     plain_rate = tempering.rate == 1 and tempering.weights is None
     if tempering.loss is not None or ("log_likelihood" in groups and not plain_rate):
-        from pacbayes_pymc.averaging.tempered_trace import TemperedTrace  # ArviZ is slow to import
+        from pacbayes_pymc.averaging.tempered_trace import TemperedTrace
 
         trace.__class__ = TemperedTrace
     return trace

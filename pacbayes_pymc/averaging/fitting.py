@@ -9,27 +9,18 @@ from typing import Any, Literal
 import numpy as np
 
 from pacbayes_pymc.averaging import certification, diagnostics, rates
-from pacbayes_pymc.averaging.average import Average, Family, any_of, table_for
+from pacbayes_pymc.averaging.average import Average, Ensemble, any_of, table_for
 from pacbayes_pymc.averaging.columns import explaining
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, scaled_for_learning, scaled_to
-from pacbayes_pymc.errors import (
-    PacBayesError,
-    warn,
-)
-from pacbayes_pymc.execution import RandomSeed, Runner
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.execution import RandomSeed, Runner
+from pacbayes_pymc.core.protocols import Candidate, Sampling, Specification, Tempering, naming
+from pacbayes_pymc.data.outliers import FAR, distances
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.outliers import FAR, distances
-from pacbayes_pymc.model_classes.protocol import (
-    Candidate,
-    Sampling,
-    Specification,
-    Tempering,
-    naming,
-)
-from pacbayes_pymc.model_classes.split import Split
 
 # Leaves room for sums of squares in double precision.
 _LARGEST_RESPONSE = 1e150
@@ -103,17 +94,17 @@ def fit(
         progressbar=progressbar,
     )
     named, weights = options.with_prior(specifications(classes))
-    family, runner = bind(named, data, weights, options.sampling), options.sampling.runner
-    family.outcome.check_varies(family.first.given_rows.y)
-    for name, candidate in family.candidates.items():
+    ensemble, runner = bind(named, data, weights, options.sampling), options.sampling.runner
+    ensemble.outcome.check_varies(ensemble.first.given_rows.y)
+    for name, candidate in ensemble.candidates.items():
         if candidate.tempered:
             raise PacBayesError(
                 f"Class {name!r} is tempered already. Pass the ordinary model with a "
                 "`learning_rate`, or sample this one and call pb.certify."
             )
-    settings = options.settings(family, options.sampling.seed)
-    with runner.showing("Averaging", len(named) + 1, progressbar), explaining(family):
-        return fit_family(family, options.from_loss, options.rate, settings, runner)
+    settings = options.settings(ensemble, options.sampling.seed)
+    with runner.showing("Averaging", len(named) + 1, progressbar), explaining(ensemble):
+        return fit_ensemble(ensemble, options.from_loss, options.rate, settings, runner)
 
 
 def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
@@ -133,50 +124,50 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
     return fit(classes, data, **{"temper": "likelihood", "learning_rate": 1.0, **options})
 
 
-def fit_family(
-    family: Family, from_loss: bool, rate: float | str, settings: Settings, runner: Runner
+def fit_ensemble(
+    ensemble: Ensemble, from_loss: bool, rate: float | str, settings: Settings, runner: Runner
 ) -> Fit:
     """Make every choice on previews, and only then draw what is returned."""
     loss, points, errors = settings.loss, None, None
     if from_loss:
-        loss = scaled_for_learning(family, loss)
-    elif (largest := np.abs(family.first.rows.y).max()) > _LARGEST_RESPONSE:
+        loss = scaled_for_learning(ensemble, loss)
+    elif (largest := np.abs(ensemble.first.rows.y).max()) > _LARGEST_RESPONSE:
         raise PacBayesError(
             f"A response of size {largest:g} overflows when it is squared. Use other units."
         )
     tempering = Tempering(1.0, loss if from_loss else None)
-    if rate == "bound" and len(any_of(family.certified_rows)) < 2:
+    if rate == "bound" and len(any_of(ensemble.certified_rows)) < 2:
         rate = NATURAL_RATE if from_loss else 1.0
         settings = replace(settings, rule="fixed")
         warn(
-            f"{len(family.first.rows)} rows are too few for a bound, so none could choose the "
+            f"{len(ensemble.first.rows)} rows are too few for a bound, so none could choose the "
             f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
         )
     elif rate == "bound":
-        loss = scaled_to(family.preview(tempering), loss) if loss._needs_scale else loss
+        loss = scaled_to(ensemble.preview(tempering), loss) if loss._needs_scale else loss
         objective = partial(
             certification.certificate, loss=loss, bound=settings.bound, delta=settings.delta
         )
-        rate, points = rates.by_bound(family, tempering, objective)
+        rate, points = rates.by_bound(ensemble, tempering, objective)
     elif rate == "auto":
-        rate, errors = rates.by_prediction(family, tempering, settings.seed)
-        if rates.counts_errors(family, tempering.loss):
+        rate, errors = rates.by_prediction(ensemble, tempering, settings.seed)
+        if rates.counts_errors(ensemble, tempering.loss):
             settings = replace(settings, rule="noise")
     runner.report(advance=1)
-    average = draw_average(family, tempering.at(float(rate)), runner)
+    average = draw_average(ensemble, tempering.at(float(rate)), runner)
     return Fit(average, replace(settings, loss=loss), points, errors)
 
 
-def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Average:
+def draw_average(ensemble: Ensemble, tempering: Tempering, runner: Runner) -> Average:
     """Get each class's posterior, and pass on its warnings."""
     posteriors = {}
-    for name, candidate in family.candidates.items():
+    for name, candidate in ensemble.candidates.items():
         with naming(name):
             posteriors[name] = candidate.posterior(tempering)
         runner.report(advance=1)
         for message in posteriors[name].warnings:
             warn(f"Class {name!r}: {message}")
-    average = Average(family, tempering, posteriors)
+    average = Average(ensemble, tempering, posteriors)
     problems = diagnostics.problems(average)
     heaviest = list(posteriors.values())[average.weights.argmax()]
     heaviest.warnings = (*heaviest.warnings, *problems, *diagnostics.remarks(average))
@@ -187,7 +178,7 @@ def draw_average(family: Family, tempering: Tempering, runner: Runner) -> Averag
 
 def bind(
     named: Mapping[str, Specification], data: Any, weights: np.ndarray, sampling: Sampling
-) -> Family:
+) -> Ensemble:
     """Give every class its rows, and check that they all describe the same responses."""
     if len({specification._holds_back for specification in named.values()}) > 1:
         raise PacBayesError(
@@ -195,10 +186,10 @@ def bind(
             "cannot "
             "share an average. Fit them apart, or use pb.Estimator(pb.PACBayesRegressor())."
         )
-    family = _bind_with(named, data, weights, sampling, Split(sampling.seed))
-    records = certification.records_of(family)
+    ensemble = _bind_with(named, data, weights, sampling, Split(sampling.seed))
+    records = certification.records_of(ensemble)
     if records is None:
-        return family
+        return ensemble
     return _bind_with(named, data, weights, sampling, Split(sampling.seed, records))
 
 
@@ -208,7 +199,7 @@ def _bind_with(
     weights: np.ndarray,
     sampling: Sampling,
     split: Split,
-) -> Family:
+) -> Ensemble:
     candidates = {}
     for name, specification in named.items():
         with naming(name):
@@ -222,7 +213,7 @@ def _bind_with(
                 f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
                 "only on the same rows of the same response."
             )
-    return Family(candidates, weights, split.records)
+    return Ensemble(candidates, weights, split.records)
 
 
 def _difference(first: Candidate, other: Candidate) -> str | None:

@@ -11,12 +11,12 @@ from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.classes import ModelClass, specifications
+from pacbayes_pymc.classes.pymc.joint import join_models
+from pacbayes_pymc.core.execution import RandomSeed, Seed
+from pacbayes_pymc.core.protocols import Sampling, Tempering, naming
 from pacbayes_pymc.errors import PacBayesError, check_number, check_weights
-from pacbayes_pymc.execution import RandomSeed, Seed
 from pacbayes_pymc.losses import Loss, _check_loss
-from pacbayes_pymc.model_classes import ModelClass, specifications
-from pacbayes_pymc.model_classes.protocol import Sampling, Tempering, naming
-from pacbayes_pymc.pymc_bridge.joint import join_models
 
 
 def joint_model(
@@ -49,8 +49,8 @@ def joint_model(
         with naming(name):
             models[name] = specification._as_pymc(data)
     plain = {name: ModelClass(*pair) for name, pair in models.items()}
-    family = fitting.bind(plain, None, weights, Sampling(8, 1, Seed(0)))
-    return join_models(models, weights, rate, loss and checked_loss(family, _check_loss(loss)))
+    ensemble = fitting.bind(plain, None, weights, Sampling(8, 1, Seed(0)))
+    return join_models(models, weights, rate, loss and checked_loss(ensemble, _check_loss(loss)))
 
 
 def certify(
@@ -95,17 +95,17 @@ def certify(
     )
     sampling = options.sampling
     named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
-    family = fitting.bind(named, None, np.ones(1), sampling)
-    family.outcome.check_varies(family.first.rows.y)
-    tempering = family.first.tempered or Tempering(1.0)
+    ensemble = fitting.bind(named, None, np.ones(1), sampling)
+    ensemble.outcome.check_varies(ensemble.first.rows.y)
+    tempering = ensemble.first.tempered or Tempering(1.0)
     if tempering.loss is not None:
-        tempering = replace(tempering, loss=checked_loss(family, tempering.loss))
-    settings = replace(options, loss=loss or tempering.loss).settings(family, sampling.seed)
+        tempering = replace(tempering, loss=checked_loss(ensemble, tempering.loss))
+    settings = replace(options, loss=loss or tempering.loss).settings(ensemble, sampling.seed)
     if isinstance(idata, pm.variational.Approximation):
         idata = idata.sample(2000, random_seed=int(sampling.seed.rng("advi").integers(2**31)))
     with sampling.runner.showing("Certifying", 1, progressbar):
-        family.first.start_from(posterior_arrays(idata), tempering)
-        return Fit(fitting.draw_average(family, tempering, sampling.runner), settings)
+        ensemble.first.start_from(posterior_arrays(idata), tempering)
+        return Fit(fitting.draw_average(ensemble, tempering, sampling.runner), settings)
 
 
 def posterior_arrays(idata: Any) -> dict[str, np.ndarray]:

@@ -6,18 +6,17 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from pacbayes_pymc import losses, storage
+from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import LeaveOneOut
-from pacbayes_pymc.averaging.reopened import ReopenedFamily
+from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.averaging.result import Fit, Settings
 from pacbayes_pymc.averaging.saving import witness
-from pacbayes_pymc.certificate import Certificate
-from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
-from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import (
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import (
     Candidate,
     Draws,
     KnownPosterior,
@@ -28,11 +27,12 @@ from pacbayes_pymc.model_classes.protocol import (
     Variables,
     naming,
 )
-from pacbayes_pymc.model_classes.split import Split
-from pacbayes_pymc.priors import ClassPrior
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
-def load(path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
+def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
     """Read a fit that `Fit.save` wrote. No code from the file is run.
 
     Parameters
@@ -46,7 +46,7 @@ def load(path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | Non
         A `pb.losses.Custom` loss again, since a file holds only its name.
     """
     given = None if classes is None else specifications(classes)
-    with storage.opened(path, "Fit") as record:
+    with io.opened(path, "Fit") as record:
         return fit_from_record(record, given, loss)
 
 
@@ -69,8 +69,8 @@ def fit_from_record(
     tempering = Tempering(
         record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
     )
-    family = ReopenedFamily(candidates, record["prior_weights"], split.records)
-    average = Average(family, tempering, posteriors)
+    ensemble = ReopenedEnsemble(candidates, record["prior_weights"], split.records)
+    average = Average(ensemble, tempering, posteriors)
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
     fit = Fit(
         average, Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)

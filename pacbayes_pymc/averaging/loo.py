@@ -6,9 +6,9 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, any_of
+from pacbayes_pymc.core.versions import smooth_ratios
+from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.pymc_bridge.versions import smooth_ratios
-from pacbayes_pymc.smc.weights import log_sum
 
 RELIABLE_SHAPE = 0.7
 
@@ -48,7 +48,7 @@ class LeaveOneOut:
 
 def leave_one_out(average: Average) -> LeaveOneOut:
     """Undo each row's tempered factor by importance sampling, and score it untempered."""
-    tempering, rows = average.tempering, average.family.rows
+    tempering, rows = average.tempering, average.ensemble.rows
     if tempering.loss is not None:
         raise PacBayesError(
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "

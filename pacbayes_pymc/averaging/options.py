@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging.average import Family
+from pacbayes_pymc.averaging.average import Ensemble
 from pacbayes_pymc.averaging.result import Settings
 from pacbayes_pymc.averaging.scale import checked_loss
-from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.core.protocols import Sampling, Specification, naming
 from pacbayes_pymc.errors import (
     PacBayesError,
     check_choice,
@@ -21,9 +24,6 @@ from pacbayes_pymc.errors import (
     check_number,
     check_weights,
 )
-from pacbayes_pymc.execution import RandomSeed, Runner, Seed
-from pacbayes_pymc.model_classes.protocol import Sampling, Specification, naming
-from pacbayes_pymc.priors import ClassPrior
 
 # All draws are held at once, and this many take 80 MB for each parameter.
 MOST_DRAWS = 10**7
@@ -95,10 +95,10 @@ class Options:
             progressbar,
         )
 
-    def settings(self, family: Family, seed: Seed) -> Settings:
+    def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
         """Check the loss against the response, and return what a `Fit` keeps."""
         rule = self.rate if isinstance(self.rate, str) else "fixed"
-        return Settings(checked_loss(family, self.loss), self.bound, self.delta, rule, seed)
+        return Settings(checked_loss(ensemble, self.loss), self.bound, self.delta, rule, seed)
 
     def with_prior(
         self, named: Mapping[str, Specification]

@@ -4,8 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.errors import warn
-from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
 
 
@@ -13,7 +13,7 @@ def predict(
     average: Average, rows: ByClass, loss: Loss, prob: float | None, seed: Seed
 ) -> pd.DataFrame:
     """Summarise the draws' predictions for each row."""
-    labels = average.family.outcome.labels
+    labels = average.ensemble.outcome.labels
     if labels is not None:
         table = _labels(average, rows, labels)
     elif prob is None and not loss.convex:
@@ -31,7 +31,7 @@ def predict(
 
 def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
     """Return evenly spread residuals in random order, for draws that know no noise of their own."""
-    rows = average.family.rows
+    rows = average.ensemble.rows
     residuals = any_of(rows).y - average.mean(rows)
     return seed.rng("residuals").permutation(
         np.nanquantile(residuals, (np.arange(size) + 0.5) / size)
@@ -40,7 +40,7 @@ def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
 
 def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Add residuals to predictions, keeping counts whole and not negative."""
-    responses, first = predictions + noise, average.family.first
+    responses, first = predictions + noise, average.ensemble.first
     if first.outcome.discrete:
         responses = np.maximum(np.round(responses), 0 if first.rows.y.min() >= 0 else -np.inf)
     return responses

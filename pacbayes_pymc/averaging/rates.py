@@ -6,15 +6,14 @@ from collections.abc import Callable, Iterable
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Average, Family, take
+from pacbayes_pymc.averaging.average import Average, Ensemble, take
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, likelihood_guide, some_rows
-from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Candidate, Draws, Tempering
+from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, Loss, ZeroOne, _Clipped
-from pacbayes_pymc.model_classes.protocol import Candidate, Draws, Tempering
-from pacbayes_pymc.smc import normalise
-from pacbayes_pymc.smc.weights import log_sum
 
 Objective = Callable[[Average], Certificate]
 _FOLDS = 5
@@ -27,13 +26,13 @@ _CHANCE_NATS = 3.0
 _BOUNDARY_SHARE = 2 / 3
 
 
-def lowest_rate(family: Family) -> float:
+def lowest_rate(ensemble: Ensemble) -> float:
     """Return the lowest rate worth trying: that of about four rows in all."""
-    return 4 / len(family.first.rows)
+    return 4 / len(ensemble.first.rows)
 
 
 def by_bound(
-    family: Family, tempering: Tempering, objective: Objective
+    ensemble: Ensemble, tempering: Tempering, objective: Objective
 ) -> tuple[float, dict[float, Certificate]]:
     """Return the rate with the lowest bound, and the objective at each rate tried.
 
@@ -41,13 +40,13 @@ def by_bound(
     twice the best rate, since the KL grows without limit there.
     """
     start = 1.0 if tempering.loss is None else NATURAL_RATE
-    floor = max(lowest_rate(family), 0.25 / math.sqrt(len(family.first.rows)))
+    floor = max(lowest_rate(ensemble), 0.25 / math.sqrt(len(ensemble.first.rows)))
     tried: dict[float, Certificate] = {}
     lost: dict[float, bool] = {}
 
     def visit(step: int) -> None:
         rate = start * 2 ** (step / 2)
-        average = family.preview(tempering.at(rate))
+        average = ensemble.preview(tempering.at(rate))
         tried[rate], lost[rate] = objective(average), _may_stray(average)
 
     def best() -> float:
@@ -75,34 +74,34 @@ def _may_stray(average: Average) -> bool:
 
     Under a clipped loss they give Z up to exp(−rate · rows), so the whole Z must be well above it.
     """
-    tempering, family = average.tempering, average.family
+    tempering, ensemble = average.tempering, average.ensemble
     if not isinstance(tempering.loss, _Clipped):
         return False
-    rows = len(family.first.rows) if tempering.weights is None else tempering.weights.sum()
+    rows = len(ensemble.first.rows) if tempering.weights is None else tempering.weights.sum()
     log_normalizers = np.array([own.log_normalizer for own in average.posteriors.values()])
     return bool(log_normalizers.max() + tempering.rate * rows < 8)
 
 
 def by_prediction(
-    family: Family, tempering: Tempering, seed: Seed
+    ensemble: Ensemble, tempering: Tempering, seed: Seed
 ) -> tuple[float, dict[float, float]]:
     """Return the rate for prediction, and the cross-validated error of each rate tried.
 
     The full rate stands unless a lower one beats it by more than a standard error, and by 2%.
     """
-    top = 1.0 if tempering.loss is None else _likelihood_like_rate(family, tempering.loss)
-    n = len(family.first.rows)
+    top = 1.0 if tempering.loss is None else _likelihood_like_rate(ensemble, tempering.loss)
+    n = len(ensemble.first.rows)
     # A count of errors does not fix the probabilities, so their score would be a matter of luck.
-    floor = top if counts_errors(family, tempering.loss) else lowest_rate(family)
+    floor = top if counts_errors(ensemble, tempering.loss) else lowest_rate(ensemble)
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(tempering.loss.scale) ** 2 if isinstance(tempering.loss, _Clipped) else np.inf
-    if all(c.refits(tempering) for c in family.candidates.values()) and n >= 2 * _FOLDS:
-        held_out = _by_folds(family, seed.rng("folds").permutation(n) % _FOLDS)
+    if all(c.refits(tempering) for c in ensemble.candidates.values()) and n >= 2 * _FOLDS:
+        held_out = _by_folds(ensemble, seed.rng("folds").permutation(n) % _FOLDS)
     else:
-        held_out = _by_leaving_one_out(family)
+        held_out = _by_leaving_one_out(ensemble)
 
     def errors(rate: float) -> np.ndarray:
-        found = family.outcome.squared_error(held_out(tempering.at(rate)), family.first.rows.y)
+        found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.first.rows.y)
         found = np.minimum(found, worst)
         return np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
 
@@ -121,19 +120,19 @@ def by_prediction(
     return chosen, scores
 
 
-def counts_errors(family: Family, loss: Loss | None) -> bool:
+def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:
     """Whether this is a loss on labels that may jump where the predicted label changes."""
-    labelled = family.outcome.labels is not None
+    labelled = ensemble.outcome.labels is not None
     return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog)
 
 
-def _likelihood_like_rate(family: Family, loss: Loss) -> float:
+def _likelihood_like_rate(ensemble: Ensemble, loss: Loss) -> float:
     """Return the rate at which a loss weighs a row about as the likelihood does."""
-    if family.outcome.labels is not None:
-        return _rate_for_labels(family, loss)
+    if ensemble.outcome.labels is not None:
+        return _rate_for_labels(ensemble, loss)
     if isinstance(loss, _Clipped) and loss._chosen:
         return NATURAL_RATE
-    risk = likelihood_guide(family).risk(family.rows, loss)
+    risk = likelihood_guide(ensemble).risk(ensemble.rows, loss)
     return _power_of_two(0.5 / max(risk, 1e-6))
 
 
@@ -142,22 +141,22 @@ def _power_of_two(rate: float) -> float:
     return float(2.0 ** round(math.log2(rate)))
 
 
-def label_odds(family: Family, error_rate: float) -> float:
+def label_odds(ensemble: Ensemble, error_rate: float) -> float:
     """Return the odds of the predicted label against any one other, kept finite and above 1."""
-    rivals = max(family.outcome.width, 2) - 1
+    rivals = max(ensemble.outcome.width, 2) - 1
     error_rate = max(error_rate, 1e-3)
     return max(rivals * (1 - error_rate) / error_rate, 1.01)
 
 
-def _rate_for_labels(family: Family, loss: Loss) -> float:
+def _rate_for_labels(ensemble: Ensemble, loss: Loss) -> float:
     """Match the loss to the likelihood of labels that are wrong as often as the draws are.
 
     There a wrong prediction costs the log odds more than a right one, which is nothing for coin
     flips. So the noisier the labels, the lower the rate of a loss that counts errors.
     """
-    error_rate = family.preview(Tempering(1.0)).risk(some_rows(family.rows, 4000), ZeroOne())
-    odds = label_odds(family, error_rate)
-    count = max(family.outcome.width, 2)
+    error_rate = ensemble.preview(Tempering(1.0)).risk(some_rows(ensemble.rows, 4000), ZeroOne())
+    odds = label_odds(ensemble, error_rate)
+    count = max(ensemble.outcome.width, 2)
     chances = (1 + (odds - 1) * np.eye(count)) / (odds + count - 1)
     predictions = np.repeat(chances[:, None], count, axis=1)
     # With large coefficients, which cost little, the hinge loss counts errors too.
@@ -167,19 +166,19 @@ def _rate_for_labels(family: Family, loss: Loss) -> float:
     cost = table[~right].mean() - table[right].mean()
     if cost <= 0:
         return NATURAL_RATE
-    rate = math.log(odds) / cost * (_BOUNDARY_SHARE if counts_errors(family, loss) else 1.0)
-    lowest = _CHANCE_NATS / math.sqrt(len(family.first.rows))
+    rate = math.log(odds) / cost * (_BOUNDARY_SHARE if counts_errors(ensemble, loss) else 1.0)
+    lowest = _CHANCE_NATS / math.sqrt(len(ensemble.first.rows))
     return min(_power_of_two(max(rate, lowest)), NATURAL_RATE)
 
 
-def _by_folds(family: Family, folds: np.ndarray) -> Callable[[Tempering], np.ndarray]:
+def _by_folds(ensemble: Ensemble, folds: np.ndarray) -> Callable[[Tempering], np.ndarray]:
     kept = [(folds != fold).astype(float) for fold in range(_FOLDS)]
 
     def held_out(tempering: Tempering) -> np.ndarray:
         own = 1.0 if tempering.weights is None else tempering.weights
         parts = [
-            family.preview(Tempering(tempering.rate, tempering.loss, own * weights)).mean(
-                take(family.rows, weights == 0)
+            ensemble.preview(Tempering(tempering.rate, tempering.loss, own * weights)).mean(
+                take(ensemble.rows, weights == 0)
             )
             for weights in kept
         ]
@@ -188,14 +187,16 @@ def _by_folds(family: Family, folds: np.ndarray) -> Callable[[Tempering], np.nda
     return held_out
 
 
-def _by_leaving_one_out(family: Family) -> Callable[[Tempering], np.ndarray]:
+def _by_leaving_one_out(ensemble: Ensemble) -> Callable[[Tempering], np.ndarray]:
     def held_out(tempering: Tempering) -> np.ndarray:
-        average = family.preview(tempering)
+        average = ensemble.preview(tempering)
         log_weights, means = [], []
         for (name, posterior), weight in zip(
             average.posteriors.items(), average.weights, strict=True
         ):
-            log_gain, mean = _without_each_row(family.candidates[name], posterior.draws, tempering)
+            log_gain, mean = _without_each_row(
+                ensemble.candidates[name], posterior.draws, tempering
+            )
             with np.errstate(divide="ignore"):
                 log_weights.append(np.log(weight) + log_gain)
             means.append(mean)
@@ -224,9 +225,9 @@ def _without_each_row(
     return np.concatenate(gains), np.concatenate(means)
 
 
-def rates_around(family: Family, rate: float, tried: Iterable[float]) -> list[float]:
+def rates_around(ensemble: Ensemble, rate: float, tried: Iterable[float]) -> list[float]:
     """Return the rates for a path that no search has filled, downwards from the one in use."""
-    lower = [rate / 2**step for step in range(1, 6) if rate / 2**step >= lowest_rate(family)]
+    lower = [rate / 2**step for step in range(1, 6) if rate / 2**step >= lowest_rate(ensemble)]
     return sorted({rate, 2 * rate, *lower, *tried}, key=lambda other: (other > rate, -other))
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import ByClass, Family, OwnData
-from pacbayes_pymc.storage.text_labels import restated, texts_in
+from pacbayes_pymc.averaging.average import ByClass, Ensemble, OwnData
+from pacbayes_pymc.io.text_labels import restated, texts_in
 
 
-class ReopenedFamily(Family):
+class ReopenedEnsemble(Ensemble):
     """Recognises in new rows the labels of which the file kept only the text."""
 
     @cached_property

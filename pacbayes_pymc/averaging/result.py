@@ -15,14 +15,14 @@ from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut, leave_one_o
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
-from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.class_prior import BASE
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
-from pacbayes_pymc.execution import Seed
+from pacbayes_pymc.io import PathLike
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.priors import BASE
-from pacbayes_pymc.storage import PathLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,7 +91,7 @@ class Fit:
 
     @cached_property
     def _obstacle(self) -> str | None:
-        return self._settings.obstacle or certification.obstacle(self._average.family)
+        return self._settings.obstacle or certification.obstacle(self._average.ensemble)
 
     def _objective(self, average: Average) -> Certificate:
         settings = self._settings
@@ -109,10 +109,10 @@ class Fit:
         Only the row of the rate in use can be a certificate. The others come from the pilot run.
         Where there is no certificate, the column `risk_bound` is called `objective`.
         """
-        family, tempering = self._average.family, self._average.tempering
+        ensemble, tempering = self._average.ensemble, self._average.tempering
         points = dict(self._points) or {
-            rate: self._objective(family.preview(tempering.at(rate)))
-            for rate in rates.rates_around(family, tempering.rate, self._errors)
+            rate: self._objective(ensemble.preview(tempering.at(rate)))
+            for rate in rates.rates_around(ensemble, tempering.rate, self._errors)
             if rate != tempering.rate
         }
         points[tempering.rate] = self.certificate or self._objective(self._average)
@@ -138,14 +138,14 @@ class Fit:
             `label`, `volatility`, and a probability ``p(<label>)`` for each label.
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
-        rows = self._average.family.read(data, response=False)
+        rows = self._average.ensemble.read(data, response=False)
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
         return prediction.predict(
             self._average, rows, self._settings.loss, prob, self._settings.seed
         )
 
     def _labelled(self, data: Any) -> ByClass:
-        rows = self._average.family.read(data, response=True)
+        rows = self._average.ensemble.read(data, response=True)
         self.loss._check_response(any_of(rows).y)
         return rows
 
@@ -162,7 +162,9 @@ class Fit:
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
         rows, pool = self._labelled(data), self._settings.pool
         certificate = certification.holdout_certificate(self._average, rows, self.loss, delta)
-        if pool and count_shared(certification.predictors_of(self._average.family, rows), [pool()]):
+        if pool and count_shared(
+            certification.predictors_of(self._average.ensemble, rows), [pool()]
+        ):
             raise PacBayesError(
                 "These rows are from the design's pool, whose leftovers are not random either. "
                 "Certify on rows that were set aside before the pool was passed."
@@ -238,7 +240,10 @@ class Fit:
         """The components' prior and posterior weights, over all classes."""
         average, parts = self._average, []
         for posterior, *weights in zip(
-            average.posteriors.values(), average.family.prior_weights, average.weights, strict=True
+            average.posteriors.values(),
+            average.ensemble.prior_weights,
+            average.weights,
+            strict=True,
         ):
             if "components" in posterior.tables:
                 parts.append(posterior.tables["components"]() * weights)
@@ -291,9 +296,9 @@ class Fit:
         remarks += [
             f"{name}: {remark}"
             for name, posterior in average.posteriors.items()
-            for remark in (*posterior.warnings, *average.family.candidates[name].notes)
+            for remark in (*posterior.warnings, *average.ensemble.candidates[name].notes)
         ]
-        if copies := certification.copies_note(average.family):
+        if copies := certification.copies_note(average.ensemble):
             remarks.append(copies)
         return [*sections, Section("Diagnostics", bullets(remarks) or "No problem was found.")]
 
@@ -307,8 +312,8 @@ class Fit:
             "noise": ", chosen by the labels' noise",
         }
         return Summary.of(
-            f"Average of {count} class{'es' * (count > 1)} for {average.family.outcome.name!r} on "
-            f"{len(average.family.first.rows)} rows: the {energy} at learning rate "
+            f"Average of {count} class{'es' * (count > 1)} for {average.ensemble.outcome.name!r} on "
+            f"{len(average.ensemble.first.rows)} rows: the {energy} at learning rate "
             f"{self.learning_rate:.3g}{rule.get(self._settings.rule, '')}",
             self._sections(),
         )

@@ -4,11 +4,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from pacbayes_pymc import losses, storage
+from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.export import MOST_CELLS, equally_weighted
+from pacbayes_pymc.core.protocols import Candidate, Posterior
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.model_classes.protocol import Candidate, Posterior
 
 if TYPE_CHECKING:
     from pacbayes_pymc.averaging.result import Fit
@@ -58,20 +58,20 @@ def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
 def fit_record(fit: "Fit") -> dict[str, Any]:
     """Describe a fit in plain values and arrays."""
     average, settings = fit._average, fit._settings
-    family, tempering = average.family, average.tempering
-    if not family.first.can_predict:
+    ensemble, tempering = average.ensemble, average.tempering
+    if not ensemble.first.can_predict:
         raise PacBayesError(
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
-    affordable = len(family.first.rows) * len(average.draw_weights) <= MOST_CELLS
+    affordable = len(ensemble.first.rows) * len(average.draw_weights) <= MOST_CELLS
     loo = fit._loo if affordable and tempering.loss is None else None
     return {
         "classes": {
-            name: _class_record(family.candidates[name], posterior)
+            name: _class_record(ensemble.candidates[name], posterior)
             for name, posterior in average.posteriors.items()
         },
-        "prior_weights": family.prior_weights,
-        "records": family.records,
+        "prior_weights": ensemble.prior_weights,
+        "records": ensemble.records,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
@@ -88,6 +88,6 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
     }
 
 
-def save_fit(fit: "Fit", path: storage.PathLike) -> None:
+def save_fit(fit: "Fit", path: io.PathLike) -> None:
     """Write a fit."""
-    storage.save(path, "Fit", fit_record(fit))
+    io.save(path, "Fit", fit_record(fit))

@@ -2,18 +2,12 @@
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, ByClass, Family, any_of, take
+from pacbayes_pymc.averaging.average import Average, ByClass, Ensemble, any_of, take
+from pacbayes_pymc.core.protocols import Tempering
+from pacbayes_pymc.core.weights import resample
+from pacbayes_pymc.data.outliers import FAR, NORMAL_MAD, distances, robust_spread, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import ClippedSquared, Custom, Loss, ZeroOne, _check_loss, _Clipped
-from pacbayes_pymc.model_classes.outliers import (
-    FAR,
-    NORMAL_MAD,
-    distances,
-    robust_spread,
-    trusted_rows,
-)
-from pacbayes_pymc.model_classes.protocol import Tempering
-from pacbayes_pymc.smc import resample
 
 # At this rate a loss that is clipped at three standard deviations weighs a row about as the
 # Gaussian likelihood does.
@@ -22,22 +16,22 @@ NATURAL_RATE = 4.0
 _MANY_TIES = 0.4
 
 
-def checked_loss(family: Family, loss: Loss | None, with_rows: bool = True) -> Loss:
+def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) -> Loss:
     """Return the loss to certify, once it is known to suit the response."""
-    labelled = family.outcome.labels is not None
+    labelled = ensemble.outcome.labels is not None
     if loss is None:
         return ZeroOne() if labelled else ClippedSquared()
     if _check_loss(loss)._for_labels is (not labelled):
         kind, example = ("labels", "Brier()") if labelled else ("numbers", "ClippedSquared()")
         raise PacBayesError(
-            f"The loss {loss!r} does not suit the response {family.outcome.name!r}, which holds "
+            f"The loss {loss!r} does not suit the response {ensemble.outcome.name!r}, which holds "
             f"{kind}. Use one such as pb.losses.{example}."
         )
-    response = family.first.rows.y
+    response = ensemble.first.rows.y
     if with_rows:
         loss._check_response(response)
     if isinstance(loss, Custom):
-        _check_custom(loss, response[:500], family.outcome.width, labelled)
+        _check_custom(loss, response[:500], ensemble.outcome.width, labelled)
     return loss
 
 
@@ -73,7 +67,7 @@ def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray
     A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
     """
     rng = np.random.default_rng(0)
-    rows = some_rows(rows or average.family.rows, 4000)
+    rows = some_rows(rows or average.ensemble.rows, 4000)
     picked = np.bincount(
         resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights)
     )
@@ -94,10 +88,10 @@ def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss
     sizes = sizes[np.isfinite(sizes)]
     spread = (NORMAL_MAD * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
     # A scale near the rounding error would make the loss a needle that nothing can pay for.
-    return loss._near(max(3 * float(spread), 1e-9 * robust_spread(average.family.first.rows.y)))
+    return loss._near(max(3 * float(spread), 1e-9 * robust_spread(average.ensemble.first.rows.y)))
 
 
-def likelihood_guide(family: Family, weights: np.ndarray | None = None) -> Average:
+def likelihood_guide(ensemble: Ensemble, weights: np.ndarray | None = None) -> Average:
     """Preview the likelihood's fit without the responses that would spoil it.
 
     The samplers start from their latest preview, so this also leads them to a loss's posterior.
@@ -105,37 +99,39 @@ def likelihood_guide(family: Family, weights: np.ndarray | None = None) -> Avera
 
     def preview(rows: np.ndarray) -> Average:
         own = weights if rows.all() else rows * (1.0 if weights is None else weights)
-        return family.preview(Tempering(1.0, None, own))
+        return ensemble.preview(Tempering(1.0, None, own))
 
-    return preview(trusted_rows(family.first.rows.y, lambda rows: preview(rows).mean(family.rows)))
+    return preview(
+        trusted_rows(ensemble.first.rows.y, lambda rows: preview(rows).mean(ensemble.rows))
+    )
 
 
-def _untied_rows(family: Family) -> ByClass:
+def _untied_rows(ensemble: Ensemble) -> ByClass:
     """Leave out a response that very many rows share, such as a count of zero.
 
     A constant fits those rows exactly, so their residuals would tighten the scale without end.
     """
-    y = family.first.rows.y
+    y = ensemble.first.rows.y
     values, counts = np.unique(y, return_counts=True)
     if not _MANY_TIES * len(y) <= counts.max() < len(y):
-        return family.rows
-    return take(family.rows, y != values[counts.argmax()])
+        return ensemble.rows
+    return take(ensemble.rows, y != values[counts.argmax()])
 
 
-def scaled_for_learning(family: Family, loss: Loss, weights: np.ndarray | None = None) -> Loss:
+def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | None = None) -> Loss:
     """Fill in the automatic scale of a loss that is learned from.
 
     Outliers drag the likelihood's fit and inflate its residuals. So the scale is tightened for as
     long as fits under the loss itself leave smaller ones.
     """
     if not loss._needs_scale:
-        if family.outcome.labels is None and distances(family.first.rows.y).max() > FAR:
-            likelihood_guide(family, weights)
+        if ensemble.outcome.labels is None and distances(ensemble.first.rows.y).max() > FAR:
+            likelihood_guide(ensemble, weights)
         return loss
-    rows = _untied_rows(family)
-    best = scaled_to(likelihood_guide(family, weights), loss, rows)
+    rows = _untied_rows(ensemble)
+    best = scaled_to(likelihood_guide(ensemble, weights), loss, rows)
     for _ in range(8):
-        trial = scaled_to(family.preview(Tempering(NATURAL_RATE, best, weights)), loss, rows)
+        trial = scaled_to(ensemble.preview(Tempering(NATURAL_RATE, best, weights)), loss, rows)
         if trial.scale >= best.scale:  # type: ignore[attr-defined]
             break
         best = trial

@@ -3,8 +3,8 @@
 import sys
 from typing import Any
 
+from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.errors import PacBayesError, warn
-from pacbayes_pymc.pymc_bridge.versions import as_inference_data
 
 _Container: Any = type(as_inference_data({}))
 # The modules of ArviZ 0.x and 1.x that compute `loo`, `waic` and `compare`.

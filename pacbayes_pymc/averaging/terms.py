@@ -8,8 +8,8 @@ import pandas as pd
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.export import equally_weighted
 from pacbayes_pymc.averaging.prediction import weighted_quantiles
+from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.smc import normalise
 
 
 class TermTables:
@@ -26,7 +26,7 @@ class TermTables:
         names = [name for name, has in zip(average.posteriors, having, strict=True) if has]
         weights = np.ones(1)
         if len(names) > 1:
-            priors = np.maximum(average.family.prior_weights[having], 1e-300)
+            priors = np.maximum(average.ensemble.prior_weights[having], 1e-300)
             weights = normalise(
                 np.log(priors) + [average.posteriors[n].log_normalizer for n in names]
             )
@@ -68,7 +68,7 @@ class TermTables:
         index, draws, weights = parts[0][1].index, [], []
         for name, weight in self._weights.items():
             theta = equally_weighted(self._average.posteriors[name].draws)
-            named = self._average.family.candidates[name].variables(theta, by_row=False)
+            named = self._average.ensemble.candidates[name].variables(theta, by_row=False)
             own = pd.DataFrame(
                 np.column_stack([named.values["Intercept"], named.values["beta"]]),
                 columns=["Intercept", *named.coords["column"]],

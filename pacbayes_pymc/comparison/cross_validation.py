@@ -11,12 +11,15 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import ByClass, Family, OwnData
+from pacbayes_pymc.averaging.average import ByClass, Ensemble, OwnData
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import deal, records_in
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import row_scores
+from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.core.protocols import Sampling
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import (
@@ -28,10 +31,7 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
-from pacbayes_pymc.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.losses import ClippedSquared
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import Sampling
 
 _OWN: dict[str, Callable[..., Fit]] = {"fit": fitting.fit, "rbm": fitting.rbm, "bma": fitting.bma}
 
@@ -118,11 +118,11 @@ def _saying(where: str, run: Callable[[], Fit]) -> Fit:
         raise
 
 
-def _select(family: Family, rows: np.ndarray) -> OwnData:
-    return OwnData({name: Table(c.source).take(rows) for name, c in family.candidates.items()})
+def _select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
+    return OwnData({name: Table(c.source).take(rows) for name, c in ensemble.candidates.items()})
 
 
-def _readable(trained: Family, whole: Family, rows: np.ndarray) -> np.ndarray:
+def _readable(trained: Ensemble, whole: Ensemble, rows: np.ndarray) -> np.ndarray:
     """Return the rows that a fold's fit can predict, which those of a rare level are not."""
     try:
         trained.read(_select(whole, rows), response=True)
@@ -145,7 +145,7 @@ class _Tally:
     def add_fold(
         self,
         runs: dict[str, Callable[[], Fit]],
-        whole: Family,
+        whole: Ensemble,
         held_out: np.ndarray,
         runner: Runner,
     ) -> None:
@@ -159,9 +159,9 @@ class _Tally:
             fit, seconds = fits[base]
             average, start = fit._average, time.perf_counter()
             if rows is None:
-                if not len(usable := _readable(average.family, whole, np.flatnonzero(held_out))):
+                if not len(usable := _readable(average.ensemble, whole, np.flatnonzero(held_out))):
                     return
-                rows = average.family.read(_select(whole, usable), response=True)
+                rows = average.ensemble.read(_select(whole, usable), response=True)
                 records = records_in(whole)[usable]
             own_rows, loss, seed = rows, fit._settings.loss, fit._settings.seed
             if method in PEERS:

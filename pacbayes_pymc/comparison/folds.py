@@ -5,51 +5,53 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Family
+from pacbayes_pymc.averaging.average import Ensemble
 from pacbayes_pymc.errors import PacBayesError
 
 # More records than this fall into one of two random folds less than once in a thousand times.
 _RARE = 10
 
 
-def records_in(family: Family) -> np.ndarray:
+def records_in(ensemble: Ensemble) -> np.ndarray:
     """Number the record of each row of the table."""
-    return np.arange(len(family.first.given_rows)) if family.records is None else family.records
+    return (
+        np.arange(len(ensemble.first.given_rows)) if ensemble.records is None else ensemble.records
+    )
 
 
-def deal(family: Family, folds: int, rng: np.random.Generator) -> np.ndarray:
+def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray:
     """Return each row's fold. Copies of a record share one, and each stratum is spread evenly."""
-    records = records_in(family)
+    records = records_in(ensemble)
     first_rows = np.unique(records, return_index=True)[1]
     count = len(first_rows)
     if folds > count:
-        units = "rows" if family.records is None else "distinct records"
+        units = "rows" if ensemble.records is None else "distinct records"
         raise PacBayesError(f"folds is {folds}, but there are only {count} {units}.")
-    order = np.lexsort((rng.permutation(count), _strata(family, first_rows)))
+    order = np.lexsort((rng.permutation(count), _strata(ensemble, first_rows)))
     assigned = np.empty(count, dtype=int)
     assigned[order] = np.arange(count) % folds
-    _check_varies(family, assigned[records], folds)
+    _check_varies(ensemble, assigned[records], folds)
     return assigned[records]
 
 
-def _response_groups(family: Family, y: np.ndarray) -> np.ndarray:
+def _response_groups(ensemble: Ensemble, y: np.ndarray) -> np.ndarray:
     """Group by label; numbers only if most are the same, as with counts that are mostly zero."""
     _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if family.outcome.labels is not None:
+    if ensemble.outcome.labels is not None:
         return codes
     return 1 * (codes == counts.argmax()) if 2 * counts.max() > len(y) else np.zeros_like(codes)
 
 
-def _factors(family: Family) -> list[Any]:
-    columns = {n: x for own in family.candidates.values() for n, x in own.source.items()}
+def _factors(ensemble: Ensemble) -> list[Any]:
+    columns = {n: x for own in ensemble.candidates.values() for n, x in own.source.items()}
     return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"]
 
 
-def _strata(family: Family, rows: np.ndarray) -> np.ndarray:
+def _strata(ensemble: Ensemble, rows: np.ndarray) -> np.ndarray:
     """A row's stratum is its response's group or, unless that is rare, its rarest rare level."""
-    strata = _response_groups(family, family.first.given_rows.y[rows])
+    strata = _response_groups(ensemble, ensemble.first.given_rows.y[rows])
     sizes = np.where(np.bincount(strata)[strata] > _RARE, _RARE + 1, 0)
-    for column in _factors(family):
+    for column in _factors(ensemble):
         codes = pd.factorize(np.asarray(column, dtype=object)[rows], use_na_sentinel=False)[0]
         counts = np.bincount(codes)[codes]
         rarer = (counts > 1) & (counts < sizes)  # a level that occurs once cannot be spread
@@ -58,14 +60,14 @@ def _strata(family: Family, rows: np.ndarray) -> np.ndarray:
     return strata
 
 
-def _check_varies(family: Family, assigned: np.ndarray, folds: int) -> None:
-    y = family.first.given_rows.y
-    family.outcome.check_varies(y)
+def _check_varies(ensemble: Ensemble, assigned: np.ndarray, folds: int) -> None:
+    y = ensemble.first.given_rows.y
+    ensemble.outcome.check_varies(y)
     for fold in range(folds):
         if np.ptp(rest := y[assigned != fold]) == 0:
-            odd = len(np.unique(records_in(family)[y != rest[0]]))
+            odd = len(np.unique(records_in(ensemble)[y != rest[0]]))
             raise PacBayesError(
-                f"The response {family.outcome.name!r} is the same in all but {odd} of the "
+                f"The response {ensemble.outcome.name!r} is the same in all but {odd} of the "
                 "records, so the folds that are left to fit on would show one value only. "
                 "Cross-validation needs at least two records that differ from the rest. Collect "
                 "more, or use pb.fit on all rows."

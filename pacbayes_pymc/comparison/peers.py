@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.average import Average, Ensemble
 from pacbayes_pymc.averaging.loo import leave_one_out
-from pacbayes_pymc.model_classes.protocol import Candidate, KnownPosterior, Posterior, Tempering
-from pacbayes_pymc.smc import normalise
+from pacbayes_pymc.core.protocols import Candidate, KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.weights import normalise
 
 PEERS = ("bic", "best", "stacking", "pseudo-bma", "soil-bic", "soil-arm")
 _STACKED_SUBSETS = 12
@@ -17,9 +17,12 @@ def peer_average(
     method: str, bma: Average, rng: np.random.Generator
 ) -> tuple[Average, list[str]] | None:
     """Return a peer's average and the class behind each member; None if it does not apply."""
-    family, priors = bma.family, dict(zip(bma.posteriors, bma.family.prior_weights, strict=True))
+    ensemble, priors = (
+        bma.ensemble,
+        dict(zip(bma.posteriors, bma.ensemble.prior_weights, strict=True)),
+    )
     classes = [
-        (name, family.candidates[name], p) for name, p in bma.posteriors.items() if priors[name]
+        (name, ensemble.candidates[name], p) for name, p in bma.posteriors.items() if priors[name]
     ]
     if method in ("best", "stacking", "pseudo-bma"):
         most = 1 if method == "best" else _STACKED_SUBSETS
@@ -39,12 +42,12 @@ def peer_average(
 
 
 def _combine(members: list[Member], weights: np.ndarray) -> Average:
-    family = Family({str(place): member[1] for place, member in enumerate(members)}, weights)
+    ensemble = Ensemble({str(place): member[1] for place, member in enumerate(members)}, weights)
     posteriors: dict[str, Posterior] = {
         str(place): KnownPosterior(0.0, posterior.draws, centre=posterior.centre)
         for place, (_, _, posterior) in enumerate(members)
     }
-    return Average(family, Tempering(1.0), posteriors)
+    return Average(ensemble, Tempering(1.0), posteriors)
 
 
 def stacking_weights(scores: np.ndarray) -> np.ndarray:

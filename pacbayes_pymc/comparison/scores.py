@@ -5,10 +5,10 @@ import pandas as pd
 
 from pacbayes_pymc.averaging import prediction
 from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.execution import Seed
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.smc.weights import log_sum
 
 
 def row_scores(
@@ -16,7 +16,7 @@ def row_scores(
 ) -> pd.DataFrame:
     """Return each row's squared error, log score, coverage and volatility."""
     table = prediction.predict(average, rows, loss, prob, seed).reset_index(drop=True)
-    outcome, y = average.family.outcome, any_of(rows).y
+    outcome, y = average.ensemble.outcome, any_of(rows).y
     if outcome.labels is None:
         mean, covered = table["mean"].to_numpy(), (table["lower"] <= y) & (y <= table["upper"])
         from_loss = average.tempering.loss is not None
@@ -47,11 +47,11 @@ def _from_draws(average: Average, rows: ByClass) -> np.ndarray:
 
 def _from_residuals(average: Average, errors: np.ndarray, seed: Seed) -> np.ndarray:
     """A fit from a loss has no likelihood, so its training residuals are smoothed into one."""
-    if average.family.outcome.discrete:
+    if average.ensemble.outcome.discrete:
         return np.full(len(errors), np.nan)
     residuals = prediction.residual_noise(average, 500, seed)
     spread = 1.4826 * np.median(np.abs(residuals - np.median(residuals))) or residuals.std()
-    width = spread * len(average.family.first.rows) ** -0.2
+    width = spread * len(average.ensemble.first.rows) ** -0.2
     parts = [
         # The kernel is a t with 4 degrees of freedom, so that one outlier does not decide the
         # score.

@@ -7,9 +7,9 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.design.sequential import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
-from pacbayes_pymc.execution import Runner
 
 
 def sbs(

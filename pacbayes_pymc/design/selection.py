@@ -6,8 +6,8 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import Average, ByClass
 from pacbayes_pymc.averaging.scale import residual_sample
+from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.smc import resample
 
 _DRAWS = 500
 _SHORTLIST = 3000
@@ -36,7 +36,7 @@ class Uncertainty:
 
     def __init__(self, average: Average, rng: np.random.Generator) -> None:
         self._labelled, picked = (
-            average.family.outcome.labels is not None,
+            average.ensemble.outcome.labels is not None,
             resample(average.draw_weights, _DRAWS, rng),
         )
         starts = np.cumsum([0, *(len(share.theta) for share in average.shares)])
@@ -44,7 +44,7 @@ class Uncertainty:
             (share, share.theta[picked[(start <= picked) & (picked < stop)] - start])
             for share, start, stop in zip(average.shares, starts, starts[1:], strict=False)
         ]
-        self._width = average.family.outcome.width
+        self._width = average.ensemble.outcome.width
         self._noise = (
             0.0 if self._labelled else float(np.nanmedian(residual_sample(average) ** 2)) / 0.455
         )

@@ -10,24 +10,24 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc import losses, storage
+from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import ByClass, Family
+from pacbayes_pymc.averaging.average import ByClass, Ensemble
 from pacbayes_pymc.averaging.certification import predictors_of
 from pacbayes_pymc.averaging.options import Options
-from pacbayes_pymc.averaging.reopened import ReopenedFamily
+from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data import Fingerprint, Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.design import selection, updating
-from pacbayes_pymc.design.sheet import Sheet
+from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.sources import Ranges, levels_of, ordered_in, positions_in
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing, warn
-from pacbayes_pymc.execution import Runner
 from pacbayes_pymc.history import MixturePrior
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.priors import ClassPrior
-from pacbayes_pymc.storage.text_labels import restated, texts_in
+from pacbayes_pymc.io.text_labels import restated, texts_in
 
 _CHOSEN = (
     "the rows were chosen and not drawn at random, so the objective bounds nothing. "
@@ -44,8 +44,8 @@ class _State:
     """All that changes. It is replaced whole, so a failure half-way loses nothing."""
 
     unused: np.ndarray
-    measured: Sheet | None = None
-    pending: Sheet | None = None
+    measured: RawRows | None = None
+    pending: RawRows | None = None
     batches: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
     rates: np.ndarray = field(default_factory=lambda: np.zeros(0))
     loss: losses.Loss | None = None
@@ -74,8 +74,8 @@ class _State:
         """Undo `to_record`, given any custom loss again."""
         return cls(
             unused=record["unused"],
-            measured=Sheet.from_record(record["measured"]),
-            pending=Sheet.from_record(record["pending"]),
+            measured=RawRows.from_record(record["measured"]),
+            pending=RawRows.from_record(record["pending"]),
             batches=record["batches"],
             rates=record["rates"],
             loss=record["loss"] and losses._restored(record["loss"], custom),
@@ -90,12 +90,12 @@ class _State:
 class _PoolHashes:
     """Gives the fingerprint of a pool's predictors, which takes time and is seldom needed."""
 
-    family: Family
-    pool: Sheet
+    ensemble: Ensemble
+    pool: RawRows
 
     @cached_property
     def _hashed(self) -> Fingerprint:
-        return predictors_of(self.family, self.family.read(self.pool.columns, response=False))
+        return predictors_of(self.ensemble, self.ensemble.read(self.pool.columns, response=False))
 
     def __call__(self) -> Fingerprint:
         return self._hashed
@@ -156,7 +156,7 @@ class SequentialDesign:
         )
         self._responses = next(iter(named.values()))._response_names()
         self._ranges = None if bounds is None else Ranges(bounds)
-        self._pool = None if pool is None else Sheet.of(pool)
+        self._pool = None if pool is None else RawRows.of(pool)
         largest = min(self._size, len(self._pool)) if self._pool else self._size
         check_count("batch_size", largest, most=_MOST_IN_BATCH)
         levels = self._ranges.levels if self._ranges else levels_of(pool)
@@ -166,7 +166,9 @@ class SequentialDesign:
         self._state = _State(np.ones(len(self._pool) if self._pool else 0, dtype=bool))
         self._fit: Fit | None = None
 
-    def _bind(self, rows: Sheet, stream: str, levels: dict[Any, list[Any]] | None = None) -> Family:
+    def _bind(
+        self, rows: RawRows, stream: str, levels: dict[Any, list[Any]] | None = None
+    ) -> Ensemble:
         sampling = self._options.sampling
         own = replace(
             sampling,
@@ -176,33 +178,31 @@ class SequentialDesign:
         table = rows.for_user(levels or self._levels, self._ordered)
         return fitting.bind(self._named, table, self._weights, own)
 
-    def _candidates(self, rng: np.random.Generator) -> tuple[Sheet, np.ndarray]:
+    def _candidates(self, rng: np.random.Generator) -> tuple[RawRows, np.ndarray]:
         if self._ranges is not None:
-            sheet = self._ranges.candidates(self._size, rng)
-            return sheet, np.arange(len(sheet))
+            raw = self._ranges.candidates(self._size, rng)
+            return raw, np.arange(len(raw))
         assert self._pool is not None
         return self._pool, np.flatnonzero(self._state.unused)
 
-    def _rehearse(self) -> Family:
+    def _rehearse(self) -> Ensemble:
         """Bind the classes to candidates with made-up responses, to refuse bad ones now."""
         rng = self._seed.rng("rehearsal")
-        sheet = self._pool or self._candidates(rng)[0]
-        sample = sheet.take(
-            np.resize(rng.permutation(len(sheet))[:2000], max(2, min(len(sheet), 2000)))
-        )
+        raw = self._pool or self._candidates(rng)[0]
+        sample = raw.take(np.resize(rng.permutation(len(raw))[:2000], max(2, min(len(raw), 2000))))
         inputs = {name: x for name, x in sample.columns.items() if name not in self._responses}
         self._inputs = list(inputs)
-        family = self._bind(
-            Sheet(inputs | {self._responses[0]: 1 + np.arange(len(sample)) % 2}, sample.index),
+        ensemble = self._bind(
+            RawRows(inputs | {self._responses[0]: 1 + np.arange(len(sample)) % 2}, sample.index),
             "rehearsal",
         )
-        for start in range(0, len(sheet), 100_000):
-            self._read(family, sheet, slice(start, start + 100_000))
-        return family
+        for start in range(0, len(raw), 100_000):
+            self._read(ensemble, raw, slice(start, start + 100_000))
+        return ensemble
 
     @staticmethod
-    def _read(family: Family, sheet: Sheet, rows: Any = slice(None)) -> ByClass:
-        return family.read(sheet.take(rows).columns, response=False)
+    def _read(ensemble: Ensemble, raw: RawRows, rows: Any = slice(None)) -> ByClass:
+        return ensemble.read(raw.take(rows).columns, response=False)
 
     def ask(self) -> Any:
         """Return the next batch of rows, none of which was asked for or told before.
@@ -210,21 +210,21 @@ class SequentialDesign:
         The batch is empty, with a warning, if none reaches the `threshold`.
         """
         state, rng = self._state, self._seed.rng("ask", self._state.asks)
-        sheet, free = self._candidates(rng)
+        raw, free = self._candidates(rng)
         if not len(free):
             raise PacBayesError(
-                f"The pool is exhausted: all its {len(sheet)} rows were asked for or told."
+                f"The pool is exhausted: all its {len(raw)} rows were asked for or told."
             )
         size = min(self._size, len(free))
         if self._ranges and not len(state.rates):
-            sheet, picked = self._ranges.space_filling(size, 0, rng), np.arange(size)
+            raw, picked = self._ranges.space_filling(size, 0, rng), np.arange(size)
         else:
             picked = (
-                self._volatile(sheet, free, size, rng)
+                self._volatile(raw, free, size, rng)
                 if len(state.rates)
-                else self._spread(sheet, free, size, rng)
+                else self._spread(raw, free, size, rng)
             )
-        batch, unused = sheet.take(picked), state.unused.copy()
+        batch, unused = raw.take(picked), state.unused.copy()
         if not len(batch):
             return batch.for_user()
         if self._ranges:
@@ -243,12 +243,12 @@ class SequentialDesign:
         return batch.for_user()
 
     def _spread(
-        self, sheet: Sheet, free: np.ndarray, size: int, rng: np.random.Generator
+        self, raw: RawRows, free: np.ndarray, size: int, rng: np.random.Generator
     ) -> np.ndarray:
         free = rng.permutation(free)[: max(_SPREAD_AMONG, size)]
         earlier = [rows for rows in (self._state.measured, self._state.pending) if rows]
         points = []
-        for part in [*earlier, sheet.take(free)]:
+        for part in [*earlier, raw.take(free)]:
             arrays = [
                 x.reshape(len(part), -1)
                 for own in self._read(self._scout, part).values()
@@ -258,11 +258,11 @@ class SequentialDesign:
         return free[selection.maximin(np.vstack(points), sum(map(len, earlier)), size)]
 
     def _volatile(
-        self, sheet: Sheet, free: np.ndarray, size: int, rng: np.random.Generator
+        self, raw: RawRows, free: np.ndarray, size: int, rng: np.random.Generator
     ) -> np.ndarray:
-        state, family = self._state, self.fit._average.family
+        state, ensemble = self._state, self.fit._average.ensemble
         uncertainty = selection.Uncertainty(self.fit._average, rng)
-        volatility = uncertainty.volatility(partial(self._read, family, sheet), free)
+        volatility = uncertainty.volatility(partial(self._read, ensemble, raw), free)
         needed = (
             self._thresholds[min(state.asks, len(self._thresholds) - 1)]
             if self._thresholds
@@ -280,12 +280,12 @@ class SequentialDesign:
         random = rng.choice(len(free), round(self._share * size), replace=False)
         listed = np.setdiff1d(selection.shortlist(volatility, size, rng), random)
         promised = [
-            self._read(family, rows) for rows in (state.pending, sheet.take(free[random])) if rows
+            self._read(ensemble, rows) for rows in (state.pending, raw.take(free[random])) if rows
         ]
         picked = random
         if len(random) < size:
             chosen = uncertainty.pick(
-                self._read(family, sheet, free[listed]), promised, size - len(random)
+                self._read(ensemble, raw, free[listed]), promised, size - len(random)
             )
             picked = np.append(listed[chosen], random)
         return free[picked if volatility[picked].mean() > needed else top]
@@ -302,20 +302,20 @@ class SequentialDesign:
         if not (given := [name for name in self._responses if name in table]):
             raise PacBayesError(f"The rows lack the response, {listing(self._responses)}.")
         table.require(given[:1])
-        told, known = Sheet.of(measured_rows), self._inputs
+        told, known = RawRows.of(measured_rows), self._inputs
         self._scout.read(measured_rows, response=False)
-        inputs = Sheet({n: x for n, x in told.columns.items() if n in known}, told.index)
+        inputs = RawRows({n: x for n, x in told.columns.items() if n in known}, told.index)
         levels = self._levels
         if isinstance(getattr(table.column(given[0]), "dtype", None), pd.CategoricalDtype):
             levels = levels | {self._responses[0]: table.levels(given[0])}
-        told = Sheet(inputs.columns | {self._responses[0]: told.columns[given[0]]}, told.index)
+        told = RawRows(inputs.columns | {self._responses[0]: told.columns[given[0]]}, told.index)
         batches = np.append(state.batches, np.full(len(told), state.batches.max(initial=0) + 1))
         measured = state.measured.followed_by(told) if state.measured else told
         state = replace(self._ticked_off(inputs), measured=measured, batches=batches)
         state = self._learned(state, levels)
         self._state, self._levels, self._fit = state, levels, None
 
-    def _ticked_off(self, told: Sheet) -> _State:
+    def _ticked_off(self, told: RawRows) -> _State:
         state = self._state
         pending, unused = state.pending, state.unused.copy()
         if pending:
@@ -333,20 +333,20 @@ class SequentialDesign:
         assert state.measured is not None
         options, fresh = self._options, slice(len(state.rates), None)
         try:
-            family = self._bind(state.measured, "update", levels)
-            family.outcome.check_varies(family.first.rows.y)
+            ensemble = self._bind(state.measured, "update", levels)
+            ensemble.outcome.check_varies(ensemble.first.rows.y)
         except ConstantResponseError:
             return state  # the rows are kept, and count towards the next update
         volatility = np.nan
         if len(state.rates):
             uncertainty = selection.Uncertainty(self.fit._average, self._seed.rng("volatility"))
-            before, batch = self.fit._average.family, state.measured.take(fresh)
+            before, batch = self.fit._average.ensemble, state.measured.take(fresh)
             with suppress(PacBayesError):  # a level may be new to the last fit
                 read = partial(self._read, before, batch)
                 volatility = uncertainty.volatility(read, np.arange(len(batch))).mean()
-        settings = options.settings(family, self._seed.child("update", len(state.measured)))
+        settings = options.settings(ensemble, self._seed.child("update", len(state.measured)))
         rates, loss, found = updating.update(
-            family, state.rates, options.from_loss, options.rate, settings
+            ensemble, state.rates, options.from_loss, options.rate, settings
         )
         row = {
             "batch": state.batches[-1],
@@ -366,18 +366,20 @@ class SequentialDesign:
                 "There is no fit yet. Tell the design some rows whose responses differ."
             )
         if self._fit is None:
-            family = self._bind(state.measured, "fit")
+            ensemble = self._bind(state.measured, "fit")
             if self._reopened:
-                family = ReopenedFamily(family.candidates, family.prior_weights, family.records)
+                ensemble = ReopenedEnsemble(
+                    ensemble.candidates, ensemble.prior_weights, ensemble.records
+                )
             tempering = updating.tempering_for(
                 state.rates, state.loss if options.from_loss else None
             )
             settings = replace(
-                options.settings(family, self._seed), loss=state.loss, obstacle=_CHOSEN
+                options.settings(ensemble, self._seed), loss=state.loss, obstacle=_CHOSEN
             )
             if (pool := self._pool) is not None:
-                settings = replace(settings, pool=_PoolHashes(family, pool))
-            self._fit = Fit(fitting.draw_average(family, tempering, Runner()), settings)
+                settings = replace(settings, pool=_PoolHashes(ensemble, pool))
+            self._fit = Fit(fitting.draw_average(ensemble, tempering, Runner()), settings)
         return self._fit
 
     @property
@@ -424,7 +426,7 @@ class SequentialDesign:
             ]
         )
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: io.PathLike) -> None:
         """Write the design, with its pool and all measurements, to a netCDF file."""
         prior = self._options.prior
         record = {
@@ -442,21 +444,21 @@ class SequentialDesign:
             "options": self._options.to_record(),
             "prior": prior._to_record() if isinstance(prior, MixturePrior) else None,
         }
-        storage.save(path, "SequentialDesign", record)
+        io.save(path, "SequentialDesign", record)
 
     @classmethod
     def load(
-        cls, path: storage.PathLike, classes: Any, *, loss: losses.Loss | None = None
+        cls, path: io.PathLike, classes: Any, *, loss: losses.Loss | None = None
     ) -> "SequentialDesign":
         """Resume a saved design. Pass its classes again, and any `Custom` loss."""
-        with storage.opened(path, "SequentialDesign") as record:
+        with io.opened(path, "SequentialDesign") as record:
             if list(specifications(classes)) != record["classes"]:
                 raise PacBayesError(
                     f"The file's classes are {listing(record['classes'])}. Pass the same."
                 )
             options = Options.from_record(record["options"], loss)
             options["prior"] = record["prior"] and MixturePrior._from_record(record["prior"])
-            pool = Sheet.from_record(record["pool"])
+            pool = RawRows.from_record(record["pool"])
             design = cls(
                 classes,
                 pool and pool.for_user(record["levels"], record["ordered"]),

@@ -9,7 +9,7 @@ import pandas as pd
 import scipy
 
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.design.sheet import Sheet
+from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.errors import PacBayesError, check_number
 
 _CANDIDATES = 4096
@@ -24,7 +24,7 @@ class Ranges:
         self.bounds = {name: _checked_range(name, own) for name, own in bounds.items()}
         self.levels = {name: own for name, own in self.bounds.items() if isinstance(own[0], str)}
 
-    def _rows(self, unit: np.ndarray, first: int) -> Sheet:
+    def _rows(self, unit: np.ndarray, first: int) -> RawRows:
         columns = {}
         for (name, own), share in zip(self.bounds.items(), unit.T, strict=True):
             if name in self.levels:
@@ -33,9 +33,9 @@ class Ranges:
                 ]
             else:
                 columns[name] = own[0] + share * (own[1] - own[0])
-        return Sheet(columns, pd.RangeIndex(first, first + len(unit)))
+        return RawRows(columns, pd.RangeIndex(first, first + len(unit)))
 
-    def space_filling(self, size: int, first: int, rng: np.random.Generator) -> Sheet:
+    def space_filling(self, size: int, first: int, rng: np.random.Generator) -> RawRows:
         """Return an optimised Latin hypercube, numbered from `first`."""
         method = "random-cd" if size > 2 and len(self.bounds) > 1 else None
         return self._rows(
@@ -45,7 +45,7 @@ class Ranges:
             first,
         )
 
-    def candidates(self, size: int, rng: np.random.Generator) -> Sheet:
+    def candidates(self, size: int, rng: np.random.Generator) -> RawRows:
         """Return fresh Sobol points, enough to choose a batch of `size` from."""
         power = int(np.ceil(np.log2(max(_CANDIDATES, 16 * size))))
         return self._rows(scipy.stats.qmc.Sobol(len(self.bounds), rng=rng).random_base2(power), 0)
@@ -63,19 +63,19 @@ def _checked_range(name: Any, own: Any) -> list[Any]:
     return [low, check_number(f"The upper bound of {name!r}", values[1], low)]
 
 
-def positions_in(sheet: Sheet, rows: Sheet, eligible: np.ndarray) -> np.ndarray:
+def positions_in(raw: RawRows, rows: RawRows, eligible: np.ndarray) -> np.ndarray:
     """Return where each of `rows` stands among a sheet's eligible rows, or −1.
 
     Rows are matched by their values. Among equal ones, the one with the same label is taken.
     """
-    names = [name for name in sheet.columns if name in rows.columns]
+    names = [name for name in raw.columns if name in rows.columns]
     wanted, found, free = rows.keys(names), np.full(len(rows), -1), eligible.copy()
-    if sheet.index.is_unique and len(sheet):
-        places = sheet.index.get_indexer(rows.index)
-        for row in np.flatnonzero((places >= 0) & (sheet.take(places).keys(names) == wanted)):
+    if raw.index.is_unique and len(raw):
+        places = raw.index.get_indexer(rows.index)
+        for row in np.flatnonzero((places >= 0) & (raw.take(places).keys(names) == wanted)):
             if free[places[row]]:
                 found[row], free[places[row]] = places[row], False
-    keys = sheet.keys(names) if (found < 0).any() and len(sheet) else wanted[:0]
+    keys = raw.keys(names) if (found < 0).any() and len(raw) else wanted[:0]
     for row in np.flatnonzero((found < 0) & np.isin(wanted, keys)):
         if len(equal := np.flatnonzero(free & (keys == wanted[row]))):
             found[row], free[equal[0]] = equal[0], False

@@ -8,13 +8,13 @@ import math
 import numpy as np
 
 from pacbayes_pymc.averaging import rates
-from pacbayes_pymc.averaging.average import Average, Family, take
+from pacbayes_pymc.averaging.average import Average, Ensemble, take
 from pacbayes_pymc.averaging.result import Settings
 from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_to
-from pacbayes_pymc.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.core.protocols import Tempering
+from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.model_classes.protocol import Tempering
-from pacbayes_pymc.smc.weights import log_sum
 
 _FEWEST_ROWS = 1.5  # in effect; with fewer, a formula's posterior is its prior
 
@@ -28,32 +28,36 @@ def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
 
 def _log_normalizer(average: Average) -> float:
     own = [posterior.log_normalizer for posterior in average.posteriors.values()]
-    return float(log_sum(np.log(np.maximum(average.family.prior_weights, 1e-300)) + own))
+    return float(log_sum(np.log(np.maximum(average.ensemble.prior_weights, 1e-300)) + own))
 
 
 def update(
-    family: Family, old_rates: np.ndarray, from_loss: bool, rate: float | str, settings: Settings
+    ensemble: Ensemble,
+    old_rates: np.ndarray,
+    from_loss: bool,
+    rate: float | str,
+    settings: Settings,
 ) -> tuple[np.ndarray, Loss, dict[str, float]]:
     """Return every row's rate, the loss with its scale, and the new batch's objective.
 
     The rows that `old_rates` does not reach are the new batch.
     """
-    loss, n = settings.loss, len(family.first.rows)
+    loss, n = settings.loss, len(ensemble.first.rows)
     if loss._needs_scale:
         loss = (
-            scaled_for_learning(family, loss)
+            scaled_for_learning(ensemble, loss)
             if from_loss
-            else scaled_to(family.preview(Tempering(1.0)), loss)
+            else scaled_to(ensemble.preview(Tempering(1.0)), loss)
         )
     energy, size = loss if from_loss else None, n - len(old_rates)
     if rate == "auto":
-        rate = rates.by_prediction(family, Tempering(1.0, energy), settings.seed)[0]
+        rate = rates.by_prediction(ensemble, Tempering(1.0, energy), settings.seed)[0]
     if not isinstance(rate, str):
         old_rates = np.full(len(old_rates), rate)
-    batch = take(family.rows, slice(n - size, n))
+    batch = take(ensemble.rows, slice(n - size, n))
 
     def preview(batch_rate: float) -> Average:
-        return family.preview(
+        return ensemble.preview(
             tempering_for(np.append(old_rates, np.full(size, batch_rate)), energy)
         )
 

@@ -11,16 +11,16 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import Average, Family, OwnData
+from pacbayes_pymc.averaging.average import Average, Ensemble, OwnData
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
+from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.core.protocols import Sampling, Specification, Tempering
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
-from pacbayes_pymc.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.history import scoring
 from pacbayes_pymc.history.mixture_prior import MixturePrior, Task, check_names, check_share
 from pacbayes_pymc.history.tasks import read_tasks
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import Sampling, Specification, Tempering
-from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior
 
 Classes = dict[str, Specification]
 _MOST_SPLITS = 1000  # an update holds splits × draws of weights
@@ -91,7 +91,7 @@ def learn_prior(
         for group in groups if len(learned) > 1 else ():
             peers = {label: learned[label] for batch in group for label in batch}
             priors = {
-                n: ClassPrior({}, {label: t.lessons[n] for label, t in peers.items()}, names)
+                n: ClassPrior({}, {label: t.summaries[n] for label, t in peers.items()}, names)
                 for n in named
             }
             weights = {label: t.weights for label, t in peers.items()}
@@ -133,7 +133,7 @@ def _naming(label: Any) -> Iterator[None]:
 
 def _bind(
     named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
-) -> Family:
+) -> Ensemble:
     weights = np.full(len(named), 1 / len(named)) if weights is None else weights
     return fitting.bind(named, data, weights, Sampling(500, 2, seed.child("task", str(label))))
 
@@ -154,9 +154,11 @@ def _fit_tasks(
     found = {}
     for label, data in batch.items():
         with _naming(label):
-            family, tempering = _bind(named, label, data, seed), Tempering(1.0)
-            posteriors = {name: own.posterior(tempering) for name, own in family.candidates.items()}
-            task = Task.of_average(Average(family, tempering, posteriors))
+            ensemble, tempering = _bind(named, label, data, seed), Tempering(1.0)
+            posteriors = {
+                name: own.posterior(tempering) for name, own in ensemble.candidates.items()
+            }
+            task = Task.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())
     return found
 
@@ -177,10 +179,10 @@ def _score_tasks(
         by_class = weights | ({POPULATION: typical} if population else {})
         rebind = partial(_under_component, named, label, data, priors, by_class, seed)
         with _naming(label):
-            family, rng = _bind(named, label, data, seed), seed.rng("splits", str(label))
-            held_out = scoring.split_rows(len(family.first.rows), splits, rng)
+            ensemble, rng = _bind(named, label, data, seed), seed.rng("splits", str(label))
+            held_out = scoring.split_rows(len(ensemble.first.rows), splits, rng)
             found.append(
-                scoring.component_weights(family, label, priors, by_class, held_out, rebind, rng)
+                scoring.component_weights(ensemble, label, priors, by_class, held_out, rebind, rng)
             )
     return found
 
@@ -193,7 +195,7 @@ def _under_component(
     by_class: dict[Any, dict[str, float]],
     seed: Seed,
     component: Any,
-) -> Family:
+) -> Ensemble:
     informed = {
         name: own._with_prior(priors[name].only(component, label)) for name, own in named.items()
     }

@@ -8,19 +8,19 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pacbayes_pymc import storage
+from pacbayes_pymc import io
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.interop import posterior_arrays
 from pacbayes_pymc.averaging.options import LearnedPrior
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.classes.pymc.history.summaries import summary_of
+from pacbayes_pymc.classes.pymc.specification import learned_model
+from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior, TaskSummary
+from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, check_number, check_weights, listing, warn
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import naming
-from pacbayes_pymc.model_classes.pymc_class import informed_model
-from pacbayes_pymc.priors import BASE, POPULATION, ClassPrior, Lesson
-from pacbayes_pymc.pymc_bridge.lessons import lesson_of
-from pacbayes_pymc.pymc_bridge.versions import MODEL_TYPES
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,13 +28,13 @@ class Task:
     """What one past task taught: a weight and a lesson by class, and the rows behind them."""
 
     weights: dict[str, float]
-    lessons: dict[str, Lesson]
+    summaries: dict[str, TaskSummary]
     seen: list[Fingerprint]
 
     def to_record(self) -> dict[str, Any]:
         """Describe the task in plain values and arrays."""
         seen = [rows.to_record() for rows in self.seen]
-        return {"weights": self.weights, "lessons": self.lessons, "seen": seen}
+        return {"weights": self.weights, "lessons": self.summaries, "seen": seen}
 
     @classmethod
     def from_record(cls, record: dict[str, Any]) -> "Task":
@@ -45,10 +45,10 @@ class Task:
     @classmethod
     def of_average(cls, average: Average) -> "Task":
         """Summarise a fit."""
-        candidates, posteriors = average.family.candidates, average.posteriors
+        candidates, posteriors = average.ensemble.candidates, average.posteriors
         return cls(
             dict(zip(posteriors, average.weights.tolist(), strict=True)),
-            {name: own.lesson(posteriors[name]) for name, own in candidates.items()},
+            {name: own.summary(posteriors[name]) for name, own in candidates.items()},
             [rows.without_rows() for own in candidates.values() for rows in own.seen()],
         )
 
@@ -64,7 +64,7 @@ class MixturePrior(LearnedPrior):
     ) -> None:
         self._weights, self._tasks, self._var_names = dict(weights), dict(tasks), var_names
         self._classes = list(
-            dict.fromkeys(name for task in tasks.values() for name in task.lessons)
+            dict.fromkeys(name for task in tasks.values() for name in task.summaries)
         )
         self._parts: dict[Any, tuple[float, ClassPrior]] = {}
 
@@ -140,7 +140,7 @@ class MixturePrior(LearnedPrior):
                 f"The prior knows the classes {listing(self._classes)}, and not {listing(names)}."
             )
         if (key := (own, base_weight)) not in self._parts:
-            tasks = {label: task for label, task in self._tasks.items() if own in task.lessons}
+            tasks = {label: task for label, task in self._tasks.items() if own in task.summaries}
             shares = {label: task.weights[own] for label, task in tasks.items()}
             shares |= {
                 POPULATION: float(np.mean(list(shares.values()))) if shares else 0.0,
@@ -155,9 +155,9 @@ class MixturePrior(LearnedPrior):
                 if total
                 else {BASE: 1.0}
             )
-            lessons = {label: task.lessons[own] for label, task in tasks.items()}
+            summaries = {label: task.summaries[own] for label, task in tasks.items()}
             seen = [rows for task in self._tasks.values() for rows in task.seen]
-            self._parts[key] = total, ClassPrior(weights, lessons, self._var_names, seen)
+            self._parts[key] = total, ClassPrior(weights, summaries, self._var_names, seen)
         return self._parts[key]
 
     def apply(self, model: pm.Model, name: str = "model") -> pm.Model:
@@ -170,7 +170,7 @@ class MixturePrior(LearnedPrior):
             raise PacBayesError(
                 "apply takes a pm.Model. For other classes, use pb.fit(..., prior=...)."
             )
-        result, modes = informed_model(
+        result, modes = learned_model(
             model, None, self._for_class(name, [name], 1 / len(self._classes))[1]
         )
         if (count := modes()) > 1:
@@ -193,14 +193,14 @@ class MixturePrior(LearnedPrior):
         tasks = {label: Task.from_record(task) for label, task in record["tasks"].items()}
         return cls(record["weights"], tasks, record["var_names"])
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: io.PathLike) -> None:
         """Write the prior to a netCDF file. It holds draws and hashes of the rows, but no rows."""
-        storage.save(path, "MixturePrior", self._to_record())
+        io.save(path, "MixturePrior", self._to_record())
 
     @classmethod
-    def load(cls, path: storage.PathLike) -> "MixturePrior":
+    def load(cls, path: io.PathLike) -> "MixturePrior":
         """Read what `save` wrote."""
-        with storage.opened(path, "MixturePrior") as record:
+        with io.opened(path, "MixturePrior") as record:
             return cls._from_record(record)
 
 
@@ -219,8 +219,8 @@ def check_names(var_names: Any, tasks: Mapping[Any, Task]) -> list[str] | None:
     known = {
         name
         for task in tasks.values()
-        for lesson in task.lessons.values()
-        for name in lesson.get("values", ())
+        for summary in task.summaries.values()
+        for name in summary.get("values", ())
     }
     if unknown := [name for name in names if name not in known]:
         raise PacBayesError(
@@ -243,11 +243,11 @@ def labelled(items: Any, argument: str) -> dict[Any, Any]:
 
 
 def _task_of(trace: Any, label: Any, names: list[str]) -> Task:
-    if isinstance(trace, Fit) and trace._average.family.first.can_predict:
+    if isinstance(trace, Fit) and trace._average.ensemble.first.can_predict:
         task = Task.of_average(trace._average)
-        if len(names) > 1 or len(task.lessons) == 1:
-            return task if len(names) > 1 else _renamed(task, next(iter(task.lessons)), names[0])
-        if names[0] in task.lessons:
+        if len(names) > 1 or len(task.summaries) == 1:
+            return task if len(names) > 1 else _renamed(task, next(iter(task.summaries)), names[0])
+        if names[0] in task.summaries:
             return _renamed(task, names[0], names[0])
     if len(names) > 1 or (isinstance(trace, Fit) and len(trace.traces) > 1):
         raise PacBayesError(
@@ -265,8 +265,8 @@ def _task_of(trace: Any, label: Any, names: list[str]) -> Task:
     seen = [Fingerprint.of_responses(response.to_numpy()) for response in responses]
     by_row = {dim for response in responses for dim in response.dims}
     values = {name: draws for name, draws in values.items() if not by_row & set(dims[name])}
-    return Task({names[0]: 1.0}, {names[0]: lesson_of(values, dims, coords)}, seen)
+    return Task({names[0]: 1.0}, {names[0]: summary_of(values, dims, coords)}, seen)
 
 
 def _renamed(task: Task, old: str, new: str) -> Task:
-    return Task({new: 1.0}, {new: task.lessons[old]}, task.seen)
+    return Task({new: 1.0}, {new: task.summaries[old]}, task.seen)

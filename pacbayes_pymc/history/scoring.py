@@ -6,12 +6,11 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Family
+from pacbayes_pymc.averaging.average import Average, Ensemble
+from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior
+from pacbayes_pymc.core.protocols import Candidate, Tempering
+from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.model_classes.protocol import Candidate, Tempering
-from pacbayes_pymc.priors import POPULATION, ClassPrior
-from pacbayes_pymc.smc import normalise
-from pacbayes_pymc.smc.weights import log_sum
 
 # One task's first look at all components shares this many draws, within the range for each.
 _ALL_DRAWS, _DRAWS = 16_000, (200, 1500)
@@ -71,8 +70,8 @@ def _updated(
     return _Cloud(candidate, theta, log_weights)
 
 
-def _refitted(family: Family, held_out: np.ndarray) -> float:
-    average: Average = family.preview(Tempering(1.0, None, 1.0 * ~held_out))
+def _refitted(ensemble: Ensemble, held_out: np.ndarray) -> float:
+    average: Average = ensemble.preview(Tempering(1.0, None, 1.0 * ~held_out))
     clouds = [_Cloud(s.candidate, s.theta, np.log(s.weights)[None]) for s in average.shares]
     return float(_scores(clouds, held_out[None])[0][0])
 
@@ -83,12 +82,12 @@ def split_rows(n: int, splits: int, rng: np.random.Generator) -> np.ndarray:
 
 
 def component_weights(
-    family: Family,
+    ensemble: Ensemble,
     task: Any,
     priors: dict[str, ClassPrior],
     class_weights: dict[Any, dict[str, float]],
     held_out: np.ndarray,
-    rebind: Callable[[Any], Family],
+    rebind: Callable[[Any], Ensemble],
     rng: np.random.Generator,
 ) -> dict[Any, float]:
     """Return the other components' weights for one task, averaged over the splits.
@@ -101,7 +100,7 @@ def component_weights(
 
     def reweighted(component: Any, size: int) -> Any:
         clouds = []
-        for name, candidate in family.candidates.items():
+        for name, candidate in ensemble.candidates.items():
             if (weight := class_weights[component][name]) > 1e-12:
                 theta = candidate.recall(priors[name], component, task, size, rng)
                 if len(theta := theta[np.isfinite(theta).all(axis=1)]):
@@ -118,7 +117,7 @@ def component_weights(
     first = int(np.clip(_ALL_DRAWS // len(components), *_DRAWS))
     for place, component in enumerate(components):
         scores[place], sizes[place] = reweighted(component, first)
-    for size in _MORE_DRAWS if family.first.recalls_cheaply else ():
+    for size in _MORE_DRAWS if ensemble.first.recalls_cheaply else ():
         for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)).tolist():
             scores[place], sizes[place] = reweighted(components[place], size)
     for place, splits in enumerate(doubtful()):

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows
+from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
+from pacbayes_pymc.engines.mixture import fit_mixture, matrix_power, robust_units
+from pacbayes_pymc.engines.pilot import next_share
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.pymc_bridge.binding import Binding
-from pacbayes_pymc.smc import Cloud, Particles, Pilot, Route, Start, Target, normalise, resample
-from pacbayes_pymc.smc.mixture import fit_mixture, matrix_power, robust_units
-from pacbayes_pymc.smc.pilot import next_share
-from pacbayes_pymc.smc.weights import log_sum
 
 KEPT = 0.7
 

@@ -9,10 +9,10 @@ import pandas as pd
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.export import scalars
 from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
-from pacbayes_pymc.execution import RandomSeed
-from pacbayes_pymc.model_classes import specifications
 from pacbayes_pymc.online.gradient import CHECKED_ROWS, LARGE_FEATURE, _Linear
 from pacbayes_pymc.online.learner import Hypotheses, Progress, Steps
 from pacbayes_pymc.online.streamed import Streamed
@@ -85,7 +85,7 @@ class OnlineDisintegrated(_Linear):
             self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
             return
         self._class = own = Streamed(specifications(model), np.ones(1))
-        (binding, *others), labelled = own.bindings, own.family.outcome.labels
+        (binding, *others), labelled = own.bindings, own.ensemble.outcome.labels
         binding.parameters.wants_gradients = True
         if (
             others
@@ -96,11 +96,11 @@ class OnlineDisintegrated(_Linear):
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
         self._obstacle = own.obstacle
-        w = np.median(own.family.first.prior_draws(1001, self._seed.rng("first")), axis=0)
+        w = np.median(own.ensemble.first.prior_draws(1001, self._seed.rng("first")), axis=0)
         state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
         self._begin(
             state,
-            checked_loss(own.family, loss, with_rows=False),
+            checked_loss(own.ensemble, loss, with_rows=False),
             len(labelled) if labelled else None,
             labels,
         )
@@ -226,7 +226,7 @@ class OnlineDisintegrated(_Linear):
         """The current mean: the intercept and slopes, or a PyMC class's variables."""
         if self._class is None:
             return super().coefficients
-        values = scalars(self._class.family.first, self._progress.state["w"][None])
+        values = scalars(self._class.ensemble.first, self._progress.state["w"][None])
         return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
@@ -235,7 +235,10 @@ class OnlineDisintegrated(_Linear):
         rng, w = self._seed.rng("starts"), self._progress.state["w"]
         near = w + 0.2 * rng.standard_normal((200, len(w)))
         return [
-            (np.vstack([w, near, self._class.family.first.prior_draws(1000, rng)]), self._of_class)
+            (
+                np.vstack([w, near, self._class.ensemble.first.prior_draws(1000, rng)]),
+                self._of_class,
+            )
         ]
 
     def _lowest_losses(self, rows: Rows) -> np.ndarray:

@@ -11,19 +11,18 @@ import pandas as pd
 from pacbayes_pymc.averaging.export import dataset
 from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, checked_loss
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.execution import RandomSeed
+from pacbayes_pymc.core.protocols import Variables
+from pacbayes_pymc.core.versions import as_inference_data
+from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number
-from pacbayes_pymc.execution import RandomSeed
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.model_classes import specifications
-from pacbayes_pymc.model_classes.protocol import Variables
 from pacbayes_pymc.online.clouds import KEPT, Renewal
 from pacbayes_pymc.online.learner import Hypotheses, OnlineLearner, Progress, Steps
 from pacbayes_pymc.online.streamed import Streamed
-from pacbayes_pymc.pymc_bridge.versions import as_inference_data
-from pacbayes_pymc.smc import normalise, resample
-from pacbayes_pymc.smc.weights import log_sum
 
 # Early posteriors are far from normal, so this many first rows are kept for exact moves.
 EXACT_ROWS = 200
@@ -98,10 +97,10 @@ class OnlineGibbs(OnlineLearner):
         self._renewals = [
             Renewal(b, c.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
             for b, (name, c) in zip(
-                classes.bindings, classes.family.candidates.items(), strict=True
+                classes.bindings, classes.ensemble.candidates.items(), strict=True
             )
         ]
-        self._log_priors = np.log(np.maximum(classes.family.prior_weights, 1e-300))
+        self._log_priors = np.log(np.maximum(classes.ensemble.prior_weights, 1e-300))
         count = len(self._renewals)
         state = {
             "theta": [renewal.first for renewal in self._renewals],
@@ -111,10 +110,10 @@ class OnlineGibbs(OnlineLearner):
             "log_z": self._log_priors,  # each class's log weight, less what `exactly` returns next
             "lumpy": [None] * count,
         }
-        labelled = classes.family.outcome.labels
+        labelled = classes.ensemble.outcome.labels
         self._begin(
             state,
-            checked_loss(classes.family, loss, with_rows=False),
+            checked_loss(classes.ensemble, loss, with_rows=False),
             len(labelled) if labelled else None,
             labels,
         )
@@ -145,7 +144,7 @@ class OnlineGibbs(OnlineLearner):
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
         """Reweight the same particles, row after row, until they are due to be renewed."""
-        from pacbayes_pymc.online.reweighting import reweighted  # Numba is slow to import
+        from pacbayes_pymc.online.reweighting import reweighted
 
         state, loss, seen = progress.state, progress.loss, progress.seen
         exact = seen < self._exact_rows(progress)
@@ -266,7 +265,7 @@ class OnlineGibbs(OnlineLearner):
         """How much each class counts now."""
         weights = normalise(log_sum(self._progress.state["log_weights"], axis=1))
         return pd.Series(
-            weights, pd.Index(self._classes.family.candidates, name="class"), name="weight"
+            weights, pd.Index(self._classes.ensemble.candidates, name="class"), name="weight"
         )
 
     def _equally_weighted(self) -> list[np.ndarray]:
@@ -279,7 +278,9 @@ class OnlineGibbs(OnlineLearner):
     @property
     def traces(self) -> dict[str, Any]:
         """Each class's current posterior as ArviZ data, in one chain."""
-        pairs = zip(self._classes.family.candidates.items(), self._equally_weighted(), strict=True)
+        pairs = zip(
+            self._classes.ensemble.candidates.items(), self._equally_weighted(), strict=True
+        )
         return {
             name: as_inference_data({"posterior": dataset(c.variables(theta, False), 1)})
             for (name, c), theta in pairs

@@ -35,7 +35,7 @@ class _Linear(OnlineLearner):
     _limit = np.inf
 
     def _begin_linear(self, loss: Any, labels: Sequence[Any] | None, **state: Any) -> None:
-        from pacbayes_pymc.online import linear  # Numba is slow to import
+        from pacbayes_pymc.online import linear
 
         if isinstance(losses._check_loss(loss), losses.Custom):
             raise PacBayesError("A Custom loss has no gradient to follow. Use OnlineGibbs for it.")

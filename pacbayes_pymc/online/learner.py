@@ -10,10 +10,10 @@ import cloudpickle
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc import losses, storage
+from pacbayes_pymc import io, losses
+from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
-from pacbayes_pymc.execution import RandomSeed, Seed
 from pacbayes_pymc.online.ledger import FORMS, Ledger, StreamCertificate, stream_bound
 from pacbayes_pymc.online.memory import Memory
 from pacbayes_pymc.online.regret import lowest_total
@@ -329,7 +329,7 @@ class OnlineLearner(ABC):
         """Return further things to save, which `_rebuilt` gets back."""
         return {}
 
-    def save(self, path: storage.PathLike) -> None:
+    def save(self, path: io.PathLike) -> None:
         """Write the learner to a netCDF file, from which it continues as if never stopped."""
         progress = self._progress
         record = {
@@ -346,7 +346,7 @@ class OnlineLearner(ABC):
             },
             "extras": self._extras(),
         }
-        storage.save(path, type(self).__name__, record)
+        io.save(path, type(self).__name__, record)
 
     @classmethod
     @abstractmethod
@@ -355,10 +355,10 @@ class OnlineLearner(ABC):
 
     @classmethod
     def load(
-        cls, path: storage.PathLike, classes: Any = None, *, loss: losses.Loss | None = None
+        cls, path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = None
     ) -> Self:
         """Resume a saved learner. Pass its PyMC classes again, if any, and any `Custom` loss."""
-        with storage.opened(path, cls.__name__) as record:
+        with io.opened(path, cls.__name__) as record:
             first, progress = losses._restored(record["first_loss"], loss), record["progress"]
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.certificate import Certificate
+from pacbayes_pymc.core.certificate import Certificate
 
 FORMS = ("catoni", "hoeffding", "slides")
 # The best rate falls as the stream grows. The choice among these costs ln 32.

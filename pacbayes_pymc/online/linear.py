@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pacbayes_pymc.model_classes.subsets.compiled import compiled, lean
+from pacbayes_pymc.core.compiling import compiled, lean
 
 SQUARED, ABSOLUTE, LOGISTIC, HINGE = range(4)
 # The rows of `scales`. It has a column for each feature, and the response's in the intercept's

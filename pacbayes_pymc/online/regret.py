@@ -5,7 +5,7 @@ from collections.abc import Callable
 import numpy as np
 
 from pacbayes_pymc.data import Rows, blocks
-from pacbayes_pymc.smc.mixture import matrix_power
+from pacbayes_pymc.engines.mixture import matrix_power
 
 _POPULATION = 200
 _ROUNDS = 60

@@ -5,7 +5,7 @@ from functools import partial
 
 import numpy as np
 
-from pacbayes_pymc.model_classes.subsets.compiled import compiled
+from pacbayes_pymc.core.compiling import compiled
 
 # Sums must keep their order: a row's common part is taken out before it meets the weights.
 _in_order = partial(compiled, fastmath=False)

@@ -7,13 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import Family
+from pacbayes_pymc.averaging.average import Ensemble
+from pacbayes_pymc.classes.pymc.model.separation import COPIED_RESPONSE, SHAPED_BY_THEM
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Candidate, Sampling, Specification, naming
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.execution import Seed
-from pacbayes_pymc.model_classes.protocol import Candidate, Sampling, Specification, naming
-from pacbayes_pymc.pymc_bridge.separation import COPIED_RESPONSE, SHAPED_BY_THEM
 
 ONE_ROW = pd.RangeIndex(1)
 
@@ -39,7 +39,7 @@ class Streamed:
             ).candidates
             with naming(name):
                 self.bindings.append(candidates[name].for_streams())
-        self.family = Family(candidates, weights)
+        self.ensemble = Ensemble(candidates, weights)
         # The rows that a model holds come first. They have shaped nothing.
         self._shaping = [candidate.seen()[1:] for candidate in candidates.values()]
         if len({c.outcome.labels and len(c.outcome.labels) for c in candidates.values()}) > 1:
@@ -50,7 +50,7 @@ class Streamed:
         """Why the first prior may know rows that are still to come, if it may."""
         # The rows that a model holds are not the stream's, so they may well have shaped its priors.
         # And a stream's bound allows for earlier responses among the predictors.
-        candidates = self.family.candidates.items()
+        candidates = self.ensemble.candidates.items()
         harmless = (SHAPED_BY_THEM, COPIED_RESPONSE)
         return next(
             (
@@ -99,7 +99,7 @@ class Streamed:
 
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""
-        if self.family.outcome.discrete and (y != np.round(y)).any():
+        if self.ensemble.outcome.discrete and (y != np.round(y)).any():
             raise PacBayesError(
                 "The likelihood is for whole numbers, but the response is a fraction."
             )
@@ -108,5 +108,5 @@ class Streamed:
         """Describe the classes, so that a file can recognise them."""
         return [
             (name, b.parameters.labels.tolist())
-            for name, b in zip(self.family.candidates, self.bindings, strict=True)
+            for name, b in zip(self.ensemble.candidates, self.bindings, strict=True)
         ]

@@ -1,0 +1,1 @@
+"""A PyMC class as a past task, and under a learned prior."""

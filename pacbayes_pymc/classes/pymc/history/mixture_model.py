@@ -1,0 +1,156 @@
+"""A model in which a learned mixture takes the place of some priors."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.normals import Normals
+from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
+from pacbayes_pymc.classes.pymc.history.summaries import Learner
+from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
+from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
+from pacbayes_pymc.classes.pymc.model.graphs import log_density_of
+from pacbayes_pymc.classes.pymc.model.structure import shaped_by
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.errors import PacBayesError
+
+MIXTURE, SHARES, COMPONENT = "mixture_prior", "component_probability", "prior_component"
+
+
+class JointPrior:
+    """One unconstrained vector for the learned variables and those that they depend on.
+
+    The base prior is a component exactly as the user wrote it. The learned components are normal
+    in unconstrained space already, so only the base one needs a Jacobian.
+    """
+
+    def __init__(self, learner: Learner, prior: ClassPrior) -> None:
+        structure, parameters = learner.graphs.structure, learner.parameters
+        self._learner, self._transforms = learner, structure.transforms
+        self.variables = [rv for rv in structure.free if rv in ancestors(learner.learned)]
+        if any(x in structure.containers.values() for x in read_by_value(self.variables)):
+            raise PacBayesError(
+                "A prior that reads a pm.Data cannot become part of a learned one. Write its "
+                "parameters as plain numbers, or leave it out of `var_names`."
+            )
+        # Lengths of dims are fixed here, as a distribution's inner graph can hold no shared value.
+        self._fixed = {
+            x: pt.constant(v, dtype=x.dtype)
+            for x, v in parameters.feed.items()
+            if x in structure.shared
+        }
+        examples = parameters.split(np.zeros((1, len(parameters.discrete))))
+        self._shapes = {rv: x.shape[1:] for rv, x in zip(structure.free, examples, strict=True)}
+        self.names = [name for name, weight in prior.weights.items() if weight > 0 and name != BASE]
+        self._share = prior.weights.get(BASE, 0.0)
+        parts = [learner.of_component(name) for name in self.names]
+        self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in self.names]))
+        self._counts = np.array([len(part.weights) for part in parts] + [1] * (self._share > 0))
+        # A prior that reads a copy of the responses would be hidden in the inner graph.
+        arrays = [
+            x.data
+            for x in read_by_value(self.variables)
+            if isinstance(x, Constant) and np.ndim(x.data) == 1
+        ]
+        self._means = shaped_by(
+            self.normals.means, *prior.seen, *map(Fingerprint.of_responses, arrays)
+        )
+        start = np.zeros(len(parameters.discrete))
+        start[learner.columns] = self.normals.means[self.normals.weights.argmax()]
+        self.start = start[np.isin(parameters.labels, [rv.name for rv in self.variables])]
+        self.size = len(self.start)
+
+    def _pieces(self, vector: TensorVariable, variables: list[Any]) -> dict[Any, TensorVariable]:
+        ends = np.cumsum([0, *(int(np.prod(self._shapes[rv])) for rv in variables)]).tolist()
+        return {
+            rv: vector[start:stop].reshape(self._shapes[rv])
+            for rv, start, stop in zip(variables, ends, ends[1:], strict=False)
+        }
+
+    def unpack(
+        self, vector: TensorVariable
+    ) -> tuple[dict[Any, TensorVariable], dict[Any, TensorVariable]]:
+        """Return each variable's value, and its own prior's log density there."""
+        natural, densities = dict(self._fixed), {}
+        for rv, value in self._pieces(vector, self.variables).items():
+            natural[rv], densities[rv] = log_density_of(rv, self._transforms[rv], value, natural)
+        return {rv: natural[rv] for rv in self.variables}, densities
+
+    def log_terms(self, vector: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+        """Return ln(weight · density) of each normal and last of the base, and the other priors."""
+        learned, density = self._learner.learned, self.normals.density
+        pieces, own = self._pieces(vector, self.variables), self.unpack(vector)[1]
+        point = pt.concatenate([pieces[rv].ravel() for rv in learned])
+        inverses, (count, d) = np.linalg.inv(density.factors), density.means.shape
+        centre = self.normals.moments[0]
+        shifts = (inverses * (self._means - centre)[:, None, :]).sum(axis=2)
+        white = (inverses.reshape(-1, d) @ (point - centre)).reshape((count, d)) - shifts
+        offsets = np.log((1 - self._share) * density.weights) + np.linalg.slogdet(inverses)[1]
+        terms = offsets - d * np.log(2 * np.pi) / 2 - pt.square(white).sum(axis=1) / 2
+        if self._share > 0:
+            base = np.log(self._share) + pt.add(0.0, *(own[rv] for rv in learned))
+            terms = pt.concatenate([terms, base[None]])
+        return terms, pt.add(0.0, *(own[rv] for rv in self.variables if rv not in learned))
+
+    def log_density(self, vector: TensorVariable, *_: Any) -> TensorVariable:
+        """Return the vector's normalised log density."""
+        terms, others = self.log_terms(vector)
+        top = pt.max(terms)
+        return top + pt.log(pt.exp(terms - top).sum()) + others
+
+    def shares(self, vector: TensorVariable) -> TensorVariable:
+        """Return each component's probability given the vector."""
+        shares = pt.special.softmax(self.log_terms(vector)[0], axis=-1)
+        counts, steps = self._counts[:, None], np.arange(self._counts.max())
+        places = np.cumsum(counts, axis=0) - counts + np.minimum(steps, counts - 1)
+        return (shares[places] * (steps < counts)).sum(axis=1)
+
+    def draw(self, *_: Any) -> TensorVariable:
+        """Return the graph of one draw."""
+        density, (count, d) = self.normals.density, self.normals.means.shape
+        ends, uniform = (
+            (1 - self._share) * np.cumsum(np.append(0, density.weights)),
+            pm.Uniform.dist(),
+        )
+        picked = 1.0 * ((ends[:-1] <= uniform) & (uniform < ends[1:]))
+        factor = (picked @ density.factors.reshape(count, -1)).reshape((d, d))
+        normal = picked @ density.means + (factor * pm.Normal.dist(size=d)).sum(axis=1)
+        learned, values = self._pieces(normal, self._learner.learned), []
+        natural = self._fixed | {
+            x: fresh_generator(x)
+            for x in ancestors(self.variables)
+            if x.owner is None and is_generator(x)
+        }
+        for rv in self.variables:
+            (own,), transform = substitute([rv], natural), self._transforms[rv]
+            value = transform.forward(own, *own.owner.inputs) if transform else own
+            value = pt.switch(uniform < ends[-1], learned[rv], value) if rv in learned else value
+            natural[rv] = transform.backward(value, *own.owner.inputs) if transform else value
+            values.append(value.ravel())
+        return pt.specify_shape(pt.concatenate(values), (self.size,))
+
+
+def with_mixture(model: pm.Model, joint: JointPrior) -> pm.Model:
+    """Return a copy of the model, in which the learned variables are slices of the mixture."""
+    if MIXTURE in model.named_vars:
+        raise PacBayesError("The model has a learned prior already. Pass the original model.")
+    names = [*map(str, joint.names), *([BASE] if joint._share > 0 else [])]
+    with pm.Model(coords={COMPONENT: names}, model=None) as result:
+        vector = pm.CustomDist(
+            MIXTURE,
+            dist=joint.draw,
+            logp=joint.log_density,
+            support_point=lambda rv, *_: pt.constant(joint.start),
+            signature="->(n)",
+        )
+        vector.owner.op.normalised = True
+        pm.Deterministic(SHARES, joint.shares(vector), dims=COMPONENT)
+    copy_variables(model, result, replace=joint.unpack(vector)[0])
+    return result

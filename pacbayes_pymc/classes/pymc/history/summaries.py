@@ -1,0 +1,195 @@
+"""Draws from earlier fits, matched to a model's variables by name and label."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.graph.traversal import ancestors
+
+from pacbayes_pymc.classes.normals import Normals, between_tasks
+from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
+from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.model.parameters import Parameters
+from pacbayes_pymc.classes.pymc.model.structure import is_normalised, kind_of, value_of
+from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
+from pacbayes_pymc.errors import PacBayesError, listing
+
+KIND = "PyMC"
+_MOST_DRAWS = 1000
+
+
+def summary_of(
+    values: Mapping[str, np.ndarray], dims: Mapping[str, Any], coords: Mapping[str, Any]
+) -> TaskSummary:
+    """Keep some draws of each variable, as a trace holds them, with their labels."""
+    kept = {}
+    for name, draws in values.items():
+        if draws.dtype.kind == "f":
+            places = np.linspace(0, len(draws) - 1, min(len(draws), _MOST_DRAWS)).astype(int)
+            kept[name] = np.array(draws[places], dtype=float)
+    own = {name: tuple(dims.get(name, ())) for name in kept}
+    used = {dim for names in own.values() for dim in names}
+    return {
+        "kind": KIND,
+        "values": kept,
+        "dims": own,
+        "coords": {d: pd.Index(coords[d]) for d in used if d in coords},
+    }
+
+
+class Learner:
+    """Turns a class's lessons into normals over the unconstrained space of one model.
+
+    Attributes
+    ----------
+    learned
+        The variables that the history speaks for. The others keep their own prior.
+    columns
+        Their columns among all parameters.
+    """
+
+    def __init__(self, model: pm.Model, graphs: PriorGraphs, prior: ClassPrior) -> None:
+        if other := {summary["kind"] for summary in prior.summaries.values()} - {KIND}:
+            raise PacBayesError(
+                f"The prior was learned for a {other.pop()} class, not a PyMC model."
+            )
+        self.graphs, self._prior, structure = graphs, prior, graphs.structure
+        self._coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
+        self.parameters = Parameters(
+            graphs, {x: value_of(x) for x in [*structure.shared, structure.observed]}
+        )
+        known = {name for summary in prior.summaries.values() for name in summary["values"]}
+        wanted = known if prior.var_names is None else known & set(prior.var_names)
+        self.learned = [rv for rv in structure.free if rv.name in wanted and self._can_learn(rv)]
+        if not self.learned:
+            raise PacBayesError(
+                f"The history has none of the variables {listing(self.parameters.names)} in a form "
+                "that can be learned. Check the names, and `var_names`."
+            )
+        self.columns = np.flatnonzero(
+            np.isin(self.parameters.labels, [rv.name for rv in self.learned])
+        )
+        theta = self.parameters.draw(2 * _MOST_DRAWS, np.random.default_rng(0))
+        theta = theta[np.isfinite(theta[:, self.columns]).all(axis=1)]
+        self._own_draws = self.parameters.constrain(theta)
+        self._floor = 1e-3 * np.subtract(*np.quantile(theta[:, self.columns], [0.84, 0.16], axis=0))
+        self._normals: dict[Any, Normals] = {}
+        self._sampler: Sampler | None = None
+
+    def _can_learn(self, rv: Any) -> bool:
+        """The base prior becomes a mixture component, which takes a proper, continuous density."""
+        family = [x for x in self.graphs.structure.free if x in ancestors([rv])]
+        return is_normalised(family) and all(
+            x.dtype.startswith("float")
+            and x.name not in self.graphs.restricted
+            and kind_of(x) != "VonMises"
+            for x in family
+        )
+
+    def _matched(self, summary: TaskSummary, name: str, size: int) -> np.ndarray:
+        """Return a variable's draws in the model's order; what the lesson lacks, from the prior."""
+        own = self._own_draws[name]
+        result = np.array(own[np.arange(size) % len(own)])
+        if name not in summary["values"]:
+            return result
+        values, theirs, ours = (
+            summary["values"][name],
+            summary["dims"][name],
+            self.graphs.structure.dims.get(name, ()),
+        )
+        if theirs != ours and len(ours) == values.ndim - 1 and set(theirs) == set(ours):
+            values, theirs = values.transpose(0, *(1 + theirs.index(dim) for dim in ours)), ours
+        mismatch = PacBayesError(
+            f"{name!r} has shape {values.shape[1:]} in the history and {own.shape[1:]} in the "
+            "model, "
+            "and no labels to match by. Give it dims and coords, or leave it out of `var_names`."
+        )
+        if values.ndim != own.ndim:
+            raise mismatch
+        sources, targets = [np.arange(size)], [np.arange(size)]
+        for axis, length in enumerate(own.shape[1:]):
+            labels = self._coords.get(ours[axis]) if axis < len(ours) else None
+            old = summary["coords"].get(theirs[axis]) if axis < len(theirs) else None
+            if labels is not None and old is not None and old.is_unique:
+                places = old.get_indexer(pd.Index(labels))
+            elif values.shape[1 + axis] == length:
+                places = np.arange(length)
+            else:
+                raise mismatch
+            sources.append(places[places >= 0])
+            targets.append(np.flatnonzero(places >= 0))
+        shared = values[np.ix_(*sources)]
+        transform = self.graphs.structure.transforms[
+            self.graphs.structure.free[self.parameters.names.index(name)]
+        ]
+        if getattr(transform, "ndim_supp", 0) and not shared.shape == values.shape == result.shape:
+            raise PacBayesError(
+                f"{name!r} has other labels in the history, and its elements constrain each other. "
+                "Leave it out of `var_names`."
+            )
+        result[np.ix_(*targets)] = shared
+        return result
+
+    def of_task(self, task: Any) -> Normals:
+        """Return one task's posterior."""
+        if task not in self._normals:
+            summary = self._prior.summaries[task]
+            size = min(map(len, summary["values"].values()), default=_MOST_DRAWS)
+            learned = {rv.name for rv in self.learned}
+            natural = {}
+            for name, own in self._own_draws.items():
+                usable = (
+                    name in learned
+                    or summary["values"].get(name, own[0]).shape[1:] == own.shape[1:]
+                )
+                natural[name] = self._matched(summary if usable else {"values": {}}, name, size)
+            theta = self.parameters.unconstrain(natural)[:, self.columns]
+            if not (inside := np.isfinite(theta).all(axis=1)).any():
+                raise PacBayesError(
+                    f"The draws of {task!r} lie outside the support of the model's priors."
+                )
+            self._normals[task] = Normals.of_draws(theta[inside], self._floor)
+        return self._normals[task]
+
+    def of_component(self, component: Any, without: Any = None) -> Normals:
+        """Return a task's posterior, or the population, which may be made `without` one task."""
+        if component != POPULATION:
+            return self.of_task(component)
+        moments = [self.of_task(task).moments for task in self._prior.summaries if task != without]
+        mean, covariance = between_tasks(*map(np.array, zip(*moments, strict=True)))
+        return Normals(np.ones(1), mean[None], covariance[None])
+
+    def draw(self, normals: Normals, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return all parameters: the learned ones from `normals`, the rest from their prior."""
+        theta = np.zeros((size, len(self.parameters.discrete)))
+        theta[:, self.columns] = normals.density.draw(size, rng)
+        if len(self.columns) == theta.shape[1]:
+            return theta
+        graphs, free = self.graphs, self.graphs.structure.free
+        if self._sampler is None:
+            natural: dict[Any, Any] = {}
+            outputs = []
+            for rv, value in zip(free, graphs.values, strict=True):
+                (drawn,), transform = substitute([rv], natural), graphs.structure.transforms[rv]
+                given = drawn.owner.inputs
+                outputs.append(
+                    value
+                    if rv in self.learned
+                    else transform.forward(drawn, *given)
+                    if transform
+                    else drawn
+                )
+                natural[rv] = (
+                    drawn
+                    if rv not in self.learned
+                    else transform.backward(value, *given)
+                    if transform
+                    else value
+                )
+            self._sampler = Sampler(graphs.values, outputs)
+        return self.parameters.join(
+            self._sampler(self.parameters.split(theta), self.parameters.feed, size, rng)
+        )

@@ -1,0 +1,1 @@
+"""Evaluating a PyTensor graph for many particles at once, without compiling it."""

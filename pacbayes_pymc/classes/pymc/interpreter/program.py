@@ -1,0 +1,346 @@
+"""A graph for one parameter value becomes a NumPy function of many particles."""
+
+import copy
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import vectorize_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+
+from pacbayes_pymc.classes.pymc.interpreter.kernels import (
+    Kernel,
+    kernel,
+    may_be_ragged,
+    takes_turns,
+)
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import (
+    Feed,
+    Original,
+    agree,
+    is_generator,
+    spawned,
+)
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    FOR_DRAWING,
+    INLINE,
+    SIMPLIFY,
+    is_random,
+    rewritten,
+)
+
+Values = Sequence[np.ndarray]
+Random = np.random.Generator | None
+Route = Callable[[Values, Feed, int, Random], list[np.ndarray]]
+
+# Enough to meet both sides of most switches, and few enough for PyTensor's slow Python code.
+CHECKED_PARTICLES = 5
+
+
+class Program:
+    """Evaluates outputs node by node. It keeps no state, so threads can share it."""
+
+    def __init__(self, outputs: Sequence[Variable]) -> None:
+        self._graph = list(outputs)
+        nodes = list(toposort(outputs))
+        slots = {variable: place for place, variable in enumerate(ancestors(outputs))}
+        for node in nodes:
+            for output in node.outputs:
+                slots.setdefault(output, len(slots))
+        self._initial = [x.data if isinstance(x, Constant) else None for x in slots]
+        self._inputs = [
+            (x, place)
+            for x, place in slots.items()
+            if x.owner is None and not isinstance(x, Constant) and not is_generator(x)
+        ]
+        self._generators = [(x, slots[x]) for x in slots if x.owner is None and is_generator(x)]
+        self.slow_steps = [str(getattr(n.op, "core_op", n.op)) for n in nodes if takes_turns(n)]
+        self._outputs = [slots[output] for output in outputs]
+        last_use = {slots[x]: node for node in nodes for x in node.inputs}
+        self._steps = [
+            (
+                _sampler(node) if (random := is_random(node)) else kernel(node),
+                random,
+                [slots[x] for x in node.inputs],
+                [slots[x] for x in node.outputs],
+                {slots[x] for x in node.inputs if last_use[slots[x]] is node} - {*self._outputs},
+            )
+            for node in nodes
+        ]
+
+    def __reduce__(self) -> tuple[type, tuple[list[Variable]]]:
+        return Program, (self._graph,)
+
+    def __call__(self, feed: Feed, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """Return the outputs, given a value for every input and shared variable.
+
+        Without `rng`, the feed has to hold the graph's generators too.
+        """
+        values = self._initial.copy()
+        for variable, place in self._inputs if rng else self._inputs + self._generators:
+            values[place] = feed[variable]
+        with np.errstate(all="ignore"):
+            for function, random, sources, targets, spent in self._steps:
+                arguments = [values[place] for place in sources]
+                result = function(rng, *arguments) if random else function(*arguments)
+                if len(targets) == 1:
+                    values[targets[0]] = result
+                else:
+                    for place, value in zip(targets, result, strict=True):
+                        values[place] = value
+                for place in spent:
+                    values[place] = None
+        return [np.asarray(values[place]) for place in self._outputs]
+
+
+def _sampler(node: Apply) -> Kernel:
+    """Draw from the caller's generator, and never from those that the model holds."""
+    op = node.op
+    if isinstance(op, RandomVariable):
+
+        def sample(rng: Random, fed: Any, size: Any, *parameters: Any) -> list[Any]:
+            fed = copy.deepcopy(fed) if fed else None  # as PyTensor does
+            draws = op.rng_fn(rng or fed, *parameters, None if size is None else tuple(size))
+            return [fed, np.asarray(draws, dtype=op.dtype)]
+
+        return sample
+    inner = kernel(node)
+    generators = [is_generator(x) for x in node.inputs]
+    return lambda rng, *values: inner(
+        *(
+            spawned(rng) if rng and generator else value
+            for generator, value in zip(generators, values, strict=True)
+        )
+    )
+
+
+class _Fenced:
+    """Evaluates outputs for many particles by the fastest route that can be trusted.
+
+    The routes are the interpreter on all particles at once, the interpreter on one at a time, and
+    PyTensor. A route that raises hands over to the next. The first call is compared with PyTensor,
+    and after a difference only PyTensor is used.
+    """
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        self._inputs = list(inputs)
+        # An inner graph would be run particle by particle.
+        self._outputs = rewritten(outputs, INLINE, FOR_DRAWING)
+        self._stacks = [pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape)) for x in inputs]
+        self.checked = False
+        self.differs = False
+
+    def _vectorised(self) -> list[Variable]:
+        """Return the outputs for the inputs' stacks."""
+        raise NotImplementedError
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        """Whether the interpreter gives PyTensor's results."""
+        raise NotImplementedError
+
+    @built_once
+    def _program(self) -> Program | None:
+        try:
+            outputs = self._vectorised()
+            return None if any(map(may_be_ragged, toposort(outputs))) else Program(outputs)
+        except Exception:  # PyTensor has many ways to say that it cannot batch a node
+            return None
+
+    @built_once
+    def _single(self) -> Program:
+        return Program(self._outputs)
+
+    @built_once
+    def _reference(self) -> Original:
+        return Original(self._outputs)
+
+    def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        assert self._program is not None
+        results = self._program({**feed, **dict(zip(self._stacks, values, strict=True))}, rng)
+        return [
+            x if x.ndim > output.ndim and len(x) == size else _repeated(x, size, output.ndim)
+            for x, output in zip(results, self._outputs, strict=True)
+        ]
+
+    def _one_by_one(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return _in_a_loop(self._single, self._inputs, values, feed, size, rng)
+
+    def _by_pytensor(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return _in_a_loop(self._reference, self._inputs, values, feed, size, rng)
+
+    def _routes(self) -> list[Route]:
+        if self.differs:
+            return [self._by_pytensor]
+        slow: list[Route] = [self._one_by_one, self._by_pytensor]
+        return slow if self._program is None else [self._at_once, *slow]
+
+    @exclusive
+    def check(self, values: Values, feed: Feed) -> None:
+        """Compare the interpreter with PyTensor at the first few particles, unless that is done."""
+        if self.checked:
+            return
+        try:
+            self.differs = not self._agrees(values, feed)
+        except Exception:
+            # PyTensor has no answer. If no route has one, the input is at fault: try the next.
+            _first_to_work(
+                self._routes(), [x[:1] for x in values], feed, 1, np.random.default_rng(0)
+            )
+        self.checked = True
+
+
+def _first_to_work(routes: Sequence[Callable[..., Any]], *arguments: Any) -> list[np.ndarray]:
+    errors = []
+    for route in routes:
+        try:
+            return route(*arguments)
+        except MemoryError:
+            raise
+        except Exception as error:
+            errors.append(error)
+    # The interpreter's error for one particle is the plainest, where there is one.
+    raise errors[-2:][0]
+
+
+def _in_a_loop(
+    function: Program | Original,
+    inputs: Sequence[Variable],
+    values: Values,
+    feed: Feed,
+    size: int,
+    rng: Random,
+) -> list[np.ndarray]:
+    """Evaluate particle by particle. A singular matrix spoils its own particle only."""
+    results = {}
+    for j in range(size):
+        own = {x: stack[j, ...] for x, stack in zip(inputs, values, strict=True)}
+        try:
+            results[j] = function({**feed, **own}, rng)
+        except np.linalg.LinAlgError:
+            if not results and j == size - 1:
+                raise
+    spoiled = [np.full(x.shape, np.nan) for x in next(iter(results.values()))]
+    columns = zip(*(results.get(j, spoiled) for j in range(size)), strict=True)
+    return [np.stack(column) for column in columns]
+
+
+def _repeated(x: np.ndarray, size: int, ndim: int) -> np.ndarray:
+    return np.broadcast_to(x, (size, *x.shape[x.ndim - ndim :]))
+
+
+class Batched(_Fenced):
+    """Outputs with a leading axis of particles, for inputs that have one too."""
+
+    def _vectorised(self) -> list[Variable]:
+        stacks = dict(zip(self._inputs, self._stacks, strict=True))
+        return rewritten(vectorize_graph(self._outputs, stacks), SIMPLIFY)
+
+    @built_once
+    def _reference(self) -> Original:
+        return Original(rewritten(self._outputs, SIMPLIFY))
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        few = [x[:CHECKED_PARTICLES] for x in values]
+        arguments = (few, feed, len(few[0]), None)
+        # The graph as it stands is quicker to set up, but may overflow where PyMC's would not.
+        expected = _in_a_loop(Original(self._outputs), self._inputs, *arguments)
+        try:
+            found = self._routes()[0](*arguments)
+        except Exception:
+            vars(self)["_program"] = None
+            try:
+                found = self._one_by_one(*arguments)
+            except Exception:
+                return False
+        return _all_agree(found, expected) or _all_agree(found, self._by_pytensor(*arguments))
+
+    @property
+    def slowness(self) -> str | None:
+        """Why the particles are not all evaluated at once, if they are not."""
+        if self.differs:
+            return "the fast evaluation does not reproduce PyMC's"
+        if self._program is None:
+            return "its graph cannot be evaluated for many draws at once"
+        steps = dict.fromkeys(step.partition("{")[0] for step in self._program.slow_steps)
+        return f"there is no fast code for {', '.join(steps)}" if steps else None
+
+    def __call__(self, values: Values, feed: Feed) -> list[np.ndarray]:
+        """Evaluate at each particle's `values`."""
+        if not self.checked:
+            self.check(values, feed)
+        return _first_to_work(self._routes(), values, feed, len(values[0]), None)
+
+
+def _all_agree(found: Values, expected: Values) -> bool:
+    pairs = zip(found, expected, strict=True)
+    return all(all(map(agree, ours, theirs)) for ours, theirs in pairs)
+
+
+class Sampler(_Fenced):
+    """Draws random outputs independently for each particle; at once, where the graph allows."""
+
+    def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
+        super().__init__(inputs, outputs)
+        self._stacks.append(pt.vector("particles"))
+
+    def _vectorised(self) -> list[Variable]:
+        # Not simplified, since rewrites may merge or reshape random nodes.
+        graph = FunctionGraph(
+            outputs=self._outputs, clone=True, copy_inputs=False, copy_orphans=False
+        )
+        # A node with no batched parameter would be drawn once and shared by all particles.
+        particle = pt.scalar("particle")
+        for node in filter(is_random, graph.toposort()):
+            if not isinstance(node.op, RandomVariable):
+                raise NotImplementedError
+            spread = node.inputs[2].type.filter_variable(pt.second(particle, node.inputs[2]))
+            graph.change_node_input(node, 2, spread, import_missing=True)
+        stacks = dict(zip([*self._inputs, particle], self._stacks, strict=True))
+        return list(vectorize_graph(graph.outputs, stacks))
+
+    def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
+        return super()._at_once([*values, np.zeros(size)], feed, size, rng)
+
+    def _agrees(self, values: Values, feed: Feed) -> bool:
+        """Given equal generators, one draw has to be the very one that PyTensor makes."""
+        sources = [x for x in ancestors(self._outputs) if x.owner is None and is_generator(x)]
+
+        def draw(route: Route) -> list[np.ndarray]:
+            seeded = {x: np.random.default_rng(seed) for seed, x in enumerate(sources)}
+            return route([x[:1] for x in values], {**feed, **seeded}, 1, None)
+
+        # Two nodes with one generator would be independent here, but alike in PyTensor.
+        nodes = {x.owner for x in read_by_value(self._outputs) if x.owner}
+        used = [x for node in nodes for x in node.inputs if is_generator(x)]
+        if len(set(used)) < len(used):
+            return False
+        expected = draw(self._by_pytensor)
+        return _all_agree(_first_to_work([partial(draw, r) for r in self._routes()]), expected)
+
+    def __call__(
+        self, values: Values, feed: Feed, size: int, rng: np.random.Generator
+    ) -> list[np.ndarray]:
+        """Return `size` draws, each given one particle's `values`."""
+        if not self.checked:
+            self.check(values, feed)
+        return _first_to_work(self._routes(), values, feed, size, rng)
+
+
+def read_by_value(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:
+    """Return the variables whose values, and not just their shapes, reach the outputs."""
+    seen: dict[Variable, None] = {}
+    stack, ends = list(outputs), set(blockers)
+    while stack:
+        if (variable := stack.pop()) in seen:
+            continue
+        seen[variable], node = None, variable.owner
+        if node and variable not in ends and type(node.op).__name__ not in ("Shape", "Shape_i"):
+            fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
+            stack += node.inputs[1:] if fills else node.inputs
+    return list(seen)

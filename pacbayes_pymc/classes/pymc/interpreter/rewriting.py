@@ -1,0 +1,117 @@
+"""Changes to a graph before it is evaluated. The user's own graph stays as it is."""
+
+import copy
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+import pytensor.tensor as pt
+from pymc.logprob.utils import local_check_parameter_to_ninf_switch
+from pytensor.compile.builders import OpFromGraph
+from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.rewriting.basic import in2out, node_rewriter
+from pytensor.graph.rewriting.utils import rewrite_graph
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.op import RandomVariable
+
+from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import Feed, is_generator
+from pacbayes_pymc.core.versions import inner_graph
+
+# How many leading parameters of a distribution are counts, which NumPy takes as integers only.
+COUNTS = {"BinomialRV": 1, "BetaBinomialRV": 1, "MultinomialRV": 1, "HyperGeometricRV": 3}
+
+
+def is_random(node: Apply) -> bool:
+    """Whether a node draws random numbers."""
+    return any(map(is_generator, node.inputs))
+
+
+def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable]:
+    """Return the outputs with some of their ancestors replaced. The originals stay as they are."""
+    outputs = list(outputs)
+    used = set(ancestors(outputs, blockers=list(replacements)))
+    pairs = {old: new for old, new in replacements.items() if old in used}
+    if not pairs:
+        return outputs
+    memo = dict(pairs)
+    for node in toposort(outputs, blockers=list(pairs)):
+        if any(x in memo for x in node.inputs):
+            inputs = [memo.get(x, x) for x in node.inputs]
+            clone = _applied(node, inputs)
+            for old, new in zip(node.outputs, clone.outputs, strict=True):
+                new.name = old.name
+                memo.setdefault(old, new)
+    return [memo.get(output, output) for output in outputs]
+
+
+def _applied(node: Apply, inputs: list[Variable]) -> Apply:
+    """Apply a node's operation to other inputs, which may be real where its own are whole."""
+    kinds = [[getattr(x, "dtype", None) for x in group] for group in (inputs, node.inputs)]
+    if kinds[0] == kinds[1] or not isinstance(node.op, OpFromGraph):
+        return node.clone_with_new_inputs(inputs, strict=False)
+    inner = inner_graph(node.op)
+    places = {
+        old: old.type.clone(dtype=dtype)() if dtype else old.type()
+        for old, dtype in zip(inner.inputs, kinds[0], strict=True)
+    }
+    op = copy.copy(node.op)
+    outputs = substitute(inner.outputs, places)
+    OpFromGraph.__init__(op, list(places.values()), outputs, on_unused_input="ignore")
+    return op.make_node(*inputs)
+
+
+@node_rewriter([OpFromGraph])
+def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
+    # PyMC 5's own inlining copies the node's parents, which would then be drawn a second time.
+    inner = inner_graph(node.op)
+    return substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
+@node_rewriter([RandomVariable])
+def _whole_counts(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    rng, size, *parameters = node.inputs
+    counts = parameters[: COUNTS.get(type(node.op).__name__, 0)]
+    if not any(x.dtype.startswith("float") for x in counts):
+        return None
+    parameters[: len(counts)] = [pt.cast(x, "int64") for x in counts]
+    return list(node.op.make_node(rng, size, *parameters).outputs)
+
+
+@node_rewriter(None)
+def _uncompiled_loop(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """Keep the loops inside distributions, such as LKJ's, from starting a C compiler."""
+    if type(node.op).__name__ != "Scan" or node.op.mode is not None or not is_random(node):
+        return None
+    op = copy.copy(node.op)
+    op.mode = "FAST_COMPILE"
+    op._fn = None
+    return list(Apply(op, node.inputs, [x.type() for x in node.outputs]).outputs)
+
+
+INLINE = in2out(_inline, ignore_newtrees=False)
+FOR_DRAWING = in2out(_whole_counts, _uncompiled_loop)
+SIMPLIFY = ("ShapeOpt", "canonicalize", "specialize")
+# These start a C compiler, if only to look for BLAS, or make nodes that batch badly.
+_LEFT_OUT = ("cxx_only", "BlasOpt", "local_usmm", "slogdet_specialization")
+
+
+@exclusive
+def rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
+    graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
+    for step in passes:
+        if isinstance(step, tuple):
+            rewrite_graph(graph, include=step, exclude=_LEFT_OUT)
+        else:
+            step.rewrite(graph)
+    return list(graph.outputs)
+
+
+def stabilised(outputs: Sequence[Variable]) -> list[Variable]:
+    """Apply the rewrites that a compiled PyMC function relies on for finite values.
+
+    Parameter checks become switches here, before batching. Afterwards one invalid particle would
+    fail the check for all.
+    """
+    checks = in2out(local_check_parameter_to_ninf_switch)
+    return rewritten(outputs, checks, ("ShapeOpt", "canonicalize", "stabilize"))

@@ -1,0 +1,1 @@
+"""From a PyMC model and a table to functions of particles and rows."""

@@ -1,0 +1,306 @@
+"""A model's densities, predictions and draws as functions of many particles.
+
+Nothing here depends on the data's values or length, so it is built once for each model.
+"""
+
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import CircularTransform
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import Feed
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler, read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.classes.pymc.model import roles
+from pacbayes_pymc.classes.pymc.model.structure import Structure
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+
+class Scalar:
+    """One number per particle, and its gradient, each built on first use."""
+
+    @exclusive
+    def __init__(self, values: list[TensorVariable], output: TensorVariable) -> None:
+        self._values, self._output = values, stabilised([output])[0]
+
+    @built_once
+    def value(self) -> Batched:
+        """The number itself."""
+        return Batched(self._values, [self._output])
+
+    @built_once
+    def gradient(self) -> Batched | None:
+        """The gradient by variable (0 for whole numbers), or None if PyTensor has none."""
+        real = [x for x in self._values if x.dtype.startswith("float")]
+        try:
+            found = pytensor.grad(
+                self._output, real, disconnected_inputs="ignore", return_disconnected="zero"
+            )
+        except (NotImplementedError, TypeError):
+            return None
+        slopes = dict(zip(real, found, strict=True))
+        outputs = [slopes.get(x, pt.zeros(x.shape)) for x in self._values]
+        slope = Batched(self._values, stabilised(outputs))
+        slope.checked = True  # moves are valid under any force, so it is not worth the time
+        return slope
+
+
+def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:
+    """Return PyMC's log density, which sees that a side is open only in a bare constant."""
+    bounds = {
+        x: pt.constant(np.reshape(bare.data, (1,) * x.ndim))
+        for node in toposort([rv])
+        for x in roles.bounds_of(node)
+        if x.owner and isinstance(bare := roles.unshuffled(x), Constant) and bare.data.size == 1
+    }
+    return pm.logp(substitute([rv], bounds)[0], value, warn_rvs=False)
+
+
+def log_density_of(
+    rv: TensorVariable, transform: Any, value: TensorVariable, parents: Mapping[Variable, Variable]
+) -> tuple[TensorVariable, TensorVariable]:
+    """Return a variable's natural value and its log density, with the Jacobian."""
+    (conditional,) = substitute([rv], parents)
+    parameters = conditional.owner.inputs
+    natural = transform.backward(value, *parameters) if transform else value
+    natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
+    try:
+        log_density = _logp(conditional, natural).sum()
+    except NotImplementedError:
+        raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
+    if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
+        log_density += pt.switch(pt.all(pt.abs(value) <= pt.pi), 0.0, -pt.inf)
+    elif transform:
+        log_density += transform.log_jac_det(value, *parameters).sum()
+    return natural, log_density
+
+
+class PriorGraphs:
+    """The free variables in unconstrained space, and all that depends on them alone."""
+
+    @exclusive
+    def __init__(self, structure: Structure) -> None:
+        self.structure = structure
+        self.values: list[TensorVariable] = []
+        self.natural: dict[Variable, TensorVariable] = dict(self._given_response)
+        self.log_densities: list[TensorVariable] = []
+        # Stand-ins for containers that were made from whole numbers, and are given fractions.
+        self.as_real = {
+            x: x.type.clone(dtype="float64")()
+            for x in structure.containers.values()
+            if isinstance(x, TensorVariable)
+        }
+        self._expressions: dict[tuple[Variable, ...], Batched | None] = {}
+        for rv in structure.free:
+            self._add(rv)
+
+    @property
+    def _given_response(self) -> dict[Variable, TensorVariable]:
+        rv = self.structure.distribution
+        return {} if rv is None else {rv: pt.cast(self.structure.observed, rv.dtype)}
+
+    def _add(self, rv: TensorVariable) -> None:
+        (conditional,), transform = substitute([rv], self.natural), self.structure.transforms[rv]
+        dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
+        like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
+        self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
+        self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
+        self.log_densities.append(log_density)
+
+    @built_once
+    def restricted(self) -> list[str]:
+        """The variables whose own transform, such as `ordered`, cuts off part of their prior."""
+        return [
+            rv.name
+            for rv, transform in self.structure.transforms.items()
+            if transform and _chain(transform) != _chain(_default_transform(rv.owner.op, rv))
+        ]
+
+    @built_once
+    def log_prior(self) -> list[Scalar]:
+        """The parts of the free variables' log density, with the Jacobian.
+
+        Whole numbers come first and one by one, since one outside its support must not be used as
+        an index.
+        """
+        pairs = list(zip(self.values, self.log_densities, strict=True))
+        whole = [term for value, term in pairs if not value.dtype.startswith("float")]
+        real = [term for value, term in pairs if value.dtype.startswith("float")]
+        parts = [[term] for term in whole] + [real] * bool(real)
+        return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
+
+    @built_once
+    def log_potential(self) -> Scalar | None:
+        """The sum of the user's own Potentials."""
+        terms = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
+        return Scalar(self.values, pt.add(0.0, *terms)) if terms else None
+
+    @property
+    def _forward(self) -> list[TensorVariable]:
+        return [
+            transform.forward(rv, *rv.owner.inputs) if transform else rv
+            for rv, transform in self.structure.transforms.items()
+        ]
+
+    @built_once
+    def sampler(self) -> Sampler:
+        """Exact prior draws in unconstrained space, followed by the same draws untransformed."""
+        # Whole numbers are drawn in full width, or one beyond its dtype would wrap around unseen.
+        drawn = dict(self._given_response)
+        values = []
+        for rv, transform in self.structure.transforms.items():
+            (own,) = substitute([rv], drawn)
+            wide = _widened(own)
+            drawn[rv] = pt.cast(wide, rv.dtype)
+            values.append(transform.forward(own, *own.owner.inputs) if transform else wide)
+        return Sampler([], [*values, *(drawn[rv] for rv in self.structure.free)])
+
+    @exclusive
+    def sampler_of(self, rv: TensorVariable) -> Sampler:
+        """Draws of one variable, for finding the one that cannot be drawn."""
+        return Sampler([], substitute([rv], self._given_response))
+
+    @built_once
+    def unconstrain(self) -> Batched:
+        """From the free variables as a trace holds them to unconstrained space."""
+        inputs = {rv: rv.type() for rv in self.structure.free}
+        outputs = substitute(self._forward, {**self._given_response, **inputs})
+        return Batched(list(inputs.values()), outputs)
+
+    @built_once
+    def constrain(self) -> Batched:
+        """From unconstrained space to the free variables as a trace holds them."""
+        return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
+
+    @exclusive
+    def expression(self, variable: TensorVariable, feed: Feed) -> Batched | None:
+        """A Deterministic, or None if it draws random numbers of its own."""
+        real = {x: place for x, place in self.as_real.items() if place in feed}
+        if (key := (variable, *real)) not in self._expressions:
+            outputs = substitute([variable], self.natural | real)
+            random = any(map(is_random, toposort(outputs)))
+            self._expressions[key] = None if random else Batched(self.values, stabilised(outputs))
+        return self._expressions[key]
+
+
+class RowGraphs:
+    """Functions of the parameters and of any rows.
+
+    `holders` are the containers and constants that hold rows, each with the axis that does. They
+    become inputs here, as do the `lengths` of the rows' dims. Priors go on reading the training
+    rows.
+    """
+
+    @exclusive
+    def __init__(
+        self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
+    ) -> None:
+        self._prior, structure = prior, prior.structure
+        self.count = structure.count
+        self.response = pt.vector("response", dtype="float64")
+        self.weights = pt.vector("weights", dtype="float64")
+        outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
+        self.indexes = {x for x in holders if roles.is_index(x, outputs)}
+        self.counts = roles.counts(outputs) & set(holders)
+        others = {**prior.natural, **dict.fromkeys(lengths, self.count)}
+
+        def with_inputs(floats: set[Variable]) -> list[TensorVariable]:
+            self.inputs = {x: _input_for(x, axis, x in floats) for x, axis in holders.items()}
+            placed = {x: pt.moveaxis(self.inputs[x], 0, axis) for x, axis in holders.items()}
+            return substitute(outputs, {**others, **placed})
+
+        try:  # a container that was made from whole numbers should still take fractions
+            self._stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+        except (TypeError, IndexError, NotImplementedError):
+            self._stated, self.predicted, *likelihood = with_inputs(set())
+        self.likelihood: TensorVariable | None = likelihood[0] if likelihood else None
+        if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
+            raise PacBayesError(
+                "The prediction draws random numbers that are not variables of the model. Name "
+                "each distribution that it uses."
+            )
+        self._energies: dict[Loss | None, Scalar] = {}
+
+    @built_once
+    def log_likelihoods(self) -> TensorVariable:
+        """The graph of each row's log-likelihood."""
+        assert self.likelihood is not None
+        response = pt.cast(self.response, self.likelihood.dtype)
+        return _logp(self.likelihood, response)
+
+    @built_once
+    def prediction(self) -> Batched:
+        """Each row's prediction."""
+        return Batched(self._prior.values, stabilised([self.predicted]))
+
+    @built_once
+    def stated_prediction(self) -> Batched:
+        """Each row's prediction, before probabilities are made valid."""
+        return Batched(self._prior.values, stabilised([self._stated]))
+
+    @built_once
+    def log_likelihood(self) -> Batched:
+        """Each row's log-likelihood."""
+        return Batched(self._prior.values, stabilised([self.log_likelihoods]))
+
+    @built_once
+    def both(self) -> Batched:
+        """Each row's prediction and log-likelihood, sharing what they have in common."""
+        return Batched(self._prior.values, stabilised([self.predicted, self.log_likelihoods]))
+
+    @built_once
+    def sigma(self) -> Batched:
+        """The σ of a normal likelihood: one for each row, or one for all."""
+        assert self.likelihood is not None
+        node = self.likelihood.owner
+        return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
+
+    @built_once
+    def simulation(self) -> Sampler:
+        """A new response for each row."""
+        assert self.likelihood is not None
+        return Sampler(self._prior.values, [self.likelihood])
+
+    @exclusive
+    def energy(self, loss: Loss | None) -> Scalar:
+        """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
+        if loss not in self._energies:
+            if loss is None:
+                terms = -self.log_likelihoods
+            else:
+                terms = loss._formula(pt, self.predicted, self.response)
+            self._energies[loss] = Scalar(self._prior.values, (self.weights * terms).sum())
+        return self._energies[loss]
+
+
+def _widened(rv: TensorVariable) -> TensorVariable:
+    if rv.dtype.startswith(("float", "int64")) or not isinstance(rv.owner.op, RandomVariable):
+        return rv
+    op = copy.copy(rv.owner.op)
+    op.dtype = "int64"
+    return op.make_node(*rv.owner.inputs).outputs[1]
+
+
+def _chain(transform: object) -> list[str]:
+    parts = getattr(transform, "transform_list", [transform])
+    # Two intervals are told apart by the function that gives their bounds.
+    return [getattr(part, "args_fn", type(part)).__qualname__ for part in parts]
+
+
+def _input_for(holder: Variable, axis: int, as_float: bool) -> TensorVariable:
+    whole = "int64" if holder.dtype.startswith(("int", "uint")) else holder.dtype
+    # Lengths of 1 must stay known, or they would no longer broadcast.
+    shape = [length for place, length in enumerate(holder.type.shape) if place != axis]
+    return pt.tensor(dtype="float64" if as_float else whole, shape=(None, *shape))

@@ -1,0 +1,157 @@
+"""A model's free variables as the columns of one array, with their prior."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.engines import LogFactor, Start
+from pacbayes_pymc.engines.pilot import GRADIENTS_FROM
+from pacbayes_pymc.errors import PacBayesError, listing
+
+MOST_PARAMETERS = 500
+_LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poisson's
+
+
+class Parameters:
+    """Prior graphs with the values of their shared variables fixed, which fixes the shapes."""
+
+    def __init__(self, graphs: PriorGraphs, feed: Mapping[Variable, np.ndarray]) -> None:
+        self.graphs, self.feed = graphs, feed
+        self.names = [rv.name for rv in graphs.structure.free]
+        sample = self._first_draws(2)[: len(self.names)]
+        self._shapes = [x.shape[1:] for x in sample]
+        self._sizes = [x[0].size for x in sample]
+        self._dtypes = [x.dtype for x in graphs.values]
+        self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
+        if len(self.discrete) > MOST_PARAMETERS:
+            raise PacBayesError(
+                f"The model has {len(self.discrete)} parameters, and the limit is "
+                f"{MOST_PARAMETERS}. Simplify it, or sample pb.temper(model, rate) with NUTS."
+            )
+        self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
+        if graphs.restricted:
+            self._check_transforms()
+
+    def _first_draws(self, size: int) -> list[np.ndarray]:
+        rng = np.random.default_rng(0)
+        try:
+            return self.graphs.sampler([], self.feed, size, rng)
+        except (NotImplementedError, ValueError, TypeError, IndexError):
+            for rv in self.graphs.structure.free:
+                try:
+                    self.graphs.sampler_of(rv)([], self.feed, size, rng)
+                except (NotImplementedError, ValueError, TypeError, IndexError) as error:
+                    raise PacBayesError(
+                        f"Cannot draw {rv.name!r} from its prior ({error}). Every prior must be "
+                        "proper and have valid parameters; a CustomDist needs `random` or `dist`."
+                    ) from error
+            raise
+
+    def _check_transforms(self) -> None:
+        """Refuse a transform that projects the prior, where `ordered` only cuts it."""
+        draws = self._first_draws(2000)
+        values, natural = draws[: len(self.names)], draws[len(self.names) :]
+        again = self.graphs.constrain(values, self.feed)
+        for name, value, before, after in zip(self.names, values, natural, again, strict=True):
+            inside = np.isfinite(self.join(values)).all(axis=1)
+            same = np.isclose(before[inside], after[inside], rtol=1e-6, atol=1e-9).all()
+            if name in self.graphs.restricted and (not same or value.size == 0):
+                raise PacBayesError(
+                    f"The transform of {name!r} changes its prior in a way that cannot be "
+                    "normalised. Use a distribution with that support, such as pm.Dirichlet."
+                )
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The variable that each column belongs to."""
+        return np.repeat(self.names, self._sizes)
+
+    def split(self, theta: np.ndarray) -> list[np.ndarray]:
+        """Cut particles × columns into the variables' values."""
+        parts, start = [], 0
+        for shape, size, dtype in zip(self._shapes, self._sizes, self._dtypes, strict=True):
+            part = theta[:, start : start + size].reshape(len(theta), *shape)
+            parts.append(part.astype(dtype, copy=False))
+            start += size
+        return parts
+
+    @staticmethod
+    def join(values: Sequence[np.ndarray]) -> np.ndarray:
+        """Undo `split`."""
+        return np.concatenate([x.reshape(len(x), -1) for x in values], axis=1, dtype=float)
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return exact prior draws; NaN for one that a transform such as `ordered` rules out."""
+        return self.join(self.graphs.sampler([], self.feed, size, rng)[: len(self.names)])
+
+    def constrain(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the free variables as a trace holds them."""
+        values = self.graphs.constrain(self.split(theta), self.feed)
+        return dict(zip(self.names, values, strict=True))
+
+    def unconstrain(self, natural: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Undo `constrain`."""
+        if absent := [name for name in self.names if name not in natural]:
+            raise PacBayesError(f"The trace lacks {listing(absent)}. Is it from this model?")
+        wanted = self.constrain(np.zeros((1, len(self.discrete))))
+        for name, example in wanted.items():
+            if natural[name].shape[1:] != example.shape[1:]:
+                raise PacBayesError(
+                    f"{name!r} has shape {natural[name].shape[1:]} in the trace, but "
+                    f"{example.shape[1:]} in the model. Is the trace from this model?"
+                )
+        values = [np.asarray(natural[name], dtype=x.dtype) for name, x in wanted.items()]
+        return self.join(self.graphs.unconstrain(values, self.feed))
+
+    def checked(self, theta: np.ndarray) -> list[Batched]:
+        """Return the functions of the prior's density, once compared with PyTensor's at `theta`."""
+        scalars = [*self.graphs.log_prior, self.graphs.log_potential]
+        functions = [scalar.value for scalar in scalars if scalar is not None]
+        for function in functions:
+            function.check(self.split(theta), self.feed)
+        return functions
+
+    def _term(self, scalar: Scalar) -> LogFactor:
+        def values(theta: np.ndarray) -> np.ndarray:
+            return scalar.value(self.split(theta), self.feed)[0]
+
+        if not self.wants_gradients or (slope := scalar.gradient) is None:
+            return LogFactor(values)
+        return LogFactor(values, lambda theta: self.join(slope(self.split(theta), self.feed)))
+
+    @built_once
+    def prior(self) -> Start:
+        """The free variables' own distribution, which is the certificate's reference."""
+        terms = [LogFactor(self._log_fits, np.zeros_like)] if self.discrete.any() else []
+        return Start(
+            self._draw_within_dtypes,
+            dict.fromkeys([*terms, *map(self._term, self.graphs.log_prior)], 1.0),
+        )
+
+    def _draw_within_dtypes(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = self.draw(size, rng)
+        if not self.discrete.any():
+            return theta
+        whole = np.where(self.discrete & (np.abs(theta) <= _LARGEST_WHOLE), theta, 0)
+        if (beyond := (self.join(self.split(whole)) != whole).any(axis=0)).any():
+            raise PacBayesError(
+                f"Prior draws of {listing(dict.fromkeys(self.labels[beyond].tolist()))} overflow "
+                "the variable's own dtype, so they would not follow its density. Leave out `dtype`."
+            )
+        return theta
+
+    def _log_fits(self, theta: np.ndarray) -> np.ndarray:
+        """Rule out whole numbers beyond their type: as a bool, 2 would count as 1 again."""
+        fits = (self.join(self.split(theta)) == theta).all(axis=1)
+        fits &= (np.abs(theta[:, self.discrete]) <= _LARGEST_WHOLE).all(axis=1)
+        return np.where(fits, 0.0, -np.inf)
+
+    @built_once
+    def potential(self) -> LogFactor | None:
+        """The user's Potentials."""
+        scalar = self.graphs.log_potential
+        return None if scalar is None else self._term(scalar)

@@ -1,0 +1,164 @@
+"""Evaluating a model on rows, in pieces that fit the processor's cache."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pacbayes_pymc.classes.pymc.interpreter.original import agree
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.classes.pymc.model.graphs import RowGraphs
+from pacbayes_pymc.classes.pymc.model.parameters import Parameters
+from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.engines import LogFactor
+from pacbayes_pymc.losses import Loss
+
+_CELLS = 2**16
+_ROWS = 2**11
+
+Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """Predictions, likelihoods and energies of many particles.
+
+    `holders` names the graph's inputs as `Rows.inputs` does. Unless the model is `sliceable`, a
+    selection of rows is evaluated within all the rows that it came from.
+    """
+
+    parameters: Parameters
+    graphs: RowGraphs
+    holders: Mapping[str, Variable]
+    sliceable: bool = False
+
+    def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
+        feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
+        if rows.response is not None:
+            feed[self.graphs.response] = np.asarray(rows.response, dtype=float)
+        for name, holder in self.holders.items():
+            place = self.graphs.inputs[holder]
+            if name in rows.inputs:
+                feed[place] = np.asarray(rows.inputs[name], dtype=place.dtype)
+            else:  # only its length is used
+                feed[place] = np.zeros((len(rows), *feed[holder].shape[1:]), dtype=place.dtype)
+        return feed
+
+    def _on_rows(self, evaluate: Evaluate, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        if self.sliceable or rows.origin is None:
+            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), len(rows), _CELLS)]
+        else:
+            whole, which = rows.origin
+            parts = [
+                self._on_rows(evaluate, theta[part], whole)[:, which].copy()
+                for part in blocks(len(theta), len(whole))
+            ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _run(self, function: Batched, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return function(self.parameters.split(theta), self._feed(rows))[0]
+
+    def checked(self, theta: np.ndarray, rows: Rows) -> list[Batched]:
+        """Return the prediction and the likelihood, once compared with PyTensor's at `theta`."""
+        functions = [self.graphs.prediction]
+        functions += [] if self.graphs.likelihood is None else [self.graphs.log_likelihood]
+        for function in functions:
+            function.check(self.parameters.split(theta), self._feed(rows))
+        return functions
+
+    def row_effects(self, theta: np.ndarray, rows: Rows) -> list[str]:
+        """Name the variables whose elements belong to the rows by their position."""
+        names, sizes = np.unique(self.parameters.labels, return_counts=True)
+        # A random walk or an autoregression has a few steps fewer than it has rows.
+        suspects = names[2 * sizes >= len(rows)].tolist()
+        functions = [self.predict]
+        functions += [] if self.graphs.likelihood is None else [self.log_likelihood]
+        turn = np.roll(np.arange(len(rows)), 1)
+        turned = replace(rows.take(turn), origin=None)
+        results_follow_rows = not suspects or all(
+            all(map(agree, function(theta, turned), function(theta, rows)[:, turn]))
+            for function in functions
+        )
+        return [] if results_follow_rows else suspects
+
+    def stated_prediction(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return predictions as the model has them, before probabilities are made valid."""
+        return self._on_rows(lambda *at: self._run(self.graphs.stated_prediction, *at), theta, rows)
+
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return particles × rows of predictions, and × labels if there are more than two."""
+        return _short(
+            self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
+        )
+
+    def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
+        predictions, terms = self.graphs.both(self.parameters.split(theta), self._feed(rows))
+        return _short(predictions), terms
+
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return particles × rows of log-likelihoods."""
+        return self._on_rows(lambda *at: self._run(self.graphs.log_likelihood, *at), theta, rows)
+
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return a normal likelihood's σ as particles × rows, or × 1 if all rows share it."""
+
+        def evaluate(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            found = self._run(self.graphs.sigma, theta, rows)
+            return found if self.sliceable else np.broadcast_to(found, (len(theta), len(rows)))
+
+        return self._on_rows(evaluate, theta, rows)
+
+    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        """Return particles × rows of new responses."""
+
+        def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            values = self.parameters.split(theta)
+            return self.graphs.simulation(values, self._feed(rows), len(theta), rng)[0]
+
+        return self._on_rows(draw, theta, rows)
+
+    def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
+        """Return minus the weighted sum of the rows' energies, as a factor of a target."""
+        weights = np.ones(len(rows)) if weights is None else weights
+        if not weights.all():
+            rows, weights = rows.take(weights > 0), weights[weights > 0]
+        pieces = [(rows, weights)]
+        if self.sliceable:
+            pieces = [(rows.take(part), weights[part]) for part in blocks(len(rows), 1, _ROWS)]
+
+        def tiles(size: int) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+            for piece, weight in pieces:
+                for part in blocks(size, len(piece), _CELLS):
+                    yield part, piece, weight
+
+        def values(theta: np.ndarray) -> np.ndarray:
+            total = np.zeros(len(theta))
+            for part, piece, weight in tiles(len(theta)):
+                if loss is None:
+                    total[part] += self.log_likelihood(theta[part], piece) @ weight
+                else:
+                    total[part] -= (
+                        loss._of_draws(self.predict(theta[part], piece), piece.y) @ weight
+                    )
+            return total
+
+        wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
+        slope = self.graphs.energy(loss).gradient if wanted and (not loss or loss._smooth) else None
+        if slope is None:
+            return LogFactor(values)
+
+        def gradient(theta: np.ndarray) -> np.ndarray:
+            total = np.zeros_like(theta)
+            for part, piece, weight in tiles(len(theta)):
+                feed = self._feed(piece) | {self.graphs.weights: weight}
+                total[part] -= self.parameters.join(slope(self.parameters.split(theta[part]), feed))
+            return total
+
+        return LogFactor(values, gradient)
+
+
+def _short(predictions: np.ndarray) -> np.ndarray:
+    """Of two labels' probabilities, keep the second."""
+    return predictions[..., 1] if predictions.shape[2:] == (2,) else predictions

@@ -1,0 +1,187 @@
+"""Checks that a model treats its rows separately, as every certificate needs."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pandas as pd
+from pytensor.graph.basic import Constant, Variable
+
+from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
+from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.model.row_model import RowModel
+from pacbayes_pymc.classes.pymc.model.structure import Structure
+from pacbayes_pymc.data import Fingerprint, Rows
+from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered, holds_rows_of
+from pacbayes_pymc.data.repeats import count_shared
+from pacbayes_pymc.errors import listing
+
+SHAPED_BY_THEM = "its priors were scaled to, or learned from, these same rows"
+COPIED_RESPONSE = "its prediction reads the response, of which"
+SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+# Fewer values than this match some rows by chance.
+_FEWEST_VALUES = 4
+# A copy of the predictors shows in the first few, so a wide matrix need not be searched whole.
+_MOST_ORIGINALS = 12
+
+
+def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
+    """Yield guesses at which plain arrays in the graph hold rows, and along which axis.
+
+    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
+    to prove itself in `treats_rows_separately`.
+    """
+    used = read_by_value(structure.row_outputs, blockers=structure.free)
+    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
+    axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
+    guesses = [
+        {x: found[side] for x, found in axes.items() if x.ndim >= least}
+        for least in (1, 2, 99)
+        for side in (0, -1)
+    ]
+    for place, guess in enumerate(guesses):
+        if guess not in guesses[:place]:
+            yield guess
+
+
+def _detached(rows: Rows, positions: np.ndarray) -> Rows:
+    return replace(rows.take(positions), origin=None, index=pd.RangeIndex(len(positions)))
+
+
+def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray]) -> bool:
+    """Whether picked rows give by themselves what they give among all rows."""
+    functions = [model.predict]
+    functions += [] if model.graphs.likelihood is None else [model.log_likelihood]
+    for function in functions:
+        whole = function(theta, rows)
+        size = np.abs(np.where(np.isfinite(whole), whole, 0))
+        typical = size.mean(axis=1, keepdims=True)
+        for positions in picks:
+            part, expected = function(theta, _detached(rows, positions)), whole[:, positions]
+            if part.shape != expected.shape:
+                raise ValueError("the number of rows is fixed")
+            with np.errstate(all="ignore"):
+                close = np.abs(part - expected) <= 1e-9 * (size[:, positions] + typical)
+            if not (close | (part == expected) | (np.isnan(part) & np.isnan(expected))).all():
+                return False
+    return True
+
+
+def _with_outlier(model: RowModel, rows: Rows) -> Rows:
+    """Make the first row extreme, to wake a dependence that the training rows leave idle."""
+    inputs = dict(rows.inputs)
+    for name, values in rows.inputs.items():
+        if model.graphs.inputs[model.holders[name]].dtype == "float64":
+            inputs[name] = values.astype(float)
+            inputs[name][0] += 30 * np.ptp(inputs[name], axis=0)
+    return replace(rows, inputs=inputs)
+
+
+def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[bool, bool]:
+    """Return whether each row's result is its own, and whether the model takes other lengths."""
+    n, rng = len(rows), np.random.default_rng(0)
+    same_length = [rng.permutation(n), rng.integers(n, size=n)]
+    same_length += [np.full(n, row) for row in (0, n - 1, rng.integers(n))]
+    try:
+        if not _agrees(model, theta, rows, same_length):
+            return False, False
+        if not _agrees(model, theta, _with_outlier(model, rows), [np.zeros(n, dtype=int)]):
+            return False, False
+    except SHAPE_ERRORS:
+        return False, False
+    try:
+        shorter = [np.array([n // 2]), rng.integers(n, size=n // 2 + 2 + (n in (3, 4)))]
+        return (agrees := _agrees(model, theta, rows, shorter)), agrees
+    except SHAPE_ERRORS:
+        return True, False
+
+
+def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
+    """Say why a row's prediction is not a function of its own predictors, though probes agree."""
+    structure, graphs = model.parameters.graphs.structure, model.graphs
+    read = set(reaching([graphs.predicted]))
+    for name, holder in model.holders.items():
+        if graphs.inputs[holder] not in read:
+            continue
+        if holder is structure.observed:
+            return "its prediction reads the response"
+        values = rows.inputs.get(name, np.zeros(0))
+        fixed = isinstance(holder, Constant)
+        if fixed and np.array_equal(values.ravel(), rows.y):
+            return "its prediction reads the response"
+        if holder in graphs.indexes and values.ndim == 1 and len(np.unique(values)) == len(rows):
+            return "it has one variable per row"
+        if fixed and values.shape == (len(rows),) * 2 and _links_rows(values):
+            return "it links the rows through a covariance matrix"
+    if structure.observed in read:
+        return "its prediction reads the response"
+    return None
+
+
+def copied_response(model: RowModel, rows: Rows) -> str | None:
+    """Say which of the prediction's inputs holds the responses of these rows, if one does."""
+    read = set(reaching([model.graphs.predicted]))
+    response = rows.y.astype(float)
+    for name, values in rows.inputs.items():
+        holder = model.holders[name]
+        if model.graphs.inputs[holder] not in read:
+            continue
+        columns = _columns(values, 0)
+        if holds_copy(columns, response) or holds_reordered(columns, response):
+            source = "an array" if isinstance(holder, Constant) else repr(name)
+            return f"{COPIED_RESPONSE} {source} holds a copy or a lag"
+    return None
+
+
+def _links_rows(square: np.ndarray) -> bool:
+    triangular = not np.triu(square, 1).any() or not np.tril(square, -1).any()
+    return bool(triangular or np.allclose(square, square.T))
+
+
+def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | None:
+    """Say why the prior, or the meaning of a parameter, is not free of the rows."""
+    structure = model.parameters.graphs.structure
+    per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
+    if per_row:
+        return f"it has one variable per row ({listing(per_row)})"
+    if count_shared(Fingerprint.of(rows), structure.shaping_rows):
+        return SHAPED_BY_THEM
+    holders = {structure.observed, structure.distribution, *model.holders.values()}
+
+    @cache
+    def is_data(x: Variable) -> bool:
+        if x in holders or x.owner is not None:
+            return x in holders
+        held = x.data if isinstance(x, Constant) else model.parameters.feed.get(x)
+        return _holds_rows(np.asarray(held), rows)
+
+    # A CustomDist's density may read what its random variable does not.
+    priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
+    if readers := [own[0].name for own in priors if any(map(is_data, reaching(own)))]:
+        return f"the prior of {listing(readers)} reads the rows"
+    if any(map(is_data, reaching([model.graphs.predicted]))):
+        return "its predictions are built from a copy of the training rows, as in a kernel smoother"
+    return copied_response(model, rows)
+
+
+def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
+    """Whether an array has a copy of the response or of a predictor, along any of its axes."""
+    if values.dtype.kind not in "biuf" or values.size < _FEWEST_VALUES:
+        return False
+    if any(holds_rows_of(values, own) for own in rows.inputs.values()):
+        return True
+    originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
+    layouts = [_columns(values, axis) for axis in range(values.ndim)]
+    layouts += [_columns(values.ravel(), 0)] if values.ndim > 1 else []
+    return any(
+        holds_copy(columns, original) or holds_reordered(columns, original)
+        for columns in layouts
+        if columns.shape[1] >= _FEWEST_VALUES
+        for original in originals[:_MOST_ORIGINALS]
+    )
+
+
+def _columns(values: np.ndarray, axis: int) -> np.ndarray:
+    """Return an array as columns × the length of one axis."""
+    return np.moveaxis(values.astype(float), axis, -1).reshape(-1, values.shape[axis])

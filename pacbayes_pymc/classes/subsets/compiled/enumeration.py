@@ -1,0 +1,114 @@
+"""Scoring every subset by a depth-first walk over Schur complements, at O(1) a subset."""
+
+import math
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.compiled.gaussian import Gaussian, floor_of, score
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.core.compiling import compiled, lean
+
+
+@lean
+def _include(
+    stack: np.ndarray, depth: int, start: int, stop: int, extra: np.ndarray, floor: float
+) -> float:
+    """Eliminate columns from level `depth` into the next; return their ln det, or NaN.
+
+    Without a ridge (a positive `floor`) the determinant is not needed, and 0 is returned.
+    """
+    size, log_determinant, source = stack.shape[1], 0.0, depth
+    for column in range(start, stop):
+        pivot = stack[source, column, column]
+        if not pivot > floor:
+            return np.nan
+        for a in range(column + 1, size):
+            factor = stack[source, column, a] / pivot
+            for b in range(a, size):
+                stack[depth + 1, a, b] = stack[source, a, b] - factor * stack[source, column, b]
+        stack[depth + 1, size - 1, size - 1] += extra[column]
+        source = depth + 1
+        if floor == 0:
+            log_determinant += math.log(pivot)
+    return log_determinant
+
+
+@lean
+def _log_add(first: float, second: float) -> float:
+    top = max(first, second)
+    return top if abs(first - second) > 40 else top + math.log1p(math.exp(-abs(first - second)))
+
+
+@lean
+def _over_nodes(model: Gaussian, k: int, rss: float, scratch: np.ndarray) -> float:
+    top = -np.inf
+    for node in range(len(scratch)):
+        scratch[node] = score(model, node, k, rss, 0.0)
+        top = max(top, scratch[node])
+    total = 0.0
+    for value in scratch:
+        if value > top - 40:
+            total += math.exp(value - top)
+    return top + math.log(total)
+
+
+@compiled
+def enumerate_block(
+    model: Gaussian, space: Space, fixed: int, prefix: int, out: np.ndarray
+) -> None:
+    """Write the log weight of each subset whose first `fixed` terms are the bits of `prefix`.
+
+    The first term is the highest bit of a subset's number, and `out` starts as −∞.
+    """
+    terms, p = len(space.log_odds), len(model.matrix)
+    starts, log_odds, log_size, extra = space.starts, space.log_odds, space.log_size, model.extra
+    needs = np.zeros(terms, np.int64)
+    for j in range(terms):
+        for i in range(terms):
+            needs[j] |= np.int64(space.needs[j, i]) << (terms - 1 - i)
+    stack, scratch, floor = (
+        np.zeros((terms + 2, p + 1, p + 1)),
+        np.empty(len(model.ridge)),
+        floor_of(model),
+    )
+    # By depth: the subset's number, its columns, its next child, its log odds and ln det.
+    whole, real = np.zeros((terms + 2, 3), np.int64), np.zeros((terms + 2, 2))
+    ridged, low = model.ridge[0] > 0, terms - fixed
+    for node in range(len(model.ridge) if ridged else 1):
+        stack[0, :p] = model.matrix
+        stack[0, p, p] = model.total
+        log_determinant = 0.0
+        for column in range(p):
+            stack[0, column, column] += model.ridge[node] * model.precision[column]
+        for column in range(starts[0]):
+            log_determinant += _include(stack, 0, column, column + 1, extra, floor)
+            stack[0] = stack[1]
+        if math.isnan(log_determinant):
+            return
+        whole[0, 0], whole[0, 1], whole[0, 2], real[0, 1] = 0, starts[0], 0, log_determinant
+        depth, arrived = 0, True
+        while depth >= 0:
+            number, k, j = whole[depth, 0], whole[depth, 1], whole[depth, 2]
+            if arrived and number >> low == prefix:
+                if ridged or len(scratch) == 1:
+                    value = score(model, node, k, stack[depth, p, p], real[depth, 1])
+                else:
+                    value = _over_nodes(model, k, stack[depth, p, p], scratch)
+                value += real[depth, 0] + log_size[depth]
+                out[number] = _log_add(out[number], value) if node else value
+            arrived = False
+            if j == terms or log_size[depth + 1] == -np.inf:
+                depth -= 1
+                continue
+            bit, width = 1 << (terms - 1 - j), starts[j + 1] - starts[j]
+            wanted = j >= fixed or (prefix << low) & bit != 0
+            # A term of the prefix cannot be passed over, so no later sibling follows it.
+            whole[depth, 2] = terms if j < fixed and wanted else j + 1
+            if not wanted or needs[j] & ~number or k + width > space.most_columns:
+                continue
+            change = _include(stack, depth, starts[j], starts[j + 1], extra, floor)
+            if not math.isnan(change):
+                real[depth + 1, 0] = real[depth, 0] + log_odds[j]
+                real[depth + 1, 1] = real[depth, 1] + change
+                depth, arrived = depth + 1, True
+                whole[depth, 0], whole[depth, 1], whole[depth, 2] = number | bit, k + width, j + 1

@@ -1,0 +1,234 @@
+"""From a formula's terms and a table to numeric columns, by way of formulaic."""
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic import Formula, ModelSpec
+from formulaic.errors import FormulaicError
+from formulaic.parser import types
+
+from pacbayes_pymc.classes.subsets.formula.expression import CodeState
+from pacbayes_pymc.classes.subsets.formula.factors import FactorReader, Variable, numbers
+from pacbayes_pymc.classes.subsets.formula.parsing import (
+    INTERCEPT,
+    MOST_COLUMNS,
+    Factor,
+    Term,
+    term_name,
+)
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.errors import PacBayesError, listing
+
+# How many single rows are recomputed alone, to see whether they depend on the others.
+_TRIAL_ROWS = 12
+
+
+class Columns:
+    """Turns tables into the columns of some terms, with the levels and transforms of the first.
+
+    Attributes
+    ----------
+    variables
+        The table's columns that are read.
+    levels
+        The levels of those that hold labels.
+    names, owners
+        Each output column's name, and the position of its term.
+    """
+
+    def __init__(self, terms: Sequence[Term], table: Table, first_conventions: bool) -> None:
+        self.terms = list(terms)
+        self._first_conventions = first_conventions
+        self._factors = [
+            factor for factor in dict.fromkeys(itertools.chain(*terms)) if factor.kind != "literal"
+        ]
+        spelled = {str(name): name for name in table.names}
+        read = (name for factor in self._factors for name in factor.variables(spelled))
+        self._labels = {name: spelled.get(name, name) for name in read}
+        self.variables = list(self._labels.values())
+        counts = Counter(map(str, table.names))
+        if twice := [name for name in self._labels if counts[name] > 1]:
+            raise PacBayesError(
+                f"The data have several columns named {listing(twice)}. Rename them."
+            )
+        self.computes = any(factor.kind == "python" for factor in self._factors)
+        self.levels: dict[Any, list[Any]] = {}
+        self._readers: list[FactorReader] = []
+        self._spec: ModelSpec | None = None
+
+    def learn(
+        self, table: Table, known_levels: Mapping[Any, list[Any]] | None = None
+    ) -> np.ndarray:
+        """Return the training columns, and remember what is needed for new rows."""
+        variables = {
+            name: Variable(table, label, known_levels, self._first_conventions)
+            for name, label in self._labels.items()
+        }
+        self.levels = {own.name: own.levels for own in variables.values() if own.levels}
+        self.plain = not (self.levels or self.computes) and all(len(t) == 1 for t in self.terms)
+        if self.plain:  # formulaic would take longer than enumerating 15 predictors does
+            self.names = [term_name(term) for term in self.terms]
+            self.owners = np.arange(len(self.terms))
+            return self.read(table)
+        self._readers = [
+            FactorReader(factor, variables, known_levels is not None, self._first_conventions)
+            for factor in self._factors
+        ]
+        values = self._values(table)
+        self._check_width(values)
+        self._keys = _keys(self._factors)
+        terms = [self._formulaic_term(term) for term in [(INTERCEPT,), *self.terms]]
+        spec = ModelSpec(Formula(terms), output="numpy", na_action="ignore")
+        matrix, self._spec = self._materialise(spec, values, self._length(table))
+        parts = (self._spec.structure or [])[1:]
+        self.names = [name for part in parts for name in part.columns]
+        self.owners = np.repeat(np.arange(len(self.terms)), [len(part.columns) for part in parts])
+        return self._checked(matrix)
+
+    def _formulaic_term(self, term: Term) -> types.Term:
+        return types.Term(
+            types.Factor(self._keys[factor], eval_method="lookup")
+            if factor in self._keys
+            else types.Factor(factor.text, eval_method="literal")
+            for factor in term
+        )
+
+    def _length(self, table: Table) -> int:
+        return len(table.require(self.variables[:1]))
+
+    def _values(
+        self, table: Table, memories: Sequence[CodeState] | None = None
+    ) -> dict[Factor, Any]:
+        rows = self._length(table)
+        return {
+            reader.factor: reader.values(table, rows, memories[place] if memories else None)
+            for place, reader in enumerate(self._readers)
+        }
+
+    def _check_width(self, values: Mapping[Factor, Any]) -> None:
+        """Count the columns before any is made.
+
+        A term spans one block for each subset of its factors with levels, unless an earlier term
+        has that block already.
+        """
+        contrasts = {r.factor: len(r.levels) - 1 for r in self._readers if r.levels is not None}
+        widths = {factor: _width(value) for factor, value in values.items()} | contrasts
+        blocks = {frozenset[Factor]()}
+        total = 0
+        for term in self.terms:
+            numeric = frozenset(f for f in term if f in widths and f not in contrasts)
+            choices = [((), (factor,)) for factor in term if contrasts.get(factor)]
+            for chosen in itertools.product(*choices):
+                if (block := numeric.union(*chosen)) not in blocks:
+                    blocks.add(block)
+                    total += math.prod(widths[factor] for factor in block)
+                if total > MOST_COLUMNS:
+                    widest = max(
+                        self.terms, key=lambda own: math.prod(widths.get(f, 1) for f in own)
+                    )
+                    raise PacBayesError(
+                        f"The formula gives at least {total} columns, and the limit is "
+                        f"{MOST_COLUMNS}. The widest term is {term_name(widest)!r}; leave out "
+                        "identifiers, merge rare levels, or screen on other rows."
+                    )
+
+    def read(self, table: Table, memories: Sequence[CodeState] | None = None) -> np.ndarray:
+        """Return a new array of rows × columns."""
+        rows = self._length(table)
+        if not self.plain:
+            values = self._values(table, memories)
+            return self._checked(self._materialise(self._spec, values, rows)[0])
+        matrix = np.empty((len(self.variables), rows))
+        for row, name in zip(matrix, self.variables, strict=True):
+            row[:] = numbers(table, name)
+        return matrix.T
+
+    @property
+    def learning(self) -> np.ndarray:
+        """For each term, whether a transform took numbers such as knots from the rows."""
+        learners = {own.factor for own in self._readers if any(own.memory.states.values())}
+        return np.array([not learners.isdisjoint(term) for term in self.terms], dtype=bool)
+
+    @property
+    def learns(self) -> bool:
+        """Whether any term is `learning`."""
+        return bool(self.learning.any())
+
+    @property
+    def summarises(self) -> bool:
+        """Whether code took a value such as x.mean() from the rows."""
+        return any(reader.memory.summaries for reader in self._readers)
+
+    @property
+    def lone_levels(self) -> dict[str, int]:
+        """For each factor with levels, how many of them occur in one row only."""
+        return {own.factor.text: own.lone_levels for own in self._readers if own.levels}
+
+    def relearned(self, table: Table, rows: np.ndarray) -> np.ndarray:
+        """Return the columns as they would be if the transforms had seen only some rows."""
+        memories = [CodeState() for _ in self._readers]
+        self._values(Table(table.take(rows)), memories)
+        return self.read(table, memories)
+
+    def treats_rows_separately(self, table: Table) -> bool:
+        """Whether some rows give by themselves what they give among all."""
+        if not self.computes:
+            return True
+        whole = self.read(table)
+        n = len(whole)
+        slack = 1e-9 * np.abs(whole).max(axis=0)
+        # The rows with the extreme values would be the first to feel a clip at some quantile.
+        extremes = {0, n - 1}
+        for name in self.variables:
+            if (values := table.vector(name)).dtype.kind in "biuf":
+                extremes |= {values.argmin(), values.argmax()}
+        picks = [np.random.default_rng(0).integers(n, size=n // 2 + 1)]
+        try:
+            for rows in picks + [np.array([row]) for row in sorted(extremes)[:_TRIAL_ROWS]]:
+                if not (np.abs(self.read(Table(table.take(rows))) - whole[rows]) <= slack).all():
+                    return False
+        except PacBayesError:
+            return False
+        return True
+
+    def _materialise(
+        self, spec: Any, values: Mapping[Factor, Any], rows: int
+    ) -> tuple[np.ndarray, ModelSpec]:
+        context = {self._keys[factor]: value for factor, value in values.items()}
+        try:
+            with np.errstate(all="ignore"):
+                matrix = spec.get_model_matrix(pd.DataFrame(index=range(rows)), context=context)
+            return np.asarray(matrix, dtype=float)[:, 1:], matrix.model_spec
+        except (FormulaicError, ValueError, TypeError) as error:
+            raise PacBayesError(f"Cannot compute the formula's terms: {error}") from None
+
+    def _checked(self, matrix: np.ndarray) -> np.ndarray:
+        if (counts := (~np.isfinite(matrix)).sum(axis=0)).any():
+            names = [f"{name} ({n})" for name, n in zip(self.names, counts, strict=True) if n]
+            raise PacBayesError(
+                f"The formula gives missing or infinite values in {listing(names)}. Check its "
+                "transforms, such as the log of a number that is not positive."
+            )
+        return np.array(matrix, order="F")
+
+
+def _keys(factors: Sequence[Factor]) -> dict[Factor, str]:
+    """Name the factors for formulaic, which would take a column named 1 for the intercept."""
+    keys = {}
+    taken = {"1"}
+    for factor in factors:
+        key = factor.text
+        while key in taken:
+            key += " "
+        taken.add(key)
+        keys[factor] = key
+    return keys
+
+
+def _width(value: Any) -> int:
+    return len(value) if isinstance(value, dict) else math.prod(np.shape(value)[1:])

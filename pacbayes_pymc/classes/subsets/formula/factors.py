@@ -1,0 +1,223 @@
+"""The values of a formula's factors, read from new rows as they were from the training rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from formulaic.transforms import C
+
+from pacbayes_pymc.classes.subsets.formula.expression import (
+    CodeState,
+    Expression,
+    Marked,
+    Reading,
+    Use,
+)
+from pacbayes_pymc.classes.subsets.formula.parsing import Factor
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.table import MOST_DATE_LEVELS
+from pacbayes_pymc.errors import PacBayesError, listing, warn
+
+# Up to here, a level for every row costs a moment and voids the certificate. Beyond, the fit
+# takes minutes, and could still predict no new row.
+_MOST_LONE_LEVELS = 100
+
+
+def numbers(table: Table, name: Any) -> np.ndarray:
+    """Return one float for each row."""
+    values = table.numbers(name)
+    if values.size != len(values):
+        raise PacBayesError(
+            f"A formula needs one value per row, but {name!r} has shape {values.shape}."
+        )
+    return values.ravel()
+
+
+def categories(table: Table, name: Any, levels: list[Any], ordered: bool = False) -> pd.Series:
+    """Return a column as a categorical with these levels, refusing any other."""
+    table.vector(name)  # refuses a matrix
+    known = pd.Index(levels, tupleize_cols=False)
+    return pd.Series(pd.Categorical.from_codes(table.codes(name, levels), known, ordered))
+
+
+class Variable:
+    """A column of the training rows. Whatever its dtype in later rows, code gets this one.
+
+    `levels` are those that occur, or with `known_levels` all that the history or the dtype has.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        name: Any,
+        known_levels: Mapping[Any, list[Any]] | None,
+        first_conventions: bool,
+    ) -> None:
+        self.name = name
+        self._first_conventions = first_conventions
+        self._dtype: Any = getattr(table.column(name), "dtype", np.dtype(float))
+        self._kind = self._dtype.kind
+        self.levels: list[Any] | None = None
+        if table.has_labels(name):
+            self.levels = table.levels(name)
+            if known_levels is None:
+                self.levels = _occurring(self.levels, table, name)
+            else:
+                # A file of format 1 has only the text of an interval, a Period or a date.
+                own = {str(x): x for x in self.levels if not isinstance(x, int | float)}
+                known = [own.get(level, level) for level in known_levels.get(name, [])]
+                self.levels = list(dict.fromkeys([*known, *self.levels]))
+        elif self._kind == "O":
+            self._kind = "M" if table.has_dates(name) else _inferred_kind(table.vector(name))
+
+    def read(self, table: Table, reading: Reading) -> pd.Series:
+        """Return the column in the dtype that suits its use."""
+        if self.levels is not None:
+            return self._labels(table, self.levels, reading.use)
+        if self._kind in "mM":
+            return table.vector(self.name)
+        values = numbers(table, self.name)
+        whole = (values == values.round()).all() and np.abs(values).max() < 2**63
+        if reading.names_levels and whole and (self._kind != "b" or reading.use is Use.FACTOR):
+            return pd.Series(values.astype(np.int64))
+        if self._first_conventions or reading.use is Use.ARITHMETIC or not whole:
+            return pd.Series(values)
+        if self._kind == "b" and np.isin(values, (0, 1)).all():
+            return pd.Series(values.astype(bool))
+        return pd.Series(values.astype(np.int64) if self._kind in "iu" else values)
+
+    def _labels(self, table: Table, levels: list[Any], use: Use) -> pd.Series:
+        if self._first_conventions:
+            return categories(table, self.name, levels)
+        if use in (Use.ARITHMETIC, Use.VALUES):
+            table.is_text(self.name)  # refuses numbers that were read as text
+        if isinstance(self._dtype, pd.CategoricalDtype) and use is not Use.FACTOR:
+            levels = list(dict.fromkeys([*self._dtype.categories.tolist(), *levels]))
+            if self._dtype.ordered:
+                return categories(table, self.name, levels, ordered=True)
+        elif use not in (Use.FACTOR, Use.RECODING):
+            return table.vector(self.name).astype(object)
+        # Code may well know a level that the training rows lack.
+        levels = list(dict.fromkeys([*levels, *table.distinct(self.name)]))
+        return categories(table, self.name, levels)
+
+
+def _inferred_kind(values: pd.Series) -> str:
+    return str(values.infer_objects().dtype.kind)
+
+
+def _occurring(levels: list[Any], table: Table, name: Any) -> list[Any]:
+    present = set(table.distinct(name))
+    return [level for level in levels if level in present]
+
+
+class FactorReader:
+    """Computes one factor. The first call of `values` learns from its rows.
+
+    Attributes
+    ----------
+    levels
+        The levels, if the factor has any.
+    lone_levels
+        How many of them occur in one training row only.
+    """
+
+    def __init__(
+        self,
+        factor: Factor,
+        variables: Mapping[str, Variable],
+        keep_absent: bool,
+        first_conventions: bool,
+    ) -> None:
+        self.factor = factor
+        self.memory = CodeState()
+        self.levels: list[Any] | None = None
+        self.lone_levels = 0
+        self._variables = variables
+        self._keep_absent = keep_absent
+        self._first_conventions = first_conventions
+        self._learned = False
+        self._code = None
+        if factor.kind == "python":
+            self._code = Expression(factor.text, variables, first_conventions)
+
+    def values(self, table: Table, rows: int, memory: CodeState | None = None) -> Any:
+        """Return what formulaic can encode: floats, a categorical, or a transform's columns."""
+        if self._code is None:
+            variable = self._variables[self.factor.text]
+            return self._encodable(table, variable.name, variable.levels, None)
+        value = self._computed(self._code, table, rows, memory or self.memory)
+        marked = value if isinstance(value, Marked) else None
+        if marked is not None:
+            value = marked.data
+        if marked is None and (hasattr(value, "__formulaic_metadata__") or np.ndim(value) > 1):
+            return value
+        if isinstance(value, dict):
+            return value
+        name = self.factor.text
+        if np.shape(value) != (rows,):
+            raise PacBayesError(f"The term {name!r} must give one value for each row.")
+        if isinstance(value, np.ndarray):
+            value = np.asarray(value)  # a transform's wrapper would confuse pandas
+        own = Table({name: value})
+        if marked is not None or own.has_labels(name):
+            own.require([name])
+        declared = None if marked is None or marked.levels is None else list(marked.levels)
+        return self._encodable(own, name, declared, marked)
+
+    def _computed(self, code: Expression, table: Table, rows: int, memory: CodeState) -> Any:
+        try:
+            return code.evaluate(lambda x: self._variables[x.column].read(table, x), rows, memory)
+        except PacBayesError:
+            raise
+        except Exception as error:  # the code is the user's, and may raise anything
+            read = [self._variables[name].name for name in code.variables]
+            dated = [name for name in read if table.has_dates(name)]
+            raise PacBayesError(
+                f"Cannot compute the term {self.factor.text!r}: {type(error).__name__}: {error}"
+                + (f". Note the dates in {listing(dated)}." if dated else "")
+            ) from None
+
+    def _encodable(
+        self, table: Table, name: Any, levels: list[Any] | None, marked: Marked | None
+    ) -> Any:
+        if not self._learned and (marked is not None or table.is_text(name)):
+            self._learn_levels(table, name, levels, marked is not None)
+        self._learned = True
+        if self.levels is None:
+            return pd.Series(numbers(table, name))
+        values = categories(table, name, self.levels)
+        if marked is None:
+            return values
+        if self._first_conventions:  # pandas matched the levels, and took no 1 for True
+            values = marked.data
+        return C(
+            values, marked.contrasts, levels=self.levels, spans_intercept=marked.spans_intercept
+        )
+
+    def _learn_levels(
+        self, table: Table, name: Any, levels: list[Any] | None, declared: bool
+    ) -> None:
+        if levels is None:
+            levels = table.levels(name)
+            if not (self._keep_absent or self._first_conventions):
+                levels = _occurring(levels, table, name)
+        self.levels = levels
+        counts = np.bincount(table.codes(name, levels))
+        self.lone_levels = int(np.count_nonzero(counts == 1))
+        if self._first_conventions:
+            return
+        if not declared and table.has_dates(name):
+            if len(levels) > MOST_DATE_LEVELS:
+                table.numbers(name)  # refuses dates
+            warn(
+                f"Column {name!r} holds dates as text, and each of the {len(levels)} counts as a "
+                "level. Turn them into numbers, or make the column categorical if that is meant."
+            )
+        if self.lone_levels > max(_MOST_LONE_LEVELS, counts.sum() / 2):
+            raise PacBayesError(
+                f"{name!r} looks like an identifier: {self.lone_levels} of the {counts.sum()} rows "
+                "have a level of their own. Make it the index, or leave it out of the formula, as "
+                "in 'y ~ . - id'."
+            )

@@ -1,0 +1,250 @@
+"""A formula's standardised design matrix and its response."""
+
+from collections.abc import Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.subsets.formula.aliasing import aliased
+from pacbayes_pymc.classes.subsets.formula.columns import Columns
+from pacbayes_pymc.classes.subsets.formula.parsing import INTERCEPT, Parsed, parse, term_name
+from pacbayes_pymc.classes.subsets.specification import Subsets
+from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.errors import PacBayesError, listing
+
+
+class DesignMatrix:
+    """The training rows. Constant columns are left out, and forced terms' columns come first.
+
+    With `known_levels`, history may know more than these rows do, so nothing is left out.
+
+    Attributes
+    ----------
+    terms, forced, needs
+        All the formula's terms, which are in every model, and which need which.
+    free
+        The positions of the terms that may be in or out, and have a column.
+    order, owners
+        For each column in use, its position among all columns, and its term.
+    means, spreads
+        What standardises the columns in use.
+    aliased
+        The positions among all columns of those that a g-prior cannot have beside the others. They
+        are left out, and rows hold them apart, as the input "aliased".
+    unknown
+        The names that the formula removes, though the table lacks them.
+    """
+
+    def __init__(
+        self, options: Subsets, table: Table, known_levels: Mapping[Any, list[Any]] | None = None
+    ) -> None:
+        self._family = options.family
+        self._first_conventions = first = options._first_conventions
+        parsed = parse(options.formula, tuple(map(str, table.names)))
+        self._left = Columns([(parsed.response,)], table, first)
+        # Format 1 took the term 1:x, as from (1 + a):x, for the intercept.
+        terms = [term for term in parsed.terms if not (first and term[0] == INTERCEPT)]
+        self.columns = Columns(terms, table, first)
+        self.terms = [term_name(term) for term in terms]
+        if both := [name for name in self._left.variables if name in self.columns.variables]:
+            raise PacBayesError(f"The response {listing(both)} is also among the predictors.")
+        index = table.require(self._variables)
+        self._check_removed(parsed, table, columns_vary=known_levels is not None)
+        response = self._learn_response(parsed.response.text, table)
+        self._find_structure(options.always, options.heredity)
+        matrix = (
+            self.columns.learn(table, known_levels) if self.terms else np.empty((len(index), 0))
+        )
+        self.levels = self.columns.levels
+        self._find_scales(matrix, keep_constant=known_levels is not None)
+        self.aliased = self._apart = np.zeros(0, dtype=int)
+        if options.coefficient_prior != "independent" and not first:
+            self._find_aliased(matrix, options, keep=known_levels is not None)
+        self.free = np.unique(self.owners[~self.forced[self.owners]])
+        self.rows = Rows(self._inputs(matrix), response, index)
+        self._raw = {name: table.vector(name).copy() for name in self._variables}
+
+    def _check_removed(self, parsed: Parsed, table: Table, columns_vary: bool) -> None:
+        """Refuse ``. - leak`` if there is no such column, as the one that was meant stays in.
+
+        Where `columns_vary`, from task to task or batch to batch, only a near miss is refused.
+        """
+        spelled = dict.fromkeys(map(str, table.names))
+        used = set(map(str, self._variables))
+        written = (name for factor in parsed.written for name in factor.variables(spelled))
+        removed = [name for name in dict.fromkeys(written) if name not in used]
+        self._removed = [name for name in removed if name in spelled]
+        self.unknown = [name for name in removed if name not in spelled]
+        near_miss = set(map(_letters, self.unknown)) & set(map(_letters, used))
+        if self.unknown and (near_miss or not columns_vary) and not self._first_conventions:
+            raise PacBayesError(
+                f"The formula removes {listing(self.unknown)}, which the data lack. They have "
+                f"{listing(table.names, 12)}."
+            )
+
+    @property
+    def _variables(self) -> list[Any]:
+        return [*self._left.variables, *self.columns.variables]
+
+    def _learn_response(self, name: str, table: Table) -> np.ndarray:
+        if self._left.computes:
+            self._left.learn(table)
+        source, column = self._response_source(table, name)
+        if self._family == "binomial":
+            self.outcome = Outcome.of_labels(name, 2, source, column)
+        else:
+            self.outcome = Outcome(name, discrete=self._family == "poisson")
+        response = self._response(table)
+        self.outcome.check_varies(response)
+        return response
+
+    def _response_source(self, table: Table, name: str) -> tuple[Table, Any]:
+        if not self._left.computes:
+            return table, self._left.variables[0]
+        return Table({name: self._left.read(table)}), name
+
+    def _response(self, table: Table) -> np.ndarray:
+        source, column = self._response_source(table, self.outcome.name)
+        if self._family == "gaussian" and source.is_text(column) and not source.has_dates(column):
+            raise PacBayesError(
+                f"The response {column!r} holds labels. For two labels, use "
+                "pb.Subsets(formula, family='binomial')."
+            )
+        response = self.outcome.encode(source, column)
+        if self._family == "poisson" and response.min() < 0:
+            raise PacBayesError(f"The Poisson response {column!r} has negative counts.")
+        return response
+
+    def _find_structure(self, always: Sequence[str], heredity: bool) -> None:
+        self._factors = [frozenset(term) for term in self.columns.terms]
+        self.needs = np.zeros((len(self.terms),) * 2, dtype=bool)
+        for j, factors in enumerate(self._factors):
+            if heredity and len(factors) > 1:
+                self.needs[j] = [other < factors for other in self._factors]
+        self.forced = self.flags(always, "always")
+        self.forced |= self.needs[self.forced].any(axis=0)
+
+    def flags(self, terms: str | Sequence[str], argument: str) -> np.ndarray:
+        """Mark some terms, given as a list or as a sum."""
+        flags = np.zeros(len(self.terms), dtype=bool)
+        for text in [terms] if isinstance(terms, str) else terms:
+            if text in self.terms and (text != "1" or not isinstance(terms, str)):
+                flags[self.terms.index(text)] = True
+                continue
+            pieces = str(text).split("+")
+            if len(pieces) > 1 and all(piece in self.terms for piece in pieces):
+                flags |= self.flags(pieces, argument)
+                continue
+            for term in parse(f"_ ~ {text or 1}", ()).terms:
+                factors = frozenset(term)
+                if factors not in self._factors:
+                    raise PacBayesError(
+                        f"{argument} names {term_name(term)!r}, but the formula's terms are "
+                        f"{listing(self.terms, 12)}."
+                    )
+                flags[self._factors.index(factors)] = True
+        return flags
+
+    def _find_scales(self, matrix: np.ndarray, keep_constant: bool) -> None:
+        self.names = self.columns.names if self.terms else []
+        self.names = [name + "_" * (name == "Intercept") for name in self.names]
+        self.all_owners = owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
+        low, high = matrix.min(axis=0), matrix.max(axis=0)
+        varies = high - low > 1e-15 * np.maximum(np.abs(low), np.abs(high))
+        varying = np.flatnonzero(varies | keep_constant)
+        self.order = varying[np.argsort(~self.forced[owners[varying]], kind="stable")]
+        self.owners = owners[self.order]
+        self.constant = [self.names[j] for j in np.setdiff1d(np.arange(len(owners)), varying)]
+        self.constant += [term for j, term in enumerate(self.terms) if j not in owners]
+        self.varies = varies[self.order]
+        self.means = np.array([matrix[:, j].mean() if varies[j] else low[j] for j in self.order])
+        self.spreads = np.array([matrix[:, j].std() if varies[j] else 1.0 for j in self.order])
+
+    def _find_aliased(self, matrix: np.ndarray, options: Subsets, keep: bool) -> None:
+        together = np.full(self.needs.shape, options.max_terms != 1)
+        if options.candidates not in (None, "nested"):
+            listed = np.array([self.flags(own, "candidates") for own in options.candidates or ()])
+            together = listed.T @ listed
+        together |= self.needs | self.forced
+        x = (matrix[:, self.order] - self.means) / self.spreads
+        found = aliased(x, self.owners, self.needs, self.forced, together)
+        self.aliased = self.order[found]
+        if not keep:
+            self._apart = self.aliased
+            self.order = self.order[~found]
+            self.owners = self.owners[~found]
+            self.varies = self.varies[~found]
+            self.means = self.means[~found]
+            self.spreads = self.spreads[~found]
+
+    def _inputs(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
+        apart = {"aliased": matrix[:, self._apart]} if len(self._apart) else {}
+        return {"x": self._standardise(matrix)} | apart
+
+    def _standardise(self, matrix: np.ndarray) -> np.ndarray:
+        if not np.array_equal(self.order, np.arange(matrix.shape[1])):
+            matrix = matrix[:, self.order]
+        matrix -= self.means
+        matrix /= self.spreads
+        return matrix
+
+    def read(self, table: Table, response: bool) -> Rows:
+        """Check and convert new rows."""
+        index = table.require(self._variables if response else self.columns.variables)
+        matrix = self.columns.read(table) if self.terms else np.empty((len(index), 0))
+        if not (self._separate_predictors or self._first_conventions or self._is_training(matrix)):
+            raise PacBayesError(
+                "The formula computes a row from other rows, as rank() or cumsum() do, so a "
+                "prediction would depend on its batch. Make that term a column of the data."
+            )
+        return Rows(self._inputs(matrix), self._response(table) if response else None, index)
+
+    def _is_training(self, matrix: np.ndarray) -> bool:
+        return np.array_equal(matrix, self.columns.read(Table(self._raw)))
+
+    @property
+    def source(self) -> dict[Any, Any]:
+        """The training columns as they came, and zeros for those that the formula removes."""
+        index = self.rows.index
+        stand_ins = {name: pd.Series(0.0, index) for name in self._removed}
+        return {name: values.set_axis(index) for name, values in self._raw.items()} | stand_ins
+
+    @cached_property
+    def _separate_predictors(self) -> bool:
+        return self.columns.treats_rows_separately(Table(self._raw))
+
+    @cached_property
+    def separate(self) -> bool:
+        """Whether the formula computes each row from that row alone."""
+        return self._separate_predictors and self._left.treats_rows_separately(Table(self._raw))
+
+    @property
+    def summarises(self) -> bool:
+        """Whether the formula's code took a value such as x.mean() from the rows."""
+        return self._left.summarises or self.columns.summarises
+
+    @property
+    def response_learns(self) -> bool:
+        """Whether the response's transform took numbers from the rows."""
+        return self._left.learns
+
+    def relearned(self, rows: np.ndarray) -> np.ndarray:
+        """Return the raw columns in use, with transforms that saw only some rows."""
+        return self.columns.relearned(Table(self._raw), rows)[:, self.order]
+
+    def raw_coefficients(self, coefficients: np.ndarray) -> np.ndarray:
+        """Convert an intercept and standardised slopes to those of all the raw columns."""
+        raw = np.zeros((*coefficients.shape[:-1], 1 + len(self.names)))
+        raw[..., 1 + self.order] = coefficients[..., 1:] / self.spreads
+        raw[..., 0] = coefficients[..., 0] - coefficients[..., 1:] @ (self.means / self.spreads)
+        return raw
+
+    def raw_columns(self) -> np.ndarray:
+        """Return the training columns in use, not standardised."""
+        return self.columns.read(Table(self._raw))[:, self.order]
+
+
+def _letters(name: str) -> str:
+    return "".join(filter(str.isalnum, name.casefold()))

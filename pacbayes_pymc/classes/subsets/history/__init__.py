@@ -1,0 +1,1 @@
+"""A formula as a past task, and under a learned prior."""

@@ -1,0 +1,105 @@
+"""The engines under a prior that history gave, in place of one scaled to the rows."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from pacbayes_pymc.classes.subsets.compiled import gaussian
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.history.summaries import LearnedCoefficients
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
+from pacbayes_pymc.classes.subsets.solvers.general import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.classes.subsets.specification import Subsets
+from pacbayes_pymc.core.protocols import Sampling, Tempering
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedConjugate(Conjugate):
+    """The level is a forced column. Each coefficient has `units` that make its ridge 1."""
+
+    units: np.ndarray
+    level: float
+
+    def with_intercept(self, slopes: np.ndarray) -> np.ndarray:
+        coefficients = slopes * self.units
+        coefficients[..., 0] += self.level
+        return coefficients
+
+    def draw(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        values, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
+        spread, degrees, length, log_volume, _ = facts.T
+        active = values != 0
+        log_density = student(degrees, active.sum(axis=1), length, log_volume) - active @ np.log(
+            self.units
+        )
+        return (
+            self.with_intercept(values),
+            self.moments.unit * spread * math.sqrt(self.size),
+            log_density,
+        )
+
+
+class LearnedSolver(Solver):
+    """Its solutions hold the level in place of the intercept."""
+
+    def __init__(
+        self,
+        options: Subsets,
+        statistics: Statistics,
+        prior: ModelPrior,
+        sampling: Sampling,
+        learned: LearnedCoefficients,
+    ) -> None:
+        super().__init__(options, statistics, prior, sampling)
+        self._learned = learned
+
+    def _space(self) -> Space:
+        return self.prior.space(
+            self.statistics.starts, self.statistics.x.shape[1], self.statistics.pairs
+        )
+
+    def design(self) -> np.ndarray:
+        return self.statistics.with_ones - np.append(0, self._learned.centres)[:, None]
+
+    def normal_prior(self, y: np.ndarray) -> NormalPrior:
+        precision = np.diag(1 / self._learned.variances)
+        return NormalPrior(self._learned.means, precision, False, np.ones(1), np.zeros(1))
+
+    def conjugate(self, tempering: Tempering) -> Conjugate:
+        learned, moments = self._learned, self.statistics.moments(tempering.weights)
+        size, unit, degrees = tempering.rate * moments.count, moments.unit, learned.degrees
+        # Second moments of 1, the columns about the centres, and the response about the level.
+        first = np.append(1.0, moments.means - np.append(learned.centres, learned.means[0] / unit))
+        second = np.outer(first, first) + np.pad(moments.covariance, (1, 0))
+        scales = np.sqrt(size * learned.variances) / learned.noise
+        means = np.append(0, learned.means[1:]) / (unit * scales)
+        matrix = second[:-1] * np.outer(scales, np.append(scales, 1))
+        matrix[:, -1] += means
+        guess, exponent = degrees * (learned.noise / unit) ** 2, (size + degrees) / 2
+        model = gaussian.Gaussian(
+            matrix,
+            float(second[-1, -1] + guess / size),
+            np.ones(len(scales)),
+            means**2,
+            exponent,
+            size + degrees,
+            0.0,
+            np.ones(1),
+            np.zeros(1),
+            np.zeros(1),
+            np.zeros(1),
+        )
+        constant = gammaln(exponent) - gammaln(degrees / 2) + degrees / 2 * math.log(guess)
+        constant -= exponent * math.log(size) + size * math.log(math.sqrt(math.pi) * unit)
+        space = self.space._replace(
+            starts=self.space.starts + 1, most_columns=self.space.most_columns + 1
+        )
+        return LearnedConjugate(
+            model, space, moments, size, float(constant), unit * scales, learned.means[0]
+        )

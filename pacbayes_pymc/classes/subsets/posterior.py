@@ -1,0 +1,96 @@
+"""An engine's solution as the protocol's posterior, with its tables."""
+
+import math
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.solvers.solution import Solution
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.protocols import Draws, Posterior
+from pacbayes_pymc.errors import listing
+
+_MOST_MODELS = 2**16
+
+
+class SubsetsPosterior(Posterior):
+    """A hypothesis is the intercept, the standardised slopes and σ."""
+
+    def __init__(
+        self,
+        solution: Solution,
+        design: DesignMatrix,
+        linear: bool,
+        log_total: Callable[[], float],
+        log_reference: Callable[[np.ndarray], np.ndarray],
+    ) -> None:
+        self.solution, self._design, self._linear = solution, design, linear
+        self._log_total, self._log_reference = log_total, log_reference
+        self.tables = {
+            "inclusion": self._inclusion,
+            "coefficients": lambda: self._coefficients,
+            "models": self._models,
+        }
+
+    @lazy
+    def log_normalizer(self) -> float:
+        return self.solution.log_normalizer - self._log_total()
+
+    @lazy
+    def error(self) -> float:
+        return self.solution.error
+
+    @lazy
+    def centre(self) -> np.ndarray | None:
+        return np.append(self.solution.mean, 0.0) if self._linear else None
+
+    @lazy
+    def draws(self) -> Draws:
+        sample = self.solution.sample
+        masses = self._log_reference(sample.coefficients) - sample.log_density
+        theta = np.column_stack([sample.coefficients, sample.noise])
+        return Draws.equal(theta, masses - math.log(len(theta)), sample.chains)
+
+    @lazy
+    def warnings(self) -> tuple[str, ...]:
+        return (*self.solution.warnings, *self._disagreement())
+
+    def _disagreement(self) -> tuple[str, ...]:
+        errors = np.nan_to_num(self.solution.inclusion_error)
+        if not (errors > 0.1).any():
+            return ()
+        terms = np.array(self._design.terms)[self._design.free[errors > 0.1]]
+        return (
+            f"The chains disagree on the inclusion of {listing(terms)} (Monte Carlo error up to "
+            f"{errors.max():.2f}). Raise `draws`. The certificate holds regardless.",
+        )
+
+    def _inclusion(self) -> pd.DataFrame:
+        design, solution = self._design, self.solution
+        values = np.column_stack([design.forced, np.zeros(len(design.terms))])
+        values[design.free] = np.column_stack(
+            [np.minimum(solution.inclusion, 1), solution.inclusion_error]
+        )
+        return pd.DataFrame(values, pd.Index(design.terms, name="term"), ["probability", "error"])
+
+    @cached_property
+    def _coefficients(self) -> pd.DataFrame:
+        design = self._design
+        spreads = self.solution.spreads(-design.means / design.spreads)
+        raw = np.zeros(1 + len(design.names))
+        raw[1 + design.order] = spreads[1:] / design.spreads
+        raw[0] = spreads[0]
+        columns = np.zeros(len(raw))
+        columns[1 + design.order] = design.spreads
+        table = {"mean": design.raw_coefficients(self.solution.mean), "sd": raw, "spread": columns}
+        return pd.DataFrame(table, pd.Index(["Intercept", *design.names], name="term"))
+
+    def _models(self) -> pd.DataFrame:
+        subsets, probabilities = self.solution.models()
+        order = np.argsort(-probabilities, kind="stable")[:_MOST_MODELS]
+        flags = np.tile(self._design.forced, (len(order), 1))
+        flags[:, self._design.free] = subsets[order]
+        return pd.DataFrame(flags, probabilities[order], self._design.terms)

@@ -1,0 +1,1 @@
+"""The priors over subsets and coefficients, and the certificate's reference."""

@@ -1,0 +1,1 @@
+"""The engines for subsets: enumeration, and Markov chains."""

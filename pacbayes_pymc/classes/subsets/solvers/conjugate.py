@@ -1,0 +1,217 @@
+"""The Gaussian likelihood's closed form, set up for the compiled code."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import gammaln
+
+from pacbayes_pymc.classes.subsets.compiled import gaussian, search
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.priors import slabs
+from pacbayes_pymc.classes.subsets.specification import Subsets
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.errors import PacBayesError
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted means and covariances of the columns, and last of the response over its `unit`."""
+
+    count: float
+    means: np.ndarray
+    covariance: np.ndarray
+    unit: float
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Moments":
+        """Summarise rows a block at a time."""
+        weights = np.ones(len(y)) if weights is None else weights
+        count = float(weights.sum())
+        # A row without weight may be an outlier, beside which the others would be rounded away.
+        used = y[weights > 0]
+        unit = _standard_deviation(used if np.ptp(used) else y)
+        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
+        means = np.append(weights @ x, weights @ response) / count
+        covariance = np.zeros((len(means), len(means)))
+        for part in blocks(len(y), len(means), 2**17):
+            block = np.column_stack([x[part], response[part]]) - means
+            block *= np.sqrt(weights[part])[:, None]
+            covariance += block.T @ block
+        means[-1] += used.mean() / unit
+        return cls(count, means, covariance / count, unit)
+
+    def signal_to_noise(self) -> float:
+        """Return the response's sd over that of the full model's residuals, or a high guess."""
+        p = len(self.means) - 1
+        if self.count < p + 6:
+            return 500.0
+        gram, cross = self.covariance[:p, :p], self.covariance[:p, p]
+        unexplained = 1 - cross @ np.linalg.solve(gram + 1e-12 * np.eye(p), cross)
+        return float(max(unexplained, 1e-14) ** -0.5)
+
+
+@dataclass(frozen=True, eq=False)
+class Conjugate:
+    """A Gaussian model for the compiled code, and the way back to the response's units.
+
+    `size` is the rate times the number of rows, and `constant` turns a summed score into ln Z.
+    """
+
+    model: gaussian.Gaussian
+    space: Space
+    moments: Moments
+    size: float
+    constant: float
+
+    @classmethod
+    def of(
+        cls, options: Subsets, space: Space, moments: Moments, rate: float, signal: float
+    ) -> "Conjugate":
+        """Temper the likelihood. `signal` only places the quadrature nodes."""
+        size, p = rate * moments.count, len(moments.means) - 1
+        if size <= 1:
+            raise PacBayesError(
+                f"learning_rate times the number of rows is {size:g}, but must exceed 1 for the "
+                "posterior of σ to exist. Raise the rate."
+            )
+        exponent, degrees_lost = (size - 1) / 2, 0.0
+        constant = gammaln(exponent) - exponent * math.log(math.pi * size) - math.log(4 * size) / 2
+        constant -= math.log(2 * slabs.INTERCEPT_REACH * float(np.ptp(np.log(slabs.NOISE_RANGE))))
+        if options.coefficient_prior == "independent":
+            high = min(40 * signal, math.sqrt(1e11 / size))
+            scales, log_nodes = slabs.half_cauchy(0.05 / math.sqrt(size), high)
+            ridge = 1 / (size * scales**2)
+            kept, penalty = np.zeros(len(ridge)), np.log(ridge) / 2
+        elif options.coefficient_prior == "bic":
+            ridge, kept, log_nodes = np.zeros((3, 1))
+            penalty, exponent, degrees_lost = np.array([-math.log(size) / 2]), size / 2, 1.0
+            constant = -exponent * math.log(2 * math.pi * math.e) - math.log(size)
+        else:
+            high = 1e5 * moments.count * signal**2 / min(rate, 1.0)
+            g, log_nodes = slabs.values_of_g(
+                options.coefficient_prior, options.g, moments.count, 0.25, high
+            )
+            ridge, kept, penalty = np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2
+        matrix = moments.covariance[:p].copy()
+        forced = np.arange(space.starts[0])
+        # A forced column may be constant within one fold, which must not make every subset
+        # singular.
+        matrix[forced, forced] = np.maximum(matrix[forced, forced], 1e-9)
+        model = gaussian.Gaussian(
+            matrix,
+            max(float(moments.covariance[p, p]), 1e-30),
+            np.ones(p),
+            np.zeros(p),
+            exponent,
+            size - 1,
+            degrees_lost,
+            ridge,
+            kept,
+            penalty,
+            log_nodes,
+        )
+        return cls(model, space, moments, size, float(constant - size * math.log(moments.unit)))
+
+    @property
+    def warnings(self) -> tuple[str, ...]:
+        """Explain an infinite variance, which a t-distribution has up to two degrees of freedom."""
+        if self.model.degrees_lost or self.model.degrees > 2:
+            return ()
+        return (
+            f"learning_rate times the number of rows is only {self.size:.3g}. Up to 3 that says "
+            "so little about σ that the coefficients' sd is infinite, and means of draws are "
+            "erratic. Read the intervals and medians, raise the rate, or pass more rows.",
+        )
+
+    def with_intercept(self, slopes: np.ndarray) -> np.ndarray:
+        """Put the intercept's conditional mean before the slopes, in the response's units."""
+        means = self.moments.means
+        intercept = means[-1] - slopes @ means[:-1]
+        return self.moments.unit * np.concatenate([intercept[..., None], slopes], axis=-1)
+
+    def spreads(self, sums: np.ndarray) -> np.ndarray:
+        """Turn the result of `gaussian.moments` into what `Solution.spreads` returns."""
+        variances = np.maximum(sums[1] - sums[0] ** 2, 0)
+        return self.moments.unit * np.sqrt(np.append(variances[-2:].sum(), variances[:-2]))
+
+    def contrast(self, contrast: np.ndarray) -> np.ndarray:
+        """Express intercept + `contrast` · slopes in the columns of the compiled model."""
+        return contrast - self.moments.means[:-1]
+
+    def draw(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return coefficients and σ given each subset and node, and the coefficients' density."""
+        slopes, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
+        spread, degrees, length, log_volume, scale = facts.T
+        noise, unit = spread * rng.standard_normal(len(slopes)), self.moments.unit
+        coefficients = self.with_intercept(slopes)
+        coefficients[:, 0] += unit * noise
+        count = np.count_nonzero(slopes, axis=1) + 1
+        log_density = student(degrees, count, length + noise**2 / scale, log_volume + np.log(scale))
+        return (
+            coefficients,
+            unit * spread * math.sqrt(self.size),
+            log_density - count * math.log(unit),
+        )
+
+    # What `chains.Walker` asks for.
+
+    tuning_rounds = 0
+    rugged = False
+
+    @property
+    def nodes(self) -> int:
+        """The number of nodes."""
+        return len(self.model.log_nodes)
+
+    @property
+    def columns(self) -> int:
+        """The number of columns in the compiled model."""
+        return len(self.model.matrix)
+
+    def first_state(self) -> tuple[np.ndarray, int, np.ndarray]:
+        """Start with no free term."""
+        subset = np.zeros(len(self.space.log_odds), dtype=bool)
+        return subset, int(self.model.log_nodes.argmax()), np.zeros(0)
+
+    def walk(self, record: search.Record, thin: int, rng: np.random.Generator) -> None:
+        """Run one stretch of a chain."""
+        search.walk(self.model, self.space, record, thin, rng)
+
+    def tuned(self, betas: np.ndarray) -> "Conjugate":
+        """There is nothing to tune."""
+        return self
+
+    def weigh(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return each subset's ln Z at its node; the chain's state has no coefficients."""
+        scores = gaussian.score_pairs(self.model, self.space, subsets, nodes)
+        return scores + self.constant, np.zeros((len(subsets), 0))
+
+    def complete(
+        self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return coefficients, σ and their unnormalised log density, but for the subset's prior."""
+        coefficients, noise, log_density = self.draw(subsets, nodes, rng)
+        return coefficients, noise, log_density + self.weigh(subsets, nodes, rng)[0]
+
+    def coefficients(self, mean: np.ndarray) -> np.ndarray:
+        """Convert a chain's mean to the intercept and slopes."""
+        return self.with_intercept(mean)
+
+
+def _standard_deviation(values: np.ndarray) -> float:
+    """Divide by a power of two first, which is exact, so that no square overflows."""
+    size = 2.0 ** (math.frexp(np.abs(values).max())[1] - 1)
+    return size * float((values / size).std())
+
+
+def student(
+    degrees: np.ndarray, count: np.ndarray, length: np.ndarray, log_volume: np.ndarray
+) -> np.ndarray:
+    """Return a t's log density from (x − m)'V⁻¹(x − m) and ln det V, for the scale V/degrees."""
+    constant = gammaln((degrees + count) / 2) - gammaln(degrees / 2) - count * math.log(math.pi) / 2
+    return constant - log_volume / 2 - (degrees + count) / 2 * np.log1p(length)

@@ -1,0 +1,157 @@
+"""The Gaussian posterior with every subset scored."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.compiled import gaussian
+from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
+from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, on_all_cores
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.protocols import Sampling
+from pacbayes_pymc.core.weights import choose, log_sum, normalise
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.errors import PacBayesError
+
+_TABLE = 2**17
+_RIDGED_TABLE = 2**13
+
+
+def enumeration_work(problem: Conjugate) -> float:
+    """Estimate the nanoseconds that scoring every subset takes."""
+    terms, nodes = len(problem.space.log_odds), problem.nodes
+    if terms > 25:
+        return np.inf
+    width = problem.columns / max(terms, 1) if terms else 1
+    if problem.model.ridge[0] > 0:
+        return 2.0**terms * nodes * (40 + 10 * width**3)
+    return 2.0**terms * (15 + 10 * nodes + 5 * width**3)
+
+
+def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Return positions and weights of at most about `size` entries that stand for all.
+
+    Large weights are kept as they are, and the others are sampled evenly.
+    """
+    kept = weights > 1e-16
+    if np.count_nonzero(kept) <= size:
+        return np.flatnonzero(kept), weights[kept]
+    level, passed, found = 1 / size, 0.5, []
+    for part in blocks(len(weights), 1):
+        small = np.where(weights[part] < level, weights[part] / level, 0.0)
+        reached = np.cumsum(np.append(passed, small))
+        picked = (np.diff(np.floor(reached)) > 0) | (weights[part] >= level)
+        found.append(part.start + np.flatnonzero(picked))
+        passed = reached[-1] % 1
+    positions = np.concatenate(found)
+    levelled = np.maximum(weights[positions], level)
+    return positions, levelled / levelled.sum()
+
+
+class Exact(Solution):
+    """ln Z and the inclusion are exact. So is all else, unless the table is thinned."""
+
+    def __init__(self, problem: Conjugate, sampling: Sampling) -> None:
+        self._problem, self._sampling = problem, sampling
+        space = problem.space
+        weights = self._score_list() if len(space.listed) else self._enumerate()
+        if not np.isfinite(top := weights.max()):
+            raise PacBayesError(
+                "The columns of every subset are collinear, which a g-prior cannot have. Use "
+                "coefficient_prior='independent'."
+            )
+        weights -= top
+        total = np.exp(weights, out=weights).sum()
+        weights /= total
+        self.log_normalizer = float(top + np.log(total)) + problem.constant
+        self._probabilities = weights
+        self.inclusion = weights @ space.listed if len(space.listed) else _bit_sums(weights)
+        self.inclusion_error = np.zeros(len(self.inclusion))
+        if len(weights) > 2**20:
+            self._table  # noqa: B018 - builds it, and so frees the large array
+
+    def _score_list(self) -> np.ndarray:
+        model, space = self._problem.model, self._problem.space
+        return log_sum(gaussian.score_table(model, space, space.listed), axis=1) + space.log_listed
+
+    def _enumerate(self) -> np.ndarray:
+        model, space = self._problem.model, self._problem.space
+        terms, work = len(space.log_odds), enumeration_work(self._problem)
+        fixed = min(terms, 0 if work < 2e6 else max(3, int(np.log2(work / 5e7))))
+        out = np.full(2**terms, -np.inf)
+        on_all_cores(
+            [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)], work
+        )
+        return out
+
+    @cached_property
+    def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Subsets, weights with which they stand for all, and their own probabilities."""
+        space, probabilities = self._problem.space, self._probabilities
+        del self._probabilities
+        positions, weights = thinned(probabilities, _TABLE)
+        subsets = (
+            space.listed[positions]
+            if len(space.listed)
+            else all_subsets(positions, len(space.log_odds))
+        )
+        return subsets, weights, probabilities[positions]
+
+    def models(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._table[0], self._table[2]
+
+    def _moments(self, contrast: np.ndarray | None) -> np.ndarray:
+        problem, (subsets, weights, _) = self._problem, self._table
+        model, space = problem.model, problem.space
+        if model.ridge[0] > 0:  # each node then needs a factorisation of its own
+            positions, weights = thinned(weights, _RIDGED_TABLE)
+            subsets = subsets[positions]
+        direction = np.zeros(problem.columns) if contrast is None else problem.contrast(contrast)
+
+        def block(part: slice) -> np.ndarray:
+            shares = normalise(gaussian.score_table(model, space, subsets[part]), axis=1)
+            shares = np.where(shares > 1e-12, shares, 0.0) * weights[part, None]
+            return gaussian.moments(
+                model, space, subsets[part], shares, direction, contrast is not None
+            )
+
+        jobs = [partial(block, part) for part in blocks(len(subsets), problem.nodes, 2**14)]
+        return np.sum(on_all_cores(jobs, 1e3 * len(subsets) * problem.nodes), axis=0)
+
+    @lazy
+    def mean(self) -> np.ndarray:
+        return self._problem.with_intercept(self._moments(None)[0, :-2])
+
+    def spreads(self, contrast: np.ndarray) -> np.ndarray:
+        return self._problem.spreads(self._moments(contrast))
+
+    @lazy
+    def sample(self) -> Sample:
+        return self.sample_at(np.zeros(self._sampling.draws * self._sampling.chains))
+
+    def sample_at(self, places: np.ndarray) -> Sample:
+        """Independent draws. The table is a normalised q, whether or not it was thinned."""
+        problem, (subsets, weights, _) = self._problem, self._table
+        rng, weights = self._sampling.seed.rng("draws"), weights / weights.sum()
+        picked = rng.choice(len(weights), len(places), p=weights)
+        distinct, which = np.unique(picked, return_inverse=True)
+        shares = normalise(
+            gaussian.score_table(problem.model, problem.space, subsets[distinct]), axis=1
+        )
+        # The node is no part of the hypothesis, so its conditional probability cancels.
+        coefficients, noise, log_density = problem.draw(
+            subsets[picked], choose(shares[which], rng), rng
+        )
+        return Sample(
+            coefficients, noise, log_density + np.log(weights[picked]), self._sampling.chains
+        )
+
+
+def _bit_sums(weights: np.ndarray) -> np.ndarray:
+    """Return, for each bit from the highest, the sum of the weights whose position has it."""
+    terms = len(weights).bit_length() - 1
+    grid = weights.reshape(2 ** (terms // 2), -1)
+    halves = [(grid.sum(axis=1), terms // 2), (grid.sum(axis=0), terms - terms // 2)]
+    return np.concatenate([sums @ all_subsets(np.arange(len(sums)), bits) for sums, bits in halves])

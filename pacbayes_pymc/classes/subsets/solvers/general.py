@@ -1,0 +1,286 @@
+"""Subsets without a closed form: the binomial and Poisson families, and every loss."""
+
+import ctypes
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from scipy.special import gammaln
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.classes.subsets import families
+from pacbayes_pymc.classes.subsets.compiled import energies, jumps
+from pacbayes_pymc.classes.subsets.compiled.search import Record
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.priors import slabs
+from pacbayes_pymc.classes.subsets.solvers.chains import State, Triple
+from pacbayes_pymc.classes.subsets.specification import FAMILIES, Subsets
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.errors import PacBayesError
+
+_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.POINTER(ctypes.c_double))
+_GRID = np.linspace(-4, 4, 40)
+_GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
+
+
+@dataclass(frozen=True, eq=False)
+class NormalPrior:
+    """The fields of `jumps.General` that describe the coefficients' prior."""
+
+    centre: np.ndarray
+    precision: np.ndarray
+    dense: bool
+    scales: np.ndarray
+    log_nodes: np.ndarray
+
+    @classmethod
+    def of(cls, options: Subsets, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
+        """Scale the chosen prior to the response. Its nodes end, so its variance is finite."""
+        family, kind, n, p = options.family, options.coefficient_prior, len(y), len(gram)
+        if kind == "bic":
+            raise PacBayesError(
+                "BIC weights belong to the likelihood. Under a loss, use another prior."
+            )
+        unit = float(y.std()) if family == "gaussian" else 1.0
+        precision, centre = np.eye(p + 1) / unit**2, np.zeros(p + 1)
+        centre[0] = families.link(family, y)
+        precision[0, 0] /= slabs.INTERCEPT_SPREAD**2
+        if kind == "independent":
+            return cls(centre, precision, False, *slabs.half_cauchy(0.2 / math.sqrt(n), 20))
+        g, log_nodes = slabs.values_of_g(kind, options.g, n, 1.0, 400 * n)
+        precision[1:, 1:] = information(family, y) * gram
+        return cls(centre, precision, True, np.sqrt(g / n), log_nodes)
+
+
+def information(family: str, y: np.ndarray) -> float:
+    """Return one row's Fisher information in the model with no term, which scales a g-prior."""
+    return float({"gaussian": 1 / y.var(), "binomial": y.var(), "poisson": y.mean()}[family])
+
+
+def _kind(loss: losses.Loss | None) -> tuple[int, float, float]:
+    if loss is None:
+        return energies.LIKELIHOOD, 0.0, 0.0
+    if isinstance(loss, losses.ClippedSquared | losses.ClippedAbsolute):
+        squared = isinstance(loss, losses.ClippedSquared)
+        return energies.SQUARED if squared else energies.ABSOLUTE, float(loss.scale), 0.0
+    if isinstance(loss, losses.Squared):
+        return energies.RANGED, loss.low, loss.high
+    if isinstance(loss, losses.BoundedLog):
+        return energies.BOUNDED_LOG, loss.floor, math.log(loss.floor)
+    kinds = {
+        losses.ZeroOne: energies.ZERO_ONE,
+        losses.Hinge: energies.HINGE,
+        losses.Brier: energies.SQUARED,
+    }
+    return kinds.get(type(loss), energies.CALLBACK), 0.0, 0.0
+
+
+class _Callback:
+    """A loss in Python that compiled code can call. An error is kept, as that cannot pass it on."""
+
+    def __init__(self, family: str, loss: Any, y: np.ndarray, weights: np.ndarray) -> None:
+        self._arguments = family, loss, y, weights
+        self.failure: BaseException | None = None
+        self._function = _CALLBACK(self._total)
+        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return _Callback, self._arguments
+
+    def _total(self, pointer: Any) -> float:
+        family, loss, y, weights = self._arguments
+        try:
+            mean = families.mean_of(family, np.ctypeslib.as_array(pointer, (len(y),)))
+            return np.nan if self.failure else float(loss._of_draws(mean[None], y)[0] @ weights)
+        except BaseException as error:
+            self.failure = error
+            return np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class General:
+    """A `chains.Walker` whose state holds the coefficients."""
+
+    model: jumps.General
+    space: Space
+    family: str
+    loss: losses.Loss | None
+    constant: float
+    # The callback must outlive the model that holds its address.
+    callback: _Callback | None = None
+    tuning_rounds = 1
+
+    @classmethod
+    def of(
+        cls,
+        family: str,
+        loss: losses.Loss | None,
+        design: np.ndarray,
+        y: np.ndarray,
+        weights: np.ndarray,
+        prior: NormalPrior,
+        space: Space,
+    ) -> "General":
+        """`design` is columns × rows with the intercept first; `weights` include the rate."""
+        if not weights.all():
+            design, y, weights = (
+                np.ascontiguousarray(design[:, weights > 0]),
+                y[weights > 0],
+                weights[weights > 0],
+            )
+        kind, first, second = _kind(loss)
+        callback = _Callback(family, loss, y, weights) if kind == energies.CALLBACK else None
+        address = callback.address if callback else 0
+        energy = energies.Energy(
+            FAMILIES.index(family), kind, first, second, address, y.astype(float), weights
+        )
+        surrogate = np.zeros((len(design), len(design) + 1))
+        model = jumps.General(
+            design,
+            energy,
+            prior.centre,
+            prior.precision,
+            prior.dense,
+            prior.scales,
+            prior.log_nodes,
+            surrogate,
+        )
+        constant = -weights @ gammaln(y + 1) if family == "poisson" and loss is None else 0.0
+        space = space._replace(starts=space.starts + 1, most_columns=space.most_columns + 1)
+        return cls(model, space, family, loss, float(constant), callback)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An address is good only for the callback and the process that gave it."""
+        vars(self).update(state)
+        if self.callback is not None:
+            energy = self.model.energy._replace(address=self.callback.address)
+            vars(self)["model"] = self.model._replace(energy=energy)
+
+    @property
+    def nodes(self) -> int:
+        """The number of nodes."""
+        return len(self.model.scales)
+
+    @property
+    def columns(self) -> int:
+        """The number of columns, with the intercept."""
+        return len(self.model.design)
+
+    @property
+    def rugged(self) -> bool:
+        """Whether the loss may jump, so that the stand-in cannot follow the posterior's peaks."""
+        return self.model.energy.kind in (energies.ZERO_ONE, energies.HINGE, energies.CALLBACK)
+
+    def _energies(self, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
+        if self.loss is None:
+            return -families.log_likelihood(self.family, linear, y, 1.0)
+        return np.fmin(self.loss._of_draws(families.mean_of(self.family, linear), y), 1.0)
+
+    def _expanded(self, betas: np.ndarray, width: float = 0.0) -> "General":
+        """Fit the stand-in to the energy, smoothed over the spread of each row's predictor.
+
+        Smoothing gives even the 0-1 loss a slope and a curvature.
+        """
+        design, energy = self.model.design, self.model.energy
+        centre, slope, curvature = np.empty((3, design.shape[1]))
+        least = 1e-5 / math.sqrt(self.model.precision[0, 0])
+        if isinstance(self.loss, losses._Clipped):  # smoothing must not hide a narrow loss
+            least = min(least, 0.01 * float(self.loss.scale))
+        for part in blocks(len(centre), len(betas) + len(_GRID)):
+            linear = betas @ design[:, part]
+            centre[part], spread = linear.mean(axis=0), linear.std(axis=0)
+            spread = np.maximum(spread, width + least)
+            values = self._energies(centre[part] + _GRID[:, None] * spread, energy.response[part])
+            values -= _GRID_WEIGHTS @ values
+            slope[part] = (_GRID_WEIGHTS * _GRID) @ values / spread
+            curvature[part] = (_GRID_WEIGHTS * _GRID**2) @ values / spread**2
+        positive = np.maximum(curvature, 0) * energy.weights
+        positive *= max(0.15, curvature @ energy.weights / max(positive.sum(), 1e-300))
+        surrogate = np.zeros_like(self.model.surrogate)
+        for part in blocks(len(centre), len(design), 2**17):
+            pull = positive[part] * centre[part] - energy.weights[part] * slope[part]
+            surrogate += design[:, part] @ np.column_stack(
+                [design[:, part].T * positive[part, None], pull]
+            )
+        return replace(self, model=self.model._replace(surrogate=surrogate))
+
+    def tuned(self, betas: np.ndarray) -> "General":
+        """Refit the stand-in around some draws."""
+        return self._expanded(betas[:: max(1, len(betas) // 100)])
+
+    def from_scratch(self) -> "General":
+        """Fit a likelihood's stand-in at the ridge fit of all columns, by damped Newton steps."""
+        model, walker = self.model, self
+        beta, ridge = model.centre.copy(), np.diag(np.diag(model.precision))
+
+        def objective(beta: np.ndarray) -> float:
+            gap = beta - model.centre
+            fit = self._energies((beta @ model.design)[None], model.energy.response)[0]
+            return float(fit @ model.energy.weights + gap @ ridge @ gap / 2)
+
+        for _ in range(12):
+            walker = self._expanded(beta[None], 0.01)
+            matrix = walker.model.surrogate
+            step = (
+                np.linalg.solve(matrix[:, :-1] + ridge, matrix[:, -1] + ridge @ model.centre) - beta
+            )
+            current = objective(beta)
+            while not objective(beta + step) <= current and np.abs(step).max() > 1e-3:
+                step /= 2
+            beta += step
+            if np.abs(step).max() < 0.01:
+                break
+        return walker
+
+    def first_state(self) -> State:
+        """Start with the smallest subset, at the stand-in's minimum."""
+        space, model = self.space, self.model
+        subset = np.zeros(len(space.log_odds), dtype=bool)
+        subset = space.listed[space.listed.sum(axis=1).argmin()] if len(space.listed) else subset
+        node = int(model.log_nodes.argmax())
+        betas, targets, _ = jumps.propose_all(
+            model, space, np.tile(subset, (8, 1)), np.full(8, node), np.random.default_rng(0)
+        )
+        return subset, node, betas[targets.argmax()]
+
+    def state_at(self, beta: np.ndarray) -> State:
+        """Return the state with these coefficients, at their most probable node."""
+        targets = jumps.log_targets(
+            self.model, np.tile(beta, (self.nodes, 1)), np.arange(self.nodes)
+        )
+        if not np.isfinite(targets.max()):
+            return self.first_state()
+        return beta[self.space.starts[:-1]] != 0, int(targets.argmax()), beta
+
+    def _raise_failure(self) -> None:
+        if self.callback and self.callback.failure:
+            raise self.callback.failure
+
+    def walk(self, record: Record, thin: int, rng: np.random.Generator) -> None:
+        """Run one stretch of a chain."""
+        before = record.work[0]
+        jumps.walk(self.model, self.space, record, thin, rng)
+        if self.model.energy.kind == energies.CALLBACK:
+            record.work[0] += 30 * (record.work[0] - before)
+        self._raise_failure()
+
+    def weigh(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw each subset's coefficients; return their log importance weights, and them."""
+        betas, targets, densities = jumps.propose_all(self.model, self.space, subsets, nodes, rng)
+        self._raise_failure()
+        return targets - densities + self.constant, betas
+
+    def complete(
+        self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
+    ) -> Triple:
+        """Return the coefficients, no σ, and the log target but for the subset's prior."""
+        targets = jumps.log_targets(self.model, betas, nodes)
+        self._raise_failure()
+        return betas, np.zeros(len(betas)), targets + self.constant
+
+    def coefficients(self, mean: np.ndarray) -> np.ndarray:
+        """A chain's mean is in the right form already."""
+        return mean

@@ -1,0 +1,85 @@
+"""A normalised distribution over subsets and nodes, fitted to a chain."""
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.core.weights import choose, log_sum
+
+_GROUPS = 6
+
+
+def _keys(subsets: np.ndarray) -> list[bytes]:
+    return [row.tobytes() for row in np.packbits(subsets, axis=1)]
+
+
+class SubsetProposal:
+    """Half the draws repeat a visited subset, and half pick each term on its own.
+
+    The visits are grouped by size, and each group has its own frequencies of terms and of nodes.
+    """
+
+    def __init__(
+        self, space: Space, subsets: np.ndarray, nodes: np.ndarray, node_count: int
+    ) -> None:
+        self._space = space
+        order = np.argsort(subsets.sum(axis=1), kind="stable")
+        groups = np.array_split(order, min(_GROUPS, len(order)))
+        self._visited = [subsets[group] for group in groups]
+        overall = (subsets.sum(axis=0) + 0.1) / (len(subsets) + 0.2)
+        chances = []
+        for visited in self._visited:
+            trials = self._possible(visited).sum(axis=0)
+            chances.append((visited.sum(axis=0) + 3 * overall) / (trials + 3))
+        self._chances = np.array(chances)
+        counts = np.array(
+            [np.bincount(nodes[group], minlength=node_count) for group in groups], float
+        )
+        padded = np.pad(counts, ((0, 0), (1, 1)))
+        counts += 0.1 * (padded[:, 2:] + padded[:, :-2]) + 0.01 * len(order) / _GROUPS / node_count
+        self._node_shares = counts / counts.sum(axis=1, keepdims=True)
+
+    def _possible(self, subsets: np.ndarray) -> np.ndarray:
+        """Mark the terms whose parents are all in."""
+        if len(self._space.listed) or not self._space.related.any():
+            return np.ones(subsets.shape, dtype=bool)
+        return 1.0 * ~subsets @ self._space.needs.T == 0
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+        """Return independent subsets and nodes."""
+        space, groups = self._space, rng.integers(len(self._visited), size=size)
+        if len(space.listed):
+            subsets = space.listed[rng.integers(len(space.listed), size=size)]
+        else:
+            subsets = rng.random((size, self._chances.shape[1])) < self._chances[groups]
+            for j in np.flatnonzero(space.needs.any(axis=1)):  # parents come before their children
+                subsets[:, j] &= subsets[:, space.needs[j]].all(axis=1)
+        repeated = rng.random(size) < 0.5
+        for group, visited in enumerate(self._visited):
+            rows = repeated & (groups == group)
+            subsets[rows] = visited[rng.integers(len(visited), size=rows.sum())]
+        return subsets, choose(self._node_shares[groups], rng)
+
+    def log_density(self, subsets: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Return the log probability of what `draw` can return."""
+        if len(self._space.listed):
+            apart = np.full((len(self._visited), len(subsets)), -np.log(len(self._space.listed)))
+        else:
+            apart = np.log(self._chances) @ subsets.T
+            apart += np.log1p(-self._chances) @ (self._possible(subsets) & ~subsets).T
+        places: dict[bytes, int] = {}
+        which = np.array([places.setdefault(key, len(places)) for key in _keys(subsets)])
+        repeats = np.zeros((len(self._visited), len(places) + 1))
+        for group, visited in enumerate(self._visited):
+            np.add.at(
+                repeats[group], [places.get(key, -1) for key in _keys(visited)], 1 / len(visited)
+            )
+        with np.errstate(divide="ignore"):
+            joint = np.logaddexp(apart, np.log(repeats[:, which])) + np.log(
+                self._node_shares[:, nodes]
+            )
+        return log_sum(joint, axis=0) - np.log(2 * len(self._visited))
+
+    def log_node_shares(self, subsets: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Return a normalised guess at each node's probability given its subset's size."""
+        largest = [visited.sum(axis=1).max() for visited in self._visited[:-1]]
+        return np.log(self._node_shares[np.searchsorted(largest, subsets.sum(axis=1)), nodes])

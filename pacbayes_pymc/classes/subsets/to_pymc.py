@@ -1,0 +1,128 @@
+"""The same class, written as a PyMC model."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.model.structure import shaped_by
+from pacbayes_pymc.classes.subsets import families
+from pacbayes_pymc.classes.subsets.bound import SubsetsCandidate
+from pacbayes_pymc.classes.subsets.priors import slabs
+from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets, inclusion_chances
+from pacbayes_pymc.classes.subsets.solvers.general import information
+from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.errors import PacBayesError
+
+
+def build_model(candidate: SubsetsCandidate) -> pm.Model:
+    """Return the model, with priors that remember the rows that scaled them."""
+    options, design, y = candidate.options, candidate.design, candidate.rows.y
+    if options.coefficient_prior == "bic":
+        raise PacBayesError("BIC weights are no prior. Use coefficient_prior='g' with to_pymc.")
+    if not len(design.order):
+        raise PacBayesError("The formula has no term that varies in these rows.")
+    x = design.raw_columns()
+    rows = candidate.fingerprint(candidate.rows)
+
+    def scaled(value: float | np.ndarray) -> TensorVariable:
+        return shaped_by(value, rows)
+
+    columns, response = [design.names[j] for j in design.order], _legal(design.outcome.name)
+    own = partial(_unused, taken={response, *columns})
+    row, term, column = own("row"), own("term"), own("column")
+    with pm.Model(
+        coords={row: range(len(y)), term: design.terms, column: columns}, model=None
+    ) as model:
+        held = [
+            pm.Data(_legal(name), values, dims=row)
+            for name, values in zip(columns, x.T, strict=True)
+        ]
+        centre, spread = scaled(families.link(options.family, y)), scaled(y.std())
+        if options.family == "gaussian":
+            reach = slabs.INTERCEPT_REACH * spread
+            level = pm.Uniform(own("level"), centre - reach, centre + reach)
+            low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
+            sigma = pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
+        else:
+            level, sigma = pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
+        included = pm.Deterministic(own("included"), _indicators(candidate, own), dims=term)
+        slopes = _slopes(candidate, included[design.owners], pm.Normal(own("z"), dims=column), own)
+        beta = pm.Deterministic(own("beta"), sigma * slopes / scaled(design.spreads), dims=column)
+        pm.Deterministic(own("Intercept"), level - beta @ design.means)
+        linear = level + (pt.stack(held, axis=1) - scaled(design.means)) @ beta
+        observed = pm.Data(own("response"), y, dims=row)
+        if options.family == "gaussian":
+            pm.Normal(response, linear, sigma, observed=observed, dims=row)
+        elif options.family == "binomial":
+            pm.Bernoulli(response, logit_p=linear, observed=observed, dims=row)
+        else:
+            pm.Poisson(response, pt.exp(linear), observed=observed, dims=row)
+    return model
+
+
+def _legal(name: str) -> str:
+    return name.replace("/", "∕")
+
+
+def _unused(name: str, taken: set[str]) -> str:
+    """Return a name for one of the model's own parts that no column has."""
+    return _unused(f"{name}_", taken) if name in taken else name
+
+
+def _indicators(candidate: SubsetsCandidate, own: Callable[[str], str]) -> TensorVariable:
+    design, prior = candidate.design, candidate.solver.prior
+    count, ruled = len(design.free), prior.needs.any() or prior.log_size[-2] == -np.inf
+    if not count:
+        chosen = pt.zeros(0, dtype="int64")
+    elif len(prior.listed) or (ruled and count <= 14):
+        listed = prior.listed if len(prior.listed) else all_subsets(np.arange(2**count), count)
+        listed = listed[np.isfinite(prior.log_weights(listed))]
+        chosen = pt.as_tensor(listed.astype(np.int64))[0]
+        if len(listed) > 1:
+            picked = pm.Categorical(own("subset"), normalise(prior.log_weights(listed)))
+            chosen = pt.as_tensor(listed.astype(np.int64))[picked]
+    else:
+        chances = inclusion_chances(candidate.options, design)
+        share = pm.Beta(own("share"), 1, 1) if chances is None else chances[design.free]
+        chosen = pm.Bernoulli(own("chosen"), share, shape=count)
+        if ruled:
+            children, parents = np.nonzero(prior.needs)
+            most = np.count_nonzero(prior.log_size > -np.inf) - 1
+            allowed = pt.all(chosen[children] <= chosen[parents]) & (chosen.sum() <= most)
+            pm.Potential(own("allowed"), pt.switch(allowed, 0.0, -np.inf))
+    spread = np.eye(len(design.terms), dtype=np.int64)[design.free]
+    return (chosen[:, None] * spread).sum(axis=0) + design.forced.astype(np.int64)
+
+
+def _slopes(
+    candidate: SubsetsCandidate,
+    active: TensorVariable,
+    z: TensorVariable,
+    own: Callable[[str], str],
+) -> TensorVariable:
+    """Return the standardised slopes, in units of σ."""
+    options, y = candidate.options, candidate.rows.y
+    n = len(y)
+    if options.coefficient_prior == "independent":
+        return active * z * pm.HalfCauchy(own("tau"), slabs.HALF_CAUCHY_SCALE)
+    if options.coefficient_prior == "g":
+        g = options.g or float(n)
+    elif options.coefficient_prior == "hyper-g":
+        g = 1 / pm.Beta(own("shrinkage"), 0.5, 1) - 1
+    else:
+        g = pm.InverseGamma(own("g"), 0.5, n / 2)
+    gram = candidate.solver.statistics.gram
+    # With the identity in place of the absent columns, one factorisation serves every subset.
+    lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
+    weight = n * (1.0 if options.family == "gaussian" else information(options.family, y))
+    return (
+        active
+        * pt.linalg.solve_triangular(lower.T, z, lower=False)
+        * pt.sqrt(g)
+        / math.sqrt(weight)
+    )

@@ -1,0 +1,1 @@
+"""What all layers share: the protocols of a class, posteriors, certificates and seeds."""

@@ -1,0 +1,81 @@
+"""Rows as the user gave them, which can be selected, appended and handed back."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.data import Table
+
+
+@dataclass(frozen=True, eq=False)
+class RawRows:
+    """Columns by name. A column may be a matrix, which a DataFrame could not hold."""
+
+    columns: dict[Any, np.ndarray]
+    index: pd.Index
+
+    @classmethod
+    def of(cls, data: Any) -> "RawRows":
+        """Copy a DataFrame or a mapping."""
+        table = Table(data)
+        columns = {name: np.array(table.column(name)) for name in table.names}
+        complete = {name: np.zeros(len(values)) for name, values in columns.items()}
+        index = Table(complete).require(complete)
+        return cls(columns, data.index if isinstance(data, pd.DataFrame) else index)
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe the rows in arrays."""
+        return {"columns": self.columns, "index": self.index}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any] | None) -> "RawRows | None":
+        """Undo `to_record`."""
+        return None if record is None else cls(record["columns"], record["index"])
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    def take(self, rows: Any) -> "RawRows":
+        """Select rows."""
+        return RawRows(
+            {name: values[rows] for name, values in self.columns.items()}, self.index[rows]
+        )
+
+    def followed_by(self, other: "RawRows | None") -> "RawRows":
+        """Append rows, keeping the columns that both have."""
+        if other is None:
+            return self
+        names = [name for name in self.columns if name in other.columns]
+        columns = {
+            name: np.concatenate([self.columns[name], other.columns[name]]) for name in names
+        }
+        return RawRows(columns, self.index.append(other.index))
+
+    def for_user(
+        self, levels: Mapping[Any, list[Any]] | None = None, ordered: Collection[Any] = ()
+    ) -> Any:
+        """Return a DataFrame if there can be one, with `levels` as categories, some `ordered`."""
+        columns: dict[Any, Any] = dict(self.columns)
+        for name in set(levels or ()) & set(columns):
+            own = pd.unique(columns[name]).tolist()
+            columns[name] = pd.Categorical(
+                columns[name], list(dict.fromkeys([*(levels or {})[name], *own])), name in ordered
+            )
+        if all(values.ndim == 1 for values in columns.values()):
+            return pd.DataFrame(columns, self.index)
+        return {name: values.copy() for name, values in columns.items()}
+
+    def keys(self, names: list[Any]) -> np.ndarray:
+        """Hash each row's values, loosely enough to survive a trip through a spreadsheet."""
+        total = np.zeros(len(self), dtype=np.uint64)
+        for name in names:
+            for column in self.columns[name].reshape(len(self), -1).T:
+                try:
+                    values = column.astype(np.float32).astype(float)
+                except (TypeError, ValueError):
+                    values = np.array([str(value) for value in column], dtype=object)
+                total = total * np.uint64(1_000_003) + pd.util.hash_array(values)
+        return total

@@ -1,0 +1,177 @@
+"""A normalised density that is fitted to draws: a mixture of multivariate Student-t."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc.core.weights import choose, log_sum, normalise
+
+_DEGREES = (2.0, 4.0, 8.0, 20.0, 100.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Mixture:
+    """Component k is ``means[k] + factors[k] @ z``, with z a standard t of `degrees` freedom."""
+
+    weights: np.ndarray
+    means: np.ndarray
+    factors: np.ndarray
+    degrees: float
+
+    @cached_property
+    def _inverses(self) -> tuple[np.ndarray, np.ndarray]:
+        # Taking the rows' scales out first keeps the inverse accurate in any units.
+        scales = np.linalg.norm(self.factors, axis=2)
+        unit = self.factors / scales[:, :, None]
+        log_volumes = np.linalg.slogdet(unit)[1] + np.log(scales).sum(axis=1)
+        return np.linalg.inv(unit) / scales[:, None, :], log_volumes
+
+    def whiten(self, theta: np.ndarray) -> np.ndarray:
+        """Return components × particles × parameters of standardised positions."""
+        return (theta - self.means[:, None]) @ self._inverses[0].transpose(0, 2, 1)
+
+    def colour(self, white: np.ndarray, components: np.ndarray) -> np.ndarray:
+        """Undo `whiten`, each particle in its own component."""
+        theta = np.empty_like(white)
+        for k, (mean, factor) in enumerate(zip(self.means, self.factors, strict=True)):
+            members = components == k if len(self.means) > 1 else slice(None)
+            theta[members] = mean + white[members] @ factor.T
+        return theta
+
+    def log_joint(self, radii: np.ndarray) -> np.ndarray:
+        """Return ln(weight · density) by component, from the squared whitened lengths."""
+        df, d = self.degrees, self.means.shape[1]
+        constant = (
+            scipy.special.gammaln((df + d) / 2)
+            - scipy.special.gammaln(df / 2)
+            - d / 2 * np.log(df * np.pi)
+        )
+        offsets = np.log(self.weights) - self._inverses[1] + constant
+        return offsets[:, None] - (df + d) / 2 * np.log1p(radii / df)
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        """Return the normalised log density."""
+        return log_sum(self.log_joint(squared_lengths(self.whiten(theta))), axis=0)
+
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
+        """Return the gradient of `log_density`."""
+        white = self.whiten(theta)
+        radii = squared_lengths(white)
+        pull = normalise(self.log_joint(radii)) * self.precisions(radii)
+        return -((white * pull[:, :, None]) @ self._inverses[0]).sum(axis=0)
+
+    def precisions(self, radii: np.ndarray) -> np.ndarray:
+        """Return the expected precision of a t's hidden normal, given its squared length."""
+        return (self.degrees + self.means.shape[1]) / (self.degrees + radii)
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return exact, independent draws."""
+        components = choose(np.broadcast_to(self.weights, (size, len(self.weights))), rng)
+        spread = np.sqrt(self.degrees / rng.chisquare(self.degrees, (size, 1)))
+        return self.colour(spread * rng.standard_normal((size, self.means.shape[1])), components)
+
+
+def squared_lengths(vectors: np.ndarray) -> np.ndarray:
+    """Return the squared norm along the last axis."""
+    return np.einsum("...i,...i->...", vectors, vectors)
+
+
+def robust_units(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return a centre and a positive spread for each column, whatever its tails."""
+    ordered = np.sort(theta, axis=0)
+    low, centre, high = ordered[(np.array([0.1, 0.5, 0.9]) * len(theta)).astype(int)]
+    spread = np.where(high > low, (high - low) / 2.56, ordered[-1] - ordered[0])
+    return centre, np.where(spread > 0, spread, np.maximum(np.abs(centre), 1.0) * 1e-6)
+
+
+def matrix_power(covariance: np.ndarray, power: float) -> np.ndarray:
+    """Raise a symmetric matrix to a power, keeping it positive definite."""
+    values, vectors = np.linalg.eigh(covariance)
+    floor = 1e-14 * values[-1] if values[-1] > 0 else 1.0
+    return (vectors * np.maximum(values, floor) ** power) @ vectors.T
+
+
+def fit_mixture(theta: np.ndarray, most: int = 1, degrees: float | None = None) -> Mixture:
+    """Fit up to `most` components by splitting and EM. The fit follows any change of units."""
+    centre, spread = robust_units(theta)
+    unit = (theta - centre) / spread
+    size, d = unit.shape
+    tame = np.clip(unit, -5, 5)
+    start = _maximise(tame, np.ones((1, size)), np.ones((1, size)), degrees or _DEGREES[-1])
+    best, score, shares = _refine(unit, start, 2, degrees)
+    price = 1.5 * (1 + d + d * (d + 1) / 2) + np.log(size)
+    while len(best.weights) < most and (split := _split(unit, shares)) is not None:
+        trial = _maximise(unit, split, np.ones_like(split), best.degrees)
+        trial, trial_score, trial_shares = _refine(unit, trial, 8, degrees)
+        if not trial_score > score + price or trial_shares.sum(axis=1).min() < d + 2:
+            break
+        best, score, shares = trial, trial_score, trial_shares
+    return replace(best, means=centre + best.means * spread, factors=best.factors * spread[:, None])
+
+
+def _refine(
+    unit: np.ndarray, mixture: Mixture, rounds: int, degrees: float | None
+) -> tuple[Mixture, float, np.ndarray]:
+    """Run EM; return the mixture, its log-likelihood and each draw's share in each component."""
+    for round_ in range(rounds + 1):
+        radii = squared_lengths(mixture.whiten(unit))
+        if degrees is None and round_ in (0, rounds):
+            mixture = _best_tails(mixture, radii)
+        joint = mixture.log_joint(radii)
+        shares = normalise(joint)
+        if round_ < rounds:
+            mixture = _maximise(unit, shares, mixture.precisions(radii), mixture.degrees)
+    return mixture, float(log_sum(joint, axis=0).sum()), shares
+
+
+def _best_tails(mixture: Mixture, radii: np.ndarray) -> Mixture:
+    options = [replace(mixture, degrees=degrees) for degrees in _DEGREES]
+    for option in options:
+        option.__dict__["_inverses"] = mixture._inverses
+    return max(options, key=lambda option: option.log_joint(radii).max(axis=0).sum())
+
+
+def _maximise(unit: np.ndarray, shares: np.ndarray, trust: np.ndarray, degrees: float) -> Mixture:
+    weights = shares * trust + 1e-300
+    weights /= weights.sum(axis=1, keepdims=True)
+    means, counts = weights @ unit, shares.sum(axis=1) + 1e-9
+    factors = []
+    for weight, mean, count in zip(weights, means, counts, strict=True):
+        centred = unit - mean
+        covariance = (centred.T * weight) @ centred
+        # Few draws cannot support a full matrix, so it leans on its own diagonal.
+        doubt = max(0.0, 1 - count / (3 * unit.shape[1] + 3))
+        covariance += doubt * (np.diag(np.diag(covariance)) - covariance)
+        factors.append(matrix_power(covariance, 0.5))
+    return Mixture(counts / counts.sum(), means, np.array(factors), degrees)
+
+
+def _split(unit: np.ndarray, shares: np.ndarray) -> np.ndarray | None:
+    """Cut one component in two, across the axis or principal direction with the clearest gap."""
+    least = unit.shape[1] + 4
+    owner, best, result = shares.argmax(axis=0), 0.0, None
+    for k in range(len(shares)):
+        members = unit[owner == k]
+        if (size := len(members)) < 2 * least + 1:
+            continue
+        centre = members.mean(axis=0)
+        centred = members - centre
+        principal = np.linalg.eigh(centred.T @ centred)[1]
+        directions = np.hstack([np.eye(unit.shape[1]), principal[:, -3:]])
+        ordered = np.sort(centred @ directions, axis=0)
+        left = np.arange(1, size)[:, None]
+        between = np.cumsum(ordered, axis=0)[:-1] ** 2 * size / (left * (size - left))
+        explained = (between / (np.square(ordered).sum(axis=0) + 1e-300))[least:-least]
+        if not explained.size:
+            continue
+        place, axis = np.unravel_index(explained.argmax(), explained.shape)
+        # Halving a normal explains 64% of its variance; only more than that is a sign of a gap.
+        gain = size * max(0.02, np.log(0.36 / max(1 - explained[place, axis], 1e-12)))
+        if gain > best:
+            cut = ordered[least + place : least + place + 2, axis].mean()
+            upper = (unit - centre) @ directions[:, axis] > cut
+            best, result = gain, np.vstack([shares, shares[k] * upper])
+            result[k] *= ~upper
+    return result

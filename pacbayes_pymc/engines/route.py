@@ -1,0 +1,107 @@
+"""The frozen run: a fixed sequence of targets and moves, whose normaliser is unbiased."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacbayes_pymc.core.weights import log_mean, normalise, resample
+from pacbayes_pymc.engines.moves import Move, advance
+from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient, is_smooth
+from pacbayes_pymc.errors import PacBayesError
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """Exact draws from a normalised distribution whose log density is `target`, up to a constant.
+
+    A row of NaN stands for a draw outside the target's support. `surplus` times as many draws are
+    made as are needed, for constraints that few of them meet.
+    """
+
+    draw: Callable[[int, np.random.Generator], np.ndarray]
+    target: Target
+    surplus: int = 1
+
+    def particles(self, size: int, rng: np.random.Generator) -> Particles:
+        """Draw and score the first particles."""
+        return Particles(self.draw(size * self.surplus, rng), {}).scored(self.target)
+
+    def mixed_with(self, other: "Start", share: float) -> "Start":
+        """Take `share` of the draws from `other`. Both densities must be normalised."""
+        parts = ((self.target, np.log1p(-share)), (other.target, np.log(share)))
+
+        def draw(size: int, rng: np.random.Generator) -> np.ndarray:
+            theta, taken = self.draw(size, rng), rng.random(size) < share
+            if taken.any():
+                theta[taken] = other.draw(int(taken.sum()), rng)
+            return theta
+
+        def log_joint(theta: np.ndarray) -> np.ndarray:
+            particles = Particles(theta, {})
+            return np.array([particles.scored(t).log_density(t) + shift for t, shift in parts])
+
+        def slope(theta: np.ndarray) -> np.ndarray:
+            first, second = normalise(log_joint(theta))[:, :, None]
+            return first * gradient(self.target, theta) + second * gradient(other.target, theta)
+
+        smooth = is_smooth(self.target) and is_smooth(other.target)
+        term = LogFactor(lambda theta: np.logaddexp(*log_joint(theta)), slope if smooth else None)
+        return Start(draw, {term: 1.0})
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """Reweight to `target`, resample, and make these moves."""
+
+    target: Target
+    moves: tuple[Move, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Route:
+    """Everything that a run does, fixed before it starts."""
+
+    start: Start
+    stages: tuple[Stage, ...] = ()
+
+    @property
+    def target(self) -> Target:
+        """Where the route ends."""
+        return self.stages[-1].target if self.stages else self.start.target
+
+    def run(self, size: int, rng: np.random.Generator) -> tuple[Particles, float]:
+        """Return equally weighted particles and ln Ẑ.
+
+        Nothing adapts here. So Ẑ times the particles' mean of f has an expectation of at most the
+        integral of f over the unnormalised target, however poorly the moves mix.
+        """
+        with np.errstate(all="ignore"):
+            particles, target = self.start.particles(size, rng), self.start.target
+            log_normalizer = 0.0
+            for stage in self.stages:
+                particles, gain = reweight(particles, target, stage.target, size, rng)
+                target, log_normalizer = stage.target, log_normalizer + gain
+                for move in stage.moves:
+                    particles = advance(move, particles, target, rng)[0]
+        return particles, log_normalizer
+
+
+def reweight(
+    particles: Particles, old: Target, new: Target, size: int, rng: np.random.Generator
+) -> tuple[Particles, float]:
+    """Resample from one target to the next; return the particles and the gain in ln Z."""
+    particles = particles.scored(new)
+    log_weights = particles.log_ratio(new, old)
+    require_survivors(log_weights)
+    return particles.take(resample(normalise(log_weights), size, rng), new), log_mean(log_weights)
+
+
+def require_survivors(log_weights: np.ndarray) -> None:
+    """Refuse to go on when every particle has weight zero."""
+    if not np.isfinite(log_weights).any():
+        raise PacBayesError(
+            f"All {len(log_weights)} particles have a zero or undefined (NaN) likelihood. Check "
+            "that the responses lie in the likelihood's support and that the priors allow valid "
+            "parameters (model.debug() helps), or raise `draws`."
+        )

@@ -1,0 +1,126 @@
+"""A normalised distribution that is fitted to rough draws, for a run to start from."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacbayes_pymc.core.weights import choose
+from pacbayes_pymc.engines.mixture import Mixture, fit_mixture
+from pacbayes_pymc.engines.particles import LogFactor
+from pacbayes_pymc.engines.route import Start
+
+_MOST_COMPONENTS = 8
+_MOST_PATTERNS = 16
+
+
+def heavy_tailed(theta: np.ndarray, components: int = _MOST_COMPONENTS) -> Mixture:
+    """Fit a density with tails on the heavy side, as a particle beyond them would never move."""
+    fitted = fit_mixture(theta, components)
+    return replace(fitted, degrees=min(fitted.degrees, max(6.0, 0.8 * theta.shape[1])))
+
+
+@dataclass(frozen=True, eq=False)
+class _WholeNumber:
+    """The values that were seen, and with the chance `spare` a two-sided geometric around them."""
+
+    values: np.ndarray
+    chances: np.ndarray
+    spare: float
+    centre: float
+    decay: float
+
+    @classmethod
+    def fitted(cls, column: np.ndarray, least: float) -> "_WholeNumber":
+        values, counts = np.unique(column, return_counts=True)
+        # Values that were seen once or twice tell how much mass the unseen ones have.
+        spare = min(0.9, least + 2 * counts[counts <= 2].sum() / len(column))
+        centre = np.round(np.median(column))
+        width = 0.5 + np.abs(column - centre).mean()
+        return cls(values, counts / len(column), spare, centre, width / (1 + width))
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        up, down = rng.geometric(1 - self.decay, (2, size))
+        seen = rng.choice(self.values, size, p=self.chances)
+        return np.where(rng.random(size) < self.spare, self.centre + up - down, seen)
+
+    def log_mass(self, column: np.ndarray) -> np.ndarray:
+        places = np.minimum(np.searchsorted(self.values, column), len(self.values) - 1)
+        seen = np.where(self.values[places] == column, self.chances[places], 0.0)
+        geometric = np.log(self.spare * (1 - self.decay) / (1 + self.decay))
+        geometric += np.abs(column - self.centre) * np.log(self.decay)
+        with np.errstate(divide="ignore"):
+            return np.logaddexp(np.log((1 - self.spare) * seen), geometric)
+
+
+class _Fitted:
+    """Each frequent pattern of the whole numbers has its own mixture for the continuous columns.
+
+    The rest is one more mixture, times each discrete column's own marginal.
+    """
+
+    def __init__(self, theta: np.ndarray, discrete: np.ndarray) -> None:
+        self._real, self._whole = real, whole = np.flatnonzero(~discrete), np.flatnonzero(discrete)
+        patterns, owners, counts = np.unique(
+            theta[:, whole], axis=0, return_inverse=True, return_counts=True
+        )
+        frequent = [
+            k for k in np.argsort(-counts)[:_MOST_PATTERNS] if counts[k] >= 10 * len(real) + 20
+        ]
+        self._patterns = patterns[frequent]
+        self._shares = 0.9 * counts[frequent] / len(theta)
+        self._mixtures = [self._mixture(theta[owners.ravel() == k], 2) for k in frequent]
+        self._rest = self._mixture(theta, _MOST_COMPONENTS // 2)
+        self._marginals = {
+            j: _WholeNumber.fitted(theta[:, j], 0.5 / (4 + len(whole))) for j in whole
+        }
+
+    def _mixture(self, theta: np.ndarray, components: int) -> Mixture | None:
+        return heavy_tailed(theta[:, self._real], components) if len(self._real) else None
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = np.empty((size, len(self._real) + len(self._whole)))
+        for j, marginal in self._marginals.items():
+            theta[:, j] = marginal.draw(size, rng)
+        shares = np.append(self._shares, 1 - self._shares.sum())
+        picked = choose(np.broadcast_to(shares, (size, len(shares))), rng)
+        for k, pattern in enumerate(self._patterns):
+            theta[np.ix_(picked == k, self._whole)] = pattern
+        for k, mixture in enumerate([*self._mixtures, self._rest]):
+            if mixture and (count := int((picked == k).sum())):
+                theta[np.ix_(picked == k, self._real)] = mixture.draw(count, rng)
+        return theta
+
+    def _matches(self, theta: np.ndarray) -> list[np.ndarray]:
+        whole = theta[:, self._whole]
+        return [(whole == pattern).all(axis=1) for pattern in self._patterns]
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        real, total = theta[:, self._real], np.full(len(theta), np.log1p(-self._shares.sum()))
+        total += self._rest.log_density(real) if self._rest else 0.0
+        total += sum(marginal.log_mass(theta[:, j]) for j, marginal in self._marginals.items())
+        for own, share, mixture in zip(
+            self._matches(theta), self._shares, self._mixtures, strict=True
+        ):
+            if own.any():
+                part = np.log(share) + (mixture.log_density(real[own]) if mixture else 0.0)
+                total[own] = np.logaddexp(total[own], part)
+        return total
+
+    def force(self, theta: np.ndarray) -> np.ndarray:
+        """Return the gradient of each particle's leading part, which is enough for a move."""
+        slopes, everyone = np.zeros_like(theta), np.ones(len(theta), dtype=bool)
+        for own, mixture in zip(
+            [everyone, *self._matches(theta)], [self._rest, *self._mixtures], strict=True
+        ):
+            if mixture and own.any():
+                slopes[np.ix_(own, self._real)] = mixture.gradient(theta[np.ix_(own, self._real)])
+        return slopes
+
+
+def fitted_start(theta: np.ndarray, discrete: np.ndarray) -> Start:
+    """Return a distribution like the draws, with support everywhere."""
+    if not discrete.any():
+        mixture = heavy_tailed(theta)
+        return Start(mixture.draw, {LogFactor(mixture.log_density, mixture.gradient): 1.0})
+    fitted = _Fitted(theta, discrete)
+    return Start(fitted.draw, {LogFactor(fitted.log_density, fitted.force): 1.0})

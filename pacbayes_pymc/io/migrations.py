@@ -1,0 +1,82 @@
+"""How the content of an older file becomes what this release would have written."""
+
+from collections.abc import Callable
+from decimal import Decimal, InvalidOperation
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.io.encoding import READERS, Readers
+
+
+def _first_index(values: np.ndarray, names: list[Any]) -> pd.Index:
+    if len(names) > 1:
+        return pd.MultiIndex.from_tuples(values, names=names)
+    labels = values.tolist() if values.dtype.kind == "O" else values
+    return pd.Index(labels, name=names[0], tupleize_cols=False)
+
+
+# Format 1 kept no dtype of pandas, so these leave pandas to guess it.
+_FIRST_READERS: Readers = {
+    "index": _first_index,
+    "series": lambda values, index, name: pd.Series(values, index=index, name=name),
+    "frame": lambda index, names, columns: READERS["frame"](
+        index, names, [pd.Series(values) for values in columns]
+    ),
+    "time": pd.Timestamp,
+}
+
+
+def readers(version: int) -> Readers:
+    """Return the reader of each tag, as this version meant it."""
+    return {**READERS, **_FIRST_READERS} if version == 1 else READERS
+
+
+def _with_decimals(column: Any) -> Any:
+    """Format 1 wrote a Decimal as text. No class took numbers as text, so these were Decimals."""
+    if column.dtype.kind != "O" or isinstance(column.dtype, pd.CategoricalDtype):
+        return column
+    values = np.asarray(column, dtype=object)
+    try:
+        numbers = [Decimal(item) if isinstance(item, str) else item for item in values.flat]
+    except InvalidOperation:
+        return column
+    restored = np.fromiter(numbers, dtype=object).reshape(values.shape)
+    if isinstance(column, pd.Series):
+        return pd.Series(restored, column.index, name=column.name)
+    return restored
+
+
+def _upgrade_first_fit(content: dict[str, Any]) -> None:
+    content.setdefault("records", None)
+    for own in content["classes"].values():
+        own.setdefault("conventions", 1)
+        own["source"] = {name: _with_decimals(values) for name, values in own["source"].items()}
+
+
+def _has_decimal_point(values: np.ndarray) -> bool:
+    return values.dtype.kind == "O" and any("." in str(item) for item in values.flat)
+
+
+def _upgrade_first_design(content: dict[str, Any]) -> None:
+    content["ordered"] = []
+    sheets = [content["pool"], content["state"]["measured"], content["state"]["pending"]]
+    for raw in filter(None, sheets):
+        for name, values in raw["columns"].items():
+            # A design also carries columns that no class reads, so "007" may be an identifier.
+            if name not in content["levels"] and _has_decimal_point(values):
+                raw["columns"][name] = _with_decimals(values)
+
+
+def _from_first(kind: str, content: Any) -> None:
+    if kind == "Fit":
+        _upgrade_first_fit(content)
+    elif kind == "SequentialDesign":
+        _upgrade_first_design(content)
+    elif kind.startswith("Online"):
+        content["progress"]["memory"] = None
+
+
+# For each older version: what changes its content, in place, into that of the next version.
+UPGRADES: dict[int, Callable[[str, Any], None]] = {1: _from_first}

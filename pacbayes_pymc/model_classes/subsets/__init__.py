@@ -1,5 +1,0 @@
-"""All subsets of a formula's terms, as one class."""
-
-from pacbayes_pymc.model_classes.subsets.specification import Subsets
-
-__all__ = ["Subsets"]
