@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.export import equally_weighted, scalars
-from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.design import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
@@ -72,9 +72,9 @@ def _legend_beside(ax: "Axes") -> None:
 def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """Plot each class's weight, with two Monte Carlo errors and its prior weight."""
     _require(fit, Fit)
-    weights, average = fit.weights, fit._average
+    weights, average = fit.weights, inside(fit).average
     ax, places = _named_rows(ax, weights.index)
-    errors = 2 * np.nan_to_num(average.weight_errors)
+    errors = 2 * np.nan_to_num(average.weighting.errors(average))
     ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
     for place, weight in zip(places, weights, strict=True):
         ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
@@ -129,7 +129,7 @@ def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Ax
     """Plot the inclusion probabilities of the `most` probable terms."""
     inclusion = _leading_terms(fit, most)
     ax, places = _named_rows(ax, inclusion.index)
-    errors = 2 * fit._terms.inclusion["error"][inclusion.index].fillna(0)
+    errors = 2 * inside(fit).terms.inclusion["error"][inclusion.index].fillna(0)
     ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None)
     ax.axvline(0.5, color="0.3", linestyle=":")
     title = _title("Terms", len(inclusion), len(fit.inclusion))
@@ -140,7 +140,7 @@ def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Ax
 def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
     """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
     terms = _leading_terms(fit, most).index
-    top = fit._terms.models.iloc[: check_count("models", models)]
+    top = inside(fit).terms.models.iloc[: check_count("models", models)]
     ax = _named_rows(ax, terms)[0]
     edges, flags = np.append(0, np.cumsum(top.index)), top[terms].to_numpy().T
     rows = np.arange(len(terms) + 1) - 0.5
@@ -157,7 +157,7 @@ def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> 
     So that they share an axis, each is multiplied by its column's standard deviation.
     """
     _require(fit, Fit)
-    table = fit.coefficients.mul(fit._terms.column_spreads, axis=0).drop(index="Intercept")
+    table = fit.coefficients.mul(inside(fit).terms.column_spreads, axis=0).drop(index="Intercept")
     order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
     shown = table.iloc[order]
     ax, places = _named_rows(ax, shown.index)
@@ -189,13 +189,12 @@ def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "A
     """Plot the weights of the `most` fitting components of a learned prior, before and after."""
     _require(fit, Fit)
     weights = fit.component_weights.iloc[: check_count("most", most)]
-    assert fit._components is not None
+    components = inside(fit).components
+    assert components is not None
     ax, places = _named_rows(ax, weights.index)
     ax.barh(places, weights, 0.6, label="posterior")
-    ax.vlines(
-        fit._components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior"
-    )
-    ax.set(xlabel="weight", title=_title("Components", len(weights), len(fit._components)))
+    ax.vlines(components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior")
+    ax.set(xlabel="weight", title=_title("Components", len(weights), len(components)))
     _legend_beside(ax)
     return ax
 
@@ -207,11 +206,13 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     """
     _require(fit, Fit)
     name = fit.weights.idxmax()
-    candidate, seed = fit._average.ensemble.candidates[name], fit._settings.seed
-    if candidate.prior is None or not candidate.prior.summaries:
+    average = inside(fit).average
+    own = average.ensemble.classes[name] if average.ensemble.has_code else None
+    if own is None or own.prior is None or not own.prior.summaries:
         raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
-    after = scalars(candidate, equally_weighted(fit._average.posteriors[name].draws))
-    before = scalars(candidate, candidate.learned_draws(4000, seed.rng("prior")))
+    after = scalars(own, equally_weighted(average.posteriors[name].draws))
+    rng = inside(fit).settings.seed.rng("prior")
+    before = scalars(own, own.history.learned_draws(own.prior, 4000, rng))
     parameter = parameter or next(iter(after))
     parameter = f"beta[{parameter}]" if f"beta[{parameter}]" in after else parameter
     if parameter not in after:

@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.averaging.result import inside
 from pacbayes_pymc.classes import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
@@ -59,12 +60,17 @@ class _OverSubsets(BaseEstimator):
             progressbar=False,
             **options,
         )
-        means, posterior = fit.coefficients["mean"].to_numpy(), fit._average.posteriors["model"]
+        means, posterior = (
+            fit.coefficients["mean"].to_numpy(),
+            inside(fit).average.posteriors["model"],
+        )
         self.intercept_, self.coef_ = means[0], means[1:]
         self.inclusion_, self.certificate_ = fit.inclusion.to_numpy(), fit.certificate
         self.learning_rate_ = fit.learning_rate
         self._loss = fit.loss
-        drawn = fit._average.ensemble.first.variables(posterior.draws.theta, by_row=False).values
+        drawn = (
+            inside(fit).average.ensemble.first.variables(posterior.draws.theta, by_row=False).values
+        )
         self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])
 
     def _over_draws(self, X: np.ndarray, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -93,7 +93,7 @@ def test_sigma_is_the_one_in_the_likelihood(kind):
         x = pm.Data("x", DATA["x"])
         pm.Normal("y", pm.Normal("a") * x, tau=np.exp(pm.Normal("b") * x), observed=DATA["y"])
     average = pb.bma(KINDS.get(kind, varying), DATA, **QUICK)._average
-    own, theta = average.ensemble.first, average.shares[0].theta[:20]
-    rows = own.rows.take(slice(7))
+    own, theta = average.shares[0].predictor, average.shares[0].theta[:20]
+    rows = average.ensemble.first.rows.take(slice(7))
     expected = stats.norm.logpdf(rows.y, own.predict(theta, rows), own.sigma(theta, rows))
     np.testing.assert_allclose(own.log_likelihood(theta, rows), expected)

@@ -77,7 +77,7 @@ def test_a_pipelines_scaler_never_sees_the_held_back_rows():
     steps = make_column_transformer((StandardScaler(), ["x0", "x1"]), (OneHotEncoder(), ["g"]))
     data = with_factor()
     fit = pb.fit(pb.Estimator(make_pipeline(steps, LinearRegression())), data, **QUICK)
-    (trained,) = fit._average.ensemble.first._trained
+    (trained,) = fit._average.ensemble.first.predictor.trained
     others = data.drop(index=fit.predict().index)
     np.testing.assert_allclose(
         trained.estimator[0].transformers_[0][1].mean_, others[["x0", "x1"]].mean()

@@ -12,8 +12,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.interpreter import kernels
-from pacbayes_pymc.classes.pymc.interpreter import original as reference
+from pacbayes_pymc.classes.pymc.interpreter import kernels, original
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from tests.differential import X, Y, expression_model
 
@@ -81,7 +80,7 @@ def test_a_model_is_checked_once(monkeypatch):
     model = curve()
     Binding(model, None, None, None)
     calls = []
-    monkeypatch.setattr(reference.Reference, "__call__", lambda *at: calls.append(at))
+    monkeypatch.setattr(original.Original, "__call__", lambda *at: calls.append(at))
     assert Binding(model, None, None, None).slowness is None
     assert not calls
 

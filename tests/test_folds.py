@@ -8,11 +8,11 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging import certification, fitting
+from pacbayes_pymc.averaging import ensemble, fitting
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import deal
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Sampling
 from tests.models import TINY, curve_data, polynomial, tolerate_warnings
 
 BINARY = pb.Subsets("y ~ x", family="binomial")
@@ -20,7 +20,7 @@ COUNTS = pb.Subsets("y ~ x", family="poisson")
 
 
 def bound(classes, data):
-    return fitting.bind(specifications(classes), data, np.ones(1), Sampling(8, 1, Seed(0)))
+    return ensemble.bind(specifications(classes), data, np.ones(1), Sampling(8, 1, Seed(0)))
 
 
 def rare(values, n=200):
@@ -29,16 +29,16 @@ def rare(values, n=200):
 
 @pytest.mark.parametrize(("classes", "values"), [(BINARY, [1] * 5), (COUNTS, [1, 1, 2, 3, 7])])
 def test_each_fold_gets_its_share_of_rare_responses(classes, values):
-    family = bound(classes, rare(values))
+    classes = bound(classes, rare(values))
     for seed in range(10):
-        folds = deal(family, 5, np.random.default_rng(seed))
+        folds = deal(classes, 5, np.random.default_rng(seed))
         assert sorted(folds[:5]) == [0, 1, 2, 3, 4]
         assert np.bincount(folds).tolist() == [40] * 5
 
 
 @pytest.mark.parametrize("classes", [BINARY, COUNTS, "y ~ x"])
 def test_one_positive_is_refused_before_any_fit(classes, monkeypatch):
-    monkeypatch.delattr(fitting, "fit_family")
+    monkeypatch.delattr(fitting, "run")
     with pytest.raises(pb.PacBayesError, match="same in all but 1 of the records, so the folds"):
         pb.compare(classes, rare([1]), **TINY)
 
@@ -51,28 +51,29 @@ def test_two_positives_are_enough():
 
 def test_levels_of_two_rows_are_always_split():
     levels = [f"pair {k // 2}" for k in range(20)] + ["common"] * 40
-    family = bound("y ~ x + g", curve_data(60).assign(g=levels))
+    classes = bound("y ~ x + g", curve_data(60).assign(g=levels))
     for seed in range(10):
-        folds = deal(family, 2, np.random.default_rng(seed))
+        folds = deal(classes, 2, np.random.default_rng(seed))
         assert (folds[0:20:2] != folds[1:20:2]).all()
 
 
 def test_copies_share_a_fold():
     records = np.arange(60) % 20
-    family = replace(bound("y ~ x", curve_data(60)), records=records)
-    folds = deal(family, 5, np.random.default_rng(0))
+    classes = bound("y ~ x", curve_data(60))
+    classes = replace(classes, split=replace(classes.split, records=records))
+    folds = deal(classes, 5, np.random.default_rng(0))
     assert (folds.reshape(3, 20) == folds[:20]).all()
     assert np.bincount(folds).tolist() == [12] * 5
     with pytest.raises(pb.PacBayesError, match="only 20 distinct records"):
-        deal(family, 21, np.random.default_rng(0))
+        deal(classes, 21, np.random.default_rng(0))
 
 
 @tolerate_warnings
 def test_copies_count_once_in_the_scores(monkeypatch):
-    def records_of(family):
-        return pd.factorize(family.first.rows.y)[0]
+    def records_of(read, rows):
+        return pd.factorize(rows["model"].y)[0]
 
-    monkeypatch.setattr(certification, "records_of", records_of)
+    monkeypatch.setattr(ensemble, "records_of", records_of)
     data = curve_data(20)
     once, thrice = (
         pb.compare(pb.Subsets("y ~ x", always="x"), pd.concat([data] * copies), "bic", **TINY)
@@ -99,7 +100,7 @@ CALLS = {
 
 @pytest.mark.parametrize("call", CALLS)
 def test_huge_counts_are_refused_before_the_rows_are_read(call, monkeypatch):
-    monkeypatch.delattr(fitting, "bind")
+    monkeypatch.delattr(ensemble, "table_for")
     for counts, message in [
         ({"draws": 10**9}, "draws is 1,000,000,000, and the limit is 10,000,000"),
         ({"chains": 10**6}, "chains is 1,000,000, and the limit is 10,000"),

@@ -261,14 +261,14 @@ def test_leaving_out_a_column_changes_neither_a_fingerprint_nor_the_reference():
         )._average.ensemble.first
         for prior in ("g", "independent")
     )
-    assert len(narrow.design.order) == len(full.design.order) - 1
+    assert len(narrow.data.design.order) == len(full.data.design.order) - 1
     np.testing.assert_array_equal(
-        narrow.fingerprint(narrow.rows).values, full.fingerprint(full.rows).values
+        narrow.data.fingerprint(narrow.rows).values, full.data.fingerprint(full.rows).values
     )
-    drawn = np.random.default_rng(0).normal(size=(5, 1 + len(narrow.design.order)))
+    drawn = np.random.default_rng(0).normal(size=(5, 1 + len(narrow.data.design.order)))
     padded = np.column_stack([drawn, np.zeros(5)])
     np.testing.assert_allclose(
-        narrow._reference.log_density(drawn), full._reference.log_density(padded)
+        narrow.engine.reference.log_density(drawn), full.engine.reference.log_density(padded)
     )
 
 
@@ -283,7 +283,7 @@ def test_two_values_under_the_gaussian_family_get_a_note(labels):
 def test_bic_as_a_peer_of_the_default_prior_finds_the_interaction_too():
     data = cells_without("ap")
     average = pb.bma("y ~ a * b", data, **QUICK)._average
-    candidate = average.ensemble.first
-    peer = candidate.classical("bic", average.posteriors["model"])
-    fitted = candidate.predict(peer.centre[None], candidate.rows)[0]
+    own = average.ensemble.first
+    peer = own.terms.by_bic()
+    fitted = own.predictor.predict(peer.centre[None], own.rows)[0]
     np.testing.assert_allclose(fitted, data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-6)

@@ -128,12 +128,10 @@ def test_formula_under_one_component_against_the_closed_form():
     assert fit.log_normalizer["model"] == pytest.approx(special.logsumexp(scores))
     np.testing.assert_allclose(fit.inclusion, special.softmax(scores) @ subsets)
     # The masses must average a test function as plain draws from the component do.
-    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    theta = candidate.recall(candidate.prior, 0, None, 200_000, np.random.default_rng(0))
+    own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
+    theta = own.history.recall(own.prior, 0, None, 200_000, np.random.default_rng(0)).theta
     f = [
-        np.exp(
-            -np.square(candidate.predict(t, candidate.rows) - new["y"].to_numpy()).sum(axis=1) / 2
-        )
+        np.exp(-np.square(own.predictor.predict(t, own.rows) - new["y"].to_numpy()).sum(axis=1) / 2)
         for t in (draws.theta, theta)
     ]
     assert np.exp(draws.log_masses) @ f[0] == pytest.approx(f[1].mean(), rel=0.12)

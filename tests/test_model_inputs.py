@@ -12,9 +12,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.specification import PymcCandidate
-from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Sampling
+from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.data import Table
 
 SMALL = {"draws": 100, "chains": 2, "random_seed": 1, "progressbar": False}
@@ -160,8 +158,8 @@ def test_a_deterministic_keeps_the_fractions_of_a_container_made_from_whole_numb
     with pm.Model() as model:
         mu = pm.Deterministic("mu", pm.Normal("b") * pm.Data("x", LABELS) ** 2)
         pm.Normal("y", mu, observed=SALES)
-    candidate = PymcCandidate(bound(model, data={"x": X, "y": SALES}), Sampling(1, 1, Seed(0)))
-    np.testing.assert_allclose(candidate.variables(np.ones((1, 1)), True).values["mu"][0], X**2)
+    predictor = PymcPredictor(bound(model, data={"x": X, "y": SALES}))
+    np.testing.assert_allclose(predictor.variables(np.ones((1, 1)), True).values["mu"][0], X**2)
 
 
 def test_a_prior_that_overflows_its_dtype_is_refused():

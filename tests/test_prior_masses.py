@@ -18,8 +18,8 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     y = 1 * (data["y"] > 1).to_numpy() if family == "binomial" else rng.poisson(np.exp(1 + x / 3))
     subsets = pb.Subsets("y ~ x0", family=family)
     fit = pb.fit(subsets, data.assign(y=y), learning_rate=0.2, draws=2000, **DEFAULT)
-    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    pilot, size = candidate.reserved, 400_000
+    own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
+    pilot, size = own.engine.pilot_rows, 400_000
 
     def f(means):
         return np.exp(-12 * np.square(means - y).mean(axis=1) / y.var())
@@ -30,7 +30,7 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     linear = np.outer(slopes, (x - x[pilot].mean()) / x[pilot].std())
     linear += centre + rng.standard_cauchy((size, 1))
     plain = special.expit(linear) if family == "binomial" else np.exp(np.minimum(linear, 30))
-    ours = np.exp(draws.log_masses) @ f(candidate.predict(draws.theta, candidate.rows))
+    ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
     assert 0.75 < ours / f(plain).mean() < 1.2
 
 
@@ -54,13 +54,13 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
     prior = pb.learn_prior("y ~ .", [table(30, 2, seed) for seed in (1, 2)], splits=1, **DEFAULT)
     data = table()
     first = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.reserved[:, None], 5), 9 * data + 4)
+    changed = data.mask(np.tile(~first.engine.pilot_rows[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0.5]), []
-    for candidate in (first, second):
-        means, spreads = candidate.design.means, candidate.design.spreads
+    for own in (first, second):
+        means, spreads = own.data.design.means, own.data.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
-        densities = [part.log_reference(standardised[None]) for part in candidate._parts]
+        densities = [part.log_reference(standardised[None]) for part in own.engine._parts]
         found.append(np.array(densities) + np.log(spreads[[0, 2, 3]]).sum())
     assert len(found[0]) == 5
     np.testing.assert_allclose(*found)

@@ -27,8 +27,8 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     if engine == "jumps":
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
     fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
-    candidate, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    y, pilot, rng = data["y"].to_numpy(), candidate.reserved, np.random.default_rng(0)
+    own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
+    y, pilot, rng = data["y"].to_numpy(), own.engine.pilot_rows, np.random.default_rng(0)
 
     def f(predictions):
         return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
@@ -49,7 +49,7 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     logs = np.minimum(3 * rng.standard_cauchy((size, 3)), 50)
     slopes = np.where(blind, included * np.exp(logs) * rng.choice([-1, 1], (size, 3)), slopes)
     plain = y[pilot].mean() + y[pilot].std() * (rng.standard_cauchy((size, 1)) + slopes @ z.T)
-    ours = np.exp(draws.log_masses) @ f(candidate.predict(draws.theta, candidate.rows))
+    ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
     # An unbiased estimate with a long upper tail usually falls short, which is the safe side.
     assert (0.75 if engine == "jumps" else 0.88) < ours / f(plain).mean() < 1.12
 
@@ -57,14 +57,14 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
 def test_reference_ignores_every_row_outside_the_pilot():
     data = table()
     first = pb.bma("y ~ .", data, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.reserved[:, None], 5), 9 * data + 4)
+    changed = data.mask(np.tile(~first.engine.pilot_rows[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
-    for candidate in (first, second):
-        means, spreads = candidate.design.means, candidate.design.spreads
+    for own in (first, second):
+        means, spreads = own.data.design.means, own.data.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
         found.append(
-            candidate._reference.log_density(standardised[None]) + np.log(spreads[[0, 2]]).sum()
+            own.engine.reference.log_density(standardised[None]) + np.log(spreads[[0, 2]]).sum()
         )
     np.testing.assert_allclose(*found)
 

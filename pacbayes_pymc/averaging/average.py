@@ -1,110 +1,52 @@
 """Classes, their posteriors and their weights, evaluated on rows a block at a time."""
 
-from collections.abc import Iterator, Mapping
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
-import pandas as pd
 
-from pacbayes_pymc.core.protocols import Candidate, Posterior, Tempering, naming
-from pacbayes_pymc.core.weights import normalise
-from pacbayes_pymc.data import Outcome, Rows, Table, blocks
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.core.draws import Posterior, Tempering
+from pacbayes_pymc.core.protocols import BoundClass, Predictor, naming
+from pacbayes_pymc.core.weights import log_sum, normalise
+from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss
 
-ByClass = Mapping[str, Rows]
-_NEGLIGIBLE = 1e-16
+# A class with less weight cannot change a sum in double precision.
+NEGLIGIBLE = 1e-16
 
 
-class OwnData(dict[str, Any]):
-    """Data by class, for classes that give one name to different containers."""
+class Weighting(ABC):
+    """A rule for the classes' weights. A certificate holds under any."""
+
+    @abstractmethod
+    def log_weights(self, average: "Average") -> np.ndarray:
+        """Return the log weights, up to a constant, from the average's classes and posteriors."""
+
+    def errors(self, average: "Average") -> np.ndarray:
+        """Return the weights' Monte Carlo standard errors, NaN where they are unknown."""
+        return np.full(len(average.posteriors), np.nan)
 
 
-def table_for(name: str, data: object) -> Table:
-    """Return the table that one class reads."""
-    return Table(data[name] if isinstance(data, OwnData) else data)
+@dataclass(frozen=True)
+class Evidence(Weighting):
+    """Weights in proportion to prior weight times Z."""
+
+    def log_weights(self, average: "Average") -> np.ndarray:
+        log_normalizers = [own.log_normalizer for own in average.posteriors.values()]
+        with np.errstate(divide="ignore"):
+            return np.log(average.ensemble.prior_weights) + log_normalizers
+
+    def errors(self, average: "Average") -> np.ndarray:
+        """By the delta method."""
+        errors = np.array([own.error for own in average.posteriors.values()])
+        slopes = np.diag(average.weights) - np.outer(average.weights, average.weights)
+        return np.sqrt(np.square(slopes) @ np.square(errors))
 
 
-@dataclass(frozen=True, eq=False)
-class Ensemble:
-    """The classes of an average before any is fitted, with prior weights that sum to 1.
-
-    `records` numbers the record of each row of the table, if some rows are copies.
-    """
-
-    candidates: dict[str, Candidate]
-    prior_weights: np.ndarray
-    records: np.ndarray | None = None
-
-    @property
-    def first(self) -> Candidate:
-        """Any of the classes. They share their rows and their response."""
-        return next(iter(self.candidates.values()))
-
-    @property
-    def outcome(self) -> Outcome:
-        """The kind of response."""
-        return self.first.outcome
-
-    @property
-    def rows(self) -> ByClass:
-        """The training rows, as each class reads them."""
-        return {name: candidate.rows for name, candidate in self.candidates.items()}
-
-    @cached_property
-    def _reserved(self) -> np.ndarray:
-        return np.any([candidate.reserved for candidate in self.candidates.values()], axis=0)
-
-    @cached_property
-    def certified_rows(self) -> ByClass:
-        """The training rows that shaped no class's prior."""
-        return take(self.rows, ~self._reserved) if self._reserved.any() else self.rows
-
-    @cached_property
-    def has_ties(self) -> bool:
-        """Whether some records are equal to every class, and were taken for distinct."""
-        rows = self.first.given_rows
-        if len(pd.unique(rows.y)) == len(rows):
-            return False
-        hashes = sum(own.fingerprint(own.given_rows).keyed for own in self.candidates.values())
-        count = len(rows) if self.records is None else self.records.max() + 1
-        return bool(len(pd.unique(hashes)) < count)
-
-    @property
-    def certified_records(self) -> np.ndarray | None:
-        """The record of each of `certified_rows`, if some rows are copies."""
-        if self.records is None:
-            return None
-        return self.records[self.first.positions][~self._reserved]
-
-    def read(self, data: object, response: bool) -> ByClass:
-        """Check and convert the user's rows; None means the training rows."""
-        if data is None:
-            return self.rows
-        found = {}
-        for name, candidate in self.candidates.items():
-            with naming(name):
-                found[name] = candidate.read(table_for(name, data), response)
-        return found
-
-    def preview(self, tempering: Tempering) -> "Average":
-        """Return a rough average, to guide a choice."""
-        posteriors = {}
-        for name, candidate in self.candidates.items():
-            with naming(name):
-                posteriors[name] = candidate.preview(tempering)
-        return Average(self, tempering, posteriors)
-
-
-def take(rows: ByClass, which: object) -> ByClass:
-    """Select the same rows for every class."""
-    return {name: own.take(which) for name, own in rows.items()}
-
-
-def any_of(rows: ByClass) -> Rows:
-    """Return one class's rows, for the response and the index that all share."""
-    return next(iter(rows.values()))
+EVIDENCE = Evidence()
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,7 +54,7 @@ class Share:
     """One class's draws, with their weights and prior masses in the whole average."""
 
     name: str
-    candidate: Candidate
+    predictor: Predictor
     theta: np.ndarray
     weights: np.ndarray
     log_masses: np.ndarray
@@ -125,38 +67,47 @@ class Average:
     ensemble: Ensemble
     tempering: Tempering
     posteriors: dict[str, Posterior]
+    weighting: Weighting = EVIDENCE
+
+    @cached_property
+    def log_weights(self) -> np.ndarray:
+        """The classes' log weights, up to a constant."""
+        if len(self.posteriors) == 1:  # ln Z may take time, and is not needed
+            return np.zeros(1)
+        return self.weighting.log_weights(self)
 
     @cached_property
     def weights(self) -> np.ndarray:
-        """The classes' weights, proportional to prior weight times Z."""
-        if len(self.posteriors) == 1:  # ln Z may take time, and is not needed
-            return np.ones(1)
-        log_normalizers = np.array([p.log_normalizer for p in self.posteriors.values()])
-        with np.errstate(divide="ignore"):
-            return normalise(np.log(self.ensemble.prior_weights) + log_normalizers)
+        """The classes' weights, which sum to 1."""
+        return normalise(self.log_weights)
 
     @property
-    def weight_errors(self) -> np.ndarray:
-        """The weights' Monte Carlo standard errors, by the delta method."""
-        errors = np.array([posterior.error for posterior in self.posteriors.values()])
-        slopes = np.diag(self.weights) - np.outer(self.weights, self.weights)
-        return np.sqrt(np.square(slopes) @ np.square(errors))
+    def heaviest(self) -> str:
+        """The name of the class with the most weight."""
+        return list(self.posteriors)[self.weights.argmax()]
+
+    @property
+    def log_normalizer(self) -> float:
+        """ln Z of all classes together."""
+        return float(log_sum(EVIDENCE.log_weights(self)))
+
+    def counting(self, above: float = NEGLIGIBLE) -> Iterator[tuple[str, float]]:
+        """Yield the name and the weight of each class whose weight is above a limit."""
+        pairs = zip(self.posteriors, self.weights, strict=True)
+        return ((name, weight) for name, weight in pairs if weight > above)
 
     @cached_property
     def shares(self) -> list[Share]:
         """The draws that count. Predictions and certificates both rest on exactly these."""
+        priors = dict(zip(self.posteriors, self.ensemble.prior_weights, strict=True))
         shares = []
-        for name, weight, prior in zip(
-            self.posteriors, self.weights, self.ensemble.prior_weights, strict=True
-        ):
-            if weight > _NEGLIGIBLE:
-                draws = self.posteriors[name].draws
-                kept = draws.weights > 0
-                masses = draws.log_masses[kept] + np.log(prior)
-                candidate = self.ensemble.candidates[name]
-                shares.append(
-                    Share(name, candidate, draws.theta[kept], weight * draws.weights[kept], masses)
-                )
+        for name, weight in self.counting():
+            draws = self.posteriors[name].draws
+            kept = draws.weights > 0
+            masses = draws.log_masses[kept] + np.log(priors[name])
+            predictor = self.ensemble.classes[name].predictor
+            weights = weight * draws.weights[kept]
+            shares.append(Share(name, predictor, draws.theta[kept], weights, masses))
         return shares
 
     @cached_property
@@ -171,14 +122,13 @@ class Average:
 
     def predictions(self, rows: ByClass) -> np.ndarray:
         """Return all draws × rows of predictions. Call it on a block."""
-        return np.concatenate([s.candidate.predict(s.theta, rows[s.name]) for s in self.shares])
+        return np.concatenate([s.predictor.predict(s.theta, rows[s.name]) for s in self.shares])
 
     def mean(self, rows: ByClass) -> np.ndarray:
         """Return the averaged prediction; exactly, for a class that knows its posterior mean."""
         parts = [
-            weight * class_mean(self.ensemble.candidates[name], posterior, rows[name])
-            for (name, posterior), weight in zip(self.posteriors.items(), self.weights, strict=True)
-            if weight > _NEGLIGIBLE
+            weight * class_mean(self.ensemble.classes[name], self.posteriors[name], rows[name])
+            for name, weight in self.counting()
         ]
         return np.sum(parts, axis=0)
 
@@ -202,14 +152,25 @@ class Average:
         return max(0.0, kl) if np.isfinite(kl) else np.inf
 
 
-def class_mean(candidate: Candidate, posterior: Posterior, rows: Rows) -> np.ndarray:
+def preview(ensemble: Ensemble, tempering: Tempering) -> Average:
+    """Return a rough average, to guide a choice."""
+    posteriors = {}
+    for name, own in ensemble.classes.items():
+        with naming(name):
+            posteriors[name] = own.engine.preview(tempering)
+    return Average(ensemble, tempering, posteriors)
+
+
+def class_mean(own: BoundClass, posterior: Posterior, rows: Rows) -> np.ndarray:
     """Return one class's posterior mean prediction."""
-    if (centre := posterior.centre) is not None:
-        theta, weights = centre[None], np.ones(1)
+    if posterior.centre is not None:
+        theta = posterior.centre[None]
+        weights = np.ones(1)
     else:
         kept = posterior.draws.weights > 0
-        theta, weights = posterior.draws.theta[kept], posterior.draws.weights[kept]
-    parts = blocks(len(rows), len(theta) * candidate.outcome.width)
+        theta = posterior.draws.theta[kept]
+        weights = posterior.draws.weights[kept]
+    parts = blocks(len(rows), len(theta) * own.outcome.width)
     return np.concatenate(
-        [np.tensordot(weights, candidate.predict(theta, rows.take(part)), 1) for part in parts]
+        [np.tensordot(weights, own.predictor.predict(theta, rows.take(part)), 1) for part in parts]
     )

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc import bounds
-from pacbayes_pymc.averaging.average import Average, ByClass, Ensemble, any_of
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, records_of
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
-from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, find_records
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss, Squared
 
@@ -19,31 +19,14 @@ _NOT_COPIED = "rows that are equal were not copied, which in data as coarse as t
 _DOUBT = 0.1
 
 
-def records_of(ensemble: Ensemble, rows: ByClass | None = None) -> np.ndarray | None:
-    """Number the record of each row, if some rows are copies that chance cannot explain.
-
-    Rows are copies only if no class can tell them apart. None stands for the training table.
-    """
-    candidates = ensemble.candidates
-    rows = rows or {name: candidate.given_rows for name, candidate in candidates.items()}
-    first = any_of(rows)
-    if len(pd.unique(first.y)) == len(first):
-        return None
-    columns = {
-        f"{name} {key}": values
-        for name, candidate in candidates.items()
-        for key, values in candidate.fingerprint(rows[name]).rows.inputs.items()
-    }
-    return find_records(Fingerprint.of(Rows(columns, first.y, first.index)))
-
-
 def copies_note(ensemble: Ensemble) -> str | None:
     """Say that some training rows are copies, if they are."""
-    if ensemble.records is None:
+    split = ensemble.split
+    if split.records is None:
         return None
-    copies = len(ensemble.records) - len(np.unique(ensemble.records))
+    copies = len(split.records) - split.record_count
     return (
-        f"{copies} of the {len(ensemble.records)} rows are copies of others, more than chance "
+        f"{copies} of the {len(split.records)} rows are copies of others, more than chance "
         "explains. The certificate counts each record once, but the posterior learns from every "
         "copy and may be too sure. If they are duplicates or oversampling, drop them."
     )
@@ -51,9 +34,9 @@ def copies_note(ensemble: Ensemble) -> str | None:
 
 def obstacle(ensemble: Ensemble) -> str | None:
     """Say why the training rows give no certificate, if they do not."""
-    for name, candidate in ensemble.candidates.items():
-        if candidate.obstacle:
-            return f"no theorem covers class {name!r}, because {candidate.obstacle}"
+    for name, own in ensemble.classes.items():
+        if reason := own.provenance.obstacle:
+            return f"no theorem covers class {name!r}, because {reason}"
     return "too few rows are left to certify on" if _certified_count(ensemble) < 2 else None
 
 
@@ -93,13 +76,10 @@ def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certi
     assumptions = [independent, *_range_of(loss)]
     if ensemble.has_ties:
         assumptions.append(_NOT_COPIED)
-    for candidate in ensemble.candidates.values():
-        assumptions += candidate.assumptions
-        assumptions += (
-            ["the past tasks share no rows with this one"]
-            if candidate.prior and candidate.prior.summaries
-            else []
-        )
+    for own in ensemble.classes.values():
+        assumptions += own.provenance.assumptions
+        if own.prior and own.prior.summaries:
+            assumptions.append("the past tasks share no rows with this one")
     paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
     assumptions.append(
         f"the settings, such as the loss and the seed, were not picked by their result{paid}"
@@ -115,12 +95,11 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
     ensemble = average.ensemble
     doubtful = []
     equal = []
-    for name, candidate in ensemble.candidates.items():
-        reason = candidate.obstacle if not candidate.separate else candidate.leak(rows[name])
-        if reason:
+    for name, own in ensemble.classes.items():
+        if reason := own.provenance.holdout_obstacle(rows[name]):
             raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
-        new = candidate.fingerprint(rows[name])
-        seen = candidate.seen()
+        new = own.data.fingerprint(rows[name])
+        seen = own.seen()
         equal.append(np.isin(new.keyed, seen[0].keyed).any())
         doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
         if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
@@ -129,7 +108,8 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
                 "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
                 "Drop duplicates before you split a table, and oversample only afterwards."
             )
-    risk, n, independent = _evidence(average.row_losses(rows, loss), records_of(ensemble, rows))
+    records = records_of(ensemble.data, rows)
+    risk, n, independent = _evidence(average.row_losses(rows, loss), records)
     unseen = "these rows had no part in making or picking this fit"
     if repeats := min(doubtful):
         unseen += f", although {repeats} of them equal a training row"
@@ -143,4 +123,4 @@ def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: floa
 def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:
     """Hash rows without their responses."""
     own = any_of(rows)
-    return ensemble.first.fingerprint(replace(own, response=np.zeros(len(own))))
+    return ensemble.first.data.fingerprint(replace(own, response=np.zeros(len(own))))

@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Ensemble, class_mean
-from pacbayes_pymc.core.protocols import Candidate
+from pacbayes_pymc.averaging.average import Average, class_mean
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.errors import PacBayesError
 
@@ -21,14 +22,15 @@ _CLEAR_TREND = 4.0
 _ROWS = 2000
 
 
-def _predictors(candidate: Candidate) -> Iterator[tuple[Any, np.ndarray]]:
-    """Yield each numeric column on the class's rows, under the name of its container."""
-    for name, values in candidate.source.items():
+def _predictors(ensemble: Ensemble, own: BoundClass) -> Iterator[tuple[Any, np.ndarray]]:
+    """Yield each numeric column on the weighed rows, under the name of its container."""
+    weighed = ensemble.split.weighed
+    for name, values in own.data.source.items():
         if getattr(getattr(values, "dtype", None), "kind", "O") not in "biuf":
             continue
-        if np.shape(values)[:1] != (len(candidate.given_rows),):
+        if np.shape(values)[:1] != weighed.shape:
             continue
-        matrix = np.asarray(values, dtype=float)[candidate.positions]
+        matrix = np.asarray(values, dtype=float)[slice(None) if weighed.all() else weighed]
         for column in matrix.reshape(len(matrix), -1).T:
             if np.isfinite(column).all():
                 yield name, column
@@ -42,12 +44,12 @@ def _is_response(column: np.ndarray, y: np.ndarray) -> bool:
 
 def hidden_effect(average: Average) -> str | None:
     """Look for a predictor with wild values, whose effect on the other rows the fit has missed."""
-    name = list(average.posteriors)[average.weights.argmax()]
-    candidate = average.ensemble.candidates[name]
-    rows = candidate.rows
-    if candidate.outcome.width > 1:
+    name = average.heaviest
+    own = average.ensemble.classes[name]
+    rows = own.rows
+    if own.outcome.width > 1:
         return None
-    for label, column in _predictors(candidate):
+    for label, column in _predictors(average.ensemble, own):
         # An even sample spares most columns of a long table the sorting.
         if np.ptp(column) <= _INFLATION * robust_spread(column[:: 1 + len(column) // _ROWS]):
             continue
@@ -56,7 +58,7 @@ def hidden_effect(average: Average) -> str | None:
         if not 0 < _INFLATION * column[near].std() < column.std() or _is_response(column, rows.y):
             continue
         near = near[:: 1 + len(near) // _ROWS]
-        residuals = rows.y[near] - class_mean(candidate, average.posteriors[name], rows.take(near))
+        residuals = rows.y[near] - class_mean(own, average.posteriors[name], rows.take(near))
         signs = np.sign(residuals - np.median(residuals))
         centred = column[near] - column[near].mean()
         if abs(signs @ centred) > _CLEAR_TREND * np.linalg.norm(centred):
@@ -80,14 +82,14 @@ def explaining(ensemble: Ensemble) -> Iterator[None]:
 
 
 def _cause_of_failure(ensemble: Ensemble) -> str | None:
-    y = ensemble.first.rows.y
+    y = ensemble.y
     distance = distances(y)
     if distance.max() >= WILD:
         return (
             f"Extreme outliers among the responses, such as {y[distance.argmax()]:g}, may be the "
             "cause. Remove them, or use pb.rbm."
         )
-    if any(_is_linear(candidate) for candidate in ensemble.candidates.values()):
+    if any(_is_linear(ensemble, own) for own in ensemble.classes.values()):
         return (
             "The response is an exact linear function of the predictors, and with an exact fit σ "
             "has no posterior. Remove any predictor that is computed from the response, or fix σ."
@@ -95,9 +97,9 @@ def _cause_of_failure(ensemble: Ensemble) -> str | None:
     return None
 
 
-def _is_linear(candidate: Candidate) -> bool:
-    y = candidate.rows.y[:_ROWS]
-    columns = [column[:_ROWS] for _, column in _predictors(candidate)]
+def _is_linear(ensemble: Ensemble, own: BoundClass) -> bool:
+    y = own.rows.y[:_ROWS]
+    columns = [column[:_ROWS] for _, column in _predictors(ensemble, own)]
     copies = [place for place, column in enumerate(columns) if np.array_equal(column, y)]
     if copies:
         del columns[copies[0]]  # the response's own column

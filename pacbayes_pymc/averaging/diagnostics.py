@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, any_of
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
+from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.rates import counts_errors, label_odds
 from pacbayes_pymc.averaging.scale import residual_sample, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
@@ -41,7 +42,7 @@ def remarks(average: Average) -> list[str]:
         return []
     if ZeroOne()(average.mean(rows), labels).any():
         return []
-    if ZeroOne()(average.mean(ensemble.rows), ensemble.first.rows.y).any():
+    if ZeroOne()(average.mean(ensemble.rows), ensemble.y).any():
         return []
     return [
         "The fit separates the labels completely, so the priors and not the rows limit the "
@@ -109,7 +110,7 @@ def _by_terms(average: Average) -> str:
 
 def _dragged(average: Average) -> str | None:
     """Look for wild responses that leave the fit of the others worse than their median."""
-    y = average.ensemble.first.rows.y
+    y = average.ensemble.y
     distance = distances(y)
     if average.tempering.loss is not None or distance.max() < WILD:
         return None

@@ -8,23 +8,28 @@ import numpy as np
 import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble, Member
 from pacbayes_pymc.averaging.netcdf import SAMPLE_DIMS, coordinate, free_name, free_names
 from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
+from pacbayes_pymc.core.draws import Draws, Variables
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Candidate, Draws, Variables
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import choose, resample
 from pacbayes_pymc.errors import listing, warn
 
+# 400 MB for each group that has a value for every draw and row.
 MOST_CELLS = 5 * 10**7
+# So many quantiles of the residuals stand in for the noise of a fit that knows none.
+_RESIDUALS = 1000
 
 
 class Traces(Mapping[str, Any]):
     """The ArviZ data of each class, built on first use."""
 
     def __init__(self, names: list[str], build: Callable[[str], Any]) -> None:
-        self._names, self._build = names, build
+        self._names = names
+        self._build = build
         self._built: dict[str, Any] = {}
 
     def __getitem__(self, name: str) -> Any:
@@ -63,21 +68,23 @@ def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
 
 def class_trace(average: Average, name: str, seed: Seed) -> Any:
     """Return one class's posterior, predictive draws, log-likelihood and observed data."""
-    candidate, draws = average.ensemble.candidates[name], average.posteriors[name].draws
+    member = average.ensemble.members[name]
+    draws = average.posteriors[name].draws
     theta = equally_weighted(draws)
-    by_row = _room_for_rows(candidate, len(theta))
-    groups = {"posterior": dataset(candidate.variables(theta, by_row), draws.chains)}
-    arrays = _row_arrays(average, candidate, theta, seed.child(name)) if by_row else {}
-    return _bundle(average, candidate, groups, arrays, draws.chains)
+    by_row = _room_for_rows(average.ensemble, len(theta))
+    groups = {"posterior": dataset(member.variables(theta, by_row), draws.chains)}
+    arrays = _row_arrays(average, name, theta, seed) if by_row else {}
+    return _bundle(average, member, groups, arrays, draws.chains)
 
 
 def average_trace(average: Average, seed: Seed) -> Any:
     """Return draws of the class, each with a draw of that class's predictions."""
-    names, first = list(average.posteriors), average.ensemble.first
+    members = average.ensemble.members
+    names = list(members)
     longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
-    size, chains = longest.trace_size or len(longest.theta), longest.chains
+    size = longest.trace_size or len(longest.theta)
     picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
-    by_row = _room_for_rows(first, size)
+    by_row = _room_for_rows(average.ensemble, size)
     variables = Variables(
         {"model_class": picked, "in_class": 1.0 * (picked[:, None] == np.arange(len(names)))},
         {"in_class": ("class",)},
@@ -85,22 +92,16 @@ def average_trace(average: Average, seed: Seed) -> Any:
     )
     arrays: dict[str, np.ndarray] = {}
     for place in np.unique(picked):
-        candidate, draws = (
-            average.ensemble.candidates[names[place]],
-            average.posteriors[names[place]].draws,
-        )
+        name = names[place]
+        slots = picked == place
         # A draw keeps its place in its chain, so that any dependence between neighbours shows.
-        theta = equally_weighted(draws, size)[picked == place]
+        theta = equally_weighted(average.posteriors[name].draws, size)[slots]
         if len(names) == 1:
-            variables = _with_model_class(candidate.variables(theta, by_row), picked)
-        if by_row and candidate.can_predict:
-            for group, values in _row_arrays(
-                average, candidate, theta, seed.child(names[place])
-            ).items():
-                arrays.setdefault(group, np.empty((size, values.shape[1])))[picked == place] = (
-                    values
-                )
-    return _bundle(average, first, {"posterior": dataset(variables, chains)}, arrays, chains)
+            variables = _with_model_class(members[name].variables(theta, by_row), picked)
+        for group, values in _row_arrays(average, name, theta, seed).items() if by_row else ():
+            arrays.setdefault(group, np.empty((size, values.shape[1])))[slots] = values
+    groups = {"posterior": dataset(variables, longest.chains)}
+    return _bundle(average, members[names[0]], groups, arrays, longest.chains)
 
 
 def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
@@ -111,31 +112,35 @@ def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
     return Variables(values | {"model_class": picked}, dims, own.coords)
 
 
-def _room_for_rows(candidate: Candidate, draws: int) -> bool:
-    if draws * len(candidate.rows) <= MOST_CELLS:
+def _room_for_rows(ensemble: Ensemble, draws: int) -> bool:
+    if draws * ensemble.size <= MOST_CELLS:
         return True
     warn(
         f"The trace leaves out predictive draws and all else with a value per row, as {draws} "
-        f"draws × {len(candidate.rows)} rows is too large. Use fit.predict and fit.loo, or fewer "
+        f"draws × {ensemble.size} rows is too large. Use fit.predict and fit.loo, or fewer "
         "draws."
     )
     return False
 
 
 def _row_arrays(
-    average: Average, candidate: Candidate, theta: np.ndarray, seed: Seed
+    average: Average, name: str, theta: np.ndarray, seed: Seed
 ) -> dict[str, np.ndarray]:
-    rows, rng = candidate.rows, seed.rng("predictive")
-    if not candidate.can_predict:
+    ensemble = average.ensemble
+    if not ensemble.has_code:
         return {}
+    predictor = ensemble.classes[name].predictor
+    rows = ensemble.rows[name]
+    seed = seed.child(name)
+    rng = seed.rng("predictive")
     if average.tempering.loss is None:
         return {
-            "posterior_predictive": candidate.simulate(theta, rows, rng),
-            "log_likelihood": candidate.log_likelihood(theta, rows),
+            "posterior_predictive": predictor.simulate(theta, rows, rng),
+            "log_likelihood": predictor.log_likelihood(theta, rows),
         }
-    predictions = candidate.predict(theta, rows)
-    if candidate.outcome.labels is None:
-        noise = rng.choice(residual_noise(average, 1000, seed), predictions.shape)
+    predictions = predictor.predict(theta, rows)
+    if ensemble.outcome.labels is None:
+        noise = rng.choice(residual_noise(average, _RESIDUALS, seed), predictions.shape)
         return {"posterior_predictive": with_noise(average, predictions, noise)}
     if predictions.ndim == 2:
         predictions = np.stack([1 - predictions, predictions], axis=-1)
@@ -145,21 +150,21 @@ def _row_arrays(
 
 def _bundle(
     average: Average,
-    candidate: Candidate,
+    member: Member,
     groups: dict[str, xr.Dataset],
     arrays: dict[str, np.ndarray],
     chains: int,
 ) -> Any:
-    name = free_name(candidate.outcome.name)
-    dim = free_name(candidate.row_dim, [name])
-    index = candidate.rows.index
-    kind = np.int64 if candidate.outcome.discrete else float
+    name = free_name(member.outcome.name)
+    dim = free_name(member.row_dim, [name])
+    index = member.rows.index
+    kind = np.int64 if member.outcome.discrete else float
     coords = {dim: coordinate(dim, index, len(index))}
     for group, values in arrays.items():
         values = values.astype(kind if group == "posterior_predictive" else float)
         by_chain = dataset(Variables({name: values}, {name: (dim,)}, {}), chains)
         groups[group] = by_chain.assign_coords(coords)
-    groups["observed_data"] = xr.Dataset({name: (dim, candidate.rows.y.astype(kind))}, coords)
+    groups["observed_data"] = xr.Dataset({name: (dim, member.rows.y.astype(kind))}, coords)
     tempering = average.tempering
     for group_data in groups.values():
         group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=tempering.rate)
@@ -204,10 +209,10 @@ def dataset(variables: Variables, chains: int) -> xr.Dataset:
     return xr.Dataset(arrays, coords)
 
 
-def scalars(candidate: Candidate, theta: np.ndarray) -> dict[str, np.ndarray]:
+def scalars(member: Member, theta: np.ndarray) -> dict[str, np.ndarray]:
     """Return the draws of each element of the user's own variables, named as ArviZ would."""
     found = {}
-    for name, values in dataset(candidate.variables(theta, by_row=False), 1).data_vars.items():
+    for name, values in dataset(member.variables(theta, by_row=False), 1).data_vars.items():
         for place in np.ndindex(values.shape[2:]) if name not in (MIXTURE, SHARES) else ():
             labels = [
                 str(values[d].to_numpy()[i]) for d, i in zip(values.dims[2:], place, strict=True)

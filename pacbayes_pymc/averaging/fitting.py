@@ -9,21 +9,29 @@ from typing import Any, Literal
 import numpy as np
 
 from pacbayes_pymc.averaging import certification, diagnostics, rates
-from pacbayes_pymc.averaging.average import Average, Ensemble, any_of, table_for
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.columns import explaining
+from pacbayes_pymc.averaging.ensemble import Ensemble, any_of, bind
+from pacbayes_pymc.averaging.fitted import Fitted, Settings
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
-from pacbayes_pymc.averaging.result import Fit, Settings
-from pacbayes_pymc.averaging.scale import NATURAL_RATE, scaled_for_learning, scaled_to
+from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner
-from pacbayes_pymc.core.protocols import Candidate, Sampling, Specification, Tempering, naming
-from pacbayes_pymc.data.outliers import FAR, distances
-from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
 
 # Leaves room for sums of squares in double precision.
 _LARGEST_RESPONSE = 1e150
+# The options that each entry point sets.
+METHODS: dict[str, dict[str, Any]] = {
+    "fit": {},
+    "rbm": {"temper": "loss", "learning_rate": "bound"},
+    "bma": {"temper": "likelihood", "learning_rate": 1.0},
+}
 
 
 def fit(
@@ -93,18 +101,7 @@ def fit(
         random_seed=random_seed,
         progressbar=progressbar,
     )
-    named, weights = options.with_prior(specifications(classes))
-    ensemble, runner = bind(named, data, weights, options.sampling), options.sampling.runner
-    ensemble.outcome.check_varies(ensemble.first.given_rows.y)
-    for name, candidate in ensemble.candidates.items():
-        if candidate.tempered:
-            raise PacBayesError(
-                f"Class {name!r} is tempered already. Pass the ordinary model with a "
-                "`learning_rate`, or sample this one and call pb.certify."
-            )
-    settings = options.settings(ensemble, options.sampling.seed)
-    with runner.showing("Averaging", len(named) + 1, progressbar), explaining(ensemble):
-        return fit_ensemble(ensemble, options.from_loss, options.rate, settings, runner)
+    return Fit(run(specifications(classes), data, options))
 
 
 def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
@@ -113,7 +110,7 @@ def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
     The posterior minimises the certificate, and outliers cannot drag it. Other options are as in
     `fit`.
     """
-    return fit(classes, data, **{"temper": "loss", "learning_rate": "bound", **options})
+    return fit(classes, data, **(METHODS["rbm"] | options))
 
 
 def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
@@ -121,109 +118,75 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
 
     Other options are as in `fit`.
     """
-    return fit(classes, data, **{"temper": "likelihood", "learning_rate": 1.0, **options})
+    return fit(classes, data, **(METHODS["bma"] | options))
 
 
-def fit_ensemble(
+def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitted:
+    """Do the work of `fit`."""
+    named, weights = options.with_prior(named)
+    ensemble = bind(named, data, weights, options.sampling)
+    ensemble.outcome.check_varies(ensemble.first.data.rows.y)
+    for name, own in ensemble.classes.items():
+        if own.tempered:
+            raise PacBayesError(
+                f"Class {name!r} is tempered already. Pass the ordinary model with a "
+                "`learning_rate`, or sample this one and call pb.certify."
+            )
+    settings = options.settings(ensemble, options.sampling.seed)
+    runner = options.sampling.runner
+    with runner.showing("Averaging", len(named) + 1, options.progressbar), explaining(ensemble):
+        return _choose_and_draw(ensemble, options.from_loss, options.rate, settings, runner)
+
+
+def _choose_and_draw(
     ensemble: Ensemble, from_loss: bool, rate: float | str, settings: Settings, runner: Runner
-) -> Fit:
+) -> Fitted:
     """Make every choice on previews, and only then draw what is returned."""
-    loss, points, errors = settings.loss, None, None
+    loss = settings.loss
+    rule = settings.rule
+    bounds_tried: dict[float, Certificate] = {}
+    errors_tried: dict[float, float] = {}
     if from_loss:
         loss = scaled_for_learning(ensemble, loss)
-    elif (largest := np.abs(ensemble.first.rows.y).max()) > _LARGEST_RESPONSE:
+    elif (largest := np.abs(ensemble.y).max()) > _LARGEST_RESPONSE:
         raise PacBayesError(
             f"A response of size {largest:g} overflows when it is squared. Use other units."
         )
     tempering = Tempering(1.0, loss if from_loss else None)
     if rate == "bound" and len(any_of(ensemble.certified_rows)) < 2:
-        rate = NATURAL_RATE if from_loss else 1.0
-        settings = replace(settings, rule="fixed")
+        rate = rates.natural_rate(from_loss)
+        rule = "fixed"
         warn(
-            f"{len(ensemble.first.rows)} rows are too few for a bound, so none could choose the "
+            f"{ensemble.size} rows are too few for a bound, so none could choose the "
             f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
         )
     elif rate == "bound":
-        loss = scaled_to(ensemble.preview(tempering), loss) if loss._needs_scale else loss
+        loss = scaled_for_likelihood(ensemble, loss)
         objective = partial(
             certification.certificate, loss=loss, bound=settings.bound, delta=settings.delta
         )
-        rate, points = rates.by_bound(ensemble, tempering, objective)
+        rate, bounds_tried = rates.by_bound(ensemble, tempering, objective)
     elif rate == "auto":
-        rate, errors = rates.by_prediction(ensemble, tempering, settings.seed)
+        rate, errors_tried = rates.by_prediction(ensemble, tempering, settings.seed)
         if rates.counts_errors(ensemble, tempering.loss):
-            settings = replace(settings, rule="noise")
+            rule = "noise"
     runner.report(advance=1)
-    average = draw_average(ensemble, tempering.at(float(rate)), runner)
-    return Fit(average, replace(settings, loss=loss), points, errors)
+    settings = replace(settings, loss=loss, rule=rule)
+    fitted = draw(ensemble, tempering.at(float(rate)), settings, runner)
+    return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
 
 
-def draw_average(ensemble: Ensemble, tempering: Tempering, runner: Runner) -> Average:
-    """Get each class's posterior, and pass on its warnings."""
+def draw(ensemble: Ensemble, tempering: Tempering, settings: Settings, runner: Runner) -> Fitted:
+    """Sample each class's posterior, and warn of what went badly."""
     posteriors = {}
-    for name, candidate in ensemble.candidates.items():
+    for name, own in ensemble.classes.items():
         with naming(name):
-            posteriors[name] = candidate.posterior(tempering)
+            posteriors[name] = own.engine.sample(tempering)
         runner.report(advance=1)
         for message in posteriors[name].warnings:
             warn(f"Class {name!r}: {message}")
     average = Average(ensemble, tempering, posteriors)
     problems = diagnostics.problems(average)
-    heaviest = list(posteriors.values())[average.weights.argmax()]
-    heaviest.warnings = (*heaviest.warnings, *problems, *diagnostics.remarks(average))
     for message in problems:
         warn(message)
-    return average
-
-
-def bind(
-    named: Mapping[str, Specification], data: Any, weights: np.ndarray, sampling: Sampling
-) -> Ensemble:
-    """Give every class its rows, and check that they all describe the same responses."""
-    if len({specification._holds_back for specification in named.values()}) > 1:
-        raise PacBayesError(
-            "An Estimator is weighed on held-back rows and other classes on all rows, so they "
-            "cannot "
-            "share an average. Fit them apart, or use pb.Estimator(pb.PACBayesRegressor())."
-        )
-    ensemble = _bind_with(named, data, weights, sampling, Split(sampling.seed))
-    records = certification.records_of(ensemble)
-    if records is None:
-        return ensemble
-    return _bind_with(named, data, weights, sampling, Split(sampling.seed, records))
-
-
-def _bind_with(
-    named: Mapping[str, Specification],
-    data: Any,
-    weights: np.ndarray,
-    sampling: Sampling,
-    split: Split,
-) -> Ensemble:
-    candidates = {}
-    for name, specification in named.items():
-        with naming(name):
-            own = replace(sampling, seed=sampling.seed.child("class", name))
-            table = None if data is None else table_for(name, data)
-            candidates[name] = specification._bind(table, own, split)
-    (first_name, first), *others = candidates.items()
-    for name, other in others:
-        if difference := _difference(first, other):
-            raise PacBayesError(
-                f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
-                "only on the same rows of the same response."
-            )
-    return Ensemble(candidates, weights, split.records)
-
-
-def _difference(first: Candidate, other: Candidate) -> str | None:
-    if len(first.rows) != len(other.rows):
-        return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
-    if first.outcome.labels != other.outcome.labels:
-        return "different kinds of response, or different labels"
-    y = first.rows.y
-    # Room for single precision. An outlier widens it for its own row only.
-    spread = np.maximum(np.ptp(y[distances(y) <= FAR]), np.abs(y - np.median(y)))
-    if (np.abs(y - other.rows.y) > 1e-6 * spread).any():
-        return "different responses"
-    return None
+    return Fitted(average, settings, (*problems, *diagnostics.remarks(average)))

@@ -8,15 +8,20 @@ import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.averaging import fitting
+from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.classes import ModelClass, specifications
 from pacbayes_pymc.classes.pymc.joint import join_models
+from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
-from pacbayes_pymc.core.protocols import Sampling, Tempering, naming
+from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.errors import PacBayesError, check_number, check_weights
 from pacbayes_pymc.losses import Loss, _check_loss
+
+# Enough draws from an approximation to fit a density to.
+_ADVI_DRAWS = 2000
 
 
 def joint_model(
@@ -42,14 +47,15 @@ def joint_model(
     loss
         A loss that replaces the likelihood.
     """
-    rate, named = check_number("learning_rate", learning_rate, 0), specifications(classes)
+    rate = check_number("learning_rate", learning_rate, 0)
+    named = specifications(classes)
     weights = check_weights("class_weights", list(named), class_weights)
     models = {}
     for name, specification in named.items():
         with naming(name):
             models[name] = specification._as_pymc(data)
     plain = {name: ModelClass(*pair) for name, pair in models.items()}
-    ensemble = fitting.bind(plain, None, weights, Sampling(8, 1, Seed(0)))
+    ensemble = bind(plain, None, weights, Sampling(8, 1, Seed(0)))
     return join_models(models, weights, rate, loss and checked_loss(ensemble, _check_loss(loss)))
 
 
@@ -95,17 +101,19 @@ def certify(
     )
     sampling = options.sampling
     named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
-    ensemble = fitting.bind(named, None, np.ones(1), sampling)
-    ensemble.outcome.check_varies(ensemble.first.rows.y)
+    ensemble = bind(named, None, np.ones(1), sampling)
+    ensemble.outcome.check_varies(ensemble.y)
     tempering = ensemble.first.tempered or Tempering(1.0)
     if tempering.loss is not None:
         tempering = replace(tempering, loss=checked_loss(ensemble, tempering.loss))
     settings = replace(options, loss=loss or tempering.loss).settings(ensemble, sampling.seed)
     if isinstance(idata, pm.variational.Approximation):
-        idata = idata.sample(2000, random_seed=int(sampling.seed.rng("advi").integers(2**31)))
+        idata = idata.sample(
+            _ADVI_DRAWS, random_seed=int(sampling.seed.rng("advi").integers(2**31))
+        )
     with sampling.runner.showing("Certifying", 1, progressbar):
-        ensemble.first.start_from(posterior_arrays(idata), tempering)
-        return Fit(fitting.draw_average(ensemble, tempering, sampling.runner), settings)
+        ensemble.first.engine.start_from(posterior_arrays(idata), tempering)
+        return Fit(fitting.draw(ensemble, tempering, settings, sampling.runner))
 
 
 def posterior_arrays(idata: Any) -> dict[str, np.ndarray]:

@@ -1,35 +1,41 @@
 """Reading a fit back from its file."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from functools import partial
-from typing import Any, NoReturn
+from typing import Any
 
 import numpy as np
 
 from pacbayes_pymc import io, losses
-from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, bound_classes, split_of
+from pacbayes_pymc.averaging.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
-from pacbayes_pymc.averaging.result import Fit, Settings
+from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.saving import witness
+from pacbayes_pymc.averaging.weightings import Stored
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import (
-    Candidate,
+from pacbayes_pymc.core.draws import (
     Draws,
     KnownPosterior,
     Posterior,
     Sampling,
-    Specification,
     Tempering,
+    TermResults,
     Variables,
-    naming,
 )
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
-from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError, listing
+
+# Another machine or library may sum in another order: shares of a prediction, and of their spread.
+_RELATIVE_TOLERANCE = 1e-6
+_ABSOLUTE_TOLERANCE = 1e-9
 
 
 def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
@@ -47,43 +53,43 @@ def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = N
     """
     given = None if classes is None else specifications(classes)
     with io.opened(path, "Fit") as record:
-        return fit_from_record(record, given, loss)
+        return Fit(_fitted(record, given, loss))
 
 
-def fit_from_record(
+def _fitted(
     record: dict[str, Any], given: dict[str, Specification] | None, loss: losses.Loss | None
-) -> Fit:
+) -> Fitted:
     """Undo `fit_record`."""
-    stored, seed = record["classes"], Seed(*record["seed"])
-    split = Split(seed, record["records"])
+    stored = record["classes"]
+    seed = Seed(*record["seed"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
     loss = losses._restored(record["loss"], loss)
-    posteriors = {name: _posterior(own) for name, own in stored.items()}
-    candidates: dict[str, Candidate] = {}
-    for name, own in stored.items():
-        with naming(name):
-            candidates[name] = (
-                _Absent(own) if given is None else _rebound(given[name], name, own, split)
-            )
-    tempering = Tempering(
-        record["rate"], loss if record["learned_from_loss"] else None, record["row_weights"]
+    energy = loss if record["learned_from_loss"] else None
+    weights = record["weights"]
+    average = Average(
+        _without_code(record) if given is None else _with_code(record, given, seed),
+        Tempering(record["rate"], energy, record["row_weights"]),
+        {name: _posterior(own) for name, own in stored.items()},
+        Stored(weights["log"], weights["errors"]) if weights else EVIDENCE,
     )
-    ensemble = ReopenedEnsemble(candidates, record["prior_weights"], split.records)
-    average = Average(ensemble, tempering, posteriors)
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
-    fit = Fit(
-        average, Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
+    settings = Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
+    saved = Saved(
+        record["obstacle"],
+        record["certificate"] and Certificate._from_record(record["certificate"], loss),
+        record["path"],
+        record["loo"] and LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"]),
     )
-    certificate = record["certificate"] and Certificate._from_record(record["certificate"], loss)
-    vars(fit).update(certificate=certificate, path=record["path"], _obstacle=record["obstacle"])
-    if record["loo"] is not None:
-        vars(fit)["_loo"] = LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"])
-    return fit
+    return Fitted(average, settings, saved=saved)
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
     draws = record["draws"]
+    tables = {name: table.copy for name, table in record["tables"].items()}
+    terms = None
+    if "inclusion" in tables:
+        terms = TermResults(tables["inclusion"], tables["coefficients"], tables["models"])
     return KnownPosterior(
         record["log_normalizer"],
         Draws(
@@ -96,61 +102,64 @@ def _posterior(record: dict[str, Any]) -> Posterior:
         record["error"],
         record["warnings"],
         record["centre"],
-        {name: table.copy for name, table in record["tables"].items()},
+        record["notes"],
+        terms,
+        tables.get("components"),
     )
 
 
-def _rebound(
-    specification: Specification, name: str, record: dict[str, Any], split: Split
-) -> Candidate:
-    theta, expected = record["draws"]["theta"], record["witness"]
-    conventions = record["conventions"]
-    if conventions == 1:
+def _without_code(record: dict[str, Any]) -> Ensemble:
+    members = {}
+    for name, own in record["classes"].items():
+        outcome = own["outcome"]
+        variables = own["variables"]
+        members[name] = SavedClass(
+            Outcome(outcome["name"], outcome["discrete"], outcome["labels"]),
+            Rows({}, own["response"], own["index"]),
+            own["row_dim"],
+            Variables(variables["values"], variables["dims"], variables["coords"]),
+        )
+    # Only the classes could say which rows were set aside, and nothing is left that would ask.
+    split = Split(np.zeros(0, dtype=int), record["records"], Claim())
+    return Ensemble(members, record["prior_weights"], split)
+
+
+def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
+    stored = record["classes"]
+    read = {}
+    for name, own in stored.items():
+        with naming(name):
+            read[name] = _read_again(given[name], own)
+    sampling = Sampling(1, 1, seed)
+    split = split_of(read, record["records"], sampling)
+    classes = {}
+    for name, own in bound_classes(read, split, sampling).items():
+        with naming(name):
+            _check_same(own, stored[name])
+        classes[name] = replace(own, conventions=stored[name]["conventions"])
+    return ReopenedEnsemble(classes, record["prior_weights"], split)
+
+
+def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:
+    if record["conventions"] == 1:
         specification = specification._with_first_conventions()
     if record["prior"]:
         specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
-    candidate = specification._bind(
-        Table(record["source"]), Sampling(1, 1, split.seed.child("class", name)), split
-    )
+    return specification._read(Table(record["source"]))
+
+
+def _check_same(own: BoundClass, record: dict[str, Any]) -> None:
+    theta = record["draws"]["theta"]
+    expected = record["witness"]
     try:
-        found = witness(candidate, theta)
-        names = candidate.variables(theta[:1], by_row=False).values
+        found = witness(own, theta)
+        names = own.variables(theta[:1], by_row=False).values
         same = found.shape == expected.shape and set(names) == set(record["variables"]["values"])
     except (ValueError, IndexError, KeyError):
         same = False
-    if not same or not np.allclose(found, expected, 1e-6, 1e-9 * np.nanstd(expected), True):
+    slack = _ABSOLUTE_TOLERANCE * np.nanstd(expected)
+    if not same or not np.allclose(found, expected, _RELATIVE_TOLERANCE, slack, equal_nan=True):
         raise PacBayesError(
             "This is not the class that was fitted: it predicts differently from the saved draws. "
             "Pass the same model, or load without `classes`."
         )
-    candidate.notes = record["notes"]
-    candidate.conventions = conventions
-    return candidate
-
-
-class _Absent(Candidate):
-    """Stands in for a class whose code is not at hand."""
-
-    can_predict = False
-
-    def __init__(self, record: dict[str, Any]) -> None:
-        self.outcome = Outcome(*(record["outcome"][key] for key in ("name", "discrete", "labels")))
-        self.rows = Rows({}, record["response"], record["index"])
-        self.notes, self.row_dim = record["notes"], record["row_dim"]
-        self._variables = Variables(
-            *(record["variables"][key] for key in ("values", "dims", "coords"))
-        )
-
-    @property
-    def source(self) -> Mapping[Any, Any]:
-        return {}
-
-    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
-        return self._variables
-
-    def _refuse(self, *arguments: Any, **options: Any) -> NoReturn:
-        raise PacBayesError(
-            "A file holds no code, so this needs the classes: use pb.load(path, classes)."
-        )
-
-    read = preview = posterior = predict = log_likelihood = simulate = _refuse

@@ -1,16 +1,26 @@
-"""The leave-one-out score of a tempered average."""
+"""The average that never saw a row, for each row in turn, by importance sampling."""
 
+import math
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Average, any_of
+from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
+from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.core.draws import Draws
+from pacbayes_pymc.core.protocols import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
-from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.core.weights import log_sum, normalise
+from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError
 
+# The limit of Vehtari, Gelman and Gabry, above which Pareto smoothing converges too slowly.
 RELIABLE_SHAPE = 0.7
+# A class with less weight cannot spoil a row's score, whatever its own Pareto k.
+_WEIGHT_THAT_MATTERS = 0.01
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -46,34 +56,90 @@ class LeaveOneOut:
         )
 
 
+class _Undone(NamedTuple):
+    """One class on a block of rows. Each row's factor, exp(−rate · energy), is to be undone.
+
+    `energies`, `log_factors` and `log_ratios` are draws × rows.
+    """
+
+    predictor: Predictor
+    draws: Draws
+    theta: np.ndarray
+    rows: Rows
+    energies: np.ndarray
+    log_factors: np.ndarray
+    log_ratios: np.ndarray
+
+
+# Gives each row's change in the class's ln Z, and further values by row.
+_Estimate = Callable[[_Undone], tuple[np.ndarray, np.ndarray]]
+
+
+def _by_block(
+    average: Average, above: float, estimate: _Estimate
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield classes × rows of log weights without each row, and the classes' further values."""
+    ensemble = average.ensemble
+    rates = average.tempering.row_rates(ensemble.size)
+    counting = dict(average.counting(above))
+    most = max(np.count_nonzero(average.posteriors[name].draws.weights) for name in counting)
+    for part in blocks(ensemble.size, int(most) * ensemble.outcome.width):
+        log_weights = []
+        values = []
+        for name, weight in counting.items():
+            own = ensemble.classes[name]
+            draws = average.posteriors[name].draws
+            kept = draws.weights > 0
+            theta = draws.theta[kept]
+            rows = own.rows.take(part)
+            found = energies(own.predictor, theta, rows, average.tempering.loss)
+            log_factors = -rates[part] * np.nan_to_num(found, posinf=1e300)
+            log_ratios = np.log(draws.weights[kept])[:, None] - log_factors
+            log_gain, further = estimate(
+                _Undone(own.predictor, draws, theta, rows, found, log_factors, log_ratios)
+            )
+            log_weights.append(np.log(weight) + log_gain)
+            values.append(further)
+        yield np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
+
+
+def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+    """No draw may carry more than 1/√draws of the weight. This is quicker than smoothing."""
+    log_gain = log_sum(own.log_ratios, axis=0)
+    ratios = normalise(np.minimum(own.log_ratios, log_gain - math.log(len(own.theta)) / 2))
+    predictions = own.predictor.predict(own.theta, own.rows)
+    return log_gain, np.einsum("jn,jn...->n...", ratios, predictions)
+
+
+def left_out_means(average: Average) -> np.ndarray:
+    """Return each row's mean prediction by the average that never saw it."""
+    # Without an outlier, a class of negligible weight may well be the best.
+    found = _by_block(average, 0.0, _truncated_mean)
+    return np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), means) for w, means in found])
+
+
+def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+    exact = own.draws.trace_size is not None
+    smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios.T), exact)
+    # Leaving a row out divides the class's Z by that row's mean factor.
+    log_gain = -log_sum(smoothed + own.log_factors.T, axis=1)
+    return log_gain, np.array([log_sum(smoothed - own.energies.T, axis=1), shape])
+
+
 def leave_one_out(average: Average) -> LeaveOneOut:
-    """Undo each row's tempered factor by importance sampling, and score it untempered."""
-    tempering, rows = average.tempering, average.ensemble.rows
-    if tempering.loss is not None:
+    """Undo each row's tempered factor, and score the row untempered."""
+    if average.tempering.loss is not None:
         raise PacBayesError(
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "
             "loss, such as σ, keep their prior. Use fit.risk on held-out rows."
         )
-    index = any_of(rows).index
-    rates = tempering.rate * (
-        np.ones(len(index)) if tempering.weights is None else tempering.weights
-    )
-    scores, shapes, start = [], [], 0
-    for block in average.blocks(rows):
-        rate = rates[start : (start := start + len(any_of(block))), None]
-        log_weights, own_scores, own_shapes = [], [], []
-        for share in average.shares:
-            log_likelihood = share.candidate.log_likelihood(share.theta, block[share.name]).T
-            exact = average.posteriors[share.name].draws.trace_size is not None
-            smoothed, shape = smooth_ratios(np.log(share.weights) - rate * log_likelihood, exact)
-            # Leaving a row out divides the class's Z by that row's mean tempered likelihood.
-            divisor = log_sum(smoothed + rate * log_likelihood, axis=1)
-            log_weights.append(np.log(share.weights.sum()) - divisor)
-            own_scores.append(log_sum(smoothed + log_likelihood, axis=1))
-            own_shapes.append(shape)
-        weights = np.array(log_weights) - log_sum(np.array(log_weights), axis=0)
-        scores.append(log_sum(weights + own_scores, axis=0))
-        shapes.append(np.where(weights > np.log(0.01), own_shapes, -np.inf).max(axis=0))
+    scores = []
+    shapes = []
+    for log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):
+        scores.append(log_sum(log_weights + values[:, 0], axis=0))
+        matters = log_weights > np.log(_WEIGHT_THAT_MATTERS)
+        shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
+    index = any_of(average.ensemble.rows).index
     return LeaveOneOut(
         pd.Series(np.concatenate(scores), index, name="elpd"),
         pd.Series(np.concatenate(shapes), index, name="pareto_k"),

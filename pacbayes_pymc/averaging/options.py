@@ -10,13 +10,14 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging.average import Ensemble
-from pacbayes_pymc.averaging.result import Settings
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.fitted import Settings
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
-from pacbayes_pymc.core.protocols import Sampling, Specification, naming
+from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.errors import (
     PacBayesError,
     check_choice,
@@ -112,13 +113,14 @@ class Options:
                 f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}. "
                 "Open a file with pb.MixturePrior.load."
             )
-        informed, learned = {}, []
+        under_prior = {}
+        learned = []
         for (name, specification), weight in zip(named.items(), weights, strict=True):
             total, own = prior._for_class(name, list(named), float(weight))
             with naming(name):
-                informed[name] = specification._with_prior(own)
+                under_prior[name] = specification._with_prior(own)
             learned.append(total * (weight > 0))
-        return informed, check_weights("The prior's class weights", list(named), learned)
+        return under_prior, check_weights("The prior's class weights", list(named), learned)
 
     def to_record(self) -> dict[str, Any]:
         """Describe all but the prior and the executor in plain values."""

@@ -3,7 +3,8 @@
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.errors import warn
 from pacbayes_pymc.losses import Loss
@@ -40,14 +41,16 @@ def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
 
 def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """Add residuals to predictions, keeping counts whole and not negative."""
-    responses, first = predictions + noise, average.ensemble.first
-    if first.outcome.discrete:
-        responses = np.maximum(np.round(responses), 0 if first.rows.y.min() >= 0 else -np.inf)
+    ensemble = average.ensemble
+    responses = predictions + noise
+    if ensemble.outcome.discrete:
+        responses = np.maximum(np.round(responses), 0 if ensemble.y.min() >= 0 else -np.inf)
     return responses
 
 
 def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
-    weights, parts = average.draw_weights, []
+    weights = average.draw_weights
+    parts = []
     from_residuals = average.tempering.loss is not None
     noise = residual_noise(average, len(weights), seed)[:, None] if from_residuals else None
     for block in average.blocks(rows):
@@ -57,7 +60,7 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
         else:
             responses = np.concatenate(
                 [
-                    s.candidate.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
+                    s.predictor.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
                     for s in average.shares
                 ]
             )
@@ -76,7 +79,10 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
 
 
 def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
-    weights, means, votes, spreads = average.draw_weights, [], [], []
+    weights = average.draw_weights
+    means = []
+    votes = []
+    spreads = []
     for block in average.blocks(rows):
         # An undefined draw is certified at the worst loss, so any probability may stand in.
         draws = np.clip(np.nan_to_num(average.predictions(block), nan=1 / len(labels)), 0, 1)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import ByClass, Ensemble, OwnData
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, OwnData
 from pacbayes_pymc.io.text_labels import restated, texts_in
 
 
@@ -16,8 +16,8 @@ class ReopenedEnsemble(Ensemble):
     @cached_property
     def _texts(self) -> dict[Any, frozenset[str]]:
         texts = {}
-        for candidate in self.candidates.values():
-            for name, values in candidate.source.items():
+        for own in self.data.values():
+            for name, values in own.source.items():
                 has_labels = np.ndim(values) == 1 and values.dtype.kind == "O"
                 texts[name] = texts_in(pd.Series(values).unique() if has_labels else ())
         return texts

@@ -6,6 +6,8 @@ from html import escape
 
 import pandas as pd
 
+from pacbayes_pymc.core.certificate import WIDTH
+
 
 @dataclass(frozen=True, eq=False)
 class Section:
@@ -24,7 +26,8 @@ class Summary(str):
     @classmethod
     def of(cls, title: str, sections: list[Section]) -> "Summary":
         """Lay out a title and its sections."""
-        text, html = [textwrap.fill(title, 88)], [f"<p><strong>{escape(title)}</strong></p>"]
+        text = [textwrap.fill(title, WIDTH)]
+        html = [f"<p><strong>{escape(title)}</strong></p>"]
         for section in sections:
             html.append(f"<p><strong>{escape(section.heading)}</strong></p>")
             if isinstance(body := section.body, str):
@@ -46,7 +49,7 @@ class Summary(str):
 
 def bullets(lines: list[str]) -> str:
     """Wrap each line as an item of a list."""
-    return "\n".join(textwrap.fill(f"- {line}", 88, subsequent_indent="  ") for line in lines)
+    return "\n".join(textwrap.fill(f"- {line}", WIDTH, subsequent_indent="  ") for line in lines)
 
 
 def _number(value: float) -> str:

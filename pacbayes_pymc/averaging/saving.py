@@ -1,36 +1,51 @@
 """What a fit's file holds."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc import io, losses
+from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.export import MOST_CELLS, equally_weighted
-from pacbayes_pymc.core.protocols import Candidate, Posterior
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.errors import PacBayesError
 
-if TYPE_CHECKING:
-    from pacbayes_pymc.averaging.result import Fit
+# Part of the file format: how many rows and draws a witness has.
+_WITNESS_ROWS = 50
+_WITNESS_DRAWS = 8
 
 
-def witness(candidate: Candidate, theta: np.ndarray) -> np.ndarray:
+def witness(own: BoundClass, theta: np.ndarray) -> np.ndarray:
     """Return a few predictions, by which `load` recognises the class that was fitted."""
-    rows: Rows = candidate.rows
-    spread = np.linspace(0, len(rows) - 1, min(len(rows), 50)).astype(int)
-    return candidate.predict(theta[:: max(1, len(theta) // 8)], rows.take(spread))
+    n = len(own.rows)
+    rows = own.rows.take(np.linspace(0, n - 1, min(n, _WITNESS_ROWS)).astype(int))
+    return own.predictor.predict(theta[:: max(1, len(theta) // _WITNESS_DRAWS)], rows)
 
 
-def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
+def _tables(posterior: Posterior) -> dict[str, Any]:
+    tables = {}
+    if terms := posterior.terms:
+        tables["inclusion"] = terms.inclusion()
+        tables["coefficients"] = terms.coefficients()
+        tables["models"] = terms.models()
+    if posterior.components:
+        tables["components"] = posterior.components()
+    return tables
+
+
+def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
+    own = fitted.average.ensemble.classes[name]
+    posterior = fitted.average.posteriors[name]
     draws = posterior.draws
-    variables = candidate.variables(equally_weighted(draws), by_row=False)
-    outcome = candidate.outcome
+    variables = own.variables(equally_weighted(draws), by_row=False)
+    outcome = own.outcome
     return {
         "log_normalizer": posterior.log_normalizer,
         "error": posterior.error,
-        "warnings": posterior.warnings,
+        "warnings": fitted.warnings(name),
         "centre": posterior.centre,
-        "tables": {name: build() for name, build in posterior.tables.items()},
+        "tables": _tables(posterior),
         "draws": {
             "theta": draws.theta,
             "weights": draws.weights,
@@ -43,51 +58,46 @@ def _class_record(candidate: Candidate, posterior: Posterior) -> dict[str, Any]:
             "dims": variables.dims,
             "coords": variables.coords,
         },
-        "source": dict(candidate.source),
-        "witness": witness(candidate, draws.theta),
+        "source": dict(own.data.source),
+        "witness": witness(own, draws.theta),
         "outcome": {"name": outcome.name, "discrete": outcome.discrete, "labels": outcome.labels},
-        "response": candidate.rows.y,
-        "index": candidate.rows.index,
-        "notes": candidate.notes,
-        "prior": candidate.prior and candidate.prior.to_record(),
-        "row_dim": candidate.row_dim,
-        "conventions": candidate.conventions,
+        "response": own.rows.y,
+        "index": own.rows.index,
+        "notes": posterior.notes,
+        "prior": own.prior and own.prior.to_record(),
+        "row_dim": own.row_dim,
+        "conventions": own.conventions,
     }
 
 
-def fit_record(fit: "Fit") -> dict[str, Any]:
+def fit_record(fitted: Fitted) -> dict[str, Any]:
     """Describe a fit in plain values and arrays."""
-    average, settings = fit._average, fit._settings
-    ensemble, tempering = average.ensemble, average.tempering
-    if not ensemble.first.can_predict:
+    average = fitted.average
+    settings = fitted.settings
+    ensemble = average.ensemble
+    tempering = average.tempering
+    if not ensemble.has_code:
         raise PacBayesError(
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
-    affordable = len(ensemble.first.rows) * len(average.draw_weights) <= MOST_CELLS
-    loo = fit._loo if affordable and tempering.loss is None else None
+    affordable = ensemble.size * len(average.draw_weights) <= MOST_CELLS
+    loo = fitted.loo if affordable and tempering.loss is None else None
     return {
-        "classes": {
-            name: _class_record(ensemble.candidates[name], posterior)
-            for name, posterior in average.posteriors.items()
-        },
+        "classes": {name: _class_record(fitted, name) for name in average.posteriors},
         "prior_weights": ensemble.prior_weights,
-        "records": ensemble.records,
+        "weights": {"log": average.log_weights, "errors": average.weighting.errors(average)},
+        "records": ensemble.split.records,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
-        "loss": losses._to_record(fit.loss),
+        "loss": losses._to_record(fitted.loss),
         "bound": settings.bound,
         "delta": settings.delta,
         "rule": settings.rule,
         "seed": (settings.seed.entropy, settings.seed.path),
         "pool": settings.pool and settings.pool().to_record(),
-        "obstacle": fit._obstacle,
-        "certificate": fit.certificate and fit.certificate._to_record(),
-        "path": fit.path,
+        "obstacle": fitted.obstacle,
+        "certificate": fitted.certificate and fitted.certificate._to_record(),
+        "path": fitted.path,
         "loo": loo and {"pointwise": loo.pointwise, "pareto_k": loo.pareto_k},
     }
-
-
-def save_fit(fit: "Fit", path: io.PathLike) -> None:
-    """Write a fit."""
-    io.save(path, "Fit", fit_record(fit))

@@ -2,8 +2,9 @@
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, ByClass, Ensemble, any_of, take
-from pacbayes_pymc.core.protocols import Tempering
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data.outliers import FAR, NORMAL_MAD, distances, robust_spread, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
@@ -14,6 +15,18 @@ from pacbayes_pymc.losses import ClippedSquared, Custom, Loss, ZeroOne, _check_l
 NATURAL_RATE = 4.0
 # From about this share of the rows on, one value of the response decides the median residual.
 _MANY_TIES = 0.4
+# Enough rows and draws to find a scale or an error rate within a few percent.
+SAMPLED_ROWS = 4000
+_SAMPLED_DRAWS = 200
+# A normal error exceeds this many standard deviations in 0.3% of the rows.
+_CLIPPED_AT = 3
+# A scale near the rounding error would leave a loss so narrow that nothing can pay for it.
+_NARROWEST = 1e-9
+# Each round fits again, and two or three usually settle the scale.
+_MOST_TIGHTENINGS = 8
+# A custom loss is tried on this many rows together, and on a few of them alone.
+_PROBED_ROWS = 500
+_PROBED_ALONE = 8
 
 
 def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) -> Loss:
@@ -27,11 +40,11 @@ def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) 
             f"The loss {loss!r} does not suit the response {ensemble.outcome.name!r}, which holds "
             f"{kind}. Use one such as pb.losses.{example}."
         )
-    response = ensemble.first.rows.y
+    response = ensemble.y
     if with_rows:
         loss._check_response(response)
     if isinstance(loss, Custom):
-        _check_custom(loss, response[:500], ensemble.outcome.width, labelled)
+        _check_custom(loss, response[:_PROBED_ROWS], ensemble.outcome.width, labelled)
     return loss
 
 
@@ -44,7 +57,7 @@ def _check_custom(loss: Custom, response: np.ndarray, width: int, labelled: bool
     else:
         prediction = response + response.std() * rng.normal(0, 0.3, (2, len(response)))
     together = loss._of_draws(prediction, response)
-    for row in rng.integers(len(response), size=8):
+    for row in rng.integers(len(response), size=_PROBED_ALONE):
         alone = loss._of_draws(prediction[:1, [row]], response[[row]])
         if not np.allclose(alone, together[0, row], rtol=1e-9, equal_nan=True):
             raise PacBayesError(
@@ -67,16 +80,16 @@ def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray
     A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
     """
     rng = np.random.default_rng(0)
-    rows = some_rows(rows or average.ensemble.rows, 4000)
+    rows = some_rows(rows or average.ensemble.rows, SAMPLED_ROWS)
     picked = np.bincount(
-        resample(average.draw_weights, 200, rng), minlength=len(average.draw_weights)
+        resample(average.draw_weights, _SAMPLED_DRAWS, rng), minlength=len(average.draw_weights)
     )
-    parts, start = [], 0
-    for share in average.shares:
-        counts, start = picked[start : start + len(share.theta)], start + len(share.theta)
+    ends = np.cumsum([len(share.theta) for share in average.shares])
+    parts = []
+    for share, counts in zip(average.shares, np.split(picked, ends[:-1]), strict=True):
         if counts.any():
             theta = np.repeat(share.theta, counts, axis=0)
-            parts.append(rows[share.name].y - share.candidate.predict(theta, rows[share.name]))
+            parts.append(rows[share.name].y - share.predictor.predict(theta, rows[share.name]))
     return np.concatenate(parts)
 
 
@@ -87,8 +100,13 @@ def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss
     sizes = np.abs(residual_sample(average, rows))
     sizes = sizes[np.isfinite(sizes)]
     spread = (NORMAL_MAD * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
-    # A scale near the rounding error would make the loss a needle that nothing can pay for.
-    return loss._near(max(3 * float(spread), 1e-9 * robust_spread(average.ensemble.first.rows.y)))
+    narrowest = _NARROWEST * robust_spread(average.ensemble.y)
+    return loss._near(max(_CLIPPED_AT * float(spread), narrowest))
+
+
+def scaled_for_likelihood(ensemble: Ensemble, loss: Loss) -> Loss:
+    """Fill in an automatic scale before the likelihood's fit is drawn."""
+    return scaled_to(preview(ensemble, Tempering(1.0)), loss) if loss._needs_scale else loss
 
 
 def likelihood_guide(ensemble: Ensemble, weights: np.ndarray | None = None) -> Average:
@@ -97,13 +115,11 @@ def likelihood_guide(ensemble: Ensemble, weights: np.ndarray | None = None) -> A
     The samplers start from their latest preview, so this also leads them to a loss's posterior.
     """
 
-    def preview(rows: np.ndarray) -> Average:
+    def on(rows: np.ndarray) -> Average:
         own = weights if rows.all() else rows * (1.0 if weights is None else weights)
-        return ensemble.preview(Tempering(1.0, None, own))
+        return preview(ensemble, Tempering(1.0, None, own))
 
-    return preview(
-        trusted_rows(ensemble.first.rows.y, lambda rows: preview(rows).mean(ensemble.rows))
-    )
+    return on(trusted_rows(ensemble.y, lambda rows: on(rows).mean(ensemble.rows)))
 
 
 def _untied_rows(ensemble: Ensemble) -> ByClass:
@@ -111,7 +127,7 @@ def _untied_rows(ensemble: Ensemble) -> ByClass:
 
     A constant fits those rows exactly, so their residuals would tighten the scale without end.
     """
-    y = ensemble.first.rows.y
+    y = ensemble.y
     values, counts = np.unique(y, return_counts=True)
     if not _MANY_TIES * len(y) <= counts.max() < len(y):
         return ensemble.rows
@@ -125,13 +141,13 @@ def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | No
     long as fits under the loss itself leave smaller ones.
     """
     if not loss._needs_scale:
-        if ensemble.outcome.labels is None and distances(ensemble.first.rows.y).max() > FAR:
+        if ensemble.outcome.labels is None and distances(ensemble.y).max() > FAR:
             likelihood_guide(ensemble, weights)
         return loss
     rows = _untied_rows(ensemble)
     best = scaled_to(likelihood_guide(ensemble, weights), loss, rows)
-    for _ in range(8):
-        trial = scaled_to(ensemble.preview(Tempering(NATURAL_RATE, best, weights)), loss, rows)
+    for _ in range(_MOST_TIGHTENINGS):
+        trial = scaled_to(preview(ensemble, Tempering(NATURAL_RATE, best, weights)), loss, rows)
         if trial.scale >= best.scale:  # type: ignore[attr-defined]
             break
         best = trial

@@ -22,23 +22,18 @@ class TermTables:
                 "fit.traces."
             )
         self._average = average
-        having = np.array(["inclusion" in p.tables for p in average.posteriors.values()])
-        names = [name for name, has in zip(average.posteriors, having, strict=True) if has]
-        weights = np.ones(1)
-        if len(names) > 1:
-            priors = np.maximum(average.ensemble.prior_weights[having], 1e-300)
-            weights = normalise(
-                np.log(priors) + [average.posteriors[n].log_normalizer for n in names]
-            )
-        self._weights = dict(zip(names, weights, strict=True))
+        self._terms = {name: own.terms for name, own in average.posteriors.items() if own.terms}
+        having = [name in self._terms for name in average.posteriors]
+        # From the logarithms, since beside other classes all of these may have a weight of 0.
+        weights = normalise(np.maximum(average.log_weights[having], -1e300))
+        self._weights = dict(zip(self._terms, weights, strict=True))
 
     @staticmethod
     def exist(average: Average) -> bool:
         """Whether any class has terms."""
-        return any("inclusion" in posterior.tables for posterior in average.posteriors.values())
+        return any(posterior.terms for posterior in average.posteriors.values())
 
-    def _aligned(self, name: str) -> list[tuple[float, pd.DataFrame]]:
-        tables = [self._average.posteriors[own].tables[name]() for own in self._weights]
+    def _aligned(self, tables: list[pd.DataFrame]) -> list[tuple[float, pd.DataFrame]]:
         if len(tables) > 1:
             index = pd.Index(dict.fromkeys(x for t in tables for x in t.index), name="term")
             tables = [table.reindex(index, fill_value=0.0) for table in tables]
@@ -47,7 +42,7 @@ class TermTables:
     @cached_property
     def inclusion(self) -> pd.DataFrame:
         """Each term's `probability`, and its Monte Carlo `error`."""
-        (weight, first), *others = self._aligned("inclusion")
+        (weight, first), *others = self._aligned([own.inclusion() for own in self._terms.values()])
         return sum((w * table for w, table in others), weight * first) if others else first
 
     def leading(self, most: int) -> pd.DataFrame:
@@ -58,17 +53,23 @@ class TermTables:
         top = table.nlargest(most, "inclusion")
         return top.rename_axis(columns=f"top {most} of {len(table)}")
 
+    @property
+    def _by_class(self) -> list[tuple[float, pd.DataFrame]]:
+        return self._aligned([own.coefficients() for own in self._terms.values()])
+
     @cached_property
     def coefficients(self) -> pd.DataFrame:
         """Each coefficient's mean, sd and interval."""
-        parts = self._aligned("coefficients")
+        parts = self._by_class
         mean = sum(weight * table["mean"] for weight, table in parts)
         # A class without weight may have an infinite sd.
         variance = sum(w * (t["sd"] ** 2 + (t["mean"] - mean) ** 2) for w, t in parts if w > 0)
-        index, draws, weights = parts[0][1].index, [], []
+        index = parts[0][1].index
+        draws = []
+        weights = []
         for name, weight in self._weights.items():
             theta = equally_weighted(self._average.posteriors[name].draws)
-            named = self._average.ensemble.candidates[name].variables(theta, by_row=False)
+            named = self._average.ensemble.members[name].variables(theta, by_row=False)
             own = pd.DataFrame(
                 np.column_stack([named.values["Intercept"], named.values["beta"]]),
                 columns=["Intercept", *named.coords["column"]],
@@ -81,16 +82,15 @@ class TermTables:
     @property
     def column_spreads(self) -> pd.Series:
         """The standard deviation of each coefficient's column."""
-        return pd.concat([t["spread"] for _, t in self._aligned("coefficients")], axis=1).max(
-            axis=1
-        )
+        return pd.concat([table["spread"] for _, table in self._by_class], axis=1).max(axis=1)
 
     @cached_property
     def models(self) -> pd.DataFrame:
         """Subsets as rows of flags by term, indexed by their probability, which descends."""
-        tables, terms = [], list(self.inclusion.index)
+        terms = list(self.inclusion.index)
+        tables = []
         for name, weight in self._weights.items():
-            table = self._average.posteriors[name].tables["models"]()
+            table = self._terms[name].models()
             tables.append(
                 table.reindex(columns=terms, fill_value=False).set_axis(weight * table.index)
             )

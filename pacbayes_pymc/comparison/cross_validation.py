@@ -11,15 +11,16 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import ByClass, Ensemble, OwnData
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, OwnData, bind
+from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.averaging.fitting import METHODS
 from pacbayes_pymc.averaging.options import Options
-from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import deal, records_in
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import row_scores
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
-from pacbayes_pymc.core.protocols import Sampling
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import (
@@ -32,8 +33,6 @@ from pacbayes_pymc.errors import (
     warn,
 )
 from pacbayes_pymc.losses import ClippedSquared
-
-_OWN: dict[str, Callable[..., Fit]] = {"fit": fitting.fit, "rbm": fitting.rbm, "bma": fitting.bma}
 
 
 def compare(
@@ -74,14 +73,15 @@ def compare(
     """
     asked = [methods] if isinstance(methods, str) else methods
     names = [
-        check_choice("methods", m, [*_OWN, *PEERS]) for m in dict.fromkeys(asked or [*_OWN, *PEERS])
+        check_choice("methods", m, [*METHODS, *PEERS])
+        for m in dict.fromkeys(asked or [*METHODS, *PEERS])
     ]
     prob, folds = check_number("prob", prob, 0, 1), check_count("folds", folds, 2)
     if fixed := {"temper", "learning_rate"} & set(options):
         raise PacBayesError(f"Each method sets {listing(fixed)} for itself. Leave that out.")
     Options.of(**options)  # refuses a bad one before any work
     named, seed, runner = specifications(classes), Seed.of(random_seed), Runner()
-    whole = fitting.bind(
+    whole = bind(
         named,
         data,
         np.ones(len(named)) / len(named),
@@ -92,19 +92,26 @@ def compare(
     tally = _Tally(names, asked is not None, prob)
     with runner.showing("Comparing", folds, progressbar):
         for fold in range(folds):
-            settings = options | {"random_seed": seed.child("fold", fold), "progressbar": False}
+            settings: dict[str, Any] = options | {
+                "random_seed": seed.child("fold", fold),
+                "progressbar": False,
+            }
             train = _select(whole, np.flatnonzero(assigned != fold))
             where = f"On the {np.sum(assigned != fold)} rows outside fold {fold + 1} of {folds}"
-            runs: dict[str, Callable[[], Fit]] = {
-                name: partial(_saying, where, partial(run, named, train, **settings))
-                for name, run in _OWN.items()
+            runs: dict[str, Callable[[], Fitted]] = {
+                name: partial(
+                    _saying,
+                    where,
+                    partial(fitting.run, named, train, Options.of(**settings, **own)),
+                )
+                for name, own in METHODS.items()
             }
             tally.add_fold(runs, whole, assigned == fold, runner)
             runner.report(advance=1)
     return tally.table(len(assigned))
 
 
-def _saying(where: str, run: Callable[[], Fit]) -> Fit:
+def _saying(where: str, run: Callable[[], Fitted]) -> Fitted:
     """Say that an error is about one fold, since it may not be true of the whole table."""
     try:
         return run()
@@ -119,7 +126,7 @@ def _saying(where: str, run: Callable[[], Fit]) -> Fit:
 
 
 def _select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
-    return OwnData({name: Table(c.source).take(rows) for name, c in ensemble.candidates.items()})
+    return OwnData({name: Table(own.source).take(rows) for name, own in ensemble.data.items()})
 
 
 def _readable(trained: Ensemble, whole: Ensemble, rows: np.ndarray) -> np.ndarray:
@@ -144,28 +151,28 @@ class _Tally:
 
     def add_fold(
         self,
-        runs: dict[str, Callable[[], Fit]],
+        runs: dict[str, Callable[[], Fitted]],
         whole: Ensemble,
         held_out: np.ndarray,
         runner: Runner,
     ) -> None:
-        fits: dict[str, tuple[Fit, float]] = {}
+        fits: dict[str, tuple[Fitted, float]] = {}
         rows: ByClass | None = None
         for method in list(self._methods):
             runner.report(method)
-            base = method if method in _OWN else "bma"
+            base = method if method in METHODS else "bma"
             if base not in fits:
                 fits[base] = self._timed_fit(runs[base], base)
             fit, seconds = fits[base]
-            average, start = fit._average, time.perf_counter()
+            average, start = fit.average, time.perf_counter()
             if rows is None:
                 if not len(usable := _readable(average.ensemble, whole, np.flatnonzero(held_out))):
                     return
                 rows = average.ensemble.read(_select(whole, usable), response=True)
                 records = records_in(whole)[usable]
-            own_rows, loss, seed = rows, fit._settings.loss, fit._settings.seed
+            own_rows, loss, seed = rows, fit.settings.loss, fit.settings.seed
             if method in PEERS:
-                if (peer := peer_average(method, average, seed.rng(method))) is None:
+                if (peer := peer_average(method, average, seed)) is None:
                     self._drop(method)
                     continue
                 average, loss = peer[0], ClippedSquared()
@@ -173,18 +180,18 @@ class _Tally:
                 seconds = (
                     time.perf_counter() - start + (0 if method.startswith("soil") else seconds)
                 )
-            certificate = fit.certificate if method in _OWN else None
+            certificate = fit.certificate if method in METHODS else None
             self._bounds[method].append(certificate.risk_bound if certificate else np.nan)
             self._seconds[method].append(seconds)
             scores = row_scores(average, own_rows, loss, self._prob, seed)
             self._scores[method].append(scores.set_axis(records))
 
-    def _timed_fit(self, run: Callable[[], Fit], method: str) -> tuple[Fit, float]:
+    def _timed_fit(self, run: Callable[[], Fitted], method: str) -> tuple[Fitted, float]:
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
             fit = run()
-        if any(posterior.warnings for posterior in fit._average.posteriors.values()):
+        if any(map(fit.warnings, fit.average.posteriors)):
             self._troubled.add(method)
         return fit, time.perf_counter() - start
 

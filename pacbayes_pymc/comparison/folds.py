@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Ensemble
+from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.errors import PacBayesError
 
 # More records than this fall into one of two random folds less than once in a thousand times.
@@ -15,7 +15,9 @@ _RARE = 10
 def records_in(ensemble: Ensemble) -> np.ndarray:
     """Number the record of each row of the table."""
     return (
-        np.arange(len(ensemble.first.given_rows)) if ensemble.records is None else ensemble.records
+        np.arange(len(ensemble.first.data.rows))
+        if ensemble.split.records is None
+        else ensemble.split.records
     )
 
 
@@ -25,7 +27,7 @@ def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray
     first_rows = np.unique(records, return_index=True)[1]
     count = len(first_rows)
     if folds > count:
-        units = "rows" if ensemble.records is None else "distinct records"
+        units = "rows" if ensemble.split.records is None else "distinct records"
         raise PacBayesError(f"folds is {folds}, but there are only {count} {units}.")
     order = np.lexsort((rng.permutation(count), _strata(ensemble, first_rows)))
     assigned = np.empty(count, dtype=int)
@@ -43,13 +45,13 @@ def _response_groups(ensemble: Ensemble, y: np.ndarray) -> np.ndarray:
 
 
 def _factors(ensemble: Ensemble) -> list[Any]:
-    columns = {n: x for own in ensemble.candidates.values() for n, x in own.source.items()}
+    columns = {n: x for own in ensemble.data.values() for n, x in own.source.items()}
     return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"]
 
 
 def _strata(ensemble: Ensemble, rows: np.ndarray) -> np.ndarray:
     """A row's stratum is its response's group or, unless that is rare, its rarest rare level."""
-    strata = _response_groups(ensemble, ensemble.first.given_rows.y[rows])
+    strata = _response_groups(ensemble, ensemble.first.data.rows.y[rows])
     sizes = np.where(np.bincount(strata)[strata] > _RARE, _RARE + 1, 0)
     for column in _factors(ensemble):
         codes = pd.factorize(np.asarray(column, dtype=object)[rows], use_na_sentinel=False)[0]
@@ -61,7 +63,7 @@ def _strata(ensemble: Ensemble, rows: np.ndarray) -> np.ndarray:
 
 
 def _check_varies(ensemble: Ensemble, assigned: np.ndarray, folds: int) -> None:
-    y = ensemble.first.given_rows.y
+    y = ensemble.first.data.rows.y
     ensemble.outcome.check_varies(y)
     for fold in range(folds):
         if np.ptp(rest := y[assigned != fold]) == 0:

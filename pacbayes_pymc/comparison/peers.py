@@ -1,67 +1,87 @@
 """Other ways to weigh models, each built from a classical BMA fit."""
 
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Ensemble
-from pacbayes_pymc.averaging.loo import leave_one_out
-from pacbayes_pymc.core.protocols import Candidate, KnownPosterior, Posterior, Tempering
-from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.weightings import Best, PseudoBma, Stacking
+from pacbayes_pymc.comparison.soil import soil
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import BoundClass
+from pacbayes_pymc.data import blocks
 
-PEERS = ("bic", "best", "stacking", "pseudo-bma", "soil-bic", "soil-arm")
+# Each subset needs a fit and a leave-one-out score of its own, so only the leading ones compete.
 _STACKED_SUBSETS = 12
 
-Member = tuple[str, Candidate, Posterior]
+
+@dataclass(frozen=True)
+class _Peer:
+    """`members` gives what stands for a class, which is nothing if the peer does not apply."""
+
+    members: Callable[[BoundClass, Posterior, Seed], list[Posterior]]
+    weighting: Callable[[np.random.Generator], Weighting] = lambda rng: EVIDENCE
+    takes_several_classes: bool = True
 
 
-def peer_average(
-    method: str, bma: Average, rng: np.random.Generator
-) -> tuple[Average, list[str]] | None:
-    """Return a peer's average and the class behind each member; None if it does not apply."""
-    ensemble, priors = (
-        bma.ensemble,
-        dict(zip(bma.posteriors, bma.ensemble.prior_weights, strict=True)),
+def _single_models(most: int, own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+    return own.terms.single_models(whole, most) if own.terms else [whole]
+
+
+def _by_bic(own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+    if own.terms:
+        return list(filter(None, [own.terms.by_bic()]))
+    if own.parameters is None:
+        return []
+    theta = whole.draws.theta
+    n = len(own.rows)
+    best = max(
+        own.predictor.log_likelihood(theta[part], own.rows).sum(axis=1).max()
+        for part in blocks(len(theta), n)
     )
-    classes = [
-        (name, ensemble.candidates[name], p) for name, p in bma.posteriors.items() if priors[name]
-    ]
-    if method in ("best", "stacking", "pseudo-bma"):
-        most = 1 if method == "best" else _STACKED_SUBSETS
-        members = [(name, c, part) for name, c, whole in classes for part in c.parts(whole, most)]
-    else:
-        answers = [(name, c, c.classical(method, whole)) for name, c, whole in classes]
-        members = [(name, c, answer) for name, c, answer in answers if answer is not None]
-        if len(members) < len(classes) or (method != "bic" and len(members) > 1):
-            return None
-    if method in ("stacking", "pseudo-bma"):
-        scores = np.array([leave_one_out(_combine([m], np.ones(1))).pointwise for m in members])
-        weights = stacking_weights(scores) if method == "stacking" else _pseudo_bma(scores, rng)
-    else:
-        weights = normalise(np.array([np.log(priors[n]) + p.log_normalizer for n, _, p in members]))
-        weights = np.eye(len(members))[weights.argmax()] if method == "best" else weights
-    return _combine(members, weights), [name for name, _, _ in members]
+    return [KnownPosterior(best - own.parameters * np.log(n) / 2, whole.draws)]
 
 
-def _combine(members: list[Member], weights: np.ndarray) -> Average:
-    ensemble = Ensemble({str(place): member[1] for place, member in enumerate(members)}, weights)
-    posteriors: dict[str, Posterior] = {
-        str(place): KnownPosterior(0.0, posterior.draws, centre=posterior.centre)
-        for place, (_, _, posterior) in enumerate(members)
+def _by_soil(arm: bool, own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+    x = own.terms.linear_columns() if own.terms else None
+    return [] if x is None else [soil(x, own.rows.y, arm, seed.rng("soil"))]
+
+
+PEERS = {
+    "bic": _Peer(_by_bic),
+    "best": _Peer(partial(_single_models, 1), lambda rng: Best()),
+    "stacking": _Peer(partial(_single_models, _STACKED_SUBSETS), lambda rng: Stacking()),
+    "pseudo-bma": _Peer(partial(_single_models, _STACKED_SUBSETS), PseudoBma),
+    "soil-bic": _Peer(partial(_by_soil, False), takes_several_classes=False),
+    "soil-arm": _Peer(partial(_by_soil, True), takes_several_classes=False),
+}
+
+
+def peer_average(method: str, bma: Average, seed: Seed) -> tuple[Average, list[str]] | None:
+    """Return a peer's average and the class behind each member; None if it does not apply."""
+    peer = PEERS[method]
+    classes = bma.ensemble.classes
+    priors = dict(zip(classes, bma.ensemble.prior_weights, strict=True))
+    by_class = {
+        name: peer.members(own, bma.posteriors[name], seed.child("class", name))
+        for name, own in classes.items()
+        if priors[name]
     }
-    return Average(ensemble, Tempering(1.0), posteriors)
-
-
-def stacking_weights(scores: np.ndarray) -> np.ndarray:
-    """Maximise the mixture's leave-one-out log score, given members × rows of scores, by EM."""
-    densities, weights = normalise(scores), np.full(len(scores), 1 / len(scores))
-    for _ in range(5000):
-        slopes = (densities / (weights @ densities)).mean(axis=1)
-        weights = weights * slopes
-        if slopes.max() < 1 + 1e-6:  # this bounds the mean score that is still to gain
-            break
-    return np.where(weights > 1e-6, weights, 0) / weights[weights > 1e-6].sum()
-
-
-def _pseudo_bma(scores: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-    """Weigh by the leave-one-out score, averaged over a Bayesian bootstrap of the rows."""
-    n = scores.shape[1]
-    return np.mean([normalise(n * scores @ rng.dirichlet(np.ones(n))) for _ in range(300)], axis=0)
+    if not all(by_class.values()) or (len(by_class) > 1 and not peer.takes_several_classes):
+        return None
+    owners = [name for name, members in by_class.items() for _ in members]
+    members = [member for own in by_class.values() for member in own]
+    weights = np.array([priors[name] for name in owners])
+    ensemble = Ensemble(
+        {str(place): classes[name] for place, name in enumerate(owners)},
+        weights / weights.sum(),
+        bma.ensemble.split,
+    )
+    posteriors = dict(zip(ensemble.members, members, strict=True))
+    average = Average(ensemble, bma.tempering, posteriors, peer.weighting(seed.rng(method)))
+    average.weights  # noqa: B018  (part of the peer's time, and not of the scoring's)
+    return average, owners

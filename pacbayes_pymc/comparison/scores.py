@@ -4,7 +4,8 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import prediction
-from pacbayes_pymc.averaging.average import Average, ByClass, any_of
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import blocks
@@ -39,7 +40,7 @@ def _from_draws(average: Average, rows: ByClass) -> np.ndarray:
     parts = []
     for block in average.blocks(rows):
         terms = np.concatenate(
-            [s.candidate.log_likelihood(s.theta, block[s.name]) for s in average.shares]
+            [s.predictor.log_likelihood(s.theta, block[s.name]) for s in average.shares]
         )
         parts.append(log_sum(np.log(average.draw_weights)[:, None] + terms, axis=0))
     return np.concatenate(parts)
@@ -51,7 +52,7 @@ def _from_residuals(average: Average, errors: np.ndarray, seed: Seed) -> np.ndar
         return np.full(len(errors), np.nan)
     residuals = prediction.residual_noise(average, 500, seed)
     spread = 1.4826 * np.median(np.abs(residuals - np.median(residuals))) or residuals.std()
-    width = spread * len(average.ensemble.first.rows) ** -0.2
+    width = spread * average.ensemble.size**-0.2
     parts = [
         # The kernel is a t with 4 degrees of freedom, so that one outlier does not decide the
         # score.

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-from pacbayes_pymc.core.protocols import Draws, KnownPosterior
+from pacbayes_pymc.core.draws import Draws, KnownPosterior
 from pacbayes_pymc.core.weights import normalise, resample
 
 _SPLITS = 100

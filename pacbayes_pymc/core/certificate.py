@@ -9,6 +9,9 @@ from typing import Any
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.losses import Loss, _up
 
+# Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
+WIDTH = 88
+
 PAC_BAYES_BOUNDS: dict[str, Callable[[float, float, int, float], float]] = {
     "kl": bounds.kl,
     "mcallester": bounds.mcallester,
@@ -73,9 +76,9 @@ class Certificate:
             f"{self.loss._in_words(self.risk_bound)}. {self._consequence()} "
             f"({self.bound} bound; {evidence}.)"
         )
-        lines = textwrap.wrap(statement, 88)
+        lines = textwrap.wrap(statement, WIDTH)
         for assumption in self.assumptions:
-            lines += textwrap.wrap(f"- Assumes that {assumption}.", 88, subsequent_indent="  ")
+            lines += textwrap.wrap(f"- Assumes that {assumption}.", WIDTH, subsequent_indent="  ")
         return "\n".join(lines)
 
     def _subject(self) -> str:

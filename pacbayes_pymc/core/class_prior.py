@@ -2,15 +2,20 @@
 
 from dataclasses import dataclass, field, replace
 from typing import Any
+from weakref import WeakKeyDictionary
+
+import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint
 
 BASE = "base"
 POPULATION = "population"
-CONFLICT = "its prior was learned from these same rows"
 
 # What one task's posterior says, in plain values and arrays. Only its `kind` of class can read it.
 TaskSummary = dict[str, Any]
+
+# Classes cache what they build from a prior by its identity, so a component is made only once.
+_COMPONENTS: "WeakKeyDictionary[ClassPrior, dict[Any, ClassPrior]]" = WeakKeyDictionary()
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,23 +29,22 @@ class ClassPrior:
     summaries: dict[Any, TaskSummary] = field(default_factory=dict)
     var_names: list[str] | None = None
     seen: list[Fingerprint] = field(default_factory=list)
-    # What classes have built from this prior, for them to find again.
-    built: dict[Any, Any] = field(default_factory=dict, init=False, repr=False)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return vars(self) | {"built": {}}
 
     def only(self, component: Any, without: Any = None) -> "ClassPrior":
         """Return one component alone. The population may be made `without` one task."""
-        names = (
-            [n for n in self.summaries if n != without] if component == POPULATION else [component]
-        )
-        if (
-            key := ("only", component, without if component == POPULATION else None)
-        ) not in self.built:
-            summaries = {name: self.summaries[name] for name in names}
-            self.built[key] = replace(self, weights={component: 1.0}, summaries=summaries, seen=[])
-        return self.built[key]
+        tasks = self.tasks_of(component, without)
+        made = _COMPONENTS.setdefault(self, {})
+        key = (component, without if component == POPULATION else None)
+        if key not in made:
+            summaries = {task: self.summaries[task] for task in tasks}
+            made[key] = replace(self, weights={component: 1.0}, summaries=summaries, seen=[])
+        return made[key]
+
+    def tasks_of(self, component: Any, without: Any = None) -> list[Any]:
+        """Return the tasks that a learned component is made of."""
+        if component != POPULATION:
+            return [component]
+        return [task for task in self.summaries if task != without]
 
     def to_record(self) -> dict[str, Any]:
         """Describe the prior in plain values and arrays."""
@@ -57,3 +61,12 @@ class ClassPrior:
         """Undo `to_record`."""
         seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
         return cls(record["weights"], record["lessons"], record["var_names"], seen)
+
+
+def component_table(prior: ClassPrior, posterior: dict[Any, float]) -> pd.DataFrame:
+    """Lay out the components' weights before and after the rows."""
+    table = {
+        "prior": [prior.weights[name] for name in posterior],
+        "posterior": list(posterior.values()),
+    }
+    return pd.DataFrame(table, pd.Index(posterior, dtype=object, tupleize_cols=False))

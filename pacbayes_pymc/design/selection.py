@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, ByClass
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass
 from pacbayes_pymc.averaging.scale import residual_sample
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
@@ -50,7 +51,7 @@ class Uncertainty:
         )
 
     def _predictions(self, rows: ByClass) -> np.ndarray:
-        parts = [s.candidate.predict(theta, rows[s.name]) for s, theta in self._draws if len(theta)]
+        parts = [s.predictor.predict(theta, rows[s.name]) for s, theta in self._draws if len(theta)]
         return np.concatenate(parts)
 
     def volatility(self, read: Reader, positions: np.ndarray) -> np.ndarray:

@@ -12,13 +12,12 @@ import pandas as pd
 
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import ByClass, Ensemble
 from pacbayes_pymc.averaging.certification import predictors_of
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, bind
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
-from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data import Fingerprint, Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
@@ -145,15 +144,8 @@ class SequentialDesign:
         self._thresholds = [check_number("threshold", value, 0, closed=True) for value in given]
         self._options = Options.of(**options)
         self._seed, named = self._options.sampling.seed, specifications(classes)
-        if any(own._holds_back for own in named.values()):
-            raise PacBayesError("A design takes PyMC classes and formulas, but no Estimator.")
         named, self._weights = self._options.with_prior(named)
-        # Without a prior, a formula must still keep the columns that are constant so far.
-        self._named = (
-            named
-            if self._options.prior
-            else {n: own._with_prior(ClassPrior()) for n, own in named.items()}
-        )
+        self._named = {name: own._for_partial_data() for name, own in named.items()}
         self._responses = next(iter(named.values()))._response_names()
         self._ranges = None if bounds is None else Ranges(bounds)
         self._pool = None if pool is None else RawRows.of(pool)
@@ -176,7 +168,7 @@ class SequentialDesign:
             runner=Runner(sampling.runner.executor),
         )
         table = rows.for_user(levels or self._levels, self._ordered)
-        return fitting.bind(self._named, table, self._weights, own)
+        return bind(self._named, table, self._weights, own)
 
     def _candidates(self, rng: np.random.Generator) -> tuple[RawRows, np.ndarray]:
         if self._ranges is not None:
@@ -196,6 +188,8 @@ class SequentialDesign:
             RawRows(inputs | {self._responses[0]: 1 + np.arange(len(sample)) % 2}, sample.index),
             "rehearsal",
         )
+        if ensemble.split.claim.training:
+            raise PacBayesError("A design takes PyMC classes and formulas, but no Estimator.")
         for start in range(0, len(raw), 100_000):
             self._read(ensemble, raw, slice(start, start + 100_000))
         return ensemble
@@ -260,8 +254,8 @@ class SequentialDesign:
     def _volatile(
         self, raw: RawRows, free: np.ndarray, size: int, rng: np.random.Generator
     ) -> np.ndarray:
-        state, ensemble = self._state, self.fit._average.ensemble
-        uncertainty = selection.Uncertainty(self.fit._average, rng)
+        state, ensemble = self._state, inside(self.fit).average.ensemble
+        uncertainty = selection.Uncertainty(inside(self.fit).average, rng)
         volatility = uncertainty.volatility(partial(self._read, ensemble, raw), free)
         needed = (
             self._thresholds[min(state.asks, len(self._thresholds) - 1)]
@@ -334,13 +328,15 @@ class SequentialDesign:
         options, fresh = self._options, slice(len(state.rates), None)
         try:
             ensemble = self._bind(state.measured, "update", levels)
-            ensemble.outcome.check_varies(ensemble.first.rows.y)
+            ensemble.outcome.check_varies(ensemble.y)
         except ConstantResponseError:
             return state  # the rows are kept, and count towards the next update
         volatility = np.nan
         if len(state.rates):
-            uncertainty = selection.Uncertainty(self.fit._average, self._seed.rng("volatility"))
-            before, batch = self.fit._average.ensemble, state.measured.take(fresh)
+            uncertainty = selection.Uncertainty(
+                inside(self.fit).average, self._seed.rng("volatility")
+            )
+            before, batch = inside(self.fit).average.ensemble, state.measured.take(fresh)
             with suppress(PacBayesError):  # a level may be new to the last fit
                 read = partial(self._read, before, batch)
                 volatility = uncertainty.volatility(read, np.arange(len(batch))).mean()
@@ -369,7 +365,7 @@ class SequentialDesign:
             ensemble = self._bind(state.measured, "fit")
             if self._reopened:
                 ensemble = ReopenedEnsemble(
-                    ensemble.candidates, ensemble.prior_weights, ensemble.records
+                    ensemble.members, ensemble.prior_weights, ensemble.split
                 )
             tempering = updating.tempering_for(
                 state.rates, state.loss if options.from_loss else None
@@ -379,7 +375,7 @@ class SequentialDesign:
             )
             if (pool := self._pool) is not None:
                 settings = replace(settings, pool=_PoolHashes(ensemble, pool))
-            self._fit = Fit(fitting.draw_average(ensemble, tempering, Runner()), settings)
+            self._fit = Fit(fitting.draw(ensemble, tempering, settings, Runner()))
         return self._fit
 
     @property

@@ -8,12 +8,13 @@ import math
 import numpy as np
 
 from pacbayes_pymc.averaging import rates
-from pacbayes_pymc.averaging.average import Average, Ensemble, take
-from pacbayes_pymc.averaging.result import Settings
-from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_to
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import Ensemble, take
+from pacbayes_pymc.averaging.fitted import Settings
+from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.core.protocols import Tempering
-from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.protocols import energies
 from pacbayes_pymc.losses import Loss
 
 _FEWEST_ROWS = 1.5  # in effect; with fewer, a formula's posterior is its prior
@@ -24,11 +25,6 @@ def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
     if np.ptp(row_rates) == 0:
         return Tempering(float(row_rates[0]), loss)
     return Tempering(float(row_rates.mean()), loss, row_rates / row_rates.mean())
-
-
-def _log_normalizer(average: Average) -> float:
-    own = [posterior.log_normalizer for posterior in average.posteriors.values()]
-    return float(log_sum(np.log(np.maximum(average.ensemble.prior_weights, 1e-300)) + own))
 
 
 def update(
@@ -42,13 +38,9 @@ def update(
 
     The rows that `old_rates` does not reach are the new batch.
     """
-    loss, n = settings.loss, len(ensemble.first.rows)
+    loss, n = settings.loss, ensemble.size
     if loss._needs_scale:
-        loss = (
-            scaled_for_learning(ensemble, loss)
-            if from_loss
-            else scaled_to(ensemble.preview(Tempering(1.0)), loss)
-        )
+        loss = (scaled_for_learning if from_loss else scaled_for_likelihood)(ensemble, loss)
     energy, size = loss if from_loss else None, n - len(old_rates)
     if rate == "auto":
         rate = rates.by_prediction(ensemble, Tempering(1.0, energy), settings.seed)[0]
@@ -56,22 +48,22 @@ def update(
         old_rates = np.full(len(old_rates), rate)
     batch = take(ensemble.rows, slice(n - size, n))
 
-    def preview(batch_rate: float) -> Average:
-        return ensemble.preview(
-            tempering_for(np.append(old_rates, np.full(size, batch_rate)), energy)
+    def at(batch_rate: float) -> Average:
+        return preview(
+            ensemble, tempering_for(np.append(old_rates, np.full(size, batch_rate)), energy)
         )
 
     informed = old_rates.sum() >= _FEWEST_ROWS
-    before = _log_normalizer(preview(0.0)) if informed else 0.0
+    before = at(0.0).log_normalizer if informed else 0.0
 
     def objective(batch_rate: float) -> dict[str, float]:
-        average = preview(batch_rate)
+        average = at(batch_rate)
         mean_energy = sum(
-            s.weights @ s.candidate.energies(s.theta, batch[s.name], energy).sum(axis=1)
+            s.weights @ energies(s.predictor, s.theta, batch[s.name], energy).sum(axis=1)
             for s in average.shares
         )
         kl = (
-            max(0.0, before - _log_normalizer(average) - batch_rate * mean_energy)
+            max(0.0, before - average.log_normalizer - batch_rate * mean_energy)
             if batch_rate
             else 0.0
         )
@@ -87,7 +79,7 @@ def update(
         }
 
     if isinstance(rate, str):
-        natural = 4.0 if from_loss else 1.0
+        natural = rates.natural_rate(from_loss)
         grid = [natural * 2.0**step for step in (0, 1, -1, -2, -3)]
         grid = [r for r in grid if informed or r * size >= _FEWEST_ROWS] + [0.0] * bool(informed)
         # A small batch may leave every bound at 1. The unclipped form still tells them apart.

@@ -8,7 +8,7 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from pacbayes_pymc.core.protocols import Draws, KnownPosterior, Posterior, Sampling, Tempering
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.versions import effective_size, r_hat
 from pacbayes_pymc.core.weights import pooled
 from pacbayes_pymc.engines import Cloud, LogFactor, Particles, Pilot, Route, Start, Target
@@ -172,7 +172,7 @@ class Annealer:
             cloud.log_normalizer - shift, Draws.equal(cloud.particles.theta, masses)
         )
 
-    def posterior(self, tempering: Tempering) -> Posterior:
+    def sample(self, tempering: Tempering) -> KnownPosterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
         cloud, target, sampling = self._cloud(tempering), self._target(tempering), self._sampling
         pilots = [cloud, *(self._second_opinions(tempering) if self._shortcuts else ())]

@@ -10,12 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import Average, Ensemble, OwnData
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble, OwnData, bind
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
+from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
-from pacbayes_pymc.core.protocols import Sampling, Specification, Tempering
+from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
 from pacbayes_pymc.history import scoring
@@ -71,7 +72,7 @@ def learn_prior(
     splits = check_count("splits", splits, most=_MOST_SPLITS)
     share = check_share(base_share)
     seed, runner = Seed.of(random_seed), Runner(executor)
-    named = {name: own._with_prior(ClassPrior()) for name, own in specifications(classes).items()}
+    named = {name: own._for_partial_data() for name, own in specifications(classes).items()}
     tables = {
         label: OwnData({n: own._completed(data) for n, own in named.items()})
         for label, data in read_tasks(tasks, task, columns).items()
@@ -135,7 +136,7 @@ def _bind(
     named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
 ) -> Ensemble:
     weights = np.full(len(named), 1 / len(named)) if weights is None else weights
-    return fitting.bind(named, data, weights, Sampling(500, 2, seed.child("task", str(label))))
+    return bind(named, data, weights, Sampling(500, 2, seed.child("task", str(label))))
 
 
 def _can_be_fitted(named: Classes, label: Any, data: OwnData, seed: Seed) -> bool:
@@ -156,7 +157,7 @@ def _fit_tasks(
         with _naming(label):
             ensemble, tempering = _bind(named, label, data, seed), Tempering(1.0)
             posteriors = {
-                name: own.posterior(tempering) for name, own in ensemble.candidates.items()
+                name: own.engine.sample(tempering) for name, own in ensemble.classes.items()
             }
             task = Task.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())
@@ -180,7 +181,7 @@ def _score_tasks(
         rebind = partial(_under_component, named, label, data, priors, by_class, seed)
         with _naming(label):
             ensemble, rng = _bind(named, label, data, seed), seed.rng("splits", str(label))
-            held_out = scoring.split_rows(len(ensemble.first.rows), splits, rng)
+            held_out = scoring.split_rows(ensemble.size, splits, rng)
             found.append(
                 scoring.component_weights(ensemble, label, priors, by_class, held_out, rebind, rng)
             )

@@ -12,10 +12,10 @@ from pacbayes_pymc import io
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.interop import posterior_arrays
 from pacbayes_pymc.averaging.options import LearnedPrior
-from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.classes.pymc.history.building import learned_model
 from pacbayes_pymc.classes.pymc.history.summaries import summary_of
-from pacbayes_pymc.classes.pymc.specification import learned_model
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.core.versions import MODEL_TYPES
@@ -45,11 +45,12 @@ class Task:
     @classmethod
     def of_average(cls, average: Average) -> "Task":
         """Summarise a fit."""
-        candidates, posteriors = average.ensemble.candidates, average.posteriors
+        classes = average.ensemble.classes
+        posteriors = average.posteriors
         return cls(
             dict(zip(posteriors, average.weights.tolist(), strict=True)),
-            {name: own.summary(posteriors[name]) for name, own in candidates.items()},
-            [rows.without_rows() for own in candidates.values() for rows in own.seen()],
+            {name: own.history.summarise(posteriors[name]) for name, own in classes.items()},
+            [rows.without_rows() for own in classes.values() for rows in own.seen()],
         )
 
 
@@ -104,13 +105,6 @@ class MixturePrior(LearnedPrior):
             tasks,
             check_names(var_names, tasks),
         )
-        if not all(
-            own._holds_rows or all(isinstance(t, Fit) for t in given.values())
-            for own in named.values()
-        ):
-            raise PacBayesError(
-                "For a formula or an estimator, pass the Fit objects and not their traces."
-            )
         for name, specification in named.items():  # a mismatch shows now, and not at the first fit
             with naming(name):
                 specification._with_prior(prior._for_class(name, named, 1 / len(named))[1])
@@ -243,8 +237,8 @@ def labelled(items: Any, argument: str) -> dict[Any, Any]:
 
 
 def _task_of(trace: Any, label: Any, names: list[str]) -> Task:
-    if isinstance(trace, Fit) and trace._average.ensemble.first.can_predict:
-        task = Task.of_average(trace._average)
+    if isinstance(trace, Fit) and inside(trace).average.ensemble.has_code:
+        task = Task.of_average(inside(trace).average)
         if len(names) > 1 or len(task.summaries) == 1:
             return task if len(names) > 1 else _renamed(task, next(iter(task.summaries)), names[0])
         if names[0] in task.summaries:

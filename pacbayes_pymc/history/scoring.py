@@ -6,11 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Ensemble
+from pacbayes_pymc.averaging.average import preview
+from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior
-from pacbayes_pymc.core.protocols import Candidate, Tempering
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.protocols import Predictor
 from pacbayes_pymc.core.weights import log_sum, normalise
-from pacbayes_pymc.data import blocks
+from pacbayes_pymc.data import Rows, blocks
 
 # One task's first look at all components shares this many draws, within the range for each.
 _ALL_DRAWS, _DRAWS = 16_000, (200, 1500)
@@ -23,7 +25,8 @@ _CONTENDERS = 3
 class _Cloud:
     """One class's draws, with log weights as splits × draws."""
 
-    candidate: Candidate
+    predictor: Predictor
+    rows: Rows
     theta: np.ndarray
     log_weights: np.ndarray
 
@@ -40,14 +43,14 @@ def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.
     Otherwise it is the product of the rows' predictive densities.
     """
     weights = normalise(np.hstack([cloud.log_weights for cloud in clouds]), axis=1)
-    normal, y = all(cloud.candidate.normal for cloud in clouds), clouds[0].candidate.rows.y
+    y = clouds[0].rows.y
     total = np.zeros(len(held_out))
     for part in blocks(len(y), weights.shape[1]):
-        own = [(c.candidate, c.theta, c.candidate.rows.take(part)) for c in clouds]
+        own = [(c.predictor, c.theta, c.rows.take(part)) for c in clouds]
         with np.errstate(all="ignore"):
-            if normal:
+            sigmas = [x for c, theta, rows in own if (x := c.sigma(theta, rows)) is not None]
+            if len(sigmas) == len(clouds):
                 mean = _mean(weights, [c.predict(theta, rows) for c, theta, rows in own])
-                sigmas = [c.sigma(theta, rows) for c, theta, rows in own]
                 width = max(found.shape[1] for found in sigmas)
                 sigma = _mean(weights, [np.broadcast_to(x, (len(x), width)) for x in sigmas])
                 scores = -np.square((y[part] - mean) / sigma) / 2
@@ -60,19 +63,22 @@ def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.
 
 
 def _updated(
-    candidate: Candidate, theta: np.ndarray, weight: float, held_out: np.ndarray
+    predictor: Predictor, rows: Rows, theta: np.ndarray, weight: float, held_out: np.ndarray
 ) -> _Cloud:
     """Reweight prior draws by each split's training rows: one matrix of energies serves all."""
     log_weights = np.full((len(held_out), len(theta)), np.log(weight / len(theta)))
-    for part in blocks(len(candidate.rows), len(theta)):
-        terms = np.fmax(candidate.log_likelihood(theta, candidate.rows.take(part)), -1e200)
+    for part in blocks(len(rows), len(theta)):
+        terms = np.fmax(predictor.log_likelihood(theta, rows.take(part)), -1e200)
         log_weights += 1.0 * ~held_out[:, part] @ terms.T
-    return _Cloud(candidate, theta, log_weights)
+    return _Cloud(predictor, rows, theta, log_weights)
 
 
 def _refitted(ensemble: Ensemble, held_out: np.ndarray) -> float:
-    average: Average = ensemble.preview(Tempering(1.0, None, 1.0 * ~held_out))
-    clouds = [_Cloud(s.candidate, s.theta, np.log(s.weights)[None]) for s in average.shares]
+    average = preview(ensemble, Tempering(1.0, None, 1.0 * ~held_out))
+    clouds = [
+        _Cloud(s.predictor, ensemble.rows[s.name], s.theta, np.log(s.weights)[None])
+        for s in average.shares
+    ]
     return float(_scores(clouds, held_out[None])[0][0])
 
 
@@ -100,11 +106,11 @@ def component_weights(
 
     def reweighted(component: Any, size: int) -> Any:
         clouds = []
-        for name, candidate in ensemble.candidates.items():
+        for name, own in ensemble.classes.items():
             if (weight := class_weights[component][name]) > 1e-12:
-                theta = candidate.recall(priors[name], component, task, size, rng)
+                predictor, theta = own.history.recall(priors[name], component, task, size, rng)
                 if len(theta := theta[np.isfinite(theta).all(axis=1)]):
-                    clouds.append(_updated(candidate, theta, weight, held_out))
+                    clouds.append(_updated(predictor, own.rows, theta, weight, held_out))
         return _scores(clouds, held_out) if clouds else (-1e250, np.inf)
 
     def doubtful() -> np.ndarray:
@@ -117,7 +123,7 @@ def component_weights(
     first = int(np.clip(_ALL_DRAWS // len(components), *_DRAWS))
     for place, component in enumerate(components):
         scores[place], sizes[place] = reweighted(component, first)
-    for size in _MORE_DRAWS if ensemble.first.recalls_cheaply else ():
+    for size in _MORE_DRAWS if ensemble.first.history.recalls_cheaply else ():
         for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)).tolist():
             scores[place], sizes[place] = reweighted(components[place], size)
     for place, splits in enumerate(doubtful()):

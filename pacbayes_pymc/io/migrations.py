@@ -49,9 +49,10 @@ def _with_decimals(column: Any) -> Any:
 
 
 def _upgrade_first_fit(content: dict[str, Any]) -> None:
-    content.setdefault("records", None)
+    content["records"] = None
+    content["weights"] = None  # they follow from ln Z
     for own in content["classes"].values():
-        own.setdefault("conventions", 1)
+        own["conventions"] = 1
         own["source"] = {name: _with_decimals(values) for name, values in own["source"].items()}
 
 

@@ -96,7 +96,7 @@ class OnlineDisintegrated(_Linear):
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
         self._obstacle = own.obstacle
-        w = np.median(own.ensemble.first.prior_draws(1001, self._seed.rng("first")), axis=0)
+        w = np.median(own.ensemble.first.stream.prior_draws(1001, self._seed.rng("first")), axis=0)
         state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
         self._begin(
             state,
@@ -236,7 +236,7 @@ class OnlineDisintegrated(_Linear):
         near = w + 0.2 * rng.standard_normal((200, len(w)))
         return [
             (
-                np.vstack([w, near, self._class.ensemble.first.prior_draws(1000, rng)]),
+                np.vstack([w, near, self._class.ensemble.first.stream.prior_draws(1000, rng)]),
                 self._of_class,
             )
         ]

@@ -12,8 +12,8 @@ from pacbayes_pymc.averaging.export import dataset
 from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, checked_loss
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import RandomSeed
-from pacbayes_pymc.core.protocols import Variables
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows
@@ -95,10 +95,8 @@ class OnlineGibbs(OnlineLearner):
         self._obstacle = classes.obstacle
         size = check_count("particles", particles, 20, most=_MOST_PARTICLES)
         self._renewals = [
-            Renewal(b, c.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
-            for b, (name, c) in zip(
-                classes.bindings, classes.ensemble.candidates.items(), strict=True
-            )
+            Renewal(b, c.stream.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
+            for b, (name, c) in zip(classes.bindings, classes.ensemble.classes.items(), strict=True)
         ]
         self._log_priors = np.log(np.maximum(classes.ensemble.prior_weights, 1e-300))
         count = len(self._renewals)
@@ -265,7 +263,7 @@ class OnlineGibbs(OnlineLearner):
         """How much each class counts now."""
         weights = normalise(log_sum(self._progress.state["log_weights"], axis=1))
         return pd.Series(
-            weights, pd.Index(self._classes.ensemble.candidates, name="class"), name="weight"
+            weights, pd.Index(self._classes.ensemble.classes, name="class"), name="weight"
         )
 
     def _equally_weighted(self) -> list[np.ndarray]:
@@ -278,9 +276,7 @@ class OnlineGibbs(OnlineLearner):
     @property
     def traces(self) -> dict[str, Any]:
         """Each class's current posterior as ArviZ data, in one chain."""
-        pairs = zip(
-            self._classes.ensemble.candidates.items(), self._equally_weighted(), strict=True
-        )
+        pairs = zip(self._classes.ensemble.classes.items(), self._equally_weighted(), strict=True)
         return {
             name: as_inference_data({"posterior": dataset(c.variables(theta, False), 1)})
             for (name, c), theta in pairs

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.average import Ensemble
-from pacbayes_pymc.classes.pymc.model.separation import COPIED_RESPONSE, SHAPED_BY_THEM
+from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Candidate, Sampling, Specification, naming
+from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
+from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
@@ -25,24 +25,19 @@ class Streamed:
     """
 
     def __init__(self, named: Mapping[str, Specification], weights: np.ndarray) -> None:
-        candidates: dict[str, Candidate] = {}
+        classes: dict[str, BoundClass] = {}
         self.bindings = []
         for name, specification in named.items():
             with naming(name):
-                if not specification._holds_rows:
-                    raise PacBayesError(
-                        "Online learners take PyMC classes. For a formula, use "
-                        "pb.Subsets(formula).to_pymc(earlier_rows)."
-                    )
-            candidates |= fitting.bind(
-                {name: specification}, None, weights[:1], Sampling(8, 1, Seed(0))
-            ).candidates
+                streamed = specification._for_streams()
+            alone = bind({name: streamed}, None, weights[:1], Sampling(8, 1, Seed(0)))
+            classes[name] = alone.first
             with naming(name):
-                self.bindings.append(candidates[name].for_streams())
-        self.ensemble = Ensemble(candidates, weights)
-        # The rows that a model holds come first. They have shaped nothing.
-        self._shaping = [candidate.seen()[1:] for candidate in candidates.values()]
-        if len({c.outcome.labels and len(c.outcome.labels) for c in candidates.values()}) > 1:
+                self.bindings.append(alone.first.stream.checked())
+        self.ensemble = Ensemble(classes, weights, alone.split)
+        # The rows that a model holds have shaped nothing.
+        self._shaping = [own.earlier_rows() for own in classes.values()]
+        if len({c.outcome.labels and len(c.outcome.labels) for c in classes.values()}) > 1:
             raise PacBayesError("The classes have different kinds of response.")
 
     @property
@@ -50,16 +45,11 @@ class Streamed:
         """Why the first prior may know rows that are still to come, if it may."""
         # The rows that a model holds are not the stream's, so they may well have shaped its priors.
         # And a stream's bound allows for earlier responses among the predictors.
-        candidates = self.ensemble.candidates.items()
-        harmless = (SHAPED_BY_THEM, COPIED_RESPONSE)
-        return next(
-            (
-                f"in class {name!r} {c.obstacle}"
-                for name, c in candidates
-                if c.obstacle and not c.obstacle.startswith(harmless)
-            ),
-            None,
-        )
+        harmless = (Cause.KNOWN_ROWS, Cause.COPIED_RESPONSE)
+        for name, own in self.ensemble.classes.items():
+            if (obstacle := own.provenance.obstacle) and obstacle.cause not in harmless:
+                return f"in class {name!r} {obstacle}"
+        return None
 
     def known_to_prior(self, rows: Rows, level: float) -> int:
         """Count the rows that have also shaped a class's prior."""
@@ -108,5 +98,5 @@ class Streamed:
         """Describe the classes, so that a file can recognise them."""
         return [
             (name, b.parameters.labels.tolist())
-            for name, b in zip(self.ensemble.candidates, self.bindings, strict=True)
+            for name, b in zip(self.ensemble.classes, self.bindings, strict=True)
         ]

@@ -1,26 +1,21 @@
-"""The options of an estimator class."""
+"""A scikit-learn estimator as a class."""
 
 import copy
-from collections.abc import Mapping
-from dataclasses import KW_ONLY, dataclass, field
-from typing import Any, ClassVar
+from dataclasses import dataclass
+from typing import Any
 
 import pymc as pm
 
-from pacbayes_pymc.classes.estimators.hyperparameters import Hyperparameters
+from pacbayes_pymc.classes.estimators.options import KIND, EstimatorOptions
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.protocols import Candidate, Sampling, Specification
+from pacbayes_pymc.core.protocols import ClassData, Specification
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.table import Task
-from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing
-
-KIND = "estimator"
-_MOST_TRAININGS = 10**5  # every trained estimator stays in memory
+from pacbayes_pymc.errors import PacBayesError
 
 
 @dataclass(frozen=True, eq=False)
-class Estimator(Specification):
+class Estimator(EstimatorOptions, Specification):
     """An estimator that is trained with drawn hyperparameters, and weighed on held-back rows.
 
     Parameters
@@ -39,43 +34,13 @@ class Estimator(Specification):
         The share of the rows that is held back from training, to weigh and certify on.
     """
 
-    estimator: Any
-    hyperparameters: Mapping[str, Any] | None = None
-    _: KW_ONLY
-    target: Any = "y"
-    trainings: int = 32
-    holdout: float = 0.3
-    _space: Hyperparameters = field(init=False, repr=False)
-    _prior: ClassPrior | None = field(default=None, init=False, repr=False)
-    # Format 1 trained classifiers on the codes of their labels.
-    _first_conventions: bool = field(default=False, init=False, repr=False)
-    _holds_back: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        methods = ("fit", "predict", "get_params", "set_params")
-        # Only the type of a stacking estimator shows `predict` before it is fitted.
-        offered = {*dir(type(self.estimator)), *(m for m in methods if hasattr(self.estimator, m))}
-        if isinstance(self.estimator, type) or not offered.issuperset(methods):
-            raise PacBayesError(
-                f"estimator must be an object with {listing(methods)}, such as Lasso()."
-            )
-        check_count("trainings", self.trainings, most=_MOST_TRAININGS)
-        check_number("holdout", self.holdout, 0, 1)
-        if not isinstance(self.hyperparameters, Mapping | None):
-            raise PacBayesError("hyperparameters must map names to distributions or lists.")
-        known = self.estimator.get_params()
-        if unknown := [name for name in self.hyperparameters or () if name not in known]:
-            raise PacBayesError(
-                f"The estimator has no parameter {listing(unknown)}. It has {listing(known, 20)}."
-            )
-        object.__setattr__(self, "_space", Hyperparameters(self.hyperparameters or {}))
-
-    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> Candidate:
-        from pacbayes_pymc.classes.estimators.bound import EstimatorCandidate
+    def _read(self, table: Table | None) -> ClassData:
+        # Imported here, so that only those who use scikit-learn wait for it.
+        from pacbayes_pymc.classes.estimators.bound import EstimatorData
 
         if table is None:
             raise PacBayesError("An estimator needs data: pass them as the second argument.")
-        return EstimatorCandidate(self, table, sampling, split)
+        return EstimatorData(self, table)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("An estimator cannot be part of a PyMC model. Use pb.fit.")
@@ -84,11 +49,12 @@ class Estimator(Specification):
         for summary in prior.summaries.values():
             if summary["kind"] != KIND or summary["space"] != self._space.description:
                 raise PacBayesError(
-                    "The prior was learned for another kind of class, or other hyperparameters."
+                    "The prior was learned for another kind of class, or other hyperparameters. "
+                    "To learn from earlier fits, pass the Fit objects and not their traces."
                 )
-        informed = copy.copy(self)
-        object.__setattr__(informed, "_prior", prior if prior.summaries else None)
-        return informed
+        learned = copy.copy(self)
+        object.__setattr__(learned, "_prior", prior if prior.summaries else None)
+        return learned
 
     def _with_first_conventions(self) -> Specification:
         first = copy.copy(self)

@@ -9,8 +9,8 @@ import pandas as pd
 
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
+from pacbayes_pymc.core.draws import Draws, LazyTable, Posterior, TermResults
 from pacbayes_pymc.core.execution import lazy
-from pacbayes_pymc.core.protocols import Draws, Posterior
 from pacbayes_pymc.errors import listing
 
 _MOST_MODELS = 2**16
@@ -26,14 +26,17 @@ class SubsetsPosterior(Posterior):
         linear: bool,
         log_total: Callable[[], float],
         log_reference: Callable[[np.ndarray], np.ndarray],
+        notes: tuple[str, ...],
+        components: LazyTable | None = None,
     ) -> None:
-        self.solution, self._design, self._linear = solution, design, linear
-        self._log_total, self._log_reference = log_total, log_reference
-        self.tables = {
-            "inclusion": self._inclusion,
-            "coefficients": lambda: self._coefficients,
-            "models": self._models,
-        }
+        self.solution = solution
+        self._design = design
+        self._linear = linear
+        self._log_total = log_total
+        self._log_reference = log_reference
+        self.notes = notes
+        self.components = components
+        self.terms = TermResults(self._inclusion, lambda: self._coefficients, self._models)
 
     @lazy
     def log_normalizer(self) -> float:

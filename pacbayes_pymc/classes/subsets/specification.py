@@ -1,29 +1,32 @@
-"""The options of an all-subsets class."""
+"""A formula as a class.
+
+The rest of this folder is imported on first use, so that users of PyMC classes alone never wait
+for Numba and formulaic.
+"""
 
 import copy
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
+import numpy as np
 import pandas as pd
 import pymc as pm
 
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Sampling, Specification
+from pacbayes_pymc.core.protocols import ClassData, Specification
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
+from pacbayes_pymc.errors import PacBayesError
 
-if TYPE_CHECKING:
-    from pacbayes_pymc.classes.subsets.bound import SubsetsCandidate
 
-FAMILIES = ("gaussian", "binomial", "poisson")
-COEFFICIENT_PRIORS = ("independent", "g", "hyper-g", "zellner-siow", "bic")
+def _required(table: Table | None) -> Table:
+    if table is None:
+        raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
+    return table
 
 
 @dataclass(frozen=True, eq=False)
-class Subsets(Specification):
+class Subsets(SubsetsOptions, Specification):
     """Every subset of a formula's terms, each with an intercept.
 
     Parameters
@@ -52,66 +55,6 @@ class Subsets(Specification):
         ``"nested"``: no term, the first, the first two, and so on.
     """
 
-    formula: str
-    _: KW_ONLY
-    family: str = "gaussian"
-    coefficient_prior: str = "independent"
-    model_prior: str | float | Sequence[float] | Mapping[str, float] = "beta-binomial"
-    g: float | None = None
-    always: str | Sequence[str] = ()
-    heredity: bool = True
-    max_terms: int | None = None
-    candidates: str | Sequence[str | Sequence[str]] | None = None
-    # Format 1 gave code only floats and categoricals, and kept aliased columns and identifiers.
-    _first_conventions: bool = field(default=False, init=False, repr=False)
-
-    def __post_init__(self) -> None:
-        if not isinstance(self.formula, str) or "~" not in self.formula:
-            raise PacBayesError(
-                f"formula must be text such as 'y ~ a + b', but is {self.formula!r}."
-            )
-        check_choice("family", self.family, FAMILIES)
-        check_choice("coefficient_prior", self.coefficient_prior, COEFFICIENT_PRIORS)
-        if self.coefficient_prior == "bic" and self.family != "gaussian":
-            raise PacBayesError(
-                "coefficient_prior='bic' is for the Gaussian family. Use 'g', the unit-information "
-                "prior that BIC approximates."
-            )
-        if self.g is not None:
-            check_number("g", self.g, 0)
-            if self.coefficient_prior != "g":
-                raise PacBayesError("g applies only with coefficient_prior='g'.")
-        if self.max_terms is not None:
-            check_count("max_terms", self.max_terms, 0)
-        if not isinstance(self.heredity, bool):
-            raise PacBayesError(f"heredity must be True or False, but is {self.heredity!r}.")
-        self._check_model_prior()
-        always = (self.always,) if isinstance(self.always, str) else self.always
-        object.__setattr__(self, "always", tuple(always))
-        if isinstance(self.candidates, str):
-            check_choice("candidates, if not a list of subsets,", self.candidates, ("nested",))
-        elif self.candidates is not None:
-            listed = tuple(x if isinstance(x, str) else tuple(x) for x in self.candidates)
-            if not listed:
-                raise PacBayesError("candidates is empty. List at least one subset.")
-            object.__setattr__(self, "candidates", listed)
-
-    def _check_model_prior(self) -> None:
-        prior: Any = self.model_prior
-        if isinstance(prior, str):
-            check_choice("model_prior, if not a probability,", prior, ("beta-binomial", "uniform"))
-            return
-        if isinstance(prior, Mapping | pd.Series):
-            prior = dict(prior.items())
-        elif isinstance(prior, Iterable):
-            prior = tuple(prior)
-        values = prior.values() if isinstance(prior, dict) else prior
-        for value in values if isinstance(values, Iterable) else [values]:
-            check_number(
-                "Each probability in model_prior (force a term with `always`)", value, 0, 1
-            )
-        object.__setattr__(self, "model_prior", prior)
-
     def to_pymc(self, data: Any) -> pm.Model:
         """Return this class on `data` as a PyMC model, with the indicators `included`.
 
@@ -120,33 +63,71 @@ class Subsets(Specification):
         """
         from pacbayes_pymc.classes.subsets.to_pymc import build_model
 
-        seed = Seed(0)
-        return build_model(
-            self._bind(None if data is None else Table(data), Sampling(1, 1, seed), Split(seed))
-        )
+        return build_model(self, _required(None if data is None else Table(data)))
 
-    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "SubsetsCandidate":
-        # Imported here, so that users of PyMC classes alone never wait for Numba and formulaic.
-        from pacbayes_pymc.classes.subsets.bound import SubsetsCandidate
+    def _read(self, table: Table | None) -> ClassData:
+        from pacbayes_pymc.classes.subsets.bound import SubsetsData
 
-        if table is None:
-            raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
-        return SubsetsCandidate(self, table, sampling, split)
+        return SubsetsData(self, _required(table), None)
 
     def _response_names(self) -> list[str]:
         from pacbayes_pymc.classes.subsets.formula.parsing import response_column
 
         return [response_column(self.formula)]
 
-    def _with_first_conventions(self) -> Specification:
+    def _with_first_conventions(self) -> "Subsets":
         first = copy.copy(self)
         object.__setattr__(first, "_first_conventions", True)
         return first
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
-        from pacbayes_pymc.classes.subsets.history.learned import Informed
+        from pacbayes_pymc.classes.subsets.history.summaries import kind_of
 
-        return Informed(self, prior)
+        kinds = {summary["kind"] for summary in prior.summaries.values()}
+        if other := kinds - {kind_of(self.family)}:
+            raise PacBayesError(
+                f"The prior was learned for a {other.pop()} class, which this is not. To learn "
+                "from earlier fits of a formula, pass the Fit objects and not their traces."
+            )
+        return _AmongTasks(self, prior)
+
+    def _for_partial_data(self) -> Specification:
+        return _AmongTasks(self, ClassPrior())
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         return self.to_pymc(data), None
+
+
+@dataclass(frozen=True, eq=False)
+class _AmongTasks(Specification):
+    """A formula that keeps constant columns and absent levels, whose effects others may know."""
+
+    subsets: Subsets
+    prior: ClassPrior
+
+    def _read(self, table: Table | None) -> ClassData:
+        from pacbayes_pymc.classes.subsets.bound import SubsetsData
+
+        return SubsetsData(self.subsets, _required(table), self.prior)
+
+    def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
+        from pacbayes_pymc.classes.subsets.formula.parsing import parse
+
+        columns = dict(task.items())
+        names = tuple(map(str, columns))
+        factors = [factor for term in parse(self.subsets.formula, names).terms for factor in term]
+        absent = [f.text for f in factors if f.kind == "lookup" and f.text not in names]
+        n = len(next(iter(columns.values())))
+        return columns | {name: np.ones(n) for name in absent} if absent else task
+
+    def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
+        raise PacBayesError("A formula under a learned prior has no PyMC form.")
+
+    def _response_names(self) -> list[str]:
+        return self.subsets._response_names()
+
+    def _with_first_conventions(self) -> Specification:
+        return replace(self, subsets=self.subsets._with_first_conventions())
+
+    def _with_prior(self, prior: ClassPrior) -> Specification:
+        return self.subsets._with_prior(prior)

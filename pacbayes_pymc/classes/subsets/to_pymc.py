@@ -11,23 +11,36 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.model.structure import shaped_by
 from pacbayes_pymc.classes.subsets import families
-from pacbayes_pymc.classes.subsets.bound import SubsetsCandidate
+from pacbayes_pymc.classes.subsets.bound import SubsetsData
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
-from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets, inclusion_chances
+from pacbayes_pymc.classes.subsets.priors.model_prior import (
+    ModelPrior,
+    all_subsets,
+    inclusion_chances,
+)
 from pacbayes_pymc.classes.subsets.solvers.general import information
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
 
-def build_model(candidate: SubsetsCandidate) -> pm.Model:
+def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
     """Return the model, with priors that remember the rows that scaled them."""
-    options, design, y = candidate.options, candidate.design, candidate.rows.y
+    data = SubsetsData(options, table, None)
+    design = data.design
+    y = data.rows.y
+    model_prior = ModelPrior.of(options, design, design.free)
+    solver = Solver(options, Statistics(design), model_prior, Sampling(1, 1, Seed(0)))
     if options.coefficient_prior == "bic":
         raise PacBayesError("BIC weights are no prior. Use coefficient_prior='g' with to_pymc.")
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
-    rows = candidate.fingerprint(candidate.rows)
+    rows = data.fingerprint(data.rows)
 
     def scaled(value: float | np.ndarray) -> TensorVariable:
         return shaped_by(value, rows)
@@ -50,8 +63,8 @@ def build_model(candidate: SubsetsCandidate) -> pm.Model:
             sigma = pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
         else:
             level, sigma = pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
-        included = pm.Deterministic(own("included"), _indicators(candidate, own), dims=term)
-        slopes = _slopes(candidate, included[design.owners], pm.Normal(own("z"), dims=column), own)
+        included = pm.Deterministic(own("included"), _indicators(data, model_prior, own), dims=term)
+        slopes = _slopes(solver, included[design.owners], pm.Normal(own("z"), dims=column), own)
         beta = pm.Deterministic(own("beta"), sigma * slopes / scaled(design.spreads), dims=column)
         pm.Deterministic(own("Intercept"), level - beta @ design.means)
         linear = level + (pt.stack(held, axis=1) - scaled(design.means)) @ beta
@@ -74,8 +87,8 @@ def _unused(name: str, taken: set[str]) -> str:
     return _unused(f"{name}_", taken) if name in taken else name
 
 
-def _indicators(candidate: SubsetsCandidate, own: Callable[[str], str]) -> TensorVariable:
-    design, prior = candidate.design, candidate.solver.prior
+def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str]) -> TensorVariable:
+    design = data.design
     count, ruled = len(design.free), prior.needs.any() or prior.log_size[-2] == -np.inf
     if not count:
         chosen = pt.zeros(0, dtype="int64")
@@ -87,7 +100,7 @@ def _indicators(candidate: SubsetsCandidate, own: Callable[[str], str]) -> Tenso
             picked = pm.Categorical(own("subset"), normalise(prior.log_weights(listed)))
             chosen = pt.as_tensor(listed.astype(np.int64))[picked]
     else:
-        chances = inclusion_chances(candidate.options, design)
+        chances = inclusion_chances(data.options, design)
         share = pm.Beta(own("share"), 1, 1) if chances is None else chances[design.free]
         chosen = pm.Bernoulli(own("chosen"), share, shape=count)
         if ruled:
@@ -100,13 +113,14 @@ def _indicators(candidate: SubsetsCandidate, own: Callable[[str], str]) -> Tenso
 
 
 def _slopes(
-    candidate: SubsetsCandidate,
+    solver: Solver,
     active: TensorVariable,
     z: TensorVariable,
     own: Callable[[str], str],
 ) -> TensorVariable:
     """Return the standardised slopes, in units of σ."""
-    options, y = candidate.options, candidate.rows.y
+    options = solver.options
+    y = solver.statistics.y
     n = len(y)
     if options.coefficient_prior == "independent":
         return active * z * pm.HalfCauchy(own("tau"), slabs.HALF_CAUCHY_SCALE)
@@ -116,7 +130,7 @@ def _slopes(
         g = 1 / pm.Beta(own("shrinkage"), 0.5, 1) - 1
     else:
         g = pm.InverseGamma(own("g"), 0.5, n / 2)
-    gram = candidate.solver.statistics.gram
+    gram = solver.statistics.gram
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
     weight = n * (1.0 if options.family == "gaussian" else information(options.family, y))

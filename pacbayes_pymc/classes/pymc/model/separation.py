@@ -12,13 +12,12 @@ from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.classes.pymc.model.structure import Structure
+from pacbayes_pymc.core.provenance import Cause, Obstacle
 from pacbayes_pymc.data import Fingerprint, Rows
 from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered, holds_rows_of
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import listing
 
-SHAPED_BY_THEM = "its priors were scaled to, or learned from, these same rows"
-COPIED_RESPONSE = "its prediction reads the response, of which"
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 # Fewer values than this match some rows by chance.
 _FEWEST_VALUES = 4
@@ -119,7 +118,7 @@ def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     return None
 
 
-def copied_response(model: RowModel, rows: Rows) -> str | None:
+def copied_response(model: RowModel, rows: Rows) -> Obstacle | None:
     """Say which of the prediction's inputs holds the responses of these rows, if one does."""
     read = set(reaching([model.graphs.predicted]))
     response = rows.y.astype(float)
@@ -130,7 +129,10 @@ def copied_response(model: RowModel, rows: Rows) -> str | None:
         columns = _columns(values, 0)
         if holds_copy(columns, response) or holds_reordered(columns, response):
             source = "an array" if isinstance(holder, Constant) else repr(name)
-            return f"{COPIED_RESPONSE} {source} holds a copy or a lag"
+            return Obstacle(
+                Cause.COPIED_RESPONSE,
+                f"its prediction reads the response, of which {source} holds a copy or a lag",
+            )
     return None
 
 
@@ -139,14 +141,16 @@ def _links_rows(square: np.ndarray) -> bool:
     return bool(triangular or np.allclose(square, square.T))
 
 
-def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | None:
+def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle | None:
     """Say why the prior, or the meaning of a parameter, is not free of the rows."""
     structure = model.parameters.graphs.structure
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
-        return f"it has one variable per row ({listing(per_row)})"
+        return Obstacle(Cause.UNTRACED_ROWS, f"it has one variable per row ({listing(per_row)})")
     if count_shared(Fingerprint.of(rows), structure.shaping_rows):
-        return SHAPED_BY_THEM
+        return Obstacle(
+            Cause.KNOWN_ROWS, "its priors were scaled to, or learned from, these same rows"
+        )
     holders = {structure.observed, structure.distribution, *model.holders.values()}
 
     @cache
@@ -159,9 +163,12 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> str | Non
     # A CustomDist's density may read what its random variable does not.
     priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
     if readers := [own[0].name for own in priors if any(map(is_data, reaching(own)))]:
-        return f"the prior of {listing(readers)} reads the rows"
+        return Obstacle(Cause.UNTRACED_ROWS, f"the prior of {listing(readers)} reads the rows")
     if any(map(is_data, reaching([model.graphs.predicted]))):
-        return "its predictions are built from a copy of the training rows, as in a kernel smoother"
+        return Obstacle(
+            Cause.UNTRACED_ROWS,
+            "its predictions are built from a copy of the training rows, as in a kernel smoother",
+        )
     return copied_response(model, rows)
 
 

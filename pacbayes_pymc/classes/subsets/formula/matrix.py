@@ -10,7 +10,7 @@ import pandas as pd
 from pacbayes_pymc.classes.subsets.formula.aliasing import aliased
 from pacbayes_pymc.classes.subsets.formula.columns import Columns
 from pacbayes_pymc.classes.subsets.formula.parsing import INTERCEPT, Parsed, parse, term_name
-from pacbayes_pymc.classes.subsets.specification import Subsets
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -38,7 +38,10 @@ class DesignMatrix:
     """
 
     def __init__(
-        self, options: Subsets, table: Table, known_levels: Mapping[Any, list[Any]] | None = None
+        self,
+        options: SubsetsOptions,
+        table: Table,
+        known_levels: Mapping[Any, list[Any]] | None = None,
     ) -> None:
         self._family = options.family
         self._first_conventions = first = options._first_conventions
@@ -162,7 +165,7 @@ class DesignMatrix:
         self.means = np.array([matrix[:, j].mean() if varies[j] else low[j] for j in self.order])
         self.spreads = np.array([matrix[:, j].std() if varies[j] else 1.0 for j in self.order])
 
-    def _find_aliased(self, matrix: np.ndarray, options: Subsets, keep: bool) -> None:
+    def _find_aliased(self, matrix: np.ndarray, options: SubsetsOptions, keep: bool) -> None:
         together = np.full(self.needs.shape, options.max_terms != 1)
         if options.candidates not in (None, "nested"):
             listed = np.array([self.flags(own, "candidates") for own in options.candidates or ()])

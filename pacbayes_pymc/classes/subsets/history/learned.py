@@ -7,63 +7,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 
-from pacbayes_pymc.classes.subsets.bound import SubsetsCandidate
-from pacbayes_pymc.classes.subsets.formula.parsing import parse
+from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history import summaries
 from pacbayes_pymc.classes.subsets.history.learned_solver import LearnedSolver
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances
 from pacbayes_pymc.classes.subsets.priors.reference import Reference
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
-from pacbayes_pymc.classes.subsets.specification import Subsets
-from pacbayes_pymc.core.class_prior import BASE, CONFLICT, POPULATION, ClassPrior, TaskSummary
+from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior, TaskSummary
+from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
-from pacbayes_pymc.core.protocols import Posterior, Sampling, Specification, Tempering
 from pacbayes_pymc.core.weights import log_sum, normalise
-from pacbayes_pymc.data import Table
-from pacbayes_pymc.data.repeats import count_shared
-from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.errors import PacBayesError
-
-
-@dataclass(frozen=True, eq=False)
-class Informed(Specification):
-    """`Subsets` with a prior. With only a base one, this is how a past task is fitted."""
-
-    options: Subsets
-    prior: ClassPrior
-
-    def _bind(self, table: Table | None, sampling: Sampling, split: Split) -> "InformedCandidate":
-        if table is None:
-            raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
-        kinds = {summary["kind"] for summary in self.prior.summaries.values()}
-        if other := kinds - {summaries.kind_of(self.options.family)}:
-            raise PacBayesError(
-                f"The prior was learned for a {other.pop()} class, which this is not."
-            )
-        return InformedCandidate(self.options, table, sampling, split, self.prior)
-
-    def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
-        names = tuple(map(str, task.keys()))
-        factors = [factor for term in parse(self.options.formula, names).terms for factor in term]
-        absent = [f.text for f in factors if f.kind == "lookup" and f.text not in names]
-        n = len(next(iter(dict(task.items()).values())))
-        return dict(task.items()) | {name: np.ones(n) for name in absent} if absent else task
-
-    def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
-        raise PacBayesError("A formula under a learned prior has no PyMC form.")
-
-    def _response_names(self) -> list[str]:
-        return self.options._response_names()
-
-    def _with_first_conventions(self) -> Specification:
-        return self.options._with_first_conventions()._with_prior(self.prior)
-
-    def _with_prior(self, prior: ClassPrior) -> Specification:
-        return replace(self, prior=prior)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,22 +94,19 @@ class _Mixed(Solution):
         ).sum()
 
 
-class InformedCandidate(SubsetsCandidate):
-    """Keeps constant columns and absent levels, as the history may know their effects."""
+class LearnedEngine(SubsetsEngine):
+    """Mixes the solutions under each component of a `prior` that has learned something."""
 
     def __init__(
-        self, options: Subsets, table: Table, sampling: Sampling, split: Split, prior: ClassPrior
+        self,
+        options: SubsetsOptions,
+        design: DesignMatrix,
+        pilot_rows: np.ndarray,
+        sampling: Sampling,
+        prior: ClassPrior,
     ) -> None:
-        super().__init__(options, table, sampling, split, summaries.levels_of(prior))
-        self.prior = self._prior = prior
-
-    @lazy
-    def obstacle(self) -> str | None:
-        if self._prior.summaries and self.design.columns.learns:
-            return "a transform that learns from the rows changes what the history's slopes mean"
-        if count_shared(self.fingerprint(self.rows), self._prior.seen):
-            return CONFLICT
-        return super().obstacle
+        super().__init__(options, design, pilot_rows, sampling)
+        self._prior = prior
 
     def _chances(self, summary: TaskSummary) -> np.ndarray:
         return summaries.chances_of(
@@ -161,22 +116,20 @@ class InformedCandidate(SubsetsCandidate):
     def _part(self, component: Any, weight: float, pattern_only: bool) -> _Part:
         options, design, statistics = self.options, self.design, self.solver.statistics
         sampling = replace(
-            self._sampling, seed=self._sampling.seed.child(str(component), pattern_only)
+            self.sampling, seed=self.sampling.seed.child(str(component), pattern_only)
         )
         origin = np.zeros(len(design.order))
         if component == BASE:
-            return _Part(
-                BASE, weight, self.solver, origin, lambda c: self._reference.log_density(c)
-            )
+            return _Part(BASE, weight, self.solver, origin, lambda c: self.reference.log_density(c))
         summary = summaries.summary_for(self._prior, component)
         chances = self._chances(summary)
         prior = ModelPrior.of(options, design, design.free, chances)
 
         def log_reference(coefficients: np.ndarray) -> np.ndarray:
-            reference = Reference(options, design, self.reserved, chances)
+            reference = Reference(options, design, self.pilot_rows, chances)
             if pattern_only:
                 return reference.log_density(coefficients)
-            learned = summaries.LearnedCoefficients.of(summary, design, self.reserved)
+            learned = summaries.LearnedCoefficients.of(summary, design, self.pilot_rows)
             return learned.log_density(coefficients) + reference.log_pattern(coefficients[:, 1:])
 
         if pattern_only:
@@ -203,9 +156,7 @@ class InformedCandidate(SubsetsCandidate):
         return parts
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
-        if not self._prior.summaries:
-            return super()._answer(tempering, final)
-        parts, sampling = self._parts, self._sampling
+        parts, sampling = self._parts, self.sampling
         if not final or len(parts) > 8:
             rough = _Mixed(
                 parts,
@@ -222,26 +173,12 @@ class InformedCandidate(SubsetsCandidate):
             if final
             else rough
         )
-        linear = self.options.family == "gaussian"
-        posterior = SubsetsPosterior(
-            mixed, self.design, linear, lambda: 0.0, lambda c: np.zeros(len(c))
-        )
-        posterior.tables = {**posterior.tables, "components": mixed.components}
-        return posterior
-
-    def recall(
-        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
-    ) -> np.ndarray:
-        design, summary = self.design, summaries.summary_for(prior, component, without)
-        chances, model_prior = self._chances(summary), self.solver.prior
-        included = (rng.random((size, len(chances))) < chances) | design.forced
-        if len(listed := model_prior.listed):
-            weights = normalise(
-                ModelPrior.of(self.options, design, design.free, chances).log_listed
-            )
-            included[:, design.free] = listed[rng.choice(len(listed), size, p=weights)]
-        else:
-            included &= 1.0 * ~included @ design.needs.T == 0
-        return summaries.LearnedCoefficients.of(summary, design, slice(None)).draw(
-            included[:, design.owners], rng
+        return SubsetsPosterior(
+            mixed,
+            self.design,
+            self.options.family == "gaussian",
+            lambda: 0.0,
+            lambda coefficients: np.zeros(len(coefficients)),
+            self._notes,
+            mixed.components,
         )

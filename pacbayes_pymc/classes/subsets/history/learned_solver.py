@@ -9,12 +9,12 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.history.summaries import LearnedCoefficients
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
 from pacbayes_pymc.classes.subsets.solvers.general import NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
-from pacbayes_pymc.classes.subsets.specification import Subsets
-from pacbayes_pymc.core.protocols import Sampling, Tempering
+from pacbayes_pymc.core.draws import Sampling, Tempering
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +50,7 @@ class LearnedSolver(Solver):
 
     def __init__(
         self,
-        options: Subsets,
+        options: SubsetsOptions,
         statistics: Statistics,
         prior: ModelPrior,
         sampling: Sampling,

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -17,6 +18,8 @@ from pacbayes_pymc.errors import PacBayesError
 
 _SUREST = 0.98
 _ENOUGH_DRAWS = 15
+# Each prior's population, by the task that it is made without.
+_POPULATIONS: WeakKeyDictionary[ClassPrior, dict[Any, TaskSummary]] = WeakKeyDictionary()
 
 
 def kind_of(family: str) -> str:
@@ -140,9 +143,11 @@ def summary_for(prior: ClassPrior, component: Any, without: Any = None) -> TaskS
     """Return a component's lesson; the population may be made `without` one task."""
     if component != POPULATION:
         return prior.summaries[component]
-    if (key := (POPULATION, without)) not in prior.built:
-        prior.built[key] = population([x for name, x in prior.summaries.items() if name != without])
-    return prior.built[key]
+    made = _POPULATIONS.setdefault(prior, {})
+    if without not in made:
+        tasks = prior.tasks_of(POPULATION, without)
+        made[without] = population([prior.summaries[task] for task in tasks])
+    return made[without]
 
 
 def chances_of(

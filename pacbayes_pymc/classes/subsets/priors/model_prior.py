@@ -9,7 +9,7 @@ from scipy.special import betaln, gammaln
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.specification import Subsets
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -35,7 +35,7 @@ class ModelPrior:
     @classmethod
     def of(
         cls,
-        options: Subsets,
+        options: SubsetsOptions,
         design: DesignMatrix,
         terms: np.ndarray,
         chances: np.ndarray | None = None,
@@ -140,7 +140,7 @@ def _parent_subsets(count: int) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
-def inclusion_chances(options: Subsets, design: DesignMatrix) -> np.ndarray | None:
+def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarray | None:
     """Return each term's prior probability, or None under the beta-binomial prior."""
     prior, chances, free = options.model_prior, np.full(len(design.terms), 0.5), ~design.forced
     if isinstance(prior, str):
@@ -166,7 +166,7 @@ def inclusion_chances(options: Subsets, design: DesignMatrix) -> np.ndarray | No
     return chances
 
 
-def _listed(options: Subsets, design: DesignMatrix, terms: np.ndarray) -> np.ndarray:
+def _listed(options: SubsetsOptions, design: DesignMatrix, terms: np.ndarray) -> np.ndarray:
     assert options.candidates is not None
     if options.candidates == "nested":
         listed = np.tri(len(terms) + 1, len(terms), -1, dtype=bool)

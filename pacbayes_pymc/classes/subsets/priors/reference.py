@@ -10,9 +10,9 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, beta_binomial
-from pacbayes_pymc.classes.subsets.specification import Subsets
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data.outliers import FAR, distances
 from pacbayes_pymc.errors import PacBayesError
@@ -44,7 +44,7 @@ class Reference:
 
     def __init__(
         self,
-        options: Subsets,
+        options: SubsetsOptions,
         design: DesignMatrix,
         pilot: np.ndarray,
         chances: np.ndarray | None = None,

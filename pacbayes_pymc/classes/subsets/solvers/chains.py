@@ -20,8 +20,8 @@ from pacbayes_pymc.classes.subsets.solvers import importance
 from pacbayes_pymc.classes.subsets.solvers.importance import Estimate, State
 from pacbayes_pymc.classes.subsets.solvers.proposal import SubsetProposal
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, on_all_cores
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
-from pacbayes_pymc.core.protocols import Sampling
 from pacbayes_pymc.core.weights import pooled
 
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -8,8 +8,8 @@ from scipy.special import gammaln
 
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
-from pacbayes_pymc.classes.subsets.specification import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
@@ -66,7 +66,7 @@ class Conjugate:
 
     @classmethod
     def of(
-        cls, options: Subsets, space: Space, moments: Moments, rate: float, signal: float
+        cls, options: SubsetsOptions, space: Space, moments: Moments, rate: float, signal: float
     ) -> "Conjugate":
         """Temper the likelihood. `signal` only places the quadrature nodes."""
         size, p = rate * moments.count, len(moments.means) - 1

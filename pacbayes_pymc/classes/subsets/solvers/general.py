@@ -13,9 +13,9 @@ from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.compiled import energies, jumps
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.options import FAMILIES, SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.solvers.chains import State, Triple
-from pacbayes_pymc.classes.subsets.specification import FAMILIES, Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
@@ -35,7 +35,7 @@ class NormalPrior:
     log_nodes: np.ndarray
 
     @classmethod
-    def of(cls, options: Subsets, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
+    def of(cls, options: SubsetsOptions, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
         """Scale the chosen prior to the response. Its nodes end, so its variance is finite."""
         family, kind, n, p = options.family, options.coefficient_prior, len(y), len(gram)
         if kind == "bic":

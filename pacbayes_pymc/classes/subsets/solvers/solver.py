@@ -8,14 +8,14 @@ import numpy as np
 from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, Moments
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
 from pacbayes_pymc.classes.subsets.solvers.general import General, NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
-from pacbayes_pymc.classes.subsets.specification import Subsets
-from pacbayes_pymc.core.protocols import Sampling, Tempering
+from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.data.outliers import FAR, distances, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
@@ -90,7 +90,7 @@ class Solver:
     """Each chain starts where the last one under the same kind of energy ended."""
 
     def __init__(
-        self, options: Subsets, statistics: Statistics, prior: ModelPrior, sampling: Sampling
+        self, options: SubsetsOptions, statistics: Statistics, prior: ModelPrior, sampling: Sampling
     ) -> None:
         self.options, self.statistics, self.prior, self._sampling = (
             options,

@@ -1,0 +1,130 @@
+"""All that is known about a finished fit. `Fit` shows it to users."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+
+import pandas as pd
+
+from pacbayes_pymc.averaging import certification, rates
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.scale import scaled_to
+from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.losses import Loss
+
+
+@dataclass(frozen=True, eq=False)
+class Settings:
+    """What was asked for. `loss` may still lack its scale; `rule` says how the rate was set."""
+
+    loss: Loss
+    bound: str
+    delta: float
+    rule: str
+    seed: Seed
+    obstacle: str | None = None
+    # The predictors of a pool that the rows were chosen from. What is left of it is not random.
+    pool: Callable[[], Fingerprint] | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Saved:
+    """The results that a file holds. They stand as they are, whatever this release would find."""
+
+    obstacle: str | None
+    certificate: Certificate | None
+    path: pd.DataFrame
+    loo: LeaveOneOut | None
+
+
+@dataclass(frozen=True, eq=False)
+class Fitted:
+    """Whatever takes time is computed on first use, and is the same whenever that is.
+
+    Attributes
+    ----------
+    findings
+        The diagnostics' remarks on the average as a whole.
+    bounds_tried, errors_tried
+        By rate, what the search for it found: certificates, or cross-validated errors.
+    """
+
+    average: Average
+    settings: Settings
+    findings: tuple[str, ...] = ()
+    bounds_tried: Mapping[float, Certificate] = field(default_factory=dict)
+    errors_tried: Mapping[float, float] = field(default_factory=dict)
+    saved: Saved | None = None
+
+    def warnings(self, name: str) -> tuple[str, ...]:
+        """Return what went badly for one class. The heaviest answers for the whole average."""
+        shared = self.findings if self.findings and name == self.average.heaviest else ()
+        return (*self.average.posteriors[name].warnings, *shared)
+
+    @cached_property
+    def loss(self) -> Loss:
+        """The loss that is certified, with its scale filled in."""
+        return scaled_to(self.average, self.settings.loss)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why there is no certificate, if there is none."""
+        if self.saved:
+            return self.saved.obstacle
+        return self.settings.obstacle or certification.obstacle(self.average.ensemble)
+
+    def _objective(self, average: Average) -> Certificate:
+        settings = self.settings
+        return certification.certificate(average, self.loss, settings.bound, settings.delta)
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        """The bound on the risk, unless there is an `obstacle`."""
+        if self.saved:
+            return self.saved.certificate
+        return None if self.obstacle else self._objective(self.average)
+
+    @cached_property
+    def path(self) -> pd.DataFrame:
+        """Risk, KL and bound along the learning rate."""
+        if self.saved:
+            return self.saved.path
+        ensemble = self.average.ensemble
+        tempering = self.average.tempering
+        points = dict(self.bounds_tried) or {
+            rate: self._objective(preview(ensemble, tempering.at(rate)))
+            for rate in rates.rates_around(ensemble, tempering.rate, self.errors_tried)
+            if rate != tempering.rate
+        }
+        points[tempering.rate] = self.certificate or self._objective(self.average)
+        table = rates.path_table(points, dict(self.errors_tried))
+        return table.rename(columns={"risk_bound": "objective"}) if self.obstacle else table
+
+    @cached_property
+    def loo(self) -> LeaveOneOut:
+        """The leave-one-out score."""
+        return (self.saved and self.saved.loo) or leave_one_out(self.average)
+
+    @cached_property
+    def terms(self) -> TermTables:
+        """The results by term."""
+        return TermTables(self.average)
+
+    @cached_property
+    def components(self) -> pd.DataFrame | None:
+        """A learned prior's components with their prior and posterior weights, over all classes."""
+        average = self.average
+        weights = zip(average.ensemble.prior_weights, average.weights, strict=True)
+        parts = [
+            posterior.components() * list(pair)
+            for posterior, pair in zip(average.posteriors.values(), weights, strict=True)
+            if posterior.components
+        ]
+        if not parts:
+            return None
+        table = pd.concat(parts).groupby(level=0, sort=False).sum().rename_axis("component")
+        return table.div(table.sum().clip(lower=1e-300)).sort_values("posterior", ascending=False)

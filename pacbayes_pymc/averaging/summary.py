@@ -1,0 +1,86 @@
+"""What the summary of a fit says."""
+
+import textwrap
+
+import pandas as pd
+
+from pacbayes_pymc.averaging import certification
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.averaging.report import Section, Summary, bullets
+from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.core.certificate import WIDTH
+from pacbayes_pymc.core.class_prior import BASE
+
+# So that a summary fits on a screen.
+_SHOWN_TERMS = 15
+_SHOWN_COMPONENTS = 5
+# The usual threshold of substantial evidence, here for the base prior against the history.
+_CONFLICT_BAYES_FACTOR = 3
+_RULES = {
+    "auto": ", chosen by cross-validation",
+    "bound": ", chosen by the bound",
+    "noise": ", chosen by the labels' noise",
+}
+
+
+def summarise(fitted: Fitted) -> Summary:
+    """Return the weights, the certificate and the diagnostics."""
+    average = fitted.average
+    sections = [Section("Weights, with Monte Carlo errors", _weights(average))]
+    if TermTables.exist(average):
+        leading = fitted.terms.leading(_SHOWN_TERMS)
+        sections.append(Section("Terms, with Monte Carlo errors", leading))
+    if fitted.components is not None:
+        leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
+        sections.append(Section("Components of the prior that fit best", leading))
+    statement = repr(fitted.certificate)
+    if fitted.certificate is None:
+        statement = textwrap.fill(f"No certificate: {fitted.obstacle}.", WIDTH)
+    sections.append(Section("Certificate", statement))
+    sections.append(Section("Diagnostics", bullets(_remarks(fitted)) or "No problem was found."))
+    return Summary.of(_title(fitted), sections)
+
+
+def _title(fitted: Fitted) -> str:
+    ensemble = fitted.average.ensemble
+    tempering = fitted.average.tempering
+    count = len(ensemble.members)
+    return (
+        f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r} on "
+        f"{ensemble.size} rows: the {'loss' if tempering.loss else 'likelihood'} at learning rate "
+        f"{tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
+    )
+
+
+def _weights(average: Average) -> pd.DataFrame:
+    posteriors = average.posteriors.values()
+    table = {
+        "weight": average.weights,
+        "± weight": average.weighting.errors(average),
+        "ln Z": [posterior.log_normalizer for posterior in posteriors],
+        "± ln Z": [posterior.error for posterior in posteriors],
+    }
+    return pd.DataFrame(table, list(average.posteriors))
+
+
+def _remarks(fitted: Fitted) -> list[str]:
+    by_class = [
+        f"{name}: {remark}"
+        for name, posterior in fitted.average.posteriors.items()
+        for remark in (*fitted.warnings(name), *posterior.notes)
+    ]
+    copies = certification.copies_note(fitted.average.ensemble)
+    return list(filter(None, [_conflict(fitted.components), *by_class, copies]))
+
+
+def _conflict(components: pd.DataFrame | None) -> str | None:
+    if components is None or BASE not in components.index:
+        return None
+    before, after = components.loc[BASE]
+    if after <= 0.5 or after * (1 - before) <= _CONFLICT_BAYES_FACTOR * before * (1 - after):
+        return None
+    return (
+        f"The data conflict with the history: the base prior's weight rose from {before:.2f} to "
+        f"{after:.2f}, so the past tasks count for little. Check that they are comparable."
+    )

@@ -1,0 +1,106 @@
+"""Weighing each training exactly."""
+
+import math
+from collections.abc import Iterator
+from functools import partial
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaln
+
+from pacbayes_pymc.classes.estimators.predictor import Trainings
+from pacbayes_pymc.core.class_prior import ClassPrior, component_table
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.protocols import Engine, energies
+from pacbayes_pymc.core.weights import log_sum, normalise
+from pacbayes_pymc.errors import listing
+
+# σ² has a vague inverse-gamma prior, around this share of the training responses' spread.
+_NOISE_DEGREES = 0.5
+_NOISE_SHARE = 0.01
+# An interval needs many draws of the noise. Copies share their training's weight and mass.
+_NOISE_DRAWS = 2000
+
+
+class EstimatorEngine(Engine):
+    """No choice can bias exact weights, so each posterior is its own preview."""
+
+    def __init__(self, trainings: Trainings) -> None:
+        self._trainings = trainings
+        self._labels = trainings.features.outcome.labels
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self.sample(tempering)
+
+    def sample(self, tempering: Tempering) -> Posterior:
+        trainings = self._trainings
+        sampling = trainings.sampling
+        places = np.array(list(trainings.working))
+        theta = np.column_stack([places, np.zeros(len(places))])
+        rates = tempering.row_rates(len(trainings.held))
+        has_noise = self._labels is None and tempering.loss is None
+        if has_noise:
+            scores, squares, degrees = self._over_noise(theta, rates)
+        else:
+            scores = -energies(trainings, theta, trainings.held, tempering.loss) @ rates
+        weights = normalise(scores)
+        copies = np.ones(len(places), int)
+        if not self._labels:
+            copies = np.ceil(_NOISE_DRAWS * weights + 1e-9).astype(int)
+        owner = np.repeat(np.arange(len(places)), copies)
+        theta = theta[owner]
+        if has_noise:
+            chi_squares = sampling.seed.rng("noise").chisquare(degrees, len(owner))
+            theta[:, 1] = np.sqrt(squares[owner] / chi_squares)
+        count = len(trainings.plans)
+        masses = -np.log(count * copies)[owner]
+        size = sampling.chains * sampling.draws
+        prior = trainings.options._prior
+        return KnownPosterior(
+            float(log_sum(scores)) - math.log(count),
+            Draws(theta, (weights / copies)[owner], masses, sampling.chains, size),
+            warnings=tuple(self._warnings()),
+            notes=tuple(self._notes()),
+            components=partial(self._components, prior, places, weights) if prior else None,
+        )
+
+    def _over_noise(
+        self, theta: np.ndarray, rates: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """Integrate σ out. Return the log scores, and the squares and degrees of its posterior."""
+        trainings = self._trainings
+        guess = _NOISE_DEGREES * (_NOISE_SHARE * trainings.response_spread) ** 2
+        degrees = _NOISE_DEGREES + rates.sum()
+        residuals = trainings.predict(theta, trainings.held) - trainings.held.y
+        squares = guess + np.square(residuals) @ rates
+        scores = gammaln(degrees / 2) - gammaln(_NOISE_DEGREES / 2)
+        scores -= rates.sum() * math.log(math.pi) / 2
+        scores += (_NOISE_DEGREES * math.log(guess) - degrees * np.log(squares)) / 2
+        return scores, squares, degrees
+
+    def _notes(self) -> Iterator[str]:
+        trained = self._trainings.trained
+        if slow := sum(not own.converged for own in trained):
+            yield f"{slow} of {len(trained)} trainings stopped before they converged."
+        if refusals := [own.refusal for own in trained if own.refusal]:
+            yield (
+                f"{len(refusals)} trainings refused the labels ({refusals[0]}), and got the "
+                f"numbers from 0 in place of {listing(self._labels or ())}."
+            )
+        if dates := self._trainings.features.dates:
+            yield f"The estimator got the dates in {listing(dates)} as they are, not as numbers."
+
+    def _warnings(self) -> Iterator[str]:
+        if failures := self._trainings.failures:
+            yield (
+                f"{len(failures)} of {len(self._trainings.plans)} trainings failed and got weight "
+                f"zero. Narrow the hyperparameters' distributions. The first: {failures[0]}"
+            )
+
+    def _components(
+        self, prior: ClassPrior, places: np.ndarray, weights: np.ndarray
+    ) -> pd.DataFrame:
+        after = dict.fromkeys(prior.weights, 0.0)
+        for place, weight in zip(places, weights, strict=True):
+            after[self._trainings.plans[place].component] += weight
+        return component_table(prior, after)

@@ -1,0 +1,113 @@
+"""A PyMC model with its rows."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.engine import PymcEngine
+from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
+from pacbayes_pymc.classes.pymc.model import separation
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.protocols import BoundClass, ClassData
+from pacbayes_pymc.core.provenance import Cause, Obstacle, Provenance
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.errors import PacBayesError
+
+
+class PymcProvenance(Provenance):
+    """Reads the model's graph. `original` is the model before a mixture hid its priors."""
+
+    assumptions = (
+        "the models, their priors and any scaling or basis of the predictors were fixed without "
+        "these rows",
+    )
+
+    def __init__(self, binding: Binding, original: Binding | None = None) -> None:
+        self._model = binding.model
+        self.shaping_rows = binding.structure.shaping_rows
+        reason = separation.prediction_obstacle(binding.model, binding.rows)
+        if not binding.separate:
+            reason = (
+                "a row's prediction or likelihood depends on other rows, or on a variable of that "
+                "row alone (keep rows on the first axis, and scale them with fixed numbers)"
+            )
+        self.entangled = None if reason is None else Obstacle(Cause.ENTANGLED, reason)
+        self.obstacle = (
+            (None if original is None else PymcProvenance(original).obstacle)
+            or separation.prior_obstacle(binding.model, binding.rows, binding.row_dims)
+            or self.entangled
+        )
+
+    def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
+        if self.entangled:
+            return self.obstacle
+        return separation.copied_response(self._model, rows)
+
+
+@dataclass(frozen=True, eq=False)
+class PymcStream:
+    """The functions of particles that an online learner needs."""
+
+    binding: Binding
+    engine: PymcEngine
+    provenance: PymcProvenance
+
+    def checked(self) -> Binding:
+        """Refuse a model that cannot take one row at a time."""
+        reason: object = None
+        if self.binding.structure.tempering:
+            reason = "it is tempered already"
+        elif self.provenance.entangled or not self.binding.model.sliceable:
+            reason = self.provenance.obstacle or "it fixes its number of rows"
+        if reason:
+            raise PacBayesError(f"It cannot take one row at a time, because {reason}.")
+        self.binding.read(Table(self.binding.source), response=False)  # refuses plain arrays
+        return self.binding
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw hypotheses from the prior, with its constraints."""
+        return self.engine.annealer.prior_draws(size, rng)
+
+
+class PymcData(ClassData):
+    """A model that was generated from a learned `prior` comes with its `original`."""
+
+    def __init__(
+        self, binding: Binding, prior: ClassPrior | None = None, original: Binding | None = None
+    ) -> None:
+        self._binding = binding
+        self._prior = prior
+        self._original = original
+        self.outcome = binding.outcome
+        self.rows = binding.rows
+        self.row_dim = min(binding.row_dims, default=f"{binding.structure.name}_dim_0")
+
+    @lazy
+    def source(self) -> Mapping[Any, Any]:
+        return self._binding.source
+
+    def bind(self, split: Split, sampling: Sampling) -> BoundClass:
+        binding = self._binding
+        predictor = PymcPredictor(binding)
+        engine = PymcEngine(binding, self._prior, sampling)
+        provenance = PymcProvenance(binding, self._original)
+        tag = binding.structure.tempering
+        return BoundClass(
+            self,
+            self.rows,
+            predictor,
+            engine,
+            provenance,
+            PymcHistory(predictor, learned=self._prior is not None),
+            prior=self._prior,
+            tempered=Tempering(tag.rate, tag.loss) if tag else None,
+            parameters=len(binding.parameters.discrete),
+            stream=PymcStream(binding, engine, provenance),
+        )

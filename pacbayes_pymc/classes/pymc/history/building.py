@@ -1,0 +1,67 @@
+"""What is built from a learned prior for one model, kept for as long as that prior lives."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pymc as pm
+
+from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.history.mixture_model import JointPrior, with_mixture
+from pacbayes_pymc.classes.pymc.history.summaries import Learner
+from pacbayes_pymc.classes.pymc.model.binding import graphs_of
+from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.model.structure import value_of
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+
+
+@dataclass(eq=False)
+class _Built:
+    """`held` is what the model's shared values and labels were when `model` was made."""
+
+    learner: Learner
+    model: pm.Model | None = None
+    held: list[np.ndarray] | None = None
+
+
+_BUILT: WeakKeyDictionary[ClassPrior, dict[PriorGraphs, _Built]] = WeakKeyDictionary()
+
+
+def _built(model: pm.Model, graphs: PriorGraphs, prior: ClassPrior, anew: bool = False) -> _Built:
+    by_model = _BUILT.setdefault(prior, {})
+    if anew or graphs not in by_model:
+        # The learner gets a copy, or it would keep its own key alive.
+        by_model[graphs] = _Built(Learner(model, graphs, replace(prior)))
+    return by_model[graphs]
+
+
+def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
+    """Return what turns the prior's summaries into normals over this model's parameters."""
+    return _built(model, graphs_of(model, prediction)[0], prior).learner
+
+
+def learned_model(
+    model: pm.Model, prediction: str | None, prior: ClassPrior
+) -> tuple[pm.Model, Callable[[], int]]:
+    """Return a new model under a learned prior, and a way to count the prior's far-apart modes."""
+    if set(prior.weights) == {BASE}:  # the history gives this class no weight
+        result = pm.Model(model=None)
+        copy_variables(model, result)
+        return result, lambda: 1
+    joint = JointPrior(learner_for(model, prediction, prior), prior)
+    return with_mixture(model, joint), joint.normals.separated_modes
+
+
+def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
+    """Return the model under a learned prior, so that its graphs too are built only once."""
+    graphs = graphs_of(model, prediction)[0]
+    # The copy holds its own pm.Data, so it is good only while those without rows stay the same.
+    held = [value_of(x) for x in graphs.structure.shared]
+    held += [np.array(labels, dtype=object) for labels in model.coords.values()]
+    built = _BUILT.get(prior, {}).get(graphs)
+    if built is None or built.held is None or not all(map(np.array_equal, held, built.held)):
+        built = _built(model, graphs, prior, anew=True)
+        built.model = learned_model(model, prediction, prior)[0]
+        built.held = held
+    return built.model

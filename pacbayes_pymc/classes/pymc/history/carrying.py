@@ -1,0 +1,62 @@
+"""A PyMC class as a past task, and as the heir of past tasks."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.pymc.history.building import learner_for
+from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
+from pacbayes_pymc.classes.pymc.history.summaries import summary_of
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary, component_table
+from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.protocols import History, Recalled
+
+
+def _component_shares(binding: Binding, theta: np.ndarray) -> np.ndarray:
+    """Return draws × components of probabilities, the base component last."""
+    parameters = binding.parameters
+    (shares,) = (x for x in binding.structure.deterministics if x.name == SHARES)
+    function = parameters.graphs.expression(shares, parameters.feed)
+    assert function is not None
+    return function(parameters.split(theta), parameters.feed)[0]
+
+
+def components(binding: Binding, prior: ClassPrior, theta: np.ndarray) -> pd.DataFrame:
+    """Return each component's weight in the prior, and among these draws."""
+    names = sorted(prior.weights, key=lambda name: name == BASE)
+    shares = _component_shares(binding, theta).mean(axis=0)
+    return component_table(prior, dict(zip(names, shares, strict=True)))
+
+
+class PymcHistory(History):
+    """A task's summary is some draws of each variable."""
+
+    def __init__(self, predictor: PymcPredictor, learned: bool) -> None:
+        self._predictor = predictor
+        self._binding = predictor.binding
+        self._learned = learned
+
+    def summarise(self, posterior: Posterior) -> TaskSummary:
+        binding = self._binding
+        theta = posterior.draws.theta
+        if self._learned:  # the model's own variables have become Deterministics
+            values = self._predictor.variables(theta, by_row=False).values
+        else:
+            values = binding.parameters.constrain(theta)
+        return summary_of(values, binding.structure.dims, binding.coords)
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> Recalled:
+        learner = learner_for(self._binding.original, self._binding.prediction, prior)
+        theta = learner.draw(learner.of_component(component, without), size, rng)
+        return Recalled(self._predictor, theta)
+
+    def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = self._binding.parameters.draw(size, rng)
+        if BASE not in prior.weights:
+            return theta
+        return theta[rng.random(size) >= _component_shares(self._binding, theta)[:, -1]]

@@ -1,0 +1,68 @@
+"""What a PyMC model's draws say about rows."""
+
+import numpy as np
+from pytensor.tensor.random.op import RandomVariable
+
+from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.structure import kind_of
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.data import Rows, Table, blocks
+
+
+class PymcPredictor(Predictor):
+    """A hypothesis holds all free variables, unconstrained and flattened."""
+
+    def __init__(self, binding: Binding) -> None:
+        self.binding = binding
+
+    def read(self, table: Table, response: bool) -> Rows:
+        return self.binding.read(table, response)
+
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return self.binding.model.predict(theta, rows)
+
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return self.binding.model.log_likelihood(theta, rows)
+
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
+        distribution = self.binding.structure.distribution
+        if distribution is None or kind_of(distribution) != "Normal":
+            return None
+        return self.binding.model.sigma(theta, rows)
+
+    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        return self.binding.model.simulate(theta, rows, rng)
+
+    def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
+        model = self.binding.model
+        assert model.graphs.likelihood is not None
+        if model.sliceable and isinstance(model.graphs.likelihood.owner.op, RandomVariable):
+            return super().simulate_alike(theta, rows, seed)
+        return self.simulate(theta, rows, seed.rng())  # row by row would be far too slow
+
+    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
+        binding = self.binding
+        parameters = binding.parameters
+        values = {name: np.array(x) for name, x in parameters.constrain(theta).items()}
+        for variable in binding.structure.deterministics:
+            if any(x.name in binding.stale for x in read_by_value([variable])):
+                continue
+            if (function := parameters.graphs.expression(variable, parameters.feed)) is None:
+                continue
+            (first,) = function(parameters.split(theta[:1]), parameters.feed)
+            if by_row or len(binding.rows) not in first.shape[1:]:
+                values[variable.name] = np.concatenate(
+                    [
+                        function(parameters.split(theta[part]), parameters.feed)[0]
+                        for part in blocks(len(theta), max(first.size, len(binding.rows)))
+                    ]
+                )
+        dims = {name: binding.structure.dims.get(name, ()) for name in values}
+        coords = {
+            dim: binding.rows.index if dim in binding.row_dims else labels
+            for dim, labels in binding.coords.items()
+        }
+        return Variables(values, dims, coords)

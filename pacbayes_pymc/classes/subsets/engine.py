@@ -1,0 +1,89 @@
+"""A formula's posteriors under its own priors."""
+
+from collections.abc import Iterator
+from functools import cached_property
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.priors.reference import Reference
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
+from pacbayes_pymc.core.protocols import Engine
+from pacbayes_pymc.errors import listing
+
+# Among fewer rows, a measurement may take just two values by chance.
+_ROWS_TO_TELL_LABELS = 10
+
+
+class SubsetsEngine(Engine):
+    """Fits on all rows. The draws' masses are for a prior that knows only the `pilot_rows`."""
+
+    def __init__(
+        self,
+        options: SubsetsOptions,
+        design: DesignMatrix,
+        pilot_rows: np.ndarray,
+        sampling: Sampling,
+    ) -> None:
+        self.options = options
+        self.design = design
+        self.pilot_rows = pilot_rows
+        self.sampling = sampling
+        sampling.check_room(len(design.order) + 2)
+        model_prior = ModelPrior.of(options, design, design.free)
+        self.solver = Solver(options, Statistics(design), model_prior, sampling)
+        self._notes = tuple(_remarks(options, design))
+
+    @cached_property
+    def reference(self) -> Reference:
+        """The certificate's prior."""
+        return Reference(self.options, self.design, self.pilot_rows)
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self._answer(tempering, final=False)
+
+    def sample(self, tempering: Tempering) -> Posterior:
+        return self._answer(tempering, final=True)
+
+    def refits_cheaply(self, tempering: Tempering) -> bool:
+        return self.solver.has_closed_form(tempering)
+
+    def _answer(self, tempering: Tempering, final: bool) -> Posterior:
+        return SubsetsPosterior(
+            self.solver.solve(tempering, final),
+            self.design,
+            self.options.family == "gaussian",
+            lambda: self.solver.prior.log_total,
+            lambda coefficients: self.reference.log_density(coefficients),
+            self._notes,
+        )
+
+
+def _remarks(options: SubsetsOptions, design: DesignMatrix) -> Iterator[str]:
+    if design.constant:
+        yield f"Left out, because constant in these rows: {listing(design.constant)}."
+    names = listing(design.names[j] for j in design.aliased)
+    if "aliased" in design.rows.inputs:
+        yield (
+            f"Left out, because other columns determine them in these rows: {names}. A "
+            "combination of levels that no row has is predicted as if their slopes were 0."
+        )
+    elif names:
+        yield (
+            f"Other columns determine {names} in these rows, so the g-prior gives no weight to "
+            "a subset with them all. Use coefficient_prior='independent'."
+        )
+    if design.unknown:
+        yield f"The formula removes {listing(design.unknown)}, which the data lack."
+    values = set(np.unique(design.rows.y)[:3].tolist())
+    many = len(design.rows) >= _ROWS_TO_TELL_LABELS
+    if options.family == "gaussian" and len(values) == 2 and (many or values == {0, 1}):
+        yield (
+            f"The response {design.outcome.name!r} has only two values, and the Gaussian "
+            "family's predictions and intervals go beyond them. For two labels, use "
+            'pb.Subsets(formula, family="binomial").'
+        )

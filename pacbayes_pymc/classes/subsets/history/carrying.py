@@ -1,0 +1,46 @@
+"""A formula as a past task, and as the heir of past tasks."""
+
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.history import summaries
+from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances
+from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
+from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.protocols import History, Recalled
+from pacbayes_pymc.core.weights import normalise
+
+
+class SubsetsHistory(History):
+    """A task's summary is each term's chance, and each coefficient's mean and variance."""
+
+    def __init__(self, predictor: LinearPredictor, engine: SubsetsEngine) -> None:
+        self._predictor = predictor
+        self._options = engine.options
+        self._design = engine.design
+        self._listed = engine.solver.prior.listed
+
+    def summarise(self, posterior: Posterior) -> TaskSummary:
+        assert posterior.terms is not None
+        inclusion = posterior.terms.inclusion()["probability"].to_numpy()
+        family = self._options.family
+        return summaries.summary_of(self._design, family, posterior.draws.theta, inclusion)
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> Recalled:
+        design = self._design
+        summary = summaries.summary_for(prior, component, without)
+        chances = summaries.chances_of(summary, design, inclusion_chances(self._options, design))
+        included = (rng.random((size, len(chances))) < chances) | design.forced
+        if len(self._listed):
+            model_prior = ModelPrior.of(self._options, design, design.free, chances)
+            picked = rng.choice(len(self._listed), size, p=normalise(model_prior.log_listed))
+            included[:, design.free] = self._listed[picked]
+        else:
+            included &= 1.0 * ~included @ design.needs.T == 0
+        coefficients = summaries.LearnedCoefficients.of(summary, design, slice(None))
+        return Recalled(self._predictor, coefficients.draw(included[:, design.owners], rng))

@@ -1,0 +1,63 @@
+"""A formula's single subsets, and its classical fits."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.protocols import Terms
+from pacbayes_pymc.data import Table
+
+
+class SubsetsTerms(Terms):
+    """Fits the class again under other options. `among_tasks` says that it keeps all columns."""
+
+    def __init__(self, engine: SubsetsEngine, among_tasks: bool) -> None:
+        self._engine = engine
+        self._options = engine.options
+        self._design = engine.design
+        self._among_tasks = among_tasks
+
+    def _fitted(self, options: SubsetsOptions, design: DesignMatrix) -> Posterior:
+        engine = SubsetsEngine(options, design, self._engine.pilot_rows, self._engine.sampling)
+        return engine.sample(Tempering(1.0))
+
+    def single_models(self, posterior: Posterior, most: int) -> list[Posterior]:
+        assert posterior.terms is not None
+        found: list[Posterior] = []
+        models = posterior.terms.models().iloc[:most]
+        for probability, flags in zip(models.index, models.to_numpy(), strict=True):
+            options = replace(self._options, candidates=[models.columns[flags]])
+            single = self._fitted(options, self._design)
+            log_normalizer = posterior.log_normalizer + np.log(probability)
+            found.append(KnownPosterior(log_normalizer, single.draws, centre=single.centre))
+        return found
+
+    def linear_columns(self) -> np.ndarray | None:
+        x = self._design.rows.inputs["x"]
+        return x if self._options.family == "gaussian" and x.shape[1] else None
+
+    def by_bic(self) -> Posterior | None:
+        x = self.linear_columns()
+        if x is None or x.shape[1] > len(x) - 3:  # BIC would prefer whatever interpolates the rows
+            return None
+        options = replace(self._options, coefficient_prior="bic", g=None)
+        design = self._design
+        # Of all priors, only the independent one keeps the columns that BIC has to leave out.
+        kept = self._options.coefficient_prior == "independent" and not self._among_tasks
+        if kept and not self._options._first_conventions:
+            design = DesignMatrix(options, Table(design.source))
+        return self._widened(self._fitted(options, design), design)
+
+    def _widened(self, posterior: Posterior, design: DesignMatrix) -> Posterior:
+        """Give the hypotheses of a narrower design a slope of 0 for each column that it lacks."""
+        present = np.r_[True, np.isin(self._design.order, design.order), True]
+        if present.all():
+            return posterior
+        spread = np.eye(len(present))[present]
+        draws = replace(posterior.draws, theta=posterior.draws.theta @ spread)
+        centre = None if posterior.centre is None else posterior.centre @ spread
+        return KnownPosterior(posterior.log_normalizer, draws, centre=centre)

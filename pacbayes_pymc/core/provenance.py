@@ -1,0 +1,57 @@
+"""Which rows have shaped a class, and so whether a theorem covers it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+
+from pacbayes_pymc.data import Fingerprint, Rows
+
+
+class Cause(Enum):
+    """Which premise of the theorems fails."""
+
+    # The prior knows the rows at hand. Other rows can be told from those.
+    KNOWN_ROWS = auto()
+    # The prior, or the meaning of a hypothesis, depends on rows in a way that cannot be traced.
+    UNTRACED_ROWS = auto()
+    # A predictor holds a copy or a lag of the response.
+    COPIED_RESPONSE = auto()
+    # A row's prediction is not a function of its own predictors.
+    ENTANGLED = auto()
+
+
+@dataclass(frozen=True)
+class Obstacle:
+    """Why no theorem applies: a cause for the code, and a clause to follow "because"."""
+
+    cause: Cause
+    text: str
+
+    def __str__(self) -> str:
+        return self.text
+
+
+LEARNED_FROM_THEM = Obstacle(Cause.KNOWN_ROWS, "its prior was learned from these same rows")
+
+
+class Provenance(ABC):
+    """A subclass may compute any attribute on first use.
+
+    Attributes
+    ----------
+    obstacle
+        Why no theorem applies to the training rows, if none does.
+    assumptions
+        What a certificate must take on trust, each as a clause to follow "Assumes that".
+    shaping_rows
+        The sets of rows, besides the table and any history, that have shaped the class.
+    """
+
+    obstacle: Obstacle | None
+    assumptions: tuple[str, ...]
+    shaping_rows: Sequence[Fingerprint] = ()
+
+    @abstractmethod
+    def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
+        """Say why not even these rows, which the class never saw, give a certificate."""
