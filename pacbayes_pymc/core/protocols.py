@@ -17,6 +17,7 @@ from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.provenance import Provenance
+from pacbayes_pymc.core.stream import Stream
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError
@@ -198,7 +199,7 @@ class BoundClass:
     tempered: Tempering | None = None
     parameters: int | None = None
     terms: Terms | None = None
-    stream: Any = None
+    stream: Stream | None = None
     conventions: int = 2
 
     @property

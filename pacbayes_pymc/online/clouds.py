@@ -4,13 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
 from pacbayes_pymc.engines.mixture import fit_mixture, matrix_power, robust_units
 from pacbayes_pymc.engines.pilot import next_share
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.online.streamed import StreamedClass
 
 KEPT = 0.7
 
@@ -22,7 +21,7 @@ class Renewal:
     A class that has `rivals` needs its ln Z, and others do not.
     """
 
-    binding: Binding
+    member: StreamedClass
     first: np.ndarray
     rivals: bool
 
@@ -32,18 +31,8 @@ class Renewal:
         While rows are about as few as parameters, a posterior can shrink faster than a cloud
         follows, and the gains' errors would stay in the class's weight for good.
         """
-        parameters = self.binding.parameters
-        plain = parameters.potential is None and not parameters.graphs.restricted
-        early = self.rivals and known < 2 * len(parameters.discrete) + 5
-        return early and plain and self.binding.structure.is_normalised
-
-    def _target(self, rows: Rows, loss: Loss | None, rate: float) -> Target:
-        parameters = self.binding.parameters
-        target = {
-            **parameters.prior.target,
-            **({parameters.potential: 1.0} if parameters.potential else {}),
-        }
-        return target | ({self.binding.model.energy(rows, loss, None): rate} if len(rows) else {})
+        stream = self.member.stream
+        return self.rivals and known < 2 * len(stream.discrete) + 5 and stream.is_normalised
 
     def exactly(
         self,
@@ -55,15 +44,8 @@ class Renewal:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
         """Lead a cloud from the first `known` rows to all; return it and ln Z, or its gain."""
-        old = self._target(rows.take(slice(known)), loss, rate)
-        new = {**old, self.binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
-        cloud = Cloud(
-            Particles(theta, {}).scored(old), Route(Start(self.binding.parameters.draw, old))
-        )
-        pilot = Pilot(self.binding.parameters.discrete, len(theta), rng)
-        cloud = pilot.arrive(cloud, new)
-        cloud = pilot.shortcut(cloud.particles.theta, new) if self.afresh(known) else cloud
-        return cloud.particles.theta, cloud.log_normalizer
+        own = self.member.own(rows)
+        return self.member.stream.carry(theta, own, known, loss, rate, self.afresh(known), rng)
 
     def through(
         self,
@@ -76,9 +58,9 @@ class Renewal:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
         """Take in a surprising row in several steps; return the cloud and its ln weight."""
-        factor, left, total = self.binding.model.energy(row, loss, None), rate, 0.0
+        left, total = rate, 0.0
         for steps_left in range(200, -1, -1):
-            values = np.fmax(factor.values(theta), -np.inf)
+            values = np.fmax(self.member.log_factors(theta, row, loss), -np.inf)
             if not np.isfinite(values + log_weights).any():
                 break
             share = next_share(left * values, KEPT) if steps_left else 1.0
@@ -93,8 +75,7 @@ class Renewal:
     def is_lumpy(self, theta: np.ndarray) -> bool:
         """Whether one normal would misrepresent the cloud."""
         return (
-            bool(self.binding.parameters.discrete.any())
-            or len(fit_mixture(theta, 2, 50.0).weights) > 1
+            bool(self.member.stream.discrete.any()) or len(fit_mixture(theta, 2, 50.0).weights) > 1
         )
 
     def redrawn(
@@ -111,7 +92,7 @@ class Renewal:
         resampled and jittered; any other is drawn afresh. Only the share `kept` of the precision
         that the rows gave is kept.
         """
-        real, size = ~self.binding.parameters.discrete, len(theta)
+        real, size = ~self.member.stream.discrete, len(theta)
         result = theta[resample(weights, size, rng)]
         # A value that died out among the whole numbers gets another chance.
         revived = ~real & (rng.random(theta.shape) < 0.01)
@@ -135,6 +116,4 @@ class Renewal:
         colour = matrix_power(white.T @ white / size, -0.5) @ matrix_power(covariance, 0.5)
         moved = result.copy()
         moved[:, real] = mean + unit * (shift + white @ colour)
-        if (potential := self.binding.parameters.potential) is None:
-            return moved
-        return np.where(np.isfinite(potential.values(moved))[:, None], moved, result)
+        return np.where(self.member.stream.allows(moved)[:, None], moved, result)

@@ -8,7 +8,6 @@ import pandas as pd
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.export import scalars
-from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.data import Rows
@@ -84,33 +83,24 @@ class OnlineDisintegrated(_Linear):
             self._limit = max(LARGE_FEATURE, _HARMLESS_NOISE / self._sigma)
             self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
             return
-        self._class = own = Streamed(specifications(model), np.ones(1))
-        (binding, *others), labelled = own.bindings, own.ensemble.outcome.labels
-        binding.parameters.wants_gradients = True
-        if (
-            others
-            or binding.parameters.discrete.any()
-            or binding.model.energy(binding.rows, None, None).gradient is None
-        ):
+        self._class = own = Streamed(specifications(model))
+        member, *others = own.classes
+        stream = member.stream
+        if others or stream.discrete.any() or stream.gradient(member.bound.rows) is None:
             raise PacBayesError(
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
         self._obstacle = own.obstacle
-        w = np.median(own.ensemble.first.stream.prior_draws(1001, self._seed.rng("first")), axis=0)
+        w = np.median(stream.prior_draws(1001, self._seed.rng("first")), axis=0)
         state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
-        self._begin(
-            state,
-            checked_loss(own.ensemble, loss, with_rows=False),
-            len(labelled) if labelled else None,
-            labels,
-        )
+        self._begin(state, own.checked_loss(loss), own.label_count, labels)
 
     def _read(self, x: Any, single: bool) -> Rows:
         return self._class.read(x, single) if self._class else super()._read(x, single)
 
     def _of_class(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         assert self._class is not None
-        return self._class.bindings[0].model.predict(theta, Streamed.own(rows, 0))
+        return self._class.classes[0].predict(theta, rows)
 
     def _predict(self, rows: Rows) -> np.ndarray:
         return (
@@ -178,16 +168,19 @@ class OnlineDisintegrated(_Linear):
         """Minimise the objective along the gradient, by trying several lengths at once."""
         assert self._class is not None
         self._class.check_responses(row.y)
-        factor = self._class.bindings[0].model.energy(Streamed.own(row, 0), None, None)
-        assert factor.gradient is not None
+        member = self._class.classes[0]
+        gradient = member.stream.gradient(member.own(row))
+        assert gradient is not None
         point = w + (0 if self._shifts else noise[0, 0])
         moves = (
             np.append(0.7 ** np.arange(30), 0)[:, None]
             * self._step
-            * np.nan_to_num(factor.gradient(point[None]))
+            * np.nan_to_num(gradient(point[None]))
         )
         objective = np.fmin(
-            np.square(moves).sum(axis=1) / (2 * self._step) - factor.values(point + moves), np.inf
+            np.square(moves).sum(axis=1) / (2 * self._step)
+            - member.log_factors(point + moves, row, None),
+            np.inf,
         )
         if not np.isfinite(objective.min()):
             raise PacBayesError("The row has a zero or undefined likelihood. Check its values.")
@@ -226,7 +219,7 @@ class OnlineDisintegrated(_Linear):
         """The current mean: the intercept and slopes, or a PyMC class's variables."""
         if self._class is None:
             return super().coefficients
-        values = scalars(self._class.ensemble.first, self._progress.state["w"][None])
+        values = scalars(self._class.classes[0].bound, self._progress.state["w"][None])
         return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
@@ -236,7 +229,7 @@ class OnlineDisintegrated(_Linear):
         near = w + 0.2 * rng.standard_normal((200, len(w)))
         return [
             (
-                np.vstack([w, near, self._class.ensemble.first.stream.prior_draws(1000, rng)]),
+                np.vstack([w, near, self._class.classes[0].stream.prior_draws(1000, rng)]),
                 self._of_class,
             )
         ]

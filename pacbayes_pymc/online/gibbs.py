@@ -10,7 +10,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.export import dataset
 from pacbayes_pymc.averaging.options import ClassWeights, Options
-from pacbayes_pymc.averaging.scale import NATURAL_RATE, checked_loss
+from pacbayes_pymc.averaging.scale import NATURAL_RATE
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import RandomSeed
@@ -90,15 +90,16 @@ class OnlineGibbs(OnlineLearner):
         )
         self._forgetting = check_number("forgetting", forgetting, 0, 0.5, closed=True)
         self._period = math.ceil(0.1 / forgetting) if forgetting else 2**62
-        self._classes = classes = Streamed(*options.with_prior(plain))
+        named, prior_weights = options.with_prior(plain)
+        self._classes = classes = Streamed(named)
         self._class = classes
         self._obstacle = classes.obstacle
         size = check_count("particles", particles, 20, most=_MOST_PARTICLES)
         self._renewals = [
-            Renewal(b, c.stream.prior_draws(size, self._seed.rng("first", name)), len(plain) > 1)
-            for b, (name, c) in zip(classes.bindings, classes.ensemble.classes.items(), strict=True)
+            Renewal(c, c.stream.prior_draws(size, self._seed.rng("first", c.name)), len(plain) > 1)
+            for c in classes.classes
         ]
-        self._log_priors = np.log(np.maximum(classes.ensemble.prior_weights, 1e-300))
+        self._log_priors = np.log(np.maximum(prior_weights, 1e-300))
         count = len(self._renewals)
         state = {
             "theta": [renewal.first for renewal in self._renewals],
@@ -108,28 +109,22 @@ class OnlineGibbs(OnlineLearner):
             "log_z": self._log_priors,  # each class's log weight, less what `exactly` returns next
             "lumpy": [None] * count,
         }
-        labelled = classes.ensemble.outcome.labels
-        self._begin(
-            state,
-            checked_loss(classes.ensemble, loss, with_rows=False),
-            len(labelled) if labelled else None,
-            labels,
-        )
+        self._begin(state, classes.checked_loss(loss), classes.label_count, labels)
 
     def _read(self, x: Any, single: bool) -> Rows:
         return self._classes.read(x, single)
 
     def _particle_predictions(self, state: dict[str, Any], rows: Rows) -> np.ndarray:
         """Return classes × particles × rows."""
-        pairs = enumerate(zip(self._classes.bindings, state["theta"], strict=True))
-        found = [b.model.predict(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
+        pairs = zip(self._classes.classes, state["theta"], strict=True)
+        found = [c.predict(theta, rows) for c, theta in pairs]
         return self.loss._restrict(np.array(found))
 
     def _with_log_likelihoods(
         self, state: dict[str, Any], rows: Rows
     ) -> tuple[np.ndarray, np.ndarray]:
-        pairs = enumerate(zip(self._classes.bindings, state["theta"], strict=True))
-        found = [b.model.both(theta, Streamed.own(rows, k)) for k, (b, theta) in pairs]
+        pairs = zip(self._classes.classes, state["theta"], strict=True)
+        found = [c.stream.predict_and_score(theta, c.own(rows)) for c, theta in pairs]
         predictions, terms = map(np.array, zip(*found, strict=True))
         return self.loss._restrict(predictions), np.where(terms < np.inf, terms, -np.inf)
 
@@ -225,9 +220,8 @@ class OnlineGibbs(OnlineLearner):
             elif not (forgets or worn[k]):
                 continue
             elif exact and state["known"][k] >= 0:
-                early = Streamed.own(
-                    Rows(state["early"]["inputs"], state["early"]["response"], pd.RangeIndex(seen)),
-                    k,
+                early = Rows(
+                    state["early"]["inputs"], state["early"]["response"], pd.RangeIndex(seen)
                 )
                 try:
                     theta, gain = renewal.exactly(
@@ -245,7 +239,7 @@ class OnlineGibbs(OnlineLearner):
                 )
                 weights = normalise(after[k])
                 if worn[k] and weights @ weights > 2 / size:
-                    row = Streamed.own(rows.take(slice(-1, None)), k)
+                    row = rows.take(slice(-1, None))
                     (theta, total), weights = (
                         renewal.through(theta, before[k], row, energy, rate, lumpy, rng),
                         np.full(size, 1 / size),
@@ -263,7 +257,7 @@ class OnlineGibbs(OnlineLearner):
         """How much each class counts now."""
         weights = normalise(log_sum(self._progress.state["log_weights"], axis=1))
         return pd.Series(
-            weights, pd.Index(self._classes.ensemble.classes, name="class"), name="weight"
+            weights, pd.Index([c.name for c in self._classes.classes], name="class"), name="weight"
         )
 
     def _equally_weighted(self) -> list[np.ndarray]:
@@ -276,10 +270,10 @@ class OnlineGibbs(OnlineLearner):
     @property
     def traces(self) -> dict[str, Any]:
         """Each class's current posterior as ArviZ data, in one chain."""
-        pairs = zip(self._classes.ensemble.classes.items(), self._equally_weighted(), strict=True)
+        pairs = zip(self._classes.classes, self._equally_weighted(), strict=True)
         return {
-            name: as_inference_data({"posterior": dataset(c.variables(theta, False), 1)})
-            for (name, c), theta in pairs
+            c.name: as_inference_data({"posterior": dataset(c.bound.variables(theta, False), 1)})
+            for c, theta in pairs
         }
 
     @property
@@ -295,15 +289,8 @@ class OnlineGibbs(OnlineLearner):
         )
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        def predictor(k: int) -> Any:
-            return lambda theta, rows: self._classes.bindings[k].model.predict(
-                theta, Streamed.own(rows, k)
-            )
-
         clouds = zip(self._equally_weighted(), self._renewals, strict=True)
-        return [
-            (np.vstack([theta, own.first]), predictor(k)) for k, (theta, own) in enumerate(clouds)
-        ]
+        return [(np.vstack([theta, own.first]), own.member.predict) for theta, own in clouds]
 
     def _extras(self) -> dict[str, Any]:
         return {"layout": self._classes.layout(), "prior": self._prior and self._prior._to_record()}

@@ -1,102 +1,142 @@
-"""PyMC classes as a stream reads them."""
+"""Classes as a stream reads them."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
+from pacbayes_pymc.core.protocols import BoundClass, Specification, energies, naming
 from pacbayes_pymc.core.provenance import Cause
+from pacbayes_pymc.core.stream import Stream
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
 
 ONE_ROW = pd.RangeIndex(1)
+# Binding asks how to sample, but a stream's classes never sample their example rows.
+_NO_SAMPLING = Sampling(8, 1, Seed(0))
+# The example rows are not the stream's, so they may well have shaped the priors. And a stream's
+# bound allows for earlier responses among the predictors.
+_HARMLESS = (Cause.KNOWN_ROWS, Cause.COPIED_RESPONSE)
+
+
+def require_row(x: Any) -> None:
+    """Refuse anything but one row's values by name."""
+    if not isinstance(x, Mapping | pd.Series):
+        raise PacBayesError(
+            f"x must be a dict of one row's values, but is of type {type(x).__name__}."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class StreamedClass:
+    """One class of a stream. All classes' inputs travel in one `Rows`, its own under `prefix`."""
+
+    name: str
+    prefix: str
+    bound: BoundClass
+    stream: Stream
+
+    def own(self, rows: Rows) -> Rows:
+        """Return the rows as this class reads them."""
+        inputs = {
+            name.removeprefix(self.prefix): values
+            for name, values in rows.inputs.items()
+            if name.startswith(self.prefix)
+        }
+        return Rows(inputs, rows.response, rows.index)
+
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return hypotheses × rows of predictions."""
+        return self.bound.predictor.predict(theta, self.own(rows))
+
+    def log_factors(self, theta: np.ndarray, row: Rows, loss: Loss | None) -> np.ndarray:
+        """Return each hypothesis's log-likelihood of one row, or minus its loss."""
+        return -energies(self.bound.predictor, theta, self.own(row), loss)[:, 0]
 
 
 class Streamed:
-    """The rows that a model holds serve only to give its containers their shapes.
+    """The rows that a class holds are mere examples, which give its inputs their shapes."""
 
-    All classes' inputs travel in one `Rows`, each under its class's position and its own name.
-    """
-
-    def __init__(self, named: Mapping[str, Specification], weights: np.ndarray) -> None:
-        classes: dict[str, BoundClass] = {}
-        self.bindings = []
-        for name, specification in named.items():
+    def __init__(self, named: Mapping[str, Specification]) -> None:
+        self.classes: list[StreamedClass] = []
+        alone = []
+        for place, (name, specification) in enumerate(named.items()):
+            alone.append(_on_examples(name, specification))
+            bound = alone[-1].first
+            assert bound.stream is not None
             with naming(name):
-                streamed = specification._for_streams()
-            alone = bind({name: streamed}, None, weights[:1], Sampling(8, 1, Seed(0)))
-            classes[name] = alone.first
-            with naming(name):
-                self.bindings.append(alone.first.stream.checked())
-        self.ensemble = Ensemble(classes, weights, alone.split)
-        # The rows that a model holds have shaped nothing.
-        self._shaping = [own.earlier_rows() for own in classes.values()]
-        if len({c.outcome.labels and len(c.outcome.labels) for c in classes.values()}) > 1:
+                bound.stream.check()
+            self.classes.append(StreamedClass(name, f"{place} ", bound, bound.stream))
+        counts = {len(own.outcome.labels or ()) for own in alone}
+        if len(counts) > 1:
             raise PacBayesError("The classes have different kinds of response.")
+        self.label_count = counts.pop() or None
+        self._example = alone[0]
+        self._discrete = self._example.outcome.discrete
+        self._shaping = [own.bound.earlier_rows() for own in self.classes]
+
+    def checked_loss(self, loss: Loss | None) -> Loss:
+        """Return the loss to certify, once it is known to suit the kind of response."""
+        return checked_loss(self._example, loss, with_rows=False)
 
     @property
     def obstacle(self) -> str | None:
         """Why the first prior may know rows that are still to come, if it may."""
-        # The rows that a model holds are not the stream's, so they may well have shaped its priors.
-        # And a stream's bound allows for earlier responses among the predictors.
-        harmless = (Cause.KNOWN_ROWS, Cause.COPIED_RESPONSE)
-        for name, own in self.ensemble.classes.items():
-            if (obstacle := own.provenance.obstacle) and obstacle.cause not in harmless:
-                return f"in class {name!r} {obstacle}"
+        for own in self.classes:
+            obstacle = own.bound.provenance.obstacle
+            if obstacle and obstacle.cause not in _HARMLESS:
+                return f"in class {own.name!r} {obstacle}"
         return None
 
     def known_to_prior(self, rows: Rows, level: float) -> int:
         """Count the rows that have also shaped a class's prior."""
         return max(
-            count_shared(Fingerprint.of(self.own(rows, place)), shaping, level)
-            for place, shaping in enumerate(self._shaping)
+            count_shared(Fingerprint.of(own.own(rows)), shaping, level)
+            for own, shaping in zip(self.classes, self._shaping, strict=True)
         )
 
     def read(self, x: Any, single: bool) -> Rows:
         """Check and convert the predictors of one row or of many."""
-        if single and not isinstance(x, Mapping | pd.Series):
-            raise PacBayesError(
-                f"x must be a dict of one row's values, but is of type {type(x).__name__}."
-            )
+        if single:
+            require_row(x)
         inputs: dict[str, np.ndarray] = {}
         index = ONE_ROW
-        for place, binding in enumerate(self.bindings):
-            if (own := binding.read_one(x) if single else None) is None:
-                rows = binding.read(
-                    Table({k: [v] for k, v in x.items()} or {"": [0]} if single else x),
-                    response=False,
-                )
-                own, index = rows.inputs, rows.index
-            inputs |= {f"{place} {name}": values for name, values in own.items()}
+        for own in self.classes:
+            found = own.stream.read_one(x) if single else None
+            if found is None:
+                table = _table_of_row(x) if single else Table(x)
+                rows = own.bound.predictor.read(table, response=False)
+                found = rows.inputs
+                index = rows.index
+            inputs |= {own.prefix + name: values for name, values in found.items()}
         return Rows(inputs, None, index)
-
-    @staticmethod
-    def own(rows: Rows, place: int) -> Rows:
-        """Return the rows as one class reads them."""
-        prefix = f"{place} "
-        inputs = {
-            name.removeprefix(prefix): x
-            for name, x in rows.inputs.items()
-            if name.startswith(prefix)
-        }
-        return Rows(inputs, rows.response, rows.index)
 
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""
-        if self.ensemble.outcome.discrete and (y != np.round(y)).any():
+        if self._discrete and (y != np.round(y)).any():
             raise PacBayesError(
                 "The likelihood is for whole numbers, but the response is a fraction."
             )
 
     def layout(self) -> list[Any]:
         """Describe the classes, so that a file can recognise them."""
-        return [
-            (name, b.parameters.labels.tolist())
-            for name, b in zip(self.ensemble.classes, self.bindings, strict=True)
-        ]
+        return [(own.name, own.stream.labels.tolist()) for own in self.classes]
+
+
+def _on_examples(name: str, specification: Specification) -> Ensemble:
+    with naming(name):
+        streamed = specification._for_streams()
+    return bind({name: streamed}, None, np.ones(1), _NO_SAMPLING)
+
+
+def _table_of_row(row: Any) -> Table:
+    """A row without values gets a column, so that the table still has one row."""
+    return Table({name: [value] for name, value in row.items()} or {"": [0]})

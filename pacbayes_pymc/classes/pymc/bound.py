@@ -1,24 +1,21 @@
 """A PyMC model with its rows."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from typing import Any
-
-import numpy as np
 
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
+from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.protocols import BoundClass, ClassData
 from pacbayes_pymc.core.provenance import Cause, Obstacle, Provenance
-from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.errors import PacBayesError
 
 
 class PymcProvenance(Provenance):
@@ -49,31 +46,6 @@ class PymcProvenance(Provenance):
         if self.entangled:
             return self.obstacle
         return separation.copied_response(self._model, rows)
-
-
-@dataclass(frozen=True, eq=False)
-class PymcStream:
-    """The functions of particles that an online learner needs."""
-
-    binding: Binding
-    engine: PymcEngine
-    provenance: PymcProvenance
-
-    def checked(self) -> Binding:
-        """Refuse a model that cannot take one row at a time."""
-        reason: object = None
-        if self.binding.structure.tempering:
-            reason = "it is tempered already"
-        elif self.provenance.entangled or not self.binding.model.sliceable:
-            reason = self.provenance.obstacle or "it fixes its number of rows"
-        if reason:
-            raise PacBayesError(f"It cannot take one row at a time, because {reason}.")
-        self.binding.read(Table(self.binding.source), response=False)  # refuses plain arrays
-        return self.binding
-
-    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        """Draw hypotheses from the prior, with its constraints."""
-        return self.engine.annealer.prior_draws(size, rng)
 
 
 class PymcData(ClassData):
@@ -109,5 +81,5 @@ class PymcData(ClassData):
             prior=self._prior,
             tempered=Tempering(tag.rate, tag.loss) if tag else None,
             parameters=len(binding.parameters.discrete),
-            stream=PymcStream(binding, engine, provenance),
+            stream=PymcStream(binding, engine, provenance.obstacle, bool(provenance.entangled)),
         )

@@ -1,0 +1,104 @@
+"""A PyMC model as the online learners use it."""
+
+import copy
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.engine import PymcEngine
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.row_model import RowModel
+from pacbayes_pymc.core.provenance import Obstacle
+from pacbayes_pymc.core.stream import Stream
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+
+class PymcStream(Stream):
+    """Evaluates the model's graphs, and carries draws by SMC.
+
+    `obstacle` is the provenance's, and `entangled` says whether rows depend on each other.
+    """
+
+    def __init__(
+        self, binding: Binding, engine: PymcEngine, obstacle: Obstacle | None, entangled: bool
+    ) -> None:
+        self._binding = binding
+        self._engine = engine
+        self._obstacle = obstacle
+        self._entangled = entangled
+        parameters = binding.parameters
+        self.labels = parameters.labels
+        self.discrete = parameters.discrete
+        constrained = parameters.potential is not None or bool(parameters.graphs.restricted)
+        self.is_normalised = binding.structure.is_normalised and not constrained
+
+    def check(self) -> None:
+        binding = self._binding
+        reason: object = None
+        if binding.structure.tempering:
+            reason = "it is tempered already"
+        elif self._entangled or not binding.model.sliceable:
+            reason = self._obstacle or "it fixes its number of rows"
+        if reason:
+            raise PacBayesError(f"It cannot take one row at a time, because {reason}.")
+        binding.read(Table(binding.source), response=False)  # refuses plain arrays
+
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        return self._engine.annealer.prior_draws(size, rng)
+
+    def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        return self._binding.model.both(theta, rows)
+
+    def carry(
+        self,
+        theta: np.ndarray,
+        rows: Rows,
+        known: int,
+        loss: Loss | None,
+        rate: float,
+        afresh: bool,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, float]:
+        old = self._target(rows.take(slice(known)), loss, rate)
+        new = {**old, self._binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
+        route = Route(Start(self._binding.parameters.draw, old))
+        cloud = Cloud(Particles(theta, {}).scored(old), route)
+        pilot = Pilot(self.discrete, len(theta), rng)
+        cloud = pilot.arrive(cloud, new)
+        if afresh:
+            cloud = pilot.shortcut(cloud.particles.theta, new)
+        return cloud.particles.theta, cloud.log_normalizer
+
+    def _target(self, rows: Rows, loss: Loss | None, rate: float) -> Target:
+        parameters = self._binding.parameters
+        target = dict(parameters.prior.target)
+        if parameters.potential:
+            target[parameters.potential] = 1.0
+        if len(rows):
+            target[self._binding.model.energy(rows, loss, None)] = rate
+        return target
+
+    def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
+        return self._binding.read_one(row)
+
+    def allows(self, theta: np.ndarray) -> np.ndarray:
+        potential = self._binding.parameters.potential
+        if potential is None:
+            return super().allows(theta)
+        return np.isfinite(potential.values(theta))
+
+    def gradient(self, rows: Rows) -> Callable[[np.ndarray], np.ndarray] | None:
+        return self._with_gradients.energy(rows, None, None).gradient
+
+    @cached_property
+    def _with_gradients(self) -> RowModel:
+        """A twin of the model, which by itself builds gradients only for many parameters."""
+        parameters = copy.copy(self._binding.parameters)
+        parameters.wants_gradients = True
+        return replace(self._binding.model, parameters=parameters)

@@ -1,0 +1,68 @@
+"""What an online learner needs of a class, besides its predictor."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.losses import Loss
+
+
+class Stream(ABC):
+    """Works on hypotheses, which are the rows of `theta`, as rows of data arrive.
+
+    Attributes
+    ----------
+    labels
+        The variable that each column of `theta` belongs to.
+    discrete
+        Which columns hold whole numbers.
+    is_normalised
+        Whether the prior's density integrates to 1, so that ln Z can be found from it alone.
+    """
+
+    labels: np.ndarray
+    discrete: np.ndarray
+    is_normalised: bool
+
+    @abstractmethod
+    def check(self) -> None:
+        """Refuse a class that cannot take one row at a time."""
+
+    @abstractmethod
+    def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Draw hypotheses from the prior, with its constraints."""
+
+    @abstractmethod
+    def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predictions and the log-likelihoods of a few rows, in one pass."""
+
+    @abstractmethod
+    def carry(
+        self,
+        theta: np.ndarray,
+        rows: Rows,
+        known: int,
+        loss: Loss | None,
+        rate: float,
+        afresh: bool,
+        rng: np.random.Generator,
+    ) -> tuple[np.ndarray, float]:
+        """Lead draws from the posterior of the first `known` rows to that of all.
+
+        Return them with the gain in ln Z, or if `afresh` with the whole ln Z.
+        """
+
+    def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
+        """Read one row's inputs quickly, or return None to leave that to the predictor."""
+        return None
+
+    def allows(self, theta: np.ndarray) -> np.ndarray:
+        """Return which hypotheses meet the prior's constraints."""
+        return np.ones(len(theta), dtype=bool)
+
+    def gradient(self, rows: Rows) -> Callable[[np.ndarray], np.ndarray] | None:
+        """Return the gradient of the rows' summed log-likelihood, if it has one."""
+        return None
