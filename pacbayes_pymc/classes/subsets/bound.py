@@ -63,7 +63,7 @@ class SubsetsData(ClassData):
             engine: SubsetsEngine = LearnedEngine(*arguments, self.prior)
         else:
             engine = SubsetsEngine(*arguments)
-        predictor = LinearPredictor(self.design, self.options.family)
+        predictor = LinearPredictor(self.design)
         return BoundClass(
             self,
             self.rows,

@@ -15,9 +15,6 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.errors import listing
 
-# Among fewer rows, a measurement may take just two values by chance.
-_ROWS_TO_TELL_LABELS = 10
-
 
 class SubsetsEngine(Engine):
     """Fits on all rows. The draws' masses are for a prior that knows only the `pilot_rows`."""
@@ -36,7 +33,7 @@ class SubsetsEngine(Engine):
         sampling.check_room(len(design.order) + 2)
         model_prior = ModelPrior.of(options, design, design.free)
         self.solver = Solver(options, Statistics(design), model_prior, sampling)
-        self._notes = tuple(_remarks(options, design))
+        self._notes = tuple(_remarks(design))
 
     @cached_property
     def reference(self) -> Reference:
@@ -56,14 +53,13 @@ class SubsetsEngine(Engine):
         return SubsetsPosterior(
             self.solver.solve(tempering, final),
             self.design,
-            self.options.family == "gaussian",
             lambda: self.solver.prior.log_total,
             lambda coefficients: self.reference.log_density(coefficients),
             self._notes,
         )
 
 
-def _remarks(options: SubsetsOptions, design: DesignMatrix) -> Iterator[str]:
+def _remarks(design: DesignMatrix) -> Iterator[str]:
     if design.constant:
         yield f"Left out, because constant in these rows: {listing(design.constant)}."
     names = listing(design.names[j] for j in design.aliased)
@@ -79,11 +75,4 @@ def _remarks(options: SubsetsOptions, design: DesignMatrix) -> Iterator[str]:
         )
     if design.unknown:
         yield f"The formula removes {listing(design.unknown)}, which the data lack."
-    values = set(np.unique(design.rows.y)[:3].tolist())
-    many = len(design.rows) >= _ROWS_TO_TELL_LABELS
-    if options.family == "gaussian" and len(values) == 2 and (many or values == {0, 1}):
-        yield (
-            f"The response {design.outcome.name!r} has only two values, and the Gaussian "
-            "family's predictions and intervals go beyond them. For two labels, use "
-            'pb.Subsets(formula, family="binomial").'
-        )
+    yield from design.family.remarks(design.outcome, design.rows.y)

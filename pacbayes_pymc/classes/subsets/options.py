@@ -6,10 +6,9 @@ from typing import Any
 
 import pandas as pd
 
+from pacbayes_pymc.classes.subsets.families import FAMILIES
+from pacbayes_pymc.classes.subsets.priors.slabs import SLABS, Slab
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
-
-FAMILIES = ("gaussian", "binomial", "poisson")
-COEFFICIENT_PRIORS = ("independent", "g", "hyper-g", "zellner-siow", "bic")
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,15 +34,16 @@ class SubsetsOptions:
                 f"formula must be text such as 'y ~ a + b', but is {self.formula!r}."
             )
         check_choice("family", self.family, FAMILIES)
-        check_choice("coefficient_prior", self.coefficient_prior, COEFFICIENT_PRIORS)
-        if self.coefficient_prior == "bic" and self.family != "gaussian":
+        check_choice("coefficient_prior", self.coefficient_prior, SLABS)
+        slab = slab_of(self)
+        if not (slab.is_prior or FAMILIES[self.family].closed_form):
             raise PacBayesError(
                 "coefficient_prior='bic' is for the Gaussian family. Use 'g', the unit-information "
                 "prior that BIC approximates."
             )
         if self.g is not None:
             check_number("g", self.g, 0)
-            if self.coefficient_prior != "g":
+            if not slab.takes_g:
                 raise PacBayesError("g applies only with coefficient_prior='g'.")
         if self.max_terms is not None:
             check_count("max_terms", self.max_terms, 0)
@@ -75,3 +75,8 @@ class SubsetsOptions:
                 "Each probability in model_prior (force a term with `always`)", value, 0, 1
             )
         object.__setattr__(self, "model_prior", prior)
+
+
+def slab_of(options: SubsetsOptions) -> Slab:
+    """Return the prior of the included slopes."""
+    return SLABS[options.coefficient_prior](options.g)

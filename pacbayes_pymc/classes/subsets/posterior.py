@@ -23,7 +23,6 @@ class SubsetsPosterior(Posterior):
         self,
         solution: Solution,
         design: DesignMatrix,
-        linear: bool,
         log_total: Callable[[], float],
         log_reference: Callable[[np.ndarray], np.ndarray],
         notes: tuple[str, ...],
@@ -31,7 +30,6 @@ class SubsetsPosterior(Posterior):
     ) -> None:
         self.solution = solution
         self._design = design
-        self._linear = linear
         self._log_total = log_total
         self._log_reference = log_reference
         self.notes = notes
@@ -48,7 +46,7 @@ class SubsetsPosterior(Posterior):
 
     @lazy
     def centre(self) -> np.ndarray | None:
-        return np.append(self.solution.mean, 0.0) if self._linear else None
+        return np.append(self.solution.mean, 0.0) if self._design.family.closed_form else None
 
     @lazy
     def draws(self) -> Draws:

@@ -2,7 +2,6 @@
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import included_terms
 from pacbayes_pymc.core.draws import Variables
@@ -14,9 +13,9 @@ from pacbayes_pymc.data import Rows, Table
 class LinearPredictor(Predictor):
     """A hypothesis is the intercept, the standardised slopes, and σ (0 if there is none)."""
 
-    def __init__(self, design: DesignMatrix, family: str) -> None:
+    def __init__(self, design: DesignMatrix) -> None:
         self.design = design
-        self._family = family
+        self._family = design.family
 
     def read(self, table: Table, response: bool) -> Rows:
         return self.design.read(table, response)
@@ -28,21 +27,19 @@ class LinearPredictor(Predictor):
         return linear
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return families.mean_of(self._family, self._linear(theta, rows))
+        return self._family.mean(self._linear(theta, rows))
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return families.log_likelihood(
-            self._family, self._linear(theta, rows), rows.y, theta[:, -1:]
-        )
+        return self._family.log_likelihood(self._linear(theta, rows), rows.y, theta[:, -1:])
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
-        return theta[:, -1:] if self._family == "gaussian" else None
+        return theta[:, -1:] if self._family.closed_form else None
 
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        return families.simulate(self._family, self._linear(theta, rows), theta[:, -1:], rng)
+        return self._family.simulate(self._linear(theta, rows), theta[:, -1:], rng)
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
-        if self._family != "gaussian":
+        if not self._family.closed_form:
             return super().simulate_alike(theta, rows, seed)
         return self._linear(theta, rows) + theta[:, -1:] * seed.rng().standard_normal(
             (len(theta), 1)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.protocols import Terms
 from pacbayes_pymc.data import Table
@@ -38,7 +38,7 @@ class SubsetsTerms(Terms):
 
     def linear_columns(self) -> np.ndarray | None:
         x = self._design.rows.inputs["x"]
-        return x if self._options.family == "gaussian" and x.shape[1] else None
+        return x if self._design.family.closed_form and x.shape[1] else None
 
     def by_bic(self) -> Posterior | None:
         x = self.linear_columns()
@@ -47,7 +47,7 @@ class SubsetsTerms(Terms):
         options = replace(self._options, coefficient_prior="bic", g=None)
         design = self._design
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
-        kept = self._options.coefficient_prior == "independent" and not self._among_tasks
+        kept = not (slab_of(self._options).dense or self._among_tasks)
         if kept and not self._options._first_conventions:
             design = DesignMatrix(options, Table(design.source))
         return self._widened(self._fitted(options, design), design)

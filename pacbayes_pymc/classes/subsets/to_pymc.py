@@ -10,16 +10,14 @@ import pytensor.tensor as pt
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.model.structure import shaped_by
-from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.bound import SubsetsData
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import (
     ModelPrior,
     all_subsets,
     inclusion_chances,
 )
-from pacbayes_pymc.classes.subsets.solvers.general import information
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
@@ -32,11 +30,10 @@ def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
     """Return the model, with priors that remember the rows that scaled them."""
     data = SubsetsData(options, table, None)
     design = data.design
+    family = design.family
     y = data.rows.y
     model_prior = ModelPrior.of(options, design, design.free)
     solver = Solver(options, Statistics(design), model_prior, Sampling(1, 1, Seed(0)))
-    if options.coefficient_prior == "bic":
-        raise PacBayesError("BIC weights are no prior. Use coefficient_prior='g' with to_pymc.")
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
@@ -55,8 +52,8 @@ def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
             pm.Data(_legal(name), values, dims=row)
             for name, values in zip(columns, x.T, strict=True)
         ]
-        centre, spread = scaled(families.link(options.family, y)), scaled(y.std())
-        if options.family == "gaussian":
+        centre, spread = scaled(family.link(y)), scaled(y.std())
+        if family.has_sigma:
             reach = slabs.INTERCEPT_REACH * spread
             level = pm.Uniform(own("level"), centre - reach, centre + reach)
             low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
@@ -69,12 +66,7 @@ def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
         pm.Deterministic(own("Intercept"), level - beta @ design.means)
         linear = level + (pt.stack(held, axis=1) - scaled(design.means)) @ beta
         observed = pm.Data(own("response"), y, dims=row)
-        if options.family == "gaussian":
-            pm.Normal(response, linear, sigma, observed=observed, dims=row)
-        elif options.family == "binomial":
-            pm.Bernoulli(response, logit_p=linear, observed=observed, dims=row)
-        else:
-            pm.Poisson(response, pt.exp(linear), observed=observed, dims=row)
+        family.observe(response, linear, sigma, observed, row)
     return model
 
 
@@ -119,21 +111,17 @@ def _slopes(
     own: Callable[[str], str],
 ) -> TensorVariable:
     """Return the standardised slopes, in units of σ."""
-    options = solver.options
+    slab = slab_of(solver.options)
+    family = solver.statistics.family
     y = solver.statistics.y
     n = len(y)
-    if options.coefficient_prior == "independent":
-        return active * z * pm.HalfCauchy(own("tau"), slabs.HALF_CAUCHY_SCALE)
-    if options.coefficient_prior == "g":
-        g = options.g or float(n)
-    elif options.coefficient_prior == "hyper-g":
-        g = 1 / pm.Beta(own("shrinkage"), 0.5, 1) - 1
-    else:
-        g = pm.InverseGamma(own("g"), 0.5, n / 2)
+    if not slab.dense:
+        return active * z * slab.variable(n, own)
+    g = slab.variable(n, own)
     gram = solver.statistics.gram
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
-    weight = n * (1.0 if options.family == "gaussian" else information(options.family, y))
+    weight = n * (1.0 if family.has_sigma else family.information(y))
     return (
         active
         * pt.linalg.solve_triangular(lower.T, z, lower=False)

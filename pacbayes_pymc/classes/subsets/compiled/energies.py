@@ -8,10 +8,17 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from pacbayes_pymc.classes.subsets.families import FAMILIES
+from pacbayes_pymc.classes.subsets.families.poisson import LARGEST_LOG_MEAN
 from pacbayes_pymc.core.compiling import lean
 
-GAUSSIAN, BINOMIAL, POISSON = range(3)
+GAUSSIAN = FAMILIES["gaussian"].code
+BINOMIAL = FAMILIES["binomial"].code
+POISSON = FAMILIES["poisson"].code
 LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = range(8)
+
+# A row's work, in nanoseconds, where its energy takes an exponential. Otherwise it is about 1.
+_EXPONENTIAL_WORK = 12
 
 
 class Energy(NamedTuple):
@@ -41,6 +48,12 @@ def _call(context: Any, address: Any, argument: Any) -> Any:
 
 
 @lean
+def row_work(energy: Energy) -> int:
+    """Return about how many nanoseconds one row's energy takes."""
+    return 1 if energy.family == GAUSSIAN and energy.kind != LIKELIHOOD else _EXPONENTIAL_WORK
+
+
+@lean
 def _of_labels(energy: Energy, margin: float) -> float:
     if energy.kind == LIKELIHOOD:
         return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
@@ -59,7 +72,7 @@ def total_energy(energy: Energy, linear: np.ndarray) -> float:
         return _call(energy.address, linear.ctypes.data)
     if energy.family == POISSON:
         for i in range(len(y)):
-            mean = math.exp(min(linear[i], 600.0))
+            mean = math.exp(min(linear[i], LARGEST_LOG_MEAN))
             total += weights[i] * (mean - y[i] * linear[i])
             linear[i] = mean
         if kind == LIKELIHOOD:

@@ -21,7 +21,7 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
     squared_norm,
     toggle,
 )
-from pacbayes_pymc.classes.subsets.compiled.energies import Energy, total_energy
+from pacbayes_pymc.classes.subsets.compiled.energies import Energy, row_work, total_energy
 from pacbayes_pymc.classes.subsets.compiled.gaussian import SINGULAR
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import (
@@ -304,7 +304,7 @@ def walk(model: General, space: Space, record: Record, thin: int, rng: np.random
         if len(model.scales) > 1:
             node = _next_node(model, beta, node, current, linear, lowers[0], rng)
         k = len(columns)
-        row = k / 4 + (1 if model.energy.kind and not model.energy.family else 12)
+        row = k / 4 + row_work(model.energy)
         record.work[0] += (evaluations + 6 + k / 3) * (
             n * row + 2 * p + 200 + k * p / 10
         ) + k * k * p / 10

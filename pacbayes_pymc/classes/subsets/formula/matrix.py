@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.formula.aliasing import aliased
 from pacbayes_pymc.classes.subsets.formula.columns import Columns
 from pacbayes_pymc.classes.subsets.formula.parsing import INTERCEPT, Parsed, parse, term_name
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
-from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
@@ -43,7 +44,7 @@ class DesignMatrix:
         table: Table,
         known_levels: Mapping[Any, list[Any]] | None = None,
     ) -> None:
-        self._family = options.family
+        self.family = FAMILIES[options.family]
         self._first_conventions = first = options._first_conventions
         parsed = parse(options.formula, tuple(map(str, table.names)))
         self._left = Columns([(parsed.response,)], table, first)
@@ -63,7 +64,7 @@ class DesignMatrix:
         self.levels = self.columns.levels
         self._find_scales(matrix, keep_constant=known_levels is not None)
         self.aliased = self._apart = np.zeros(0, dtype=int)
-        if options.coefficient_prior != "independent" and not first:
+        if slab_of(options).dense and not first:
             self._find_aliased(matrix, options, keep=known_levels is not None)
         self.free = np.unique(self.owners[~self.forced[self.owners]])
         self.rows = Rows(self._inputs(matrix), response, index)
@@ -95,10 +96,7 @@ class DesignMatrix:
         if self._left.computes:
             self._left.learn(table)
         source, column = self._response_source(table, name)
-        if self._family == "binomial":
-            self.outcome = Outcome.of_labels(name, 2, source, column)
-        else:
-            self.outcome = Outcome(name, discrete=self._family == "poisson")
+        self.outcome = self.family.outcome(name, source, column)
         response = self._response(table)
         self.outcome.check_varies(response)
         return response
@@ -110,15 +108,7 @@ class DesignMatrix:
 
     def _response(self, table: Table) -> np.ndarray:
         source, column = self._response_source(table, self.outcome.name)
-        if self._family == "gaussian" and source.is_text(column) and not source.has_dates(column):
-            raise PacBayesError(
-                f"The response {column!r} holds labels. For two labels, use "
-                "pb.Subsets(formula, family='binomial')."
-            )
-        response = self.outcome.encode(source, column)
-        if self._family == "poisson" and response.min() < 0:
-            raise PacBayesError(f"The Poisson response {column!r} has negative counts.")
-        return response
+        return self.family.encode(self.outcome, source, column)
 
     def _find_structure(self, always: Sequence[str], heredity: bool) -> None:
         self._factors = [frozenset(term) for term in self.columns.terms]

@@ -26,8 +26,7 @@ class SubsetsHistory(History):
     def summarise(self, posterior: Posterior) -> TaskSummary:
         assert posterior.terms is not None
         inclusion = posterior.terms.inclusion()["probability"].to_numpy()
-        family = self._options.family
-        return summaries.summary_of(self._design, family, posterior.draws.theta, inclusion)
+        return summaries.summary_of(self._design, posterior.draws.theta, inclusion)
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator

@@ -176,7 +176,6 @@ class LearnedEngine(SubsetsEngine):
         return SubsetsPosterior(
             mixed,
             self.design,
-            self.options.family == "gaussian",
             lambda: 0.0,
             lambda coefficients: np.zeros(len(coefficients)),
             self._notes,

@@ -27,9 +27,7 @@ def kind_of(family: str) -> str:
     return f"{family} formula"
 
 
-def summary_of(
-    design: DesignMatrix, family: str, theta: np.ndarray, inclusion: np.ndarray
-) -> TaskSummary:
+def summary_of(design: DesignMatrix, theta: np.ndarray, inclusion: np.ndarray) -> TaskSummary:
     """Summarise draws in raw units. A column that was constant taught nothing, and is left out.
 
     The `level` is the linear predictor at the columns' means, where it is nearly uncorrelated with
@@ -49,7 +47,7 @@ def summary_of(
     noise = np.log(theta[:, -1]) if theta[:, -1].all() else np.zeros(1)
     low, middle, high = np.quantile(theta[:, 0], [0.16, 0.5, 0.84])  # tiny tasks have wild tails
     return {
-        "kind": kind_of(family),
+        "kind": kind_of(design.family.name),
         "levels": dict(design.levels),
         "chances": {design.terms[j]: float(inclusion[j]) for j in taught},
         "columns": columns,
@@ -57,7 +55,7 @@ def summary_of(
             design.names[j]: design.terms[t]
             for j, t in zip(design.order, design.owners, strict=True)
         },
-        "estimates": _estimates(design) if family == "gaussian" and columns else {},
+        "estimates": _estimates(design) if design.family.closed_form and columns else {},
         "level": (float(middle), float((high - low) ** 2 / 4)),
         "noise": (float(noise.mean()), float(noise.var())),
     }

@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
@@ -54,10 +53,10 @@ class Reference:
         self._terms = np.flatnonzero(~design.forced)
         self._model_prior = ModelPrior.of(options, design, self._terms, chances)
         x, y = design.rows.inputs["x"][pilot], design.rows.y[pilot]
-        if options.family != "binomial":  # an outlier would set the unit
+        if design.outcome.labels is None:  # an outlier would set the unit
             y = y[distances(y) <= FAR]
-        self._centre = families.link(options.family, y)
-        self._unit = float(y.std()) if options.family == "gaussian" and np.ptp(y) else 1.0
+        self._centre = design.family.link(y)
+        self._unit = float(y.std()) if design.family.has_sigma and np.ptp(y) else 1.0
         self._means = x.mean(axis=0)
         # The slopes of the columns that the pilot alone would make, and by column ln |Jacobian|.
         self._map: np.ndarray | None = None

@@ -1,10 +1,16 @@
-"""The hyperpriors of the slopes' scale, as quadrature nodes with weights that sum to 1."""
+"""The priors of the included slopes, each with its hyperprior as quadrature nodes."""
 
 import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pymc as pm
 
 from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.errors import PacBayesError
 
 HALF_CAUCHY_SCALE = 0.5
 # The Gaussian family's flat priors, made proper: the intercept lies within this many standard
@@ -14,29 +20,180 @@ NOISE_RANGE = (1e-3, 10.0)
 # Where σ is not there to scale the priors, the intercept is normal with this spread.
 INTERCEPT_SPREAD = 2.5
 
+# The nodes' spacing in ln τ and in ln g. A chain needs no more than neighbours that overlap.
+_TAU_STEP = 0.5
+_G_STEP = 0.25
+_SAMPLED_G_STEP = 1.0
+# τ starts at this many standard errors, below which the rows cannot tell it from 0.
+_LOWEST_TAU = 0.05
+_LOWEST_SAMPLED_TAU = 0.2
+# The closed form's nodes end well past the largest slopes that the signal allows.
+_TAU_PER_SIGNAL = 40
+_G_PER_SIGNAL = 1e5
+# A ridge below the inverse of this would be lost in the rounding of the correlations.
+_WEAKEST_RIDGE = 1e11
+# A chain's nodes end at this standardised slope, so that its prior has a finite variance.
+_HIGHEST_SAMPLED_SCALE = 20
+# The hyperpriors have next to no mass below this ln g, and this ln(g/n).
+_LOWEST_HYPER_G = -12.0
+_LOWEST_ZELLNER_SIOW = -7.5
 
-def half_cauchy(low: float, high: float) -> tuple[np.ndarray, np.ndarray]:
-    """Return values of τ from `low` to `high`, and log weights. The ends take the tails' mass."""
-    step = 0.5
-    logs = step * np.arange(math.floor(math.log(low) / step), math.ceil(math.log(high) / step) + 1)
-    ratio = np.exp(logs) / HALF_CAUCHY_SCALE
-    weights = step * 2 / math.pi * ratio / (1 + ratio**2)
-    weights[[0, -1]] /= -math.expm1(-step)  # each tail's nodes form a geometric series
-    return np.exp(logs), np.log(weights / weights.sum())
+# The nodes' values, and their log weights, which sum to 1.
+Grid = tuple[np.ndarray, np.ndarray]
 
 
-def values_of_g(
-    prior: str, g: float | None, n: float, step: float, high: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return values of g up to `high`, and log weights."""
-    if prior == "g":
-        return np.array([float(g or n)]), np.zeros(1)
-    if prior == "hyper-g":
-        logs = np.arange(-12.0, math.log(high), step)
-        log_density = math.log(0.5) + logs - 1.5 * np.logaddexp(0, logs)
-    else:
-        logs = np.arange(math.log(n) - 7.5, math.log(high), step)
-        log_density = (math.log(n / 2 / math.pi) - logs - n * np.exp(-logs)) / 2
+class Nodes(NamedTuple):
+    """The fields of `compiled.gaussian.Gaussian` that have a value for each node."""
+
+    ridge: np.ndarray
+    kept: np.ndarray
+    penalty: np.ndarray
+    log_nodes: np.ndarray
+
+
+@dataclass(frozen=True)
+class Slab(ABC):
+    """A choice of `coefficient_prior`.
+
+    Attributes
+    ----------
+    dense
+        Whether its precision follows the columns' correlations, so that it can have neither
+        collinear columns nor more of them than rows.
+    is_prior
+        False for weights that merely stand in for a prior, as BIC's do.
+    takes_g
+        Whether the user may state `g`.
+    """
+
+    g: float | None = None
+    dense: ClassVar[bool] = True
+    is_prior: ClassVar[bool] = True
+    takes_g: ClassVar[bool] = False
+
+    @abstractmethod
+    def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
+        """Return the closed form's nodes. `signal` is the response's sd over the residuals'."""
+
+    @abstractmethod
+    def scales(self, rows: int) -> Grid:
+        """Return a chain's nodes, as factors of the slopes' spread."""
+
+    @abstractmethod
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        """Return g if `dense` and else τ, as part of the PyMC model in context."""
+
+
+class Independent(Slab):
+    """Each standardised slope is N(0, τ²σ²), with a half-Cauchy τ."""
+
+    dense = False
+
+    def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
+        size = rate * rows
+        high = min(_TAU_PER_SIGNAL * signal, math.sqrt(_WEAKEST_RIDGE / size))
+        scales, log_nodes = half_cauchy(_LOWEST_TAU / math.sqrt(size), high)
+        ridge = 1 / (size * scales**2)
+        return Nodes(ridge, np.zeros(len(ridge)), np.log(ridge) / 2, log_nodes)
+
+    def scales(self, rows: int) -> Grid:
+        return half_cauchy(_LOWEST_SAMPLED_TAU / math.sqrt(rows), _HIGHEST_SAMPLED_SCALE)
+
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        return pm.HalfCauchy(name("tau"), HALF_CAUCHY_SCALE)
+
+
+class _Zellner(Slab):
+    """A g-prior, with some distribution of g."""
+
+    @abstractmethod
+    def _values(self, rows: float, step: float, high: float) -> Grid:
+        """Return values of g up to `high`."""
+
+    def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
+        high = _G_PER_SIGNAL * rows * signal**2 / min(rate, 1.0)
+        g, log_nodes = self._values(rows, _G_STEP, high)
+        return Nodes(np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2, log_nodes)
+
+    def scales(self, rows: int) -> Grid:
+        g, log_nodes = self._values(rows, _SAMPLED_G_STEP, _HIGHEST_SAMPLED_SCALE**2 * rows)
+        return np.sqrt(g / rows), log_nodes
+
+
+class FixedG(_Zellner):
+    """g is given, or else the number of rows."""
+
+    takes_g = True
+
+    def _values(self, rows: float, step: float, high: float) -> Grid:
+        return np.array([float(self.g or rows)]), np.zeros(1)
+
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        return self.g or float(rows)
+
+
+class HyperG(_Zellner):
+    """1/(1 + g) is Beta(1/2, 1)."""
+
+    def _values(self, rows: float, step: float, high: float) -> Grid:
+        logs = np.arange(_LOWEST_HYPER_G, math.log(high), step)
+        return _g_grid(logs, math.log(0.5) + logs - 1.5 * np.logaddexp(0, logs), step)
+
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        return 1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1
+
+
+class ZellnerSiow(_Zellner):
+    """g is InverseGamma(1/2, rows/2)."""
+
+    def _values(self, rows: float, step: float, high: float) -> Grid:
+        logs = np.arange(math.log(rows) + _LOWEST_ZELLNER_SIOW, math.log(high), step)
+        log_density = (math.log(rows / 2 / math.pi) - logs - rows * np.exp(-logs)) / 2
+        return _g_grid(logs, log_density, step)
+
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        return pm.InverseGamma(name("g"), 0.5, rows / 2)
+
+
+class Bic(Slab):
+    """Least squares, with each subset weighed by exp(−BIC/2)."""
+
+    is_prior = False
+
+    def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
+        penalty = np.array([-math.log(rate * rows) / 2])
+        return Nodes(np.zeros(1), np.zeros(1), penalty, np.zeros(1))
+
+    def scales(self, rows: int) -> Grid:
+        raise PacBayesError(
+            "BIC weights belong to the likelihood. Under a loss, use another prior."
+        )
+
+    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+        raise PacBayesError("BIC weights are no prior. Use coefficient_prior='g' with to_pymc.")
+
+
+SLABS: dict[str, type[Slab]] = {
+    "independent": Independent,
+    "g": FixedG,
+    "hyper-g": HyperG,
+    "zellner-siow": ZellnerSiow,
+    "bic": Bic,
+}
+
+
+def half_cauchy(low: float, high: float) -> Grid:
+    """Return values of τ from `low` to `high`. The ends take the tails' mass."""
+    first = math.floor(math.log(low) / _TAU_STEP)
+    last = math.ceil(math.log(high) / _TAU_STEP)
+    values = np.exp(_TAU_STEP * np.arange(first, last + 1))
+    ratio = values / HALF_CAUCHY_SCALE
+    weights = _TAU_STEP * 2 / math.pi * ratio / (1 + ratio**2)
+    weights[[0, -1]] /= -math.expm1(-_TAU_STEP)  # each tail's nodes form a geometric series
+    return values, np.log(weights / weights.sum())
+
+
+def _g_grid(logs: np.ndarray, log_density: np.ndarray, step: float) -> Grid:
     log_weights = log_density + math.log(step)
     log_weights[-1] -= math.log(-math.expm1(-step / 2))  # both upper tails fall as 1/√g
     return np.exp(logs), log_weights - log_sum(log_weights)

@@ -8,7 +8,6 @@ from scipy.special import gammaln
 
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
@@ -66,7 +65,7 @@ class Conjugate:
 
     @classmethod
     def of(
-        cls, options: SubsetsOptions, space: Space, moments: Moments, rate: float, signal: float
+        cls, slab: slabs.Slab, space: Space, moments: Moments, rate: float, signal: float
     ) -> "Conjugate":
         """Temper the likelihood. `signal` only places the quadrature nodes."""
         size, p = rate * moments.count, len(moments.means) - 1
@@ -75,24 +74,12 @@ class Conjugate:
                 f"learning_rate times the number of rows is {size:g}, but must exceed 1 for the "
                 "posterior of σ to exist. Raise the rate."
             )
-        exponent, degrees_lost = (size - 1) / 2, 0.0
-        constant = gammaln(exponent) - exponent * math.log(math.pi * size) - math.log(4 * size) / 2
-        constant -= math.log(2 * slabs.INTERCEPT_REACH * float(np.ptp(np.log(slabs.NOISE_RANGE))))
-        if options.coefficient_prior == "independent":
-            high = min(40 * signal, math.sqrt(1e11 / size))
-            scales, log_nodes = slabs.half_cauchy(0.05 / math.sqrt(size), high)
-            ridge = 1 / (size * scales**2)
-            kept, penalty = np.zeros(len(ridge)), np.log(ridge) / 2
-        elif options.coefficient_prior == "bic":
-            ridge, kept, log_nodes = np.zeros((3, 1))
-            penalty, exponent, degrees_lost = np.array([-math.log(size) / 2]), size / 2, 1.0
-            constant = -exponent * math.log(2 * math.pi * math.e) - math.log(size)
+        if slab.is_prior:
+            exponent = (size - 1) / 2
+            constant = _log_flat_integral(size, exponent)
         else:
-            high = 1e5 * moments.count * signal**2 / min(rate, 1.0)
-            g, log_nodes = slabs.values_of_g(
-                options.coefficient_prior, options.g, moments.count, 0.25, high
-            )
-            ridge, kept, penalty = np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2
+            exponent = size / 2
+            constant = -exponent * math.log(2 * math.pi * math.e) - math.log(size)
         matrix = moments.covariance[:p].copy()
         forced = np.arange(space.starts[0])
         # A forced column may be constant within one fold, which must not make every subset
@@ -105,11 +92,8 @@ class Conjugate:
             np.zeros(p),
             exponent,
             size - 1,
-            degrees_lost,
-            ridge,
-            kept,
-            penalty,
-            log_nodes,
+            0.0 if slab.is_prior else 1.0,
+            *slab.nodes(moments.count, rate, signal),
         )
         return cls(model, space, moments, size, float(constant - size * math.log(moments.unit)))
 
@@ -201,6 +185,13 @@ class Conjugate:
     def coefficients(self, mean: np.ndarray) -> np.ndarray:
         """Convert a chain's mean to the intercept and slopes."""
         return self.with_intercept(mean)
+
+
+def _log_flat_integral(size: float, exponent: float) -> float:
+    """Return what integrating out the intercept and ln σ, under their flat priors, adds to ln Z."""
+    integral = gammaln(exponent) - exponent * math.log(math.pi * size) - math.log(4 * size) / 2
+    volume = 2 * slabs.INTERCEPT_REACH * float(np.ptp(np.log(slabs.NOISE_RANGE)))
+    return integral - math.log(volume)
 
 
 def _standard_deviation(values: np.ndarray) -> float:

@@ -1,4 +1,4 @@
-"""Subsets without a closed form: the binomial and Poisson families, and every loss."""
+"""Subsets without a closed form: the other families' likelihoods, and every loss."""
 
 import ctypes
 import math
@@ -6,18 +6,15 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from scipy.special import gammaln
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.compiled import energies, jumps
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.options import FAMILIES, SubsetsOptions
+from pacbayes_pymc.classes.subsets.families import Family
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.solvers.chains import State, Triple
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.errors import PacBayesError
 
 _CALLBACK = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.POINTER(ctypes.c_double))
 _GRID = np.linspace(-4, 4, 40)
@@ -35,27 +32,16 @@ class NormalPrior:
     log_nodes: np.ndarray
 
     @classmethod
-    def of(cls, options: SubsetsOptions, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
-        """Scale the chosen prior to the response. Its nodes end, so its variance is finite."""
-        family, kind, n, p = options.family, options.coefficient_prior, len(y), len(gram)
-        if kind == "bic":
-            raise PacBayesError(
-                "BIC weights belong to the likelihood. Under a loss, use another prior."
-            )
-        unit = float(y.std()) if family == "gaussian" else 1.0
-        precision, centre = np.eye(p + 1) / unit**2, np.zeros(p + 1)
-        centre[0] = families.link(family, y)
+    def of(cls, slab: slabs.Slab, family: Family, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
+        """Scale the chosen prior to the response."""
+        scales, log_nodes = slab.scales(len(y))
+        unit = float(y.std()) if family.has_sigma else 1.0
+        centre = np.append(family.link(y), np.zeros(len(gram)))
+        precision = np.eye(len(centre)) / unit**2
         precision[0, 0] /= slabs.INTERCEPT_SPREAD**2
-        if kind == "independent":
-            return cls(centre, precision, False, *slabs.half_cauchy(0.2 / math.sqrt(n), 20))
-        g, log_nodes = slabs.values_of_g(kind, options.g, n, 1.0, 400 * n)
-        precision[1:, 1:] = information(family, y) * gram
-        return cls(centre, precision, True, np.sqrt(g / n), log_nodes)
-
-
-def information(family: str, y: np.ndarray) -> float:
-    """Return one row's Fisher information in the model with no term, which scales a g-prior."""
-    return float({"gaussian": 1 / y.var(), "binomial": y.var(), "poisson": y.mean()}[family])
+        if slab.dense:
+            precision[1:, 1:] = family.information(y) * gram
+        return cls(centre, precision, slab.dense, scales, log_nodes)
 
 
 def _kind(loss: losses.Loss | None) -> tuple[int, float, float]:
@@ -79,7 +65,7 @@ def _kind(loss: losses.Loss | None) -> tuple[int, float, float]:
 class _Callback:
     """A loss in Python that compiled code can call. An error is kept, as that cannot pass it on."""
 
-    def __init__(self, family: str, loss: Any, y: np.ndarray, weights: np.ndarray) -> None:
+    def __init__(self, family: Family, loss: Any, y: np.ndarray, weights: np.ndarray) -> None:
         self._arguments = family, loss, y, weights
         self.failure: BaseException | None = None
         self._function = _CALLBACK(self._total)
@@ -91,7 +77,7 @@ class _Callback:
     def _total(self, pointer: Any) -> float:
         family, loss, y, weights = self._arguments
         try:
-            mean = families.mean_of(family, np.ctypeslib.as_array(pointer, (len(y),)))
+            mean = family.mean(np.ctypeslib.as_array(pointer, (len(y),)))
             return np.nan if self.failure else float(loss._of_draws(mean[None], y)[0] @ weights)
         except BaseException as error:
             self.failure = error
@@ -104,7 +90,7 @@ class General:
 
     model: jumps.General
     space: Space
-    family: str
+    family: Family
     loss: losses.Loss | None
     constant: float
     # The callback must outlive the model that holds its address.
@@ -114,7 +100,7 @@ class General:
     @classmethod
     def of(
         cls,
-        family: str,
+        family: Family,
         loss: losses.Loss | None,
         design: np.ndarray,
         y: np.ndarray,
@@ -133,7 +119,7 @@ class General:
         callback = _Callback(family, loss, y, weights) if kind == energies.CALLBACK else None
         address = callback.address if callback else 0
         energy = energies.Energy(
-            FAMILIES.index(family), kind, first, second, address, y.astype(float), weights
+            family.code, kind, first, second, address, y.astype(float), weights
         )
         surrogate = np.zeros((len(design), len(design) + 1))
         model = jumps.General(
@@ -146,9 +132,9 @@ class General:
             prior.log_nodes,
             surrogate,
         )
-        constant = -weights @ gammaln(y + 1) if family == "poisson" and loss is None else 0.0
+        constant = family.omitted_constant(y, weights) if loss is None else 0.0
         space = space._replace(starts=space.starts + 1, most_columns=space.most_columns + 1)
-        return cls(model, space, family, loss, float(constant), callback)
+        return cls(model, space, family, loss, constant, callback)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An address is good only for the callback and the process that gave it."""
@@ -174,8 +160,8 @@ class General:
 
     def _energies(self, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.loss is None:
-            return -families.log_likelihood(self.family, linear, y, 1.0)
-        return np.fmin(self.loss._of_draws(families.mean_of(self.family, linear), y), 1.0)
+            return -self.family.log_likelihood(linear, y, 1.0)
+        return np.fmin(self.loss._of_draws(self.family.mean(linear), y), 1.0)
 
     def _expanded(self, betas: np.ndarray, width: float = 0.0) -> "General":
         """Fit the stand-in to the energy, smoothed over the spread of each row's predictor.

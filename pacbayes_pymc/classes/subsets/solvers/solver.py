@@ -5,10 +5,9 @@ from functools import cached_property
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets import families
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, Moments
@@ -44,6 +43,7 @@ class Statistics:
     """What all priors on one design share."""
 
     def __init__(self, design: DesignMatrix) -> None:
+        self.family = design.family
         self.x, self.y = design.rows.inputs["x"], design.rows.y
         forced = np.count_nonzero(design.forced[design.owners])
         widths = np.bincount(design.owners, minlength=len(design.terms))[design.free]
@@ -107,7 +107,7 @@ class Solver:
     def _space(self) -> Space:
         statistics = self.statistics
         n, p = statistics.x.shape
-        if self.options.coefficient_prior == "independent":
+        if not slab_of(self.options).dense:
             return self.prior.space(statistics.starts, p, statistics.pairs)
         forced = statistics.gram[: statistics.starts[0], : statistics.starts[0]]
         if len(forced) and (len(forced) > n - 3 or np.linalg.eigvalsh(forced)[0] < 1e-10):
@@ -119,7 +119,7 @@ class Solver:
 
     def has_closed_form(self, tempering: Tempering) -> bool:
         """Whether the coefficients can be integrated out."""
-        return self.options.family == "gaussian" and tempering.loss is None
+        return self.statistics.family.closed_form and tempering.loss is None
 
     def solve(self, tempering: Tempering, final: bool) -> Solution:
         """Return the posterior. Only a `final` one has masses that are fit for a certificate."""
@@ -144,16 +144,18 @@ class Solver:
     def conjugate(self, tempering: Tempering) -> Conjugate:
         """Set up the closed form."""
         moments, signal = self.statistics.moments(tempering.weights), self.statistics.signal
-        return Conjugate.of(self.options, self.space, moments, tempering.rate, signal)
+        return Conjugate.of(slab_of(self.options), self.space, moments, tempering.rate, signal)
 
     def normal_prior(self, y: np.ndarray) -> NormalPrior:
         """Return the coefficients' prior where there is no closed form, scaled to `y`."""
-        return NormalPrior.of(self.options, self.statistics.gram, y)
+        return NormalPrior.of(
+            slab_of(self.options), self.statistics.family, self.statistics.gram, y
+        )
 
     def _fitted(self, rows: np.ndarray) -> np.ndarray:
         """Fit some rows by the likelihood, and predict all."""
         solution = self.solve(Tempering(1.0, None, rows.astype(float)), final=False)
-        return families.mean_of(self.options.family, solution.mean @ self.design())
+        return self.statistics.family.mean(solution.mean @ self.design())
 
     @cached_property
     def _without_outliers(self) -> np.ndarray:
@@ -202,7 +204,7 @@ class Solver:
         statistics = self.statistics
         weights = np.ones(len(statistics.y)) if tempering.weights is None else tempering.weights
         walker = General.of(
-            self.options.family,
+            statistics.family,
             tempering.loss,
             self.design(),
             statistics.y,
