@@ -47,7 +47,7 @@ def _describe_array(array: Any) -> tuple[Any, ...]:
     if isinstance(dtype, pd.IntervalDtype):
         return "intervals", array.left, array.right, array.closed
     if isinstance(dtype, pd.StringDtype):
-        name = f"string[{dtype.io}]" if dtype.na_value is pd.NA else "str"
+        name = f"string[{dtype.storage}]" if dtype.na_value is pd.NA else "str"
         return "strings", array.to_numpy(object, na_value=None), name
     if isinstance(dtype, pd.ArrowDtype):
         return "arrow", _arrow_bytes(array)
