@@ -24,9 +24,17 @@ from pacbayes_pymc.engines.starts import fitted_start, heavy_tailed
 from pacbayes_pymc.errors import PacBayesError
 
 GRADIENTS_FROM = 13
+# Limits on the time that a hopeless target can take.
 _MOST_STAGES = 2000
 _MOST_SWEEPS = 120
 _MOST_SHORTCUTS = 3
+# Errors add up over more stages than this, so a frozen run doubles their moves.
+_SHORT_ROUTE = 3
+# The last stage's moves are repeated until next to no correlation is left, time allowing. A
+# measured correlation is noisy, so it is believed only within a range.
+_FINAL_CORRELATION = 0.004
+_MOST_REPEATS = 6
+_CREDIBLE_CORRELATIONS = (0.05, 0.9)
 
 
 @dataclass(frozen=True)
@@ -57,6 +65,16 @@ class Cloud:
     log_normalizer: float = 0.0
     correlation: float = 0.0
     lagged: bool = False
+
+    def final_route(self) -> Route:
+        """Return the route with more moves, at the end enough to separate all copies."""
+        *stages, last = self.route.stages
+        if len(stages) > _SHORT_ROUTE:
+            stages = [Stage(stage.target, stage.moves * 2) for stage in stages]
+        correlation = np.clip(self.correlation, *_CREDIBLE_CORRELATIONS)
+        repeats = math.ceil(math.log(_FINAL_CORRELATION) / math.log(correlation))
+        last = Stage(last.target, last.moves * min(_MOST_REPEATS, repeats))
+        return replace(self.route, stages=(*stages, last))
 
 
 @dataclass(eq=False)
@@ -125,15 +143,6 @@ class Pilot:
             theta = cloud.particles.theta
         self.undefined = undefined  # the far tails of a proposal say nothing about the model
         return cloud
-
-    def finish(self, cloud: Cloud) -> Route:
-        """Return the cloud's route with more moves, at the end enough to separate all copies."""
-        *stages, last = cloud.route.stages
-        if len(stages) > 3:
-            stages = [Stage(stage.target, stage.moves * 2) for stage in stages]
-        decay = math.log(min(max(cloud.correlation, 0.05), 0.9))
-        repeats = min(6, math.ceil(math.log(0.004) / decay))
-        return replace(cloud.route, stages=(*stages, Stage(last.target, last.moves * repeats)))
 
     def _mix(
         self, particles: Particles, target: Target, care: Care

@@ -11,11 +11,29 @@ from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
+from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines.annealing import Annealer
+from pacbayes_pymc.engines.problem import Problem
 
 # Fewer draws of another sampler say too little about a density, and more only take longer.
 _FEWEST_HINTS = 20
 _ENOUGH_HINTS = 4000
+
+
+def problem_of(binding: Binding, rows: Rows) -> Problem:
+    """Describe the model's posteriors on these rows."""
+    structure = binding.structure
+    parameters = binding.parameters
+    return Problem(
+        prior=parameters.prior,
+        potential=parameters.potential,
+        constraints=(*(x.name for x in structure.potentials), *parameters.graphs.restricted),
+        energy=partial(binding.model.energy, rows),
+        labels=parameters.labels,
+        discrete=parameters.discrete,
+        normalised=structure.is_normalised,
+        flat_loss=structure.distribution is not None and binding.outcome.labels is None,
+    )
 
 
 class PymcEngine(Engine):
@@ -24,23 +42,11 @@ class PymcEngine(Engine):
     def __init__(self, binding: Binding, prior: ClassPrior | None, sampling: Sampling) -> None:
         self._binding = binding
         self._prior = prior
-        structure = binding.structure
-        parameters = binding.parameters
-        sampling.check_room(len(parameters.discrete))
+        sampling.check_room(len(binding.parameters.discrete))
         self._notes: tuple[str, ...] = ()
         if reason := binding.slowness:
             self._notes = (f"This class takes a slow path, because {reason}. Only speed suffers.",)
-        self.annealer = Annealer(
-            prior=parameters.prior,
-            potential=parameters.potential,
-            constraints=[x.name for x in structure.potentials] + parameters.graphs.restricted,
-            energy=partial(binding.model.energy, binding.rows),
-            labels=parameters.labels,
-            discrete=parameters.discrete,
-            normalised=structure.is_normalised,
-            flat_loss=structure.distribution is not None and binding.outcome.labels is None,
-            sampling=sampling,
-        )
+        self.annealer = Annealer(problem_of(binding, binding.rows), sampling)
 
     def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:
         theta = self._binding.parameters.unconstrain(trace)

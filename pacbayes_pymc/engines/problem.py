@@ -1,0 +1,77 @@
+"""What an annealer is asked to sample, and the targets that follow from it."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.engines.particles import LogFactor, Target
+from pacbayes_pymc.engines.route import Start
+from pacbayes_pymc.losses import Loss
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """A prior and some rows. It holds no state, so any number of annealers can share it.
+
+    Attributes
+    ----------
+    prior
+        The certificate's reference prior.
+    potential
+        An untempered factor that belongs to the posterior, and is normalised out of ln Z.
+    constraints
+        The names of all that reshapes the prior.
+    energy
+        Makes the log factor −Σ weight · energy over the rows, given a loss and the weights.
+    labels, discrete
+        Each column's variable, and whether it holds whole numbers.
+    normalised
+        Whether the prior's density can be trusted to integrate to 1.
+    flat_loss
+        Whether a loss may be flat wherever the prior has mass, so that only the likelihood can lead
+        to the good hypotheses.
+    """
+
+    prior: Start
+    potential: LogFactor | None
+    constraints: tuple[str, ...]
+    energy: Callable[[Loss | None, np.ndarray | None], LogFactor]
+    labels: np.ndarray
+    discrete: np.ndarray
+    normalised: bool
+    flat_loss: bool
+
+    @property
+    def constrained_prior(self) -> Target:
+        """The target before any row is seen."""
+        if self.potential is None:
+            return self.prior.target
+        return {**self.prior.target, self.potential: 1.0}
+
+    @property
+    def allows_shortcuts(self) -> bool:
+        """Whether a route may start from a fitted density, in place of the prior."""
+        # Whole numbers that are drawn one by one would seldom meet a constraint.
+        return self.normalised and not (self.discrete.any() and self.constraints)
+
+
+class Targets:
+    """Makes each energy of a problem once, since particles know a log factor by its identity."""
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self._energies: dict[tuple[Loss | None, bytes | None], LogFactor] = {}
+
+    def energy(self, tempering: Tempering) -> LogFactor:
+        """Return the log factor that the rate multiplies."""
+        weights = tempering.weights
+        key = (tempering.loss, None if weights is None else weights.tobytes())
+        if key not in self._energies:
+            self._energies[key] = self.problem.energy(tempering.loss, weights)
+        return self._energies[key]
+
+    def posterior(self, tempering: Tempering) -> Target:
+        """Return the unnormalised posterior."""
+        return {**self.problem.constrained_prior, self.energy(tempering): tempering.rate}
