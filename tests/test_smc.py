@@ -10,14 +10,9 @@ from scipy import integrate, stats
 
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.engines import LogFactor, Mixture, Particles, Route, Start, fit_mixture
-from pacbayes_pymc.engines.moves import (
-    Autoregressive,
-    Dilation,
-    Hamiltonian,
-    Lattice,
-    Stride,
-    advance,
-)
+from pacbayes_pymc.engines.moves import Autoregressive, Dilation, Hamiltonian, Lattice, Move, Stride
+from pacbayes_pymc.engines.moves.protocol import Proposal, advance
+from pacbayes_pymc.engines.pilot import Pilot
 from pacbayes_pymc.engines.route import Stage
 from pacbayes_pymc.engines.starts import fitted_start
 
@@ -69,6 +64,21 @@ def test_moves_keep_their_target(move):
         particles = advance(move, particles, START.target, rng)[0]
     assert stats.kstest(particles.theta[:, 0], "norm").pvalue > 0.001
     assert (particles.theta != first.theta).mean() > 0.8
+
+
+def test_a_pilot_takes_a_move_that_it_has_never_heard_of():
+    class Walk(Move):
+        @classmethod
+        def offered(cls, survey, last):
+            return [cls()]
+
+        def propose(self, theta, target, rng):
+            return Proposal(theta + rng.standard_normal(theta.shape))
+
+    pilot = Pilot(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
+    cloud = pilot.arrive(pilot.begin(START), {PRIOR: 1.0, ENERGY: 3.0})
+    assert {type(move) for stage in cloud.route.stages for move in stage.moves} == {Walk}
+    assert cloud.particles.theta.mean() == pytest.approx(0.75, abs=0.05)
 
 
 @pytest.mark.parametrize("broken", [False, True])

@@ -8,7 +8,13 @@ import scipy
 
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 
+TINY = 1e-300  # keeps a logarithm or a quotient finite, and changes nothing else
+# The tails that are tried, from very heavy to nearly normal.
 _DEGREES = (2.0, 4.0, 8.0, 20.0, 100.0)
+# A proposal's tails are at least this heavy. In many dimensions heavy tails waste most draws.
+_HEAVY_DEGREES = 6.0
+_HEAVY_DEGREES_PER_PARAMETER = 0.8
+_MOST_COMPONENTS = 8  # each adds to the cost of every move
 
 
 @dataclass(frozen=True, eq=False)
@@ -109,6 +115,13 @@ def fit_mixture(theta: np.ndarray, most: int = 1, degrees: float | None = None) 
             break
         best, score, shares = trial, trial_score, trial_shares
     return replace(best, means=centre + best.means * spread, factors=best.factors * spread[:, None])
+
+
+def heavy_tailed(theta: np.ndarray, components: int = _MOST_COMPONENTS) -> Mixture:
+    """Fit a density with tails on the heavy side, as a particle beyond them would never move."""
+    fitted = fit_mixture(theta, components)
+    most = max(_HEAVY_DEGREES, _HEAVY_DEGREES_PER_PARAMETER * theta.shape[1])
+    return replace(fitted, degrees=min(fitted.degrees, most))
 
 
 def _refine(

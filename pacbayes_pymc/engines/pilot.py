@@ -9,21 +9,13 @@ import scipy
 
 from pacbayes_pymc.core.weights import effective_share
 from pacbayes_pymc.engines.memory import Memory
-from pacbayes_pymc.engines.moves import (
-    Autoregressive,
-    Dilation,
-    Hamiltonian,
-    Lattice,
-    Move,
-    Stride,
-    advance,
-)
-from pacbayes_pymc.engines.particles import Particles, Target, blend, is_smooth
+from pacbayes_pymc.engines.moves import MOVES
+from pacbayes_pymc.engines.moves.protocol import Move, Survey, advance
+from pacbayes_pymc.engines.particles import Particles, Target, blend
 from pacbayes_pymc.engines.route import Route, Stage, Start, require_survivors, reweight
-from pacbayes_pymc.engines.starts import fitted_start, heavy_tailed
+from pacbayes_pymc.engines.starts import fitted_start
 from pacbayes_pymc.errors import PacBayesError
 
-GRADIENTS_FROM = 13
 # Limits on the time that a hopeless target can take.
 _MOST_STAGES = 2000
 _MOST_SWEEPS = 120
@@ -35,6 +27,17 @@ _SHORT_ROUTE = 3
 _FINAL_CORRELATION = 0.004
 _MOST_REPEATS = 6
 _CREDIBLE_CORRELATIONS = (0.05, 0.9)
+# Enough to reach mass that a fitted start misses, and little to waste where there is none.
+_RESERVE_SHARE = 0.05
+# From a good fitted start a route takes this many stages, and one more for every few parameters.
+_SHORTCUT_STAGES = 2
+_PARAMETERS_PER_STAGE = 12
+# A dear fit of the moves is offered in this many calm sweeps; later the cloud hardly changes.
+_REFITTING_SWEEPS = 2
+# At the shortest stage that is tried the log weights span e⁻³, so nearly all weight is kept. A
+# stage's length need be right only to 2%.
+_LOG_SHORTEST_SPAN = -3
+_LOG_SHARE_TOLERANCE = 0.02
 
 
 @dataclass(frozen=True)
@@ -79,16 +82,18 @@ class Cloud:
 
 @dataclass(eq=False)
 class Pilot:
-    """Leads clouds from target to target. Its own particles are never certified."""
+    """Leads clouds from target to target. Its own particles are never certified.
+
+    It asks each of the `kinds` of move what it offers for a cloud. `undefined` counts the NaN
+    values that it has met.
+    """
 
     discrete: np.ndarray
     size: int
     rng: np.random.Generator
-
-    undefined: int = 0
-    _hamiltonian_step: float = 1.5
-    _dilation_step: float = 0.4
-    _last: Autoregressive | None = field(default=None, repr=False)
+    kinds: tuple[type[Move], ...] = MOVES
+    undefined: int = field(default=0, init=False)
+    _last: dict[type[Move], Move] = field(default_factory=dict, init=False, repr=False)
 
     def begin(self, start: Start) -> Cloud:
         """Draw a first cloud."""
@@ -130,14 +135,17 @@ class Pilot:
         normalised density, where a route from the prior needs it only up to a constant. A small
         share of the first draws comes from `reserve`, for mass that `theta` may have left behind.
         """
-        undefined, care = self.undefined, BRISK if self.discrete.any() else EXACTING
+        undefined = self.undefined
+        care = BRISK if self.discrete.any() else EXACTING
+        usual_stages = _SHORTCUT_STAGES + theta.shape[1] / _PARAMETERS_PER_STAGE
         for _ in range(_MOST_SHORTCUTS):
             start = fitted_start(theta, self.discrete)
-            start = start.mixed_with(reserve, 0.05) if reserve else start
+            if reserve:
+                start = start.mixed_with(reserve, _RESERVE_SHARE)
             cloud = self.arrive(self.begin(start), end, care)
             # A lag shows that the draws were poor, and so does a long way unless the target is hard
             # enough to need a reserve. The new draws are better if they mixed.
-            long = len(cloud.route.stages) > 2 + theta.shape[1] / 12 and reserve is None
+            long = len(cloud.route.stages) > usual_stages and reserve is None
             if not (cloud.lagged or long) or cloud.correlation >= care.correlation:
                 break
             theta = cloud.particles.theta
@@ -151,61 +159,40 @@ class Pilot:
 
         Also return the moves that did it, the correlation that is left, and whether it lagged.
         """
-        moves = self._moves(particles.theta, target)
+        moves = self._offered(Survey(particles.theta, target, self.discrete))
         memory = Memory(particles, target)
         made: list[Move] = []
         calm = 0  # sweeps without drift, which alone count towards the limit
         for sweep in range(_MOST_SWEEPS):
-            for place, move in enumerate(moves):
-                particles, proposal, accepted = advance(move, particles, target, self.rng)
-                moves[place] = move.tuned(proposal, accepted)
+            particles, moves = self._sweep(particles, moves, target)
             made += moves
             correlation, drift = memory.compare(particles)
-            calm += drift is None
-            if drift is None and (correlation < care.correlation or calm == care.most_sweeps):
-                break
             if drift is not None:
-                self._remember(moves)
-                moves = self._moves(particles.theta, target)
-                if sweep and (direction := drift * ~self.discrete).any():
-                    moves.append(Stride(direction))
-            else:
-                moves = [move for move in moves if not isinstance(move, Stride)]
-                if sweep and calm <= 2 and isinstance(first := moves[0], Autoregressive):
-                    richer = heavy_tailed(particles.theta[:, first.columns])
-                    moves[0] = replace(first, mixture=richer)
-        self._remember(moves)
+                # One sweep that drifts is usual after resampling, and no sign of a long way.
+                heading = drift if sweep else None
+                moves = self._offered(Survey(particles.theta, target, self.discrete, heading))
+                continue
+            calm += 1
+            if correlation < care.correlation or calm == care.most_sweeps:
+                break
+            refit = sweep > 0 and calm <= _REFITTING_SWEEPS
+            settled = [move.settled(particles.theta, refit) for move in moves]
+            moves = [move for move in settled if move is not None]
         return particles, tuple(made), correlation, sweep > calm
 
-    def _remember(self, moves: list[Move]) -> None:
-        """Keep the tuning for the next moves."""
-        for move in moves:
-            if isinstance(move, Hamiltonian):
-                self._hamiltonian_step = move.step
-            elif isinstance(move, Dilation):
-                self._dilation_step = move.step
-            elif isinstance(move, Autoregressive):
-                self._last = move
+    def _offered(self, survey: Survey) -> list[Move]:
+        return [move for kind in self.kinds for move in kind.offered(survey, self._last.get(kind))]
 
-    def _moves(self, theta: np.ndarray, target: Target) -> list[Move]:
-        moves: list[Move] = []
-        real, whole = np.flatnonzero(~self.discrete), np.flatnonzero(self.discrete)
-        if len(real):
-            mixture = heavy_tailed(theta[:, real], 1)
-            moves.append(
-                replace(self._last, mixture=mixture)
-                if self._last
-                else Autoregressive(real, mixture)
-            )
-            # Beside weak moves in many dimensions, a dilation would hide how little they achieve.
-            weak = len(real) >= GRADIENTS_FROM and not is_smooth(target)
-            if not weak and (dilation := Dilation.fitted(theta, real, mixture)):
-                moves.append(replace(dilation, step=self._dilation_step))
-        if len(real) >= GRADIENTS_FROM and is_smooth(target):
-            moves.append(Hamiltonian.fitted(theta, target, real, self._hamiltonian_step))
-        if len(whole):
-            moves += [Lattice.fitted(theta, whole)] * math.ceil(len(whole) / 2)
-        return moves
+    def _sweep(
+        self, particles: Particles, moves: list[Move], target: Target
+    ) -> tuple[Particles, list[Move]]:
+        """Make each move once; return the particles and the tuned moves."""
+        tuned = []
+        for move in moves:
+            particles, proposal, accepted = advance(move, particles, target, self.rng)
+            tuned.append(move.tuned(proposal, accepted))
+        self._last |= {type(move): move for move in tuned}
+        return particles, tuned
 
 
 def next_share(log_ratio: np.ndarray, kept: float) -> float:
@@ -219,5 +206,5 @@ def next_share(log_ratio: np.ndarray, kept: float) -> float:
     def excess(log_share: float) -> float:
         return effective_share(math.exp(log_share) * slope) - kept
 
-    safe = -math.log(-slope.min()) - 3
-    return math.exp(scipy.optimize.brentq(excess, safe, 0.0, xtol=0.02))
+    shortest = _LOG_SHORTEST_SPAN - math.log(-slope.min())
+    return math.exp(scipy.optimize.brentq(excess, shortest, 0.0, xtol=_LOG_SHARE_TOLERANCE))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacbayes_pymc.core.weights import log_mean, normalise, resample
-from pacbayes_pymc.engines.moves import Move, advance
+from pacbayes_pymc.engines.moves.protocol import Move, advance
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient, is_smooth
 from pacbayes_pymc.errors import PacBayesError
 

@@ -1,22 +1,15 @@
 """A normalised distribution that is fitted to rough draws, for a run to start from."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
 from pacbayes_pymc.core.weights import choose
-from pacbayes_pymc.engines.mixture import Mixture, fit_mixture
+from pacbayes_pymc.engines.mixture import Mixture, heavy_tailed
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.route import Start
 
-_MOST_COMPONENTS = 8
 _MOST_PATTERNS = 16
-
-
-def heavy_tailed(theta: np.ndarray, components: int = _MOST_COMPONENTS) -> Mixture:
-    """Fit a density with tails on the heavy side, as a particle beyond them would never move."""
-    fitted = fit_mixture(theta, components)
-    return replace(fitted, degrees=min(fitted.degrees, max(6.0, 0.8 * theta.shape[1])))
 
 
 @dataclass(frozen=True, eq=False)
@@ -69,7 +62,7 @@ class _Fitted:
         self._patterns = patterns[frequent]
         self._shares = 0.9 * counts[frequent] / len(theta)
         self._mixtures = [self._mixture(theta[owners.ravel() == k], 2) for k in frequent]
-        self._rest = self._mixture(theta, _MOST_COMPONENTS // 2)
+        self._rest = self._mixture(theta, 4)
         self._marginals = {
             j: _WholeNumber.fitted(theta[:, j], 0.5 / (4 + len(whole))) for j in whole
         }

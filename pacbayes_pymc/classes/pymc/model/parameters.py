@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, Scalar
 from pacbayes_pymc.engines import LogFactor, Start
-from pacbayes_pymc.engines.pilot import GRADIENTS_FROM
+from pacbayes_pymc.engines.moves.protocol import GRADIENTS_FROM
 from pacbayes_pymc.errors import PacBayesError, listing
 
 MOST_PARAMETERS = 500
