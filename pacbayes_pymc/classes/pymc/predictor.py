@@ -3,7 +3,7 @@
 import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 
-from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.structure import kind_of
 from pacbayes_pymc.core.draws import Variables

@@ -8,7 +8,9 @@ import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
-from pacbayes_pymc.classes.pymc.model.binding import Binding, graphs_of, response_names
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.cache import graphs_of
+from pacbayes_pymc.classes.pymc.model.reading import response_names
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
@@ -65,7 +67,7 @@ class ModelClass(Specification):
         return self._binding(Table(data)).filled_copy(self.model), self.prediction
 
     def _response_names(self) -> list[str]:
-        structure = graphs_of(self.model, self.prediction)[0].structure
+        structure = graphs_of(self.model, self.prediction).structure
         return response_names(structure, self.inputs or {})
 
     def _with_prior(self, prior: ClassPrior) -> Specification:

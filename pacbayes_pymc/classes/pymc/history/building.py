@@ -10,7 +10,7 @@ import pymc as pm
 from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.history.mixture_model import JointPrior, with_mixture
 from pacbayes_pymc.classes.pymc.history.summaries import Learner
-from pacbayes_pymc.classes.pymc.model.binding import graphs_of
+from pacbayes_pymc.classes.pymc.model.cache import graphs_of
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
 from pacbayes_pymc.classes.pymc.model.structure import value_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
@@ -38,7 +38,7 @@ def _built(model: pm.Model, graphs: PriorGraphs, prior: ClassPrior, anew: bool =
 
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
     """Return what turns the prior's summaries into normals over this model's parameters."""
-    return _built(model, graphs_of(model, prediction)[0], prior).learner
+    return _built(model, graphs_of(model, prediction).prior, prior).learner
 
 
 def learned_model(
@@ -55,7 +55,7 @@ def learned_model(
 
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
     """Return the model under a learned prior, so that its graphs too are built only once."""
-    graphs = graphs_of(model, prediction)[0]
+    graphs = graphs_of(model, prediction).prior
     # The copy holds its own pm.Data, so it is good only while those without rows stay the same.
     held = [value_of(x) for x in graphs.structure.shared]
     held += [np.array(labels, dtype=object) for labels in model.coords.values()]

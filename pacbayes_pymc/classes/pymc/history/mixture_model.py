@@ -12,8 +12,8 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
 from pacbayes_pymc.classes.pymc.history.summaries import Learner
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.graphs import log_density_of
 from pacbayes_pymc.classes.pymc.model.structure import shaped_by

@@ -1,13 +1,17 @@
 """Which values reach a result, by any route in a graph."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import CAReduce, DimShuffle, Elemwise
 
-from pacbayes_pymc.classes.pymc.interpreter.program import is_random
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 
+# An input, and whether its values matter or only its shape.
+Read = tuple[Variable, bool]
+
+_MEASURES = ("Shape", "Shape_i")
 # Operations whose result has a shape that follows from the shapes of their inputs alone.
 _KEEP_SHAPES = (Elemwise, DimShuffle, CAReduce)
 _KEEP_SHAPES_BY_NAME = ("Dot", "Blockwise", "Softmax", "LogSoftmax", "CumOp", "Join", "MakeVector")
@@ -21,33 +25,56 @@ def reaching(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> 
     A length counts as free of the values only if it is known to be: that of ``y[y > 0]`` is not.
     Constants inside an inner graph, such as a Scan's, are included.
     """
-    visited: dict[tuple[Variable, bool], None] = {}
+    return _walk(outputs, blockers, _all_reads)
+
+
+def read_by_value(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:
+    """Return the variables of the outer graph that reach the outputs other than through a shape."""
+    return _walk(outputs, blockers, _value_reads)
+
+
+def _walk(
+    outputs: Iterable[Variable],
+    blockers: Iterable[Variable],
+    reads: Callable[[Apply, bool], Iterable[Read]],
+) -> list[Variable]:
+    """Follow what each node `reads`, and return the variables that are read by value."""
+    visited: dict[Read, None] = {}
     stack = [(output, True) for output in outputs]
     ends = set(blockers)
     while stack:
-        variable, by_value = entry = stack.pop()
-        if entry in visited:
+        read = stack.pop()
+        if read in visited:
             continue
-        visited[entry] = None
-        if (node := variable.owner) is not None and variable not in ends:
-            stack += _read_for_values(node) if by_value else _read_for_shape(node)
+        visited[read] = None
+        variable, by_value = read
+        if variable.owner is not None and variable not in ends:
+            stack += reads(variable.owner, by_value)
     return [variable for variable, by_value in visited if by_value]
 
 
-def _read_for_values(node: Apply) -> Iterator[tuple[Variable, bool]]:
-    """Yield each input, and whether its values matter or only its shape."""
-    measures = type(node.op).__name__ in ("Shape", "Shape_i")
+def _value_reads(node: Apply, by_value: bool) -> list[Read]:
+    return [(variable, True) for variable, matters in _read_for_values(node) if matters]
+
+
+def _all_reads(node: Apply, by_value: bool) -> Iterable[Read]:
+    if not by_value:
+        return _read_for_shape(node)
+    return [*_read_for_values(node), *((constant, True) for constant in _inner_constants(node))]
+
+
+def _read_for_values(node: Apply) -> Iterator[Read]:
+    measures = type(node.op).__name__ in _MEASURES
     fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
     for place, variable in enumerate(node.inputs):
         yield variable, not (measures or (fills and place == 0))
-    yield from ((constant, True) for constant in _inner_constants(node))
 
 
-def _read_for_shape(node: Apply) -> Iterator[tuple[Variable, bool]]:
+def _read_for_shape(node: Apply) -> Iterator[Read]:
     name = type(node.op).__name__
     for place, variable in enumerate(node.inputs):
         dtype = getattr(variable, "dtype", "")
-        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, "Shape", "Shape_i"):
+        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, *_MEASURES):
             yield variable, False
         elif name in _TAKE_SHAPES:
             yield variable, place > 0

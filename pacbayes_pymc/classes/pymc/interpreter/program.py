@@ -1,7 +1,7 @@
 """A graph for one parameter value becomes a NumPy function of many particles."""
 
 import copy
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     Kernel,
     kernel,
@@ -330,17 +331,3 @@ class Sampler(_Fenced):
         if not self.checked:
             self.check(values, feed)
         return _first_to_work(self._routes(), values, feed, size, rng)
-
-
-def read_by_value(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:
-    """Return the variables whose values, and not just their shapes, reach the outputs."""
-    seen: dict[Variable, None] = {}
-    stack, ends = list(outputs), set(blockers)
-    while stack:
-        if (variable := stack.pop()) in seen:
-            continue
-        seen[variable], node = None, variable.owner
-        if node and variable not in ends and type(node.op).__name__ not in ("Shape", "Shape_i"):
-            fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
-            stack += node.inputs[1:] if fills else node.inputs
-    return list(seen)

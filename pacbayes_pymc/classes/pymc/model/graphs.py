@@ -18,9 +18,10 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed
-from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler, read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.structure import Structure

@@ -36,6 +36,11 @@ class Parameters:
         if graphs.restricted:
             self._check_transforms()
 
+    def given(self, response: np.ndarray) -> "Parameters":
+        """Return these parameters for priors and Potentials that read this response."""
+        observed = self.graphs.structure.observed
+        return Parameters(self.graphs, {**self.feed, observed: response.astype(observed.dtype)})
+
     def _first_draws(self, size: int) -> list[np.ndarray]:
         rng = np.random.default_rng(0)
         try:

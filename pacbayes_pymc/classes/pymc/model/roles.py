@@ -6,7 +6,7 @@ from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
 
-from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import COUNTS
 
 # The last two inputs of these are a lower and an upper bound.

@@ -1,0 +1,137 @@
+"""Filling a model's containers from the columns of a table."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pacbayes_pymc.classes.pymc.model.containers import Containers
+from pacbayes_pymc.classes.pymc.model.labels import Axes
+from pacbayes_pymc.classes.pymc.model.structure import Structure
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import PacBayesError, listing, warn
+
+Inputs = Mapping[str, str | Sequence[str]]
+
+
+def response_names(structure: Structure, inputs: Inputs) -> list[str]:
+    """Return the names under which the data may hold the response, in order of preference."""
+    container = structure.observed.name
+    if container not in structure.containers:
+        return [structure.name]
+    return [*np.atleast_1d(inputs.get(container, [])).tolist(), structure.name, container]
+
+
+def own_table(containers: Containers, coords: Mapping[str, Any]) -> Table:
+    """Return the rows that the model holds."""
+    held = {name: containers.held[x] for name, x in containers.of_rows.items()}
+    response = containers.own_response
+    labels = [coords[dim] for dim in sorted(containers.row_dims) if dim in coords]
+    index = pd.Index(labels[0]) if labels and len(labels[0]) == len(response) else None
+    return Table(held | {containers.structure.name: pd.Series(response, index=index)})
+
+
+class Reader:
+    """Knows each container's columns, and its labels from `coords` or from the `training` table."""
+
+    def __init__(
+        self, containers: Containers, inputs: Inputs, coords: Mapping[str, Any], training: Table
+    ) -> None:
+        self._containers = containers
+        self._structure = containers.structure
+        self._inputs = dict(inputs)
+        self.response_names = response_names(self._structure, inputs)
+        self._axes = {name: self._axes_of(training, name, coords) for name in containers.needed}
+
+    def response_column(self, table: Table) -> Any:
+        """Return the name under which this table holds the response."""
+        for name in self.response_names:
+            if name in table:
+                return name
+        raise PacBayesError(
+            "The data lack the response, which may be named "
+            f"{listing(dict.fromkeys(self.response_names))}. They have {listing(table.names, 12)}."
+        )
+
+    def is_given(self, table: Table, name: str) -> bool:
+        """Whether the table has all columns of a container."""
+        return all(column in table for column in self._sources(table, name))
+
+    def _sources(self, table: Table, name: str) -> list[Any]:
+        if self._containers.of_rows[name] is self._structure.observed:
+            return [self.response_column(table)]
+        mapped = self._inputs.get(name, name)
+        columns = [mapped] if isinstance(mapped, str) else list(mapped)
+        return [name] if name in table and not all(c in table for c in columns) else columns
+
+    def _columns(self, table: Table, names: list[str]) -> list[Any]:
+        return [column for name in names for column in self._sources(table, name)]
+
+    def _axes_of(self, table: Table, name: str, coords: Mapping[str, Any]) -> Axes:
+        """Return a container's labels: the model's own, or else those of the training data."""
+        structure = self._structure
+        dims = structure.dims.get(name, ())
+        ndim = self._containers.of_rows[name].ndim
+        axes = Axes.of(name, ndim, dims, coords, structure.first_conventions)
+        columns = self._sources(table, name)
+        if len(columns) == 1 and columns[0] in table:
+            return axes.learned_from(table._data[columns[0]])
+        labels = axes.labels[0] if ndim == 2 else None
+        if labels is not None and set(labels) == set(columns) and list(labels) != columns:
+            warn(
+                f"inputs fills {name!r} with {listing(columns)}, but its coords are in the order "
+                f"{listing(labels)}, so the parameters will be mislabelled. Use one order for both."
+            )
+        return axes
+
+    def checked(self, table: Table, names: list[str], response: bool) -> tuple[Table, pd.Index]:
+        """Return a complete table whose arrays are in their containers' order, and its index."""
+        columns = [self.response_column(table)] if response else []
+        if not isinstance(table._data, pd.DataFrame):
+            axes = {column: Axes(column, (None,), ()) for column in columns}
+            for name in names:
+                sources = self._sources(table, name)
+                if len(sources) == 1:
+                    axes[sources[0]] = self._axes[name]
+            matched = {c: own.matched(table._data[c]) for c, own in axes.items() if c in table}
+            table = Table({**table._data, **matched})
+        mere_bounds = self._containers.bounds
+        columns += self._columns(table, [name for name in names if name not in mere_bounds])
+        bounds = self._columns(table, [name for name in names if name in mere_bounds])
+        return table, table.require([*columns, *bounds], infinite=set(bounds) - set(columns))
+
+    def arrays(self, table: Table, names: list[str]) -> dict[str, np.ndarray]:
+        """Read what these containers should hold, from a `checked` table."""
+        return {name: self._array(table, name) for name in names}
+
+    def _array(self, table: Table, name: str) -> np.ndarray:
+        parts = [table.numbers(column) for column in self._sources(table, name)]
+        values = parts[0] if len(parts) == 1 else np.column_stack(parts)
+        wanted = self._containers.row_shape(name)
+        if values.shape[1:] != wanted and not values[0].size == np.prod(wanted) == 1:
+            raise PacBayesError(
+                f"Each row of the container {name!r} has shape {wanted}, but the data give "
+                f"{values.shape[1:]}. To fill a matrix from columns, use "
+                f"pb.ModelClass(model, inputs={{{name!r}: [...]}})."
+            )
+        return values.reshape(len(values), *wanted)
+
+    def plain_row(self, row: Mapping[Any, Any], name: str) -> np.ndarray | None:
+        """Return one row of a container, if it is given as finite numbers without labels."""
+        columns = self._inputs.get(name, name)
+        try:
+            given = row[columns] if isinstance(columns, str) else [row[c] for c in columns]
+            values = np.array([given])
+        except (KeyError, ValueError):
+            return None
+        if isinstance(given, pd.Series | xr.DataArray) or values.dtype.kind not in "biuf":
+            return None
+        if values.shape[1:] != self._containers.row_shape(name) or not np.isfinite(values).all():
+            return None
+        return values.astype(float)
+
+    def source(self, rows: Rows) -> dict[str, Any]:
+        """Return the training rows' arrays, with the labels that were learned from them."""
+        return {name: own.kept(rows.inputs[name], rows.index) for name, own in self._axes.items()}
