@@ -1,6 +1,5 @@
 """Subsets without a closed form: the other families' likelihoods, and every loss."""
 
-import ctypes
 import math
 from dataclasses import dataclass, replace
 from typing import Any
@@ -14,9 +13,9 @@ from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.families import Family
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.solvers.chains import State, Triple
+from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
 from pacbayes_pymc.data import blocks
 
-_CALLBACK = ctypes.CFUNCTYPE(ctypes.c_double, ctypes.POINTER(ctypes.c_double))
 _GRID = np.linspace(-4, 4, 40)
 _GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
 
@@ -44,46 +43,6 @@ class NormalPrior:
         return cls(centre, precision, slab.dense, scales, log_nodes)
 
 
-def _kind(loss: losses.Loss | None) -> tuple[int, float, float]:
-    if loss is None:
-        return energies.LIKELIHOOD, 0.0, 0.0
-    if isinstance(loss, losses.ClippedSquared | losses.ClippedAbsolute):
-        squared = isinstance(loss, losses.ClippedSquared)
-        return energies.SQUARED if squared else energies.ABSOLUTE, float(loss.scale), 0.0
-    if isinstance(loss, losses.Squared):
-        return energies.RANGED, loss.low, loss.high
-    if isinstance(loss, losses.BoundedLog):
-        return energies.BOUNDED_LOG, loss.floor, math.log(loss.floor)
-    kinds = {
-        losses.ZeroOne: energies.ZERO_ONE,
-        losses.Hinge: energies.HINGE,
-        losses.Brier: energies.SQUARED,
-    }
-    return kinds.get(type(loss), energies.CALLBACK), 0.0, 0.0
-
-
-class _Callback:
-    """A loss in Python that compiled code can call. An error is kept, as that cannot pass it on."""
-
-    def __init__(self, family: Family, loss: Any, y: np.ndarray, weights: np.ndarray) -> None:
-        self._arguments = family, loss, y, weights
-        self.failure: BaseException | None = None
-        self._function = _CALLBACK(self._total)
-        self.address = ctypes.cast(self._function, ctypes.c_void_p).value or 0
-
-    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
-        return _Callback, self._arguments
-
-    def _total(self, pointer: Any) -> float:
-        family, loss, y, weights = self._arguments
-        try:
-            mean = family.mean(np.ctypeslib.as_array(pointer, (len(y),)))
-            return np.nan if self.failure else float(loss._of_draws(mean[None], y)[0] @ weights)
-        except BaseException as error:
-            self.failure = error
-            return np.nan
-
-
 @dataclass(frozen=True, eq=False)
 class General:
     """A `chains.Walker` whose state holds the coefficients."""
@@ -94,7 +53,7 @@ class General:
     loss: losses.Loss | None
     constant: float
     # The callback must outlive the model that holds its address.
-    callback: _Callback | None = None
+    callback: Callback | None = None
     tuning_rounds = 1
 
     @classmethod
@@ -115,12 +74,7 @@ class General:
                 y[weights > 0],
                 weights[weights > 0],
             )
-        kind, first, second = _kind(loss)
-        callback = _Callback(family, loss, y, weights) if kind == energies.CALLBACK else None
-        address = callback.address if callback else 0
-        energy = energies.Energy(
-            family.code, kind, first, second, address, y.astype(float), weights
-        )
+        energy, callback = energy_of(family, loss, y, weights)
         surrogate = np.zeros((len(design), len(design) + 1))
         model = jumps.General(
             design,
