@@ -57,7 +57,6 @@ def said(fit):
         pytest.param([1e308], {}, marks=slow),
         pytest.param([CODE, -CODE], {"loss": pb.losses.ClippedAbsolute()}, marks=slow),
         pytest.param(np.logspace(1, 12, 20), {}, marks=slow),
-        pytest.param([CODE] * 60, {}, marks=slow),
     ],
 )
 def test_a_loss_ignores_outliers_of_any_size(values, options):
@@ -67,6 +66,20 @@ def test_a_loss_ignores_outliers_of_any_size(values, options):
     assert 2 < fit.loss.scale < 6
     # A prior that the outliers had widened would rule out any small effect.
     assert 0.03 < fit.inclusion["b"] < 0.5
+
+
+@slow
+def test_many_outliers_leave_the_posterior_of_the_other_rows():
+    """They widen the loss and lower the rate, so the prior visibly shrinks the slope."""
+    fit = pb.rbm("y ~ .", spoiled(line(), [CODE] * 60), **QUICK)
+    rest = line()[60:]
+    same = {"temper": "loss", "loss": fit.loss, "learning_rate": fit.learning_rate}
+    clean = pb.fit("y ~ .", rest, **same, **QUICK)
+    slope, spread = fit.coefficients.loc["a", ["mean", "sd"]]
+    assert slope == pytest.approx(clean.coefficients["mean"]["a"], abs=0.04)
+    assert abs(slope - np.polyfit(rest.a, rest.y, 1)[0]) < spread < 0.5
+    assert 2 < fit.loss.scale < 6
+    assert fit.inclusion["b"] == pytest.approx(clean.inclusion["b"], abs=0.06)
 
 
 def test_a_pymc_class_ignores_them_too():
