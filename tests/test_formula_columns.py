@@ -268,7 +268,8 @@ def test_leaving_out_a_column_changes_neither_a_fingerprint_nor_the_reference():
     drawn = np.random.default_rng(0).normal(size=(5, 1 + len(narrow.data.design.order)))
     padded = np.column_stack([drawn, np.zeros(5)])
     np.testing.assert_allclose(
-        narrow.engine.reference.log_density(drawn), full.engine.reference.log_density(padded)
+        narrow.engine.priors.reference.log_density(drawn),
+        full.engine.priors.reference.log_density(padded),
     )
 
 

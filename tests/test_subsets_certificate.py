@@ -64,7 +64,8 @@ def test_reference_ignores_every_row_outside_the_pilot():
         means, spreads = own.data.design.means, own.data.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
         found.append(
-            own.engine.reference.log_density(standardised[None]) + np.log(spreads[[0, 2]]).sum()
+            own.engine.priors.reference.log_density(standardised[None])
+            + np.log(spreads[[0, 2]]).sum()
         )
     np.testing.assert_allclose(*found)
 

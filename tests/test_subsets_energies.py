@@ -4,7 +4,8 @@ import numpy as np
 import pytest
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.classes.subsets.compiled import jumps
+from pacbayes_pymc.classes.subsets.compiled.energies import LIKELIHOOD
+from pacbayes_pymc.classes.subsets.compiled.target import Target, log_targets
 from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.solvers.energy import TWINS, energy_of
 
@@ -29,11 +30,13 @@ def compiled_totals(energy, linear):
     size = len(linear) + 1
     design = np.vstack([np.ones(linear.shape[1]), linear])
     prior = np.zeros(size), np.eye(size), False, np.ones(1), np.zeros(1)
-    model = jumps.General(design, energy, *prior, np.zeros((size, size + 1)))
-    idle = energy._replace(kind=0, weights=0 * energy.weights, family=FAMILIES["binomial"].code)
+    model = Target(design, energy, *prior, np.zeros((size, size + 1)))
+    idle = energy._replace(
+        kind=LIKELIHOOD, weights=0 * energy.weights, family=FAMILIES["binomial"].code
+    )
     states = np.eye(size)[1:], np.zeros(len(linear), dtype=np.int64)
-    without = jumps.log_targets(model._replace(energy=idle), *states)
-    return without - jumps.log_targets(model, *states)
+    without = log_targets(model._replace(energy=idle), *states)
+    return without - log_targets(model, *states)
 
 
 def test_every_loss_and_family_has_a_case():

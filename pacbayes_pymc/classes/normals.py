@@ -9,6 +9,21 @@ import scipy
 from pacbayes_pymc.engines import Mixture, fit_mixture
 
 _NORMAL = 1e7  # degrees of freedom at which a t is a normal
+# A summary keeps this many normals, enough for a few modes or a curved ridge.
+_COMPONENTS = 4
+# This share of each variance keeps a covariance positive definite.
+_JITTER = 1e-10
+# Valleys are sought between so many of the heaviest components, at so many points of each line.
+_HEAVIEST = 30
+_POINTS_ON_LINE = 21
+# NUTS seldom crosses a valley of this many nats.
+_DEEP_VALLEY = 6
+# Missing a mode of less weight changes little.
+_LIGHTEST_MODE = 0.03
+# Enough for EM to settle from its standardised start.
+_EM_STEPS = 30
+# The spread is widened by this over the number of tasks, about as a t is wider than a normal.
+_WIDENING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,18 +37,17 @@ class Normals:
     @classmethod
     def of_draws(cls, draws: np.ndarray, floor: np.ndarray) -> "Normals":
         """Keep the draws' modes and correlations. A constant column gets the spread `floor`."""
-        fitted = fit_mixture(draws, 4, _NORMAL)
+        fitted = fit_mixture(draws, _COMPONENTS, _NORMAL)
         covariances = fitted.factors @ fitted.factors.transpose(0, 2, 1)
-        extra = np.where(np.ptp(draws, axis=0) > 0, 1e-10 * draws.var(axis=0), floor**2)
+        extra = np.where(np.ptp(draws, axis=0) > 0, _JITTER * draws.var(axis=0), floor**2)
         return cls(fitted.weights, fitted.means, covariances + np.diag(extra))
 
     @classmethod
     def joined(cls, parts: list["Normals"], weights: np.ndarray) -> "Normals":
         """Mix mixtures."""
+        shares = weights / weights.sum()
         return cls(
-            np.concatenate(
-                [w * part.weights for w, part in zip(weights / weights.sum(), parts, strict=True)]
-            ),
+            np.concatenate([w * part.weights for w, part in zip(shares, parts, strict=True)]),
             np.concatenate([part.means for part in parts]),
             np.concatenate([part.covariances for part in parts]),
         )
@@ -41,10 +55,10 @@ class Normals:
     @cached_property
     def moments(self) -> tuple[np.ndarray, np.ndarray]:
         """The mean and covariance of the whole."""
-        gaps = self.means - (mean := self.weights @ self.means)
-        return mean, np.tensordot(self.weights, self.covariances, 1) + (
-            gaps.T * self.weights
-        ) @ gaps
+        mean = self.weights @ self.means
+        gaps = self.means - mean
+        within = np.tensordot(self.weights, self.covariances, 1)
+        return mean, within + (gaps.T * self.weights) @ gaps
 
     @cached_property
     def density(self) -> Mixture:
@@ -53,16 +67,15 @@ class Normals:
 
     def separated_modes(self) -> int:
         """Count the groups of some weight between which the density falls too far for NUTS."""
-        heavy = np.argsort(-self.weights)[:30]
-        means, steps = self.means[heavy], np.linspace(0, 1, 21)[:, None, None, None]
+        heavy = np.argsort(-self.weights)[:_HEAVIEST]
+        means = self.means[heavy]
+        steps = np.linspace(0, 1, _POINTS_ON_LINE)[:, None, None, None]
         lines = means[:, None] + steps * (means - means[:, None])
-        heights = self.density.log_density(lines.reshape(-1, means.shape[1])).reshape(
-            lines.shape[:3]
-        )
-        groups = scipy.sparse.csgraph.connected_components(
-            np.minimum(heights[0], heights[-1]) - heights.min(axis=0) < 6
-        )[1]
-        return int((np.bincount(groups, self.weights[heavy]) > 0.03).sum())
+        heights = self.density.log_density(lines.reshape(-1, means.shape[1]))
+        heights = heights.reshape(lines.shape[:3])
+        depths = np.minimum(heights[0], heights[-1]) - heights.min(axis=0)
+        _, groups = scipy.sparse.csgraph.connected_components(depths < _DEEP_VALLEY)
+        return int((np.bincount(groups, self.weights[heavy]) > _LIGHTEST_MODE).sum())
 
 
 def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -74,9 +87,12 @@ def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarra
     tasks, d = means.shape
     centre = means.mean(axis=0)
     unit = np.sqrt(means.var(axis=0) + np.median(covariances.diagonal(axis1=1, axis2=2), axis=0))
-    points, noise = (means - centre) / unit, covariances / np.outer(unit, unit)
-    mean, spread, doubt = np.zeros(d), np.eye(d), d / (d + tasks)
-    for _ in range(30):
+    points = (means - centre) / unit
+    noise = covariances / np.outer(unit, unit)
+    mean = np.zeros(d)
+    spread = np.eye(d)
+    doubt = d / (d + tasks)
+    for _ in range(_EM_STEPS):
         precisions = np.linalg.inv(spread + noise)
         error = np.linalg.inv(precisions.sum(axis=0))
         mean = error @ np.einsum("tij,tj->i", precisions, points)
@@ -86,4 +102,4 @@ def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarra
         spread = (gaps.T @ gaps + (spread - gains @ spread).sum(axis=0) + np.eye(d)) / (tasks + 1)
         spread = (spread + spread.T) / 2
     spread += doubt * (np.diag(np.diag(spread)) - spread)
-    return centre + unit * mean, ((1 + 3 / tasks) * spread + error) * np.outer(unit, unit)
+    return centre + unit * mean, ((1 + _WIDENING / tasks) * spread + error) * np.outer(unit, unit)

@@ -12,7 +12,7 @@ from pacbayes_pymc.classes.subsets.history.learned import LearnedEngine
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.reference import pilot_size
+from pacbayes_pymc.classes.subsets.priors.reference import count_pilot_rows
 from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling
@@ -25,6 +25,8 @@ from pacbayes_pymc.data.split import Claim, Split
 
 # The share of levels that occur once estimates how many new rows will have an unknown one.
 _MOST_LONE_LEVELS = 0.1
+# Undoing the standardisation leaves an error below this share of a column's spread.
+_ROUNDING = 1e-12
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
@@ -33,10 +35,17 @@ _FROM_OTHER_ROWS = Obstacle(
 class SubsetsData(ClassData):
     """With a `prior`, even one that has learned nothing, the design keeps all its columns."""
 
-    def __init__(self, options: SubsetsOptions, table: Table, prior: ClassPrior | None) -> None:
+    def __init__(
+        self,
+        options: SubsetsOptions,
+        table: Table,
+        prior: ClassPrior | None,
+        first_conventions: bool,
+    ) -> None:
         self.options = options
         self.prior = prior
-        self.design = DesignMatrix(options, table, None if prior is None else levels_of(prior))
+        known_levels = None if prior is None else levels_of(prior)
+        self.design = DesignMatrix(options, table, known_levels, first_conventions)
         self.outcome = self.design.outcome
         self.rows = self.design.rows
 
@@ -47,7 +56,7 @@ class SubsetsData(ClassData):
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
         raw = rows.inputs["x"] * design.spreads + design.means
-        raw[np.abs(raw) < 1e-12 * design.spreads] = 0  # rounding has moved the zeros
+        raw[np.abs(raw) < _ROUNDING * design.spreads] = 0  # rounding has moved the zeros
         columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
         if "aliased" in rows.inputs:
             names = (design.names[j] for j in design.aliased)
@@ -55,7 +64,7 @@ class SubsetsData(ClassData):
         return Fingerprint.of(Rows(columns, rows.y, rows.index))
 
     def claim(self, records: int) -> Claim:
-        return Claim(pilot=pilot_size(records))
+        return Claim(pilot=count_pilot_rows(records))
 
     def bind(self, split: Split, sampling: Sampling) -> BoundClass:
         arguments = self.options, self.design, split.pilot_rows, sampling
@@ -117,7 +126,7 @@ class SubsetsProvenance(Provenance):
         for name, once in self._design.columns.lone_levels.items():
             if once > _MOST_LONE_LEVELS * len(self._design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
-        return self._engine.reference.obstacle
+        return self._engine.priors.reference.obstacle
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         return None if self._design.separate else _FROM_OTHER_ROWS

@@ -1,16 +1,15 @@
 """A formula's posteriors under its own priors."""
 
 from collections.abc import Iterator
-from functools import cached_property
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
-from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
-from pacbayes_pymc.classes.subsets.priors.reference import Reference
-from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
+from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.errors import listing
@@ -31,14 +30,9 @@ class SubsetsEngine(Engine):
         self.pilot_rows = pilot_rows
         self.sampling = sampling
         sampling.check_room(len(design.order) + 2)
-        model_prior = ModelPrior.of(options, design, design.free)
-        self.solver = Solver(options, Statistics(design), model_prior, sampling)
+        self.priors = OwnPriors(options, design, pilot_rows)
+        self.solver = Solver(options, Statistics(design), self.priors.model_prior, sampling)
         self._notes = tuple(_remarks(design))
-
-    @cached_property
-    def reference(self) -> Reference:
-        """The certificate's prior."""
-        return Reference(self.options, self.design, self.pilot_rows)
 
     def preview(self, tempering: Tempering) -> Posterior:
         return self._answer(tempering, final=False)
@@ -50,13 +44,8 @@ class SubsetsEngine(Engine):
         return self.solver.has_closed_form(tempering)
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
-        return SubsetsPosterior(
-            self.solver.solve(tempering, final),
-            self.design,
-            lambda: self.solver.prior.log_total,
-            lambda coefficients: self.reference.log_density(coefficients),
-            self._notes,
-        )
+        solution = self.solver.solve(tempering, final)
+        return SubsetsPosterior(solution, self.design, self.priors, self._notes)
 
 
 def _remarks(design: DesignMatrix) -> Iterator[str]:

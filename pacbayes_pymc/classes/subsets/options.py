@@ -1,7 +1,7 @@
 """The options of an all-subsets class, checked without any rows."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import KW_ONLY, dataclass, field
+from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
 import pandas as pd
@@ -25,8 +25,6 @@ class SubsetsOptions:
     heredity: bool = True
     max_terms: int | None = None
     candidates: str | Sequence[str | Sequence[str]] | None = None
-    # Format 1 gave code only floats and categoricals, and kept aliased columns and identifiers.
-    _first_conventions: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or "~" not in self.formula:
@@ -49,9 +47,12 @@ class SubsetsOptions:
             check_count("max_terms", self.max_terms, 0)
         if not isinstance(self.heredity, bool):
             raise PacBayesError(f"heredity must be True or False, but is {self.heredity!r}.")
-        self._check_model_prior()
+        self._settle_model_prior()
         always = (self.always,) if isinstance(self.always, str) else self.always
         object.__setattr__(self, "always", tuple(always))
+        self._settle_candidates()
+
+    def _settle_candidates(self) -> None:
         if isinstance(self.candidates, str):
             check_choice("candidates, if not a list of subsets,", self.candidates, ("nested",))
         elif self.candidates is not None:
@@ -60,7 +61,8 @@ class SubsetsOptions:
                 raise PacBayesError("candidates is empty. List at least one subset.")
             object.__setattr__(self, "candidates", listed)
 
-    def _check_model_prior(self) -> None:
+    def _settle_model_prior(self) -> None:
+        """Check it, and keep a copy that the caller cannot change."""
         prior: Any = self.model_prior
         if isinstance(prior, str):
             check_choice("model_prior, if not a probability,", prior, ("beta-binomial", "uniform"))

@@ -1,8 +1,8 @@
-"""An engine's solution as the protocol's posterior, with its tables."""
+"""A solver's solution as the protocol's posterior, with its tables."""
 
 import math
-from collections.abc import Callable
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 import pandas as pd
@@ -13,7 +13,18 @@ from pacbayes_pymc.core.draws import Draws, LazyTable, Posterior, TermResults
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.errors import listing
 
+# The table of models ends here, as a table of all may not fit in memory.
 _MOST_MODELS = 2**16
+# With a larger Monte Carlo error, an inclusion probability could fall on either side of a choice.
+_LARGEST_ERROR = 0.1
+
+
+class Priors(Protocol):
+    """What turns a solution's ln Z and densities into the posterior's ln Z and masses."""
+
+    @property
+    def log_total(self) -> float: ...
+    def log_reference(self, coefficients: np.ndarray) -> np.ndarray: ...
 
 
 class SubsetsPosterior(Posterior):
@@ -23,22 +34,20 @@ class SubsetsPosterior(Posterior):
         self,
         solution: Solution,
         design: DesignMatrix,
-        log_total: Callable[[], float],
-        log_reference: Callable[[np.ndarray], np.ndarray],
+        priors: Priors,
         notes: tuple[str, ...],
         components: LazyTable | None = None,
     ) -> None:
         self.solution = solution
         self._design = design
-        self._log_total = log_total
-        self._log_reference = log_reference
+        self._priors = priors
         self.notes = notes
         self.components = components
         self.terms = TermResults(self._inclusion, lambda: self._coefficients, self._models)
 
     @lazy
     def log_normalizer(self) -> float:
-        return self.solution.log_normalizer - self._log_total()
+        return self.solution.log_normalizer - self._priors.log_total
 
     @lazy
     def error(self) -> float:
@@ -51,7 +60,7 @@ class SubsetsPosterior(Posterior):
     @lazy
     def draws(self) -> Draws:
         sample = self.solution.sample
-        masses = self._log_reference(sample.coefficients) - sample.log_density
+        masses = self._priors.log_reference(sample.coefficients) - sample.log_density
         theta = np.column_stack([sample.coefficients, sample.noise])
         return Draws.equal(theta, masses - math.log(len(theta)), sample.chains)
 
@@ -61,16 +70,18 @@ class SubsetsPosterior(Posterior):
 
     def _disagreement(self) -> tuple[str, ...]:
         errors = np.nan_to_num(self.solution.inclusion_error)
-        if not (errors > 0.1).any():
+        doubtful = errors > _LARGEST_ERROR
+        if not doubtful.any():
             return ()
-        terms = np.array(self._design.terms)[self._design.free[errors > 0.1]]
+        terms = np.array(self._design.terms)[self._design.free[doubtful]]
         return (
             f"The chains disagree on the inclusion of {listing(terms)} (Monte Carlo error up to "
             f"{errors.max():.2f}). Raise `draws`. The certificate holds regardless.",
         )
 
     def _inclusion(self) -> pd.DataFrame:
-        design, solution = self._design, self.solution
+        design = self._design
+        solution = self.solution
         values = np.column_stack([design.forced, np.zeros(len(design.terms))])
         values[design.free] = np.column_stack(
             [np.minimum(solution.inclusion, 1), solution.inclusion_error]

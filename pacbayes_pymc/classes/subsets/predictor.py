@@ -41,9 +41,8 @@ class LinearPredictor(Predictor):
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         if not self._family.closed_form:
             return super().simulate_alike(theta, rows, seed)
-        return self._linear(theta, rows) + theta[:, -1:] * seed.rng().standard_normal(
-            (len(theta), 1)
-        )
+        noise = seed.rng().standard_normal((len(theta), 1))
+        return self._linear(theta, rows) + theta[:, -1:] * noise
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         design = self.design

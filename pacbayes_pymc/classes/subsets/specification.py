@@ -4,9 +4,8 @@ The rest of this folder is imported on first use, so that users of PyMC classes 
 for Numba and formulaic.
 """
 
-import copy
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass, fields, replace
+from typing import TYPE_CHECKING, Any, ClassVar
 
 import numpy as np
 import pandas as pd
@@ -18,11 +17,8 @@ from pacbayes_pymc.core.protocols import ClassData, Specification
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
-
-def _required(table: Table | None) -> Table:
-    if table is None:
-        raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
-    return table
+if TYPE_CHECKING:
+    from pacbayes_pymc.classes.subsets.bound import SubsetsData
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +51,8 @@ class Subsets(SubsetsOptions, Specification):
         ``"nested"``: no term, the first, the first two, and so on.
     """
 
+    _first_conventions: ClassVar[bool] = False
+
     def to_pymc(self, data: Any) -> pm.Model:
         """Return this class on `data` as a PyMC model, with the indicators `included`.
 
@@ -63,12 +61,14 @@ class Subsets(SubsetsOptions, Specification):
         """
         from pacbayes_pymc.classes.subsets.to_pymc import build_model
 
-        return build_model(self, _required(None if data is None else Table(data)))
+        return build_model(self._read(None if data is None else Table(data)))
 
-    def _read(self, table: Table | None) -> ClassData:
+    def _read(self, table: Table | None, prior: ClassPrior | None = None) -> "SubsetsData":
         from pacbayes_pymc.classes.subsets.bound import SubsetsData
 
-        return SubsetsData(self, _required(table), None)
+        if table is None:
+            raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
+        return SubsetsData(self, table, prior, self._first_conventions)
 
     def _response_names(self) -> list[str]:
         from pacbayes_pymc.classes.subsets.formula.parsing import response_column
@@ -76,9 +76,7 @@ class Subsets(SubsetsOptions, Specification):
         return [response_column(self.formula)]
 
     def _with_first_conventions(self) -> "Subsets":
-        first = copy.copy(self)
-        object.__setattr__(first, "_first_conventions", True)
-        return first
+        return _FirstSubsets(**{own.name: getattr(self, own.name) for own in fields(Subsets)})
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.classes.subsets.history.summaries import kind_of
@@ -98,6 +96,12 @@ class Subsets(SubsetsOptions, Specification):
         return self.to_pymc(data), None
 
 
+class _FirstSubsets(Subsets):
+    """Format 1 gave code only floats and categoricals, and kept aliased columns and identifiers."""
+
+    _first_conventions = True
+
+
 @dataclass(frozen=True, eq=False)
 class _AmongTasks(Specification):
     """A formula that keeps constant columns and absent levels, whose effects others may know."""
@@ -106,9 +110,7 @@ class _AmongTasks(Specification):
     prior: ClassPrior
 
     def _read(self, table: Table | None) -> ClassData:
-        from pacbayes_pymc.classes.subsets.bound import SubsetsData
-
-        return SubsetsData(self.subsets, _required(table), self.prior)
+        return self.subsets._read(table, self.prior)
 
     def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
         from pacbayes_pymc.classes.subsets.formula.parsing import parse

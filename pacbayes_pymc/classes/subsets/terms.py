@@ -7,6 +7,7 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.protocols import Terms
 from pacbayes_pymc.data import Table
@@ -42,13 +43,13 @@ class SubsetsTerms(Terms):
 
     def by_bic(self) -> Posterior | None:
         x = self.linear_columns()
-        if x is None or x.shape[1] > len(x) - 3:  # BIC would prefer whatever interpolates the rows
+        if x is None or x.shape[1] > len(x) - SPARE_ROWS:  # BIC would prefer to interpolate
             return None
         options = replace(self._options, coefficient_prior="bic", g=None)
         design = self._design
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
         kept = not (slab_of(self._options).dense or self._among_tasks)
-        if kept and not self._options._first_conventions:
+        if kept and not design.first_conventions:
             design = DesignMatrix(options, Table(design.source))
         return self._widened(self._fitted(options, design), design)
 

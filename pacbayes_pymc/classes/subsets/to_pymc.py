@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import partial
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -11,24 +12,28 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.model.structure import shaped_by
 from pacbayes_pymc.classes.subsets.bound import SubsetsData
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.classes.subsets.families import Family
+from pacbayes_pymc.classes.subsets.options import slab_of
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import (
     ModelPrior,
     all_subsets,
     inclusion_chances,
 )
-from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
+from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import normalise
-from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
+# Up to so many terms, a prior with rules is a list of subsets, which a sampler cannot leave.
+_MOST_LISTED_TERMS = 14
 
-def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
+
+def build_model(data: SubsetsData) -> pm.Model:
     """Return the model, with priors that remember the rows that scaled them."""
-    data = SubsetsData(options, table, None)
+    options = data.options
     design = data.design
     family = design.family
     y = data.rows.y
@@ -42,24 +47,19 @@ def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
     def scaled(value: float | np.ndarray) -> TensorVariable:
         return shaped_by(value, rows)
 
-    columns, response = [design.names[j] for j in design.order], _legal(design.outcome.name)
+    columns = [design.names[j] for j in design.order]
+    response = _legal(design.outcome.name)
     own = partial(_unused, taken={response, *columns})
-    row, term, column = own("row"), own("term"), own("column")
-    with pm.Model(
-        coords={row: range(len(y)), term: design.terms, column: columns}, model=None
-    ) as model:
+    row = own("row")
+    term = own("term")
+    column = own("column")
+    coords = {row: range(len(y)), term: design.terms, column: columns}
+    with pm.Model(coords=coords, model=None) as model:
         held = [
             pm.Data(_legal(name), values, dims=row)
             for name, values in zip(columns, x.T, strict=True)
         ]
-        centre, spread = scaled(family.link(y)), scaled(y.std())
-        if family.has_sigma:
-            reach = slabs.INTERCEPT_REACH * spread
-            level = pm.Uniform(own("level"), centre - reach, centre + reach)
-            low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
-            sigma = pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
-        else:
-            level, sigma = pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
+        level, sigma = _level_and_sigma(family, y, scaled, own)
         included = pm.Deterministic(own("included"), _indicators(data, model_prior, own), dims=term)
         slopes = _slopes(solver, included[design.owners], pm.Normal(own("z"), dims=column), own)
         beta = pm.Deterministic(own("beta"), sigma * slopes / scaled(design.spreads), dims=column)
@@ -68,6 +68,20 @@ def build_model(options: SubsetsOptions, table: Table) -> pm.Model:
         observed = pm.Data(own("response"), y, dims=row)
         family.observe(response, linear, sigma, observed, row)
     return model
+
+
+def _level_and_sigma(
+    family: Family, y: np.ndarray, scaled: Callable[[float], Any], own: Callable[[str], str]
+) -> tuple[TensorVariable, Any]:
+    """Return the linear predictor at the columns' means, and σ (1 if there is none)."""
+    centre = scaled(family.link(y))
+    if not family.has_sigma:
+        return pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
+    spread = scaled(y.std())
+    reach = slabs.INTERCEPT_REACH * spread
+    level = pm.Uniform(own("level"), centre - reach, centre + reach)
+    low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
+    return level, pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
 
 
 def _legal(name: str) -> str:
@@ -81,10 +95,11 @@ def _unused(name: str, taken: set[str]) -> str:
 
 def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str]) -> TensorVariable:
     design = data.design
-    count, ruled = len(design.free), prior.needs.any() or prior.log_size[-2] == -np.inf
+    count = len(design.free)
+    ruled = prior.needs.any() or prior.log_size[-2] == -np.inf
     if not count:
         chosen = pt.zeros(0, dtype="int64")
-    elif len(prior.listed) or (ruled and count <= 14):
+    elif len(prior.listed) or (ruled and count <= _MOST_LISTED_TERMS):
         listed = prior.listed if len(prior.listed) else all_subsets(np.arange(2**count), count)
         listed = listed[np.isfinite(prior.log_weights(listed))]
         chosen = pt.as_tensor(listed.astype(np.int64))[0]
@@ -122,9 +137,5 @@ def _slopes(
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
     weight = n * (1.0 if family.has_sigma else family.information(y))
-    return (
-        active
-        * pt.linalg.solve_triangular(lower.T, z, lower=False)
-        * pt.sqrt(g)
-        / math.sqrt(weight)
-    )
+    correlated = pt.linalg.solve_triangular(lower.T, z, lower=False)
+    return active * correlated * pt.sqrt(g) / math.sqrt(weight)

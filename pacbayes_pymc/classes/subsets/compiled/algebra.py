@@ -10,6 +10,11 @@ import numpy as np
 
 from pacbayes_pymc.core.compiling import compiled, lean
 
+# Keeps a divisor off 0.
+TINY = 1e-300
+# A smaller share of a sum of squares is rounding error.
+ROUNDING = 1e-15
+
 
 class Sweep(NamedTuple):
     """`matrix` is [A | b], symmetric but for its last column.
@@ -48,7 +53,8 @@ def restart(sweep: Sweep, columns: np.ndarray) -> None:
     for j in range(p):
         sweep.spare[0, j] = sweep.matrix[j, j]
         sweep.spare[1, j] = sweep.matrix[j, p]
-    sweep.size[0], sweep.explained[0] = 0, 0.0
+    sweep.size[0] = 0
+    sweep.explained[0] = 0.0
     for j in columns:
         add(sweep, j)
 
@@ -61,13 +67,16 @@ def _subtract(target: np.ndarray, factor: float, source: np.ndarray) -> None:
 
 @lean
 def _eliminate(sweep: Sweep, j: int, pivot: float, sign: float) -> None:
-    row, p = sweep.rows[j], len(sweep.matrix)
+    row = sweep.rows[j]
+    p = len(sweep.matrix)
     for place in range(sweep.size[0]):
         other = sweep.rows[sweep.active[place]]
         factor = other[j] / pivot
         _subtract(other, factor, row)
         other[j] = sign * factor
-    variances, covariances, last = sweep.spare[0], sweep.spare[1], row[p] / pivot
+    variances = sweep.spare[0]
+    covariances = sweep.spare[1]
+    last = row[p] / pivot
     for i in range(p):
         variances[i] -= row[i] * row[i] / pivot
         covariances[i] -= row[i] * last
@@ -77,7 +86,8 @@ def _eliminate(sweep: Sweep, j: int, pivot: float, sign: float) -> None:
 @lean
 def add(sweep: Sweep, j: int) -> None:
     """Make a column active."""
-    row, k = sweep.rows[j], sweep.size[0]
+    row = sweep.rows[j]
+    k = sweep.size[0]
     for i in range(len(row)):
         row[i] = sweep.matrix[j, i]
     for place in range(k):
@@ -86,7 +96,7 @@ def add(sweep: Sweep, j: int) -> None:
     for place in range(k):
         s = sweep.active[place]
         row[s] = sweep.rows[s, j]
-    pivot = max(row[j], 1e-15 * sweep.matrix[j, j], 1e-300)
+    pivot = max(row[j], ROUNDING * sweep.matrix[j, j], TINY)
     _eliminate(sweep, j, pivot, 1.0)
     for i in range(len(row)):
         row[i] /= pivot
@@ -136,9 +146,11 @@ def factorise(
     """
     log_determinant = 0.0
     for a in range(len(columns)):
-        row, source = lower[a], matrix[columns[a]]
+        row = lower[a]
+        source = matrix[columns[a]]
         for b in range(a + 1):
-            other, total = lower[b], 0.0
+            other = lower[b]
+            total = 0.0
             for i in range(b):
                 total += row[i] * other[i]
             total = source[columns[b]] - total
@@ -156,7 +168,8 @@ def factorise(
 def solve_lower(lower: np.ndarray, vector: np.ndarray) -> None:
     """Overwrite v with L⁻¹v."""
     for a in range(len(vector)):
-        row, total = lower[a], 0.0
+        row = lower[a]
+        total = 0.0
         for i in range(a):
             total += row[i] * vector[i]
         vector[a] = (vector[a] - total) / row[a]

@@ -66,8 +66,12 @@ def _of_labels(energy: Energy, margin: float) -> float:
 @lean
 def total_energy(energy: Energy, linear: np.ndarray) -> float:
     """Return the sum over the rows. A Poisson likelihood lacks its constant. Spoils `linear`."""
-    y, weights, kind, total = energy.response, energy.weights, energy.kind, 0.0
-    first, second = energy.first, energy.second
+    y = energy.response
+    weights = energy.weights
+    kind = energy.kind
+    total = 0.0
+    first = energy.first
+    second = energy.second
     if kind == CALLBACK:
         return _call(energy.address, linear.ctypes.data)
     if energy.family == POISSON:

@@ -8,6 +8,9 @@ from pacbayes_pymc.classes.subsets.compiled.gaussian import Gaussian, floor_of, 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.core.compiling import compiled, lean
 
+# A weight so many nats below another vanishes in their sum.
+_NEGLIGIBLE = 40
+
 
 @lean
 def _include(
@@ -17,7 +20,9 @@ def _include(
 
     Without a ridge (a positive `floor`) the determinant is not needed, and 0 is returned.
     """
-    size, log_determinant, source = stack.shape[1], 0.0, depth
+    size = stack.shape[1]
+    log_determinant = 0.0
+    source = depth
     for column in range(start, stop):
         pivot = stack[source, column, column]
         if not pivot > floor:
@@ -36,7 +41,8 @@ def _include(
 @lean
 def _log_add(first: float, second: float) -> float:
     top = max(first, second)
-    return top if abs(first - second) > 40 else top + math.log1p(math.exp(-abs(first - second)))
+    gap = abs(first - second)
+    return top if gap > _NEGLIGIBLE else top + math.log1p(math.exp(-gap))
 
 
 @lean
@@ -47,7 +53,7 @@ def _over_nodes(model: Gaussian, k: int, rss: float, scratch: np.ndarray) -> flo
         top = max(top, scratch[node])
     total = 0.0
     for value in scratch:
-        if value > top - 40:
+        if value > top - _NEGLIGIBLE:
             total += math.exp(value - top)
     return top + math.log(total)
 
@@ -60,20 +66,24 @@ def enumerate_block(
 
     The first term is the highest bit of a subset's number, and `out` starts as −∞.
     """
-    terms, p = len(space.log_odds), len(model.matrix)
-    starts, log_odds, log_size, extra = space.starts, space.log_odds, space.log_size, model.extra
+    terms = len(space.log_odds)
+    p = len(model.matrix)
+    starts = space.starts
+    log_odds = space.log_odds
+    log_size = space.log_size
+    extra = model.extra
     needs = np.zeros(terms, np.int64)
     for j in range(terms):
         for i in range(terms):
             needs[j] |= np.int64(space.needs[j, i]) << (terms - 1 - i)
-    stack, scratch, floor = (
-        np.zeros((terms + 2, p + 1, p + 1)),
-        np.empty(len(model.ridge)),
-        floor_of(model),
-    )
-    # By depth: the subset's number, its columns, its next child, its log odds and ln det.
-    whole, real = np.zeros((terms + 2, 3), np.int64), np.zeros((terms + 2, 2))
-    ridged, low = model.ridge[0] > 0, terms - fixed
+    stack = np.zeros((terms + 2, p + 1, p + 1))
+    scratch = np.empty(len(model.ridge))
+    floor = floor_of(model)
+    # By depth: the subset's number, its columns and its next child; its log odds and ln det.
+    whole = np.zeros((terms + 2, 3), np.int64)
+    real = np.zeros((terms + 2, 2))
+    ridged = model.ridge[0] > 0
+    low = terms - fixed
     for node in range(len(model.ridge) if ridged else 1):
         stack[0, :p] = model.matrix
         stack[0, p, p] = model.total
@@ -85,10 +95,16 @@ def enumerate_block(
             stack[0] = stack[1]
         if math.isnan(log_determinant):
             return
-        whole[0, 0], whole[0, 1], whole[0, 2], real[0, 1] = 0, starts[0], 0, log_determinant
-        depth, arrived = 0, True
+        whole[0, 0] = 0
+        whole[0, 1] = starts[0]
+        whole[0, 2] = 0
+        real[0, 1] = log_determinant
+        depth = 0
+        arrived = True
         while depth >= 0:
-            number, k, j = whole[depth, 0], whole[depth, 1], whole[depth, 2]
+            number = whole[depth, 0]
+            k = whole[depth, 1]
+            j = whole[depth, 2]
             if arrived and number >> low == prefix:
                 if ridged or len(scratch) == 1:
                     value = score(model, node, k, stack[depth, p, p], real[depth, 1])
@@ -100,7 +116,8 @@ def enumerate_block(
             if j == terms or log_size[depth + 1] == -np.inf:
                 depth -= 1
                 continue
-            bit, width = 1 << (terms - 1 - j), starts[j + 1] - starts[j]
+            bit = 1 << (terms - 1 - j)
+            width = starts[j + 1] - starts[j]
             wanted = j >= fixed or (prefix << low) & bit != 0
             # A term of the prefix cannot be passed over, so no later sibling follows it.
             whole[depth, 2] = terms if j < fixed and wanted else j + 1
@@ -110,5 +127,8 @@ def enumerate_block(
             if not math.isnan(change):
                 real[depth + 1, 0] = real[depth, 0] + log_odds[j]
                 real[depth + 1, 1] = real[depth, 1] + change
-                depth, arrived = depth + 1, True
-                whole[depth, 0], whole[depth, 1], whole[depth, 2] = number | bit, k + width, j + 1
+                depth = depth + 1
+                arrived = True
+                whole[depth, 0] = number | bit
+                whole[depth, 1] = k + width
+                whole[depth, 2] = j + 1

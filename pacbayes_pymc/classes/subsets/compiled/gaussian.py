@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
+    ROUNDING,
     factorise,
     solve_lower,
     solve_upper,
@@ -14,7 +15,13 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
 from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
 from pacbayes_pymc.core.compiling import compiled, lean
 
+# A column with less of its variance left is collinear with the others.
 SINGULAR = 1e-11
+# BIC weights do not rule out a subset that leaves no degrees of freedom at a low rate. Its draws
+# get the fewest that have a variance.
+_FEWEST_DEGREES = 3.0
+# With next to no degrees of freedom, a χ² may underflow.
+_LEAST_CHI_SQUARED = 1e-200
 
 
 class Gaussian(NamedTuple):
@@ -47,7 +54,7 @@ class Gaussian(NamedTuple):
 def residual(model: Gaussian, node: int, rss: float) -> float:
     """Return S."""
     kept = model.kept[node]
-    return kept * model.total + (1 - kept) * max(rss, 1e-15 * model.total)
+    return kept * model.total + (1 - kept) * max(rss, ROUNDING * model.total)
 
 
 @lean
@@ -71,7 +78,8 @@ def solve(
     """Factorise A into `lower`; return rss, ln det A (NaN if singular) and L⁻¹ cross."""
     ridge = model.ridge[node] * model.precision
     log_determinant = factorise(model.matrix, columns, ridge, floor_of(model), lower)
-    half, rss = np.empty(len(columns)), model.total
+    half = np.empty(len(columns))
+    rss = model.total
     for place, column in enumerate(columns):
         half[place] = model.matrix[column, -1]
         rss += model.extra[column]
@@ -84,7 +92,8 @@ def score_pairs(
     model: Gaussian, space: Space, subsets: np.ndarray, nodes: np.ndarray
 ) -> np.ndarray:
     """Return the score of each subset at its own node."""
-    scores, lower = np.full(len(subsets), -np.inf), np.ones(model.matrix.shape)
+    scores = np.full(len(subsets), -np.inf)
+    lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
         columns = columns_of(space, subsets[j])
         rss, log_determinant, _ = solve(model, columns, nodes[j], lower)
@@ -96,9 +105,12 @@ def score_pairs(
 @compiled
 def score_table(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndarray:
     """Return subsets × nodes of scores."""
-    scores, lower = np.full((len(subsets), len(model.ridge)), -np.inf), np.ones(model.matrix.shape)
+    scores = np.full((len(subsets), len(model.ridge)), -np.inf)
+    lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
-        columns, rss, log_determinant = columns_of(space, subsets[j]), 0.0, 0.0
+        columns = columns_of(space, subsets[j])
+        rss = 0.0
+        log_determinant = 0.0
         for node in range(len(model.ridge)):
             if node == 0 or model.ridge[node] > 0:
                 rss, log_determinant, _ = solve(model, columns, node, lower)
@@ -122,18 +134,25 @@ def moments(
     `contrast`, and then σ²/N (as a second moment).
     """
     p = len(model.matrix)
-    sums, lower = np.zeros((2, p + 2)), np.ones(model.matrix.shape)
+    sums = np.zeros((2, p + 2))
+    lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
         columns = columns_of(space, subsets[j])
-        k, rss, solved = len(columns), 0.0, False
-        beta, variances, along, across = np.empty(k), np.zeros(k), 0.0, 0.0
+        k = len(columns)
+        rss = 0.0
+        solved = False
+        beta = np.empty(k)
+        variances = np.zeros(k)
+        along = 0.0
+        across = 0.0
         for node in range(weights.shape[1]):
             if not weights[j, node] > 0:
                 continue
             if not solved or model.ridge[node] > 0:
                 rss, _, beta = solve(model, columns, node, lower)
                 solve_upper(lower, beta)
-                solved, direction = True, contrast[columns]
+                solved = True
+                direction = contrast[columns]
                 along = (direction * beta).sum()
                 if spreads:
                     solve_lower(lower, direction)
@@ -143,7 +162,8 @@ def moments(
                         direction[a] = 1.0
                         solve_lower(lower, direction)
                         variances[a] = squared_norm(direction)
-            weight, shrink = weights[j, node], 1 - model.kept[node]
+            weight = weights[j, node]
+            shrink = 1 - model.kept[node]
             # BIC stands for least squares, whose usual standard errors have no such correction.
             degrees = max(model.degrees - k, 1.0) if model.degrees_lost else model.degrees - 2
             noise = residual(model, node, rss) / degrees if degrees > 0 else np.inf
@@ -169,16 +189,18 @@ def draw(
     Also return, for each draw, σ/√N, the degrees of freedom, the whitened squared length of the
     coefficients, ln det of their t-distribution's scale matrix, and S. Their density follows.
     """
-    betas, facts = np.zeros((len(subsets), len(model.matrix))), np.empty((len(subsets), 5))
+    betas = np.zeros((len(subsets), len(model.matrix)))
+    facts = np.empty((len(subsets), 5))
     lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
-        columns, node = columns_of(space, subsets[j]), nodes[j]
-        k, shrink = len(columns), 1 - model.kept[node]
+        columns = columns_of(space, subsets[j])
+        node = nodes[j]
+        k = len(columns)
+        shrink = 1 - model.kept[node]
         rss, log_determinant, beta = solve(model, columns, node, lower)
-        # BIC weights do not rule out a subset that leaves no degrees of freedom at a low rate.
-        degrees = max(model.degrees - k, 3.0) if model.degrees_lost else model.degrees
+        degrees = max(model.degrees - k, _FEWEST_DEGREES) if model.degrees_lost else model.degrees
         scale = residual(model, node, rss)
-        spread = math.sqrt(scale / max(2 * rng.standard_gamma(degrees / 2), 1e-200))
+        spread = math.sqrt(scale / max(2 * rng.standard_gamma(degrees / 2), _LEAST_CHI_SQUARED))
         length = 0.0
         for a in range(k):
             noise = spread * rng.standard_normal()
@@ -187,6 +209,9 @@ def draw(
         solve_upper(lower, beta)
         for a in range(k):
             betas[j, columns[a]] = beta[a]
-        facts[j, 0], facts[j, 1], facts[j, 2] = spread, degrees, length
-        facts[j, 3], facts[j, 4] = k * math.log(shrink * scale) - log_determinant, scale
+        facts[j, 0] = spread
+        facts[j, 1] = degrees
+        facts[j, 2] = length
+        facts[j, 3] = k * math.log(shrink * scale) - log_determinant
+        facts[j, 4] = scale
     return betas, facts

@@ -6,7 +6,6 @@ chain.
 """
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -21,9 +20,8 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
     squared_norm,
     toggle,
 )
-from pacbayes_pymc.classes.subsets.compiled.energies import Energy, row_work, total_energy
-from pacbayes_pymc.classes.subsets.compiled.gaussian import SINGULAR
-from pacbayes_pymc.classes.subsets.compiled.search import Record
+from pacbayes_pymc.classes.subsets.compiled.energies import row_work
+from pacbayes_pymc.classes.subsets.compiled.search import CERTAIN, Record
 from pacbayes_pymc.classes.subsets.compiled.space import (
     Space,
     columns_of,
@@ -31,83 +29,33 @@ from pacbayes_pymc.classes.subsets.compiled.space import (
     queue_term,
     step_terms,
 )
+from pacbayes_pymc.classes.subsets.compiled.target import Target, log_prior, log_target, prior_parts
 from pacbayes_pymc.core.compiling import compiled, lean
 
-
-class General(NamedTuple):
-    """`design` is columns × rows, the first column being the intercept.
-
-    The coefficients are normal around `centre`. The intercept has the precision ``precision[0,
-    0]``,
-    and the others that matrix divided by the node's squared scale. Unless the prior is `dense`, the
-    matrix is diagonal. `surrogate` is [H | h], for the stand-in β'Hβ/2 − h'β.
-    """
-
-    design: np.ndarray
-    energy: Energy
-    centre: np.ndarray
-    precision: np.ndarray
-    dense: bool
-    scales: np.ndarray
-    log_nodes: np.ndarray
-    surrogate: np.ndarray
-
-
-@compiled
-def _prior_parts(model: General, beta: np.ndarray, lower: np.ndarray) -> tuple[int, float, float]:
-    """Return the slopes' number, their quadratic form, and the rest of the log prior at scale 1."""
-    precision, centre = model.precision, model.centre
-    k, form = 0, 0.0
-    rest = math.log(precision[0, 0]) - precision[0, 0] * (beta[0] - centre[0]) ** 2
-    if model.dense:
-        columns = np.flatnonzero(beta[1:]) + 1
-        rest += factorise(
-            precision, columns, np.zeros(len(beta)), SINGULAR * precision[-1, -1], lower
-        )
-        for a in columns:
-            for b in columns:
-                form += beta[a] * precision[a, b] * beta[b]
-        k = len(columns)
-    else:
-        product = 1.0
-        for j in range(1, len(beta)):
-            if beta[j] != 0:
-                k, form = k + 1, form + precision[j, j] * (beta[j] - centre[j]) ** 2
-                product *= precision[j, j]
-                if not 1e-100 < product < 1e100:
-                    rest, product = rest + math.log(product), 1.0
-        rest += math.log(product)
-    return k, form, (rest - (k + 1) * math.log(2 * math.pi)) / 2
+# A column with less of its precision left is collinear, and would be proposed without bounds.
+_LEAST_PRECISION = 1e-13
+# A subset's coefficients are proposed from a t with so many more degrees of freedom than columns,
+# whose tails cover a posterior that the stand-in underrates.
+_EXTRA_DEGREES = 6.0
+# A sweep moves the coefficients so many times, and once more for every few columns.
+_REFRESHES = 4
+_COLUMNS_PER_REFRESH = 3
+# A move's length falls from beyond an independent draw (1) by up to so many nats.
+_LONGEST_MOVE = 1.5
+_MOVE_RANGE = 3
+# A sweep over a list takes so many steps. This share go to near neighbours, which fit alike.
+_LISTED_STEPS = 4
+_NEAR_SHARE = 0.7
+_NEAR = 2
+# The sweep is rebuilt this often, before rounding errors add up.
+_REBUILD_EVERY = 16
 
 
 @lean
-def _log_prior(model: General, node: int, k: int, form: float, rest: float) -> float:
-    scale = model.scales[node]
-    return model.log_nodes[node] + rest - k * math.log(scale) - form / (2 * scale * scale)
-
-
-@compiled
-def log_target(
-    model: General, beta: np.ndarray, node: int, linear: np.ndarray, lower: np.ndarray
-) -> float:
-    """Return the log prior of the node and the coefficients, less the energy."""
-    k, form, rest = _prior_parts(model, beta, lower)
-    if math.isnan(rest):
-        return -np.inf
-    linear[:] = beta[0]
-    for j in range(1, len(beta)):
-        if beta[j] != 0:
-            value, column = beta[j], model.design[j]
-            for i in range(len(linear)):
-                linear[i] += value * column[i]
-    found = _log_prior(model, node, k, form, rest) - total_energy(model.energy, linear)
-    return -np.inf if math.isnan(found) else found
-
-
-@lean
-def _fill(model: General, node: int, matrix: np.ndarray) -> None:
+def _fill(model: Target, node: int, matrix: np.ndarray) -> None:
     """Write the stand-in for the whole target at a node, in the rows that depend on the node."""
-    p, shrink = len(matrix), model.scales[node] ** -2
+    p = len(matrix)
+    shrink = model.scales[node] ** -2
     for j in range(p):
         factor = shrink if j else 1.0
         for i in range(0 if model.dense else j, p if model.dense else j + 1):
@@ -133,9 +81,10 @@ def _shear(
     """
     correction = 0.0
     for place in range(length):
-        j, entering = queue[place, 0], queue[place, 1] == 1
+        j = queue[place, 0]
+        entering = queue[place, 1] == 1
         precision, mean = outlook(sweep, j, entering)
-        precision = max(precision, 1e-13 * sweep.matrix[j, j])
+        precision = max(precision, _LEAST_PRECISION * sweep.matrix[j, j])
         value = mean + rng.standard_t(4.0) / math.sqrt(precision) if entering else beta[j]
         correction += (-1 if entering else 1) * _log_student(value, mean, precision)
         pull = -value if entering else value * precision
@@ -152,10 +101,11 @@ def _listed_step(
     space: Space, subset: np.ndarray, goal: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Set `goal` to a neighbour in the list, or to any of it; return the change in log prior."""
-    size, here = len(space.listed), 0
+    size = len(space.listed)
+    here = 0
     while not (space.listed[here] == subset).all():
         here += 1
-    reach = 2 if rng.random() < 0.7 else size
+    reach = _NEAR if rng.random() < _NEAR_SHARE else size
     there = (here + int(1 + rng.random() * reach) * (1 if rng.random() < 0.5 else -1)) % size
     goal[:] = space.listed[there]
     return -np.inf if there == here else space.log_listed[there] - space.log_listed[here]
@@ -177,7 +127,7 @@ def _gaussian(
 
 @compiled
 def _refresh(
-    model: General,
+    model: Target,
     matrix: np.ndarray,
     columns: np.ndarray,
     beta: np.ndarray,
@@ -188,15 +138,18 @@ def _refresh(
     rng: np.random.Generator,
 ) -> float:
     """Move the coefficients within their subset by Crank-Nicolson steps of many lengths."""
-    k, lower, trial = len(columns), lowers[1], beta.copy()
+    k = len(columns)
+    lower = lowers[1]
+    trial = beta.copy()
     log_determinant, mean = _gaussian(matrix, columns, lower)
     white = np.zeros(k)
     for a in range(k):
         for b in range(a + 1):
             white[b] += lower[a, b] * (beta[columns[a]] - mean[a])
-    degrees = 6.0 + k
-    for _ in range(0 if math.isnan(log_determinant) else 4 + k // 3):
-        step, radius = min(1.0, 1.5 * math.exp(-3 * rng.random() ** 2)), squared_norm(white)
+    degrees = _EXTRA_DEGREES + k
+    for _ in range(0 if math.isnan(log_determinant) else _REFRESHES + k // _COLUMNS_PER_REFRESH):
+        step = min(1.0, _LONGEST_MOVE * math.exp(-_MOVE_RANGE * rng.random() ** 2))
+        radius = squared_norm(white)
         spread = math.sqrt((degrees + radius) / (2 * rng.standard_gamma((degrees + k) / 2)))
         moved = math.sqrt(1 - step * step) * white
         for a in range(k):
@@ -211,13 +164,14 @@ def _refresh(
         )
         if -rng.standard_exponential() < proposed - current + correction:
             beta[:] = trial
-            white, current = moved, proposed
+            white = moved
+            current = proposed
     return current
 
 
 @compiled
 def _next_node(
-    model: General,
+    model: Target,
     beta: np.ndarray,
     node: int,
     current: float,
@@ -229,39 +183,70 @@ def _next_node(
     other = node + (1 if rng.random() < 0.5 else -1)
     if 0 <= other < len(model.scales):
         ratio = model.scales[other] / model.scales[node]
-        trial, kept = beta * ratio, rng.random() < 0.5
+        trial = beta * ratio
+        kept = rng.random() < 0.5
         trial[0] = beta[0] if kept else trial[0]
         jacobian = (np.count_nonzero(beta) - kept) * math.log(ratio)
-        if (
-            -rng.standard_exponential()
-            < log_target(model, trial, other, linear, lower) - current + jacobian
-        ):
+        proposed = log_target(model, trial, other, linear, lower)
+        if -rng.standard_exponential() < proposed - current + jacobian:
             beta[:] = trial
-    k, form, rest = _prior_parts(model, beta, lower)
+    k, form, rest = prior_parts(model, beta, lower)
     best = -np.inf
     for candidate in range(len(model.scales)):
-        value = _log_prior(model, candidate, k, form, rest) - math.log(rng.standard_exponential())
+        value = log_prior(model, candidate, k, form, rest) - math.log(rng.standard_exponential())
         if value > best:
-            node, best = candidate, value
+            node = candidate
+            best = value
     return node
 
 
-@compiled
-def walk(model: General, space: Space, record: Record, thin: int, rng: np.random.Generator) -> None:
-    """Fill the record's states, `thin` sweeps apart."""
-    subset, node, beta = record.subsets[0].copy(), record.nodes[0], record.betas[0].copy()
+@lean
+def _queue_changes(space: Space, subset: np.ndarray, goal: np.ndarray, queue: np.ndarray) -> int:
+    """Queue the columns that leave on the way to `goal`, then those that enter; count them."""
+    length = 0
+    for j in range(len(subset) - 1, -1, -1):
+        if subset[j] and not goal[j]:
+            length = queue_term(space, j, False, queue, length)
+    for j in range(len(subset)):
+        if goal[j] and not subset[j]:
+            length = queue_term(space, j, True, queue, length)
+    return length
+
+
+@lean
+def _sweep_work(model: Target, k: int, evaluations: int) -> float:
+    """Estimate the nanoseconds of a sweep with k columns, by a fit to timings."""
     p, n = model.design.shape
-    sweep, lowers, linear = new_sweep(model.surrogate.copy()), np.ones((2, p, p)), np.empty(n)
-    queue, goal, trial = np.empty((2 * p, 2), np.int64), subset.copy(), beta.copy()
-    listed, terms, built = len(space.listed) > 0, subset.sum(), -1
+    evaluation = n * (k / 4 + row_work(model.energy)) + 2 * p + 200 + k * p / 10
+    return (evaluations + 6 + k / 3) * evaluation + k * k * p / 10
+
+
+@compiled
+def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.Generator) -> None:
+    """Fill the record's states, `thin` sweeps apart."""
+    subset = record.subsets[0].copy()
+    node = record.nodes[0]
+    beta = record.betas[0].copy()
+    p, n = model.design.shape
+    sweep = new_sweep(model.surrogate.copy())
+    lowers = np.ones((2, p, p))
+    linear = np.empty(n)
+    queue = np.empty((2 * p, 2), np.int64)
+    goal = subset.copy()
+    trial = beta.copy()
+    listed = len(space.listed) > 0
+    terms = subset.sum()
+    built = -1
     for count in range(1, (len(record.subsets) - 1) * thin + 1):
-        if node != built or count % 16 == 0:
+        if node != built or count % _REBUILD_EVERY == 0:
             _fill(model, node, sweep.matrix)
             restart(sweep, columns_of(space, subset))
             built = node
         current = log_target(model, beta, node, linear, lowers[0])
         evaluations = 0
-        for step in range(4 if listed else len(subset) + len(space.pairs) * (count % 2)):
+        for step in range(
+            _LISTED_STEPS if listed else len(subset) + len(space.pairs) * (count % 2)
+        ):
             if listed:
                 gain = _listed_step(space, subset, goal, rng)
             else:
@@ -273,27 +258,24 @@ def walk(model: General, space: Space, record: Record, thin: int, rng: np.random
                 goal[first] = not goal[first]
                 if second >= 0:
                     goal[second] = True
-            length, proposed = 0, current
+            length = 0
+            proposed = current
             if gain > -np.inf:
-                for j in range(len(subset) - 1, -1, -1):
-                    if subset[j] and not goal[j]:
-                        length = queue_term(space, j, False, queue, length)
-                for j in range(len(subset)):
-                    if goal[j] and not subset[j]:
-                        length = queue_term(space, j, True, queue, length)
+                length = _queue_changes(space, subset, goal, queue)
                 trial[:] = beta
                 gain += _shear(sweep, queue, length, trial, rng)
                 proposed = log_target(model, trial, node, linear, lowers[0])
                 gain += proposed - current
                 evaluations += 1
-            odds = math.exp(min(gain, 50.0)) if gain > -np.inf else 0.0
+            odds = math.exp(min(gain, CERTAIN)) if gain > -np.inf else 0.0
             if not listed and step < len(subset):
                 record.inclusion[step] += (1.0 if subset[step] else odds) / (1 + odds)
             if rng.random() < min(1.0, odds):
                 toggle(sweep, queue[length - 1, 0], queue[length - 1, 1] == 1)
                 subset[:] = goal
                 beta[:] = trial
-                terms, current = subset.sum(), proposed
+                terms = subset.sum()
+                current = proposed
             elif proposed == -np.inf and length > 1:  # a singular pivot cannot be undone
                 restart(sweep, columns_of(space, subset))
             else:
@@ -303,11 +285,7 @@ def walk(model: General, space: Space, record: Record, thin: int, rng: np.random
         current = _refresh(model, sweep.matrix, columns, beta, node, current, linear, lowers, rng)
         if len(model.scales) > 1:
             node = _next_node(model, beta, node, current, linear, lowers[0], rng)
-        k = len(columns)
-        row = k / 4 + row_work(model.energy)
-        record.work[0] += (evaluations + 6 + k / 3) * (
-            n * row + 2 * p + 200 + k * p / 10
-        ) + k * k * p / 10
+        record.work[0] += _sweep_work(model, len(columns), evaluations)
         record.mean[:] += beta
         if listed:
             record.inclusion[:] += subset
@@ -319,27 +297,29 @@ def walk(model: General, space: Space, record: Record, thin: int, rng: np.random
 
 @compiled
 def propose_all(
-    model: General, space: Space, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    model: Target, space: Space, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Draw coefficients for each subset from the stand-in's t-distribution.
 
     Return them, their `log_target`, and the log density with which they were drawn.
     """
     p, n = model.design.shape
-    betas, targets, densities = (
-        np.zeros((len(subsets), p)),
-        np.full(len(subsets), -np.inf),
-        np.zeros(len(subsets)),
-    )
-    matrix, lowers, linear = model.surrogate.copy(), np.ones((2, p, p)), np.empty(n)
+    betas = np.zeros((len(subsets), p))
+    targets = np.full(len(subsets), -np.inf)
+    densities = np.zeros(len(subsets))
+    matrix = model.surrogate.copy()
+    lowers = np.ones((2, p, p))
+    linear = np.empty(n)
     for j in range(len(subsets)):
         columns = columns_of(space, subsets[j])
         _fill(model, nodes[j], matrix)
         log_determinant, mean = _gaussian(matrix, columns, lowers[1])
         if math.isnan(log_determinant):
             continue
-        k, degrees = len(columns), 6.0 + len(columns)
-        white, spread = np.empty(k), math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
+        k = len(columns)
+        degrees = _EXTRA_DEGREES + len(columns)
+        white = np.empty(k)
+        spread = math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
         for a in range(k):
             white[a] = spread * rng.standard_normal()
         densities[j] = math.lgamma((degrees + k) / 2) - math.lgamma(degrees / 2)
@@ -350,13 +330,3 @@ def propose_all(
             betas[j, columns[a]] = mean[a] + white[a]
         targets[j] = log_target(model, betas[j], nodes[j], linear, lowers[0])
     return betas, targets, densities
-
-
-@compiled
-def log_targets(model: General, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
-    """Return `log_target` of many states."""
-    p, n = model.design.shape
-    found, lower, linear = np.empty(len(betas)), np.ones((p, p)), np.empty(n)
-    for j in range(len(betas)):
-        found[j] = log_target(model, betas[j], nodes[j], linear, lower)
-    return found

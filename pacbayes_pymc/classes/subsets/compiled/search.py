@@ -29,12 +29,22 @@ from pacbayes_pymc.classes.subsets.compiled.space import (
 )
 from pacbayes_pymc.core.compiling import compiled, lean
 
+# Higher log odds are certainty already, and their exponential could overflow.
+CERTAIN = 50.0
+# The spread of a step between nodes. Those of g lie closer than those of τ.
+_RIDGED_NODE_STEP = 1.2
+_NODE_STEP = 4.0
+# Swaps are offered in one sweep of so many, as single flips do most of the mixing.
+_SWAP_EVERY = 4
+# The sweep is rebuilt this often, before rounding errors add up.
+_REBUILD_EVERY = 32
+
 
 class Record(NamedTuple):
     """What a stretch of a chain writes: states, and sums over all its sweeps.
 
     Row 0 of the states is where the chain starts. `work` counts about a nanosecond a unit, in a
-    way that does not depend on the machine.
+    way that does not depend on the machine: its formulas are fits to timings.
     """
 
     subsets: np.ndarray
@@ -63,9 +73,12 @@ def _try_queue(
 
     The last change, and both of a plain swap, are read off without being made.
     """
-    floor, log_ratio, applied = floor_of(model), 0.0, 0
+    floor = floor_of(model)
+    log_ratio = 0.0
+    applied = 0
     for place in range(count):
-        j, entering = queue[place, 0], queue[place, 1] == 1
+        j = queue[place, 0]
+        entering = queue[place, 1] == 1
         variance, beta = outlook(sweep, j, entering)
         if place == 1 and applied == 0:
             gone = queue[0, 0]
@@ -94,18 +107,20 @@ def _next_node(
     lower: np.ndarray,
     rng: np.random.Generator,
 ) -> int:
-    k, ridged = sweep.size[0], model.ridge[0] > 0
-    other = node + round((1.2 if ridged else 4.0) * rng.standard_normal())
+    k = sweep.size[0]
+    ridged = model.ridge[0] > 0
+    other = node + round((_RIDGED_NODE_STEP if ridged else _NODE_STEP) * rng.standard_normal())
     if other == node or not 0 <= other < len(model.ridge):
         return node
     if ridged:
         new_rss, new_determinant, _ = solve(model, sweep.active[:k], other, lower)
         rss, determinant, _ = solve(model, sweep.active[:k], node, lower)
     else:
-        new_rss, new_determinant, determinant = rss, 0.0, 0.0
-    gain = score(model, other, k, new_rss, new_determinant) - score(
-        model, node, k, rss, determinant
-    )
+        new_rss = rss
+        new_determinant = 0.0
+        determinant = 0.0
+    proposed = score(model, other, k, new_rss, new_determinant)
+    gain = proposed - score(model, node, k, rss, determinant)
     return other if -rng.standard_exponential() < gain else node
 
 
@@ -123,7 +138,9 @@ def _sweep_terms(
     rng: np.random.Generator,
 ) -> float:
     """Offer a flip to each term, and swaps if there are more `steps`; return the new rss."""
-    level, terms, changes = residual(model, node, rss), 0, 0
+    level = residual(model, node, rss)
+    terms = 0
+    changes = 0
     for inside in subset:
         terms += inside
     for step in range(steps):
@@ -132,7 +149,10 @@ def _sweep_terms(
             continue
         inside = subset[first]
         gain = prior_change(space, subset, terms, sweep.size[0], first, second)
-        length, applied, new_rss, new_level = 0, 0, rss, level
+        length = 0
+        applied = 0
+        new_rss = rss
+        new_level = level
         if gain > -np.inf:
             length = queue_term(space, first, not inside, queue, 0)
             grown = -length if inside else length
@@ -146,7 +166,7 @@ def _sweep_terms(
                 new_level = residual(model, node, new_rss)
                 gain += grown * model.penalty[node] - log_ratio / 2
                 gain -= model.exponent * math.log(new_level / level)
-        odds = math.exp(min(gain, 50.0))
+        odds = math.exp(min(gain, CERTAIN))
         if second < 0:  # the term's probability given all the others
             record.inclusion[first] += (1.0 if inside else odds) / (1 + odds)
         # Gibbs's rule: that of Metropolis would flip every indifferent term, at an update each.
@@ -154,8 +174,11 @@ def _sweep_terms(
             for place in range(applied, length):
                 toggle(sweep, queue[place, 0], queue[place, 1] == 1)
             flip(subset, first, second)
-            terms += 0 if second >= 0 else -1 if inside else 1
-            rss, level, applied = new_rss, new_level, length
+            if second < 0:
+                terms += -1 if inside else 1
+            rss = new_rss
+            level = new_level
+            applied = length
         else:
             for place in range(applied - 1, -1, -1):
                 toggle(sweep, queue[place, 0], queue[place, 1] == 0)
@@ -169,20 +192,25 @@ def walk(
     model: Gaussian, space: Space, record: Record, thin: int, rng: np.random.Generator
 ) -> None:
     """Fill the record's states, `thin` sweeps apart."""
-    subset, node, p = record.subsets[0].copy(), record.nodes[0], len(model.matrix)
-    sweep, lower = new_sweep(model.matrix.copy()), np.ones(model.matrix.shape)
-    queue, ridged = np.empty((p, 2), np.int64), model.ridge[0] > 0
+    subset = record.subsets[0].copy()
+    node = record.nodes[0]
+    p = len(model.matrix)
+    sweep = new_sweep(model.matrix.copy())
+    lower = np.ones(model.matrix.shape)
+    queue = np.empty((p, 2), np.int64)
+    ridged = model.ridge[0] > 0
     rss = _rebuild(model, space, sweep, subset, node)
     for count in range(1, (len(record.subsets) - 1) * thin + 1):
-        steps = len(subset) + len(space.pairs) * (count % 4 == 1)
+        steps = len(subset) + len(space.pairs) * (count % _SWAP_EVERY == 1)
         rss = _sweep_terms(model, space, sweep, record, subset, node, rss, steps, queue, rng)
-        k, last = sweep.size[0], node
+        k = sweep.size[0]
+        last = node
         for column in sweep.active[:k]:
             record.mean[column] += (1 - model.kept[node]) * sweep.rows[column, p]
         if len(model.ridge) > 1:
             node = _next_node(model, sweep, node, rss, lower, rng)
             record.work[0] += k**3 / 12 * ridged
-        if count % 32 == 0 or (node != last and ridged):
+        if count % _REBUILD_EVERY == 0 or (node != last and ridged):
             rss = _rebuild(model, space, sweep, subset, node)
             record.work[0] += k * (k + 3) * (p + 40) / 10
         if count % thin == 0:

@@ -25,11 +25,16 @@ class Space(NamedTuple):
     log_listed: np.ndarray
     pairs: np.ndarray
 
+    def with_intercept(self) -> "Space":
+        """Return the same subsets, with one more forced column in front."""
+        return self._replace(starts=self.starts + 1, most_columns=self.most_columns + 1)
+
 
 @compiled
 def columns_of(space: Space, subset: np.ndarray) -> np.ndarray:
     """Return the columns of a subset, in order."""
-    columns, k = np.arange(space.starts[-1]), space.starts[0]
+    columns = np.arange(space.starts[-1])
+    k = space.starts[0]
     for j in range(len(subset)):
         if subset[j]:
             for column in range(space.starts[j], space.starts[j + 1]):
@@ -55,7 +60,8 @@ def prior_change(
     space: Space, subset: np.ndarray, terms: int, columns: int, first: int, second: int
 ) -> float:
     """Return the change in log prior if one term flips, and a `second` one unless that is −1."""
-    change, new_terms = 0.0, terms
+    change = 0.0
+    new_terms = terms
     for j in (first, second):
         if j >= 0:
             sign = -1 if subset[j] else 1
@@ -87,7 +93,8 @@ def step_terms(space: Space, subset: np.ndarray, step: int) -> tuple[int, int]:
     """
     if step < len(subset):
         return step, -1
-    first, second = space.pairs[step - len(subset), 0], space.pairs[step - len(subset), 1]
+    first = space.pairs[step - len(subset), 0]
+    second = space.pairs[step - len(subset), 1]
     if subset[first] == subset[second]:
         return -1, -1
     return (first, second) if subset[first] else (second, first)
@@ -99,7 +106,8 @@ def queue_term(space: Space, j: int, entering: bool, queue: np.ndarray, count: i
 
     Columns leave in the reverse of the order in which they enter, so each move has a mirror image.
     """
-    start, stop = space.starts[j], space.starts[j + 1]
+    start = space.starts[j]
+    stop = space.starts[j + 1]
     for offset in range(stop - start):
         queue[count + offset, 0] = start + offset if entering else stop - 1 - offset
         queue[count + offset, 1] = entering

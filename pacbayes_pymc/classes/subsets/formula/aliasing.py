@@ -3,8 +3,8 @@
 import numpy as np
 import scipy
 
-# The share of a column's variance below which the engines call it collinear.
-_TOLERANCE = 1e-10
+# The share of a column's variance below which the solvers call it collinear.
+COLLINEAR = 1e-10
 # A column takes part in a dependence if it has more than rounding error's weight in it.
 _INVOLVED = 1e-6
 
@@ -35,11 +35,11 @@ def aliased(
     involved = _involved(gram, ~dropped)
     for term in (t for t in terms if widths[t] > 1 and involved[owners == t].any()):
         own = np.flatnonzero((owners == term) & ~dropped)
-        family = np.flatnonzero((needs[term][owners] | (owners == term)) & ~dropped)
+        lineage = np.flatnonzero((needs[term][owners] | (owners == term)) & ~dropped)
         earlier = involved & ~dropped & together[term][owners] & (np.arange(p) < own[0])
         for other in np.unique(owners[earlier]):
             theirs = np.flatnonzero((owners == other) & ~dropped)
-            replaceable = (np.diag(_residual(gram, family, theirs)) < _TOLERANCE).all()
+            replaceable = (np.diag(_residual(gram, lineage, theirs)) < COLLINEAR).all()
             if replaceable and not (needs[term, other] or forced[other]):
                 earlier[theirs] = False
         shared = _determined(gram, np.flatnonzero(earlier), own)
@@ -51,14 +51,14 @@ def _involved(gram: np.ndarray, kept: np.ndarray) -> np.ndarray:
     """Mark the kept columns that are part of any linear dependence among them."""
     values, vectors = np.linalg.eigh(gram[np.ix_(kept, kept)])
     found = np.zeros(len(kept), dtype=bool)
-    found[kept] = (np.abs(vectors[:, values < _TOLERANCE]) > _INVOLVED).any(axis=1)
+    found[kept] = (np.abs(vectors[:, values < COLLINEAR]) > _INVOLVED).any(axis=1)
     return found
 
 
 def _residual(gram: np.ndarray, base: np.ndarray, own: np.ndarray) -> np.ndarray:
     """Return the covariance of what the `base` columns leave unexplained of the `own` ones."""
     cross = gram[np.ix_(base, own)]
-    inverse = scipy.linalg.pinvh(gram[np.ix_(base, base)], atol=_TOLERANCE)
+    inverse = scipy.linalg.pinvh(gram[np.ix_(base, base)], atol=COLLINEAR)
     return gram[np.ix_(own, own)] - cross.T @ inverse @ cross
 
 
@@ -67,7 +67,7 @@ def _determined(gram: np.ndarray, base: np.ndarray, own: np.ndarray) -> np.ndarr
     left = _residual(gram, base, own)
     found = np.zeros(len(own), dtype=bool)
     for j in range(len(own)):
-        found[j] = left[j, j] < _TOLERANCE
+        found[j] = left[j, j] < COLLINEAR
         if not found[j]:
             left[j + 1 :, j + 1 :] -= np.outer(left[j + 1 :, j], left[j, j + 1 :] / left[j, j])
     return found

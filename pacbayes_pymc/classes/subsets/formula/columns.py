@@ -26,6 +26,8 @@ from pacbayes_pymc.errors import PacBayesError, listing
 
 # How many single rows are recomputed alone, to see whether they depend on the others.
 _TRIAL_ROWS = 12
+# As a share of a column's size: rows that differ by less do so by the order of a sum.
+_ROUNDING = 1e-9
 
 
 class Columns:
@@ -124,7 +126,8 @@ class Columns:
             numeric = frozenset(f for f in term if f in widths and f not in contrasts)
             choices = [((), (factor,)) for factor in term if contrasts.get(factor)]
             for chosen in itertools.product(*choices):
-                if (block := numeric.union(*chosen)) not in blocks:
+                block = numeric.union(*chosen)
+                if block not in blocks:
                     blocks.add(block)
                     total += math.prod(widths[factor] for factor in block)
                 if total > MOST_COLUMNS:
@@ -181,11 +184,12 @@ class Columns:
             return True
         whole = self.read(table)
         n = len(whole)
-        slack = 1e-9 * np.abs(whole).max(axis=0)
+        slack = _ROUNDING * np.abs(whole).max(axis=0)
         # The rows with the extreme values would be the first to feel a clip at some quantile.
         extremes = {0, n - 1}
         for name in self.variables:
-            if (values := table.vector(name)).dtype.kind in "biuf":
+            values = table.vector(name)
+            if values.dtype.kind in "biuf":
                 extremes |= {values.argmin(), values.argmax()}
         picks = [np.random.default_rng(0).integers(n, size=n // 2 + 1)]
         try:
@@ -208,7 +212,8 @@ class Columns:
             raise PacBayesError(f"Cannot compute the formula's terms: {error}") from None
 
     def _checked(self, matrix: np.ndarray) -> np.ndarray:
-        if (counts := (~np.isfinite(matrix)).sum(axis=0)).any():
+        counts = (~np.isfinite(matrix)).sum(axis=0)
+        if counts.any():
             names = [f"{name} ({n})" for name, n in zip(self.names, counts, strict=True) if n]
             raise PacBayesError(
                 f"The formula gives missing or infinite values in {listing(names)}. Check its "

@@ -178,7 +178,8 @@ class _Rewriter(ast.NodeTransformer):
         }
 
     def visit(self, node: ast.AST) -> Any:
-        if (column := self._column(node)) is not None:
+        column = self._column(node)
+        if column is not None:
             alias = f"_column_{len(self.readings)}_"
             self.readings[alias] = Reading(column, self._use(node), self._opens_factor(node))
             return ast.Name(alias)
@@ -210,7 +211,8 @@ class _Rewriter(ast.NodeTransformer):
             return self._quoted[name]
         if name in self._locals or (name in _MODULES and isinstance(parent, ast.Attribute)):
             return None
-        if (known := self._known(name)) is not None:
+        known = self._known(name)
+        if known is not None:
             return known
         if isinstance(node, ast.Name):
             ours = name in TRANSFORMS or hasattr(builtins, name)

@@ -22,6 +22,8 @@ from pacbayes_pymc.errors import PacBayesError, listing, warn
 # Up to here, a level for every row costs a moment and voids the certificate. Beyond, the fit
 # takes minutes, and could still predict no new row.
 _MOST_LONE_LEVELS = 100
+# Larger whole numbers do not fit an int64.
+_INTEGER_LIMIT = 2**63
 
 
 def numbers(table: Table, name: Any) -> np.ndarray:
@@ -78,7 +80,7 @@ class Variable:
         if self._kind in "mM":
             return table.vector(self.name)
         values = numbers(table, self.name)
-        whole = (values == values.round()).all() and np.abs(values).max() < 2**63
+        whole = (values == values.round()).all() and np.abs(values).max() < _INTEGER_LIMIT
         if reading.names_levels and whole and (self._kind != "b" or reading.use is Use.FACTOR):
             return pd.Series(values.astype(np.int64))
         if self._first_conventions or reading.use is Use.ARITHMETIC or not whole:

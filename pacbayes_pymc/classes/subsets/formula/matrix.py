@@ -15,11 +15,17 @@ from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
+# A column that varies by less than this share of its size is constant but for rounding.
+_ROUNDING = 1e-15
+# An error lists enough names to find a misspelt one among them.
+_NAMES_SHOWN = 12
+
 
 class DesignMatrix:
     """The training rows. Constant columns are left out, and forced terms' columns come first.
 
-    With `known_levels`, history may know more than these rows do, so nothing is left out.
+    With `known_levels`, history may know more than these rows do, so nothing is left out. With
+    `first_conventions`, the rows are read as format 1 read them.
 
     Attributes
     ----------
@@ -43,14 +49,15 @@ class DesignMatrix:
         options: SubsetsOptions,
         table: Table,
         known_levels: Mapping[Any, list[Any]] | None = None,
+        first_conventions: bool = False,
     ) -> None:
         self.family = FAMILIES[options.family]
-        self._first_conventions = first = options._first_conventions
+        self.first_conventions = first_conventions
         parsed = parse(options.formula, tuple(map(str, table.names)))
-        self._left = Columns([(parsed.response,)], table, first)
+        self._left = Columns([(parsed.response,)], table, first_conventions)
         # Format 1 took the term 1:x, as from (1 + a):x, for the intercept.
-        terms = [term for term in parsed.terms if not (first and term[0] == INTERCEPT)]
-        self.columns = Columns(terms, table, first)
+        terms = [term for term in parsed.terms if not (first_conventions and term[0] == INTERCEPT)]
+        self.columns = Columns(terms, table, first_conventions)
         self.terms = [term_name(term) for term in terms]
         if both := [name for name in self._left.variables if name in self.columns.variables]:
             raise PacBayesError(f"The response {listing(both)} is also among the predictors.")
@@ -64,7 +71,7 @@ class DesignMatrix:
         self.levels = self.columns.levels
         self._find_scales(matrix, keep_constant=known_levels is not None)
         self.aliased = self._apart = np.zeros(0, dtype=int)
-        if slab_of(options).dense and not first:
+        if slab_of(options).dense and not first_conventions:
             self._find_aliased(matrix, options, keep=known_levels is not None)
         self.free = np.unique(self.owners[~self.forced[self.owners]])
         self.rows = Rows(self._inputs(matrix), response, index)
@@ -82,10 +89,10 @@ class DesignMatrix:
         self._removed = [name for name in removed if name in spelled]
         self.unknown = [name for name in removed if name not in spelled]
         near_miss = set(map(_letters, self.unknown)) & set(map(_letters, used))
-        if self.unknown and (near_miss or not columns_vary) and not self._first_conventions:
+        if self.unknown and (near_miss or not columns_vary) and not self.first_conventions:
             raise PacBayesError(
                 f"The formula removes {listing(self.unknown)}, which the data lack. They have "
-                f"{listing(table.names, 12)}."
+                f"{listing(table.names, _NAMES_SHOWN)}."
             )
 
     @property
@@ -135,7 +142,7 @@ class DesignMatrix:
                 if factors not in self._factors:
                     raise PacBayesError(
                         f"{argument} names {term_name(term)!r}, but the formula's terms are "
-                        f"{listing(self.terms, 12)}."
+                        f"{listing(self.terms, _NAMES_SHOWN)}."
                     )
                 flags[self._factors.index(factors)] = True
         return flags
@@ -143,9 +150,11 @@ class DesignMatrix:
     def _find_scales(self, matrix: np.ndarray, keep_constant: bool) -> None:
         self.names = self.columns.names if self.terms else []
         self.names = [name + "_" * (name == "Intercept") for name in self.names]
-        self.all_owners = owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
-        low, high = matrix.min(axis=0), matrix.max(axis=0)
-        varies = high - low > 1e-15 * np.maximum(np.abs(low), np.abs(high))
+        owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
+        self.all_owners = owners
+        low = matrix.min(axis=0)
+        high = matrix.max(axis=0)
+        varies = high - low > _ROUNDING * np.maximum(np.abs(low), np.abs(high))
         varying = np.flatnonzero(varies | keep_constant)
         self.order = varying[np.argsort(~self.forced[owners[varying]], kind="stable")]
         self.owners = owners[self.order]
@@ -187,7 +196,7 @@ class DesignMatrix:
         """Check and convert new rows."""
         index = table.require(self._variables if response else self.columns.variables)
         matrix = self.columns.read(table) if self.terms else np.empty((len(index), 0))
-        if not (self._separate_predictors or self._first_conventions or self._is_training(matrix)):
+        if not (self._separate_predictors or self.first_conventions or self._is_training(matrix)):
             raise PacBayesError(
                 "The formula computes a row from other rows, as rank() or cumsum() do, so a "
                 "prediction would depend on its batch. Make that term a column of the data."

@@ -15,7 +15,7 @@ from formulaic.parser.types import Operator, OrderedSet, Token
 from pacbayes_pymc.classes.subsets.formula.expression import Expression, tidy
 from pacbayes_pymc.errors import PacBayesError
 
-# The engines hold a matrix of all pairs of columns, and sweep it at every step.
+# The solvers hold a matrix of all pairs of columns, and sweep it at every step.
 MOST_COLUMNS = 2000
 # A product may exceed the limit for a while, as the formula may go on to remove terms.
 _MOST_IN_PRODUCT = 2 * MOST_COLUMNS
@@ -133,10 +133,10 @@ def _crossed(left: OrderedSet, right: OrderedSet) -> OrderedSet:
 
 def _power(terms: OrderedSet, exponent: OrderedSet) -> OrderedSet:
     written = ":".join(map(str, exponent))
-    if not written.isdigit() or not (power := int(written)):
+    if not written.isdigit() or int(written) == 0:
         raise ValueError("a power of terms must be a positive whole number")
     found = terms
-    for _ in range(min(power, len(terms)) - 1):
+    for _ in range(min(int(written), len(terms)) - 1):
         found = _products(found, terms)
     return found
 

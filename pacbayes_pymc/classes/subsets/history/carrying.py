@@ -5,9 +5,11 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.history import summaries
+from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients, chances_of
+from pacbayes_pymc.classes.subsets.history.population import summary_for
+from pacbayes_pymc.classes.subsets.history.summaries import summary_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
@@ -26,14 +28,14 @@ class SubsetsHistory(History):
     def summarise(self, posterior: Posterior) -> TaskSummary:
         assert posterior.terms is not None
         inclusion = posterior.terms.inclusion()["probability"].to_numpy()
-        return summaries.summary_of(self._design, posterior.draws.theta, inclusion)
+        return summary_of(self._design, posterior.draws.theta, inclusion)
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
     ) -> Recalled:
         design = self._design
-        summary = summaries.summary_for(prior, component, without)
-        chances = summaries.chances_of(summary, design, inclusion_chances(self._options, design))
+        summary = summary_for(prior, component, without)
+        chances = chances_of(summary, self._options, design)
         included = (rng.random((size, len(chances))) < chances) | design.forced
         if len(self._listed):
             model_prior = ModelPrior.of(self._options, design, design.free, chances)
@@ -41,5 +43,5 @@ class SubsetsHistory(History):
             included[:, design.free] = self._listed[picked]
         else:
             included &= 1.0 * ~included @ design.needs.T == 0
-        coefficients = summaries.LearnedCoefficients.of(summary, design, slice(None))
+        coefficients = LearnedCoefficients.of(summary, design, slice(None))
         return Recalled(self._predictor, coefficients.draw(included[:, design.owners], rng))

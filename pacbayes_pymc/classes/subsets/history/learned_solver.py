@@ -1,4 +1,4 @@
-"""The engines under a prior that history gave, in place of one scaled to the rows."""
+"""The solver under a prior that history gave, in place of one scaled to the rows."""
 
 import math
 from dataclasses import dataclass
@@ -8,12 +8,13 @@ from scipy.special import gammaln
 
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.history.summaries import LearnedCoefficients
+from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
-from pacbayes_pymc.classes.subsets.solvers.general import NormalPrior
-from pacbayes_pymc.classes.subsets.solvers.solver import Solver, Statistics
+from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
+from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Sampling, Tempering
 
 
@@ -35,9 +36,8 @@ class LearnedConjugate(Conjugate):
         values, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
         spread, degrees, length, log_volume, _ = facts.T
         active = values != 0
-        log_density = student(degrees, active.sum(axis=1), length, log_volume) - active @ np.log(
-            self.units
-        )
+        log_density = student(degrees, active.sum(axis=1), length, log_volume)
+        log_density -= active @ np.log(self.units)
         return (
             self.with_intercept(values),
             self.moments.unit * spread * math.sqrt(self.size),
@@ -72,8 +72,11 @@ class LearnedSolver(Solver):
         return NormalPrior(self._learned.means, precision, False, np.ones(1), np.zeros(1))
 
     def conjugate(self, tempering: Tempering) -> Conjugate:
-        learned, moments = self._learned, self.statistics.moments(tempering.weights)
-        size, unit, degrees = tempering.rate * moments.count, moments.unit, learned.degrees
+        learned = self._learned
+        moments = self.statistics.moments(tempering.weights)
+        size = tempering.rate * moments.count
+        unit = moments.unit
+        degrees = learned.degrees
         # Second moments of 1, the columns about the centres, and the response about the level.
         first = np.append(1.0, moments.means - np.append(learned.centres, learned.means[0] / unit))
         second = np.outer(first, first) + np.pad(moments.covariance, (1, 0))
@@ -81,25 +84,24 @@ class LearnedSolver(Solver):
         means = np.append(0, learned.means[1:]) / (unit * scales)
         matrix = second[:-1] * np.outer(scales, np.append(scales, 1))
         matrix[:, -1] += means
-        guess, exponent = degrees * (learned.noise / unit) ** 2, (size + degrees) / 2
+        guess = degrees * (learned.noise / unit) ** 2
+        exponent = (size + degrees) / 2
         model = gaussian.Gaussian(
-            matrix,
-            float(second[-1, -1] + guess / size),
-            np.ones(len(scales)),
-            means**2,
-            exponent,
-            size + degrees,
-            0.0,
-            np.ones(1),
-            np.zeros(1),
-            np.zeros(1),
-            np.zeros(1),
+            matrix=matrix,
+            total=float(second[-1, -1] + guess / size),
+            precision=np.ones(len(scales)),
+            extra=means**2,
+            exponent=exponent,
+            degrees=size + degrees,
+            degrees_lost=0.0,
+            ridge=np.ones(1),
+            kept=np.zeros(1),
+            penalty=np.zeros(1),
+            log_nodes=np.zeros(1),
         )
         constant = gammaln(exponent) - gammaln(degrees / 2) + degrees / 2 * math.log(guess)
         constant -= exponent * math.log(size) + size * math.log(math.sqrt(math.pi) * unit)
-        space = self.space._replace(
-            starts=self.space.starts + 1, most_columns=self.space.most_columns + 1
-        )
+        space = self.space.with_intercept()
         return LearnedConjugate(
             model, space, moments, size, float(constant), unit * scales, learned.means[0]
         )

@@ -13,7 +13,9 @@ from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.errors import PacBayesError, listing
 
+# The subsets of so many parent terms are enumerated in a moment. Of more, about so many are drawn.
 _MOST_PARENTS = 12
+_SAMPLED_PARENT_SUBSETS = 1000
 
 
 def beta_binomial(terms: int) -> np.ndarray:
@@ -41,9 +43,11 @@ class ModelPrior:
         chances: np.ndarray | None = None,
     ) -> "ModelPrior":
         """Apply the options to the formula's `terms`. `chances` overrides `model_prior`."""
-        count, needs = len(terms), design.needs[np.ix_(terms, terms)]
+        count = len(terms)
+        needs = design.needs[np.ix_(terms, terms)]
         chances = inclusion_chances(options, design) if chances is None else chances
-        log_odds, log_size = np.zeros(count), beta_binomial(count)
+        log_odds = np.zeros(count)
+        log_size = beta_binomial(count)
         if chances is not None:
             log_odds = np.log(chances[terms]) - np.log1p(-chances[terms])
             log_size = np.full(count + 1, np.log1p(-chances[terms]).sum())
@@ -85,7 +89,8 @@ class ModelPrior:
         subsets[:, is_parent] = parents
         possible = 1.0 * ~subsets @ self.needs.T == 0
         valid = (possible | ~subsets).all(axis=1)
-        subsets, possible = subsets[valid], possible[valid]
+        subsets = subsets[valid]
+        possible = possible[valid]
         by_size = np.full((len(subsets), len(self.log_size)), -np.inf)
         by_size[np.arange(len(subsets)), subsets.sum(axis=1)] = (
             subsets @ self.log_odds + log_counts[valid]
@@ -133,23 +138,26 @@ def _parent_subsets(count: int) -> tuple[np.ndarray, np.ndarray]:
     """Return subsets, and ln of how many each stands for."""
     if count <= _MOST_PARENTS:
         return all_subsets(np.arange(2**count), count), np.zeros(2**count)
-    sizes = np.repeat(np.arange(count + 1), each := 1 + 1000 // count)
+    each = 1 + _SAMPLED_PARENT_SUBSETS // count
+    sizes = np.repeat(np.arange(count + 1), each)
     subsets = np.random.default_rng(0).permuted(np.arange(count) < sizes[:, None], axis=1)
-    return subsets, gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1) - np.log(
-        each
-    )
+    log_choices = gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
+    return subsets, log_choices - np.log(each)
 
 
 def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarray | None:
     """Return each term's prior probability, or None under the beta-binomial prior."""
-    prior, chances, free = options.model_prior, np.full(len(design.terms), 0.5), ~design.forced
+    prior = options.model_prior
+    chances = np.full(len(design.terms), 0.5)
+    free = ~design.forced
     if isinstance(prior, str):
         return chances if prior == "uniform" else None
     if isinstance(prior, Mapping):
         given = np.zeros(len(chances), dtype=bool)
         for term, chance in prior.items():
             flags = design.flags([term], "model_prior")
-            chances[flags], given = chance, given | flags
+            chances[flags] = chance
+            given |= flags
         if (free & ~given).any():
             raise PacBayesError(
                 f"model_prior lacks {listing(np.array(design.terms)[free & ~given])}."

@@ -19,6 +19,8 @@ INTERCEPT_REACH = 5.0
 NOISE_RANGE = (1e-3, 10.0)
 # Where σ is not there to scale the priors, the intercept is normal with this spread.
 INTERCEPT_SPREAD = 2.5
+# A dense prior's subset has so many fewer columns than rows: one for the intercept, two for σ.
+SPARE_ROWS = 3
 
 # The nodes' spacing in ln τ and in ln g. A chain needs no more than neighbours that overlap.
 _TAU_STEP = 0.5

@@ -1,1 +1,1 @@
-"""The engines for subsets: enumeration, and Markov chains."""
+"""The solvers for subsets: enumeration, and Markov chains."""

@@ -9,45 +9,13 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors import slabs
-from pacbayes_pymc.data import blocks
+from pacbayes_pymc.classes.subsets.solvers.statistics import Moments
 from pacbayes_pymc.errors import PacBayesError
 
-
-@dataclass(frozen=True, eq=False)
-class Moments:
-    """Weighted means and covariances of the columns, and last of the response over its `unit`."""
-
-    count: float
-    means: np.ndarray
-    covariance: np.ndarray
-    unit: float
-
-    @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Moments":
-        """Summarise rows a block at a time."""
-        weights = np.ones(len(y)) if weights is None else weights
-        count = float(weights.sum())
-        # A row without weight may be an outlier, beside which the others would be rounded away.
-        used = y[weights > 0]
-        unit = _standard_deviation(used if np.ptp(used) else y)
-        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
-        means = np.append(weights @ x, weights @ response) / count
-        covariance = np.zeros((len(means), len(means)))
-        for part in blocks(len(y), len(means), 2**17):
-            block = np.column_stack([x[part], response[part]]) - means
-            block *= np.sqrt(weights[part])[:, None]
-            covariance += block.T @ block
-        means[-1] += used.mean() / unit
-        return cls(count, means, covariance / count, unit)
-
-    def signal_to_noise(self) -> float:
-        """Return the response's sd over that of the full model's residuals, or a high guess."""
-        p = len(self.means) - 1
-        if self.count < p + 6:
-            return 500.0
-        gram, cross = self.covariance[:p, :p], self.covariance[:p, p]
-        unexplained = 1 - cross @ np.linalg.solve(gram + 1e-12 * np.eye(p), cross)
-        return float(max(unexplained, 1e-14) ** -0.5)
+# A forced column may be constant within one fold, which must not make every subset singular.
+_LEAST_FORCED_VARIANCE = 1e-9
+# So may the response, whose variance goes into a logarithm.
+_LEAST_RESPONSE_VARIANCE = 1e-30
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +36,8 @@ class Conjugate:
         cls, slab: slabs.Slab, space: Space, moments: Moments, rate: float, signal: float
     ) -> "Conjugate":
         """Temper the likelihood. `signal` only places the quadrature nodes."""
-        size, p = rate * moments.count, len(moments.means) - 1
+        size = rate * moments.count
+        p = len(moments.means) - 1
         if size <= 1:
             raise PacBayesError(
                 f"learning_rate times the number of rows is {size:g}, but must exceed 1 for the "
@@ -82,12 +51,10 @@ class Conjugate:
             constant = -exponent * math.log(2 * math.pi * math.e) - math.log(size)
         matrix = moments.covariance[:p].copy()
         forced = np.arange(space.starts[0])
-        # A forced column may be constant within one fold, which must not make every subset
-        # singular.
-        matrix[forced, forced] = np.maximum(matrix[forced, forced], 1e-9)
+        matrix[forced, forced] = np.maximum(matrix[forced, forced], _LEAST_FORCED_VARIANCE)
         model = gaussian.Gaussian(
             matrix,
-            max(float(moments.covariance[p, p]), 1e-30),
+            max(float(moments.covariance[p, p]), _LEAST_RESPONSE_VARIANCE),
             np.ones(p),
             np.zeros(p),
             exponent,
@@ -96,6 +63,11 @@ class Conjugate:
             *slab.nodes(moments.count, rate, signal),
         )
         return cls(model, space, moments, size, float(constant - size * math.log(moments.unit)))
+
+    @property
+    def ridged(self) -> bool:
+        """Whether each node needs a factorisation of its own."""
+        return bool(self.model.ridge[0] > 0)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -129,7 +101,8 @@ class Conjugate:
         """Return coefficients and σ given each subset and node, and the coefficients' density."""
         slopes, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
         spread, degrees, length, log_volume, scale = facts.T
-        noise, unit = spread * rng.standard_normal(len(slopes)), self.moments.unit
+        noise = spread * rng.standard_normal(len(slopes))
+        unit = self.moments.unit
         coefficients = self.with_intercept(slopes)
         coefficients[:, 0] += unit * noise
         count = np.count_nonzero(slopes, axis=1) + 1
@@ -140,7 +113,7 @@ class Conjugate:
             log_density - count * math.log(unit),
         )
 
-    # What `chains.Walker` asks for.
+    # What `Walker` asks for.
 
     tuning_rounds = 0
     rugged = False
@@ -192,12 +165,6 @@ def _log_flat_integral(size: float, exponent: float) -> float:
     integral = gammaln(exponent) - exponent * math.log(math.pi * size) - math.log(4 * size) / 2
     volume = 2 * slabs.INTERCEPT_REACH * float(np.ptp(np.log(slabs.NOISE_RANGE)))
     return integral - math.log(volume)
-
-
-def _standard_deviation(values: np.ndarray) -> float:
-    """Divide by a power of two first, which is exact, so that no square overflows."""
-    size = 2.0 ** (math.frexp(np.abs(values).max())[1] - 1)
-    return size * float((values / size).std())
 
 
 def student(

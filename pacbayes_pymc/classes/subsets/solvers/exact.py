@@ -8,26 +8,41 @@ from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
 from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
-from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, on_all_cores
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
+from pacbayes_pymc.classes.subsets.solvers.threads import WORTH_THREADS, on_all_cores
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
+# Beyond so many terms, the subsets' weights alone would take half a gigabyte.
+_MOST_TERMS = 25
+# So many subsets stand for all in means and draws, and fewer where each node is factorised anew.
 _TABLE = 2**17
 _RIDGED_TABLE = 2**13
+# More weights than this are thinned at once, so that they do not stay in memory.
+_MOST_KEPT = 2**20
+# Lighter subsets vanish in a sum, and lighter nodes do not pay for their moments.
+_LIGHTEST_SUBSET = 1e-16
+_LIGHTEST_NODE = 1e-12
+# Threads share at least 2³ jobs, each of about so many nanoseconds, between which Ctrl-C works.
+_FEWEST_FIXED_TERMS = 3
+_JOB_WORK = 5e7
+# Pairs of a subset and a node in one job of moments, and the nanoseconds for each.
+_MOMENTS_IN_JOB = 2**14
+_MOMENT_WORK = 1e3
 
 
 def enumeration_work(problem: Conjugate) -> float:
-    """Estimate the nanoseconds that scoring every subset takes."""
-    terms, nodes = len(problem.space.log_odds), problem.nodes
-    if terms > 25:
+    """Estimate the nanoseconds that scoring every subset takes, by a fit to timings."""
+    terms = len(problem.space.log_odds)
+    if terms > _MOST_TERMS:
         return np.inf
-    width = problem.columns / max(terms, 1) if terms else 1
-    if problem.model.ridge[0] > 0:
-        return 2.0**terms * nodes * (40 + 10 * width**3)
-    return 2.0**terms * (15 + 10 * nodes + 5 * width**3)
+    width = problem.columns / terms if terms else 1
+    if problem.ridged:
+        return 2.0**terms * problem.nodes * (40 + 10 * width**3)
+    return 2.0**terms * (15 + 10 * problem.nodes + 5 * width**3)
 
 
 def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -35,10 +50,12 @@ def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
 
     Large weights are kept as they are, and the others are sampled evenly.
     """
-    kept = weights > 1e-16
+    kept = weights > _LIGHTEST_SUBSET
     if np.count_nonzero(kept) <= size:
         return np.flatnonzero(kept), weights[kept]
-    level, passed, found = 1 / size, 0.5, []
+    level = 1 / size
+    passed = 0.5
+    found = []
     for part in blocks(len(weights), 1):
         small = np.where(weights[part] < level, weights[part] / level, 0.0)
         reached = np.cumsum(np.append(passed, small))
@@ -54,10 +71,12 @@ class Exact(Solution):
     """ln Z and the inclusion are exact. So is all else, unless the table is thinned."""
 
     def __init__(self, problem: Conjugate, sampling: Sampling) -> None:
-        self._problem, self._sampling = problem, sampling
+        self._problem = problem
+        self._sampling = sampling
         space = problem.space
         weights = self._score_list() if len(space.listed) else self._enumerate()
-        if not np.isfinite(top := weights.max()):
+        top = weights.max()
+        if not np.isfinite(top):
             raise PacBayesError(
                 "The columns of every subset are collinear, which a g-prior cannot have. Use "
                 "coefficient_prior='independent'."
@@ -69,27 +88,33 @@ class Exact(Solution):
         self._probabilities = weights
         self.inclusion = weights @ space.listed if len(space.listed) else _bit_sums(weights)
         self.inclusion_error = np.zeros(len(self.inclusion))
-        if len(weights) > 2**20:
+        self.warnings = problem.warnings
+        if len(weights) > _MOST_KEPT:
             self._table  # noqa: B018 - builds it, and so frees the large array
 
     def _score_list(self) -> np.ndarray:
-        model, space = self._problem.model, self._problem.space
+        model = self._problem.model
+        space = self._problem.space
         return log_sum(gaussian.score_table(model, space, space.listed), axis=1) + space.log_listed
 
     def _enumerate(self) -> np.ndarray:
-        model, space = self._problem.model, self._problem.space
-        terms, work = len(space.log_odds), enumeration_work(self._problem)
-        fixed = min(terms, 0 if work < 2e6 else max(3, int(np.log2(work / 5e7))))
+        model = self._problem.model
+        space = self._problem.space
+        terms = len(space.log_odds)
+        work = enumeration_work(self._problem)
+        fixed = 0
+        if work >= WORTH_THREADS:
+            fixed = min(terms, max(_FEWEST_FIXED_TERMS, int(np.log2(work / _JOB_WORK))))
         out = np.full(2**terms, -np.inf)
-        on_all_cores(
-            [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)], work
-        )
+        jobs = [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)]
+        on_all_cores(jobs, work)
         return out
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Subsets, weights with which they stand for all, and their own probabilities."""
-        space, probabilities = self._problem.space, self._probabilities
+        space = self._problem.space
+        probabilities = self._probabilities
         del self._probabilities
         positions, weights = thinned(probabilities, _TABLE)
         subsets = (
@@ -103,22 +128,26 @@ class Exact(Solution):
         return self._table[0], self._table[2]
 
     def _moments(self, contrast: np.ndarray | None) -> np.ndarray:
-        problem, (subsets, weights, _) = self._problem, self._table
-        model, space = problem.model, problem.space
-        if model.ridge[0] > 0:  # each node then needs a factorisation of its own
+        problem = self._problem
+        subsets, weights, _ = self._table
+        model = problem.model
+        space = problem.space
+        if problem.ridged:
             positions, weights = thinned(weights, _RIDGED_TABLE)
             subsets = subsets[positions]
         direction = np.zeros(problem.columns) if contrast is None else problem.contrast(contrast)
 
         def block(part: slice) -> np.ndarray:
             shares = normalise(gaussian.score_table(model, space, subsets[part]), axis=1)
-            shares = np.where(shares > 1e-12, shares, 0.0) * weights[part, None]
+            shares = np.where(shares > _LIGHTEST_NODE, shares, 0.0) * weights[part, None]
             return gaussian.moments(
                 model, space, subsets[part], shares, direction, contrast is not None
             )
 
-        jobs = [partial(block, part) for part in blocks(len(subsets), problem.nodes, 2**14)]
-        return np.sum(on_all_cores(jobs, 1e3 * len(subsets) * problem.nodes), axis=0)
+        jobs = [
+            partial(block, part) for part in blocks(len(subsets), problem.nodes, _MOMENTS_IN_JOB)
+        ]
+        return np.sum(on_all_cores(jobs, _MOMENT_WORK * len(subsets) * problem.nodes), axis=0)
 
     @lazy
     def mean(self) -> np.ndarray:
@@ -133,8 +162,10 @@ class Exact(Solution):
 
     def sample_at(self, places: np.ndarray) -> Sample:
         """Independent draws. The table is a normalised q, whether or not it was thinned."""
-        problem, (subsets, weights, _) = self._problem, self._table
-        rng, weights = self._sampling.seed.rng("draws"), weights / weights.sum()
+        problem = self._problem
+        subsets, weights, _ = self._table
+        rng = self._sampling.seed.rng("draws")
+        weights = weights / weights.sum()
         picked = rng.choice(len(weights), len(places), p=weights)
         distinct, which = np.unique(picked, return_inverse=True)
         shares = normalise(

@@ -8,46 +8,43 @@ import numpy as np
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.classes.subsets.compiled import energies, jumps
+from pacbayes_pymc.classes.subsets.compiled.algebra import TINY
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.compiled.target import Target, log_targets
 from pacbayes_pymc.classes.subsets.families import Family
-from pacbayes_pymc.classes.subsets.priors import slabs
-from pacbayes_pymc.classes.subsets.solvers.chains import State, Triple
 from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
+from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.statistics import CACHED_NUMBERS
+from pacbayes_pymc.classes.subsets.solvers.walker import State, Triple
 from pacbayes_pymc.data import blocks
 
+# A row's energy is smoothed over a normal distribution, at these standard deviations.
 _GRID = np.linspace(-4, 4, 40)
 _GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
-
-
-@dataclass(frozen=True, eq=False)
-class NormalPrior:
-    """The fields of `jumps.General` that describe the coefficients' prior."""
-
-    centre: np.ndarray
-    precision: np.ndarray
-    dense: bool
-    scales: np.ndarray
-    log_nodes: np.ndarray
-
-    @classmethod
-    def of(cls, slab: slabs.Slab, family: Family, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
-        """Scale the chosen prior to the response."""
-        scales, log_nodes = slab.scales(len(y))
-        unit = float(y.std()) if family.has_sigma else 1.0
-        centre = np.append(family.link(y), np.zeros(len(gram)))
-        precision = np.eye(len(centre)) / unit**2
-        precision[0, 0] /= slabs.INTERCEPT_SPREAD**2
-        if slab.dense:
-            precision[1:, 1:] = family.information(y) * gram
-        return cls(centre, precision, slab.dense, scales, log_nodes)
+# The least smoothing, as a share of the intercept's prior spread and of a clipped loss's scale.
+_LEAST_SMOOTHING = 1e-5
+_LEAST_SMOOTHING_OF_SCALE = 0.01
+# Rows that curve the wrong way flatten the stand-in, but to no less than this share.
+_LEAST_CURVATURE = 0.15
+# So many draws tell the spread of each row's predictor.
+_TUNING_DRAWS = 100
+# Newton's method only has to reach the posterior's bulk, where the pilot takes over.
+_NEWTON_STEPS = 12
+_NEWTON_TOLERANCE = 0.01
+_NEWTON_SMOOTHING = 0.01
+_SHORTEST_STEP = 1e-3
+# A chain starts from the best of so many draws, so that one from the tails does no harm.
+_FIRST_DRAWS = 8
+# A loss in Python takes about this many times the work of a compiled one, in addition.
+_CALLBACK_WORK = 30
 
 
 @dataclass(frozen=True, eq=False)
 class General:
-    """A `chains.Walker` whose state holds the coefficients."""
+    """A `Walker` whose state holds the coefficients."""
 
-    model: jumps.General
+    model: Target
     space: Space
     family: Family
     loss: losses.Loss | None
@@ -55,6 +52,7 @@ class General:
     # The callback must outlive the model that holds its address.
     callback: Callback | None = None
     tuning_rounds = 1
+    warnings = ()
 
     @classmethod
     def of(
@@ -69,14 +67,13 @@ class General:
     ) -> "General":
         """`design` is columns × rows with the intercept first; `weights` include the rate."""
         if not weights.all():
-            design, y, weights = (
-                np.ascontiguousarray(design[:, weights > 0]),
-                y[weights > 0],
-                weights[weights > 0],
-            )
+            used = weights > 0
+            design = np.ascontiguousarray(design[:, used])
+            y = y[used]
+            weights = weights[used]
         energy, callback = energy_of(family, loss, y, weights)
         surrogate = np.zeros((len(design), len(design) + 1))
-        model = jumps.General(
+        model = Target(
             design,
             energy,
             prior.centre,
@@ -87,8 +84,7 @@ class General:
             surrogate,
         )
         constant = family.omitted_constant(y, weights) if loss is None else 0.0
-        space = space._replace(starts=space.starts + 1, most_columns=space.most_columns + 1)
-        return cls(model, space, family, loss, constant, callback)
+        return cls(model, space.with_intercept(), family, loss, constant, callback)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An address is good only for the callback and the process that gave it."""
@@ -117,28 +113,38 @@ class General:
             return -self.family.log_likelihood(linear, y, 1.0)
         return np.fmin(self.loss._of_draws(self.family.mean(linear), y), 1.0)
 
-    def _expanded(self, betas: np.ndarray, width: float = 0.0) -> "General":
-        """Fit the stand-in to the energy, smoothed over the spread of each row's predictor.
+    def _smoothed(self, betas: np.ndarray, width: float) -> Triple:
+        """Return each row's mean predictor, and the energy's slope and curvature around it.
 
-        Smoothing gives even the 0-1 loss a slope and a curvature.
+        Smoothing over the predictor's spread gives even the 0-1 loss a slope and a curvature.
         """
-        design, energy = self.model.design, self.model.energy
+        design = self.model.design
+        energy = self.model.energy
         centre, slope, curvature = np.empty((3, design.shape[1]))
-        least = 1e-5 / math.sqrt(self.model.precision[0, 0])
-        if isinstance(self.loss, losses._Clipped):  # smoothing must not hide a narrow loss
-            least = min(least, 0.01 * float(self.loss.scale))
+        least = _LEAST_SMOOTHING / math.sqrt(self.model.precision[0, 0])
+        if isinstance(self.loss, losses.ClippedSquared | losses.ClippedAbsolute):
+            least = min(least, _LEAST_SMOOTHING_OF_SCALE * float(self.loss.scale))
         for part in blocks(len(centre), len(betas) + len(_GRID)):
             linear = betas @ design[:, part]
-            centre[part], spread = linear.mean(axis=0), linear.std(axis=0)
+            centre[part] = linear.mean(axis=0)
+            spread = linear.std(axis=0)
             spread = np.maximum(spread, width + least)
             values = self._energies(centre[part] + _GRID[:, None] * spread, energy.response[part])
             values -= _GRID_WEIGHTS @ values
             slope[part] = (_GRID_WEIGHTS * _GRID) @ values / spread
             curvature[part] = (_GRID_WEIGHTS * _GRID**2) @ values / spread**2
+        return centre, slope, curvature
+
+    def _expanded(self, betas: np.ndarray, width: float = 0.0) -> "General":
+        """Fit the stand-in to the smoothed energy."""
+        design = self.model.design
+        energy = self.model.energy
+        centre, slope, curvature = self._smoothed(betas, width)
         positive = np.maximum(curvature, 0) * energy.weights
-        positive *= max(0.15, curvature @ energy.weights / max(positive.sum(), 1e-300))
+        net_share = curvature @ energy.weights / max(positive.sum(), TINY)
+        positive *= max(_LEAST_CURVATURE, net_share)
         surrogate = np.zeros_like(self.model.surrogate)
-        for part in blocks(len(centre), len(design), 2**17):
+        for part in blocks(len(centre), len(design), CACHED_NUMBERS):
             pull = positive[part] * centre[part] - energy.weights[part] * slope[part]
             surrogate += design[:, part] @ np.column_stack(
                 [design[:, part].T * positive[part, None], pull]
@@ -147,48 +153,50 @@ class General:
 
     def tuned(self, betas: np.ndarray) -> "General":
         """Refit the stand-in around some draws."""
-        return self._expanded(betas[:: max(1, len(betas) // 100)])
+        return self._expanded(betas[:: max(1, len(betas) // _TUNING_DRAWS)])
 
     def from_scratch(self) -> "General":
         """Fit a likelihood's stand-in at the ridge fit of all columns, by damped Newton steps."""
-        model, walker = self.model, self
-        beta, ridge = model.centre.copy(), np.diag(np.diag(model.precision))
+        model = self.model
+        walker = self
+        beta = model.centre.copy()
+        ridge = np.diag(np.diag(model.precision))
 
         def objective(beta: np.ndarray) -> float:
             gap = beta - model.centre
             fit = self._energies((beta @ model.design)[None], model.energy.response)[0]
             return float(fit @ model.energy.weights + gap @ ridge @ gap / 2)
 
-        for _ in range(12):
-            walker = self._expanded(beta[None], 0.01)
+        for _ in range(_NEWTON_STEPS):
+            walker = self._expanded(beta[None], _NEWTON_SMOOTHING)
             matrix = walker.model.surrogate
-            step = (
-                np.linalg.solve(matrix[:, :-1] + ridge, matrix[:, -1] + ridge @ model.centre) - beta
-            )
+            goal = np.linalg.solve(matrix[:, :-1] + ridge, matrix[:, -1] + ridge @ model.centre)
+            step = goal - beta
             current = objective(beta)
-            while not objective(beta + step) <= current and np.abs(step).max() > 1e-3:
+            while not objective(beta + step) <= current and np.abs(step).max() > _SHORTEST_STEP:
                 step /= 2
             beta += step
-            if np.abs(step).max() < 0.01:
+            if np.abs(step).max() < _NEWTON_TOLERANCE:
                 break
         return walker
 
     def first_state(self) -> State:
         """Start with the smallest subset, at the stand-in's minimum."""
-        space, model = self.space, self.model
+        space = self.space
+        model = self.model
         subset = np.zeros(len(space.log_odds), dtype=bool)
-        subset = space.listed[space.listed.sum(axis=1).argmin()] if len(space.listed) else subset
+        if len(space.listed):
+            subset = space.listed[space.listed.sum(axis=1).argmin()]
         node = int(model.log_nodes.argmax())
-        betas, targets, _ = jumps.propose_all(
-            model, space, np.tile(subset, (8, 1)), np.full(8, node), np.random.default_rng(0)
-        )
+        subsets = np.tile(subset, (_FIRST_DRAWS, 1))
+        nodes = np.full(_FIRST_DRAWS, node)
+        rng = np.random.default_rng(0)
+        betas, targets, _ = jumps.propose_all(model, space, subsets, nodes, rng)
         return subset, node, betas[targets.argmax()]
 
     def state_at(self, beta: np.ndarray) -> State:
         """Return the state with these coefficients, at their most probable node."""
-        targets = jumps.log_targets(
-            self.model, np.tile(beta, (self.nodes, 1)), np.arange(self.nodes)
-        )
+        targets = log_targets(self.model, np.tile(beta, (self.nodes, 1)), np.arange(self.nodes))
         if not np.isfinite(targets.max()):
             return self.first_state()
         return beta[self.space.starts[:-1]] != 0, int(targets.argmax()), beta
@@ -202,7 +210,7 @@ class General:
         before = record.work[0]
         jumps.walk(self.model, self.space, record, thin, rng)
         if self.model.energy.kind == energies.CALLBACK:
-            record.work[0] += 30 * (record.work[0] - before)
+            record.work[0] += _CALLBACK_WORK * (record.work[0] - before)
         self._raise_failure()
 
     def weigh(
@@ -217,7 +225,7 @@ class General:
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
     ) -> Triple:
         """Return the coefficients, no σ, and the log target but for the subset's prior."""
-        targets = jumps.log_targets(self.model, betas, nodes)
+        targets = log_targets(self.model, betas, nodes)
         self._raise_failure()
         return betas, np.zeros(len(betas)), targets + self.constant
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.solvers.walker import State
 from pacbayes_pymc.core.weights import effective_share, log_mean, log_sum, normalise, pooled
 from pacbayes_pymc.engines.route import require_survivors
 
-State = tuple[np.ndarray, int, np.ndarray]
 # Draws so many states, and returns their log weights, subsets, nodes and coefficients.
 Weigher = Callable[[int, np.random.Generator], tuple[np.ndarray, ...]]
 
@@ -35,7 +35,9 @@ def batches_needed(weigh: Weigher, size: int, most: int, rng: np.random.Generato
 
 def estimate(weigh: Weigher, size: int, batches: int, rng: np.random.Generator) -> Estimate:
     """Pick a state from each batch, and then a batch, so that one batch at a time is in memory."""
-    log_means, log_squares, states = [], [], []
+    log_means = []
+    log_squares = []
+    states = []
     for _ in range(batches):
         log_weights, subsets, nodes, betas = weigh(size, rng)
         require_survivors(log_weights)

@@ -5,7 +5,14 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.core.weights import choose, log_sum
 
+# A few groups follow how a subset's size goes with its node, and each still has many visits.
 _GROUPS = 6
+# Imagined visits keep every chance off 0 and 1, and draw a group's towards those of all.
+_IMAGINED_VISITS = 0.1
+_POOLED_VISITS = 3
+# A visit to a node counts this much for its neighbours, and this much is spread over all nodes.
+_TO_NEIGHBOURS = 0.1
+_TO_ALL_NODES = 0.01
 
 
 def _keys(subsets: np.ndarray) -> list[bytes]:
@@ -25,17 +32,19 @@ class SubsetProposal:
         order = np.argsort(subsets.sum(axis=1), kind="stable")
         groups = np.array_split(order, min(_GROUPS, len(order)))
         self._visited = [subsets[group] for group in groups]
-        overall = (subsets.sum(axis=0) + 0.1) / (len(subsets) + 0.2)
+        overall = (subsets.sum(axis=0) + _IMAGINED_VISITS) / (len(subsets) + 2 * _IMAGINED_VISITS)
         chances = []
         for visited in self._visited:
             trials = self._possible(visited).sum(axis=0)
-            chances.append((visited.sum(axis=0) + 3 * overall) / (trials + 3))
+            hits = visited.sum(axis=0) + _POOLED_VISITS * overall
+            chances.append(hits / (trials + _POOLED_VISITS))
         self._chances = np.array(chances)
         counts = np.array(
             [np.bincount(nodes[group], minlength=node_count) for group in groups], float
         )
         padded = np.pad(counts, ((0, 0), (1, 1)))
-        counts += 0.1 * (padded[:, 2:] + padded[:, :-2]) + 0.01 * len(order) / _GROUPS / node_count
+        floor = _TO_ALL_NODES * len(order) / _GROUPS / node_count
+        counts += _TO_NEIGHBOURS * (padded[:, 2:] + padded[:, :-2]) + floor
         self._node_shares = counts / counts.sum(axis=1, keepdims=True)
 
     def _possible(self, subsets: np.ndarray) -> np.ndarray:
@@ -46,7 +55,8 @@ class SubsetProposal:
 
     def draw(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return independent subsets and nodes."""
-        space, groups = self._space, rng.integers(len(self._visited), size=size)
+        space = self._space
+        groups = rng.integers(len(self._visited), size=size)
         if len(space.listed):
             subsets = space.listed[rng.integers(len(space.listed), size=size)]
         else:
@@ -70,13 +80,11 @@ class SubsetProposal:
         which = np.array([places.setdefault(key, len(places)) for key in _keys(subsets)])
         repeats = np.zeros((len(self._visited), len(places) + 1))
         for group, visited in enumerate(self._visited):
-            np.add.at(
-                repeats[group], [places.get(key, -1) for key in _keys(visited)], 1 / len(visited)
-            )
+            own = [places.get(key, -1) for key in _keys(visited)]
+            np.add.at(repeats[group], own, 1 / len(visited))
         with np.errstate(divide="ignore"):
-            joint = np.logaddexp(apart, np.log(repeats[:, which])) + np.log(
-                self._node_shares[:, nodes]
-            )
+            joint = np.logaddexp(apart, np.log(repeats[:, which]))
+        joint += np.log(self._node_shares[:, nodes])
         return log_sum(joint, axis=0) - np.log(2 * len(self._visited))
 
     def log_node_shares(self, subsets: np.ndarray, nodes: np.ndarray) -> np.ndarray:

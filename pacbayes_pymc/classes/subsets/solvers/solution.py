@@ -1,11 +1,7 @@
-"""What every engine for subsets returns, and the threads that they share."""
+"""What a solver returns, whether it enumerates or runs chains."""
 
-import os
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -35,7 +31,7 @@ class Solution(ABC):
     mean
         Of the intercept and the standardised slopes.
     warnings
-        What only the engine can tell, each with its remedy.
+        What only the solver can tell, each with its remedy.
     """
 
     log_normalizer: float
@@ -60,15 +56,3 @@ class Solution(ABC):
         """Return the sd of intercept + `contrast` · slopes, and then of each slope."""
         draws = self.sample.coefficients
         return np.append((draws[:, 0] + draws[:, 1:] @ contrast).std(), draws[:, 1:].std(axis=0))
-
-
-def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float) -> list[Any]:
-    """Run short compiled jobs, in threads if their `work` in nanoseconds pays for those."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    if work < 2e6 or len(jobs) == 1 or cores == 1:
-        return [job() for job in jobs]
-    pool = ThreadPoolExecutor(cores)
-    try:
-        return list(pool.map(lambda job: job(), jobs))
-    finally:
-        pool.shutdown(cancel_futures=True)

@@ -1,4 +1,4 @@
-"""Picks and runs the engine for a design under its own priors."""
+"""Chooses between enumeration and chains, and starts each run from those before."""
 
 from dataclasses import replace
 from functools import cached_property
@@ -6,14 +6,18 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.formula.aliasing import COLLINEAR
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
-from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, Moments
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
-from pacbayes_pymc.classes.subsets.solvers.general import General, NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.general import General
+from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
+from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
+from pacbayes_pymc.classes.subsets.solvers.walker import State
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.data.outliers import FAR, distances, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
@@ -21,15 +25,26 @@ from pacbayes_pymc.losses import Loss
 
 # Enumeration is exact, so it is preferred for as long as it takes no more than seconds. The
 # independent prior has no classical answer to match, and yields to the search sooner.
-_ENUMERATION_WORK = {"final": 4e9, "independent": 4e8, "preview": 3e5}
+_FINAL_WORK = 4e9
+_INDEPENDENT_WORK = 4e8
+_PREVIEW_WORK = 3e5
+# So few terms are enumerated whatever their width.
+_FEW_TERMS = 10
+_FEW_PREVIEW_TERMS = 4
+# Enough to rank rates and to find a loss's scale.
+_PREVIEW_DRAWS = 400
+PREVIEW_CHAINS = 2
 
 
 def enumerates(problem: Conjugate, final: bool) -> bool:
     """Whether to score every subset."""
-    if len(problem.space.listed) or len(problem.space.log_odds) <= (10 if final else 4):
+    terms = len(problem.space.log_odds)
+    if len(problem.space.listed):
         return True
-    budget = "preview" if not final else "independent" if problem.model.ridge[0] > 0 else "final"
-    return enumeration_work(problem) <= _ENUMERATION_WORK[budget]
+    if not final:
+        return terms <= _FEW_PREVIEW_TERMS or enumeration_work(problem) <= _PREVIEW_WORK
+    budget = _INDEPENDENT_WORK if problem.ridged else _FINAL_WORK
+    return terms <= _FEW_TERMS or enumeration_work(problem) <= budget
 
 
 def _energy_key(tempering: Tempering) -> Loss | bytes:
@@ -39,65 +54,16 @@ def _energy_key(tempering: Tempering) -> Loss | bytes:
     return b"" if tempering.weights is None else np.flatnonzero(tempering.weights == 0).tobytes()
 
 
-class Statistics:
-    """What all priors on one design share."""
-
-    def __init__(self, design: DesignMatrix) -> None:
-        self.family = design.family
-        self.x, self.y = design.rows.inputs["x"], design.rows.y
-        forced = np.count_nonzero(design.forced[design.owners])
-        widths = np.bincount(design.owners, minlength=len(design.terms))[design.free]
-        self.starts = np.cumsum([forced, *widths], dtype=np.int64)
-        self._moments: dict[bytes | None, Moments] = {}
-
-    def moments(self, weights: np.ndarray | None = None) -> Moments:
-        """Return the rows' weighted moments."""
-        if (key := None if weights is None else weights.tobytes()) not in self._moments:
-            self._moments[key] = Moments.of(self.x, self.y, weights)
-        return self._moments[key]
-
-    @property
-    def gram(self) -> np.ndarray:
-        """The columns' correlations."""
-        return self.moments().covariance[:-1, :-1]
-
-    @cached_property
-    def signal(self) -> float:
-        """How small the noise may be beside the response's spread."""
-        return self.moments().signal_to_noise()
-
-    @cached_property
-    def with_ones(self) -> np.ndarray:
-        """Columns × rows, the intercept first."""
-        design = np.ones((1 + self.x.shape[1], len(self.y)))
-        design[1:] = self.x.T
-        return design
-
-    @cached_property
-    def pairs(self) -> np.ndarray:
-        """Terms worth swapping: each with its two closest rivals, and with the next in order."""
-        terms, firsts = len(self.starts) - 1, self.starts[:-1]
-        if terms < 2:
-            return np.zeros((0, 2), dtype=np.int64)
-        closeness = np.abs(self.gram[np.ix_(firsts, firsts)]) - 2 * np.eye(terms)
-        rivals = np.argsort(-closeness, axis=1, kind="stable")[:, : min(2, terms - 1)]
-        rivals = np.column_stack([rivals, np.roll(np.arange(terms), -1)])
-        pairs = np.column_stack([np.repeat(np.arange(terms), rivals.shape[1]), rivals.ravel()])
-        return np.unique(np.sort(pairs, axis=1), axis=0).astype(np.int64)
-
-
 class Solver:
     """Each chain starts where the last one under the same kind of energy ended."""
 
     def __init__(
         self, options: SubsetsOptions, statistics: Statistics, prior: ModelPrior, sampling: Sampling
     ) -> None:
-        self.options, self.statistics, self.prior, self._sampling = (
-            options,
-            statistics,
-            prior,
-            sampling,
-        )
+        self.options = options
+        self.statistics = statistics
+        self.prior = prior
+        self._sampling = sampling
         self._previews = 0
         self._latest: Solution | None = None
         self._latest_search: Chains | None = None
@@ -110,12 +76,13 @@ class Solver:
         if not slab_of(self.options).dense:
             return self.prior.space(statistics.starts, p, statistics.pairs)
         forced = statistics.gram[: statistics.starts[0], : statistics.starts[0]]
-        if len(forced) and (len(forced) > n - 3 or np.linalg.eigvalsh(forced)[0] < 1e-10):
+        most = max(n - SPARE_ROWS, 0)
+        if len(forced) and (len(forced) > most or np.linalg.eigvalsh(forced)[0] < COLLINEAR):
             raise PacBayesError(
                 "The terms in `always` are collinear or too many for these rows, which a g-prior "
                 "cannot have. Use coefficient_prior='independent'."
             )
-        return self.prior.space(statistics.starts, max(n - 3, 0), statistics.pairs)
+        return self.prior.space(statistics.starts, most, statistics.pairs)
 
     def has_closed_form(self, tempering: Tempering) -> bool:
         """Whether the coefficients can be integrated out."""
@@ -127,13 +94,12 @@ class Solver:
         if not final:
             self._previews += 1
             seed = sampling.seed.child("preview", self._previews)
-            sampling = replace(sampling, draws=400, chains=2, seed=seed)
+            sampling = replace(sampling, draws=_PREVIEW_DRAWS, chains=PREVIEW_CHAINS, seed=seed)
         sampling.runner.report(f"learning rate {tempering.rate:.3g}")
         if self.has_closed_form(tempering):
             self._latest = self._integrate(tempering, sampling, final)
         else:
             self._latest = self._simulate(tempering, sampling, final)
-        if not self.has_closed_form(tempering):
             self._by_energy.setdefault(_energy_key(tempering), {})[tempering.rate] = self._latest
         return self._latest
 
@@ -143,7 +109,8 @@ class Solver:
 
     def conjugate(self, tempering: Tempering) -> Conjugate:
         """Set up the closed form."""
-        moments, signal = self.statistics.moments(tempering.weights), self.statistics.signal
+        moments = self.statistics.moments(tempering.weights)
+        signal = self.statistics.signal
         return Conjugate.of(slab_of(self.options), self.space, moments, tempering.rate, signal)
 
     def normal_prior(self, y: np.ndarray) -> NormalPrior:
@@ -180,25 +147,23 @@ class Solver:
     def _integrate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         problem = self.conjugate(tempering)
         if enumerates(problem, final):
-            solution: Solution = Exact(problem, sampling)
-        else:
-            solution = self._search(problem, sampling, final)
-        solution.warnings = (*problem.warnings, *solution.warnings)
-        return solution
-
-    def _search(self, problem: Conjugate, sampling: Sampling, final: bool) -> Solution:
-        last, starts = self._latest_search, None
-        if last is not None:
-            # Nodes are counted from the top, where the grids of all rates agree best.
-            nodes = np.clip(
-                last.pilot.nodes[:, -1] + problem.nodes - last.walker.nodes, 0, problem.nodes - 1
-            )
-            subsets = last.pilot.subsets[:, -1].copy()
-            scores, betas = problem.weigh(subsets, nodes, sampling.seed.rng())
-            if np.isfinite(scores).all():  # within a fold, a subset may have become singular
-                starts = list(zip(subsets, nodes, betas, strict=True))
+            return Exact(problem, sampling)
+        starts = self._search_starts(problem, sampling)
         self._latest_search = Chains(problem, self.prior, sampling, final, starts)
         return self._latest_search
+
+    def _search_starts(self, problem: Conjugate, sampling: Sampling) -> list[State] | None:
+        last = self._latest_search
+        if last is None:
+            return None
+        # Nodes are counted from the top, where the grids of all rates agree best.
+        nodes = last.pilot.nodes[:, -1] + problem.nodes - last.walker.nodes
+        nodes = np.clip(nodes, 0, problem.nodes - 1)
+        subsets = last.pilot.subsets[:, -1].copy()
+        scores, betas = problem.weigh(subsets, nodes, sampling.seed.rng())
+        if not np.isfinite(scores).all():  # within a fold, a subset may have become singular
+            return None
+        return list(zip(subsets, nodes, betas, strict=True))
 
     def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         statistics = self.statistics

@@ -1,0 +1,113 @@
+"""A summary as a prior for another task's terms and coefficients."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.priors.model_prior import inclusion_chances
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.solvers.conjugate import student
+from pacbayes_pymc.core.class_prior import TaskSummary
+
+# However sure history is of a term, a few nats from the new rows overrule it.
+_SUREST = 0.98
+# A slope that history lacks has this standardised spread, in units of σ.
+_NEW_SLOPE = 0.5
+# From the fewest degrees of freedom with a finite variance to as good as a known σ.
+_DEGREES = (3, 1e4)
+# These keep the variances of ln σ, and of a coefficient in units of σ², invertible.
+_LEAST_NOISE_VARIANCE = 1e-9
+_LEAST_VARIANCE = 1e-20
+
+
+def chances_of(summary: TaskSummary, options: SubsetsOptions, design: DesignMatrix) -> np.ndarray:
+    """Return each term's prior probability. A new term gets the typical one of the others."""
+    default = inclusion_chances(options, design)
+    known = pd.Series(summary["chances"], dtype=float).reindex(design.terms).to_numpy()
+    typical = np.mean([0.5, *summary["chances"].values()])
+    chances = np.where(np.isnan(known), typical if default is None else default, known)
+    return np.clip(chances, 1 - _SUREST, _SUREST)
+
+
+@dataclass(frozen=True, eq=False)
+class LearnedCoefficients:
+    """A summary in one design's standardised columns: independent priors that share σ.
+
+    `means` and `variances` are those of the level, which is the linear predictor at `centres`, and
+    then of the slopes. They hold at σ = `noise`, which is known to `degrees` of freedom.
+    """
+
+    means: np.ndarray
+    variances: np.ndarray
+    centres: np.ndarray
+    noise: float
+    degrees: float
+
+    @classmethod
+    def of(
+        cls, summary: TaskSummary, design: DesignMatrix, rows: np.ndarray | slice
+    ) -> "LearnedCoefficients":
+        """Match columns by name. Only for those that the summary lacks, `rows` set the scale."""
+        x = design.rows.inputs["x"][rows]
+        known = [summary["columns"].get(design.names[j], (np.nan,) * 3) for j in design.order]
+        raw_means, raw_variances, raw_centres = np.array(known).reshape(-1, 3).T
+        log_noise, noise_variance = summary["noise"]
+        noise = math.exp(log_noise)
+        spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1 / design.spreads)
+        means = np.nan_to_num(raw_means) * design.spreads
+        variances = raw_variances * design.spreads**2
+        variances = np.where(np.isnan(variances), (_NEW_SLOPE * noise / spreads) ** 2, variances)
+        centres = (raw_centres - design.means) / design.spreads
+        centres = np.where(np.isnan(centres), x.mean(axis=0), centres)
+        degrees = float(np.clip(0.5 / max(noise_variance, _LEAST_NOISE_VARIANCE), *_DEGREES))
+        level, doubt = summary["level"]
+        return cls(
+            np.append(level, means),
+            np.maximum(np.append(doubt, variances), _LEAST_VARIANCE * noise**2),
+            centres,
+            noise,
+            degrees,
+        )
+
+    def log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the density of the intercept and of the slopes that are not zero."""
+        active = coefficients != 0
+        active[:, 0] = True
+        gaps = coefficients - self.means
+        gaps[:, 0] += coefficients[:, 1:] @ self.centres
+        scales = self.degrees * self.variances
+        length = (active * gaps**2) @ (1 / scales)
+        return student(
+            np.asarray(self.degrees), active.sum(axis=1), length, active @ np.log(scales)
+        )
+
+    def draw(self, active: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Return the intercept, the slopes and σ, for draws × columns of flags."""
+        factor = np.sqrt(self.degrees / rng.chisquare(self.degrees, (len(active), 1)))
+        normals = rng.standard_normal((len(active), len(self.means)))
+        values = self.means + factor * np.sqrt(self.variances) * normals
+        values[:, 1:] *= active
+        values[:, 0] -= values[:, 1:] @ self.centres
+        return np.column_stack([values, factor * self.noise])
+
+
+class LearnedPriors(OwnPriors):
+    """The certificate's prior takes the coefficients' sizes from a summary too."""
+
+    def __init__(
+        self,
+        options: SubsetsOptions,
+        design: DesignMatrix,
+        pilot_rows: np.ndarray,
+        summary: TaskSummary,
+    ) -> None:
+        super().__init__(options, design, pilot_rows, chances_of(summary, options, design))
+        self._summary = summary
+
+    def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
+        learned = LearnedCoefficients.of(self._summary, self.design, self.pilot_rows)
+        return learned.log_density(coefficients) + self.reference.log_pattern(coefficients[:, 1:])

@@ -1,0 +1,99 @@
+"""The solutions under a learned prior's components, each weighed by its Z."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.weights import log_sum, normalise
+
+# A lighter part does not pay for its mean and its table of models.
+_LIGHTEST = 1e-10
+
+
+@dataclass(frozen=True, eq=False)
+class Part:
+    """A solver's solutions hold the linear predictor at `centres` in place of the intercept."""
+
+    component: Any
+    weight: float
+    solver: Solver
+    centres: np.ndarray
+    priors: OwnPriors
+
+    def converted(self, coefficients: np.ndarray) -> np.ndarray:
+        """Put the intercept back."""
+        result = coefficients.copy()
+        result[..., 0] -= coefficients[..., 1:] @ self.centres
+        return result
+
+
+class Mixed(Solution):
+    """Each part's priors are in ln Z and the sample already, so as `Priors` this adds nothing."""
+
+    log_total = 0.0
+
+    def __init__(
+        self, parts: list[Part], tempering: Tempering, final: bool, sampling: Sampling
+    ) -> None:
+        solutions = [part.solver.solve(tempering, final) for part in parts]
+        self._parts = parts
+        self._solutions = solutions
+        self._sampling = sampling
+        pairs = list(zip(parts, solutions, strict=True))
+        scores = np.array(
+            [np.log(p.weight) + s.log_normalizer - p.priors.log_total for p, s in pairs]
+        )
+        self.log_normalizer = float(log_sum(scores))
+        self.shares = normalise(scores)
+        self.error = float(np.linalg.norm(self.shares * [s.error for s in solutions]))
+        self.inclusion = self.shares @ [s.inclusion for s in solutions]
+        self.inclusion_error = self.shares @ [s.inclusion_error for s in solutions]
+        self._heavy = np.flatnonzero(self.shares > _LIGHTEST)
+
+    def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return zeros."""
+        return np.zeros(len(coefficients))
+
+    @lazy
+    def mean(self) -> np.ndarray:
+        return self.shares[self._heavy] @ [
+            self._parts[c].converted(self._solutions[c].mean) for c in self._heavy
+        ]
+
+    def models(self) -> tuple[np.ndarray, np.ndarray]:
+        tables = [self._solutions[c].models() for c in self._heavy]
+        subsets, which = np.unique(np.vstack([t[0] for t in tables]), axis=0, return_inverse=True)
+        weights = [self.shares[c] * table[1] for c, table in zip(self._heavy, tables, strict=True)]
+        return subsets, np.bincount(which, np.concatenate(weights))
+
+    @lazy
+    def sample(self) -> Sample:
+        """Each slot takes one part's draw, whose mass is divided by the chance of that."""
+        size = self._sampling.draws * self._sampling.chains
+        picked = self._sampling.seed.rng("components").choice(len(self._parts), size, p=self.shares)
+        coefficients = np.empty((size, len(self._parts[0].centres) + 1))
+        noise, log_density = np.empty((2, size))
+        for c in np.unique(picked):
+            part = self._parts[c]
+            slots = np.flatnonzero(picked == c)
+            own = self._solutions[c].sample_at(slots / size)
+            coefficients[slots] = part.converted(own.coefficients)
+            noise[slots] = own.noise
+            log_density[slots] = own.log_density + np.log(self.shares[c] / part.weight)
+            log_density[slots] -= part.priors.log_reference(coefficients[slots])
+        return Sample(coefficients, noise, log_density, self._sampling.chains)
+
+    def components(self) -> pd.DataFrame:
+        """Return each component's prior and posterior weight."""
+        table = pd.DataFrame(
+            {"prior": [part.weight for part in self._parts], "posterior": self.shares}
+        )
+        names = pd.Index([part.component for part in self._parts], dtype=object)
+        return table.groupby(names, sort=False).sum()

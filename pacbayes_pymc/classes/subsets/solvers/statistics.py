@@ -1,0 +1,115 @@
+"""What the solvers need to know of a design's rows, whatever the prior."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.data import blocks
+
+# So many numbers stay in the processor's cache while they are multiplied.
+CACHED_NUMBERS = 2**17
+# With fewer rows to spare the residuals say little, and the signal is guessed high.
+_ROWS_TO_TELL_SIGNAL = 6
+_HIGH_SIGNAL = 500.0
+# These keep the signal finite where columns are collinear, or fit exactly.
+_JITTER = 1e-12
+_LEAST_UNEXPLAINED = 1e-14
+# Swaps are offered with so many of a term's most correlated others.
+_RIVALS = 2
+
+
+@dataclass(frozen=True, eq=False)
+class Moments:
+    """Weighted means and covariances of the columns, and last of the response over its `unit`."""
+
+    count: float
+    means: np.ndarray
+    covariance: np.ndarray
+    unit: float
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Moments":
+        """Summarise rows a block at a time."""
+        weights = np.ones(len(y)) if weights is None else weights
+        count = float(weights.sum())
+        # A row without weight may be an outlier, beside which the others would be rounded away.
+        used = y[weights > 0]
+        unit = _standard_deviation(used if np.ptp(used) else y)
+        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
+        means = np.append(weights @ x, weights @ response) / count
+        covariance = np.zeros((len(means), len(means)))
+        for part in blocks(len(y), len(means), CACHED_NUMBERS):
+            block = np.column_stack([x[part], response[part]]) - means
+            block *= np.sqrt(weights[part])[:, None]
+            covariance += block.T @ block
+        means[-1] += used.mean() / unit
+        return cls(count, means, covariance / count, unit)
+
+    def signal_to_noise(self) -> float:
+        """Return the response's sd over that of the full model's residuals, or a high guess."""
+        p = len(self.means) - 1
+        if self.count < p + _ROWS_TO_TELL_SIGNAL:
+            return _HIGH_SIGNAL
+        gram = self.covariance[:p, :p]
+        cross = self.covariance[:p, p]
+        unexplained = 1 - cross @ np.linalg.solve(gram + _JITTER * np.eye(p), cross)
+        return float(max(unexplained, _LEAST_UNEXPLAINED) ** -0.5)
+
+
+def _standard_deviation(values: np.ndarray) -> float:
+    """Divide by a power of two first, which is exact, so that no square overflows."""
+    size = 2.0 ** (math.frexp(np.abs(values).max())[1] - 1)
+    return size * float((values / size).std())
+
+
+class Statistics:
+    """What all priors on one design share."""
+
+    def __init__(self, design: DesignMatrix) -> None:
+        self.family = design.family
+        self.x = design.rows.inputs["x"]
+        self.y = design.rows.y
+        forced = np.count_nonzero(design.forced[design.owners])
+        widths = np.bincount(design.owners, minlength=len(design.terms))[design.free]
+        self.starts = np.cumsum([forced, *widths], dtype=np.int64)
+        self._moments: dict[bytes | None, Moments] = {}
+
+    def moments(self, weights: np.ndarray | None = None) -> Moments:
+        """Return the rows' weighted moments."""
+        key = None if weights is None else weights.tobytes()
+        if key not in self._moments:
+            self._moments[key] = Moments.of(self.x, self.y, weights)
+        return self._moments[key]
+
+    @property
+    def gram(self) -> np.ndarray:
+        """The columns' correlations."""
+        return self.moments().covariance[:-1, :-1]
+
+    @cached_property
+    def signal(self) -> float:
+        """How small the noise may be beside the response's spread."""
+        return self.moments().signal_to_noise()
+
+    @cached_property
+    def with_ones(self) -> np.ndarray:
+        """Columns × rows, the intercept first."""
+        design = np.ones((1 + self.x.shape[1], len(self.y)))
+        design[1:] = self.x.T
+        return design
+
+    @cached_property
+    def pairs(self) -> np.ndarray:
+        """Terms worth swapping: each with its closest rivals, and with the next in order."""
+        terms = len(self.starts) - 1
+        firsts = self.starts[:-1]
+        if terms < 2:
+            return np.zeros((0, 2), dtype=np.int64)
+        closeness = np.abs(self.gram[np.ix_(firsts, firsts)]) - 2 * np.eye(terms)
+        rivals = np.argsort(-closeness, axis=1, kind="stable")[:, : min(_RIVALS, terms - 1)]
+        rivals = np.column_stack([rivals, np.roll(np.arange(terms), -1)])
+        pairs = np.column_stack([np.repeat(np.arange(terms), rivals.shape[1]), rivals.ravel()])
+        return np.unique(np.sort(pairs, axis=1), axis=0).astype(np.int64)
