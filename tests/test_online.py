@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online import gibbs
+from pacbayes_pymc.online import filtering
 from tests.models import (
     Exact,
     conjugate,
@@ -42,7 +42,7 @@ LEARNERS = {
 
 
 def test_oracle_without_renewals(monkeypatch):
-    monkeypatch.setattr(gibbs, "KEPT", 0)
+    monkeypatch.setattr(filtering, "KEPT", 0)
     learner = pb.OnlineGibbs(MODEL, temper="loss", loss=LOSS, learning_rate=0.7, random_seed=0)
     beta = draws_of(learner.idata, "beta")
     learner.learn_many({"x": X[:90]}, Y[:90])

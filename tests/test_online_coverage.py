@@ -5,7 +5,7 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online import gibbs
+from pacbayes_pymc.online import filtering
 from pacbayes_pymc.online.ledger import FORMS, RATES, stream_bound
 from tests.models import logistic
 
@@ -73,7 +73,7 @@ def test_printed_order_keeps_the_test_bound_and_breaks_the_training_bound():
 
 @pytest.mark.parametrize("repeats", [3, pytest.param(40, marks=pytest.mark.slow)])
 def test_gibbs_training_bound_and_its_twin_without_the_kl(repeats, monkeypatch):
-    monkeypatch.setattr(gibbs, "EXACT_ROWS", 0)
+    monkeypatch.setattr(filtering, "EXACT_ROWS", 0)
     model, failures = logistic(np.zeros((2, 21)), [0, 1]), []
     for seed in range(repeats):
         (x, y), risks = stream(np.random.default_rng(seed), 20), []

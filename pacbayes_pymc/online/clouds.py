@@ -11,7 +11,24 @@ from pacbayes_pymc.engines.pilot import next_share
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.streamed import StreamedClass
 
+# A cloud is renewed at this effective share of its particles, while its moments are still sound.
 KEPT = 0.7
+# Rows are few while there are fewer than so many for each parameter, and some more.
+_FEW_PER_PARAMETER = 2
+_FEW_BESIDES = 5
+# A surprising row is taken in by this many steps at most, and then all that is left at once.
+_MOST_STEPS = 200
+# A t with these degrees of freedom is all but normal, so that heavy tails count as lumps too.
+_NEARLY_NORMAL = 50.0
+# The chance that a whole number is drawn again from the first cloud, since values can die out.
+_REVIVAL = 0.01
+# A lumpy cloud's jitter, in standard deviations: enough to part copies, and not to merge lumps.
+_JITTER = 0.3
+# Where a few particles hold all the weight, the covariance is raised by no more than the inverse.
+_LEAST_FREEDOM = 0.5
+# These keep a collapsed cloud's unit above rounding, and its square above zero.
+_RELATIVE_UNIT = 1e-12
+_LEAST_UNIT = 1e-150
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +49,8 @@ class Renewal:
         follows, and the gains' errors would stay in the class's weight for good.
         """
         stream = self.member.stream
-        return self.rivals and known < 2 * len(stream.discrete) + 5 and stream.is_normalised
+        few = known < _FEW_PER_PARAMETER * len(stream.discrete) + _FEW_BESIDES
+        return self.rivals and few and stream.is_normalised
 
     def exactly(
         self,
@@ -58,13 +76,15 @@ class Renewal:
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
         """Take in a surprising row in several steps; return the cloud and its ln weight."""
-        left, total = rate, 0.0
-        for steps_left in range(200, -1, -1):
+        left = rate
+        total = 0.0
+        for steps_left in range(_MOST_STEPS, -1, -1):
             values = np.fmax(self.member.log_factors(theta, row, loss), -np.inf)
             if not np.isfinite(values + log_weights).any():
                 break
             share = next_share(left * values, KEPT) if steps_left else 1.0
-            log_weights, left = log_weights + share * left * values, left * (1 - share)
+            log_weights = log_weights + share * left * values
+            left *= 1 - share
             total += log_sum(log_weights)
             theta = self.redrawn(theta, normalise(log_weights), lumpy, rng)
             log_weights = np.full(len(theta), -np.log(len(theta)))
@@ -74,9 +94,9 @@ class Renewal:
 
     def is_lumpy(self, theta: np.ndarray) -> bool:
         """Whether one normal would misrepresent the cloud."""
-        return (
-            bool(self.member.stream.discrete.any()) or len(fit_mixture(theta, 2, 50.0).weights) > 1
-        )
+        if self.member.stream.discrete.any():
+            return True
+        return len(fit_mixture(theta, most=2, degrees=_NEARLY_NORMAL).weights) > 1
 
     def redrawn(
         self,
@@ -92,21 +112,20 @@ class Renewal:
         resampled and jittered; any other is drawn afresh. Only the share `kept` of the precision
         that the rows gave is kept.
         """
-        real, size = ~self.member.stream.discrete, len(theta)
+        real = ~self.member.stream.discrete
+        size = len(theta)
         result = theta[resample(weights, size, rng)]
-        # A value that died out among the whole numbers gets another chance.
-        revived = ~real & (rng.random(theta.shape) < 0.01)
+        revived = ~real & (rng.random(theta.shape) < _REVIVAL)
         result[revived] = self.first[rng.permutation(size)][revived]
         if not real.any():
             return result
-        mean = weights @ theta[:, real]
-        unit = np.sqrt(weights @ np.square(theta[:, real] - mean)) + 1e-12 * np.abs(mean) + 1e-150
-        gaps = (theta[:, real] - mean) / unit
-        covariance, shift = (gaps.T * weights) @ gaps / max(1 - weights @ weights, 0.5), 0.0
+        mean, unit, covariance = _moments(theta[:, real], weights)
         half = rng.standard_normal(((size + 1) // 2, len(mean)))
         white = np.vstack([half, -half])[:size]
         if lumpy:
-            white = 0.3 * white + ((result[:, real] - mean) / unit) @ matrix_power(covariance, -0.5)
+            resampled = ((result[:, real] - mean) / unit) @ matrix_power(covariance, -0.5)
+            white = _JITTER * white + resampled
+        shift = np.zeros_like(mean)
         if kept < 1:
             centre, spread = robust_units(self.first[:, real])
             pull = (1 - kept) * np.square(unit / spread)
@@ -117,3 +136,11 @@ class Renewal:
         moved = result.copy()
         moved[:, real] = mean + unit * (shift + white @ colour)
         return np.where(self.member.stream.allows(moved)[:, None], moved, result)
+
+
+def _moments(theta: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return the weighted mean, each column's unit, and the covariance in those units."""
+    mean = weights @ theta
+    unit = np.sqrt(weights @ np.square(theta - mean)) + _RELATIVE_UNIT * np.abs(mean) + _LEAST_UNIT
+    gaps = (theta - mean) / unit
+    return mean, unit, (gaps.T * weights) @ gaps / max(1 - weights @ weights, _LEAST_FREEDOM)

@@ -12,17 +12,26 @@ from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
-from pacbayes_pymc.online.gradient import CHECKED_ROWS, LARGE_FEATURE, _Linear
-from pacbayes_pymc.online.learner import Hypotheses, Progress, Steps
-from pacbayes_pymc.online.streamed import Streamed
+from pacbayes_pymc.online.linear_learner import CHECKED_ROWS, LARGE_FEATURE, LinearLearner
+from pacbayes_pymc.online.progress import Progress, State, Steps, capped
+from pacbayes_pymc.online.regret import Hypotheses
+from pacbayes_pymc.online.streamed import Streamed, StreamedClass
 
 # The noise that one feature may add to a score before it is standardised.
 _HARMLESS_NOISE = 0.25
 # The mean squared change in the probabilities at which a draw's noise decides most labels.
 _LABEL_NOISE = 0.1
+# A class starts at the median of this many prior draws, which heavy tails do not disturb.
+_FIRST_DRAWS = 1001
+# The shares of a full gradient step that are tried, from all of it to nothing.
+_LENGTHS = np.append(0.7 ** np.arange(30), 0)
+# Regret's search starts from points at this distance around the mean, and from prior draws.
+_NEAR = 0.2
+_NEAR_STARTS = 200
+_PRIOR_STARTS = 1000
 
 
-class OnlineDisintegrated(_Linear):
+class OnlineDisintegrated(LinearLearner):
     """Keeps a normal N(w, σ²I), and predicts with one draw from it.
 
     At each row, w minimises the surrogate loss plus ‖w − last w‖²/(2σ²λ). Only then is the
@@ -78,65 +87,67 @@ class OnlineDisintegrated(_Linear):
         self._shifts = not (self._trains or self._renyi)
         self._sigma = check_number("sigma", sigma, 0)
         self._step = self._sigma**2 * check_number("learning_rate", learning_rate, 0)
-        self._rng, self._class = self._seed.rng("noise"), None
+        self._rng = self._seed.rng("noise")
         if model is None:
             self._limit = max(LARGE_FEATURE, _HARMLESS_NOISE / self._sigma)
             self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
-            return
-        self._class = own = Streamed(specifications(model))
-        member, *others = own.classes
+        else:
+            self._begin_class(Streamed(specifications(model)), loss, labels)
+
+    def _begin_class(
+        self, streamed: Streamed, loss: losses.Loss, labels: Sequence[Any] | None
+    ) -> None:
+        member, *others = streamed.classes
         stream = member.stream
         if others or stream.discrete.any() or stream.gradient(member.bound.rows) is None:
             raise PacBayesError(
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
-        self._obstacle = own.obstacle
-        w = np.median(stream.prior_draws(1001, self._seed.rng("first")), axis=0)
+        self._streamed = streamed
+        w = np.median(stream.prior_draws(_FIRST_DRAWS, self._seed.rng("first")), axis=0)
         state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
-        self._begin(state, own.checked_loss(loss), own.label_count, labels)
+        self._begin(state, streamed.checked_loss(loss), streamed.label_count, labels)
+
+    @property
+    def _member(self) -> StreamedClass:
+        assert self._streamed is not None
+        return self._streamed.classes[0]
 
     def _read(self, x: Any, single: bool) -> Rows:
-        return self._class.read(x, single) if self._class else super()._read(x, single)
-
-    def _of_class(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        assert self._class is not None
-        return self._class.classes[0].predict(theta, rows)
+        return self._streamed.read(x, single) if self._streamed else super()._read(x, single)
 
     def _predict(self, rows: Rows) -> np.ndarray:
-        return (
-            self._of_class(self._progress.state["h"][None], rows)[0]
-            if self._class
-            else super()._predict(rows)
-        )
+        if self._streamed is None:
+            return super()._predict(rows)
+        return self._member.predict(self._progress.state["h"][None], rows)[0]
 
-    def _advance(self, progress: Progress, rows: Rows) -> tuple[dict[str, Any], Steps]:
-        state, rows = progress.state, rows.take(slice(1)) if self._class else rows
-        w, h = state["w"].copy(), (state["w"] if state["h"] is None else state["h"]).copy()
+    def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
+        if self._streamed:
+            rows = rows.take(slice(1))
+            self._streamed.check_responses(rows.y)
+        state = dict(progress.state)
+        w = state["w"].copy()
+        h = (w if state["h"] is None else state["h"]).copy()
         self._rng.bit_generator.state = state["noise"]
         noise = self._sigma * self._rng.standard_normal((len(rows), 2, len(w)))
         if not self._trains:
             noise[:, 1] = noise[:, 0]
-        if self._class:
-            before, after, length, product = self._class_step(w, h, rows, noise)
-            state = state | self._watch_noise(progress, w, after, rows)
+        if self._streamed:
+            before, after, length, product = self._class_step(w, h, rows, *noise[0])
+            state |= self._watch_noise(progress, w, after, rows)
         else:
-            state = state | {"scales": self._scales(state)}
+            state["scales"] = self._scales(state)
             before, after, length, product = self._linear_steps(
                 w, h, rows, noise, state["scales"], progress.seen
             )
         self._require_finite(w)
-        loss = progress.loss
-        training = (
-            np.zeros(len(rows))
-            if loss._needs_scale
-            else np.fmin(loss._of_draws(after[None], rows.y)[0], 1.0)
-        )
-        complexity = (length + (0 if self._renyi else 2 * product)) / (2 * self._sigma**2)
-        return state | {"w": w, "h": h, "noise": self._rng.bit_generator.state}, (
-            before,
-            training,
-            complexity,
-        )
+        state.update(w=w, h=h, noise=self._rng.bit_generator.state)
+        if progress.loss._needs_scale:
+            training = np.zeros(len(rows))
+        else:
+            training = capped(progress.loss, after[None], rows.y)[0]
+        paid = length if self._renyi else length + 2 * product
+        return state, Steps(before, training, paid / (2 * self._sigma**2))
 
     def _linear_steps(
         self,
@@ -146,52 +157,42 @@ class OnlineDisintegrated(_Linear):
         noise: np.ndarray,
         scales: np.ndarray,
         seen: int,
-    ) -> Any:
+    ) -> tuple[np.ndarray, ...]:
+        """Update `w` and `h`; return what `disintegrate` does, with predictions for scores."""
         from pacbayes_pymc.online.linear import disintegrate
 
+        x = rows.inputs["x"]
+        y = rows.y.astype(float)
         found = disintegrate(
-            w,
-            h,
-            rows.inputs["x"],
-            rows.y.astype(float),
-            self._kind,
-            self._step,
-            noise,
-            self._shifts,
-            scales,
-            seen,
-            self._limit,
+            w, h, x, y, self._kind, self._step, noise, self._shifts, scales, seen, self._limit
         )
         return self._link(found[0]), self._link(found[1]), found[2], found[3]
 
-    def _class_step(self, w: np.ndarray, h: np.ndarray, row: Rows, noise: np.ndarray) -> Any:
+    def _class_step(
+        self, w: np.ndarray, h: np.ndarray, row: Rows, seen_noise: np.ndarray, noise: np.ndarray
+    ) -> tuple[np.ndarray, ...]:
+        """Do for one row what `_linear_steps` does. The optimiser sees `seen_noise`."""
+        if self._shifts:
+            move = self._best_move(w, row) - seen_noise
+        else:
+            move = self._best_move(w + seen_noise, row)
+        last = h.copy()
+        w += move
+        h[:] = w + noise
+        before, after = self._member.predict(np.array([last, h]), row)
+        return before, after, np.array([move @ move]), np.array([move @ noise])
+
+    def _best_move(self, point: np.ndarray, row: Rows) -> np.ndarray:
         """Minimise the objective along the gradient, by trying several lengths at once."""
-        assert self._class is not None
-        self._class.check_responses(row.y)
-        member = self._class.classes[0]
+        member = self._member
         gradient = member.stream.gradient(member.own(row))
         assert gradient is not None
-        point = w + (0 if self._shifts else noise[0, 0])
-        moves = (
-            np.append(0.7 ** np.arange(30), 0)[:, None]
-            * self._step
-            * np.nan_to_num(gradient(point[None]))
-        )
-        objective = np.fmin(
-            np.square(moves).sum(axis=1) / (2 * self._step)
-            - member.log_factors(point + moves, row, None),
-            np.inf,
-        )
+        moves = _LENGTHS[:, None] * self._step * np.nan_to_num(gradient(point[None]))
+        penalty = np.square(moves).sum(axis=1) / (2 * self._step)
+        objective = np.fmin(penalty - member.log_factors(point + moves, row, None), np.inf)
         if not np.isfinite(objective.min()):
             raise PacBayesError("The row has a zero or undefined likelihood. Check its values.")
-        move, last = moves[objective.argmin()] - (noise[0, 0] if self._shifts else 0), h.copy()
-        w += move
-        h[:] = w + noise[0, 1]
-        return (
-            *self._of_class(np.array([last, h]), row),
-            np.array([move @ move]),
-            np.array([move @ noise[0, 1]]),
-        )
+        return moves[objective.argmin()]
 
     def _watch_noise(
         self, progress: Progress, w: np.ndarray, drawn: np.ndarray, row: Rows
@@ -202,7 +203,7 @@ class OnlineDisintegrated(_Linear):
         """
         if progress.seen >= CHECKED_ROWS:
             return {}
-        square = np.square(drawn - self._of_class(w[None], row)[0]).sum()
+        square = np.square(drawn - self._member.predict(w[None], row)[0]).sum()
         watched = np.vstack([progress.state.get("watched", np.zeros((0, 2))), [square, row.y[0]]])
         squares, responses = watched.T
         bearable = responses.var() if self._labels is None else _LABEL_NOISE
@@ -217,28 +218,25 @@ class OnlineDisintegrated(_Linear):
     @property
     def coefficients(self) -> pd.Series:
         """The current mean: the intercept and slopes, or a PyMC class's variables."""
-        if self._class is None:
+        if self._streamed is None:
             return super().coefficients
-        values = scalars(self._class.classes[0].bound, self._progress.state["w"][None])
+        values = scalars(self._member.bound, self._progress.state["w"][None])
         return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        if self._class is None:
+        if self._streamed is None:
             return super()._hypotheses(rows)
-        rng, w = self._seed.rng("starts"), self._progress.state["w"]
-        near = w + 0.2 * rng.standard_normal((200, len(w)))
-        return [
-            (
-                np.vstack([w, near, self._class.classes[0].stream.prior_draws(1000, rng)]),
-                self._of_class,
-            )
-        ]
+        rng = self._seed.rng("starts")
+        w = self._progress.state["w"]
+        near = w + _NEAR * rng.standard_normal((_NEAR_STARTS, len(w)))
+        far = self._member.stream.prior_draws(_PRIOR_STARTS, rng)
+        return [Hypotheses(np.vstack([w, near, far]), self._member.predict)]
 
     def _lowest_losses(self, rows: Rows) -> np.ndarray:
-        return np.ones(len(rows)) if self._class else super()._lowest_losses(rows)
+        return np.ones(len(rows)) if self._streamed else super()._lowest_losses(rows)
 
     def _extras(self) -> dict[str, Any]:
-        return super()._extras() | {"layout": self._class and self._class.layout()}
+        return super()._extras() | {"layout": self._streamed and self._streamed.layout()}
 
     @classmethod
     def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:

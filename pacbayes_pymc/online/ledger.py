@@ -6,12 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.core.certificate import Certificate
-
 FORMS = ("catoni", "hoeffding", "slides")
 # The best rate falls as the stream grows. The choice among these costs ln 32.
 RATES = 2.0 ** (np.arange(-26, 6) / 2)
+# The places in a ledger's sums.
+ROWS, TEST, TRAINING, COMPLEXITY = range(4)
+# Enough for a smooth plot, however long the stream is.
 _MOST_POINTS = 512
+# What a rate costs: by Hoeffding's lemma, and as published.
+_SLOPES = {"hoeffding": 1 / 8, "slides": 1 / 2}
+# The published Rényi bound pays this many times for its confidence.
+_PUBLISHED_RENYI = 1.5
 
 
 def stream_bound(
@@ -22,14 +27,16 @@ def stream_bound(
     For each rate the exponentiated gap is a supermartingale, so by Ville's inequality the bound
     holds at all times at once. The Rényi form pays for a Cauchy-Schwarz step.
     """
-    confidence, doubled = math.log(len(RATES) / delta), 2 if renyi else 1
+    confidence = math.log(len(RATES) / delta)
+    doubled = 2 if renyi else 1
     if form == "catoni":
         exponent = doubled * (RATES * loss + complexity + confidence) / rows
         with np.errstate(over="ignore"):
             bounds = np.expm1(-exponent) / np.expm1(-doubled * RATES)
     else:
-        slope = doubled * (1 / 8 if form == "hoeffding" else 1 / 2)
-        confidence *= 1.5 if renyi and form == "slides" else 1
+        slope = doubled * _SLOPES[form]
+        if renyi and form == "slides":
+            confidence *= _PUBLISHED_RENYI
         bounds = (loss + (complexity + confidence) / RATES) / rows + slope * RATES
     return float(np.clip(bounds.min(), 0, 1)) if np.isfinite(complexity) else 1.0
 
@@ -57,44 +64,21 @@ class Ledger:
     def after(self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray) -> "Ledger":
         """Return the ledger with more rows."""
         steps = np.array([np.ones(len(test)), test, training, complexity])
-        if self.sums[0] % self.stride + len(test) < self.stride:  # no point is due
+        if self.sums[ROWS] % self.stride + len(test) < self.stride:  # no point is due
             return Ledger(self.sums + steps.sum(axis=1), self.points, self.stride)
         running = self.sums + np.cumsum(steps.T, axis=0)
-        points, stride = self.points, self.stride
-        while running[-1, 0] // stride > _MOST_POINTS:
+        points = self.points
+        stride = self.stride
+        while running[-1, ROWS] // stride > _MOST_POINTS:
             stride *= 2
-            points = points[points[:, 0] % stride == 0]
-        if len(due := running[running[:, 0] % stride == 0]):
+            points = points[points[:, ROWS] % stride == 0]
+        due = running[running[:, ROWS] % stride == 0]
+        if len(due):
             points = np.vstack([points, due])
         return Ledger(running[-1].copy(), points, stride)
 
-
-@dataclass(frozen=True, repr=False)
-class StreamCertificate(Certificate):
-    """A bound on the mean, over the rows so far, of each row's expected loss given the past.
-
-    `kind` is ``"test"`` for the predictions that were made, and ``"training"`` for the posterior
-    just after each row, on a redraw of that row.
-    """
-
-    kind: str = "test"
-
-    def _subject(self) -> str:
-        whose = "the prediction of each row after learning all earlier ones"
-        if self.kind == "training":
-            whose = "a draw from the posterior just after each row, on a redraw of that row"
-        return (
-            f"and at all times at once: for {whose}, averaged over the {self.n} rows so far and "
-            "each given its past, the expected"
-        )
-
-    def _consequence(self) -> str:
-        return (
-            "This is vacuous."
-            if self.vacuous
-            else (
-                "It says nothing of future rows, of the latest posterior alone, or of predictions "
-                "made "
-                "before earlier rows were learned."
-            )
-        )
+    def path(self) -> np.ndarray:
+        """Return the points, ending in the latest sums."""
+        if self.sums[ROWS] % self.stride:
+            return np.vstack([self.points, self.sums])
+        return self.points

@@ -17,6 +17,9 @@ _LEAST_UNIT = 1e-3
 _JUMP = 2.0
 # The response is only slow to follow when it is large, so it may be this many times larger.
 _RESPONSE_ROOM = 20.0
+# Bisection alone would reach the tolerance in these steps, and Newton's take about five.
+_MOST_STEPS = 50
+_TOLERANCE = 1e-12
 
 
 @lean
@@ -32,7 +35,7 @@ def _slope(kind: int, score: float, y: float) -> float:
     if kind == SQUARED:
         return score - y
     if kind == ABSOLUTE:
-        return 1.0 if score > y else -1.0 if score < y else 0.0
+        return 1.0 * (score > y) - 1.0 * (score < y)
     if kind == LOGISTIC:
         return 1 / (1 + math.exp(-score)) - y
     return (1 - 2 * y) * ((2 * y - 1) * score < 1)
@@ -48,13 +51,18 @@ def _proximal_slope(kind: int, score: float, y: float, reach: float) -> float:
     if kind == HINGE:
         return (1 - 2 * y) * min(1.0, max(0.0, (1 - (2 * y - 1) * score) / reach))
     first = _slope(kind, score, y)
-    low, high, slope = min(first, 0.0), max(first, 0.0), 0.0
-    for _ in range(50):
+    low = min(first, 0.0)
+    high = max(first, 0.0)
+    slope = 0.0
+    for _ in range(_MOST_STEPS):
         chance = 1 / (1 + math.exp(reach * slope - score))
         gap = slope - (chance - y)
-        if abs(gap) < 1e-12:
+        if abs(gap) < _TOLERANCE:
             break
-        low, high = (low, slope) if gap > 0 else (slope, high)
+        if gap > 0:
+            high = slope
+        else:
+            low = slope
         slope -= gap / (1 + reach * chance * (1 - chance))
         slope = slope if low < slope < high else (low + high) / 2
     return slope

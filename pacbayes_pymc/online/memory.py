@@ -68,7 +68,8 @@ class Memory:
     def after(self, rows: Rows, check: PriorCheck) -> "Memory":
         """Return the memory with more rows, having tested each window that is full."""
         memory = self
-        while len(rows) >= (room := WINDOW - memory.waiting_rows):
+        while memory.waiting_rows + len(rows) >= WINDOW:
+            room = WINDOW - memory.waiting_rows
             memory = memory._holding(rows.take(slice(room))).tested(check)
             rows = rows.take(slice(room, None))
         return memory._holding(rows) if len(rows) else memory
@@ -152,6 +153,7 @@ class Memory:
             first_entries=record["first_entries"],
             known=record["known"],
         )
-        if (rows := record["waiting"]) is None:
+        rows = record["waiting"]
+        if rows is None:
             return memory
         return memory._holding(Rows(rows["inputs"], rows["response"], rows["index"]))

@@ -35,13 +35,19 @@ def _mean(weights: np.ndarray, values: np.ndarray) -> float:
 def _weigh(logs: np.ndarray, weights: np.ndarray, effective: np.ndarray) -> float:
     """Fill in the weights and each class's effective share of particles; return the ln total."""
     classes, size = logs.shape
-    tops, masses = np.empty(classes), np.empty(classes)
+    tops = np.empty(classes)
+    masses = np.empty(classes)
     for k in range(classes):
-        top, total, squares = _top(logs[k]), 0.0, 0.0
+        top = _top(logs[k])
+        total = 0.0
+        squares = 0.0
         for m in range(size):
-            weight = weights[k, m] = math.exp(logs[k, m] - top)
-            total, squares = total + weight, squares + weight * weight
-        tops[k], masses[k] = top if total else -np.inf, total
+            weight = math.exp(logs[k, m] - top)
+            weights[k, m] = weight
+            total += weight
+            squares += weight * weight
+        tops[k] = top if total else -np.inf
+        masses[k] = total
         effective[k] = total * total / (size * squares) if total else 0.0
     heights = np.exp(tops - tops.max())
     whole = (heights * masses).sum()
@@ -77,10 +83,14 @@ def reweighted(
         Which classes fell below `least`.
     """
     classes, size, rows, width = predictions.shape
-    before, after = log_weights.copy(), log_weights.copy()
-    weights, effective = np.empty((classes, size)), np.empty(classes)
-    averaged, figures = np.zeros((rows, width)), np.zeros((3, rows))
-    log_total, count = _weigh(after, weights, effective), 0
+    before = log_weights.copy()
+    after = log_weights.copy()
+    weights = np.empty((classes, size))
+    effective = np.empty(classes)
+    averaged = np.zeros((rows, width))
+    figures = np.zeros((3, rows))
+    log_total = _weigh(after, weights, effective)
+    count = 0
     for n in range(rows):
         for j in range(width):
             averaged[n, j] = _mean(weights, predictions[:, :, n, j])
@@ -92,9 +102,12 @@ def reweighted(
                 factors[k, m] -= common
                 before[k, m] = after[k, m] - common
                 after[k, m] += factors[k, m]
-        earlier, log_total = log_total, _weigh(after, weights, effective)
-        loss, kl = _mean(weights, losses[:, :, n]), _mean(weights, factors) - (log_total - earlier)
-        figures[0, n], figures[1, n], figures[2, n] = loss, 0.0 if kl < 0 else kl, common
+        earlier = log_total
+        log_total = _weigh(after, weights, effective)
+        kl = _mean(weights, factors) - (log_total - earlier)
+        figures[0, n] = _mean(weights, losses[:, :, n])
+        figures[1, n] = 0.0 if kl < 0 else kl
+        figures[2, n] = common
         count += 1
         if effective.min() < least:
             break

@@ -57,6 +57,10 @@ class StreamedClass:
         """Return hypotheses × rows of predictions."""
         return self.bound.predictor.predict(theta, self.own(rows))
 
+    def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return the predictions and the log-likelihoods, in one pass."""
+        return self.stream.predict_and_score(theta, self.own(rows))
+
     def log_factors(self, theta: np.ndarray, row: Rows, loss: Loss | None) -> np.ndarray:
         """Return each hypothesis's log-likelihood of one row, or minus its loss."""
         return -energies(self.bound.predictor, theta, self.own(row), loss)[:, 0]

@@ -1,0 +1,126 @@
+"""What a learner's ledger certifies."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.online.ledger import COMPLEXITY, ROWS, TEST, TRAINING, stream_bound
+from pacbayes_pymc.online.progress import Progress
+
+
+@dataclass(frozen=True, repr=False)
+class StreamCertificate(Certificate):
+    """A bound on the mean, over the rows so far, of each row's expected loss given the past.
+
+    `kind` is ``"test"`` for the predictions that were made, and ``"training"`` for the posterior
+    just after each row, on a redraw of that row.
+    """
+
+    kind: str = "test"
+
+    def _subject(self) -> str:
+        whose = "the prediction of each row after learning all earlier ones"
+        if self.kind == "training":
+            whose = "a draw from the posterior just after each row, on a redraw of that row"
+        return (
+            f"and at all times at once: for {whose}, averaged over the {self.n} rows so far and "
+            "each given its past, the expected"
+        )
+
+    def _consequence(self) -> str:
+        if self.vacuous:
+            return "This is vacuous."
+        return (
+            "It says nothing of future rows, of the latest posterior alone, or of predictions "
+            "made before earlier rows were learned."
+        )
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    """A learner's progress, with no row left untested in its memory, and the form of its bounds.
+
+    `obstacle` is what was known against the first prior before any row came.
+    """
+
+    progress: Progress
+    form: str
+    delta: float
+    renyi: bool
+    trains: bool
+    obstacle: str | None
+
+    @property
+    def reason(self) -> str | None:
+        """Why there is no certificate, if there is none."""
+        known = self.progress.memory.known
+        if known and not self.obstacle:
+            return f"its prior was learned from, or scaled to, {known} of the stream's rows"
+        return self.obstacle
+
+    def _bound_at(self, sums: np.ndarray, training: bool) -> float:
+        """A copy may be easy to predict, so the summed risk is divided by the records alone."""
+        rows, test, trained, complexity = sums
+        if training:
+            bound = stream_bound(self.form, trained, complexity, rows, self.delta, self.renyi)
+        else:
+            bound = stream_bound(self.form, test, 0.0, rows, self.delta)
+        return min(1.0, bound * self.progress.memory.entries)
+
+    def certificate(self, training: bool) -> StreamCertificate | None:
+        """Return the training or the test certificate, if there is one."""
+        sums = self.progress.ledger.sums
+        if not sums[ROWS] or self.reason or (training and not self.trains):
+            return None
+        return StreamCertificate(
+            self._bound_at(sums, training),
+            float(sums[TRAINING if training else TEST] / sums[ROWS]),
+            float(sums[COMPLEXITY]) if training else 0.0,
+            int(sums[ROWS]),
+            self.delta,
+            self.form,
+            self.progress.loss,
+            self._assumptions(),
+            "training" if training else "test",
+        )
+
+    @property
+    def _left_out(self) -> int:
+        return self.progress.seen - int(self.progress.ledger.sums[ROWS])
+
+    def _assumptions(self) -> tuple[str, ...]:
+        fixed = (
+            "the learner, its settings and any scaling of a row were fixed without that row or "
+            "later ones"
+        )
+        if self._left_out:
+            fixed += f" (the first {self._left_out} rows set the loss's scale, and are left out)"
+        found = [fixed, "no row was skipped because of its response, such as a refused one"]
+        entries = self.progress.memory.entries
+        if entries > 1:
+            found.append(
+                "copies of a row count as one record (each record came about "
+                f"{entries:.4g} times, and the bound is raised by that factor)"
+            )
+        loss = self.progress.loss
+        if isinstance(loss, losses.Squared):
+            found.append(f"every response lies from {loss.low:.12g} to {loss.high:.12g}")
+        return tuple(found)
+
+    def history(self) -> pd.DataFrame:
+        """Return the average losses and their bounds, by the number of rows seen."""
+        points = self.progress.ledger.path()
+        table = {"loss": points[:, TEST] / points[:, ROWS], "bound": self._bounds(points, False)}
+        if self.trains:
+            table["training_loss"] = points[:, TRAINING] / points[:, ROWS]
+            table["training_bound"] = self._bounds(points, True)
+        rows = (points[:, ROWS] + self._left_out).astype(int)
+        return pd.DataFrame(table, pd.Index(rows, name="rows"))
+
+    def _bounds(self, points: np.ndarray, training: bool) -> np.ndarray:
+        if self.reason:
+            return np.full(len(points), np.nan)
+        return np.array([self._bound_at(sums, training) for sums in points])
