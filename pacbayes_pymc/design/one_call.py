@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
-from pacbayes_pymc.design.sequential import SequentialDesign
+from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
 
 
@@ -37,19 +37,24 @@ def sbs(
     """
     if not callable(measure):
         raise PacBayesError("measure must be a function from rows to their responses.")
-    count, runner = check_count("batches", batches), Runner()
-    design, responses = SequentialDesign(classes, pool, batch_size=batch_size, **options), None
+    count = check_count("batches", batches)
+    design = SequentialDesign(classes, pool, batch_size=batch_size, **options)
+    setup = parts_of(design).setup
+    runner = Runner()
+    responses = None
     try:
-        with runner.showing("Measuring", count, design._options.progressbar):
+        with runner.showing("Measuring", count, setup.classes.options.progressbar):
             for _ in range(count):
-                if design._pool and not design._state.unused.any():
-                    warn(f"The pool is exhausted after {len(design._state.batches)} rows.")
+                state = parts_of(design).state
+                if setup.pool and not state.unused.any():
+                    warn(f"The pool is exhausted after {len(state.batches)} rows.")
                     break
-                responses, rows = None, design.ask()
+                rows = design.ask()
+                responses = None
                 if design.stopped:
                     break
                 responses = measure(rows.copy())
-                design.tell(_with_responses(rows, responses, design._responses))
+                design.tell(_with_responses(rows, responses, setup.classes.responses))
                 runner.report(advance=1)
             fit = design.fit
     except BaseException as error:
@@ -78,15 +83,9 @@ def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
             f"measure must return one response for each of {n} rows, but returned shape "
             f"{np.shape(responses)}."
         )
-    values = (
-        responses.array
-        if isinstance(responses, pd.Series)
-        else responses
-        if isinstance(responses, pd.Categorical)
-        else np.ravel(responses)
-    )
-    return (
-        rows.assign(**{names[0]: values})
-        if isinstance(rows, pd.DataFrame)
-        else rows | {names[0]: values}
-    )
+    if isinstance(responses, pd.Series):
+        responses = responses.array
+    elif not isinstance(responses, pd.Categorical):
+        responses = np.ravel(responses)
+    column = {names[0]: responses}
+    return rows.assign(**column) if isinstance(rows, pd.DataFrame) else rows | column

@@ -1,13 +1,15 @@
 """Rows as the user gave them, which can be selected, appended and handed back."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+
+Levels = dict[Any, list[Any]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,42 +42,38 @@ class RawRows:
 
     def take(self, rows: Any) -> "RawRows":
         """Select rows."""
-        return RawRows(
-            {name: values[rows] for name, values in self.columns.items()}, self.index[rows]
-        )
+        columns = {name: values[rows] for name, values in self.columns.items()}
+        return RawRows(columns, self.index[rows])
 
-    def followed_by(self, other: "RawRows | None") -> "RawRows":
+    def followed_by(self, other: "RawRows") -> "RawRows":
         """Append rows, keeping the columns that both have."""
-        if other is None:
-            return self
         names = [name for name in self.columns if name in other.columns]
         columns = {
             name: np.concatenate([self.columns[name], other.columns[name]]) for name in names
         }
         return RawRows(columns, self.index.append(other.index))
 
-    def for_user(
-        self, levels: Mapping[Any, list[Any]] | None = None, ordered: Collection[Any] = ()
-    ) -> Any:
+    def for_user(self, levels: Levels | None = None, ordered: Collection[Any] = ()) -> Any:
         """Return a DataFrame if there can be one, with `levels` as categories, some `ordered`."""
         columns: dict[Any, Any] = dict(self.columns)
-        for name in set(levels or ()) & set(columns):
-            own = pd.unique(columns[name]).tolist()
-            columns[name] = pd.Categorical(
-                columns[name], list(dict.fromkeys([*(levels or {})[name], *own])), name in ordered
-            )
+        for name, known in (levels or {}).items():
+            if name in columns:
+                categories = list(dict.fromkeys([*known, *pd.unique(columns[name]).tolist()]))
+                columns[name] = pd.Categorical(columns[name], categories, name in ordered)
         if all(values.ndim == 1 for values in columns.values()):
             return pd.DataFrame(columns, self.index)
         return {name: values.copy() for name, values in columns.items()}
 
     def keys(self, names: list[Any]) -> np.ndarray:
         """Hash each row's values, loosely enough to survive a trip through a spreadsheet."""
-        total = np.zeros(len(self), dtype=np.uint64)
-        for name in names:
-            for column in self.columns[name].reshape(len(self), -1).T:
-                try:
-                    values = column.astype(np.float32).astype(float)
-                except (TypeError, ValueError):
-                    values = np.array([str(value) for value in column], dtype=object)
-                total = total * np.uint64(1_000_003) + pd.util.hash_array(values)
-        return total
+        inputs = {str(place): _as_numbers(self.columns[name]) for place, name in enumerate(names)}
+        return Fingerprint.of(Rows(inputs, np.zeros(len(self)), self.index)).keyed
+
+
+def _as_numbers(values: np.ndarray) -> np.ndarray:
+    """Text becomes its hash, in pieces that single precision holds exactly."""
+    try:
+        return values.astype(np.float32)
+    except (TypeError, ValueError):
+        text = np.array([str(value) for value in values.flat], dtype=object)
+        return pd.util.hash_array(text).view(np.uint16).reshape(len(values), -1)

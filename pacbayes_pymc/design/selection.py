@@ -5,28 +5,35 @@ from collections.abc import Callable
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.scale import residual_sample
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
 
+# Enough to know a variance within about 6%, which is all that a ranking needs.
 _DRAWS = 500
+# A batch is picked from this many of the most volatile rows, or so many for each of its own.
 _SHORTLIST = 3000
+_LISTED_PER_ROW = 4
+# The predictions held at once. Each block is read anew, so blocks are larger than elsewhere.
+_CELLS = 2**22
+# The median of a squared standard normal.
+_MEDIAN_SQUARE = 0.455
 
 Reader = Callable[[np.ndarray], ByClass]
 
 
 def maximin(points: np.ndarray, taken: int, size: int) -> np.ndarray:
     """Pick points one by one, each farthest from those so far. The first `taken` are fixed."""
-    points = (points - points.mean(axis=0)) / np.where(
-        np.ptp(points, axis=0) > 0, points.std(axis=0), 1
-    )
-    distances, picked = np.full(len(points), np.inf), list(range(taken))
+    units = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
+    points = (points - points.mean(axis=0)) / units
+    distances = np.full(len(points), np.inf)
+    picked = list(range(taken))
     for step in range(taken + size):
-        if step == len(picked):
-            picked.append(
-                int(distances.argmax() if picked else np.square(points).sum(axis=1).argmin())
-            )
+        if not picked:  # the very first is the most central
+            picked.append(int(np.square(points).sum(axis=1).argmin()))
+        elif step == len(picked):
+            picked.append(int(distances.argmax()))
         distances = np.minimum(distances, np.square(points - points[picked[step]]).sum(axis=1))
         distances[picked] = -1
     return np.array(picked[taken:]) - taken
@@ -36,19 +43,17 @@ class Uncertainty:
     """Some of an average's draws, and how they disagree on new rows."""
 
     def __init__(self, average: Average, rng: np.random.Generator) -> None:
-        self._labelled, picked = (
-            average.ensemble.outcome.labels is not None,
-            resample(average.draw_weights, _DRAWS, rng),
-        )
+        self._labelled = average.ensemble.outcome.labels is not None
+        picked = resample(average.draw_weights, _DRAWS, rng)
         starts = np.cumsum([0, *(len(share.theta) for share in average.shares)])
         self._draws = [
             (share, share.theta[picked[(start <= picked) & (picked < stop)] - start])
             for share, start, stop in zip(average.shares, starts, starts[1:], strict=False)
         ]
         self._width = average.ensemble.outcome.width
-        self._noise = (
-            0.0 if self._labelled else float(np.nanmedian(residual_sample(average) ** 2)) / 0.455
-        )
+        self._noise = 0.0
+        if not self._labelled:
+            self._noise = float(np.nanmedian(residual_sample(average) ** 2)) / _MEDIAN_SQUARE
 
     def _predictions(self, rows: ByClass) -> np.ndarray:
         parts = [s.predictor.predict(theta, rows[s.name]) for s, theta in self._draws if len(theta)]
@@ -57,7 +62,7 @@ class Uncertainty:
     def volatility(self, read: Reader, positions: np.ndarray) -> np.ndarray:
         """Return each row's variance over the draws, in linear time and little memory."""
         parts = []
-        for part in blocks(len(positions), _DRAWS * self._width, 2**22):
+        for part in blocks(len(positions), _DRAWS * self._width, _CELLS):
             spread = self._predictions(read(positions[part])).var(axis=0)
             parts.append(spread if spread.ndim == 1 else spread.sum(axis=1) / 2)
         return np.nan_to_num(np.concatenate(parts), posinf=0.0)
@@ -66,14 +71,12 @@ class Uncertainty:
         """Return rows × draws whose products are covariances, and each row's noise variance."""
         draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
         if draws.ndim == 3:  # a row is judged by its most uncertain label
-            draws = np.take_along_axis(
-                draws, draws.var(axis=0).argmax(axis=1)[None, :, None], axis=2
-            )[..., 0]
-        noise = (
-            (draws * (1 - draws)).mean(axis=0)
-            if self._labelled
-            else np.full(draws.shape[1], self._noise)
-        )
+            label = draws.var(axis=0).argmax(axis=1)
+            draws = np.take_along_axis(draws, label[None, :, None], axis=2)[..., 0]
+        if self._labelled:
+            noise = (draws * (1 - draws)).mean(axis=0)
+        else:
+            noise = np.full(draws.shape[1], self._noise)
         return (draws - draws.mean(axis=0)).T / np.sqrt(len(draws)), noise
 
     def pick(self, candidates: ByClass, promised: list[ByClass], size: int) -> np.ndarray:
@@ -81,19 +84,19 @@ class Uncertainty:
 
         The discount treats the draws as jointly normal. `promised` rows count as taken already.
         """
-        factors, noise = (
-            np.concatenate(x)
-            for x in zip(*map(self._factors, [*promised, candidates]), strict=True)
-        )
-        taken = len(factors) - len(next(iter(candidates.values())))
+        parts = [self._factors(rows) for rows in (*promised, candidates)]
+        factors, noise = map(np.concatenate, zip(*parts, strict=True))
+        taken = len(factors) - len(any_of(candidates))
         picked = list(range(taken))
         for step in range(taken + size):
             variances = np.einsum("ij,ij->i", factors, factors)
             if step == len(picked):
                 variances[picked] = -1
                 picked.append(int(variances.argmax()))
-            own, row = factors[picked[step]].copy(), picked[step]
-            if (variance := own @ own) > 0:
+            row = picked[step]
+            own = factors[row].copy()
+            variance = own @ own
+            if variance > 0:
                 shrink = 1 - np.sqrt(noise[row] / (noise[row] + variance))
                 factors -= np.outer(factors @ own, shrink * own / variance)
         return np.array(picked[taken:], dtype=int) - taken
@@ -101,7 +104,8 @@ class Uncertainty:
 
 def shortlist(volatility: np.ndarray, size: int, rng: np.random.Generator) -> np.ndarray:
     """Return the most volatile rows, and as many others, as the first may be much alike."""
-    if len(volatility) <= 2 * (count := max(_SHORTLIST, 4 * size)):
+    count = max(_SHORTLIST, _LISTED_PER_ROW * size)
+    if len(volatility) <= 2 * count:
         return np.arange(len(volatility))
     raffled = volatility / rng.standard_exponential(len(volatility))
     return np.union1d(

@@ -9,10 +9,12 @@ import pandas as pd
 import scipy
 
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.design.raw_rows import RawRows
+from pacbayes_pymc.design.raw_rows import Levels, RawRows
 from pacbayes_pymc.errors import PacBayesError, check_number
 
+# Enough Sobol points to cover a few ranges finely, and to leave a choice for each row of a batch.
 _CANDIDATES = 4096
+_PER_ROW = 16
 
 
 class Ranges:
@@ -24,31 +26,27 @@ class Ranges:
         self.bounds = {name: _checked_range(name, own) for name, own in bounds.items()}
         self.levels = {name: own for name, own in self.bounds.items() if isinstance(own[0], str)}
 
-    def _rows(self, unit: np.ndarray, first: int) -> RawRows:
+    def _rows(self, unit: np.ndarray) -> RawRows:
+        """Map points of the unit cube to the ranges."""
         columns = {}
         for (name, own), share in zip(self.bounds.items(), unit.T, strict=True):
             if name in self.levels:
-                columns[name] = np.array(own, dtype=object)[
-                    np.minimum(share * len(own), len(own) - 1).astype(int)
-                ]
+                codes = np.minimum(share * len(own), len(own) - 1).astype(int)
+                columns[name] = np.array(own, dtype=object)[codes]
             else:
                 columns[name] = own[0] + share * (own[1] - own[0])
-        return RawRows(columns, pd.RangeIndex(first, first + len(unit)))
+        return RawRows(columns, pd.RangeIndex(len(unit)))
 
-    def space_filling(self, size: int, first: int, rng: np.random.Generator) -> RawRows:
-        """Return an optimised Latin hypercube, numbered from `first`."""
+    def space_filling(self, size: int, rng: np.random.Generator) -> RawRows:
+        """Return a Latin hypercube, optimised unless it is too small to be rearranged."""
         method = "random-cd" if size > 2 and len(self.bounds) > 1 else None
-        return self._rows(
-            scipy.stats.qmc.LatinHypercube(len(self.bounds), optimization=method, rng=rng).random(
-                size
-            ),
-            first,
-        )
+        cube = scipy.stats.qmc.LatinHypercube(len(self.bounds), optimization=method, rng=rng)
+        return self._rows(cube.random(size))
 
     def candidates(self, size: int, rng: np.random.Generator) -> RawRows:
         """Return fresh Sobol points, enough to choose a batch of `size` from."""
-        power = int(np.ceil(np.log2(max(_CANDIDATES, 16 * size))))
-        return self._rows(scipy.stats.qmc.Sobol(len(self.bounds), rng=rng).random_base2(power), 0)
+        power = int(np.ceil(np.log2(max(_CANDIDATES, _PER_ROW * size))))
+        return self._rows(scipy.stats.qmc.Sobol(len(self.bounds), rng=rng).random_base2(power))
 
 
 def _checked_range(name: Any, own: Any) -> list[Any]:
@@ -64,33 +62,41 @@ def _checked_range(name: Any, own: Any) -> list[Any]:
 
 
 def positions_in(raw: RawRows, rows: RawRows, eligible: np.ndarray) -> np.ndarray:
-    """Return where each of `rows` stands among a sheet's eligible rows, or −1.
+    """Return where each of `rows` stands among the `eligible` rows of `raw`, or −1.
 
     Rows are matched by their values. Among equal ones, the one with the same label is taken.
     """
     names = [name for name in raw.columns if name in rows.columns]
-    wanted, found, free = rows.keys(names), np.full(len(rows), -1), eligible.copy()
+    wanted = rows.keys(names)
+    found = np.full(len(rows), -1)
+    free = eligible.copy()
     if raw.index.is_unique and len(raw):
         places = raw.index.get_indexer(rows.index)
         for row in np.flatnonzero((places >= 0) & (raw.take(places).keys(names) == wanted)):
             if free[places[row]]:
-                found[row], free[places[row]] = places[row], False
-    keys = raw.keys(names) if (found < 0).any() and len(raw) else wanted[:0]
+                found[row] = places[row]
+                free[places[row]] = False
+    if (found >= 0).all() or not len(raw):  # this spares hashing the whole pool
+        return found
+    keys = raw.keys(names)
     for row in np.flatnonzero((found < 0) & np.isin(wanted, keys)):
-        if len(equal := np.flatnonzero(free & (keys == wanted[row]))):
-            found[row], free[equal[0]] = equal[0], False
+        equal = np.flatnonzero(free & (keys == wanted[row]))
+        if len(equal):
+            found[row] = equal[0]
+            free[equal[0]] = False
     return found
 
 
-def levels_of(pool: Any) -> dict[Any, list[Any]]:
+def levels_of(pool: Any) -> Levels:
     """Return the levels of the pool's factors, which a small batch will not all show."""
     table = Table(pool)
-    levels: dict[Any, list[Any]] = {}
+    levels: Levels = {}
     for name in table.names:
         column = table.column(name)
         if np.ndim(column) == 1 and column.dtype.kind == "O" and not pd.isna(column).any():
             with suppress(PacBayesError):  # a class that reads the column will say what is wrong
-                levels |= {name: table.levels(name)} if table.is_text(name) else {}
+                if table.is_text(name):
+                    levels[name] = table.levels(name)
     return levels
 
 

@@ -4,6 +4,8 @@ The whole chain equals one posterior with a rate for each row, so no density is 
 """
 
 import math
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -17,7 +19,12 @@ from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.protocols import energies
 from pacbayes_pymc.losses import Loss
 
-_FEWEST_ROWS = 1.5  # in effect; with fewer, a formula's posterior is its prior
+# In effect. With fewer, a formula's posterior is its prior.
+_FEWEST_ROWS = 1.5
+# The rates tried for a batch, as powers of two times the natural one. Ties go to the first.
+_POWERS = (0, 1, -1, -2, -3)
+# About what a bound pays for its confidence, in the formula that breaks ties.
+_CONFIDENCE_NATS = 5
 
 
 def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
@@ -25,6 +32,70 @@ def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
     if np.ptp(row_rates) == 0:
         return Tempering(float(row_rates[0]), loss)
     return Tempering(float(row_rates.mean()), loss, row_rates / row_rates.mean())
+
+
+@dataclass(frozen=True, eq=False)
+class _Step:
+    """The rows that `old_rates` does not reach are the new batch. `energy` is what is tempered."""
+
+    ensemble: Ensemble
+    old_rates: np.ndarray
+    energy: Loss | None
+    loss: Loss
+    settings: Settings
+
+    @property
+    def size(self) -> int:
+        return self.ensemble.size - len(self.old_rates)
+
+    @property
+    def has_learned(self) -> bool:
+        """Whether the earlier rows have moved the prior."""
+        return bool(self.old_rates.sum() >= _FEWEST_ROWS)
+
+    def row_rates(self, rate: float) -> np.ndarray:
+        return np.append(self.old_rates, np.full(self.size, rate))
+
+    def _at(self, rate: float) -> Average:
+        return preview(self.ensemble, tempering_for(self.row_rates(rate), self.energy))
+
+    @cached_property
+    def _log_normalizer_before(self) -> float:
+        return self._at(0.0).log_normalizer if self.has_learned else 0.0
+
+    def objective(self, rate: float) -> dict[str, float]:
+        """Return the batch's risk, its KL from the last posterior, and the bound's formula."""
+        before = self._log_normalizer_before
+        average = self._at(rate)
+        batch = take(self.ensemble.rows, slice(len(self.old_rates), self.ensemble.size))
+        mean_energy = sum(
+            s.weights @ energies(s.predictor, s.theta, batch[s.name], self.energy).sum(axis=1)
+            for s in average.shares
+        )
+        kl = max(0.0, before - average.log_normalizer - rate * mean_energy) if rate else 0.0
+        risk = average.risk(batch, self.loss)
+        bound = PAC_BAYES_BOUNDS[self.settings.bound if self.size > 1 else "kl"]
+        return {
+            "learning_rate": rate,
+            "empirical_risk": risk,
+            "kl": kl,
+            "objective": bound(risk, kl, self.size, self.settings.delta),
+        }
+
+    def lowest_objective(self) -> dict[str, float]:
+        """Try several rates. Once there is a posterior, leaving the batch out is one choice."""
+        natural = rates.natural_rate(self.energy is not None)
+        grid = [natural * 2.0**power for power in _POWERS]
+        if self.has_learned:
+            grid.append(0.0)
+        else:
+            grid = [rate for rate in grid if rate * self.size >= _FEWEST_ROWS]
+        return min(map(self.objective, grid), key=self._rank)
+
+    def _rank(self, found: dict[str, float]) -> tuple[float, float]:
+        """A small batch may leave every bound at 1. The unclipped form still tells them apart."""
+        gap = math.sqrt((found["kl"] + _CONFIDENCE_NATS) / (2 * self.size))
+        return found["objective"], found["empirical_risk"] + gap
 
 
 def update(
@@ -38,58 +109,17 @@ def update(
 
     The rows that `old_rates` does not reach are the new batch.
     """
-    loss, n = settings.loss, ensemble.size
+    loss = settings.loss
     if loss._needs_scale:
-        loss = (scaled_for_learning if from_loss else scaled_for_likelihood)(ensemble, loss)
-    energy, size = loss if from_loss else None, n - len(old_rates)
+        scaled = scaled_for_learning if from_loss else scaled_for_likelihood
+        loss = scaled(ensemble, loss)
+    energy = loss if from_loss else None
     if rate == "auto":
         rate = rates.by_prediction(ensemble, Tempering(1.0, energy), settings.seed)[0]
-    if not isinstance(rate, str):
-        old_rates = np.full(len(old_rates), rate)
-    batch = take(ensemble.rows, slice(n - size, n))
-
-    def at(batch_rate: float) -> Average:
-        return preview(
-            ensemble, tempering_for(np.append(old_rates, np.full(size, batch_rate)), energy)
-        )
-
-    informed = old_rates.sum() >= _FEWEST_ROWS
-    before = at(0.0).log_normalizer if informed else 0.0
-
-    def objective(batch_rate: float) -> dict[str, float]:
-        average = at(batch_rate)
-        mean_energy = sum(
-            s.weights @ energies(s.predictor, s.theta, batch[s.name], energy).sum(axis=1)
-            for s in average.shares
-        )
-        kl = (
-            max(0.0, before - average.log_normalizer - batch_rate * mean_energy)
-            if batch_rate
-            else 0.0
-        )
-        risk, bound = (
-            average.risk(batch, loss),
-            PAC_BAYES_BOUNDS[settings.bound if size > 1 else "kl"],
-        )
-        return {
-            "learning_rate": batch_rate,
-            "empirical_risk": risk,
-            "kl": kl,
-            "objective": bound(risk, kl, size, settings.delta),
-        }
-
     if isinstance(rate, str):
-        natural = rates.natural_rate(from_loss)
-        grid = [natural * 2.0**step for step in (0, 1, -1, -2, -3)]
-        grid = [r for r in grid if informed or r * size >= _FEWEST_ROWS] + [0.0] * bool(informed)
-        # A small batch may leave every bound at 1. The unclipped form still tells them apart.
-        best = min(
-            map(objective, grid),
-            key=lambda o: (
-                o["objective"],
-                o["empirical_risk"] + math.sqrt((o["kl"] + 5) / (2 * size)),
-            ),
-        )
+        step = _Step(ensemble, old_rates, energy, loss, settings)
+        best = step.lowest_objective()
     else:
-        best = objective(rate)
-    return np.append(old_rates, np.full(size, best["learning_rate"])), loss, best
+        step = _Step(ensemble, np.full(len(old_rates), rate), energy, loss, settings)
+        best = step.objective(rate)
+    return step.row_rates(best["learning_rate"]), loss, best

@@ -1,0 +1,104 @@
+"""All that changes in a design."""
+
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.design.raw_rows import Levels, RawRows
+from pacbayes_pymc.design.sources import positions_in
+
+
+@dataclass(frozen=True, eq=False)
+class State:
+    """It is replaced whole, so a failure half-way loses nothing.
+
+    Attributes
+    ----------
+    unused
+        Which rows of the pool were neither asked for nor told.
+    levels
+        The levels of the factors, and of a response that was told as a categorical.
+    batches, rates
+        The batch of each measured row, and the rate of each that an update has reached.
+    asks, issued
+        How many batches were handed out, and how many rows.
+    """
+
+    unused: np.ndarray
+    levels: Levels
+    measured: RawRows | None = None
+    pending: RawRows | None = None
+    batches: np.ndarray = field(default_factory=lambda: np.zeros(0, dtype=int))
+    rates: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    loss: losses.Loss | None = None
+    history: tuple[dict[str, float], ...] = ()
+    asks: int = 0
+    issued: int = 0
+    stopped: str | None = None
+
+    def asked(self, batch: RawRows, unused: np.ndarray) -> "State":
+        """Return the state after a batch was handed out."""
+        return replace(
+            self,
+            unused=unused,
+            pending=self.pending.followed_by(batch) if self.pending else batch,
+            asks=self.asks + 1,
+            issued=self.issued + len(batch),
+            stopped=None,
+        )
+
+    def ticked_off(self, told: RawRows, pool: RawRows | None) -> "State":
+        """Strike rows from those that are pending, or else from the pool."""
+        pending = self.pending
+        unused = self.unused.copy()
+        if pending:
+            places = positions_in(pending, told, np.ones(len(pending), dtype=bool))
+            pending = pending.take(np.setdiff1d(np.arange(len(pending)), places))
+            told = told.take(places < 0)
+        if pool and len(told):
+            places = positions_in(pool, told, unused)
+            unused[places[places >= 0]] = False
+        return replace(self, pending=pending, unused=unused)
+
+    def with_batch(self, told: RawRows, levels: Levels) -> "State":
+        """Add measured rows, as a batch of their own."""
+        numbers = np.full(len(told), self.batches.max(initial=0) + 1)
+        measured = self.measured.followed_by(told) if self.measured else told
+        batches = np.append(self.batches, numbers)
+        return replace(self, measured=measured, batches=batches, levels=levels)
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe all but the levels in plain values and arrays."""
+        return {
+            "unused": self.unused,
+            "measured": self.measured.to_record() if self.measured else None,
+            "pending": self.pending.to_record() if self.pending else None,
+            "batches": self.batches,
+            "rates": self.rates,
+            "loss": self.loss and losses._to_record(self.loss),
+            "history": self.history,
+            "asks": self.asks,
+            "issued": self.issued,
+            "stopped": self.stopped,
+        }
+
+    @classmethod
+    def from_record(
+        cls, record: dict[str, Any], levels: Levels, custom: losses.Custom | None
+    ) -> "State":
+        """Undo `to_record`, given the levels and any custom loss again."""
+        return cls(
+            unused=record["unused"],
+            levels=levels,
+            measured=RawRows.from_record(record["measured"]),
+            pending=RawRows.from_record(record["pending"]),
+            batches=record["batches"],
+            rates=record["rates"],
+            loss=record["loss"] and losses._restored(record["loss"], custom),
+            history=record["history"],
+            asks=record["asks"],
+            issued=record["issued"],
+            stopped=record["stopped"],
+        )

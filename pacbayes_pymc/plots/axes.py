@@ -1,0 +1,69 @@
+"""What all plots share: figures, named axes and legends."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pacbayes_pymc.errors import PacBayesError
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+NO_CERTIFICATE = "objective (no certificate)"
+# In inches: a figure's width, and the least of it that long names must leave to the plot.
+_WIDTH = 6.8
+_WIDTH_BESIDE_NAMES = 5.0
+# Up to this many steps on the horizontal axis, numbers of seven characters do not touch.
+STEPS = 6
+# In inches: the height around a list of names, and of each name. A figure has room for at least 4.
+_MARGINS = 1.5
+_NAME_HEIGHT = 0.27
+_FEWEST_NAMES = 4
+
+
+def given_or_new(ax: "Axes | None", height: float = 4.0) -> "Axes":
+    """Return the user's axes, or those of a new figure."""
+    if ax is not None:
+        return ax
+    import matplotlib.pyplot as plt  # slow to import, and most runs draw nothing
+
+    return plt.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
+
+
+def require(value: Any, kind: type) -> None:
+    """Refuse anything but what the plot is for."""
+    if not isinstance(value, kind):
+        raise PacBayesError(
+            f"This plot is for the type {kind.__name__}, not {type(value).__name__}."
+        )
+
+
+def named_rows(ax: "Axes | None", names: Any) -> tuple["Axes", np.ndarray]:
+    """Label the vertical axis from the top down. A new figure grows to fit the names."""
+    named = given_or_new(ax, height=_MARGINS + _NAME_HEIGHT * max(len(names), _FEWEST_NAMES))
+    places = np.arange(len(names))
+    # A dollar sign in a name is no formula.
+    named.set_yticks(places, [str(name) for name in names], parse_math=False)
+    named.set_ylim(len(names) - 0.4, -0.6)
+    named.locator_params("x", nbins=STEPS)
+    if ax is None:
+        figure: Any = named.figure
+        widths = [label.get_window_extent().width for label in named.get_yticklabels()]
+        figure.set_figwidth(max(_WIDTH, _WIDTH_BESIDE_NAMES + max(widths, default=0) / figure.dpi))
+    return named, places
+
+
+def legend_above(ax: "Axes", handles: list[Any]) -> None:
+    """Put the legend in one line over the plot."""
+    ax.legend(
+        handles=handles,
+        loc="lower center",
+        bbox_to_anchor=(0.5, 1),
+        ncols=len(handles),
+        frameon=False,
+    )
+
+
+def legend_beside(ax: "Axes") -> None:
+    """Put the legend to the right of the plot."""
+    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)

@@ -1,0 +1,100 @@
+"""Pictures of a sequential design."""
+
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pacbayes_pymc.data import Table
+from pacbayes_pymc.design.raw_rows import RawRows
+from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.plots.axes import (
+    NO_CERTIFICATE,
+    given_or_new,
+    legend_above,
+    require,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# More names than this on one axis would touch, and more grey points would only take time.
+_LEVEL_NAMES = 14
+_POOL_POINTS = 3000
+# A colour bar names about this many batches.
+_BATCH_TICKS = 10
+
+
+def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
+    """Plot each batch's volatility before it was measured, and its objective."""
+    require(design, SequentialDesign)
+    history = design.history
+    ax = given_or_new(ax)
+    ax.plot(history["volatility"], "o-", label="volatility")
+    ax.set(xlabel="batch", ylabel="volatility", ylim=(0, None))
+    ax.locator_params("x", integer=True, min_n_ticks=1)
+    right = ax.twinx()
+    right.plot(history["objective"], "s--", color="C1", label=NO_CERTIFICATE)
+    right.set(ylabel="objective", ylim=(0, 1.02))
+    legend_above(ax, [*ax.lines, *right.lines])
+    return ax
+
+
+def plot_points(
+    design: SequentialDesign, x: Any = None, y: Any = None, ax: "Axes | None" = None
+) -> "Axes":
+    """Plot the measured rows by batch in two columns (by default the first), over the pool."""
+    require(design, SequentialDesign)
+    setup, state = parts_of(design)
+    if state.measured is None:
+        raise PacBayesError("Nothing has been measured yet.")
+    columns = _flat(state.measured.columns)
+    others = iter(name for name in columns if name not in (x, y))
+    x, y = (next(others) if name is None else name for name in (x, y))
+    if x not in columns or y not in columns:
+        raise PacBayesError(f"The measured columns are {listing(columns)}.")
+    ax = given_or_new(ax)
+    pool = _background(setup.pool, {x, y})
+    places = []
+    for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
+        values = np.concatenate([columns[name], pool[name]]) if pool else columns[name]
+        places.append(_placed(axis, values, state.levels.get(name)))
+        axis.set_label_text(str(name), parse_math=False)
+    batches = state.batches
+    told = len(batches)
+    if pool:
+        ax.scatter(places[0][told:], places[1][told:], s=6, color="0.8")
+    points = ax.scatter(places[0][:told], places[1][:told], c=batches, edgecolor="k", linewidth=0.5)
+    ticks = np.unique(batches)[:: 1 + batches.max() // _BATCH_TICKS]
+    ax.figure.colorbar(points, ax=ax, label="batch", ticks=ticks)
+    if x in state.levels or columns[x].dtype.kind not in "biuf":
+        for label in ax.get_xticklabels():
+            label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
+    return ax
+
+
+def _background(pool: RawRows | None, names: set[Any]) -> dict[Any, np.ndarray]:
+    """Return some of the pool's rows, if it has all these columns."""
+    if not pool:
+        return {}
+    step = max(1, len(pool) // _POOL_POINTS)
+    columns = _flat(pool.take(slice(None, None, step)).columns)
+    return columns if names <= set(columns) else {}
+
+
+def _placed(axis: Any, values: np.ndarray, levels: list[Any] | None) -> np.ndarray:
+    """Return the values' places on an axis. A factor's levels are put in their order, and named."""
+    if levels is None:
+        return values
+    known = list(dict.fromkeys([*levels, *values]))
+    shown = range(0, len(known), 1 + len(known) // _LEVEL_NAMES)
+    axis.set_ticks(shown, [str(known[place]) for place in shown], parse_math=False)
+    return Table({"level": values}).codes("level", known)
+
+
+def _flat(columns: dict[Any, np.ndarray]) -> dict[Any, np.ndarray]:
+    return {
+        name if values.ndim == 1 else f"{name}[{place}]": column
+        for name, values in columns.items()
+        for place, column in enumerate(values.reshape(len(values), -1).T)
+    }

@@ -1,0 +1,187 @@
+"""Pictures of a `Fit`, and of a comparison of fits."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.export import equally_weighted, scalars
+from pacbayes_pymc.averaging.result import Fit, inside
+from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.plots.axes import (
+    NO_CERTIFICATE,
+    STEPS,
+    given_or_new,
+    legend_above,
+    legend_beside,
+    named_rows,
+    require,
+)
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+# A learned prior's histogram: its draws, its bins' edges, and the quantiles at which it is cut off.
+_PRIOR_DRAWS = 4000
+_EDGES = 50
+_SHOWN = (0.01, 0.99)
+# Keeps the bins apart for a parameter that does not vary.
+_LEAST_RANGE = 1e-12
+
+
+def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
+    """Plot each class's weight, with two Monte Carlo errors and its prior weight."""
+    require(fit, Fit)
+    weights = fit.weights
+    average = inside(fit).average
+    ax, places = named_rows(ax, weights.index)
+    errors = 2 * np.nan_to_num(average.weighting.errors(average))
+    ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
+    for place, weight in zip(places, weights, strict=True):
+        ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
+    ax.vlines(average.ensemble.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
+    ax.set(xlim=(0, 1.2), xlabel="weight", title="Class weights")
+    legend_beside(ax)
+    return ax
+
+
+def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
+    """Plot the empirical risk, the bound and (on the right axis) the KL along the learning rate."""
+    require(fit, Fit)
+    path = fit.path
+    rates = path["learning_rate"]
+    ax = given_or_new(ax)
+    if fit.certificate is None:
+        ax.plot(rates, path["objective"], "o-", color="C0", markersize=3, label=NO_CERTIFICATE)
+    else:
+        ax.plot(rates, path["risk_bound"], "o-", color="C0", markersize=3, label="bound")
+    ax.plot(rates, path["empirical_risk"], "o-", color="C1", markersize=3, label="empirical risk")
+    ax.axvline(fit.learning_rate, color="0.3", linestyle=":", label=f"rate {fit.learning_rate:.3g}")
+    # Rates are tried in powers of two. In base ten, the labels between the powers would collide.
+    ax.set_xscale("log", base=2)
+    ax.locator_params("x", numticks=STEPS + 1)
+    ax.xaxis.set_major_formatter("{x:.3g}")
+    ax.tick_params("x", which="minor", labelbottom=False)
+    ax.set(xlabel="learning rate", ylabel="risk", ylim=(0, None))
+    right = ax.twinx()
+    right.plot(rates, path["kl"], "--", color="C2", label="KL")
+    right.set(ylabel="KL (nats)", ylim=(0, None))
+    handles = ax.get_legend_handles_labels()[0] + right.get_legend_handles_labels()[0]
+    legend_above(ax, handles)
+    return ax
+
+
+def _leading_terms(fit: Fit, most: int) -> pd.Series:
+    require(fit, Fit)
+    ranked = fit.inclusion.sort_values(ascending=False, kind="stable")
+    return ranked.iloc[: check_count("most", most)]
+
+
+def _title(text: str, shown: int, total: int) -> str:
+    return text if shown == total else f"{text} ({shown} of {total})"
+
+
+def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
+    """Plot the inclusion probabilities of the `most` probable terms."""
+    inclusion = _leading_terms(fit, most)
+    ax, places = named_rows(ax, inclusion.index)
+    errors = 2 * inside(fit).terms.inclusion["error"][inclusion.index].fillna(0)
+    ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None)
+    ax.axvline(0.5, color="0.3", linestyle=":")
+    title = _title("Terms", len(inclusion), len(fit.inclusion))
+    ax.set(xlim=(0, 1), xlabel="probability of inclusion", title=title)
+    return ax
+
+
+def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
+    """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
+    terms = _leading_terms(fit, most).index
+    top = inside(fit).terms.models.iloc[: check_count("models", models)]
+    ax = named_rows(ax, terms)[0]
+    edges = np.append(0, np.cumsum(top.index))
+    flags = top[terms].to_numpy().T
+    rows = np.arange(len(terms) + 1) - 0.5
+    ax.pcolormesh(
+        edges, rows, flags, cmap="Blues", vmin=-0.1, vmax=1.3, edgecolor="w", linewidth=0.5
+    )
+    ax.set(xlabel="cumulative probability", title=f"The {len(top)} best subsets (dark: term is in)")
+    return ax
+
+
+def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
+    """Plot the means and 90% intervals of the `most` influential slopes.
+
+    So that they share an axis, each is multiplied by its column's standard deviation.
+    """
+    require(fit, Fit)
+    table = fit.coefficients.mul(inside(fit).terms.column_spreads, axis=0).drop(index="Intercept")
+    order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
+    shown = table.iloc[order]
+    ax, places = named_rows(ax, shown.index)
+    ax.axvline(0, color="0.3", linestyle=":")
+    ax.hlines(places, shown["lower"], shown["upper"], linewidth=2)
+    ax.plot(shown["mean"], places, "o", color="C0")
+    title = _title("Slopes, with 90% intervals", len(shown), len(table))
+    ax.set(xlabel="effect of one standard deviation of the column", title=title)
+    return ax
+
+
+def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
+    """Plot each method's error from `compare`, with two standard errors of its excess."""
+    require(comparison, pd.DataFrame)
+    if not {"error", "excess_se"} <= set(comparison):
+        raise PacBayesError("This plot needs the table that pb.compare returns.")
+    table = comparison.sort_values("error", kind="stable")
+    ax, places = named_rows(ax, table.index)
+    ax.errorbar(table["error"], places, xerr=2 * table["excess_se"], fmt="o")
+    ax.axvline(table["error"].min(), color="0.3", linestyle=":")
+    ax.set(
+        xlabel="cross-validated squared error",
+        title="Bars: ± 2 paired standard errors from the best",
+    )
+    return ax
+
+
+def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "Axes":
+    """Plot the weights of the `most` fitting components of a learned prior, before and after."""
+    require(fit, Fit)
+    weights = fit.component_weights.iloc[: check_count("most", most)]
+    components = inside(fit).components
+    assert components is not None
+    ax, places = named_rows(ax, weights.index)
+    ax.barh(places, weights, 0.6, label="posterior")
+    ax.vlines(components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior")
+    ax.set(xlabel="weight", title=_title("Components", len(weights), len(components)))
+    legend_beside(ax)
+    return ax
+
+
+def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None) -> "Axes":
+    """Plot one parameter's posterior over its learned prior, in the heaviest class.
+
+    `parameter` is named as in ``az.summary``, such as ``"slope[age]"``; by default the first.
+    """
+    require(fit, Fit)
+    name = fit.weights.idxmax()
+    average = inside(fit).average
+    own = average.ensemble.classes[name] if average.ensemble.has_code else None
+    if own is None or own.prior is None or not own.prior.summaries:
+        raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
+    after = scalars(own, equally_weighted(average.posteriors[name].draws))
+    rng = inside(fit).settings.seed.rng("prior")
+    before = scalars(own, own.history.learned_draws(own.prior, _PRIOR_DRAWS, rng))
+    parameter = parameter or next(iter(after))
+    if f"beta[{parameter}]" in after:
+        parameter = f"beta[{parameter}]"
+    if parameter not in after:
+        raise PacBayesError(f"There is no parameter {parameter!r}. There are {listing(after)}.")
+    ends = np.quantile([*before[parameter], *after[parameter]], _SHOWN)
+    bins = np.linspace(ends[0], ends[1] + _LEAST_RANGE, _EDGES).tolist()
+    ax = given_or_new(ax)
+    ax.hist(before[parameter], bins, density=True, color="C1", alpha=0.5, label="learned prior")
+    ax.hist(after[parameter], bins, density=True, histtype="step", linewidth=2, label="posterior")
+    ax.locator_params("x", nbins=STEPS)
+    ax.set_xlabel(parameter, parse_math=False)
+    ax.set_ylabel("density")
+    ax.legend(frameon=False)
+    return ax
