@@ -51,13 +51,16 @@ def check_number(
         number = float(value)
         if low < number < high or (closed and number in (low, high)):
             return number
-    if math.isfinite(high):
-        span = f" from {low:g} to {high:g}" if closed else f" strictly between {low:g} and {high:g}"
-    elif math.isfinite(low):
-        span = f" of at least {low:g}" if closed else f" above {low:g}"
-    else:
-        span = ""
+    span = _span(low, high, closed)
     raise PacBayesError(f"{name} must be a finite number{span}, but is {value!r}.")
+
+
+def _span(low: float, high: float, closed: bool) -> str:
+    if math.isfinite(high):
+        return f" from {low:g} to {high:g}" if closed else f" strictly between {low:g} and {high:g}"
+    if math.isfinite(low):
+        return f" of at least {low:g}" if closed else f" above {low:g}"
+    return ""
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:
@@ -76,7 +79,9 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
     """Return `value` if it is one of `choices`."""
     if isinstance(value, str) and value in choices:
         return value
-    raise PacBayesError(f"{name} must be one of {listing(choices, 20)}, but is {value!r}.")
+    raise PacBayesError(
+        f"{name} must be one of {listing(choices, len(choices))}, but is {value!r}."
+    )
 
 
 def check_weights(name: str, keys: list[Any], given: Any) -> np.ndarray:

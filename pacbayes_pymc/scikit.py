@@ -19,6 +19,8 @@ from pacbayes_pymc.errors import PacBayesError
 
 # The least probability that still wins when it is stored in single precision.
 _JUST_OVER_HALF = 0.5 + 1e-6
+# The parameters that go to `Subsets`. The others go to `fit`.
+_FOR_SUBSETS = ("coefficient_prior", "model_prior", "max_terms")
 
 
 class _OverSubsets(BaseEstimator):
@@ -48,34 +50,28 @@ class _OverSubsets(BaseEstimator):
         self.random_state = random_state
 
     def _average(self, X: np.ndarray, y: np.ndarray, family: str) -> None:
-        options, names = self.get_params(deep=False), [f"x{j}" for j in range(X.shape[1])]
-        priors = {
-            name: options.pop(name) for name in ("coefficient_prior", "model_prior", "max_terms")
-        }
-        data, seed = pd.DataFrame(X, columns=names).assign(y=y), options.pop("random_state")
-        fit = fitting.fit(
-            Subsets("y ~ .", family=family, **priors),
-            data,
-            random_seed=seed,
-            progressbar=False,
-            **options,
-        )
-        means, posterior = (
-            fit.coefficients["mean"].to_numpy(),
-            inside(fit).average.posteriors["model"],
-        )
-        self.intercept_, self.coef_ = means[0], means[1:]
-        self.inclusion_, self.certificate_ = fit.inclusion.to_numpy(), fit.certificate
+        options = self.get_params(deep=False)
+        priors = {name: options.pop(name) for name in _FOR_SUBSETS}
+        seed = options.pop("random_state")
+        data = pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).assign(y=y)
+        subsets = Subsets("y ~ .", family=family, **priors)
+        fit = fitting.fit(subsets, data, random_seed=seed, progressbar=False, **options)
+        means = fit.coefficients["mean"].to_numpy()
+        self.intercept_ = means[0]
+        self.coef_ = means[1:]
+        self.inclusion_ = fit.inclusion.to_numpy()
+        self.certificate_ = fit.certificate
         self.learning_rate_ = fit.learning_rate
         self._loss = fit.loss
-        drawn = (
-            inside(fit).average.ensemble.first.variables(posterior.draws.theta, by_row=False).values
-        )
+        average = inside(fit).average
+        theta = average.posteriors["model"].draws.theta
+        drawn = average.ensemble.first.variables(theta, by_row=False).values
         self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])
 
     def _over_draws(self, X: np.ndarray, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Average a function of each draw's linear predictor."""
-        intercepts, slopes = self._draws[:, 0], self._draws[:, 1:]
+        intercepts = self._draws[:, 0]
+        slopes = self._draws[:, 1:]
         parts = blocks(len(X), len(self._draws))
         return np.concatenate(
             [each(intercepts + X[part] @ slopes.T).mean(axis=1) for part in parts]

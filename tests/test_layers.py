@@ -19,6 +19,7 @@ LAYERS = [
     {"__init__"},
 ]
 LEVELS = {name: level for level, names in enumerate(LAYERS) for name in names}
+KINDS = ("pymc", "subsets", "estimators")
 HEAVY = {"pymc", "pytensor", "arviz", "xarray", "matplotlib", "sklearn", "numba", "formulaic"}
 MODULES = {
     ".".join(path.relative_to(PACKAGE.parent).with_suffix("").parts): path
@@ -26,9 +27,10 @@ MODULES = {
 }
 
 
-def imports(path):
-    """Yield every imported name, also inside functions and under TYPE_CHECKING."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
+def imports(path, eager=False):
+    """Yield every imported name; unless `eager`, also inside functions and under TYPE_CHECKING."""
+    tree = ast.parse(path.read_text(encoding="utf-8"))
+    for node in tree.body if eager else ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -68,13 +70,44 @@ def test_the_lowest_layers_need_no_heavy_library():
             assert not HEAVY & {own.split(".")[0] for own in imports(path)}, name
 
 
+def test_importing_the_package_needs_neither_matplotlib_nor_scikit_learn():
+    reached = set()
+    waiting = ["pacbayes_pymc"]
+    while waiting:
+        name = waiting.pop()
+        if name and name not in reached:
+            reached.add(name)
+            waiting.append(name.rpartition(".")[0])
+            if module := module_of(name):
+                waiting += imports(MODULES[module], eager=True)
+    assert "pacbayes_pymc.plots.axes" in reached
+    assert not {"matplotlib", "sklearn"} & reached
+
+
+def test_nothing_above_the_classes_imports_from_inside_a_kind():
+    inside = tuple(f"pacbayes_pymc.classes.{kind}." for kind in KINDS)
+    reaching_in = {
+        (a.split(".", 1)[1], b.split(".", 2)[2])
+        for a, own in GRAPH.items()
+        for b in own
+        if level_of(a) > LEVELS["classes"] and b.startswith(inside)
+    }
+    assert reaching_in <= {
+        # The public `temper` and its Potentials are written into a user's own PyMC model.
+        ("__init__", "pymc.potentials"),
+        # `joint_model` returns a PyMC model, whatever the kinds of its classes.
+        ("averaging.interop", "pymc.joint"),
+        # A trace's summary leaves out the helper variables of a learned PyMC prior.
+        ("averaging.export", "pymc.history.mixture_model"),
+    }
+
+
 def test_no_kind_of_class_imports_another():
-    kinds = ("pymc", "subsets", "estimators")
     crossing = {
         (a.split(".", 2)[2], b.split(".")[2])
         for a, own in GRAPH.items()
         for b in own
-        if all(m.split(".")[1] == "classes" and m.split(".")[2] in kinds for m in (a, b))
+        if all(m.split(".")[1] == "classes" and m.split(".")[2] in KINDS for m in (a, b))
         and a.split(".")[2] != b.split(".")[2]
     }
     # Writing a formula as a PyMC model, and drawing from PyMC's distributions, need that kind.

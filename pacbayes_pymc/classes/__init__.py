@@ -4,13 +4,15 @@ from collections.abc import Mapping
 from typing import Any
 
 from pacbayes_pymc.classes.estimators import Estimator
+from pacbayes_pymc.classes.pymc.history.building import learned_model
+from pacbayes_pymc.classes.pymc.history.summaries import summary_of
 from pacbayes_pymc.classes.pymc.specification import ModelClass
 from pacbayes_pymc.classes.subsets import Subsets
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.errors import PacBayesError
 
-__all__ = ["Estimator", "ModelClass", "Subsets", "specifications"]
+__all__ = ["Estimator", "ModelClass", "Subsets", "learned_model", "specifications", "summary_of"]
 
 
 def specifications(classes: Any) -> dict[str, Specification]:

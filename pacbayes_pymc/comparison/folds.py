@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.ensemble import Ensemble, OwnData
+from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
 # More records than this fall into one of two random folds less than once in a thousand times.
@@ -14,11 +15,13 @@ _RARE = 10
 
 def records_in(ensemble: Ensemble) -> np.ndarray:
     """Number the record of each row of the table."""
-    return (
-        np.arange(len(ensemble.first.data.rows))
-        if ensemble.split.records is None
-        else ensemble.split.records
-    )
+    records = ensemble.split.records
+    return np.arange(len(ensemble.first.data.rows)) if records is None else records
+
+
+def select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
+    """Return some rows of the table, as data for each class."""
+    return OwnData({name: Table(own.source).take(rows) for name, own in ensemble.data.items()})
 
 
 def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -66,7 +69,8 @@ def _check_varies(ensemble: Ensemble, assigned: np.ndarray, folds: int) -> None:
     y = ensemble.first.data.rows.y
     ensemble.outcome.check_varies(y)
     for fold in range(folds):
-        if np.ptp(rest := y[assigned != fold]) == 0:
+        rest = y[assigned != fold]
+        if np.ptp(rest) == 0:
             odd = len(np.unique(records_in(ensemble)[y != rest[0]]))
             raise PacBayesError(
                 f"The response {ensemble.outcome.name!r} is the same in all but {odd} of the "

@@ -26,6 +26,8 @@ class _Peer:
     members: Callable[[BoundClass, Posterior, Seed], list[Posterior]]
     weighting: Callable[[np.random.Generator], Weighting] = lambda rng: EVIDENCE
     takes_several_classes: bool = True
+    # Whether it uses the BMA fit's results, and so is charged that fit's time.
+    needs_bma: bool = True
 
 
 def _single_models(most: int, own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
@@ -56,8 +58,8 @@ PEERS = {
     "best": _Peer(partial(_single_models, 1), lambda rng: Best()),
     "stacking": _Peer(partial(_single_models, _STACKED_SUBSETS), lambda rng: Stacking()),
     "pseudo-bma": _Peer(partial(_single_models, _STACKED_SUBSETS), PseudoBma),
-    "soil-bic": _Peer(partial(_by_soil, False), takes_several_classes=False),
-    "soil-arm": _Peer(partial(_by_soil, True), takes_several_classes=False),
+    "soil-bic": _Peer(partial(_by_soil, False), takes_several_classes=False, needs_bma=False),
+    "soil-arm": _Peer(partial(_by_soil, True), takes_several_classes=False, needs_bma=False),
 }
 
 

@@ -7,8 +7,19 @@ import numpy as np
 from pacbayes_pymc.core.draws import Draws, KnownPosterior
 from pacbayes_pymc.core.weights import normalise, resample
 
+# ARM's weights are averaged over this many random halvings, which leaves them little noise.
 _SPLITS = 100
+# The weighted fits become this many draws, for intervals and log scores.
 _DRAWS = 2000
+# Where the lasso's path ends, as a share of its first penalty. It ends early if it could
+# interpolate the rows.
+_PATH_END = 1e-4
+_WIDE_PATH_END = 1e-2
+# Keeps the normal equations of collinear columns solvable.
+_RIDGE = 1e-9
+# A perfect fit's residual sum of squares is lost in rounding, and must stay positive.
+_LEAST_RSS_SHARE = 1e-14
+_TINY = 1e-300
 
 
 def soil(x: np.ndarray, y: np.ndarray, arm: bool, rng: np.random.Generator) -> KnownPosterior:
@@ -34,11 +45,10 @@ def _path_subsets(x: np.ndarray, y: np.ndarray, most: int) -> np.ndarray:
     from sklearn.exceptions import ConvergenceWarning
     from sklearn.linear_model import lasso_path
 
+    end = _WIDE_PATH_END if x.shape[1] >= len(y) else _PATH_END
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)  # only the supports are used
-        path = lasso_path(x, (y - y.mean()) / y.std(), eps=1e-2 if x.shape[1] >= len(y) else 1e-4)[
-            1
-        ]
+        path = lasso_path(x, (y - y.mean()) / y.std(), eps=end)[1]
     subsets = np.unique(np.vstack([np.zeros(x.shape[1], dtype=bool), path.T != 0]), axis=0)
     return subsets[subsets.sum(axis=1) <= max(most, 0)]
 
@@ -47,12 +57,16 @@ def _least_squares(
     x: np.ndarray, y: np.ndarray, subsets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each subset's intercept and slopes, and its residual standard deviation."""
-    means, fits = x.mean(axis=0), np.zeros((len(subsets), x.shape[1]))
-    centred, response = x - means, y - y.mean()
-    gram, cross = centred.T @ centred + 1e-9 * np.eye(x.shape[1]), centred.T @ response
+    means = x.mean(axis=0)
+    centred = x - means
+    response = y - y.mean()
+    gram = centred.T @ centred + _RIDGE * np.eye(x.shape[1])
+    cross = centred.T @ response
+    fits = np.zeros((len(subsets), x.shape[1]))
     for fit, subset in zip(fits, subsets, strict=True):
         fit[subset] = np.linalg.solve(gram[np.ix_(subset, subset)], cross[subset])
-    rss = np.maximum(response @ response - fits @ cross, 1e-14 * (response @ response) + 1e-300)
+    total = response @ response
+    rss = np.maximum(total - fits @ cross, _LEAST_RSS_SHARE * total + _TINY)
     noise = np.sqrt(rss / np.maximum(len(y) - subsets.sum(axis=1) - 1, 1))
     return np.column_stack([y.mean() - fits @ means, fits]), noise
 

@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -20,13 +21,19 @@ from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
 from pacbayes_pymc.history import scoring
-from pacbayes_pymc.history.mixture_prior import MixturePrior, Task, check_names, check_share
+from pacbayes_pymc.history.arguments import check_names, check_share
+from pacbayes_pymc.history.mixture_prior import MixturePrior
+from pacbayes_pymc.history.past_task import PastTask
 from pacbayes_pymc.history.tasks import read_tasks
 
 Classes = dict[str, Specification]
+Batch = dict[Any, OwnData]
 _MOST_SPLITS = 1000  # an update holds splits × draws of weights
 _BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
 _MOST_PEERS = 200  # tasks that are scored on each other, so that time stays linear in the tasks
+# A task's posterior is only summarised, so it needs fewer draws than a fit. Two chains check it.
+_DRAWS = 500
+_CHAINS = 2
 
 
 def learn_prior(
@@ -71,7 +78,8 @@ def learn_prior(
     """
     splits = check_count("splits", splits, most=_MOST_SPLITS)
     share = check_share(base_share)
-    seed, runner = Seed.of(random_seed), Runner(executor)
+    seed = Seed.of(random_seed)
+    runner = Runner(executor)
     named = {name: own._for_partial_data() for name, own in specifications(classes).items()}
     tables = {
         label: OwnData({n: own._completed(data) for n, own in named.items()})
@@ -86,25 +94,32 @@ def learn_prior(
         jobs = [partial(_fit_tasks, named, batch, seed) for batch in batches]
         fitted = {label: own for batch in runner.map(jobs, 1) for label, own in batch.items()}
         learned = {label: fitted[label][0] for label in usable}
-        names, components = check_names(var_names, learned), list(learned)
-        components += [POPULATION] if population and len(learned) > 1 else []
-        scores = [] if len(learned) > 1 else [dict.fromkeys(components, 1.0)]
-        for group in groups if len(learned) > 1 else ():
+        names = check_names(var_names, learned)
+        scores = []
+        for group in groups:
             peers = {label: learned[label] for batch in group for label in batch}
-            priors = {
-                n: ClassPrior({}, {label: t.summaries[n] for label, t in peers.items()}, names)
-                for n in named
-            }
-            weights = {label: t.weights for label, t in peers.items()}
-            score = partial(_score_tasks, named, priors, weights, population, splits, seed)
-            scores += chain.from_iterable(runner.map([partial(score, b) for b in group], 1))
+            if len(learned) == 1:
+                scores.append(dict.fromkeys(peers, 1.0))
+                continue
+            scorer = _Scorer.of(named, peers, names, population, splits, seed)
+            scores += chain.from_iterable(runner.map([partial(scorer, own) for own in group], 1))
     if troubled := [label for label in usable if fitted[label][1]]:
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
-    final = dict.fromkeys([*tables, *components], 0.0)
+    components = [*tables, POPULATION] if population and len(learned) > 1 else list(tables)
+    return MixturePrior(_mean_weights(components, scores, share), learned, names)
+
+
+def _mean_weights(
+    components: list[Any], scores: list[dict[Any, float]], base_share: float
+) -> dict[Any, float]:
+    """Average the weights that the tasks give the components, and make room for the base."""
+    weights = dict.fromkeys(components, 0.0)
     for own in scores:
         for component, weight in own.items():
-            final[component] += (1 - share) * weight / len(scores)
-    return MixturePrior(final | ({BASE: share} if share else {}), learned, names)
+            weights[component] += (1 - base_share) * weight / len(scores)
+    if base_share:
+        weights[BASE] = base_share
+    return weights
 
 
 def _groups(labels: list[Any], seed: Seed) -> list[list[Any]]:
@@ -114,7 +129,7 @@ def _groups(labels: list[Any], seed: Seed) -> list[list[Any]]:
     return [[labels[place] for place in np.flatnonzero(dealt == own)] for own in range(count)]
 
 
-def _batches(tables: dict[Any, OwnData], labels: list[Any]) -> list[dict[Any, OwnData]]:
+def _batches(tables: Batch, labels: list[Any]) -> list[Batch]:
     return [
         {label: tables[label] for label in labels[start : start + _BATCH]}
         for start in range(0, len(labels), _BATCH)
@@ -136,7 +151,7 @@ def _bind(
     named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
 ) -> Ensemble:
     weights = np.full(len(named), 1 / len(named)) if weights is None else weights
-    return bind(named, data, weights, Sampling(500, 2, seed.child("task", str(label))))
+    return bind(named, data, weights, Sampling(_DRAWS, _CHAINS, seed.child("task", str(label))))
 
 
 def _can_be_fitted(named: Classes, label: Any, data: OwnData, seed: Seed) -> bool:
@@ -149,56 +164,74 @@ def _can_be_fitted(named: Classes, label: Any, data: OwnData, seed: Seed) -> boo
     return True
 
 
-def _fit_tasks(
-    named: Classes, batch: dict[Any, OwnData], seed: Seed
-) -> dict[Any, tuple[Task, bool]]:
+def _fit_tasks(named: Classes, batch: Batch, seed: Seed) -> dict[Any, tuple[PastTask, bool]]:
+    """Return each task's summary, and whether it was sampled poorly."""
+    tempering = Tempering(1.0)
     found = {}
     for label, data in batch.items():
         with _naming(label):
-            ensemble, tempering = _bind(named, label, data, seed), Tempering(1.0)
+            ensemble = _bind(named, label, data, seed)
             posteriors = {
                 name: own.engine.sample(tempering) for name, own in ensemble.classes.items()
             }
-            task = Task.of_average(Average(ensemble, tempering, posteriors))
+            task = PastTask.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())
     return found
 
 
-def _score_tasks(
-    named: Classes,
-    priors: dict[str, ClassPrior],
-    weights: dict[Any, dict[str, float]],
-    population: bool,
-    splits: int,
-    seed: Seed,
-    batch: dict[Any, OwnData],
-) -> list[dict[Any, float]]:
-    found = []
-    for label, data in batch.items():
-        others = [own for other, own in weights.items() if other != label]
-        typical = {name: float(np.mean([own[name] for own in others])) for name in named}
-        by_class = weights | ({POPULATION: typical} if population else {})
-        rebind = partial(_under_component, named, label, data, priors, by_class, seed)
+@dataclass(frozen=True, eq=False)
+class _Scorer:
+    """Lets each task of a batch weigh its peers, whose class weights are `weights`."""
+
+    named: Classes
+    priors: dict[str, ClassPrior]
+    weights: dict[Any, dict[str, float]]
+    population: bool
+    splits: int
+    seed: Seed
+
+    @classmethod
+    def of(
+        cls,
+        named: Classes,
+        peers: dict[Any, PastTask],
+        var_names: list[str] | None,
+        population: bool,
+        splits: int,
+        seed: Seed,
+    ) -> "_Scorer":
+        priors = {}
+        for name in named:
+            summaries = {label: task.summaries[name] for label, task in peers.items()}
+            priors[name] = ClassPrior({}, summaries, var_names)
+        weights = {label: task.weights for label, task in peers.items()}
+        return cls(named, priors, weights, population, splits, seed)
+
+    def __call__(self, batch: Batch) -> list[dict[Any, float]]:
+        return [self._score(label, data) for label, data in batch.items()]
+
+    def _score(self, label: Any, data: OwnData) -> dict[Any, float]:
+        weights = dict(self.weights)
+        if self.population:
+            others = [own for other, own in weights.items() if other != label]
+            weights[POPULATION] = {
+                name: float(np.mean([own[name] for own in others])) for name in self.named
+            }
+        rebind = partial(self._under_component, label, data, weights)
         with _naming(label):
-            ensemble, rng = _bind(named, label, data, seed), seed.rng("splits", str(label))
-            held_out = scoring.split_rows(ensemble.size, splits, rng)
-            found.append(
-                scoring.component_weights(ensemble, label, priors, by_class, held_out, rebind, rng)
+            ensemble = _bind(self.named, label, data, self.seed)
+            rng = self.seed.rng("splits", str(label))
+            held_out = scoring.split_rows(ensemble.size, self.splits, rng)
+            return scoring.component_weights(
+                ensemble, label, self.priors, weights, held_out, rebind, rng
             )
-    return found
 
-
-def _under_component(
-    named: Classes,
-    label: Any,
-    data: OwnData,
-    priors: dict[str, ClassPrior],
-    by_class: dict[Any, dict[str, float]],
-    seed: Seed,
-    component: Any,
-) -> Ensemble:
-    informed = {
-        name: own._with_prior(priors[name].only(component, label)) for name, own in named.items()
-    }
-    weights = np.array([by_class[component][name] for name in named])
-    return _bind(informed, label, data, seed.child(str(component)), weights)
+    def _under_component(
+        self, label: Any, data: OwnData, weights: dict[Any, dict[str, float]], component: Any
+    ) -> Ensemble:
+        named = {
+            name: own._with_prior(self.priors[name].only(component, label))
+            for name, own in self.named.items()
+        }
+        by_class = np.array([weights[component][name] for name in named])
+        return _bind(named, label, data, self.seed.child(str(component)), by_class)

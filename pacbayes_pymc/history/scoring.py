@@ -15,10 +15,18 @@ from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 
 # One task's first look at all components shares this many draws, within the range for each.
-_ALL_DRAWS, _DRAWS = 16_000, (200, 1500)
+_ALL_DRAWS = 16_000
+_DRAWS = (200, 1500)
+# The draws of the second and third looks, at components that are still in doubt.
 _MORE_DRAWS = (2000, 16_000)
+# A score from fewer effective draws is in doubt, which matters for a split's best few components.
 _FEWEST_EFFECTIVE = 8
 _CONTENDERS = 3
+# A class with less of a component's weight is not worth drawing from.
+_NEGLIGIBLE = 1e-12
+# Finite stand-ins for minus infinity: for a row, and lower than any sum of those, for a component.
+_IMPOSSIBLE_ROW = -1e200
+_IMPOSSIBLE = -1e250
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,29 +44,33 @@ def _mean(weights: np.ndarray, by_class: list[np.ndarray]) -> np.ndarray:
     return weights @ np.where(np.isfinite(values), values, 0.0)
 
 
-def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each split's log score on its held-out rows, and its effective number of draws.
+def _row_scores(clouds: list[_Cloud], weights: np.ndarray, part: slice) -> np.ndarray:
+    """Return splits × rows of log scores.
 
     With normal likelihoods the score is the paper's E, the density at the estimated mean and σ.
-    Otherwise it is the product of the rows' predictive densities.
+    Otherwise it is the row's predictive density.
     """
+    own = [(cloud.predictor, cloud.theta, cloud.rows.take(part)) for cloud in clouds]
+    stated = [predictor.sigma(theta, rows) for predictor, theta, rows in own]
+    sigmas = [sigma for sigma in stated if sigma is not None]
+    if len(sigmas) < len(clouds):
+        terms = [predictor.log_likelihood(theta, rows) for predictor, theta, rows in own]
+        return np.log(_mean(weights, list(map(np.exp, terms))))
+    mean = _mean(weights, [predictor.predict(theta, rows) for predictor, theta, rows in own])
+    width = max(found.shape[1] for found in sigmas)
+    sigma = _mean(weights, [np.broadcast_to(x, (len(x), width)) for x in sigmas])
+    errors = (clouds[0].rows.y[part] - mean) / sigma
+    return -np.square(errors) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
+
+
+def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each split's log score on its held-out rows, and its effective number of draws."""
     weights = normalise(np.hstack([cloud.log_weights for cloud in clouds]), axis=1)
-    y = clouds[0].rows.y
     total = np.zeros(len(held_out))
-    for part in blocks(len(y), weights.shape[1]):
-        own = [(c.predictor, c.theta, c.rows.take(part)) for c in clouds]
+    for part in blocks(held_out.shape[1], weights.shape[1]):
         with np.errstate(all="ignore"):
-            sigmas = [x for c, theta, rows in own if (x := c.sigma(theta, rows)) is not None]
-            if len(sigmas) == len(clouds):
-                mean = _mean(weights, [c.predict(theta, rows) for c, theta, rows in own])
-                width = max(found.shape[1] for found in sigmas)
-                sigma = _mean(weights, [np.broadcast_to(x, (len(x), width)) for x in sigmas])
-                scores = -np.square((y[part] - mean) / sigma) / 2
-                scores -= np.log(np.sqrt(2 * np.pi) * sigma)
-            else:
-                densities = [np.exp(c.log_likelihood(theta, rows)) for c, theta, rows in own]
-                scores = np.log(_mean(weights, densities))
-        total += np.where(held_out[:, part], np.fmax(scores, -1e200), 0).sum(axis=1)
+            scores = _row_scores(clouds, weights, part)
+        total += np.where(held_out[:, part], np.fmax(scores, _IMPOSSIBLE_ROW), 0).sum(axis=1)
     return total, 1 / np.square(weights).sum(axis=1)
 
 
@@ -68,7 +80,7 @@ def _updated(
     """Reweight prior draws by each split's training rows: one matrix of energies serves all."""
     log_weights = np.full((len(held_out), len(theta)), np.log(weight / len(theta)))
     for part in blocks(len(rows), len(theta)):
-        terms = np.fmax(predictor.log_likelihood(theta, rows.take(part)), -1e200)
+        terms = np.fmax(predictor.log_likelihood(theta, rows.take(part)), _IMPOSSIBLE_ROW)
         log_weights += 1.0 * ~held_out[:, part] @ terms.T
     return _Cloud(predictor, rows, theta, log_weights)
 
@@ -107,11 +119,14 @@ def component_weights(
     def reweighted(component: Any, size: int) -> Any:
         clouds = []
         for name, own in ensemble.classes.items():
-            if (weight := class_weights[component][name]) > 1e-12:
-                predictor, theta = own.history.recall(priors[name], component, task, size, rng)
-                if len(theta := theta[np.isfinite(theta).all(axis=1)]):
-                    clouds.append(_updated(predictor, own.rows, theta, weight, held_out))
-        return _scores(clouds, held_out) if clouds else (-1e250, np.inf)
+            weight = class_weights[component][name]
+            if weight <= _NEGLIGIBLE:
+                continue
+            predictor, theta = own.history.recall(priors[name], component, task, size, rng)
+            theta = theta[np.isfinite(theta).all(axis=1)]
+            if len(theta):
+                clouds.append(_updated(predictor, own.rows, theta, weight, held_out))
+        return _scores(clouds, held_out) if clouds else (_IMPOSSIBLE, np.inf)
 
     def doubtful() -> np.ndarray:
         matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]

@@ -9,7 +9,7 @@ import pandas as pd
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.history.mixture_prior import labelled
+from pacbayes_pymc.history.arguments import labelled
 
 
 def read_tasks(
@@ -20,38 +20,46 @@ def read_tasks(
         table = Table(tasks)
         table.require([task])
         task = table.label(task)
-        codes, labels = pd.factorize(np.asarray(table.column(task)))
-        tasks = {
-            label: table.take(np.flatnonzero(codes == code))
-            for code, label in enumerate(labels.tolist())
-        }
+        tasks = _by_task(table, task)
     elif isinstance(tasks, pd.DataFrame):
         raise PacBayesError(
             "For one long table, name the column that tells the tasks apart: task='school'."
         )
-    found: dict[Any, dict[Any, Any]] = {}
-    for label, data in labelled(tasks, "tasks").items():
-        table = Table(data)
-        names = _renaming(columns or {}, label)
-        # In a long table, a column that a task lacks is missing throughout.
-        kept = [
-            n for n in table.names if n != task and not np.all(np.asarray(pd.isna(table.column(n))))
-        ]
-        renamed = [names.get(name, name) for name in kept]
-        found[label] = Task(dict(zip(renamed, map(table.column, kept), strict=True)))
-        if len(found[label]) < len(kept):
-            twice = [name for name in found[label] if renamed.count(name) > 1]
-            raise PacBayesError(
-                f"`columns` gives the task {label!r} several columns named {listing(twice)}."
-            )
+    found = {
+        label: _columns_of(Table(data), label, task, columns or {})
+        for label, data in labelled(tasks, "tasks").items()
+    }
     for name in dict.fromkeys(name for own in found.values() for name in own):
         _share_levels([own for own in found.values() if name in own], name)
     return found
 
 
-def _renaming(columns: Mapping[Any, Any], label: Any) -> Mapping[Any, Any]:
-    by_task = any(isinstance(value, Mapping) for value in columns.values())
-    return columns.get(label, {}) if by_task else columns
+def _by_task(table: Table, task: Any) -> dict[Any, Any]:
+    codes, labels = pd.factorize(np.asarray(table.column(task)))
+    return {
+        label: table.take(np.flatnonzero(codes == code))
+        for code, label in enumerate(labels.tolist())
+    }
+
+
+def _columns_of(table: Table, label: Any, task: Any, columns: Mapping[Any, Any]) -> dict[Any, Any]:
+    """Return one task's columns under their new names."""
+    if any(isinstance(value, Mapping) for value in columns.values()):
+        columns = columns.get(label, {})
+    kept = [name for name in table.names if name != task and not _is_blank(table.column(name))]
+    renamed = [columns.get(name, name) for name in kept]
+    found = Task(dict(zip(renamed, map(table.column, kept), strict=True)))
+    if len(found) < len(kept):
+        twice = [name for name in found if renamed.count(name) > 1]
+        raise PacBayesError(
+            f"`columns` gives the task {label!r} several columns named {listing(twice)}."
+        )
+    return found
+
+
+def _is_blank(column: Any) -> bool:
+    """In a long table, a column that a task lacks is missing throughout."""
+    return bool(np.all(np.asarray(pd.isna(column))))
 
 
 def _share_levels(tasks: list[dict[Any, Any]], name: Any) -> None:

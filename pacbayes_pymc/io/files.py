@@ -88,7 +88,8 @@ def opened(path: PathLike, kind: str) -> Iterator[Any]:
 def _checked_version(header: Mapping[Any, Any], kind: str, name: str) -> int:
     if header.get("software") != _MARK:
         raise PacBayesError(f"{name} is a netCDF file, but was not written by {_MARK}.")
-    if (version := int(header["format_version"])) > FORMAT_VERSION:
+    version = int(header["format_version"])
+    if version > FORMAT_VERSION:
         raise PacBayesError(
             f"{name} has the newer format version {version}, and this release reads up to "
             f"{FORMAT_VERSION}. Upgrade {_MARK}."

@@ -71,7 +71,8 @@ def _describe_zone(zone: datetime.tzinfo) -> tuple[Any, ...]:
     """A zone that has neither a name nor one offset becomes UTC, which keeps each instant."""
     if isinstance(zone, ZoneInfo) and zone.key:
         return "zone", zone.key
-    if (offset := zone.utcoffset(None)) is not None:
+    offset = zone.utcoffset(None)
+    if offset is not None:
         return "offset", offset
     if pytz_name := getattr(zone, "zone", None):
         return "pandas zone", pytz_name

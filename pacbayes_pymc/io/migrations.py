@@ -62,8 +62,8 @@ def _has_decimal_point(values: np.ndarray) -> bool:
 
 def _upgrade_first_design(content: dict[str, Any]) -> None:
     content["ordered"] = []
-    sheets = [content["pool"], content["state"]["measured"], content["state"]["pending"]]
-    for raw in filter(None, sheets):
+    tables = [content["pool"], content["state"]["measured"], content["state"]["pending"]]
+    for raw in filter(None, tables):
         for name, values in raw["columns"].items():
             # A design also carries columns that no class reads, so "007" may be an identifier.
             if name not in content["levels"] and _has_decimal_point(values):

@@ -10,6 +10,11 @@ import pandas as pd
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
+# A column with more levels than this share of the rows is taken for an identifier, in advice.
+_IDENTIFYING = 0.5
+# Single precision holds whole numbers below this exactly. Saved files hold hashes of them.
+_EXACT_WHOLES = 2**23
+
 
 class _Column:
     """A predictor with one value per row. Later rows get the dtype of the training rows."""
@@ -40,16 +45,15 @@ class _Column:
             if not table.has_labels(self.name):
                 table.codes(self.name, self.levels)  # refuses numbers where there was text
             values = values.astype(self._dtype)
-        return (
-            values.to_numpy(copy=True)
-            if isinstance(values.dtype, np.dtype)
-            else values.array.copy()
-        )
+        if isinstance(values.dtype, np.dtype):
+            return values.to_numpy(copy=True)
+        return values.array.copy()
 
     def _categories(self, table: Table) -> pd.Categorical:
         dtype = self._dtype
         levels = dtype.categories.tolist()
-        if not dtype.ordered and (unseen := self.unseen(table.distinct(self.name))):
+        unseen = [] if dtype.ordered else self.unseen(table.distinct(self.name))
+        if unseen:
             levels += unseen
             dtype = pd.CategoricalDtype(levels)
         return pd.Categorical.from_codes(table.codes(self.name, levels), dtype=dtype)
@@ -89,7 +93,7 @@ class Features:
 
     def read(self, table: Table, response: bool) -> Rows:
         """Check and convert rows."""
-        index = table.require([*self._names, *[self._target] * response])
+        index = table.require([*self._names, self._target] if response else self._names)
         y = self.outcome.encode(table, self._target) if response else None
         if not self._wide:
             inputs = {str(place): own.read(table) for place, own in enumerate(self._columns)}
@@ -109,9 +113,8 @@ class Features:
             pairs = zip(self._names, rows.inputs.values(), strict=True)
             return {name: pd.Series(own, dtype=own.dtype, copy=False) for name, own in pairs}
         ends = np.cumsum([int(np.prod(shape)) for shape in self._shapes])
-        parts = zip(
-            self._names, self._shapes, np.split(rows.inputs["x"], ends[:-1], axis=1), strict=True
-        )
+        pieces = np.split(rows.inputs["x"], ends[:-1], axis=1)
+        parts = zip(self._names, self._shapes, pieces, strict=True)
         return {name: part.reshape(len(rows), *shape) for name, shape, part in parts}
 
     def for_estimator(self, rows: Rows) -> Any:
@@ -125,16 +128,16 @@ class Features:
 
     def unseen(self, rows: Rows) -> str:
         """Describe the levels of these rows that the table had not, if there are any."""
-        found = [
-            f"Column {own.name!r} has the unseen levels {listing(new)}."
-            for own, values in zip(self._columns, rows.inputs.values(), strict=False)
-            if own.levels and (new := own.unseen(pd.unique(values)))
-        ]
+        found = []
+        for own, values in zip(self._columns, rows.inputs.values(), strict=False):
+            new = own.unseen(pd.unique(values)) if own.levels else []
+            if new:
+                found.append(f"Column {own.name!r} has the unseen levels {listing(new)}.")
         return " ".join(found)
 
     def advice(self, rows: int) -> str:
         """Name the columns that an estimator cannot take without a step that encodes them."""
-        identifiers = [name for name, own in self.levels.items() if len(own) > rows / 2]
+        identifiers = [name for name, own in self.levels.items() if len(own) > _IDENTIFYING * rows]
         found = {
             "dates in {}: turn them into numbers": self.dates,
             "identifiers in {}: drop them": [x for x in identifiers if x not in self.dates],
@@ -174,4 +177,4 @@ class Features:
 
 def _hashed(codes: np.ndarray, names: Iterable[Any]) -> np.ndarray:
     """Give each name a number that single precision holds exactly."""
-    return np.array([zlib.crc32(str(name).encode()) % 2**23 for name in names])[codes]
+    return np.array([zlib.crc32(str(name).encode()) % _EXACT_WHOLES for name in names])[codes]

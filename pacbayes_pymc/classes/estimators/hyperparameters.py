@@ -14,6 +14,9 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.errors import PacBayesError
 
+# A prior's quantiles come from this many draws. Loading retrains from them, so they must stay.
+_QUANTILES = 2000
+
 
 class Hyperparameters:
     """Each name has a list of choices, or a scalar PyMC distribution."""
@@ -34,7 +37,7 @@ class Hyperparameters:
 
     @property
     def description(self) -> list[Any]:
-        """The names and choices, by which a saved lesson's positions keep their meaning."""
+        """The names and choices, by which a saved summary's positions keep their meaning."""
         return [
             [name, *(re.sub(r" at 0x\w+", "", repr(c)) for c in self._choices.get(name, ()))]
             for name in self.names
@@ -62,27 +65,19 @@ class Hyperparameters:
 
     @cached_property
     def _quantiles(self) -> np.ndarray:
-        return np.sort(self.draw(2000, np.random.default_rng(0)), axis=0)
+        return np.sort(self.draw(_QUANTILES, np.random.default_rng(0)), axis=0)
 
     def near(self, draw: np.ndarray, spread: float, rng: np.random.Generator) -> np.ndarray:
         """Jitter a draw's numbers on the normal scale of their own prior, which keeps supports."""
         moved = draw.copy()
         for j in np.flatnonzero(~self.listed):
             own = self._quantiles[:, j]
-            rank = (np.searchsorted(own, draw[j]) + np.searchsorted(own, draw[j], "right") + 1) / (
-                2 * len(own) + 2
-            )
-            moved[j] = own[
-                min(
-                    len(own) - 1,
-                    int(
-                        len(own)
-                        * scipy.special.ndtr(
-                            scipy.special.ndtri(rank) + spread * rng.standard_normal()
-                        )
-                    ),
-                )
-            ]
+            below = np.searchsorted(own, draw[j])
+            up_to = np.searchsorted(own, draw[j], "right")
+            rank = (below + up_to + 1) / (2 * len(own) + 2)
+            score = scipy.special.ndtri(rank) + spread * rng.standard_normal()
+            place = int(len(own) * scipy.special.ndtr(score))
+            moved[j] = own[min(place, len(own) - 1)]
         return moved
 
     def settings(self, draw: np.ndarray) -> dict[str, Any]:
@@ -102,11 +97,8 @@ class Hyperparameters:
             own = self._choices.get(name)
             if own is None:
                 found[name] = column.astype(self._random[name].dtype)
+            elif all(isinstance(choice, Real) for choice in own):
+                found[name] = np.array(own, dtype=float)[column.astype(int)]
             else:
-                numeric = all(isinstance(choice, Real) for choice in own)
-                found[name] = (
-                    np.array(own, dtype=float)[column.astype(int)]
-                    if numeric
-                    else column.astype(int)
-                )
+                found[name] = column.astype(int)
         return found

@@ -16,6 +16,8 @@ from pacbayes_pymc.classes.estimators.listening import listening
 Network = dict[str, list[np.ndarray]]
 # scikit-learn may list every level of an identifier in one message.
 _LONGEST_FAILURE = 300
+# Where scikit-learn's networks and linear models keep their weights.
+_WEIGHTS = ("coefs_", "intercepts_", "coef_", "intercept_")
 
 
 @dataclass(frozen=True, eq=False)
@@ -92,16 +94,16 @@ def comes_fitted(part: Any) -> bool:
 def network_of(estimator: Any) -> Network | None:
     """Return the weights of an estimator that can be trained further. They are not copied."""
     last = _last_step(estimator)
-    if not (
-        hasattr(type(last), "partial_fit") and {"warm_start", "max_iter"} <= set(last.get_params())
-    ):
+    if not hasattr(type(last), "partial_fit"):
         return None
-    found = {
-        name: getattr(last, name)
-        for name in ("coefs_", "intercepts_", "coef_", "intercept_")
-        if hasattr(last, name)
-    }
+    if not {"warm_start", "max_iter"} <= set(last.get_params()):
+        return None
+    found = {name: getattr(last, name) for name in _WEIGHTS if hasattr(last, name)}
     return {name: own if isinstance(own, list) else [own] for name, own in found.items()} or None
+
+
+def _shapes(network: Network) -> dict[str, list[tuple[int, ...]]]:
+    return {name: [array.shape for array in arrays] for name, arrays in network.items()}
 
 
 def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> None:
@@ -112,12 +114,11 @@ def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> N
     with listening():  # one pass does not converge
         estimator.fit(x, y)
     own = network_of(estimator) or {}
-    same = {k: [a.shape for a in v] for k, v in own.items()} == {
-        k: [a.shape for a in v] for k, v in network.items()
-    }
-    for name in network if same else ():
-        for target, source in zip(own[name], network[name], strict=True):
-            target[...] = source
+    same = _shapes(own) == _shapes(network)
+    if same:
+        for name, arrays in network.items():
+            for target, source in zip(own[name], arrays, strict=True):
+                target[...] = source
     last.set_params(max_iter=passes, warm_start=same)
 
 

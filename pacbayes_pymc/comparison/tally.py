@@ -1,0 +1,149 @@
+"""Scoring every method on each fold, and summing up."""
+
+import time
+import warnings
+from collections import defaultdict
+from collections.abc import Callable, Mapping
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble
+from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.comparison.folds import records_in, select
+from pacbayes_pymc.comparison.peers import PEERS, peer_average
+from pacbayes_pymc.comparison.scores import row_scores
+from pacbayes_pymc.core.execution import Runner
+from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
+from pacbayes_pymc.losses import ClippedSquared
+
+
+class _Fold(NamedTuple):
+    """One method on one fold. `scores` has a row for each held-out one."""
+
+    scores: pd.DataFrame
+    certificate: float
+    seconds: float
+
+
+def _readable(trained: Ensemble, whole: Ensemble, rows: np.ndarray) -> np.ndarray:
+    """Return the rows that a fold's fit can predict, which those of a rare level are not."""
+    try:
+        trained.read(select(whole, rows), response=True)
+    except PacBayesError:
+        halves = np.array_split(rows, 2) if len(rows) > 1 else []
+        return np.concatenate([rows[:0], *(_readable(trained, whole, half) for half in halves)])
+    return rows
+
+
+class Tally:
+    """Collects the methods' scores. One that does not apply is dropped, unless we `insist`."""
+
+    def __init__(self, methods: list[str], insist: bool, prob: float) -> None:
+        self._methods = methods
+        self._insist = insist
+        self._prob = prob
+        self._folds: dict[str, list[_Fold]] = defaultdict(list)
+        self._troubled: set[str] = set()
+
+    def add_fold(
+        self,
+        runs: Mapping[str, Callable[[], Fitted]],
+        whole: Ensemble,
+        held_out: np.ndarray,
+        runner: Runner,
+    ) -> None:
+        """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
+        fits: dict[str, tuple[Fitted, float]] = {}
+        rows: ByClass | None = None
+        for method in list(self._methods):
+            runner.report(method)
+            base = "bma" if method in PEERS else method
+            if base not in fits:
+                fits[base] = self._timed_fit(runs[base], base)
+            fit, seconds = fits[base]
+            if rows is None:
+                trained = fit.average.ensemble
+                usable = _readable(trained, whole, np.flatnonzero(held_out))
+                if not len(usable):
+                    return
+                rows = trained.read(select(whole, usable), response=True)
+                records = records_in(whole)[usable]
+            if method in PEERS:
+                fold = self._of_peer(method, fit, seconds, rows)
+            else:
+                fold = self._of_fit(fit, seconds, rows)
+            if fold is None:
+                self._drop(method)
+            else:
+                fold.scores.index = pd.Index(records)
+                self._folds[method].append(fold)
+
+    def _of_fit(self, fit: Fitted, seconds: float, rows: ByClass) -> _Fold:
+        scores = row_scores(fit.average, rows, fit.settings.loss, self._prob, fit.settings.seed)
+        return _Fold(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
+
+    def _of_peer(self, method: str, bma: Fitted, bma_seconds: float, rows: ByClass) -> _Fold | None:
+        start = time.perf_counter()
+        peer = peer_average(method, bma.average, bma.settings.seed)
+        if peer is None:
+            return None
+        seconds = time.perf_counter() - start
+        if PEERS[method].needs_bma:
+            seconds += bma_seconds
+        average, owners = peer
+        own_rows = {str(place): rows[name] for place, name in enumerate(owners)}
+        scores = row_scores(average, own_rows, ClippedSquared(), self._prob, bma.settings.seed)
+        return _Fold(scores, np.nan, seconds)
+
+    def _timed_fit(self, run: Callable[[], Fitted], method: str) -> tuple[Fitted, float]:
+        start = time.perf_counter()
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
+            fit = run()
+        if any(map(fit.warnings, fit.average.posteriors)):
+            self._troubled.add(method)
+        return fit, time.perf_counter() - start
+
+    def _drop(self, method: str) -> None:
+        if self._insist:
+            raise PacBayesError(
+                f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
+                "formula; BIC weights need a formula to be Gaussian, with more rows than columns."
+            )
+        self._methods.remove(method)
+
+    def table(self, n: int) -> pd.DataFrame:
+        """Return what `compare` does, for a table of `n` rows."""
+        if not self._folds:
+            raise PacBayesError("No held-out row could be predicted: each has a level of its own.")
+        folds = {method: self._folds[method] for method in self._methods}
+        by_row = {method: pd.concat([f.scores for f in own]) for method, own in folds.items()}
+        self._warn(skipped=n - len(by_row[self._methods[0]]))
+        # Copies count once, or the standard errors would be too small.
+        scores = {method: table.groupby(level=0).mean() for method, table in by_row.items()}
+        errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
+        excess = errors.sub(errors[errors.mean().idxmin()], axis=0)
+        means = pd.DataFrame({method: table.mean() for method, table in scores.items()}).T
+        table = pd.DataFrame(
+            {
+                "error": errors.mean(),
+                "error_se": errors.sem(),
+                "excess": excess.mean(),
+                "excess_se": excess.sem(),
+            }
+        )
+        table = table.join(means.drop(columns="error"))
+        table["certificate"] = [np.mean([f.certificate for f in own]) for own in folds.values()]
+        table["seconds"] = [np.mean([f.seconds for f in own]) for own in folds.values()]
+        return table.rename_axis("method")
+
+    def _warn(self, skipped: int) -> None:
+        if skipped:
+            warn(
+                f"{skipped} rows were not scored, because the other folds lack their levels or "
+                "range."
+            )
+        if self._troubled:
+            warn(f"In some fold, {listing(sorted(self._troubled))} sampled poorly. Raise `draws`.")

@@ -1,0 +1,83 @@
+"""What a prior keeps of one past task, from a fit or from a trace."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.interop import posterior_arrays
+from pacbayes_pymc.averaging.result import Fit, inside
+from pacbayes_pymc.classes import summary_of
+from pacbayes_pymc.core.class_prior import TaskSummary
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.errors import PacBayesError
+
+
+@dataclass(frozen=True, eq=False)
+class PastTask:
+    """A weight and a summary of the posterior by class, and the rows behind them."""
+
+    weights: dict[str, float]
+    summaries: dict[str, TaskSummary]
+    seen: list[Fingerprint]
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe the task in plain values and arrays."""
+        seen = [rows.to_record() for rows in self.seen]
+        return {"weights": self.weights, "lessons": self.summaries, "seen": seen}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any]) -> "PastTask":
+        """Undo `to_record`."""
+        seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
+        return cls(record["weights"], record["lessons"], seen)
+
+    @classmethod
+    def of_average(cls, average: Average) -> "PastTask":
+        """Summarise a fit."""
+        classes = average.ensemble.classes
+        posteriors = average.posteriors
+        return cls(
+            dict(zip(posteriors, average.weights.tolist(), strict=True)),
+            {name: own.history.summarise(posteriors[name]) for name, own in classes.items()},
+            [rows.without_rows() for own in classes.values() for rows in own.seen()],
+        )
+
+    @classmethod
+    def of_trace(cls, trace: Any, name: str) -> "PastTask":
+        """Summarise ArviZ data, as a posterior of the class `name`."""
+        values = posterior_arrays(trace)
+        posterior = trace.posterior
+        dims = {own: tuple(map(str, posterior[own].dims[2:])) for own in values}
+        coords = {str(dim): labels.to_numpy() for dim, labels in posterior.coords.items()}
+        # ArviZ numbers an unlabelled axis itself, and those numbers must not be taken for labels.
+        coords = {dim: labels for dim, labels in coords.items() if "_dim_" not in dim}
+        responses = []
+        if hasattr(trace, "observed_data"):
+            responses = list(trace.observed_data.data_vars.values())
+        seen = [Fingerprint.of_responses(response.to_numpy()) for response in responses]
+        by_row = {dim for response in responses for dim in response.dims}
+        values = {own: draws for own, draws in values.items() if not by_row & set(dims[own])}
+        return cls({name: 1.0}, {name: summary_of(values, dims, coords)}, seen)
+
+    def only(self, old: str, new: str) -> "PastTask":
+        """Return the task with one of its classes, under a new name."""
+        return PastTask({new: 1.0}, {new: self.summaries[old]}, self.seen)
+
+
+def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
+    """Summarise a `Fit` or ArviZ data, for the classes of these names."""
+    is_fit = isinstance(given, Fit)
+    if is_fit and inside(given).average.ensemble.has_code:
+        task = PastTask.of_average(inside(given).average)
+        if len(names) > 1:
+            return task
+        if len(task.summaries) == 1:
+            return task.only(next(iter(task.summaries)), names[0])
+        if names[0] in task.summaries:
+            return task.only(names[0], names[0])
+    traces = list(given.traces.values()) if is_fit else [given]
+    if len(names) > 1 or len(traces) > 1:
+        raise PacBayesError(
+            f"Say which class {label!r} is for: pass one model, and fit.traces[name]."
+        )
+    return PastTask.of_trace(traces[0], names[0])
