@@ -1,4 +1,7 @@
+import errno
+import gc
 import os
+import sys
 
 import h5py
 import numpy as np
@@ -82,6 +85,29 @@ def test_a_failed_save_keeps_the_old_file(curves, saved, monkeypatch):
         curves[2].save(saved)
     assert saved.read_bytes() == before
     assert list(saved.parent.iterdir()) == [saved]
+
+
+def test_the_error_of_a_full_disk_is_collected_quietly(tmp_path, monkeypatch):
+    def fail(descriptor):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    def save_and_keep_the_error():
+        try:
+            io.save(tmp_path / "full.nc", "Test", np.zeros(3))
+        except OSError as error:
+            kept = error  # a cycle through this frame, which only the collector can free
+        return kept.errno
+
+    ignored = []
+    monkeypatch.setattr(os, "fsync", fail)
+    monkeypatch.setattr(sys, "unraisablehook", lambda found: ignored.append(repr(found.exc_value)))
+    gc.freeze()  # so that the collection skips all older objects, and is quick
+    try:
+        assert save_and_keep_the_error() == errno.ENOSPC
+        gc.collect()
+    finally:
+        gc.unfreeze()
+    assert not ignored
 
 
 leaves = st.none() | st.booleans() | st.integers() | st.floats(allow_nan=False) | st.text()

@@ -41,7 +41,7 @@ def save(path: PathLike, kind: str, content: Any) -> None:
             scratch.unlink()
 
 
-def _image(kind: str, content: Any) -> memoryview:
+def _image(kind: str, content: Any) -> bytes:
     """Build the file in memory, because HDF5 crashes the process after a write that fails."""
     import h5netcdf  # slow to import, and most runs save nothing
 
@@ -54,7 +54,8 @@ def _image(kind: str, content: Any) -> memoryview:
             sizes = {f"{name}_{axis}": size for axis, size in enumerate(values.shape)}
             file.dimensions.update(sizes)
             file.create_variable(name, tuple(sizes), data=values, fletcher32=True)
-    return buffer.getbuffer()
+    # A view would pin the buffer, which then cannot be collected with a failed save's traceback.
+    return buffer.getvalue()
 
 
 @contextmanager
