@@ -235,7 +235,7 @@ def test_passes_over_the_same_rows_count_once_in_a_stream(n, d, passes, tmp_path
         learner.learn_many(table.drop(columns="y"), table["y"])
     assert learner.certificate.risk_bound > 0.5
     assert learner.history["bound"].iloc[-1] == learner.certificate.risk_bound
-    assert learner._tested_memory().entries == pytest.approx(passes, rel=0.05)
+    assert learner._audit().progress.memory.entries == pytest.approx(passes, rel=0.05)
     assert "copies of a row count as one record" in said(learner.certificate)
 
 
