@@ -7,6 +7,7 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.data import lookalikes
 from tests.models import TINY, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -38,6 +39,14 @@ def reads(values):
 def nearest_neighbour(x, y, size=60, holder=pm.Data):
     old, labels = holder("x_train", X[:size]), holder("y_train", 2.0 * FLIPS[:size] - 1)
     return pm.Normal("b") * labels[pt.argmin(((x[:, None] - old) ** 2).sum(axis=2), axis=1)]
+
+
+def neighbours_by_label(x, y):
+    def distance(label):
+        old = (X[label == FLIPS] - 1) / 2
+        return ((((x - 1) / 2)[:, None] - old) ** 2).sum(axis=2).min(axis=1)
+
+    return pm.Normal("b") * pt.sign(distance(0) - distance(1))
 
 
 def prior_from(statistic):
@@ -74,6 +83,8 @@ LEAKS = {
         lambda x, y: nearest_neighbour(x, y, 40, lambda _, values: pt.as_tensor(values)),
         FLIPS,
     ),
+    "scaled neighbours by label": (neighbours_by_label, FLIPS),
+    "from other rows": (reads(np.r_[0, 0, 0, Y[:-3]][np.r_[30:60, :30]]), Y),
     "length of a mask": (prior_from(lambda y: y[y > 0].shape[0] / 60), Y),
     "length of nonzero": (prior_from(lambda y: pt.nonzero(y)[0].size / 60), FLIPS),
     "length of a range": (prior_from(lambda y: pt.ones_like(pt.arange(y.sum())).sum()), FLIPS),
@@ -110,6 +121,7 @@ def test_a_response_that_reaches_the_model_voids_the_certificate(route):
 
 INNOCENT = {
     "a good predictor": (reads(Y + 0.01 * X[:, 0]), Y),
+    "mostly the same": (reads(np.where(np.arange(60) % 10, Y, Y + X[:, 0])), Y),
     "as many ones": (reads(np.random.default_rng(3).permutation(FLIPS)), FLIPS),
     "in the same order": (reads(Y.argsort().argsort()), Y),
     "a trend": (reads(np.arange(60.0)), Y),
@@ -135,3 +147,39 @@ def test_a_holdout_set_with_a_copy_of_its_responses_is_refused():
     fresh = linear_data(40, 2, seed=1)[1]
     with pytest.raises(pb.PacBayesError, match="'x' holds a copy"):
         pb.bma(model, **TINY).certify({"x": 2 * fresh, "y": fresh})
+
+
+@pytest.mark.parametrize("decimals", [1, 12])
+@pytest.mark.parametrize("dtype", ["float32", "float64"])
+def test_a_scaled_selection_of_rows_is_recognised(decimals, dtype):
+    rng = np.random.default_rng(0)
+    rows, others = rng.normal(size=(2, 400, 4)).round(decimals)
+    picked = rng.permutation(400)[:80]
+    for table, expected in ((rows, True), (others, False)):
+        scaled = ((table[picked] - [1, 0, 3, -2]) / [2, -0.3, 7, 1]).astype(dtype)
+        assert lookalikes.holds_rows_of(scaled, rows) == expected
+    assert lookalikes.holds_scaled_part(3 * rows[None, picked, 0], rows[:, 0]) == (decimals > 1)
+
+
+def test_a_grid_is_no_selection_of_rows_on_a_grid():
+    rng = np.random.default_rng(0)
+    knots = np.linspace(0, 1, 20)
+    for column in (np.arange(300.0), rng.integers(400, size=300), rng.integers(50, size=300)):
+        assert not lookalikes.holds_scaled_part(knots[None], column)
+        assert not lookalikes.holds_rows_of(knots[:, None], column[:, None])
+
+
+def test_successes_may_nearly_always_equal_their_trials():
+    trials = np.random.default_rng(0).integers(50, 50_000, size=200).astype(float)
+    successes = trials - (np.arange(200) % 50 == 0)
+    assert not lookalikes.gives_away(trials[None], successes)
+    assert lookalikes.gives_away(trials[None], trials)
+    sticky = np.repeat(Y, 3)
+    assert lookalikes.gives_away(np.r_[0, sticky[:-1]][None], sticky)
+
+
+def test_few_values_fit_a_dense_column_only_by_accident():
+    rng = np.random.default_rng(0)
+    rows = rng.standard_cauchy(size=(20_000, 1))
+    for constant in (np.ones(30), np.arange(30) % 2, rng.normal(size=9)):
+        assert not lookalikes.holds_rows_of(constant[:, None], rows)

@@ -1,7 +1,7 @@
 """Hashes of rows, by which they are recognised later. Saved files hold them."""
 
 import zlib
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from functools import cached_property
 from typing import Any
 
@@ -66,10 +66,16 @@ class Fingerprint:
             for place, column in enumerate(array.reshape(len(array), array[:1].size).T):
                 yield f"{name} {place}", column
 
+    def of_columns(self, names: Collection[str]) -> "Fingerprint":
+        """Hash the same rows by their response and some of `predictors`."""
+        wanted = set(names)
+        inputs = {name: column for name, column in self.predictors() if name in wanted}
+        return Fingerprint(Rows(inputs, self.rows.y, self.rows.index))
+
     @cached_property
     def values(self) -> np.ndarray:
         """Of each row's values, whatever the names and the order of the columns."""
-        total = _scramble(_hash(self.rows.y) + np.uint64(1))
+        total = _response_term(self.rows.y)
         for _, column in self.predictors():
             total += _hash(column)
         return total
@@ -77,11 +83,16 @@ class Fingerprint:
     @cached_property
     def keyed(self) -> np.ndarray:
         """Of each row's values together with their columns' names."""
-        total = _scramble(_hash(self.rows.y) + np.uint64(1))
+        total = _response_term(self.rows.y)
         for name, column in self.predictors():
             odd_key = np.uint64(2 * zlib.crc32(name.encode(errors="replace")) + 1)
             total += _hash(column) * odd_key
         return total
+
+    @property
+    def keyed_predictors(self) -> np.ndarray:
+        """As `keyed`, but without the response."""
+        return self.keyed - _response_term(self.rows.y)
 
     @cached_property
     def labelled(self) -> np.ndarray:
@@ -107,7 +118,9 @@ class Fingerprint:
     @cached_property
     def chances(self) -> np.ndarray:
         """For each row, the chance that a fresh row equals it."""
-        _, first, which, counts = np.unique(self.keyed, True, True, True)
+        _, first, which, counts = np.unique(
+            self.keyed, return_index=True, return_inverse=True, return_counts=True
+        )
         predictors = [_rounded(column[first]) for _, column in self.predictors()]
         chances = match_chances([*predictors, _rounded(self.rows.y[first])], counts)
         # Zero stands for "none" in columns of any resolution, and often in all of them at once.
@@ -124,6 +137,10 @@ def _rounded(column: np.ndarray) -> np.ndarray:
 def _hash(column: np.ndarray) -> np.ndarray:
     # Zero hashes to zero, so a further level of a factor leaves the other rows as they were.
     return _scramble(_rounded(column).view(np.uint32).astype(np.uint64))
+
+
+def _response_term(response: np.ndarray) -> np.ndarray:
+    return _scramble(_hash(response) + np.uint64(1))
 
 
 def _response_hashes(response: np.ndarray) -> np.ndarray:

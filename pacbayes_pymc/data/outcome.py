@@ -58,7 +58,8 @@ class Outcome:
         if self.labels is not None:
             return table.codes(column, self.labels)
         values = table.numbers(column).ravel()
-        if self.discrete and (fractions := np.count_nonzero(values != np.round(values))):
+        fractions = np.count_nonzero(values != np.round(values))
+        if self.discrete and fractions:
             raise PacBayesError(
                 f"The likelihood is for whole numbers, but the response {column!r} has "
                 f"{fractions} fractions. Round them, or use a continuous likelihood."

@@ -23,6 +23,10 @@ _NEXT_GROUP = 30.0
 _SMALLEST_GROUP = 3
 # In rows' losses: fits that are this close differ by chance alone.
 _TIE = 2.0
+# Fits are compared by errors that are clipped at this many robust standard deviations, and for
+# exact fits at this share of the response's spread.
+_CLIP = 3
+_LEAST_CLIP = 1e-9
 
 
 def robust_spread(values: np.ndarray) -> float:
@@ -53,7 +57,8 @@ def trusted_rows(y: np.ndarray, fitted: Callable[[np.ndarray], np.ndarray]) -> n
             errors.append(np.abs(y - fitted(rows)))
         except PacBayesError:  # no sampler can follow rows that are this far from the priors
             break
-    scale = 3 * NORMAL_MAD * np.nanmedian(errors, axis=1).min() + 1e-9 * robust_spread(y)
+    typical = np.nanmedian(errors, axis=1).min()
+    scale = _CLIP * NORMAL_MAD * typical + _LEAST_CLIP * robust_spread(y)
     totals = np.square(np.fmin(errors, scale) / scale).sum(axis=1)
     return choices[np.flatnonzero(totals <= totals.min() + _TIE)[-1]]
 

@@ -1,16 +1,17 @@
 """Telling copies of a record from rows that are equal by chance.
 
-One test serves every path. Each distinct row has a chance of recurring, and the rows that do recur
-are copies if there are far too many of them for those chances.
+One test serves every path. Rows that recur are copies if their columns are too many or too fine for
+that to happen by chance (`resolution`), or if their counts or their order are not those of
+independent draws (`patterns`).
 """
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 import pandas as pd
 import scipy
 
+from pacbayes_pymc.data import patterns
 from pacbayes_pymc.data.fingerprint import Fingerprint
 from pacbayes_pymc.data.resolution import singleton_chance
 from pacbayes_pymc.data.rows import Rows
@@ -19,8 +20,9 @@ from pacbayes_pymc.data.rows import Rows
 FALSE_ALARMS = 1e-3
 # Evidence that does not rest on the columns' resolution must be this much stronger.
 _INDIRECT = 1e-3
-# Estimated chances are multiplied by this, for dependence between columns that went unnoticed.
-_ALLOWANCE = 1.5
+# Estimated chances are multiplied by this. Real columns heap on round numbers and list prices, and
+# depend on each other in ways that the distinct rows do not show.
+_ALLOWANCE = 10.0
 # The test is run on the rows whose chance of recurring is below each of these, so that common
 # rows, which recur anyway, cannot hide the copies of rare ones.
 _RARITIES = (1e-4, 1e-2, 0.1, 0.5)
@@ -29,22 +31,128 @@ _MARGIN = 3.0
 # An identifier is told by this many rows, of which this share differ. Hashed names may collide.
 _SAMPLE = 5000
 _DISTINCT = 0.98
-# The most cells of a design that is taken to be balanced by intent.
-_FEW_CELLS = 16
+# Equal predictors may be those of a group. Equal responses must then be less likely than this.
+_SAME_RESPONSES = 0.05
+# Among equal predictors, the response varies less than this share of what it does at large if most
+# are copies, and less than the second if nearly all are.
+_MOSTLY_COPIES = 0.5
+_ONLY_COPIES = 0.1
+# Copies may differ in this many columns, such as a batch's name and a time stamp.
+_MOST_FRESH = 2
+# A column is fresh if it differs this often, beside the one that differs most. The first share
+# passes over rows that are alike by chance. The second allows for the indicators of 50 batches.
+_FRESH_SHARES = (0.5, 0.02)
 
 
 def find_records(rows: Fingerprint, level: float = FALSE_ALARMS) -> np.ndarray | None:
     """Number each row's record from 0; return None if chance explains all equal rows."""
     views = [rows]
-    if not rows.rows.index.is_unique:
-        # Stacking or resampling a table repeats its index labels, which tells even in coarse data.
-        labels = {"index label": pd.factorize(rows.labels)[0] + 1}
-        views.append(Fingerprint.of(replace(rows.rows, inputs=rows.rows.inputs | labels)))
-    others = {name: column for name, column in rows.predictors() if not _numbers_rows(column)}
-    if 0 < len(others) < sum(1 for _ in rows.predictors()):
-        views.append(Fingerprint.of(replace(rows.rows, inputs=others)))
-    found = [_records_by_value(view, level) for view in views]
+    columns = dict(rows.predictors())
+    others = [name for name, column in columns.items() if not _numbers_rows(column)]
+    if 0 < len(others) < len(columns):
+        views.append(rows.of_columns(others))
+    found = [_records_by_label(rows, level)]
+    for view in views:
+        found += [_records_by_value(view, level), _records_by_order(view, level * _INDIRECT)]
+    for names in dict.fromkeys(_lasting_columns(views[-1])):
+        found.append(_records_by_part(rows.of_columns(names), level * _INDIRECT))
     return min((records for records in found if records is not None), key=np.max, default=None)
+
+
+def _numbers_rows(column: np.ndarray) -> bool:
+    """Whether a column is an identifier, which a copy may have been given afresh."""
+    head = column[:_SAMPLE]
+    return bool((head == np.round(head)).all() and len(pd.unique(head)) >= _DISTINCT * len(head))
+
+
+def _lasting_columns(rows: Fingerprint) -> Iterator[tuple[str, ...]]:
+    """Yield guesses at the columns that copies have in common, if they differ in a few others."""
+    columns = dict(rows.predictors())
+    names = np.array(list(columns))
+    # There is one band more than there are fresh columns, so that one band has none.
+    for band in np.array_split(names, _MOST_FRESH + 1)[: len(names)]:
+        firsts = patterns.first_of_group(rows.of_columns(band.tolist()).keyed)
+        later = np.flatnonzero(rows.keyed != rows.keyed[firsts])[:_SAMPLE]
+        if not len(later):
+            continue
+        differs = np.array([column[later] != column[firsts[later]] for column in columns.values()])
+        differences = differs[:, differs.sum(axis=0) <= _MOST_FRESH].sum(axis=1)
+        for share in _FRESH_SHARES:
+            lasting = differences < share * differences.max()
+            if lasting.any():
+                yield tuple(names[lasting])
+
+
+def _records_by_label(rows: Fingerprint, level: float) -> np.ndarray | None:
+    """Stacking or resampling a table repeats its index labels, which tells even in coarse data."""
+    if rows.rows.index.is_unique or patterns.variation_within(rows.labels, rows.keyed) > 0:
+        return None
+    if patterns.log_chance_of_agreeing(rows.labels, rows.keyed) >= np.log(level):
+        return None
+    return pd.factorize(rows.labels)[0]
+
+
+def _records_by_order(rows: Fingerprint, level: float) -> np.ndarray | None:
+    """A block of rows that was appended again keeps its order."""
+    records, distinct = pd.factorize(patterns.block_origins(rows.keyed, rows.rows.y, level))
+    return records if len(distinct) < len(rows) else None
+
+
+def _records_by_part(part: Fingerprint, level: float) -> np.ndarray | None:
+    """Judge rows by some of their columns. If these describe a group, its responses vary."""
+    if patterns.variation_within(part.keyed_predictors, part.rows.y) >= _ONLY_COPIES:
+        return None
+    if patterns.log_chance_of_agreeing(part.keyed, part.rows.y) >= np.log(level):
+        return None
+    which, distinct = pd.factorize(part.keyed)
+    if len(part.rows.inputs) > 1 or len(pd.unique(part.rows.y)) > len(distinct) / 2:
+        return _records_by_value(part, level)
+    # One column may simply fix a coarse response, as a price fixes its bracket.
+    return _numbered(which, patterns.stacking_factor(np.bincount(which), level))
+
+
+def _records_by_value(rows: Fingerprint, level: float) -> np.ndarray | None:
+    which, distinct = pd.factorize(rows.keyed)
+    if len(distinct) == len(rows):
+        return None
+    by_pattern = _entries_by_pattern(rows, np.bincount(which), level)
+    return _numbered(which, np.maximum(_entries_by_chance(rows, which, level), by_pattern))
+
+
+def _numbered(which: np.ndarray, entries: np.ndarray | int) -> np.ndarray | None:
+    """Share out equal rows among records, given how often each record was entered."""
+    if np.max(entries) == 1:
+        return None
+    records_of_each = np.maximum(np.bincount(which) // entries, 1)
+    occurrence = pd.Series(which).groupby(which).cumcount().to_numpy()
+    return pd.factorize(which * len(which) + occurrence % records_of_each[which])[0]
+
+
+def _entries_by_chance(rows: Fingerprint, which: np.ndarray, level: float) -> np.ndarray:
+    """Return how often each distinct row's records were entered, if too many rare rows recur."""
+    counts = np.bincount(which)
+    if patterns.log_chance_of_agreeing(which, rows.rows.y) >= np.log(_SAME_RESPONSES):
+        return np.ones_like(counts)
+    expected = np.zeros(len(counts))
+    expected[which] = np.maximum(_ALLOWANCE * len(rows) * rows.chances, np.finfo(float).tiny)
+    # A Poisson count's chance of being at least 2, given that it is at least 1.
+    of_recurring = np.maximum(1 - expected * np.exp(-expected) / -np.expm1(-expected), 0.0)
+    if not _beyond_chance(counts > 1, of_recurring, level):
+        return np.ones_like(counts)
+    # Common rows are partly new records. They were entered as often as the rare ones.
+    rare = of_recurring <= _RARITIES[-1]
+    return np.where(rare, counts, int(counts[rare].mean()))
+
+
+def _entries_by_pattern(rows: Fingerprint, counts: np.ndarray, level: float) -> int:
+    """Return how often records were entered, if the counts of the distinct rows give that away."""
+    factor = patterns.stacking_factor(counts, level)
+    if factor > 1:
+        return factor
+    # Groups of one size favour a count too, but their responses vary.
+    if patterns.variation_within(rows.keyed_predictors, rows.rows.y) >= _MOSTLY_COPIES:
+        return 1
+    return patterns.favoured_count(counts, level)
 
 
 def count_split_copies(first: Rows, second: Rows) -> int:
@@ -66,12 +174,6 @@ def count_split_copies(first: Rows, second: Rows) -> int:
     return int(in_second[cut].sum()) if cut.sum() >= if_cut_at_random / 2 else 0
 
 
-def _numbers_rows(column: np.ndarray) -> bool:
-    """Whether a column is an identifier, which a copy may have been given afresh."""
-    head = column[:_SAMPLE]
-    return bool((head == np.round(head)).all() and len(pd.unique(head)) >= _DISTINCT * len(head))
-
-
 def count_shared(
     new: Fingerprint, earlier: Iterable[Fingerprint], level: float = FALSE_ALARMS
 ) -> int:
@@ -82,11 +184,12 @@ def count_shared(
     shared = copies_among(new, sets, level)
     doubt = level * _INDIRECT / len(sets)
     recoded = [old for old in sets if not _same_columns(new, old)]
-    for hashes, compared in ((lambda x: x.values, recoded), (lambda x: x.responses, sets)):
-        shared |= _shared_by_hash(new, compared, hashes, level * _INDIRECT)
+    shared |= _shared_by_hash(new.values, [old.values for old in recoded], level * _INDIRECT)
+    shared |= _shared_by_hash(new.responses, [old.responses for old in sets], level * _INDIRECT)
     for old in sets:
         shared |= _same_places(new, old, level / len(sets))
         shared |= _same_sequence(new, old, doubt) or _same_tally(new, old, level / len(sets))
+        shared |= _all_known(new, old, doubt)
     return int(shared.sum())
 
 
@@ -101,8 +204,9 @@ def copies_among(new: Fingerprint, sets: Sequence[Fingerprint], level: float) ->
         np.concatenate([np.unique(old.keyed) for old in sets]), return_counts=True
     )
     frequencies = np.maximum((holders - 1) / holders.sum(), singleton_chance(holders))
-
-    groups = [[old] for old in sets] + [list(sets)] * (len(sets) > 1)
+    groups = [[old] for old in sets]
+    if len(sets) > 1:
+        groups.append(sets)
 
     def compared(hashes: np.ndarray, chances: np.ndarray, other: np.ndarray) -> np.ndarray:
         distinct, first = np.unique(hashes, return_index=True)
@@ -127,7 +231,8 @@ def _beyond_chance(recurs: np.ndarray, chances: np.ndarray, level: float) -> boo
     """Whether too many distinct rows recur, given each one's chance of doing so."""
     for rarity in _RARITIES:
         rare = chances <= rarity
-        if found := np.count_nonzero(recurs[rare]):
+        found = np.count_nonzero(recurs[rare])
+        if found:
             # With unequal chances, the binomial tail at their mean is an upper bound (Hoeffding).
             tail = scipy.stats.binom.sf(found - 1, rare.sum(), chances[rare].mean())
             if tail < level / len(_RARITIES):
@@ -144,38 +249,6 @@ def _unexplained(
     return distinct[recurs & _beyond_chance(recurs, of_recurring, level)]
 
 
-def _records_by_value(rows: Fingerprint, level: float) -> np.ndarray | None:
-    which, distinct = pd.factorize(rows.keyed)
-    if len(distinct) == len(rows):
-        return None
-    counts = np.bincount(which)
-    expected = np.zeros(len(counts))
-    expected[which] = np.maximum(_ALLOWANCE * len(rows) * rows.chances, np.finfo(float).tiny)
-    # A Poisson count's chance of being at least 2, given that it is at least 1.
-    of_recurring = 1 - expected * np.exp(-expected) / -np.expm1(-expected)
-    of_recurring = np.maximum(of_recurring, 0.0)
-    rare = of_recurring <= _RARITIES[-1]
-    if _beyond_chance(counts > 1, of_recurring, level):
-        # Common rows are partly new records. They were entered as often as the rare ones.
-        entries = np.where(rare, counts, int(counts[rare].mean()))
-    elif (factor := int(np.gcd.reduce(counts))) > 1 and _is_stacked(counts, factor, level):
-        entries = np.full(len(counts), factor)
-    else:
-        return None
-    records_of_each = counts // entries
-    occurrence = pd.Series(which).groupby(which).cumcount().to_numpy()
-    within = occurrence % np.maximum(records_of_each, 1)[which]
-    return pd.factorize(which * len(rows) + within)[0]
-
-
-def _is_stacked(counts: np.ndarray, factor: int, level: float) -> bool:
-    """Whether it is beyond chance that a factor divides every count."""
-    if np.ptp(counts) == 0 and len(counts) <= min(factor, _FEW_CELLS):
-        return False  # a small, balanced design has equal counts by intent
-    free_counts = len(counts) - 1  # their total may well be a round number
-    return bool(free_counts * np.log(factor) > -np.log(level))
-
-
 def _distinct_sets(sets: Iterable[Fingerprint]) -> list[Fingerprint]:
     """Drop a set that is there already, as it is when classes read the same columns."""
     by_content = {
@@ -190,27 +263,39 @@ def _same_columns(new: Fingerprint, old: Fingerprint) -> bool:
     return bool((np.isin(new.keyed, old.keyed) >= np.isin(new.values, old.values)).all())
 
 
-def _shared_by_hash(
-    new: Fingerprint,
-    sets: Sequence[Fingerprint],
-    hashes_of: Callable[[Fingerprint], np.ndarray],
-    level: float,
-) -> np.ndarray:
+def _shared_by_hash(own: np.ndarray, sets: Sequence[np.ndarray], level: float) -> np.ndarray:
     """Mark rows that recur under other columns. Only twins can show the resolution then."""
-    own = hashes_of(new)
     shared = np.zeros(len(own), dtype=bool)
     # Classes that read other columns still hold the same responses.
-    parts = list({np.sort(hashes_of(old)).tobytes(): hashes_of(old) for old in sets}.values())
-    parts += [np.concatenate(parts)] if len(parts) > 1 else []
+    parts = list({np.sort(theirs).tobytes(): theirs for theirs in sets}.values())
+    if len(parts) > 1:
+        parts.append(np.concatenate(parts))
     for theirs in parts:
-        if np.isin(own, theirs).any():
-            few, many = sorted((own, theirs), key=len)
-            distinct, counts = np.unique(many, return_counts=True)
-            if np.count_nonzero(counts == 1) < len(many) / 2:
-                continue  # in values as coarse as these, a match says too little
-            chances = np.maximum((counts - 1) / len(many), singleton_chance(counts, _MARGIN))
-            shared |= np.isin(own, _unexplained(distinct, chances, few, level / len(parts)))
+        if not np.isin(own, theirs).any():
+            continue
+        counts = np.unique(max(theirs, own, key=len), return_counts=True)[1]
+        if np.count_nonzero(counts == 1) >= counts.sum() / 2:  # else a match says too little
+            shared |= _more_than_twins(own, theirs, level / len(parts))
     return shared
+
+
+def _more_than_twins(own: np.ndarray, theirs: np.ndarray, level: float) -> np.ndarray:
+    """Mark the hashes that another set has too, if the sets share more than one does in itself."""
+    few, many = sorted((own, theirs), key=len)
+    distinct, counts = np.unique(many, return_counts=True)
+    chances = np.where(counts == 1, singleton_chance(counts, _MARGIN), 1.0)
+    return np.isin(own, _unexplained(distinct, chances, few, level))
+
+
+def _all_known(new: Fingerprint, old: Fingerprint, level: float) -> bool:
+    """Whether every new row is an old one, though the old rows seldom equal each other."""
+    if not np.isin(new.keyed, old.keyed).all():
+        return False
+    # Two runs of one design share their predictors, so the responses must tell.
+    counts = np.unique(new.responses, return_counts=True)[1]
+    if counts @ np.log(counts / len(new)) >= np.log(level):
+        return False
+    return bool(_more_than_twins(new.keyed, old.keyed, level).any())
 
 
 def _same_places(new: Fingerprint, old: Fingerprint, level: float) -> np.ndarray:
@@ -243,10 +328,7 @@ def _same_sequence(new: Fingerprint, old: Fingerprint, level: float) -> bool:
     counts = np.bincount(codes)
     log_chance = counts @ np.log(counts / len(codes))
     if len(distinct) ** 2 < len(codes):  # labels may be sorted, or take turns, by design
-        steps = np.zeros((len(distinct), len(distinct)))
-        np.add.at(steps, (codes[:-1], codes[1:]), 1)
-        shares = steps / np.maximum(steps.sum(axis=1, keepdims=True), 1)
-        log_chance = scipy.special.xlogy(steps, shares).sum() + np.log(len(codes))
+        log_chance = patterns.log_step_chances(codes).sum() + np.log(len(codes))
     return bool(log_chance < np.log(level))
 
 

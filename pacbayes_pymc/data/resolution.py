@@ -1,11 +1,12 @@
 """How likely a fresh row is to equal a given one, judged by the resolution of each column.
 
-A row's own copies are never evidence that its values are common. Every estimate here leans
-towards a high chance, since a low one would take honest data for copies.
+A row's own copies are no evidence that a value is common if no other row has that value. Every
+estimate here leans towards a high chance, since a low one would take honest data for copies.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import islice
 
 import numpy as np
 import pandas as pd
@@ -21,11 +22,22 @@ _NEGLIGIBLE = 1e-20
 _INDEPENDENCE = 0.9
 # A near miss differs from a row by at most this many of one column's levels.
 _REACH = 3
+# What is left of a column that is a sum of others, after rounding to single precision.
 _SINGLE_PRECISION = 1e-5
 # A column follows others exactly if it never differs where they agree, against these odds.
 _BY_ACCIDENT = 1e-3
 # The standard errors by which a column must agree more often than alone, to count as dependent.
 _STANDARD_ERRORS = 1.5
+# Columns that depend on each other tend to be equally fine. So each is compared with this many of
+# the finest, and of those just finer than itself.
+_NEIGHBOURS = 4
+# Rows lie on a curve if this share of the steps along one column go the same way in another.
+# Noise makes it a half, and fewer steps than these could all agree by chance.
+_ONE_WAY = 0.75
+_FEWEST_STEPS = 8
+# Values that no two distinct rows share are taken for measurements if their least gap is this many
+# times below the usual one. Their resolution is then finer than that gap, by as much again.
+_FINER = 5.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,27 +69,16 @@ def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarr
         How often each distinct row occurs.
     """
     studied = np.random.default_rng(0).permutation(len(counts))[:_MOST_STUDIED]
-    finest_first = sorted(columns, key=lambda column: _pairs(column[studied]))
     product = np.ones(len(counts))
-    rarest = np.ones(len(counts))
     used: list[_Column] = []
     earlier: list[np.ndarray] = []
     prefixes: list[np.ndarray] = []
-    directions: list[np.ndarray] = []
-    for column in finest_first:
-        levels, codes = np.unique(column, return_inverse=True)
+    for levels, codes in islice(_informative(columns, counts, studied), _MOST_COLUMNS):
         own = codes[studied]
-        if len(levels) == 1 or any(_same_order(own, other) for other in earlier):
-            continue
-        if (direction := _new_direction(column[studied], directions)) is None:
-            continue
-        directions.append(direction)
-        # Columns that depend on each other tend to be equally fine, and so are neighbours here.
-        contexts = [*earlier[:3], *earlier[3:][-5:], *prefixes[1:][-4:]]
+        contexts = [*_neighbours(earlier), *prefixes[1:][-_NEIGHBOURS:]]
         dependence = max((_dependence(own, context) for context in contexts), default=0.0)
         alone = _value_chances(levels, codes, counts)
         product *= dependence + (1 - dependence) * alone
-        rarest = np.minimum(rarest, alone)
         if product.max() < _NEGLIGIBLE:
             return product
         used.append(_Column(codes, alone))
@@ -85,10 +86,9 @@ def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarr
         prefix = _joined(prefixes[-1], own) if prefixes else own
         if _pairs(prefix):
             prefixes.append(prefix)
-        if len(used) == _MOST_COLUMNS:
-            break
     if not used:
         return product
+    rarest = np.min([column.chances for column in used], axis=0)
     estimates = [
         rarest * (product / rarest) ** _INDEPENDENCE,
         product,
@@ -96,6 +96,35 @@ def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarr
         _chances_by_near_misses(used, counts),
     ]
     return np.max(estimates, axis=0)
+
+
+def _informative(
+    columns: Sequence[np.ndarray], counts: np.ndarray, studied: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield the levels and codes of each column that finer ones do not foretell, finest first."""
+    # Honest rows recur where columns go together, as when most answers stay what they were.
+    recurring = counts[studied] > 1
+    earlier: list[np.ndarray] = []
+    directions: list[np.ndarray] = []
+    for column in sorted(columns, key=lambda column: _pairs(column[studied])):
+        levels, codes = np.unique(column, return_inverse=True)
+        own = codes[studied]
+        if len(levels) == 1 or any(_same_order(own, other) for other in earlier):
+            continue
+        if any(
+            _on_a_curve(own, other) or _on_a_curve(own[recurring], other[recurring])
+            for other in _neighbours(earlier)
+        ):
+            continue
+        direction = _new_direction(column[studied], directions)
+        if direction is not None:
+            directions.append(direction)
+            earlier.append(own)
+            yield levels, codes
+
+
+def _neighbours(earlier: list[np.ndarray]) -> list[np.ndarray]:
+    return earlier[:_NEIGHBOURS] + earlier[_NEIGHBOURS:][-_NEIGHBOURS:]
 
 
 def singleton_chance(counts: np.ndarray, margin: float = 0.0) -> float:
@@ -110,10 +139,14 @@ def singleton_chance(counts: np.ndarray, margin: float = 0.0) -> float:
 
 
 def _value_chances(levels: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> np.ndarray:
-    """Return the chance of each distinct row's value in one column, from the other rows."""
-    others = np.bincount(codes, counts)[codes] - counts
-    lone = np.maximum(_grid_chances(levels)[codes], singleton_chance(np.bincount(codes)))
-    return np.where(others > 0, others / np.maximum(counts.sum() - counts, 1), lone)
+    """Return the chance of each distinct row's value in one column."""
+    holders = np.bincount(codes)
+    shares = np.maximum(np.bincount(codes, counts) / counts.sum(), (holders - 1) / len(codes))
+    filled = _grid_shares(levels)
+    if holders.max() == 1 and np.median(filled) < 1 / _FINER:
+        filled /= _FINER
+    lone = np.maximum(filled / len(levels), singleton_chance(holders))
+    return np.where(holders > 1, shares, lone)[codes]
 
 
 def _chances_by_near_misses(columns: list[_Column], counts: np.ndarray) -> np.ndarray:
@@ -124,8 +157,7 @@ def _chances_by_near_misses(columns: list[_Column], counts: np.ndarray) -> np.nd
     chances = np.zeros(len(counts))
     for token, column in zip(tokens, columns, strict=True):
         rest = pd.factorize(whole - token)[0]
-        # Rows with the same rest are sorted by this column, with a margin between one rest and the
-        # next.
+        # Rows with the same rest are sorted by this column, out of reach of any other rest.
         places = rest * (column.levels + _REACH) + column.codes
         near = _count_near(places, counts)
         all_near = _count_near(column.codes, counts)
@@ -158,12 +190,12 @@ def _chances_by_correlation(columns: list[_Column]) -> np.ndarray:
     return np.exp(np.minimum(log_chances.sum(axis=0) + log_ratio, log_chances.min(axis=0)))
 
 
-def _grid_chances(levels: np.ndarray) -> np.ndarray:
-    """Return each level's chance, if the column lies on a grid with the step of its least gap."""
+def _grid_shares(levels: np.ndarray) -> np.ndarray:
+    """Return how full a grid is around each level, if its step is the column's least gap."""
     gaps = np.diff(np.nan_to_num(levels).astype(float))
     gaps = np.maximum(gaps, np.finfo(float).tiny)
     room = (np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])) / 2
-    return gaps.min() / room / len(levels)
+    return gaps.min() / room
 
 
 def _dependence(column: np.ndarray, context: np.ndarray) -> float:
@@ -205,3 +237,11 @@ def _new_direction(column: np.ndarray, directions: list[np.ndarray]) -> np.ndarr
 def _same_order(codes: np.ndarray, other: np.ndarray) -> bool:
     """Whether one column rises or falls with another, as its copy or its logarithm does."""
     return bool(np.ptp(codes - other) == 0 or np.ptp(codes + other) == 0)
+
+
+def _on_a_curve(codes: np.ndarray, other: np.ndarray) -> bool:
+    """Whether one column nearly always rises, or falls, from one level of another to the next."""
+    steps = np.diff(codes[np.argsort(other, kind="stable")])
+    moves = np.count_nonzero(steps)
+    rises = np.count_nonzero(steps > 0)
+    return bool(moves >= _FEWEST_STEPS and max(rises, moves - rises) >= _ONE_WAY * moves)

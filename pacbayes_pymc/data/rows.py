@@ -7,8 +7,11 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+# Eight megabytes of floats: enough to hide the cost of a call, and no strain on memory.
+_BLOCK_CELLS = 2**20
 
-def blocks(length: int, width: int, cells: int = 2**20) -> Iterator[slice]:
+
+def blocks(length: int, width: int, cells: int = _BLOCK_CELLS) -> Iterator[slice]:
     """Cut `length` items of `width` cells each into slices of about `cells` cells."""
     step = max(1, cells // max(1, width))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))

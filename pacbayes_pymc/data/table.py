@@ -71,7 +71,8 @@ class Table:
         The columns named in `infinite` may hold plus or minus infinity, though not NaN.
         """
         names = list(dict.fromkeys(names))
-        if absent := [name for name in names if name not in self]:
+        absent = [name for name in names if name not in self]
+        if absent:
             raise PacBayesError(
                 f"The data lack {listing(absent)}. They have {listing(self.names, 12)}."
                 + (" Join the levels of the columns' names into one." if self._nested else "")
@@ -84,7 +85,8 @@ class Table:
             if _kind(values) in "OV":
                 self.distinct(name)  # refuses cells that hold several values
         counts = {name: _gaps(values, name in infinite) for name, values in columns.items()}
-        if gaps := [f"{name!r} ({count})" for name, count in counts.items() if count]:
+        gaps = [f"{name!r} ({count})" for name, count in counts.items() if count]
+        if gaps:
             raise PacBayesError(
                 f"Missing or infinite values in {', '.join(gaps)}. No row is dropped in silence: "
                 "remove or impute these rows first."
@@ -248,7 +250,8 @@ class Table:
         """Return each row's position in `levels`."""
         places = {level: place for place, level in enumerate(levels)}
         codes, distinct = pd.factorize(np.asarray(self.column(name), dtype=object).ravel())
-        if unseen := [value for value in distinct if value not in places]:
+        unseen = [value for value in distinct if value not in places]
+        if unseen:
             raise PacBayesError(
                 f"Column {name!r} has the unseen levels {listing(unseen)}. The known levels are "
                 f"{listing(places)}; recode or remove those rows."

@@ -13,8 +13,7 @@ from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.core.provenance import Cause, Obstacle
-from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.lookalikes import holds_copy, holds_reordered, holds_rows_of
+from pacbayes_pymc.data import Fingerprint, Rows, lookalikes
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import listing
 
@@ -23,6 +22,12 @@ SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 _FEWEST_VALUES = 4
 # A copy of the predictors shows in the first few, so a wide matrix need not be searched whole.
 _MOST_ORIGINALS = 12
+# The search for a scaled selection of rows is slower, and tries this many of an array's columns.
+_MOST_SEARCHED = 4
+# A row's result may differ by this share from one batch to another, as sums change their order.
+_ROUNDING = 1e-9
+# An outlying row is moved by this many ranges, which is past any clipping at a few deviations.
+_OUTLIER = 30
 
 
 def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
@@ -36,7 +41,7 @@ def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, in
     axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
     guesses = [
         {x: found[side] for x, found in axes.items() if x.ndim >= least}
-        for least in (1, 2, 99)
+        for least in (1, 2, np.inf)  # all arrays, the matrices alone, or none
         for side in (0, -1)
     ]
     for place, guess in enumerate(guesses):
@@ -51,17 +56,19 @@ def _detached(rows: Rows, positions: np.ndarray) -> Rows:
 def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray]) -> bool:
     """Whether picked rows give by themselves what they give among all rows."""
     functions = [model.predict]
-    functions += [] if model.graphs.likelihood is None else [model.log_likelihood]
+    if model.graphs.likelihood is not None:
+        functions.append(model.log_likelihood)
     for function in functions:
         whole = function(theta, rows)
         size = np.abs(np.where(np.isfinite(whole), whole, 0))
         typical = size.mean(axis=1, keepdims=True)
         for positions in picks:
-            part, expected = function(theta, _detached(rows, positions)), whole[:, positions]
+            part = function(theta, _detached(rows, positions))
+            expected = whole[:, positions]
             if part.shape != expected.shape:
                 raise ValueError("the number of rows is fixed")
             with np.errstate(all="ignore"):
-                close = np.abs(part - expected) <= 1e-9 * (size[:, positions] + typical)
+                close = np.abs(part - expected) <= _ROUNDING * (size[:, positions] + typical)
             if not (close | (part == expected) | (np.isnan(part) & np.isnan(expected))).all():
                 return False
     return True
@@ -73,13 +80,14 @@ def _with_outlier(model: RowModel, rows: Rows) -> Rows:
     for name, values in rows.inputs.items():
         if model.graphs.inputs[model.holders[name]].dtype == "float64":
             inputs[name] = values.astype(float)
-            inputs[name][0] += 30 * np.ptp(inputs[name], axis=0)
+            inputs[name][0] += _OUTLIER * np.ptp(inputs[name], axis=0)
     return replace(rows, inputs=inputs)
 
 
 def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[bool, bool]:
     """Return whether each row's result is its own, and whether the model takes other lengths."""
-    n, rng = len(rows), np.random.default_rng(0)
+    n = len(rows)
+    rng = np.random.default_rng(0)
     same_length = [rng.permutation(n), rng.integers(n, size=n)]
     same_length += [np.full(n, row) for row in (0, n - 1, rng.integers(n))]
     try:
@@ -89,16 +97,21 @@ def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tu
             return False, False
     except SHAPE_ERRORS:
         return False, False
+    other_length = n // 2 + 2
+    if other_length == n:
+        other_length += 1
+    shorter = [np.array([n // 2]), rng.integers(n, size=other_length)]
     try:
-        shorter = [np.array([n // 2]), rng.integers(n, size=n // 2 + 2 + (n in (3, 4)))]
-        return (agrees := _agrees(model, theta, rows, shorter)), agrees
+        agrees = _agrees(model, theta, rows, shorter)
     except SHAPE_ERRORS:
         return True, False
+    return agrees, agrees
 
 
 def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     """Say why a row's prediction is not a function of its own predictors, though probes agree."""
-    structure, graphs = model.parameters.graphs.structure, model.graphs
+    structure = model.parameters.graphs.structure
+    graphs = model.graphs
     read = set(reaching([graphs.predicted]))
     for name, holder in model.holders.items():
         if graphs.inputs[holder] not in read:
@@ -127,8 +140,11 @@ def copied_response(model: RowModel, rows: Rows) -> Obstacle | None:
         if model.graphs.inputs[holder] not in read:
             continue
         columns = _columns(values, 0)
-        if holds_copy(columns, response) or holds_reordered(columns, response):
-            source = "an array" if isinstance(holder, Constant) else repr(name)
+        # New rows bring their own values for a container, but a plain array stays as it is.
+        fixed = isinstance(holder, Constant)
+        reveals = _has_image if fixed else lookalikes.gives_away
+        if reveals(columns, response):
+            source = "an array" if fixed else repr(name)
             return Obstacle(
                 Cause.COPIED_RESPONSE,
                 f"its prediction reads the response, of which {source} holds a copy or a lag",
@@ -162,7 +178,8 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle 
 
     # A CustomDist's density may read what its random variable does not.
     priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
-    if readers := [own[0].name for own in priors if any(map(is_data, reaching(own)))]:
+    readers = [own[0].name for own in priors if any(map(is_data, reaching(own)))]
+    if readers:
         return Obstacle(Cause.UNTRACED_ROWS, f"the prior of {listing(readers)} reads the rows")
     if any(map(is_data, reaching([model.graphs.predicted]))):
         return Obstacle(
@@ -176,17 +193,28 @@ def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
     """Whether an array has a copy of the response or of a predictor, along any of its axes."""
     if values.dtype.kind not in "biuf" or values.size < _FEWEST_VALUES:
         return False
-    if any(holds_rows_of(values, own) for own in rows.inputs.values()):
-        return True
+    if values.ndim > 2:
+        values = values.squeeze()  # drops the axes that serve broadcasting
     originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
+    matrices = list(rows.inputs.values())
+    if len(matrices) > 1:
+        matrices.append(originals[1:].T)
+    if any(lookalikes.holds_rows_of(values, own) for own in matrices):
+        return True
     layouts = [_columns(values, axis) for axis in range(values.ndim)]
-    layouts += [_columns(values.ravel(), 0)] if values.ndim > 1 else []
+    if values.ndim > 1:
+        layouts.append(_columns(values.ravel(), 0))
+    layouts = [columns for columns in layouts if columns.shape[1] >= _FEWEST_VALUES]
+    longest = max(layouts[: values.ndim], key=lambda columns: columns.shape[1])
     return any(
-        holds_copy(columns, original) or holds_reordered(columns, original)
-        for columns in layouts
-        if columns.shape[1] >= _FEWEST_VALUES
+        any(_has_image(columns, original) for columns in layouts)
+        or lookalikes.holds_scaled_part(longest[:_MOST_SEARCHED], original)
         for original in originals[:_MOST_ORIGINALS]
     )
+
+
+def _has_image(columns: np.ndarray, original: np.ndarray) -> bool:
+    return lookalikes.holds_copy(columns, original) or lookalikes.holds_reordered(columns, original)
 
 
 def _columns(values: np.ndarray, axis: int) -> np.ndarray:
