@@ -15,6 +15,31 @@ _DEGREES = (2.0, 4.0, 8.0, 20.0, 100.0)
 _HEAVY_DEGREES = 6.0
 _HEAVY_DEGREES_PER_PARAMETER = 0.8
 _MOST_COMPONENTS = 8  # each adds to the cost of every move
+# The quantiles that give a centre and a spread. A normal's outer two lie this many σ apart.
+_QUANTILES = np.array([0.1, 0.5, 0.9])
+_NORMAL_RANGE = 2.56
+_CONSTANT_SPREAD = 1e-6  # of a constant column, relative to its size
+_LEAST_EIGENVALUE = 1e-14  # relative to the largest; below it there is only rounding
+_LEAST_COUNT = 1e-9  # keeps an empty component's log weight finite
+# The first fit cuts draws off at this many spreads, so that strays do not set its scale.
+_FARTHEST = 5
+# Rounds of EM. One component settles at once, but two must first share out the draws.
+_FIRST_ROUNDS = 2
+_SPLIT_ROUNDS = 8
+# What a new component must gain in log-likelihood for each of its parameters. It is above AIC's
+# 1, since particles are partly copies.
+_PARAMETER_PRICE = 1.5
+# A component needs this many draws for each parameter to have a full covariance matrix. Beyond
+# one draw for each, it needs so many to be kept, and so many to be cut off.
+_DRAWS_PER_PARAMETER = 3
+_SPARE_TO_KEEP = 2
+_SPARE_TO_CUT = 4
+_PRINCIPAL_DIRECTIONS = 3  # separate modes stretch the cloud, so they show in the first few
+# Halving a normal leaves 36% of its variance; only less than that is a sign of a gap. Without a
+# gap the least gain still lets the largest component be tried.
+_NORMAL_REMAINDER = 0.36
+_LEAST_REMAINDER = 1e-12
+_LEAST_GAIN = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +59,12 @@ class Mixture:
         log_volumes = np.linalg.slogdet(unit)[1] + np.log(scales).sum(axis=1)
         return np.linalg.inv(unit) / scales[:, None, :], log_volumes
 
+    def with_degrees(self, degrees: float) -> "Mixture":
+        """Return the mixture with other tails, without inverting its factors again."""
+        other = replace(self, degrees=degrees)
+        vars(other)["_inverses"] = self._inverses
+        return other
+
     def whiten(self, theta: np.ndarray) -> np.ndarray:
         """Return components × particles × parameters of standardised positions."""
         return (theta - self.means[:, None]) @ self._inverses[0].transpose(0, 2, 1)
@@ -48,7 +79,8 @@ class Mixture:
 
     def log_joint(self, radii: np.ndarray) -> np.ndarray:
         """Return ln(weight · density) by component, from the squared whitened lengths."""
-        df, d = self.degrees, self.means.shape[1]
+        df = self.degrees
+        d = self.means.shape[1]
         constant = (
             scipy.special.gammaln((df + d) / 2)
             - scipy.special.gammaln(df / 2)
@@ -87,15 +119,15 @@ def squared_lengths(vectors: np.ndarray) -> np.ndarray:
 def robust_units(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return a centre and a positive spread for each column, whatever its tails."""
     ordered = np.sort(theta, axis=0)
-    low, centre, high = ordered[(np.array([0.1, 0.5, 0.9]) * len(theta)).astype(int)]
-    spread = np.where(high > low, (high - low) / 2.56, ordered[-1] - ordered[0])
-    return centre, np.where(spread > 0, spread, np.maximum(np.abs(centre), 1.0) * 1e-6)
+    low, centre, high = ordered[(_QUANTILES * len(theta)).astype(int)]
+    spread = np.where(high > low, (high - low) / _NORMAL_RANGE, ordered[-1] - ordered[0])
+    return centre, np.where(spread > 0, spread, np.maximum(np.abs(centre), 1.0) * _CONSTANT_SPREAD)
 
 
 def matrix_power(covariance: np.ndarray, power: float) -> np.ndarray:
     """Raise a symmetric matrix to a power, keeping it positive definite."""
     values, vectors = np.linalg.eigh(covariance)
-    floor = 1e-14 * values[-1] if values[-1] > 0 else 1.0
+    floor = _LEAST_EIGENVALUE * values[-1] if values[-1] > 0 else 1.0
     return (vectors * np.maximum(values, floor) ** power) @ vectors.T
 
 
@@ -104,16 +136,21 @@ def fit_mixture(theta: np.ndarray, most: int = 1, degrees: float | None = None) 
     centre, spread = robust_units(theta)
     unit = (theta - centre) / spread
     size, d = unit.shape
-    tame = np.clip(unit, -5, 5)
+    tame = np.clip(unit, -_FARTHEST, _FARTHEST)
     start = _maximise(tame, np.ones((1, size)), np.ones((1, size)), degrees or _DEGREES[-1])
-    best, score, shares = _refine(unit, start, 2, degrees)
-    price = 1.5 * (1 + d + d * (d + 1) / 2) + np.log(size)
-    while len(best.weights) < most and (split := _split(unit, shares)) is not None:
-        trial = _maximise(unit, split, np.ones_like(split), best.degrees)
-        trial, trial_score, trial_shares = _refine(unit, trial, 8, degrees)
-        if not trial_score > score + price or trial_shares.sum(axis=1).min() < d + 2:
+    best, score, shares = _refine(unit, start, _FIRST_ROUNDS, degrees)
+    price = _PARAMETER_PRICE * (1 + d + d * (d + 1) / 2) + np.log(size)
+    while len(best.weights) < most:
+        split = _split(unit, shares)
+        if split is None:
             break
-        best, score, shares = trial, trial_score, trial_shares
+        trial = _maximise(unit, split, np.ones_like(split), best.degrees)
+        trial, trial_score, trial_shares = _refine(unit, trial, _SPLIT_ROUNDS, degrees)
+        if not trial_score > score + price or trial_shares.sum(axis=1).min() < d + _SPARE_TO_KEEP:
+            break
+        best = trial
+        score = trial_score
+        shares = trial_shares
     return replace(best, means=centre + best.means * spread, factors=best.factors * spread[:, None])
 
 
@@ -140,22 +177,21 @@ def _refine(
 
 
 def _best_tails(mixture: Mixture, radii: np.ndarray) -> Mixture:
-    options = [replace(mixture, degrees=degrees) for degrees in _DEGREES]
-    for option in options:
-        option.__dict__["_inverses"] = mixture._inverses
+    options = [mixture.with_degrees(degrees) for degrees in _DEGREES]
     return max(options, key=lambda option: option.log_joint(radii).max(axis=0).sum())
 
 
 def _maximise(unit: np.ndarray, shares: np.ndarray, trust: np.ndarray, degrees: float) -> Mixture:
-    weights = shares * trust + 1e-300
+    weights = shares * trust + TINY
     weights /= weights.sum(axis=1, keepdims=True)
-    means, counts = weights @ unit, shares.sum(axis=1) + 1e-9
+    means = weights @ unit
+    counts = shares.sum(axis=1) + _LEAST_COUNT
     factors = []
     for weight, mean, count in zip(weights, means, counts, strict=True):
         centred = unit - mean
         covariance = (centred.T * weight) @ centred
         # Few draws cannot support a full matrix, so it leans on its own diagonal.
-        doubt = max(0.0, 1 - count / (3 * unit.shape[1] + 3))
+        doubt = max(0.0, 1 - count / (_DRAWS_PER_PARAMETER * (unit.shape[1] + 1)))
         covariance += doubt * (np.diag(np.diag(covariance)) - covariance)
         factors.append(matrix_power(covariance, 0.5))
     return Mixture(counts / counts.sum(), means, np.array(factors), degrees)
@@ -163,28 +199,34 @@ def _maximise(unit: np.ndarray, shares: np.ndarray, trust: np.ndarray, degrees: 
 
 def _split(unit: np.ndarray, shares: np.ndarray) -> np.ndarray | None:
     """Cut one component in two, across the axis or principal direction with the clearest gap."""
-    least = unit.shape[1] + 4
-    owner, best, result = shares.argmax(axis=0), 0.0, None
+    owner = shares.argmax(axis=0)
+    best = 0.0
+    result = None
     for k in range(len(shares)):
-        members = unit[owner == k]
-        if (size := len(members)) < 2 * least + 1:
-            continue
-        centre = members.mean(axis=0)
-        centred = members - centre
-        principal = np.linalg.eigh(centred.T @ centred)[1]
-        directions = np.hstack([np.eye(unit.shape[1]), principal[:, -3:]])
-        ordered = np.sort(centred @ directions, axis=0)
-        left = np.arange(1, size)[:, None]
-        between = np.cumsum(ordered, axis=0)[:-1] ** 2 * size / (left * (size - left))
-        explained = (between / (np.square(ordered).sum(axis=0) + 1e-300))[least:-least]
-        if not explained.size:
-            continue
-        place, axis = np.unravel_index(explained.argmax(), explained.shape)
-        # Halving a normal explains 64% of its variance; only more than that is a sign of a gap.
-        gain = size * max(0.02, np.log(0.36 / max(1 - explained[place, axis], 1e-12)))
+        gain, upper = _best_cut(unit, unit[owner == k])
         if gain > best:
-            cut = ordered[least + place : least + place + 2, axis].mean()
-            upper = (unit - centre) @ directions[:, axis] > cut
-            best, result = gain, np.vstack([shares, shares[k] * upper])
+            best = gain
+            result = np.vstack([shares, shares[k] * upper])
             result[k] *= ~upper
     return result
+
+
+def _best_cut(unit: np.ndarray, members: np.ndarray) -> tuple[float, np.ndarray]:
+    """Return what the best cut through the members gains, and which of all draws lie above it."""
+    size, d = members.shape
+    least = d + _SPARE_TO_CUT
+    if size <= 2 * least + 1:
+        return 0.0, np.zeros(len(unit), dtype=bool)
+    centre = members.mean(axis=0)
+    centred = members - centre
+    principal = np.linalg.eigh(centred.T @ centred)[1]
+    directions = np.hstack([np.eye(d), principal[:, -_PRINCIPAL_DIRECTIONS:]])
+    ordered = np.sort(centred @ directions, axis=0)
+    left = np.arange(1, size)[:, None]
+    between = np.cumsum(ordered, axis=0)[:-1] ** 2 * size / (left * (size - left))
+    explained = (between / (np.square(ordered).sum(axis=0) + TINY))[least:-least]
+    place, axis = np.unravel_index(explained.argmax(), explained.shape)
+    remainder = max(1 - explained[place, axis], _LEAST_REMAINDER)
+    gain = size * max(_LEAST_GAIN, np.log(_NORMAL_REMAINDER / remainder))
+    cut = ordered[least + place : least + place + 2, axis].mean()
+    return gain, (unit - centre) @ directions[:, axis] > cut

@@ -49,6 +49,7 @@ class Care:
     most_sweeps: int
 
 
+# On the way from the prior a rough cloud will do. A shortcut's route is the one that is run.
 SCOUTING = Care(kept=0.5, correlation=0.5, most_sweeps=25)
 EXACTING = Care(kept=0.7, correlation=0.3, most_sweeps=50)
 # Whole numbers often mix too slowly to wait for, so their fitted start must do more of the work.

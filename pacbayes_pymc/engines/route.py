@@ -32,7 +32,8 @@ class Start:
         parts = ((self.target, np.log1p(-share)), (other.target, np.log(share)))
 
         def draw(size: int, rng: np.random.Generator) -> np.ndarray:
-            theta, taken = self.draw(size, rng), rng.random(size) < share
+            theta = self.draw(size, rng)
+            taken = rng.random(size) < share
             if taken.any():
                 theta[taken] = other.draw(int(taken.sum()), rng)
             return theta
@@ -46,8 +47,8 @@ class Start:
             return first * gradient(self.target, theta) + second * gradient(other.target, theta)
 
         smooth = is_smooth(self.target) and is_smooth(other.target)
-        term = LogFactor(lambda theta: np.logaddexp(*log_joint(theta)), slope if smooth else None)
-        return Start(draw, {term: 1.0})
+        factor = LogFactor(lambda theta: np.logaddexp(*log_joint(theta)), slope if smooth else None)
+        return Start(draw, {factor: 1.0})
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,11 +78,13 @@ class Route:
         integral of f over the unnormalised target, however poorly the moves mix.
         """
         with np.errstate(all="ignore"):
-            particles, target = self.start.particles(size, rng), self.start.target
+            particles = self.start.particles(size, rng)
+            target = self.start.target
             log_normalizer = 0.0
             for stage in self.stages:
                 particles, gain = reweight(particles, target, stage.target, size, rng)
-                target, log_normalizer = stage.target, log_normalizer + gain
+                target = stage.target
+                log_normalizer += gain
                 for move in stage.moves:
                     particles = advance(move, particles, target, rng)[0]
         return particles, log_normalizer

@@ -9,7 +9,25 @@ from pacbayes_pymc.engines.mixture import Mixture, heavy_tailed
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.route import Start
 
+# Patterns of the whole numbers get a mixture of their own if they have draws enough to fit it:
+# so many for each continuous column, and so many besides. Each adds to the cost of the density.
 _MOST_PATTERNS = 16
+_DRAWS_PER_COLUMN = 10
+_FEWEST_DRAWS = 20
+_PATTERN_COMPONENTS = 2
+_REST_COMPONENTS = 4
+# The patterns keep this much of their share, so that the rest always has some.
+_PATTERN_TRUST = 0.9
+# Values that were seen this seldom tell how much mass the unseen ones have. To be safe those get
+# a multiple of it, though never nearly all.
+_RARE_COUNT = 2
+_UNSEEN_MARGIN = 2
+_MOST_SPARE = 0.9
+# In any case up to this many columns of a draw stray from the seen values, on average. With few
+# columns it is less, as if there were some more.
+_STRAYS = 0.5
+_EXTRA_COLUMNS = 4
+_LEAST_WIDTH = 0.5  # lets the neighbours of a constant column be drawn
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,10 +43,10 @@ class _WholeNumber:
     @classmethod
     def fitted(cls, column: np.ndarray, least: float) -> "_WholeNumber":
         values, counts = np.unique(column, return_counts=True)
-        # Values that were seen once or twice tell how much mass the unseen ones have.
-        spare = min(0.9, least + 2 * counts[counts <= 2].sum() / len(column))
+        rare = counts[counts <= _RARE_COUNT].sum()
+        spare = min(_MOST_SPARE, least + _UNSEEN_MARGIN * rare / len(column))
         centre = np.round(np.median(column))
-        width = 0.5 + np.abs(column - centre).mean()
+        width = _LEAST_WIDTH + np.abs(column - centre).mean()
         return cls(values, counts / len(column), spare, centre, width / (1 + width))
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
@@ -52,20 +70,21 @@ class _Fitted:
     """
 
     def __init__(self, theta: np.ndarray, discrete: np.ndarray) -> None:
-        self._real, self._whole = real, whole = np.flatnonzero(~discrete), np.flatnonzero(discrete)
+        self._real = np.flatnonzero(~discrete)
+        self._whole = np.flatnonzero(discrete)
         patterns, owners, counts = np.unique(
-            theta[:, whole], axis=0, return_inverse=True, return_counts=True
+            theta[:, self._whole], axis=0, return_inverse=True, return_counts=True
         )
-        frequent = [
-            k for k in np.argsort(-counts)[:_MOST_PATTERNS] if counts[k] >= 10 * len(real) + 20
-        ]
+        enough = _DRAWS_PER_COLUMN * len(self._real) + _FEWEST_DRAWS
+        frequent = [k for k in np.argsort(-counts)[:_MOST_PATTERNS] if counts[k] >= enough]
         self._patterns = patterns[frequent]
-        self._shares = 0.9 * counts[frequent] / len(theta)
-        self._mixtures = [self._mixture(theta[owners.ravel() == k], 2) for k in frequent]
-        self._rest = self._mixture(theta, 4)
-        self._marginals = {
-            j: _WholeNumber.fitted(theta[:, j], 0.5 / (4 + len(whole))) for j in whole
-        }
+        self._shares = _PATTERN_TRUST * counts[frequent] / len(theta)
+        self._mixtures = [
+            self._mixture(theta[owners.ravel() == k], _PATTERN_COMPONENTS) for k in frequent
+        ]
+        self._rest = self._mixture(theta, _REST_COMPONENTS)
+        least = _STRAYS / (_EXTRA_COLUMNS + len(self._whole))
+        self._marginals = {j: _WholeNumber.fitted(theta[:, j], least) for j in self._whole}
 
     def _mixture(self, theta: np.ndarray, components: int) -> Mixture | None:
         return heavy_tailed(theta[:, self._real], components) if len(self._real) else None
@@ -79,7 +98,8 @@ class _Fitted:
         for k, pattern in enumerate(self._patterns):
             theta[np.ix_(picked == k, self._whole)] = pattern
         for k, mixture in enumerate([*self._mixtures, self._rest]):
-            if mixture and (count := int((picked == k).sum())):
+            count = int((picked == k).sum())
+            if mixture and count:
                 theta[np.ix_(picked == k, self._real)] = mixture.draw(count, rng)
         return theta
 
@@ -88,7 +108,8 @@ class _Fitted:
         return [(whole == pattern).all(axis=1) for pattern in self._patterns]
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
-        real, total = theta[:, self._real], np.full(len(theta), np.log1p(-self._shares.sum()))
+        real = theta[:, self._real]
+        total = np.full(len(theta), np.log1p(-self._shares.sum()))
         total += self._rest.log_density(real) if self._rest else 0.0
         total += sum(marginal.log_mass(theta[:, j]) for j, marginal in self._marginals.items())
         for own, share, mixture in zip(
@@ -101,7 +122,8 @@ class _Fitted:
 
     def force(self, theta: np.ndarray) -> np.ndarray:
         """Return the gradient of each particle's leading part, which is enough for a move."""
-        slopes, everyone = np.zeros_like(theta), np.ones(len(theta), dtype=bool)
+        slopes = np.zeros_like(theta)
+        everyone = np.ones(len(theta), dtype=bool)
         for own, mixture in zip(
             [everyone, *self._matches(theta)], [self._rest, *self._mixtures], strict=True
         ):

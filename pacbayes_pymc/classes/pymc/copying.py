@@ -22,6 +22,12 @@ def fresh_generator(variable: SharedVariable) -> SharedVariable:
     return type(variable)(type=variable.type, value=value, strict=False)
 
 
+def _fresh_shared(variable: SharedVariable) -> SharedVariable:
+    if is_generator(variable):
+        return fresh_generator(variable)
+    return pytensor.shared(variable.get_value(), variable.name, shape=variable.type.shape)
+
+
 def copy_variables(
     source: pm.Model,
     target: pm.Model,
@@ -36,26 +42,8 @@ def copy_variables(
     `replace` become Deterministics.
     """
     replace = replace or {}
-    observations = [source.rvs_to_values[rv] for rv in source.observed_RVs]
-    outputs = [*source.named_vars.values(), *observations]
     dims = _copy_coords(source, target, prefix)
-    copies = {source.dim_lengths[old]: target.dim_lengths[new] for old, new in dims.items()}
-    copies = {old: new for old, new in copies.items() if isinstance(old, SharedVariable)}
-    for variable in ancestors(outputs):
-        if isinstance(variable, SharedVariable) and variable not in copies:
-            copies[variable] = (
-                fresh_generator(variable)
-                if is_generator(variable)
-                else pytensor.shared(variable.get_value(), variable.name, shape=variable.type.shape)
-            )
-        elif variable.owner is None and variable.name in source.named_vars:
-            copies.setdefault(variable, variable.clone())
-    copies |= {old: new.copy() for old, new in replace.items()}
-    for node in toposort(outputs, blockers=list(replace)):
-        clone = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs], strict=False)
-        for old, new in zip(node.outputs, clone.outputs, strict=True):
-            new.name, copies[old] = old.name, new
-
+    copies = _copy_graph(source, target, dims, replace)
     for name, old in source.named_vars.items():
         new = copies[old]
         new.name = prefix + name
@@ -77,6 +65,31 @@ def copy_variables(
                 if old in getattr(source, kind):
                     getattr(target, kind).append(new)
             target.add_named_variable(new, named)
+    return copies
+
+
+def _copy_graph(
+    source: pm.Model,
+    target: pm.Model,
+    dims: Mapping[str, str],
+    replace: Mapping[Variable, Variable],
+) -> dict[Variable, Variable]:
+    """Return the copy of each node, with the target's lengths for the renamed `dims`."""
+    observations = [source.rvs_to_values[rv] for rv in source.observed_RVs]
+    outputs = [*source.named_vars.values(), *observations]
+    copies = {source.dim_lengths[old]: target.dim_lengths[new] for old, new in dims.items()}
+    copies = {old: new for old, new in copies.items() if isinstance(old, SharedVariable)}
+    for variable in ancestors(outputs):
+        if isinstance(variable, SharedVariable) and variable not in copies:
+            copies[variable] = _fresh_shared(variable)
+        elif variable.owner is None and variable.name in source.named_vars:
+            copies.setdefault(variable, variable.clone())
+    copies |= {old: new.copy() for old, new in replace.items()}
+    for node in toposort(outputs, blockers=list(replace)):
+        clone = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs], strict=False)
+        for old, new in zip(node.outputs, clone.outputs, strict=True):
+            new.name = old.name
+            copies[old] = new
     return copies
 
 

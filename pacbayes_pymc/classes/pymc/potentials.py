@@ -46,7 +46,8 @@ def TemperedLikelihood(
     dims
         The name of the rows' dimension.
     """
-    model, rate = pm.modelcontext(None), check_number("learning_rate", learning_rate, 0)
+    model = pm.modelcontext(None)
+    rate = check_number("learning_rate", learning_rate, 0)
     if not isinstance(dist, TensorVariable) or dist.owner is None or dist in model.basic_RVs:
         raise PacBayesError("dist must be an unnamed distribution, such as pm.Normal.dist(mu, 1).")
     observed = _responses(name, observed)
@@ -83,7 +84,8 @@ def LossPotential(
         The name of the rows' dimension.
     """
     rate = check_number("learning_rate", learning_rate, 0)
-    observed, prediction = _responses(name, observed), pt.as_tensor_variable(prediction)
+    observed = _responses(name, observed)
+    prediction = pt.as_tensor_variable(prediction)
     tag = TemperingTag(rate, loss, name, prediction, observed, None, _as_tuple(dims))
     return _add_loss(name, tag)
 

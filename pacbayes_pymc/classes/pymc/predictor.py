@@ -2,6 +2,7 @@
 
 import numpy as np
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
@@ -45,24 +46,31 @@ class PymcPredictor(Predictor):
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         binding = self.binding
-        parameters = binding.parameters
-        values = {name: np.array(x) for name, x in parameters.constrain(theta).items()}
+        values = {name: np.array(x) for name, x in binding.parameters.constrain(theta).items()}
         for variable in binding.structure.deterministics:
-            if any(x.name in binding.stale for x in read_by_value([variable])):
-                continue
-            if (function := parameters.graphs.expression(variable, parameters.feed)) is None:
-                continue
-            (first,) = function(parameters.split(theta[:1]), parameters.feed)
-            if by_row or len(binding.rows) not in first.shape[1:]:
-                values[variable.name] = np.concatenate(
-                    [
-                        function(parameters.split(theta[part]), parameters.feed)[0]
-                        for part in blocks(len(theta), max(first.size, len(binding.rows)))
-                    ]
-                )
+            found = self._deterministic(variable, theta, by_row)
+            if found is not None:
+                values[variable.name] = found
         dims = {name: binding.structure.dims.get(name, ()) for name in values}
         coords = {
             dim: binding.rows.index if dim in binding.row_dims else labels
             for dim, labels in binding.coords.items()
         }
         return Variables(values, dims, coords)
+
+    def _deterministic(
+        self, variable: TensorVariable, theta: np.ndarray, by_row: bool
+    ) -> np.ndarray | None:
+        """Return a Deterministic's draws, unless it is stale, random, or by row and unwanted."""
+        parameters = self.binding.parameters
+        rows = len(self.binding.rows)
+        if any(x.name in self.binding.stale for x in read_by_value([variable])):
+            return None
+        function = parameters.graphs.expression(variable, parameters.feed)
+        if function is None:
+            return None
+        (first,) = function(parameters.split(theta[:1]), parameters.feed)
+        if not by_row and rows in first.shape[1:]:
+            return None
+        parts = [theta[part] for part in blocks(len(theta), max(first.size, rows))]
+        return np.concatenate([function(parameters.split(x), parameters.feed)[0] for x in parts])

@@ -21,7 +21,9 @@ from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
 
-MIXTURE, SHARES, COMPONENT = "mixture_prior", "component_probability", "prior_component"
+MIXTURE = "mixture_prior"
+SHARES = "component_probability"
+COMPONENT = "prior_component"
 
 
 class JointPrior:
@@ -32,8 +34,10 @@ class JointPrior:
     """
 
     def __init__(self, learner: Learner, prior: ClassPrior) -> None:
-        structure, parameters = learner.graphs.structure, learner.parameters
-        self._learner, self._transforms = learner, structure.transforms
+        structure = learner.graphs.structure
+        parameters = learner.parameters
+        self._learner = learner
+        self._transforms = structure.transforms
         self.variables = [rv for rv in structure.free if rv in ancestors(learner.learned)]
         if any(x in structure.containers.values() for x in read_by_value(self.variables)):
             raise PacBayesError(
@@ -48,11 +52,13 @@ class JointPrior:
         }
         examples = parameters.split(np.zeros((1, len(parameters.discrete))))
         self._shapes = {rv: x.shape[1:] for rv, x in zip(structure.free, examples, strict=True)}
-        self.names = [name for name, weight in prior.weights.items() if weight > 0 and name != BASE]
+        names = [name for name, weight in prior.weights.items() if weight > 0 and name != BASE]
         self._share = prior.weights.get(BASE, 0.0)
-        parts = [learner.of_component(name) for name in self.names]
-        self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in self.names]))
-        self._counts = np.array([len(part.weights) for part in parts] + [1] * (self._share > 0))
+        parts = [learner.of_component(name) for name in names]
+        self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in names]))
+        base = [BASE] if self._share > 0 else []
+        self.components = [*map(str, names), *base]
+        self._counts = np.array([len(part.weights) for part in parts] + [1] * len(base))
         # A prior that reads a copy of the responses would be hidden in the inner graph.
         arrays = [
             x.data
@@ -78,58 +84,64 @@ class JointPrior:
         self, vector: TensorVariable
     ) -> tuple[dict[Any, TensorVariable], dict[Any, TensorVariable]]:
         """Return each variable's value, and its own prior's log density there."""
-        natural, densities = dict(self._fixed), {}
+        natural = dict(self._fixed)
+        densities = {}
         for rv, value in self._pieces(vector, self.variables).items():
             natural[rv], densities[rv] = log_density_of(rv, self._transforms[rv], value, natural)
         return {rv: natural[rv] for rv in self.variables}, densities
 
-    def log_terms(self, vector: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+    def _log_joint(self, vector: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
         """Return ln(weight · density) of each normal and last of the base, and the other priors."""
-        learned, density = self._learner.learned, self.normals.density
-        pieces, own = self._pieces(vector, self.variables), self.unpack(vector)[1]
+        learned = self._learner.learned
+        density = self.normals.density
+        pieces = self._pieces(vector, self.variables)
+        _, own = self.unpack(vector)
         point = pt.concatenate([pieces[rv].ravel() for rv in learned])
-        inverses, (count, d) = np.linalg.inv(density.factors), density.means.shape
+        inverses = np.linalg.inv(density.factors)
+        count, d = density.means.shape
         centre = self.normals.moments[0]
         shifts = (inverses * (self._means - centre)[:, None, :]).sum(axis=2)
         white = (inverses.reshape(-1, d) @ (point - centre)).reshape((count, d)) - shifts
         offsets = np.log((1 - self._share) * density.weights) + np.linalg.slogdet(inverses)[1]
-        terms = offsets - d * np.log(2 * np.pi) / 2 - pt.square(white).sum(axis=1) / 2
+        joint = offsets - d * np.log(2 * np.pi) / 2 - pt.square(white).sum(axis=1) / 2
         if self._share > 0:
             base = np.log(self._share) + pt.add(0.0, *(own[rv] for rv in learned))
-            terms = pt.concatenate([terms, base[None]])
-        return terms, pt.add(0.0, *(own[rv] for rv in self.variables if rv not in learned))
+            joint = pt.concatenate([joint, base[None]])
+        return joint, pt.add(0.0, *(own[rv] for rv in self.variables if rv not in learned))
 
     def log_density(self, vector: TensorVariable, *_: Any) -> TensorVariable:
         """Return the vector's normalised log density."""
-        terms, others = self.log_terms(vector)
-        top = pt.max(terms)
-        return top + pt.log(pt.exp(terms - top).sum()) + others
+        joint, others = self._log_joint(vector)
+        top = pt.max(joint)
+        return top + pt.log(pt.exp(joint - top).sum()) + others
 
     def shares(self, vector: TensorVariable) -> TensorVariable:
         """Return each component's probability given the vector."""
-        shares = pt.special.softmax(self.log_terms(vector)[0], axis=-1)
-        counts, steps = self._counts[:, None], np.arange(self._counts.max())
+        shares = pt.special.softmax(self._log_joint(vector)[0], axis=-1)
+        counts = self._counts[:, None]
+        steps = np.arange(self._counts.max())
         places = np.cumsum(counts, axis=0) - counts + np.minimum(steps, counts - 1)
         return (shares[places] * (steps < counts)).sum(axis=1)
 
     def draw(self, *_: Any) -> TensorVariable:
         """Return the graph of one draw."""
-        density, (count, d) = self.normals.density, self.normals.means.shape
-        ends, uniform = (
-            (1 - self._share) * np.cumsum(np.append(0, density.weights)),
-            pm.Uniform.dist(),
-        )
+        density = self.normals.density
+        count, d = density.means.shape
+        ends = (1 - self._share) * np.cumsum(np.append(0, density.weights))
+        uniform = pm.Uniform.dist()
         picked = 1.0 * ((ends[:-1] <= uniform) & (uniform < ends[1:]))
         factor = (picked @ density.factors.reshape(count, -1)).reshape((d, d))
         normal = picked @ density.means + (factor * pm.Normal.dist(size=d)).sum(axis=1)
-        learned, values = self._pieces(normal, self._learner.learned), []
+        learned = self._pieces(normal, self._learner.learned)
+        values = []
         natural = self._fixed | {
             x: fresh_generator(x)
             for x in ancestors(self.variables)
             if x.owner is None and is_generator(x)
         }
         for rv in self.variables:
-            (own,), transform = substitute([rv], natural), self._transforms[rv]
+            (own,) = substitute([rv], natural)
+            transform = self._transforms[rv]
             value = transform.forward(own, *own.owner.inputs) if transform else own
             value = pt.switch(uniform < ends[-1], learned[rv], value) if rv in learned else value
             natural[rv] = transform.backward(value, *own.owner.inputs) if transform else value
@@ -141,8 +153,7 @@ def with_mixture(model: pm.Model, joint: JointPrior) -> pm.Model:
     """Return a copy of the model, in which the learned variables are slices of the mixture."""
     if MIXTURE in model.named_vars:
         raise PacBayesError("The model has a learned prior already. Pass the original model.")
-    names = [*map(str, joint.names), *([BASE] if joint._share > 0 else [])]
-    with pm.Model(coords={COMPONENT: names}, model=None) as result:
+    with pm.Model(coords={COMPONENT: joint.components}, model=None) as result:
         vector = pm.CustomDist(
             MIXTURE,
             dist=joint.draw,

@@ -9,6 +9,7 @@ import pymc as pm
 from pytensor.graph.traversal import ancestors
 
 from pacbayes_pymc.classes.normals import Normals, between_tasks
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
@@ -18,7 +19,10 @@ from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError, listing
 
 KIND = "PyMC"
-_MOST_DRAWS = 1000
+_MOST_DRAWS = 1000  # of each variable in a summary: enough for a mixture, and small in a file
+# A learned normal is at least this share as wide as the prior, between its quantiles at ±1 σ.
+_NARROWEST = 1e-3
+_QUANTILES = (0.16, 0.84)
 
 
 def summary_of(
@@ -41,7 +45,7 @@ def summary_of(
 
 
 class Learner:
-    """Turns a class's lessons into normals over the unconstrained space of one model.
+    """Turns a class's summaries into normals over the unconstrained space of one model.
 
     Attributes
     ----------
@@ -56,7 +60,9 @@ class Learner:
             raise PacBayesError(
                 f"The prior was learned for a {other.pop()} class, not a PyMC model."
             )
-        self.graphs, self._prior, structure = graphs, prior, graphs.structure
+        self.graphs = graphs
+        self._prior = prior
+        structure = graphs.structure
         self._coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
         self.parameters = Parameters(
             graphs, {x: value_of(x) for x in [*structure.shared, structure.observed]}
@@ -75,9 +81,9 @@ class Learner:
         theta = self.parameters.draw(2 * _MOST_DRAWS, np.random.default_rng(0))
         theta = theta[np.isfinite(theta[:, self.columns]).all(axis=1)]
         self._own_draws = self.parameters.constrain(theta)
-        self._floor = 1e-3 * np.subtract(*np.quantile(theta[:, self.columns], [0.84, 0.16], axis=0))
+        low, high = np.quantile(theta[:, self.columns], _QUANTILES, axis=0)
+        self._floor = _NARROWEST * (high - low)
         self._normals: dict[Any, Normals] = {}
-        self._sampler: Sampler | None = None
 
     def _can_learn(self, rv: Any) -> bool:
         """The base prior becomes a mixture component, which takes a proper, continuous density."""
@@ -90,26 +96,27 @@ class Learner:
         )
 
     def _matched(self, summary: TaskSummary, name: str, size: int) -> np.ndarray:
-        """Return a variable's draws in the model's order; what the lesson lacks, from the prior."""
+        """Return a variable's draws in the model's order, and the prior's for those it lacks."""
+        structure = self.graphs.structure
         own = self._own_draws[name]
         result = np.array(own[np.arange(size) % len(own)])
         if name not in summary["values"]:
             return result
-        values, theirs, ours = (
-            summary["values"][name],
-            summary["dims"][name],
-            self.graphs.structure.dims.get(name, ()),
-        )
+        values = summary["values"][name]
+        theirs = summary["dims"][name]
+        ours = structure.dims.get(name, ())
         if theirs != ours and len(ours) == values.ndim - 1 and set(theirs) == set(ours):
-            values, theirs = values.transpose(0, *(1 + theirs.index(dim) for dim in ours)), ours
+            values = values.transpose(0, *(1 + theirs.index(dim) for dim in ours))
+            theirs = ours
         mismatch = PacBayesError(
             f"{name!r} has shape {values.shape[1:]} in the history and {own.shape[1:]} in the "
-            "model, "
-            "and no labels to match by. Give it dims and coords, or leave it out of `var_names`."
+            "model, and no labels to match by. Give it dims and coords, or leave it out of "
+            "`var_names`."
         )
         if values.ndim != own.ndim:
             raise mismatch
-        sources, targets = [np.arange(size)], [np.arange(size)]
+        sources = [np.arange(size)]
+        targets = [np.arange(size)]
         for axis, length in enumerate(own.shape[1:]):
             labels = self._coords.get(ours[axis]) if axis < len(ours) else None
             old = summary["coords"].get(theirs[axis]) if axis < len(theirs) else None
@@ -122,9 +129,7 @@ class Learner:
             sources.append(places[places >= 0])
             targets.append(np.flatnonzero(places >= 0))
         shared = values[np.ix_(*sources)]
-        transform = self.graphs.structure.transforms[
-            self.graphs.structure.free[self.parameters.names.index(name)]
-        ]
+        transform = structure.transforms[structure.free[self.parameters.names.index(name)]]
         if getattr(transform, "ndim_supp", 0) and not shared.shape == values.shape == result.shape:
             raise PacBayesError(
                 f"{name!r} has other labels in the history, and its elements constrain each other. "
@@ -147,7 +152,8 @@ class Learner:
                 )
                 natural[name] = self._matched(summary if usable else {"values": {}}, name, size)
             theta = self.parameters.unconstrain(natural)[:, self.columns]
-            if not (inside := np.isfinite(theta).all(axis=1)).any():
+            inside = np.isfinite(theta).all(axis=1)
+            if not inside.any():
                 raise PacBayesError(
                     f"The draws of {task!r} lie outside the support of the model's priors."
                 )
@@ -168,28 +174,23 @@ class Learner:
         theta[:, self.columns] = normals.density.draw(size, rng)
         if len(self.columns) == theta.shape[1]:
             return theta
-        graphs, free = self.graphs, self.graphs.structure.free
-        if self._sampler is None:
-            natural: dict[Any, Any] = {}
-            outputs = []
-            for rv, value in zip(free, graphs.values, strict=True):
-                (drawn,), transform = substitute([rv], natural), graphs.structure.transforms[rv]
-                given = drawn.owner.inputs
-                outputs.append(
-                    value
-                    if rv in self.learned
-                    else transform.forward(drawn, *given)
-                    if transform
-                    else drawn
-                )
-                natural[rv] = (
-                    drawn
-                    if rv not in self.learned
-                    else transform.backward(value, *given)
-                    if transform
-                    else value
-                )
-            self._sampler = Sampler(graphs.values, outputs)
-        return self.parameters.join(
-            self._sampler(self.parameters.split(theta), self.parameters.feed, size, rng)
-        )
+        parameters = self.parameters
+        return parameters.join(self._sampler(parameters.split(theta), parameters.feed, size, rng))
+
+    @built_once
+    def _sampler(self) -> Sampler:
+        """Keeps the learned variables, and draws the others given them."""
+        structure = self.graphs.structure
+        natural: dict[Any, Any] = {}
+        outputs = []
+        for rv, value in zip(structure.free, self.graphs.values, strict=True):
+            (drawn,) = substitute([rv], natural)
+            transform = structure.transforms[rv]
+            given = drawn.owner.inputs
+            if rv in self.learned:
+                outputs.append(value)
+                natural[rv] = transform.backward(value, *given) if transform else value
+            else:
+                outputs.append(transform.forward(drawn, *given) if transform else drawn)
+                natural[rv] = drawn
+        return Sampler(self.graphs.values, outputs)

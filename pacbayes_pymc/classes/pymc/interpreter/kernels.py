@@ -21,6 +21,9 @@ from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 
 Kernel = Callable[..., Any]
 
+# Up to this length of the last axis, a loop over it beats NumPy's reduction.
+_SHORT_AXIS = 12
+
 
 def kernel(node: Apply) -> Kernel:
     """Return a function from the node's inputs to its output, or to a list of several."""
@@ -33,7 +36,8 @@ def kernel(node: Apply) -> Kernel:
         return _stacked(node) or _performed(node)
     name = type(op).__name__
     if name in _REDUCTIONS:
-        reduction, dtype = _REDUCTIONS[name], node.outputs[0].dtype
+        reduction = _REDUCTIONS[name]
+        dtype = node.outputs[0].dtype
         return lambda x: _reduce(reduction, np.asarray(x, dtype), op.axis)
     if name in ("Softmax", "LogSoftmax"):
         return lambda x: _softmax(x, op.axis, name == "LogSoftmax")
@@ -92,7 +96,8 @@ def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarra
     # Most switches guard a parameter's range, and go one way for every particle.
     count = np.count_nonzero(condition)
     if count in (0, np.size(condition)):
-        chosen, shape = yes if count else no, np.broadcast(condition, yes, no).shape
+        chosen = yes if count else no
+        shape = np.broadcast(condition, yes, no).shape
         return chosen if np.shape(chosen) == shape else np.broadcast_to(chosen, shape)
     return np.where(condition, yes, no)
 
@@ -133,7 +138,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 
 def _reduce(ufunc: np.ufunc, x: np.ndarray, axis: Any) -> np.ndarray:
     """NumPy is slow along a short last axis, such as that of the labels, so this unrolls it."""
-    if axis in (x.ndim - 1, (x.ndim - 1,)) and x.ndim > 1 and 1 <= x.shape[-1] <= 12:
+    if axis in (x.ndim - 1, (x.ndim - 1,)) and x.ndim > 1 and 1 <= x.shape[-1] <= _SHORT_AXIS:
         return reduce(ufunc, np.moveaxis(x, -1, 0))
     return ufunc.reduce(x, axis=axis, dtype=x.dtype)
 
@@ -154,7 +159,8 @@ def _library_function(path: str) -> Kernel:
 
 
 def _elementwise(node: Apply) -> Kernel | None:
-    scalar_op, dtype = node.op.scalar_op, np.dtype(node.outputs[0].dtype)
+    scalar_op = node.op.scalar_op
+    dtype = np.dtype(node.outputs[0].dtype)
     function = _SCALAR.get(type(scalar_op).__name__)
     if function is None:
         spec = getattr(scalar_op, "nfunc_spec", None)
@@ -208,7 +214,7 @@ def _where_defined(function: Kernel) -> Kernel:
 def _stacked(node: Apply) -> Kernel | None:
     core = node.op.core_op
     name = type(core).__name__
-    if name == "Dot" and node.op.signature.count(",") == 4:
+    if name == "Dot" and node.op.signature.count(",") == 4:  # (m,k),(k,n)->(m,n)
         return _matmul
     if name == "MakeVector":
         return lambda *xs: np.stack(np.broadcast_arrays(*xs), axis=-1).astype(core.dtype)
@@ -230,12 +236,20 @@ def _stacked(node: Apply) -> Kernel | None:
     return None
 
 
+def _array_places(op: Any, inputs: int) -> range:
+    """Return the places of the inputs that hold values, and not axes, indices or lengths."""
+    name = type(op).__name__
+    if name == "Join":
+        return range(0 if hasattr(op, "axis") else 1, inputs)
+    return range(2 if "IncSubtensor" in name else 1)
+
+
 def _with_particles_last(node: Apply) -> Kernel:
     """Batch an operation that addresses leading axes, by hiding the particles behind them."""
-    core, name, looped = node.op.core_op, type(node.op.core_op).__name__, _performed(node)
-    axis_is_input = name == "Join" and not hasattr(core, "axis")
-    count = len(node.inputs) if name == "Join" else 2 if "IncSubtensor" in name else 1
-    moving = range(axis_is_input, count)
+    core = node.op.core_op
+    name = type(core).__name__
+    looped = _performed(node)
+    moving = _array_places(core, len(node.inputs))
     inputs = [
         x.type.clone(shape=(None,) * x.ndim if place in moving else x.type.shape[1:])()
         for place, x in enumerate(node.inputs)
@@ -266,7 +280,8 @@ def _with_particles_last(node: Apply) -> Kernel:
 
 def _scatter(node: Apply) -> Kernel:
     """Add rows into their groups, the gradient of ``effect[group]``, by a sparse product."""
-    general, op = _performed(node), node.op
+    general = _performed(node)
+    op = node.op
     if op.set_instead_of_inc or getattr(op, "ignore_duplicates", False):
         return general
     layout = getattr(op, "idx_list", None) or [getattr(x, "data", 0) for x in node.inputs[2:]]
@@ -281,11 +296,9 @@ def _scatter(node: Apply) -> Kernel:
         return general
 
     def scatter(x: np.ndarray, y: np.ndarray, *indices: Any) -> np.ndarray:
-        before, grid, after = (
-            x.shape[:first],
-            x.shape[first : first + count],
-            x.shape[first + count :],
-        )
+        before = x.shape[:first]
+        grid = x.shape[first : first + count]
+        after = x.shape[first + count :]
         groups = np.ravel_multi_index(tuple(np.int64(i) for i in indices[-count:]), grid, "wrap")
         n = np.size(groups)
         rows = np.moveaxis(np.broadcast_to(y, (*before, n, *after)), first, 0).reshape(n, -1)

@@ -66,8 +66,8 @@ class Program:
         last_use = {slots[x]: node for node in nodes for x in node.inputs}
         self._steps = [
             (
-                _sampler(node) if (random := is_random(node)) else kernel(node),
-                random,
+                _sampler(node) if is_random(node) else kernel(node),
+                is_random(node),
                 [slots[x] for x in node.inputs],
                 [slots[x] for x in node.outputs],
                 {slots[x] for x in node.inputs if last_use[slots[x]] is node} - {*self._outputs},

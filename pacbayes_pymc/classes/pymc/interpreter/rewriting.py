@@ -98,6 +98,7 @@ _LEFT_OUT = ("cxx_only", "BlasOpt", "local_usmm", "slogdet_specialization")
 
 @exclusive
 def rewritten(outputs: Sequence[Variable], *passes: Any) -> list[Variable]:
+    """Return a copy after these passes: rewriters, or tuples of PyTensor's names for them."""
     graph = FunctionGraph(outputs=list(outputs), clone=True, copy_inputs=False, copy_orphans=False)
     for step in passes:
         if isinstance(step, tuple):

@@ -34,7 +34,8 @@ class Scalar:
 
     @exclusive
     def __init__(self, values: list[TensorVariable], output: TensorVariable) -> None:
-        self._values, self._output = values, stabilised([output])[0]
+        self._values = values
+        (self._output,) = stabilised([output])
 
     @built_once
     def value(self) -> Batched:
@@ -60,12 +61,11 @@ class Scalar:
 
 def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:
     """Return PyMC's log density, which sees that a side is open only in a bare constant."""
-    bounds = {
-        x: pt.constant(np.reshape(bare.data, (1,) * x.ndim))
-        for node in toposort([rv])
-        for x in roles.bounds_of(node)
-        if x.owner and isinstance(bare := roles.unshuffled(x), Constant) and bare.data.size == 1
-    }
+    bounds = {}
+    for bound in (x for node in toposort([rv]) for x in roles.bounds_of(node) if x.owner):
+        bare = roles.unshuffled(bound)
+        if isinstance(bare, Constant) and bare.data.size == 1:
+            bounds[bound] = pt.constant(np.reshape(bare.data, (1,) * bound.ndim))
     return pm.logp(substitute([rv], bounds)[0], value, warn_rvs=False)
 
 
@@ -113,7 +113,8 @@ class PriorGraphs:
         return {} if rv is None else {rv: pt.cast(self.structure.observed, rv.dtype)}
 
     def _add(self, rv: TensorVariable) -> None:
-        (conditional,), transform = substitute([rv], self.natural), self.structure.transforms[rv]
+        (conditional,) = substitute([rv], self.natural)
+        transform = self.structure.transforms[rv]
         dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
         like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
         self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
@@ -137,16 +138,18 @@ class PriorGraphs:
         an index.
         """
         pairs = list(zip(self.values, self.log_densities, strict=True))
-        whole = [term for value, term in pairs if not value.dtype.startswith("float")]
-        real = [term for value, term in pairs if value.dtype.startswith("float")]
-        parts = [[term] for term in whole] + [real] * bool(real)
+        whole = [density for value, density in pairs if not value.dtype.startswith("float")]
+        real = [density for value, density in pairs if value.dtype.startswith("float")]
+        parts = [[density] for density in whole]
+        if real:
+            parts.append(real)
         return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
 
     @built_once
     def log_potential(self) -> Scalar | None:
         """The sum of the user's own Potentials."""
-        terms = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
-        return Scalar(self.values, pt.add(0.0, *terms)) if terms else None
+        totals = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
+        return Scalar(self.values, pt.add(0.0, *totals)) if totals else None
 
     @property
     def _forward(self) -> list[TensorVariable]:
@@ -189,7 +192,8 @@ class PriorGraphs:
     def expression(self, variable: TensorVariable, feed: Feed) -> Batched | None:
         """A Deterministic, or None if it draws random numbers of its own."""
         real = {x: place for x, place in self.as_real.items() if place in feed}
-        if (key := (variable, *real)) not in self._expressions:
+        key = (variable, *real)
+        if key not in self._expressions:
             outputs = substitute([variable], self.natural | real)
             random = any(map(is_random, toposort(outputs)))
             self._expressions[key] = None if random else Batched(self.values, stabilised(outputs))
@@ -208,7 +212,8 @@ class RowGraphs:
     def __init__(
         self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
     ) -> None:
-        self._prior, structure = prior, prior.structure
+        self._prior = prior
+        structure = prior.structure
         self.count = structure.count
         self.response = pt.vector("response", dtype="float64")
         self.weights = pt.vector("weights", dtype="float64")
@@ -279,10 +284,10 @@ class RowGraphs:
         """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
         if loss not in self._energies:
             if loss is None:
-                terms = -self.log_likelihoods
+                energies = -self.log_likelihoods
             else:
-                terms = loss._formula(pt, self.predicted, self.response)
-            self._energies[loss] = Scalar(self._prior.values, (self.weights * terms).sum())
+                energies = loss._formula(pt, self.predicted, self.response)
+            self._energies[loss] = Scalar(self._prior.values, (self.weights * energies).sum())
         return self._energies[loss]
 
 

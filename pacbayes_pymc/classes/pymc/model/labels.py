@@ -44,7 +44,8 @@ class Axes:
 
     def learned_from(self, values: Any) -> "Axes":
         """Take the labels that the model lacks from the training data."""
-        if (array := self._labelled(values)) is None:
+        array = self._labelled(values)
+        if array is None:
             return self
         given = [_meaningful(array.indexes.get(dim)) for dim in array.dims[1:]]
         pairs = zip(self.labels, given, strict=True)
@@ -69,7 +70,8 @@ class Axes:
 
     def matched(self, values: Any) -> Any:
         """Return the values in the container's order. What has no labels stays as it is."""
-        if (array := self._labelled(values)) is None:
+        array = self._labelled(values)
+        if array is None:
             return values
         rows = values.index if isinstance(values, pd.DataFrame) else None
         rows = array.indexes.get(array.dims[0], rows)

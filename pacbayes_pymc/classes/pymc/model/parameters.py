@@ -12,15 +12,22 @@ from pacbayes_pymc.engines import LogFactor, Start
 from pacbayes_pymc.engines.moves.protocol import GRADIENTS_FROM
 from pacbayes_pymc.errors import PacBayesError, listing
 
-MOST_PARAMETERS = 500
+MOST_PARAMETERS = 500  # the moves hold full covariance matrices
 _LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poisson's
+# A transform is tried on so many draws that some pass even a narrow one, such as a long `ordered`.
+# There and back again, they may change by rounding only.
+_TRANSFORM_DRAWS = 2000
+_RELATIVE_ERROR = 1e-6
+_ABSOLUTE_ERROR = 1e-9
+_DRAWING_ERRORS = (NotImplementedError, ValueError, TypeError, IndexError)
 
 
 class Parameters:
     """Prior graphs with the values of their shared variables fixed, which fixes the shapes."""
 
     def __init__(self, graphs: PriorGraphs, feed: Mapping[Variable, np.ndarray]) -> None:
-        self.graphs, self.feed = graphs, feed
+        self.graphs = graphs
+        self.feed = feed
         self.names = [rv.name for rv in graphs.structure.free]
         sample = self._first_draws(2)[: len(self.names)]
         self._shapes = [x.shape[1:] for x in sample]
@@ -45,11 +52,11 @@ class Parameters:
         rng = np.random.default_rng(0)
         try:
             return self.graphs.sampler([], self.feed, size, rng)
-        except (NotImplementedError, ValueError, TypeError, IndexError):
+        except _DRAWING_ERRORS:
             for rv in self.graphs.structure.free:
                 try:
                     self.graphs.sampler_of(rv)([], self.feed, size, rng)
-                except (NotImplementedError, ValueError, TypeError, IndexError) as error:
+                except _DRAWING_ERRORS as error:
                     raise PacBayesError(
                         f"Cannot draw {rv.name!r} from its prior ({error}). Every prior must be "
                         "proper and have valid parameters; a CustomDist needs `random` or `dist`."
@@ -58,12 +65,13 @@ class Parameters:
 
     def _check_transforms(self) -> None:
         """Refuse a transform that projects the prior, where `ordered` only cuts it."""
-        draws = self._first_draws(2000)
-        values, natural = draws[: len(self.names)], draws[len(self.names) :]
+        draws = self._first_draws(_TRANSFORM_DRAWS)
+        values = draws[: len(self.names)]
+        natural = draws[len(self.names) :]
+        inside = np.isfinite(self.join(values)).all(axis=1)
         again = self.graphs.constrain(values, self.feed)
         for name, value, before, after in zip(self.names, values, natural, again, strict=True):
-            inside = np.isfinite(self.join(values)).all(axis=1)
-            same = np.isclose(before[inside], after[inside], rtol=1e-6, atol=1e-9).all()
+            same = np.allclose(before[inside], after[inside], _RELATIVE_ERROR, _ABSOLUTE_ERROR)
             if name in self.graphs.restricted and (not same or value.size == 0):
                 raise PacBayesError(
                     f"The transform of {name!r} changes its prior in a way that cannot be "
@@ -77,7 +85,8 @@ class Parameters:
 
     def split(self, theta: np.ndarray) -> list[np.ndarray]:
         """Cut particles × columns into the variables' values."""
-        parts, start = [], 0
+        parts = []
+        start = 0
         for shape, size, dtype in zip(self._shapes, self._sizes, self._dtypes, strict=True):
             part = theta[:, start : start + size].reshape(len(theta), *shape)
             parts.append(part.astype(dtype, copy=False))
@@ -120,29 +129,29 @@ class Parameters:
             function.check(self.split(theta), self.feed)
         return functions
 
-    def _term(self, scalar: Scalar) -> LogFactor:
+    def _log_factor(self, scalar: Scalar) -> LogFactor:
         def values(theta: np.ndarray) -> np.ndarray:
             return scalar.value(self.split(theta), self.feed)[0]
 
-        if not self.wants_gradients or (slope := scalar.gradient) is None:
+        slope = scalar.gradient if self.wants_gradients else None
+        if slope is None:
             return LogFactor(values)
         return LogFactor(values, lambda theta: self.join(slope(self.split(theta), self.feed)))
 
     @built_once
     def prior(self) -> Start:
         """The free variables' own distribution, which is the certificate's reference."""
-        terms = [LogFactor(self._log_fits, np.zeros_like)] if self.discrete.any() else []
-        return Start(
-            self._draw_within_dtypes,
-            dict.fromkeys([*terms, *map(self._term, self.graphs.log_prior)], 1.0),
-        )
+        factors = [LogFactor(self._log_fits, np.zeros_like)] if self.discrete.any() else []
+        factors += map(self._log_factor, self.graphs.log_prior)
+        return Start(self._draw_within_dtypes, dict.fromkeys(factors, 1.0))
 
     def _draw_within_dtypes(self, size: int, rng: np.random.Generator) -> np.ndarray:
         theta = self.draw(size, rng)
         if not self.discrete.any():
             return theta
         whole = np.where(self.discrete & (np.abs(theta) <= _LARGEST_WHOLE), theta, 0)
-        if (beyond := (self.join(self.split(whole)) != whole).any(axis=0)).any():
+        beyond = (self.join(self.split(whole)) != whole).any(axis=0)
+        if beyond.any():
             raise PacBayesError(
                 f"Prior draws of {listing(dict.fromkeys(self.labels[beyond].tolist()))} overflow "
                 "the variable's own dtype, so they would not follow its density. Leave out `dtype`."
@@ -159,4 +168,4 @@ class Parameters:
     def potential(self) -> LogFactor | None:
         """The user's Potentials."""
         scalar = self.graphs.log_potential
-        return None if scalar is None else self._term(scalar)
+        return None if scalar is None else self._log_factor(scalar)

@@ -14,6 +14,7 @@ from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.engines import LogFactor
 from pacbayes_pymc.losses import Loss
 
+# A piece has at most this many particles × rows, and this many rows, so that it stays in the cache.
 _CELLS = 2**16
 _ROWS = 2**11
 
@@ -94,8 +95,10 @@ class RowModel:
 
     def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
-        predictions, terms = self.graphs.both(self.parameters.split(theta), self._feed(rows))
-        return _short(predictions), terms
+        predictions, log_likelihoods = self.graphs.both(
+            self.parameters.split(theta), self._feed(rows)
+        )
+        return _short(predictions), log_likelihoods
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of log-likelihoods."""
@@ -123,7 +126,8 @@ class RowModel:
         """Return minus the weighted sum of the rows' energies, as a factor of a target."""
         weights = np.ones(len(rows)) if weights is None else weights
         if not weights.all():
-            rows, weights = rows.take(weights > 0), weights[weights > 0]
+            rows = rows.take(weights > 0)
+            weights = weights[weights > 0]
         pieces = [(rows, weights)]
         if self.sliceable:
             pieces = [(rows.take(part), weights[part]) for part in blocks(len(rows), 1, _ROWS)]
@@ -139,13 +143,13 @@ class RowModel:
                 if loss is None:
                     total[part] += self.log_likelihood(theta[part], piece) @ weight
                 else:
-                    total[part] -= (
-                        loss._of_draws(self.predict(theta[part], piece), piece.y) @ weight
-                    )
+                    predictions = self.predict(theta[part], piece)
+                    total[part] -= loss._of_draws(predictions, piece.y) @ weight
             return total
 
         wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
-        slope = self.graphs.energy(loss).gradient if wanted and (not loss or loss._smooth) else None
+        smooth = loss is None or loss._smooth
+        slope = self.graphs.energy(loss).gradient if wanted and smooth else None
         if slope is None:
             return LogFactor(values)
 

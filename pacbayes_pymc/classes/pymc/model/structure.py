@@ -91,7 +91,7 @@ class Structure:
         self.first_conventions = first_conventions
         if not all(isinstance(x, TensorVariable) for x in model.basic_RVs):
             raise PacBayesError("Models built with pymc.dims are not supported. Use pm.Normal etc.")
-        tags = [tag for potential in model.potentials if (tag := tempering_of(potential))]
+        tags = list(filter(None, map(tempering_of, model.potentials)))
         if len(tags) > 1:
             raise PacBayesError("The model is tempered twice. It needs one response.")
         self.tempering = tags[0] if tags else None
@@ -119,17 +119,16 @@ class Structure:
     def _find_response(self, model: pm.Model) -> None:
         tag = self.tempering
         if tag is not None and tag.name is not None and not model.observed_RVs:
-            self.name, self.distribution, observed = tag.name, tag.distribution, tag.observed
+            self.name = tag.name
+            self.distribution = tag.distribution
+            observed = tag.observed
             self.dims[self.name] = tag.dims
         else:
             self.distribution = _only_observed(model)
-            self.name, observed = self.distribution.name, model.rvs_to_values[self.distribution]
+            self.name = self.distribution.name
+            observed = model.rvs_to_values[self.distribution]
         assert observed is not None
-        while type(getattr(observed.owner and observed.owner.op, "scalar_op", None)).__name__ in (
-            "Cast",
-            "Identity",
-        ):
-            observed = observed.owner.inputs[0]
+        observed = _uncast(observed)
         if not isinstance(observed, SharedVariable | Constant):
             raise PacBayesError(
                 f"The response {self.name!r} is computed inside the model, or is a minibatch. "
@@ -223,7 +222,8 @@ class Structure:
         return _for_rows(self._unsized_prediction(rows), rows)
 
     def _unsized_prediction(self, rows: Any) -> TensorVariable:
-        if (found := self.named_prediction) is None:
+        found = self.named_prediction
+        if found is None:
             found = self._centre(change_dist_size(self.distribution, (rows,)))
         elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
             raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
@@ -240,6 +240,16 @@ class Structure:
                 f"PyMC knows no mean for the {kind} response {self.name!r}. Name a Deterministic "
                 "to predict with: pb.ModelClass(model, prediction='mu')."
             ) from None
+
+
+def _uncast(variable: Variable) -> Variable:
+    """Return a variable as it was before PyMC copied it or changed its dtype."""
+    while variable.owner:
+        scalar_op = getattr(variable.owner.op, "scalar_op", None)
+        if type(scalar_op).__name__ not in ("Cast", "Identity"):
+            break
+        variable = variable.owner.inputs[0]
+    return variable
 
 
 def _for_rows(found: TensorVariable, rows: Any) -> TensorVariable:
