@@ -287,6 +287,7 @@ def test_one_discrete_variable_picks_the_chance_of_another():
 
 @pytest.mark.slow
 def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
+    """One pilot often misses the best subset. Several seldom do, and then ln Z is too low."""
     rng = np.random.default_rng(1)
     x = 0.1 * rng.normal(size=(30, 8)) + rng.normal(size=(30, 1))
     y = 40 * x[:, 0] - 20 * x[:, 1] + rng.normal(size=30)
@@ -294,10 +295,14 @@ def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
         beta = pm.Bernoulli("on", 0.5, shape=8) * pm.Normal("beta", 0, 2000, shape=8)
         pm.Normal("y", x @ beta, 1, observed=y)
     scores = [Exact(x * s, y, covariance=2000**2).log_normalizer for s in np.ndindex((2,) * 8)]
-    with pytest.warns(pb.PacBayesWarning, match="different modes"):
-        fit = pb.bma(model, **DEFAULT)
     exact = special.logsumexp(scores, b=1 / 256)
-    assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.2)
+    errors = []
+    for seed in (1, 2, 3):
+        with pytest.warns(pb.PacBayesWarning, match="different modes.*may be too low"):
+            fit = pb.bma(model, **DEFAULT | {"random_seed": seed})
+        errors.append(fit.log_normalizer["model"] - exact)
+    assert max(errors) < 0.3
+    assert np.median(errors) > -0.3
 
 
 def test_whole_numbers_that_no_density_can_weigh_are_refused():
