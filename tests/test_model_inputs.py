@@ -75,6 +75,33 @@ def test_the_training_data_label_a_container_without_coords_also_in_a_file(tmp_p
         np.testing.assert_allclose(own.predict({"x": SWAPPED})["mean"], SALES, atol=0.4)
 
 
+@pytest.mark.parametrize("training", [None, {"x": ADS.to_numpy(), "y": SALES}])
+def test_labels_that_cannot_be_matched_warn_once_for_each_order(training):
+    binding = bound(advertising(labelled=False), data=training)
+    for harmless in (ADS.to_numpy(), pd.DataFrame(ADS.to_numpy())[[1, 0]]):
+        np.testing.assert_array_equal(binding.read(Table({"x": harmless}), False).inputs["x"], ADS)
+    for frame in (ADS, SWAPPED, ADS.set_axis([2020, 2019], axis=1)):
+        with pytest.warns(pb.PacBayesWarning, match="taken by position.*`dims`.*`coords`"):
+            binding.read(Table({"x": frame}), False)
+        np.testing.assert_array_equal(binding.read(Table({"x": frame}), False).inputs["x"], frame)
+
+
+def test_one_labelled_column_needs_no_warning():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Data("x", ADS[["tv"]]) @ pm.Normal("b", shape=1), observed=SALES)
+    rows = bound(model).read(Table({"x": ADS[["tv"]]}), False)
+    np.testing.assert_array_equal(rows.inputs["x"], ADS[["tv"]])
+
+
+@pytest.mark.parametrize("training", [None, ADS.assign(y=SALES)])
+def test_the_columns_in_inputs_label_a_container(training):
+    model = advertising(labelled=False)
+    inputs = {"x": ["tv", "radio"]}
+    first = Binding(model, None, inputs, None if training is None else Table(training))
+    for binding in (first, Binding(model, None, inputs, Table(first.source))):
+        np.testing.assert_array_equal(binding.read(Table({"x": SWAPPED}), False).inputs["x"], ADS)
+
+
 def test_a_stream_matches_a_series_by_label():
     learner = pb.OnlineGibbs(advertising(), loss=pb.losses.Squared(-9, 9), random_seed=1)
     for (_, row), y in zip(SWAPPED[:3].iterrows(), SALES, strict=False):

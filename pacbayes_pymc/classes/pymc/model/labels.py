@@ -1,7 +1,7 @@
 """Matching labelled arrays to a container's dims and coords."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -32,6 +32,7 @@ class Axes:
     labels: tuple[pd.Index | None, ...]
     by_position: bool = False
     learned: bool = False
+    _warned: set[tuple[Any, ...]] = field(default_factory=set, repr=False)
 
     @classmethod
     def of(
@@ -51,6 +52,12 @@ class Axes:
         pairs = zip(self.labels, given, strict=True)
         labels = tuple(theirs if own is None else own for own, theirs in pairs)
         return replace(self, labels=labels, learned=any(own is None for own in self.labels))
+
+    def filled_from(self, columns: Sequence[Any]) -> "Axes":
+        """Take the names of the columns that fill a matrix as its labels, if it has none."""
+        if len(columns) < 2 or len(self.labels) != 1 or self.labels[0] is not None:
+            return self
+        return replace(self, labels=(_meaningful(columns),))
 
     def _labelled(self, values: Any) -> xr.DataArray | None:
         """Return values that carry labels, with their axes in the container's order."""
@@ -76,15 +83,30 @@ class Axes:
         rows = values.index if isinstance(values, pd.DataFrame) else None
         rows = array.indexes.get(array.dims[0], rows)
         for dim, wanted in zip(array.dims[1:], self.labels, strict=True):
-            if wanted is not None and dim in array.indexes:
-                array = array.isel({dim: self._places(array.indexes[dim], wanted)})
-            elif dim in array.indexes and array.indexes[dim].dtype.kind in "iu":
-                order = np.argsort(array.indexes[dim])
-                if _meaningful(array.indexes[dim][order]) is None and not self.by_position:
-                    array = array.isel({dim: order})  # the labels are the positions themselves
+            if dim in array.indexes:
+                given = array.indexes[dim]
+                places = self._positions(given) if wanted is None else self._places(given, wanted)
+                array = array.isel({dim: places})
         if rows is None or array.ndim > 2:
             return array.to_numpy()
         return (pd.Series if array.ndim == 1 else pd.DataFrame)(array.to_numpy(), index=rows)
+
+    def _positions(self, given: pd.Index) -> np.ndarray | slice:
+        """Read an axis whose own labels are unknown, and say so once for each order of labels."""
+        if len(given) < 2 or _meaningful(given) is None:
+            return slice(None)
+        numbered = given.dtype.kind in "iu" and _meaningful(given.sort_values()) is None
+        if numbered and not self.by_position:
+            return np.argsort(given)  # the labels are the positions themselves
+        if tuple(given) not in self._warned:
+            warn(
+                f"The container {self.name!r} has no labels, so {listing(given)} are taken by "
+                "position, and results are wrong if it was trained in another order. Give its "
+                "pm.Data `dims` and the model `coords` to match by label, or pass a plain array "
+                "(.to_numpy())."
+            )
+            self._warned.add(tuple(given))
+        return slice(None)
 
     def _places(self, given: pd.Index, wanted: pd.Index) -> np.ndarray | slice:
         absent = wanted[~wanted.isin(given)]

@@ -59,32 +59,35 @@ class Reader:
         """Whether the table has all columns of a container."""
         return all(column in table for column in self._sources(table, name))
 
+    def _mapped(self, name: str) -> list[Any]:
+        mapped = self._inputs.get(name, name)
+        return [mapped] if isinstance(mapped, str) else list(mapped)
+
     def _sources(self, table: Table, name: str) -> list[Any]:
         if self._containers.of_rows[name] is self._structure.observed:
             return [self.response_column(table)]
-        mapped = self._inputs.get(name, name)
-        columns = [mapped] if isinstance(mapped, str) else list(mapped)
+        columns = self._mapped(name)
         return [name] if name in table and not all(c in table for c in columns) else columns
 
     def _columns(self, table: Table, names: list[str]) -> list[Any]:
         return [column for name in names for column in self._sources(table, name)]
 
     def _axes_of(self, table: Table, name: str, coords: Mapping[str, Any]) -> Axes:
-        """Return a container's labels: the model's own, or else those of the training data."""
+        """Return a container's labels: the model's, or those of the training data or `inputs`."""
         structure = self._structure
         dims = structure.dims.get(name, ())
         ndim = self._containers.of_rows[name].ndim
         axes = Axes.of(name, ndim, dims, coords, structure.first_conventions)
         columns = self._sources(table, name)
         if len(columns) == 1 and columns[0] in table:
-            return axes.learned_from(table._data[columns[0]])
+            return axes.learned_from(table._data[columns[0]]).filled_from(self._mapped(name))
         labels = axes.labels[0] if ndim == 2 else None
         if labels is not None and set(labels) == set(columns) and list(labels) != columns:
             warn(
                 f"inputs fills {name!r} with {listing(columns)}, but its coords are in the order "
                 f"{listing(labels)}, so the parameters will be mislabelled. Use one order for both."
             )
-        return axes
+        return axes.filled_from(columns)
 
     def checked(self, table: Table, names: list[str], response: bool) -> tuple[Table, pd.Index]:
         """Return a complete table whose arrays are in their containers' order, and its index."""
