@@ -51,6 +51,8 @@ class Containers:
         results = [*structure.row_outputs, *structure.free, *structure.potentials]
         self.needed = self._among(reaching(results))
         self.needed_to_predict = self._among(reaching(structure.row_outputs, structure.free))
+        if structure.named_prediction is None:  # a mean takes whatever bounds its distribution does
+            results = results[1:]
         self.bounds = self._among(roles.mere_bounds(results))
 
     @property

@@ -5,29 +5,71 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import moments
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.model import roles, truncation
 
 # Added to each label's share, so that shares which all underflow give equal probabilities.
 _LEAST_SHARE = 1e-300
+_MIXTURES = ("Mixture", "MarginalMixture")
 
 
 def kind_of(variable: Variable) -> str:
     """Name a random variable's distribution."""
-    return str(type(variable.owner.op).__name__.removesuffix("RV"))
+    return _kind(variable.owner.op)
+
+
+def _kind(op: Any) -> str:
+    return type(op).__name__.removesuffix("RV")
+
+
+def described(rv: Variable) -> str:
+    """Name a distribution for a message, as the user has written it."""
+    kind = kind_of(rv)
+    if kind == "Truncated":
+        return f"Truncated {_kind(rv.owner.op.base_rv_op).lstrip('_')}"
+    if kind in _MIXTURES:
+        return f"Mixture of {' and '.join(dict.fromkeys(map(described, rv.owner.inputs[2:])))}"
+    if kind == "_Hurdle":
+        return f"Hurdle {described(rv.owner.inputs[-1]).removeprefix('Truncated ')}"
+    return kind.lstrip("_")
 
 
 def mean(rv: TensorVariable) -> TensorVariable:
-    """Return a distribution's mean: PyMC's formula, unless some version of that is wrong."""
+    """Return a distribution's mean: PyMC's formula, unless some version lacks it or errs."""
     kind = kind_of(rv)
-    if kind in ("Mixture", "MarginalMixture"):
+    if kind in _MIXTURES:
         _, weights, *components = rv.owner.inputs
         means = [mean(component) for component in components]
         return (weights * (pt.stack(means, axis=-1) if means[1:] else means[0])).sum(axis=-1)
-    if kind not in _CORRECTED:
+    if kind == "_Hurdle":
+        _, weights, _, positive = rv.owner.inputs
+        return weights[..., 1] * mean(positive)
+    if kind in ("Truncated", "TruncatedNormal"):
+        found = _truncated(rv)
+    elif kind in _CORRECTED:
+        found = _CORRECTED[kind](*rv.owner.op.dist_params(rv.owner))
+    else:
         return moments.mean(rv)
-    found = _CORRECTED[kind](*rv.owner.op.dist_params(rv.owner))
-    return pt.broadcast_to(found, tuple(rv.owner.op.size_param(rv.owner)))
+    _, size, *_ = rv.owner.inputs
+    return pt.broadcast_to(found, tuple(size))
+
+
+def _truncated(rv: TensorVariable) -> TensorVariable:
+    kind = "Normal" if kind_of(rv) == "TruncatedNormal" else _kind(rv.owner.op.base_rv_op)
+    if kind not in truncation.BETWEEN_BOUNDS:
+        raise NotImplementedError
+    _, _, *parameters, lower, upper = rv.owner.inputs
+    if kind in truncation.WITHOUT_ZERO and _is_always(lower, 1) and _is_always(upper, np.inf):
+        return truncation.WITHOUT_ZERO[kind](*(pt.cast(x, "float64") for x in parameters))
+    arguments = [pt.cast(x, "float64") for x in (*parameters, lower, upper)]
+    return truncation.BETWEEN_BOUNDS[kind](*arguments)
+
+
+def _is_always(variable: Variable, value: float) -> bool:
+    bare = roles.unshuffled(variable)
+    return isinstance(bare, Constant) and bool(np.all(bare.data == value))
 
 
 def _rice(b: Any, sigma: Any) -> TensorVariable:

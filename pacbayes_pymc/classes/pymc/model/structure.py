@@ -17,7 +17,13 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
-from pacbayes_pymc.classes.pymc.model.means import as_probabilities, kind_of, mean, with_unit_sum
+from pacbayes_pymc.classes.pymc.model.means import (
+    as_probabilities,
+    described,
+    kind_of,
+    mean,
+    with_unit_sum,
+)
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
@@ -237,8 +243,8 @@ class Structure:
             return moments.mean(rv) if self.first_conventions else mean(rv)
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
             raise PacBayesError(
-                f"PyMC knows no mean for the {kind} response {self.name!r}. Name a Deterministic "
-                "to predict with: pb.ModelClass(model, prediction='mu')."
+                f"PyMC knows no mean for the {described(rv)} response {self.name!r}. Name a "
+                "Deterministic to predict with: pb.ModelClass(model, prediction='mu')."
             ) from None
 
 
