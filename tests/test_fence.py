@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.interpreter import kernels, original
+from pacbayes_pymc.classes.pymc.interpreter import kernels, original, program
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from tests.differential import X, Y, expression_model
 
@@ -111,3 +111,23 @@ def test_fits_in_threads_change_nothing_global():
         found = list(pool.map(lambda model: pb.bma(model, **SMALL), [curve() for _ in range(3)]))
     assert state() == before
     assert len({fit.log_normalizer.iloc[0] for fit in found}) == 1
+
+
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_hierarchy_and_its_gradient_take_all_particles_at_once(centred, monkeypatch):
+    """With dims, the number of groups is read from a shape, which no particle can change."""
+    with pm.Model(coords={"group": range(15)}) as model:
+        centre, spread = pm.Normal("centre"), pm.Exponential("spread", 1)
+        if centred:
+            effects = pm.Normal("effects", centre, spread, dims="group")
+        else:
+            effects = centre + spread * pm.Normal("offsets", dims="group")
+        groups = pm.Data("groups", np.arange(len(Y)) % 15, dims="row")
+        pm.Normal("y", effects[groups], pm.Exponential("sigma", 1), observed=Y, dims="row")
+    binding = Binding(model, None, None, None)
+    theta = binding.parameters.draw(7, np.random.default_rng(0))
+    slow_calls = []
+    monkeypatch.setattr(program._Fenced, "_one_by_one", lambda *arguments: slow_calls.append(1))
+    for term in [*binding.parameters.prior.target, binding.model.energy(binding.rows, None, None)]:
+        assert np.isfinite(term.gradient(theta)).all()
+    assert not slow_calls

@@ -4,7 +4,7 @@ PyTensor's own Python mode loops over elements for some operations, and its comp
 seconds to build. A graph that is batched over particles needs neither: each node is one array call.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import reduce
 from operator import attrgetter
 from typing import Any
@@ -13,7 +13,8 @@ import numpy as np
 import pytensor
 import scipy
 from pytensor.compile.mode import Mode
-from pytensor.graph.basic import Apply, Constant
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
@@ -23,6 +24,7 @@ Kernel = Callable[..., Any]
 
 # Up to this length of the last axis, a loop over it beats NumPy's reduction.
 _SHORT_AXIS = 12
+_SHAPES = ("Shape", "Shape_i")
 
 
 def kernel(node: Apply) -> Kernel:
@@ -59,7 +61,17 @@ def takes_turns(node: Apply) -> bool:
     return not (node.op.gufunc_spec or getattr(node.op.core_op, "gufunc_spec", None))
 
 
-def may_be_ragged(node: Apply) -> bool:
+def _reads_values(variable: Variable, stacks: Collection[Variable]) -> bool:
+    """Whether a variable depends on the particles other than through a shape."""
+    shapes = [
+        x
+        for x in ancestors([variable])
+        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ in _SHAPES
+    ]
+    return any(x in stacks for x in ancestors([variable], blockers=shapes))
+
+
+def may_be_ragged(node: Apply, stacks: Collection[Variable]) -> bool:
     """Whether a result's length may differ by particle. PyTensor would broadcast a length of 1."""
     if not isinstance(node.op, Blockwise):
         return False
@@ -67,6 +79,7 @@ def may_be_ragged(node: Apply) -> bool:
     name = type(core).__name__
     lead = node.op.batch_ndim(node)
     varying = [x for x in node.inputs[1:] if not all(x.type.broadcastable[:lead])]
+    varying = [x for x in varying if _reads_values(x, stacks)]
     if name in ("Subtensor", "AdvancedSubtensor"):
         slices = [x for x in getattr(core, "idx_list", ()) if isinstance(x, slice)]
         cuts = any(x != slice(None) for x in slices)

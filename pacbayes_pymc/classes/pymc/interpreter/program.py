@@ -149,7 +149,8 @@ class _Fenced:
     def _program(self) -> Program | None:
         try:
             outputs = self._vectorised()
-            return None if any(map(may_be_ragged, toposort(outputs))) else Program(outputs)
+            ragged = any(may_be_ragged(node, self._stacks) for node in toposort(outputs))
+            return None if ragged else Program(outputs)
         except Exception:  # PyTensor has many ways to say that it cannot batch a node
             return None
 
