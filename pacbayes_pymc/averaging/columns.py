@@ -28,9 +28,10 @@ def _predictors(ensemble: Ensemble, own: BoundClass) -> Iterator[tuple[Any, np.n
     for name, values in own.data.source.items():
         if getattr(getattr(values, "dtype", None), "kind", "O") not in "biuf":
             continue
-        if np.shape(values)[:1] != weighed.shape:
+        matrix = np.asarray(values, dtype=float)
+        if matrix.shape[:1] != weighed.shape:
             continue
-        matrix = np.asarray(values, dtype=float)[slice(None) if weighed.all() else weighed]
+        matrix = matrix if weighed.all() else matrix[weighed]
         for column in matrix.reshape(len(matrix), -1).T:
             if np.isfinite(column).all():
                 yield name, column
@@ -51,7 +52,10 @@ def hidden_effect(average: Average) -> str | None:
         return None
     for label, column in _predictors(average.ensemble, own):
         # An even sample spares most columns of a long table the sorting.
-        if np.ptp(column) <= _INFLATION * robust_spread(column[:: 1 + len(column) // _ROWS]):
+        sample = np.sort(column[:: 1 + len(column) // _ROWS])
+        low, middle, high = sample[len(sample) * np.arange(1, 4) // 4]
+        spread = min(middle - low, high - middle) or robust_spread(sample)
+        if column.max() - column.min() <= _INFLATION * spread:
             continue
         distance = distances(column)
         near = np.flatnonzero(distance <= FAR)

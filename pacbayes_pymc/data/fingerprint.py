@@ -129,6 +129,20 @@ class Fingerprint:
         return chances[which]
 
 
+def is_distinct(column: np.ndarray) -> bool:
+    """Whether no two values of a column have the same hash."""
+    values = np.sort(_rounded(column))
+    return bool((values[1:] != values[:-1]).all())
+
+
+def overlap(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two sets of hashes share one. On a few thousand, `np.isin` is far slower."""
+    first = np.sort(first)
+    second = np.sort(second)
+    places = np.minimum(np.searchsorted(second, first), len(second) - 1)
+    return bool(len(second) and (second[places] == first).any())
+
+
 def _rounded(column: np.ndarray) -> np.ndarray:
     with np.errstate(over="ignore"):
         return column.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0

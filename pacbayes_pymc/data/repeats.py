@@ -6,13 +6,14 @@ independent draws (`patterns`).
 """
 
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
 
 import numpy as np
 import pandas as pd
 import scipy
 
 from pacbayes_pymc.data import patterns
-from pacbayes_pymc.data.fingerprint import Fingerprint
+from pacbayes_pymc.data.fingerprint import Fingerprint, is_distinct, overlap
 from pacbayes_pymc.data.resolution import singleton_chance
 from pacbayes_pymc.data.rows import Rows
 
@@ -46,6 +47,8 @@ _FRESH_SHARES = (0.5, 0.02)
 
 def find_records(rows: Fingerprint, level: float = FALSE_ALARMS) -> np.ndarray | None:
     """Number each row's record from 0; return None if chance explains all equal rows."""
+    if _plainly_distinct(rows):
+        return None
     views = [rows]
     columns = dict(rows.predictors())
     others = [name for name, column in columns.items() if not _numbers_rows(column)]
@@ -57,6 +60,14 @@ def find_records(rows: Fingerprint, level: float = FALSE_ALARMS) -> np.ndarray |
     for names in dict.fromkeys(_lasting_columns(views[-1])):
         found.append(_records_by_part(rows.of_columns(names), level * _INDIRECT))
     return min((records for records in found if records is not None), key=np.max, default=None)
+
+
+def _plainly_distinct(rows: Fingerprint) -> bool:
+    """Whether no two rows share the response, or too many columns tell all of them apart."""
+    if is_distinct(rows.rows.y):
+        return True
+    telling = (x for _, x in rows.predictors() if is_distinct(x) and not _numbers_rows(x))
+    return len(list(islice(telling, _MOST_FRESH + 1))) > _MOST_FRESH
 
 
 def _numbers_rows(column: np.ndarray) -> bool:
@@ -193,11 +204,18 @@ def count_shared(
     return int(shared.sum())
 
 
+def is_same_table(new: Fingerprint, old: Fingerprint) -> bool:
+    """Whether the rows are old ones by their index labels, their order or their tally."""
+    doubt = FALSE_ALARMS * _INDIRECT
+    same_places = bool(_same_places(new, old, doubt).any())
+    return same_places or _same_sequence(new, old, doubt) or _same_tally(new, old, doubt)
+
+
 def copies_among(new: Fingerprint, sets: Sequence[Fingerprint], level: float) -> np.ndarray:
     """Mark the new rows that equal an earlier one in every column, beyond chance."""
     shared = np.zeros(len(new), dtype=bool)
     sets = [old for old in sets if len(old.keyed)]
-    if not sets or not np.isin(new.keyed, np.concatenate([old.keyed for old in sets])).any():
+    if not sets or not overlap(new.keyed, np.concatenate([old.keyed for old in sets])):
         return shared
     # A row that several of the sets hold is common, whatever each set makes of it.
     pooled, holders = np.unique(

@@ -38,6 +38,9 @@ _FEWEST_STEPS = 8
 # Values that no two distinct rows share are taken for measurements if their least gap is this many
 # times below the usual one. Their resolution is then finer than that gap, by as much again.
 _FINER = 5.0
+# Gaps within this factor are of one size. Of the gaps between measurements, 5% are.
+_SAME_GAP = 1.15
+_REGULAR_SHARE = 0.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,11 +194,18 @@ def _chances_by_correlation(columns: list[_Column]) -> np.ndarray:
 
 
 def _grid_shares(levels: np.ndarray) -> np.ndarray:
-    """Return how full a grid is around each level, if its step is the column's least gap."""
+    """Return how full a grid is around each level.
+
+    Its step is the column's least gap, unless many gaps share a size, as when seconds were rounded
+    to thousandths of a minute.
+    """
     gaps = np.diff(np.nan_to_num(levels).astype(float))
     gaps = np.maximum(gaps, np.finfo(float).tiny)
     room = (np.append(gaps[0], gaps) + np.append(gaps, gaps[-1])) / 2
-    return gaps.min() / room
+    sizes = np.sort(gaps)
+    alike = np.searchsorted(sizes, _SAME_GAP * sizes) - np.arange(len(sizes))
+    regular = alike.max() >= max(_FEWEST_STEPS, _REGULAR_SHARE * len(sizes))
+    return np.minimum(sizes[alike.argmax() if regular else 0] / room, 1.0)
 
 
 def _dependence(column: np.ndarray, context: np.ndarray) -> float:

@@ -42,6 +42,8 @@ class Table:
         self._names = [self.label(name) for name in data]
         # pandas would also find a column by a part of its name, and so under two names.
         self._places = {name: place for place, name in enumerate(self._names)}
+        # Taking a column from a DataFrame is slow beside a small fit, which asks many times.
+        self._taken: dict[Any, pd.Series] = {}
 
     @property
     def names(self) -> list[Any]:
@@ -134,13 +136,16 @@ class Table:
     def _lookup(self, name: Any) -> Any:
         if not isinstance(self._data, pd.DataFrame):
             return self._data[name]
+        if name in self._taken:
+            return self._taken[name]
         labels = self._data.columns
         if self._nested or not labels.is_unique:
             heading = name if isinstance(name, tuple) else (name,)
             parts = (x if isinstance(x, tuple) else (x,) for x in labels)
             if sum(own[: len(heading)] == heading for own in parts) > 1:
                 raise PacBayesError(f"The data have several columns named {name!r}. Rename them.")
-        return self._data.iloc[:, self._places[name]]
+        self._taken[name] = self._data.iloc[:, self._places[name]]
+        return self._taken[name]
 
     def vector(self, name: Any) -> pd.Series:
         """Return a column with one value per row, in its own dtype, and indexed from 0."""

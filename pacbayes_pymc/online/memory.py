@@ -12,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint, Rows
+from pacbayes_pymc.data.fingerprint import overlap
 from pacbayes_pymc.data.repeats import FALSE_ALARMS, copies_among, find_records
 
 # Enough rows to show each column's resolution, and few enough to test in a millisecond or two.
@@ -118,6 +119,8 @@ class Memory:
         """Estimate a window's entries of the first records, from those of the rare ones."""
         if self.first is None:
             return len(window)
+        if not overlap(window.responses, self.first.responses):
+            return 0.0
         copies = copies_among(window, [self.first], level)
         if not copies.any():
             return 0.0
