@@ -9,11 +9,14 @@ import math
 
 import numpy as np
 import scipy
+from numpy.typing import ArrayLike
 
-from pacbayes_pymc.errors import check_count, check_number
+from pacbayes_pymc._betting import LossSpread, mixed_bets_bound, single_bet_bound
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number
 
-__all__ = ["catoni", "holdout", "kl", "kl_inverse", "mcallester", "pinsker"]
+__all__ = ["betting", "catoni", "holdout", "kl", "kl_inverse", "mcallester", "pinsker"]
 
+# In steps of √2, from the best rate for a million rows to one at which exp(−λ) is 0.
 _CATONI_RATES = 2.0 ** (np.arange(-20, 12) / 2)
 
 
@@ -25,7 +28,8 @@ def kl_inverse(empirical_risk: float, budget: float) -> float:
     if check_number("budget", budget, 0, closed=True) == 0:
         return risk
     # Bisection, unlike a library root finder, knows which side of the root it returns.
-    low, high = risk, 1.0
+    low = risk
+    high = 1.0
     while low < (middle := (low + high) / 2) < high:
         if (
             scipy.special.rel_entr(risk, middle) + scipy.special.rel_entr(1 - risk, 1 - middle)
@@ -53,6 +57,62 @@ def kl(empirical_risk: float, kl: float, n: int, delta: float = 0.05) -> float:
     """
     _check(empirical_risk, kl, n, delta)
     return kl_inverse(empirical_risk, (kl + math.log(2 * math.sqrt(n) / delta)) / n)
+
+
+def betting(
+    empirical_risk: ArrayLike, kl: float, n: int, delta: float = 0.05, bet: float | None = None
+) -> float:
+    """Return the coin-betting bound, which is the tighter the less the losses vary.
+
+    For a bet c it is (1 − exp(A − (KL + ln(1/δ))/n))/c, where A is the mean of ln(1 − c · loss).
+
+    Parameters
+    ----------
+    empirical_risk
+        The losses themselves: one for each row, or draws × rows of equally weighted draws. For a
+        posterior, never pass each row's mean over the draws. The mean of all losses will do, and
+        gives a looser bound.
+    kl, n, delta
+        As in `kl`.
+    bet
+        c, between 0 and 1, which must be chosen before the rows are seen. By default the stake is
+        spread over many bets, which costs one or two nats.
+
+    Examples
+    --------
+    >>> round(betting([0.1] * 100, kl=0, n=100, bet=0.9), 5)
+    0.12984
+
+    References
+    ----------
+    Jang, Jun, Kuzborskij and Orabona (2023), Tighter PAC-Bayes bounds through coin-betting, COLT.
+    """
+    _check(0.0, kl, n, delta)
+    nats = kl + math.log(1 / delta)
+    losses = _checked_losses(empirical_risk, n)
+    if bet is None:
+        spread = LossSpread.of(losses) if losses.ndim else LossSpread.of_mean(float(losses))
+        return mixed_bets_bound(spread, nats, n)
+    bet = check_number("bet", bet, 0, 1)
+    log_wealth = np.log1p(-bet * losses).mean() if losses.ndim else losses * math.log1p(-bet)
+    return min(1.0, float(single_bet_bound(log_wealth, np.array(bet), nats, n)))
+
+
+def _checked_losses(given: ArrayLike, n: int) -> np.ndarray:
+    try:
+        losses = np.asarray(given)
+    except ValueError as error:
+        raise PacBayesError("The rows of empirical_risk differ in length.") from error
+    if losses.ndim == 0:
+        return np.array(check_number("empirical_risk", losses.item(), 0, 1, closed=True))
+    if losses.dtype.kind not in "biuf" or not ((losses >= 0) & (losses <= 1)).all():
+        raise PacBayesError("Each loss in empirical_risk must be a number from 0 to 1.")
+    if losses.ndim > 2 or losses.shape[-1] != n or not losses.size:
+        raise PacBayesError(
+            f"empirical_risk has shape {losses.shape}, but must be one number, a loss for each of "
+            f"the n = {n} rows, or draws × rows."
+        )
+    return losses.astype(float)
 
 
 def mcallester(empirical_risk: float, kl: float, n: int, delta: float = 0.05) -> float:

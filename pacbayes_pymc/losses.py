@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -23,6 +23,7 @@ __all__ = [
     "ClippedSquared",
     "Custom",
     "Hinge",
+    "LogScore",
     "Loss",
     "Squared",
     "ZeroOne",
@@ -31,6 +32,11 @@ __all__ = [
 # An automatic scale is one of 10^(k/8) for k = -128 ... 128, so choosing it costs ln 257.
 _STEPS_PER_DECADE = 8
 _LARGEST_STEP = 128
+# It lies at this many standard deviations, which a normal error exceeds in 0.3% of the rows.
+_CLIPPED_AT = 3
+# Beyond this many nats, exp(span) times a density would overflow.
+_WIDEST_SPAN = 500
+_STEPS = np.arange(-_LARGEST_STEP, _LARGEST_STEP + 1)
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Loss(ABC):
     convex: ClassVar[bool] = False
     _for_labels: ClassVar[bool | None] = False
     _smooth: ClassVar[bool] = True
+    # Whether the "prediction" that it scores is the density that a draw gives the response.
+    _reads_density: ClassVar[bool] = False
 
     def __call__(self, prediction: ArrayLike, observed: ArrayLike) -> np.ndarray:
         """Return the loss of each prediction."""
@@ -60,7 +68,11 @@ class Loss(ABC):
 
     @abstractmethod
     def _in_words(self, risk: float) -> str:
-        """Name the loss and its bound `risk`, in the response's units where it has some."""
+        """Name the loss and its bound `risk`, first in the response's units if it has some."""
+
+    def _in_units(self, risk: float) -> float:
+        """Convert a risk to the units that `_in_words` leads with."""
+        return risk
 
     def _of_draws(self, prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
         """Return draws × rows of losses; NaN where the prediction is undefined."""
@@ -89,37 +101,59 @@ class Loss(ABC):
     def _require_scale(self) -> None:
         if self._needs_scale:
             raise PacBayesError(
-                f"{self!r} has no scale yet: only a fit can choose one. Give a number, about "
-                "three times the residuals' spread, or use the `loss` of a fit."
+                f"{self!r} has no scale yet: only a fit can choose one. Give a number (for a "
+                "clipped loss, about three times the residuals' spread), or use a fit's `loss`."
             )
 
 
 @dataclass(frozen=True)
-class _Clipped(Loss):
-    scale: float | Literal["auto"] = "auto"
+class _Automatic(Loss):
+    """A loss with one number, its size, which a fit may choose from a grid."""
+
     # Stays with the loss, so that a second fit that reuses it pays for the choice too.
     _chosen: bool = field(default=False, repr=False, kw_only=True)
+    _size_name: ClassVar[str]
 
     def __post_init__(self) -> None:
         if not self._needs_scale:
-            object.__setattr__(self, "scale", check_number("scale (or 'auto')", self.scale, 0))
+            size = check_number(f"{self._size_name} (or 'auto')", self._size, 0)
+            object.__setattr__(self, self._size_name, size)
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(scale={self.scale!r})"
+    @property
+    def _size(self) -> Any:
+        return getattr(self, self._size_name)
 
     @property
     def _needs_scale(self) -> bool:
-        return isinstance(self.scale, str) and self.scale == "auto"
+        return isinstance(self._size, str) and self._size == "auto"
 
     @property
     def _price(self) -> float:
-        return math.log(2 * _LARGEST_STEP + 1) if self._chosen else 0.0
+        return math.log(len(_STEPS)) if self._chosen else 0.0
 
-    def _near(self, scale: float) -> "_Clipped":
-        """Return this loss at the grid's nearest scale."""
-        step = _STEPS_PER_DECADE * math.log10(min(max(scale, 1e-300), 1e300))
-        step = min(max(round(step), -_LARGEST_STEP), _LARGEST_STEP)
-        return replace(self, scale=10 ** (step / _STEPS_PER_DECADE), _chosen=True)
+    def _near(self, size: float) -> Self:
+        """Return this loss at the grid's nearest size."""
+        step = min(max(round(_step_of(size)), -_LARGEST_STEP), _LARGEST_STEP)
+        changes: dict[str, Any] = {self._size_name: 10 ** (step / _STEPS_PER_DECADE)}
+        return replace(self, _chosen=True, **changes)
+
+    def _unchosen(self) -> Self:
+        """Return the loss as it was before any rows chose its size."""
+        changes: dict[str, Any] = {self._size_name: "auto"}
+        return replace(self, _chosen=False, **changes) if self._chosen else self
+
+
+def _step_of(size: float) -> float:
+    return _STEPS_PER_DECADE * math.log10(min(max(size, 1e-300), 1e300))
+
+
+@dataclass(frozen=True)
+class _Clipped(_Automatic):
+    scale: float | Literal["auto"] = "auto"
+    _size_name: ClassVar[str] = "scale"
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}(scale={self.scale!r})"
 
 
 class ClippedSquared(_Clipped):
@@ -136,12 +170,14 @@ class ClippedSquared(_Clipped):
         return xp.minimum(xp.square((prediction - observed) / self.scale), 1.0)
 
     def _in_words(self, risk: float) -> str:
-        scale = float(self.scale)
-        cap = _down(scale)
+        cap = _down(float(self.scale))
         return (
-            f"clipped squared loss is at most {_up(risk)} (a root mean squared error of at most "
-            f"{_up(scale * math.sqrt(risk))}, counting errors above {cap} as {cap})"
+            f"root mean squared error is at most {_up(self._in_units(risk))}, counting errors "
+            f"above {cap} as {cap} (a clipped squared loss of at most {_up(risk)})"
         )
+
+    def _in_units(self, risk: float) -> float:
+        return float(self.scale) * math.sqrt(risk)
 
 
 class ClippedAbsolute(_Clipped):
@@ -151,12 +187,14 @@ class ClippedAbsolute(_Clipped):
         return xp.minimum(xp.abs(prediction - observed) / self.scale, 1.0)
 
     def _in_words(self, risk: float) -> str:
-        scale = float(self.scale)
-        cap = _down(scale)
+        cap = _down(float(self.scale))
         return (
-            f"clipped absolute loss is at most {_up(risk)} (a mean absolute error of at most "
-            f"{_up(scale * risk)}, counting errors above {cap} as {cap})"
+            f"mean absolute error is at most {_up(self._in_units(risk))}, counting errors above "
+            f"{cap} as {cap} (a clipped absolute loss of at most {_up(risk)})"
         )
+
+    def _in_units(self, risk: float) -> float:
+        return float(self.scale) * risk
 
 
 @dataclass(frozen=True)
@@ -195,9 +233,12 @@ class Squared(Loss):
 
     def _in_words(self, risk: float) -> str:
         return (
-            f"squared loss on [{self.low:.12g}, {self.high:.12g}] is at most {_up(risk)} (a root "
-            f"mean squared error of at most {_up((self.high - self.low) * math.sqrt(risk))})"
+            f"root mean squared error is at most {_up(self._in_units(risk))} (a squared loss on "
+            f"[{self.low:.12g}, {self.high:.12g}] of at most {_up(risk)})"
         )
+
+    def _in_units(self, risk: float) -> float:
+        return (self.high - self.low) * math.sqrt(risk)
 
 
 @dataclass(frozen=True)
@@ -213,7 +254,7 @@ class ZeroOne(Loss):
         return xp.not_equal(label, observed) if xp is np else xp.neq(label, observed)
 
     def _in_words(self, risk: float) -> str:
-        return f"error rate is at most {_up(risk)}"
+        return f"expected error rate is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)
@@ -233,7 +274,7 @@ class Brier(Loss):
         return xp.minimum(xp.square(gap).sum(axis=-1) / 2, 1.0)
 
     def _in_words(self, risk: float) -> str:
-        return f"Brier score is at most {_up(risk)}"
+        return f"expected Brier score is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)
@@ -256,7 +297,7 @@ class Hinge(Loss):
         return xp.clip(1 - margin, 0.0, 1.0)
 
     def _in_words(self, risk: float) -> str:
-        return f"clipped hinge loss is at most {_up(risk)}"
+        return f"expected clipped hinge loss is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)
@@ -277,9 +318,64 @@ class BoundedLog(Loss):
 
     def _in_words(self, risk: float) -> str:
         return (
-            f"bounded log loss is at most {_up(risk)} ({_up(-risk * math.log(self.floor))} nats, "
-            f"with probabilities lifted to at least {self.floor:g})"
+            f"expected log loss is at most {_up(self._in_units(risk))} nats, with probabilities "
+            f"lifted to at least {self.floor:g} (a bounded log loss of at most {_up(risk)})"
         )
+
+    def _in_units(self, risk: float) -> float:
+        return -risk * math.log(self.floor)
+
+
+@dataclass(frozen=True)
+class LogScore(_Automatic):
+    """The negative log density that the likelihood gives a response, bounded at both ends.
+
+    With p that density or probability, the loss is −ln(min(p, top) + ε) mapped to [0, 1], where ε
+    is ``top · exp(−span)``. It suits counts, mixtures and survival times, where a squared error
+    means little. Call it with p as the prediction.
+
+    Parameters
+    ----------
+    top
+        The density above which nothing more is gained. With ``"auto"`` a fit takes one that few of
+        its pilot rows exceed.
+    span
+        The nats from `top` down to ε. A certificate's gap, in nats, grows in proportion.
+    """
+
+    top: float | Literal["auto"] = "auto"
+    span: float = 5.0
+    convex: ClassVar[bool] = True
+    _for_labels: ClassVar[None] = None
+    _reads_density: ClassVar[bool] = True
+    _size_name: ClassVar[str] = "top"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        object.__setattr__(self, "span", check_number("span", self.span, 0, _WIDEST_SPAN))
+
+    def __repr__(self) -> str:
+        return f"LogScore(top={self.top!r}, span={self.span!r})"
+
+    @property
+    def _range(self) -> float:
+        """ln((top + ε)/ε)."""
+        return math.log1p(math.exp(self.span))
+
+    def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
+        share = xp.clip(prediction / self.top, 0.0, 1.0)
+        return xp.clip(1 - xp.log1p(share * math.exp(self.span)) / self._range, 0.0, 1.0)
+
+    def _in_words(self, risk: float) -> str:
+        top = float(self.top)
+        return (
+            f"expected negative log density is at most {_up(self._in_units(risk))} nats, with "
+            f"densities capped at {_up(top)} and then raised by {_up(top * math.exp(-self.span))} "
+            f"(a bounded log score of at most {_up(risk)})"
+        )
+
+    def _in_units(self, risk: float) -> float:
+        return self.span - math.log(float(self.top)) - (1 - risk) * self._range
 
 
 @dataclass(frozen=True)
@@ -328,9 +424,12 @@ class Custom(Loss):
 
     def _in_words(self, risk: float) -> str:
         return (
-            f"loss {self!r} is at most {_up(risk)} ({_up(risk * self.upper)} in the function's "
-            "own units)"
+            f"expected loss {self!r} is at most {_up(self._in_units(risk))} ({_up(risk)} of its "
+            "largest value)"
         )
+
+    def _in_units(self, risk: float) -> float:
+        return risk * self.upper
 
 
 def _one_hot(xp: Any, prediction: Any, observed: Any) -> Any:
@@ -345,9 +444,9 @@ def _true_probability(xp: Any, prediction: Any, observed: Any) -> Any:
 
 def _up(bound: float) -> str:
     """Print an upper bound to three digits, never rounding it down."""
-    if bound <= 0:
+    if bound == 0:
         return "0"
-    unit = 10.0 ** (math.floor(math.log10(bound)) - 2)
+    unit = 10.0 ** (math.floor(math.log10(abs(bound))) - 2)
     return f"{math.ceil(bound / unit - 1e-9) * unit:.6g}"
 
 
@@ -364,54 +463,3 @@ def _check_loss(loss: Any) -> Loss:
         f"loss must be made by pb.losses, such as pb.losses.ClippedSquared(), but is {loss!r}. "
         "Wrap a function of your own in pb.losses.Custom(function, upper)."
     )
-
-
-def _to_record(loss: Loss) -> dict[str, Any]:
-    """Describe a loss in plain values. A custom function is kept by name only."""
-    record: dict[str, Any] = {"kind": type(loss).__name__}
-    if isinstance(loss, _Clipped):
-        record |= {"scale": loss.scale, "_chosen": loss._chosen}
-    elif isinstance(loss, Squared):
-        record |= {"low": loss.low, "high": loss.high}
-    elif isinstance(loss, BoundedLog):
-        record |= {"floor": loss.floor}
-    elif isinstance(loss, Custom):
-        record |= {"function": getattr(loss.function, "__name__", "function"), "upper": loss.upper}
-    return record
-
-
-def _absent(name: str) -> Callable[[np.ndarray, np.ndarray], np.ndarray]:
-    """Stand in for a custom function, of which a file holds only the name."""
-
-    def refuse(prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
-        raise PacBayesError(
-            f"The custom loss {name!r} is code, which files do not hold. "
-            "Pass it again as `loss` when you load the file."
-        )
-
-    refuse.__name__ = name
-    return refuse
-
-
-_READERS: dict[str, Callable[[dict[str, Any]], Loss]] = {
-    "BoundedLog": lambda record: BoundedLog(record["floor"]),
-    "Brier": lambda record: Brier(),
-    "ClippedAbsolute": lambda record: ClippedAbsolute(record["scale"], _chosen=record["_chosen"]),
-    "ClippedSquared": lambda record: ClippedSquared(record["scale"], _chosen=record["_chosen"]),
-    "Custom": lambda record: Custom(_absent(record["function"]), record["upper"]),
-    "Hinge": lambda record: Hinge(),
-    "Squared": lambda record: Squared(record["low"], record["high"]),
-    "ZeroOne": lambda record: ZeroOne(),
-}
-
-
-def _from_record(record: dict[str, Any]) -> Loss:
-    """Undo `_to_record`."""
-    return _READERS[record["kind"]](record)
-
-
-def _restored(record: dict[str, Any], given: Loss | None) -> Loss:
-    """Return a file's loss, or the same one `given` again with its function."""
-    if given is not None and _to_record(_check_loss(given)) != record:
-        raise PacBayesError(f"The file's loss is {_from_record(record)!r}, not {given!r}.")
-    return given or _from_record(record)

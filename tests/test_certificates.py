@@ -45,7 +45,7 @@ def test_coin_flips_are_covered_and_only_thanks_to_the_kl(repeats):
 
 @pytest.mark.parametrize("bound", ["kl", "mcallester", "pinsker", "catoni"])
 def test_certificate_can_be_recomputed(bound):
-    fit = pb.bma(conjugate(X, Y), bound=bound, delta=0.01, **QUICK)
+    fit = pb.bma(conjugate(X, Y), bound=bound, reference="prior", delta=0.01, **QUICK)
     c, beta = fit.certificate, draws_of(fit.traces["model"], "beta")
     assert c.empirical_risk == pytest.approx(c.loss(beta @ X.T, Y[None]).mean())
     assert c.risk_bound == getattr(pb.bounds, bound)(c.empirical_risk, c.kl, 30, 0.01)
@@ -53,13 +53,30 @@ def test_certificate_can_be_recomputed(bound):
         c.risk_bound = 0
 
 
+def test_a_betting_certificate_can_be_recomputed():
+    x, y = linear_data(100, 2)
+    fit = pb.bma(conjugate(x, y, spread=100), delta=0.01, **QUICK)
+    c, rows = fit.certificate, fit._fitted.certifier.bases[0].rows
+    losses = c.loss(draws_of(fit.traces["model"], "beta") @ x[rows].T, y[None, rows])
+    assert (c.reference, c.n) == ("pilot", 70)
+    assert c.empirical_risk == pytest.approx(losses.mean())
+    best = min(pb.bounds.betting(losses, c.kl, 70, 0.01, bet) for bet in np.arange(0.01, 1, 0.01))
+    assert best < c.risk_bound < pb.bounds.betting(losses, c.kl - np.log(0.15), 70, 0.01)
+    plain = pb.bma(conjugate(x, y), reference="prior", **QUICK)
+    c = plain.certificate
+    losses = c.loss(draws_of(plain.traces["model"], "beta") @ x.T, y[None])
+    assert c.risk_bound == pytest.approx(pb.bounds.betting(losses, c.kl, 100))
+
+
 def test_automatic_scale_is_paid_for_even_when_reused():
-    model = conjugate(X, Y)
-    auto = pb.bma(model, **QUICK)
-    typed = pb.bma(model, loss=pb.losses.ClippedSquared(auto.loss.scale), **QUICK)
-    assert 2 < auto.loss.scale < 4.5
-    assert auto.certificate.kl == pytest.approx(typed.certificate.kl + np.log(257))
-    assert pb.bma(model, loss=auto.loss, **QUICK).certificate.kl == auto.certificate.kl
+    model = conjugate(X, Y, spread=100)
+    for reference, least, most in (("prior", np.log(257), np.log(257)), ("pilot", 0.8, 3)):
+        options = QUICK | {"reference": reference}
+        auto = pb.bma(model, **options)
+        typed = pb.bma(model, loss=pb.losses.ClippedSquared(auto.loss.scale), **options)
+        assert 2 < auto.loss.scale < 4.5
+        assert least - 1e-9 < auto.certificate.kl - typed.certificate.kl < most + 1e-9
+        assert pb.bma(model, loss=auto.loss, **options).certificate.kl == auto.certificate.kl
 
 
 def test_squared_loss_clips_each_draw_before_averaging():
@@ -165,10 +182,11 @@ def test_holdout_certificate_and_its_refusal(curves):
     _, data, fit = curves
     fresh = curve_data(400, seed=9)
     held = fit.certify(fresh)
-    assert held.risk_bound == pb.bounds.holdout(fit.risk(fresh), 400)
-    assert fit.certify(fresh, 0.001).risk_bound == pb.bounds.holdout(fit.risk(fresh), 400, 0.001)
+    assert held.empirical_risk == pytest.approx(fit.risk(fresh))
+    assert held.risk_bound < pb.bounds.holdout(fit.risk(fresh), 400)
+    assert fit.certify(fresh, 0.001).risk_bound > held.risk_bound + 0.01
     strict = pb.bma(curves[0]["line"], delta=0.001, **QUICK)
-    assert strict.certify(fresh).risk_bound == pb.bounds.holdout(strict.risk(fresh), 400, 0.001)
+    assert strict.certify(fresh) == strict.certify(fresh, 0.001)
     assert fit.risk(fresh) < held.risk_bound < fit.certificate.risk_bound
     for reused in (data, data[::-1].astype("float32"), pd.concat([fresh, data[:1]])):
         with pytest.raises(pb.PacBayesError, match="training rows"):

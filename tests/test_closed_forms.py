@@ -17,6 +17,8 @@ from tests.models import (
     unknown_noise,
 )
 
+FROM_PRIOR = DEFAULT | {"reference": "prior"}
+
 
 @pytest.mark.parametrize(
     ("d", "rate", "tolerance"),
@@ -26,7 +28,7 @@ def test_normalizer_kl_and_moments(d, rate, tolerance):
     x, y = linear_data(100, d)
     exact = Exact(x, y, rate)
     loss = pb.losses.ClippedSquared(3)
-    fit = pb.fit(conjugate(x, y), learning_rate=rate, loss=loss, **DEFAULT)
+    fit = pb.fit(conjugate(x, y), learning_rate=rate, loss=loss, **FROM_PRIOR)
     beta, spread = draws_of(fit.traces["model"], "beta"), np.sqrt(np.diag(exact.covariance))
     assert fit.log_normalizer["model"] == pytest.approx(exact.log_normalizer, abs=tolerance)
     assert fit.certificate.kl == pytest.approx(exact.kl, abs=2 * tolerance)
@@ -167,7 +169,7 @@ def test_gibbs_posterior_against_quadrature(rate):
     factor = np.exp(-rate * loss(grid[:, None] * x.T, y[None]).sum(axis=1))
     density = stats.norm.pdf(grid, 0, 10) * factor
     z = integrate.trapezoid(density, grid)
-    fit = pb.fit(conjugate(x, y, 10), temper="loss", loss=loss, learning_rate=rate, **DEFAULT)
+    fit = pb.fit(conjugate(x, y, 10), temper="loss", loss=loss, learning_rate=rate, **FROM_PRIOR)
     assert fit.log_normalizer["model"] == pytest.approx(np.log(z), abs=0.08)
     kl = integrate.trapezoid(density / z * np.log(factor / z), grid)
     assert fit.certificate.kl == pytest.approx(kl, abs=0.15)
@@ -197,7 +199,7 @@ def test_ordered_transform_is_a_normalised_constraint():
     y = x @ [-3, 0, 3] + rng.normal(size=60)
     ordered = conjugate(x, y, 2, transform=pm.distributions.transforms.ordered, initval=[-1, 0, 1])
     fit, exact = (
-        pb.bma(ordered, loss=pb.losses.ClippedSquared(3), **DEFAULT),
+        pb.bma(ordered, loss=pb.losses.ClippedSquared(3), **FROM_PRIOR),
         Exact(x, y, covariance=4),
     )
     assert fit.log_normalizer["model"] == pytest.approx(exact.log_normalizer + np.log(6), abs=0.08)

@@ -22,7 +22,10 @@ def test_all_methods_on_a_formula():
         "pseudo-bma",
         "soil-bic",
         "soil-arm",
+        "constant",
     ]
+    assert result["error"]["constant"] > 2
+    result = result.drop(index="constant")
     assert result["error"].between(0.7, 1.5).all()
     assert result["coverage"].between(0.78, 0.97).all()
     assert result["log_score"].between(-1.7, -1.25).all()

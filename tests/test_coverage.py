@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.certification import Basis, Certifier
 from tests.models import DEFAULT, TINY, conjugate, draws_of, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -30,8 +30,8 @@ REPEATS = [2, pytest.param(25, marks=pytest.mark.slow)]
 @contextmanager
 def kl_set_to_zero():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Average, "kl", 0.0)
-        patch.setattr(pb.losses._Clipped, "_price", 0.0)
+        patch.setattr(Basis, "kl", lambda *_: 0.0)
+        patch.setattr(Certifier, "_scale_price", lambda *_: 0.0)
         yield
 
 

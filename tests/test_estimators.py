@@ -44,8 +44,12 @@ def test_weights_and_certificate_against_a_direct_calculation():
     )
     weights = special.softmax(np.log(prior) - 15 * risks)
     assert fit.weights["mean"] == pytest.approx(weights[3])
-    expected = pb.bounds.kl(weights @ risks, special.rel_entr(weights, prior).sum(), 30)
-    assert fit.certificate.risk_bound == pytest.approx(expected)
+    kl = special.rel_entr(weights, prior).sum()
+    assert fit.certificate.kl == pytest.approx(kl)
+    assert fit.certificate.empirical_risk == pytest.approx(weights @ risks)
+    each = loss(predictions, held["y"].to_numpy()[None])
+    drawn = np.repeat(each, np.round(5000 * weights).astype(int), axis=0)
+    assert fit.certificate.risk_bound == pytest.approx(pb.bounds.betting(drawn, kl, 30), abs=1e-3)
     np.testing.assert_allclose(fit.predict(held)["mean"], weights @ predictions)
     assert (draws_of(fit.traces["ridge"], "alpha") == 0.1).mean() == pytest.approx(
         weights[0] / weights[:3].sum(), abs=0.07
@@ -155,7 +159,6 @@ def test_refusals():
         (lambda: pb.Estimator(Ridge(), {"alpha": stats.norm()}), "list of choices"),
         (lambda: pb.Estimator(Ridge(), holdout=1), "holdout"),
         (lambda: pb.fit(ridge, DATA[:3]), "needs two"),
-        (lambda: pb.fit({"a": ridge, "b": "y ~ ."}, DATA), "cannot share an average"),
         (
             lambda: pb.fit({"a": ridge, "b": pb.Estimator(Ridge(), holdout=0.5)}, DATA),
             "rows to weigh on",

@@ -120,7 +120,7 @@ def test_rate_by_bound_is_the_paths_minimum(curves, temper):
     path = fit.path
     assert fit.certificate.risk_bound < path["risk_bound"].min() + 0.02
     assert path["learning_rate"].min() < fit.learning_rate < path["learning_rate"].max()
-    assert path["kl"].iloc[-1] > path["kl"].iloc[0]
+    assert path["empirical_risk"].iloc[-1] < path["empirical_risk"].iloc[0]
 
 
 def test_rbm_ignores_outliers_and_takes_intervals_from_residuals(curves):

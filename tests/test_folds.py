@@ -70,7 +70,7 @@ def test_copies_share_a_fold():
 
 @tolerate_warnings
 def test_copies_count_once_in_the_scores(monkeypatch):
-    def records_of(read, rows):
+    def records_of(read, rows, groups):
         return pd.factorize(rows["model"].y)[0]
 
     monkeypatch.setattr(ensemble, "records_of", records_of)

@@ -256,3 +256,13 @@ def test_an_infinite_sd_is_explained():
     assert np.isfinite(pb.fit("y ~ .", line(15), learning_rate=0.21, **QUICK).coefficients).all(
         axis=None
     )
+
+
+def test_overdispersed_counts_are_named_and_poisson_ones_are_not():
+    rng = np.random.default_rng(0)
+    data = pd.DataFrame({"x": rng.normal(size=150), "noise": rng.normal(size=150)})
+    means = np.exp(2.5 + 0.5 * data["x"])
+    subsets = pb.Subsets("y ~ .", family="poisson")
+    with pytest.warns(pb.PacBayesWarning, match="vary more than the likelihood allows"):
+        pb.bma(subsets, data.assign(y=rng.poisson(means * rng.gamma(2, 0.5, 150))), **QUICK)
+    assert "No problem" in pb.bma(subsets, data.assign(y=rng.poisson(means)), **QUICK).summary()

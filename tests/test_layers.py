@@ -9,7 +9,7 @@ import pacbayes_pymc as pb
 PACKAGE = Path(pb.__file__).parent
 LAYERS = [
     {"errors"},
-    {"data", "bounds", "losses"},
+    {"data", "_betting", "bounds", "losses"},
     {"core", "io"},
     {"engines"},
     {"classes"},

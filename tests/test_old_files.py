@@ -8,6 +8,7 @@ from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
 from tests.models import QUICK, curve_data, draws_of, polynomial
+from tests.odd_labels import survey
 
 FOLDER, DATA, ROW = Path(__file__).parent / "fixtures", curve_data(12), {"x": [1.0]}
 MODEL = polynomial(DATA)
@@ -31,6 +32,7 @@ def test_a_fit_keeps_its_results():
     fit = pb.load(FOLDER / "fit-v1.nc")
     assert fit.weights["line"] == 0.97944639602085
     assert fit.certificate.risk_bound == 0.9249614130181725
+    assert (fit.certificate.bound, fit.certificate.reference) == ("kl", "prior")
     assert fit.coefficients["mean"]["x"] == pytest.approx(1.5429839943109465)
 
 
@@ -51,14 +53,45 @@ def test_a_design_goes_on():
 @pytest.mark.parametrize(
     ("name", "kind", "classes", "prediction", "bound"),
     [
-        ("gibbs", pb.OnlineGibbs, MODEL, 2.2429632326070994, 0.7379805258232273),
-        ("disintegrated", pb.OnlineDisintegrated, None, 0.15770216705606402, 0.738425408604331),
-        ("descent", pb.OnlineGradientDescent, None, 1.964277771969992, 0.7302306333429625),
+        ("gibbs-v1", pb.OnlineGibbs, MODEL, 2.2429632326070994, 0.7379805258232273),
+        ("disintegrated-v1", pb.OnlineDisintegrated, None, 0.15770216705606402, 0.738425408604331),
+        ("descent-v1", pb.OnlineGradientDescent, None, 1.964277771969992, 0.7302306333429625),
+        ("gibbs-v2", pb.OnlineGibbs, MODEL, 2.8831435827273824, 0.5143714777567667),
+        ("disintegrated-v2", pb.OnlineDisintegrated, None, 0.15770216705606402, 0.6909091562305171),
+        ("descent-v2", pb.OnlineGradientDescent, None, 1.964277771969992, 0.6148749744185139),
     ],
 )
 def test_learners_go_on(name, kind, classes, prediction, bound):
-    learner = kind.load(FOLDER / f"{name}-v1.nc", classes)
+    learner = kind.load(FOLDER / f"{name}.nc", classes)
     assert learner.predict_one({"x": 1.0}) == pytest.approx(prediction)
     assert learner.certificate.risk_bound == pytest.approx(bound)
     learner.learn_one({"x": 1.0}, 3.0)
     assert learner.certificate.n == 13
+
+
+def test_format_2_keeps_groups_and_a_pilots_certificate():
+    fit = pb.load(FOLDER / "fit-v2.nc", {"line": MODEL, "terms": "y ~ x"})
+    c = fit.certificate
+    assert fit.predict(ROW)["mean"].item() == pytest.approx(3.1187714125743824)
+    assert (c.risk_bound, c.baseline) == (0.3670163591998825, 0.22762009406076242)
+    assert (c.reference, c.units, c.n) == ("pilot", "groups", 21)
+    with pytest.raises(pb.PacBayesError, match="learned from the groups"):
+        fit.certify(curve_data(5, seed=1).assign(site="s3"))
+
+
+def test_format_2_keeps_an_estimator_beside_a_formula():
+    classes = {"ridge": pb.Estimator(Ridge(), {"alpha": [1]}, target="y"), "terms": "y ~ x"}
+    fit = pb.load(FOLDER / "mixed-v2.nc", classes)
+    assert fit.predict(ROW)["mean"].item() == pytest.approx(3.124276693099513)
+    assert fit.certificate.risk_bound == 0.45520386143073255
+    assert isinstance(fit.loss, pb.losses.LogScore)
+
+
+def test_format_2_keeps_labels_a_prior_and_a_design():
+    fit = pb.load(FOLDER / "labels-v2.nc", "y ~ .")
+    assert fit.predict(survey())["mean"].iloc[1] == pytest.approx(2.9173155798382737)
+    assert fit.predict().index.equals(survey().index)
+    assert pb.MixturePrior.load(FOLDER / "prior-v2.nc").weights[1] == 0.23936225440413134
+    design = pb.SequentialDesign.load(FOLDER / "design-v2.nc", "y ~ x")
+    assert len(design.measured) == 4
+    assert not set(design.measured.index) & set(design.ask().index)

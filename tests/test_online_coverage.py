@@ -32,7 +32,9 @@ def ever_fails(learner, risks, form, training, complexity=1.0):
     points, truth = learner._progress.ledger.points, np.cumsum(risks) / np.arange(1, ROWS + 1)
     renyi = training and learner._renyi
     bounds = [
-        stream_bound(form, p[1 + training], complexity * training * p[3], p[0], 0.05, renyi)
+        stream_bound(
+            form, p[1 + training], complexity * training * p[3], p[0], 0.05, renyi, p[4 + training]
+        )
         for p in points
     ]
     return bool((truth > bounds).any())

@@ -19,7 +19,7 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     subsets = pb.Subsets("y ~ x0", family=family)
     fit = pb.fit(subsets, data.assign(y=y), learning_rate=0.2, draws=2000, **DEFAULT)
     own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    pilot, size = own.engine.pilot_rows, 400_000
+    pilot, size = own.engine.scaling_rows, 400_000
 
     def f(means):
         return np.exp(-12 * np.square(means - y).mean(axis=1) / y.var())
@@ -42,7 +42,8 @@ def test_a_components_weight_is_paid_for(kind):
 
     def kl(slopes, base_share):
         prior = pb.MixturePrior.from_traces(past, model, base_share=base_share)
-        return pb.bma(model, make(slopes, 40, 1), prior=prior, **DEFAULT).certificate.kl
+        fit = pb.bma(model, make(slopes, 40, 1), prior=prior, reference="prior", **DEFAULT)
+        return fit.certificate.kl
 
     assert kl([3, -3], 0.9) - kl([3, -3], 0.0) == pytest.approx(np.log(10), abs=0.25)
     assert kl([-3, 3], 0.01) - kl([-3, 3], 0.5) == pytest.approx(np.log(50), abs=0.25)
@@ -54,13 +55,13 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
     prior = pb.learn_prior("y ~ .", [table(30, 2, seed) for seed in (1, 2)], splits=1, **DEFAULT)
     data = table()
     first = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.engine.pilot_rows[:, None], 5), 9 * data + 4)
+    changed = data.mask(np.tile(~first.engine.scaling_rows[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0.5]), []
     for own in (first, second):
         means, spreads = own.data.design.means, own.data.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
-        densities = [part.log_reference(standardised[None]) for part in own.engine._parts]
+        densities = [part.priors.log_reference(standardised[None]) for part in own.engine._parts]
         found.append(np.array(densities) + np.log(spreads[[0, 2, 3]]).sum())
     assert len(found[0]) == 5
     np.testing.assert_allclose(*found)

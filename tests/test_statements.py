@@ -16,10 +16,11 @@ from pacbayes_pymc.losses import (
     ClippedSquared,
     Custom,
     Hinge,
+    LogScore,
     Squared,
     ZeroOne,
 )
-from tests.models import QUICK, linear_data, logistic, tolerate_warnings
+from tests.models import QUICK, conjugate, linear_data, logistic, tolerate_warnings
 from tests.subsets_reference import table
 
 BLANK = pb.Certificate(0.2, 0.1, 3.0, 100, 0.05, "kl", ZeroOne(), ())
@@ -41,12 +42,14 @@ def test_printed_bounds_are_the_proven_ones_rounded_up(bound, scale):
         (ZeroOne(), "has an error rate of at most", 2 * bound),
         (Hinge(), "has an error rate of at most", 2 * bound),
         (ClippedSquared(scale), "`median` has an expected loss of at most", 2 * bound),
-        (ClippedSquared(scale), "squared error of at most", scale * bound**0.5),
-        (ClippedAbsolute(scale), "absolute error of at most", scale * bound),
-        (Squared(0, scale), "squared error of at most", scale * bound**0.5),
+        (ClippedSquared(scale), "squared error is at most", scale * bound**0.5),
+        (ClippedAbsolute(scale), "absolute error is at most", scale * bound),
+        (Squared(0, scale), "squared error is at most", scale * bound**0.5),
+        (ClippedSquared(scale), "squared loss of at most", bound),
+        (LogScore(1e-3), "log density is at most", LogScore(1e-3)._in_units(bound)),
         (Brier(), "Brier score is at most", bound),
-        (BoundedLog(0.01), r"loss is at most \S+ \(", bound * np.log(100)),
-        (Custom(np.subtract, scale), r"is at most \S+ \(", bound * scale),
+        (BoundedLog(0.01), "log loss is at most", bound * np.log(100)),
+        (Custom(np.subtract, scale), r"\) is at most", bound * scale),
     ]
     for loss, words, proven in claims:
         text = said(replace(BLANK, risk_bound=bound, loss=loss))
@@ -141,3 +144,23 @@ def test_a_streams_certificates_can_be_recomputed(kind):
         exponent = rates * certificate.empirical_risk + (certificate.kl + np.log(3200)) / 400
         expected = (1 - np.exp(-doubled * exponent)) / (1 - np.exp(-doubled * rates))
         assert certificate.risk_bound == pytest.approx(expected.min())
+
+
+def test_a_stream_bets_on_its_losses_and_on_their_squares():
+    x, y = linear_data(300, 2)
+    loss = ClippedSquared(4)
+    learners = [
+        pb.OnlineGibbs(conjugate(x, y), loss=loss, particles=50, bound=bound, random_seed=0)
+        for bound in ("betting", "catoni")
+    ]
+    learners[1].learn_many({"x": x}, y)
+    losses = []
+    for row, response in zip(x, y, strict=True):
+        losses.append(loss(learners[0].predict_one({"x": row}), response))
+        learners[0].learn_one({"x": row}, response)
+    bets = -np.expm1(-(2.0 ** (np.arange(-26, 6) / 2)))
+    exact = min(pb.bounds.betting(losses, np.log(32), 300, bet=bet) for bet in bets)
+    betting, catoni = (own.certificate.risk_bound for own in learners)
+    assert exact <= betting < exact + 0.01 < catoni - 0.01
+    betting, catoni = (own.training_certificate for own in learners)
+    assert betting.empirical_risk < betting.risk_bound < catoni.risk_bound - 0.01

@@ -28,7 +28,7 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
     fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
     own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    y, pilot, rng = data["y"].to_numpy(), own.engine.pilot_rows, np.random.default_rng(0)
+    y, pilot, rng = data["y"].to_numpy(), own.engine.scaling_rows, np.random.default_rng(0)
 
     def f(predictions):
         return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
@@ -57,7 +57,7 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
 def test_reference_ignores_every_row_outside_the_pilot():
     data = table()
     first = pb.bma("y ~ .", data, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.engine.pilot_rows[:, None], 5), 9 * data + 4)
+    changed = data.mask(np.tile(~first.engine.scaling_rows[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
     for own in (first, second):

@@ -40,7 +40,8 @@ def compiled_totals(energy, linear):
 
 
 def test_every_loss_and_family_has_a_case():
-    built_in = {getattr(losses, name) for name in losses.__all__} - {losses.Loss, losses.Custom}
+    called_back = {losses.Loss, losses.Custom, losses.LogScore}
+    built_in = {getattr(losses, name) for name in losses.__all__} - called_back
     assert set(TWINS) == built_in == {type(loss) for loss in NUMERIC + LABELLED}
     assert {name for name, loss in CASES if loss} == set(FAMILIES)
     assert len({family.code for family in FAMILIES.values()}) == len(FAMILIES)

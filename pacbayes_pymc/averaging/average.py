@@ -9,7 +9,7 @@ import numpy as np
 
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Posterior, Tempering
-from pacbayes_pymc.core.protocols import BoundClass, Predictor, naming
+from pacbayes_pymc.core.protocols import BoundClass, Predictor, energies, naming
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss
@@ -51,13 +51,12 @@ EVIDENCE = Evidence()
 
 @dataclass(frozen=True, eq=False)
 class Share:
-    """One class's draws, with their weights and prior masses in the whole average."""
+    """One class's draws, with their weights in the whole average."""
 
     name: str
     predictor: Predictor
     theta: np.ndarray
     weights: np.ndarray
-    log_masses: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -99,15 +98,13 @@ class Average:
     @cached_property
     def shares(self) -> list[Share]:
         """The draws that count. Predictions and certificates both rest on exactly these."""
-        priors = dict(zip(self.posteriors, self.ensemble.prior_weights, strict=True))
         shares = []
         for name, weight in self.counting():
             draws = self.posteriors[name].draws
             kept = draws.weights > 0
-            masses = draws.log_masses[kept] + np.log(priors[name])
             predictor = self.ensemble.classes[name].predictor
             weights = weight * draws.weights[kept]
-            shares.append(Share(name, predictor, draws.theta[kept], weights, masses))
+            shares.append(Share(name, predictor, draws.theta[kept], weights))
         return shares
 
     @cached_property
@@ -132,24 +129,28 @@ class Average:
         ]
         return np.sum(parts, axis=0)
 
+    def draw_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
+        """Return all draws × a block's rows of losses. An undefined prediction has the worst, 1."""
+        parts = [energies(s.predictor, s.theta, rows[s.name], loss) for s in self.shares]
+        return np.fmin(parts[0] if len(parts) == 1 else np.concatenate(parts), 1.0)
+
     def row_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
-        """Return the draws' mean loss on each row. An undefined prediction has the worst, 1."""
-        parts = []
-        for block in self.blocks(rows):
-            losses = loss._of_draws(self.predictions(block), any_of(block).y)
-            parts.append(self.draw_weights @ np.fmin(losses, 1.0))
+        """Return the draws' mean loss on each row."""
+        parts = [self.draw_weights @ self.draw_losses(block, loss) for block in self.blocks(rows)]
         return np.minimum(np.concatenate(parts), 1.0)
 
     def risk(self, rows: ByClass, loss: Loss) -> float:
         """Return the draws' mean loss."""
         return float(self.row_losses(rows, loss).mean())
 
-    @property
-    def kl(self) -> float:
-        """Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
-        log_masses = np.concatenate([share.log_masses for share in self.shares])
-        kl = float(self.draw_weights @ (np.log(self.draw_weights) - log_masses))
-        return max(0.0, kl) if np.isfinite(kl) else np.inf
+    def log_densities(self, rows: ByClass) -> np.ndarray:
+        """Return each row's log predictive density."""
+        log_weights = np.log(self.draw_weights)[:, None]
+        parts = []
+        for block in self.blocks(rows):
+            terms = [s.predictor.log_likelihood(s.theta, block[s.name]) for s in self.shares]
+            parts.append(log_sum(log_weights + np.concatenate(terms), axis=0))
+        return np.concatenate(parts)
 
 
 def preview(ensemble: Ensemble, tempering: Tempering) -> Average:

@@ -1,126 +1,177 @@
 """From an average's draws to its certificate."""
 
-from dataclasses import replace
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
-from pacbayes_pymc import bounds
+from pacbayes_pymc._betting import mixed_bets_bound
+from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, records_of
+from pacbayes_pymc.averaging.baseline import guessing
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.measuring import Measured, measure
+from pacbayes_pymc.averaging.pilot import Pilot, Plan, pilot_records
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
-from pacbayes_pymc.data import Fingerprint
-from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies
-from pacbayes_pymc.errors import PacBayesError, warn
-from pacbayes_pymc.losses import Loss, Squared
+from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.reference import Blend, Reference
+from pacbayes_pymc.losses import Loss
 
-_INDEPENDENT = "the rows are independent draws from the same distribution as new rows"
-_NOT_COPIED = "rows that are equal were not copied, which in data as coarse as these may not show"
-# Matches that chance gives less often than this earn a warning, though they prove nothing.
-_DOUBT = 0.1
-
-
-def copies_note(ensemble: Ensemble) -> str | None:
-    """Say that some training rows are copies, if they are."""
-    split = ensemble.split
-    if split.records is None:
-        return None
-    copies = len(split.records) - split.record_count
-    return (
-        f"{copies} of the {len(split.records)} rows are copies of others, more than chance "
-        "explains. The certificate counts each record once, but the posterior learns from every "
-        "copy and may be too sure. If they are duplicates or oversampling, drop them."
-    )
+REFERENCES = ("pilot", "prior")
+# The lower of two bounds is kept, so they share δ. The prior's is the fallback for few rows or many
+# parameters, unless it was learned, and so may be as sharp as the pilot's.
+_PRIOR_DELTA_SHARE = 0.25
+_LEARNED_PRIOR_DELTA_SHARE = 0.5
+# The prior's share of a pilot's reference, for a mode that the pilot has missed.
+_PRIOR_SHARE = 0.03
 
 
-def obstacle(ensemble: Ensemble) -> str | None:
-    """Say why the training rows give no certificate, if they do not."""
-    for name, own in ensemble.classes.items():
-        if reason := own.provenance.obstacle:
-            return f"no theorem covers class {name!r}, because {reason}"
-    return "too few rows are left to certify on" if _certified_count(ensemble) < 2 else None
+@dataclass(frozen=True, eq=False)
+class Basis:
+    """One way to certify: a reference over all classes, and the weighed `rows` it has not seen."""
+
+    name: str
+    rows: np.ndarray
+    references: dict[str, Reference]
+    class_weights: np.ndarray
+    delta_share: float = 1.0
+
+    def kl(self, average: Average) -> float:
+        """Return Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
+        log_priors = dict(zip(average.posteriors, _log(self.class_weights), strict=True))
+        kl = 0.0
+        for share in average.shares:
+            draws = average.posteriors[share.name].draws
+            with naming(share.name), np.errstate(all="ignore"):
+                log_masses = self.references[share.name].log_masses(draws)[draws.weights > 0]
+            kl += share.weights @ (np.log(share.weights) - log_masses - log_priors[share.name])
+        return max(0.0, float(kl)) if np.isfinite(kl) else math.inf
 
 
-def _certified_count(ensemble: Ensemble) -> int:
-    records = ensemble.certified_records
-    return len(any_of(ensemble.certified_rows)) if records is None else len(np.unique(records))
+def _log(weights: np.ndarray) -> np.ndarray:
+    with np.errstate(divide="ignore"):
+        return np.log(weights)
 
 
-def _evidence(losses: np.ndarray, records: np.ndarray | None) -> tuple[float, int, str]:
-    """Return the mean loss, the number of independent units, and the assumption on them."""
-    if records is None:
-        return float(losses.mean()), len(losses), _INDEPENDENT
-    firsts = np.unique(records, return_index=True)[1]
-    # Some copies may be new records after all. The higher of the two means allows for either.
-    risk = max(losses[firsts].mean(), losses.mean())
-    assumption = (
-        f"the {len(firsts)} distinct records among these {len(losses)} rows are independent draws "
-        "from the same distribution as new rows (copies count as one record)"
-    )
-    return float(risk), len(firsts), assumption if len(firsts) < len(losses) else _INDEPENDENT
+@dataclass(frozen=True, eq=False)
+class Certifier:
+    """Applies a PAC-Bayes bound to averages of one ensemble. It fits any pilot on first use.
 
+    Attributes
+    ----------
+    sized_by_pilot
+        Whether the loss was automatic when this fit was asked for, so that the pilot may size it.
+    """
 
-def _range_of(loss: Loss) -> list[str]:
-    if isinstance(loss, Squared):
-        return [f"every response lies from {loss.low:.12g} to {loss.high:.12g}"]
-    return []
+    ensemble: Ensemble
+    plan: Plan
+    bound: str
+    reference: str
+    delta: float
+    sized_by_pilot: bool = False
 
+    @cached_property
+    def pilot(self) -> Pilot | None:
+        """The classes on the pilot rows, if one was asked for and could help."""
+        records = pilot_records(self.ensemble) if self.reference == "pilot" else 0
+        return Pilot(self.ensemble, records, self.plan) if records else None
 
-def certificate(average: Average, loss: Loss, bound: str, delta: float) -> Certificate:
-    """Apply a PAC-Bayes bound. The caller must have ruled out any `obstacle`."""
-    ensemble = average.ensemble
-    if _certified_count(ensemble) < 2:  # an obstacle, but a search for the rate still asks
-        return Certificate(1.0, np.nan, np.nan, 0, delta, bound, loss, ())
-    losses = average.row_losses(ensemble.certified_rows, loss)
-    risk, n, independent = _evidence(losses, ensemble.certified_records)
-    kl = average.kl + loss._price
-    assumptions = [independent, *_range_of(loss)]
-    if ensemble.has_ties:
-        assumptions.append(_NOT_COPIED)
-    for own in ensemble.classes.values():
-        assumptions += own.provenance.assumptions
-        if own.prior and own.prior.summaries:
-            assumptions.append("the past tasks share no rows with this one")
-    paid = f" (the automatic scale is paid for with {loss._price:.1f} nats)" if loss._price else ""
-    assumptions.append(
-        f"the settings, such as the loss and the seed, were not picked by their result{paid}"
-    )
-    risk_bound = PAC_BAYES_BOUNDS[bound](risk, kl, n, delta)
-    return Certificate(
-        risk_bound, risk, kl, n, delta, bound, loss, tuple(dict.fromkeys(assumptions))
-    )
+    @cached_property
+    def pilot_loss(self) -> Loss | None:
+        """The loss, if the pilot fixes its size."""
+        return self.pilot.own_loss() if self.sized_by_pilot and self.pilot else None
 
+    @cached_property
+    def bases(self) -> list[Basis]:
+        """The ways to certify, each on more rows than the one before."""
+        ensemble = self.ensemble
+        split = ensemble.split
+        thrifty = self.reference == "pilot"
+        priors = {}
+        for name, own in ensemble.classes.items():
+            with naming(name):
+                priors[name] = own.references.own_prior(self.plan.loss, thrifty)
+        prior = Basis("prior", split.certified[split.weighed], priors, ensemble.prior_weights)
+        if self.pilot is None:
+            return [prior]
+        blends = {
+            name: Blend(reference, priors[name], _PRIOR_SHARE)
+            for name, reference in self.pilot.references.items()
+        }
+        rows = (split.ranks >= self.pilot.records)[split.weighed]
+        pilot = Basis("pilot", rows, priors | blends, self.pilot.class_weights)
+        if split.claim.training:  # the prior could be certified on no more rows
+            return [pilot]
+        learned = any(own.prior and own.prior.summaries for own in ensemble.classes.values())
+        share = _LEARNED_PRIOR_DELTA_SHARE if learned else _PRIOR_DELTA_SHARE
+        return [replace(pilot, delta_share=1 - share), replace(prior, delta_share=share)]
 
-def holdout_certificate(average: Average, rows: ByClass, loss: Loss, delta: float) -> Certificate:
-    """Bound the risk by fresh rows alone."""
-    ensemble = average.ensemble
-    doubtful = []
-    equal = []
-    for name, own in ensemble.classes.items():
-        if reason := own.provenance.holdout_obstacle(rows[name]):
-            raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
-        new = own.data.fingerprint(rows[name])
-        seen = own.seen()
-        equal.append(np.isin(new.keyed, seen[0].keyed).any())
-        doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
-        if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
-            raise PacBayesError(
-                f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
-                "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
-                "Drop duplicates before you split a table, and oversample only afterwards."
-            )
-    records = records_of(ensemble.data, rows)
-    risk, n, independent = _evidence(average.row_losses(rows, loss), records)
-    unseen = "these rows had no part in making or picking this fit"
-    if repeats := min(doubtful):
-        unseen += f", although {repeats} of them equal a training row"
-        warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
-    assumptions = (independent, *_range_of(loss), unseen, *[_NOT_COPIED] * all(equal))
-    return Certificate(
-        bounds.holdout(risk, n, delta), risk, 0.0, n, delta, "holdout", loss, assumptions
-    )
+    def _scale_price(self, basis: Basis, loss: Loss) -> float:
+        if basis.name == "prior" or self.pilot is None:
+            return loss._price
+        return 0.0 if loss == self.pilot_loss else self.pilot.price(loss)
 
+    def _risk_bound(self, basis: Basis, loss: Loss, measured: Measured, kl: float) -> float:
+        n = measured.n
+        if self.bound != "betting":
+            return PAC_BAYES_BOUNDS[self.bound](measured.risk, kl, n, self.delta)
+        hunch = None
+        if self.pilot and basis.name == "pilot":
+            hunch = self.pilot.hunch(loss, n, self.delta)
+        nats = kl + math.log(1 / self.delta)
+        return max(mixed_bets_bound(spread, nats, n, hunch) for spread in measured.spreads)
 
-def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:
-    """Hash rows without their responses."""
-    own = any_of(rows)
-    return ensemble.first.data.fingerprint(replace(own, response=np.zeros(len(own))))
+    def _measured(self, average: Average, loss: Loss) -> Iterator[Measured]:
+        """Yield the losses for each basis, measuring each row once.
+
+        A frequent row that was taken for copies may have fallen among the rows that are set aside.
+        So the copies come from the whole table.
+        """
+        ensemble = self.ensemble
+        split = ensemble.split
+        codes = split.group_codes
+        copies = None
+        if split.copies.any():
+            copies = measure(average, loss, ensemble.table, split.copies, codes)
+        codes = None if codes is None else codes[split.weighed]
+        done = split.copies[split.weighed]
+        spreads = []
+        for basis in self.bases:
+            if (basis.rows & ~done).any():
+                spreads.append(measure(average, loss, ensemble.rows, basis.rows & ~done, codes))
+            done = done | basis.rows
+            n = len(np.unique(split.ranks[split.weighed][basis.rows]))
+            yield Measured(sum(spreads[1:], spreads[0]), n, copies)
+
+    def objective(self, average: Average, loss: Loss) -> Certificate:
+        """Return the lowest bound, without its premises. It is a certificate only with those."""
+        if premises.certified_count(self.ensemble) < premises.FEWEST_UNITS:
+            return Certificate(1.0, np.nan, np.nan, 0, self.delta, self.bound, loss, ())
+        found = []
+        for basis, measured in zip(self.bases, self._measured(average, loss), strict=True):
+            kl = basis.kl(average) + self._scale_price(basis, loss) - math.log(basis.delta_share)
+            risk_bound = self._risk_bound(basis, loss, measured, kl)
+            numbers = risk_bound, measured.risk, kl, measured.n, self.delta
+            found.append(Certificate(*numbers, self.bound, loss, (), reference=basis.name))
+        return min(found, key=lambda own: (own.risk_bound, own.kl / own.n))
+
+    def certificate(self, average: Average, loss: Loss) -> Certificate:
+        """Return the bound with its premises. The caller must have ruled out any obstacle."""
+        ensemble = self.ensemble
+        found = self.objective(average, loss)
+        (basis,) = (own for own in self.bases if own.name == found.reference)
+        split = ensemble.split
+        rows = np.zeros_like(split.weighed)
+        rows[split.weighed] = basis.rows
+        copied = bool(split.copies.any())
+        assumptions = premises.of_training_rows(
+            ensemble, loss, self._scale_price(basis, loss), basis.name == "pilot"
+        )
+        return replace(
+            found,
+            assumptions=assumptions,
+            baseline=guessing(average, loss, ensemble.table, rows, split.group_codes),
+            units=premises.units(split.groups, copied),
+        )

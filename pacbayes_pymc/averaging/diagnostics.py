@@ -6,10 +6,10 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.rates import counts_errors, label_odds
-from pacbayes_pymc.averaging.scale import residual_sample, some_rows
+from pacbayes_pymc.averaging.scale import residual_sample, some_draws, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
-from pacbayes_pymc.errors import listing
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
 
 # Enough rows to tell each of these signs, which are all gross.
@@ -21,12 +21,16 @@ _FEWEST_OF_A_LABEL = 10
 _MOST_OUTLIERS = 1 / 3
 # Up to this rate one row's error changes the density too little to trap a chain.
 _SMOOTH_RATE = 1.5
+# A right likelihood leaves at most 1% of the counts outside the range of 200 simulated ones. Twice
+# its variance leaves about this share there. So many rows must show it, too.
+_MOST_OUTSIDE = 0.07
+_FEWEST_OUTSIDE = 6
 
 
 def problems(average: Average) -> list[str]:
     """Return a warning for each sign, with its cause and its remedy."""
     labelled = average.ensemble.outcome.labels is not None
-    checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged)
+    checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged, _overdispersed)
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
         return [message for check in (*checks, hidden_effect) if (message := check(average))]
 
@@ -69,7 +73,8 @@ def _astray(average: Average) -> str | None:
 def _exact_fit(average: Average) -> str | None:
     rows = some_rows(average.ensemble.rows, _ROWS)
     y = any_of(rows).y
-    if len(y) < _FEWEST_ROWS:
+    engines = [own.engine for own in average.ensemble.classes.values()]
+    if len(y) < _FEWEST_ROWS or not any(own.may_fit_exactly(average.tempering) for own in engines):
         return None
     mean = average.mean(rows)
     tolerance = EXACT * robust_spread(y)
@@ -122,6 +127,30 @@ def _dragged(average: Average) -> str | None:
         f"Extreme outliers among the responses, such as {y[distance.argmax()]:g}, drag the fit "
         "away from all other rows. Remove them if they are codes or errors, transform the "
         "response, or use pb.rbm."
+    )
+
+
+def _overdispersed(average: Average) -> str | None:
+    """Look for counts that the fit could not have produced."""
+    if not average.ensemble.outcome.discrete or average.tempering.loss is not None:
+        return None
+    rows = some_rows(average.ensemble.rows, _ROWS)
+    y = any_of(rows).y
+    rng = np.random.default_rng(0)
+    try:
+        simulated = np.concatenate(
+            [s.predictor.simulate(theta, rows[s.name], rng) for s, theta in some_draws(average)]
+        )
+    except PacBayesError:  # a likelihood that cannot be drawn from
+        return None
+    outside = (y < simulated.min(axis=0)) | (y > simulated.max(axis=0))
+    if outside.sum() < _FEWEST_OUTSIDE or outside.mean() <= _MOST_OUTSIDE:
+        return None
+    return (
+        f"The counts vary more than the likelihood allows: {outside.mean():.0%} of them lie "
+        "outside all that the fit simulates. Intervals are then too narrow, and weights and "
+        "inclusion too sure. Use a PyMC class with pm.NegativeBinomial or pm.BetaBinomial, or "
+        "lower `learning_rate`. The certificate holds regardless."
     )
 
 

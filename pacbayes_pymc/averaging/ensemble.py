@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.averaging.held_back import on_held_back_rows
+from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.core.draws import Sampling, Variables
 from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
-from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
-from pacbayes_pymc.data.repeats import find_records
 from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError
 
@@ -109,23 +111,22 @@ class Ensemble:
         """The whole table, as each class reads it."""
         return {name: own.data for name, own in self.classes.items()}
 
-    @cached_property
-    def certified_rows(self) -> ByClass:
-        """The rows that shaped no class's prior."""
-        certified = self.split.certified[self.split.weighed]
-        return self.rows if certified.all() else take(self.rows, certified)
+    @property
+    def table(self) -> ByClass:
+        """Its rows, also those that are not weighed on."""
+        return {name: own.rows for name, own in self.data.items()}
 
     @property
-    def certified_records(self) -> np.ndarray | None:
-        """The record of each of `certified_rows`, if some rows are copies."""
+    def records(self) -> np.ndarray | None:
+        """The unit of each of `rows`, unless each is one."""
         records = self.split.records
-        return None if records is None else records[self.split.certified]
+        return None if records is None else records[self.split.weighed]
 
     @cached_property
     def has_ties(self) -> bool:
         """Whether some records are equal to every class, and were taken for distinct."""
         rows = self.first.data.rows
-        if len(pd.unique(rows.y)) == len(rows):
+        if self.split.groups or len(pd.unique(rows.y)) == len(rows):
             return False
         hashes = sum(own.fingerprint(own.rows).keyed for own in self.data.values())
         return bool(len(pd.unique(hashes)) < self.split.record_count)
@@ -142,37 +143,43 @@ class Ensemble:
 
 
 def bind(
-    named: Mapping[str, Specification], data: Any, weights: np.ndarray, sampling: Sampling
+    named: Mapping[str, Specification],
+    data: Any,
+    weights: np.ndarray,
+    sampling: Sampling,
+    groups: Any = None,
 ) -> Ensemble:
     """Let every class read the table, check that all see the same responses, and split the rows."""
     read = {}
     for name, specification in named.items():
         with naming(name):
-            read[name] = specification._read(None if data is None else table_for(name, data))
+            table = None if data is None else table_for(name, data)
+            read[name] = specification._read(_without_groups(specification, table, groups))
     _check_alike(read)
-    records = records_of(read, {name: own.rows for name, own in read.items()})
-    split = split_of(read, records, sampling)
+    grouping = None
+    if groups is not None:
+        name, first = next(iter(read.items()))
+        held = {key: values for own in read.values() for key, values in own.source.items()}
+        table = Table(held) if data is None else table_for(name, data)
+        grouping = Groups.read(groups, table, first.rows.index)
+    records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
+    split = split_of(read, records, grouping, sampling)
     return Ensemble(bound_classes(read, split, sampling), weights, split)
 
 
-def records_of(read: Mapping[str, ClassData], rows: ByClass) -> np.ndarray | None:
-    """Number the record of each row, if some rows are copies that chance cannot explain.
-
-    Rows are copies only if no class can tell them apart.
-    """
-    first = any_of(rows)
-    if len(pd.unique(first.y)) == len(first):
-        return None
-    columns = {
-        f"{name} {key}": values
-        for name, own in read.items()
-        for key, values in own.fingerprint(rows[name]).rows.inputs.items()
-    }
-    return find_records(Fingerprint.of(Rows(columns, first.y, first.index)))
+def _without_groups(specification: Specification, table: Table | None, groups: Any) -> Table | None:
+    """The column that names the groups is no predictor, unless the class asks for it."""
+    column = column_named_by(groups)
+    if table is None or column is None or not specification._takes_unasked(column, table):
+        return table
+    return Table({name: table.column(name) for name in table.names if name != column})
 
 
 def split_of(
-    read: Mapping[str, ClassData], records: np.ndarray | None, sampling: Sampling
+    read: Mapping[str, ClassData],
+    records: np.ndarray | None,
+    groups: Groups | None,
+    sampling: Sampling,
 ) -> Split:
     """Set aside what the classes claim. A file's classes must find the same split again."""
     count = len(next(iter(read.values())).rows) if records is None else int(records.max()) + 1
@@ -180,20 +187,16 @@ def split_of(
     for name, own in read.items():
         with naming(name):
             claims[name] = own.claim(count)
-    training = {claim.training for claim in claims.values()}
-    if len(training) > 1 and 0 in training:
-        raise PacBayesError(
-            "An Estimator is weighed on held-back rows and other classes on all rows, so they "
-            "cannot share an average. Fit them apart, or use pb.Estimator(pb.PACBayesRegressor())."
-        )
+    training = {claim.training for claim in claims.values() if claim.training}
     if len(training) > 1:
-        sizes = ", ".join(str(count - claim.training) for claim in claims.values())
+        sizes = ", ".join(str(count - own) for own in sorted(training))
         raise PacBayesError(
             f"The classes have different numbers of rows to weigh on ({sizes}). Weights compare "
             "classes only on the same rows, so give all the same `holdout`."
         )
-    claim = Claim(training.pop(), max(claim.pilot for claim in claims.values()))
-    return Split.at_random(count, records, claim, sampling.seed.rng("reserved"))
+    claim = Claim(max(training, default=0), max(claim.scaling for claim in claims.values()))
+    order = sampling.seed.rng("reserved").permutation(count)
+    return Split(order if records is None else order[records], records, claim, groups)
 
 
 def bound_classes(
@@ -204,7 +207,7 @@ def bound_classes(
     for name, own in read.items():
         with naming(name):
             seed = sampling.seed.child("class", name)
-            classes[name] = own.bind(split, replace(sampling, seed=seed))
+            classes[name] = on_held_back_rows(own.bind(split, replace(sampling, seed=seed)), split)
     return classes
 
 

@@ -6,8 +6,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from pacbayes_pymc.averaging import certification, rates
+from pacbayes_pymc.averaging import premises, rates
 from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.certification import Certifier
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
@@ -47,6 +48,8 @@ class Fitted:
 
     Attributes
     ----------
+    certifier
+        None if the results come from a file.
     findings
         The diagnostics' remarks on the average as a whole.
     bounds_tried, errors_tried
@@ -55,6 +58,7 @@ class Fitted:
 
     average: Average
     settings: Settings
+    certifier: Certifier | None
     findings: tuple[str, ...] = ()
     bounds_tried: Mapping[float, Certificate] = field(default_factory=dict)
     errors_tried: Mapping[float, float] = field(default_factory=dict)
@@ -68,25 +72,31 @@ class Fitted:
     @cached_property
     def loss(self) -> Loss:
         """The loss that is certified, with its scale filled in."""
-        return scaled_to(self.average, self.settings.loss)
+        loss = self.settings.loss
+        if loss._needs_scale and self.certifier and self.certifier.pilot_loss:
+            return self.certifier.pilot_loss
+        return scaled_to(self.average, loss)
 
     @cached_property
     def obstacle(self) -> str | None:
         """Why there is no certificate, if there is none."""
         if self.saved:
             return self.saved.obstacle
-        return self.settings.obstacle or certification.obstacle(self.average.ensemble)
+        return self.settings.obstacle or premises.obstacle(
+            self.average.ensemble, self.settings.loss
+        )
 
     def _objective(self, average: Average) -> Certificate:
-        settings = self.settings
-        return certification.certificate(average, self.loss, settings.bound, settings.delta)
+        assert self.certifier is not None
+        return self.certifier.objective(average, self.loss)
 
     @cached_property
     def certificate(self) -> Certificate | None:
         """The bound on the risk, unless there is an `obstacle`."""
         if self.saved:
             return self.saved.certificate
-        return None if self.obstacle else self._objective(self.average)
+        assert self.certifier is not None
+        return None if self.obstacle else self.certifier.certificate(self.average, self.loss)
 
     @cached_property
     def path(self) -> pd.DataFrame:

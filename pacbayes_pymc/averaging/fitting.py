@@ -8,10 +8,11 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pacbayes_pymc.averaging import certification, diagnostics, rates
+from pacbayes_pymc.averaging import diagnostics, premises, rates
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.certification import Certifier
 from pacbayes_pymc.averaging.columns import explaining
-from pacbayes_pymc.averaging.ensemble import Ensemble, any_of, bind
+from pacbayes_pymc.averaging.ensemble import Ensemble, bind
 from pacbayes_pymc.averaging.fitted import Fitted, Settings
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit
@@ -43,13 +44,15 @@ def fit(
     loss: Loss | None = None,
     prior: LearnedPrior | None = None,
     class_weights: ClassWeights = None,
-    bound: str = "kl",
+    bound: str = "betting",
     delta: float = 0.05,
     draws: int = 1000,
     chains: int = 4,
     executor: Executor | None = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
+    reference: Literal["pilot", "prior"] | None = None,
+    groups: Any = None,
 ) -> Fit:
     """Average classes of models under a tempered posterior, and certify the result.
 
@@ -75,7 +78,7 @@ def fit(
     class_weights
         The classes' prior weights, by name or in order; by default equal. They need not sum to 1.
     bound
-        ``"kl"``, ``"catoni"``, ``"pinsker"`` or ``"mcallester"``.
+        ``"betting"``, ``"kl"``, ``"catoni"``, ``"pinsker"`` or ``"mcallester"``.
     delta
         The probability with which the certificate may be false.
     draws, chains
@@ -86,6 +89,20 @@ def fit(
         Makes the result repeatable.
     progressbar
         Whether to show progress.
+    reference
+        What the certificate measures the posterior against. ``"pilot"``, the default, is the same
+        classes fitted to 30% of the rows, unless their prior gives the lower bound. ``"prior"``,
+        the default under ``bound="mcallester"``, is the prior alone. The fit learns from every row
+        either way.
+    groups
+        A column's name, or one label for each row, if rows of one group may depend on each other.
+        The certificate is then for new groups, and counts groups. ``"rows"`` vouches that every row
+        is a record of its own, whatever other row it equals.
+
+    Returns
+    -------
+    Fit
+        Weights, predictions, the certificate and ArviZ traces.
     """
     options = Options.of(
         temper=temper,
@@ -100,6 +117,8 @@ def fit(
         executor=executor,
         random_seed=random_seed,
         progressbar=progressbar,
+        reference=reference,
+        groups=groups,
     )
     return Fit(run(specifications(classes), data, options))
 
@@ -124,7 +143,7 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
 def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitted:
     """Do the work of `fit`."""
     named, weights = options.with_prior(named)
-    ensemble = bind(named, data, weights, options.sampling)
+    ensemble = bind(named, data, weights, options.sampling, options.groups)
     ensemble.outcome.check_varies(ensemble.first.data.rows.y)
     for name, own in ensemble.classes.items():
         if own.tempered:
@@ -135,25 +154,27 @@ def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitt
     settings = options.settings(ensemble, options.sampling.seed)
     runner = options.sampling.runner
     with runner.showing("Averaging", len(named) + 1, options.progressbar), explaining(ensemble):
-        return _choose_and_draw(ensemble, options.from_loss, options.rate, settings, runner)
+        return _choose_and_draw(ensemble, options, settings)
 
 
-def _choose_and_draw(
-    ensemble: Ensemble, from_loss: bool, rate: float | str, settings: Settings, runner: Runner
-) -> Fitted:
+def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -> Fitted:
     """Make every choice on previews, and only then draw what is returned."""
+    from_loss = options.from_loss
+    rate = options.rate
+    runner = options.sampling.runner
     loss = settings.loss
+    certifier = options.certifier(ensemble, loss)
     rule = settings.rule
     bounds_tried: dict[float, Certificate] = {}
     errors_tried: dict[float, float] = {}
     if from_loss:
-        loss = scaled_for_learning(ensemble, loss)
+        loss = scaled_for_learning(ensemble, certifier.pilot_loss or loss)
     elif (largest := np.abs(ensemble.y).max()) > _LARGEST_RESPONSE:
         raise PacBayesError(
             f"A response of size {largest:g} overflows when it is squared. Use other units."
         )
     tempering = Tempering(1.0, loss if from_loss else None)
-    if rate == "bound" and len(any_of(ensemble.certified_rows)) < 2:
+    if rate == "bound" and premises.certified_count(ensemble) < premises.FEWEST_UNITS:
         rate = rates.natural_rate(from_loss)
         rule = "fixed"
         warn(
@@ -161,10 +182,8 @@ def _choose_and_draw(
             f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
         )
     elif rate == "bound":
-        loss = scaled_for_likelihood(ensemble, loss)
-        objective = partial(
-            certification.certificate, loss=loss, bound=settings.bound, delta=settings.delta
-        )
+        loss = scaled_for_likelihood(ensemble, certifier.pilot_loss or loss)
+        objective = partial(certifier.objective, loss=loss)
         rate, bounds_tried = rates.by_bound(ensemble, tempering, objective)
     elif rate == "auto":
         rate, errors_tried = rates.by_prediction(ensemble, tempering, settings.seed)
@@ -172,12 +191,13 @@ def _choose_and_draw(
             rule = "noise"
     runner.report(advance=1)
     settings = replace(settings, loss=loss, rule=rule)
-    fitted = draw(ensemble, tempering.at(float(rate)), settings, runner)
+    fitted = draw(certifier, tempering.at(float(rate)), settings, runner)
     return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
 
 
-def draw(ensemble: Ensemble, tempering: Tempering, settings: Settings, runner: Runner) -> Fitted:
+def draw(certifier: Certifier, tempering: Tempering, settings: Settings, runner: Runner) -> Fitted:
     """Sample each class's posterior, and warn of what went badly."""
+    ensemble = certifier.ensemble
     posteriors = {}
     for name, own in ensemble.classes.items():
         with naming(name):
@@ -189,4 +209,4 @@ def draw(ensemble: Ensemble, tempering: Tempering, settings: Settings, runner: R
     problems = diagnostics.problems(average)
     for message in problems:
         warn(message)
-    return Fitted(average, settings, (*problems, *diagnostics.remarks(average)))
+    return Fitted(average, settings, certifier, (*problems, *diagnostics.remarks(average)))

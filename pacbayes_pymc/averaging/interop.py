@@ -64,13 +64,15 @@ def certify(
     model: pm.Model | ModelClass,
     loss: Loss | None = None,
     *,
-    bound: str = "kl",
+    bound: str = "betting",
     delta: float = 0.05,
     draws: int = 1000,
     chains: int = 4,
     executor: Executor | None = None,
     random_seed: RandomSeed = None,
     progressbar: bool = True,
+    reference: str | None = None,
+    groups: Any = None,
 ) -> Fit:
     """Return a certified `Fit` from a NUTS or ADVI result.
 
@@ -86,7 +88,7 @@ def certify(
         `TemperedLikelihood` or `LossPotential`.
     loss
         The loss to certify. It defaults to the one that tempers the model, else as in `fit`.
-    bound, delta, draws, chains, executor, random_seed, progressbar
+    bound, delta, draws, chains, executor, random_seed, progressbar, reference, groups
         As in `fit`.
     """
     options = Options.of(
@@ -98,10 +100,11 @@ def certify(
         chains=chains,
         executor=executor,
         random_seed=random_seed,
+        reference=reference,
     )
     sampling = options.sampling
     named = {"model": model if isinstance(model, ModelClass) else ModelClass(model)}
-    ensemble = bind(named, None, np.ones(1), sampling)
+    ensemble = bind(named, None, np.ones(1), sampling, groups)
     ensemble.outcome.check_varies(ensemble.y)
     tempering = ensemble.first.tempered or Tempering(1.0)
     if tempering.loss is not None:
@@ -113,7 +116,8 @@ def certify(
         )
     with sampling.runner.showing("Certifying", 1, progressbar):
         ensemble.first.engine.start_from(posterior_arrays(idata), tempering)
-        return Fit(fitting.draw(ensemble, tempering, settings, sampling.runner))
+        certifier = options.certifier(ensemble, settings.loss, tempering)
+        return Fit(fitting.draw(certifier, tempering, settings, sampling.runner))
 
 
 def posterior_arrays(idata: Any) -> dict[str, np.ndarray]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.baseline import baseline
 from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, bound_classes, split_of
 from pacbayes_pymc.averaging.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.averaging.loo import LeaveOneOut
@@ -16,6 +17,7 @@ from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.saving import witness
 from pacbayes_pymc.averaging.weightings import Stored
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import (
@@ -30,6 +32,7 @@ from pacbayes_pymc.core.draws import (
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -64,7 +67,7 @@ def _fitted(
     seed = Seed(*record["seed"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
-    loss = losses._restored(record["loss"], loss)
+    loss = loss_records.restored(record["loss"], loss)
     energy = loss if record["learned_from_loss"] else None
     weights = record["weights"]
     average = Average(
@@ -77,11 +80,22 @@ def _fitted(
     settings = Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
     saved = Saved(
         record["obstacle"],
-        record["certificate"] and Certificate._from_record(record["certificate"], loss),
+        record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
         record["path"],
         record["loo"] and LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"]),
     )
-    return Fitted(average, settings, saved=saved)
+    return Fitted(average, settings, None, saved=saved)
+
+
+def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
+    """A file of format 1 holds no baseline, but it does hold the responses."""
+    certificate = Certificate._from_record(record, loss)
+    if certificate.baseline is not None:
+        return certificate
+    try:
+        return replace(certificate, baseline=baseline(loss, ensemble.outcome, ensemble.y))
+    except PacBayesError:  # a custom loss that was not passed again
+        return certificate
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
@@ -120,7 +134,8 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
             Variables(variables["values"], variables["dims"], variables["coords"]),
         )
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
-    split = Split(np.zeros(0, dtype=int), record["records"], Claim())
+    groups = Groups.from_record(record["groups"])
+    split = Split(np.zeros(0, dtype=int), record["records"], Claim(), groups)
     return Ensemble(members, record["prior_weights"], split)
 
 
@@ -131,7 +146,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
         with naming(name):
             read[name] = _read_again(given[name], own)
     sampling = Sampling(1, 1, seed)
-    split = split_of(read, record["records"], sampling)
+    split = split_of(read, record["records"], Groups.from_record(record["groups"]), sampling)
     classes = {}
     for name, own in bound_classes(read, split, sampling).items():
         with naming(name):

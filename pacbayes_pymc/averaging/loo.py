@@ -10,6 +10,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
 from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.measuring import group_sums
 from pacbayes_pymc.core.draws import Draws
 from pacbayes_pymc.core.protocols import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
@@ -21,6 +22,8 @@ from pacbayes_pymc.errors import PacBayesError
 RELIABLE_SHAPE = 0.7
 # A class with less weight cannot spoil a row's score, whatever its own Pareto k.
 _WEIGHT_THAT_MATTERS = 0.01
+# Stands in for an infinite energy, and can still be summed over any group.
+_LARGEST_ENERGY = 1e290
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -76,31 +79,64 @@ _Estimate = Callable[[_Undone], tuple[np.ndarray, np.ndarray]]
 
 
 def _by_block(
-    average: Average, above: float, estimate: _Estimate
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield classes × rows of log weights without each row, and the classes' further values."""
+    average: Average, above: float, estimate: _Estimate, groups: np.ndarray | None = None
+) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+    """Yield some rows' positions, classes × rows of log weights without each, and further values.
+
+    With `groups`, a row's whole group is left out with it.
+    """
     ensemble = average.ensemble
     rates = average.tempering.row_rates(ensemble.size)
     counting = dict(average.counting(above))
-    most = max(np.count_nonzero(average.posteriors[name].draws.weights) for name in counting)
-    for part in blocks(ensemble.size, int(most) * ensemble.outcome.width):
+    draws = [average.posteriors[name].draws for name in counting]
+    thetas = [own.theta[own.weights > 0] for own in draws]
+    classes = [ensemble.classes[name] for name in counting]
+    cuts = np.cumsum([len(theta) for theta in thetas])
+
+    def all_energies(rows: np.ndarray) -> np.ndarray:
+        loss = average.tempering.loss
+        pairs = zip(classes, thetas, strict=True)
+        return np.vstack([energies(c.predictor, t, c.rows.take(rows), loss) for c, t in pairs])
+
+    def log_factors(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
+        return -rates[rows] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
+
+    def factors_by_block() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        everyone = np.arange(ensemble.size)
+        width = int(cuts[-1]) * ensemble.outcome.width
+        if groups is None:
+            for part in blocks(ensemble.size, width):
+                found = all_energies(everyone[part])
+                yield everyone[part], found, log_factors(everyone[part], found)
+            return
+        summed = group_sums(lambda r: log_factors(r, all_energies(r)), everyone, groups, width)
+        for rows, sizes, sums in summed:
+            owners = np.repeat(np.arange(len(sizes)), sizes)
+            for part in blocks(len(rows), width):
+                yield rows[part], all_energies(rows[part]), sums[:, owners[part]]
+
+    for rows, found, factors in factors_by_block():
         log_weights = []
         values = []
-        for name, weight in counting.items():
-            own = ensemble.classes[name]
-            draws = average.posteriors[name].draws
-            kept = draws.weights > 0
-            theta = draws.theta[kept]
-            rows = own.rows.take(part)
-            found = energies(own.predictor, theta, rows, average.tempering.loss)
-            log_factors = -rates[part] * np.nan_to_num(found, posinf=1e300)
-            log_ratios = np.log(draws.weights[kept])[:, None] - log_factors
+        for place, weight in enumerate(counting.values()):
+            own = slice(cuts[place] - len(thetas[place]), cuts[place])
+            weights = draws[place].weights
+            log_ratios = np.log(weights[weights > 0])[:, None] - factors[own]
+            bound = classes[place]
             log_gain, further = estimate(
-                _Undone(own.predictor, draws, theta, rows, found, log_factors, log_ratios)
+                _Undone(
+                    bound.predictor,
+                    draws[place],
+                    thetas[place],
+                    bound.rows.take(rows),
+                    found[own],
+                    factors[own],
+                    log_ratios,
+                )
             )
             log_weights.append(np.log(weight) + log_gain)
             values.append(further)
-        yield np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
+        yield rows, np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
 
 
 def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -112,10 +148,13 @@ def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
 
 
 def left_out_means(average: Average) -> np.ndarray:
-    """Return each row's mean prediction by the average that never saw it."""
+    """Return each row's mean prediction by the average that never saw it, nor its group."""
     # Without an outlier, a class of negligible weight may well be the best.
-    found = _by_block(average, 0.0, _truncated_mean)
-    return np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), means) for w, means in found])
+    ensemble = average.ensemble
+    groups = ensemble.records if ensemble.split.grouped else None
+    found = list(_by_block(average, 0.0, _truncated_mean, groups))
+    means = np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), own) for _, w, own in found])
+    return means[np.argsort(np.concatenate([rows for rows, _, _ in found]))]
 
 
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -135,7 +174,7 @@ def leave_one_out(average: Average) -> LeaveOneOut:
         )
     scores = []
     shapes = []
-    for log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):
+    for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):
         scores.append(log_sum(log_weights + values[:, 0], axis=0))
         matters = log_weights > np.log(_WEIGHT_THAT_MATTERS)
         shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))

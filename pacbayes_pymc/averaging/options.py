@@ -10,12 +10,15 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.certification import REFERENCES, Certifier
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.fitted import Settings
+from pacbayes_pymc.averaging.pilot import Plan
 from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.errors import (
@@ -56,6 +59,8 @@ class Options:
     delta: float
     sampling: Sampling
     progressbar: bool
+    reference: str
+    groups: Any
 
     @classmethod
     def of(
@@ -66,13 +71,15 @@ class Options:
         loss: losses.Loss | None = None,
         prior: LearnedPrior | None = None,
         class_weights: ClassWeights = None,
-        bound: str = "kl",
+        bound: str = "betting",
         delta: float = 0.05,
         draws: int = 1000,
         chains: int = 4,
         executor: Executor | None = None,
         random_seed: RandomSeed | Seed = None,
         progressbar: bool = True,
+        reference: str | None = None,
+        groups: Any = None,
     ) -> "Options":
         """Check all that can be checked without the classes and the rows."""
         if isinstance(learning_rate, str):
@@ -84,6 +91,8 @@ class Options:
         draws = check_count("draws", draws, 8, MOST_DRAWS)
         chains = check_count("chains", chains, most=MOST_CHAINS)
         check_count("draws × chains", draws * chains, most=MOST_DRAWS)
+        if reference is None:  # McAllester's bound is offered as the paper states it
+            reference = "prior" if bound == "mcallester" else "pilot"
         return cls(
             check_choice("temper", temper, ("likelihood", "loss")) == "loss",
             rate,
@@ -94,12 +103,24 @@ class Options:
             check_number("delta", delta, 0, 1),
             Sampling(draws, chains, Seed.of(random_seed), Runner(executor)),
             progressbar,
+            check_choice("reference", reference, REFERENCES),
+            groups,
         )
 
     def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
         """Check the loss against the response, and return what a `Fit` keeps."""
         rule = self.rate if isinstance(self.rate, str) else "fixed"
         return Settings(checked_loss(ensemble, self.loss), self.bound, self.delta, rule, seed)
+
+    def certifier(
+        self, ensemble: Ensemble, loss: losses.Loss, written: Tempering | None = None
+    ) -> Certifier:
+        """Return what certifies `loss`, as asked for. `written` is a model's own tempering."""
+        if written is None:
+            plan = Plan.of(loss, loss if self.from_loss else None, self.rate, self.sampling)
+        else:
+            plan = Plan.of(loss, written.loss, written.rate, self.sampling)
+        return Certifier(ensemble, plan, self.bound, self.reference, self.delta, loss._needs_scale)
 
     def with_prior(
         self, named: Mapping[str, Specification]
@@ -128,7 +149,7 @@ class Options:
         return {
             "temper": "loss" if self.from_loss else "likelihood",
             "learning_rate": self.rate,
-            "loss": self.loss and losses._to_record(self.loss),
+            "loss": self.loss and loss_records.to_record(self.loss),
             "class_weights": self.class_weights,
             "bound": self.bound,
             "delta": self.delta,
@@ -141,5 +162,5 @@ class Options:
     @staticmethod
     def from_record(record: dict[str, Any], loss: losses.Loss | None) -> dict[str, Any]:
         """Return the arguments that `to_record` described."""
-        restored = record["loss"] and losses._restored(record["loss"], loss)
+        restored = record["loss"] and loss_records.restored(record["loss"], loss)
         return record | {"loss": restored, "random_seed": Seed(*record["random_seed"])}

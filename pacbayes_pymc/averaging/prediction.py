@@ -17,17 +17,57 @@ def predict(
     labels = average.ensemble.outcome.labels
     if labels is not None:
         table = _labels(average, rows, labels)
-    elif prob is None and not loss.convex:
-        table = pd.DataFrame({"mean": average.mean(rows)})
+    elif prob is None:
+        table = pd.DataFrame({"mean": point(average, rows, loss, "mean")})
     else:
-        table = _numbers(average, rows, loss, prob or 0.9, seed)
-        table = table if prob else table[["mean"]]
+        table = _numbers(average, rows, loss, prob, seed)
     if undefined := int(table.isna().any(axis=1).sum()):
         warn(
             f"The prediction is undefined (NaN) for {undefined} rows. Check that their predictors "
             "lie where the models are defined."
         )
     return table.set_axis(any_of(rows).index)
+
+
+def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray:
+    """Return the `mean` or the `median` of `predict`; for labels, the averaged probabilities."""
+    weights = average.draw_weights
+    labels = average.ensemble.outcome.labels
+    if labels is None and which == "mean" and _exact_mean_serves(loss):
+        return average.mean(rows)
+    parts = []
+    for block in average.blocks(rows):
+        if labels is not None:
+            parts.append(np.tensordot(weights, _probabilities(average, block), 1))
+            continue
+        draws = loss._restrict(average.predictions(block))
+        parts.append(
+            weights @ draws if which == "mean" else weighted_quantiles(draws, weights, [0.5])[0]
+        )
+    return np.concatenate(parts)
+
+
+def _exact_mean_serves(loss: Loss) -> bool:
+    """Where a certificate covers the mean of the very draws, that one has to be shown."""
+    return loss._reads_density or not loss.convex
+
+
+def votes(average: Average, rows: ByClass) -> np.ndarray:
+    """Return the code of `predict`'s `label`."""
+    blocks = average.blocks(rows)
+    return np.concatenate([_vote(average, _probabilities(average, block)) for block in blocks])
+
+
+def _probabilities(average: Average, block: ByClass) -> np.ndarray:
+    # An undefined draw is certified at the worst loss, so any probability may stand in.
+    even = 1 / max(average.ensemble.outcome.width, 2)
+    return np.clip(np.nan_to_num(average.predictions(block), nan=even), 0, 1)
+
+
+def _vote(average: Average, draws: np.ndarray) -> np.ndarray:
+    choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
+    codes = range(max(average.ensemble.outcome.width, 2))
+    return np.argmax([average.draw_weights @ (choices == code) for code in codes], axis=0)
 
 
 def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
@@ -74,29 +114,24 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
         np.vstack(parts), columns=["mean", "median", "lower", "upper", "volatility"]
     )
     exact = any(posterior.centre is not None for posterior in average.posteriors.values())
-    # Under a convex loss the certificate covers the mean of the very draws, so that one is shown.
-    return table.assign(mean=average.mean(rows)) if exact and not loss.convex else table
+    return table.assign(mean=average.mean(rows)) if exact and _exact_mean_serves(loss) else table
 
 
 def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
     weights = average.draw_weights
     means = []
-    votes = []
+    voted = []
     spreads = []
     for block in average.blocks(rows):
-        # An undefined draw is certified at the worst loss, so any probability may stand in.
-        draws = np.clip(np.nan_to_num(average.predictions(block), nan=1 / len(labels)), 0, 1)
+        draws = _probabilities(average, block)
         mean = np.tensordot(weights, draws, 1)
         spread = np.tensordot(weights, np.square(draws - mean), 1)
-        choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
-        votes.append(
-            np.argmax([weights @ (choices == code) for code in range(len(labels))], axis=0)
-        )
+        voted.append(_vote(average, draws))
         means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
         spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
     table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])
     table.insert(0, "volatility", np.concatenate(spreads))
-    table.insert(0, "label", pd.Index(labels)[np.concatenate(votes)])
+    table.insert(0, "label", pd.Index(labels)[np.concatenate(voted)])
     return table
 
 

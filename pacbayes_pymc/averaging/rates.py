@@ -14,7 +14,7 @@ from pacbayes_pymc.averaging.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, Loss, ZeroOne, _Clipped
+from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, LogScore, Loss, ZeroOne, _Clipped
 
 Objective = Callable[[Average], Certificate]
 
@@ -118,30 +118,36 @@ def by_prediction(
     """
     loss = tempering.loss
     n = ensemble.size
-    top = 1.0 if loss is None else _likelihood_like_rate(ensemble, loss)
+    top = likelihood_like_rate(ensemble, loss)
     # A count of errors does not fix the probabilities, so their score would be a matter of luck.
     floor = top if counts_errors(ensemble, loss) else lowest_rate(ensemble)
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
     cheap = all(own.engine.refits_cheaply(tempering) for own in ensemble.classes.values())
     held_out = partial(_by_leaving_one_out, ensemble)
-    if cheap and n >= 2 * _FOLDS:
-        held_out = partial(_by_folds, ensemble, seed.rng("folds").permutation(n) % _FOLDS)
+    units = np.arange(n)
+    if ensemble.split.grouped:
+        units = pd.factorize(ensemble.records)[0]
+    count = units.max() + 1
+    if cheap and count >= 2 * _FOLDS:
+        folds = seed.rng("folds").permutation(count) % _FOLDS
+        held_out = partial(_by_folds, ensemble, folds[units])
 
     def errors(rate: float) -> np.ndarray:
         found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
         found = np.minimum(found, worst)
-        return np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
+        found = np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
+        return np.bincount(units, found) / np.bincount(units)
 
     reference = errors(top)
     scores = {top: float(reference.mean())}
     chosen = top
     for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
-        if rate < floor:
+        if rate < floor or count < 2:
             break
         gain = reference - errors(rate)
         scores[rate] = scores[top] - float(gain.mean())
-        noise = gain.std(ddof=1) / math.sqrt(n)
+        noise = gain.std(ddof=1) / math.sqrt(count)
         if gain.mean() > max(noise, _WORTHWHILE * scores[top]) and scores[rate] < scores[chosen]:
             chosen = rate
         if gain.mean() < -noise:
@@ -165,11 +171,15 @@ def _by_leaving_one_out(ensemble: Ensemble, tempering: Tempering) -> np.ndarray:
 def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:
     """Whether this is a loss on labels that may jump where the predicted label changes."""
     labelled = ensemble.outcome.labels is not None
-    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog)
+    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog | LogScore)
 
 
-def _likelihood_like_rate(ensemble: Ensemble, loss: Loss) -> float:
+def likelihood_like_rate(ensemble: Ensemble, loss: Loss | None) -> float:
     """Return the rate at which a loss weighs a row about as the likelihood does."""
+    if loss is None:
+        return 1.0
+    if isinstance(loss, LogScore):
+        return _power_of_two(loss.span)
     if ensemble.outcome.labels is not None:
         return _rate_for_labels(ensemble, loss)
     if isinstance(loss, _Clipped) and loss._chosen:

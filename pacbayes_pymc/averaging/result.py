@@ -5,16 +5,18 @@ from functools import cached_property
 from typing import Any
 
 import cloudpickle
+import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io
-from pacbayes_pymc.averaging import certification, export, prediction, saving
+from pacbayes_pymc.averaging import export, holdout, prediction, saving
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut
 from pacbayes_pymc.averaging.report import Summary
 from pacbayes_pymc.averaging.summary import summarise
 from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
@@ -110,22 +112,50 @@ class Fit:
         return rows
 
     def risk(self, data: Any = None) -> float:
-        """Measure what the certificate bounds, the draws' mean loss, on labelled rows."""
-        return self._average.risk(self._labelled(data), self.loss)
+        """Measure what the certificate bounds, the draws' mean loss, on labelled rows.
 
-    def certify(self, data: Any, delta: float | None = None) -> Certificate:
+        If they have the column that the fit's `groups` named, each group counts the same.
+        """
+        rows = self._labelled(data)
+        codes = holdout.group_codes(self._average.ensemble, data, rows)
+        losses = self._average.row_losses(rows, self.loss)
+        return float(np.average(losses, weights=row_weights(len(losses), codes)))
+
+    def certify(
+        self, data: Any, delta: float | None = None, predictor: str = "draw", *, groups: Any = None
+    ) -> Certificate:
         """Return a hold-out certificate from random rows that the fit never saw.
 
         It needs no assumption on the priors, and is often the tighter one. Training rows are
-        refused. `delta` defaults to the fit's own.
+        refused.
+
+        Parameters
+        ----------
+        data
+            The fresh rows, with their responses.
+        delta
+            By default the fit's own.
+        predictor
+            What to bound: a random ``"draw"``, or the ``"mean"``, ``"median"`` or ``"label"`` of
+            `predict`. For labels the mean is the averaged probabilities, and under `LogScore` the
+            averaged density. The label is scored by its error rate, whatever the fit's loss.
+        groups
+            As in `fit`; by default the fit's own column. The fit must not have seen these groups.
         """
+        if data is None:
+            raise PacBayesError(
+                "A hold-out bound needs rows that the fit never saw, and None means the training "
+                "rows. Pass fresh rows, or read `fit.certificate`."
+            )
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
+        ensemble = self._average.ensemble
+        loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
         rows = self._labelled(data)
+        grouping = holdout.fresh_groups(ensemble, data, rows, groups)
+        certificate = holdout.certificate(self._average, rows, grouping, loss, predictor, delta)
         pool = self._settings.pool
-        certificate = certification.holdout_certificate(self._average, rows, self.loss, delta)
-        if pool and count_shared(
-            certification.predictors_of(self._average.ensemble, rows), [pool()]
-        ):
+        vouched = grouping is not None and grouping.labels is None
+        if pool and not vouched and count_shared(holdout.predictors_of(ensemble, rows), [pool()]):
             raise PacBayesError(
                 "These rows are from the design's pool, whose leftovers are not random either. "
                 "Certify on rows that were set aside before the pool was passed."
@@ -149,7 +179,8 @@ class Fit:
     def loo(self) -> LeaveOneOut:
         """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
 
-        Use it in place of ``az.loo``, which is wrong at any learning rate but 1.
+        Use it in place of ``az.loo``, which is wrong at any learning rate but 1. It leaves out
+        single rows, also if the fit has `groups`.
         """
         if poor := int((self._fitted.loo.pareto_k > RELIABLE_SHAPE).sum()):
             warn(

@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.export import MOST_CELLS, equally_weighted
 from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.errors import PacBayesError
@@ -87,10 +87,11 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
         "prior_weights": ensemble.prior_weights,
         "weights": {"log": average.log_weights, "errors": average.weighting.errors(average)},
         "records": ensemble.split.records,
+        "groups": ensemble.split.groups and ensemble.split.groups.to_record(),
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
-        "loss": losses._to_record(fitted.loss),
+        "loss": loss_records.to_record(fitted.loss),
         "bound": settings.bound,
         "delta": settings.delta,
         "rule": settings.rule,

@@ -1,14 +1,26 @@
 """Choosing and checking the loss."""
 
+from collections.abc import Iterator
+
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.average import Average, Share, preview
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data.outliers import FAR, NORMAL_MAD, distances, robust_spread, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.losses import ClippedSquared, Custom, Loss, ZeroOne, _check_loss, _Clipped
+from pacbayes_pymc.losses import (
+    _CLIPPED_AT,
+    ClippedSquared,
+    Custom,
+    LogScore,
+    Loss,
+    ZeroOne,
+    _Automatic,
+    _check_loss,
+    _Clipped,
+)
 
 # At this rate a loss that is clipped at three standard deviations weighs a row about as the
 # Gaussian likelihood does.
@@ -18,12 +30,21 @@ _MANY_TIES = 0.4
 # Enough rows and draws to find a scale or an error rate within a few percent.
 SAMPLED_ROWS = 4000
 _SAMPLED_DRAWS = 200
-# A normal error exceeds this many standard deviations in 0.3% of the rows.
-_CLIPPED_AT = 3
 # A scale near the rounding error would leave a loss so narrow that nothing can pay for it.
 _NARROWEST = 1e-9
 # Each round fits again, and two or three usually settle the scale.
 _MOST_TIGHTENINGS = 8
+# The share of the draws' densities that an automatic top leaves as they are.
+_BELOW_TOP = 0.95
+# Densities may lie far apart, as those of times and the probabilities of censored ones do. The top
+# then comes down until this quantile lies no deeper than this share of the span.
+_LOW_DENSITIES = 0.25
+_LOW_DEPTH = 0.6
+# The logarithm of a number that a double can still hold.
+_LN_MAX = 700.0
+# A scale that falls by one step of its grid shows no outliers. The tighter one would only tempt the
+# fit to give up on rows that a slightly wrong model still needs.
+_CLEAR_TIGHTENING = 1.5
 # A custom loss is tried on this many rows together, and on a few of them alone.
 _PROBED_ROWS = 500
 _PROBED_ALONE = 8
@@ -74,34 +95,53 @@ def some_rows(rows: ByClass, most: int) -> ByClass:
     return take(rows, np.sort(np.random.default_rng(0).choice(n, most, replace=False)))
 
 
+def some_draws(average: Average, size: int = _SAMPLED_DRAWS) -> Iterator[tuple[Share, np.ndarray]]:
+    """Yield some equally weighted draws, class by class."""
+    weights = average.draw_weights
+    picked = resample(weights, size, np.random.default_rng(0))
+    counts = np.bincount(picked, minlength=len(weights))
+    ends = np.cumsum([len(share.theta) for share in average.shares])
+    for share, own in zip(average.shares, np.split(counts, ends[:-1]), strict=True):
+        if own.any():
+            yield share, np.repeat(share.theta, own, axis=0)
+
+
 def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray:
     """Return the residuals of some draws on some rows.
 
     A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
     """
-    rng = np.random.default_rng(0)
     rows = some_rows(rows or average.ensemble.rows, SAMPLED_ROWS)
-    picked = np.bincount(
-        resample(average.draw_weights, _SAMPLED_DRAWS, rng), minlength=len(average.draw_weights)
+    y = any_of(rows).y
+    return np.concatenate(
+        [y - s.predictor.predict(theta, rows[s.name]) for s, theta in some_draws(average)]
     )
-    ends = np.cumsum([len(share.theta) for share in average.shares])
-    parts = []
-    for share, counts in zip(average.shares, np.split(picked, ends[:-1]), strict=True):
-        if counts.any():
-            theta = np.repeat(share.theta, counts, axis=0)
-            parts.append(rows[share.name].y - share.predictor.predict(theta, rows[share.name]))
-    return np.concatenate(parts)
 
 
-def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss:
-    """Fill in an automatic scale: three robust standard deviations of the residuals."""
-    if not (isinstance(loss, _Clipped) and loss._needs_scale):
-        return loss
+def size_for(average: Average, loss: Loss, rows: ByClass | None = None) -> float:
+    """Return an automatic loss's size before it is rounded.
+
+    A scale is three robust standard deviations of the residuals, and a top a high density.
+    """
+    if isinstance(loss, LogScore):
+        rows = some_rows(average.ensemble.rows, SAMPLED_ROWS)
+        found = [s.predictor.log_likelihood(t, rows[s.name]) for s, t in some_draws(average)]
+        log_densities = np.clip(
+            np.nan_to_num(np.concatenate(found), nan=-np.inf), -_LN_MAX, _LN_MAX
+        )
+        low, high = np.quantile(log_densities, [_LOW_DENSITIES, _BELOW_TOP])
+        return float(np.exp(min(high, low + _LOW_DEPTH * loss.span)))
     sizes = np.abs(residual_sample(average, rows))
     sizes = sizes[np.isfinite(sizes)]
     spread = (NORMAL_MAD * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
-    narrowest = _NARROWEST * robust_spread(average.ensemble.y)
-    return loss._near(max(_CLIPPED_AT * float(spread), narrowest))
+    return max(_CLIPPED_AT * float(spread), _NARROWEST * robust_spread(average.ensemble.y))
+
+
+def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss:
+    """Fill in an automatic size."""
+    if isinstance(loss, _Automatic) and loss._needs_scale:
+        return loss._near(size_for(average, loss, rows))
+    return loss
 
 
 def scaled_for_likelihood(ensemble: Ensemble, loss: Loss) -> Loss:
@@ -144,11 +184,16 @@ def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | No
         if ensemble.outcome.labels is None and distances(ensemble.y).max() > FAR:
             likelihood_guide(ensemble, weights)
         return loss
+    if loss._reads_density:
+        return scaled_to(likelihood_guide(ensemble, weights), loss)
     rows = _untied_rows(ensemble)
-    best = scaled_to(likelihood_guide(ensemble, weights), loss, rows)
+    first = scaled_to(likelihood_guide(ensemble, weights), loss, rows)
+    assert isinstance(first, _Clipped)
+    best = first
     for _ in range(_MOST_TIGHTENINGS):
         trial = scaled_to(preview(ensemble, Tempering(NATURAL_RATE, best, weights)), loss, rows)
-        if trial.scale >= best.scale:  # type: ignore[attr-defined]
+        assert isinstance(trial, _Clipped)
+        if trial._size >= best._size:
             break
         best = trial
-    return best
+    return best if _CLEAR_TIGHTENING * best._size < first._size else first

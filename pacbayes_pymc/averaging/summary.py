@@ -4,7 +4,7 @@ import textwrap
 
 import pandas as pd
 
-from pacbayes_pymc.averaging import certification
+from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
@@ -70,7 +70,7 @@ def _remarks(fitted: Fitted) -> list[str]:
         for name, posterior in fitted.average.posteriors.items()
         for remark in (*fitted.warnings(name), *posterior.notes)
     ]
-    copies = certification.copies_note(fitted.average.ensemble)
+    copies = premises.copies_note(fitted.average.ensemble)
     return list(filter(None, [_conflict(fitted.components), *by_class, copies]))
 
 

@@ -13,9 +13,9 @@ from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.fitting import METHODS
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.comparison.folds import deal, select
+from pacbayes_pymc.comparison.folds import deal, records_in, select
 from pacbayes_pymc.comparison.peers import PEERS
-from pacbayes_pymc.comparison.tally import Tally
+from pacbayes_pymc.comparison.tally import CONSTANT, Tally
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification
@@ -45,14 +45,15 @@ def compare(
         As in `fit`. PyMC classes need their predictors in `pm.Data` containers.
     methods
         Any of ``"fit"``, ``"rbm"``, ``"bma"``, ``"bic"``, ``"best"``, ``"stacking"``,
-        ``"pseudo-bma"``, ``"soil-bic"`` and ``"soil-arm"``; by default all that apply.
+        ``"pseudo-bma"``, ``"soil-bic"``, ``"soil-arm"`` and ``"constant"``, which guesses the
+        training rows' mean; by default all that apply.
     folds
-        The number of folds. Labels and rare levels are spread evenly over them, and the copies of
-        a record stay in one.
+        The number of folds. Labels and rare levels are spread evenly over them, and a group, or the
+        copies of a record, stay in one.
     prob
         The probability of the intervals whose coverage is measured.
     random_seed, progressbar, **options
-        As in `fit`, such as `loss` and `draws`; not `temper` or `learning_rate`.
+        As in `fit`, such as `loss`, `draws` and `groups`; not `temper` or `learning_rate`.
 
     Returns
     -------
@@ -63,7 +64,7 @@ def compare(
         the folds' mean `certificate`, and the `seconds` for one fit.
     """
     asked = [methods] if isinstance(methods, str) else methods
-    known = [*METHODS, *PEERS]
+    known = [*METHODS, *PEERS, CONSTANT]
     names = [check_choice("methods", name, known) for name in dict.fromkeys(asked or known)]
     prob = check_number("prob", prob, 0, 1)
     folds = check_count("folds", folds, 2)
@@ -72,7 +73,8 @@ def compare(
     Options.of(**options)  # refuses a bad one before any work
     named = specifications(classes)
     seed = Seed.of(random_seed)
-    whole = bind(named, data, np.ones(len(named)) / len(named), Sampling(_UNUSED_DRAWS, 1, seed))
+    weights = np.ones(len(named)) / len(named)
+    whole = bind(named, data, weights, Sampling(_UNUSED_DRAWS, 1, seed), options.get("groups"))
     assigned = deal(whole, folds, seed.rng("folds"))
     whole.read(select(whole, np.arange(2)), response=True)  # refuses a class without new rows
     tally = Tally(names, asked is not None, prob)
@@ -80,6 +82,8 @@ def compare(
     with runner.showing("Comparing", folds, progressbar):
         for fold in range(folds):
             shared = options | {"random_seed": seed.child("fold", fold), "progressbar": False}
+            if whole.split.grouped:
+                shared["groups"] = records_in(whole)[assigned != fold]
             train = select(whole, np.flatnonzero(assigned != fold))
             where = f"On the {np.sum(assigned != fold)} rows outside fold {fold + 1} of {folds}"
             runs = {

@@ -31,6 +31,7 @@ def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray
     count = len(first_rows)
     if folds > count:
         units = "rows" if ensemble.split.records is None else "distinct records"
+        units = "groups" if ensemble.split.grouped else units
         raise PacBayesError(f"folds is {folds}, but there are only {count} {units}.")
     order = np.lexsort((rng.permutation(count), _strata(ensemble, first_rows)))
     assigned = np.empty(count, dtype=int)

@@ -8,8 +8,7 @@ from pacbayes_pymc.averaging import prediction
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.weights import log_sum
-from pacbayes_pymc.data import blocks
+from pacbayes_pymc.data import Outcome, blocks
 from pacbayes_pymc.data.outliers import NORMAL_MAD
 from pacbayes_pymc.losses import Loss
 
@@ -34,7 +33,7 @@ def row_scores(
         mean = table["mean"].to_numpy()
         covered = (table["lower"] <= y) & (y <= table["upper"])
         if average.tempering.loss is None:
-            log_score = _from_draws(average, rows)
+            log_score = average.log_densities(rows)
         else:
             log_score = _from_residuals(average, y - mean, seed)
     else:
@@ -52,23 +51,39 @@ def row_scores(
     )
 
 
-def _from_draws(average: Average, rows: ByClass) -> np.ndarray:
-    parts = []
-    for block in average.blocks(rows):
-        terms = np.concatenate(
-            [s.predictor.log_likelihood(s.theta, block[s.name]) for s in average.shares]
-        )
-        parts.append(log_sum(np.log(average.draw_weights)[:, None] + terms, axis=0))
-    return np.concatenate(parts)
+def constant_scores(
+    outcome: Outcome, training: np.ndarray, y: np.ndarray, prob: float
+) -> pd.DataFrame:
+    """Do the same for the guess that knows only the `training` responses."""
+    covered: np.ndarray | float = np.nan
+    if outcome.labels is None:
+        mean = np.full(len(y), training.mean())
+        lower, upper = np.quantile(training, [(1 - prob) / 2, (1 + prob) / 2])
+        covered = 1.0 * ((lower <= y) & (y <= upper))
+        spread = np.quantile(training, (np.arange(_RESIDUALS) + 0.5) / _RESIDUALS)
+        log_score = _smoothed(outcome, spread, len(training), y)
+    else:
+        shares = np.bincount(training, minlength=len(outcome.labels)) / len(training)
+        mean = np.tile(shares, (len(y), 1)) if outcome.width > 1 else np.full(len(y), shares[1])
+        log_score = np.log(np.maximum(shares[y], _LEAST_PROBABILITY))
+    errors = outcome.squared_error(mean, y)
+    return pd.DataFrame(
+        {"error": errors, "log_score": log_score, "coverage": covered, "volatility": 0.0}
+    )
 
 
 def _from_residuals(average: Average, errors: np.ndarray, seed: Seed) -> np.ndarray:
     """A fit from a loss has no likelihood, so its training residuals are smoothed into one."""
-    if average.ensemble.outcome.discrete:
-        return np.full(len(errors), np.nan)
     residuals = prediction.residual_noise(average, _RESIDUALS, seed)
+    return _smoothed(average.ensemble.outcome, residuals, average.ensemble.size, errors)
+
+
+def _smoothed(outcome: Outcome, residuals: np.ndarray, rows: int, errors: np.ndarray) -> np.ndarray:
+    """Return the errors' log density under a kernel estimate, which counts do not have."""
+    if outcome.discrete:
+        return np.full(len(errors), np.nan)
     spread = NORMAL_MAD * np.median(np.abs(residuals - np.median(residuals))) or residuals.std()
-    width = spread * average.ensemble.size**_WIDTH_POWER
+    width = spread * rows**_WIDTH_POWER
     parts = [
         scipy.stats.t.pdf((errors[part, None] - residuals) / width, _DEGREES).mean(axis=1) / width
         for part in blocks(len(errors), len(residuals))

@@ -13,10 +13,12 @@ from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.comparison.folds import records_in, select
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
-from pacbayes_pymc.comparison.scores import row_scores
+from pacbayes_pymc.comparison.scores import constant_scores, row_scores
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
+
+CONSTANT = "constant"
 
 
 class _Fold(NamedTuple):
@@ -59,7 +61,7 @@ class Tally:
         rows: ByClass | None = None
         for method in list(self._methods):
             runner.report(method)
-            base = "bma" if method in PEERS else method
+            base = method if method in runs else "bma"
             if base not in fits:
                 fits[base] = self._timed_fit(runs[base], base)
             fit, seconds = fits[base]
@@ -70,7 +72,11 @@ class Tally:
                     return
                 rows = trained.read(select(whole, usable), response=True)
                 records = records_in(whole)[usable]
-            if method in PEERS:
+            if method == CONSTANT:
+                y = whole.first.data.rows.y
+                scores = constant_scores(whole.outcome, y[~held_out], y[usable], self._prob)
+                fold: _Fold | None = _Fold(scores, np.nan, 0.0)
+            elif method in PEERS:
                 fold = self._of_peer(method, fit, seconds, rows)
             else:
                 fold = self._of_fit(fit, seconds, rows)
@@ -110,7 +116,8 @@ class Tally:
         if self._insist:
             raise PacBayesError(
                 f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
-                "formula; BIC weights need a formula to be Gaussian, with more rows than columns."
+                "formula; BIC weights need a formula to be Gaussian, with more rows than columns, "
+                "and no estimator in the average."
             )
         self._methods.remove(method)
 

@@ -1,18 +1,29 @@
 """A proven bound on the risk, and the sentence that states it."""
 
+import math
 import textwrap
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass
 from decimal import ROUND_FLOOR, Decimal
 from typing import Any
 
 from pacbayes_pymc import bounds, losses
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.losses import Loss, _up
 
 # Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
 WIDTH = 88
+# A higher bound prints as 1.
+_VACUOUS = 0.999
+# More rows are no remedy if it would take this many times as many, and the fit's own loss is within
+# this share of guessing's.
+_MOST_GROWTH = 50
+_LEAST_LEAD = 0.05
+# Fewer units say nothing of whether a model is any good.
+_FEWEST_TO_JUDGE = 15
 
 PAC_BAYES_BOUNDS: dict[str, Callable[[float, float, int, float], float]] = {
+    "betting": bounds.betting,
     "kl": bounds.kl,
     "mcallester": bounds.mcallester,
     "pinsker": bounds.pinsker,
@@ -30,27 +41,37 @@ def _confidence(delta: float) -> str:
 class Certificate:
     """With probability ``1 - delta``, the risk on new rows is at most `risk_bound`.
 
-    The risk is the expected loss of one draw, picked at random from the fit's weighted draws.
-    Printing the certificate gives the statement in full.
+    The risk is the expected loss of the `predictor`, by default one draw, picked at random from the
+    fit's weighted draws. Printing the certificate gives the statement in full.
 
     Attributes
     ----------
     risk_bound
         The bound, on the loss's scale from 0 to 1.
     empirical_risk
-        The draws' mean loss on the certified rows.
+        The mean loss on the certified rows.
     kl
-        The divergence from the prior in nats, including the price of an automatic loss scale.
+        The divergence from the reference in nats. It includes the price of an automatic loss scale,
+        and that of keeping the better of two references.
     n
-        The number of certified rows.
+        The number of certified `units`.
     delta
         The probability with which the statement may be false.
     bound
-        The name of the function in `pb.bounds` that gave `risk_bound`.
+        The name of the function in `pb.bounds` that gave `risk_bound`, or ``"holdout"``.
     loss
         The loss, with its scale filled in.
     assumptions
         What must be true for the statement to hold.
+    baseline
+        The loss of the best constant prediction, or for `LogScore` of the responses' own density,
+        on the certified rows. It is an estimate, and None for a stream, which keeps no rows.
+    reference
+        What the divergence is from: the ``"pilot"`` or the ``"prior"``.
+    predictor
+        ``"draw"``, or the column of `Fit.predict` that a hold-out bound is on.
+    units
+        What counts as independent: ``"rows"``, distinct ``"records"``, or ``"groups"``.
     """
 
     risk_bound: float
@@ -61,47 +82,121 @@ class Certificate:
     bound: str
     loss: Loss
     assumptions: tuple[str, ...]
+    _: KW_ONLY
+    baseline: float | None = None
+    reference: str = "prior"
+    predictor: str = "draw"
+    units: str = "rows"
 
     @property
     def vacuous(self) -> bool:
         """Whether the bound says nothing, being 1 to three digits."""
-        return self.risk_bound > 0.999
+        return self.risk_bound > _VACUOUS
+
+    @property
+    def informative(self) -> bool | None:
+        """Whether the bound is below the `baseline`, if there is one."""
+        return None if self.baseline is None else bool(self.risk_bound < self.baseline)
 
     def __repr__(self) -> str:
-        evidence = f"{self.empirical_risk:.3g} measured on {self.n} rows"
-        if self.bound != "holdout":
-            evidence += f", KL {self.kl:.1f}"
-        statement = (
-            f"With probability at least {_confidence(self.delta)}, {self._subject()} "
-            f"{self.loss._in_words(self.risk_bound)}. {self._consequence()} "
-            f"({self.bound} bound; {evidence}.)"
-        )
-        lines = textwrap.wrap(statement, WIDTH)
+        sentences = [self._claim(), self._verdict(), self._consequence(), self._evidence()]
+        lines = textwrap.wrap(" ".join(filter(None, sentences)), WIDTH)
         for assumption in self.assumptions:
             lines += textwrap.wrap(f"- Assumes that {assumption}.", WIDTH, subsequent_indent="  ")
         return "\n".join(lines)
 
+    def _claim(self) -> str:
+        if self.vacuous:
+            return "The bound is vacuous: it is the loss's largest value, and proves nothing."
+        return (
+            f"With probability at least {_confidence(self.delta)}, {self._subject()} "
+            f"{self.loss._in_words(self.risk_bound)}."
+        )
+
     def _subject(self) -> str:
-        return "on new rows a random posterior draw's expected"
+        owners = {
+            "draw": "a random posterior draw's",
+            "mean": "the averaged probabilities'"
+            if self.loss._for_labels
+            else "the averaged prediction's",
+            "median": "the `median` prediction's",
+            "label": "the majority vote's (`label`)",
+        }
+        return f"on new {'groups' if self.units == 'groups' else 'rows'} {owners[self.predictor]}"
+
+    def _averaged(self) -> str:
+        if self.loss._reads_density:
+            return "predictive density"
+        return "probabilities" if self.loss._for_labels else "prediction"
+
+    def _verdict(self) -> str:
+        """Compare with guessing, and say what would help if the bound does not beat it."""
+        if self.baseline is None:
+            return ""
+        guess = f"{float(f'{self.loss._in_units(self.baseline):.3g}'):g}"
+        if self.loss._in_units(self.baseline) != self.baseline:
+            guess += f" ({self.baseline:.3g})"
+        opening = f"Guessing without the predictors scores {guess}"
+        if self.informative:
+            return f"{opening}, so this beats guessing."
+        return f"{opening}, so this does not show that the fit beats guessing. {self._remedy()}"
+
+    def _remedy(self) -> str:
+        assert self.baseline is not None
+        units = "groups" if self.units == "groups" else "rows"
+        if self.n < _FEWEST_TO_JUDGE:
+            return f"It takes more {units} to tell."
+        lead = self.baseline - self.empirical_risk
+        growth = self._growth_needed(lead) if lead > 0 else math.inf
+        if growth > _MOST_GROWTH and lead <= _LEAST_LEAD * self.baseline:
+            return (
+                f"Even on these {units} the fit is little or no better, so it needs a better "
+                f"model or better predictors more than it needs more {units}."
+            )
+        needed = f"Roughly {float(f'{max(2, growth):.1g}'):g} times as many"
+        if self.vacuous or growth > _MOST_GROWTH:
+            needed = "A model with fewer parameters, or far more"
+        return f"{needed} {units} would show it, if the measured loss holds up."
+
+    def _growth_needed(self, lead: float) -> float:
+        """Return the factor on n that shrinks the gap to `lead`. Its parts fall as 1/n and 1/√n."""
+        gap = self.risk_bound - self.empirical_risk
+        quick = min(gap, (self.kl - math.log(self.delta)) * (1 - self.risk_bound) / self.n)
+        slow = gap - quick
+        return ((slow + math.sqrt(slow**2 + 4 * lead * quick)) / (2 * lead)) ** 2
 
     def _consequence(self) -> str:
-        doubled = _up(min(1.0, 2 * self.risk_bound))
-        if self.vacuous:
-            return "This is vacuous: more rows or a tighter prior are needed."
+        """Say what follows for the columns of `Fit.predict`, leaving out whatever is empty."""
+        if self.vacuous or self.predictor != "draw" or self.informative is False:
+            return ""
         if self.loss.convex:
-            average = "probabilities" if self.loss._for_labels else "prediction (`mean`)"
+            average = self._averaged() + " (`mean`)" * (self.loss._for_labels is False)
             return f"The loss is convex, so the same bound covers the averaged {average}."
-        if isinstance(self.loss, losses.ZeroOne | losses.Hinge):
-            return (
-                f"The majority vote (`label`) has an error rate of at most {doubled}; the arg-max "
-                "of the averaged probabilities is not covered."
-            )
         if isinstance(self.loss, losses.Custom):
             return "No average, median or vote of the draws is covered."
+        doubled = 2 * self.risk_bound
+        if doubled >= (_VACUOUS if self.baseline is None else self.baseline):
+            column = "label" if self.loss._for_labels else "mean"
+            return f"To bound `{column}` itself, use fit.certify(fresh_rows, predictor='{column}')."
+        if self.loss._for_labels:
+            return (
+                f"The majority vote (`label`) has an error rate of at most {_up(doubled)}; the "
+                "arg-max of the averaged probabilities is not covered."
+            )
         return (
-            f"The draws' `median` has an expected loss of at most {doubled}; their `mean` is not "
-            "covered, as the loss is not convex."
+            f"The draws' `median` has an expected loss of at most {_up(doubled)}, or "
+            f"{_up(self.loss._in_units(doubled))} in the same units; their `mean` is not covered."
         )
+
+    def _evidence(self) -> str:
+        evidence = f"{self.empirical_risk:.3g} measured on {self.n} {self.units}"
+        if self.n == 1:
+            evidence = evidence.removesuffix("s")
+        if self.kl:
+            evidence += f", KL {self.kl:.1f}"
+        if self.reference == "pilot":
+            evidence += " from a fit to the others"
+        return f"({self.bound} bound; {evidence}.)"
 
     def _to_record(self) -> dict[str, Any]:
         return {
@@ -111,8 +206,11 @@ class Certificate:
             "n": self.n,
             "delta": self.delta,
             "bound": self.bound,
-            "loss": losses._to_record(self.loss),
+            "loss": loss_records.to_record(self.loss),
             "assumptions": self.assumptions,
+            "baseline": self.baseline,
+            "reference": self.reference,
+            "units": self.units,
         }
 
     @classmethod
@@ -126,4 +224,7 @@ class Certificate:
             record["bound"],
             loss,
             record["assumptions"],
+            baseline=record["baseline"],
+            reference=record["reference"],
+            units=record["units"],
         )

@@ -17,6 +17,7 @@ from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.provenance import Provenance
+from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.stream import Stream
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.data.split import Claim, Split
@@ -51,6 +52,10 @@ class Predictor(ABC):
         """Return a normal likelihood's σ, as draws × rows, or × 1 if all rows share it."""
         return None
 
+    def censoring_inputs(self) -> set[str] | None:
+        """Name the inputs that say where a response is censored; None if none can be."""
+        return None
+
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         """Simulate each row with the same random numbers, so that no row affects another."""
         rng = seed.rng()
@@ -66,6 +71,9 @@ def energies(predictor: Predictor, theta: np.ndarray, rows: Rows, loss: Loss | N
     """Return draws × rows of losses, or without a loss of negative log-likelihoods."""
     if loss is None:
         return -predictor.log_likelihood(theta, rows)
+    if loss._reads_density:
+        with np.errstate(over="ignore"):
+            return loss._of_draws(np.exp(predictor.log_likelihood(theta, rows)), rows.y)
     return loss._of_draws(predictor.predict(theta, rows), rows.y)
 
 
@@ -83,6 +91,10 @@ class Engine(ABC):
     def refits_cheaply(self, tempering: Tempering) -> bool:
         """Whether `preview` can be repeated for each fold of a cross-validation."""
         return False
+
+    def may_fit_exactly(self, tempering: Tempering) -> bool:
+        """False if that can be ruled out without a posterior's mean, which may take time."""
+        return True
 
     def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:  # noqa: B027
         """Take another sampler's draws as a hint of where the posterior lies."""
@@ -140,6 +152,30 @@ class Terms(ABC):
         """Return the standardised columns, if a hypothesis is their intercept, slopes and σ."""
 
 
+class PilotClass(ABC):
+    """A class that has seen the pilot rows alone: no scale, rate or start comes from the others."""
+
+    rows: Rows
+    predictor: Predictor
+    engine: Engine
+
+    @abstractmethod
+    def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        """Summarise its posteriors as a reference for the class that has seen all rows."""
+
+
+class References(ABC):
+    """Makes the distributions against which a class can be certified."""
+
+    @abstractmethod
+    def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
+        """Return the class's prior. A `thrifty` one saves what nats it can without a pilot."""
+
+    @abstractmethod
+    def pilot(self, records: int, sampling: Sampling) -> PilotClass:
+        """Return the class on the first records of the split."""
+
+
 class ClassData(ABC):
     """A whole table, as one class reads it.
 
@@ -194,6 +230,7 @@ class BoundClass:
     predictor: Predictor
     engine: Engine
     provenance: Provenance
+    references: References
     history: History
     prior: ClassPrior | None = None
     tempered: Tempering | None = None
@@ -247,6 +284,10 @@ class Specification(ABC):
     @abstractmethod
     def _with_first_conventions(self) -> "Specification":
         """Return the class as format 1 read it, so that the draws of such a file still fit it."""
+
+    def _takes_unasked(self, column: Any, table: Table) -> bool:
+        """Whether the class would take a column for a predictor only because it is there."""
+        return False
 
     def _for_partial_data(self) -> "Specification":
         """Return the class for one task or batch of many, which may lack levels or variation."""

@@ -1,9 +1,12 @@
 """Which rows have shaped a class, and so whether a theorem covers it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Any
+
+import numpy as np
 
 from pacbayes_pymc.data import Fingerprint, Rows
 
@@ -51,6 +54,14 @@ class Provenance(ABC):
     obstacle: Obstacle | None
     assumptions: tuple[str, ...]
     shaping_rows: Sequence[Fingerprint] = ()
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        """Return the table's columns of which each level has parameters of its own."""
+        return {}
+
+    def density_obstacle(self, rows: Rows) -> Obstacle | None:
+        """Say why the likelihood of these rows is no density of their responses, if it is not."""
+        return None
 
     @abstractmethod
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:

@@ -4,8 +4,8 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.certification import predictors_of
 from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.holdout import predictors_of
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
@@ -52,4 +52,5 @@ def fit_of(setup: Setup, state: State) -> Fit:
     settings = replace(settings, loss=state.loss, obstacle=_CHOSEN)
     if setup.pool is not None:
         settings = replace(settings, pool=_PoolHashes(ensemble, setup.pool))
-    return Fit(fitting.draw(ensemble, tempering, settings, Runner()))
+    certifier = classes.options.certifier(ensemble, state.loss)
+    return Fit(fitting.draw(certifier, tempering, settings, Runner()))

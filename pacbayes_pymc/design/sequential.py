@@ -64,7 +64,7 @@ class SequentialDesign:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
         rule = BatchRule.of(batch_size, threshold, random_share)
-        setup = Setup.of(classes, pool, bounds, rule, Options.of(**options))
+        setup = Setup.of(classes, pool, bounds, rule, Options.of(**{"bound": "kl", **options}))
         self._begin(setup, State(np.ones(len(setup.pool or ()), dtype=bool), setup.levels))
 
     def _begin(self, setup: Setup, state: State) -> None:

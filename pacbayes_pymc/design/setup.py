@@ -86,6 +86,12 @@ class Setup:
     @classmethod
     def of(cls, classes: Any, pool: Any, bounds: Any, rule: BatchRule, options: Options) -> "Setup":
         """Check the user's classes against the pool or the bounds."""
+        if options.groups is not None:
+            raise PacBayesError(
+                "A design has no certificate of its own, so it takes no `groups`. Pass them to "
+                "design.fit.certify."
+            )
+        options = replace(options, reference="prior")  # chosen rows have no random share
         named, weights = options.with_prior(specifications(classes))
         responses = next(iter(named.values()))._response_names()
         named = {name: own._for_partial_data() for name, own in named.items()}

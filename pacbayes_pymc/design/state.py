@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc import losses
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
 from pacbayes_pymc.design.sources import positions_in
 
@@ -77,7 +78,7 @@ class State:
             "pending": self.pending.to_record() if self.pending else None,
             "batches": self.batches,
             "rates": self.rates,
-            "loss": self.loss and losses._to_record(self.loss),
+            "loss": self.loss and loss_records.to_record(self.loss),
             "history": self.history,
             "asks": self.asks,
             "issued": self.issued,
@@ -96,7 +97,7 @@ class State:
             pending=RawRows.from_record(record["pending"]),
             batches=record["batches"],
             rates=record["rates"],
-            loss=record["loss"] and losses._restored(record["loss"], custom),
+            loss=record["loss"] and loss_records.restored(record["loss"], custom),
             history=record["history"],
             asks=record["asks"],
             issued=record["issued"],

@@ -1,7 +1,7 @@
 """Answers for a class that has no closed form: previews from the pilot, draws from frozen runs."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -18,6 +18,21 @@ from pacbayes_pymc.engines.scout import Scout
 
 # A cloud whose last moves left more correlation than this is no basis for a fitted start.
 _STUCK_CORRELATION = 0.8
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class AnnealedDraws(Draws):
+    """`rough` holds the pilot's particles, to which a density may be fitted: these draws' masses
+    are unbiased whatever those were.
+    """
+
+    rough: np.ndarray
+
+    @classmethod
+    def of(cls, draws: Draws, cloud: Cloud) -> "AnnealedDraws":
+        """Add the particles of the cloud that led to the draws."""
+        rough = cloud.particles.theta
+        return cls(draws.theta, draws.weights, draws.log_masses, draws.chains, rough=rough)
 
 
 class _Run(NamedTuple):
@@ -62,7 +77,7 @@ class Annealer:
             scout.keep(cloud, tempering)
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = scout.origin.log_normalizer if self.problem.constraints else 0.0
-        draws = Draws.equal(cloud.particles.theta, masses)
+        draws = AnnealedDraws.of(Draws.equal(cloud.particles.theta, masses), cloud)
         return KnownPosterior(cloud.log_normalizer - shift, draws)
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
@@ -81,7 +96,8 @@ class Annealer:
             *diagnostics.of_pilots(log_fits, self._scout.pilot.undefined),
             *diagnostics.of_runs(np.array([run.theta for run in runs]), self.problem.labels, error),
         )
-        return KnownPosterior(log_normalizer, self._draws(runs, tempering), error, warnings)
+        draws = AnnealedDraws.of(self._draws(runs, tempering), cloud)
+        return KnownPosterior(log_normalizer, draws, error, warnings)
 
     def _second_opinions(self, tempering: Tempering) -> list[Cloud]:
         """Return independent pilots' clouds, since whole numbers often make separate modes."""

@@ -50,6 +50,9 @@ def _with_decimals(column: Any) -> Any:
 
 def _upgrade_first_fit(content: dict[str, Any]) -> None:
     content["records"] = None
+    content["groups"] = None
+    if content["certificate"]:
+        content["certificate"] |= {"baseline": None, "reference": "prior", "units": "rows"}
     content["weights"] = None  # they follow from ln Z
     for own in content["classes"].values():
         own["conventions"] = 1
@@ -70,13 +73,20 @@ def _upgrade_first_design(content: dict[str, Any]) -> None:
                 raw["columns"][name] = _with_decimals(values)
 
 
+def _upgrade_first_learner(progress: dict[str, Any]) -> None:
+    progress["memory"] = None
+    # A ledger now ends in the squared test and training losses, which the losses bound from above.
+    for name in ("sums", "points"):
+        progress["ledger"][name] = progress["ledger"][name][..., [0, 1, 2, 3, 1, 2]]
+
+
 def _from_first(kind: str, content: Any) -> None:
     if kind == "Fit":
         _upgrade_first_fit(content)
     elif kind == "SequentialDesign":
         _upgrade_first_design(content)
     elif kind.startswith("Online"):
-        content["progress"]["memory"] = None
+        _upgrade_first_learner(content["progress"])
 
 
 # For each older version: what changes its content, in place, into that of the next version.

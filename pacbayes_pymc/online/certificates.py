@@ -1,6 +1,7 @@
 """What a learner's ledger certifies."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -27,12 +28,12 @@ class StreamCertificate(Certificate):
             whose = "a draw from the posterior just after each row, on a redraw of that row"
         return (
             f"and at all times at once: for {whose}, averaged over the {self.n} rows so far and "
-            "each given its past, the expected"
+            "each given its past, the"
         )
 
     def _consequence(self) -> str:
         if self.vacuous:
-            return "This is vacuous."
+            return ""
         return (
             "It says nothing of future rows, of the latest posterior alone, or of predictions "
             "made before earlier rows were learned."
@@ -63,11 +64,12 @@ class Audit:
 
     def _bound_at(self, sums: np.ndarray, training: bool) -> float:
         """A copy may be easy to predict, so the summed risk is divided by the records alone."""
-        rows, test, trained, complexity = sums
+        rows, test, trained, complexity, test_squares, squares = sums
+        bound_for = partial(stream_bound, self.form, rows=rows, delta=self.delta)
         if training:
-            bound = stream_bound(self.form, trained, complexity, rows, self.delta, self.renyi)
+            bound = bound_for(trained, complexity, renyi=self.renyi, squares=squares)
         else:
-            bound = stream_bound(self.form, test, 0.0, rows, self.delta)
+            bound = bound_for(test, 0.0, squares=test_squares)
         return min(1.0, bound * self.progress.memory.entries)
 
     def certificate(self, training: bool) -> StreamCertificate | None:
@@ -84,7 +86,7 @@ class Audit:
             self.form,
             self.progress.loss,
             self._assumptions(),
-            "training" if training else "test",
+            kind="training" if training else "test",
         )
 
     @property

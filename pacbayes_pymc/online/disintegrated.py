@@ -67,7 +67,7 @@ class OnlineDisintegrated(LinearLearner):
         learning_rate: float = 4.0,
         order: Literal["valid", "printed"] = "valid",
         labels: Sequence[Any] | None = None,
-        bound: str = "catoni",
+        bound: str = "betting",
         delta: float = 0.05,
         burn_in: int = 100,
         random_seed: RandomSeed = None,

@@ -143,7 +143,7 @@ class ParticleFilter:
 
         predictions, losses, factors = self._evaluated(progress, rows)
         least = min(KEPT, _KEPT_IF_EXACT) if progress.seen < self._exact_rows else KEPT
-        averaged, (trained, kl, common), before, after, worn = reweighted(
+        averaged, (trained, kl, common, squares), before, after, worn = reweighted(
             progress.state["log_weights"],
             factors,
             losses,
@@ -163,7 +163,7 @@ class ParticleFilter:
         top = state["log_weights"].max()
         state["log_weights"] = state["log_weights"] - top
         state["log_z"] = state["log_z"] - top
-        return state, Steps(averaged.reshape(-1, *predictions.shape[3:]), trained, kl)
+        return state, Steps(averaged.reshape(-1, *predictions.shape[3:]), trained, kl, squares)
 
     def _renew(self, state: State, progress: Progress, last: _Reweighted) -> None:
         """Make `state` the next prior. The ledger has the reweighted cloud, never this one."""

@@ -55,8 +55,8 @@ class OnlineGibbs(OnlineLearner):
     labels
         The labels' names in the order of their codes, if they are not 0, 1 and so on.
     bound
-        ``"catoni"`` is the tightest. ``"hoeffding"`` is additive, and ``"slides"`` has the
-        published constants.
+        ``"betting"`` is the tightest, and for a 0-1 loss equals ``"catoni"``. ``"hoeffding"`` is
+        additive, and ``"slides"`` has the published constants.
     burn_in
         The rows that set an automatic loss scale. The certificates leave them out, and they are
         learned from by the likelihood.
@@ -76,7 +76,7 @@ class OnlineGibbs(OnlineLearner):
         prior: MixturePrior | None = None,
         class_weights: ClassWeights = None,
         labels: Sequence[Any] | None = None,
-        bound: str = "catoni",
+        bound: str = "betting",
         delta: float = 0.05,
         burn_in: int = 100,
         random_seed: RandomSeed = None,

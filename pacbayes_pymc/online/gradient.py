@@ -41,7 +41,7 @@ class OnlineGradientDescent(LinearLearner):
         step: float | None = None,
         radius: float | None = None,
         labels: Sequence[Any] | None = None,
-        bound: str = "catoni",
+        bound: str = "betting",
         delta: float = 0.05,
         burn_in: int = 100,
     ) -> None:

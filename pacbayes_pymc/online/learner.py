@@ -10,6 +10,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io, losses
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
@@ -48,6 +49,11 @@ class OnlineLearner(ABC):
         self, state: State, loss: losses.Loss, count: int | None, labels: Sequence[Any] | None
     ) -> None:
         """`count` is the number of labels, if the response has any."""
+        if loss._reads_density:
+            raise PacBayesError(
+                f"{loss!r} scores a density, and an online learner is certified on the predictions "
+                "that it made. Use BoundedLog() for labels, or a clipped loss for numbers."
+            )
         self._responses = Responses(count, labels)
         self._labels = self._responses.labels
         self._arguments["labels"] = self._responses.names
@@ -205,7 +211,7 @@ class OnlineLearner(ABC):
         record = {
             "arguments": self._arguments,
             "seed": (self._seed.entropy, self._seed.path),
-            "first_loss": losses._to_record(self._start.loss),
+            "first_loss": loss_records.to_record(self._start.loss),
             "progress": self._progress.to_record(),
             "extras": self._extras(),
         }
@@ -222,7 +228,7 @@ class OnlineLearner(ABC):
     ) -> Self:
         """Resume a saved learner. Pass its PyMC classes again, if any, and any `Custom` loss."""
         with io.opened(path, cls.__name__) as record:
-            first = losses._restored(record["first_loss"], loss)
+            first = loss_records.restored(record["first_loss"], loss)
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
             learner._progress = Progress.from_record(record["progress"], first)

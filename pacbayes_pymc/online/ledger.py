@@ -6,11 +6,14 @@ from typing import Any
 
 import numpy as np
 
-FORMS = ("catoni", "hoeffding", "slides")
+from pacbayes_pymc._betting import least_log_wealth
+
+FORMS = ("betting", "catoni", "hoeffding", "slides")
 # The best rate falls as the stream grows. The choice among these costs ln 32.
 RATES = 2.0 ** (np.arange(-26, 6) / 2)
 # The places in a ledger's sums.
-ROWS, TEST, TRAINING, COMPLEXITY = range(4)
+ROWS, TEST, TRAINING, COMPLEXITY, TEST_SQUARES, TRAINING_SQUARES = range(6)
+_SUMS = 6
 # Enough for a smooth plot, however long the stream is.
 _MOST_POINTS = 512
 # What a rate costs: by Hoeffding's lemma, and as published.
@@ -20,19 +23,29 @@ _PUBLISHED_RENYI = 1.5
 
 
 def stream_bound(
-    form: str, loss: float, complexity: float, rows: int, delta: float, renyi: bool = False
+    form: str,
+    loss: float,
+    complexity: float,
+    rows: int,
+    delta: float,
+    renyi: bool = False,
+    squares: float = math.inf,
 ) -> float:
     """Bound the mean conditional risk, given the summed loss and the summed complexity in nats.
 
     For each rate the exponentiated gap is a supermartingale, so by Ville's inequality the bound
-    holds at all times at once. The Rényi form pays for a Cauchy-Schwarz step.
+    holds at all times at once. The Rényi form pays for a Cauchy-Schwarz step. The betting form is
+    Catoni's, less what it gains if the losses' summed `squares` fall short of their sum.
     """
     confidence = math.log(len(RATES) / delta)
     doubled = 2 if renyi else 1
-    if form == "catoni":
-        exponent = doubled * (RATES * loss + complexity + confidence) / rows
+    if form in ("betting", "catoni"):
+        bets = -np.expm1(-doubled * RATES)
+        log_wealth = -doubled * RATES * loss / rows
+        if form == "betting":
+            log_wealth = least_log_wealth(loss / rows, squares / rows, bets)
         with np.errstate(over="ignore"):
-            bounds = np.expm1(-exponent) / np.expm1(-doubled * RATES)
+            bounds = -np.expm1(log_wealth - doubled * (complexity + confidence) / rows) / bets
     else:
         slope = doubled * _SLOPES[form]
         if renyi and form == "slides":
@@ -43,13 +56,13 @@ def stream_bound(
 
 @dataclass(frozen=True, eq=False)
 class Ledger:
-    """`sums` holds the rows, the test loss, the training loss and the complexity.
+    """`sums` holds the rows, the test and training losses, the complexity, and the squared losses.
 
     `points` keeps those sums at every `stride` rows, and is thinned as it fills.
     """
 
-    sums: np.ndarray = field(default_factory=lambda: np.zeros(4))
-    points: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(_SUMS))
+    points: np.ndarray = field(default_factory=lambda: np.zeros((0, _SUMS)))
     stride: int = 1
 
     def to_record(self) -> dict[str, Any]:
@@ -61,9 +74,11 @@ class Ledger:
         """Undo `to_record`."""
         return cls(record["sums"], record["points"], record["stride"])
 
-    def after(self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray) -> "Ledger":
-        """Return the ledger with more rows."""
-        steps = np.array([np.ones(len(test)), test, training, complexity])
+    def after(
+        self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray, squares: np.ndarray
+    ) -> "Ledger":
+        """Return the ledger with more rows. `squares` are the mean squared training losses."""
+        steps = np.array([np.ones(len(test)), test, training, complexity, test * test, squares])
         if self.sums[ROWS] % self.stride + len(test) < self.stride:  # no point is due
             return Ledger(self.sums + steps.sum(axis=1), self.points, self.stride)
         running = self.sums + np.cumsum(steps.T, axis=0)

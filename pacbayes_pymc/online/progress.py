@@ -6,23 +6,25 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacbayes_pymc import losses
+from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.data.outliers import NORMAL_MAD
 from pacbayes_pymc.online.ledger import Ledger
 from pacbayes_pymc.online.memory import Memory
-
-# An automatic scale clips at this many robust standard deviations, as in `fit`.
-_CLIPPED_AT = 3
 
 # A learner's own arrays and plain values. Files hold them under their keys.
 State = dict[str, Any]
 
 
 class Steps(NamedTuple):
-    """Each row's prediction before it, and its training loss and complexity after it."""
+    """Each row's prediction before it, and its training loss and complexity after it.
+
+    `squares` are the means of the draws' squared training losses, if there are several draws.
+    """
 
     predictions: np.ndarray
     training: np.ndarray
     complexity: np.ndarray
+    squares: np.ndarray | None = None
 
 
 def capped(loss: losses.Loss, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -47,13 +49,14 @@ class Progress:
         seen = self.seen + len(y)
         if not (isinstance(loss, losses._Clipped) and loss._needs_scale):
             test = capped(loss, steps.predictions[None], y)[0]
-            ledger = self.ledger.after(test, steps.training, steps.complexity)
+            squares = np.square(steps.training) if steps.squares is None else steps.squares
+            ledger = self.ledger.after(test, steps.training, steps.complexity, squares)
             return Progress(state, loss, seen, ledger, memory=self.memory)
         residuals = np.append(self.residuals, np.abs(y - steps.predictions))
         if seen == burn_in:  # the certificate leaves these rows out, so the scale is free
             late = np.nan_to_num(residuals[seen // 2 :])
             spread = NORMAL_MAD * np.median(late) or late.mean() or 1
-            loss = type(loss)(float(f"{_CLIPPED_AT * spread:.3g}"))
+            loss = type(loss)(float(f"{losses._CLIPPED_AT * spread:.3g}"))
         return Progress(state, loss, seen, self.ledger, residuals, self.memory)
 
     def remembering(self, memory: Memory) -> "Progress":
@@ -64,7 +67,7 @@ class Progress:
         """Describe the progress in plain values and arrays."""
         return {
             "state": self.state,
-            "loss": losses._to_record(self.loss),
+            "loss": loss_records.to_record(self.loss),
             "seen": self.seen,
             "ledger": self.ledger.to_record(),
             "residuals": self.residuals,
@@ -76,7 +79,7 @@ class Progress:
         """Undo `to_record`. Only an automatic scale makes the loss differ from the first."""
         return cls(
             record["state"],
-            losses._from_record(record["loss"]) if first_loss._needs_scale else first_loss,
+            loss_records.from_record(record["loss"]) if first_loss._needs_scale else first_loss,
             record["seen"],
             Ledger.from_record(record["ledger"]),
             record["residuals"],

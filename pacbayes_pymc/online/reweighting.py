@@ -32,6 +32,19 @@ def _mean(weights: np.ndarray, values: np.ndarray) -> float:
 
 
 @_in_order
+def _moments(weights: np.ndarray, losses: np.ndarray) -> tuple[float, float]:
+    """Return the weighted sums of the losses and of their squares."""
+    total = 0.0
+    squares = 0.0
+    for k in range(len(weights)):
+        for m in range(weights.shape[1]):
+            part = weights[k, m] * losses[k, m]
+            total += part
+            squares += part * losses[k, m]
+    return total, squares
+
+
+@_in_order
 def _weigh(logs: np.ndarray, weights: np.ndarray, effective: np.ndarray) -> float:
     """Fill in the weights and each class's effective share of particles; return the ln total."""
     classes, size = logs.shape
@@ -75,8 +88,8 @@ def reweighted(
     averaged
         For each row taken, the prediction before it.
     figures
-        For each row taken: the mean loss after it, the step's KL, and the common part of its log
-        factors. The KL is NaN if no particle is left.
+        For each row taken: the mean loss after it, the step's KL, the common part of its log
+        factors, and the mean squared loss. The KL is NaN if no particle is left.
     before, after
         The log weights without and with the last row's factor, less all common parts.
     worn
@@ -88,7 +101,7 @@ def reweighted(
     weights = np.empty((classes, size))
     effective = np.empty(classes)
     averaged = np.zeros((rows, width))
-    figures = np.zeros((3, rows))
+    figures = np.zeros((4, rows))
     log_total = _weigh(after, weights, effective)
     count = 0
     for n in range(rows):
@@ -105,7 +118,7 @@ def reweighted(
         earlier = log_total
         log_total = _weigh(after, weights, effective)
         kl = _mean(weights, factors) - (log_total - earlier)
-        figures[0, n] = _mean(weights, losses[:, :, n])
+        figures[0, n], figures[3, n] = _moments(weights, losses[:, :, n])
         figures[1, n] = 0.0 if kl < 0 else kl
         figures[2, n] = common
         count += 1

@@ -46,7 +46,10 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
-    """Plot the empirical risk, the bound and (on the right axis) the KL along the learning rate."""
+    """Plot the empirical risk, the bound and (on the right axis) the KL along the learning rate.
+
+    A bound below the line for guessing is informative.
+    """
     require(fit, Fit)
     path = fit.path
     rates = path["learning_rate"]
@@ -55,6 +58,8 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
         ax.plot(rates, path["objective"], "o-", color="C0", markersize=3, label=NO_CERTIFICATE)
     else:
         ax.plot(rates, path["risk_bound"], "o-", color="C0", markersize=3, label="bound")
+        if fit.certificate.baseline is not None:
+            ax.axhline(fit.certificate.baseline, color="C3", linewidth=1, label="guessing")
     ax.plot(rates, path["empirical_risk"], "o-", color="C1", markersize=3, label="empirical risk")
     ax.axvline(fit.learning_rate, color="0.3", linestyle=":", label=f"rate {fit.learning_rate:.3g}")
     # Rates are tried in powers of two. In base ten, the labels between the powers would collide.
@@ -132,11 +137,18 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
     if not {"error", "excess_se"} <= set(comparison):
         raise PacBayesError("This plot needs the table that pb.compare returns.")
     table = comparison.sort_values("error", kind="stable")
+    label = "cross-validated squared error"
+    others = table.drop(index="constant", errors="ignore")
+    reach = (others["error"] + 2 * others["excess_se"]).max()
+    # Far behind all others, the constant would squeeze their differences into a line.
+    if table["error"].get("constant", 0.0) > 2 * reach - others["error"].min():
+        label += f" (a constant has {table['error']['constant']:.4g})"
+        table = others
     ax, places = named_rows(ax, table.index)
     ax.errorbar(table["error"], places, xerr=2 * table["excess_se"], fmt="o")
     ax.axvline(table["error"].min(), color="0.3", linestyle=":")
     ax.set(
-        xlabel="cross-validated squared error",
+        xlabel=label,
         title="Bars: ± 2 paired standard errors from the best",
     )
     return ax

@@ -13,6 +13,7 @@ from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
 from pacbayes_pymc.classes.estimators.predictor import Trainings
+from pacbayes_pymc.classes.estimators.references import EstimatorReferences
 from pacbayes_pymc.classes.estimators.training import comes_fitted
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
@@ -70,7 +71,8 @@ class EstimatorData(ClassData):
             held,
             trainings,
             EstimatorEngine(trainings),
-            EstimatorProvenance(trainings, split.claim.training),
+            EstimatorProvenance(self, trainings, split),
+            EstimatorReferences(trainings, split),
             EstimatorHistory(trainings),
             prior=self._options._prior,
         )
@@ -79,12 +81,14 @@ class EstimatorData(ClassData):
 class EstimatorProvenance(Provenance):
     """Probes the trained estimators."""
 
-    def __init__(self, trainings: Trainings, training_records: int) -> None:
+    def __init__(self, data: EstimatorData, trainings: Trainings, split: Split) -> None:
+        self._data = data
+        self._vouched = split.vouched
         self._trainings = trainings
         features = trainings.features
         self.assumptions = (
             "the estimator and its hyperparameters' distributions were chosen without these rows "
-            f"({training_records} others trained it)",
+            f"({len(trainings.training)} others trained it)",
         )
         if features.levels or features.outcome.labels is not None:
             self.assumptions += ("every label and level occurs in the data",)
@@ -113,10 +117,13 @@ class EstimatorProvenance(Provenance):
                 Cause.UNTRACED_ROWS,
                 "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)",
             )
-        prior = options._prior
+        prior = None if self._vouched else options._prior
         if prior and count_shared(trainings.features.fingerprint(trainings.held), prior.seen):
             return LEARNED_FROM_THEM
         return None
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        return {name: self._data.source[name] for name in self._trainings.features.levels}
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         return self._entangled

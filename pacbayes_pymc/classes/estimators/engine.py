@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -9,11 +10,12 @@ import pandas as pd
 from scipy.special import gammaln
 
 from pacbayes_pymc.classes.estimators.predictor import Trainings
+from pacbayes_pymc.classes.normals import log_noise_density
 from pacbayes_pymc.core.class_prior import ClassPrior, component_table
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.protocols import Engine, energies
 from pacbayes_pymc.core.weights import log_sum, normalise
-from pacbayes_pymc.errors import listing
+from pacbayes_pymc.errors import PacBayesError, listing
 
 # σ² has a vague inverse-gamma prior, around this share of the training responses' spread.
 _NOISE_DEGREES = 0.5
@@ -22,17 +24,32 @@ _NOISE_SHARE = 0.01
 _NOISE_DRAWS = 2000
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class EstimatorDraws(Draws):
+    """`noise_log_density` is that with which ln σ was drawn, if there is a σ."""
+
+    noise_log_density: np.ndarray | None
+
+
 class EstimatorEngine(Engine):
-    """No choice can bias exact weights, so each posterior is its own preview."""
+    """No choice can bias exact weights, so a preview differs only in its draws of σ."""
 
     def __init__(self, trainings: Trainings) -> None:
         self._trainings = trainings
         self._labels = trainings.features.outcome.labels
 
     def preview(self, tempering: Tempering) -> Posterior:
-        return self.sample(tempering)
+        return self._posterior(tempering, "preview noise")
 
     def sample(self, tempering: Tempering) -> Posterior:
+        return self._posterior(tempering, "noise")
+
+    def _posterior(self, tempering: Tempering, stream: str) -> Posterior:
+        if tempering.loss and tempering.loss._reads_density and self._labels is None:
+            raise PacBayesError(
+                f"Under a loss an estimator has no σ, so it cannot learn from {tempering.loss!r}. "
+                "Use pb.fit with that loss, or learn from ClippedSquared()."
+            )
         trainings = self._trainings
         sampling = trainings.sampling
         places = np.array(list(trainings.working))
@@ -49,16 +66,25 @@ class EstimatorEngine(Engine):
             copies = np.ceil(_NOISE_DRAWS * weights + 1e-9).astype(int)
         owner = np.repeat(np.arange(len(places)), copies)
         theta = theta[owner]
+        noise_density = None
         if has_noise:
-            chi_squares = sampling.seed.rng("noise").chisquare(degrees, len(owner))
+            chi_squares = sampling.seed.rng(stream).chisquare(degrees, len(owner))
             theta[:, 1] = np.sqrt(squares[owner] / chi_squares)
+            noise_density = log_noise_density(chi_squares, degrees)
         count = len(trainings.plans)
         masses = -np.log(count * copies)[owner]
         size = sampling.chains * sampling.draws
         prior = trainings.options._prior
         return KnownPosterior(
             float(log_sum(scores)) - math.log(count),
-            Draws(theta, (weights / copies)[owner], masses, sampling.chains, size),
+            EstimatorDraws(
+                theta,
+                (weights / copies)[owner],
+                masses,
+                sampling.chains,
+                size,
+                noise_log_density=noise_density,
+            ),
             warnings=tuple(self._warnings()),
             notes=tuple(self._notes()),
             components=partial(self._components, prior, places, weights) if prior else None,

@@ -98,7 +98,9 @@ class Trainings(TrainedSet):
         training: Rows,
         held: Rows,
         sampling: Sampling,
+        most: int | None = None,
     ) -> None:
+        self._most = most
         self.options = options
         self.features = features
         self.training = training
@@ -108,8 +110,9 @@ class Trainings(TrainedSet):
 
     @cached_property
     def plans(self) -> list[Plan]:
-        """What each training is."""
-        return all_plans(self.options, self.sampling.seed.rng("plans"))
+        """What each training is; if there may be `most`, an even selection."""
+        plans = all_plans(self.options, self.sampling.seed.rng("plans"))
+        return plans[:: math.ceil(len(plans) / self._most)] if self._most else plans
 
     @lazy
     def trained(self) -> list[Trained]:

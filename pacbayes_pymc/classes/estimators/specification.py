@@ -68,5 +68,8 @@ class Estimator(EstimatorOptions, Specification):
         # All tasks share their labels, but a pipeline picks its predictors by their own dtypes.
         return task.as_given | {name: task[name] for name in task if name == target}
 
+    def _takes_unasked(self, column: Any, table: Table) -> bool:
+        return bool(column != self.target)
+
     def _response_names(self) -> list[str]:
         return [self.target]

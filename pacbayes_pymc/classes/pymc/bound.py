@@ -3,11 +3,14 @@
 from collections.abc import Mapping
 from typing import Any
 
-from pacbayes_pymc.classes.pymc.engine import PymcEngine
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
+from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
@@ -26,8 +29,9 @@ class PymcProvenance(Provenance):
         "these rows",
     )
 
-    def __init__(self, binding: Binding, original: Binding | None = None) -> None:
+    def __init__(self, binding: Binding, vouched: bool, original: Binding | None = None) -> None:
         self._model = binding.model
+        self._rows = binding.rows
         self.shaping_rows = binding.structure.shaping_rows
         reason = separation.prediction_obstacle(binding.model, binding.rows)
         if not binding.separate:
@@ -37,10 +41,19 @@ class PymcProvenance(Provenance):
             )
         self.entangled = None if reason is None else Obstacle(Cause.ENTANGLED, reason)
         self.obstacle = (
-            (None if original is None else PymcProvenance(original).obstacle)
-            or separation.prior_obstacle(binding.model, binding.rows, binding.row_dims)
+            (None if original is None else PymcProvenance(original, vouched).obstacle)
+            or separation.prior_obstacle(binding.model, binding.rows, binding.row_dims, vouched)
             or self.entangled
         )
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        holders = self._model.holders
+        indexes = self._model.graphs.indexes
+        inputs = self._rows.inputs.items()
+        return {name: own for name, own in inputs if holders[name] in indexes and own.ndim == 1}
+
+    def density_obstacle(self, rows: Rows) -> Obstacle | None:
+        return separation.likelihood_obstacle(self._model, self._rows, rows)
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         if self.entangled:
@@ -68,8 +81,8 @@ class PymcData(ClassData):
     def bind(self, split: Split, sampling: Sampling) -> BoundClass:
         binding = self._binding
         predictor = PymcPredictor(binding)
-        engine = PymcEngine(binding, self._prior, sampling)
-        provenance = PymcProvenance(binding, self._original)
+        engine = PymcEngine(binding, self._prior, sampling, problem_of(binding, self.rows))
+        provenance = PymcProvenance(binding, split.vouched, self._original)
         tag = binding.structure.tempering
         return BoundClass(
             self,
@@ -77,6 +90,7 @@ class PymcData(ClassData):
             predictor,
             engine,
             provenance,
+            PymcReferences(binding, split, sampling.seed),
             PymcHistory(predictor, learned=self._prior is not None),
             prior=self._prior,
             tempered=Tempering(tag.rate, tag.loss) if tag else None,

@@ -39,14 +39,16 @@ def problem_of(binding: Binding, rows: Rows) -> Problem:
 class PymcEngine(Engine):
     """Hands the model's densities to an `Annealer`."""
 
-    def __init__(self, binding: Binding, prior: ClassPrior | None, sampling: Sampling) -> None:
+    def __init__(
+        self, binding: Binding, prior: ClassPrior | None, sampling: Sampling, problem: Problem
+    ) -> None:
         self._binding = binding
         self._prior = prior
         sampling.check_room(len(binding.parameters.discrete))
         self._notes: tuple[str, ...] = ()
         if reason := binding.slowness:
             self._notes = (f"This class takes a slow path, because {reason}. Only speed suffers.",)
-        self.annealer = Annealer(problem_of(binding, binding.rows), sampling)
+        self.annealer = Annealer(problem, sampling)
 
     def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:
         theta = self._binding.parameters.unconstrain(trace)

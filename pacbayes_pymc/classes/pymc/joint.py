@@ -10,7 +10,7 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
-from pacbayes_pymc.classes.pymc.potentials import ordinary_structure, total_loss
+from pacbayes_pymc.classes.pymc.potentials import log_densities, ordinary_structure, total_loss
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
 
@@ -36,9 +36,11 @@ def join_models(
             )
         copies = copy_variables(model, joint, prefix=f"{name.replace('/', '_')}::", observe=False)
         observed = copies.get(structure.observed, structure.observed)
+        rv = copies[structure.distribution]
         if loss is None:
-            rv = copies[structure.distribution]
-            energy = -pm.logp(rv, pt.cast(observed, rv.dtype), warn_rvs=False).sum()
+            energy = -log_densities(rv, observed).sum()
+        elif loss._reads_density:
+            energy = total_loss(loss, pt.exp(log_densities(rv, observed)), observed)
         else:
             (predicted,) = substitute([structure.prediction(structure.observed.shape[0])], copies)
             energy = total_loss(loss, predicted, observed)

@@ -100,7 +100,8 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
     learning_rate
         The power of the likelihood, or the weight of each row's loss.
     loss
-        A loss from `pb.losses` that replaces the likelihood. It scores the response's mean.
+        A loss from `pb.losses` that replaces the likelihood. It scores the response's mean, or
+        as `LogScore` its density.
     """
     rate = check_number("learning_rate", learning_rate, 0)
     structure = ordinary_structure(model)
@@ -153,10 +154,22 @@ def _add_power(model: pm.Model, rv: TensorVariable, name: str, rate: float) -> N
 def _add_loss(name: str, tag: TemperingTag) -> TensorVariable:
     loss = _check_loss(tag.loss)
     prediction = as_probabilities(tag.prediction) if tag.scores_probabilities else tag.prediction
+    if loss._reads_density:
+        if tag.distribution is None:
+            raise PacBayesError(
+                f"{loss!r} scores a likelihood's density, and a LossPotential has no likelihood. "
+                "Write the ordinary model, and pass it to pb.temper with this loss."
+            )
+        prediction = pt.exp(log_densities(tag.distribution, tag.observed))
     energy = total_loss(loss, prediction, tag.observed)
     potential = pm.Potential(name, -tag.rate * energy)
     potential.tag.pacbayes = tag
     return potential
+
+
+def log_densities(rv: TensorVariable, observed: TensorVariable) -> TensorVariable:
+    """Return the graph of each row's log-likelihood."""
+    return pm.logp(rv, pt.cast(observed, rv.dtype), warn_rvs=False)
 
 
 def total_loss(loss: Loss, prediction: TensorVariable, observed: TensorVariable) -> TensorVariable:

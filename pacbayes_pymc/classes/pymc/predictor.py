@@ -4,8 +4,9 @@ import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.roles import uncensored
 from pacbayes_pymc.classes.pymc.model.structure import kind_of
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
@@ -27,6 +28,14 @@ class PymcPredictor(Predictor):
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return self.binding.model.log_likelihood(theta, rows)
+
+    def censoring_inputs(self) -> set[str] | None:
+        model = self.binding.model
+        graphs = model.graphs
+        if graphs.likelihood is None or uncensored(graphs.likelihood) == [graphs.likelihood]:
+            return None
+        read = reaching(uncensored(graphs.likelihood))
+        return {name for name, holder in model.holders.items() if graphs.inputs[holder] not in read}
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution

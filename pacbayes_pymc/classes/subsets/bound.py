@@ -8,11 +8,12 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.carrying import SubsetsHistory
-from pacbayes_pymc.classes.subsets.history.learned import LearnedEngine
+from pacbayes_pymc.classes.subsets.history.learned import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.reference import count_pilot_rows
+from pacbayes_pymc.classes.subsets.priors.reference import count_scaling_rows
+from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling
@@ -64,21 +65,18 @@ class SubsetsData(ClassData):
         return Fingerprint.of(Rows(columns, rows.y, rows.index))
 
     def claim(self, records: int) -> Claim:
-        return Claim(pilot=count_pilot_rows(records))
+        return Claim(scaling=count_scaling_rows(records))
 
     def bind(self, split: Split, sampling: Sampling) -> BoundClass:
-        arguments = self.options, self.design, split.pilot_rows, sampling
-        if self.prior and self.prior.summaries:
-            engine: SubsetsEngine = LearnedEngine(*arguments, self.prior)
-        else:
-            engine = SubsetsEngine(*arguments)
+        engine = engine_for(self.options, self.design, split.scaling_rows, sampling, self.prior)
         predictor = LinearPredictor(self.design)
         return BoundClass(
             self,
             self.rows,
             predictor,
             engine,
-            SubsetsProvenance(self, engine),
+            SubsetsProvenance(self, engine, split.vouched),
+            SubsetsReferences(engine, self.prior, split),
             SubsetsHistory(predictor, engine),
             prior=self.prior,
             terms=SubsetsTerms(engine, among_tasks=self.prior is not None),
@@ -88,8 +86,9 @@ class SubsetsData(ClassData):
 class SubsetsProvenance(Provenance):
     """Reads the formula's transforms and levels."""
 
-    def __init__(self, data: SubsetsData, engine: SubsetsEngine) -> None:
+    def __init__(self, data: SubsetsData, engine: SubsetsEngine, vouched: bool) -> None:
         self._data = data
+        self._vouched = vouched
         self._design = data.design
         self._engine = engine
 
@@ -97,7 +96,7 @@ class SubsetsProvenance(Provenance):
     def assumptions(self) -> tuple[str, ...]:
         formula = (
             "the formula was written without looking at the rows "
-            f"({self._engine.pilot_rows.sum()} random ones set the prior's scales, and are not "
+            f"({self._engine.scaling_rows.sum()} random ones set the prior's scales, and are not "
             "certified)"
         )
         if self._design.levels or self._design.columns.lone_levels:
@@ -113,7 +112,11 @@ class SubsetsProvenance(Provenance):
                 Cause.UNTRACED_ROWS,
                 "a transform that learns from the rows changes what the history's slopes mean",
             )
-        if prior and count_shared(self._data.fingerprint(design.rows), prior.seen):
+        if (
+            prior
+            and not self._vouched
+            and count_shared(self._data.fingerprint(design.rows), prior.seen)
+        ):
             return LEARNED_FROM_THEM
         if not design.separate or design.summarises:
             return _FROM_OTHER_ROWS
@@ -126,7 +129,10 @@ class SubsetsProvenance(Provenance):
         for name, once in self._design.columns.lone_levels.items():
             if once > _MOST_LONE_LEVELS * len(self._design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
-        return self._engine.priors.reference.obstacle
+        return self._engine.priors.reference.units.obstacle
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        return {name: self._data.source[name] for name in self._design.levels}
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         return None if self._design.separate else _FROM_OTHER_ROWS

@@ -14,23 +14,26 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.errors import listing
 
+# If all columns together leave residuals above one part in this many, no subset fits exactly.
+_EXACT_SIGNAL = 100.0
+
 
 class SubsetsEngine(Engine):
-    """Fits on all rows. The draws' masses are for a prior that knows only the `pilot_rows`."""
+    """Fits on all rows. The draws' masses are for a prior that knows only the `scaling_rows`."""
 
     def __init__(
         self,
         options: SubsetsOptions,
         design: DesignMatrix,
-        pilot_rows: np.ndarray,
+        scaling_rows: np.ndarray,
         sampling: Sampling,
     ) -> None:
         self.options = options
         self.design = design
-        self.pilot_rows = pilot_rows
+        self.scaling_rows = scaling_rows
         self.sampling = sampling
         sampling.check_room(len(design.order) + 2)
-        self.priors = OwnPriors(options, design, pilot_rows)
+        self.priors = OwnPriors(options, design, scaling_rows)
         self.solver = Solver(options, Statistics(design), self.priors.model_prior, sampling)
         self._notes = tuple(_remarks(design))
 
@@ -42,6 +45,10 @@ class SubsetsEngine(Engine):
 
     def refits_cheaply(self, tempering: Tempering) -> bool:
         return self.solver.has_closed_form(tempering)
+
+    def may_fit_exactly(self, tempering: Tempering) -> bool:
+        solver = self.solver
+        return not solver.has_closed_form(tempering) or solver.statistics.signal >= _EXACT_SIGNAL
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
         solution = self.solver.solve(tempering, final)

@@ -1,6 +1,7 @@
 """A solver's solution as the protocol's posterior, with its tables."""
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
 
@@ -25,6 +26,22 @@ class Priors(Protocol):
     @property
     def log_total(self) -> float: ...
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray: ...
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class SubsetsDraws(Draws):
+    """Draws that can take any reference.
+
+    Attributes
+    ----------
+    log_volumes
+        Added to any log density of the coefficients, these give its log masses.
+    noise_log_density
+        The density with which ln σ was drawn, given all else.
+    """
+
+    log_volumes: np.ndarray
+    noise_log_density: np.ndarray
 
 
 class SubsetsPosterior(Posterior):
@@ -60,9 +77,16 @@ class SubsetsPosterior(Posterior):
     @lazy
     def draws(self) -> Draws:
         sample = self.solution.sample
-        masses = self._priors.log_reference(sample.coefficients) - sample.log_density
-        theta = np.column_stack([sample.coefficients, sample.noise])
-        return Draws.equal(theta, masses - math.log(len(theta)), sample.chains)
+        size = len(sample.noise)
+        log_volumes = -sample.log_density - math.log(size)
+        return SubsetsDraws(
+            np.column_stack([sample.coefficients, sample.noise]),
+            np.full(size, 1 / size),
+            self._priors.log_reference(sample.coefficients) + log_volumes,
+            sample.chains,
+            log_volumes=log_volumes,
+            noise_log_density=sample.noise_log_density,
+        )
 
     @lazy
     def warnings(self) -> tuple[str, ...]:

@@ -70,6 +70,15 @@ class Subsets(SubsetsOptions, Specification):
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
         return SubsetsData(self, table, prior, self._first_conventions)
 
+    def _takes_unasked(self, column: Any, table: Table) -> bool:
+        from pacbayes_pymc.classes.subsets.formula.parsing import parse
+
+        names = tuple(map(str, table.names))
+        parsed = parse(self.formula, names)
+        written = {name for factor in parsed.written for name in factor.variables(names)}
+        used = {factor.text for term in parsed.terms for factor in term}
+        return str(column) in used - written
+
     def _response_names(self) -> list[str]:
         from pacbayes_pymc.classes.subsets.formula.parsing import response_column
 
@@ -124,6 +133,9 @@ class _AmongTasks(Specification):
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("A formula under a learned prior has no PyMC form.")
+
+    def _takes_unasked(self, column: Any, table: Table) -> bool:
+        return self.subsets._takes_unasked(column, table)
 
     def _response_names(self) -> list[str]:
         return self.subsets._response_names()

@@ -23,7 +23,7 @@ class SubsetsTerms(Terms):
         self._among_tasks = among_tasks
 
     def _fitted(self, options: SubsetsOptions, design: DesignMatrix) -> Posterior:
-        engine = SubsetsEngine(options, design, self._engine.pilot_rows, self._engine.sampling)
+        engine = SubsetsEngine(options, design, self._engine.scaling_rows, self._engine.sampling)
         return engine.sample(Tempering(1.0))
 
     def single_models(self, posterior: Posterior, most: int) -> list[Posterior]:

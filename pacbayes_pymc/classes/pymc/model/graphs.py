@@ -103,6 +103,7 @@ class PriorGraphs:
             for x in structure.containers.values()
             if isinstance(x, TensorVariable)
         }
+        self._partial_densities: dict[frozenset[str], Scalar] = {}
         self._expressions: dict[tuple[Variable, ...], Batched | None] = {}
         for rv in structure.free:
             self._add(rv)
@@ -144,6 +145,15 @@ class PriorGraphs:
         if real:
             parts.append(real)
         return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
+
+    @exclusive
+    def log_density(self, names: frozenset[str]) -> Scalar:
+        """The part of `log_prior` that belongs to some variables."""
+        if names not in self._partial_densities:
+            pairs = zip(self.structure.free, self.log_densities, strict=True)
+            total = pt.add(0.0, *(density for rv, density in pairs if rv.name in names))
+            self._partial_densities[names] = Scalar(self.values, total)
+        return self._partial_densities[names]
 
     @built_once
     def log_potential(self) -> Scalar | None:
@@ -242,7 +252,8 @@ class RowGraphs:
     @built_once
     def log_likelihoods(self) -> TensorVariable:
         """The graph of each row's log-likelihood."""
-        assert self.likelihood is not None
+        if self.likelihood is None:
+            raise PacBayesError("The model has a loss and no likelihood, so it gives no density.")
         response = pt.cast(self.response, self.likelihood.dtype)
         return _logp(self.likelihood, response)
 
@@ -285,6 +296,8 @@ class RowGraphs:
         if loss not in self._energies:
             if loss is None:
                 energies = -self.log_likelihoods
+            elif loss._reads_density:
+                energies = loss._formula(pt, pt.exp(self.log_likelihoods), self.response)
             else:
                 energies = loss._formula(pt, self.predicted, self.response)
             self._energies[loss] = Scalar(self._prior.values, (self.weights * energies).sum())

@@ -42,6 +42,11 @@ def bounds_of(node: Apply) -> list[Variable]:
     return node.inputs[-2:] if type(node.op).__name__ in _BOUNDED else []
 
 
+def uncensored(rv: Variable) -> list[Variable]:
+    """Return what decides a response before it is censored."""
+    return rv.owner.inputs[:-2] if type(rv.owner.op).__name__ == "CensoredRV" else [rv]
+
+
 def mere_bounds(outputs: list[Variable]) -> set[Variable]:
     """Return the variables that reach the outputs only as bounds, where infinity means none."""
     nodes = [x.owner for x in read_by_value(outputs) if x.owner and bounds_of(x.owner)]

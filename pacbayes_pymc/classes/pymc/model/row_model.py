@@ -122,6 +122,11 @@ class RowModel:
 
         return self._on_rows(draw, theta, rows)
 
+    def _losses(self, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        if loss._reads_density:
+            return loss._of_draws(np.exp(self.log_likelihood(theta, rows)), rows.y)
+        return loss._of_draws(self.predict(theta, rows), rows.y)
+
     def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
         """Return minus the weighted sum of the rows' energies, as a factor of a target."""
         weights = np.ones(len(rows)) if weights is None else weights
@@ -143,8 +148,7 @@ class RowModel:
                 if loss is None:
                     total[part] += self.log_likelihood(theta[part], piece) @ weight
                 else:
-                    predictions = self.predict(theta[part], piece)
-                    total[part] -= loss._of_draws(predictions, piece.y) @ weight
+                    total[part] -= self._losses(loss, theta[part], piece) @ weight
             return total
 
         wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)

@@ -1,6 +1,6 @@
 """Checks that a model treats its rows separately, as every certificate needs."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import cache
 
@@ -10,6 +10,7 @@ from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.core.provenance import Cause, Obstacle
@@ -20,6 +21,8 @@ from pacbayes_pymc.errors import listing
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 # Fewer values than this match some rows by chance.
 _FEWEST_VALUES = 4
+# So many values are in order by chance once in 20 million times.
+_FEWEST_STEPS = 10
 # A copy of the predictors shows in the first few, so a wide matrix need not be searched whole.
 _MOST_ORIGINALS = 12
 # The search for a scaled selection of rows is slower, and tries this many of an array's columns.
@@ -131,9 +134,11 @@ def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     return None
 
 
-def copied_response(model: RowModel, rows: Rows) -> Obstacle | None:
-    """Say which of the prediction's inputs holds the responses of these rows, if one does."""
-    read = set(reaching([model.graphs.predicted]))
+def copied_response(
+    model: RowModel, rows: Rows, outputs: list[Variable] | None = None
+) -> Obstacle | None:
+    """Say which input of `outputs`, by default the prediction, holds these rows' responses."""
+    read = set(reaching(outputs or [model.graphs.predicted]))
     response = rows.y.astype(float)
     for name, values in rows.inputs.items():
         holder = model.holders[name]
@@ -157,25 +162,19 @@ def _links_rows(square: np.ndarray) -> bool:
     return bool(triangular or np.allclose(square, square.T))
 
 
-def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle | None:
+def prior_obstacle(
+    model: RowModel, rows: Rows, row_dims: set[str], vouched: bool
+) -> Obstacle | None:
     """Say why the prior, or the meaning of a parameter, is not free of the rows."""
     structure = model.parameters.graphs.structure
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return Obstacle(Cause.UNTRACED_ROWS, f"it has one variable per row ({listing(per_row)})")
-    if count_shared(Fingerprint.of(rows), structure.shaping_rows):
+    if not vouched and count_shared(Fingerprint.of(rows), structure.shaping_rows):
         return Obstacle(
             Cause.KNOWN_ROWS, "its priors were scaled to, or learned from, these same rows"
         )
-    holders = {structure.observed, structure.distribution, *model.holders.values()}
-
-    @cache
-    def is_data(x: Variable) -> bool:
-        if x in holders or x.owner is not None:
-            return x in holders
-        held = x.data if isinstance(x, Constant) else model.parameters.feed.get(x)
-        return _holds_rows(np.asarray(held), rows)
-
+    is_data = _data_test(model, rows)
     # A CustomDist's density may read what its random variable does not.
     priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
     readers = [own[0].name for own in priors if any(map(is_data, reaching(own)))]
@@ -187,6 +186,61 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle 
             "its predictions are built from a copy of the training rows, as in a kernel smoother",
         )
     return copied_response(model, rows)
+
+
+def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
+    """Return a test of whether a variable holds some of the rows."""
+    structure = model.parameters.graphs.structure
+    holders = {structure.observed, structure.distribution, *model.holders.values()}
+
+    @cache
+    def is_data(x: Variable) -> bool:
+        if x in holders or x.owner is not None:
+            return x in holders
+        held = x.data if isinstance(x, Constant) else model.parameters.feed.get(x)
+        return _holds_rows(np.asarray(held), rows)
+
+    return is_data
+
+
+def likelihood_knows_other_rows(model: RowModel, training: Rows) -> bool:
+    """Whether the likelihood of any rows is built from a copy of the training rows."""
+    likelihood = model.graphs.likelihood
+    return likelihood is not None and any(map(_data_test(model, training), reaching([likelihood])))
+
+
+def likelihood_obstacle(model: RowModel, training: Rows, rows: Rows) -> Obstacle | None:
+    """Say why the likelihood is no density. Only a censoring bound may know the response."""
+    graphs = model.graphs
+    if graphs.likelihood is None:
+        return None
+    outputs = roles.uncensored(graphs.likelihood)
+    response = graphs.inputs.get(model.parameters.graphs.structure.observed)
+    read = set(reaching(outputs))
+    spreads = read - set(reaching([graphs.predicted]))
+    follows = any(
+        _follows_size(column, rows.y)
+        for name, values in rows.inputs.items()
+        if graphs.inputs[model.holders[name]] in spreads
+        for column in _columns(values, 0)
+    )
+    if follows or response in read or copied_response(model, rows, outputs):
+        return Obstacle(
+            Cause.COPIED_RESPONSE,
+            "its likelihood's parameters read the response, so LogScore has no density to score",
+        )
+    if rows is training and likelihood_knows_other_rows(model, training):
+        return Obstacle(
+            Cause.UNTRACED_ROWS, "its likelihood is built from a copy of the training rows"
+        )
+    return None
+
+
+def _follows_size(column: np.ndarray, y: np.ndarray) -> bool:
+    """Whether a column rises or falls with the responses' size, as a relative error bar does."""
+    steps = np.diff(column[np.argsort(np.abs(y), kind="stable")])
+    steps = steps[steps != 0]
+    return len(steps) >= _FEWEST_STEPS and bool((steps > 0).all() or (steps < 0).all())
 
 
 def _holds_rows(values: np.ndarray, rows: Rows) -> bool:

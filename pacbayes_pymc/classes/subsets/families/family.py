@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pacbayes_pymc.data import Outcome, Table
+from pacbayes_pymc.losses import Loss
 
 
 class Family(ABC):
@@ -58,6 +59,12 @@ class Family(ABC):
         self, linear: np.ndarray, y: np.ndarray, sigma: np.ndarray | float
     ) -> np.ndarray:
         """Return each response's log density."""
+
+    def losses(self, loss: Loss, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """Return draws × rows of losses, for hypotheses without a σ."""
+        if loss._reads_density:
+            return loss._of_draws(np.exp(self.log_likelihood(linear, y, 1.0)), y)
+        return loss._of_draws(self.mean(linear), y)
 
     def omitted_constant(self, y: np.ndarray, weights: np.ndarray) -> float:
         """Return the part of the weighted log-likelihood that the compiled energy leaves out."""

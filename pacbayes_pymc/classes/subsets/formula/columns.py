@@ -158,6 +158,12 @@ class Columns:
         return np.array([not learners.isdisjoint(term) for term in self.terms], dtype=bool)
 
     @property
+    def only_levels(self) -> np.ndarray:
+        """For each term, whether all its factors have levels."""
+        labelled = {own.factor for own in self._readers if own.levels}
+        return np.array([labelled.issuperset(term) for term in self.terms], dtype=bool)
+
+    @property
     def learns(self) -> bool:
         """Whether any term is `learning`."""
         return bool(self.learning.any())

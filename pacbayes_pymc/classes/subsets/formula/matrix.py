@@ -1,5 +1,6 @@
 """A formula's standardised design matrix and its response."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -235,6 +236,29 @@ class DesignMatrix:
     def relearned(self, rows: np.ndarray) -> np.ndarray:
         """Return the raw columns in use, with transforms that saw only some rows."""
         return self.columns.relearned(Table(self._raw), rows)[:, self.order]
+
+    def on_rows(self, rows: np.ndarray) -> "DesignMatrix":
+        """Return the design that some rows would make alone, with every column and level kept."""
+        own = copy.copy(self)
+        own._raw = Table(self._raw).take(rows)
+        table = Table(own._raw)
+        response = self.rows.y[rows]
+        self.outcome.check_varies(response)
+        matrix = np.empty((len(response), 0))
+        if self.terms and self.columns.learns:
+            matrix = self.columns.relearned(table, np.arange(len(response)))
+        elif self.terms:
+            matrix = self.columns.read(table)
+        own._find_scales(matrix, keep_constant=True)
+        own.aliased = own._apart = np.zeros(0, dtype=int)
+        own.free = np.unique(own.owners[~own.forced[own.owners]])
+        own.rows = Rows(own._inputs(matrix), response, self.rows.index[rows])
+        return own
+
+    @property
+    def indicators(self) -> np.ndarray:
+        """Whether each column in use only codes levels, so that its unit is known without rows."""
+        return self.columns.only_levels[self.owners]
 
     def raw_coefficients(self, coefficients: np.ndarray) -> np.ndarray:
         """Convert an intercept and standardised slopes to those of all the raw columns."""

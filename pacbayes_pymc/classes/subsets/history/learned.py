@@ -37,11 +37,11 @@ class LearnedEngine(SubsetsEngine):
         self,
         options: SubsetsOptions,
         design: DesignMatrix,
-        pilot_rows: np.ndarray,
+        scaling_rows: np.ndarray,
         sampling: Sampling,
         prior: ClassPrior,
     ) -> None:
-        super().__init__(options, design, pilot_rows, sampling)
+        super().__init__(options, design, scaling_rows, sampling)
         self._prior = prior
 
     def _part(self, component: Any, weight: float, pattern_only: bool) -> Part:
@@ -56,10 +56,10 @@ class LearnedEngine(SubsetsEngine):
         summary = summary_for(self._prior, component)
         if pattern_only:
             chances = chances_of(summary, options, design)
-            priors = OwnPriors(options, design, self.pilot_rows, chances)
+            priors = OwnPriors(options, design, self.scaling_rows, chances)
             solver = Solver(options, statistics, priors.model_prior, sampling)
             return Part(component, weight, solver, origin, priors)
-        priors = LearnedPriors(options, design, self.pilot_rows, summary)
+        priors = LearnedPriors(options, design, self.scaling_rows, summary)
         learned = LearnedCoefficients.of(summary, design, slice(None))
         solver = LearnedSolver(options, statistics, priors.model_prior, sampling, learned)
         return Part(component, weight, solver, learned.centres, priors)
@@ -91,3 +91,16 @@ class LearnedEngine(SubsetsEngine):
         else:
             mixed = self._rough(tempering)
         return SubsetsPosterior(mixed, self.design, mixed, self._notes, mixed.components)
+
+
+def engine_for(
+    options: SubsetsOptions,
+    design: DesignMatrix,
+    scaling_rows: np.ndarray,
+    sampling: Sampling,
+    prior: ClassPrior | None,
+) -> SubsetsEngine:
+    """Return the engine that suits the prior, if there is one."""
+    if prior and prior.summaries:
+        return LearnedEngine(options, design, scaling_rows, sampling, prior)
+    return SubsetsEngine(options, design, scaling_rows, sampling)

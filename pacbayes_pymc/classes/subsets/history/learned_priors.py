@@ -102,12 +102,12 @@ class LearnedPriors(OwnPriors):
         self,
         options: SubsetsOptions,
         design: DesignMatrix,
-        pilot_rows: np.ndarray,
+        scaling_rows: np.ndarray,
         summary: TaskSummary,
     ) -> None:
-        super().__init__(options, design, pilot_rows, chances_of(summary, options, design))
+        super().__init__(options, design, scaling_rows, chances_of(summary, options, design))
         self._summary = summary
 
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
-        learned = LearnedCoefficients.of(self._summary, self.design, self.pilot_rows)
+        learned = LearnedCoefficients.of(self._summary, self.design, self.scaling_rows)
         return learned.log_density(coefficients) + self.reference.log_pattern(coefficients[:, 1:])

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
+from pacbayes_pymc.classes.normals import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
@@ -13,6 +14,7 @@ from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Sampling, Tempering
@@ -30,17 +32,16 @@ class LearnedConjugate(Conjugate):
         coefficients[..., 0] += self.level
         return coefficients
 
-    def draw(
-        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
         values, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
-        spread, degrees, length, log_volume, _ = facts.T
+        spread, degrees, length, log_volume, scale = facts.T
         active = values != 0
         log_density = student(degrees, active.sum(axis=1), length, log_volume)
         log_density -= active @ np.log(self.units)
-        return (
+        return Sample(
             self.with_intercept(values),
             self.moments.unit * spread * math.sqrt(self.size),
+            log_noise_density(scale * (1 + length) / spread**2, degrees + active.sum(axis=1)),
             log_density,
         )
 

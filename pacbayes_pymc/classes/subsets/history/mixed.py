@@ -35,7 +35,7 @@ class Part:
 
 
 class Mixed(Solution):
-    """Each part's priors are in ln Z and the sample already, so as `Priors` this adds nothing."""
+    """It serves as its own `Priors`. Each part's normaliser is in ln Z already."""
 
     log_total = 0.0
 
@@ -56,10 +56,17 @@ class Mixed(Solution):
         self.inclusion = self.shares @ [s.inclusion for s in solutions]
         self.inclusion_error = self.shares @ [s.inclusion_error for s in solutions]
         self._heavy = np.flatnonzero(self.shares > _LIGHTEST)
+        self.warnings = solutions[self.shares.argmax()].warnings
 
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
-        """Return zeros."""
-        return np.zeros(len(coefficients))
+        """Return the `sample`'s density under each draw's own part, over that part's chance."""
+        found = np.empty(len(coefficients))
+        for c in np.unique(self._picked):
+            part = self._parts[c]
+            slots = self._picked == c
+            found[slots] = part.priors.log_reference(coefficients[slots])
+            found[slots] -= np.log(self.shares[c] / part.weight)
+        return found
 
     @lazy
     def mean(self) -> np.ndarray:
@@ -74,21 +81,22 @@ class Mixed(Solution):
         return subsets, np.bincount(which, np.concatenate(weights))
 
     @lazy
-    def sample(self) -> Sample:
-        """Each slot takes one part's draw, whose mass is divided by the chance of that."""
+    def _picked(self) -> np.ndarray:
         size = self._sampling.draws * self._sampling.chains
-        picked = self._sampling.seed.rng("components").choice(len(self._parts), size, p=self.shares)
+        return self._sampling.seed.rng("components").choice(len(self._parts), size, p=self.shares)
+
+    @lazy
+    def sample(self) -> Sample:
+        """Each slot takes one part's draw."""
+        size = len(self._picked)
         coefficients = np.empty((size, len(self._parts[0].centres) + 1))
-        noise, log_density = np.empty((2, size))
-        for c in np.unique(picked):
-            part = self._parts[c]
-            slots = np.flatnonzero(picked == c)
+        facts = np.empty((3, size))
+        for c in np.unique(self._picked):
+            slots = np.flatnonzero(self._picked == c)
             own = self._solutions[c].sample_at(slots / size)
-            coefficients[slots] = part.converted(own.coefficients)
-            noise[slots] = own.noise
-            log_density[slots] = own.log_density + np.log(self.shares[c] / part.weight)
-            log_density[slots] -= part.priors.log_reference(coefficients[slots])
-        return Sample(coefficients, noise, log_density, self._sampling.chains)
+            coefficients[slots] = self._parts[c].converted(own.coefficients)
+            facts[:, slots] = own.noise, own.noise_log_density, own.log_density
+        return Sample(coefficients, facts[0], facts[1], facts[2], self._sampling.chains)
 
     def components(self) -> pd.DataFrame:
         """Return each component's prior and posterior weight."""

@@ -7,7 +7,7 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
-from pacbayes_pymc.classes.subsets.priors.reference import Reference
+from pacbayes_pymc.classes.subsets.priors.reference import ScaledPrior
 
 
 class OwnPriors:
@@ -17,19 +17,19 @@ class OwnPriors:
         self,
         options: SubsetsOptions,
         design: DesignMatrix,
-        pilot_rows: np.ndarray,
+        scaling_rows: np.ndarray,
         chances: np.ndarray | None = None,
     ) -> None:
         self.options = options
         self.design = design
-        self.pilot_rows = pilot_rows
+        self.scaling_rows = scaling_rows
         self._chances = chances
         self.model_prior = ModelPrior.of(options, design, design.free, chances)
 
     @cached_property
-    def reference(self) -> Reference:
+    def reference(self) -> ScaledPrior:
         """The certificate's prior."""
-        return Reference(self.options, self.design, self.pilot_rows, self._chances)
+        return ScaledPrior(self.options, self.design, self.scaling_rows, self._chances)
 
     @property
     def log_total(self) -> float:

@@ -7,6 +7,7 @@ a frozen SMC run, whether or not the chain mixes.
 """
 
 import math
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -181,11 +182,10 @@ class Chains(Solution):
     @lazy
     def sample(self) -> Sample:
         subsets, nodes, betas = self._chains.flat(self._every)
-        coefficients, noise, log_density = self.walker.complete(
-            subsets, nodes, betas, self._sampling.seed.rng("draws")
-        )
+        drawn = self.walker.complete(subsets, nodes, betas, self._sampling.seed.rng("draws"))
         log_normalizers = [own.log_normalizer for own in self._importance]
         # The node is no part of the hypothesis. Any normalised guess keeps the masses unbiased.
-        log_density += self._log_prior(subsets) - self._proposal.log_node_shares(subsets, nodes)
+        log_prior = self._log_prior(subsets) - self._proposal.log_node_shares(subsets, nodes)
+        log_density = drawn.log_density + log_prior
         log_density -= np.repeat(log_normalizers, len(subsets) // len(log_normalizers))
-        return Sample(coefficients, noise, log_density, len(log_normalizers))
+        return replace(drawn, log_density=log_density, chains=len(log_normalizers))

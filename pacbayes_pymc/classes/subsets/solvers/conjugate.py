@@ -1,14 +1,16 @@
 """The Gaussian likelihood's closed form, set up for the compiled code."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import gammaln
 
+from pacbayes_pymc.classes.normals import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors import slabs
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.statistics import Moments
 from pacbayes_pymc.errors import PacBayesError
 
@@ -95,10 +97,8 @@ class Conjugate:
         """Express intercept + `contrast` · slopes in the columns of the compiled model."""
         return contrast - self.moments.means[:-1]
 
-    def draw(
-        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return coefficients and σ given each subset and node, and the coefficients' density."""
+    def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
+        """Draw coefficients and σ given each subset and node."""
         slopes, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
         spread, degrees, length, log_volume, scale = facts.T
         noise = spread * rng.standard_normal(len(slopes))
@@ -106,10 +106,12 @@ class Conjugate:
         coefficients = self.with_intercept(slopes)
         coefficients[:, 0] += unit * noise
         count = np.count_nonzero(slopes, axis=1) + 1
-        log_density = student(degrees, count, length + noise**2 / scale, log_volume + np.log(scale))
-        return (
+        length = length + noise**2 / scale
+        log_density = student(degrees, count, length, log_volume + np.log(scale))
+        return Sample(
             coefficients,
             unit * spread * math.sqrt(self.size),
+            log_noise_density(scale * (1 + length) / spread**2, degrees + count),
             log_density - count * math.log(unit),
         )
 
@@ -150,10 +152,10 @@ class Conjugate:
 
     def complete(
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return coefficients, σ and their unnormalised log density, but for the subset's prior."""
-        coefficients, noise, log_density = self.draw(subsets, nodes, rng)
-        return coefficients, noise, log_density + self.weigh(subsets, nodes, rng)[0]
+    ) -> Sample:
+        """Return draws with their unnormalised log density, but for the subset's prior."""
+        drawn = self.draw(subsets, nodes, rng)
+        return replace(drawn, log_density=drawn.log_density + self.weigh(subsets, nodes, rng)[0])
 
     def coefficients(self, mean: np.ndarray) -> np.ndarray:
         """Convert a chain's mean to the intercept and slopes."""

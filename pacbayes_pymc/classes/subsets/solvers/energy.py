@@ -14,6 +14,7 @@ import numpy as np
 from pacbayes_pymc import losses
 from pacbayes_pymc.classes.subsets.compiled import energies
 from pacbayes_pymc.classes.subsets.families import Family
+from pacbayes_pymc.errors import PacBayesError
 
 # Each twin's `kind`, `first` and `second`. A subclass has none, as it may compute something else.
 TWINS: dict[type[losses.Loss], Callable[[Any], tuple[int, float, float]]] = {
@@ -46,8 +47,8 @@ class Callback:
     def _total(self, pointer: Any) -> float:
         family, loss, y, weights = self._arguments
         try:
-            mean = family.mean(np.ctypeslib.as_array(pointer, (len(y),)))
-            return np.nan if self.failure else float(loss._of_draws(mean[None], y)[0] @ weights)
+            linear = np.ctypeslib.as_array(pointer, (len(y),))[None]
+            return np.nan if self.failure else float(family.losses(loss, linear, y)[0] @ weights)
         except BaseException as error:
             self.failure = error
             return np.nan
@@ -62,6 +63,11 @@ def energy_of(
     )
     if loss is None:
         return energy, None
+    if loss._reads_density and family.has_sigma:
+        raise PacBayesError(
+            f"Under a loss a {family.name} formula has no σ, so it cannot learn from {loss!r}. "
+            "Use pb.fit with that loss, or learn from ClippedSquared()."
+        )
     if type(loss) in TWINS:
         kind, first, second = TWINS[type(loss)](loss)
         return energy._replace(kind=kind, first=first, second=second), None

@@ -1,5 +1,6 @@
 """The Gaussian posterior with every subset scored."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
@@ -172,12 +173,9 @@ class Exact(Solution):
             gaussian.score_table(problem.model, problem.space, subsets[distinct]), axis=1
         )
         # The node is no part of the hypothesis, so its conditional probability cancels.
-        coefficients, noise, log_density = problem.draw(
-            subsets[picked], choose(shares[which], rng), rng
-        )
-        return Sample(
-            coefficients, noise, log_density + np.log(weights[picked]), self._sampling.chains
-        )
+        drawn = problem.draw(subsets[picked], choose(shares[which], rng), rng)
+        log_density = drawn.log_density + np.log(weights[picked])
+        return replace(drawn, log_density=log_density, chains=self._sampling.chains)
 
 
 def _bit_sums(weights: np.ndarray) -> np.ndarray:

@@ -15,6 +15,7 @@ from pacbayes_pymc.classes.subsets.compiled.target import Target, log_targets
 from pacbayes_pymc.classes.subsets.families import Family
 from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.statistics import CACHED_NUMBERS
 from pacbayes_pymc.classes.subsets.solvers.walker import State, Triple
 from pacbayes_pymc.data import blocks
@@ -111,7 +112,7 @@ class General:
     def _energies(self, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
         if self.loss is None:
             return -self.family.log_likelihood(linear, y, 1.0)
-        return np.fmin(self.loss._of_draws(self.family.mean(linear), y), 1.0)
+        return np.fmin(self.family.losses(self.loss, linear, y), 1.0)
 
     def _smoothed(self, betas: np.ndarray, width: float) -> Triple:
         """Return each row's mean predictor, and the energy's slope and curvature around it.
@@ -223,11 +224,11 @@ class General:
 
     def complete(
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
-    ) -> Triple:
+    ) -> Sample:
         """Return the coefficients, no σ, and the log target but for the subset's prior."""
         targets = log_targets(self.model, betas, nodes)
         self._raise_failure()
-        return betas, np.zeros(len(betas)), targets + self.constant
+        return Sample(betas, np.zeros(len(betas)), np.zeros(len(betas)), targets + self.constant)
 
     def coefficients(self, mean: np.ndarray) -> np.ndarray:
         """A chain's mean is in the right form already."""

@@ -8,15 +8,28 @@ import numpy as np
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """Equally weighted draws: the intercept and standardised slopes, and σ (0 if there is none).
+    """Equally weighted draws.
 
-    For any prior P over the coefficients, P · exp(−`log_density`)/draws are unbiased masses.
+    Attributes
+    ----------
+    coefficients
+        The intercept and the standardised slopes.
+    noise, noise_log_density
+        σ, and the density of ln σ given all else. Both are 0 if there is no σ.
+    log_density
+        For any prior P over the coefficients, P · exp(−`log_density`)/draws are unbiased masses.
     """
 
     coefficients: np.ndarray
     noise: np.ndarray
+    noise_log_density: np.ndarray
     log_density: np.ndarray
-    chains: int
+    chains: int = 1
+
+    def take(self, slots: np.ndarray) -> "Sample":
+        """Select draws, as one chain."""
+        arrays = self.coefficients, self.noise, self.noise_log_density, self.log_density
+        return Sample(*(values[slots] for values in arrays))
 
 
 class Solution(ABC):
@@ -50,7 +63,7 @@ class Solution(ABC):
         """Return the draws at these shares of the way through the sample."""
         whole = self.sample
         slots = np.round(places * len(whole.noise)).astype(int) % len(whole.noise)
-        return Sample(whole.coefficients[slots], whole.noise[slots], whole.log_density[slots], 1)
+        return whole.take(slots)
 
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
         """Return the sd of intercept + `contrast` · slopes, and then of each slope."""

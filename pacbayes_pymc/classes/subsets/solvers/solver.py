@@ -165,6 +165,19 @@ class Solver:
             return None
         return list(zip(subsets, nodes, betas, strict=True))
 
+    def quadratic(self, tempering: Tempering, theta: np.ndarray) -> np.ndarray:
+        """Return [H | b], where ½ βᵀHβ − bᵀβ stands in for the tempered energy near some draws."""
+        statistics = self.statistics
+        rates = tempering.row_rates(len(statistics.y))
+        if self.has_closed_form(tempering):
+            rates = rates * np.mean(theta[:, -1] ** -2.0)
+            weighted = self.design() * rates
+            return np.column_stack([weighted @ self.design().T, weighted @ statistics.y])
+        prior = self.normal_prior(self._responses_for_prior(tempering))
+        arguments = self.design(), statistics.y, rates, prior, self.space
+        walker = General.of(statistics.family, tempering.loss, *arguments)
+        return walker.tuned(theta[:, :-1]).model.surrogate
+
     def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         statistics = self.statistics
         weights = np.ones(len(statistics.y)) if tempering.weights is None else tempering.weights

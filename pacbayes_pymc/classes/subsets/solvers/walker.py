@@ -8,6 +8,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.threads import on_all_cores
 
 State = tuple[np.ndarray, int, np.ndarray]
@@ -42,7 +43,7 @@ class Walker(Protocol):
     ) -> tuple[np.ndarray, np.ndarray]: ...
     def complete(
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
-    ) -> Triple: ...
+    ) -> Sample: ...
     def coefficients(self, mean: np.ndarray) -> np.ndarray: ...
 
 

@@ -1,0 +1,193 @@
+"""Certificates from rows that a fit never saw. There any of its predictions is a fixed rule."""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc._betting import holdout_bound
+from pacbayes_pymc.averaging import prediction, premises
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.baseline import guessing
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
+from pacbayes_pymc.averaging.measuring import Measured, measured_once
+from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.averaging.scale import SAMPLED_ROWS, some_rows
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.data import Fingerprint, Outcome
+from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, is_same_table
+from pacbayes_pymc.errors import PacBayesError, check_choice, listing, warn
+from pacbayes_pymc.losses import Loss, ZeroOne
+
+PREDICTORS = ("draw", "mean", "median", "label")
+_UNSEEN = "these rows had no part in making or picking this fit"
+# Matches that chance gives less often than this earn a warning, though they prove nothing.
+_DOUBT = 0.1
+# New rows' losses vary more than the training rows' do, and too bold a bet costs more than a timid
+# one. So the guess at their variance is raised by this factor, and has a floor.
+_CAUTION = 2.0
+_LEAST_VARIANCE_SHARE = 0.02
+
+
+def checked_loss(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
+    """Return the loss by which a predictor is certified, if the response has that predictor."""
+    check_choice("predictor", predictor, PREDICTORS)
+    if predictor == "label" and outcome.labels is None:
+        raise PacBayesError(f"The response {outcome.name!r} holds numbers. Use 'mean' or 'median'.")
+    if predictor == "median" and outcome.labels is not None:
+        raise PacBayesError(f"The response {outcome.name!r} holds labels. Use 'label' or 'mean'.")
+    if predictor == "median" and loss._reads_density:
+        raise PacBayesError(
+            f"{loss!r} scores a density, and the median has none. Use predictor='mean', which "
+            "here is the averaged predictive density."
+        )
+    return ZeroOne() if predictor == "label" else loss
+
+
+def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> Groups | None:
+    """Read the groups of fresh rows, by default as the fit's were. They must be new."""
+    ours = ensemble.split.groups
+    if groups is None and (ours is None or ours.labels is None):
+        return ours
+    if groups is None and ours is not None and ours.column is None:
+        raise PacBayesError(
+            "The fit has groups, so these rows need theirs: pass `groups`. If these rows are "
+            "independent of each other and of the fit's, pass groups='rows'."
+        )
+    name = next(iter(rows))
+    table = table_for(name, data)
+    column = ours and ours.column
+    theirs = Groups.read(column if groups is None else groups, table, any_of(rows).index)
+    if ours and theirs and (known := theirs.shared_with(ours)):
+        raise PacBayesError(
+            f"The fit has learned from the groups {listing(known)}, and a hold-out bound needs "
+            "groups that it never saw. Split the table by group."
+        )
+    return theirs
+
+
+def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | None:
+    """Return the groups of any rows, as far as the fit's own `groups` can tell them."""
+    split = ensemble.split
+    if split.groups is None or split.groups.codes is None:
+        return None
+    if data is None:
+        return split.groups.codes[split.weighed]
+    table = table_for(next(iter(rows)), data)
+    column = split.groups.column
+    groups = Groups.read(column, table, any_of(rows).index) if column in table else None
+    return None if groups is None else groups.codes
+
+
+def certificate(
+    average: Average, rows: ByClass, groups: Groups | None, loss: Loss, predictor: str, delta: float
+) -> Certificate:
+    """Bound the risk by fresh rows alone."""
+    ensemble = average.ensemble
+    for name, own in ensemble.classes.items():
+        reason = own.provenance.holdout_obstacle(rows[name])
+        if loss._reads_density:
+            reason = reason or own.provenance.density_obstacle(rows[name])
+        if reason:
+            raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
+    vouched = groups is not None and groups.labels is None
+    unseen = _doubt_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
+    codes = None if groups is None else groups.codes
+    losses = _losses(average, rows, loss, predictor)
+    measured = measured_once(losses, records_of(ensemble.data, rows, groups), codes)
+    copied = measured.copies is not None
+    if isinstance(loss, ZeroOne) and predictor != "draw" and codes is None:
+        risk_bound = _clopper_pearson(measured, delta)
+    else:
+        share = _variance_share(average, loss, predictor)
+        risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
+    return Certificate(
+        risk_bound,
+        measured.risk,
+        0.0,
+        measured.n,
+        delta,
+        "holdout",
+        loss,
+        (*premises.of_any_rows(loss, groups, copied), *unseen),
+        baseline=guessing(average, loss, rows, np.ones(len(losses), dtype=bool), codes),
+        predictor=predictor,
+        units=premises.units(groups, copied),
+    )
+
+
+def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.ndarray:
+    """Return each row's loss, of the very prediction that `Fit.predict` returns."""
+    y = any_of(rows).y
+    if predictor == "draw":
+        return average.row_losses(rows, loss)
+    if loss._reads_density:
+        with np.errstate(over="ignore"):
+            scored = np.exp(average.log_densities(rows))
+    elif predictor == "label":
+        return 1.0 * (prediction.votes(average, rows) != y)
+    else:
+        scored = prediction.point(average, rows, loss, predictor)
+    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+
+
+def _clopper_pearson(measured: Measured, delta: float) -> float:
+    """The exact binomial bound, for one classifier that is either right or wrong on a row."""
+    errors = math.ceil(measured.risk * measured.n - 1e-9)
+    if errors == measured.n:
+        return 1.0
+    return float(scipy.special.betainccinv(errors + 1, measured.n - errors, delta))
+
+
+def _variance_share(average: Average, loss: Loss, predictor: str) -> float:
+    """Guess, from the training rows, the losses' variance over that of coin flips."""
+    if not loss._smooth:  # such a loss may be all but 0 on those rows, and 0 or 1 on new ones
+        return 1.0
+    losses = _losses(average, some_rows(average.ensemble.rows, SAMPLED_ROWS), loss, predictor)
+    most = losses.mean() * (1 - losses.mean())
+    return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
+
+
+def _doubt_vouched(ensemble: Ensemble, rows: ByClass) -> list[str]:
+    """Take the user's word that equal rows are new, but speak up if the whole table is the same."""
+    data = ensemble.first.data
+    theirs = any_of(rows)
+    if not is_same_table(data.fingerprint(theirs), data.fingerprint(data.rows)):
+        return [_UNSEEN]
+    warn(
+        "These rows look like the training table itself. groups='rows' vouches that they are new "
+        "records. If they are not, this certificate is false."
+    )
+    return [f"{_UNSEEN}, although they look like the training table itself"]
+
+
+def _check_unseen(ensemble: Ensemble, rows: ByClass) -> list[str]:
+    """Refuse copies of rows that the fit has seen. Return what is left to assume."""
+    assumption = _UNSEEN
+    doubtful = []
+    equal = []
+    for name, own in ensemble.classes.items():
+        new = own.data.fingerprint(rows[name])
+        seen = own.seen()
+        equal.append(np.isin(new.keyed, seen[0].keyed).any())
+        doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
+        if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
+            raise PacBayesError(
+                f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
+                "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
+                "Drop duplicates before you split a table, and oversample only afterwards. If "
+                "equal rows are distinct records, pass groups='rows'."
+            )
+    if repeats := min(doubtful):
+        assumption += f", although {repeats} of them equal a training row"
+        warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
+    return [assumption, premises.NOT_COPIED] if all(equal) else [assumption]
+
+
+def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:
+    """Hash rows without their responses."""
+    own = any_of(rows)
+    return ensemble.first.data.fingerprint(replace(own, response=np.zeros(len(own))))

@@ -1,0 +1,70 @@
+"""A prior as a product of one density for each variable, and who reads which variable."""
+
+from collections.abc import Collection, Iterable
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
+from pacbayes_pymc.classes.pymc.model.row_model import RowModel
+from pacbayes_pymc.classes.pymc.model.structure import is_normalised
+from pacbayes_pymc.losses import Loss
+
+
+class Factors:
+    """Variables go by name, and their values are unconstrained.
+
+    Attributes
+    ----------
+    replaceable
+        The variables whose density is continuous, and known with its constant.
+    """
+
+    def __init__(self, model: RowModel) -> None:
+        self._model = model
+        self._parameters = model.parameters
+        graphs = model.parameters.graphs
+        free = graphs.structure.free
+        self._names = {value: rv.name for rv, value in zip(free, graphs.values, strict=True)}
+        self._parents = {
+            rv.name: self._read_by([density]) - {rv.name}
+            for rv, density in zip(free, graphs.log_densities, strict=True)
+        }
+        # A CustomDist's draws may read what its density does not.
+        for rv in free:
+            self._parents[rv.name] |= {x.name for x in reaching([rv]) if x in free and x is not rv}
+        self.replaceable = [
+            rv.name
+            for rv in free
+            if rv.dtype.startswith("float")
+            and is_normalised([rv])
+            and self.columns([rv.name]).any()
+        ]
+
+    def _read_by(self, outputs: Iterable[Variable]) -> set[str]:
+        return {self._names[x] for x in reaching(outputs) if x in self._names}
+
+    def columns(self, names: Collection[str]) -> np.ndarray:
+        """Mark the columns of some variables."""
+        return np.isin(self._parameters.labels, list(names))
+
+    def log_density(self, names: Collection[str], theta: np.ndarray) -> np.ndarray:
+        """Return the sum of some variables' log densities, each given its parents."""
+        parameters = self._parameters
+        scalar = parameters.graphs.log_density(frozenset(names))
+        return scalar.value(parameters.split(theta), parameters.feed)[0]
+
+    def unread(self, loss: Loss, learned: Collection[str]) -> list[str]:
+        """Return the variables that reach neither the loss nor any factor that is kept.
+
+        The factors of the `learned` variables are not kept, nor are those of the result.
+        """
+        rows = self._model.graphs
+        read = self._read_by([rows.log_likelihoods if loss._reads_density else rows.predicted])
+        found = set(self.replaceable) - read - set(self._parameters.graphs.restricted)
+        while True:
+            kept = set(self._parents) - found - set(learned)
+            needed = found & set().union(*(self._parents[name] for name in kept))
+            if not needed:
+                return [name for name in self.replaceable if name in found]
+            found -= needed

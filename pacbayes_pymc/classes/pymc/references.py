@@ -1,0 +1,143 @@
+"""References for a PyMC class.
+
+The prior is a product of one density for each variable given its parents. A reference replaces some
+of these factors and keeps the others, so the masses change by the ratio of what is replaced.
+"""
+
+import math
+from collections.abc import Collection
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.factors import Factors
+from pacbayes_pymc.classes.pymc.model.separation import likelihood_knows_other_rows
+from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
+from pacbayes_pymc.core.draws import Draws, Sampling
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import PilotClass, References
+from pacbayes_pymc.core.reference import OwnPrior, PilotFits, Reference
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.engines.annealing import AnnealedDraws
+from pacbayes_pymc.engines.densities import Conditional, Widened
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+# Waiting for this many ordered draws gives their share within 10%. The wait ends after so many
+# values, which only makes the estimate lower.
+_ORDERED_DRAWS = 100
+_MOST_VALUES = 4 * 10**6
+_BATCH = 2000
+
+
+@dataclass(frozen=True, eq=False)
+class _Replacing(Reference):
+    """The prior, with other densities for some variables.
+
+    Attributes
+    ----------
+    unread
+        Variables that neither the loss nor any kept factor reads. Whatever normalised density they
+        have given the others, the others' stays the same. So it may follow the fit to all rows.
+    learned, density
+        Variables that take their joint density from the pilot.
+    log_scale
+        What normalises a prior that a transform has cut.
+    """
+
+    factors: Factors
+    unread: Collection[str]
+    learned: Collection[str] = ()
+    density: Widened | None = None
+    log_scale: float = 0.0
+
+    def log_masses(self, draws: Draws) -> np.ndarray:
+        assert isinstance(draws, AnnealedDraws)
+        theta = draws.theta
+        log_masses = draws.log_masses + self.log_scale
+        if self.density is not None:
+            log_masses += self.density.log_density(theta[:, self.factors.columns(self.learned)])
+            log_masses -= self.factors.log_density(self.learned, theta)
+        return log_masses + self._for_unread(theta, draws.rough) if self.unread else log_masses
+
+    def _for_unread(self, theta: np.ndarray, rough: np.ndarray) -> np.ndarray | float:
+        """Return the log ratio for whichever fits the rough draws best: their prior, or a fit."""
+        own = self.factors.columns(self.unread)
+        best = None
+        best_score = self.factors.log_density(self.unread, rough).sum()
+        for given in (np.zeros_like(own), ~own):
+            fitted = Conditional.of(rough[:, given], rough[:, own])
+            score = fitted.log_density(rough[:, given], rough[:, own]).sum() - 2 * fitted.size
+            if score > best_score:
+                best = fitted.log_density(theta[:, given], theta[:, own])
+                best_score = score
+        return 0.0 if best is None else best - self.factors.log_density(self.unread, theta)
+
+
+class PymcReferences(References):
+    """Both kinds of reference leave out the user's Potentials, which may hide data."""
+
+    def __init__(self, binding: Binding, split: Split, seed: Seed) -> None:
+        self._binding = binding
+        self._split = split
+        self._seed = seed
+
+    @cached_property
+    def _factors(self) -> Factors:
+        return Factors(self._binding.model)
+
+    def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
+        if not thrifty:
+            return OwnPrior()
+        unread = self._factors.unread(loss, learned=())
+        return _Replacing(self._factors, unread, log_scale=self._log_normaliser())
+
+    def _log_normaliser(self) -> float:
+        """Return ln of an unbiased, or too low, estimate of 1 / the mass that `ordered` leaves.
+
+        The number of draws up to the k-th success has the mean k / that mass.
+        """
+        parameters = self._binding.parameters
+        if not parameters.graphs.restricted:
+            return 0.0
+        columns = self._factors.columns(parameters.graphs.restricted)
+        rng = self._seed.rng("ordered")
+        inside = np.zeros(0, dtype=bool)
+        while inside.sum() < _ORDERED_DRAWS and len(inside) * len(columns) < _MOST_VALUES:
+            with np.errstate(all="ignore"):
+                drawn = parameters.draw(_BATCH, rng)[:, columns]
+            inside = np.append(inside, np.isfinite(drawn).all(axis=1))
+        waited = int(np.searchsorted(np.cumsum(inside), _ORDERED_DRAWS)) + 1
+        return math.log(min(waited, len(inside)) / _ORDERED_DRAWS)
+
+    def pilot(self, records: int, sampling: Sampling) -> PilotClass:
+        if likelihood_knows_other_rows(self._binding.model, self._binding.rows):
+            raise PacBayesError("The pilot's likelihood would know the certified rows.")
+        rows = self._binding.rows.take(self._split.ranks < records)
+        return _PymcPilot(self._binding, self._factors, rows, sampling)
+
+
+class _PymcPilot(PilotClass):
+    def __init__(self, binding: Binding, factors: Factors, rows: Rows, sampling: Sampling) -> None:
+        self._factors = factors
+        self._labelled = binding.outcome.labels is not None
+        self.rows = rows
+        self.predictor = PymcPredictor(binding)
+        restricted = tuple(binding.parameters.graphs.restricted)
+        problem = replace(problem_of(binding, rows), potential=None, constraints=restricted)
+        self.engine = PymcEngine(binding, None, sampling, problem)
+
+    def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        factors = self._factors
+        unread = factors.unread(loss, learned=factors.replaceable)
+        learned = [name for name in factors.replaceable if name not in unread]
+        if not learned or not fits():
+            return None
+        columns = factors.columns(learned)
+        clouds = [(fit.share, fit.draws.theta[:, columns]) for fit in fits()]
+        density = Widened.of(clouds, self._labelled)
+        return _Replacing(factors, unread, learned, density)

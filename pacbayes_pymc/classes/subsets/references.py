@@ -1,0 +1,189 @@
+"""References for a formula."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from pacbayes_pymc.classes.normals import NoisePrior
+from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.history.learned import engine_for
+from pacbayes_pymc.classes.subsets.posterior import SubsetsDraws
+from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
+from pacbayes_pymc.classes.subsets.priors.fitted import (
+    FittedCoefficients,
+    Patterns,
+    Quadratic,
+    Summary,
+)
+from pacbayes_pymc.classes.subsets.priors.reference import ScaledPrior, included_terms, log_zeros
+from pacbayes_pymc.classes.subsets.priors.units import Units
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import Draws, Sampling
+from pacbayes_pymc.core.protocols import PilotClass, References
+from pacbayes_pymc.core.reference import OwnPrior, PilotFit, PilotFits, Reference
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.losses import Loss
+
+# The share of the subsets' probability that follows the model prior, with its rules and its list.
+_MODEL_PRIOR_SHARE = 0.15
+# A share of the coefficients' density goes to a slab this many times as wide as the pilot's own,
+# since a g-prior, or more rows, allow larger slopes.
+_WIDE_SLAB = 3.0
+_WIDE_SHARE = 0.2
+# Under a learned prior, this share goes to the coefficients' own marginals.
+_MARGINAL_SHARE = 0.5
+# Standardised slopes that are steeper than this show labels that the pilot all but separates, and
+# more rows will flatten them. So most of the density then goes to fits under these slabs.
+_STEEP = 1.5
+_TAME_SLABS = (0.8, 1.8)
+_TAME_SHARE = 0.75
+# Enough for such a fit to settle, and to know the spread of each row's predictor.
+_TAMING_STEPS = 6
+_TAMING_DRAWS = 30
+
+
+@dataclass(frozen=True, eq=False)
+class _Thrifty(Reference):
+    prior: ScaledPrior
+
+    def log_masses(self, draws: Draws) -> np.ndarray:
+        assert isinstance(draws, SubsetsDraws)
+        return self.prior.log_density(draws.theta[:, :-1], thrifty=True) + draws.log_volumes
+
+
+@dataclass(frozen=True, eq=False)
+class _WithNoise(Reference):
+    """For a loss that reads σ too."""
+
+    coefficients: Reference
+    noise: NoisePrior
+
+    def log_masses(self, draws: Draws) -> np.ndarray:
+        assert isinstance(draws, SubsetsDraws)
+        ratios = self.noise.log_density(draws.theta[:, -1]) - draws.noise_log_density
+        return self.coefficients.log_masses(draws) + ratios
+
+
+@dataclass(frozen=True, eq=False)
+class PilotReference(Reference):
+    """The pilot's density, at the draws of an `engine` whose design has other units and columns.
+
+    Attributes
+    ----------
+    places
+        The position of each of the engine's columns among the pilot's.
+    """
+
+    engine: SubsetsEngine
+    units: Units
+    places: np.ndarray
+    patterns: Patterns
+    coefficients: FittedCoefficients
+
+    def log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the log density of the intercept and the engine's standardised slopes."""
+        design = self.engine.design
+        own = coefficients[:, 1:]
+        level, mapped, log_jacobians = self.units.convert(coefficients)
+        slopes = np.zeros((len(own), len(design.names)))
+        slopes[:, self.places] = mapped
+        active = np.zeros(slopes.shape, dtype=bool)
+        active[:, self.places] = own != 0
+        subsets = included_terms(design, own)[:, ~design.forced]
+        log_pattern = np.logaddexp(
+            math.log1p(-_MODEL_PRIOR_SHARE)
+            + self.patterns.log_probability(subsets)
+            + log_zeros(design, own),
+            math.log(_MODEL_PRIOR_SHARE) + self.engine.priors.reference.log_pattern(own),
+        )
+        return log_pattern + self.coefficients.log_density(level, slopes, active) + log_jacobians
+
+    def log_masses(self, draws: Draws) -> np.ndarray:
+        assert isinstance(draws, SubsetsDraws)
+        return self.log_density(draws.theta[:, :-1]) + draws.log_volumes
+
+
+class SubsetsReferences(References):
+    """All are densities over the raw coefficients, whatever units the fit uses."""
+
+    def __init__(self, engine: SubsetsEngine, prior: ClassPrior | None, split: Split) -> None:
+        self._engine = engine
+        self._prior = prior
+        self._split = split
+
+    def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
+        scaled = self._engine.priors.reference
+        learned = self._prior is not None and self._prior.summaries
+        reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
+        if loss._reads_density and self._engine.design.family.has_sigma:
+            return _WithNoise(reference, NoisePrior.below(scaled.unit))
+        return reference
+
+    def pilot(self, records: int, sampling: Sampling) -> PilotClass:
+        return _SubsetsPilot(self._engine, self._prior, self._split.ranks < records, sampling)
+
+
+class _SubsetsPilot(PilotClass):
+    engine: SubsetsEngine
+
+    def __init__(
+        self, whole: SubsetsEngine, prior: ClassPrior | None, rows: np.ndarray, sampling: Sampling
+    ) -> None:
+        self._whole = whole
+        self._mask = rows
+        self._learned = prior is not None and bool(prior.summaries)
+        design = whole.design.on_rows(rows)
+        self.rows = design.rows
+        self.predictor = LinearPredictor(design)
+        # Only the independent prior can take columns that are constant or collinear in these rows.
+        options = replace(whole.options, coefficient_prior="independent", g=None)
+        self.engine = engine_for(options, design, np.ones(len(self.rows), bool), sampling, prior)
+
+    def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        whole = self._whole
+        design = self.engine.design
+        units = Units(whole.options, whole.design, self._mask)
+        if units.obstacle or not fits():
+            return None
+        unit = self.engine.priors.reference.unit
+        summaries = [Summary(design, fit.draws.theta, unit) for fit in fits()]
+        energies = [self.engine.solver.quadratic(fit.tempering, fit.draws.theta) for fit in fits()]
+        parts = [own.updated(energy, 1.0) for own, energy in zip(summaries, energies, strict=True)]
+        parts.append(summaries[0].updated(energies[0], _WIDE_SLAB))
+        shares = np.append([(1 - _WIDE_SHARE) * fit.share for fit in fits()], _WIDE_SHARE)
+        if design.outcome.labels is not None and summaries[0].slab_variance > _STEEP**2:
+            parts += [self._tamed(fits()[0], summaries[0], slab) for slab in _TAME_SLABS]
+            tame = np.full(len(_TAME_SLABS), _TAME_SHARE / len(_TAME_SLABS))
+            shares = np.append((1 - _TAME_SHARE) * shares, tame)
+        if self._learned:
+            parts.append(summaries[0].marginal())
+            shares = np.append((1 - _MARGINAL_SHARE) * shares, _MARGINAL_SHARE)
+        reference = PilotReference(
+            whole,
+            units,
+            np.argsort(design.order)[whole.design.order],
+            Patterns.of(summaries[0].inclusion[~design.forced]),
+            FittedCoefficients(
+                shares,
+                parts,
+                ~design.varies & ~design.indicators,
+                unit,
+                design.outcome.labels is not None,
+            ),
+        )
+        if loss._reads_density and design.family.has_sigma:
+            return _WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
+        return reference
+
+    def _tamed(self, fit: PilotFit, summary: Summary, slab: float) -> Quadratic:
+        """Fit a normal to the posterior under a narrower slab, by damped fixed-point steps."""
+        width = slab / math.sqrt(summary.slab_variance)
+        solver = self.engine.solver
+        rng = self.engine.sampling.seed.rng("tamed")
+        energy = solver.quadratic(fit.tempering, width * fit.draws.theta)
+        for _ in range(_TAMING_STEPS):
+            drawn = summary.updated(energy, width).draw(_TAMING_DRAWS, rng)
+            energy += solver.quadratic(fit.tempering, np.pad(drawn, ((0, 0), (0, 1))))
+            energy /= 2
+        return summary.updated(energy, width)

@@ -1,0 +1,108 @@
+"""The user's word on which rows may depend on each other."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.data.table import Table
+from pacbayes_pymc.errors import PacBayesError
+
+EACH_ROW = "rows"
+
+
+@dataclass(frozen=True, eq=False)
+class Groups:
+    """Rows of one group may depend on each other, and groups are independent.
+
+    Attributes
+    ----------
+    labels
+        Each row's label. None vouches that every row is a record of its own, whatever it equals.
+    column
+        The column that holds the labels, if they came from one.
+    """
+
+    labels: pd.Index | None
+    column: Any = None
+
+    @classmethod
+    def read(cls, groups: Any, table: Table, index: pd.Index) -> "Groups | None":
+        """Check the argument `groups` against the table, whose rows have this index."""
+        if groups is None:
+            return None
+        if isinstance(groups, str) and groups == EACH_ROW:
+            if EACH_ROW in table:
+                raise PacBayesError(
+                    "groups='rows' says that every row is a record of its own, but the data have "
+                    "a column of that name. To group by it, pass the column itself."
+                )
+            return cls(None)
+        column = column_named_by(groups)
+        if column is not None:
+            table.require([column])
+            return cls(_labels(table.column(column), len(index)), column)
+        if isinstance(groups, pd.Series) and not groups.index.equals(index):
+            groups = _aligned(groups, index)
+        given = Table({"groups": groups})
+        given.require(["groups"])
+        return cls(_labels(given.column("groups"), len(index)))
+
+    @cached_property
+    def codes(self) -> np.ndarray | None:
+        """The labels, numbered from 0."""
+        return None if self.labels is None else pd.factorize(self.labels)[0]
+
+    def shared_with(self, other: "Groups") -> list[Any]:
+        """Return the labels that both have, also as text in one and as numbers in the other."""
+        if self.labels is None or other.labels is None:
+            return []
+        ours, theirs = self.labels.unique(), other.labels.unique()
+        known = ours.isin(theirs) | ours.map(str).isin(theirs.map(str))
+        if ours.inferred_type != theirs.inferred_type:
+            numbers = [pd.to_numeric(own, errors="coerce") for own in (ours, theirs)]
+            known |= numbers[0].isin(numbers[1].dropna())
+        return list(ours[known])
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe the groups in plain values and arrays."""
+        return {"labels": self.labels, "column": self.column}
+
+    @classmethod
+    def from_record(cls, record: dict[str, Any] | None) -> "Groups | None":
+        """Undo `to_record`."""
+        return None if record is None else cls(record["labels"], record["column"])
+
+
+def row_weights(size: int, codes: np.ndarray | None) -> np.ndarray:
+    """Weigh rows so that each group counts the same, as it does in a bound."""
+    return np.ones(size) if codes is None else 1 / np.bincount(codes)[codes]
+
+
+def column_named_by(groups: Any) -> Any:
+    """Return the column's name, if the argument `groups` is one."""
+    if isinstance(groups, str):
+        return None if groups == EACH_ROW else groups
+    return groups if isinstance(groups, int | np.integer) else None
+
+
+def _aligned(groups: pd.Series, index: pd.Index) -> pd.Series:
+    if groups.index.is_unique and index.isin(groups.index).all():
+        return groups.loc[index]
+    if index.equals(pd.RangeIndex(len(groups))):  # rows from plain arrays have no labels to match
+        return groups
+    raise PacBayesError(
+        "The index of `groups` does not match that of the rows. Align them, or pass a plain array "
+        "to match them by position."
+    )
+
+
+def _labels(values: Any, rows: int) -> pd.Index:
+    if np.shape(values) != (rows,):
+        raise PacBayesError(
+            f"groups has shape {np.shape(values)}, but must be one column's name, or one label for "
+            f"each of the {rows} rows. To group by several columns, join them into one."
+        )
+    return pd.Index(np.asarray(values, dtype=object), dtype=object, tupleize_cols=False)
