@@ -1,9 +1,14 @@
 """Subsets when every model is wrong: noise that is not constant, and outliers."""
 
+import warnings
+
 import numpy as np
 from common import EXAMPLE_1, QUIET, frame, linear_truth, report
 
 import pacbayes_pymc as pb
+
+# With 50 rows a formula can fit the first example exactly, and says so each time.
+warnings.filterwarnings("ignore", "The fit is exact")
 
 
 def inliers(rng: np.random.Generator, n: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

@@ -98,7 +98,7 @@ def main() -> None:
         )
         found = []
         for train, held_out in new:
-            fit = pb.fit(networks(25, 5, 0.15), train, prior=prior, **options)
+            fit = pb.fit(networks(25, 5, 0.15), train, prior=prior, bound="kl", **options)
             found.append(
                 (
                     np.mean(fit.predict(held_out)["label"] != held_out["y"]),
