@@ -76,7 +76,7 @@ def betting(
         As in `kl`.
     bet
         c, between 0 and 1, which must be chosen before the rows are seen. By default the stake is
-        spread over many bets, which costs one or two nats.
+        spread over many bets, which costs one to three nats.
 
     Examples
     --------

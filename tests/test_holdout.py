@@ -108,3 +108,15 @@ def test_a_comparison_of_an_estimator_beside_a_formula():
     assert errors.drop("constant").between(0.8, 1.5).all()
     with pytest.raises(pb.PacBayesError, match="no estimator in the average"):
         pb.compare(classes, curve_data(120), "soil-bic", folds=2, **QUICK)
+
+
+def test_oversampling_does_not_make_guessing_look_worse():
+    def oversampled(seed):
+        rows = table(500, 3, seed).assign(y=lambda rows: 1 * (rows["y"] > 4))
+        return rows.loc[rows.index.repeat(1 + 9 * rows["y"])].reset_index(drop=True)
+
+    fit = pb.bma(pb.Subsets("y ~ .", family="binomial"), oversampled(0), **QUICK)
+    assert oversampled(0)["y"].mean() > 0.2
+    for certificate in (fit.certificate, fit.certify(oversampled(1), predictor="label")):
+        assert certificate.baseline < 0.08
+        assert not certificate.informative

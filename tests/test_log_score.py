@@ -176,3 +176,13 @@ def test_censored_times_beat_guessing_only_with_a_signal(slope, unit):
     c = pb.bma(pb.ModelClass(model, prediction="mean"), loss=LogScore(), **TINY).certificate
     assert c.informative == (slope > 0)
     assert c.empirical_risk < 0.5
+
+
+def test_a_custom_likelihood_is_assumed_to_be_normalised():
+    data = curve_data(40)
+    with pm.Model() as model:
+        mu = pm.Deterministic("mu", pm.Normal("b") * pm.Data("x", data["x"]))
+        pm.CustomDist("y", mu, logp=lambda y, mu: -((y - mu) ** 2) / 2, observed=data["y"])
+    for classes, doubted in ((pb.ModelClass(model, "mu"), True), (polynomial(data), False)):
+        fit = pb.bma(classes, loss=LogScore(), **TINY)
+        assert ("normalising constant" in " ".join(fit.certificate.assumptions)) == doubted

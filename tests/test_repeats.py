@@ -16,7 +16,7 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.data import Fingerprint, Rows, patterns
 from pacbayes_pymc.data.repeats import count_shared, count_split_copies, find_records
 from pacbayes_pymc.online.memory import WINDOW
-from tests.models import QUICK, TINY, conjugate, logistic, tolerate_warnings
+from tests.models import QUICK, TINY, conjugate, curve_data, logistic, tolerate_warnings
 
 NEIGHBOUR = pb.Estimator(KNeighborsClassifier(1))
 
@@ -354,3 +354,9 @@ def test_seconds_that_were_rounded_to_minutes_are_no_copies():
     fit = pb.bma(model, **TINY)
     assert fit.certificate.units == "rows"
     assert fit.certify({"y": minutes[180:]}).n == 70
+
+
+def test_copies_that_went_through_single_precision():
+    data = curve_data(60)
+    both = pd.concat([data, data.astype("float32").astype(float)], ignore_index=True)
+    assert pb.bma("y ~ x", both, reference="prior", **TINY).certificate.n == 54

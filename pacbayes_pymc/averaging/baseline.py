@@ -24,12 +24,27 @@ _SHUFFLES = 50
 
 
 def guessing(
+    average: Average,
+    loss: Loss,
+    rows: ByClass,
+    which: np.ndarray,
+    groups: np.ndarray | None,
+    copies: np.ndarray,
+) -> float:
+    """Return the baseline on the rows that a mask holds: the lower, with or without the `copies`.
+
+    Oversampling a rare label makes guessing look much worse than it is on new rows.
+    """
+    masks = [which, which & ~copies] if copies.any() else [which]
+    return min(_on_rows(average, loss, rows, mask, groups) for mask in masks)
+
+
+def _on_rows(
     average: Average, loss: Loss, rows: ByClass, which: np.ndarray, groups: np.ndarray | None
 ) -> float:
-    """Return the baseline on the rows that a mask holds.
+    """No one estimate of a density suits all responses, so the fit's own marginal is tried too.
 
-    No one estimate of a density suits all responses, so the fit's own marginal is tried too. It
-    alone can score censored ones.
+    It alone can score censored ones.
     """
     groups = None if groups is None else groups[which]
     y = any_of(rows).y[which]

@@ -172,6 +172,6 @@ class Certifier:
         return replace(
             found,
             assumptions=assumptions,
-            baseline=guessing(average, loss, ensemble.table, rows, split.group_codes),
+            baseline=guessing(average, loss, ensemble.table, rows, split.group_codes, split.copies),
             units=premises.units(split.groups, copied),
         )

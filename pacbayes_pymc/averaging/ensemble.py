@@ -13,6 +13,7 @@ from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.core.draws import Sampling, Variables
 from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
 from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
 from pacbayes_pymc.data.split import Claim, Split
@@ -126,7 +127,7 @@ class Ensemble:
     def has_ties(self) -> bool:
         """Whether some records are equal to every class, and were taken for distinct."""
         rows = self.first.data.rows
-        if self.split.groups or len(pd.unique(rows.y)) == len(rows):
+        if self.split.groups or is_distinct(rows.y):
             return False
         hashes = sum(own.fingerprint(own.rows).keyed for own in self.data.values())
         return bool(len(pd.unique(hashes)) < self.split.record_count)

@@ -19,6 +19,7 @@ from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.data import Fingerprint, Outcome
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, is_same_table
+from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing, warn
 from pacbayes_pymc.losses import Loss, ZeroOne
 
@@ -97,8 +98,9 @@ def certificate(
     unseen = _doubt_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
     codes = None if groups is None else groups.codes
     losses = _losses(average, rows, loss, predictor)
-    measured = measured_once(losses, records_of(ensemble.data, rows, groups), codes)
-    copied = measured.copies is not None
+    copies = copies_in(len(losses), records_of(ensemble.data, rows, groups), codes)
+    copied = bool(copies.any())
+    measured = measured_once(losses, copies, codes)
     if isinstance(loss, ZeroOne) and predictor != "draw" and codes is None:
         risk_bound = _clopper_pearson(measured, delta)
     else:
@@ -112,8 +114,8 @@ def certificate(
         delta,
         "holdout",
         loss,
-        (*premises.of_any_rows(loss, groups, copied), *unseen),
-        baseline=guessing(average, loss, rows, np.ones(len(losses), dtype=bool), codes),
+        (*premises.of_any_rows(ensemble, loss, groups, copied), *unseen),
+        baseline=guessing(average, loss, rows, np.ones_like(copies), codes, copies),
         predictor=predictor,
         units=premises.units(groups, copied),
     )

@@ -9,7 +9,6 @@ from pacbayes_pymc._betting import LossSpread
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, take
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.losses import Loss
 
 # Blocks of this many losses stay in the processor's cache.
@@ -87,11 +86,8 @@ def measure(
     return sum(spreads, next(spreads))
 
 
-def measured_once(
-    losses: np.ndarray, records: np.ndarray | None, groups: np.ndarray | None
-) -> Measured:
-    """Gather one predictor's losses on rows."""
-    copied = copies_in(len(losses), records, groups)
+def measured_once(losses: np.ndarray, copied: np.ndarray, groups: np.ndarray | None) -> Measured:
+    """Gather one predictor's losses on rows, of which some may be `copied`."""
     if groups is not None:
         losses = np.minimum(np.bincount(groups, losses) / np.bincount(groups), 1)
         copied = np.bincount(groups, copied) > 0

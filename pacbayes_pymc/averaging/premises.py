@@ -9,7 +9,7 @@ import pandas as pd
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.data.groups import Groups
-from pacbayes_pymc.losses import Loss, Squared
+from pacbayes_pymc.losses import Loss, Squared, _Automatic
 
 # McAllester's bound divides by one less.
 FEWEST_UNITS = 2
@@ -105,7 +105,7 @@ def units(groups: Groups | None, copied: bool) -> str:
     return "records" if copied else "rows"
 
 
-def of_any_rows(loss: Loss, groups: Groups | None, copied: bool) -> list[str]:
+def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: bool) -> list[str]:
     """Return what every bound assumes of its units, of which some may have been `copied`."""
     if groups is not None and groups.labels is not None:
         merged = "; groups that share a record count as one" if copied else ""
@@ -122,6 +122,8 @@ def of_any_rows(loss: Loss, groups: Groups | None, copied: bool) -> list[str]:
         found = ["the rows are independent draws from the same distribution as new rows"]
     if groups is not None and groups.labels is None:
         found.append("every row is a record of its own, whatever it equals (groups='rows')")
+    if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):
+        found.append("the likelihood's logp includes its normalising constant")
     if isinstance(loss, Squared):
         found.append(f"every response lies from {loss.low:.12g} to {loss.high:.12g}")
     return found
@@ -131,7 +133,7 @@ def of_training_rows(
     ensemble: Ensemble, loss: Loss, scale_price: float, piloted: bool
 ) -> tuple[str, ...]:
     """Return what a PAC-Bayes bound assumes."""
-    found = of_any_rows(loss, ensemble.split.groups, bool(ensemble.split.copies.any()))
+    found = of_any_rows(ensemble, loss, ensemble.split.groups, bool(ensemble.split.copies.any()))
     if ensemble.has_ties:
         found.append(NOT_COPIED)
     for own in ensemble.classes.values():
@@ -139,7 +141,9 @@ def of_training_rows(
         if own.prior and own.prior.summaries:
             shared = "groups" if ensemble.split.grouped else "rows"
             found.append(f"the past tasks share no {shared} with this one")
-    paid = f" (the automatic scale is paid for with {scale_price:.1f} nats)" if scale_price else ""
+    paid = ""
+    if scale_price and isinstance(loss, _Automatic):
+        paid = f" (the automatic {loss._size_name} is paid for with {scale_price:.1f} nats)"
     rate = ", a stated learning rate" if piloted else ""
     found.append(
         f"the settings, such as the loss{rate} and the seed, were not picked by their result{paid}"

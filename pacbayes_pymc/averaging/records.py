@@ -8,6 +8,7 @@ import scipy
 
 from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.repeats import find_records
 
@@ -23,8 +24,7 @@ def records_of(
     if groups is not None and groups.labels is None:
         return None
     codes = None if groups is None else groups.codes
-    y = next(iter(rows.values())).y
-    if len(pd.unique(y)) == len(y):
+    if is_distinct(next(iter(rows.values())).y):
         return codes
     found = [_copies(own, rows[name], codes) for name, own in read.items()]
     partitions = [own for own in (codes, *found) if own is not None]

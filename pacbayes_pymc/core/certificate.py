@@ -122,6 +122,8 @@ class Certificate:
             "median": "the `median` prediction's",
             "label": "the majority vote's (`label`)",
         }
+        if self.loss._reads_density:
+            owners["mean"] = "the whole posterior's"
         return f"on new {'groups' if self.units == 'groups' else 'rows'} {owners[self.predictor]}"
 
     def _averaged(self) -> str:

@@ -49,11 +49,14 @@ class Provenance(ABC):
         What a certificate must take on trust, each as a clause to follow "Assumes that".
     shaping_rows
         The sets of rows, besides the table and any history, that have shaped the class.
+    normalised
+        Whether the likelihood is known to be a density, with its constant.
     """
 
     obstacle: Obstacle | None
     assumptions: tuple[str, ...]
     shaping_rows: Sequence[Fingerprint] = ()
+    normalised: bool = True
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         """Return the table's columns of which each level has parameters of its own."""

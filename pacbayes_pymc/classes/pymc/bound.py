@@ -9,6 +9,7 @@ from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.structure import is_normalised
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
@@ -33,6 +34,8 @@ class PymcProvenance(Provenance):
         self._model = binding.model
         self._rows = binding.rows
         self.shaping_rows = binding.structure.shaping_rows
+        likelihood = binding.structure.distribution
+        self.normalised = likelihood is None or is_normalised([likelihood])
         reason = separation.prediction_obstacle(binding.model, binding.rows)
         if not binding.separate:
             reason = (

@@ -86,7 +86,7 @@ def may_be_ragged(node: Apply, stacks: Collection[Variable]) -> bool:
         return any(cuts or x.dtype == "bool" for x in varying)
     if name in ("Alloc", "Repeat", "Reshape", "Split"):
         return bool(varying)
-    return name in ("ARange", "Nonzero", "Unique")
+    return name in ("ARange", "Bartlett", "Eye", "Nonzero", "Tri", "Unique")
 
 
 def _sigmoid(x: np.ndarray) -> np.ndarray:
