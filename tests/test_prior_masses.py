@@ -54,8 +54,9 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
     """The history lacks x2 and x3, so the pilot must give their scales."""
     prior = pb.learn_prior("y ~ .", [table(30, 2, seed) for seed in (1, 2)], splits=1, **DEFAULT)
     data = table()
-    first = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.engine.scaling_rows[:, None], 5), 9 * data + 4)
+    ensemble = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble
+    first = ensemble.first
+    changed = data.mask(np.tile(ensemble.split.certified[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0.5]), []
     for own in (first, second):

@@ -56,8 +56,9 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
 
 def test_reference_ignores_every_row_outside_the_pilot():
     data = table()
-    first = pb.bma("y ~ .", data, **QUICK)._average.ensemble.first
-    changed = data.mask(np.tile(~first.engine.scaling_rows[:, None], 5), 9 * data + 4)
+    ensemble = pb.bma("y ~ .", data, **QUICK)._average.ensemble
+    first = ensemble.first
+    changed = data.mask(np.tile(ensemble.split.certified[:, None], 5), 9 * data + 4)
     second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble.first
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
     for own in (first, second):
