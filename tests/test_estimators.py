@@ -20,7 +20,6 @@ from sklearn.utils.estimator_checks import check_estimator
 import pacbayes_pymc as pb
 from tests.models import DEFAULT, QUICK, draws_of, tolerate_warnings
 from tests.subsets_reference import table, with_factor
-from tests.test_certificates import without_kl
 
 DATA = table(100, 3)
 
@@ -73,8 +72,9 @@ def test_coin_flips_are_covered_and_only_thanks_to_the_kl(repeats):
         ).certificate
         for _ in range(repeats)
     ]
-    assert not any(c.risk_bound < 0.5 for c in certificates)
-    assert any(without_kl(c) < 0.5 for c in certificates)
+    assert np.mean([c.risk_bound < 0.5 for c in certificates]) <= 0.1  # δ allows 0.5
+    twins = [pb.bounds.betting(c.empirical_risk, 0, c.n, c.delta) for c in certificates]
+    assert np.mean(np.array(twins) < 0.5) > 0.9
 
 
 def test_a_pipelines_scaler_never_sees_the_held_back_rows():

@@ -81,7 +81,7 @@ def test_loss_potential_is_sampled_and_certified():
 def test_advi_is_certified():
     model = conjugate(X, Y)
     approximation = pm.fit(3000, model=model, **DEFAULT)
-    fit = pb.certify(approximation, model, LOSS, **DEFAULT)
+    fit = pb.certify(approximation, model, LOSS, reference="prior", **DEFAULT)
     assert fit.certificate.kl == pytest.approx(Exact(X, Y).kl, abs=0.1)
 
 
