@@ -190,6 +190,7 @@ def test_undefined_energies_get_weight_zero_and_are_counted():
 
 @tolerate_warnings
 @pytest.mark.parametrize("containers", [True, False])
+@pytest.mark.slow
 def test_draws_times_rows_is_never_held(containers):
     x, y = linear_data(20_000, 1)
     with pm.Model() as plain:

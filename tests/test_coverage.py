@@ -80,7 +80,7 @@ def test_default_procedures(method, kind, repeats):
     check_coverage(method, kind, repeats)
 
 
-@pytest.mark.parametrize("kind", CLASSES)
+@pytest.mark.parametrize("kind", [pytest.param("pymc", marks=pytest.mark.slow), "formula"])
 @pytest.mark.parametrize("repeats", REPEATS)
 def test_under_a_learned_prior(kind, repeats):
     rng = np.random.default_rng(1)

@@ -170,6 +170,7 @@ def test_failures_lose_nothing():
     pd.testing.assert_frame_equal(design.fit.coefficients, whole.coefficients)
 
 
+@pytest.mark.slow
 def test_resumes_in_another_process_with_the_same_next_batch(tmp_path):
     prior = pb.learn_prior("y ~ .", [with_factor(40, seed) for seed in (1, 2)], splits=2, **DEFAULT)
     design = pb.SequentialDesign(

@@ -171,6 +171,7 @@ def test_refusals():
 
 @tolerate_warnings
 @pytest.mark.parametrize("name", ["PACBayesRegressor", "PACBayesClassifier"])
+@pytest.mark.slow
 def test_scikit_learns_own_checks(name):
     results = check_estimator(
         getattr(pb, name)(draws=20, chains=1, learning_rate=1.0), on_fail=None, on_skip=None

@@ -190,6 +190,7 @@ def test_labels_are_scored_by_predictive_density():
     assert prior.weights[3] < 0.01
 
 
+@pytest.mark.slow
 def test_executors_give_the_serial_result(history):
     distributed = pytest.importorskip("distributed")
     tasks, serial = history

@@ -126,6 +126,7 @@ def test_where_there_is_no_density_it_is_refused():
 
 
 @pytest.mark.parametrize("kind", ["pymc", "formula"])
+@pytest.mark.slow
 def test_it_can_be_learned_from(kind):
     rng = np.random.default_rng(0)
     x = rng.normal(size=(80, 1))

@@ -18,6 +18,7 @@ def sent(value):
     return pickle.loads(pickle.dumps(value))
 
 
+@pytest.mark.slow
 def test_a_formula_under_a_custom_loss_goes_on_sampling():
     loss = pb.losses.Custom(lambda a, b: np.tanh(np.abs(a - b)), 1)
     fit = pb.fit("y ~ x", DATA, temper="loss", loss=loss, learning_rate=1, **TINY | {"draws": 10})

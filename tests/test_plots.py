@@ -37,6 +37,7 @@ def assert_readable(ax):
     assert ax.bbox.width / ax.figure.dpi > 3
 
 
+@pytest.mark.slow
 def test_the_bound_on_the_crime_data():
     crime = dataset("MASS", "UScrime").drop(columns="rownames")
     ax = pb.plot_bound(pb.bma("y ~ .", crime, **TINY))
