@@ -93,7 +93,7 @@ def test_a_formulas_sigma_is_paid_for():
     on_grid = np.exp(-np.square((grid - sigma.mean()) / sigma.std()))
     density = np.exp(reference.noise.log_density(grid)) / grid
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
-    without = np.exp(reference.coefficients.log_masses(draws)) @ near[:, :-1].prod(axis=1)
+    without = np.exp(reference.others.log_masses(draws)) @ near[:, :-1].prod(axis=1)
     ours = np.exp(reference.log_masses(draws)) @ near.prod(axis=1)
     assert ours == pytest.approx(without * np.trapezoid(density * on_grid, grid), rel=0.1)
 

@@ -35,25 +35,21 @@ def guessing(
 
     Oversampling a rare label makes guessing look much worse than it is on new rows.
     """
-    masks = [which, which & ~copies] if copies.any() else [which]
-    return min(_on_rows(average, loss, rows, mask, groups) for mask in masks)
-
-
-def _on_rows(
-    average: Average, loss: Loss, rows: ByClass, which: np.ndarray, groups: np.ndarray | None
-) -> float:
-    """No one estimate of a density suits all responses, so the fit's own marginal is tried too.
-
-    It alone can score censored ones.
-    """
-    groups = None if groups is None else groups[which]
-    y = any_of(rows).y[which]
+    y = any_of(rows).y
+    marginal = None
+    if loss._reads_density:  # no one estimate suits all responses, so the fit's own is tried too
+        marginal = np.fmin(loss._of_draws(_marginal_densities(average, rows)[None], y)[0], 1)
+    # Only that one can score censored responses.
+    only_marginal = marginal is not None and any(
+        share.predictor.censoring_inputs() is not None for share in average.shares
+    )
     found = []
-    if loss._reads_density:
-        losses = loss._of_draws(_marginal_densities(average, rows)[None, which], y)[0]
-        found.append(float(np.average(np.fmin(losses, 1), weights=row_weights(len(y), groups))))
-    if not found or all(share.predictor.censoring_inputs() is None for share in average.shares):
-        found.append(baseline(loss, average.ensemble.outcome, y, groups))
+    for mask in [which, which & ~copies] if copies.any() else [which]:
+        own = None if groups is None else groups[mask]
+        if marginal is not None:
+            found.append(float(np.average(marginal[mask], weights=row_weights(mask.sum(), own))))
+        if not only_marginal:
+            found.append(baseline(loss, average.ensemble.outcome, y[mask], own))
     return min(found)
 
 

@@ -17,6 +17,7 @@ from pacbayes_pymc.averaging.pilot import Pilot, Plan, pilot_records
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.core.reference import Blend, Reference
+from pacbayes_pymc.core.weights import log_of
 from pacbayes_pymc.losses import Loss
 
 REFERENCES = ("pilot", "prior")
@@ -40,7 +41,7 @@ class Basis:
 
     def kl(self, average: Average) -> float:
         """Return Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
-        log_priors = dict(zip(average.posteriors, _log(self.class_weights), strict=True))
+        log_priors = dict(zip(average.posteriors, log_of(self.class_weights), strict=True))
         kl = 0.0
         for share in average.shares:
             draws = average.posteriors[share.name].draws
@@ -48,11 +49,6 @@ class Basis:
                 log_masses = self.references[share.name].log_masses(draws)[draws.weights > 0]
             kl += share.weights @ (np.log(share.weights) - log_masses - log_priors[share.name])
         return max(0.0, float(kl)) if np.isfinite(kl) else math.inf
-
-
-def _log(weights: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(weights)
 
 
 @dataclass(frozen=True, eq=False)

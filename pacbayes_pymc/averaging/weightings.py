@@ -7,7 +7,7 @@ import numpy as np
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import leave_one_out
-from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.core.weights import log_of, normalise
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.
 _MOST_EM_STEPS = 5000
@@ -15,11 +15,6 @@ _MOST_EM_STEPS = 5000
 _STACKING_TOLERANCE = 1e-6
 # Gives the weights a Monte Carlo error of at most 0.03.
 _BOOTSTRAPS = 300
-
-
-def _log(weights: np.ndarray) -> np.ndarray:
-    with np.errstate(divide="ignore"):
-        return np.log(weights)
 
 
 def _own_scores(average: Average) -> np.ndarray:
@@ -50,14 +45,14 @@ class Best(Weighting):
     """All weight on the class with the most evidence."""
 
     def log_weights(self, average: Average) -> np.ndarray:
-        return _log(np.eye(len(average.posteriors))[EVIDENCE.log_weights(average).argmax()])
+        return log_of(np.eye(len(average.posteriors))[EVIDENCE.log_weights(average).argmax()])
 
 
 class Stacking(Weighting):
     """The weights under which the mixture has the best leave-one-out log score."""
 
     def log_weights(self, average: Average) -> np.ndarray:
-        return _log(stacking_weights(_own_scores(average)))
+        return log_of(stacking_weights(_own_scores(average)))
 
 
 def stacking_weights(scores: np.ndarray) -> np.ndarray:
@@ -83,4 +78,4 @@ class PseudoBma(Weighting):
         scores = _own_scores(average)
         n = scores.shape[1]
         resampled = [n * scores @ self.rng.dirichlet(np.ones(n)) for _ in range(_BOOTSTRAPS)]
-        return _log(normalise(np.array(resampled), axis=1).mean(axis=0))
+        return log_of(normalise(np.array(resampled), axis=1).mean(axis=0))

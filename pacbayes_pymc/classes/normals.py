@@ -1,6 +1,5 @@
 """Mixtures of normals: fitted to one task's draws, or to the spread between tasks."""
 
-import math
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -25,8 +24,6 @@ _LIGHTEST_MODE = 0.03
 _EM_STEPS = 30
 # The spread is widened by this over the number of tasks, about as a t is wider than a normal.
 _WIDENING = 3
-# Tails heavy enough for a σ that the other rows, with their outliers, put elsewhere.
-_NOISE_DEGREES = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,31 +103,3 @@ def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarra
         spread = (spread + spread.T) / 2
     spread += doubt * (np.diag(np.diag(spread)) - spread)
     return centre + unit * mean, ((1 + _WIDENING / tasks) * spread + error) * np.outer(unit, unit)
-
-
-def log_noise_density(chi_squares: np.ndarray, degrees: np.ndarray | float) -> np.ndarray:
-    """Return the log density of ln σ, where σ² is some constant over these χ² variates."""
-    halves = chi_squares / 2
-    return np.log(2) + degrees / 2 * np.log(halves) - halves - scipy.special.gammaln(degrees / 2)
-
-
-@dataclass(frozen=True)
-class NoisePrior:
-    """A reference for σ, under which ln σ is Student-t."""
-
-    centre: float
-    spread: float
-
-    @classmethod
-    def below(cls, spread: float) -> "NoisePrior":
-        """For responses with this spread, of which a model may explain nothing or nearly all."""
-        return cls(math.log(spread / 2), 1.0)
-
-    @classmethod
-    def like(cls, draws: np.ndarray) -> "NoisePrior":
-        """Follow draws of σ."""
-        return cls(float(np.log(draws).mean()), float(np.log(draws).std()))
-
-    def log_density(self, noise: np.ndarray) -> np.ndarray:
-        """Return the density of ln σ."""
-        return scipy.stats.t.logpdf(np.log(noise), _NOISE_DEGREES, self.centre, self.spread)

@@ -52,3 +52,9 @@ def pooled(log_normalizers: list[float]) -> tuple[float, float]:
     values = np.array(log_normalizers)
     error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
     return log_mean(values), float(error)
+
+
+def log_of(weights: np.ndarray) -> np.ndarray:
+    """Return the logarithms of weights, of which some may be 0."""
+    with np.errstate(divide="ignore"):
+        return np.log(weights)

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc._betting import least_log_wealth
+from pacbayes_pymc._betting import least_log_wealth, single_bet_bound
 
 FORMS = ("betting", "catoni", "hoeffding", "slides")
 # The best rate falls as the stream grows. The choice among these costs ln 32.
@@ -45,7 +45,7 @@ def stream_bound(
         if form == "betting":
             log_wealth = least_log_wealth(loss / rows, squares / rows, bets)
         with np.errstate(over="ignore"):
-            bounds = -np.expm1(log_wealth - doubled * (complexity + confidence) / rows) / bets
+            bounds = single_bet_bound(log_wealth, bets, doubled * (complexity + confidence), rows)
     else:
         slope = doubled * _SLOPES[form]
         if renyi and form == "slides":

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -10,9 +9,9 @@ import pandas as pd
 from scipy.special import gammaln
 
 from pacbayes_pymc.classes.estimators.predictor import Trainings
-from pacbayes_pymc.classes.normals import log_noise_density
+from pacbayes_pymc.classes.noise import NoisyDraws, log_noise_density
 from pacbayes_pymc.core.class_prior import ClassPrior, component_table
-from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.protocols import Engine, energies
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -22,13 +21,6 @@ _NOISE_DEGREES = 0.5
 _NOISE_SHARE = 0.01
 # An interval needs many draws of the noise. Copies share their training's weight and mass.
 _NOISE_DRAWS = 2000
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class EstimatorDraws(Draws):
-    """`noise_log_density` is that with which ln σ was drawn, if there is a σ."""
-
-    noise_log_density: np.ndarray | None
 
 
 class EstimatorEngine(Engine):
@@ -77,7 +69,7 @@ class EstimatorEngine(Engine):
         prior = trainings.options._prior
         return KnownPosterior(
             float(log_sum(scores)) - math.log(count),
-            EstimatorDraws(
+            NoisyDraws(
                 theta,
                 (weights / copies)[owner],
                 masses,

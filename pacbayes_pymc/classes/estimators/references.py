@@ -1,13 +1,11 @@
 """References for an estimator. Its trained set has seen the training share, and is one already."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import numpy as np
-
-from pacbayes_pymc.classes.estimators.engine import EstimatorDraws, EstimatorEngine
+from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
 from pacbayes_pymc.classes.estimators.predictor import Trainings
-from pacbayes_pymc.classes.normals import NoisePrior
-from pacbayes_pymc.core.draws import Draws, Sampling
+from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.protocols import PilotClass, References
 from pacbayes_pymc.core.reference import OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data.split import Split
@@ -21,18 +19,6 @@ _TRIAL_SHARE = 0.7
 _FEWEST_TRIED = 5
 
 
-@dataclass(frozen=True, eq=False)
-class _WithNoise(Reference):
-    """For a loss that reads σ too."""
-
-    noise: NoisePrior
-
-    def log_masses(self, draws: Draws) -> np.ndarray:
-        assert isinstance(draws, EstimatorDraws)
-        ratios = self.noise.log_density(draws.theta[:, 1]) - draws.noise_log_density
-        return draws.log_masses + ratios
-
-
 class EstimatorReferences(References):
     """The pilot serves only to find the size of an automatic loss."""
 
@@ -42,7 +28,7 @@ class EstimatorReferences(References):
 
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
         if loss._reads_density and self._trainings.features.outcome.labels is None:
-            return _WithNoise(NoisePrior.below(self._trainings.response_spread))
+            return WithNoise(OwnPrior(), NoisePrior.below(self._trainings.response_spread))
         return OwnPrior()
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:

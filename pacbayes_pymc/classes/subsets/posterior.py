@@ -8,6 +8,7 @@ from typing import Protocol
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.noise import NoisyDraws
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
 from pacbayes_pymc.core.draws import Draws, LazyTable, Posterior, TermResults
@@ -29,19 +30,10 @@ class Priors(Protocol):
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class SubsetsDraws(Draws):
-    """Draws that can take any reference.
-
-    Attributes
-    ----------
-    log_volumes
-        Added to any log density of the coefficients, these give its log masses.
-    noise_log_density
-        The density with which ln σ was drawn, given all else.
-    """
+class SubsetsDraws(NoisyDraws):
+    """Added to any log density of the coefficients, `log_volumes` give its log masses."""
 
     log_volumes: np.ndarray
-    noise_log_density: np.ndarray
 
 
 class SubsetsPosterior(Posterior):

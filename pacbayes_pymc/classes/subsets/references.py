@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pacbayes_pymc.classes.normals import NoisePrior
+from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.history.learned import engine_for
 from pacbayes_pymc.classes.subsets.posterior import SubsetsDraws
@@ -50,19 +50,6 @@ class _Thrifty(Reference):
     def log_masses(self, draws: Draws) -> np.ndarray:
         assert isinstance(draws, SubsetsDraws)
         return self.prior.log_density(draws.theta[:, :-1], thrifty=True) + draws.log_volumes
-
-
-@dataclass(frozen=True, eq=False)
-class _WithNoise(Reference):
-    """For a loss that reads σ too."""
-
-    coefficients: Reference
-    noise: NoisePrior
-
-    def log_masses(self, draws: Draws) -> np.ndarray:
-        assert isinstance(draws, SubsetsDraws)
-        ratios = self.noise.log_density(draws.theta[:, -1]) - draws.noise_log_density
-        return self.coefficients.log_masses(draws) + ratios
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +104,7 @@ class SubsetsReferences(References):
         learned = self._prior is not None and self._prior.summaries
         reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
         if loss._reads_density and self._engine.design.family.has_sigma:
-            return _WithNoise(reference, NoisePrior.below(scaled.unit))
+            return WithNoise(reference, NoisePrior.below(scaled.unit))
         return reference
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
@@ -173,7 +160,7 @@ class _SubsetsPilot(PilotClass):
             ),
         )
         if loss._reads_density and design.family.has_sigma:
-            return _WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
+            return WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
         return reference
 
     def _tamed(self, fit: PilotFit, summary: Summary, slab: float) -> Quadratic:

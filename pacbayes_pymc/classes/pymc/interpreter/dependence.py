@@ -11,7 +11,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 # An input, and whether its values matter or only its shape.
 Read = tuple[Variable, bool]
 
-_MEASURES = ("Shape", "Shape_i")
+MEASURES = ("Shape", "Shape_i")
 # Operations whose result has a shape that follows from the shapes of their inputs alone.
 _KEEP_SHAPES = (Elemwise, DimShuffle, CAReduce)
 _KEEP_SHAPES_BY_NAME = ("Dot", "Blockwise", "Softmax", "LogSoftmax", "CumOp", "Join", "MakeVector")
@@ -64,7 +64,7 @@ def _all_reads(node: Apply, by_value: bool) -> Iterable[Read]:
 
 
 def _read_for_values(node: Apply) -> Iterator[Read]:
-    measures = type(node.op).__name__ in _MEASURES
+    measures = type(node.op).__name__ in MEASURES
     fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
     for place, variable in enumerate(node.inputs):
         yield variable, not (measures or (fills and place == 0))
@@ -74,7 +74,7 @@ def _read_for_shape(node: Apply) -> Iterator[Read]:
     name = type(node.op).__name__
     for place, variable in enumerate(node.inputs):
         dtype = getattr(variable, "dtype", "")
-        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, *_MEASURES):
+        if isinstance(node.op, _KEEP_SHAPES) or name in (*_KEEP_SHAPES_BY_NAME, *MEASURES):
             yield variable, False
         elif name in _TAKE_SHAPES:
             yield variable, place > 0

@@ -18,13 +18,13 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pacbayes_pymc.classes.pymc.interpreter.dependence import MEASURES
 from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 
 Kernel = Callable[..., Any]
 
 # Up to this length of the last axis, a loop over it beats NumPy's reduction.
 _SHORT_AXIS = 12
-_SHAPES = ("Shape", "Shape_i")
 
 
 def kernel(node: Apply) -> Kernel:
@@ -66,7 +66,7 @@ def _reads_values(variable: Variable, stacks: Collection[Variable]) -> bool:
     shapes = [
         x
         for x in ancestors([variable])
-        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ in _SHAPES
+        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ in MEASURES
     ]
     return any(x in stacks for x in ancestors([variable], blockers=shapes))
 

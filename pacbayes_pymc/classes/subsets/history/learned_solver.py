@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import gammaln
 
-from pacbayes_pymc.classes.normals import log_noise_density
+from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
