@@ -98,6 +98,10 @@ class Loss(ABC):
         """Nats added to the KL, because the loss was chosen from the rows."""
         return 0.0
 
+    def _with_size(self, size: Any) -> Self:
+        """Return the loss with another size, if it has one. That may be a PyTensor variable."""
+        return self
+
     def _require_scale(self) -> None:
         if self._needs_scale:
             raise PacBayesError(
@@ -136,6 +140,11 @@ class _Automatic(Loss):
         step = min(max(round(_step_of(size)), -_LARGEST_STEP), _LARGEST_STEP)
         changes: dict[str, Any] = {self._size_name: 10 ** (step / _STEPS_PER_DECADE)}
         return replace(self, _chosen=True, **changes)
+
+    def _with_size(self, size: Any) -> Self:
+        resized = replace(self, _chosen=False)
+        object.__setattr__(resized, self._size_name, size)
+        return resized
 
     def _unchosen(self) -> Self:
         """Return the loss as it was before any rows chose its size."""

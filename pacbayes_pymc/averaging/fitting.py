@@ -53,6 +53,7 @@ def fit(
     progressbar: bool = True,
     reference: Literal["pilot", "prior"] | None = None,
     groups: Any = None,
+    engine: Literal["auto", "smc", "nuts"] = "auto",
 ) -> Fit:
     """Average classes of models under a tempered posterior, and certify the result.
 
@@ -84,7 +85,8 @@ def fit(
     draws, chains
         The draws of each chain, and the number of chains, which are independent runs.
     executor
-        A `concurrent.futures` executor for the chains. It does not change the result.
+        A `concurrent.futures` executor for the chains, in place of the threads that large models
+        get by default. It does not change the result.
     random_seed
         Makes the result repeatable.
     progressbar
@@ -98,6 +100,10 @@ def fit(
         A column's name, or one label for each row, if rows of one group may depend on each other.
         The certificate is then for new groups, and counts groups. ``"rows"`` vouches that every row
         is a record of its own, whatever other row it equals.
+    engine
+        How the posterior of a PyMC class is found before it is drawn. ``"smc"`` starts at once, and
+        copes with whole numbers and separate modes. ``"nuts"`` compiles the model, and suits many
+        parameters or rows. ``"auto"`` chooses for each class. The certificate holds under either.
 
     Returns
     -------
@@ -119,6 +125,7 @@ def fit(
         progressbar=progressbar,
         reference=reference,
         groups=groups,
+        engine=engine,
     )
     return Fit(run(specifications(classes), data, options))
 

@@ -17,7 +17,8 @@ from pacbayes_pymc.classes.pymc.joint import join_models
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.core.protocols import naming
-from pacbayes_pymc.errors import PacBayesError, check_number, check_weights
+from pacbayes_pymc.core.trace import Trace
+from pacbayes_pymc.errors import check_number, check_weights
 from pacbayes_pymc.losses import Loss, _check_loss
 
 # Enough draws from an approximation to fit a density to.
@@ -115,14 +116,6 @@ def certify(
             _ADVI_DRAWS, random_seed=int(sampling.seed.rng("advi").integers(2**31))
         )
     with sampling.runner.showing("Certifying", 1, progressbar):
-        ensemble.first.engine.start_from(posterior_arrays(idata), tempering)
+        ensemble.first.engine.start_from(Trace.of(idata), tempering)
         certifier = options.certifier(ensemble, settings.loss, tempering)
         return Fit(fitting.draw(certifier, tempering, settings, sampling.runner))
-
-
-def posterior_arrays(idata: Any) -> dict[str, np.ndarray]:
-    """Return each posterior variable with its chains one after the other."""
-    if not hasattr(idata, "posterior"):
-        raise PacBayesError("idata has no posterior. Pass what pm.sample or pm.fit returned.")
-    arrays = {name: np.asarray(values) for name, values in idata.posterior.data_vars.items()}
-    return {name: values.reshape(-1, *values.shape[2:]) for name, values in arrays.items()}

@@ -18,7 +18,7 @@ from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.draws import ENGINES, Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.errors import (
@@ -80,6 +80,7 @@ class Options:
         progressbar: bool = True,
         reference: str | None = None,
         groups: Any = None,
+        engine: str = "auto",
     ) -> "Options":
         """Check all that can be checked without the classes and the rows."""
         if isinstance(learning_rate, str):
@@ -91,6 +92,7 @@ class Options:
         draws = check_count("draws", draws, 8, MOST_DRAWS)
         chains = check_count("chains", chains, most=MOST_CHAINS)
         check_count("draws × chains", draws * chains, most=MOST_DRAWS)
+        engine = check_choice("engine", engine, ENGINES)
         if reference is None:  # McAllester's bound is offered as the paper states it
             reference = "prior" if bound == "mcallester" else "pilot"
         return cls(
@@ -101,7 +103,7 @@ class Options:
             class_weights,
             check_choice("bound", bound, PAC_BAYES_BOUNDS),
             check_number("delta", delta, 0, 1),
-            Sampling(draws, chains, Seed.of(random_seed), Runner(executor)),
+            Sampling(draws, chains, Seed.of(random_seed), Runner(executor), engine),
             progressbar,
             check_choice("reference", reference, REFERENCES),
             groups,
@@ -155,6 +157,7 @@ class Options:
             "delta": self.delta,
             "draws": sampling.draws,
             "chains": sampling.chains,
+            "engine": sampling.engine,
             "random_seed": (sampling.seed.entropy, sampling.seed.path),
             "progressbar": self.progressbar,
         }

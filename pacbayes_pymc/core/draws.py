@@ -11,6 +11,7 @@ from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
+ENGINES = ("auto", "smc", "nuts")
 LazyTable = Callable[[], pd.DataFrame]
 
 # 2 GB of draws, of which a sampler holds several copies.
@@ -32,6 +33,11 @@ class Tempering:
         """Return the same energy at another rate."""
         return replace(self, rate=rate)
 
+    @property
+    def energy_key(self) -> tuple[Loss | None, bytes | None]:
+        """What is the same at every rate."""
+        return self.loss, None if self.weights is None else self.weights.tobytes()
+
     def row_rates(self, rows: int) -> np.ndarray:
         """Return rate · weight for each of this many rows."""
         return self.rate * (np.ones(rows) if self.weights is None else self.weights)
@@ -45,6 +51,7 @@ class Sampling:
     chains: int
     seed: Seed
     runner: Runner = field(default_factory=Runner)
+    engine: str = "auto"
 
     def check_room(self, parameters: int) -> None:
         """Refuse more draws than memory can hold, before any is made."""

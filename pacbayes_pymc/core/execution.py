@@ -15,6 +15,7 @@ import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.errors import PacBayesError
 
 Result = TypeVar("Result")
@@ -102,8 +103,17 @@ class Runner:
             fields: dict[str, Any] = {} if status is None else {"status": status}
             bar.update(bar.task_ids[0], advance=advance, **fields)
 
-    def map(self, jobs: Sequence[Callable[[], Result]], advance: float = 0) -> list[Result]:
-        """Return the jobs' results in order, moving the bar by `advance` after each."""
+    def map(
+        self, jobs: Sequence[Callable[[], Result]], advance: float = 0, threads: bool = False
+    ) -> list[Result]:
+        """Return the jobs' results in order, moving the bar by `advance` after each.
+
+        `threads` says that threads would pay, should the user have given no executor.
+        """
+        if threads and self.executor is None:
+            found = on_all_cores(jobs)
+            self.report(advance=advance * len(jobs))
+            return found
         futures = []
         results = []
         try:

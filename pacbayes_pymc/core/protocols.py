@@ -19,6 +19,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.stream import Stream
+from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError
@@ -96,7 +97,7 @@ class Engine(ABC):
         """False if that can be ruled out without a posterior's mean, which may take time."""
         return True
 
-    def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:  # noqa: B027
+    def start_from(self, trace: Trace, tempering: Tempering) -> None:  # noqa: B027
         """Take another sampler's draws as a hint of where the posterior lies."""
 
 

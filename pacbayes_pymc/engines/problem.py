@@ -10,6 +10,31 @@ from pacbayes_pymc.engines.particles import LogFactor, Target
 from pacbayes_pymc.engines.route import Start
 from pacbayes_pymc.losses import Loss
 
+# The most parameters for whatever holds full covariance matrices, as the SMC pilot's moves do.
+MOST_DENSE = 500
+
+# An unnormalised log density and its gradient, at one point.
+Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
+
+
+def evaluate(density: Density, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the log density and its gradient at each point."""
+    values = np.empty(len(points))
+    forces = np.empty(points.shape)
+    for j, point in enumerate(points):
+        values[j], forces[j] = density(point)
+    return values, forces
+
+
+@dataclass(frozen=True, eq=False)
+class Marginal:
+    """Some variables of a prior: exact draws of them, and their density up to a factor."""
+
+    names: tuple[str, ...]
+    columns: int
+    draw: Callable[[int, np.random.Generator], np.ndarray]
+    log_density: Callable[[np.ndarray], np.ndarray]
+
 
 @dataclass(frozen=True, eq=False)
 class Problem:
@@ -32,6 +57,10 @@ class Problem:
     flat_loss
         Whether a loss may be flat wherever the prior has mass, so that only the likelihood can lead
         to the good hypotheses.
+    smooth
+        Makes a posterior's density for NUTS, with or without the potential.
+    doubtful
+        The variables that keep the prior from being `normalised`, together with their ancestors.
     """
 
     prior: Start
@@ -42,6 +71,8 @@ class Problem:
     discrete: np.ndarray
     normalised: bool
     flat_loss: bool
+    smooth: Callable[[Tempering, bool], Density] | None = None
+    doubtful: Marginal | None = None
 
     @property
     def constrained_prior(self) -> Target:
@@ -66,10 +97,9 @@ class Targets:
 
     def energy(self, tempering: Tempering) -> LogFactor:
         """Return the log factor that the rate multiplies."""
-        weights = tempering.weights
-        key = (tempering.loss, None if weights is None else weights.tobytes())
+        key = tempering.energy_key
         if key not in self._energies:
-            self._energies[key] = self.problem.energy(tempering.loss, weights)
+            self._energies[key] = self.problem.energy(tempering.loss, tempering.weights)
         return self._energies[key]
 
     def posterior(self, tempering: Tempering) -> Target:

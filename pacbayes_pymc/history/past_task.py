@@ -4,10 +4,10 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.interop import posterior_arrays
 from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.classes import summary_of
 from pacbayes_pymc.core.class_prior import TaskSummary
+from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
 
@@ -45,7 +45,7 @@ class PastTask:
     @classmethod
     def of_trace(cls, trace: Any, name: str) -> "PastTask":
         """Summarise ArviZ data, as a posterior of the class `name`."""
-        values = posterior_arrays(trace)
+        values = Trace.of(trace).flat
         posterior = trace.posterior
         dims = {own: tuple(map(str, posterior[own].dims[2:])) for own in values}
         coords = {str(dim): labels.to_numpy() for dim, labels in posterior.coords.items()}

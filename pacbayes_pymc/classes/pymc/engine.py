@@ -1,23 +1,34 @@
-"""A PyMC class's posteriors, by tempered SMC."""
+"""A PyMC class's posteriors, by annealing."""
 
-from collections.abc import Mapping
+import textwrap
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
+from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.history.carrying import components
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.factors import Factors
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
+from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines.annealing import Annealer
 from pacbayes_pymc.engines.problem import Problem
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+if TYPE_CHECKING:
+    from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
 
 # Fewer draws of another sampler say too little about a density, and more only take longer.
 _FEWEST_HINTS = 20
-_ENOUGH_HINTS = 4000
+_FEWEST_FOR_NUTS = 400
+_ENOUGH_HINTS = 2000
+_LONGEST_CAUSE = 200  # Numba's messages run to pages
 
 
 def problem_of(binding: Binding, rows: Rows) -> Problem:
@@ -33,34 +44,90 @@ def problem_of(binding: Binding, rows: Rows) -> Problem:
         discrete=parameters.discrete,
         normalised=structure.is_normalised,
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
+        smooth=partial(binding.model.density, rows),
     )
 
 
 class PymcEngine(Engine):
-    """Hands the model's densities to an `Annealer`."""
+    """Hands the model's densities to an annealer, whose pilot is SMC or NUTS."""
 
     def __init__(
         self, binding: Binding, prior: ClassPrior | None, sampling: Sampling, problem: Problem
     ) -> None:
         self._binding = binding
         self._prior = prior
+        self._sampling = sampling
+        self._problem = problem
         sampling.check_room(len(binding.parameters.discrete))
         self._notes: tuple[str, ...] = ()
         if reason := binding.slowness:
             self._notes = (f"This class takes a slow path, because {reason}. Only speed suffers.",)
-        self.annealer = Annealer(problem, sampling)
+        self._reasons: dict[Loss | None, str | None] = {}
 
-    def start_from(self, trace: Mapping[str, np.ndarray], tempering: Tempering) -> None:
-        theta = self._binding.parameters.unconstrain(trace)
-        theta = theta[np.isfinite(theta).all(axis=1)]
-        if len(theta) >= _FEWEST_HINTS:
-            self.annealer.start_from(theta[:: max(1, len(theta) // _ENOUGH_HINTS)], tempering)
+    @cached_property
+    def annealer(self) -> Annealer:
+        """The annealer with the SMC pilot."""
+        return Annealer(self._problem, self._sampling)
+
+    @cached_property
+    def _nuts(self) -> "NutsAnnealer":
+        from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
+
+        doubtful = Factors(self._binding.model).doubtful()
+        return NutsAnnealer(replace(self._problem, doubtful=doubtful), self._sampling)
+
+    def _uses_nuts(self, tempering: Tempering) -> bool:
+        wish = self._sampling.engine
+        parameters = self._binding.parameters
+        if wish == "smc":
+            parameters.require_few("engine='smc'", "Leave `engine` at 'auto'.")
+        if wish == "smc" or (wish == "auto" and not choice.prefers_nuts(self._binding)):
+            return False
+        loss = tempering.loss
+        if loss not in self._reasons:
+            self._reasons[loss] = choice.against_nuts(self._binding, loss) or self._failure(
+                tempering
+            )
+        if (reason := self._reasons[loss]) is None:
+            return True
+        if wish == "nuts":
+            raise PacBayesError(f"NUTS cannot be used, because {reason}. Leave `engine` at 'auto'.")
+        parameters.require_few("SMC", f"NUTS cannot be used, because {reason}.")
+        return False
+
+    def _failure(self, tempering: Tempering) -> str | None:
+        """Compile the density, and say what went wrong."""
+        problem = self._problem
+        assert problem.smooth is not None
+        self._sampling.runner.report("compiling")
+        try:
+            problem.smooth(tempering, problem.potential is not None)
+        except (PacBayesError, MemoryError):
+            raise
+        except Exception as error:  # PyTensor and Numba have many ways to say that they cannot
+            cause = textwrap.shorten(f"{type(error).__name__}: {error}", _LONGEST_CAUSE)
+            reason = f"PyTensor cannot compile the model's gradient ({cause})"
+            self._notes += (f"This class takes SMC, because {reason}. Only speed suffers.",)
+            return reason
+        return None
+
+    def start_from(self, trace: Trace, tempering: Tempering) -> None:
+        thinned = trace.thinned(_ENOUGH_HINTS)
+        theta = self._binding.parameters.unconstrain(thinned.flat)
+        finite = np.isfinite(theta).all(axis=1)
+        if not self._uses_nuts(tempering):
+            if finite.sum() >= _FEWEST_HINTS:
+                self.annealer.start_from(theta[finite], tempering)
+        elif finite.all() and len(theta) >= _FEWEST_FOR_NUTS:
+            chains = theta.reshape(trace.chains, -1, theta.shape[1])
+            self._nuts.start_from(chains, trace.diverged, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
-        return self.annealer.preview(tempering)
+        return (self._nuts if self._uses_nuts(tempering) else self.annealer).preview(tempering)
 
     def sample(self, tempering: Tempering) -> Posterior:
-        posterior = replace(self.annealer.sample(tempering), notes=self._notes)
+        found = (self._nuts if self._uses_nuts(tempering) else self.annealer).sample(tempering)
+        posterior = replace(found, notes=(*found.notes, *self._notes))
         if self._prior is None:
             return posterior
         table = partial(components, self._binding, self._prior, posterior.draws.theta)

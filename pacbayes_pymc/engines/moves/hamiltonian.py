@@ -1,6 +1,7 @@
 """The move for many continuous parameters, which follows the gradient."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -20,6 +21,29 @@ _MOST_LEAPS = 16  # bounds the cost of a move when steps are short
 _FARTHEST = 6
 # Where the target is flat, gradients say nothing and must not blow the scale up.
 _LEAST_CURVATURE = 0.01
+
+
+def orbit(
+    white: np.ndarray,
+    force: Callable[[np.ndarray], np.ndarray],
+    step: float,
+    leaps: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rotate as under a standard normal, with kicks for the rest of the target's `force`.
+
+    Return the new positions, and the loss of kinetic energy.
+    """
+    steps = np.minimum(math.pi / 2, step * jitter(len(white), rng))[:, None]
+    cos = np.cos(steps / 2)
+    sin = np.sin(steps / 2)
+    momentum = rng.standard_normal(white.shape)
+    before = squared_lengths(momentum)
+    for _ in range(leaps):
+        white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+        momentum += steps * (force(white) + white)
+        white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+    return white, (before - squared_lengths(momentum)) / 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,20 +94,20 @@ class Hamiltonian(Move):
 
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
         """Travel about a quarter turn."""
-        step = np.minimum(math.pi / 2, self.step * jitter(len(theta), rng))[:, None]
-        cos = np.cos(step / 2)
-        sin = np.sin(step / 2)
-        white = (theta[:, self.columns] - self.mean) @ self.inverse.T
-        momentum = rng.standard_normal(white.shape)
-        before = squared_lengths(momentum)
         result = theta.copy()
-        for _ in range(min(_MOST_LEAPS, math.ceil(_TRAJECTORY / self.step))):
-            white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+
+        def placed(white: np.ndarray) -> np.ndarray:
             result[:, self.columns] = self.mean + white @ self.factor.T
-            momentum += step * (gradient(target, result)[:, self.columns] @ self.factor + white)
-            white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
-        result[:, self.columns] = self.mean + white @ self.factor.T
-        return Proposal(result, (before - squared_lengths(momentum)) / 2)
+            return result
+
+        white, correction = orbit(
+            (theta[:, self.columns] - self.mean) @ self.inverse.T,
+            lambda white: gradient(target, placed(white))[:, self.columns] @ self.factor,
+            self.step,
+            min(_MOST_LEAPS, math.ceil(_TRAJECTORY / self.step)),
+            rng,
+        )
+        return Proposal(placed(white), correction)
 
     def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
         """Tune the step."""

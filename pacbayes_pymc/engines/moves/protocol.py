@@ -8,6 +8,7 @@ from typing import Self
 
 import numpy as np
 
+from pacbayes_pymc.core.threads import stop_if_abandoned
 from pacbayes_pymc.engines.mixture import Mixture, heavy_tailed
 from pacbayes_pymc.engines.particles import Particles, Target
 
@@ -80,6 +81,7 @@ def advance(
     move: Move, particles: Particles, target: Target, rng: np.random.Generator
 ) -> tuple[Particles, Proposal, np.ndarray]:
     """Make one Metropolis-Hastings step for every particle."""
+    stop_if_abandoned()
     proposal = move.propose(particles.theta, target, rng)
     proposed = Particles(proposal.theta, {}).scored(target)
     gain = proposed.log_density(target) - particles.log_density(target) + proposal.correction

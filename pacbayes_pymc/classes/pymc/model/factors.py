@@ -8,6 +8,8 @@ from pytensor.graph.basic import Variable
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.classes.pymc.model.structure import is_normalised
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.engines.problem import Marginal
 from pacbayes_pymc.losses import Loss
 
 
@@ -33,13 +35,37 @@ class Factors:
         # A CustomDist's draws may read what its density does not.
         for rv in free:
             self._parents[rv.name] |= {x.name for x in reaching([rv]) if x in free and x is not rv}
+        self._unknown = [rv.name for rv in free if not is_normalised([rv], given=free)]
         self.replaceable = [
             rv.name
             for rv in free
             if rv.dtype.startswith("float")
-            and is_normalised([rv])
+            and rv.name not in self._unknown
             and self.columns([rv.name]).any()
         ]
+
+    def doubtful(self) -> Marginal | None:
+        """Return the variables whose density may lack its constant, with their ancestors."""
+        names = set(self._unknown)
+        while parents := set().union(*(self._parents[name] for name in names)) - names:
+            names |= parents
+        if not names:
+            return None
+        own = self.columns(names)
+
+        def draw(size: int, rng: np.random.Generator) -> np.ndarray:
+            parts = blocks(size, len(own))
+            return np.vstack([self._parameters.draw(p.stop - p.start, rng)[:, own] for p in parts])
+
+        def log_density(values: np.ndarray) -> np.ndarray:
+            found = np.empty(len(values))
+            for part in blocks(len(values), len(own)):
+                theta = np.zeros((len(found[part]), len(own)))
+                theta[:, own] = values[part]
+                found[part] = self.log_density(names, theta)
+            return found
+
+        return Marginal(tuple(self._unknown), int(own.sum()), draw, log_density)
 
     def _read_by(self, outputs: Iterable[Variable]) -> set[str]:
         return {self._names[x] for x in reaching(outputs) if x in self._names}

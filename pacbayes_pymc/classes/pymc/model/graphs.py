@@ -24,6 +24,7 @@ from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.classes.pymc.model import roles
+from pacbayes_pymc.classes.pymc.model.compiled import Compiled
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
@@ -156,10 +157,14 @@ class PriorGraphs:
         return self._partial_densities[names]
 
     @built_once
+    def potentials(self) -> list[TensorVariable]:
+        """The user's own Potentials."""
+        return [x.sum() for x in substitute(self.structure.potentials, self.natural)]
+
+    @built_once
     def log_potential(self) -> Scalar | None:
-        """The sum of the user's own Potentials."""
-        totals = [x.sum() for x in substitute(self.structure.potentials, self.natural)]
-        return Scalar(self.values, pt.add(0.0, *totals)) if totals else None
+        """Their sum."""
+        return Scalar(self.values, pt.add(0.0, *self.potentials)) if self.potentials else None
 
     @property
     def _forward(self) -> list[TensorVariable]:
@@ -227,6 +232,7 @@ class RowGraphs:
         self.count = structure.count
         self.response = pt.vector("response", dtype="float64")
         self.weights = pt.vector("weights", dtype="float64")
+        self.loss_size = pt.scalar("size", dtype="float64")
         outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
         self.indexes = {x for x in holders if roles.is_index(x, outputs)}
         self.counts = roles.counts(outputs) & set(holders)
@@ -248,6 +254,7 @@ class RowGraphs:
                 "each distribution that it uses."
             )
         self._energies: dict[Loss | None, Scalar] = {}
+        self._posteriors: dict[tuple[Any, ...], Compiled] = {}
 
     @built_once
     def log_likelihoods(self) -> TensorVariable:
@@ -294,14 +301,29 @@ class RowGraphs:
     def energy(self, loss: Loss | None) -> Scalar:
         """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
         if loss not in self._energies:
-            if loss is None:
-                energies = -self.log_likelihoods
-            elif loss._reads_density:
-                energies = loss._formula(pt, pt.exp(self.log_likelihoods), self.response)
-            else:
-                energies = loss._formula(pt, self.predicted, self.response)
-            self._energies[loss] = Scalar(self._prior.values, (self.weights * energies).sum())
+            total = (self.weights * self._row_energies(loss)).sum()
+            self._energies[loss] = Scalar(self._prior.values, total)
         return self._energies[loss]
+
+    def _row_energies(self, loss: Loss | None) -> TensorVariable:
+        if loss is None:
+            return -self.log_likelihoods
+        scored = pt.exp(self.log_likelihoods) if loss._reads_density else self.predicted
+        return loss._formula(pt, scored, self.response)
+
+    @exclusive
+    def posterior(
+        self, loss: Loss | None, potential: bool, shapes: tuple[tuple[int, ...], ...]
+    ) -> Compiled:
+        """The log of prior · exp(−Σ weight · energy), with any size of the loss as an input."""
+        key = (loss and loss._with_size(1.0), potential, shapes)
+        if key not in self._posteriors:
+            energies = self._row_energies(loss and loss._with_size(self.loss_size))
+            weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
+            factors = [*self._prior.log_densities, *(self._prior.potentials if potential else ())]
+            total = pt.add(-weighted.sum(), *factors)
+            self._posteriors[key] = Compiled(self._prior.values, shapes, total)
+        return self._posteriors[key]
 
 
 def _widened(rv: TensorVariable) -> TensorVariable:

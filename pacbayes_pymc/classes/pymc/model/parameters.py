@@ -10,9 +10,10 @@ from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, Scalar
 from pacbayes_pymc.engines import LogFactor, Start
 from pacbayes_pymc.engines.moves.protocol import GRADIENTS_FROM
+from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 
-MOST_PARAMETERS = 500  # the moves hold full covariance matrices
+MOST_PARAMETERS = 50_000  # the default 4,000 draws of so many take 1.6 GB
 _LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poisson's
 # A transform is tried on so many draws that some pass even a narrow one, such as a long `ordered`.
 # There and back again, they may change by rounding only.
@@ -30,14 +31,14 @@ class Parameters:
         self.feed = feed
         self.names = [rv.name for rv in graphs.structure.free]
         sample = self._first_draws(2)[: len(self.names)]
-        self._shapes = [x.shape[1:] for x in sample]
+        self.shapes = [x.shape[1:] for x in sample]
         self._sizes = [x[0].size for x in sample]
         self._dtypes = [x.dtype for x in graphs.values]
         self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
         if len(self.discrete) > MOST_PARAMETERS:
             raise PacBayesError(
-                f"The model has {len(self.discrete)} parameters, and the limit is "
-                f"{MOST_PARAMETERS}. Simplify it, or sample pb.temper(model, rate) with NUTS."
+                f"The model has {len(self.discrete):,} parameters, and the limit is "
+                f"{MOST_PARAMETERS:,}. Simplify it, or sample pb.temper(model, rate) with NUTS."
             )
         self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
         if graphs.restricted:
@@ -83,11 +84,19 @@ class Parameters:
         """The variable that each column belongs to."""
         return np.repeat(self.names, self._sizes)
 
+    def require_few(self, purpose: str, remedy: str) -> None:
+        """Refuse more parameters than full covariance matrices allow."""
+        if len(self.discrete) > MOST_DENSE:
+            raise PacBayesError(
+                f"The model has {len(self.discrete):,} parameters, and the limit for {purpose} is "
+                f"{MOST_DENSE}. {remedy}"
+            )
+
     def split(self, theta: np.ndarray) -> list[np.ndarray]:
         """Cut particles × columns into the variables' values."""
         parts = []
         start = 0
-        for shape, size, dtype in zip(self._shapes, self._sizes, self._dtypes, strict=True):
+        for shape, size, dtype in zip(self.shapes, self._sizes, self._dtypes, strict=True):
             part = theta[:, start : start + size].reshape(len(theta), *shape)
             parts.append(part.astype(dtype, copy=False))
             start += size

@@ -8,11 +8,14 @@ from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.interpreter.original import agree
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.classes.pymc.model.compiled import CompiledDensity
 from pacbayes_pymc.classes.pymc.model.graphs import RowGraphs
 from pacbayes_pymc.classes.pymc.model.parameters import Parameters
+from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.engines import LogFactor
-from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.engines.problem import Density
+from pacbayes_pymc.losses import Loss, _Automatic
 
 # A piece has at most this many particles × rows, and this many rows, so that it stays in the cache.
 _CELLS = 2**16
@@ -165,6 +168,24 @@ class RowModel:
             return total
 
         return LogFactor(values, gradient)
+
+    def density(self, rows: Rows, tempering: Tempering, potential: bool) -> Density:
+        """Return a posterior's compiled density."""
+        weights = tempering.row_rates(len(rows))
+        if self.sliceable and weights.any():
+            rows = rows.take(weights > 0)
+            weights = weights[weights > 0]
+        while not self.sliceable and rows.origin is not None:
+            rows, which = rows.origin
+            among_all = np.zeros(len(rows))
+            np.add.at(among_all, which, weights)
+            weights = among_all
+        graphs = self.graphs
+        loss = tempering.loss
+        compiled = graphs.posterior(loss, potential, tuple(self.parameters.shapes))
+        size = loss._size if isinstance(loss, _Automatic) else 1.0
+        feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
+        return CompiledDensity(compiled, feed, len(self.parameters.discrete))
 
 
 def _short(predictions: np.ndarray) -> np.ndarray:

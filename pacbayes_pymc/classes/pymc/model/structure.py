@@ -1,5 +1,6 @@
 """What a user's model is made of: its response, its priors and its Potentials."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any
 
@@ -30,7 +31,15 @@ from pacbayes_pymc.losses import Loss, ZeroOne
 
 _LABELLED = ("Bernoulli", "Categorical")
 _NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
-_NORMALISED_KINDS = ("DiscreteUniform", "MarginalMixture", "Mixture", "MvStudentT", "ZeroSumNormal")
+_NORMALISED_KINDS = (
+    "AutoRegressive",
+    "DiscreteUniform",
+    "MarginalMixture",
+    "Mixture",
+    "MvStudentT",
+    "RandomWalk",
+    "ZeroSumNormal",
+)
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,14 +81,18 @@ def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
     return constant
 
 
-def is_normalised(variables: list[Variable]) -> bool:
-    """Whether all distributions behind these variables are known to integrate to 1 in PyMC."""
+def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> bool:
+    """Whether all distributions behind these variables are known to integrate to 1 in PyMC.
+
+    The `given` variables are taken as fixed.
+    """
+    fixed = set(given) - set(variables)
     return all(
         (type(x.owner.op).__module__ in _NORMALISED_MODULES and kind_of(x) != "Multinomial")
         or kind_of(x) in _NORMALISED_KINDS
         or getattr(x.owner.op, "normalised", False)
-        for x in ancestors(variables)
-        if x.owner and is_random(x.owner)
+        for x in ancestors(variables, blockers=fixed)
+        if x.owner and is_random(x.owner) and x not in fixed
     )
 
 

@@ -17,10 +17,10 @@ from pacbayes_pymc.classes.subsets.solvers import importance
 from pacbayes_pymc.classes.subsets.solvers.importance import Estimate
 from pacbayes_pymc.classes.subsets.solvers.proposal import SubsetProposal
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
-from pacbayes_pymc.classes.subsets.solvers.threads import on_all_cores
 from pacbayes_pymc.classes.subsets.solvers.walker import Run, State, Walker, run_chains
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import pooled
 
 # Budgets, in the compiled code's units of work (about a nanosecond).

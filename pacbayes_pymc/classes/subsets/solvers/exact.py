@@ -10,9 +10,9 @@ from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
 from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
-from pacbayes_pymc.classes.subsets.solvers.threads import WORTH_THREADS, on_all_cores
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.threads import WORTH_THREADS, on_all_cores
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
-from pacbayes_pymc.classes.subsets.solvers.threads import on_all_cores
+from pacbayes_pymc.core.threads import on_all_cores
 
 State = tuple[np.ndarray, int, np.ndarray]
 Triple = tuple[np.ndarray, np.ndarray, np.ndarray]

@@ -1,0 +1,95 @@
+"""A posterior's density and gradient at one point, compiled by PyTensor's Numba back end.
+
+The rows, their weights and a loss's size are inputs. So one function serves every rate, fold and
+task of a class.
+"""
+
+import math
+import warnings
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+import pytensor
+import pytensor.tensor as pt
+from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import graph_inputs
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import Feed
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised, substitute
+
+
+class Compiled:
+    """One number of the free variables' `values`, as a function of their flattened columns."""
+
+    @exclusive
+    def __init__(
+        self, values: list[TensorVariable], shapes: Sequence[tuple[int, ...]], output: Variable
+    ) -> None:
+        (output,) = stabilised([output])
+        slopes = pytensor.grad(output, values, disconnected_inputs="ignore")
+        outputs = [output, pt.concatenate([slope.ravel() for slope in slopes])]
+        ends = np.cumsum([math.prod(shape) for shape in shapes]).tolist()
+        theta = pt.tensor(dtype="float64", shape=(ends[-1],))
+        places: dict[Variable, Variable] = {}
+        for value, shape, start, end in zip(values, shapes, [0, *ends], ends, strict=False):
+            part = theta[start:end].reshape(shape) if shape else theta[start]
+            places[value] = value.type.filter_variable(part)
+        self.fed = [
+            x for x in graph_inputs(outputs) if not isinstance(x, Constant) and x not in places
+        ]
+        self._inputs = [theta, *(x.type() for x in self.fed)]
+        self._outputs = substitute(
+            outputs, places | dict(zip(self.fed, self._inputs[1:], strict=True))
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Another process compiles for itself, or reads PyTensor's cache."""
+        return {name: value for name, value in vars(self).items() if name != "function"}
+
+    @built_once
+    def function(self) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
+        """Numba's own function, which unlike PyTensor's wrapper keeps no state."""
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Numba will use object mode")
+            function = pytensor.function(self._inputs, self._outputs, mode="NUMBA").vm.jit_fn
+        function.targetoptions["nogil"] = True  # it is compiled on its first call
+        return function
+
+
+class CompiledDensity:
+    """A compiled function with its rows. Where it raises or is undefined, the density is 0."""
+
+    @exclusive
+    def __init__(self, compiled: Compiled, feed: Feed, columns: int) -> None:
+        self._compiled = compiled
+        self._arguments = tuple(_as_argument(x, feed[x]) for x in compiled.fed)
+        self._nothing = np.zeros(columns)
+        self._function = compiled.function
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # Numba's, on the speed of PyTensor's code
+            self(self._nothing)
+
+    def __reduce__(self) -> tuple[type, tuple[Compiled, Feed, int]]:
+        feed = dict(zip(self._compiled.fed, self._arguments, strict=True))
+        return CompiledDensity, (self._compiled, feed, len(self._nothing))
+
+    def __call__(self, theta: np.ndarray) -> tuple[float, np.ndarray]:
+        """Return the log density and its gradient."""
+        # Numba would compile again for an array of another layout.
+        if not theta.flags.carray:
+            theta = np.array(theta, order="C")
+        try:
+            value, force = self._function(theta, *self._arguments)
+        except (ArithmeticError, AssertionError, ValueError):
+            return -math.inf, self._nothing
+        value = float(value)
+        return value if value < math.inf else -math.inf, force
+
+
+def _as_argument(variable: Variable, value: Any) -> Any:
+    if isinstance(variable, TensorVariable):
+        return np.array(value, dtype=variable.dtype, order="C")
+    return value

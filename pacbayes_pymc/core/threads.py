@@ -1,0 +1,36 @@
+"""Running jobs side by side, if they spend their time outside Python's lock."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from typing import Any
+
+# In nanoseconds. Less work is done before the threads have started.
+WORTH_THREADS = 2e6
+
+_worker = threading.local()
+
+
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float = WORTH_THREADS) -> list[Any]:
+    """Run jobs, in threads if their `work` in nanoseconds pays for those."""
+    if work < WORTH_THREADS or len(jobs) <= 1 or cores() == 1 or hasattr(_worker, "abandoned"):
+        return [job() for job in jobs]
+    abandoned = threading.Event()
+    pool = ThreadPoolExecutor(cores(), initializer=lambda: setattr(_worker, "abandoned", abandoned))
+    try:
+        return list(pool.map(lambda job: job(), jobs))
+    finally:
+        abandoned.set()
+        pool.shutdown(cancel_futures=True)
+
+
+def stop_if_abandoned() -> None:
+    """End a long job whose result nobody waits for any more, as after Ctrl-C."""
+    if hasattr(_worker, "abandoned") and _worker.abandoned.is_set():
+        raise CancelledError

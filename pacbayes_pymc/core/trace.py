@@ -1,0 +1,55 @@
+"""Another sampler's draws."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.errors import PacBayesError
+
+
+@dataclass(frozen=True, eq=False)
+class Trace:
+    """Each variable as chains × draws × its own axes.
+
+    Attributes
+    ----------
+    labels
+        For each variable, the labels along each of its own axes.
+    diverged
+        The share of draws that diverged.
+    """
+
+    values: dict[str, np.ndarray]
+    labels: dict[str, list[np.ndarray]]
+    diverged: float = 0.0
+
+    @classmethod
+    def of(cls, idata: Any) -> "Trace":
+        """Read ArviZ data."""
+        if not hasattr(idata, "posterior") or not idata.posterior.data_vars:
+            raise PacBayesError("idata has no posterior. Pass what pm.sample or pm.fit returned.")
+        values = {}
+        labels = {}
+        for name, array in idata.posterior.data_vars.items():
+            ordered = array.transpose("chain", "draw", ..., missing_dims="ignore")
+            values[name] = ordered.to_numpy()
+            labels[name] = [ordered[dim].to_numpy() for dim in ordered.dims[2:]]
+        statistics = idata.sample_stats if hasattr(idata, "sample_stats") else {}
+        diverged = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
+        return cls(values, labels, diverged)
+
+    @property
+    def chains(self) -> int:
+        """The number of chains."""
+        return len(next(iter(self.values.values())))
+
+    @property
+    def flat(self) -> dict[str, np.ndarray]:
+        """Each variable with its chains one after the other."""
+        return {name: own.reshape(-1, *own.shape[2:]) for name, own in self.values.items()}
+
+    def thinned(self, enough: int) -> "Trace":
+        """Keep evenly spaced draws, at least `enough` if there are so many."""
+        step = max(1, self.chains * next(iter(self.values.values())).shape[1] // enough)
+        return replace(self, values={name: own[:, ::step] for name, own in self.values.items()})
