@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.averaging.fitting import bma, fit, rbm
-from pacbayes_pymc.averaging.interop import certify, joint_model
+from pacbayes_pymc.averaging.interop import joint_model
 from pacbayes_pymc.averaging.loading import load
 from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.averaging.sampled import certify, from_traces
 from pacbayes_pymc.classes import Estimator, ModelClass, Subsets
 from pacbayes_pymc.classes.pymc.potentials import LossPotential, TemperedLikelihood, temper
 from pacbayes_pymc.comparison import compare
@@ -59,6 +60,7 @@ __all__ = [
     "certify",
     "compare",
     "fit",
+    "from_traces",
     "joint_model",
     "learn_prior",
     "load",

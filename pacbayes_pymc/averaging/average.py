@@ -21,6 +21,8 @@ NEGLIGIBLE = 1e-16
 class Weighting(ABC):
     """A rule for the classes' weights. A certificate holds under any."""
 
+    name: str = "evidence"
+
     @abstractmethod
     def log_weights(self, average: "Average") -> np.ndarray:
         """Return the log weights, up to a constant, from the average's classes and posteriors."""
@@ -104,7 +106,7 @@ class Average:
             kept = draws.weights > 0
             predictor = self.ensemble.classes[name].predictor
             weights = weight * draws.weights[kept]
-            shares.append(Share(name, predictor, draws.theta[kept], weights))
+            shares.append(Share(name, predictor, draws.weighted, weights))
         return shares
 
     @cached_property
@@ -112,10 +114,16 @@ class Average:
         """The weights of all shares' draws, in order."""
         return np.concatenate([share.weights for share in self.shares])
 
+    @cached_property
+    def fewest_rows(self) -> int:
+        """The rows that a block needs, if the work on the parameters is not to take over."""
+        return max(own.fewest_rows for own in self.ensemble.classes.values())
+
     def blocks(self, rows: ByClass) -> Iterator[ByClass]:
         """Cut rows into blocks for which all draws' predictions fit in a little memory."""
         width = len(self.draw_weights) * self.ensemble.outcome.width
-        return (take(rows, part) for part in blocks(len(any_of(rows)), width))
+        parts = blocks(len(any_of(rows)), width, fewest=self.fewest_rows)
+        return (take(rows, part) for part in parts)
 
     def predictions(self, rows: ByClass) -> np.ndarray:
         """Return all draws × rows of predictions. Call it on a block."""
@@ -169,9 +177,9 @@ def class_mean(own: BoundClass, posterior: Posterior, rows: Rows) -> np.ndarray:
         weights = np.ones(1)
     else:
         kept = posterior.draws.weights > 0
-        theta = posterior.draws.theta[kept]
+        theta = posterior.draws.weighted
         weights = posterior.draws.weights[kept]
-    parts = blocks(len(rows), len(theta) * own.outcome.width)
+    parts = blocks(len(rows), len(theta) * own.outcome.width, fewest=own.fewest_rows)
     return np.concatenate(
         [np.tensordot(weights, own.predictor.predict(theta, rows.take(part)), 1) for part in parts]
     )

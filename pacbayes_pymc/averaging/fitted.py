@@ -1,5 +1,6 @@
 """All that is known about a finished fit. `Fit` shows it to users."""
 
+import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +13,7 @@ from pacbayes_pymc.averaging.certification import Certifier
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.averaging.weightings import Stacking, stacked_loo
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Fingerprint
@@ -49,7 +51,7 @@ class Fitted:
     Attributes
     ----------
     certifier
-        None if the results come from a file.
+        None if the results come from a file, or the draws from another sampler.
     findings
         The diagnostics' remarks on the average as a whole.
     bounds_tried, errors_tried
@@ -95,8 +97,9 @@ class Fitted:
         """The bound on the risk, unless there is an `obstacle`."""
         if self.saved:
             return self.saved.certificate
-        assert self.certifier is not None
-        return None if self.obstacle else self.certifier.certificate(self.average, self.loss)
+        if self.obstacle or self.certifier is None:
+            return None
+        return self.certifier.certificate(self.average, self.loss)
 
     @cached_property
     def path(self) -> pd.DataFrame:
@@ -105,6 +108,11 @@ class Fitted:
             return self.saved.path
         ensemble = self.average.ensemble
         tempering = self.average.tempering
+        if self.certifier is None:
+            row = [tempering.rate, self.average.risk(ensemble.rows, self.loss), math.nan, math.nan]
+            return pd.DataFrame(
+                [row], columns=["learning_rate", "empirical_risk", "kl", "objective"]
+            )
         points = dict(self.bounds_tried) or {
             rate: self._objective(preview(ensemble, tempering.at(rate)))
             for rate in rates.rates_around(ensemble, tempering.rate, self.errors_tried)
@@ -117,7 +125,11 @@ class Fitted:
     @cached_property
     def loo(self) -> LeaveOneOut:
         """The leave-one-out score."""
-        return (self.saved and self.saved.loo) or leave_one_out(self.average)
+        if self.saved and self.saved.loo:
+            return self.saved.loo
+        if self.average.weighting.name == Stacking.name:
+            return stacked_loo(self.average)
+        return leave_one_out(self.average)
 
     @cached_property
     def terms(self) -> TermTables:

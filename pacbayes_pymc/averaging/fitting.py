@@ -203,16 +203,21 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
 
 
 def draw(certifier: Certifier, tempering: Tempering, settings: Settings, runner: Runner) -> Fitted:
-    """Sample each class's posterior, and warn of what went badly."""
+    """Sample each class's posterior."""
     ensemble = certifier.ensemble
     posteriors = {}
     for name, own in ensemble.classes.items():
         with naming(name):
             posteriors[name] = own.engine.sample(tempering)
         runner.report(advance=1)
-        for message in posteriors[name].warnings:
+    return examined(Average(ensemble, tempering, posteriors), settings, certifier)
+
+
+def examined(average: Average, settings: Settings, certifier: Certifier | None) -> Fitted:
+    """Warn of what went badly."""
+    for name, posterior in average.posteriors.items():
+        for message in posterior.warnings:
             warn(f"Class {name!r}: {message}")
-    average = Average(ensemble, tempering, posteriors)
     problems = diagnostics.problems(average)
     for message in problems:
         warn(message)

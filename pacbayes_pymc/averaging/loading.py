@@ -74,7 +74,9 @@ def _fitted(
         _without_code(record) if given is None else _with_code(record, given, seed),
         Tempering(record["rate"], energy, record["row_weights"]),
         {name: _posterior(own) for name, own in stored.items()},
-        Stored(weights["log"], weights["errors"]) if weights else EVIDENCE,
+        Stored(weights["log"], weights["errors"], weights.get("name", EVIDENCE.name))
+        if weights
+        else EVIDENCE,
     )
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
     settings = Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)

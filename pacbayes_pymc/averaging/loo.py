@@ -21,7 +21,7 @@ from pacbayes_pymc.errors import PacBayesError
 # The limit of Vehtari, Gelman and Gabry, above which Pareto smoothing converges too slowly.
 RELIABLE_SHAPE = 0.7
 # A class with less weight cannot spoil a row's score, whatever its own Pareto k.
-_WEIGHT_THAT_MATTERS = 0.01
+WEIGHT_THAT_MATTERS = 0.01
 # Stands in for an infinite energy, and can still be summed over any group.
 _LARGEST_ENERGY = 1e290
 
@@ -89,7 +89,7 @@ def _by_block(
     rates = average.tempering.row_rates(ensemble.size)
     counting = dict(average.counting(above))
     draws = [average.posteriors[name].draws for name in counting]
-    thetas = [own.theta[own.weights > 0] for own in draws]
+    thetas = [own.weighted for own in draws]
     classes = [ensemble.classes[name] for name in counting]
     cuts = np.cumsum([len(theta) for theta in thetas])
 
@@ -105,14 +105,16 @@ def _by_block(
         everyone = np.arange(ensemble.size)
         width = int(cuts[-1]) * ensemble.outcome.width
         if groups is None:
-            for part in blocks(ensemble.size, width):
+            for part in blocks(ensemble.size, width, fewest=average.fewest_rows):
                 found = all_energies(everyone[part])
                 yield everyone[part], found, log_factors(everyone[part], found)
             return
-        summed = group_sums(lambda r: log_factors(r, all_energies(r)), everyone, groups, width)
+        summed = group_sums(
+            lambda r: log_factors(r, all_energies(r)), everyone, groups, width, average.fewest_rows
+        )
         for rows, sizes, sums in summed:
             owners = np.repeat(np.arange(len(sizes)), sizes)
-            for part in blocks(len(rows), width):
+            for part in blocks(len(rows), width, fewest=average.fewest_rows):
                 yield rows[part], all_energies(rows[part]), sums[:, owners[part]]
 
     for rows, found, factors in factors_by_block():
@@ -176,7 +178,7 @@ def leave_one_out(average: Average) -> LeaveOneOut:
     shapes = []
     for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):
         scores.append(log_sum(log_weights + values[:, 0], axis=0))
-        matters = log_weights > np.log(_WEIGHT_THAT_MATTERS)
+        matters = log_weights > np.log(WEIGHT_THAT_MATTERS)
         shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
     index = any_of(average.ensemble.rows).index
     return LeaveOneOut(

@@ -42,6 +42,7 @@ def group_sums(
     positions: np.ndarray,
     groups: np.ndarray,
     width: int,
+    fewest: int = 1,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Sum draws × rows of `values` within groups, holding only a block at a time.
 
@@ -50,14 +51,14 @@ def group_sums(
     positions = positions[np.argsort(groups[positions], kind="stable")]
     starts = np.flatnonzero(np.diff(groups[positions], prepend=-1))
     ends = np.append(starts[1:], len(positions))
-    step = max(1, _CELLS // width)
+    step = max(1, fewest, _CELLS // width)
     cuts = np.flatnonzero(np.diff(ends // step, prepend=-1))
     for first, last in zip(cuts, [*cuts[1:], len(starts)], strict=True):
         own = positions[starts[first] : ends[last - 1]]
         sizes = ends[first:last] - starts[first:last]
         owners = np.repeat(np.arange(len(sizes)), sizes)
         sums = None
-        for part in blocks(len(own), width, _CELLS):
+        for part in blocks(len(own), width, _CELLS, fewest):
             found = values(own[part])
             sums = np.zeros((len(found), len(sizes))) if sums is None else sums
             present, firsts = np.unique(owners[part], return_index=True)
@@ -78,9 +79,10 @@ def measure(
         return average.draw_losses(take(rows, some), loss)
 
     if groups is None:
-        parts = (losses(positions[part]) for part in blocks(len(positions), width, _CELLS))
+        cuts = blocks(len(positions), width, _CELLS, average.fewest_rows)
+        parts = (losses(positions[part]) for part in cuts)
     else:
-        found = group_sums(losses, positions, groups, width)
+        found = group_sums(losses, positions, groups, width, average.fewest_rows)
         parts = (np.minimum(sums / sizes, 1) for _, sizes, sums in found)
     spreads = (LossSpread.of(part, weights) for part in parts)
     return sum(spreads, next(spreads))

@@ -85,7 +85,11 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
     return {
         "classes": {name: _class_record(fitted, name) for name in average.posteriors},
         "prior_weights": ensemble.prior_weights,
-        "weights": {"log": average.log_weights, "errors": average.weighting.errors(average)},
+        "weights": {
+            "log": average.log_weights,
+            "errors": average.weighting.errors(average),
+            "name": average.weighting.name,
+        },
         "records": ensemble.split.records,
         "groups": ensemble.split.groups and ensemble.split.groups.to_record(),
         "rate": tempering.rate,

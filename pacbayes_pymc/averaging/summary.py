@@ -5,7 +5,7 @@ import textwrap
 import pandas as pd
 
 from pacbayes_pymc.averaging import premises
-from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.terms import TermTables
@@ -27,7 +27,7 @@ _RULES = {
 def summarise(fitted: Fitted) -> Summary:
     """Return the weights, the certificate and the diagnostics."""
     average = fitted.average
-    sections = [Section("Weights, with Monte Carlo errors", _weights(average))]
+    sections = [_weights(average)]
     if TermTables.exist(average):
         leading = fitted.terms.leading(_SHOWN_TERMS)
         sections.append(Section("Terms, with Monte Carlo errors", leading))
@@ -53,7 +53,7 @@ def _title(fitted: Fitted) -> str:
     )
 
 
-def _weights(average: Average) -> pd.DataFrame:
+def _weights(average: Average) -> Section:
     posteriors = average.posteriors.values()
     table = {
         "weight": average.weights,
@@ -61,7 +61,10 @@ def _weights(average: Average) -> pd.DataFrame:
         "ln Z": [posterior.log_normalizer for posterior in posteriors],
         "± ln Z": [posterior.error for posterior in posteriors],
     }
-    return pd.DataFrame(table, list(average.posteriors))
+    frame = pd.DataFrame(table, list(average.posteriors))
+    if average.weighting.name == EVIDENCE.name:
+        return Section("Weights, with Monte Carlo errors", frame)
+    return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
 
 
 def _remarks(fitted: Fitted) -> list[str]:

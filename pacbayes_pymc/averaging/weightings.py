@@ -1,13 +1,16 @@
 """Rules for the classes' weights, other than their evidence."""
 
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.loo import leave_one_out
-from pacbayes_pymc.core.weights import log_of, normalise
+from pacbayes_pymc.averaging.loo import WEIGHT_THAT_MATTERS, LeaveOneOut, leave_one_out
+from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.
 _MOST_EM_STEPS = 5000
@@ -15,16 +18,27 @@ _MOST_EM_STEPS = 5000
 _STACKING_TOLERANCE = 1e-6
 # Gives the weights a Monte Carlo error of at most 0.03.
 _BOOTSTRAPS = 300
+# Weights from nine tenths of the rows are nearly those from all.
+_FOLDS = 10
+# The scores take a pass over all draws and rows, and several results need them.
+_OWN_LOOS: WeakKeyDictionary[Posterior, LeaveOneOut] = WeakKeyDictionary()
+
+
+def own_loos(average: Average) -> list[LeaveOneOut]:
+    """Return each class's own leave-one-out score."""
+    ensemble = average.ensemble
+    for name, posterior in average.posteriors.items():
+        if posterior not in _OWN_LOOS:
+            alone = Ensemble({name: ensemble.classes[name]}, np.ones(1), ensemble.split)
+            _OWN_LOOS[posterior] = leave_one_out(
+                Average(alone, average.tempering, {name: posterior})
+            )
+    return [_OWN_LOOS[posterior] for posterior in average.posteriors.values()]
 
 
 def _own_scores(average: Average) -> np.ndarray:
-    """Return classes × rows of each class's own leave-one-out log scores."""
-    ensemble = average.ensemble
-    scores = []
-    for name, posterior in average.posteriors.items():
-        alone = Ensemble({name: ensemble.classes[name]}, np.ones(1), ensemble.split)
-        scores.append(leave_one_out(Average(alone, average.tempering, {name: posterior})).pointwise)
-    return np.array(scores)
+    """Return classes × rows of those scores."""
+    return np.array([own.pointwise for own in own_loos(average)])
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +47,7 @@ class Stored(Weighting):
 
     stored_log_weights: np.ndarray
     stored_errors: np.ndarray
+    name: str
 
     def log_weights(self, average: Average) -> np.ndarray:
         return self.stored_log_weights
@@ -51,8 +66,26 @@ class Best(Weighting):
 class Stacking(Weighting):
     """The weights under which the mixture has the best leave-one-out log score."""
 
+    name = "stacking"
+
     def log_weights(self, average: Average) -> np.ndarray:
         return log_of(stacking_weights(_own_scores(average)))
+
+
+def stacked_loo(average: Average) -> LeaveOneOut:
+    """Score each row under stacking weights that were fitted without it."""
+    loos = own_loos(average)
+    scores = _own_scores(average)
+    folds = np.random.default_rng(0).permutation(scores.shape[1]) % _FOLDS
+    weights = np.empty_like(scores)
+    for fold in np.unique(folds):
+        weights[:, folds == fold] = stacking_weights(scores[:, folds != fold])[:, None]
+    shapes = np.where(weights > WEIGHT_THAT_MATTERS, [own.pareto_k for own in loos], -np.inf)
+    index = loos[0].pointwise.index
+    return LeaveOneOut(
+        pd.Series(log_sum(log_of(weights) + scores, axis=0), index, name="elpd"),
+        pd.Series(shapes.max(axis=0), index, name="pareto_k"),
+    )
 
 
 def stacking_weights(scores: np.ndarray) -> np.ndarray:

@@ -82,6 +82,12 @@ class Draws:
         """Give every draw the same weight."""
         return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains)
 
+    @property
+    def weighted(self) -> np.ndarray:
+        """The hypotheses that have weight. They are copied only if some have none."""
+        kept = self.weights > 0
+        return self.theta if kept.all() else self.theta[kept]
+
 
 @dataclass(frozen=True, eq=False)
 class TermResults:

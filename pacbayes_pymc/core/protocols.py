@@ -25,6 +25,9 @@ from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
+# A row takes about as long as this many parameters.
+_PARAMETERS_PER_ROW = 4
+
 
 class Predictor(ABC):
     """What hypotheses, which are the rows of `theta`, say about rows of data."""
@@ -48,6 +51,10 @@ class Predictor(ABC):
     @abstractmethod
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Name the draws' values; `by_row` admits variables with a value for each row."""
+
+    def sampled(self, trace: Trace) -> np.ndarray:
+        """Return chains × draws × parameters of a trace that was sampled on the class's rows."""
+        raise PacBayesError("Only a PyMC model can have a trace.")
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         """Return a normal likelihood's σ, as draws × rows, or × 1 if all rows share it."""
@@ -249,6 +256,11 @@ class BoundClass:
     def row_dim(self) -> str:
         """The name of the rows' axis in a trace."""
         return self.data.row_dim
+
+    @property
+    def fewest_rows(self) -> int:
+        """How many rows to evaluate at once, since each call may go through all parameters."""
+        return (self.parameters or 0) // _PARAMETERS_PER_ROW
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Name the draws' values, as the predictor does."""

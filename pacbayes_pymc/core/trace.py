@@ -18,11 +18,14 @@ class Trace:
         For each variable, the labels along each of its own axes.
     diverged
         The share of draws that diverged.
+    data
+        The observed and the constant data that the sampler saw, as far as the trace has them.
     """
 
     values: dict[str, np.ndarray]
     labels: dict[str, list[np.ndarray]]
-    diverged: float = 0.0
+    diverged: float
+    data: dict[str, np.ndarray]
 
     @classmethod
     def of(cls, idata: Any) -> "Trace":
@@ -37,7 +40,10 @@ class Trace:
             labels[name] = [ordered[dim].to_numpy() for dim in ordered.dims[2:]]
         statistics = idata.sample_stats if hasattr(idata, "sample_stats") else {}
         diverged = float(statistics["diverging"].mean()) if "diverging" in statistics else 0.0
-        return cls(values, labels, diverged)
+        groups = [getattr(idata, name, None) for name in ("observed_data", "constant_data")]
+        held = [group.data_vars for group in groups if group is not None]
+        data = {name: array.to_numpy() for group in held for name, array in group.items()}
+        return cls(values, labels, diverged, data)
 
     @property
     def chains(self) -> int:

@@ -11,9 +11,9 @@ import pandas as pd
 _BLOCK_CELLS = 2**20
 
 
-def blocks(length: int, width: int, cells: int = _BLOCK_CELLS) -> Iterator[slice]:
-    """Cut `length` items of `width` cells each into slices of about `cells` cells."""
-    step = max(1, cells // max(1, width))
+def blocks(length: int, width: int, cells: int = _BLOCK_CELLS, fewest: int = 1) -> Iterator[slice]:
+    """Cut `length` items of `width` cells each into slices of about `cells`, or `fewest` items."""
+    step = max(1, fewest, cells // max(1, width))
     return (slice(start, min(start + step, length)) for start in range(0, length, step))
 
 

@@ -18,6 +18,8 @@ from pacbayes_pymc.engines.scout import Scout
 
 # A cloud whose last moves left more correlation than this is no basis for a fitted start.
 _STUCK_CORRELATION = 0.8
+# With so many particles × rows, NumPy spends most of its time outside Python's lock.
+_CELLS_FOR_THREADS = 3 * 10**5
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,9 +31,8 @@ class AnnealedDraws(Draws):
     rough: np.ndarray
 
     @classmethod
-    def of(cls, draws: Draws, cloud: Cloud) -> "AnnealedDraws":
-        """Add the particles of the cloud that led to the draws."""
-        rough = cloud.particles.theta
+    def of(cls, draws: Draws, rough: np.ndarray) -> "AnnealedDraws":
+        """Add the pilot's particles that led to the draws."""
         return cls(draws.theta, draws.weights, draws.log_masses, draws.chains, rough=rough)
 
 
@@ -77,7 +78,7 @@ class Annealer:
             scout.keep(cloud, tempering)
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = scout.origin.log_normalizer if self.problem.constraints else 0.0
-        draws = AnnealedDraws.of(Draws.equal(cloud.particles.theta, masses), cloud)
+        draws = AnnealedDraws.of(Draws.equal(cloud.particles.theta, masses), cloud.particles.theta)
         return KnownPosterior(cloud.log_normalizer - shift, draws)
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
@@ -96,7 +97,7 @@ class Annealer:
             *diagnostics.of_pilots(log_fits, self._scout.pilot.undefined),
             *diagnostics.of_runs(np.array([run.theta for run in runs]), self.problem.labels, error),
         )
-        draws = AnnealedDraws.of(self._draws(runs, tempering), cloud)
+        draws = AnnealedDraws.of(self._draws(runs, tempering), cloud.particles.theta)
         return KnownPosterior(log_normalizer, draws, error, warnings)
 
     def _second_opinions(self, tempering: Tempering) -> list[Cloud]:
@@ -113,7 +114,8 @@ class Annealer:
         sampling = self._sampling
         generators = [sampling.seed.rng(stream, chain) for chain in range(sampling.chains)]
         tasks = [partial(_run_chain, route, sampling.draws, rng) for rng in generators]
-        return sampling.runner.map(tasks)
+        threads = sampling.draws * self.problem.rows >= _CELLS_FOR_THREADS
+        return sampling.runner.map(tasks, threads=threads)
 
     def _log_normalizer(self, runs: list[_Run]) -> tuple[float, float]:
         """Return ln Z and its error, with the mass of the prior's constraints taken out."""

@@ -3,10 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
+import scipy
 
 from pacbayes_pymc.core.reference import stretches
 from pacbayes_pymc.core.weights import log_sum
-from pacbayes_pymc.engines.mixture import Mixture, fit_mixture, robust_units
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.engines.hierarchy import Hierarchy, leaders_of
+from pacbayes_pymc.engines.mixture import TINY, Mixture, fit_mixture, robust_units
 
 # Enough for a few modes, as when a mixture's labels switch.
 _MOST_COMPONENTS = 3
@@ -19,6 +22,8 @@ _WIDTH = 2.5
 _WIDE_DEGREES = 3.0
 # Draws beyond this many robust deviations have no say in a regression.
 _TAME = 6.0
+# Heavier tails would cost every one of many columns more than they save the few that move far.
+_FOLLOWER_DEGREES = 40.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -49,6 +54,41 @@ class Widened:
             for factor, log_share in zip(*stretches(self.labelled), strict=True)
         ]
         return log_sum(np.array(terms), axis=0)
+
+
+@dataclass(frozen=True, eq=False)
+class Layered:
+    """A density for any number of columns: a few leaders, and given those the others one by one."""
+
+    hierarchy: Hierarchy
+    of_leaders: Widened | None
+    spreads: np.ndarray
+
+    @classmethod
+    def of(cls, theta: np.ndarray, labels: np.ndarray) -> "Layered":
+        """Fit to draws, whose columns belong to the variables that `labels` names."""
+        leaders = leaders_of(labels, len(theta))
+        hierarchy = Hierarchy.fitted(theta, None, leaders, labels)
+        of_leaders = Widened.of([(1.0, theta[:, leaders])], False) if len(leaders) else None
+        spreads = np.sqrt(np.square(hierarchy.undo(theta)[0]).mean(axis=0)) + TINY
+        return cls(hierarchy, of_leaders, spreads)
+
+    def log_density(self, theta: np.ndarray) -> np.ndarray:
+        """Return the normalised log density."""
+        parts = blocks(len(theta), theta.shape[1])
+        found = np.concatenate([self._of_followers(theta[part]) for part in parts])
+        if self.of_leaders is None:
+            return found
+        return found + self.of_leaders.log_density(theta[:, self.hierarchy.leaders])
+
+    def _of_followers(self, theta: np.ndarray) -> np.ndarray:
+        inner, log_volumes = self.hierarchy.undo(theta)
+        spreads = np.delete(self.spreads, self.hierarchy.leaders)
+        squares = np.square(np.delete(inner, self.hierarchy.leaders, axis=1) / spreads)
+        df = _FOLLOWER_DEGREES
+        constant = -np.log(df) / 2 - scipy.special.betaln(0.5, df / 2)
+        constants = len(spreads) * constant - np.log(spreads).sum()
+        return constants - log_volumes - (df + 1) / 2 * np.log1p(squares / df).sum(axis=1)
 
 
 @dataclass(frozen=True, eq=False)

@@ -102,6 +102,18 @@ def of_nuts(mixing: Mixing, diverged: float, labels: np.ndarray) -> Iterator[str
         yield _diverged(diverged)
 
 
+def of_trace(theta: np.ndarray, diverged: float) -> Iterator[str]:
+    """Judge chains × draws × parameters from another sampler, which are used as they are."""
+    worst = Mixing.of(theta).r_hat.max()
+    if worst > _MOST_R_HAT + _R_HAT_NOISE / theta.shape[1]:
+        yield (
+            f"The trace's chains disagree (R-hat up to {worst:.2f}). Sample for longer, or "
+            "reparametrise the model. A hold-out certificate holds regardless."
+        )
+    if diverged > _MANY_DIVERGED:
+        yield _diverged(diverged)
+
+
 def few_divergences(diverged: float) -> Iterator[str]:
     """Mention divergences that are too few for a warning."""
     if 0 < diverged <= _MANY_DIVERGED:
@@ -110,9 +122,9 @@ def few_divergences(diverged: float) -> Iterator[str]:
 
 def _diverged(share: float) -> str:
     return (
-        f"{share:.1%} of the NUTS draws diverged, so a narrow part of the posterior may be missing "
-        "from the draws and from ln Z. Reparametrise the model, for instance by non-centring, or "
-        "tighten its priors. The certificate holds regardless."
+        f"{share:.1%} of the NUTS draws diverged, so a narrow part of the posterior may be "
+        "missing. Reparametrise the model, for instance by non-centring, or tighten its priors. A "
+        "certificate holds regardless."
     )
 
 

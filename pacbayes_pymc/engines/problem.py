@@ -57,6 +57,8 @@ class Problem:
     flat_loss
         Whether a loss may be flat wherever the prior has mass, so that only the likelihood can lead
         to the good hypotheses.
+    rows
+        How many rows an energy goes through.
     smooth
         Makes a posterior's density for NUTS, with or without the potential.
     doubtful
@@ -71,6 +73,7 @@ class Problem:
     discrete: np.ndarray
     normalised: bool
     flat_loss: bool
+    rows: int = 0
     smooth: Callable[[Tempering, bool], Density] | None = None
     doubtful: Marginal | None = None
 

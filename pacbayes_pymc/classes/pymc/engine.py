@@ -11,6 +11,7 @@ from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.history.carrying import components
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.factors import Factors
+from pacbayes_pymc.classes.pymc.traces import hypotheses
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
@@ -27,7 +28,7 @@ if TYPE_CHECKING:
 # Fewer draws of another sampler say too little about a density, and more only take longer.
 _FEWEST_HINTS = 20
 _FEWEST_FOR_NUTS = 400
-_ENOUGH_HINTS = 2000
+_ENOUGH_HINTS = 4000
 _LONGEST_CAUSE = 200  # Numba's messages run to pages
 
 
@@ -44,6 +45,7 @@ def problem_of(binding: Binding, rows: Rows) -> Problem:
         discrete=parameters.discrete,
         normalised=structure.is_normalised,
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
+        rows=len(rows),
         smooth=partial(binding.model.density, rows),
     )
 
@@ -112,14 +114,12 @@ class PymcEngine(Engine):
         return None
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
-        thinned = trace.thinned(_ENOUGH_HINTS)
-        theta = self._binding.parameters.unconstrain(thinned.flat)
-        finite = np.isfinite(theta).all(axis=1)
+        chains = hypotheses(self._binding, trace.thinned(_ENOUGH_HINTS))
+        finite = np.isfinite(chains).all(axis=2)
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:
-                self.annealer.start_from(theta[finite], tempering)
-        elif finite.all() and len(theta) >= _FEWEST_FOR_NUTS:
-            chains = theta.reshape(trace.chains, -1, theta.shape[1])
+                self.annealer.start_from(chains[finite], tempering)
+        elif finite.all() and finite.size >= _FEWEST_FOR_NUTS:
             self._nuts.start_from(chains, trace.diverged, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:

@@ -4,6 +4,7 @@ import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc import traces
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.roles import uncensored
@@ -11,6 +12,7 @@ from pacbayes_pymc.classes.pymc.model.structure import kind_of
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows, Table, blocks
 
 
@@ -28,6 +30,10 @@ class PymcPredictor(Predictor):
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return self.binding.model.log_likelihood(theta, rows)
+
+    def sampled(self, trace: Trace) -> np.ndarray:
+        traces.check_origin(self.binding, trace)
+        return traces.hypotheses(self.binding, trace)
 
     def censoring_inputs(self) -> set[str] | None:
         model = self.binding.model

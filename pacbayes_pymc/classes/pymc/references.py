@@ -19,11 +19,12 @@ from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.draws import Draws, Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import PilotClass, References
-from pacbayes_pymc.core.reference import OwnPrior, PilotFits, Reference
+from pacbayes_pymc.core.reference import Blend, OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.engines.annealing import AnnealedDraws
-from pacbayes_pymc.engines.densities import Conditional, Widened
+from pacbayes_pymc.engines.densities import Conditional, Layered, Widened
+from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -32,6 +33,10 @@ from pacbayes_pymc.losses import Loss
 _ORDERED_DRAWS = 100
 _MOST_VALUES = 4 * 10**6
 _BATCH = 2000
+# With fewer columns, a pilot's draws are enough for a full covariance matrix.
+_MANY_COLUMNS = 50
+# A regression on all other columns needs so many draws for each.
+_DRAWS_PER_COLUMN = 2
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +57,7 @@ class _Replacing(Reference):
     factors: Factors
     unread: Collection[str]
     learned: Collection[str] = ()
-    density: Widened | None = None
+    density: Widened | Layered | None = None
     log_scale: float = 0.0
 
     def log_masses(self, draws: Draws) -> np.ndarray:
@@ -70,6 +75,8 @@ class _Replacing(Reference):
         best = None
         best_score = self.factors.log_density(self.unread, rough).sum()
         for given in (np.zeros_like(own), ~own):
+            if _DRAWS_PER_COLUMN * (given | own).sum() > min(len(rough), 2 * MOST_DENSE):
+                continue
             fitted = Conditional.of(rough[:, given], rough[:, own])
             score = fitted.log_density(rough[:, given], rough[:, own]).sum() - 2 * fitted.size
             if score > best_score:
@@ -132,12 +139,29 @@ class _PymcPilot(PilotClass):
         self.engine = PymcEngine(binding, None, sampling, problem)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        found = [own for own in (self._dense(fits, loss), self._layered(fits, loss)) if own]
+        if len(found) == 2:
+            return Blend(found[0], found[1], 0.5)
+        return found[0] if found else None
+
+    def _dense(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        """Learn all correlations, and leave out whatever the loss does not read."""
         factors = self._factors
         unread = factors.unread(loss, learned=factors.replaceable)
         learned = [name for name in factors.replaceable if name not in unread]
-        if not learned or not fits():
-            return None
         columns = factors.columns(learned)
+        if not 0 < columns.sum() <= MOST_DENSE or not fits():
+            return None
         clouds = [(fit.share, fit.draws.theta[:, columns]) for fit in fits()]
-        density = Widened.of(clouds, self._labelled)
-        return _Replacing(factors, unread, learned, density)
+        return _Replacing(factors, unread, learned, Widened.of(clouds, self._labelled))
+
+    def _layered(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        """Learn how many effects follow their hyperparameters, which takes far fewer draws."""
+        factors = self._factors
+        unread = factors.unread(loss, learned=())
+        learned = [name for name in factors.replaceable if name not in unread]
+        columns = factors.columns(learned)
+        if columns.sum() < _MANY_COLUMNS or not fits():
+            return None
+        theta = fits()[0].draws.theta[:, columns]
+        return _Replacing(factors, unread, learned, Layered.of(theta, factors.labels[columns]))

@@ -40,6 +40,7 @@ class PymcStream(Stream):
 
     def check(self) -> None:
         binding = self._binding
+        binding.parameters.require_few("a stream", "Refit it with pb.fit as rows arrive.")
         reason: object = None
         if binding.structure.tempering:
             reason = "it is tempered already"

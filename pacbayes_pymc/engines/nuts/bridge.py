@@ -24,7 +24,10 @@ _TUNING_ROUNDS = 8
 _TUNING_PARTICLES = 32
 # These bound the cost of a move, and of a particle's way from the start.
 _MOST_LEAPS = 48
-_MOST_LEAPS_ON_THE_WAY = 1500
+_MOST_LEAPS_ON_THE_WAY = 1000
+# The forces grow with the share of the way, so steps could shrink as its square root. But early
+# particles also stray to stiffer places.
+_SOFTENING = 0.3
 # A trajectory crosses the widest column, but not one that only separate modes have widened.
 _WIDEST = 4.0
 # A kept draw gets moves of at least so many leaps in all; NUTS seldom takes fewer.
@@ -42,6 +45,16 @@ class Orbit(Move):
 
     step: float
     leaps: int
+
+    @classmethod
+    def spanning(cls, length: float, step: float) -> "Orbit":
+        """Return the move that covers a length in steps of at most this size, if it can."""
+        leaps = math.ceil(length / step)
+        return cls(step, _MOST_LEAPS) if leaps > _MOST_LEAPS else cls(length / leaps, leaps)
+
+    def on_the_way(self, share: float) -> "Orbit":
+        """Return the move for a target that is only this share of the way from the normal."""
+        return self.spanning(math.pi / 2, self.step / share**_SOFTENING)
 
     @classmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
@@ -104,7 +117,7 @@ class Bridge:
             ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
             gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
             move = _tuned(there, ends.end, length, rng)
-        most = _MOST_LEAPS_ON_THE_WAY // (move.leaps + 1)
+        most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
         stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
         return cls(frame, density, move, stages)
 
@@ -116,8 +129,8 @@ class Bridge:
     def _route(self, ends: _Ends) -> Route:
         """Short stages at both ends suit a start whose tails are too heavy, or too light."""
         shares = np.sin(np.linspace(0, math.pi / 2, self.stages + 1)[1:-1]) ** 2
-        targets = [*map(ends.at, shares), ends.end]
-        return Route(ends.start, tuple(Stage(target, (self.move,)) for target in targets))
+        stages = [Stage(ends.at(share), (self.move.on_the_way(share),)) for share in shares]
+        return Route(ends.start, (*stages, Stage(ends.end, (self.move,))))
 
     def run(self, draws: int, rng: np.random.Generator) -> Run:
         """Return draws whose mean of any f, times Ẑ, is unbiased for the target's integral of f.
@@ -144,13 +157,8 @@ class Bridge:
 
 def _tuned(particles: Particles, target: Target, length: float, rng: np.random.Generator) -> Orbit:
     """Find the step, given draws of the target and the length of a trajectory."""
-
-    def with_step(step: float) -> Orbit:
-        leaps = math.ceil(length / step)
-        return Orbit(step, _MOST_LEAPS) if leaps > _MOST_LEAPS else Orbit(length / leaps, leaps)
-
     steps = [_STEPS.longest / 2]
     for _ in range(_TUNING_ROUNDS):
-        particles, _, accepted = advance(with_step(steps[-1]), particles, target, rng)
+        particles, _, accepted = advance(Orbit.spanning(length, steps[-1]), particles, target, rng)
         steps.append(_STEPS.after(steps[-1], accepted.mean()))
-    return with_step(float(np.median(steps[_TUNING_ROUNDS // 2 :])))
+    return Orbit.spanning(length, float(np.median(steps[_TUNING_ROUNDS // 2 :])))

@@ -13,13 +13,13 @@ _DRAWS_PER_COLUMN = 3
 _MOST_COLUMNS = 300
 # Otherwise the directions are sought, and noise would make up more than these.
 _DRAWS_PER_DIRECTION = 8
-_MOST_DIRECTIONS = 100
+_DIRECTIONS = (12, 100)  # the few are tried first, and mostly suffice
 # A strong direction distorts every column's unit, so directions and units are found in turn.
 _ROUNDS = 2
 # A direction that is stretched by less than this share is not worth its cost.
 _LEAST_STRETCH = 0.05
 _LEAST_SOUGHT_STRETCH = 0.25
-_RIDGE = 1e-9  # leaves a direction in which nothing varies as it is
+_RIDGE = 1e-9  # keeps the map invertible along a direction in which nothing varies
 # Where the target is flat, gradients say nothing and must not blow the unit up.
 _LEAST_FORCE = 0.1
 
@@ -85,22 +85,28 @@ def _directions(
     draws: np.ndarray, forces: np.ndarray, whole: bool
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the directions in which the draws are not standard, and their growths."""
-    size, columns = draws.shape
-    basis = np.eye(columns) if whole else _departures(draws + forces)
-    ridge = _RIDGE * np.eye(len(basis))
-    along = draws @ basis.T
-    pulled = forces @ basis.T
-    root = matrix_power(along.T @ along / size + ridge, 0.5)
-    curvature = root @ (pulled.T @ pulled / size + ridge) @ root
-    factor = root @ matrix_power(curvature + _LEAST_FORCE**2 * np.eye(len(basis)), -0.25)
-    vectors, stretches, _ = np.linalg.svd(factor)
-    kept = np.abs(np.log(stretches)) > (_LEAST_STRETCH if whole else _LEAST_SOUGHT_STRETCH)
-    return np.ascontiguousarray(vectors[:, kept].T @ basis), stretches[kept] - 1
-
-
-def _departures(sums: np.ndarray) -> np.ndarray:
-    """Return the main directions of draw + gradient, which is 0 under a standard normal."""
+    if whole:
+        return _within(np.eye(draws.shape[1]), draws, forces, _LEAST_STRETCH)
     from sklearn.utils.extmath import randomized_svd
 
-    count = max(1, min(_MOST_DIRECTIONS, len(sums) // _DRAWS_PER_DIRECTION, sums.shape[1]))
-    return randomized_svd(sums, count, n_iter=2, random_state=0)[2]
+    sums = draws + forces  # which would be 0 under a standard normal
+    most = max(1, min(len(draws) // _DRAWS_PER_DIRECTION, draws.shape[1]))
+    for count in _DIRECTIONS:
+        basis = randomized_svd(sums, min(count, most), n_iter=2, random_state=0)[2]
+        directions, growths = _within(basis, draws, forces, _LEAST_SOUGHT_STRETCH)
+        if 2 * len(growths) < count:
+            break
+    return directions, growths
+
+
+def _within(
+    basis: np.ndarray, draws: np.ndarray, forces: np.ndarray, least: float
+) -> tuple[np.ndarray, np.ndarray]:
+    identity = np.eye(len(basis))
+    along = draws @ basis.T
+    root = matrix_power(along.T @ along / len(draws) + _RIDGE * identity, 0.5)
+    pulled = forces @ basis.T @ root
+    curvature = pulled.T @ pulled / len(draws) + _LEAST_FORCE**2 * identity
+    vectors, stretches, _ = np.linalg.svd(root @ matrix_power(curvature, -0.25))
+    kept = np.abs(np.log(stretches)) > least
+    return np.ascontiguousarray(vectors[:, kept].T @ basis), stretches[kept] - 1

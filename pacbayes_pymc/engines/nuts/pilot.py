@@ -1,8 +1,9 @@
 """nutpie's NUTS on a density of ours. Its draws guide the frozen runs, and are never certified."""
 
 import time
-from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
@@ -10,8 +11,6 @@ from pacbayes_pymc.core.threads import cores
 from pacbayes_pymc.engines.problem import Density
 
 CHAINS = 4
-# Enough to fit a frame to, and to choose a rate by.
-_DRAWS = 250
 # Trajectories of more than 2⁷ steps mean poor coordinates, which a second run in a frame mends.
 _DEEPEST = 7
 # In seconds. Around a quicker gradient, threads only wait for Python's lock.
@@ -21,14 +20,18 @@ _TIMED_CALLS = 5
 
 @dataclass(frozen=True)
 class Effort:
-    """How long NUTS tunes, and for what acceptance rate."""
+    """How long each chain tunes, for what acceptance rate, and how many draws it then makes."""
 
     tune: int
     acceptance: float
+    draws: int
 
 
-FROM_AFAR = Effort(tune=250, acceptance=0.8)
-IN_A_FRAME = Effort(tune=100, acceptance=0.85)
+# Enough to fit a frame to, and to choose a rate by. In the frame of a nearby posterior there is
+# little left to tune, and the draws are nearly independent.
+FROM_AFAR = Effort(tune=200, acceptance=0.8, draws=250)
+AGAIN = Effort(tune=100, acceptance=0.85, draws=250)
+NEARBY = Effort(tune=50, acceptance=0.8, draws=150)
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,47 +57,49 @@ def is_slow(density: Density, point: np.ndarray) -> bool:
 
 
 def run(density: Density, starts: np.ndarray, effort: Effort, rng: np.random.Generator) -> Chains:
-    """Run the chains, each from any of the `starts`."""
+    """Run one chain from each of the `starts`."""
+    launches = [partial(_launch, density, x, effort, int(rng.integers(2**63))) for x in starts]
+    at_once = cores() if is_slow(density, starts[0]) else 1
+    samplers: list[Any] = []
+    traces: list[Any] = []
+    try:
+        while len(traces) < len(launches):
+            samplers += [launch() for launch in launches[len(samplers) : len(traces) + at_once]]
+            traces.append(samplers[len(traces)].wait())
+    except KeyboardInterrupt:
+        for sampler in samplers[len(traces) :]:
+            sampler.cancel()
+        raise
+    return Chains(
+        np.concatenate([trace.posterior["position"] for trace in traces]),
+        float(np.mean([trace.sample_stats["diverging"] for trace in traces])),
+        float(np.mean([trace.sample_stats["maxdepth_reached"] for trace in traces])),
+    )
+
+
+def _launch(density: Density, start: np.ndarray, effort: Effort, seed: int) -> Any:
+    """Start a chain in the background. nutpie could not tell several which start is whose."""
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
-    def start(seed: int) -> np.ndarray:
-        return starts[np.random.default_rng(seed).integers(len(starts))].copy()
-
-    def recorder(*_: int) -> Callable[[np.ndarray], dict[str, np.ndarray]]:
-        return lambda position: {"position": position.copy()}
-
-    columns = starts.shape[1]
     model = from_pyfunc(
-        columns,
+        len(start),
         lambda: density,
-        recorder,
+        lambda *_: lambda position: {"position": position.copy()},
         [np.dtype(float)],
-        [(columns,)],
+        [start.shape],
         ["position"],
-        make_initial_point_fn=start,
+        make_initial_point_fn=lambda _: start.copy(),
     )
-    # A blocking call would swallow Ctrl-C, and return the draws that it has.
-    sampler = nutpie.sample(
+    return nutpie.sample(
         model,
-        draws=_DRAWS,
+        draws=effort.draws,
         tune=effort.tune,
-        chains=CHAINS,
-        cores=min(CHAINS, cores()) if is_slow(density, starts[0]) else 1,
-        seed=int(rng.integers(2**63)),
+        chains=1,
+        seed=seed,
         save_warmup=False,
         progress_bar=False,
-        blocking=False,
+        blocking=False,  # a blocking call swallows Ctrl-C, and returns the draws that it has
         maxdepth=_DEEPEST,
         target_accept=effort.acceptance,
-    )
-    try:
-        trace = sampler.wait()
-    except KeyboardInterrupt:
-        sampler.cancel()
-        raise
-    return Chains(
-        trace.posterior["position"].to_numpy(),
-        float(trace.sample_stats["diverging"].mean()),
-        float(trace.sample_stats["maxdepth_reached"].mean()),
     )

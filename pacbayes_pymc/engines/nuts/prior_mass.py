@@ -5,14 +5,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.core.weights import effective_share, log_mean
+from pacbayes_pymc.core.weights import effective_share, log_mean, log_of
 from pacbayes_pymc.engines.mixture import fit_mixture
 from pacbayes_pymc.engines.particles import Particles
-from pacbayes_pymc.engines.problem import Marginal, Problem
+from pacbayes_pymc.engines.problem import MOST_DENSE, Marginal, Problem
 
-# Enough for an error of about 0.01 in a few columns.
-_FITTED_DRAWS = 2000
-_DRAWS = 20_000
+# A prior's draws may be slow, as those of an LKJ are. So many are fitted for each column, within
+# limits, and as many again are weighed. Proposals are cheap.
+_DRAWS_PER_COLUMN = 50
+_FITTED_DRAWS = (400, 4000)
+_PROPOSALS = 20_000
+# The safe estimate is often low by a fraction of a nat. A larger gap shows a poor fit.
+_USUAL_GAP = 1.0
 _COMPONENTS = 4
 # The tails of a fit whose draws are weighed must be heavy, and those of one that weighs light.
 _HEAVY_DEGREES = 8.0
@@ -32,34 +36,54 @@ class Estimate(NamedTuple):
 
 
 def _mean(log_values: np.ndarray) -> Estimate:
+    """Return the log of a mean, in which whatever is undefined counts as 0."""
+    log_values = np.where(np.isfinite(log_values), log_values, -np.inf)
     if not np.isfinite(log_values).any():
         return Estimate(-math.inf, math.inf)
     variance = max(0.0, 1 / effective_share(log_values) - 1) / len(log_values)
     return Estimate(log_mean(log_values), math.sqrt(variance))
 
 
-def missing_constant(marginal: Marginal, rng: np.random.Generator) -> Estimate:
-    """Return what a density must be multiplied by to match its draws: unbiased, or too low.
+class Constant(NamedTuple):
+    """The log of what a density must be multiplied by to match its draws.
 
-    For any normalised q that is the mean of q over the density, at the draws. The mean of the
-    inverse at draws of q gives it a second time, and the lower one stands.
+    The `safe` one, for masses, is the log of an estimate that is unbiased or too low. The `likely`
+    one, for ln Z, is more accurate.
     """
+
+    safe: float
+    likely: Estimate
+
+
+KNOWN = Constant(0.0, Estimate(0.0, 0.0))
+UNKNOWN = Constant(-math.inf, Estimate(0.0, 0.0))
+
+
+def missing_constant(marginal: Marginal | None, rng: np.random.Generator) -> Constant:
+    """Estimate the constant twice: from q/density at the prior's draws, and its inverse at q's."""
+    if marginal is None:
+        return KNOWN
+    if marginal.columns > MOST_DENSE:
+        return UNKNOWN
+    size = int(np.clip(_DRAWS_PER_COLUMN * marginal.columns, *_FITTED_DRAWS))
     with np.errstate(all="ignore"):
-        theta = marginal.draw(_FITTED_DRAWS + _DRAWS, rng)
+        theta = marginal.draw(2 * size, rng)
         inside = np.isfinite(theta).all(axis=1)
-        early = theta[:_FITTED_DRAWS][inside[:_FITTED_DRAWS]]
-        if len(early) <= 2 * theta.shape[1]:
-            return Estimate(-math.inf, math.inf)
-        fit = fit_mixture(early, _COMPONENTS, _LIGHT_DEGREES)
-        late = theta[_FITTED_DRAWS:]
-        ratios = fit.log_density(late) - marginal.log_density(late)
-        first = _mean(np.where(np.isfinite(ratios), ratios, -np.inf))
-        heavy = fit.with_degrees(_HEAVY_DEGREES)
-        proposed = heavy.draw(_DRAWS, rng)
-        ratios = marginal.log_density(proposed) - heavy.log_density(proposed)
-        second = -_mean(np.where(np.isfinite(ratios), ratios, -np.inf)).value
-    gap = abs(second + math.log(inside.mean()) - first.value)
-    return Estimate(min(first.value, second), max(first.error, gap / 2))
+        early = theta[:size][inside[:size]]
+        if len(early) <= 2 * marginal.columns:
+            return UNKNOWN
+        light = fit_mixture(early, _COMPONENTS, _LIGHT_DEGREES)
+        unbiased = _mean(light.log_density(theta[size:]) - marginal.log_density(theta[size:]))
+        heavy = light.with_degrees(_HEAVY_DEGREES)
+        proposed = heavy.draw(_PROPOSALS, rng)
+        integral = _mean(marginal.log_density(proposed) - heavy.log_density(proposed))
+    # Where a transform cuts the prior, the density's integral is the share that it leaves.
+    share = _mean(log_of(1.0 * inside))
+    likely = share.value - integral.value
+    if not np.isfinite(likely + unbiased.value):
+        return UNKNOWN
+    error = max(math.hypot(share.error, integral.error), abs(likely - unbiased.value) - _USUAL_GAP)
+    return Constant(min(unbiased.value, -integral.value), Estimate(likely, error))
 
 
 def constrained_mass(problem: Problem, rng: np.random.Generator) -> Estimate:

@@ -2,10 +2,12 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 
 from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines import diagnostics
 from pacbayes_pymc.engines.nuts import pilot
 from pacbayes_pymc.engines.nuts.bridge import Bridge
@@ -15,31 +17,66 @@ from pacbayes_pymc.errors import PacBayesError
 
 # So many prior draws show a prior's range, and offer starts that meet a constraint.
 _PRIOR_DRAWS = 100
-# So many starts give four chains different ones, nearly always.
-_STARTS = 50
 # Beyond these shares of troubled draws, or this R-hat, a run is repeated in its own frame.
-_MOST_DIVERGED = 0.01
+_MOST_DIVERGED = 0.02
 _MOST_CUT_SHORT = 0.1
-_MOST_R_HAT = 1.05
-_MOST_RUNS = 3
+_MOST_R_HAT = 1.08
+_MOST_REPEATS = 2
+# Chains that stay this far apart, though most trajectories end by themselves, are in other modes.
+_MODES_R_HAT = 1.5
+_MODES_CUT_SHORT = 0.5
 
 
 @dataclass(frozen=True, eq=False)
 class Sketch:
-    """The pilot's draws of a posterior, the frozen run that they suggest, and its troubles."""
+    """A pilot's chains on a posterior, and on first use the frozen run that they suggest."""
 
-    theta: np.ndarray
-    bridge: Bridge
-    diverged: float
-    mixing: diagnostics.Mixing
+    chains: pilot.Chains
+    density: Density
+    labels: np.ndarray
+    seed: Seed
+
+    @property
+    def theta(self) -> np.ndarray:
+        """The draws, chain after chain."""
+        return self.chains.positions.reshape(-1, len(self.labels))
+
+    @cached_property
+    def mixing(self) -> diagnostics.Mixing:
+        """How far the chains agree."""
+        return diagnostics.Mixing.of(self.chains.positions)
+
+    @cached_property
+    def frame(self) -> Frame:
+        """The coordinates that fit the draws."""
+        forces = np.nan_to_num(evaluate(self.density, self.theta)[1], posinf=0, neginf=0)
+        return Frame.fitted(self.theta, forces, self.labels)
+
+    @cached_property
+    def bridge(self) -> Bridge:
+        """The frozen run."""
+        return Bridge.planned(self.frame, self.density, self.theta, self.seed.rng("plan"))
+
+    @property
+    def has_modes(self) -> bool:
+        """Whether no better coordinates would bring the chains together."""
+        free = self.chains.cut_short < _MODES_CUT_SHORT and self.chains.diverged < _MOST_DIVERGED
+        return free and self.mixing.r_hat.max() > _MODES_R_HAT
+
+    @property
+    def is_settled(self) -> bool:
+        """Whether another run would gain little."""
+        stiff = self.chains.cut_short > _MOST_CUT_SHORT or self.chains.diverged > _MOST_DIVERGED
+        return not stiff and self.mixing.r_hat.max() <= _MOST_R_HAT
 
 
 class NutsScout:
     """Runs NUTS once for each posterior, and again in better coordinates if that went badly."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator) -> None:
+    def __init__(self, problem: Problem, seed: Seed) -> None:
         self._problem = problem
-        self._rng = rng
+        self._seed = seed
+        self._rng = seed.rng()
         self._sketches: dict[object, dict[float, Sketch]] = {}
         self._latest: Sketch | None = None
 
@@ -57,11 +94,9 @@ class NutsScout:
         theta = chains.positions.reshape(-1, chains.positions.shape[2])
         values, forces = evaluate(density, theta)
         valid = np.isfinite(values + forces.sum(axis=1))
-        if not valid.all() or not diagnostics.are_draws_of(theta, forces):
-            return
-        frame = Frame.fitted(theta, forces, self._problem.labels)
-        self._latest = self._sketch(chains, frame, density)
-        self._sketches[tempering.energy_key] = {tempering.rate: self._latest}
+        if valid.all() and diagnostics.are_draws_of(theta, forces):
+            self._latest = self._sketch(chains, density)
+            self._sketches[tempering.energy_key] = {tempering.rate: self._latest}
 
     def _density(self, tempering: Tempering) -> Density:
         assert self._problem.smooth is not None
@@ -80,34 +115,31 @@ class NutsScout:
 
     def _explored(self, tempering: Tempering, departure: Sketch | None) -> Sketch:
         density = self._density(tempering)
-        frame = departure and departure.bridge.frame
-        theta = self._first_starts(density) if departure is None else departure.theta
-        for run in range(1, _MOST_RUNS + 1):
-            chains = self._run(density, frame, theta)
-            theta = chains.positions.reshape(-1, theta.shape[1])
-            forces = np.nan_to_num(evaluate(density, theta)[1], posinf=0, neginf=0)
-            had_frame = frame is not None
-            frame = Frame.fitted(theta, forces, self._problem.labels)
-            stiff = chains.cut_short > _MOST_CUT_SHORT or chains.diverged > _MOST_DIVERGED
-            r_hat = diagnostics.Mixing.of(chains.positions).r_hat.max()
-            # Chains that a frame has not brought together lie in different modes.
-            settled = not stiff and r_hat <= _MOST_R_HAT
-            if settled or run == _MOST_RUNS or (had_frame and r_hat > diagnostics.APART):
+        if departure is None:
+            starts = self._first_starts(density)
+            sketch = self._sketch(pilot.run(density, starts, pilot.FROM_AFAR, self._rng), density)
+        else:
+            sketch = self._after(departure, density, pilot.NEARBY)
+        for _ in range(_MOST_REPEATS):
+            if sketch.is_settled or sketch.has_modes:
                 break
-        assert frame is not None
-        return self._sketch(chains, frame, density)
+            sketch = self._after(sketch, density, pilot.AGAIN)
+        return sketch
 
-    def _sketch(self, chains: pilot.Chains, frame: Frame, density: Density) -> Sketch:
-        theta = chains.positions.reshape(-1, chains.positions.shape[2])
-        bridge = Bridge.planned(frame, density, theta, self._rng)
-        return Sketch(theta, bridge, chains.diverged, diagnostics.Mixing.of(chains.positions))
+    def _sketch(self, chains: pilot.Chains, density: Density) -> Sketch:
+        seed = self._seed.child(int(self._rng.integers(2**63)))
+        return Sketch(chains, density, self._problem.labels, seed)
 
-    def _run(self, density: Density, frame: Frame | None, theta: np.ndarray) -> pilot.Chains:
-        starts = theta[:: max(1, len(theta) // _STARTS)]
-        if frame is None:
-            return pilot.run(density, starts, pilot.FROM_AFAR, self._rng)
-        found = pilot.run(frame.carried(density), frame.whiten(starts), pilot.IN_A_FRAME, self._rng)
-        return replace(found, positions=np.array([frame.colour(x)[0] for x in found.positions]))
+    def _after(self, earlier: Sketch, density: Density, effort: pilot.Effort) -> Sketch:
+        """Go on from where the earlier chains ended, in their frame unless it spans modes."""
+        ends = earlier.chains.positions[: pilot.CHAINS, -1]
+        if earlier.has_modes:
+            return self._sketch(pilot.run(density, ends, effort, self._rng), density)
+        frame = earlier.frame
+        starts = frame.whiten(ends)
+        found = pilot.run(frame.carried(density), starts, effort, self._rng)
+        positions = np.array([frame.colour(chain)[0] for chain in found.positions])
+        return self._sketch(replace(found, positions=positions), density)
 
     def _first_starts(self, density: Density) -> np.ndarray:
         """Scatter points near 0, as far as the prior allows. Failing that, take prior draws."""
@@ -118,12 +150,12 @@ class NutsScout:
         high = np.nan_to_num(np.fmax.reduce(known), nan=1.0)
         reach = np.minimum(1, (high - low) / 4)
         centre = np.clip(0, low + reach, high - reach)
-        scattered = centre + reach * self._rng.uniform(-1, 1, (_STARTS, len(centre)))
+        scattered = centre + reach * self._rng.uniform(-1, 1, drawn.shape)
         for points in (scattered, drawn):
             values, forces = evaluate(density, points)
             valid = np.isfinite(values + forces.sum(axis=1))
             if valid.any():
-                return points[valid]
+                return np.resize(points[valid], (pilot.CHAINS, len(centre)))
         raise PacBayesError(
             "NUTS found no point with a finite density and gradient to start from. Check that the "
             "responses lie in the likelihood's support and that the priors allow valid parameters "

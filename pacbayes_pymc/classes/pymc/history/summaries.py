@@ -16,6 +16,7 @@ from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
 from pacbayes_pymc.classes.pymc.model.parameters import Parameters
 from pacbayes_pymc.classes.pymc.model.structure import is_normalised, kind_of, value_of
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
+from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 
 KIND = "PyMC"
@@ -78,6 +79,11 @@ class Learner:
         self.columns = np.flatnonzero(
             np.isin(self.parameters.labels, [rv.name for rv in self.learned])
         )
+        if len(self.columns) > MOST_DENSE:
+            raise PacBayesError(
+                f"The history would set a prior on {len(self.columns):,} parameters, and the limit "
+                f"is {MOST_DENSE}. Name the hyperparameters in `var_names`."
+            )
         theta = self.parameters.draw(2 * _MOST_DRAWS, np.random.default_rng(0))
         theta = theta[np.isfinite(theta[:, self.columns]).all(axis=1)]
         self._own_draws = self.parameters.constrain(theta)

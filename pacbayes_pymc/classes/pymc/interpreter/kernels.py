@@ -229,6 +229,8 @@ def _stacked(node: Apply) -> Kernel | None:
     name = type(core).__name__
     if name == "Dot" and node.op.signature.count(",") == 4:  # (m,k),(k,n)->(m,n)
         return _matmul
+    if name == "ViewOp":
+        return np.asarray
     if name == "MakeVector":
         return lambda *xs: np.stack(np.broadcast_arrays(*xs), axis=-1).astype(core.dtype)
     if name == "Shape_i":

@@ -11,6 +11,7 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
@@ -34,6 +35,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     SIMPLIFY,
     is_random,
     rewritten,
+    with_common_shapes,
 )
 
 Values = Sequence[np.ndarray]
@@ -100,14 +102,22 @@ class Program:
         return [np.asarray(values[place]) for place in self._outputs]
 
 
+def _categorical(rng: np.random.Generator, p: np.ndarray, size: Any) -> np.ndarray:
+    """Make PyTensor's very draws, without its Python loop over them."""
+    shape = p.shape[:-1] if size is None else size
+    uniform = rng.uniform(size=shape)
+    return (np.broadcast_to(p.cumsum(axis=-1), (*shape, p.shape[-1])) < uniform[..., None]).sum(-1)
+
+
 def _sampler(node: Apply) -> Kernel:
     """Draw from the caller's generator, and never from those that the model holds."""
     op = node.op
     if isinstance(op, RandomVariable):
+        draw: Kernel = _categorical if isinstance(op, CategoricalRV) else op.rng_fn
 
         def sample(rng: Random, fed: Any, size: Any, *parameters: Any) -> list[Any]:
             fed = copy.deepcopy(fed) if fed else None  # as PyTensor does
-            draws = op.rng_fn(rng or fed, *parameters, None if size is None else tuple(size))
+            draws = draw(rng or fed, *parameters, None if size is None else tuple(size))
             return [fed, np.asarray(draws, dtype=op.dtype)]
 
         return sample
@@ -304,7 +314,7 @@ class Sampler(_Fenced):
             spread = node.inputs[2].type.filter_variable(pt.second(particle, node.inputs[2]))
             graph.change_node_input(node, 2, spread, import_missing=True)
         stacks = dict(zip([*self._inputs, particle], self._stacks, strict=True))
-        return list(vectorize_graph(graph.outputs, stacks))
+        return with_common_shapes(graph.outputs, stacks)
 
     def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
         return super()._at_once([*values, np.zeros(size)], feed, size, rng)

@@ -9,10 +9,12 @@ from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Apply, Variable
 from pytensor.graph.fg import FunctionGraph
+from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.shape import Shape, Shape_i
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed, is_generator
@@ -59,6 +61,30 @@ def _applied(node: Apply, inputs: list[Variable]) -> Apply:
     outputs = substitute(inner.outputs, places)
     OpFromGraph.__init__(op, list(places.values()), outputs, on_unused_input="ignore")
     return op.make_node(*inputs)
+
+
+def with_common_shapes(outputs: Sequence[Variable], stacks: Feed) -> list[Variable]:
+    """Batch a graph, as `vectorize_graph` does, but leave each shape one for all particles.
+
+    A shape for each particle would make whatever is built from it, such as a mixture's
+    ``arange``, run particle by particle.
+    """
+    memo = dict(stacks)
+    for node in toposort(outputs):
+        if not any(x in memo for x in node.inputs):
+            continue
+        inputs = [memo.get(x, x) for x in node.inputs]
+        if isinstance(node.op, Shape | Shape_i):
+            own = inputs[0].shape[inputs[0].ndim - node.inputs[0].ndim :]
+            found = [own if isinstance(node.op, Shape) else own[node.op.i]]
+        else:
+            pairs = list(zip(node.inputs, inputs, strict=True))
+            single = [new if new.type.in_same_class(x.type) else x.type() for x, new in pairs]
+            found = node.clone_with_new_inputs(single, strict=False).outputs
+            if batched := {x: new for x, new in zip(single, inputs, strict=True) if x is not new}:
+                found = vectorize_graph(found, batched)
+        memo |= dict(zip(node.outputs, found, strict=True))
+    return [memo.get(output, output) for output in outputs]
 
 
 @node_rewriter([OpFromGraph])

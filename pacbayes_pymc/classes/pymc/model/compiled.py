@@ -85,8 +85,8 @@ class CompiledDensity:
             value, force = self._function(theta, *self._arguments)
         except (ArithmeticError, AssertionError, ValueError):
             return -math.inf, self._nothing
-        value = float(value)
-        return value if value < math.inf else -math.inf, force
+        found = float(value)
+        return found if found < math.inf else -math.inf, force
 
 
 def _as_argument(variable: Variable, value: Any) -> Any:

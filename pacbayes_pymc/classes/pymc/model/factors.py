@@ -25,6 +25,7 @@ class Factors:
     def __init__(self, model: RowModel) -> None:
         self._model = model
         self._parameters = model.parameters
+        self.labels = model.parameters.labels
         graphs = model.parameters.graphs
         free = graphs.structure.free
         self._names = {value: rv.name for rv, value in zip(free, graphs.values, strict=True)}
@@ -72,13 +73,14 @@ class Factors:
 
     def columns(self, names: Collection[str]) -> np.ndarray:
         """Mark the columns of some variables."""
-        return np.isin(self._parameters.labels, list(names))
+        return np.isin(self.labels, list(names))
 
     def log_density(self, names: Collection[str], theta: np.ndarray) -> np.ndarray:
         """Return the sum of some variables' log densities, each given its parents."""
         parameters = self._parameters
         scalar = parameters.graphs.log_density(frozenset(names))
-        return scalar.value(parameters.split(theta), parameters.feed)[0]
+        parts = (parameters.split(theta[part]) for part in blocks(len(theta), theta.shape[1]))
+        return np.concatenate([scalar.value(part, parameters.feed)[0] for part in parts])
 
     def unread(self, loss: Loss, learned: Collection[str]) -> list[str]:
         """Return the variables that reach neither the loss nor any factor that is kept.

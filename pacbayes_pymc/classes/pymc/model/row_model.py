@@ -20,6 +20,7 @@ from pacbayes_pymc.losses import Loss, _Automatic
 # A piece has at most this many particles × rows, and this many rows, so that it stays in the cache.
 _CELLS = 2**16
 _ROWS = 2**11
+_PARAMETERS_PER_CELL = 16  # a parameter goes through fewer steps than a row
 
 Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
 
@@ -51,7 +52,8 @@ class RowModel:
 
     def _on_rows(self, evaluate: Evaluate, theta: np.ndarray, rows: Rows) -> np.ndarray:
         if self.sliceable or rows.origin is None:
-            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), len(rows), _CELLS)]
+            width = max(len(rows), theta.shape[1] // _PARAMETERS_PER_CELL)
+            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), width, _CELLS)]
         else:
             whole, which = rows.origin
             parts = [
