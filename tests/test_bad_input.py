@@ -131,7 +131,7 @@ def normal(mu):
         (lambda: normal(pm.Flat("a")), "prior of 'a' is improper"),
         (lambda: normal(pm.CustomDist("a", logp=lambda v: -v * v)), "Cannot draw 'a'"),
         (lambda: normal(pm.Censored("a", pm.Normal.dist(), 0, None)), "'a' puts mass on single"),
-        (lambda: normal(pm.Normal("a", shape=600).sum()), "limit is 500"),
+        (lambda: normal(pm.Normal("a", shape=60_000).sum()), "limit is 50,000"),
         (
             lambda: normal(
                 pm.Normal("a", shape=3, transform=pm.distributions.transforms.simplex)[0]
