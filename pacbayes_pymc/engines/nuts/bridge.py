@@ -24,7 +24,7 @@ _TUNING_ROUNDS = 8
 _TUNING_PARTICLES = 32
 # These bound the cost of a move, and of a particle's way from the start.
 _MOST_LEAPS = 48
-_MOST_LEAPS_ON_THE_WAY = 1000
+_MOST_LEAPS_ON_THE_WAY = 600
 # The forces grow with the share of the way, so steps could shrink as its square root. But early
 # particles also stray to stiffer places.
 _SOFTENING = 0.3

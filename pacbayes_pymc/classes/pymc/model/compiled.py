@@ -6,7 +6,8 @@ task of a class.
 
 import math
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,14 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised, substitute
+
+
+@contextmanager
+def _compiling() -> Iterator[None]:
+    """Keep the order of sums, or code from the cache would round otherwise than fresh code."""
+    with warnings.catch_warnings(), pytensor.config.change_flags(numba__fastmath=False):
+        warnings.simplefilter("ignore")  # they are on the speed of PyTensor's code
+        yield
 
 
 class Compiled:
@@ -52,8 +61,7 @@ class Compiled:
     @built_once
     def function(self) -> Callable[..., tuple[np.ndarray, np.ndarray]]:
         """Numba's own function, which unlike PyTensor's wrapper keeps no state."""
-        with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "Numba will use object mode")
+        with _compiling():
             function = pytensor.function(self._inputs, self._outputs, mode="NUMBA").vm.jit_fn
         function.targetoptions["nogil"] = True  # it is compiled on its first call
         return function
@@ -68,8 +76,7 @@ class CompiledDensity:
         self._arguments = tuple(_as_argument(x, feed[x]) for x in compiled.fed)
         self._nothing = np.zeros(columns)
         self._function = compiled.function
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # Numba's, on the speed of PyTensor's code
+        with _compiling():
             self(self._nothing)
 
     def __reduce__(self) -> tuple[type, tuple[Compiled, Feed, int]]:
