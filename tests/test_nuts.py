@@ -328,3 +328,16 @@ def test_a_model_without_a_gradient_keeps_smc_and_says_so():
     assert "takes SMC" in str(pb.bma(model, reference="prior", **SHORT))
     with pytest.raises(pb.PacBayesError, match="cannot compile the model's gradient"):
         pb.bma(model, engine="nuts", **SHORT)
+
+
+@slow
+@tolerate_warnings
+@pytest.mark.parametrize("engine", ["smc", "nuts"])
+def test_prior_draws_that_underflow_do_not_count_against_a_constraint(engine):
+    y = np.random.default_rng(0).normal(size=50)
+    with pm.Model() as model:
+        pm.Potential("nothing", 0 * pm.Normal("idle"))
+        pm.Normal("y", 0, tau=pm.Gamma("tau", 0.001, 0.001), observed=y)
+    exact = stats.multivariate_t(shape=np.eye(50), df=0.002).logpdf(y)
+    found = pb.bma(model, engine=engine, **DEFAULT).log_normalizer.item()
+    assert found == pytest.approx(exact, abs=0.15)

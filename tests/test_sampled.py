@@ -143,3 +143,48 @@ def test_a_good_trace_spares_the_pilot_its_run_and_a_wrong_one_does_no_harm(monk
         fit = pb.certify(trace, model, **DEFAULT)
         assert fit.log_normalizer.item() == pytest.approx(by_quadrature(table)[0], abs=0.1)
         assert bool(runs) == needs_run
+
+
+def test_a_trace_whose_record_of_its_rows_was_overwritten_is_still_refused():
+    model, trace = model_and_trace(COLUMNS["left"])
+    posterior = xr.Dataset(dict(trace.posterior.data_vars))
+    slopes = posterior["slopes"].to_numpy()
+
+    def reporting(table):
+        errors = table.y.to_numpy() - slopes @ table[COLUMNS["left"]].to_numpy().T
+        lp = -(np.square(errors).sum(axis=2) + np.square(slopes).sum(axis=2)) / 2
+        statistics = xr.Dataset({"lp": (("chain", "draw"), lp)})
+        return as_inference_data({"posterior": posterior, "sample_stats": statistics})
+
+    assert pb.from_traces(reporting(TRAIN), model).weights.item() == 1
+    with pytest.raises(pb.PacBayesError, match="log densities are not this model's"):
+        pb.from_traces(reporting(rows(80, 5)), model)
+    with pytest.raises(pb.PacBayesError, match="log densities are not this model's"):
+        pb.from_traces(reporting(TRAIN), pb.temper(model, 0.5))
+    extended = as_inference_data({"posterior": posterior, "posterior_predictive": posterior})
+    with pytest.warns(pb.PacBayesWarning, match="may have replaced its record"):
+        pb.from_traces(extended, model)
+
+
+def test_the_traces_of_a_fit_bring_their_learning_rate(sampled):
+    model = sampled[1]["left"]
+    fit = pb.fit(model, learning_rate=0.3, draws=200, **DEFAULT)
+    again = pb.from_traces(fit.traces["model"], model)
+    assert again.learning_rate == 0.3
+    assert again.loo().elpd == pytest.approx(fit.loo().elpd)
+    with pytest.raises(pb.PacBayesError, match="tempered differently"):
+        pb.from_traces(fit.traces["model"], pb.temper(model, 0.5))
+
+
+@pytest.mark.slow
+@tolerate_warnings
+def test_a_trace_from_pymc_is_taken_until_the_model_holds_other_rows():
+    with pm.Model() as model:
+        mean = pm.Normal("slope") * pm.Data("a", TRAIN.a)
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=pm.Data("seen", TRAIN.y))
+        trace = pm.sample(200, tune=200, chains=2, cores=1, random_seed=0, progressbar=False)
+        assert pb.from_traces(trace, model).predict(TRAIN)["mean"].corr(TRAIN.a) > 0.99
+        pm.set_data({"a": rows(80, 1).a, "seen": rows(80, 1).y})
+        pm.sample_posterior_predictive(trace, extend_inferencedata=True, progressbar=False)
+    with pytest.raises(pb.PacBayesError, match="put the training rows back"):
+        pb.from_traces(trace, model)

@@ -5,9 +5,11 @@ import numpy as np
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
 from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.averaging.rates import counts_errors, label_odds
 from pacbayes_pymc.averaging.scale import residual_sample, some_draws, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.averaging.weightings import Stacking, own_loos
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
@@ -25,14 +27,17 @@ _SMOOTH_RATE = 1.5
 # its variance leaves about this share there. So many rows must show it, too.
 _MOST_OUTSIDE = 0.07
 _FEWEST_OUTSIDE = 6
+# A smaller share of doubtful scores hardly moves the stacking weights.
+_MOST_UNRELIABLE = 0.05
 
 
 def problems(average: Average) -> list[str]:
     """Return a warning for each sign, with its cause and its remedy."""
     labelled = average.ensemble.outcome.labels is not None
     checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged, _overdispersed)
+    always = (hidden_effect, _unreliable_stack)
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
-        return [message for check in (*checks, hidden_effect) if (message := check(average))]
+        return [message for check in (*checks, *always) if (message := check(average))]
 
 
 def remarks(average: Average) -> list[str]:
@@ -53,6 +58,19 @@ def remarks(average: Average) -> list[str]:
         "coefficients and how sure the probabilities are. Check that no predictor gives the "
         "response away."
     ]
+
+
+def _unreliable_stack(average: Average) -> str | None:
+    if average.weighting.name != Stacking.name or len(average.posteriors) == 1:
+        return None
+    shares = [np.mean(own.pareto_k > RELIABLE_SHAPE) for own in own_loos(average)]
+    if max(shares) <= _MOST_UNRELIABLE:
+        return None
+    return (
+        f"The stacking weights are unreliable, and flatter class "
+        f"{list(average.posteriors)[np.argmax(shares)]!r}: {max(shares):.0%} of its leave-one-out "
+        f"scores have a Pareto k above {RELIABLE_SHAPE}. Compare the classes by pb.compare."
+    )
 
 
 def _astray(average: Average) -> str | None:

@@ -167,7 +167,11 @@ def _bundle(
     groups["observed_data"] = xr.Dataset({name: (dim, member.rows.y.astype(kind))}, coords)
     tempering = average.tempering
     for group_data in groups.values():
-        group_data.attrs.update(inference_library="pacbayes_pymc", learning_rate=tempering.rate)
+        group_data.attrs.update(
+            inference_library="pacbayes_pymc",
+            learning_rate=tempering.rate,
+            tempered="likelihood" if tempering.loss is None else "loss",
+        )
     trace = as_inference_data(groups)
     plain_rate = tempering.rate == 1 and tempering.weights is None
     if tempering.loss is not None or ("log_likelihood" in groups and not plain_rate):

@@ -131,7 +131,7 @@ def from_traces(
     named, traces = _paired(idata, model, seed)
     weights = check_weights("class_weights", list(named), None)
     ensemble = bind(named, None, weights, replace(options.sampling, draws=1, chains=1), groups)
-    tempering = _written_tempering(ensemble)
+    tempering = _as_recorded(_written_tempering(ensemble), traces)
     if tempering.loss is not None and len(named) > 1:
         raise PacBayesError(
             "Stacking needs likelihoods, and these models have a loss. Use pb.certify."
@@ -143,6 +143,20 @@ def from_traces(
             posteriors[name] = _as_sampled(own, traces[name])
     average = Average(ensemble, tempering, posteriors, Stacking())
     return Fit(fitting.examined(average, replace(settings, obstacle=_UNKNOWN_DENSITY), None))
+
+
+def _as_recorded(written: Tempering, traces: Mapping[str, Trace]) -> Tempering:
+    """Take the learning rate from traces that record it, as those of a `Fit` do."""
+    rates = {trace.rate or written.rate for trace in traces.values()}
+    if written.rate != 1 or written.loss is not None:
+        rates.add(written.rate)
+    kinds = {trace.from_loss for trace in traces.values() if trace.rate}
+    if len(rates) > 1 or kinds - {written.loss is not None}:
+        raise PacBayesError(
+            "The traces were tempered differently from each other, or from their models. Pass "
+            "traces of one learning rate, and for a loss the models from pb.temper."
+        )
+    return written.at(rates.pop())
 
 
 def _as_sampled(own: BoundClass, trace: Trace) -> Posterior:

@@ -20,12 +20,22 @@ class Trace:
         The share of draws that diverged.
     data
         The observed and the constant data that the sampler saw, as far as the trace has them.
+    log_densities
+        Chains × draws of the log density that the sampler reported, if it did.
+    rate, from_loss
+        How the posterior was tempered, if the trace says so, as this package's own do.
+    has_predictions
+        Whether PyMC has added predictive draws. With them it may have overwritten `data`.
     """
 
     values: dict[str, np.ndarray]
     labels: dict[str, list[np.ndarray]]
     diverged: float
     data: dict[str, np.ndarray]
+    log_densities: np.ndarray | None = None
+    rate: float | None = None
+    from_loss: bool = False
+    has_predictions: bool = False
 
     @classmethod
     def of(cls, idata: Any) -> "Trace":
@@ -43,7 +53,19 @@ class Trace:
         groups = [getattr(idata, name, None) for name in ("observed_data", "constant_data")]
         held = [group.data_vars for group in groups if group is not None]
         data = {name: array.to_numpy() for group in held for name, array in group.items()}
-        return cls(values, labels, diverged, data)
+        reported = [statistics[name] for name in ("lp", "logp") if name in statistics]
+        facts = idata.posterior.attrs
+        rate = facts.get("learning_rate")
+        return cls(
+            values,
+            labels,
+            diverged,
+            data,
+            reported[0].transpose("chain", "draw", ...).to_numpy() if reported else None,
+            None if rate is None else float(rate),
+            facts.get("tempered") == "loss",
+            rate is None and hasattr(idata, "posterior_predictive"),
+        )
 
     @property
     def chains(self) -> int:

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -77,7 +77,7 @@ class Annealer:
             cloud = replace(scout.shortcut([cloud], tempering), lagged=False)
             scout.keep(cloud, tempering)
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
-        shift = scout.origin.log_normalizer if self.problem.constraints else 0.0
+        shift = scout.origin.log_normalizer - self._underflow if self.problem.constraints else 0.0
         draws = AnnealedDraws.of(Draws.equal(cloud.particles.theta, masses), cloud.particles.theta)
         return KnownPosterior(cloud.log_normalizer - shift, draws)
 
@@ -124,7 +124,11 @@ class Annealer:
             return log_normalizer, error
         prior_runs = self._run(self._scout.origin.route, "constraints")
         shift, shift_error = pooled([run.log_normalizer for run in prior_runs])
-        return log_normalizer - shift, math.hypot(error, shift_error)
+        return log_normalizer - shift + self._underflow, math.hypot(error, shift_error)
+
+    @cached_property
+    def _underflow(self) -> float:
+        return self.problem.log_representable(self._sampling.seed.rng("underflow"))
 
     def _draws(self, runs: list[_Run], tempering: Tempering) -> Draws:
         target = self._targets.posterior(tempering)

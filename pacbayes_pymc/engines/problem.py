@@ -1,17 +1,21 @@
 """What an annealer is asked to sample, and the targets that follow from it."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.particles import LogFactor, Target
 from pacbayes_pymc.engines.route import Start
 from pacbayes_pymc.losses import Loss
 
 # The most parameters for whatever holds full covariance matrices, as the SMC pilot's moves do.
 MOST_DENSE = 500
+# So many prior draws give the share that underflows within 2%, if it is a half.
+_UNDERFLOW_DRAWS = 2500
 
 # An unnormalised log density and its gradient, at one point.
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -76,6 +80,19 @@ class Problem:
     rows: int = 0
     smooth: Callable[[Tempering, bool], Density] | None = None
     doubtful: Marginal | None = None
+
+    def log_representable(self, rng: np.random.Generator) -> float:
+        """Return the log share of prior draws that do not underflow, as Gamma(0.001, 0.001)'s do.
+
+        An estimate of the constraints' mass takes the others for draws that break a constraint.
+        """
+        unconstrained = ~np.isin(self.labels, self.constraints)
+        with np.errstate(all="ignore"):
+            finite = [
+                np.isfinite(self.prior.draw(part.stop - part.start, rng)[:, unconstrained]).all(1)
+                for part in blocks(_UNDERFLOW_DRAWS, len(self.labels))
+            ]
+        return math.log(max(np.concatenate(finite).mean(), 1 / _UNDERFLOW_DRAWS))
 
     @property
     def constrained_prior(self) -> Target:

@@ -33,7 +33,10 @@ class PymcPredictor(Predictor):
 
     def sampled(self, trace: Trace) -> np.ndarray:
         traces.check_origin(self.binding, trace)
-        return traces.hypotheses(self.binding, trace)
+        chains = traces.hypotheses(self.binding, trace)
+        if np.isfinite(chains).all():
+            traces.check_densities(self.binding, trace, chains)
+        return chains
 
     def censoring_inputs(self) -> set[str] | None:
         model = self.binding.model

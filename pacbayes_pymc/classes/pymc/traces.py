@@ -7,10 +7,15 @@ import pandas as pd
 
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.engines import Particles
+from pacbayes_pymc.errors import PacBayesError, warn
 
 # A trace may hold its data in single precision.
 _SINGLE_PRECISION = 1e-6
+# The log densities of so many draws are compared. They may differ by a constant, and besides by
+# this share of their spread.
+_COMPARED_DRAWS = 50
+_DENSITY_TOLERANCE = 0.02
 
 
 def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
@@ -44,6 +49,40 @@ def check_origin(binding: Binding, trace: Trace) -> None:
                     f"{name!r} has other labels in the trace than in the model. Is the trace from "
                     "this model?"
                 )
+
+
+def check_densities(binding: Binding, trace: Trace, chains: np.ndarray) -> None:
+    """Refuse draws to which their sampler gave other densities than the model does now.
+
+    The trace's own record of its data proves nothing, as `pm.sample_posterior_predictive` may have
+    replaced it.
+    """
+    parameters = binding.parameters
+    reported = trace.log_densities
+    # Beside whole numbers, NUTS reports the density halfway through a step.
+    if reported is None or reported.shape != chains.shape[:2] or parameters.discrete.any():
+        if trace.has_predictions:
+            warn(
+                "The trace has predictive draws, which may have replaced its record of the rows. "
+                "Make sure that the model holds the rows that it was sampled with."
+            )
+        return
+    step = max(1, chains.shape[1] // _COMPARED_DRAWS)
+    theta = chains[0, ::step]
+    theirs = reported[0, ::step]
+    tag = binding.structure.tempering
+    target = dict(parameters.prior.target)
+    target[binding.model.energy(binding.rows, tag and tag.loss, None)] = tag.rate if tag else 1.0
+    if parameters.potential:
+        target[parameters.potential] = 1.0
+    with np.errstate(all="ignore"):
+        ours = Particles(theta, {}).scored(target).log_density(target)
+        misfit = min(np.std(ours - theirs), np.std(ours + theirs))  # some report an energy
+    if not misfit <= _DENSITY_TOLERANCE * theirs.std() + _SINGLE_PRECISION * np.abs(theirs).max():
+        raise PacBayesError(
+            "The trace's log densities are not this model's, so it was sampled with other rows, "
+            "priors or tempering. After pm.set_data, put the training rows back."
+        )
 
 
 def _labelled_axes(

@@ -104,7 +104,9 @@ class NutsAnnealer:
             return constant
         mass = constrained_mass(self._problem, self._sampling.seed.rng("constraints"))
         if mass.error <= _MOST_MASS_ERROR:
-            return Estimate(constant.value - mass.value, math.hypot(constant.error, mass.error))
+            underflow = self._problem.log_representable(self._sampling.seed.rng("underflow"))
+            value = constant.value - mass.value + underflow
+            return Estimate(value, math.hypot(constant.error, mass.error))
         scout = NutsScout(self._problem, self._sampling.seed.child("nuts", "constraints"))
         runs = self._runs(scout.sketch(Tempering(0.0)), "constraints")
         log_mass, error = pooled([run.log_normalizer for run in runs])
