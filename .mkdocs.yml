@@ -5,6 +5,7 @@ nav:
   - Getting started: index.md
   - Guides:
       - averaging.md
+      - models.md
       - formulas.md
       - tempering.md
       - certificates.md

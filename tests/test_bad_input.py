@@ -124,7 +124,6 @@ def normal(mu):
     return pm.Normal("y", mu, 5, observed=Y)
 
 
-@pytest.mark.filterwarnings("ignore:Data in y contains missing")
 @pytest.mark.parametrize(
     ("build", "message"),
     [
@@ -139,14 +138,7 @@ def normal(mu):
             "'a'",
         ),
         (lambda: normal(0), "no free variable"),
-        (lambda: pm.Normal("a"), "exactly one observed"),
-        (lambda: [normal(a := pm.Normal("a")), pm.Normal("z", a, observed=Y)], "'y', 'z'"),
-        (lambda: pm.Normal("y", pm.Normal("a"), observed=np.r_[np.nan, Y]), r"Missing.*'y' \(1\)"),
-        (lambda: pm.Normal("y", pm.Normal("a"), observed=np.eye(3)), "not one term per row"),
-        (
-            lambda: pm.AR("y", pm.Normal("a", shape=1), init_dist=pm.Normal.dist(), observed=Y),
-            "one term",
-        ),
+        (lambda: pm.Normal("a"), "no observed variable"),
         (lambda: pm.Gamma("y", pm.HalfNormal("a"), 1, observed=Y), "support"),
         (lambda: [normal(a := pm.Normal("a")), pm.Potential("far", pt.log(a > 50))], "'far'"),
     ],

@@ -69,8 +69,6 @@ def test_classes_share_a_table_through_inputs_and_name_their_prediction():
     exact = [Exact(x, y).log_normalizer, Exact(x[:, 1:], y).log_normalizer]
     np.testing.assert_allclose(fit.log_normalizer, exact, atol=0.1)
     assert len(fit.predict(data[:3].drop(columns="y"))) == 3
-    with pytest.raises(pb.PacBayesError, match="prediction='mu'"):
-        pb.bma(censored)
 
 
 def test_models_and_data_stay_unchanged_and_later_changes_do_not_reach_the_fit():

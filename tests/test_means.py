@@ -7,9 +7,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
-import pacbayes_pymc as pb
 from pacbayes_pymc.classes.pymc.interpreter.program import Program
-from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.model.means import mean
 from pacbayes_pymc.data import Table
 from tests.differential import drawn_by_pymc
@@ -93,17 +92,10 @@ def test_a_truncated_response_is_predicted_by_the_mean_of_pymcs_draws(family):
     with pm.Model() as model:
         s = pt.exp(pm.Normal("b", 0, 0.1) * pm.Data("x", [0.0, 0.5, 1.0]))
         pm.Truncated("y", make(s), 1, pm.Data("top", [4.0, 5.0, INF]), observed=[1, 2, 3])
-    binding = Binding(model, None, None, None)
+    binding = Binding(Reading(model), None)
     assert binding.separate
     assert binding.slowness is None
     rows = binding.read(Table({"x": [1.0, 1.0], "top": [3.0, INF]}), False)
     found = binding.model.predict(np.log([[1.5]]), rows)[0]
     draws = drawn_by_pymc(pm.Truncated.dist(make(1.5), 1, [3, INF], size=(5000, 2)), 1)
     assert (np.abs(found - draws.mean(axis=0)) < 4.5 * stats.sem(draws)).all()
-
-
-def test_a_response_without_a_mean_is_named_as_the_user_wrote_it():
-    with pm.Model() as model:
-        pm.Truncated("y", pm.Laplace.dist(pm.Normal("b"), 1), lower=0, observed=[1.0, 2.0])
-    with pytest.raises(pb.PacBayesError, match="no mean for the Truncated Laplace response 'y'"):
-        Binding(model, None, None, None)

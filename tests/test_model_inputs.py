@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.data import Table
 
@@ -25,7 +25,7 @@ SLOPES = np.array([[3.0, -1.0]])
 
 
 def bound(model, prediction=None, data=None):
-    return Binding(model, prediction, None, data and Table(data))
+    return Binding(Reading(model, prediction), data and Table(data))
 
 
 def advertising(labelled=True):
@@ -97,8 +97,8 @@ def test_one_labelled_column_needs_no_warning():
 def test_the_columns_in_inputs_label_a_container(training):
     model = advertising(labelled=False)
     inputs = {"x": ["tv", "radio"]}
-    first = Binding(model, None, inputs, None if training is None else Table(training))
-    for binding in (first, Binding(model, None, inputs, Table(first.source))):
+    first = Binding(Reading(model, inputs=inputs), None if training is None else Table(training))
+    for binding in (first, Binding(Reading(model, inputs=inputs), Table(first.source))):
         np.testing.assert_array_equal(binding.read(Table({"x": SWAPPED}), False).inputs["x"], ADS)
 
 

@@ -89,14 +89,21 @@ class Certifier:
         for name, own in ensemble.classes.items():
             with naming(name):
                 priors[name] = own.references.own_prior(self.plan.loss, thrifty)
-        prior = Basis("prior", split.certified[split.weighed], priors, ensemble.prior_weights)
+        countable = premises.countable_rows(ensemble)
+        certified = (split.certified & countable)[split.weighed]
+        prior = Basis("prior", certified, priors, ensemble.prior_weights)
         if self.pilot is None:
+            return [prior]
+        rows = ((split.ranks >= self.pilot.records) & countable)[split.weighed]
+        if (
+            not countable.all()
+            and len(set(split.ranks[split.weighed][rows])) < premises.FEWEST_UNITS
+        ):
             return [prior]
         blends = {
             name: Blend(reference, priors[name], _PRIOR_SHARE)
             for name, reference in self.pilot.references.items()
         }
-        rows = (split.ranks >= self.pilot.records)[split.weighed]
         pilot = Basis("pilot", rows, priors | blends, self.pilot.class_weights)
         if split.claim.training:  # the prior could be certified on no more rows
             return [pilot]

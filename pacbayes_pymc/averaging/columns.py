@@ -80,7 +80,8 @@ def explaining(ensemble: Ensemble) -> Iterator[None]:
     try:
         yield
     except PacBayesError as error:
-        if ensemble.outcome.labels is None and (cause := _cause_of_failure(ensemble)):
+        numbers = ensemble.outcome.labels is None and not ensemble.by_density
+        if numbers and (cause := _cause_of_failure(ensemble)):
             error.args = (f"{error} {cause}",)
         raise
 

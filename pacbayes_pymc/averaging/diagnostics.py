@@ -33,11 +33,15 @@ _MOST_UNRELIABLE = 0.05
 
 def problems(average: Average) -> list[str]:
     """Return a warning for each sign, with its cause and its remedy."""
-    labelled = average.ensemble.outcome.labels is not None
-    checks = (_rugged,) if labelled else (_astray, _exact_fit, _dragged, _overdispersed)
-    always = (hidden_effect, _unreliable_stack)
+    ensemble = average.ensemble
+    checks = [_astray, _exact_fit, _dragged, _overdispersed, hidden_effect]
+    if ensemble.outcome.labels is not None:
+        checks = [_rugged, hidden_effect]
+    elif ensemble.by_density:
+        checks = [] if ensemble.joint or ensemble.outcome.values else [_overdispersed]
+    checks.append(_unreliable_stack)
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
-        return [message for check in (*checks, *always) if (message := check(average))]
+        return [message for check in checks if (message := check(average))]
 
 
 def remarks(average: Average) -> list[str]:

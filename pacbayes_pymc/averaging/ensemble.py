@@ -132,14 +132,31 @@ class Ensemble:
         hashes = sum(own.fingerprint(own.rows).keyed for own in self.data.values())
         return bool(len(pd.unique(hashes)) < self.split.record_count)
 
-    def read(self, data: object, response: bool) -> ByClass:
+    @property
+    def by_density(self) -> bool:
+        """Whether some class is to be judged by its density, and not by its mean."""
+        return any(own.predictor.by_density for own in self.classes.values())
+
+    @property
+    def joint(self) -> str | None:
+        """Why some class has no result for each row, if one has none."""
+        reasons = (own.predictor.joint for own in self.classes.values())
+        return next(filter(None, reasons), None)
+
+    def check_varies(self) -> None:
+        """Refuse rows whose response is constant. A few values without rows may well be equal."""
+        if all(own.predictor.has_rows for own in self.classes.values()):
+            self.outcome.check_varies(self.first.data.rows.y)
+
+    def read(self, data: object, response: bool, new_groups: bool = False) -> ByClass:
         """Check and convert the user's rows; None means the training rows."""
         if data is None:
             return self.rows
         found = {}
         for name, own in self.classes.items():
             with naming(name):
-                found[name] = own.predictor.read(table_for(name, data), response)
+                read = own.predictor.read_new_groups if new_groups else own.predictor.read
+                found[name] = read(table_for(name, data), response)
         return found
 
 
@@ -156,16 +173,39 @@ def bind(
         with naming(name):
             table = None if data is None else table_for(name, data)
             read[name] = specification._read(_without_groups(specification, table, groups))
+    read = in_one_order(read)
     _check_alike(read)
     grouping = None
     if groups is not None:
         name, first = next(iter(read.items()))
         held = {key: values for own in read.values() for key, values in own.source.items()}
         table = Table(held) if data is None else table_for(name, data)
-        grouping = Groups.read(groups, table, first.rows.index)
+        grouping = groups_of(first, groups, table)
     records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
     split = split_of(read, records, grouping, sampling)
     return Ensemble(bound_classes(read, split, sampling), weights, split)
+
+
+def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
+    """Match the variables of a response by their names, in the order of the first class."""
+    order = next(iter(read.values())).variables
+    return {
+        name: own.in_order(order)
+        if own.variables != order and set(own.variables) == set(order)
+        else own
+        for name, own in read.items()
+    }
+
+
+def groups_of(own: ClassData, groups: Any, table: Table) -> Groups | None:
+    """Read the groups of the rows that a class has kept of this table."""
+    if own.kept is None:
+        return Groups.read(groups, table, own.rows.index)
+    assert own.rows.origin is not None
+    found = Groups.read(groups, table, own.rows.origin[0].index)
+    if found is None or found.labels is None:
+        return found
+    return replace(found, labels=found.labels[own.kept])
 
 
 def _without_groups(specification: Specification, table: Table | None, groups: Any) -> Table | None:
@@ -219,6 +259,8 @@ def _check_alike(read: Mapping[str, ClassData]) -> None:
             raise PacBayesError(
                 f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
                 "only on the same rows of the same response."
+                + (len(first.variables) > 1 or len(other.variables) > 1)
+                * " Of several observed variables, pb.ModelClass(model, response=...) names that."
             )
 
 
@@ -227,9 +269,16 @@ def _difference(first: ClassData, other: ClassData) -> str | None:
         return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
     if first.outcome.labels != other.outcome.labels:
         return "different kinds of response, or different labels"
-    y = first.rows.y
+    columns = [own.rows.y.reshape(len(own.rows), -1).T for own in (first, other)]
+    if len(columns[0]) != len(columns[1]) or not all(map(_are_alike, *columns)):
+        return "different responses"
+    further = [np.sort(np.concatenate([[0], *map(np.ravel, x.further)])) for x in (first, other)]
+    if len(further[0]) != len(further[1]) or not _are_alike(*further):
+        return "likelihoods for different observations besides the response"
+    return None
+
+
+def _are_alike(y: np.ndarray, other: np.ndarray) -> bool:
     # An outlier widens the tolerance for its own row only.
     spread = np.maximum(np.ptp(y[distances(y) <= FAR]), np.abs(y - np.median(y)))
-    if (np.abs(y - other.rows.y) > _SINGLE_PRECISION * spread).any():
-        return "different responses"
-    return None
+    return not (np.abs(y - other) > _SINGLE_PRECISION * spread).any()

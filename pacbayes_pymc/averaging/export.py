@@ -2,24 +2,30 @@
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import Ensemble, Member
-from pacbayes_pymc.averaging.netcdf import SAMPLE_DIMS, coordinate, free_name, free_names
-from pacbayes_pymc.averaging.prediction import residual_noise, with_noise
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, Member, any_of
+from pacbayes_pymc.averaging.netcdf import dataset, free_name
+from pacbayes_pymc.averaging.prediction import learns_no_noise, residual_noise, with_noise
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.core.draws import Draws, Variables
 from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import choose, resample
-from pacbayes_pymc.errors import listing, warn
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 # 400 MB for each group that has a value for every draw and row.
 MOST_CELLS = 5 * 10**7
+# 2 GB, for draws that were asked for by name.
+_MOST_PREDICTED = 25 * 10**7
 # So many quantiles of the residuals stand in for the noise of a fit that knows none.
 _RESIDUALS = 1000
 
@@ -67,41 +73,103 @@ def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
 
 
 def class_trace(average: Average, name: str, seed: Seed) -> Any:
-    """Return one class's posterior, predictive draws, log-likelihood and observed data."""
+    """Return one class's posterior, with its densities, its predictive draws and its data."""
+    return _bundle(average, _class_groups(average, name, seed))
+
+
+def _class_groups(
+    average: Average, name: str, seed: Seed, picked: np.ndarray | None = None
+) -> dict[str, xr.Dataset]:
     member = average.ensemble.members[name]
     draws = average.posteriors[name].draws
     theta = equally_weighted(draws)
     by_row = _room_for_rows(average.ensemble, len(theta))
-    groups = {"posterior": dataset(member.variables(theta, by_row), draws.chains)}
-    arrays = _row_arrays(average, name, theta, seed) if by_row else {}
-    return _bundle(average, member, groups, arrays, draws.chains)
+    posterior = member.variables(theta, by_row)
+    posterior = posterior if picked is None else _with_model_class(posterior, picked)
+    groups = {"posterior": dataset(posterior, draws.chains), **_data_groups(average.ensemble, name)}
+    if not isinstance(member, BoundClass):
+        return groups
+    own = member.predictor.trace_groups()
+    rng = seed.child(name).rng("further")
+    if own is not None:
+        groups["log_prior"] = dataset(own.log_priors(theta), draws.chains)
+    if by_row and not (own and own.has_response):
+        for group, values in _row_arrays(average, name, theta, seed).items():
+            groups[group] = _by_row(member, values, member.rows.index, draws.chains, group)
+    if by_row and own is not None:
+        further = {"posterior_predictive": own.replicates(theta, rng)}
+        if average.tempering.loss is None:
+            further["log_likelihood"] = own.log_likelihoods(theta)
+        for group, variables in further.items():
+            if variables.values:
+                groups[group] = _joined(groups.get(group), dataset(variables, draws.chains))
+    return groups
+
+
+def _joined(first: xr.Dataset | None, second: xr.Dataset) -> xr.Dataset:
+    return second if first is None else first.merge(second, compat="override", join="override")
+
+
+def _picked_draws(average: Average, seed: Seed) -> tuple[np.ndarray, dict[str, np.ndarray], int]:
+    """Return each draw's class, the hypotheses of each class that has any, and the chains."""
+    names = list(average.posteriors)
+    longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
+    size = longest.trace_size or len(longest.theta)
+    picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
+    # A draw keeps its place in its chain, so that any dependence between neighbours shows.
+    thetas = {
+        names[place]: equally_weighted(average.posteriors[names[place]].draws, size)[
+            picked == place
+        ]
+        for place in np.unique(picked)
+    }
+    return picked, thetas, longest.chains
+
+
+def _in_order(picked: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
+    """Put the results of `_picked_draws`' hypotheses back in the order of the draws."""
+    return np.concatenate(parts)[np.argsort(np.argsort(picked, kind="stable"))]
 
 
 def average_trace(average: Average, seed: Seed) -> Any:
     """Return draws of the class, each with a draw of that class's predictions."""
-    members = average.ensemble.members
-    names = list(members)
-    longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
-    size = longest.trace_size or len(longest.theta)
-    picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
-    by_row = _room_for_rows(average.ensemble, size)
+    ensemble = average.ensemble
+    names = list(ensemble.members)
+    picked, thetas, chains = _picked_draws(average, seed)
+    if len(names) == 1:
+        return _bundle(average, _class_groups(average, names[0], seed, picked))
     variables = Variables(
         {"model_class": picked, "in_class": 1.0 * (picked[:, None] == np.arange(len(names)))},
         {"in_class": ("class",)},
         {"class": names},
     )
-    arrays: dict[str, np.ndarray] = {}
-    for place in np.unique(picked):
-        name = names[place]
-        slots = picked == place
-        # A draw keeps its place in its chain, so that any dependence between neighbours shows.
-        theta = equally_weighted(average.posteriors[name].draws, size)[slots]
-        if len(names) == 1:
-            variables = _with_model_class(members[name].variables(theta, by_row), picked)
-        for group, values in _row_arrays(average, name, theta, seed).items() if by_row else ():
-            arrays.setdefault(group, np.empty((size, values.shape[1])))[slots] = values
-    groups = {"posterior": dataset(variables, longest.chains)}
-    return _bundle(average, members[names[0]], groups, arrays, longest.chains)
+    groups = {"posterior": dataset(variables, chains), **_data_groups(ensemble, names[0])}
+    if ensemble.has_code and not ensemble.joint and _room_for_rows(ensemble, len(picked)):
+        arrays = [_row_arrays(average, name, theta, seed) for name, theta in thetas.items()]
+        for group in arrays[0]:
+            values = _in_order(picked, [own[group] for own in arrays])
+            groups[group] = _by_row(
+                ensemble.first, values, ensemble.first.rows.index, chains, group
+            )
+    return _bundle(average, groups)
+
+
+def predictive_trace(average: Average, rows: ByClass, seed: Seed) -> Any:
+    """Return the average's draws of new responses for these rows."""
+    ensemble = average.ensemble
+    picked, thetas, chains = _picked_draws(average, seed)
+    index = any_of(rows).index
+    if len(picked) * len(index) * ensemble.outcome.width > _MOST_PREDICTED:
+        raise PacBayesError(
+            f"{len(picked)} draws × {len(index)} rows is more than the limit of "
+            f"{_MOST_PREDICTED:,} values. Pass the rows in parts, or use fit.predict."
+        )
+    parts = [
+        _responses(average, name, theta, rows[name], seed.child("new rows", name), new=True)
+        for name, theta in thetas.items()
+    ]
+    drawn = _by_row(ensemble.first, _in_order(picked, parts), index, chains, "posterior_predictive")
+    return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
 
 
 def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
@@ -113,7 +181,7 @@ def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
 
 
 def _room_for_rows(ensemble: Ensemble, draws: int) -> bool:
-    if draws * ensemble.size <= MOST_CELLS:
+    if draws * ensemble.y.size <= MOST_CELLS:
         return True
     warn(
         f"The trace leaves out predictive draws and all else with a value per row, as {draws} "
@@ -126,45 +194,81 @@ def _room_for_rows(ensemble: Ensemble, draws: int) -> bool:
 def _row_arrays(
     average: Average, name: str, theta: np.ndarray, seed: Seed
 ) -> dict[str, np.ndarray]:
-    ensemble = average.ensemble
-    if not ensemble.has_code:
-        return {}
-    predictor = ensemble.classes[name].predictor
-    rows = ensemble.rows[name]
-    seed = seed.child(name)
-    rng = seed.rng("predictive")
+    own = average.ensemble.classes[name]
+    found = {"posterior_predictive": _responses(average, name, theta, own.rows, seed.child(name))}
     if average.tempering.loss is None:
-        return {
-            "posterior_predictive": predictor.simulate(theta, rows, rng),
-            "log_likelihood": predictor.log_likelihood(theta, rows),
-        }
-    predictions = predictor.predict(theta, rows)
+        found["log_likelihood"] = own.predictor.log_likelihood(theta, own.rows)
+    return found
+
+
+def _responses(
+    average: Average, name: str, theta: np.ndarray, rows: Rows, seed: Seed, new: bool = False
+) -> np.ndarray:
+    """Draw a response for each hypothesis and row: as observed, or if `new` as predicted."""
+    ensemble = average.ensemble
+    predictor = ensemble.classes[name].predictor
+    rng = seed.rng("predictive")
+    if not learns_no_noise(average):
+        return (predictor.simulate_new if new else predictor.simulate)(theta, rows, rng)
+    predictions = predictor.predict_jointly(theta, rows, rng)
     if ensemble.outcome.labels is None:
         noise = rng.choice(residual_noise(average, _RESIDUALS, seed), predictions.shape)
-        return {"posterior_predictive": with_noise(average, predictions, noise)}
+        return with_noise(average, predictions, noise)
     if predictions.ndim == 2:
         predictions = np.stack([1 - predictions, predictions], axis=-1)
-    codes = choose(predictions.reshape(-1, predictions.shape[-1]), rng)
-    return {"posterior_predictive": codes.reshape(predictions.shape[:2])}
+    return choose(predictions.reshape(-1, predictions.shape[-1]), rng).reshape(
+        predictions.shape[:2]
+    )
 
 
-def _bundle(
-    average: Average,
-    member: Member,
-    groups: dict[str, xr.Dataset],
-    arrays: dict[str, np.ndarray],
-    chains: int,
-) -> Any:
-    name = free_name(member.outcome.name)
-    dim = free_name(member.row_dim, [name])
-    index = member.rows.index
-    kind = np.int64 if member.outcome.discrete else float
-    coords = {dim: coordinate(dim, index, len(index))}
-    for group, values in arrays.items():
-        values = values.astype(kind if group == "posterior_predictive" else float)
-        by_chain = dataset(Variables({name: values}, {name: (dim,)}, {}), chains)
-        groups[group] = by_chain.assign_coords(coords)
-    groups["observed_data"] = xr.Dataset({name: (dim, member.rows.y.astype(kind))}, coords)
+def _by_row(
+    member: Member, values: np.ndarray, index: pd.Index, chains: int, group: str
+) -> xr.Dataset:
+    """Name draws × rows of log-likelihoods, or of responses, which may have several values."""
+    outcome = member.outcome
+    is_response = group != "log_likelihood"
+    own = member.predictor.trace_groups() if isinstance(member, BoundClass) else None
+    if is_response and own and own.has_response:
+        return dataset(own.named(values, index), chains)
+    name = free_name(outcome.name)
+    dims = (free_name(member.row_dim, [name]), f"{name}_value")[: values.ndim - 1]
+    values = values.astype(np.int64 if is_response and outcome.discrete else float)
+    coords = dict(zip(dims, (index, outcome.values), strict=False))
+    return dataset(Variables({name: values}, {name: dims}, coords), chains)
+
+
+def _data_groups(ensemble: Ensemble, name: str) -> dict[str, xr.Dataset]:
+    member = ensemble.members[name]
+    rows = member.rows
+    response = _by_row(member, rows.y[None], rows.index, 1, "observed_data")
+    groups = {"observed_data": response.isel(chain=0, draw=0, drop=True)}
+    if not isinstance(member, BoundClass):
+        return groups
+    own = member.predictor.trace_groups()
+    if own is not None:
+        groups["observed_data"] = _joined(groups["observed_data"], _without_draws(own.further()))
+    constants = own.constants() if own else _columns(member, ensemble.split.weighed)
+    return groups | ({"constant_data": _without_draws(constants)} if constants.values else {})
+
+
+def _columns(own: BoundClass, weighed: np.ndarray) -> Variables:
+    """Return the numeric predictors of a class that has no containers."""
+    values = {
+        name: np.asarray(column)[weighed]
+        for name, column in own.data.source.items()
+        if name != own.outcome.name and np.asarray(column).dtype.kind in "biuf"
+    }
+    return Variables(values, dict.fromkeys(values, (own.row_dim,)), {own.row_dim: own.rows.index})
+
+
+def _without_draws(variables: Variables) -> xr.Dataset:
+    values = {name: np.array(own)[None] for name, own in variables.values.items()}
+    return dataset(replace(variables, values=values), 1).isel(
+        chain=0, draw=0, drop=True, missing_dims="ignore"
+    )
+
+
+def _bundle(average: Average, groups: dict[str, xr.Dataset]) -> Any:
     tempering = average.tempering
     for group_data in groups.values():
         group_data.attrs.update(
@@ -179,38 +283,6 @@ def _bundle(
 
         trace.__class__ = TemperedTrace
     return trace
-
-
-def _axes_of(variables: Variables, name: str) -> list[tuple[str, int]]:
-    """Return each axis's dim, and how often that came before: xarray takes a dim only once."""
-    given = variables.dims.get(name, ())
-    dims = [
-        (given[axis] if axis < len(given) else None) or f"{name}_dim_{axis}"
-        for axis in range(variables.values[name].ndim - 1)
-    ]
-    return [(dim, dims[:axis].count(dim)) for axis, dim in enumerate(dims)]
-
-
-def dataset(variables: Variables, chains: int) -> xr.Dataset:
-    """Split draws into chains, and name every axis. Where names clash, the variable keeps its."""
-    names = free_names(variables.values)
-    axes = {name: _axes_of(variables, name) for name in variables.values}
-    every_axis = dict.fromkeys(axis for own in axes.values() for axis in own)
-    first = free_names((dim for dim, _ in every_axis), names.values())
-    dims: dict[tuple[str, int], str] = {}
-    for dim, repeats in every_axis:
-        taken = [*names.values(), *first.values(), *dims.values()]
-        dims[dim, repeats] = free_name(dim, taken) if repeats else first[dim]
-    arrays = {}
-    coords: dict[str, Any] = {}
-    for name, values in variables.values.items():
-        values = values.reshape(chains, len(values) // chains, *values.shape[1:])
-        arrays[names[name]] = ([*SAMPLE_DIMS, *(dims[axis] for axis in axes[name])], values)
-        coords |= dict(zip(SAMPLE_DIMS, map(np.arange, values.shape), strict=False))
-        for axis, length in zip(axes[name], values.shape[2:], strict=True):
-            labels = variables.coords.get(axis[0], ())
-            coords[dims[axis]] = coordinate(dims[axis], labels, length)
-    return xr.Dataset(arrays, coords)
 
 
 def scalars(member: Member, theta: np.ndarray) -> dict[str, np.ndarray]:

@@ -75,6 +75,8 @@ class Fitted:
     def loss(self) -> Loss:
         """The loss that is certified, with its scale filled in."""
         loss = self.settings.loss
+        if loss._needs_scale and self.average.ensemble.has_code and self.average.ensemble.joint:
+            return loss._with_size(1.0)  # nothing is scored
         if loss._needs_scale and self.certifier and self.certifier.pilot_loss:
             return self.certifier.pilot_loss
         return scaled_to(self.average, loss)
@@ -108,8 +110,9 @@ class Fitted:
             return self.saved.path
         ensemble = self.average.ensemble
         tempering = self.average.tempering
-        if self.certifier is None:
-            row = [tempering.rate, self.average.risk(ensemble.rows, self.loss), math.nan, math.nan]
+        if self.certifier is None or ensemble.joint:
+            risk = math.nan if ensemble.joint else self.average.risk(ensemble.rows, self.loss)
+            row = [tempering.rate, risk, math.nan, math.nan]
             return pd.DataFrame(
                 [row], columns=["learning_rate", "empirical_risk", "kl", "objective"]
             )

@@ -60,19 +60,21 @@ def fit(
     Parameters
     ----------
     classes
-        One class, or a mapping from names to classes. A class is a `pm.Model` with one observed
-        variable, a `ModelClass`, a `Subsets`, a formula or an `Estimator`.
+        One class, or a mapping from names to classes. A class is a `pm.Model`, a `ModelClass`, a
+        `bambi.Model`, a `Subsets`, a formula or an `Estimator`.
     data
-        A DataFrame, or a mapping from names to arrays whose first axis is the rows. The names are
-        those of the models' `pm.Data` containers. None means what the models hold.
+        A table from pandas, Polars or Arrow, or a mapping from names to arrays whose first axis is
+        the rows. The names are those of the models' `pm.Data` containers. None means what the
+        models hold.
     temper
         What the posterior learns from: the ``"likelihood"``, or the bounded ``"loss"``.
     learning_rate
         The weight of each row. ``"auto"`` keeps the full weight unless a lower one predicts
         clearly better in cross-validation. ``"bound"`` minimises the certificate.
     loss
-        The loss to certify, from `pb.losses`; by default `ZeroOne` for labels, else
-        `ClippedSquared`.
+        The loss to certify, from `pb.losses`; by default `ZeroOne` for labels and
+        `ClippedSquared` for numbers. It is `LogScore` for a response that is censored, has several
+        values in a row, or has no formula for its mean.
     prior
         A `MixturePrior` from past tasks, which must share no rows with this one. `class_weights`
         then apply to its base component.
@@ -151,7 +153,7 @@ def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitt
     """Do the work of `fit`."""
     named, weights = options.with_prior(named)
     ensemble = bind(named, data, weights, options.sampling, options.groups)
-    ensemble.outcome.check_varies(ensemble.first.data.rows.y)
+    ensemble.check_varies()
     for name, own in ensemble.classes.items():
         if own.tempered:
             raise PacBayesError(
@@ -174,6 +176,11 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
     rule = settings.rule
     bounds_tried: dict[float, Certificate] = {}
     errors_tried: dict[float, float] = {}
+    if ensemble.joint and (from_loss or rate == "bound"):
+        raise PacBayesError(
+            f"There is no loss to learn from or to bound, because {ensemble.joint}. Use pb.fit, "
+            "with a number as `learning_rate`."
+        )
     if from_loss:
         loss = scaled_for_learning(ensemble, certifier.pilot_loss or loss)
     elif (largest := np.abs(ensemble.y).max()) > _LARGEST_RESPONSE:
@@ -192,6 +199,9 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
         loss = scaled_for_likelihood(ensemble, certifier.pilot_loss or loss)
         objective = partial(certifier.objective, loss=loss)
         rate, bounds_tried = rates.by_bound(ensemble, tempering, objective)
+    elif rate == "auto" and ensemble.joint:
+        rate = 1.0
+        rule = "fixed"
     elif rate == "auto":
         rate, errors_tried = rates.by_prediction(ensemble, tempering, settings.seed)
         if rates.counts_errors(ensemble, tempering.loss):

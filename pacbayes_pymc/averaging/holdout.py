@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pacbayes_pymc._betting import holdout_bound
@@ -17,7 +18,7 @@ from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.scale import SAMPLED_ROWS, some_rows
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.data import Fingerprint, Outcome
-from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.groups import EACH_ROW, Groups
 from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, is_same_table
 from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing, warn
@@ -62,12 +63,39 @@ def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> G
     table = table_for(name, data)
     column = ours and ours.column
     theirs = Groups.read(column if groups is None else groups, table, any_of(rows).index)
-    if ours and theirs and (known := theirs.shared_with(ours)):
+    if theirs and (known := _known_groups(ensemble, rows, theirs)):
         raise PacBayesError(
             f"The fit has learned from the groups {listing(known)}, and a hold-out bound needs "
             "groups that it never saw. Split the table by group."
         )
     return theirs
+
+
+def _known_groups(ensemble: Ensemble, rows: ByClass, theirs: Groups) -> list[Any]:
+    """Return those that the fit has as its `groups`, or as the levels of a factor."""
+    ours = ensemble.split.groups
+    if theirs.labels is None or theirs.codes is None:
+        return []
+    if ours and ours.labels is not None:
+        return theirs.shared_with(ours)
+    for name, own in ensemble.classes.items():
+        for factor, levels in own.provenance.factors().items():
+            codes = rows[name].inputs.get(factor)
+            if codes is None or codes.ndim > 1:
+                continue
+            if (
+                np.array_equal(pd.factorize(codes)[0], theirs.codes)
+                and np.isin(codes, levels).any()
+            ):
+                return list(theirs.labels[np.isin(codes, levels)].unique())
+    return []
+
+
+def names_groups(ensemble: Ensemble, groups: Any) -> bool:
+    """Whether fresh rows are to come in groups, which then have to be new."""
+    if groups is None:
+        return ensemble.split.grouped
+    return not (isinstance(groups, str) and groups == EACH_ROW)
 
 
 def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | None:

@@ -9,7 +9,13 @@ import numpy as np
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.baseline import baseline
-from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, bound_classes, split_of
+from pacbayes_pymc.averaging.ensemble import (
+    Ensemble,
+    SavedClass,
+    bound_classes,
+    in_one_order,
+    split_of,
+)
 from pacbayes_pymc.averaging.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
@@ -130,7 +136,7 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
         outcome = own["outcome"]
         variables = own["variables"]
         members[name] = SavedClass(
-            Outcome(outcome["name"], outcome["discrete"], outcome["labels"]),
+            Outcome(outcome["name"], outcome["discrete"], outcome["labels"], outcome.get("values")),
             Rows({}, own["response"], own["index"]),
             own["row_dim"],
             Variables(variables["values"], variables["dims"], variables["coords"]),
@@ -147,6 +153,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
     for name, own in stored.items():
         with naming(name):
             read[name] = _read_again(given[name], own)
+    read = in_one_order(read)
     sampling = Sampling(1, 1, seed)
     split = split_of(read, record["records"], Groups.from_record(record["groups"]), sampling)
     classes = {}

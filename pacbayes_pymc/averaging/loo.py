@@ -14,7 +14,7 @@ from pacbayes_pymc.averaging.measuring import group_sums
 from pacbayes_pymc.core.draws import Draws
 from pacbayes_pymc.core.protocols import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
-from pacbayes_pymc.core.weights import log_sum, normalise
+from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError
 
@@ -141,22 +141,46 @@ def _by_block(
         yield rows, np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
 
 
-def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+def _truncated(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     """No draw may carry more than 1/√draws of the weight. This is quicker than smoothing."""
     log_gain = log_sum(own.log_ratios, axis=0)
-    ratios = normalise(np.minimum(own.log_ratios, log_gain - math.log(len(own.theta)) / 2))
+    return log_gain, normalise(np.minimum(own.log_ratios, log_gain - math.log(len(own.theta)) / 2))
+
+
+def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+    log_gain, ratios = _truncated(own)
     predictions = own.predictor.predict(own.theta, own.rows)
     return log_gain, np.einsum("jn,jn...->n...", ratios, predictions)
 
 
-def left_out_means(average: Average) -> np.ndarray:
-    """Return each row's mean prediction by the average that never saw it, nor its group."""
+def _truncated_density(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+    log_gain, ratios = _truncated(own)
+    found = own.predictor.log_likelihood(own.theta, own.rows)
+    return log_gain, log_sum(log_of(ratios) + found, axis=0)
+
+
+def _left_out(
+    average: Average, estimate: _Estimate, mix: Callable[[np.ndarray, np.ndarray], np.ndarray]
+) -> np.ndarray:
+    """Return a value for each row, by the average that never saw it, nor its group."""
     # Without an outlier, a class of negligible weight may well be the best.
     ensemble = average.ensemble
     groups = ensemble.records if ensemble.split.grouped else None
-    found = list(_by_block(average, 0.0, _truncated_mean, groups))
-    means = np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), own) for _, w, own in found])
-    return means[np.argsort(np.concatenate([rows for rows, _, _ in found]))]
+    found = list(_by_block(average, 0.0, estimate, groups))
+    values = np.concatenate([mix(log_weights, own) for _, log_weights, own in found])
+    return values[np.argsort(np.concatenate([rows for rows, _, _ in found]))]
+
+
+def left_out_means(average: Average) -> np.ndarray:
+    """Return each row's mean prediction, when it is left out."""
+    return _left_out(
+        average, _truncated_mean, lambda w, own: np.einsum("kn,kn...->n...", np.exp(w), own)
+    )
+
+
+def left_out_log_densities(average: Average) -> np.ndarray:
+    """Return each row's log predictive density, when it is left out."""
+    return _left_out(average, _truncated_density, lambda w, own: log_sum(w + own, axis=0))
 
 
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -174,6 +198,8 @@ def leave_one_out(average: Average) -> LeaveOneOut:
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "
             "loss, such as σ, keep their prior. Use fit.risk on held-out rows."
         )
+    if joint := average.ensemble.joint:
+        raise PacBayesError(f"No row can be left out, because {joint}.")
     scores = []
     shapes = []
     for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):

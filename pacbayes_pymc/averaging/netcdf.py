@@ -7,6 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pacbayes_pymc.core.draws import Variables
+
 SAMPLE_DIMS = ("chain", "draw")
 
 
@@ -56,3 +58,35 @@ def coordinate(dim: str, labels: Any, length: int) -> xr.Variable:
     if all(isinstance(label, str) for label in values):
         return xr.Variable(dim, texts)
     return xr.IndexVariable(dim, pd.Index(values, dtype=object), encoding={"dtype": texts.dtype})
+
+
+def _axes_of(variables: Variables, name: str) -> list[tuple[str, int]]:
+    """Return each axis's dim, and how often that came before: xarray takes a dim only once."""
+    given = variables.dims.get(name, ())
+    dims = [
+        (given[axis] if axis < len(given) else None) or f"{name}_dim_{axis}"
+        for axis in range(variables.values[name].ndim - 1)
+    ]
+    return [(dim, dims[:axis].count(dim)) for axis, dim in enumerate(dims)]
+
+
+def dataset(variables: Variables, chains: int) -> xr.Dataset:
+    """Split draws into chains, and name every axis. Where names clash, the variable keeps its."""
+    names = free_names(variables.values)
+    axes = {name: _axes_of(variables, name) for name in variables.values}
+    every_axis = dict.fromkeys(axis for own in axes.values() for axis in own)
+    first = free_names((dim for dim, _ in every_axis), names.values())
+    dims: dict[tuple[str, int], str] = {}
+    for dim, repeats in every_axis:
+        taken = [*names.values(), *first.values(), *dims.values()]
+        dims[dim, repeats] = free_name(dim, taken) if repeats else first[dim]
+    arrays = {}
+    coords: dict[str, Any] = {}
+    for name, values in variables.values.items():
+        values = values.reshape(chains, len(values) // chains, *values.shape[1:])
+        arrays[names[name]] = ([*SAMPLE_DIMS, *(dims[axis] for axis in axes[name])], values)
+        coords |= dict(zip(SAMPLE_DIMS, map(np.arange, values.shape), strict=False))
+        for axis, length in zip(axes[name], values.shape[2:], strict=True):
+            labels = variables.coords.get(axis[0], ())
+            coords[dims[axis]] = coordinate(dims[axis], labels, length)
+    return xr.Dataset(arrays, coords)

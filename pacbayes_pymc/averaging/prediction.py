@@ -18,10 +18,12 @@ def predict(
     if labels is not None:
         table = _labels(average, rows, labels)
     elif prob is None:
-        table = pd.DataFrame({"mean": point(average, rows, loss, "mean")})
+        table = _framed(average, {"mean": point(average, rows, loss, "mean")})
     else:
         table = _numbers(average, rows, loss, prob, seed)
-    if undefined := int(table.isna().any(axis=1).sum()):
+    # Where no formula gives the draws' means, the average's comes from simulated responses.
+    judged = table[["mean"]] if average.ensemble.outcome.values else table
+    if undefined := int(judged.isna().any(axis=1).sum()):
         warn(
             f"The prediction is undefined (NaN) for {undefined} rows. Check that their predictors "
             "lie where the models are defined."
@@ -88,11 +90,29 @@ def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> 
     return responses
 
 
+def _framed(average: Average, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Lay out statistics by row. For several values in a row, each has a column for each value."""
+    names = average.ensemble.outcome.values
+    if names is None:
+        return pd.DataFrame(columns)
+    return pd.concat(
+        {key: pd.DataFrame(own, columns=names) for key, own in columns.items()}, axis=1
+    )
+
+
+def learns_no_noise(average: Average) -> bool:
+    """Whether new responses must come from the residuals, as the fit has learned means alone."""
+    return average.tempering.loss is not None and not (
+        average.ensemble.by_density and average.tempering.loss._reads_density
+    )
+
+
 def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
     weights = average.draw_weights
     parts = []
-    from_residuals = average.tempering.loss is not None
-    noise = residual_noise(average, len(weights), seed)[:, None] if from_residuals else None
+    noise = (
+        residual_noise(average, len(weights), seed)[:, None] if learns_no_noise(average) else None
+    )
     for block in average.blocks(rows):
         draws = loss._restrict(average.predictions(block))
         if noise is not None:
@@ -104,15 +124,18 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
                     for s in average.shares
                 ]
             )
+        shape = draws.shape[1:]
+        draws = draws.reshape(len(weights), -1)
+        responses = responses.reshape(draws.shape)
         mean = weights @ draws
+        volatility = weights @ np.square(draws - mean)
+        if len(shape) > 1:
+            mean = np.where(np.isnan(mean), weights @ responses, mean)
         (median,) = weighted_quantiles(draws, weights, [0.5])
         lower, upper = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
-        parts.append(
-            np.column_stack([mean, median, lower, upper, weights @ np.square(draws - mean)])
-        )
-    table = pd.DataFrame(
-        np.vstack(parts), columns=["mean", "median", "lower", "upper", "volatility"]
-    )
+        parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
+    names = ["mean", "median", "lower", "upper", "volatility"]
+    table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
     exact = any(posterior.centre is not None for posterior in average.posteriors.values())
     return table.assign(mean=average.mean(rows)) if exact and _exact_mean_serves(loss) else table
 

@@ -34,7 +34,18 @@ def obstacle(ensemble: Ensemble, loss: Loss) -> str | None:
 def certified_count(ensemble: Ensemble) -> int:
     """Return the number of units that no class's own prior has seen."""
     split = ensemble.split
+    if not (countable := countable_rows(ensemble)).all():
+        return len(np.unique(split.ranks[split.certified & countable]))
     return split.record_count - min(split.set_aside, split.record_count)
+
+
+def countable_rows(ensemble: Ensemble) -> np.ndarray:
+    """Mark the table's rows that every class predicts as it would a new one."""
+    countable = np.ones(len(ensemble.split.ranks), dtype=bool)
+    for own in ensemble.classes.values():
+        if own.provenance.uncertified is not None:
+            countable &= ~own.provenance.uncertified
+    return countable
 
 
 def _group_parameters(ensemble: Ensemble, own: BoundClass) -> str | None:
@@ -48,8 +59,8 @@ def _group_parameters(ensemble: Ensemble, own: BoundClass) -> str | None:
         if alone > max(1, _MOST_GROUPS_WITH_OWN_LEVELS * split.record_count):
             return (
                 f"{name} gives groups parameters of their own, so a bound from these rows would "
-                "not cover new groups (drop those parameters; or drop `groups`, for a certificate "
-                "on new rows of the same groups)"
+                "not cover new groups (use fit.certify on held-out groups; or drop `groups`, for a "
+                "certificate on new rows of the same groups)"
             )
     return None
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
-from pacbayes_pymc.averaging.loo import left_out_means
+from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood_guide, some_rows
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
@@ -134,13 +134,18 @@ def by_prediction(
         held_out = partial(_by_folds, ensemble, folds[units])
 
     def errors(rate: float) -> np.ndarray:
-        found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
-        found = np.minimum(found, worst)
+        if ensemble.by_density:
+            found = -left_out_log_densities(preview(ensemble, tempering.at(rate)))
+        else:
+            found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
+            found = np.minimum(found, worst)
         found = np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
         return np.bincount(units, found) / np.bincount(units)
 
     reference = errors(top)
     scores = {top: float(reference.mean())}
+    # A normal's log score changes by half the share by which its squared error does.
+    worthwhile = _WORTHWHILE * (0.5 if ensemble.by_density else scores[top])
     chosen = top
     for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
         if rate < floor or count < 2:
@@ -148,7 +153,7 @@ def by_prediction(
         gain = reference - errors(rate)
         scores[rate] = scores[top] - float(gain.mean())
         noise = gain.std(ddof=1) / math.sqrt(count)
-        if gain.mean() > max(noise, _WORTHWHILE * scores[top]) and scores[rate] < scores[chosen]:
+        if gain.mean() > max(noise, worthwhile) and scores[rate] < scores[chosen]:
             chosen = rate
         if gain.mean() < -noise:
             break

@@ -22,7 +22,7 @@ class ReopenedEnsemble(Ensemble):
                 texts[name] = texts_in(pd.Series(values).unique() if has_labels else ())
         return texts
 
-    def read(self, data: object, response: bool) -> ByClass:
+    def read(self, data: object, response: bool, new_groups: bool = False) -> ByClass:
         if data is not None and not isinstance(data, OwnData):
             data = restated(data, self._texts)
-        return super().read(data, response)
+        return super().read(data, response, new_groups)

@@ -12,7 +12,7 @@ from pacbayes_pymc import io
 from pacbayes_pymc.averaging import export, holdout, prediction, saving
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.fitted import Fitted
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.averaging.report import Summary
 from pacbayes_pymc.averaging.summary import summarise
 from pacbayes_pymc.core.certificate import Certificate
@@ -81,7 +81,9 @@ class Fit:
         """
         return self._fitted.path
 
-    def predict(self, data: Any = None, prob: float | None = 0.9) -> pd.DataFrame:
+    def predict(
+        self, data: Any = None, prob: float | None = 0.9, *, new_groups: bool = False
+    ) -> pd.DataFrame:
         """Predict each row.
 
         Parameters
@@ -91,32 +93,51 @@ class Fit:
         prob
             The probability that the interval holds a new response. None asks for a number's `mean`
             alone, which is much quicker.
+        new_groups
+            Whether to draw the effects of groups that a model has no parameters for from their
+            population. A model with a parameter for each row then takes every row for a new one.
 
         Returns
         -------
         DataFrame
             For numbers: the draws' `mean` and `median`, the interval from `lower` to `upper`, and
             `volatility`, the variance of the draws' predictions. For labels: the majority vote
-            `label`, `volatility`, and a probability ``p(<label>)`` for each label.
+            `label`, `volatility`, and a probability ``p(<label>)`` for each label. For several
+            numbers in a row, each of the first five has a column for each.
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
-        rows = self._average.ensemble.read(data, response=False)
+        rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
         return prediction.predict(
             self._average, rows, self._settings.loss, prob, self._settings.seed
         )
 
-    def _labelled(self, data: Any) -> ByClass:
-        rows = self._average.ensemble.read(data, response=True)
+    def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
+        """Return the average's draws of new responses, as ArviZ data.
+
+        Each draw picks one class and one set of parameters for all rows, so sums over rows have
+        the right spread. They are in the groups `posterior_predictive` and `predictions` alike.
+
+        Parameters
+        ----------
+        data, new_groups
+            As in `predict`. Each new group gets effects of its own.
+        """
+        rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
+        return export.predictive_trace(self._average, rows, self._settings.seed)
+
+    def _labelled(self, data: Any, new_groups: bool) -> ByClass:
+        rows = self._average.ensemble.read(data, response=True, new_groups=new_groups)
         self.loss._check_response(any_of(rows).y)
         return rows
 
-    def risk(self, data: Any = None) -> float:
+    def risk(self, data: Any = None, *, new_groups: bool = False) -> float:
         """Measure what the certificate bounds, the draws' mean loss, on labelled rows.
 
         If they have the column that the fit's `groups` named, each group counts the same.
+        `new_groups` is as in `predict`.
         """
-        rows = self._labelled(data)
+        rows = self._labelled(data, new_groups)
         codes = holdout.group_codes(self._average.ensemble, data, rows)
         losses = self._average.row_losses(rows, self.loss)
         return float(np.average(losses, weights=row_weights(len(losses), codes)))
@@ -141,6 +162,7 @@ class Fit:
             averaged density. The label is scored by its error rate, whatever the fit's loss.
         groups
             As in `fit`; by default the fit's own column. The fit must not have seen these groups.
+            A hierarchical model draws their effects from the population, as under `new_groups`.
         """
         if data is None:
             raise PacBayesError(
@@ -150,7 +172,7 @@ class Fit:
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
         ensemble = self._average.ensemble
         loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
-        rows = self._labelled(data)
+        rows = self._labelled(data, holdout.names_groups(ensemble, groups))
         grouping = holdout.fresh_groups(ensemble, data, rows, groups)
         certificate = holdout.certificate(self._average, rows, grouping, loss, predictor, delta)
         pool = self._settings.pool
@@ -176,18 +198,20 @@ class Fit:
         """The ArviZ data of the average. `model_class` is each draw's position in `weights`."""
         return export.average_trace(self._average, self._settings.seed)
 
-    def loo(self) -> LeaveOneOut:
+    def loo(self) -> Any:
         """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
 
         Use it in place of ``az.loo``, which is wrong at any learning rate but 1. It leaves out
-        single rows, also if the fit has `groups`.
+        single rows, also if the fit has `groups`. ``az.compare`` and ``az.plot_khat`` take it.
         """
         if poor := int((self._fitted.loo.pareto_k > RELIABLE_SHAPE).sum()):
             warn(
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
                 f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
             )
-        return self._fitted.loo
+        from pacbayes_pymc.averaging.elpd import for_arviz
+
+        return for_arviz(self._fitted)
 
     @property
     def inclusion(self) -> pd.Series:

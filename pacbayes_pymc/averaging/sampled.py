@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.averaging.weightings import Stacking
-from pacbayes_pymc.classes import ModelClass, specifications
+from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
@@ -191,7 +191,7 @@ def _paired(
     traces = {}
     for name, own in model.items():
         with naming(name):
-            wrapped[name] = own if isinstance(own, ModelClass) else ModelClass(own)
+            wrapped[name] = own if isinstance(own, ModelClass) or is_bambi(own) else ModelClass(own)
             given = idata[name]
             if isinstance(given, pm.variational.Approximation):
                 given = given.sample(_ADVI_DRAWS, random_seed=int(seed.rng("advi").integers(2**31)))
@@ -201,7 +201,7 @@ def _paired(
 
 def _written_tempering(ensemble: Ensemble) -> Tempering:
     """Return the tempering that all the models have."""
-    ensemble.outcome.check_varies(ensemble.y)
+    ensemble.check_varies()
     first, *others = (own.tempered or Tempering(1.0) for own in ensemble.classes.values())
     if any((other.rate, other.loss) != (first.rate, first.loss) for other in others):
         raise PacBayesError(

@@ -20,7 +20,7 @@ def witness(own: BoundClass, theta: np.ndarray) -> np.ndarray:
     """Return a few predictions, by which `load` recognises the class that was fitted."""
     n = len(own.rows)
     rows = own.rows.take(np.linspace(0, n - 1, min(n, _WITNESS_ROWS)).astype(int))
-    return own.predictor.predict(theta[:: max(1, len(theta) // _WITNESS_DRAWS)], rows)
+    return own.predictor.witness(theta[:: max(1, len(theta) // _WITNESS_DRAWS)], rows)
 
 
 def _tables(posterior: Posterior) -> dict[str, Any]:
@@ -60,7 +60,12 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
         },
         "source": dict(own.data.source),
         "witness": witness(own, draws.theta),
-        "outcome": {"name": outcome.name, "discrete": outcome.discrete, "labels": outcome.labels},
+        "outcome": {
+            "name": outcome.name,
+            "discrete": outcome.discrete,
+            "labels": outcome.labels,
+            "values": outcome.values,
+        },
         "response": own.rows.y,
         "index": own.rows.index,
         "notes": posterior.notes,
@@ -81,7 +86,7 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
     affordable = ensemble.size * len(average.draw_weights) <= MOST_CELLS
-    loo = fitted.loo if affordable and tempering.loss is None else None
+    loo = fitted.loo if affordable and tempering.loss is None and not ensemble.joint else None
     return {
         "classes": {name: _class_record(fitted, name) for name in average.posteriors},
         "prior_weights": ensemble.prior_weights,

@@ -53,8 +53,16 @@ _PROBED_ALONE = 8
 def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) -> Loss:
     """Return the loss to certify, once it is known to suit the response."""
     labelled = ensemble.outcome.labels is not None
+    if loss is None and labelled:
+        return ZeroOne()
     if loss is None:
-        return ZeroOne() if labelled else ClippedSquared()
+        return LogScore() if ensemble.by_density else ClippedSquared()
+    if ensemble.outcome.values and not _check_loss(loss)._reads_density:
+        raise PacBayesError(
+            f"The loss {loss!r} scores one number, but each row of the response has "
+            f"{ensemble.outcome.width}. Use pb.losses.LogScore(), or name one observed variable, "
+            "as in pb.ModelClass(model, response=...)."
+        )
     if _check_loss(loss)._for_labels is (not labelled):
         kind, example = ("labels", "Brier()") if labelled else ("numbers", "ClippedSquared()")
         raise PacBayesError(
@@ -159,6 +167,8 @@ def likelihood_guide(ensemble: Ensemble, weights: np.ndarray | None = None) -> A
         own = weights if rows.all() else rows * (1.0 if weights is None else weights)
         return preview(ensemble, Tempering(1.0, None, own))
 
+    if ensemble.by_density:
+        return on(np.ones(ensemble.size, dtype=bool))
     return on(trusted_rows(ensemble.y, lambda rows: on(rows).mean(ensemble.rows)))
 
 
@@ -181,7 +191,7 @@ def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | No
     long as fits under the loss itself leave smaller ones.
     """
     if not loss._needs_scale:
-        if ensemble.outcome.labels is None and distances(ensemble.y).max() > FAR:
+        if ensemble.outcome.labels is None and distances(ensemble.y.ravel()).max() > FAR:
             likelihood_guide(ensemble, weights)
         return loss
     if loss._reads_density:

@@ -4,15 +4,26 @@ from collections.abc import Mapping
 from typing import Any
 
 from pacbayes_pymc.classes.estimators import Estimator
+from pacbayes_pymc.classes.pymc.bambi.specification import BambiClass, is_bambi
 from pacbayes_pymc.classes.pymc.history.building import learned_model
 from pacbayes_pymc.classes.pymc.history.summaries import summary_of
+from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.specification import ModelClass
 from pacbayes_pymc.classes.subsets import Subsets
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.errors import PacBayesError
 
-__all__ = ["Estimator", "ModelClass", "Subsets", "learned_model", "specifications", "summary_of"]
+__all__ = [
+    "Estimator",
+    "ModelClass",
+    "Subsets",
+    "is_bambi",
+    "learned_model",
+    "ordinary",
+    "specifications",
+    "summary_of",
+]
 
 
 def specifications(classes: Any) -> dict[str, Specification]:
@@ -30,9 +41,11 @@ def _specification(name: Any, value: Any) -> Specification:
         return value
     if isinstance(value, MODEL_TYPES):
         return ModelClass(value)
+    if is_bambi(value):
+        return BambiClass(value)
     if isinstance(value, str):
         return Subsets(value)
     raise PacBayesError(
         f"Class {name!r} is of type {type(value).__name__}. Pass a pm.Model, a pb.ModelClass, a "
-        "formula, a pb.Subsets, a pb.Estimator, or a mapping from names to these."
+        "bambi.Model, a formula, a pb.Subsets, a pb.Estimator, or a mapping from names to these."
     )

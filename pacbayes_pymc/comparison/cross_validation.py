@@ -18,7 +18,7 @@ from pacbayes_pymc.comparison.peers import PEERS
 from pacbayes_pymc.comparison.tally import CONSTANT, Tally
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
-from pacbayes_pymc.core.protocols import Specification
+from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 
@@ -75,6 +75,9 @@ def compare(
     seed = Seed.of(random_seed)
     weights = np.ones(len(named)) / len(named)
     whole = bind(named, data, weights, Sampling(_UNUSED_DRAWS, 1, seed), options.get("groups"))
+    for name, own in whole.classes.items():
+        with naming(name):
+            own.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
     assigned = deal(whole, folds, seed.rng("folds"))
     whole.read(select(whole, np.arange(2)), response=True)  # refuses a class without new rows
     tally = Tally(names, asked is not None, prob)

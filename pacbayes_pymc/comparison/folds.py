@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble, OwnData
+from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -21,7 +22,11 @@ def records_in(ensemble: Ensemble) -> np.ndarray:
 
 def select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
     """Return some rows of the table, as data for each class."""
-    return OwnData({name: Table(own.source).take(rows) for name, own in ensemble.data.items()})
+    return OwnData({name: _table_of(own, rows) for name, own in ensemble.data.items()})
+
+
+def _table_of(own: ClassData, rows: np.ndarray) -> dict[Any, Any]:
+    return Table(own.source).take(rows if own.kept is None else np.flatnonzero(own.kept)[rows])
 
 
 def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray:
@@ -49,7 +54,8 @@ def _response_groups(ensemble: Ensemble, y: np.ndarray) -> np.ndarray:
 
 
 def _factors(ensemble: Ensemble) -> list[Any]:
-    columns = {n: x for own in ensemble.data.values() for n, x in own.source.items()}
+    everyone = np.arange(len(ensemble.first.data.rows))
+    columns = {n: x for own in select(ensemble, everyone).values() for n, x in own.items()}
     return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"]
 
 

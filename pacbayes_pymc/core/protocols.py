@@ -5,12 +5,13 @@ become a `BoundClass`: a predictor, an engine, a provenance, and what else the k
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
@@ -29,8 +30,59 @@ from pacbayes_pymc.losses import Loss
 _PARAMETERS_PER_ROW = 4
 
 
+class TraceGroups(ABC):
+    """What a trace holds besides the posterior and a response of one value for each row.
+
+    Attributes
+    ----------
+    has_response
+        Whether the observed variables here include the response, as it has another shape.
+    """
+
+    has_response: bool
+
+    @abstractmethod
+    def constants(self) -> Variables:
+        """Return the data that are not observed."""
+
+    @abstractmethod
+    def further(self) -> Variables:
+        """Return the values of the observed variables that are not the response."""
+
+    @abstractmethod
+    def named(self, responses: np.ndarray, index: pd.Index) -> Variables:
+        """Cut draws of a response with another shape into its variables."""
+
+    @abstractmethod
+    def log_priors(self, theta: np.ndarray) -> Variables:
+        """Return each free variable's log density."""
+
+    @abstractmethod
+    def log_likelihoods(self, theta: np.ndarray) -> Variables:
+        """Return each observed variable's."""
+
+    @abstractmethod
+    def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
+        """Return new values of each observed variable."""
+
+
 class Predictor(ABC):
-    """What hypotheses, which are the rows of `theta`, say about rows of data."""
+    """What hypotheses, which are the rows of `theta`, say about rows of data.
+
+    Attributes
+    ----------
+    by_density
+        Whether it is to be judged by its density, as its mean is slow to find, or is not that of
+        one observed number.
+    has_rows
+        Whether its rows are those of a table, and not merely all values that it observes.
+    joint
+        Why it has no result for each of them, if it has none.
+    """
+
+    by_density: bool = False
+    has_rows: bool = True
+    joint: str | None = None
 
     @abstractmethod
     def read(self, table: Table, response: bool) -> Rows:
@@ -52,6 +104,36 @@ class Predictor(ABC):
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Name the draws' values; `by_row` admits variables with a value for each row."""
 
+    def read_new_groups(self, table: Table, response: bool) -> Rows:
+        """Read rows whose groups may have no parameters, if the class can predict those."""
+        return self.read(table, response)
+
+    def require_numbers(self, purpose: str, remedy: str) -> None:
+        """Refuse a class whose means cannot be compared with one response for each row."""
+        if self.by_density and (not self.has_rows or self.censoring_inputs() is not None):
+            raise PacBayesError(
+                f"{purpose} needs rows with one uncensored response each, which this class does "
+                f"not have. {remedy}"
+            )
+
+    def witness(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return results by which a file recognises the class."""
+        return self.predict(theta, rows)
+
+    def trace_groups(self) -> TraceGroups | None:
+        """Return what else belongs in a trace."""
+        return None
+
+    def predict_jointly(
+        self, theta: np.ndarray, rows: Rows, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Predict with effects of its own for each new group."""
+        return self.predict(theta, rows)
+
+    def simulate_new(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        """Simulate what is predicted, which unlike what is observed may be uncensored."""
+        return self.simulate(theta, rows, rng)
+
     def sampled(self, trace: Trace) -> np.ndarray:
         """Return chains × draws × parameters of a trace that was sampled on the class's rows."""
         raise PacBayesError("Only a PyMC model can have a trace.")
@@ -61,7 +143,10 @@ class Predictor(ABC):
         return None
 
     def censoring_inputs(self) -> set[str] | None:
-        """Name the inputs that say where a response is censored; None if none can be."""
+        """Name the inputs that belong to a response, as a censoring bound or a total does.
+
+        None means that the response is one number, and is never censored.
+        """
         return None
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
@@ -71,8 +156,8 @@ class Predictor(ABC):
         columns = []
         for row in range(len(rows)):
             rng.bit_generator.state = start
-            columns.append(self.simulate(theta, rows.take(slice(row, row + 1)), rng)[:, 0])
-        return np.array(columns).T
+            columns.append(self.simulate_new(theta, rows.take(slice(row, row + 1)), rng)[:, 0])
+        return np.array(columns).swapaxes(0, 1)
 
 
 def energies(predictor: Predictor, theta: np.ndarray, rows: Rows, loss: Loss | None) -> np.ndarray:
@@ -193,12 +278,25 @@ class ClassData(ABC):
         The columns, from which the class can read these rows again.
     row_dim
         The name of the rows' axis in a trace.
+    kept
+        A mask of the table's rows, if `rows` are only those that have a response.
+    variables
+        The observed variables that make up the response, if it may have several.
+    further
+        The values that the class has a likelihood for, besides the response.
     """
 
     outcome: Outcome
     rows: Rows
     source: Mapping[Any, Any]
     row_dim: str = "row"
+    kept: np.ndarray | None = None
+    variables: tuple[str, ...] = ()
+    further: Sequence[np.ndarray] = ()
+
+    def in_order(self, names: tuple[str, ...]) -> "ClassData":
+        """Return the data with the response's `variables` in another order."""
+        return self
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         """Hash rows in a way that does not depend on the training rows."""

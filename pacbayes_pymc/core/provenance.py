@@ -51,12 +51,15 @@ class Provenance(ABC):
         The sets of rows, besides the table and any history, that have shaped the class.
     normalised
         Whether the likelihood is known to be a density, with its constant.
+    uncertified
+        A mask of the table's rows that no bound may count, if there are any.
     """
 
     obstacle: Obstacle | None
     assumptions: tuple[str, ...]
     shaping_rows: Sequence[Fingerprint] = ()
     normalised: bool = True
+    uncertified: np.ndarray | None = None
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         """Return the table's columns of which each level has parameters of its own."""

@@ -33,6 +33,23 @@ def as_inference_data(groups: Mapping[str, xr.Dataset]) -> Any:
     return xr.DataTree.from_dict(dict(groups))
 
 
+def elpd_type() -> type:
+    """Return the class of what ``az.loo`` returns."""
+    if _is_legacy():
+        return _arviz().ELPDData
+    from arviz_stats.utils import ELPDDataLOO
+
+    return ELPDDataLOO
+
+
+def elpd_arguments(**fields: Any) -> dict[str, Any]:
+    """Return the arguments of that class, given the fields that it has in ArviZ 1.x."""
+    if not _is_legacy():
+        return fields
+    renamed = {"elpd": "elpd_loo", "p": "p_loo", "elpd_i": "loo_i"}
+    return {"data": list(fields.values()), "index": [renamed.get(x, x) for x in fields]}
+
+
 def _diagnose(name: str, chains: np.ndarray) -> np.ndarray:
     with np.errstate(all="ignore"):
         data = xr.Dataset({"x": (("chain", "draw", "parameter"), chains)})

@@ -27,7 +27,9 @@ class Fingerprint:
 
     @classmethod
     def of(cls, rows: Rows) -> "Fingerprint":
-        """Hash rows that have a response."""
+        """Hash rows that have a response. Of several values, the first stands for it."""
+        if rows.response is not None and rows.y.ndim > 1:
+            rows = Rows({**rows.inputs, "further values": rows.y[:, 1:]}, rows.y[:, 0], rows.index)
         return cls(rows)
 
     @classmethod
@@ -130,8 +132,8 @@ class Fingerprint:
 
 
 def is_distinct(column: np.ndarray) -> bool:
-    """Whether no two values of a column have the same hash."""
-    values = np.sort(_rounded(column))
+    """Whether no two values of a column, or of a matrix's first, have the same hash."""
+    values = np.sort(_rounded(column if column.ndim == 1 else column[:, 0]))
     return bool((values[1:] != values[:-1]).all())
 
 

@@ -15,11 +15,15 @@ class ConstantResponseError(PacBayesError):
 
 @dataclass(frozen=True)
 class Outcome:
-    """A response: real, whole (`discrete`), or one of `labels`."""
+    """A response: real, whole (`discrete`), or one of `labels`.
+
+    `values` names the numbers in a row, if it has several.
+    """
 
     name: str
     discrete: bool = False
     labels: tuple[Any, ...] | None = None
+    values: tuple[str, ...] | None = None
 
     @classmethod
     def of_labels(cls, name: str, count: int, table: Table, column: Any) -> "Outcome":
@@ -46,6 +50,8 @@ class Outcome:
     @property
     def width(self) -> int:
         """The numbers in one prediction."""
+        if self.values is not None:
+            return len(self.values)
         return len(self.labels) if self.labels and len(self.labels) > 2 else 1
 
     def encode(self, table: Table, column: Any) -> np.ndarray:
@@ -68,7 +74,7 @@ class Outcome:
 
     def check_varies(self, response: np.ndarray) -> None:
         """Refuse a response from which nothing can be learned."""
-        if np.ptp(response) == 0:
+        if np.ptp(response, axis=0).max() == 0:
             raise _constant(self.name)
 
     def squared_error(self, prediction: np.ndarray, response: np.ndarray) -> np.ndarray:

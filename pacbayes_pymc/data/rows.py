@@ -19,13 +19,18 @@ def blocks(length: int, width: int, cells: int = _BLOCK_CELLS, fewest: int = 1) 
 
 @dataclass(frozen=True, eq=False)
 class Rows:
-    """Arrays whose first axis is the rows. Labels in `response` are coded from 0."""
+    """Arrays whose first axis is the rows. Labels in `response` are coded from 0.
+
+    A response with several values in each row is rows × values.
+    """
 
     inputs: dict[str, np.ndarray]
     response: np.ndarray | None
     index: pd.Index
     # For a selection: the rows that it was taken from, and which of them it is.
     origin: "tuple[Rows, Any] | None" = None
+    # Whether some may be of groups for which a class has no parameters.
+    new_groups: bool = False
 
     def __len__(self) -> int:
         return len(self.index)
@@ -43,4 +48,5 @@ class Rows:
             None if self.response is None else self.response[which],
             self.index[which],
             (self, which),
+            self.new_groups,
         )

@@ -26,12 +26,32 @@ class Task(dict[Any, Any]):
         self.as_given = dict(columns)
 
 
+def as_pandas(data: Any) -> Any:
+    """Return a table or a column from Polars or Arrow as pandas has it, and all else as it is."""
+    if type(data).__name__ == "LazyFrame":
+        data = data.collect()
+    if isinstance(data, Mapping) or not hasattr(data, "to_pandas"):
+        return data
+    found = data.to_pandas()
+    if isinstance(found, pd.Series):
+        return _in_sorted_order(found)
+    for name in found.select_dtypes("category"):
+        found[name] = _in_sorted_order(found[name])
+    return found
+
+
+def _in_sorted_order(values: pd.Series) -> pd.Series:
+    """Without an order, such a column lists its categories as some rows happened to bring them."""
+    if not _is_categorical(values) or values.cat.ordered:
+        return values
+    return values.cat.set_categories(sorted(values.cat.categories))
+
+
 class Table:
     """A view of the user's data. Only the columns that a class asks for are checked."""
 
     def __init__(self, data: Any) -> None:
-        if not isinstance(data, pd.DataFrame | Mapping) and hasattr(data, "to_pandas"):
-            data = data.to_pandas()
+        data = as_pandas(data)
         if not isinstance(data, pd.DataFrame | Mapping):
             raise PacBayesError(
                 "data must be a DataFrame or a mapping from names to arrays, but is of type "
@@ -66,6 +86,10 @@ class Table:
         """Return some rows of every column."""
         columns = {name: self.column(name) for name in self.names}
         return {name: getattr(values, "iloc", values)[rows] for name, values in columns.items()}
+
+    def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
+        """Return a table in which these columns are added, or take the place of others."""
+        return Table({**self._data, **columns})
 
     def require(self, names: Iterable[Any], infinite: Collection[Any] = ()) -> pd.Index:
         """Check that these columns are there, complete and equally long; return their index.
@@ -118,6 +142,8 @@ class Table:
         values = self._lookup(self.label(name))
         if getattr(values, "ndim", 0) == 2 and hasattr(values, "to_pandas"):
             values = values.to_pandas()  # an xarray matrix keeps its labels
+        if type(values).__module__.startswith(("polars", "pyarrow")):
+            values = as_pandas(values)
         if isinstance(values, pd.api.extensions.ExtensionArray | pd.Index):
             values = pd.Series(values)
         if isinstance(values, pd.Series | pd.DataFrame):
@@ -277,9 +303,7 @@ def _without_arrow_dictionary(values: Any) -> Any:
     arrow = getattr(getattr(values, "dtype", None), "pyarrow_dtype", None)
     if not hasattr(arrow, "index_type"):
         return values
-    found = values.array.__arrow_array__().to_pandas().set_axis(values.index)
-    # Without an order, a dictionary lists its values as the rows happened to bring them.
-    return found if found.cat.ordered else found.cat.set_categories(sorted(found.cat.categories))
+    return as_pandas(values.array.__arrow_array__()).set_axis(values.index)
 
 
 def _gaps(values: Any, may_be_infinite: bool) -> int:

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
+from pacbayes_pymc.data.table import as_pandas
 from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
 
@@ -68,11 +69,14 @@ def sbs(
 
 
 def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
+    is_foreign = as_pandas(responses) is not responses
+    responses = as_pandas(responses)
     if isinstance(responses, pd.DataFrame | dict):
         responses = next((responses[name] for name in names if name in responses), responses)
     n = len(next(iter(dict(rows.items()).values())))
     if (
         isinstance(responses, pd.Series)
+        and not is_foreign  # its index would be positions, and no labels
         and isinstance(rows, pd.DataFrame)
         and rows.index.is_unique
         and set(responses.index) == set(rows.index)

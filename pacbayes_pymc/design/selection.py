@@ -43,6 +43,8 @@ class Uncertainty:
     """Some of an average's draws, and how they disagree on new rows."""
 
     def __init__(self, average: Average, rng: np.random.Generator) -> None:
+        for own in average.ensemble.classes.values():
+            own.predictor.require_numbers("A design", "Choose its rows by a simpler class.")
         self._labelled = average.ensemble.outcome.labels is not None
         picked = resample(average.draw_weights, _DRAWS, rng)
         starts = np.cumsum([0, *(len(share.theta) for share in average.shares)])

@@ -10,7 +10,7 @@ import pymc as pm
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.options import LearnedPrior
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.classes import learned_model, specifications
+from pacbayes_pymc.classes import learned_model, ordinary, specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.core.versions import MODEL_TYPES
@@ -131,7 +131,7 @@ class MixturePrior(LearnedPrior):
                 "apply takes a pm.Model. For other classes, use pb.fit(..., prior=...)."
             )
         _, prior = self._for_class(name, [name], 1 / len(self._classes))
-        result, count_modes = learned_model(model, None, prior)
+        result, count_modes = learned_model(ordinary(model), None, prior)
         count = count_modes()
         if count > 1:
             warn(

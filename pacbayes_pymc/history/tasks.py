@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task
+from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task, as_pandas
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.history.arguments import labelled
 
@@ -21,7 +21,7 @@ def read_tasks(
         table.require([task])
         task = table.label(task)
         tasks = _by_task(table, task)
-    elif isinstance(tasks, pd.DataFrame):
+    elif isinstance(as_pandas(tasks), pd.DataFrame):
         raise PacBayesError(
             "For one long table, name the column that tells the tasks apart: task='school'."
         )

@@ -1,6 +1,7 @@
 """A PyMC model with its rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +10,28 @@ from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.observations import Form
+from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
 from pacbayes_pymc.classes.pymc.model.structure import is_normalised
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
+from pacbayes_pymc.classes.pymc.trace_groups import row_dim
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.protocols import BoundClass, ClassData
 from pacbayes_pymc.core.provenance import Cause, Obstacle, Provenance
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.errors import listing
 
 
 class PymcProvenance(Provenance):
     """Reads the model's graph. `original` is the model before a mixture hid its priors."""
 
-    assumptions = (
+    assumptions: tuple[str, ...] = (
         "the models, their priors and any scaling or basis of the predictors were fixed without "
         "these rows",
     )
@@ -33,21 +39,37 @@ class PymcProvenance(Provenance):
     def __init__(self, binding: Binding, vouched: bool, original: Binding | None = None) -> None:
         self._model = binding.model
         self._rows = binding.rows
-        self.shaping_rows = binding.structure.shaping_rows
-        likelihood = binding.structure.distribution
-        self.normalised = likelihood is None or is_normalised([likelihood])
-        reason = separation.prediction_obstacle(binding.model, binding.rows)
-        if not binding.separate:
+        self.shaping_rows = binding.shaping_rows
+        structure = binding.structure
+        self.normalised = is_normalised(structure.distributions, given=structure.free)
+        reason = lack_of_rows(binding.observations)
+        if reason is None and not binding.separate:
             reason = (
                 "a row's prediction or likelihood depends on other rows, or on a variable of that "
                 "row alone (keep rows on the first axis, and scale them with fixed numbers)"
             )
+        # Stand-ins for missing responses may hide a copy, and so may leaving their rows out.
+        views = list(dict.fromkeys([binding.rows, binding.all_rows]))
+        for rows in views:
+            reason = reason or separation.prediction_obstacle(binding.model, rows)
         self.entangled = None if reason is None else Obstacle(Cause.ENTANGLED, reason)
-        self.obstacle = (
-            (None if original is None else PymcProvenance(original, vouched).obstacle)
-            or separation.prior_obstacle(binding.model, binding.rows, binding.row_dims, vouched)
-            or self.entangled
-        )
+        obstacle = binding.obstacle
+        if original is not None:
+            obstacle = obstacle or PymcProvenance(original, vouched).obstacle
+        if binding.observations.form is Form.ROWS:
+            obstacle = obstacle or _prior_obstacle(binding, views, vouched)
+        self.obstacle = obstacle or self.entangled
+        if imputed := binding.observations.imputed_predictors:
+            gaps = np.column_stack([own.missing.reshape(len(own.values), -1) for own in imputed])
+            self.uncertified = gaps.any(axis=1)[
+                slice(None) if binding.kept is None else binding.kept
+            ]
+            self.assumptions += (
+                f"new rows have no missing {listing(own.name for own in imputed)} (the bound is "
+                "on the complete rows)",
+            )
+        if binding.kept is not None:
+            self.assumptions += ("new rows are like those whose response is not missing",)
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         holders = self._model.holders
@@ -60,22 +82,54 @@ class PymcProvenance(Provenance):
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         if self.entangled:
-            return self.obstacle
+            known = self.obstacle is not None and self.obstacle.cause is Cause.KNOWN_ROWS
+            return self.entangled if known else self.obstacle
         return separation.copied_response(self._model, rows)
+
+
+def _prior_obstacle(binding: Binding, views: list[Rows], vouched: bool) -> Obstacle | None:
+    known = not vouched and count_shared(_fingerprint(binding, binding.rows), binding.shaping_rows)
+    if known:
+        return Obstacle(Cause.KNOWN_ROWS, binding.shaping)
+    found = (separation.prior_obstacle(binding.model, rows, binding.row_dims) for rows in views)
+    return next(filter(None, found), None)
+
+
+def _fingerprint(binding: Binding, rows: Rows) -> Fingerprint:
+    """New rows need not bring what only the further observed variables read."""
+    further = binding.containers.further
+    inputs = {name: values for name, values in rows.inputs.items() if name not in further}
+    return Fingerprint.of(replace(rows, inputs=inputs) if further else rows)
 
 
 class PymcData(ClassData):
     """A model that was generated from a learned `prior` comes with its `original`."""
 
     def __init__(
-        self, binding: Binding, prior: ClassPrior | None = None, original: Binding | None = None
+        self,
+        binding: Binding,
+        table: Table | None,
+        prior: ClassPrior | None = None,
+        original: Binding | None = None,
     ) -> None:
         self._binding = binding
+        self._table = table
         self._prior = prior
         self._original = original
         self.outcome = binding.outcome
         self.rows = binding.rows
-        self.row_dim = min(binding.row_dims, default=f"{binding.structure.name}_dim_0")
+        self.kept = binding.kept
+        self.row_dim = row_dim(binding)
+        observations = binding.observations
+        self.variables = tuple(own.name for own in observations.response)
+        self.further = [binding.values_of(own) for own in observations.further]
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        return _fingerprint(self._binding, rows)
+
+    def in_order(self, names: tuple[str, ...]) -> ClassData:
+        binding = Binding(replace(self._binding.reading, response=names), self._table)
+        return PymcData(binding, self._table, self._prior, self._original)
 
     @lazy
     def source(self) -> Mapping[Any, Any]:

@@ -43,7 +43,9 @@ def _may_have_modes(binding: Binding) -> bool:
     """Look for mixtures whose labels may switch, and for periodic or stepped functions."""
     structure = binding.structure
     free = set(structure.free)
-    for variable in ancestors([*structure.row_outputs, *structure.free, *structure.potentials]):
+    further = [own.rv for own in structure.observations.further]
+    results = [*structure.row_outputs, *further, *structure.free, *structure.potentials]
+    for variable in ancestors(results):
         node = variable.owner
         if node is None:
             continue

@@ -13,7 +13,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, substitute
 
 
 def fresh_generator(variable: SharedVariable) -> SharedVariable:
@@ -35,18 +35,19 @@ def copy_variables(
     prefix: str = "",
     observe: bool = True,
     replace: Mapping[Variable, Variable] | None = None,
+    names: Mapping[str, str] | None = None,
 ) -> dict[Variable, Variable]:
     """Give `target` its own copy of every variable; return the copy of each node of the graph.
 
     Without `observe`, observed variables are copied but not registered. Free variables in
-    `replace` become Deterministics.
+    `replace` become Deterministics. `names` gives some variables new ones.
     """
     replace = replace or {}
-    dims = _copy_coords(source, target, prefix)
+    dims = copy_coords(source, target, prefix)
     copies = _copy_graph(source, target, dims, replace)
     for name, old in source.named_vars.items():
         new = copies[old]
-        new.name = prefix + name
+        new.name = prefix + (names or {}).get(name, name)
         own_dims = source.named_vars_to_dims.get(name)
         named = own_dims and tuple(dims.get(dim) for dim in own_dims)
         if old in replace:
@@ -86,20 +87,21 @@ def _copy_graph(
             copies.setdefault(variable, variable.clone())
     copies |= {old: new.copy() for old, new in replace.items()}
     for node in toposort(outputs, blockers=list(replace)):
-        clone = node.clone_with_new_inputs([copies.get(x, x) for x in node.inputs], strict=False)
+        clone = applied(node, [copies.get(x, x) for x in node.inputs])
         for old, new in zip(node.outputs, clone.outputs, strict=True):
             new.name = old.name
             copies[old] = new
     return copies
 
 
-def _copy_coords(source: pm.Model, target: pm.Model, prefix: str) -> dict[str, str]:
+def copy_coords(source: pm.Model, target: pm.Model, prefix: str) -> dict[str, str]:
     """Add the source's dims, each under the prefix; return their new names."""
     for dim, values in source.coords.items():
         length = (
             None if values is not None else int(source.dim_lengths[dim].eval(mode="FAST_COMPILE"))
         )
-        target.add_coord(prefix + dim, values, length=length)
+        if prefix + dim not in target.coords:
+            target.add_coord(prefix + dim, values, length=length)
     return {dim: prefix + dim for dim in source.coords}
 
 

@@ -11,6 +11,9 @@ from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.history.carrying import components
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.factors import Factors
+from pacbayes_pymc.classes.pymc.model.observations import Form
+from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.remarks import remarks_on
 from pacbayes_pymc.classes.pymc.traces import hypotheses
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
@@ -32,21 +35,22 @@ _ENOUGH_HINTS = 4000
 _LONGEST_CAUSE = 200  # Numba's messages run to pages
 
 
-def problem_of(binding: Binding, rows: Rows) -> Problem:
-    """Describe the model's posteriors on these rows."""
+def problem_of(binding: Binding, rows: Rows, further: bool = True) -> Problem:
+    """Describe the model's posteriors on these rows, and on any `further` observed variables."""
+    model = replace(binding.model, further=further)
     structure = binding.structure
     parameters = binding.parameters
     return Problem(
         prior=parameters.prior,
         potential=parameters.potential,
         constraints=(*(x.name for x in structure.potentials), *parameters.graphs.restricted),
-        energy=partial(binding.model.energy, rows),
+        energy=partial(model.energy, rows),
         labels=parameters.labels,
         discrete=parameters.discrete,
         normalised=structure.is_normalised,
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
         rows=len(rows),
-        smooth=partial(binding.model.density, rows),
+        smooth=partial(model.density, rows),
     )
 
 
@@ -61,9 +65,7 @@ class PymcEngine(Engine):
         self._sampling = sampling
         self._problem = problem
         sampling.check_room(len(binding.parameters.discrete))
-        self._notes: tuple[str, ...] = ()
-        if reason := binding.slowness:
-            self._notes = (f"This class takes a slow path, because {reason}. Only speed suffers.",)
+        self._notes = tuple(remarks_on(binding))
         self._reasons: dict[Loss | None, str | None] = {}
 
     @cached_property
@@ -79,6 +81,12 @@ class PymcEngine(Engine):
         return NutsAnnealer(replace(self._problem, doubtful=doubtful), self._sampling)
 
     def _uses_nuts(self, tempering: Tempering) -> bool:
+        observations = self._binding.observations
+        if observations.form is Form.JOINT and (tempering.loss or tempering.weights is not None):
+            raise PacBayesError(
+                "It cannot learn from a loss, or from some of its rows, because "
+                f"{lack_of_rows(observations)}."
+            )
         wish = self._sampling.engine
         parameters = self._binding.parameters
         if wish == "smc":

@@ -28,6 +28,7 @@ def join_models(
     total: TensorVariable = pt.constant(0.0, dtype="float64")
     for place, (name, (model, prediction)) in enumerate(models.items()):
         structure = ordinary_structure(model, prediction)
+        structure.require_plain(f"Class {name!r}: a joint model")
         constraints = [x.name for x in structure.potentials] + PriorGraphs(structure).restricted
         if constraints:
             raise PacBayesError(

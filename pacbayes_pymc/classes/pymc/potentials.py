@@ -15,7 +15,9 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.means import as_probabilities
-from pacbayes_pymc.classes.pymc.model.structure import Structure, TemperingTag, value_of
+from pacbayes_pymc.classes.pymc.model.observations import value_of
+from pacbayes_pymc.classes.pymc.model.structure import Structure, TemperingTag
+from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_number
@@ -53,7 +55,7 @@ def TemperedLikelihood(
     observed = _responses(name, observed)
     sized = change_dist_size(dist, observed.shape[: observed.ndim - dist.owner.op.ndim_supp])
     rv = model.register_rv(sized, name, observed=observed, dims=_as_tuple(dims) or None)
-    _add_power(model, rv, name, rate)
+    _add_power(model, [rv], name, rate)
     return rv
 
 
@@ -96,7 +98,7 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
     Parameters
     ----------
     model
-        An ordinary model with one observed variable.
+        An ordinary model. For a loss it must have one observed vector.
     learning_rate
         The power of the likelihood, or the weight of each row's loss.
     loss
@@ -105,13 +107,15 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
     """
     rate = check_number("learning_rate", learning_rate, 0)
     structure = ordinary_structure(model)
+    model = ordinary(model)
     result = pm.Model(model=None)
     copies = copy_variables(model, result, observe=loss is None)
-    rv = copies[structure.distribution]
     with result:
         if loss is None:
-            _add_power(result, rv, structure.name, rate)
+            _add_power(result, result.observed_RVs, model.observed_RVs[0].name, rate)
         else:
+            structure.require_plain("Tempering by a loss")
+            rv = copies[structure.distribution]
             observed = copies.get(structure.observed, structure.observed)
             (prediction,) = substitute(
                 [structure.stated_prediction(structure.observed.shape[0])], copies
@@ -126,7 +130,7 @@ def ordinary_structure(model: Any, prediction: str | None = None) -> Structure:
     """Return the structure of a model that is not tempered yet."""
     if not isinstance(model, MODEL_TYPES):
         raise PacBayesError(f"model must be a pm.Model, but is of type {type(model).__name__}.")
-    structure = Structure(model, prediction)
+    structure = Structure(ordinary(model), prediction)
     if structure.tempering is not None:
         raise PacBayesError("The model is tempered already. Pass the ordinary model.")
     return structure
@@ -144,11 +148,13 @@ def _responses(name: str, observed: Any) -> TensorVariable:
     return pt.as_tensor_variable(table.numbers(name))
 
 
-def _add_power(model: pm.Model, rv: TensorVariable, name: str, rate: float) -> None:
-    total = pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum()
+def _add_power(model: pm.Model, rvs: list[TensorVariable], name: str, rate: float) -> None:
+    total = sum(pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in rvs)
     # Where the likelihood is zero, a negative power of it would make the sum NaN.
     extra = pt.switch(pt.isinf(total), 0.0, (rate - 1) * total)
-    pm.Potential(f"{name}_tempering", extra).tag.pacbayes = TemperingTag(rate)
+    pm.Potential(f"{name}_tempering", extra).tag.pacbayes = TemperingTag(
+        rate, observed_count=len(rvs)
+    )
 
 
 def _add_loss(name: str, tag: TemperingTag) -> TensorVariable:

@@ -1,5 +1,7 @@
 """What a PyMC model's draws say about rows."""
 
+from functools import partial
+
 import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
@@ -7,13 +9,18 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc import traces
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.roles import uncensored
+from pacbayes_pymc.classes.pymc.model.observations import Form
+from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.model.roles import is_censored, uncensored
+from pacbayes_pymc.classes.pymc.model.row_model import Evaluate
 from pacbayes_pymc.classes.pymc.model.structure import kind_of
+from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.protocols import Predictor, TraceGroups
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows, Table, blocks
+from pacbayes_pymc.errors import PacBayesError
 
 
 class PymcPredictor(Predictor):
@@ -21,15 +28,37 @@ class PymcPredictor(Predictor):
 
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
+        structure = binding.structure
+        if binding.observations.form is Form.JOINT:
+            self.joint = lack_of_rows(binding.observations)
+        self.has_rows = binding.observations.form is Form.ROWS
+        plain = binding.observations.is_vector and not structure.predicts_uncensored
+        self.by_density = not plain or structure.is_integrated
 
     def read(self, table: Table, response: bool) -> Rows:
         return self.binding.read(table, response)
 
+    def read_new_groups(self, table: Table, response: bool) -> Rows:
+        return self.binding.read(table, response, new_groups=True)
+
+    def _evaluate(
+        self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None = None
+    ) -> np.ndarray:
+        if self.joint:
+            raise PacBayesError(f"There is no result for each row, because {self.joint}.")
+        if rows.new_groups:
+            return self.binding.populations.evaluate(function, theta, rows, seed)
+        return function(theta, rows)
+
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return self.binding.model.predict(theta, rows)
+        return self._evaluate(self.binding.model.predict, theta, rows)
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return self.binding.model.log_likelihood(theta, rows)
+        return self._evaluate(self.binding.model.log_likelihood, theta, rows)
+
+    def witness(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        model = self.binding.model
+        return (model.log_likelihood if self.by_density else model.predict)(theta, rows)
 
     def sampled(self, trace: Trace) -> np.ndarray:
         traces.check_origin(self.binding, trace)
@@ -41,26 +70,43 @@ class PymcPredictor(Predictor):
     def censoring_inputs(self) -> set[str] | None:
         model = self.binding.model
         graphs = model.graphs
-        if graphs.likelihood is None or uncensored(graphs.likelihood) == [graphs.likelihood]:
+        if self.binding.observations.is_wide:
+            return {name for name, holder in model.holders.items() if holder in graphs.counts}
+        if not any(map(is_censored, graphs.likelihoods)):
             return None
-        read = reaching(uncensored(graphs.likelihood))
+        read = reaching([x for rv in graphs.likelihoods for x in uncensored(rv)])
         return {name for name, holder in model.holders.items() if graphs.inputs[holder] not in read}
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution
-        if distribution is None or kind_of(distribution) != "Normal":
+        if distribution is None or kind_of(distribution) != "Normal" or self.by_density:
             return None
         return self.binding.model.sigma(theta, rows)
 
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        return self.binding.model.simulate(theta, rows, rng)
+        return self._evaluate(partial(self.binding.model.simulate, rng=rng), theta, rows)
+
+    def predict_jointly(
+        self, theta: np.ndarray, rows: Rows, rng: np.random.Generator
+    ) -> np.ndarray:
+        seed = int(rng.integers(2**63)) if rows.new_groups else None
+        return self._evaluate(self.binding.model.predict, theta, rows, seed)
+
+    def simulate_new(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        draw = partial(self.binding.model.simulate, rng=rng, censored=False)
+        seed = int(rng.integers(2**63)) if rows.new_groups else None
+        return self._evaluate(draw, theta, rows, seed)
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         model = self.binding.model
-        assert model.graphs.likelihood is not None
-        if model.sliceable and isinstance(model.graphs.likelihood.owner.op, RandomVariable):
-            return super().simulate_alike(theta, rows, seed)
-        return self.simulate(theta, rows, seed.rng())  # row by row would be far too slow
+        plain = all(isinstance(rv.owner.op, RandomVariable) for rv in model.graphs.likelihoods)
+        if model.sliceable and plain and not self.binding.structure.is_integrated:
+            return self._evaluate(partial(super().simulate_alike, seed=seed), theta, rows)
+        # Row by row would be far too slow.
+        return self._evaluate(partial(self.simulate_new, rng=seed.rng()), theta, rows)
+
+    def trace_groups(self) -> TraceGroups:
+        return PymcGroups(self.binding)
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         binding = self.binding
@@ -69,19 +115,14 @@ class PymcPredictor(Predictor):
             found = self._deterministic(variable, theta, by_row)
             if found is not None:
                 values[variable.name] = found
-        dims = {name: binding.structure.dims.get(name, ()) for name in values}
-        coords = {
-            dim: binding.rows.index if dim in binding.row_dims else labels
-            for dim, labels in binding.coords.items()
-        }
-        return Variables(values, dims, coords)
+        return binding.shown(labelled(binding, values | imputed_response(binding, theta, by_row)))
 
     def _deterministic(
         self, variable: TensorVariable, theta: np.ndarray, by_row: bool
     ) -> np.ndarray | None:
         """Return a Deterministic's draws, unless it is stale, random, or by row and unwanted."""
         parameters = self.binding.parameters
-        rows = len(self.binding.rows)
+        rows = len(self.binding.all_rows)
         if any(x.name in self.binding.stale for x in read_by_value([variable])):
             return None
         function = parameters.graphs.expression(variable, parameters.feed)

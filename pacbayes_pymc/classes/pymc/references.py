@@ -135,7 +135,9 @@ class _PymcPilot(PilotClass):
         self.rows = rows
         self.predictor = PymcPredictor(binding)
         restricted = tuple(binding.parameters.graphs.restricted)
-        problem = replace(problem_of(binding, rows), potential=None, constraints=restricted)
+        # The further observed variables may tell of the certified rows, as Potentials may.
+        problem = problem_of(binding, rows, further=False)
+        problem = replace(problem, potential=None, constraints=restricted)
         self.engine = PymcEngine(binding, None, sampling, problem)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:

@@ -8,9 +8,9 @@ import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.cache import graphs_of
+from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.model.reading import response_names
+from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
@@ -25,18 +25,23 @@ class ModelClass(Specification):
     Parameters
     ----------
     model
-        A model with one observed variable, one value per row.
+        A `pm.Model`.
     prediction
         The name of a variable to predict with, in place of the response's mean. For labels it
         must hold probabilities.
     inputs
         For each `pm.Data` container, the column or columns that fill it, such as
         ``{"x": ["age", "bmi"]}``. Other containers are filled from the column of their own name.
+        A response with several values in each row can be filled in the same way.
+    response
+        Which of several observed variables is predicted and certified. The others still inform the
+        posterior. By default the response is all that no other observed variable depends on.
     """
 
     model: pm.Model
     prediction: str | None = None
     inputs: Mapping[str, str | Sequence[str]] | None = None
+    response: str | None = None
     _first_conventions: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -48,12 +53,17 @@ class ModelClass(Specification):
             raise PacBayesError("prediction must be the name of a variable, such as 'mu'.")
         if not isinstance(self.inputs, Mapping | None):
             raise PacBayesError("inputs must map containers to columns: {'x': ['age', 'bmi']}.")
+        if not isinstance(self.response, str | None):
+            raise PacBayesError("response must be the name of one observed variable.")
 
-    def _binding(self, table: Table | None) -> Binding:
-        return Binding(self.model, self.prediction, self.inputs, table, self._first_conventions)
+    @property
+    def _reading(self) -> Reading:
+        response = None if self.response is None else (self.response,)
+        model = ordinary(self.model)
+        return Reading(model, self.prediction, self.inputs, response, self._first_conventions)
 
     def _read(self, table: Table | None) -> ClassData:
-        return PymcData(self._binding(table))
+        return PymcData(Binding(self._reading, table), table)
 
     def _with_first_conventions(self) -> Specification:
         return _FirstConventions(self.model, self.prediction, self.inputs)
@@ -63,18 +73,18 @@ class ModelClass(Specification):
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:
-            return self.model, self.prediction
-        return self._binding(Table(data)).filled_copy(self.model), self.prediction
+            return ordinary(self.model), self.prediction
+        return Binding(self._reading, Table(data)).filled_copy(), self.prediction
 
     def _response_names(self) -> list[str]:
-        structure = graphs_of(self.model, self.prediction).structure
-        return response_names(structure, self.inputs or {})
+        return response_names(self._reading.graphs.structure, self.inputs or {})
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if set(prior.weights) == {BASE}:
             return self
-        model = cached_learned_model(self.model, self.prediction, prior)
-        return _Learned(model, self.prediction, self.inputs, prior=prior, original=self)
+        model = cached_learned_model(ordinary(self.model), self.prediction, prior)
+        options = self.prediction, self.inputs, self.response
+        return _Learned(model, *options, prior=prior, original=self)
 
 
 class _FirstConventions(ModelClass):
@@ -95,4 +105,5 @@ class _Learned(ModelClass):
         return self.original._first_conventions
 
     def _read(self, table: Table | None) -> ClassData:
-        return PymcData(self._binding(table), self.prior, self.original._binding(table))
+        original = Binding(self.original._reading, table)
+        return PymcData(Binding(self._reading, table), table, self.prior, original)

@@ -41,8 +41,11 @@ class PymcStream(Stream):
     def check(self) -> None:
         binding = self._binding
         binding.parameters.require_few("a stream", "Refit it with pb.fit as rows arrive.")
+        binding.structure.require_plain("A stream")
         reason: object = None
-        if binding.structure.tempering:
+        if binding.structure.predicts_uncensored or binding.structure.is_integrated:
+            reason = "it has no mean to score (name a `prediction`)"
+        elif binding.structure.tempering:
             reason = "it is tempered already"
         elif self._entangled or not binding.model.sliceable:
             reason = self._obstacle or "it fixes its number of rows"

@@ -20,6 +20,7 @@ _DENSITY_TOLERANCE = 0.02
 
 def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
     """Return chains × draws × parameters. Elements go by their labels, if those are the model's."""
+    trace = binding.taken(trace)
     values = {}
     for name in set(binding.parameters.names) & set(trace.values):
         values[name] = trace.values[name]
@@ -32,10 +33,15 @@ def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
 
 def check_origin(binding: Binding, trace: Trace) -> None:
     """Refuse a trace that shows other data, or other labels, than the model holds."""
+    trace = binding.taken(trace)
     feed = binding.parameters.feed
     structure = binding.structure
     held = {name: feed[x] for name, x in structure.containers.items()}
-    for name, ours in (held | {structure.name: feed[structure.observed]}).items():
+    held |= {own.name: feed[own.holder] for own in binding.observations.response}
+    held |= {own.name: binding.values_of(own) for own in binding.observations.further}
+    if binding.kept is not None:
+        held[structure.name] = binding.rows.y
+    for name, ours in held.items():
         if name in trace.data and not _are_equal(trace.data[name], np.asarray(ours)):
             raise PacBayesError(
                 f"The trace was sampled with other values of {name!r} than the model holds now. "
@@ -59,8 +65,10 @@ def check_densities(binding: Binding, trace: Trace, chains: np.ndarray) -> None:
     """
     parameters = binding.parameters
     reported = trace.log_densities
-    # Beside whole numbers, NUTS reports the density halfway through a step.
-    if reported is None or reported.shape != chains.shape[:2] or parameters.discrete.any():
+    # Beside whole numbers, NUTS reports the density halfway through a step. And PyMC counts that of
+    # the imputed responses.
+    unknown = parameters.discrete.any() or binding.observations.imputed_response is not None
+    if reported is None or reported.shape != chains.shape[:2] or unknown:
         if trace.has_predictions:
             warn(
                 "The trace has predictive draws, which may have replaced its record of the rows. "
@@ -72,7 +80,8 @@ def check_densities(binding: Binding, trace: Trace, chains: np.ndarray) -> None:
     theirs = reported[0, ::step]
     tag = binding.structure.tempering
     target = dict(parameters.prior.target)
-    target[binding.model.energy(binding.rows, tag and tag.loss, None)] = tag.rate if tag else 1.0
+    energy = binding.model.energy(binding.rows, tag.loss if tag else None, None)
+    target[energy] = tag.rate if tag else 1.0
     if parameters.potential:
         target[parameters.potential] = 1.0
     with np.errstate(all="ignore"):

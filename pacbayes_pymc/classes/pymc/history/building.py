@@ -12,7 +12,7 @@ from pacbayes_pymc.classes.pymc.history.mixture_model import JointPrior, with_mi
 from pacbayes_pymc.classes.pymc.history.summaries import Learner
 from pacbayes_pymc.classes.pymc.model.cache import graphs_of
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
-from pacbayes_pymc.classes.pymc.model.structure import value_of
+from pacbayes_pymc.classes.pymc.model.observations import value_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 
 

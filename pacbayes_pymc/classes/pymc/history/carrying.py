@@ -51,7 +51,8 @@ class PymcHistory(History):
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
     ) -> Recalled:
-        learner = learner_for(self._binding.original, self._binding.prediction, prior)
+        reading = self._binding.reading
+        learner = learner_for(reading.model, reading.prediction, prior)
         theta = learner.draw(learner.of_component(component, without), size, rng)
         return Recalled(self._predictor, theta)
 

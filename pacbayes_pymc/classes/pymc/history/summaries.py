@@ -13,8 +13,9 @@ from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.model.observations import value_of
 from pacbayes_pymc.classes.pymc.model.parameters import Parameters
-from pacbayes_pymc.classes.pymc.model.structure import is_normalised, kind_of, value_of
+from pacbayes_pymc.classes.pymc.model.structure import is_normalised, kind_of
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing

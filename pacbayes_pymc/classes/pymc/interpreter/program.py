@@ -316,6 +316,11 @@ class Sampler(_Fenced):
         stacks = dict(zip([*self._inputs, particle], self._stacks, strict=True))
         return with_common_shapes(graph.outputs, stacks)
 
+    @property
+    def steps_through_a_series(self) -> bool:
+        """Whether each draw is a loop in PyTensor's Python code, as for an autoregression."""
+        return any(type(node.op).__name__ == "Scan" for node in toposort(self._outputs))
+
     def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
         return super()._at_once([*values, np.zeros(size)], feed, size, rng)
 

@@ -15,6 +15,7 @@ from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
+from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed, is_generator
@@ -40,27 +41,37 @@ def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable
     for node in toposort(outputs, blockers=list(pairs)):
         if any(x in memo for x in node.inputs):
             inputs = [memo.get(x, x) for x in node.inputs]
-            clone = _applied(node, inputs)
+            clone = applied(node, inputs)
             for old, new in zip(node.outputs, clone.outputs, strict=True):
                 new.name = old.name
                 memo.setdefault(old, new)
     return [memo.get(output, output) for output in outputs]
 
 
-def _applied(node: Apply, inputs: list[Variable]) -> Apply:
-    """Apply a node's operation to other inputs, which may be real where its own are whole."""
-    kinds = [[getattr(x, "dtype", None) for x in group] for group in (inputs, node.inputs)]
-    if kinds[0] == kinds[1] or not isinstance(node.op, OpFromGraph):
+def applied(node: Apply, inputs: list[Variable]) -> Apply:
+    """Apply a node's operation to other inputs, which may be real or of any length."""
+    pairs = list(zip(node.inputs, inputs, strict=True))
+    if not isinstance(node.op, OpFromGraph) or all(_fits(old, new) for old, new in pairs):
         return node.clone_with_new_inputs(inputs, strict=False)
     inner = inner_graph(node.op)
     places = {
-        old: old.type.clone(dtype=dtype)() if dtype else old.type()
-        for old, dtype in zip(inner.inputs, kinds[0], strict=True)
+        place: place.type() if _fits(old, new) else new.type()
+        for place, (old, new) in zip(inner.inputs, pairs, strict=True)
     }
     op = copy.copy(node.op)
     outputs = substitute(inner.outputs, places)
     OpFromGraph.__init__(op, list(places.values()), outputs, on_unused_input="ignore")
     return op.make_node(*inputs)
+
+
+def _fits(old: Variable, new: Variable) -> bool:
+    """Whether a new input has the old one's dtype, and any length above 1 that it fixes."""
+    if not isinstance(old, TensorVariable):
+        return True
+    lengths = zip(old.type.shape, new.type.shape, strict=True)
+    return old.dtype == new.dtype and not any(
+        (was or 1) > 1 and now is None for was, now in lengths
+    )
 
 
 def with_common_shapes(outputs: Sequence[Variable], stacks: Feed) -> list[Variable]:

@@ -35,12 +35,15 @@ _BUILT: WeakKeyDictionary[pm.Model, dict[tuple[Any, ...], ModelGraphs]] = WeakKe
 
 @exclusive
 def graphs_of(
-    model: pm.Model, prediction: str | None, first_conventions: bool = False
+    model: pm.Model,
+    prediction: str | None,
+    first_conventions: bool = False,
+    response: tuple[str, ...] | None = None,
 ) -> ModelGraphs:
     """Return the graphs of a model as it stands now."""
     parts = (*model.named_vars.values(), *model.rvs_to_transforms.values())
-    key = (prediction, first_conventions, *map(id, parts))
+    key = (prediction, first_conventions, response, *map(id, parts))
     built = _BUILT.setdefault(model, {})
-    if key not in built:
-        built[key] = ModelGraphs(Structure(model, prediction, first_conventions), parts)
+    if key not in built or built[key].structure.observations.is_outdated:
+        built[key] = ModelGraphs(Structure(model, prediction, first_conventions, response), parts)
     return built[key]

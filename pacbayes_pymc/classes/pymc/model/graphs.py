@@ -7,13 +7,12 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-import pymc as pm
 import pytensor
 import pytensor.tensor as pt
+from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
@@ -25,6 +24,8 @@ from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.compiled import Compiled
+from pacbayes_pymc.classes.pymc.model.observations import Form
+from pacbayes_pymc.classes.pymc.model.quadrature import drawable
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
@@ -60,16 +61,6 @@ class Scalar:
         return slope
 
 
-def _logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:
-    """Return PyMC's log density, which sees that a side is open only in a bare constant."""
-    bounds = {}
-    for bound in (x for node in toposort([rv]) for x in roles.bounds_of(node) if x.owner):
-        bare = roles.unshuffled(bound)
-        if isinstance(bare, Constant) and bare.data.size == 1:
-            bounds[bound] = pt.constant(np.reshape(bare.data, (1,) * bound.ndim))
-    return pm.logp(substitute([rv], bounds)[0], value, warn_rvs=False)
-
-
 def log_density_of(
     rv: TensorVariable, transform: Any, value: TensorVariable, parents: Mapping[Variable, Variable]
 ) -> tuple[TensorVariable, TensorVariable]:
@@ -79,7 +70,7 @@ def log_density_of(
     natural = transform.backward(value, *parameters) if transform else value
     natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
     try:
-        log_density = _logp(conditional, natural).sum()
+        log_density = roles.logp(conditional, natural).sum()
     except NotImplementedError:
         raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
     if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
@@ -104,6 +95,8 @@ class PriorGraphs:
             for x in structure.containers.values()
             if isinstance(x, TensorVariable)
         }
+        self._redraws: dict[tuple[TensorVariable, ...], Sampler] = {}
+        self._terms: dict[Variable, TensorVariable] = {}
         self._partial_densities: dict[frozenset[str], Scalar] = {}
         self._expressions: dict[tuple[Variable, ...], Batched | None] = {}
         for rv in structure.free:
@@ -111,8 +104,7 @@ class PriorGraphs:
 
     @property
     def _given_response(self) -> dict[Variable, TensorVariable]:
-        rv = self.structure.distribution
-        return {} if rv is None else {rv: pt.cast(self.structure.observed, rv.dtype)}
+        return self.structure.observations.given
 
     def _add(self, rv: TensorVariable) -> None:
         (conditional,) = substitute([rv], self.natural)
@@ -166,6 +158,24 @@ class PriorGraphs:
         """Their sum."""
         return Scalar(self.values, pt.add(0.0, *self.potentials)) if self.potentials else None
 
+    @built_once
+    def further(self) -> TensorVariable | None:
+        """The log-likelihood of the observed variables that are not the response."""
+        terms = [self.terms_of(own.rv).sum() for own in self.structure.observations.further]
+        return pt.add(0.0, *substitute(terms, self.natural)) if terms else None
+
+    @built_once
+    def log_further(self) -> Scalar | None:
+        """The same as a function."""
+        return None if self.further is None else Scalar(self.values, self.further)
+
+    @exclusive
+    def terms_of(self, rv: TensorVariable) -> TensorVariable:
+        """Return the log-likelihood of one of the further observed variables."""
+        if rv not in self._terms:
+            self._terms[rv] = roles.logp(rv, self._given_response[rv])
+        return self._terms[rv]
+
     @property
     def _forward(self) -> list[TensorVariable]:
         return [
@@ -187,9 +197,44 @@ class PriorGraphs:
         return Sampler([], [*values, *(drawn[rv] for rv in self.structure.free)])
 
     @exclusive
+    def sampler_given_others(self, variables: tuple[TensorVariable, ...]) -> Sampler:
+        """All values, with those of some variables drawn afresh from their priors."""
+        if variables not in self._redraws:
+            natural = dict(self.natural)
+            values = []
+            for (rv, transform), value in zip(
+                self.structure.transforms.items(), self.values, strict=True
+            ):
+                if rv in variables:
+                    del natural[rv]
+                    (own,) = substitute([rv], natural)
+                    natural[rv] = own
+                    value = transform.forward(own, *own.owner.inputs) if transform else own
+                values.append(value)
+            self._redraws[variables] = Sampler(self.values, values)
+        return self._redraws[variables]
+
+    @exclusive
+    def simulation_of(self, rv: TensorVariable, shape: tuple[int, ...]) -> Sampler:
+        """New values, in this shape, of one of the further observed variables."""
+        others = {x: value for x, value in self.natural.items() if x is not rv}
+        (own,) = substitute([rv], others)
+        sized = change_dist_size(own, shape[: rv.ndim - rv.owner.op.ndim_supp])
+        return Sampler(self.values, [drawable(sized)])
+
+    @exclusive
     def sampler_of(self, rv: TensorVariable) -> Sampler:
         """Draws of one variable, for finding the one that cannot be drawn."""
         return Sampler([], substitute([rv], self._given_response))
+
+    @built_once
+    def natural_densities(self) -> Batched:
+        """Each free variable's log density by element, as PyMC's `log_prior` group has it."""
+        densities = []
+        for rv in self.structure.free:
+            others = {x: value for x, value in self.natural.items() if x is not rv}
+            densities.append(roles.logp(substitute([rv], others)[0], self.natural[rv]))
+        return Batched(self.values, stabilised(densities))
 
     @built_once
     def unconstrain(self) -> Batched:
@@ -230,13 +275,16 @@ class RowGraphs:
         self._prior = prior
         structure = prior.structure
         self.count = structure.count
-        self.response = pt.vector("response", dtype="float64")
+        axes = 1 + structure.observations.is_wide
+        self.response = pt.tensor("response", dtype="float64", shape=(None,) * axes)
+        self.further_weight = pt.scalar("further", dtype="float64")
         self.weights = pt.vector("weights", dtype="float64")
         self.loss_size = pt.scalar("size", dtype="float64")
         outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
         self.indexes = {x for x in holders if roles.is_index(x, outputs)}
         self.counts = roles.counts(outputs) & set(holders)
-        others = {**prior.natural, **dict.fromkeys(lengths, self.count)}
+        others = {x: value for x, value in prior.natural.items() if x not in outputs[2:]}
+        others |= dict.fromkeys(lengths, self.count)
 
         def with_inputs(floats: set[Variable]) -> list[TensorVariable]:
             self.inputs = {x: _input_for(x, axis, x in floats) for x, axis in holders.items()}
@@ -247,7 +295,7 @@ class RowGraphs:
             self._stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
         except (TypeError, IndexError, NotImplementedError):
             self._stated, self.predicted, *likelihood = with_inputs(set())
-        self.likelihood: TensorVariable | None = likelihood[0] if likelihood else None
+        self.likelihoods: list[TensorVariable] = likelihood
         if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
             raise PacBayesError(
                 "The prediction draws random numbers that are not variables of the model. Name "
@@ -257,12 +305,30 @@ class RowGraphs:
         self._posteriors: dict[tuple[Any, ...], Compiled] = {}
 
     @built_once
-    def log_likelihoods(self) -> TensorVariable:
-        """The graph of each row's log-likelihood."""
-        if self.likelihood is None:
+    def terms(self) -> list[TensorVariable]:
+        """The graph of each response variable's log-likelihood, in the shape that PyMC gives it."""
+        if not self.likelihoods:
             raise PacBayesError("The model has a loss and no likelihood, so it gives no density.")
-        response = pt.cast(self.response, self.likelihood.dtype)
-        return _logp(self.likelihood, response)
+        values = self._prior.structure.observations.split(self.response)
+        pairs = zip(self.likelihoods, values, strict=True)
+        return [roles.logp(rv, pt.cast(value, rv.dtype)) for rv, value in pairs]
+
+    @built_once
+    def log_likelihoods(self) -> TensorVariable:
+        """The graph of each row's log-likelihood. A joint one is shared out evenly."""
+        form = self._prior.structure.observations.form
+        if form is Form.JOINT:
+            total = pt.add(0.0, *(term.sum() for term in self.terms))
+            return pt.broadcast_to(total / self.count, (self.count,))
+        if form is Form.VALUES:
+            return pt.concatenate([term.ravel() for term in self.terms])
+        by_row = [x.sum(axis=tuple(range(1, x.ndim))) if x.ndim > 1 else x for x in self.terms]
+        return sum(by_row[1:], by_row[0])
+
+    @built_once
+    def by_variable(self) -> Batched:
+        """The `terms` as a function."""
+        return Batched(self._prior.values, stabilised(self.terms))
 
     @built_once
     def prediction(self) -> Batched:
@@ -287,15 +353,21 @@ class RowGraphs:
     @built_once
     def sigma(self) -> Batched:
         """The σ of a normal likelihood: one for each row, or one for all."""
-        assert self.likelihood is not None
-        node = self.likelihood.owner
+        node = self.likelihoods[0].owner
         return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
 
     @built_once
     def simulation(self) -> Sampler:
-        """A new response for each row."""
-        assert self.likelihood is not None
-        return Sampler(self._prior.values, [self.likelihood])
+        """A new value of each of the response's variables, as it would be observed."""
+        return Sampler(self._prior.values, [drawable(rv) for rv in self.likelihoods])
+
+    @built_once
+    def prediction_noise(self) -> Sampler:
+        """The same for what is predicted, which no bound censors."""
+        if not self._prior.structure.predicts_uncensored:
+            return self.simulation
+        bare = [roles.uncensored(rv)[0] for rv in self.likelihoods]
+        return Sampler(self._prior.values, [drawable(rv) for rv in bare])
 
     @exclusive
     def energy(self, loss: Loss | None) -> Scalar:
@@ -321,6 +393,9 @@ class RowGraphs:
             energies = self._row_energies(loss and loss._with_size(self.loss_size))
             weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
             factors = [*self._prior.log_densities, *(self._prior.potentials if potential else ())]
+            if (further := self._prior.further) is not None:
+                weight = self.further_weight
+                factors.append(pt.switch(weight > 0, weight * further, 0.0))
             total = pt.add(-weighted.sum(), *factors)
             self._posteriors[key] = Compiled(self._prior.values, shapes, total)
         return self._posteriors[key]

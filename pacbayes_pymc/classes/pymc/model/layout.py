@@ -79,6 +79,17 @@ def first_layout(
     return replace(layout, row_effects=tuple(layout.model.row_effects(theta, layout.rows)))
 
 
+def whole_layout(
+    graphs: ModelGraphs, parameters: Parameters, rows: Rows, outcome: Outcome
+) -> Layout:
+    """Return the layout of a model whose values have no rows that could be told apart."""
+    model = RowModel(parameters, graphs.for_rows({}, []), {})
+    theta = _varied(_probes(parameters))
+    return Layout(
+        model, rows, outcome, False, (*parameters.checked(theta), *model.checked(theta, rows))
+    )
+
+
 def _guesses(
     graphs: ModelGraphs, containers: Containers, parameters: Parameters, rows: Rows
 ) -> Iterator[tuple[RowModel, Rows]]:
@@ -97,7 +108,10 @@ def _examined(model: RowModel, rows: Rows, outcome: Outcome, theta: np.ndarray) 
     """Give the model its response, check the interpreter, and see if the rows are separate."""
     parameters = model.parameters.given(rows.y)
     model = replace(model, parameters=parameters)
-    functions = (*parameters.checked(_varied(theta)), *model.checked(_varied(theta), rows))
+    try:
+        functions = (*parameters.checked(_varied(theta)), *model.checked(_varied(theta), rows))
+    except separation.SHAPE_ERRORS as error:  # a further observed variable has the old rows
+        raise fixed_rows() from error
     separate, sliceable = separation.treats_rows_separately(model, theta, rows)
     return Layout(replace(model, sliceable=sliceable), rows, outcome, separate, functions)
 
@@ -146,7 +160,8 @@ def try_rows(model: RowModel, containers: Containers, rows: Rows, theta: np.ndar
         indexes = [name for name, x in model.holders.items() if x in model.graphs.indexes]
         raise PacBayesError(
             f"{listing(indexes) or 'An index'} holds an unseen level ({error}). The model has "
-            "no parameter for it: list every level in the model's coords before fitting."
+            "no parameter for it: predict with new_groups=True, or list every level in the model's "
+            "coords before fitting."
         ) from error
     except separation.SHAPE_ERRORS as error:
         raise fixed_rows() from error
@@ -170,7 +185,8 @@ def _check_whole_numbers(
     if negative or not is_whole(values):
         raise PacBayesError(
             f"The container {name!r} takes whole numbers, such as group codes from 0, but the data "
-            "hold fractions or negative codes (pandas codes an unseen level as -1)."
+            "hold fractions or negative codes (pandas codes an unseen level as -1, for which "
+            "new_groups=True predicts)."
         )
 
 
@@ -178,5 +194,8 @@ def fixed_rows() -> PacBayesError:
     """Return the error for a model that is tied to its own rows."""
     return PacBayesError(
         "The model cannot take other rows, because it holds rows in plain arrays, fixes their "
-        "number in a shape, or has one variable per row. Put every predictor in a pm.Data."
+        "number in a shape, or has one variable per row. Put every predictor in a pm.Data, and let "
+        "the response take its length from one:\n\n"
+        '    x = pm.Data("x", x)\n'
+        '    pm.Normal("y", a + b * x, sigma, observed=y, shape=x.shape[0])'
     )

@@ -24,16 +24,11 @@ def _kind(op: Any) -> str:
     return type(op).__name__.removesuffix("RV")
 
 
-def described(rv: Variable) -> str:
-    """Name a distribution for a message, as the user has written it."""
-    kind = kind_of(rv)
-    if kind == "Truncated":
-        return f"Truncated {_kind(rv.owner.op.base_rv_op).lstrip('_')}"
-    if kind in _MIXTURES:
-        return f"Mixture of {' and '.join(dict.fromkeys(map(described, rv.owner.inputs[2:])))}"
-    if kind == "_Hurdle":
-        return f"Hurdle {described(rv.owner.inputs[-1]).removeprefix('Truncated ')}"
-    return kind.lstrip("_")
+def is_custom(rv: Variable) -> bool:
+    """Whether a distribution is a `pm.CustomDist`."""
+    return any(
+        kind.__module__.endswith("distributions.custom") for kind in type(rv.owner.op).__mro__
+    )
 
 
 def mean(rv: TensorVariable) -> TensorVariable:
@@ -42,7 +37,11 @@ def mean(rv: TensorVariable) -> TensorVariable:
     if kind in _MIXTURES:
         _, weights, *components = rv.owner.inputs
         means = [mean(component) for component in components]
-        return (weights * (pt.stack(means, axis=-1) if means[1:] else means[0])).sum(axis=-1)
+        axis = -1 - components[0].owner.op.ndim_supp
+        weights = pt.shape_padright(weights, -1 - axis)
+        return (weights * (pt.stack(means, axis=axis) if means[1:] else means[0])).sum(axis=axis)
+    if kind == "Censored":
+        return mean(rv.owner.inputs[0])
     if kind == "_Hurdle":
         _, weights, _, positive = rv.owner.inputs
         return weights[..., 1] * mean(positive)

@@ -46,8 +46,10 @@ class Parameters:
 
     def given(self, response: np.ndarray) -> "Parameters":
         """Return these parameters for priors and Potentials that read this response."""
-        observed = self.graphs.structure.observed
-        return Parameters(self.graphs, {**self.feed, observed: response.astype(observed.dtype)})
+        observations = self.graphs.structure.observations
+        pairs = zip(observations.response, observations.split(response), strict=True)
+        fed = {own.holder: values.astype(own.holder.dtype) for own, values in pairs}
+        return Parameters(self.graphs, {**self.feed, **fed})
 
     def _first_draws(self, size: int) -> list[np.ndarray]:
         rng = np.random.default_rng(0)
@@ -132,7 +134,7 @@ class Parameters:
 
     def checked(self, theta: np.ndarray) -> list[Batched]:
         """Return the functions of the prior's density, once compared with PyTensor's at `theta`."""
-        scalars = [*self.graphs.log_prior, self.graphs.log_potential]
+        scalars = [*self.graphs.log_prior, self.graphs.log_potential, self.graphs.log_further]
         functions = [scalar.value for scalar in scalars if scalar is not None]
         for function in functions:
             function.check(self.split(theta), self.feed)
@@ -177,4 +179,10 @@ class Parameters:
     def potential(self) -> LogFactor | None:
         """The user's Potentials."""
         scalar = self.graphs.log_potential
+        return None if scalar is None else self._log_factor(scalar)
+
+    @built_once
+    def further(self) -> LogFactor | None:
+        """The likelihood of the observed variables that are not the response."""
+        scalar = self.graphs.log_further
         return None if scalar is None else self._log_factor(scalar)

@@ -2,12 +2,16 @@
 
 from collections.abc import Iterable
 
-from pytensor.graph.basic import Apply, Variable
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import COUNTS
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import COUNTS, substitute
 
 # The last two inputs of these are a lower and an upper bound.
 _BOUNDED = ("CensoredRV", "TruncatedRV", "TruncatedNormalRV")
@@ -42,9 +46,24 @@ def bounds_of(node: Apply) -> list[Variable]:
     return node.inputs[-2:] if type(node.op).__name__ in _BOUNDED else []
 
 
+def logp(rv: TensorVariable, value: TensorVariable) -> TensorVariable:
+    """Return PyMC's log density, which sees that a side is open only in a bare constant."""
+    bounds = {}
+    for bound in (x for node in toposort([rv]) for x in bounds_of(node) if x.owner):
+        bare = unshuffled(bound)
+        if isinstance(bare, Constant) and bare.data.size == 1:
+            bounds[bound] = pt.constant(np.reshape(bare.data, (1,) * bound.ndim))
+    return pm.logp(substitute([rv], bounds)[0], value, warn_rvs=False)
+
+
+def is_censored(rv: Variable) -> bool:
+    """Whether a distribution is `pm.Censored`."""
+    return type(rv.owner.op).__name__ == "CensoredRV"
+
+
 def uncensored(rv: Variable) -> list[Variable]:
     """Return what decides a response before it is censored."""
-    return rv.owner.inputs[:-2] if type(rv.owner.op).__name__ == "CensoredRV" else [rv]
+    return rv.owner.inputs[:-2] if is_censored(rv) else [rv]
 
 
 def mere_bounds(outputs: list[Variable]) -> set[Variable]:

@@ -30,13 +30,15 @@ class RowModel:
     """Predictions, likelihoods and energies of many particles.
 
     `holders` names the graph's inputs as `Rows.inputs` does. Unless the model is `sliceable`, a
-    selection of rows is evaluated within all the rows that it came from.
+    selection of rows is evaluated within all the rows that it came from. With `further`, an energy
+    includes the observed variables that are not the response.
     """
 
     parameters: Parameters
     graphs: RowGraphs
     holders: Mapping[str, Variable]
     sliceable: bool = False
+    further: bool = True
 
     def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
         feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
@@ -68,23 +70,28 @@ class RowModel:
     def checked(self, theta: np.ndarray, rows: Rows) -> list[Batched]:
         """Return the prediction and the likelihood, once compared with PyTensor's at `theta`."""
         functions = [self.graphs.prediction]
-        functions += [] if self.graphs.likelihood is None else [self.graphs.log_likelihood]
+        functions += [self.graphs.log_likelihood] if self.graphs.likelihoods else []
         for function in functions:
             function.check(self.parameters.split(theta), self._feed(rows))
         return functions
+
+    @property
+    def telling(self) -> list[Evaluate]:
+        """The functions that show what a row depends on. A slow mean would show nothing more."""
+        slow = self.parameters.graphs.structure.is_integrated
+        functions: list[Evaluate] = [] if slow else [self.predict]
+        return [*functions, self.log_likelihood] if self.graphs.likelihoods else functions
 
     def row_effects(self, theta: np.ndarray, rows: Rows) -> list[str]:
         """Name the variables whose elements belong to the rows by their position."""
         names, sizes = np.unique(self.parameters.labels, return_counts=True)
         # A random walk or an autoregression has a few steps fewer than it has rows.
         suspects = names[2 * sizes >= len(rows)].tolist()
-        functions = [self.predict]
-        functions += [] if self.graphs.likelihood is None else [self.log_likelihood]
         turn = np.roll(np.arange(len(rows)), 1)
         turned = replace(rows.take(turn), origin=None)
         results_follow_rows = not suspects or all(
             all(map(agree, function(theta, turned), function(theta, rows)[:, turn]))
-            for function in functions
+            for function in self.telling
         )
         return [] if results_follow_rows else suspects
 
@@ -94,9 +101,8 @@ class RowModel:
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of predictions, and × labels if there are more than two."""
-        return _short(
-            self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
-        )
+        found = self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
+        return found if self.parameters.graphs.structure.observations.is_wide else _short(found)
 
     def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
@@ -118,14 +124,27 @@ class RowModel:
 
         return self._on_rows(evaluate, theta, rows)
 
-    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        """Return particles × rows of new responses."""
+    def simulate(
+        self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
+    ) -> np.ndarray:
+        """Return particles × rows of new responses, and × values if a row has several."""
+        sampler = self.graphs.simulation if censored else self.graphs.prediction_noise
+        is_wide = self.parameters.graphs.structure.observations.is_wide
 
         def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
-            values = self.parameters.split(theta)
-            return self.graphs.simulation(values, self._feed(rows), len(theta), rng)[0]
+            found = sampler(self.parameters.split(theta), self._feed(rows), len(theta), rng)
+            shape = (len(theta), len(rows), -1) if is_wide else (len(theta), -1)
+            return np.concatenate([x.reshape(shape) for x in found], axis=-1)
 
         return self._on_rows(draw, theta, rows)
+
+    def terms(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
+        """Return each response variable's log-likelihood, for all the training rows at once."""
+        parts = [
+            self.graphs.by_variable(self.parameters.split(theta[part]), self._feed(rows))
+            for part in blocks(len(theta), rows.y.size, _CELLS)
+        ]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
 
     def _losses(self, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
         if loss._reads_density:
@@ -134,6 +153,11 @@ class RowModel:
 
     def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
         """Return minus the weighted sum of the rows' energies, as a factor of a target."""
+        own = self._row_energy(rows, loss, weights)
+        further = self.parameters.further if self.further else None
+        return own if further is None else _sum(own, further)
+
+    def _row_energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
         weights = np.ones(len(rows)) if weights is None else weights
         if not weights.all():
             rows = rows.take(weights > 0)
@@ -187,7 +211,18 @@ class RowModel:
         compiled = graphs.posterior(loss, potential, tuple(self.parameters.shapes))
         size = loss._size if isinstance(loss, _Automatic) else 1.0
         feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
+        feed[graphs.further_weight] = tempering.rate * self.further
         return CompiledDensity(compiled, feed, len(self.parameters.discrete))
+
+
+def _sum(first: LogFactor, second: LogFactor) -> LogFactor:
+    def values(theta: np.ndarray) -> np.ndarray:
+        return first.values(theta) + second.values(theta)
+
+    slopes = [own.gradient for own in (first, second) if own.gradient is not None]
+    if len(slopes) < 2:
+        return LogFactor(values)
+    return LogFactor(values, lambda theta: slopes[0](theta) + slopes[1](theta))
 
 
 def _short(predictions: np.ndarray) -> np.ndarray:

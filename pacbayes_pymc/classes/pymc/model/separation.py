@@ -14,8 +14,7 @@ from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.core.provenance import Cause, Obstacle
-from pacbayes_pymc.data import Fingerprint, Rows, lookalikes
-from pacbayes_pymc.data.repeats import count_shared
+from pacbayes_pymc.data import Rows, lookalikes
 from pacbayes_pymc.errors import listing
 
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
@@ -58,10 +57,7 @@ def _detached(rows: Rows, positions: np.ndarray) -> Rows:
 
 def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray]) -> bool:
     """Whether picked rows give by themselves what they give among all rows."""
-    functions = [model.predict]
-    if model.graphs.likelihood is not None:
-        functions.append(model.log_likelihood)
-    for function in functions:
+    for function in model.telling:
         whole = function(theta, rows)
         size = np.abs(np.where(np.isfinite(whole), whole, 0))
         typical = size.mean(axis=1, keepdims=True)
@@ -81,7 +77,8 @@ def _with_outlier(model: RowModel, rows: Rows) -> Rows:
     """Make the first row extreme, to wake a dependence that the training rows leave idle."""
     inputs = dict(rows.inputs)
     for name, values in rows.inputs.items():
-        if model.graphs.inputs[model.holders[name]].dtype == "float64":
+        is_real = model.graphs.inputs[model.holders[name]].dtype == "float64"
+        if is_real and np.isfinite(values).all():
             inputs[name] = values.astype(float)
             inputs[name][0] += _OUTLIER * np.ptp(inputs[name], axis=0)
     return replace(rows, inputs=inputs)
@@ -116,20 +113,21 @@ def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     structure = model.parameters.graphs.structure
     graphs = model.graphs
     read = set(reaching([graphs.predicted]))
+    responses = {own.holder for own in structure.observations.response}
     for name, holder in model.holders.items():
         if graphs.inputs[holder] not in read:
             continue
-        if holder is structure.observed:
+        if holder in responses:
             return "its prediction reads the response"
         values = rows.inputs.get(name, np.zeros(0))
         fixed = isinstance(holder, Constant)
-        if fixed and np.array_equal(values.ravel(), rows.y):
+        if fixed and np.array_equal(values.ravel(), rows.y.ravel()):
             return "its prediction reads the response"
         if holder in graphs.indexes and values.ndim == 1 and len(np.unique(values)) == len(rows):
             return "it has one variable per row"
         if fixed and values.shape == (len(rows),) * 2 and _links_rows(values):
             return "it links the rows through a covariance matrix"
-    if structure.observed in read:
+    if responses & read:
         return "its prediction reads the response"
     return None
 
@@ -139,7 +137,7 @@ def copied_response(
 ) -> Obstacle | None:
     """Say which input of `outputs`, by default the prediction, holds these rows' responses."""
     read = set(reaching(outputs or [model.graphs.predicted]))
-    response = rows.y.astype(float)
+    responses = _columns(rows.y, 0)
     for name, values in rows.inputs.items():
         holder = model.holders[name]
         if model.graphs.inputs[holder] not in read:
@@ -148,7 +146,7 @@ def copied_response(
         # New rows bring their own values for a container, but a plain array stays as it is.
         fixed = isinstance(holder, Constant)
         reveals = _has_image if fixed else lookalikes.gives_away
-        if reveals(columns, response):
+        if any(reveals(columns, response) for response in responses[:_MOST_ORIGINALS]):
             source = "an array" if fixed else repr(name)
             return Obstacle(
                 Cause.COPIED_RESPONSE,
@@ -162,18 +160,12 @@ def _links_rows(square: np.ndarray) -> bool:
     return bool(triangular or np.allclose(square, square.T))
 
 
-def prior_obstacle(
-    model: RowModel, rows: Rows, row_dims: set[str], vouched: bool
-) -> Obstacle | None:
+def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle | None:
     """Say why the prior, or the meaning of a parameter, is not free of the rows."""
     structure = model.parameters.graphs.structure
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return Obstacle(Cause.UNTRACED_ROWS, f"it has one variable per row ({listing(per_row)})")
-    if not vouched and count_shared(Fingerprint.of(rows), structure.shaping_rows):
-        return Obstacle(
-            Cause.KNOWN_ROWS, "its priors were scaled to, or learned from, these same rows"
-        )
     is_data = _data_test(model, rows)
     # A CustomDist's density may read what its random variable does not.
     priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
@@ -191,7 +183,9 @@ def prior_obstacle(
 def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
     """Return a test of whether a variable holds some of the rows."""
     structure = model.parameters.graphs.structure
-    holders = {structure.observed, structure.distribution, *model.holders.values()}
+    observations = structure.observations
+    holders = {*observations.given, *(own.holder for own in observations.response)}
+    holders |= set(model.holders.values())
 
     @cache
     def is_data(x: Variable) -> bool:
@@ -205,26 +199,27 @@ def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
 
 def likelihood_knows_other_rows(model: RowModel, training: Rows) -> bool:
     """Whether the likelihood of any rows is built from a copy of the training rows."""
-    likelihood = model.graphs.likelihood
-    return likelihood is not None and any(map(_data_test(model, training), reaching([likelihood])))
+    return any(map(_data_test(model, training), reaching(model.graphs.likelihoods)))
 
 
 def likelihood_obstacle(model: RowModel, training: Rows, rows: Rows) -> Obstacle | None:
     """Say why the likelihood is no density. Only a censoring bound may know the response."""
     graphs = model.graphs
-    if graphs.likelihood is None:
+    if not graphs.likelihoods:
         return None
-    outputs = roles.uncensored(graphs.likelihood)
-    response = graphs.inputs.get(model.parameters.graphs.structure.observed)
+    outputs = [x for rv in graphs.likelihoods for x in roles.uncensored(rv)]
+    observed = model.parameters.graphs.structure.observations.response
+    responses = {graphs.inputs.get(own.holder) for own in observed}
     read = set(reaching(outputs))
     spreads = read - set(reaching([graphs.predicted]))
     follows = any(
-        _follows_size(column, rows.y)
+        _follows_size(column, response)
         for name, values in rows.inputs.items()
         if graphs.inputs[model.holders[name]] in spreads
         for column in _columns(values, 0)
+        for response in _columns(rows.y, 0)
     )
-    if follows or response in read or copied_response(model, rows, outputs):
+    if follows or responses & read or copied_response(model, rows, outputs):
         return Obstacle(
             Cause.COPIED_RESPONSE,
             "its likelihood's parameters read the response, so LogScore has no density to score",
@@ -252,7 +247,7 @@ def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
     originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
     matrices = list(rows.inputs.values())
     if len(matrices) > 1:
-        matrices.append(originals[1:].T)
+        matrices.append(originals[rows.y[0].size :].T)
     if any(lookalikes.holds_rows_of(values, own) for own in matrices):
         return True
     layouts = [_columns(values, axis) for axis in range(values.ndim)]

@@ -1,6 +1,6 @@
 """What a user's model is made of: its response, its priors and its Potentials."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,20 +11,22 @@ from pymc.distributions import moments
 from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Constant, Variable
-from pytensor.graph.traversal import ancestors
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
+from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.means import (
     as_probabilities,
-    described,
     kind_of,
     mean,
     with_unit_sum,
 )
+from pacbayes_pymc.classes.pymc.model.observations import Form, Observations, Observed
+from pacbayes_pymc.classes.pymc.model.quadrature import Quadrature, integrated_mean
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
@@ -53,6 +55,8 @@ class TemperingTag:
     observed: TensorVariable | None = None
     distribution: TensorVariable | None = None
     dims: tuple[str | None, ...] = ()
+    # How many observed variables the model must have, if the Potential is to temper them all.
+    observed_count: int = 0
 
     @property
     def scores_probabilities(self) -> bool:
@@ -99,69 +103,65 @@ def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> 
 class Structure:
     """A checked snapshot of a model's graph. It holds no reference to the model itself.
 
+    `name`, `distribution` and `observed` are those of the response, or of its first variable.
     With `first_conventions` it predicts as the fits of file format 1 did: by PyMC's formula for
     the mean even where that is wrong, and by probabilities that need not sum to 1.
     """
 
     @exclusive
     def __init__(
-        self, model: pm.Model, prediction: str | None = None, first_conventions: bool = False
+        self,
+        model: pm.Model,
+        prediction: str | None = None,
+        first_conventions: bool = False,
+        response: Sequence[str] | None = None,
     ) -> None:
         self.first_conventions = first_conventions
-        if not all(isinstance(x, TensorVariable) for x in model.basic_RVs):
-            raise PacBayesError("Models built with pymc.dims are not supported. Use pm.Normal etc.")
         tags = list(filter(None, map(tempering_of, model.potentials)))
         if len(tags) > 1:
             raise PacBayesError("The model is tempered twice. It needs one response.")
         self.tempering = tags[0] if tags else None
         self.count = pt.scalar("rows", dtype="int64")
-        self.free = list(model.free_RVs)
+        self.observations = observations = self._observations(model, response)
+        lead = observations.response[0]
+        self.name = lead.name
+        self.distribution = lead.rv
+        self.observed = lead.holder
+        gaps = observations.imputed_response
+        self.free = [rv for rv in model.free_RVs if gaps is None or rv is not gaps.unobserved]
         self.transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
         self.potentials = [x for x in model.potentials if tempering_of(x) is None]
         self.deterministics = list(model.deterministics)
+        self.data = list(model.data_vars)
         self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.dims[self.name] = lead.dims
         self.dim_lengths = dict(model.dim_lengths)
-        self.distribution: TensorVariable | None
-        self._find_response(model)
         self._check_priors()
         self.named_prediction = self._named(model, prediction)
-        everything = [*self.free, *self.potentials, *self.deterministics, self.observed]
-        everything += [x for x in (self.distribution, self.named_prediction) if x is not None]
+        observed = [*observations.response, *observations.further]
+        everything = [*self.free, *self.potentials, *self.deterministics, self.named_prediction]
+        everything += [x for own in observed for x in (own.rv, own.holder)]
         self.shared = [
             x
-            for x in ancestors(everything)
+            for x in ancestors([x for x in everything if x is not None])
             if isinstance(x, SharedVariable) and not is_generator(x)
         ]
         lengths = set(self.dim_lengths.values())
         self.containers = {x.name: x for x in self.shared if x.name and x not in lengths}
 
-    def _find_response(self, model: pm.Model) -> None:
+    def _observations(self, model: pm.Model, response: Sequence[str] | None) -> Observations:
         tag = self.tempering
-        if tag is not None and tag.name is not None and not model.observed_RVs:
-            self.name = tag.name
-            self.distribution = tag.distribution
-            observed = tag.observed
-            self.dims[self.name] = tag.dims
-        else:
-            self.distribution = _only_observed(model)
-            self.name = self.distribution.name
-            observed = model.rvs_to_values[self.distribution]
-        assert observed is not None
-        observed = _uncast(observed)
-        if not isinstance(observed, SharedVariable | Constant):
+        if tag and tag.observed_count != len(model.observed_RVs):
             raise PacBayesError(
-                f"The response {self.name!r} is computed inside the model, or is a minibatch. "
-                "Pass an array or a pm.Data as `observed`, and transform it beforehand."
+                "Some of the model's observed variables are not tempered. Write the ordinary "
+                "model, and pass it to pb.temper."
             )
-        self.observed = observed
-        joint = self.distribution is not None and (
-            self.distribution.ndim > 1 or getattr(self.distribution.owner.op, "ndim_supp", 0)
-        )
-        if observed.ndim != 1 or joint:
-            raise PacBayesError(
-                f"The likelihood of {self.name!r} is not one term per row. Observe a vector, with "
-                "a univariate distribution; for a time series, pass lagged values as predictors."
-            )
+        if tag is None or tag.name is None:
+            return Observations.of(model, response)
+        found = Observations([Observed.of(tag.name, tag.distribution, tag.observed, tag.dims)])
+        if not found.is_vector:
+            raise PacBayesError(f"The loss {tag.name!r} needs one response for each row.")
+        return found
 
     def _check_priors(self) -> None:
         if not self.free:
@@ -198,7 +198,12 @@ class Structure:
                 f"prediction={name!r} is not in the model, which has {listing(model.named_vars)}. "
                 "Wrap the expression in pm.Deterministic."
             )
-        return model.named_vars[name]
+        if not self.observations.is_vector:
+            raise PacBayesError(
+                "`prediction` is for a response with one number for each row. Leave it out, or "
+                "name one observed variable as `response`."
+            )
+        return self.observations.as_read(model.named_vars[name])
 
     @property
     def shaping_rows(self) -> list[Fingerprint]:
@@ -212,26 +217,60 @@ class Structure:
         if self.distribution is None:
             for_labels = self.tempering and self.tempering.loss and self.tempering.loss._for_labels
             return bool(for_labels) or self.stated_prediction(self.observed.shape[0]).ndim == 2
-        return kind_of(self.distribution) in _LABELLED
+        return self.observations.is_vector and kind_of(self.distribution) in _LABELLED
 
     @property
     def is_normalised(self) -> bool:
         """Whether every prior is one whose PyMC density is known to integrate to 1."""
         return is_normalised(self.free)
 
+    def require_plain(self, purpose: str) -> None:
+        """Refuse all but one observed vector without missing values."""
+        observations = self.observations
+        if not observations.is_vector or observations.further or observations.imputed_response:
+            raise PacBayesError(
+                f"{purpose} needs a model with one observed vector, which has one term for each "
+                "row and no missing values. pb.fit takes this one."
+            )
+
+    @property
+    def distributions(self) -> list[TensorVariable]:
+        """Those of the response's variables."""
+        return [own.rv for own in self.observations.response if own.rv is not None]
+
+    @property
+    def predicts_uncensored(self) -> bool:
+        """Whether the response is censored, and what is predicted is not."""
+        return self.named_prediction is None and any(map(roles.is_censored, self.distributions))
+
+    @built_once
+    def is_integrated(self) -> bool:
+        """Whether the prediction is a mean that has to be found by quadrature."""
+        nodes = toposort([self.row_outputs[0]])
+        return any(isinstance(node.op, Quadrature) for node in nodes)
+
     @built_once
     def row_outputs(self) -> list[TensorVariable]:
-        """The prediction and, if there is one, the response's distribution, for `count` rows."""
-        likelihood = [] if self.distribution is None else [self.likelihood(self.count)]
-        return [self.prediction(self.count), *likelihood]
+        """The prediction and the response's distributions, for `count` rows."""
+        return [self.prediction(self.count), *self.likelihoods(self.count)]
 
-    def likelihood(self, rows: Any) -> TensorVariable:
-        """Return the response's distribution, resized to a number of rows."""
-        resized = change_dist_size(self.distribution, (rows,))
-        return with_unit_sum(resized) if kind_of(resized) == "Categorical" else resized
+    def _resized(self, rows: Any) -> list[TensorVariable]:
+        if self.observations.form is not Form.ROWS:
+            return self.distributions
+        return [
+            change_dist_size(
+                own.rv, (rows, *own.shape[1 : own.rv.ndim - own.rv.owner.op.ndim_supp])
+            )
+            for own in self.observations.response
+            if own.rv is not None
+        ]
+
+    def likelihoods(self, rows: Any) -> list[TensorVariable]:
+        """Return the response's distributions, resized to a number of rows if they have rows."""
+        return [with_unit_sum(x) if kind_of(x) == "Categorical" else x for x in self._resized(rows)]
 
     def prediction(self, rows: Any) -> TensorVariable:
-        """Return one draw's prediction: a number per row, or the labels' probabilities."""
+        """Return one draw's prediction: a number per value, or the labels' probabilities."""
         found = self._unsized_prediction(rows)
         valid = self.has_labels and not self.first_conventions
         return _for_rows(as_probabilities(found) if valid else found, rows)
@@ -242,55 +281,45 @@ class Structure:
 
     def _unsized_prediction(self, rows: Any) -> TensorVariable:
         found = self.named_prediction
-        if found is None:
-            found = self._centre(change_dist_size(self.distribution, (rows,)))
+        if found is None and self.observations.is_vector:
+            found = self._centre(self._resized(rows)[0])
+        elif found is None:
+            found = self._centres(rows)
         elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
             raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
         return pt.cast(found, "float64")
 
+    def _centres(self, rows: Any) -> TensorVariable:
+        """Return the means of several variables, side by side or one after the other."""
+        observations = self.observations
+        if observations.form is Form.JOINT:
+            return pt.zeros(rows)
+        parts = []
+        for own, rv in zip(observations.response, self._resized(rows), strict=True):
+            centre = self._centre(rv)
+            if kind_of(rv) == "Categorical":
+                centre = centre @ pt.arange(centre.shape[-1]) / centre.sum(axis=-1)
+            shape = (rows, *own.shape[1:]) if observations.is_wide else own.shape
+            parts.append(pt.broadcast_to(pt.cast(centre, "float64"), shape))
+        return observations.joined(parts, pt)
+
     def _centre(self, rv: TensorVariable) -> TensorVariable:
+        """Return a mean; NaN for a multivariate distribution that has no formula for it."""
+        if roles.is_censored(rv):
+            return self._centre(rv.owner.inputs[0])
         kind = kind_of(rv)
         if kind in (*_LABELLED, "Cauchy"):
             return rv.owner.op.dist_params(rv.owner)[0]
+        if kind == "HalfCauchy":  # it has no mean either, and this is its median
+            return rv.owner.op.dist_params(rv.owner)[-1]
         try:
             return moments.mean(rv) if self.first_conventions else mean(rv)
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
-            raise PacBayesError(
-                f"PyMC knows no mean for the {described(rv)} response {self.name!r}. Name a "
-                "Deterministic to predict with: pb.ModelClass(model, prediction='mu')."
-            ) from None
-
-
-def _uncast(variable: Variable) -> Variable:
-    """Return a variable as it was before PyMC copied it or changed its dtype."""
-    while variable.owner:
-        scalar_op = getattr(variable.owner.op, "scalar_op", None)
-        if type(scalar_op).__name__ not in ("Cast", "Identity"):
-            break
-        variable = variable.owner.inputs[0]
-    return variable
+            univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
+            return integrated_mean(rv) if univariate else pt.constant(np.nan)
 
 
 def _for_rows(found: TensorVariable, rows: Any) -> TensorVariable:
     if found.ndim == 2:
         return pt.broadcast_to(found, (rows, found.shape[1]))
     return found if found.type.shape[:1] not in ((), (1,)) else pt.broadcast_to(found, (rows,))
-
-
-def value_of(variable: Variable) -> np.ndarray:
-    """Return a copy of what a constant or a shared variable holds."""
-    return np.array(variable.data if isinstance(variable, Constant) else variable.get_value())
-
-
-def _only_observed(model: pm.Model) -> TensorVariable:
-    for rv in model.free_RVs:
-        stem = rv.name.removesuffix("_unobserved")
-        if stem != rv.name and f"{stem}_observed" in model.named_vars:
-            raise PacBayesError(
-                f"Missing values in the response {stem!r} ({rv.size.eval(mode='FAST_COMPILE')}), "
-                "which PyMC turned into parameters. Remove these rows first."
-            )
-    if len(model.observed_RVs) != 1:
-        names = listing(rv.name for rv in model.observed_RVs) or "none"
-        raise PacBayesError(f"A model needs exactly one observed variable, but has {names}.")
-    return model.observed_RVs[0]

@@ -1,0 +1,211 @@
+"""A Bambi model as a class: its twin, fed from tables as the user has them."""
+
+import sys
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+
+from pacbayes_pymc.classes.pymc.bambi import design
+from pacbayes_pymc.classes.pymc.bambi.design import Array
+from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, twin_of, weighed
+from pacbayes_pymc.classes.pymc.bound import PymcData
+from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
+from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.model.reading import with_index
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.protocols import ClassData, Specification
+from pacbayes_pymc.core.provenance import Cause, Obstacle
+from pacbayes_pymc.core.trace import Trace
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.errors import PacBayesError, listing
+
+_OFFSET = "_offset"
+_SIGMA = "_sigma"
+_FACTOR = "__factor_dim"
+
+
+def is_bambi(value: Any) -> bool:
+    """Whether this is a `bambi.Model`."""
+    return "bambi" in sys.modules and isinstance(value, sys.modules["bambi"].Model)
+
+
+@dataclass(frozen=True, eq=False)
+class BambiClass(Specification):
+    """A `bambi.Model`, perhaps under a learned `prior`."""
+
+    bambi: Any
+    prior: ClassPrior | None = None
+
+    def _read(self, table: Table | None) -> ClassData:
+        twin = twin_of(self.bambi)
+        original = _BambiBinding(self.bambi, twin, twin.model, table)
+        if self.prior is None:
+            return PymcData(original, table)
+        model = cached_learned_model(twin.model, None, self.prior)
+        return PymcData(_BambiBinding(self.bambi, twin, model, table), table, self.prior, original)
+
+    def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
+        twin = twin_of(self.bambi)
+        if data is None:
+            return twin.model, None
+        return _BambiBinding(self.bambi, twin, twin.model, Table(data)).filled_copy(), None
+
+    def _with_prior(self, prior: ClassPrior) -> Specification:
+        return self if set(prior.weights) == {BASE} else replace(self, prior=prior)
+
+    def _response_names(self) -> list[str]:
+        return sorted(twin_of(self.bambi).response.columns)
+
+    def _with_first_conventions(self) -> Specification:
+        return self
+
+
+class _BambiBinding(Binding):
+    """Turns each table into the arrays of the twin, or of a `model` that was made from it."""
+
+    def __init__(self, bambi: Any, twin: Twin, model: pm.Model, table: Table | None) -> None:
+        self._twin = twin
+        self._everything = [*twin.containers, twin.response]
+        self._frame = self._columns(Table(twin.rows) if table is None else table, self._everything)
+        super().__init__(Reading(model), self._arrays(self._frame, self._everything, False))
+        self._mixes_rows = self._first_to_mix_rows()
+        causes = list(_uses_of_rows(bambi))
+        if self._mixes_rows:
+            self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
+        elif causes:
+            own = Binding(self.reading, None).rows
+            self.shaping_rows = [*self.shaping_rows, Fingerprint.of(own)]
+            self.shaping = (
+                f"Bambi took {' and '.join(causes)} from these same rows (build the Bambi model on "
+                "some other rows that have every level, and pass these as `data`; or state every "
+                "prior, with auto_scale=False and center_predictors=False; or use fit.certify on "
+                "held-out rows)"
+            )
+            if np.array_equal(own.y, self.rows.y):  # whatever `groups` may vouch
+                self.obstacle = Obstacle(Cause.KNOWN_ROWS, self.shaping)
+
+    def _columns(self, table: Table, arrays: list[Array]) -> pd.DataFrame:
+        """Return the columns that some arrays read. Numbers must be numbers, as Bambi saw them."""
+        names = sorted(set().union(*(own.columns for own in arrays)))
+        index = table.require(names)
+        seen = self._twin.rows
+        columns = {}
+        for name in names:
+            given = table.vector(name)
+            is_real = seen[name].dtype.kind == "f" or (
+                seen[name].dtype.kind in "iu" and given.dtype != seen[name].dtype
+            )
+            columns[name] = table.numbers(name) if is_real else given.array
+            if is_real and seen[name].dtype.kind != "f" and not (columns[name] % 1).any():
+                columns[name] = columns[name].astype(int)
+        return pd.DataFrame(columns, index)
+
+    @staticmethod
+    def _arrays(frame: pd.DataFrame, arrays: list[Array], new_groups: bool) -> Table:
+        found = {}
+        rows = frame.reset_index(drop=True)
+        for own in arrays:
+            try:
+                values = own.make(rows)
+            except (ValueError, TypeError, AssertionError) as error:
+                raise PacBayesError(
+                    f"Bambi cannot read the columns {listing(sorted(own.columns))}: {error}"
+                ) from error
+            if own.levels and not new_groups and (unseen := values >= len(own.levels)).any():
+                labels = rows.loc[unseen, sorted(own.columns)].astype(str).agg(":".join, axis=1)
+                raise PacBayesError(
+                    f"{own.name!r} has the unseen levels {listing(labels.unique())}. To predict "
+                    "for new groups, pass new_groups=True."
+                )
+            found[own.name] = with_index(values, frame.index)
+        return Table(found or {"no predictor": pd.Series(0, frame.index)})
+
+    def _first_to_mix_rows(self) -> str | None:
+        """Say which array gives some rows other values when they come alone, if one does."""
+        rows = self._frame.reset_index(drop=True)
+        some = np.random.default_rng(0).permutation(len(rows))[: len(rows) // 2 + 1]
+        for own in self._everything:
+            try:
+                alone = np.asarray(own.make(rows.iloc[some].reset_index(drop=True)))
+                among = np.asarray(own.make(rows))[some]
+                numbers = among.dtype.kind == "f" and alone.shape == among.shape
+                same = np.allclose(alone, among) if numbers else np.array_equal(alone, among)
+            except (ValueError, IndexError):
+                same = False
+            if not same:
+                return (
+                    f"the formula makes a row's {listing(sorted(own.columns))} depend on other "
+                    "rows (compute that column beforehand, or use scale() or center())"
+                )
+        return None
+
+    def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
+        if self._mixes_rows:
+            raise PacBayesError(f"It cannot take other rows, because {self._mixes_rows}.")
+        needed = self.containers.needed_to_predict
+        arrays = self._everything
+        if not response:
+            arrays = [own for own in self._twin.containers if own.name in needed]
+        made = self._arrays(self._columns(table, arrays), arrays, new_groups)
+        return super().read(made, response, new_groups)
+
+    @property
+    def source(self) -> dict[str, Any]:
+        return dict(self._frame.items())
+
+    @cached_property
+    def _turned(self) -> dict[str, list[int]]:
+        """The order of axes in Bambi's traces, where it is another: groups come last."""
+        orders = {
+            name: np.argsort([str(dim).endswith(_FACTOR) for dim in dims], kind="stable").tolist()
+            for name, dims in self.structure.dims.items()
+        }
+        return {name: order for name, order in orders.items() if order != sorted(order)}
+
+    def shown(self, variables: Variables) -> Variables:
+        """Leave out the likelihood's parameters, which Bambi computes from a trace by itself."""
+        dims = dict(variables.dims)
+        values = {name: x for name, x in variables.values.items() if ROWS not in dims[name]}
+        for name in set(self._turned) & set(values):
+            values[name] = values[name].transpose(0, *np.add(self._turned[name], 1))
+            dims[name] = tuple(dims[name][axis] for axis in self._turned[name])
+        return Variables(values, dims, variables.coords)
+
+    def taken(self, trace: Trace) -> Trace:
+        """Also find again what Bambi leaves out: the centred intercepts, and the offsets."""
+        values = dict(trace.values)
+        labels = dict(trace.labels)
+        for name in set(self._turned) & set(values):
+            back = np.argsort(self._turned[name])
+            values[name] = values[name].transpose(0, 1, *(back + 2))
+            labels[name] = [labels[name][axis] for axis in back]
+        for name, means in self._twin.shifts.items():
+            if {name, *means} <= set(values):
+                shift = sum(weighed(mean, values[term], np, 2) for term, mean in means.items())
+                values[name + CENTRED] = values[name] + shift
+                labels[name + CENTRED] = labels[name]
+        for offset in set(self.parameters.names) - set(values):
+            name = offset.removesuffix(_OFFSET)
+            if {name, name + _SIGMA} <= set(values):
+                values[offset] = values[name] / values[name + _SIGMA][:, :, None]
+                labels[offset] = labels[name]
+        return replace(trace, values=values, labels=labels)
+
+
+def _uses_of_rows(bambi: Any) -> Iterator[str]:
+    """Name what Bambi has taken from its own table, besides the levels of factors."""
+    parameters = design.predicted_parameters(bambi).values()
+    terms = [term for own in parameters for term in own.terms.values()]
+    priors = [getattr(own, "prior", None) for own in (*terms, *design.fixed_parameters(bambi))]
+    if bambi.auto_scale and any(getattr(prior, "auto_scale", False) for prior in priors):
+        yield "the scales of its default priors"
+    if any(design.is_centred(bambi, own) for own in parameters):
+        yield "the centres of the predictors"
+    if transforms := design.learned_transforms(bambi):
+        yield f"the constants of {listing(transforms)}"

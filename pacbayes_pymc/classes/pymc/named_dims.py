@@ -1,0 +1,114 @@
+"""A model that is written with `pymc.dims`, as an ordinary one with the same variables."""
+
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import numpy as np
+import pymc as pm
+import pytensor
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor.elemwise import DimShuffle
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.copying import copy_coords
+from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import rewritten, substitute
+from pacbayes_pymc.errors import PacBayesError
+
+# With each ordinary model, what the original held when that was made.
+_LOWERED: WeakKeyDictionary[pm.Model, tuple[list[Any], pm.Model]] = WeakKeyDictionary()
+
+
+@exclusive
+def ordinary(model: pm.Model) -> pm.Model:
+    """Return the model itself, or its ordinary twin if it has variables with named dims."""
+    if all(isinstance(x, TensorVariable) for x in model.named_vars.values()):
+        return model
+    held = [list(model.named_vars), *(x.get_value() for x in model.data_vars)]
+    held += [np.array(labels, dtype=object) for labels in model.coords.values()]
+    before, twin = _LOWERED.get(model, ([], None))
+    if len(before) != len(held) or not all(map(np.array_equal, before, held)):
+        twin = _Lowering(model).twin
+        _LOWERED[model] = held, twin
+    return twin
+
+
+def _has_dims(variable: Variable) -> bool:
+    return hasattr(variable.type, "dims")
+
+
+class _Lowering:
+    """Rewrites one variable after the other, each given the twins of those before it."""
+
+    def __init__(self, model: pm.Model) -> None:
+        self.twin = pm.Model(model=None)
+        self._model = model
+        copy_coords(model, self.twin, "")
+        lengths = model.dim_lengths.items()
+        self._twins = {x: self.twin.dim_lengths[dim] for dim, x in lengths if x.owner is None}
+        for name, variable in model.named_vars.items():
+            self._twins[variable] = self._add(name, variable)
+
+    def _lowered(self, variable: Variable) -> TensorVariable:
+        from pytensor.xtensor import as_xtensor
+
+        # Rewrites must not reach into the twins, so stand-ins take their place meanwhile.
+        stand_ins = {old: new.type() for old, new in self._twins.items()}
+        places = {
+            old: as_xtensor(new, dims=old.type.dims) if _has_dims(old) else new
+            for old, new in stand_ins.items()
+        }
+        (graph,) = substitute([variable.values if _has_dims(variable) else variable], places)
+        (graph,) = rewritten([graph], ("lower_xtensor", "canonicalize"))
+        generators = {
+            x: pytensor.shared(np.random.default_rng(0))
+            for x in ancestors([graph])
+            if is_generator(x) and not hasattr(x.owner and x.owner.op, "ndim_supp")
+        }
+        twins = {stand_ins[old]: new for old, new in self._twins.items()}
+        return substitute([graph], twins | generators)[0]
+
+    def _add(self, name: str, variable: Variable) -> TensorVariable:
+        model = self._model
+        twin = self.twin
+        dims = model.named_vars_to_dims.get(name)
+        if isinstance(variable, SharedVariable):
+            return pm.Data(name, variable.get_value(), dims=dims, model=twin)
+        lowered = self._lowered(variable)
+        if variable in model.potentials:
+            return pm.Potential(name, lowered.copy(), model=twin)
+        if variable not in model.basic_RVs:
+            return pm.Deterministic(name, lowered, model=twin, dims=dims)
+        # A distribution has its own order of axes, in which it has to be registered.
+        order = tuple(range(lowered.ndim))
+        if isinstance(lowered.owner.op, DimShuffle):
+            order = tuple(lowered.owner.op.new_order)
+            lowered = lowered.owner.inputs[0]
+        back = np.argsort(order).tolist()
+        dims = dims and tuple(dims[axis] for axis in back)
+        if variable in model.observed_RVs:
+            values = self._lowered(model.rvs_to_values[variable])
+            values = values if order == tuple(sorted(order)) else values.eval().transpose(back)
+            rv = twin.register_rv(lowered, name, observed=values, dims=dims)
+        else:
+            transform = _transform(lowered, name, model.rvs_to_transforms[variable])
+            rv = twin.register_rv(lowered, name, dims=dims, default_transform=transform)
+        return rv if order == tuple(sorted(order)) else rv.dimshuffle(order)
+
+
+def _transform(rv: TensorVariable, name: str, given: Any) -> Any:
+    """Return the ordinary transform that does what this one does."""
+    transforms = pm.distributions.transforms
+    if given is None or not type(given).__module__.startswith("pymc.dims"):
+        return given
+    usual = transforms._default_transform(rv.owner.op, rv)
+    for own in (usual, transforms.log, transforms.logodds):
+        if own is not None and own.name == given.name:
+            return own
+    raise PacBayesError(
+        f"The transform of {name!r} has no counterpart outside pymc.dims. Write this variable with "
+        "an ordinary distribution, and wrap it in pymc.dims.as_xtensor."
+    )

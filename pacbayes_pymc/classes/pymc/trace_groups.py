@@ -1,0 +1,131 @@
+"""What a trace holds of a PyMC model besides its posterior, in the shapes that PyMC gives it."""
+
+from collections.abc import Callable, Mapping
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.observations import Form, Observed, value_of
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.protocols import TraceGroups
+from pacbayes_pymc.data import blocks
+
+
+def row_dim(binding: Binding) -> str:
+    """Name the rows' axis."""
+    return min(binding.row_dims, default=f"{binding.structure.name}_dim_0")
+
+
+def labelled(
+    binding: Binding, values: Mapping[str, np.ndarray], index: pd.Index | None = None
+) -> Variables:
+    """Give arrays the dims and coords of the model's variables of their names."""
+    dims = {name: binding.structure.dims.get(name, ()) for name in values}
+    row_dims = set(binding.row_dims)
+    if binding.observations.form is Form.ROWS:
+        with_rows = {*binding.containers.of_rows, *(x.name for x in binding.observations.response)}
+        unnamed = [name for name in with_rows & set(values) if not any(dims[name][:1])]
+        dims |= {name: (row_dim(binding), *dims[name][1:]) for name in unnamed}
+        row_dims.add(row_dim(binding))
+    index = binding.all_rows.index if index is None else index
+    return Variables(dict(values), dims, binding.coords | dict.fromkeys(row_dims, index))
+
+
+def imputed_response(binding: Binding, theta: np.ndarray, by_row: bool) -> dict[str, np.ndarray]:
+    """Draw the responses that are missing, under the names that PyMC has for them."""
+    gaps = binding.observations.imputed_response
+    if gaps is None or binding.kept is None:
+        return {}
+    rows = binding.all_rows
+    drawn = binding.model.simulate(theta, rows.take(~binding.kept), np.random.default_rng(0))
+    if not by_row:
+        return {gaps.unobserved.name: drawn}
+    joined = np.tile(rows.y.astype(drawn.dtype), (len(theta), 1))
+    joined[:, ~binding.kept] = drawn
+    return {gaps.unobserved.name: drawn, gaps.name: joined}
+
+
+class PymcGroups(TraceGroups):
+    """Covers the further observed variables, and a response that is no plain vector."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._parameters = binding.parameters
+        self._observations = binding.observations
+        self.has_response = not binding.observations.is_vector
+
+    def _in_blocks(
+        self, function: Callable[[list[np.ndarray]], list[np.ndarray]], theta: np.ndarray
+    ) -> list[np.ndarray]:
+        width = max(theta.shape[1], len(self._binding.rows))
+        parts = [function(self._parameters.split(theta[own])) for own in blocks(len(theta), width)]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def constants(self) -> Variables:
+        binding = self._binding
+        feed = self._parameters.feed
+        values = {
+            x.name: feed[x] if x in feed else value_of(x)
+            for x in binding.structure.data
+            if x.name not in binding.stale
+        }
+        return labelled(binding, values)
+
+    def log_priors(self, theta: np.ndarray) -> Variables:
+        function = self._parameters.graphs.natural_densities
+        found = self._in_blocks(lambda values: function(values, self._parameters.feed), theta)
+        return labelled(self._binding, dict(zip(self._parameters.names, found, strict=True)))
+
+    def _by_name(self, response: list[np.ndarray], further: list[np.ndarray]) -> Variables:
+        observed = [*self._observations.response * self.has_response, *self._observations.further]
+        pairs = zip(observed, [*response, *further], strict=True)
+        return labelled(self._binding, {own.name: values for own, values in pairs})
+
+    def further(self) -> Variables:
+        values = {own.name: self._binding.values_of(own) for own in self._observations.further}
+        return labelled(self._binding, values)
+
+    def _parts(self, responses: np.ndarray) -> list[np.ndarray]:
+        parts = self._observations.split(responses, leading=responses.shape[:-1])
+        pairs = zip(self._observations.response, parts, strict=True)
+        return [values.astype(own.rv.dtype) for own, values in pairs]
+
+    def named(self, responses: np.ndarray, index: pd.Index) -> Variables:
+        names = (own.name for own in self._observations.response)
+        return labelled(self._binding, dict(zip(names, self._parts(responses), strict=True)), index)
+
+    def log_likelihoods(self, theta: np.ndarray) -> Variables:
+        binding = self._binding
+        parameters = self._parameters
+
+        def further(own: Observed) -> np.ndarray:
+            function = parameters.graphs.expression(
+                parameters.graphs.terms_of(own.rv), parameters.feed
+            )
+            assert function is not None
+            return self._in_blocks(lambda values: function(values, parameters.feed), theta)[0]
+
+        response = binding.model.terms(theta, binding.rows) if self.has_response else []
+        return self._by_name(response, list(map(further, self._observations.further)))
+
+    def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
+        binding = self._binding
+        observations = self._observations
+        feed = self._parameters.feed
+
+        def further(own: Observed) -> np.ndarray:
+            sampler = self._parameters.graphs.simulation_of(own.rv, binding.values_of(own).shape)
+            return self._in_blocks(
+                lambda values: sampler(values, feed, len(values[0]), rng), theta
+            )[0]
+
+        response = []
+        if (
+            observations.form is Form.JOINT
+            and binding.model.graphs.simulation.steps_through_a_series
+        ):
+            return labelled(binding, {})  # it would take minutes, and PyMC can compile it
+        if self.has_response:
+            response = self._parts(binding.model.simulate(theta, binding.rows, rng))
+        return self._by_name(response, list(map(further, observations.further)))
