@@ -23,7 +23,8 @@ TABLE["y"] = 3 * TABLE.a + 0.3 * TABLE.b + RNG.normal(size=60)
 def regression(columns):
     with pm.Model() as model:
         x = pm.Data("x", TABLE[columns].to_numpy())
-        mean = pm.Data("a", TABLE.a) * 0 + x @ pm.Normal("slope", 0, 5, shape=x.shape[1])
+        width = pm.Data("width", np.full(len(columns), 5.0))
+        mean = pm.Data("a", TABLE.a) * 0 + x @ pm.Normal("slope", 0, width)
         pm.Normal("y", mean, pm.HalfNormal("sigma", 2), observed=TABLE.y, shape=x.shape[0])
     return model
 

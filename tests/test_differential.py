@@ -10,7 +10,6 @@ import pytensor.tensor as pt
 import pytest
 from scipy import stats
 
-import pacbayes_pymc as pb
 from tests import differential
 from tests.differential import X, Y, add, compare_with_pymc, drawn_by_pymc, expression_model
 
@@ -88,14 +87,10 @@ def test_as_a_likelihood(case):
     with pm.Model() as model:
         s = pm.Deterministic("s", pt.exp(pm.Normal("b", 0, 0.1) * pm.Data("x", X[:, 0])))
         add(case, "y", s, observed=y, shape=s.shape)
-    try:
-        binding, theta = compare_with_pymc(model)
-        has_mean = case != "Cauchy" and binding.model.predict(theta, binding.rows).ndim == 2
-    except pb.PacBayesError as error:
-        if "knows no mean" not in str(error):
-            raise
-        binding, theta = compare_with_pymc(model, "s")
-        has_mean = False
+    binding, theta = compare_with_pymc(model)
+    # A censored response is predicted uncensored.
+    has_mean = "Cauchy" not in case and "Censored" not in case
+    has_mean &= binding.model.predict(theta, binding.rows).ndim == 2
     theta = 5 * np.abs(theta).max(keepdims=True)
     row = binding.rows.take([0])
     many = binding.rows.take(np.zeros(DRAWS // 4, dtype=int))

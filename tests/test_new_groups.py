@@ -163,3 +163,35 @@ def test_a_parameter_per_row_is_redrawn_for_new_rows(is_centred):
     np.testing.assert_allclose(table["volatility"], b.var() * x**2 + SPREAD**2, rtol=0.1)
     with pytest.raises(pb.PacBayesError, match="new_groups=True"):
         fit.predict({"x": x})
+
+
+def test_groups_that_hold_known_levels_are_not_fresh(fit):
+    again = rows(range(6), 3)
+    with pytest.raises(pb.PacBayesError, match="learned from the groups"):
+        fit.certify(again.assign(district=again.place // 2), groups="district")
+    pooled = pb.bma("y ~ x + C(place)", TRAIN, **DEFAULT)
+    with pytest.raises(pb.PacBayesError, match="learned from the groups"):
+        pooled.certify(again, groups="place")
+
+
+@slow
+def test_numbers_that_may_be_labels_are_not_taken_for_new_groups():
+    fit = pb.bma(grouped(centred, range(1, 7)), **DEFAULT)
+    last = fit.predict({"place": [5], "x": [0]})
+    assert fit.predict({"town": [6], "x": [0]}, new_groups=True).equals(last)
+    with pytest.raises(pb.PacBayesError, match="name the column 'town'"):
+        fit.predict({"place": [6], "x": [0]}, new_groups=True)
+    spelled = pb.bma(grouped(centred, [str(k) for k in range(300, 306)]), **DEFAULT)
+    assert spelled.predict({"place": [305], "x": [0]}, new_groups=True).equals(last)
+
+
+@slow
+@tolerate_warnings
+def test_effects_that_a_potential_ties_together_have_no_population():
+    def tied(centre):
+        effects = centred(centre)
+        pm.Potential("alike", -effects.var())
+        return effects
+
+    with pytest.raises(pb.PacBayesError, match="A Potential reads"):
+        pb.bma(grouped(tied), **DEFAULT).predict({"place": [6], "x": [0.0]}, new_groups=True)

@@ -309,3 +309,34 @@ def test_plain_arrays_are_answered_with_the_change_that_is_needed():
         pm.Normal("u", pm.Normal("b") * TRAIN.x.to_numpy(), 1, observed=TRAIN.u)
     with pytest.raises(pb.PacBayesError, match=r'x = pm.Data\("x", x\)\n.*shape=x.shape\[0\]'):
         pb.bma(model, **SMALL).predict(TRAIN)
+
+
+@slow
+@imputing
+def test_variables_that_lack_different_rows_are_not_paired():
+    with pm.Model() as model:
+        b = pm.Normal("b")
+        pm.Normal("u", b, observed=TRAIN.u.mask(TRAIN.index == 0))
+        pm.Normal("v", b, observed=TRAIN.v.mask(TRAIN.index == 39))
+    fit = pb.bma(model, **SMALL)
+    exact, _ = evidence(np.ones((78, 1)), np.r_[TRAIN.u[1:], TRAIN.v[:-1]])
+    assert log_z(fit) == pytest.approx(exact, abs=0.1)
+    assert fit.certificate is None
+
+
+@slow
+def test_a_prior_with_named_dims_may_not_read_the_rows():
+    with pm.Model(coords={"row": range(40)}) as model:
+        seen = pmd.as_xtensor(TRAIN.u.to_numpy(), dims=("row",))
+        pmd.Normal("u", pmd.Normal("a", seen.mean(), 1), 1, observed=seen)
+    assert "the prior of 'a' reads the rows" in " ".join(str(pb.bma(model, **SMALL)).split())
+
+
+@slow
+def test_a_table_is_not_paired_in_silence_with_what_it_cannot_replace():
+    with pm.Model() as plain:
+        pm.Normal("u", pm.Normal("b") * TRAIN.x.to_numpy(), 1, observed=TRAIN.u)
+    with pytest.warns(pb.PacBayesWarning, match="'x' in a plain array"):
+        pb.bma(plain, TRAIN[::-1], **SMALL)
+    with pytest.raises(pb.PacBayesError, match="other values for 'v'"):
+        pb.bma(pb.ModelClass(apart(), response="u"), TRAIN, **SMALL)

@@ -1,6 +1,7 @@
 """A leave-one-out score in the type that ArviZ compares and plots. Importing this imports ArviZ."""
 
 import math
+import pickle
 import sys
 from typing import Any
 
@@ -54,6 +55,10 @@ class Elpd(_ElpdData):
     @elpd.setter
     def elpd(self, _: float) -> None:
         """ArviZ's constructor sets what `_scores` holds already."""
+
+    def __deepcopy__(self, memo: Any = None) -> "Elpd":
+        """ArviZ 0.x would return its own class."""
+        return pickle.loads(pickle.dumps(self))
 
     def __repr__(self) -> str:
         return repr(self._scores)

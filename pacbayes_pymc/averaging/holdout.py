@@ -17,7 +17,7 @@ from pacbayes_pymc.averaging.measuring import Measured, measured_once
 from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.scale import SAMPLED_ROWS, some_rows
 from pacbayes_pymc.core.certificate import Certificate
-from pacbayes_pymc.data import Fingerprint, Outcome
+from pacbayes_pymc.data import Fingerprint, Outcome, Table
 from pacbayes_pymc.data.groups import EACH_ROW, Groups
 from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, is_same_table
 from pacbayes_pymc.data.split import copies_in
@@ -32,6 +32,8 @@ _DOUBT = 0.1
 # one. So the guess at their variance is raised by this factor, and has a floor.
 _CAUTION = 2.0
 _LEAST_VARIANCE_SHARE = 0.02
+# Two fresh groups may well differ in a factor that is no grouping, such as sex.
+_FEWEST_LEVELS = 3
 
 
 def checked_loss(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
@@ -72,23 +74,31 @@ def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> G
 
 
 def _known_groups(ensemble: Ensemble, rows: ByClass, theirs: Groups) -> list[Any]:
-    """Return those that the fit has as its `groups`, or as the levels of a factor."""
-    ours = ensemble.split.groups
+    """Return those that the fit has among its `groups`, in a column, or in a factor's levels."""
     if theirs.labels is None or theirs.codes is None:
         return []
-    if ours and ours.labels is not None:
-        return theirs.shared_with(ours)
+    ours = ensemble.split.groups
+    known = theirs.shared_with(ours) if ours else []
     for name, own in ensemble.classes.items():
+        source = Table(own.data.source)
+        if theirs.column in source and theirs.column not in rows[name].inputs:
+            known += theirs.shared_with(Groups(pd.Index(source.vector(theirs.column))))
         for factor, levels in own.provenance.factors().items():
             codes = rows[name].inputs.get(factor)
-            if codes is None or codes.ndim > 1:
-                continue
-            if (
-                np.array_equal(pd.factorize(codes)[0], theirs.codes)
-                and np.isin(codes, levels).any()
-            ):
-                return list(theirs.labels[np.isin(codes, levels)].unique())
-    return []
+            if codes is not None and _lies_within(codes, theirs.codes):
+                known += list(theirs.labels[np.isin(codes, levels)].unique())
+        if theirs.column in rows[name].inputs and theirs.column in own.rows.inputs:
+            seen = np.isin(rows[name].inputs[theirs.column], own.rows.inputs[theirs.column])
+            known += list(theirs.labels[seen].unique()) if seen.ndim == 1 else []
+    return list(dict.fromkeys(known))
+
+
+def _lies_within(levels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether each of a factor's levels is in one group only, and they are too many for chance."""
+    if levels.ndim > 1:
+        return False
+    spans = pd.Series(groups).groupby(levels).nunique()
+    return len(spans) >= _FEWEST_LEVELS and bool((spans == 1).all())
 
 
 def names_groups(ensemble: Ensemble, groups: Any) -> bool:
@@ -125,6 +135,9 @@ def certificate(
     vouched = groups is not None and groups.labels is None
     unseen = _doubt_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
     codes = None if groups is None else groups.codes
+    ours = ensemble.split.groups
+    if groups is not None and not vouched and (ours is None or ours.column != groups.column):
+        unseen.append("no training row belongs to one of these groups")
     losses = _losses(average, rows, loss, predictor)
     copies = copies_in(len(losses), records_of(ensemble.data, rows, groups), codes)
     copied = bool(copies.any())

@@ -5,6 +5,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
@@ -23,6 +24,7 @@ from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.protocols import BoundClass, ClassData
 from pacbayes_pymc.core.provenance import Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.errors import listing
@@ -36,7 +38,7 @@ class PymcProvenance(Provenance):
         "these rows",
     )
 
-    def __init__(self, binding: Binding, vouched: bool, original: Binding | None = None) -> None:
+    def __init__(self, binding: Binding, split: Split, original: Binding | None = None) -> None:
         self._model = binding.model
         self._rows = binding.rows
         self.shaping_rows = binding.shaping_rows
@@ -55,9 +57,9 @@ class PymcProvenance(Provenance):
         self.entangled = None if reason is None else Obstacle(Cause.ENTANGLED, reason)
         obstacle = binding.obstacle
         if original is not None:
-            obstacle = obstacle or PymcProvenance(original, vouched).obstacle
+            obstacle = obstacle or PymcProvenance(original, split).obstacle
         if binding.observations.form is Form.ROWS:
-            obstacle = obstacle or _prior_obstacle(binding, views, vouched)
+            obstacle = obstacle or _prior_obstacle(binding, views, split)
         self.obstacle = obstacle or self.entangled
         if imputed := binding.observations.imputed_predictors:
             gaps = np.column_stack([own.missing.reshape(len(own.values), -1) for own in imputed])
@@ -87,10 +89,20 @@ class PymcProvenance(Provenance):
         return separation.copied_response(self._model, rows)
 
 
-def _prior_obstacle(binding: Binding, views: list[Rows], vouched: bool) -> Obstacle | None:
-    known = not vouched and count_shared(_fingerprint(binding, binding.rows), binding.shaping_rows)
-    if known:
+def _prior_obstacle(binding: Binding, views: list[Rows], split: Split) -> Obstacle | None:
+    if not split.vouched and count_shared(
+        _fingerprint(binding, binding.rows), binding.shaping_rows
+    ):
         return Obstacle(Cause.KNOWN_ROWS, binding.shaping)
+    table = binding.shaping_table
+    if table is not None and split.groups is not None and split.grouped:
+        column = split.groups.column
+        if column not in table or split.groups.shared_with(Groups(pd.Index(table.vector(column)))):
+            return Obstacle(
+                Cause.KNOWN_ROWS,
+                "its priors were scaled to rows that may be of these same groups (build the model "
+                "on other groups, and give `groups` as a column that both tables have)",
+            )
     found = (separation.prior_obstacle(binding.model, rows, binding.row_dims) for rows in views)
     return next(filter(None, found), None)
 
@@ -139,7 +151,7 @@ class PymcData(ClassData):
         binding = self._binding
         predictor = PymcPredictor(binding)
         engine = PymcEngine(binding, self._prior, sampling, problem_of(binding, self.rows))
-        provenance = PymcProvenance(binding, split.vouched, self._original)
+        provenance = PymcProvenance(binding, split, self._original)
         tag = binding.structure.tempering
         return BoundClass(
             self,

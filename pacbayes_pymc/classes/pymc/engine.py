@@ -21,7 +21,7 @@ from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines.annealing import Annealer
-from pacbayes_pymc.engines.problem import Problem
+from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -32,6 +32,7 @@ if TYPE_CHECKING:
 _FEWEST_HINTS = 20
 _FEWEST_FOR_NUTS = 400
 _ENOUGH_HINTS = 4000
+_HINTS_IF_WIDE = 1000  # as many as the NUTS pilot makes
 _LONGEST_CAUSE = 200  # Numba's messages run to pages
 
 
@@ -122,7 +123,8 @@ class PymcEngine(Engine):
         return None
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
-        chains = hypotheses(self._binding, trace.thinned(_ENOUGH_HINTS))
+        wide = len(self._binding.parameters.discrete) > MOST_DENSE
+        chains = hypotheses(self._binding, trace.thinned(_HINTS_IF_WIDE if wide else _ENOUGH_HINTS))
         finite = np.isfinite(chains).all(axis=2)
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:

@@ -6,8 +6,9 @@ from weakref import WeakKeyDictionary
 import numpy as np
 import pymc as pm
 import pytensor
+import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.variable import TensorVariable
@@ -18,6 +19,8 @@ from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import rewritten, substitute
 from pacbayes_pymc.errors import PacBayesError
 
+# A shorter constant may be a shape, which rewrites have to see.
+_MOST_AXES = 3
 # With each ordinary model, what the original held when that was made.
 _LOWERED: WeakKeyDictionary[pm.Model, tuple[list[Any], pm.Model]] = WeakKeyDictionary()
 
@@ -55,8 +58,15 @@ class _Lowering:
     def _lowered(self, variable: Variable) -> TensorVariable:
         from pytensor.xtensor import as_xtensor
 
-        # Rewrites must not reach into the twins, so stand-ins take their place meanwhile.
-        stand_ins = {old: new.type() for old, new in self._twins.items()}
+        # Rewrites must not reach into the twins, nor fold an array of rows into a mere number. So
+        # stand-ins take their place meanwhile.
+        arrays = {
+            x: pt.constant(x.data)
+            for x in ancestors([variable], blockers=list(self._twins))
+            if isinstance(x, Constant) and np.size(x.data) > _MOST_AXES
+        }
+        known = self._twins | arrays
+        stand_ins = {old: new.type() for old, new in known.items()}
         places = {
             old: as_xtensor(new, dims=old.type.dims) if _has_dims(old) else new
             for old, new in stand_ins.items()
@@ -68,7 +78,7 @@ class _Lowering:
             for x in ancestors([graph])
             if is_generator(x) and not hasattr(x.owner and x.owner.op, "ndim_supp")
         }
-        twins = {stand_ins[old]: new for old, new in self._twins.items()}
+        twins = {stand_ins[old]: new for old, new in known.items()}
         return substitute([graph], twins | generators)[0]
 
     def _add(self, name: str, variable: Variable) -> TensorVariable:

@@ -28,6 +28,8 @@ from pacbayes_pymc.errors import PacBayesError, listing
 _OFFSET = "_offset"
 _SIGMA = "_sigma"
 _FACTOR = "__factor_dim"
+# A formula is tried on two halves of the rows, and on so many rows alone.
+_SINGLE_ROWS = 3
 
 
 def is_bambi(value: Any) -> bool:
@@ -79,15 +81,17 @@ class _BambiBinding(Binding):
         if self._mixes_rows:
             self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
         elif causes:
-            own = Binding(self.reading, None).rows
-            self.shaping_rows = [*self.shaping_rows, Fingerprint.of(own)]
+            own = Fingerprint.of(Binding(self.reading, None).rows)
+            self.shaping_rows = [*self.shaping_rows, own]
+            self.shaping_table = Table(twin.rows)
             self.shaping = (
                 f"Bambi took {' and '.join(causes)} from these same rows (build the Bambi model on "
                 "some other rows that have every level, and pass these as `data`; or state every "
                 "prior, with auto_scale=False and center_predictors=False; or use fit.certify on "
                 "held-out rows)"
             )
-            if np.array_equal(own.y, self.rows.y):  # whatever `groups` may vouch
+            # Whatever `groups` may vouch, these are no other rows.
+            if np.isin(Fingerprint.of(self.rows).keyed, own.keyed).all():
                 self.obstacle = Obstacle(Cause.KNOWN_ROWS, self.shaping)
 
     def _columns(self, table: Table, arrays: list[Array]) -> pd.DataFrame:
@@ -129,16 +133,11 @@ class _BambiBinding(Binding):
     def _first_to_mix_rows(self) -> str | None:
         """Say which array gives some rows other values when they come alone, if one does."""
         rows = self._frame.reset_index(drop=True)
-        some = np.random.default_rng(0).permutation(len(rows))[: len(rows) // 2 + 1]
+        order = np.random.default_rng(0).permutation(len(rows))
+        picks = [*np.array_split(order, 2), *order[:_SINGLE_ROWS, None]]
         for own in self._everything:
-            try:
-                alone = np.asarray(own.make(rows.iloc[some].reset_index(drop=True)))
-                among = np.asarray(own.make(rows))[some]
-                numbers = among.dtype.kind == "f" and alone.shape == among.shape
-                same = np.allclose(alone, among) if numbers else np.array_equal(alone, among)
-            except (ValueError, IndexError):
-                same = False
-            if not same:
+            among = np.asarray(own.make(rows))
+            if not all(_makes(own, rows.iloc[some], among[some]) for some in picks if len(some)):
                 return (
                     f"the formula makes a row's {listing(sorted(own.columns))} depend on other "
                     "rows (compute that column beforehand, or use scale() or center())"
@@ -198,12 +197,22 @@ class _BambiBinding(Binding):
         return replace(trace, values=values, labels=labels)
 
 
+def _makes(array: Array, rows: pd.DataFrame, expected: np.ndarray) -> bool:
+    try:
+        found = np.asarray(array.make(rows.reset_index(drop=True))).reshape(expected.shape)
+    except (ValueError, IndexError):
+        return False
+    return np.allclose(found, expected) if expected.dtype.kind == "f" else (found == expected).all()
+
+
 def _uses_of_rows(bambi: Any) -> Iterator[str]:
     """Name what Bambi has taken from its own table, besides the levels of factors."""
     parameters = design.predicted_parameters(bambi).values()
     terms = [term for own in parameters for term in own.terms.values()]
     priors = [getattr(own, "prior", None) for own in (*terms, *design.fixed_parameters(bambi))]
-    if bambi.auto_scale and any(getattr(prior, "auto_scale", False) for prior in priors):
+    # `set_priors` takes the mark off the priors that were scaled before it.
+    unmarked = getattr(bambi, "_added_priors", True)
+    if bambi.auto_scale and (unmarked or any(getattr(x, "auto_scale", False) for x in priors)):
         yield "the scales of its default priors"
     if any(design.is_centred(bambi, own) for own in parameters):
         yield "the centres of the predictors"

@@ -64,11 +64,13 @@ class Binding:
         The containers that the table has not filled, since no result needs them.
     obstacle
         Why no theorem covers the training rows, if that does not show in the graph.
-    shaping_rows, shaping
-        The rows that have shaped the priors, and what to say if the training rows are among them.
+    shaping_rows, shaping_table, shaping
+        The rows that have shaped the priors, their table if it is at hand, and what to say if the
+        training rows are among them.
     """
 
     obstacle: Obstacle | None = None
+    shaping_table: Table | None = None
     shaping = "its priors were scaled to, or learned from, these same rows"
 
     def __init__(self, reading: Reading, table: Table | None) -> None:
@@ -103,6 +105,7 @@ class Binding:
             table = own_table(containers, self.coords)
         else:
             table = self._codes.coded(table)
+            own_data.check_kept_data(containers, table)
             responses = {own.holder.name for own in self.observations.response}
             self.stale = {*containers.of_rows} - {*containers.needed} - responses
         table = own_data.with_own_gaps(self.observations, table)

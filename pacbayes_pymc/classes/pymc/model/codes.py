@@ -42,9 +42,12 @@ class GroupCodes:
                 continue
             column = name if column not in table and name in table else column
             if column in table:
-                pairs = [(column, x) for x in choices.values() if _are_labels(table, column, x)]
+                typed = [_as_given(table, column, labels) for labels in choices.values()]
+                pairs = [(column, x) for x in typed if _are_labels(table, column, x)]
+                if not pairs and new_groups:
+                    _check_unambiguous(table, column, dict(zip(choices, typed, strict=True)))
             else:  # the column may have the name of the dim
-                pairs = [(dim, labels) for dim, labels in choices.items() if dim in table]
+                pairs = [(x, _as_given(table, x, choices[x])) for x in choices if x in table]
             if pairs:
                 source, labels = max(pairs, key=lambda own: table.vector(own[0]).isin(own[1]).sum())
                 found[column] = codes_of(table, source, labels, new_groups)
@@ -60,6 +63,25 @@ def _indexed_dims(containers: Containers, holder: Variable) -> set[Any]:
     ]
     named = read_by_value(arrays, blockers=structure.free)
     return {dim for x in named for dim in structure.dims.get(x.name, ())}
+
+
+def _as_given(table: Table, column: Any, labels: pd.Index) -> pd.Index:
+    """Return labels such as "308" as numbers, if the column has numbers, as after a CSV file."""
+    if labels.inferred_type != "string" or table.has_labels(column):
+        return labels
+    numbers = pd.to_numeric(labels, errors="coerce")
+    return labels if numbers.hasnans or not numbers.is_unique else numbers
+
+
+def _check_unambiguous(table: Table, column: Any, choices: dict[str, pd.Index]) -> None:
+    """Refuse a number that is a new group as a code, and a known one as a label."""
+    values = np.asarray(table.column(column))
+    for dim, labels in choices.items():
+        if values.dtype.kind in "iuf" and labels.isin(values[values >= len(labels)]).any():
+            raise PacBayesError(
+                f"The numbers in {column!r} could be codes from 0, or the labels of {dim!r}. For "
+                f"labels, name the column {dim!r}. For codes, give a new group the code -1."
+            )
 
 
 def _are_labels(table: Table, column: Any, labels: pd.Index) -> bool:

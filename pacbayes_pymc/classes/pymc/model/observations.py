@@ -142,6 +142,8 @@ class Observations:
                     "simple distributions, one for each column."
                 )
         found = cls(response)
+        if found.form is Form.ROWS and not _lack_the_same(response, imputed):
+            found.form = Form.VALUES if all(x.holder.ndim == 1 for x in response) else Form.JOINT
         found.imputed_response = gaps
         found.given |= {x.rv: pt.cast(x.holder, x.rv.dtype) for x in everything}
         found._add_further(further, imputed)
@@ -224,6 +226,12 @@ def _form_of(response: list[Observed]) -> Form:
     if all(own.term_axes and lead.shares_rows_with(own) for own in response):
         return Form.ROWS
     return Form.VALUES if all(x.term_axes == x.holder.ndim for x in response) else Form.JOINT
+
+
+def _lack_the_same(response: list[Observed], imputed: dict[Variable, Imputed]) -> bool:
+    """Whether the values that are left of several variables still line up."""
+    masks = [imputed[own.rv].missing if own.rv in imputed else None for own in response]
+    return all(np.array_equal(mask, masks[0]) for mask in masks)  # type: ignore[arg-type]
 
 
 def _named(

@@ -15,6 +15,7 @@ import numpy as np
 import pandas as pd
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.interpreter.original import agree
 from pacbayes_pymc.classes.pymc.model.containers import Containers
 from pacbayes_pymc.classes.pymc.model.layout import Layout
@@ -98,6 +99,12 @@ class Populations:
         """Return the effects of a container's groups, or without a name those of the rows."""
         if name not in self._effects:
             self._effects[name] = self._row_effects() if name is None else self._group_effects(name)
+        structure = self._parameters.graphs.structure
+        if set(self._effects[name]) & set(reaching(structure.potentials)):
+            raise PacBayesError(
+                "A Potential reads the groups' effects, so their prior is not their population. "
+                "Write it as a distribution, or give the new groups places in the model."
+            )
         return self._effects[name]
 
     def _group_effects(self, name: str) -> tuple[TensorVariable, ...]:
