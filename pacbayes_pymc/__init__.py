@@ -21,6 +21,7 @@ from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent
 from pacbayes_pymc.plots import (
     plot_bound,
+    plot_calibration,
     plot_coefficients,
     plot_comparison,
     plot_components,
@@ -29,6 +30,7 @@ from pacbayes_pymc.plots import (
     plot_models,
     plot_points,
     plot_prior,
+    plot_residuals,
     plot_stream,
     plot_weights,
 )
@@ -66,6 +68,7 @@ __all__ = [
     "load",
     "losses",
     "plot_bound",
+    "plot_calibration",
     "plot_coefficients",
     "plot_comparison",
     "plot_components",
@@ -74,6 +77,7 @@ __all__ = [
     "plot_models",
     "plot_points",
     "plot_prior",
+    "plot_residuals",
     "plot_stream",
     "plot_weights",
     "rbm",

@@ -61,6 +61,7 @@ def by_bambi(model, fit, table):
         ("y ~ hsgp(x, m=5, c=2)", "gaussian"),
         ("wins ~ scale(x) + offset(np.log(n))", "negativebinomial"),
         ("p(wins, n) ~ x + (1 | kind:g)", "binomial"),
+        ("weighted(wins, n) ~ x + passed", "poisson"),
         ("passed ~ x", "bernoulli"),
         ("grade['high'] ~ x", "bernoulli"),
         ("grade ~ x + (1 | g)", "categorical"),
@@ -74,7 +75,7 @@ def test_predictions_are_bambis_own(bmb, formula, family, tmp_path):
     if "hsgp" in formula and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
         pytest.skip("Bambi cannot build an HSGP under this PyMC")
     fit = pb.bma(model, **SMALL)
-    predictors = FRESH if family == "multinomial" else FRESH[["x", "kind", "g", "n"]]
+    predictors = FRESH if family == "multinomial" else FRESH.drop(columns=["y", "stop"])
     table = fit.predict(predictors)
     assert table.index.equals(FRESH.index)
     theirs = by_bambi(model, fit, FRESH)
@@ -109,7 +110,7 @@ def test_sleepstudy_has_lme4s_intercept_and_predicts_new_subjects(bmb):
 
 @tolerate_warnings
 def test_a_trace_from_bambi_itself_is_taken(bmb):
-    model = bmb.Model("y ~ x + (1 | g)", TRAIN)
+    model = bmb.Model("y ~ x + passed + (1 | g)", TRAIN)
     trace = model.fit(200, tune=200, chains=2, cores=1, random_seed=0, progressbar=False)
     theirs = model.predict(trace, data=FRESH, inplace=False).posterior["mu"].mean(["chain", "draw"])
     np.testing.assert_allclose(pb.from_traces(trace, model).predict(FRESH)["mean"], theirs)

@@ -195,3 +195,15 @@ def test_effects_that_a_potential_ties_together_have_no_population():
 
     with pytest.raises(pb.PacBayesError, match="A Potential reads"):
         pb.bma(grouped(tied), **DEFAULT).predict({"place": [6], "x": [0.0]}, new_groups=True)
+
+
+@slow
+@tolerate_warnings
+def test_a_measured_row_effect_is_not_drawn_as_if_it_were_unknown():
+    with pm.Model() as model:
+        true = pm.Normal("true", shape=10)
+        pm.Normal("x", true, 0.1, observed=TRAIN.x[:10])
+        pm.Normal("y", pm.Normal("b") * true, 1, observed=TRAIN.y[:10])
+    fit = pb.bma(pb.ModelClass(model, response="y"), **DEFAULT | {"draws": 50})
+    with pytest.raises(pb.PacBayesError, match="'x' tells of each row's own variable"):
+        fit.predict(TRAIN, new_groups=True)

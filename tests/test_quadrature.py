@@ -55,6 +55,12 @@ CASES = {
         ),
         lambda m: np.exp(m + 0.7**2 / 2),
     ),
+    "a shifted one": (
+        lambda m, seen: pm.CustomDist(
+            "y", m, dist=lambda m, size: m + pm.Laplace.dist(2, 1, size=size), **seen
+        ),
+        lambda m: m + 2,
+    ),
     "truncated Weibull": (
         lambda m, seen: pm.Truncated("y", pm.Weibull.dist(1.5, m), lower=0.5, upper=4, **seen),
         lambda m: stats.weibull_min(1.5, scale=m).expect(lb=0.5, ub=4, conditional=True),

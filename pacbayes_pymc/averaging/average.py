@@ -1,5 +1,6 @@
 """Classes, their posteriors and their weights, evaluated on rows a block at a time."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
-from pacbayes_pymc.core.draws import Posterior, Tempering
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.protocols import BoundClass, Predictor, energies, naming
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
@@ -22,6 +23,11 @@ class Weighting(ABC):
     """A rule for the classes' weights. A certificate holds under any."""
 
     name: str = "evidence"
+
+    @property
+    def follows_evidence(self) -> bool:
+        """Whether leaving out a row changes a class's weight by that row's share of its Z."""
+        return self.name == Weighting.name
 
     @abstractmethod
     def log_weights(self, average: "Average") -> np.ndarray:
@@ -49,6 +55,21 @@ class Evidence(Weighting):
 
 
 EVIDENCE = Evidence()
+
+
+@dataclass(frozen=True, eq=False)
+class Stored(Weighting):
+    """Weights that were found before, such as those in a file."""
+
+    stored_log_weights: np.ndarray
+    stored_errors: np.ndarray
+    name: str
+
+    def log_weights(self, average: "Average") -> np.ndarray:
+        return self.stored_log_weights
+
+    def errors(self, average: "Average") -> np.ndarray:
+        return self.stored_errors
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,6 +146,20 @@ class Average:
         parts = blocks(len(any_of(rows)), width, fewest=self.fewest_rows)
         return (take(rows, part) for part in parts)
 
+    def thinned(self, most: int) -> "Average":
+        """Return the average with the same weights, and evenly spaced draws of each class."""
+        posteriors: dict[str, Posterior] = {}
+        for name, own in self.posteriors.items():
+            posteriors[name] = own
+            if dict(self.counting()).get(name) and own.draws.trace_size is None:
+                kept = slice(None, None, math.ceil(len(own.draws.theta) / most))
+                weights = own.draws.weights[kept]
+                draws = Draws(own.draws.theta[kept], weights / weights.sum(), weights)
+                posteriors[name] = KnownPosterior(math.nan, draws, centre=own.centre)
+        unknown = np.full(len(posteriors), np.nan)
+        weighting = Stored(self.log_weights, unknown, self.weighting.name)
+        return Average(self.ensemble, self.tempering, posteriors, weighting)
+
     def predictions(self, rows: ByClass) -> np.ndarray:
         """Return all draws × rows of predictions. Call it on a block."""
         return np.concatenate([s.predictor.predict(s.theta, rows[s.name]) for s in self.shares])
@@ -161,13 +196,13 @@ class Average:
         return np.concatenate(parts)
 
 
-def preview(ensemble: Ensemble, tempering: Tempering) -> Average:
+def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVIDENCE) -> Average:
     """Return a rough average, to guide a choice."""
     posteriors = {}
     for name, own in ensemble.classes.items():
         with naming(name):
             posteriors[name] = own.engine.preview(tempering)
-    return Average(ensemble, tempering, posteriors)
+    return Average(ensemble, tempering, posteriors, weighting)
 
 
 def class_mean(own: BoundClass, posterior: Posterior, rows: Rows) -> np.ndarray:

@@ -5,11 +5,12 @@ import numpy as np
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.columns import EXACT, hidden_effect
 from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
+from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
 from pacbayes_pymc.averaging.rates import counts_errors, label_odds
 from pacbayes_pymc.averaging.scale import residual_sample, some_draws, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
-from pacbayes_pymc.averaging.weightings import Stacking, own_loos
+from pacbayes_pymc.averaging.weightings import Stacking, alone
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
@@ -31,15 +32,18 @@ _FEWEST_OUTSIDE = 6
 _MOST_UNRELIABLE = 0.05
 
 
-def problems(average: Average) -> list[str]:
-    """Return a warning for each sign, with its cause and its remedy."""
+def problems(average: Average, adapts: bool) -> list[str]:
+    """Return a warning for each sign, with its cause and its remedy.
+
+    A fit that `adapts` its rate and its intervals needs none for counts that vary too much.
+    """
     ensemble = average.ensemble
-    checks = [_astray, _exact_fit, _dragged, _overdispersed, hidden_effect]
+    checks = [_astray, exact_fit, _dragged, _overdispersed, hidden_effect]
     if ensemble.outcome.labels is not None:
         checks = [_rugged, hidden_effect]
     elif ensemble.by_density:
         checks = [] if ensemble.joint or ensemble.outcome.values else [_overdispersed]
-    checks.append(_unreliable_stack)
+    checks = [own for own in (*checks, _unreliable_stack) if not (adapts and own is _overdispersed)]
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
         return [message for check in checks if (message := check(average))]
 
@@ -67,14 +71,18 @@ def remarks(average: Average) -> list[str]:
 def _unreliable_stack(average: Average) -> str | None:
     if average.weighting.name != Stacking.name or len(average.posteriors) == 1:
         return None
-    shares = [np.mean(own.pareto_k > RELIABLE_SHAPE) for own in own_loos(average)]
-    if max(shares) <= _MOST_UNRELIABLE:
+    if average.tempering.loss is not None:
         return None
-    return (
-        f"The stacking weights are unreliable, and flatter class "
-        f"{list(average.posteriors)[np.argmax(shares)]!r}: {max(shares):.0%} of its leave-one-out "
-        f"scores have a Pareto k above {RELIABLE_SHAPE}. Compare the classes by pb.compare."
-    )
+    for name, _ in average.counting(WEIGHT_THAT_MATTERS):
+        own = alone(average, name)
+        count = unreliable_rows(own, Influence.of(own))
+        if count > max(_FEWEST_OUTSIDE, _MOST_UNRELIABLE * min(average.ensemble.size, _ROWS)):
+            return (
+                f"The stacking weights are unreliable, and flatter class {name!r}: at least "
+                f"{count} of its leave-one-out scores have a Pareto k above {RELIABLE_SHAPE}. "
+                "Compare the classes by pb.compare."
+            )
+    return None
 
 
 def _astray(average: Average) -> str | None:
@@ -92,7 +100,7 @@ def _astray(average: Average) -> str | None:
     )
 
 
-def _exact_fit(average: Average) -> str | None:
+def exact_fit(average: Average) -> str | None:
     rows = some_rows(average.ensemble.rows, _ROWS)
     y = any_of(rows).y
     engines = [own.engine for own in average.ensemble.classes.values()]
@@ -172,7 +180,7 @@ def _overdispersed(average: Average) -> str | None:
         f"The counts vary more than the likelihood allows: {outside.mean():.0%} of them lie "
         "outside all that the fit simulates. Intervals are then too narrow, and weights and "
         "inclusion too sure. Use a PyMC class with pm.NegativeBinomial or pm.BetaBinomial, or "
-        "lower `learning_rate`. The certificate holds regardless."
+        "pb.fit with its automatic rate. The certificate holds regardless."
     )
 
 

@@ -7,8 +7,9 @@ from functools import cached_property
 
 import pandas as pd
 
-from pacbayes_pymc.averaging import premises, rates
-from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging import checks, premises, rates
+from pacbayes_pymc.averaging.average import Average, Stored, preview
+from pacbayes_pymc.averaging.calibration import Calibration
 from pacbayes_pymc.averaging.certification import Certifier
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.scale import scaled_to
@@ -32,6 +33,8 @@ class Settings:
     obstacle: str | None = None
     # The predictors of a pool that the rows were chosen from. What is left of it is not random.
     pool: Callable[[], Fingerprint] | None = None
+    # Whether intervals that clearly fail are to be widened.
+    widens: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,6 +45,7 @@ class Saved:
     certificate: Certificate | None
     path: pd.DataFrame
     loo: LeaveOneOut | None
+    checks: pd.DataFrame | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,8 +120,13 @@ class Fitted:
             return pd.DataFrame(
                 [row], columns=["learning_rate", "empirical_risk", "kl", "objective"]
             )
+        weighting = self.average.weighting
+        if not weighting.follows_evidence:  # such weights hardly change with the rate
+            weighting = Stored(
+                self.average.log_weights, weighting.errors(self.average), weighting.name
+            )
         points = dict(self.bounds_tried) or {
-            rate: self._objective(preview(ensemble, tempering.at(rate)))
+            rate: self._objective(preview(ensemble, tempering.at(rate), weighting))
             for rate in rates.rates_around(ensemble, tempering.rate, self.errors_tried)
             if rate != tempering.rate
         }
@@ -130,9 +139,33 @@ class Fitted:
         """The leave-one-out score."""
         if self.saved and self.saved.loo:
             return self.saved.loo
-        if self.average.weighting.name == Stacking.name:
+        if self.average.weighting.name == Stacking.name and len(self.average.posteriors) > 1:
             return stacked_loo(self.average)
         return leave_one_out(self.average)
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """The responses beside their left-out predictions, if each is one number."""
+        return Calibration.of(self.average, self.settings.seed)
+
+    def widening(self, prob: float | None) -> tuple[float, float] | None:
+        """Return the ends, in spreads from the mean, to which intervals are to be widened."""
+        if prob is None or not self.settings.widens or self.calibration is None:
+            return None
+        return self.calibration.widening(prob)
+
+    @property
+    def has_checks(self) -> bool:
+        """False for a file without any, unless its classes are at hand."""
+        return self.average.ensemble.has_code or bool(self.saved and self.saved.checks is not None)
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """Whether the rows bear out the fit."""
+        if self.saved and self.saved.checks is not None:
+            return self.saved.checks
+        settings = self.settings
+        return checks.table(self.average, self.calibration, settings.widens, settings.seed)
 
     @cached_property
     def terms(self) -> TermTables:

@@ -9,14 +9,16 @@ from typing import Any, Literal
 import numpy as np
 
 from pacbayes_pymc.averaging import diagnostics, premises, rates
-from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.certification import Certifier
+from pacbayes_pymc.averaging.choosing import automatic
 from pacbayes_pymc.averaging.columns import explaining
 from pacbayes_pymc.averaging.ensemble import Ensemble, bind
 from pacbayes_pymc.averaging.fitted import Fitted, Settings
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
+from pacbayes_pymc.averaging.weightings import Stacking, has_noisy_evidence
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
@@ -54,6 +56,7 @@ def fit(
     reference: Literal["pilot", "prior"] | None = None,
     groups: Any = None,
     engine: Literal["auto", "smc", "nuts"] = "auto",
+    weighting: Literal["auto", "evidence", "stacking"] = "auto",
 ) -> Fit:
     """Average classes of models under a tempered posterior, and certify the result.
 
@@ -69,8 +72,9 @@ def fit(
     temper
         What the posterior learns from: the ``"likelihood"``, or the bounded ``"loss"``.
     learning_rate
-        The weight of each row. ``"auto"`` keeps the full weight unless a lower one predicts
-        clearly better in cross-validation. ``"bound"`` minimises the certificate.
+        The weight of each row. ``"auto"`` keeps the full weight unless the posterior is clearly
+        over-confident, or a lower weight predicts clearly better in cross-validation. It also lets
+        `Fit.predict` widen intervals that clearly fail. ``"bound"`` minimises the certificate.
     loss
         The loss to certify, from `pb.losses`; by default `ZeroOne` for labels and
         `ClippedSquared` for numbers. It is `LogScore` for a response that is censored, has several
@@ -106,6 +110,10 @@ def fit(
         How the posterior of a PyMC class is found before it is drawn. ``"smc"`` starts at once, and
         copes with whole numbers and separate modes. ``"nuts"`` compiles the model, and suits many
         parameters or rows. ``"auto"`` chooses for each class. The certificate holds under either.
+    weighting
+        How the classes are weighed: by ``"evidence"``, their prior weight times Z, or by
+        ``"stacking"``, so that their mixture predicts best. ``"auto"`` means evidence, unless the
+        rate is automatic too and stacking predicts clearly better, or ln Z is too noisy.
 
     Returns
     -------
@@ -128,6 +136,7 @@ def fit(
         reference=reference,
         groups=groups,
         engine=engine,
+        weighting=weighting,
     )
     return Fit(run(specifications(classes), data, options))
 
@@ -174,6 +183,7 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
     loss = settings.loss
     certifier = options.certifier(ensemble, loss)
     rule = settings.rule
+    weighting = options.weighting_for(ensemble)
     bounds_tried: dict[float, Certificate] = {}
     errors_tried: dict[float, float] = {}
     if ensemble.joint and (from_loss or rate == "bound"):
@@ -199,28 +209,32 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
         loss = scaled_for_likelihood(ensemble, certifier.pilot_loss or loss)
         objective = partial(certifier.objective, loss=loss)
         rate, bounds_tried = rates.by_bound(ensemble, tempering, objective)
-    elif rate == "auto" and ensemble.joint:
-        rate = 1.0
-        rule = "fixed"
     elif rate == "auto":
-        rate, errors_tried = rates.by_prediction(ensemble, tempering, settings.seed)
-        if rates.counts_errors(ensemble, tempering.loss):
-            rule = "noise"
+        choice = automatic(ensemble, tempering, options.weighting, settings.seed)
+        rate = choice.rate
+        rule = choice.rule
+        errors_tried = choice.errors
+        weighting = Stacking() if choice.stacks else weighting
     runner.report(advance=1)
-    settings = replace(settings, loss=loss, rule=rule)
-    fitted = draw(certifier, tempering.at(float(rate)), settings, runner)
+    adapts = options.rate == "auto" and not (from_loss or ensemble.joint)
+    settings = replace(settings, loss=loss, rule=rule, widens=adapts)
+    average = sampled(ensemble, tempering.at(float(rate)), runner, weighting)
+    if adapts and options.weighting == "auto" and has_noisy_evidence(average):
+        average = replace(average, weighting=Stacking())
+    fitted = examined(average, settings, certifier)
     return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
 
 
-def draw(certifier: Certifier, tempering: Tempering, settings: Settings, runner: Runner) -> Fitted:
+def sampled(
+    ensemble: Ensemble, tempering: Tempering, runner: Runner, weighting: Weighting = EVIDENCE
+) -> Average:
     """Sample each class's posterior."""
-    ensemble = certifier.ensemble
     posteriors = {}
     for name, own in ensemble.classes.items():
         with naming(name):
             posteriors[name] = own.engine.sample(tempering)
         runner.report(advance=1)
-    return examined(Average(ensemble, tempering, posteriors), settings, certifier)
+    return Average(ensemble, tempering, posteriors, weighting)
 
 
 def examined(average: Average, settings: Settings, certifier: Certifier | None) -> Fitted:
@@ -228,7 +242,7 @@ def examined(average: Average, settings: Settings, certifier: Certifier | None) 
     for name, posterior in average.posteriors.items():
         for message in posterior.warnings:
             warn(f"Class {name!r}: {message}")
-    problems = diagnostics.problems(average)
+    problems = diagnostics.problems(average, settings.widens)
     for message in problems:
         warn(message)
     return Fitted(average, settings, certifier, (*problems, *diagnostics.remarks(average)))

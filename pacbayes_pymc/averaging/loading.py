@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc import io, losses
-from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
 from pacbayes_pymc.averaging.baseline import baseline
 from pacbayes_pymc.averaging.ensemble import (
     Ensemble,
@@ -21,7 +21,6 @@ from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.saving import witness
-from pacbayes_pymc.averaging.weightings import Stored
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import Certificate
@@ -85,12 +84,21 @@ def _fitted(
         else EVIDENCE,
     )
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
-    settings = Settings(loss, record["bound"], record["delta"], record["rule"], seed, pool=pool)
+    settings = Settings(
+        loss,
+        record["bound"],
+        record["delta"],
+        record["rule"],
+        seed,
+        pool=pool,
+        widens=record.get("widens", False),
+    )
     saved = Saved(
         record["obstacle"],
         record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
         record["path"],
         record["loo"] and LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"]),
+        record.get("checks"),
     )
     return Fitted(average, settings, None, saved=saved)
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -79,11 +79,15 @@ _Estimate = Callable[[_Undone], tuple[np.ndarray, np.ndarray]]
 
 
 def _by_block(
-    average: Average, above: float, estimate: _Estimate, groups: np.ndarray | None = None
+    average: Average,
+    above: float,
+    estimate: _Estimate,
+    groups: np.ndarray | None = None,
+    positions: np.ndarray | None = None,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some rows' positions, classes × rows of log weights without each, and further values.
 
-    With `groups`, a row's whole group is left out with it.
+    With `groups`, a row's whole group is left out with it. By default all rows are covered.
     """
     ensemble = average.ensemble
     rates = average.tempering.row_rates(ensemble.size)
@@ -102,10 +106,10 @@ def _by_block(
         return -rates[rows] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
 
     def factors_by_block() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        everyone = np.arange(ensemble.size)
+        everyone = np.arange(ensemble.size) if positions is None else positions
         width = int(cuts[-1]) * ensemble.outcome.width
         if groups is None:
-            for part in blocks(ensemble.size, width, fewest=average.fewest_rows):
+            for part in blocks(len(everyone), width, fewest=average.fewest_rows):
                 found = all_energies(everyone[part])
                 yield everyone[part], found, log_factors(everyone[part], found)
             return
@@ -136,7 +140,8 @@ def _by_block(
                     log_ratios,
                 )
             )
-            log_weights.append(np.log(weight) + log_gain)
+            follows = average.weighting.follows_evidence
+            log_weights.append(np.log(weight) + (log_gain if follows else np.zeros(len(rows))))
             values.append(further)
         yield rows, np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
 
@@ -183,6 +188,23 @@ def left_out_log_densities(average: Average) -> np.ndarray:
     return _left_out(average, _truncated_density, lambda w, own: log_sum(w + own, axis=0))
 
 
+def left_out_expectations(
+    average: Average, positions: np.ndarray, function: Callable[[Predictor, np.ndarray, Rows], Any]
+) -> np.ndarray:
+    """Return, for some rows, the mean of a function of draws and rows when that row is left out.
+
+    The function returns draws × rows, and any further axes.
+    """
+
+    def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+        log_gain, ratios = _truncated(own)
+        values = function(own.predictor, own.theta, own.rows)
+        return log_gain, np.einsum("jn,jn...->n...", ratios, values)
+
+    found = _by_block(average, NEGLIGIBLE, estimate, positions=positions)
+    return np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), own) for _, w, own in found])
+
+
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     exact = own.draws.trace_size is not None
     smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios.T), exact)
@@ -191,8 +213,8 @@ def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     return log_gain, np.array([log_sum(smoothed - own.energies.T, axis=1), shape])
 
 
-def leave_one_out(average: Average) -> LeaveOneOut:
-    """Undo each row's tempered factor, and score the row untempered."""
+def leave_one_out(average: Average, positions: np.ndarray | None = None) -> LeaveOneOut:
+    """Undo each row's tempered factor, and score the row untempered. By default take all rows."""
     if average.tempering.loss is not None:
         raise PacBayesError(
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "
@@ -202,11 +224,11 @@ def leave_one_out(average: Average) -> LeaveOneOut:
         raise PacBayesError(f"No row can be left out, because {joint}.")
     scores = []
     shapes = []
-    for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score):
+    for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score, None, positions):
         scores.append(log_sum(log_weights + values[:, 0], axis=0))
         matters = log_weights > np.log(WEIGHT_THAT_MATTERS)
         shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
-    index = any_of(average.ensemble.rows).index
+    index = any_of(average.ensemble.rows).index[slice(None) if positions is None else positions]
     return LeaveOneOut(
         pd.Series(np.concatenate(scores), index, name="elpd"),
         pd.Series(np.concatenate(shapes), index, name="pareto_k"),

@@ -10,11 +10,13 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.average import EVIDENCE, Weighting
 from pacbayes_pymc.averaging.certification import REFERENCES, Certifier
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.fitted import Settings
 from pacbayes_pymc.averaging.pilot import Plan
 from pacbayes_pymc.averaging.scale import checked_loss
+from pacbayes_pymc.averaging.weightings import Stacking
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -33,6 +35,8 @@ from pacbayes_pymc.errors import (
 MOST_DRAWS = 10**7
 # Each chain is a run of its own, with its own generator and job.
 MOST_CHAINS = 10**4
+
+WEIGHTINGS = ("auto", "evidence", "stacking")
 
 Rate = float | Literal["auto", "bound"]
 ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
@@ -61,6 +65,7 @@ class Options:
     progressbar: bool
     reference: str
     groups: Any
+    weighting: str = "auto"
 
     @classmethod
     def of(
@@ -81,6 +86,7 @@ class Options:
         reference: str | None = None,
         groups: Any = None,
         engine: str = "auto",
+        weighting: str = "auto",
     ) -> "Options":
         """Check all that can be checked without the classes and the rows."""
         if isinstance(learning_rate, str):
@@ -107,7 +113,16 @@ class Options:
             progressbar,
             check_choice("reference", reference, REFERENCES),
             groups,
+            check_choice("weighting", weighting, WEIGHTINGS),
         )
+
+    def weighting_for(self, ensemble: Ensemble) -> Weighting:
+        """Return the weighting that was asked for by name; else that by evidence."""
+        if self.weighting != Stacking.name:
+            return EVIDENCE
+        if ensemble.joint:
+            raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
+        return Stacking()
 
     def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
         """Check the loss against the response, and return what a `Fit` keeps."""

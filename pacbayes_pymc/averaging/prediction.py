@@ -1,26 +1,42 @@
 """The table of predictions."""
 
+from dataclasses import replace
+
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.errors import warn
+from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
+
+# A widened end that no response could have is drawn back, to within 2⁻²⁰ of the way.
+_HALVINGS = 20
 
 
 def predict(
-    average: Average, rows: ByClass, loss: Loss, prob: float | None, seed: Seed
+    average: Average,
+    rows: ByClass,
+    loss: Loss,
+    prob: float | None,
+    seed: Seed,
+    interval: str = "response",
+    widening: tuple[float, float] | None = None,
 ) -> pd.DataFrame:
-    """Summarise the draws' predictions for each row."""
+    """Summarise the draws' predictions for each row.
+
+    An interval for the response is widened to the ends of `widening`, in spreads from its mean.
+    """
     labels = average.ensemble.outcome.labels
     if labels is not None:
         table = _labels(average, rows, labels)
+        if interval == "mean" and prob is not None:
+            table[["lower", "upper"]] = _probability_interval(average, rows, prob)
     elif prob is None:
         table = _framed(average, {"mean": point(average, rows, loss, "mean")})
     else:
-        table = _numbers(average, rows, loss, prob, seed)
+        table = _numbers(average, rows, loss, prob, seed, interval, widening)
     # Where no formula gives the draws' means, the average's comes from simulated responses.
     judged = table[["mean"]] if average.ensemble.outcome.values else table
     if undefined := int(judged.isna().any(axis=1).sum()):
@@ -107,7 +123,58 @@ def learns_no_noise(average: Average) -> bool:
     )
 
 
-def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed) -> pd.DataFrame:
+def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.ndarray:
+    """Return rows × 2 of the ends of an interval for the second label's probability."""
+    if average.ensemble.outcome.width > 1:
+        raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
+    levels = [(1 - prob) / 2, (1 + prob) / 2]
+    drawn = (_probabilities(average, block) for block in average.blocks(rows))
+    return np.hstack([weighted_quantiles(own, average.draw_weights, levels) for own in drawn]).T
+
+
+def _widened(
+    average: Average,
+    block: ByClass,
+    responses: np.ndarray,
+    ends: np.ndarray,
+    to: tuple[float, float],
+) -> np.ndarray:
+    """Move 2 × rows of ends outwards to so many spreads, as far as a response is possible there."""
+    weights = average.draw_weights
+    mean = weights @ responses
+    wanted = mean + np.outer(to, np.sqrt(weights @ np.square(responses - mean)))
+    wanted = np.array([np.fmin(wanted[0], ends[0]), np.fmax(wanted[1], ends[1])])
+    share = max(average.shares, key=lambda own: own.weights.sum())
+    whole = average.ensemble.outcome.discrete
+
+    def is_possible(values: np.ndarray) -> np.ndarray:
+        trials = (replace(block[share.name], response=own) for own in values)
+        with np.errstate(all="ignore"):
+            found = [share.predictor.log_likelihood(share.theta[:1], own)[0] for own in trials]
+        return np.isfinite(found) & ((values >= 0) | (not whole) | (ends[0] < 0))
+
+    possible = ends
+    impossible = trial = wanted.round() if whole else wanted
+    for _ in range(_HALVINGS):
+        inside = is_possible(trial)
+        possible = np.where(inside, trial, possible)
+        impossible = np.where(inside, impossible, trial)
+        if np.array_equal(possible, impossible):
+            break
+        trial = (possible + impossible) / 2
+        trial = trial.round() if whole else trial
+    return possible
+
+
+def _numbers(
+    average: Average,
+    rows: ByClass,
+    loss: Loss,
+    prob: float,
+    seed: Seed,
+    interval: str,
+    widening: tuple[float, float] | None,
+) -> pd.DataFrame:
     weights = average.draw_weights
     parts = []
     noise = (
@@ -115,7 +182,9 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
     )
     for block in average.blocks(rows):
         draws = loss._restrict(average.predictions(block))
-        if noise is not None:
+        if interval == "mean":
+            responses = draws
+        elif noise is not None:
             responses = with_noise(average, draws, noise)
         else:
             responses = np.concatenate(
@@ -132,7 +201,8 @@ def _numbers(average: Average, rows: ByClass, loss: Loss, prob: float, seed: See
         if len(shape) > 1:
             mean = np.where(np.isnan(mean), weights @ responses, mean)
         (median,) = weighted_quantiles(draws, weights, [0.5])
-        lower, upper = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
+        ends = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
+        lower, upper = _widened(average, block, responses, ends, widening) if widening else ends
         parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
     names = ["mean", "median", "lower", "upper", "volatility"]
     table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))

@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
 from pacbayes_pymc.averaging.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood_guide, some_rows
@@ -17,6 +18,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, LogScore, Loss, ZeroOne, _Clipped
 
 Objective = Callable[[Average], Certificate]
+Fitter = Callable[[Tempering], Average]
 
 # At the lowest rate all rows together weigh as much as this many.
 _FEWEST_ROWS = 4
@@ -110,11 +112,16 @@ def _may_stray(average: Average) -> bool:
 
 
 def by_prediction(
-    ensemble: Ensemble, tempering: Tempering, seed: Seed
+    ensemble: Ensemble,
+    tempering: Tempering,
+    seed: Seed,
+    weighting: Weighting = EVIDENCE,
+    known: Average | None = None,
 ) -> tuple[float, dict[float, float]]:
     """Return the rate for prediction, and the cross-validated error of each rate tried.
 
-    The full rate stands unless a lower one beats it by more than a standard error, and by 2%.
+    The full rate stands unless a lower one beats it by more than a standard error, and by 2%. The
+    preview of one rate may be `known`.
     """
     loss = tempering.loss
     n = ensemble.size
@@ -124,18 +131,24 @@ def by_prediction(
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
     cheap = all(own.engine.refits_cheaply(tempering) for own in ensemble.classes.values())
-    held_out = partial(_by_leaving_one_out, ensemble)
+
+    def fitted(own: Tempering) -> Average:
+        if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:
+            return replace(known, weighting=weighting)
+        return preview(ensemble, own, weighting)
+
+    held_out = partial(_by_leaving_one_out, fitted)
     units = np.arange(n)
     if ensemble.split.grouped:
         units = pd.factorize(ensemble.records)[0]
     count = units.max() + 1
     if cheap and count >= 2 * _FOLDS:
         folds = seed.rng("folds").permutation(count) % _FOLDS
-        held_out = partial(_by_folds, ensemble, folds[units])
+        held_out = partial(_by_folds, ensemble, fitted, folds[units])
 
     def errors(rate: float) -> np.ndarray:
         if ensemble.by_density:
-            found = -left_out_log_densities(preview(ensemble, tempering.at(rate)))
+            found = -left_out_log_densities(fitted(tempering.at(rate)))
         else:
             found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
             found = np.minimum(found, worst)
@@ -160,17 +173,19 @@ def by_prediction(
     return chosen, scores
 
 
-def _by_folds(ensemble: Ensemble, folds: np.ndarray, tempering: Tempering) -> np.ndarray:
+def _by_folds(
+    ensemble: Ensemble, fitted: Fitter, folds: np.ndarray, tempering: Tempering
+) -> np.ndarray:
     own = 1.0 if tempering.weights is None else tempering.weights
     parts = []
     for fold in range(_FOLDS):
         others = Tempering(tempering.rate, tempering.loss, own * (folds != fold).astype(float))
-        parts.append(preview(ensemble, others).mean(take(ensemble.rows, folds == fold)))
+        parts.append(fitted(others).mean(take(ensemble.rows, folds == fold)))
     return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
 
-def _by_leaving_one_out(ensemble: Ensemble, tempering: Tempering) -> np.ndarray:
-    return left_out_means(preview(ensemble, tempering))
+def _by_leaving_one_out(fitted: Fitter, tempering: Tempering) -> np.ndarray:
+    return left_out_means(fitted(tempering))
 
 
 def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:

@@ -18,7 +18,7 @@ from pacbayes_pymc.averaging.summary import summarise
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.repeats import count_shared
-from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 
 
@@ -52,6 +52,19 @@ class Fit:
         return self._by_class(self._average.weights, "weight")
 
     @property
+    def weighting(self) -> str:
+        """How the classes are weighed: by ``"evidence"`` or by ``"stacking"``."""
+        return self._average.weighting.name
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """Whether the rows bear out the fit: one row for each check that applies.
+
+        The columns are `value`, `limit`, `passed` and, for a check that failed, `remedy`.
+        """
+        return self._fitted.checks.copy()
+
+    @property
     def log_normalizer(self) -> pd.Series:
         """Each class's ln Z; at rate 1 with the likelihood, its log marginal likelihood."""
         posteriors = self._average.posteriors.values()
@@ -82,7 +95,12 @@ class Fit:
         return self._fitted.path
 
     def predict(
-        self, data: Any = None, prob: float | None = 0.9, *, new_groups: bool = False
+        self,
+        data: Any = None,
+        prob: float | None = 0.9,
+        *,
+        new_groups: bool = False,
+        interval: str = "response",
     ) -> pd.DataFrame:
         """Predict each row.
 
@@ -96,6 +114,9 @@ class Fit:
         new_groups
             Whether to draw the effects of groups that a model has no parameters for from their
             population. A model with a parameter for each row then takes every row for a new one.
+        interval
+            What the interval is for: a new ``"response"``, or the ``"mean"`` of responses. For two
+            labels, the latter adds one for the second's probability.
 
         Returns
         -------
@@ -106,11 +127,13 @@ class Fit:
             numbers in a row, each of the first five has a column for each.
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
+        check_choice("interval", interval, ("response", "mean"))
         rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
+        widening = self._fitted.widening(prob) if interval == "response" else None
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
-        return prediction.predict(
-            self._average, rows, self._settings.loss, prob, self._settings.seed
-        )
+        loss = self._settings.loss
+        seed = self._settings.seed
+        return prediction.predict(self._average, rows, loss, prob, seed, interval, widening)
 
     def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
         """Return the average's draws of new responses, as ArviZ data.

@@ -51,6 +51,7 @@ def certify(
     groups: Any = None,
     class_weights: ClassWeights = None,
     engine: str = "auto",
+    weighting: str = "evidence",
 ) -> Fit:
     """Return a certified `Fit` from a NUTS or ADVI result.
 
@@ -69,7 +70,7 @@ def certify(
         The loss to certify. It defaults to the one that tempers the model, else as in `fit`.
     bound, delta, draws, chains, executor, random_seed, progressbar, reference, groups
         As in `fit`.
-    class_weights, engine
+    class_weights, engine, weighting
         As in `fit`.
     """
     options = Options.of(
@@ -83,6 +84,7 @@ def certify(
         random_seed=random_seed,
         reference=reference,
         engine=engine,
+        weighting=weighting,
     )
     sampling = options.sampling
     named, traces = _paired(idata, model, sampling.seed)
@@ -90,12 +92,14 @@ def certify(
     ensemble = bind(named, None, weights, sampling, groups)
     tempering = _written_tempering(ensemble)
     settings = replace(options, loss=loss or tempering.loss).settings(ensemble, sampling.seed)
+    rule = options.weighting_for(ensemble)
     with sampling.runner.showing("Certifying", len(named), progressbar):
         for name, own in ensemble.classes.items():
             with naming(name):
                 own.engine.start_from(traces[name], tempering)
         certifier = options.certifier(ensemble, settings.loss, tempering)
-        return Fit(fitting.draw(certifier, tempering, settings, sampling.runner))
+        average = fitting.sampled(ensemble, tempering, sampling.runner, rule)
+        return Fit(fitting.examined(average, settings, certifier))
 
 
 def from_traces(
@@ -132,10 +136,8 @@ def from_traces(
     weights = check_weights("class_weights", list(named), None)
     ensemble = bind(named, None, weights, replace(options.sampling, draws=1, chains=1), groups)
     tempering = _as_recorded(_written_tempering(ensemble), traces)
-    if tempering.loss is not None and len(named) > 1:
-        raise PacBayesError(
-            "Stacking needs likelihoods, and these models have a loss. Use pb.certify."
-        )
+    if ensemble.joint and len(named) > 1:
+        raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
     settings = replace(options, loss=loss or tempering.loss).settings(ensemble, seed)
     posteriors = {}
     for name, own in ensemble.classes.items():

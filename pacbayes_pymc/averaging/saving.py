@@ -109,5 +109,7 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
         "obstacle": fitted.obstacle,
         "certificate": fitted.certificate and fitted.certificate._to_record(),
         "path": fitted.path,
+        "checks": fitted.checks,
+        "widens": settings.widens,
         "loo": loo and {"pointwise": loo.pointwise, "pareto_k": loo.pareto_k},
     }

@@ -6,6 +6,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.checks import EXACT_FIT, MIXING
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.terms import TermTables
@@ -21,6 +22,8 @@ _RULES = {
     "auto": ", chosen by cross-validation",
     "bound": ", chosen by the bound",
     "noise": ", chosen by the labels' noise",
+    "confidence": ", lowered because the posterior at rate 1 is over-confident",
+    "kept": ", as nothing speaks for a lower one",
 }
 
 
@@ -38,7 +41,7 @@ def summarise(fitted: Fitted) -> Summary:
     if fitted.certificate is None:
         statement = textwrap.fill(f"No certificate: {fitted.obstacle}.", WIDTH)
     sections.append(Section("Certificate", statement))
-    sections.append(Section("Diagnostics", bullets(_remarks(fitted)) or "No problem was found."))
+    sections.append(Section("Diagnostics", _diagnostics(fitted)))
     return Summary.of(_title(fitted), sections)
 
 
@@ -65,6 +68,23 @@ def _weights(average: Average) -> Section:
     if average.weighting.name == EVIDENCE.name:
         return Section("Weights, with Monte Carlo errors", frame)
     return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
+
+
+def _diagnostics(fitted: Fitted) -> str:
+    remarks = _remarks(fitted)
+    if not fitted.has_checks:
+        return bullets([*remarks, "The file holds no checks. Load it with its classes for those."])
+    checks = fitted.checks
+    # These two only gather warnings that stand among the remarks already.
+    failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
+    passed = ", ".join(checks.index[checks["passed"]])
+    verdict = (
+        f"Passed: {passed}."
+        if remarks or not checks["passed"].all()
+        else f"No problem was found. Checked: {passed}."
+    )
+    lines = [bullets([*remarks, *failed]), textwrap.fill(verdict, WIDTH) if passed else ""]
+    return "\n".join(filter(None, lines))
 
 
 def _remarks(fitted: Fitted) -> list[str]:

@@ -5,34 +5,55 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
+import scipy
 
-from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.loo import WEIGHT_THAT_MATTERS, LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.loo import (
+    WEIGHT_THAT_MATTERS,
+    LeaveOneOut,
+    leave_one_out,
+    left_out_log_densities,
+    left_out_means,
+)
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
+from pacbayes_pymc.losses import _Clipped
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.
 _MOST_EM_STEPS = 5000
 # The mean log score that stacking may leave ungained, and the weight below which a class is out.
-_STACKING_TOLERANCE = 1e-6
+_STACKING_TOLERANCE = 1e-5
 # Gives the weights a Monte Carlo error of at most 0.03.
 _BOOTSTRAPS = 300
 # Weights from nine tenths of the rows are nearly those from all.
 _FOLDS = 10
+# In standard errors. Stacking loses little where one class is right, so a modest gain suffices.
+_CLEAR_GAIN = 1.0
+# Classes are twins if their rows' log scores, or their errors over the typical one, differ by less
+# than this in root mean square, and by less than the last number in sum.
+_TWIN_SCORES = 0.03
+_TWIN_ERRORS = 0.03
+_TWIN_TOTAL = 1.5
+# An error of this size in ln Z moves a weight by half, and ln Z may be so many errors off.
+_NOISY_ERROR = 0.5
+_ERRORS_OF_REACH = 3
 # The scores take a pass over all draws and rows, and several results need them.
 _OWN_LOOS: WeakKeyDictionary[Posterior, LeaveOneOut] = WeakKeyDictionary()
 
 
+def alone(average: Average, name: str) -> Average:
+    """Return one of an average's classes as an average of its own."""
+    ensemble = average.ensemble
+    own = Ensemble({name: ensemble.classes[name]}, np.ones(1), ensemble.split)
+    return Average(own, average.tempering, {name: average.posteriors[name]})
+
+
 def own_loos(average: Average) -> list[LeaveOneOut]:
     """Return each class's own leave-one-out score."""
-    ensemble = average.ensemble
     for name, posterior in average.posteriors.items():
         if posterior not in _OWN_LOOS:
-            alone = Ensemble({name: ensemble.classes[name]}, np.ones(1), ensemble.split)
-            _OWN_LOOS[posterior] = leave_one_out(
-                Average(alone, average.tempering, {name: posterior})
-            )
+            _OWN_LOOS[posterior] = leave_one_out(alone(average, name))
     return [_OWN_LOOS[posterior] for posterior in average.posteriors.values()]
 
 
@@ -41,19 +62,9 @@ def _own_scores(average: Average) -> np.ndarray:
     return np.array([own.pointwise for own in own_loos(average)])
 
 
-@dataclass(frozen=True, eq=False)
-class Stored(Weighting):
-    """The weights that a file holds."""
-
-    stored_log_weights: np.ndarray
-    stored_errors: np.ndarray
-    name: str
-
-    def log_weights(self, average: Average) -> np.ndarray:
-        return self.stored_log_weights
-
-    def errors(self, average: Average) -> np.ndarray:
-        return self.stored_errors
+def _rough_scores(average: Average) -> np.ndarray:
+    """The same without smoothing, which is quicker; and with whole groups left out."""
+    return np.array([left_out_log_densities(alone(average, name)) for name in average.posteriors])
 
 
 class Best(Weighting):
@@ -64,22 +75,36 @@ class Best(Weighting):
 
 
 class Stacking(Weighting):
-    """The weights under which the mixture has the best leave-one-out log score."""
+    """The weights under which the mixture predicts best when each row is left out.
+
+    That is by the log score or, for draws that have learned from a loss, by the squared error.
+    """
 
     name = "stacking"
 
     def log_weights(self, average: Average) -> np.ndarray:
-        return log_of(stacking_weights(_own_scores(average)))
+        prior = average.ensemble.prior_weights
+        if average.tempering.loss is None or average.tempering.loss._reads_density:
+            return log_of(stacking_weights(_rough_scores(average), prior))
+        return log_of(_by_squared_error(average))
+
+
+def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
+    """Return classes × rows of stacking weights, each fitted without that row's fold."""
+    units = np.arange(ensemble.size) if ensemble.records is None else ensemble.records
+    folds = (np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS)[units]
+    weights = np.empty_like(scores)
+    for fold in np.unique(folds):
+        others = scores[:, folds != fold]
+        weights[:, folds == fold] = stacking_weights(others, ensemble.prior_weights)[:, None]
+    return weights
 
 
 def stacked_loo(average: Average) -> LeaveOneOut:
     """Score each row under stacking weights that were fitted without it."""
     loos = own_loos(average)
     scores = _own_scores(average)
-    folds = np.random.default_rng(0).permutation(scores.shape[1]) % _FOLDS
-    weights = np.empty_like(scores)
-    for fold in np.unique(folds):
-        weights[:, folds == fold] = stacking_weights(scores[:, folds != fold])[:, None]
+    weights = _cross_fitted(scores, average.ensemble)
     shapes = np.where(weights > WEIGHT_THAT_MATTERS, [own.pareto_k for own in loos], -np.inf)
     index = loos[0].pointwise.index
     return LeaveOneOut(
@@ -88,17 +113,91 @@ def stacked_loo(average: Average) -> LeaveOneOut:
     )
 
 
-def stacking_weights(scores: np.ndarray) -> np.ndarray:
-    """Maximise the mixture's log score, given classes × rows of scores, by EM."""
-    densities = normalise(scores)
-    weights = np.full(len(scores), 1 / len(scores))
-    for _ in range(_MOST_EM_STEPS):
-        slopes = (densities / (weights @ densities)).mean(axis=1)
+def better_stack(average: Average) -> Weighting | None:
+    """Return the stacking weights of these draws, if they clearly predict better than evidence."""
+    ensemble = average.ensemble
+    scores = _rough_scores(average)
+    stacked = log_sum(log_of(_cross_fitted(scores, ensemble)) + scores, axis=0)
+    with np.errstate(invalid="ignore"):
+        gains = np.nan_to_num(stacked - left_out_log_densities(average), posinf=0, neginf=0)
+    if ensemble.records is not None:
+        gains = pd.Series(gains).groupby(ensemble.records).sum().to_numpy()
+    if len(gains) < _FOLDS or gains.mean() <= _CLEAR_GAIN * scipy.stats.sem(gains):
+        return None
+    weights = stacking_weights(scores, ensemble.prior_weights)
+    return Stored(log_of(weights), np.full(len(weights), np.nan), Stacking.name)
+
+
+def has_noisy_evidence(average: Average) -> bool:
+    """Whether the Monte Carlo error of some ln Z could decide the weights."""
+    errors = np.nan_to_num([own.error for own in average.posteriors.values()])
+    log_weights = EVIDENCE.log_weights(average)
+    reach = log_weights + _ERRORS_OF_REACH * errors
+    rivals = reach > (log_weights - _ERRORS_OF_REACH * errors).max() + np.log(WEIGHT_THAT_MATTERS)
+    return bool(rivals.sum() > 1 and (errors[rivals] > _NOISY_ERROR).any())
+
+
+def stacking_weights(scores: np.ndarray, prior: np.ndarray) -> np.ndarray:
+    """Maximise the mixture's log score, given classes × rows of scores, by EM.
+
+    A class without `prior` weight gets none.
+    """
+    scores = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
+    scores = scores[:, np.isfinite(scores[prior > 0]).any(axis=0)]
+    with np.errstate(invalid="ignore"):
+        twins = _first_twins(scores, prior, _TWIN_SCORES)
+    leaders = np.unique(twins[prior > 0])
+    densities = normalise(scores[leaders])
+    weights = np.full(len(leaders), 1 / len(leaders))
+    for _ in range(_MOST_EM_STEPS if densities.size else 0):
+        slopes = densities @ (1 / (weights @ densities)) / densities.shape[1]
         weights = weights * slopes
         if slopes.max() < 1 + _STACKING_TOLERANCE:  # this bounds what is still to gain
             break
-    weights = np.where(weights > _STACKING_TOLERANCE, weights, 0)
-    return weights / weights.sum()
+    return _shared(weights, leaders, twins, prior)
+
+
+def _by_squared_error(average: Average) -> np.ndarray:
+    ensemble = average.ensemble
+    prior = ensemble.prior_weights
+    means = np.array([left_out_means(alone(average, name)) for name in average.posteriors])
+    width = ensemble.outcome.width
+    errors = means - (ensemble.y if width == 1 else np.eye(width)[ensemble.y])
+    if isinstance(
+        loss := average.tempering.loss, _Clipped
+    ):  # it ignores outliers, and so must this
+        near = (np.abs(errors[prior > 0]) < loss.scale).any(axis=0)
+        errors = errors[:, near] if near.any() else errors
+    errors = np.nan_to_num(errors.reshape(len(prior), -1))
+    errors /= np.sqrt(np.square(errors[prior > 0]).mean(axis=1).min()) or 1.0
+    twins = _first_twins(errors, prior, _TWIN_ERRORS)
+    leaders = np.unique(twins[prior > 0])
+    # With weights that sum to 1 the errors are linear in them, so only their sum needs fixing.
+    system = np.vstack([errors[leaders].T / np.sqrt(errors.shape[1]), np.ones(len(leaders))])
+    weights = scipy.optimize.nnls(system, np.append(np.zeros(errors.shape[1]), 1.0))[0]
+    return _shared(weights / weights.sum(), leaders, twins, prior)
+
+
+def _first_twins(results: np.ndarray, prior: np.ndarray, tolerance: float) -> np.ndarray:
+    """Return for each class the first whose results differ from its own by sampling alone."""
+    twins = np.arange(len(results))
+    for later in range(len(results)):
+        for first in np.unique(twins[:later][prior[:later] > 0]):
+            gaps = results[later] - results[first]
+            if gaps @ gaps <= tolerance**2 * len(gaps) and abs(gaps.sum()) < _TWIN_TOTAL:
+                twins[later] = first
+                break
+    return twins
+
+
+def _shared(
+    weights: np.ndarray, leaders: np.ndarray, twins: np.ndarray, prior: np.ndarray
+) -> np.ndarray:
+    """Divide each leader's weight among its twins, as their prior weights do."""
+    totals = np.zeros(len(twins))
+    totals[leaders] = np.where(weights > _STACKING_TOLERANCE, weights, 0)
+    shares = prior / np.maximum(np.bincount(twins, prior)[twins], np.finfo(float).tiny)
+    return totals[twins] * shares / totals.sum()
 
 
 @dataclass(frozen=True, eq=False)

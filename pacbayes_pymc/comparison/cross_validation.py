@@ -53,7 +53,8 @@ def compare(
     prob
         The probability of the intervals whose coverage is measured.
     random_seed, progressbar, **options
-        As in `fit`, such as `loss`, `draws` and `groups`; not `temper` or `learning_rate`.
+        As in `fit`, such as `loss`, `draws` and `groups`; not `temper`, `learning_rate` or
+        `weighting`.
 
     Returns
     -------
@@ -68,7 +69,7 @@ def compare(
     names = [check_choice("methods", name, known) for name in dict.fromkeys(asked or known)]
     prob = check_number("prob", prob, 0, 1)
     folds = check_count("folds", folds, 2)
-    if fixed := {"temper", "learning_rate"} & set(options):
+    if fixed := {"temper", "learning_rate", "weighting"} & set(options):
         raise PacBayesError(f"Each method sets {listing(fixed)} for itself. Leave that out.")
     Options.of(**options)  # refuses a bad one before any work
     named = specifications(classes)

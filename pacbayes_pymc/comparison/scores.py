@@ -23,10 +23,16 @@ _DEGREES = 4
 
 
 def row_scores(
-    average: Average, rows: ByClass, loss: Loss, prob: float, seed: Seed
+    average: Average,
+    rows: ByClass,
+    loss: Loss,
+    prob: float,
+    seed: Seed,
+    widening: tuple[float, float] | None = None,
 ) -> pd.DataFrame:
     """Return each row's squared error, log score, coverage and volatility."""
-    table = prediction.predict(average, rows, loss, prob, seed).reset_index(drop=True)
+    table = prediction.predict(average, rows, loss, prob, seed, widening=widening)
+    table = table.reset_index(drop=True)
     outcome = average.ensemble.outcome
     y = any_of(rows).y
     if outcome.labels is None:

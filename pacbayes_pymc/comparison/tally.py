@@ -87,7 +87,9 @@ class Tally:
                 self._folds[method].append(fold)
 
     def _of_fit(self, fit: Fitted, seconds: float, rows: ByClass) -> _Fold:
-        scores = row_scores(fit.average, rows, fit.settings.loss, self._prob, fit.settings.seed)
+        settings = fit.settings
+        widening = fit.widening(self._prob)
+        scores = row_scores(fit.average, rows, settings.loss, self._prob, settings.seed, widening)
         return _Fold(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
 
     def _of_peer(self, method: str, bma: Fitted, bma_seconds: float, rows: ByClass) -> _Fold | None:

@@ -53,4 +53,6 @@ def fit_of(setup: Setup, state: State) -> Fit:
     if setup.pool is not None:
         settings = replace(settings, pool=_PoolHashes(ensemble, setup.pool))
     certifier = classes.options.certifier(ensemble, state.loss)
-    return Fit(fitting.draw(certifier, tempering, settings, Runner()))
+    return Fit(
+        fitting.examined(fitting.sampled(ensemble, tempering, Runner()), settings, certifier)
+    )

@@ -91,6 +91,11 @@ class Setup:
                 "A design has no certificate of its own, so it takes no `groups`. Pass them to "
                 "design.fit.certify."
             )
+        if options.weighting == "stacking":
+            raise PacBayesError(
+                "A design weighs its classes by evidence, from batch to batch. To stack them at "
+                "the end, pass the measured rows to pb.fit."
+            )
         options = replace(options, reference="prior")  # chosen rows have no random share
         named, weights = options.with_prior(specifications(classes))
         responses = next(iter(named.values()))._response_names()

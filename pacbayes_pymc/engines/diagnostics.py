@@ -94,7 +94,7 @@ def of_nuts(mixing: Mixing, diverged: float, labels: np.ndarray) -> Iterator[str
         yield (
             f"The NUTS chains disagree on {listing(dict.fromkeys(labels[apart]))} (R-hat up to "
             f"{mixing.r_hat.max():.2f}), so there may be several modes. ln Z is unreliable, and so "
-            "is this class's weight. Weigh by stacking, with pb.from_traces(fit.traces, classes); "
+            "is this class's weight. Use weighting='stacking'; "
             "or remove the model's symmetries; or for a small model use engine='smc'. The "
             "certificate holds regardless."
         )

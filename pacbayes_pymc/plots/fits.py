@@ -35,11 +35,13 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     weights = fit.weights
     average = inside(fit).average
     ax, places = named_rows(ax, weights.index)
+    by_evidence = average.weighting.follows_evidence
     errors = 2 * np.nan_to_num(average.weighting.errors(average))
-    ax.barh(places, weights, 0.6, xerr=errors, label="posterior")
+    ax.barh(places, weights, 0.6, xerr=errors, label="posterior" if by_evidence else "stacking")
     for place, weight in zip(places, weights, strict=True):
         ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
-    ax.vlines(average.ensemble.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
+    if by_evidence:
+        ax.vlines(average.ensemble.prior_weights, places - 0.4, places + 0.4, "C1", label="prior")
     ax.set(xlim=(0, 1.2), xlabel="weight", title="Class weights")
     legend_beside(ax)
     return ax

@@ -90,9 +90,8 @@ class PymcProvenance(Provenance):
 
 
 def _prior_obstacle(binding: Binding, views: list[Rows], split: Split) -> Obstacle | None:
-    if not split.vouched and count_shared(
-        _fingerprint(binding, binding.rows), binding.shaping_rows
-    ):
+    own = _fingerprint(binding, binding.rows)
+    if not split.vouched and count_shared(own, binding.shaping_rows):
         return Obstacle(Cause.KNOWN_ROWS, binding.shaping)
     table = binding.shaping_table
     if table is not None and split.groups is not None and split.grouped:

@@ -47,7 +47,8 @@ class ModelClass(Specification):
     def __post_init__(self) -> None:
         if not isinstance(self.model, MODEL_TYPES):
             raise PacBayesError(
-                f"model must be a pm.Model, but is of type {type(self.model).__name__}."
+                f"model must be a pm.Model, but is of type {type(self.model).__name__}. A "
+                "bambi.Model is a class as it stands."
             )
         if not isinstance(self.prediction, str | None):
             raise PacBayesError("prediction must be the name of a variable, such as 'mu'.")

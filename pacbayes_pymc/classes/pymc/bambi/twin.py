@@ -159,7 +159,9 @@ def _row_counts(rv: Variable, rows: int) -> list[Variable]:
 def _shifts(bambi: Any) -> dict[str, dict[str, np.ndarray]]:
     return {
         design.label_of(own.intercept_term): {
-            design.label_of(term): term.data.mean(axis=0) if term.coords else term.data.mean()
+            design.label_of(term): np.atleast_1d(term.data.mean(axis=0))
+            if term.coords
+            else term.data.mean()
             for term in own.common_terms.values()
         }
         for own in design.predicted_parameters(bambi).values()

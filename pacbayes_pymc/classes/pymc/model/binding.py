@@ -30,7 +30,7 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
-from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 
 @dataclass(frozen=True, eq=False)
@@ -148,7 +148,9 @@ class Binding:
             raise fixed_rows()
         reader = self._reader
         containers = self.containers
-        table = own_data.as_complete(self.observations, self._codes.coded(table, new_groups))
+        table = own_data.as_complete(
+            self.observations, reader, self._codes.coded(table, new_groups)
+        )
         names = containers.needed_to_predict
         if response or (new_groups and self._layout.row_effects):
             # The same inputs as in training, so that old rows can be recognised.
@@ -168,8 +170,9 @@ class Binding:
         if row_effects and not rows.new_groups and not self._are_training_rows(table, rows):
             raise PacBayesError(
                 f"The model has one variable per row ({listing(row_effects)}), whose values "
-                "belong to the training rows, so it can predict only those, in their order. For "
-                "new rows, pass new_groups=True to draw theirs from the population."
+                "belong to the training rows, so it can predict only those, in their order. If "
+                "the rows' values are independent, fit.predict(rows, new_groups=True) draws new "
+                "ones."
             )
         if not self.separate and not rows.inputs and not (row_effects and rows.new_groups):
             raise fixed_rows()
@@ -179,6 +182,12 @@ class Binding:
             self.populations.evaluate(lambda theta, rows: predict(rows, theta), theta, rows)
         else:
             predict(rows, theta)
+        if not (self.separate or row_effects or self._are_training_rows(table, rows)):
+            warn(
+                "The model makes a row's prediction depend on the rows that come with it, as "
+                "x - x.mean() does. So these results are not comparable with the training rows'. "
+                "Centre and scale with fixed numbers."
+            )
 
     def _are_training_rows(self, table: Table, rows: Rows) -> bool:
         own = self.all_rows

@@ -52,9 +52,9 @@ class Imputed:
         places = np.cumsum(self.missing).reshape(self.values.shape) - 1
         return pytensor.shared(np.where(self.missing, places, _NO_GAP), f"{self.name} (gaps)")
 
-    def no_gaps(self, shape: tuple[int, ...]) -> np.ndarray:
+    def no_gaps(self, rows: int) -> np.ndarray:
         """Return the `places` of complete rows."""
-        return np.full(shape, _NO_GAP)
+        return np.full((rows, *self.values.shape[1:]), _NO_GAP)
 
     @property
     def by_row(self) -> TensorVariable:

@@ -8,7 +8,9 @@ from pymc.distributions import moments
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
 from pacbayes_pymc.classes.pymc.model import roles, truncation
+from pacbayes_pymc.core.versions import inner_graph
 
 # Added to each label's share, so that shares which all underflow give equal probabilities.
 _LEAST_SHARE = 1e-300
@@ -40,6 +42,8 @@ def mean(rv: TensorVariable) -> TensorVariable:
         axis = -1 - components[0].owner.op.ndim_supp
         weights = pt.shape_padright(weights, -1 - axis)
         return (weights * (pt.stack(means, axis=axis) if means[1:] else means[0])).sum(axis=axis)
+    if is_custom(rv) and hasattr(rv.owner.op, "inner_outputs"):
+        return mean(_drawn_from(rv))
     if kind == "Censored":
         return mean(rv.owner.inputs[0])
     if kind == "_Hurdle":
@@ -53,6 +57,16 @@ def mean(rv: TensorVariable) -> TensorVariable:
         return moments.mean(rv)
     _, size, *_ = rv.owner.inputs
     return pt.broadcast_to(found, tuple(size))
+
+
+def _drawn_from(rv: TensorVariable) -> TensorVariable:
+    """Return the distribution that a `CustomDist` has as its `dist`, if that is a plain one."""
+    node = rv.owner
+    inner = inner_graph(node.op)
+    found = substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))[rv.index]
+    if not is_random(found.owner):
+        raise NotImplementedError
+    return found
 
 
 def _truncated(rv: TensorVariable) -> TensorVariable:

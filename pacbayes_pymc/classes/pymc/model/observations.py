@@ -13,10 +13,11 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
 from pacbayes_pymc.classes.pymc.model.imputation import Imputed, imputed_in
 from pacbayes_pymc.classes.pymc.model.means import is_custom, kind_of
 from pacbayes_pymc.data import Outcome
@@ -79,7 +80,9 @@ class Observed:
         if self.rv is None:
             return self.holder.ndim
         if is_custom(self.rv):  # its logp may return the sum
-            return pm.logp(self.rv, self.rv.type(), warn_rvs=False).ndim
+            parents = [x for x in ancestors(self.rv.owner.inputs) if x.owner and is_random(x.owner)]
+            (alone,) = substitute([self.rv], {x: x.type() for x in parents if x.name})
+            return pm.logp(alone, self.rv.type(), warn_rvs=False).ndim
         return self.rv.ndim - getattr(self.rv.owner.op, "ndim_supp", 0)
 
     def shares_rows_with(self, other: "Observed") -> bool:

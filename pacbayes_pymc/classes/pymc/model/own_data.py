@@ -10,6 +10,7 @@ from pytensor.graph.basic import Constant
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.containers import Containers
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observations, value_of
+from pacbayes_pymc.classes.pymc.model.reading import Reader
 from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 
@@ -110,11 +111,11 @@ def with_own_gaps(observations: Observations, table: Table) -> Table:
     return table
 
 
-def as_complete(observations: Observations, table: Table) -> Table:
+def as_complete(observations: Observations, reader: Reader, table: Table) -> Table:
     """Return a table of new rows, none of which has a parameter for a missing predictor."""
     for own in observations.imputed_predictors:
-        table.require([own.name])
-        table = table.with_columns({own.places.name: own.no_gaps(np.shape(table.column(own.name)))})
+        rows = len(reader.checked(table, [own.name], response=False)[1])
+        table = table.with_columns({own.places.name: own.no_gaps(rows)})
     return table
 
 

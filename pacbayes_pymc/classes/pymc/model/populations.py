@@ -133,6 +133,13 @@ class Populations:
                 "new row has no population to draw from. Predict by PyMC's own means, with "
                 "pm.sample_posterior_predictive on fit.traces."
             )
+        for own in self._parameters.graphs.structure.observations.further:
+            if set(found) & set(reaching([own.rv])):
+                raise PacBayesError(
+                    f"{own.name!r} tells of each row's own variable, so a draw from the population "
+                    "would ignore it. Add the new rows to the model, with NaN as their response, "
+                    "and read their draws in the trace."
+                )
         return found
 
     def _search(

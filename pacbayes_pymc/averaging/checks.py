@@ -1,0 +1,234 @@
+"""Whether the rows bear out a fit. Each check has a value, a limit and a remedy."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pacbayes_pymc.averaging import diagnostics
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.calibration import (
+    LEVEL,
+    Calibration,
+    left_out_predictions,
+    some_positions,
+    unit_count,
+)
+from pacbayes_pymc.averaging.columns import EXACT
+from pacbayes_pymc.averaging.ensemble import any_of, take
+from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data.outliers import robust_spread
+from pacbayes_pymc.errors import listing
+
+MIXING = "mixing"
+EXACT_FIT = "exact fit"
+_PROB = 0.9
+# A row dominates if leaving it out moves the posterior by about a standard deviation, and if its
+# response lies beyond a quantile of the simulated ones by this share of the way from their median.
+# For a normal that is 4.6 standard deviations.
+_LARGE_INFLUENCE = 1.0
+_FAR_QUANTILE = 0.005
+_BEYOND = 0.8
+# Right models have a row or two with a high Pareto k, more so with few rows.
+_FEW_UNRELIABLE = 2
+_SHARE_UNRELIABLE = 0.02
+# Labels are compared with their probabilities in up to so many bins, each of so many rows or more.
+BINS = 10
+_ROWS_PER_BIN = 20
+# A smaller mean gap between probabilities and frequencies does not matter.
+_HARMLESS_GAP = 0.03
+# Predictions that vary by less than this share of the response are those of a constant.
+_FLAT = 1e-9
+
+
+@dataclass(frozen=True)
+class Check:
+    """One row of `Fit.checks`."""
+
+    name: str
+    value: float
+    limit: float
+    passed: bool
+    remedy: str
+
+
+def table(
+    average: Average, calibration: Calibration | None, widens: bool, seed: Seed
+) -> pd.DataFrame:
+    """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
+    found = []
+    with np.errstate(all="ignore"):
+        if calibration is not None:
+            found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
+        if not average.ensemble.joint:
+            found += [*_of_influence(average, seed), *_of_predictions(average)]
+    found.append(_mixing(average))
+    frame = pd.DataFrame(map(asdict, found)).set_index("name").rename_axis("check")
+    frame["remedy"] = frame["remedy"].where(~frame["passed"], "")
+    return frame
+
+
+def _on_intervals(calibration: Calibration, widens: bool) -> str:
+    if not widens:
+        return "pb.fit with its automatic rate would widen the intervals."
+    if calibration.widening(_PROB) is None:
+        return "The 90% intervals hold nonetheless."
+    return (
+        "fit.predict widens its intervals to match, but the predictive draws are the model's own."
+    )
+
+
+def _coverage(calibration: Calibration, widens: bool) -> Check:
+    value = calibration.coverage(_PROB)
+    limit = calibration.least_coverage(_PROB)
+    remedy = (
+        f"The likelihood's 90% intervals hold only {value:.0%} of the responses that are left out. "
+        f"{_on_intervals(calibration, widens)}"
+    )
+    return Check("interval coverage", value, limit, value >= limit, remedy)
+
+
+def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Check:
+    value = calibration.dispersion
+    limit = calibration.most_dispersion
+    better = "a likelihood with more noise or heavier tails, such as pm.StudentT"
+    if average.ensemble.outcome.discrete:
+        better = "a class with pm.NegativeBinomial or pm.BetaBinomial"
+    remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
+    if calibration.coverage(_PROB) >= calibration.least_coverage(_PROB):
+        remedy += f" {_on_intervals(calibration, widens)}"
+    return Check("over-dispersion", value, limit, not value > limit, remedy)
+
+
+def _of_influence(average: Average, seed: Seed) -> Iterator[Check]:
+    if average.tempering.loss is not None:
+        return
+    influence = Influence.of(average)
+    if influence.excess is not None:
+        value = influence.excess * average.tempering.rate
+        remedy = (
+            f"From one table to the next, the estimates would vary {value:.2g} times as much as "
+            "the posterior says, so its spreads and inclusion probabilities are too sure. Use "
+            f"pb.fit, or learning_rate={1 / influence.excess:.2g}."
+        )
+        limit = influence.most_excess
+        yield Check("over-confidence", value, limit, value <= limit, remedy)
+    rows = _dominant_rows(average, influence, seed)
+    names = listing(any_of(average.ensemble.rows).index[rows])
+    remedy = (
+        f"Surprising rows dominate the fit. Their index is {names}. Check them for errors. To "
+        "limit their pull, use pb.rbm or a class with pm.StudentT."
+    )
+    yield Check("dominant rows", len(rows), 0, not len(rows), remedy)
+    count = unreliable_rows(average, influence)
+    most = max(_FEW_UNRELIABLE, int(_SHARE_UNRELIABLE * min(average.ensemble.size, 2000)))
+    remedy = (
+        f"At least {count} rows have a Pareto k above {RELIABLE_SHAPE}, so fit.loo() and these "
+        "checks flatter the fit. Score it on held-out rows, or by pb.compare."
+    )
+    yield Check("Pareto shapes", count, most, count <= most, remedy)
+
+
+def _dominant_rows(average: Average, influence: Influence, seed: Seed) -> np.ndarray:
+    """Return the influential rows that the others find very surprising, the weightiest first."""
+    ensemble = average.ensemble
+    leading = influence.leading_rows
+    leading = leading[influence.by_row[leading] > _LARGE_INFLUENCE * average.tempering.rate]
+    if not len(leading):
+        return leading
+    if ensemble.outcome.labels is not None:
+        chances = left_out_expectations(
+            average, leading, lambda own, theta, rows: np.exp(own.log_likelihood(theta, rows))
+        )
+        return leading[chances < LEVEL / ensemble.size]
+    rng = seed.rng("dominant")
+
+    def beyond(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Mark the simulated responses that get as far as the limit towards the observed one."""
+        simulated = predictor.simulate(theta, rows, rng)
+        middle = np.median(simulated, axis=0)
+        way = (rows.y - middle) / (1 + _BEYOND)
+        found = (simulated - middle) * np.sign(way) >= np.abs(way) - ensemble.outcome.discrete
+        return 1.0 * found.reshape(len(theta), len(rows), -1)
+
+    return leading[left_out_expectations(average, leading, beyond).min(axis=1) < _FAR_QUANTILE]
+
+
+def _of_predictions(average: Average) -> Iterator[Check]:
+    ensemble = average.ensemble
+    if ensemble.by_density:
+        return
+    positions = some_positions(average)
+    y = ensemble.y[positions]
+    fitted = average.mean(take(ensemble.rows, positions))
+    left_out = left_out_predictions(average, positions)
+    if ensemble.outcome.labels is None:
+        message = diagnostics.exact_fit(average)
+        value = np.sqrt(np.nanmean(np.square(y - fitted))) / robust_spread(y)
+        yield Check(EXACT_FIT, value, EXACT, message is None, message or "")
+    elif average.tempering.loss is None:
+        yield _label_calibration(left_out, y, unit_count(average, positions))
+    if np.ptp(fitted, axis=0).max() > _FLAT * np.ptp(y):
+        yield _against_a_constant(average, left_out, y)
+
+
+def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -> Check:
+    """A fit may win by either measure, as outliers and rare labels each defeat one of them."""
+    outcome = average.ensemble.outcome
+    constant = y.mean() if outcome.width == 1 else np.eye(outcome.width)[y].mean(axis=0)
+    # The constant too is judged without the row.
+    guessing = outcome.squared_error(constant, y).mean() * (len(y) / max(len(y) - 1, 1)) ** 2
+    ratios = [np.nanmean(outcome.squared_error(left_out, y)) / guessing]
+    if outcome.labels is None:
+        ratios.append(np.nanmean(np.abs(left_out - y)) / np.abs(y - np.median(y)).mean())
+    else:
+        votes = left_out > 0.5 if outcome.width == 1 else left_out.argmax(axis=1)
+        ratios.append(np.mean(votes != y) / np.mean(y != np.bincount(y).argmax()))
+    value = float(np.nanmin(ratios))
+    remedy = (
+        "On rows that are left out, the fit predicts no better than a constant. It needs better "
+        "predictors, or more rows."
+    )
+    return Check("beating a constant", value, 1.0, value < 1, remedy)
+
+
+def binned_labels(probabilities: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return bins of probabilities, and of whether each came true.
+
+    Of more than two labels, each row's most probable one is judged.
+    """
+    hits = y == 1
+    if probabilities.ndim > 1:
+        hits = probabilities.argmax(axis=1) == y
+        probabilities = probabilities.max(axis=1)
+    count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, BINS))
+    # Rows with one probability stay together, since a table may be sorted by its labels.
+    edges = np.unique(np.quantile(probabilities, np.linspace(0, 1, count + 1)[1:-1]))
+    which = np.searchsorted(edges, probabilities)
+    return [(probabilities[which == own], hits[which == own]) for own in np.unique(which)]
+
+
+def _label_calibration(probabilities: np.ndarray, y: np.ndarray, units: int) -> Check:
+    """Hosmer and Lemeshow's statistic, with a little more variance for the nearly sure bins."""
+    bins = binned_labels(probabilities, y)
+    gaps = np.array([hits.sum() - own.sum() for own, hits in bins])
+    variances = np.array([(own * (1 - own)).sum() for own, _ in bins]) + 0.5
+    value = float(np.mean(gaps**2 / variances)) * units / len(y)
+    limit = scipy.stats.chi2.isf(LEVEL, len(bins)) / len(bins)
+    gap = np.abs(gaps).sum() / len(y)
+    remedy = (
+        f"The predicted probabilities are off by {gap:.0%} on average (see pb.plot_calibration). "
+        "Try curved terms, interactions or another link."
+    )
+    return Check("calibration", value, limit, value <= limit or gap < _HARMLESS_GAP, remedy)
+
+
+def _mixing(average: Average) -> Check:
+    warnings = [message for own in average.posteriors.values() for message in own.warnings]
+    return Check(MIXING, len(warnings), 0, not warnings, " ".join(dict.fromkeys(warnings)))

@@ -1,0 +1,126 @@
+"""How much each row moves the posterior, and what that says about the likelihood.
+
+Both follow from how a row's energy varies over the draws.
+"""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
+from pacbayes_pymc.averaging.measuring import group_sums
+from pacbayes_pymc.core.protocols import BoundClass, energies
+from pacbayes_pymc.core.weights import resample
+from pacbayes_pymc.data import blocks
+
+# So many draws give a variance within a tenth. Its error comes from so many runs of them.
+_DRAWS = 800
+_BATCHES = 10
+# With more rows half as many must do, or this would take longer than a formula's fit.
+_MANY_ROWS = 400
+# Blocks of this many energies stay in the processor's cache.
+_CELLS = 2**16
+# A smaller excess of variance changes no interval's coverage by more than four points.
+_HARMLESS_EXCESS = 1.25
+# In standard errors. The statistic's upper tail is far lighter than a normal's, so under a right
+# model this is passed in about one fit of a hundred.
+_CLEAR = 1.6
+# Only among so many of the most influential rows can a Pareto k be high.
+_JUDGED_ROWS = 100
+
+
+@dataclass(frozen=True, eq=False)
+class Influence:
+    """What an average's draws say about its rows, class by class and then weighed.
+
+    Attributes
+    ----------
+    by_row
+        The variance of each row's tempered energy. It is about twice the KL by which leaving the
+        row out would move the posterior, and its sum is the effective number of parameters.
+    excess
+        How many times the estimates vary more than the posterior at rate 1 says: the sandwich
+        variance over the posterior's. None if the draws cannot tell.
+    error
+        The standard error of its logarithm.
+    """
+
+    by_row: np.ndarray
+    excess: float | None = None
+    error: float = math.inf
+
+    @classmethod
+    def of(cls, average: Average) -> "Influence":
+        """Go once through all rows."""
+        counting = dict(average.counting(WEIGHT_THAT_MATTERS / len(average.posteriors)))
+        parts = [_of_class(average, name) for name in counting]
+        weights = np.array(list(counting.values())) / sum(counting.values())
+        by_row = weights @ [own.by_row for own in parts]
+        known = [(w, own) for w, own in zip(weights, parts, strict=True) if own.excess]
+        if (total := sum(weight for weight, _ in known)) < 0.5:
+            return cls(by_row)
+        log_excess = sum(w * math.log(own.excess or 1) for w, own in known) / total
+        return cls(by_row, math.exp(log_excess), sum(w * own.error for w, own in known) / total)
+
+    @property
+    def most_excess(self) -> float:
+        """The largest excess that is harmless, or may be chance."""
+        return max(_HARMLESS_EXCESS, math.exp(min(_CLEAR * self.error, 10)))
+
+    @property
+    def leading_rows(self) -> np.ndarray:
+        """The positions of the most influential rows, the first first."""
+        return np.argsort(-np.nan_to_num(self.by_row, nan=np.inf))[:_JUDGED_ROWS]
+
+
+def _of_class(average: Average, name: str) -> Influence:
+    ensemble = average.ensemble
+    tempering = average.tempering
+    own = ensemble.classes[name]
+    draws = average.posteriors[name].draws
+    size = _DRAWS if ensemble.size <= _MANY_ROWS else _DRAWS // 2
+    theta = draws.theta[resample(draws.weights, size, np.random.default_rng(0))]
+    by_row = np.empty(ensemble.size)
+    totals = np.zeros(len(theta))
+    rates = tempering.row_rates(ensemble.size)
+
+    def tempered(rows: np.ndarray | slice) -> np.ndarray:
+        found = _centred_energies(average, own, theta, rows)
+        by_row[rows] = np.einsum("jn,jn->n", found, found) / len(theta) * rates[rows] ** 2
+        totals[:] += found @ rates[rows]
+        return found
+
+    with np.errstate(all="ignore"):
+        if ensemble.split.grouped:
+            assert ensemble.records is not None
+            everyone = np.arange(ensemble.size)
+            sums = group_sums(tempered, everyone, ensemble.records, len(theta), own.fewest_rows)
+            by_unit = np.concatenate([found.var(axis=0) for *_, found in sums]) * tempering.rate**2
+        else:
+            for part in blocks(ensemble.size, len(theta), _CELLS, own.fewest_rows):
+                tempered(part)
+            by_unit = by_row
+        # The argument is about a smooth likelihood, and not about a loss or a set of trainings.
+        smooth = tempering.loss is None and tempering.weights is None and draws.trace_size is None
+        excess = by_unit.sum() / (2 * tempering.rate * np.mean(totals**2))
+        if not (smooth and 0 < excess < np.inf):
+            return Influence(by_row)
+        batches = np.square(totals).reshape(_BATCHES, -1).mean(axis=1)
+        by_chance = np.square(by_unit).sum() / by_unit.sum() ** 2
+        by_sampling = batches.var(ddof=1) / batches.mean() ** 2 / _BATCHES
+    return Influence(by_row, float(excess), math.sqrt(by_chance + by_sampling))
+
+
+def _centred_energies(
+    average: Average, own: BoundClass, theta: np.ndarray, rows: np.ndarray | slice
+) -> np.ndarray:
+    found = energies(own.predictor, theta, own.rows.take(rows), average.tempering.loss)
+    return found - found.mean(axis=0)
+
+
+def unreliable_rows(average: Average, influence: Influence) -> int:
+    """Count the rows whose leave-one-out score has too high a Pareto k."""
+    shapes = leave_one_out(average, np.sort(influence.leading_rows)).pareto_k
+    return int((shapes > RELIABLE_SHAPE).sum())

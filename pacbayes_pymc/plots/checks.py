@@ -1,0 +1,113 @@
+"""Pictures of how the rows bear out a fit, each row judged when it is left out."""
+
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc.averaging.calibration import left_out_predictions, some_positions
+from pacbayes_pymc.averaging.checks import binned_labels
+from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.averaging.result import Fit, inside
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.plots.axes import given_or_new, legend_above, require
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+_PROBS = np.linspace(0.02, 0.98, 49)
+# The band that chance allows, in standard errors.
+_BAND = 2
+# Up to so many rows are named, if they lie so many spreads out.
+_NAMED = 5
+_FAR = 3
+
+
+def _left_out(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
+    """Return some rows' positions and predictions."""
+    average = fitted.average
+    for own in average.ensemble.classes.values():
+        own.predictor.require_numbers("This plot", "Use ArviZ's plots on fit.traces.")
+    positions = some_positions(average)
+    return positions, left_out_predictions(average, positions)
+
+
+def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
+    """Plot how often the likelihood's intervals hold the response, or a label comes true.
+
+    Chance keeps a right model within the band, or within the bars.
+    """
+    require(fit, Fit)
+    fitted = inside(fit)
+    ensemble = fitted.average.ensemble
+    if ensemble.outcome.labels is not None:
+        positions, probabilities = _left_out(fitted)
+        bins = binned_labels(probabilities, ensemble.y[positions])
+        stated = np.array([own.mean() for own, _ in bins])
+        errors = _BAND * np.sqrt(stated * (1 - stated) / [len(own) for own, _ in bins])
+        ax = given_or_new(ax)
+        ax.errorbar(
+            stated, [hits.mean() for _, hits in bins], errors, fmt="o", label="rows, in bins"
+        )
+        ax.set(xlabel="predicted probability", ylabel="observed frequency")
+    elif (calibration := fitted.calibration) is not None:
+        ax = given_or_new(ax)
+        chance = scipy.stats.binom(calibration.units, _PROBS)
+        band = np.divide(chance.interval(1 - 2 * scipy.stats.norm.sf(_BAND)), calibration.units)
+        ax.fill_between(_PROBS, *band, color="0.88", label="chance")
+        # A whole number on an interval's end counts by the share of its mass that lies within.
+        width = np.maximum(calibration.up_to - calibration.below, np.finfo(float).eps)
+        ends = np.array([1 - _PROBS, 1 + _PROBS]) / 2
+        reached = np.clip((ends[..., None] - calibration.below) / width, 0, 1).mean(axis=2)
+        ax.plot(_PROBS, reached[1] - reached[0], label="the likelihood's intervals")
+        ax.set(xlabel="probability of the interval", ylabel="share of responses within")
+    else:
+        raise PacBayesError(
+            "This plot needs labels, or a likelihood for one uncensored number in each row. A fit "
+            "that has learned from a loss has none. Try pb.plot_residuals."
+        )
+    ax.plot([0, 1], [0, 1], color="0.3", linestyle=":", label="ideal")
+    ax.set(xlim=(0, 1), ylim=(-0.02, 1.02))
+    legend_above(ax, ax.get_legend_handles_labels()[0])
+    return ax
+
+
+def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
+    """Plot each row's residual against its prediction, and name the rows that lie far out.
+
+    Under a likelihood the residuals are in its own standard deviations. Those of two labels are
+    averaged in bins.
+    """
+    require(fit, Fit)
+    fitted = inside(fit)
+    ensemble = fitted.average.ensemble
+    positions, predicted = _left_out(fitted)
+    y = ensemble.y[positions]
+    ax = given_or_new(ax)
+    ax.axhline(0, color="0.3", linestyle=":")
+    if ensemble.outcome.labels is not None:
+        bins = binned_labels(predicted, y)
+        errors = [_BAND * np.sqrt((own * (1 - own)).sum()) / len(own) for own, _ in bins]
+        gaps = [hits.mean() - own.mean() for own, hits in bins]
+        ax.errorbar([own.mean() for own, _ in bins], gaps, errors, fmt="o")
+        ax.set(xlabel="predicted probability", ylabel="mean residual of the bin")
+        return ax
+    calibration = fitted.calibration
+    residuals = y - predicted if calibration is None else calibration.residuals
+    ax.plot(predicted, residuals, "o", markersize=3.5, alpha=0.6)
+    unit = 1.0
+    if calibration is None:
+        unit = scipy.stats.median_abs_deviation(residuals, scale="normal")
+    else:
+        ax.axhspan(-_BAND, _BAND, color="0.92", zorder=0)
+    index = any_of(ensemble.rows).index[positions]
+    for row in np.argsort(-np.abs(residuals))[:_NAMED]:
+        if abs(residuals[row]) > _FAR * unit:
+            place = predicted[row], residuals[row]
+            ax.annotate(
+                str(index[row]), place, (4, 0), textcoords="offset points", parse_math=False
+            )
+    name = "residual" if calibration is None else "residual, in standard deviations"
+    ax.set(xlabel="prediction without the row", ylabel=name)
+    return ax
