@@ -6,6 +6,7 @@ nav:
   - Guides:
       - averaging.md
       - models.md
+      - checks.md
       - formulas.md
       - tempering.md
       - certificates.md

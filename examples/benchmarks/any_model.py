@@ -76,8 +76,7 @@ def new_counties() -> None:
         test = homes[folds == fold]
         table = pb.fit(model, random_seed=fold, **QUIET).predict(test, new_groups=True)
         covered += list((table.lower <= test.y) & (test.y <= table.upper))
-    report("new counties: coverage of 90% intervals", np.mean(covered), least=0.85)
-    report("new counties: the same", np.mean(covered), most=0.95)
+    report("new counties: coverage of 90% intervals", np.mean(covered), least=0.85, most=0.95)
 
 
 if __name__ == "__main__":

@@ -43,11 +43,10 @@ def report(
     name: str, value: float, *, most: float | None = None, least: float | None = None
 ) -> None:
     """Print a figure, and how it stands to its target."""
-    verdict = ""
-    if most is not None:
-        verdict = f"  (target: at most {most:g}; {'met' if value <= most else 'MISSED'})"
-    if least is not None:
-        verdict = f"  (target: at least {least:g}; {'met' if value >= least else 'MISSED'})"
+    limits = {"at least": least, "at most": most}
+    target = ", ".join(f"{words} {own:g}" for words, own in limits.items() if own is not None)
+    met = (least is None or value >= least) and (most is None or value <= most)
+    verdict = f"  (target: {target}; {'met' if met else 'MISSED'})" if target else ""
     print(f"{name}: {value:.4g}{verdict}", flush=True)
 
 

@@ -57,5 +57,5 @@ if __name__ == "__main__":
         np.testing.assert_allclose(plain, peers["mean"], rtol=1e-4)
         ratios[setting] = ours.mean() / peers["bas"].mean()
         report(f"{setting}, {len(peers)} seeds", ratios[setting])
-    report("geometric mean", np.exp(np.mean(np.log(list(ratios.values())))), most=0.97)
+    report("geometric mean", np.exp(np.mean(np.log(list(ratios.values())))), most=0.94)
     report("worst setting", max(ratios.values()), most=1.25)

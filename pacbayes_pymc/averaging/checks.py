@@ -45,6 +45,9 @@ _ROWS_PER_BIN = 20
 _HARMLESS_GAP = 0.03
 # Predictions that vary by less than this share of the response are those of a constant.
 _FLAT = 1e-9
+# Shares of a constant's error. A useless fit comes within the first by chance, but not the second.
+_BETTER = 0.995
+_CLEARLY_BETTER = 0.9
 
 
 @dataclass(frozen=True)
@@ -179,23 +182,23 @@ def _of_predictions(average: Average) -> Iterator[Check]:
 
 
 def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -> Check:
-    """A fit may win by either measure, as outliers and rare labels each defeat one of them."""
+    """Compare squared errors, unless the fit clearly wins by a more robust measure."""
     outcome = average.ensemble.outcome
     constant = y.mean() if outcome.width == 1 else np.eye(outcome.width)[y].mean(axis=0)
     # The constant too is judged without the row.
     guessing = outcome.squared_error(constant, y).mean() * (len(y) / max(len(y) - 1, 1)) ** 2
-    ratios = [np.nanmean(outcome.squared_error(left_out, y)) / guessing]
+    value = np.nanmean(outcome.squared_error(left_out, y)) / guessing
     if outcome.labels is None:
-        ratios.append(np.nanmean(np.abs(left_out - y)) / np.abs(y - np.median(y)).mean())
+        robust = np.nanmean(np.abs(left_out - y)) / np.abs(y - np.median(y)).mean()
     else:
         votes = left_out > 0.5 if outcome.width == 1 else left_out.argmax(axis=1)
-        ratios.append(np.mean(votes != y) / np.mean(y != np.bincount(y).argmax()))
-    value = float(np.nanmin(ratios))
+        robust = np.mean(votes != y) / np.mean(y != np.bincount(y).argmax())
+    value = robust if value > _BETTER and robust < _CLEARLY_BETTER else value
     remedy = (
         "On rows that are left out, the fit predicts no better than a constant. It needs better "
         "predictors, or more rows."
     )
-    return Check("beating a constant", value, 1.0, value < 1, remedy)
+    return Check("beating a constant", value, _BETTER, value <= _BETTER, remedy)
 
 
 def binned_labels(probabilities: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:

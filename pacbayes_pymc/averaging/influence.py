@@ -24,9 +24,13 @@ _MANY_ROWS = 400
 _CELLS = 2**16
 # A smaller excess of variance changes no interval's coverage by more than four points.
 _HARMLESS_EXCESS = 1.25
-# In standard errors. The statistic's upper tail is far lighter than a normal's, so under a right
-# model this is passed in about one fit of a hundred.
+# In standard errors. The rows' own spread overstates the error where the excess is large by chance,
+# so under a right model this is passed in about one fit of a hundred.
 _CLEAR = 1.6
+# A normal's σ takes up most of that chance. The variance is then less than this, over the rows.
+_NORMAL_VARIANCE = 1.5
+# Beyond this mean leverage, a correction for it would add more noise than it removes.
+_MOST_LEVERAGE = 0.15
 # Only among so many of the most influential rows can a Pareto k be high.
 _JUDGED_ROWS = 100
 
@@ -104,13 +108,23 @@ def _of_class(average: Average, name: str) -> Influence:
             by_unit = by_row
         # The argument is about a smooth likelihood, and not about a loss or a set of trainings.
         smooth = tempering.loss is None and tempering.weights is None and draws.trace_size is None
-        excess = by_unit.sum() / (2 * tempering.rate * np.mean(totals**2))
+        parameters = 2 * np.mean(totals**2)
+        # Residuals of a fit are smaller than errors, and so is each row's pull on it.
+        shrinkage = (1 - min(parameters / len(by_unit), _MOST_LEVERAGE)) ** 2
+        excess = by_unit.sum() / (tempering.rate * parameters * shrinkage)
         if not (smooth and 0 < excess < np.inf):
             return Influence(by_row)
         batches = np.square(totals).reshape(_BATCHES, -1).mean(axis=1)
-        by_chance = np.square(by_unit).sum() / by_unit.sum() ** 2
         by_sampling = batches.var(ddof=1) / batches.mean() ** 2 / _BATCHES
+        by_chance = np.square(by_unit).sum() / by_unit.sum() ** 2
+    if not ensemble.split.grouped and _learns_sigma(own, theta):
+        by_chance = min(by_chance, _NORMAL_VARIANCE / ensemble.size)
     return Influence(by_row, float(excess), math.sqrt(by_chance + by_sampling))
+
+
+def _learns_sigma(own: BoundClass, theta: np.ndarray) -> bool:
+    sigma = own.predictor.sigma(theta, own.rows.take(slice(1)))
+    return sigma is not None and bool(np.ptp(sigma, axis=0).any())
 
 
 def _centred_energies(
