@@ -112,6 +112,12 @@ def false_alarms() -> None:
     report("false alarms, the worst of these right models", shares["any"].max(), most=0.05)
 
 
+def seconds(method: Callable[..., pb.Fit], table: pd.DataFrame) -> float:
+    return np.median(
+        [timed(lambda: method("y ~ .", table, **QUIET).inclusion)[0] for _ in range(7)]
+    )
+
+
 def cost() -> None:
     rng = np.random.default_rng(0)
     tables = {"diabetes": load_diabetes(as_frame=True).frame.rename(columns={"target": "y"})}
@@ -119,12 +125,7 @@ def cost() -> None:
         x = rng.normal(size=(rows, columns))
         tables[f"{rows} × {columns}"] = frame(x, x[:, :3].sum(axis=1) + rng.normal(size=rows))
     for name, table in tables.items():
-        ours, classical = (
-            np.median(
-                [timed(lambda: method("y ~ .", table, **QUIET).inclusion)[0] for _ in range(7)]
-            )  # noqa: B023
-            for method in (pb.fit, pb.bma)
-        )
+        ours, classical = (seconds(method, table) for method in (pb.fit, pb.bma))
         report(f"{name}: time of pb.fit over pb.bma", ours / classical, most=3)
 
 

@@ -10,7 +10,8 @@ import numpy as np
 
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
-from pacbayes_pymc.core.protocols import BoundClass, Predictor, energies, naming
+from pacbayes_pymc.core.predictor import Predictor, energies
+from pacbayes_pymc.core.protocols import BoundClass, naming
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss

@@ -21,7 +21,7 @@ from pacbayes_pymc.averaging.ensemble import any_of, take
 from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.errors import listing
@@ -29,6 +29,8 @@ from pacbayes_pymc.errors import listing
 MIXING = "mixing"
 EXACT_FIT = "exact fit"
 _PROB = 0.9
+# An alarm needs more standard errors than a lower rate does, which costs little if it is needless.
+_ALARMING_ERRORS = 2.0
 # A row dominates if leaving it out moves the posterior by about a standard deviation, and if its
 # response lies beyond a quantile of the simulated ones by this share of the way from their median.
 # For a normal that is 4.6 standard deviations.
@@ -120,7 +122,7 @@ def _of_influence(average: Average, seed: Seed) -> Iterator[Check]:
             "the posterior says, so its spreads and inclusion probabilities are too sure. Use "
             f"pb.fit, or learning_rate={1 / influence.excess:.2g}."
         )
-        limit = influence.most_excess
+        limit = influence.most_excess(_ALARMING_ERRORS)
         yield Check("over-confidence", value, limit, value <= limit, remedy)
     rows = _dominant_rows(average, influence, seed)
     names = listing(any_of(average.ensemble.rows).index[rows])

@@ -51,7 +51,7 @@ def automatic(ensemble: Ensemble, tempering: Tempering, weighting: str, seed: Se
     is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
     if not (refits and is_calm and len(ensemble.classes) == 1):
         rate, errors = rates.by_prediction(ensemble, tempering, seed, weights, first)
-    if excess > influence.most_excess:
+    if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))
         honest = max(2 ** (-steps / _STEPS_PER_HALVING), min(1, rates.lowest_rate(ensemble)))
         if honest < rate:

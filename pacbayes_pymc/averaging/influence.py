@@ -11,7 +11,8 @@ import numpy as np
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
 from pacbayes_pymc.averaging.measuring import group_sums
-from pacbayes_pymc.core.protocols import BoundClass, energies
+from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
 
@@ -25,10 +26,10 @@ _CELLS = 2**16
 # A smaller excess of variance changes no interval's coverage by more than four points.
 _HARMLESS_EXCESS = 1.25
 # In standard errors. The rows' own spread overstates the error where the excess is large by chance,
-# so under a right model this is passed in about one fit of a hundred.
+# so under a right model this is passed in about one fit of fifty.
 _CLEAR = 1.6
 # A normal's σ takes up most of that chance. The variance is then less than this, over the rows.
-_NORMAL_VARIANCE = 1.5
+_NORMAL_VARIANCE = 2.0
 # Beyond this mean leverage, a correction for it would add more noise than it removes.
 _MOST_LEVERAGE = 0.15
 # Only among so many of the most influential rows can a Pareto k be high.
@@ -68,10 +69,9 @@ class Influence:
         log_excess = sum(w * math.log(own.excess or 1) for w, own in known) / total
         return cls(by_row, math.exp(log_excess), sum(w * own.error for w, own in known) / total)
 
-    @property
-    def most_excess(self) -> float:
-        """The largest excess that is harmless, or may be chance."""
-        return max(_HARMLESS_EXCESS, math.exp(min(_CLEAR * self.error, 10)))
+    def most_excess(self, errors: float = _CLEAR) -> float:
+        """Return the largest excess that is harmless, or within so many standard errors of none."""
+        return max(_HARMLESS_EXCESS, math.exp(errors * self.error))
 
     @property
     def leading_rows(self) -> np.ndarray:

@@ -12,7 +12,7 @@ from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.measuring import group_sums
 from pacbayes_pymc.core.draws import Draws
-from pacbayes_pymc.core.protocols import Predictor, energies
+from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks

@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.fitted import Settings
 from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.protocols import energies
+from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.losses import Loss
 
 # In effect. With fewer, a formula's posterior is its prior.

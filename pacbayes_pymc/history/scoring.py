@@ -10,7 +10,7 @@ from pacbayes_pymc.averaging.average import preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 

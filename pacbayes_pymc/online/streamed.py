@@ -11,7 +11,8 @@ from pacbayes_pymc.averaging.ensemble import Ensemble, bind
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import BoundClass, Specification, energies, naming
+from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
 from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.core.stream import Stream
 from pacbayes_pymc.data import Fingerprint, Rows, Table

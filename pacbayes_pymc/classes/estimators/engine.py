@@ -12,7 +12,8 @@ from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.classes.noise import NoisyDraws, log_noise_density
 from pacbayes_pymc.core.class_prior import ClassPrior, component_table
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
-from pacbayes_pymc.core.protocols import Engine, energies
+from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.errors import PacBayesError, listing
 

@@ -18,7 +18,7 @@ from pacbayes_pymc.classes.estimators.training import (
 )
 from pacbayes_pymc.core.draws import Sampling, Variables
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError

@@ -17,7 +17,7 @@ from pacbayes_pymc.classes.pymc.model.structure import kind_of
 from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Predictor, TraceGroups
+from pacbayes_pymc.core.predictor import Predictor, TraceGroups
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows, Table, blocks
 from pacbayes_pymc.errors import PacBayesError

@@ -9,7 +9,7 @@ import pymc as pm
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
 from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.model.reading import response_names
+from pacbayes_pymc.classes.pymc.model.responses import response_names
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, Specification

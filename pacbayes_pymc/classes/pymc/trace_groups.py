@@ -8,7 +8,7 @@ import pandas as pd
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observed, value_of
 from pacbayes_pymc.core.draws import Variables
-from pacbayes_pymc.core.protocols import TraceGroups
+from pacbayes_pymc.core.predictor import TraceGroups
 from pacbayes_pymc.data import blocks
 
 

@@ -6,7 +6,7 @@ from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import included_terms
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Predictor
+from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows, Table
 
 

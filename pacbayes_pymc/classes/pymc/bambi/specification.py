@@ -16,7 +16,7 @@ from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, twin_of, 
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
 from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.model.reading import with_index
+from pacbayes_pymc.classes.pymc.model.responses import with_index
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.protocols import ClassData, Specification

@@ -25,7 +25,8 @@ from pacbayes_pymc.classes.pymc.model.layout import (
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observed
 from pacbayes_pymc.classes.pymc.model.parameters import Parameters
 from pacbayes_pymc.classes.pymc.model.populations import Populations
-from pacbayes_pymc.classes.pymc.model.reading import Inputs, Reader, own_table
+from pacbayes_pymc.classes.pymc.model.reading import Reader, own_table
+from pacbayes_pymc.classes.pymc.model.responses import Inputs
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
@@ -111,7 +112,7 @@ class Binding:
         table = own_data.with_own_gaps(self.observations, table)
         self._reader = Reader(containers, inputs, self.coords, table)
         if self.observations.imputed_response:
-            table, self.kept = own_data.without_gaps(table, self._reader.response_column(table))
+            table, self.kept = own_data.without_gaps(table, self._reader.response.column(table))
         return _lay_out(graphs, containers, self._reader, table)
 
     @cached_property
@@ -196,7 +197,7 @@ class Binding:
         if not all(np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()):
             return False
         # A repeated experiment has the same predictors, and only its responses tell.
-        given = [name for name in self._reader.response_names if name in table]
+        given = [name for name in self._reader.response.names if name in table]
         return not given or np.array_equal(_response(self._reader, self.outcome, table), own.y)
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
@@ -224,7 +225,7 @@ class Binding:
         columns = self._reader.source(rows)
         columns |= {own.name: own.values for own in observations.imputed_predictors}
         if observations.is_wide:
-            return columns | self._reader.response_source(rows)
+            return columns | self._reader.response.source(rows)
         response: Any = rows.y if self.kept is None else np.where(self.kept, rows.y, np.nan)
         if self.outcome.labels is not None:
             codes = np.nan_to_num(response, nan=-1).astype(int)
@@ -248,8 +249,8 @@ class Binding:
 
 def _response(reader: Reader, outcome: Outcome, table: Table) -> np.ndarray:
     if outcome.values is not None:
-        return reader.wide_response(table)
-    return outcome.encode(table, reader.response_column(table))
+        return reader.response.values(table)
+    return outcome.encode(table, reader.response.column(table))
 
 
 def _lay_out(graphs: ModelGraphs, containers: Containers, reader: Reader, table: Table) -> Layout:
@@ -263,10 +264,10 @@ def _lay_out(graphs: ModelGraphs, containers: Containers, reader: Reader, table:
     def respond(row_shape: tuple[int, ...]) -> tuple[Outcome, np.ndarray]:
         if structure.has_labels:
             count = row_shape[0] if row_shape else 2
-            column = reader.response_column(table)
+            column = reader.response.column(table)
             outcome = Outcome.of_labels(structure.name, count, table, column)
         else:
-            names = reader.value_names() if observations.is_wide else None
+            names = reader.response.value_names() if observations.is_wide else None
             outcome = replace(observations.outcome, values=names)
         return outcome, _response(reader, outcome, table)
 

@@ -8,7 +8,8 @@ import pymc as pm
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
-from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, RowGraphs
+from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.model.row_graphs import RowGraphs
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 
 

@@ -10,7 +10,7 @@ from pytensor.graph.traversal import toposort
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.containers import Containers
-from pacbayes_pymc.classes.pymc.model.reading import Inputs
+from pacbayes_pymc.classes.pymc.model.responses import Inputs
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, listing
 

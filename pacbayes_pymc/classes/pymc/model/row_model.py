@@ -9,8 +9,8 @@ from pytensor.graph.basic import Variable
 from pacbayes_pymc.classes.pymc.interpreter.original import agree
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.model.compiled import CompiledDensity
-from pacbayes_pymc.classes.pymc.model.graphs import RowGraphs
 from pacbayes_pymc.classes.pymc.model.parameters import Parameters
+from pacbayes_pymc.classes.pymc.model.row_graphs import RowGraphs
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.engines import LogFactor

@@ -1,0 +1,153 @@
+"""What hypotheses say about rows, whatever their kind of class."""
+
+from abc import ABC, abstractmethod
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.trace import Trace
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+
+class TraceGroups(ABC):
+    """What a trace holds besides the posterior and a response of one value for each row.
+
+    Attributes
+    ----------
+    has_response
+        Whether the observed variables here include the response, as it has another shape.
+    """
+
+    has_response: bool
+
+    @abstractmethod
+    def constants(self) -> Variables:
+        """Return the data that are not observed."""
+
+    @abstractmethod
+    def further(self) -> Variables:
+        """Return the values of the observed variables that are not the response."""
+
+    @abstractmethod
+    def named(self, responses: np.ndarray, index: pd.Index) -> Variables:
+        """Cut draws of a response with another shape into its variables."""
+
+    @abstractmethod
+    def log_priors(self, theta: np.ndarray) -> Variables:
+        """Return each free variable's log density."""
+
+    @abstractmethod
+    def log_likelihoods(self, theta: np.ndarray) -> Variables:
+        """Return each observed variable's."""
+
+    @abstractmethod
+    def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
+        """Return new values of each observed variable."""
+
+
+class Predictor(ABC):
+    """What hypotheses, which are the rows of `theta`, say about rows of data.
+
+    Attributes
+    ----------
+    by_density
+        Whether it is to be judged by its density, as its mean is slow to find, or is not that of
+        one observed number.
+    has_rows
+        Whether its rows are those of a table, and not merely all values that it observes.
+    joint
+        Why it has no result for each of them, if it has none.
+    """
+
+    by_density: bool = False
+    has_rows: bool = True
+    joint: str | None = None
+
+    @abstractmethod
+    def read(self, table: Table, response: bool) -> Rows:
+        """Check and convert new rows."""
+
+    @abstractmethod
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of predictions, and × labels if there are more than two."""
+
+    @abstractmethod
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of untempered log-likelihoods."""
+
+    @abstractmethod
+    def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        """Return draws × rows of new responses."""
+
+    @abstractmethod
+    def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
+        """Name the draws' values; `by_row` admits variables with a value for each row."""
+
+    def read_new_groups(self, table: Table, response: bool) -> Rows:
+        """Read rows whose groups may have no parameters, if the class can predict those."""
+        return self.read(table, response)
+
+    def require_numbers(self, purpose: str, remedy: str) -> None:
+        """Refuse a class whose means cannot be compared with one response for each row."""
+        if self.by_density and (not self.has_rows or self.censoring_inputs() is not None):
+            raise PacBayesError(
+                f"{purpose} needs rows with one uncensored response each, which this class does "
+                f"not have. {remedy}"
+            )
+
+    def witness(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return results by which a file recognises the class."""
+        return self.predict(theta, rows)
+
+    def trace_groups(self) -> TraceGroups | None:
+        """Return what else belongs in a trace."""
+        return None
+
+    def predict_jointly(
+        self, theta: np.ndarray, rows: Rows, rng: np.random.Generator
+    ) -> np.ndarray:
+        """Predict with effects of its own for each new group."""
+        return self.predict(theta, rows)
+
+    def simulate_new(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
+        """Simulate what is predicted, which unlike what is observed may be uncensored."""
+        return self.simulate(theta, rows, rng)
+
+    def sampled(self, trace: Trace) -> np.ndarray:
+        """Return chains × draws × parameters of a trace that was sampled on the class's rows."""
+        raise PacBayesError("Only a PyMC model can have a trace.")
+
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
+        """Return a normal likelihood's σ, as draws × rows, or × 1 if all rows share it."""
+        return None
+
+    def censoring_inputs(self) -> set[str] | None:
+        """Name the inputs that belong to a response, as a censoring bound or a total does.
+
+        None means that the response is one number, and is never censored.
+        """
+        return None
+
+    def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
+        """Simulate each row with the same random numbers, so that no row affects another."""
+        rng = seed.rng()
+        start = rng.bit_generator.state
+        columns = []
+        for row in range(len(rows)):
+            rng.bit_generator.state = start
+            columns.append(self.simulate_new(theta, rows.take(slice(row, row + 1)), rng)[:, 0])
+        return np.array(columns).swapaxes(0, 1)
+
+
+def energies(predictor: Predictor, theta: np.ndarray, rows: Rows, loss: Loss | None) -> np.ndarray:
+    """Return draws × rows of losses, or without a loss of negative log-likelihoods."""
+    if loss is None:
+        return -predictor.log_likelihood(theta, rows)
+    if loss._reads_density:
+        with np.errstate(over="ignore"):
+            return loss._of_draws(np.exp(predictor.log_likelihood(theta, rows)), rows.y)
+    return loss._of_draws(predictor.predict(theta, rows), rows.y)
