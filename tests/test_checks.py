@@ -128,7 +128,7 @@ def test_dominant_rows_are_named():
 def test_an_exact_fit_and_a_useless_one_fail_their_checks():
     table = rows(50)
     assert "exact fit" in failed(pb.bma("y ~ x", table.assign(y=2 * table.x), **QUICK))
-    useless = table.assign(y=table.y - np.polyval(np.polyfit(table.z, table.y, 1), table.z))
+    useless = table.assign(y=table.y - 0.95 * np.polyval(np.polyfit(table.z, table.y, 1), table.z))
     assert failed(pb.bma("y ~ z", useless, **QUICK)) == {"beating a constant"}
 
 
@@ -166,3 +166,22 @@ def test_right_models_seldom_raise_an_alarm():
     fits = [pb.fit("y ~ x + z", rows(80, seed), **QUICK) for seed in range(100)]
     assert np.mean([bool(failed(fit)) for fit in fits]) <= 0.05
     assert np.mean([fit.learning_rate < 1 for fit in fits]) <= 0.05
+
+
+@slow
+def test_rows_that_are_alike_are_not_sorted_by_their_labels():
+    arm = np.arange(200) % 2
+    table = pd.DataFrame({"arm": arm, "y": np.random.default_rng(0).random(200) < 0.2 + 0.4 * arm})
+    assert not failed(pb.bma(pb.Subsets("y ~ arm", family="binomial"), table, **QUICK))
+
+
+def test_a_curve_that_the_fit_misses_shows_in_the_residuals():
+    table = rows(200)
+    assert "residual trend" in failed(
+        pb.bma("y ~ x", table.assign(y=table.y + table.x**2), **QUICK)
+    )
+
+
+def test_heavy_tails_alone_keep_the_rate():
+    table = rows(1000, noise=lambda x, rng: rng.laplace(size=len(x)))
+    assert pb.fit("y ~ x", table, **QUICK).learning_rate == 1

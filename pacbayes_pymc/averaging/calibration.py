@@ -8,6 +8,7 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import take
 from pacbayes_pymc.averaging.loo import left_out_expectations
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
@@ -23,6 +24,11 @@ _HARMLESS_SHORTFALL = 0.02
 _HARMLESS_DISPERSION = 1.25
 # So many simulated tables show how the dispersion varies under the model.
 _REPLICATES = 200
+# Predictions are compared with responses in up to so many bins, each of so many rows or more.
+_BINS = 10
+_ROWS_PER_BIN = 20
+# In the response's standard deviations: about that of a row among a dozen with one parameter.
+_SLIGHT_PULL = 0.08
 
 
 def some_positions(average: Average, most: int = _ROWS) -> np.ndarray:
@@ -37,11 +43,48 @@ def unit_count(average: Average, positions: np.ndarray) -> int:
     return len(positions) if records is None else len(np.unique(records[positions]))
 
 
-def left_out_predictions(average: Average, positions: np.ndarray) -> np.ndarray:
-    """Return some rows' mean predictions, each without that row."""
-    return left_out_expectations(
-        average.thinned(_DRAWS), positions, lambda own, theta, rows: own.predict(theta, rows)
-    )
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Some rows' responses, with their mean predictions: as `fitted`, and each `left_out`."""
+
+    positions: np.ndarray
+    y: np.ndarray
+    fitted: np.ndarray
+    left_out: np.ndarray
+    units: int
+
+    @classmethod
+    def of(cls, average: Average) -> "Predictions":
+        """Predict a fixed choice of rows."""
+        positions = some_positions(average)
+        thinned = average.thinned(_DRAWS)
+        fitted = thinned.mean(take(average.ensemble.rows, positions))
+        left_out = left_out_expectations(
+            thinned, positions, lambda own, theta, rows: own.predict(theta, rows)
+        )
+        y = average.ensemble.y[positions]
+        return cls(positions, y, fitted, left_out, unit_count(average, positions))
+
+    @cached_property
+    def bins(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Predictions and responses, in bins of like predictions.
+
+        Of more than two labels, each row's most probable one is judged. Leaving a row out moves its
+        prediction away from its response, which would sort rows that are alike by their responses.
+        So where rows hardly pull on their own predictions, they stay in.
+        """
+        pull = np.sqrt(np.nanmean(np.square(self.fitted - self.left_out)))
+        spread = self.y.std() if self.fitted.ndim == 1 else 0.5
+        predicted = self.fitted if pull < _SLIGHT_PULL * spread else self.left_out
+        y = self.y
+        if predicted.ndim > 1:
+            y = predicted.argmax(axis=1) == y
+            predicted = predicted.max(axis=1)
+        count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, _BINS))
+        # Rows with one prediction stay together, since a table may be sorted by its responses.
+        edges = np.unique(np.quantile(predicted, np.linspace(0, 1, count + 1)[1:-1]))
+        which = np.searchsorted(edges, predicted)
+        return [(predicted[which == own], y[which == own]) for own in np.unique(which)]
 
 
 @dataclass(frozen=True, eq=False)

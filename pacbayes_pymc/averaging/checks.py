@@ -9,15 +9,9 @@ import scipy
 
 from pacbayes_pymc.averaging import diagnostics
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.calibration import (
-    LEVEL,
-    Calibration,
-    left_out_predictions,
-    some_positions,
-    unit_count,
-)
+from pacbayes_pymc.averaging.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.averaging.columns import EXACT
-from pacbayes_pymc.averaging.ensemble import any_of, take
+from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.core.execution import Seed
@@ -40,13 +34,12 @@ _BEYOND = 0.8
 # Right models have a row or two with a high Pareto k, more so with few rows.
 _FEW_UNRELIABLE = 2
 _SHARE_UNRELIABLE = 0.02
-# Labels are compared with their probabilities in up to so many bins, each of so many rows or more.
-BINS = 10
-_ROWS_PER_BIN = 20
-# A smaller mean gap between probabilities and frequencies does not matter.
-_HARMLESS_GAP = 0.03
 # Predictions that vary by less than this share of the response are those of a constant.
 _FLAT = 1e-9
+# A smaller mean gap between probabilities and frequencies does not matter, nor does a trend that
+# explains a smaller share of the residuals' variance.
+_HARMLESS_GAP = 0.03
+_HARMLESS_TREND = 0.05
 # Shares of a constant's error. A useless fit comes within the first by chance, but not the second.
 _BETTER = 0.995
 _CLEARLY_BETTER = 0.9
@@ -72,7 +65,7 @@ def table(
         if calibration is not None:
             found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
         if not average.ensemble.joint:
-            found += [*_of_influence(average, seed), *_of_predictions(average)]
+            found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
     found.append(_mixing(average))
     frame = pd.DataFrame(map(asdict, found)).set_index("name").rename_axis("check")
     frame["remedy"] = frame["remedy"].where(~frame["passed"], "")
@@ -84,9 +77,7 @@ def _on_intervals(calibration: Calibration, widens: bool) -> str:
         return "pb.fit with its automatic rate would widen the intervals."
     if calibration.widening(_PROB) is None:
         return "The 90% intervals hold nonetheless."
-    return (
-        "fit.predict widens its intervals to match, but the predictive draws are the model's own."
-    )
+    return "fit.predict widens its intervals, to hold on average. Predictive draws stay narrow."
 
 
 def _coverage(calibration: Calibration, widens: bool) -> Check:
@@ -111,24 +102,27 @@ def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Che
     return Check("over-dispersion", value, limit, not value > limit, remedy)
 
 
-def _of_influence(average: Average, seed: Seed) -> Iterator[Check]:
+def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[Check]:
     if average.tempering.loss is not None:
         return
     influence = Influence.of(average)
     if influence.excess is not None:
         value = influence.excess * average.tempering.rate
+        advice = "Try a likelihood that suits the noise, or" if is_automatic else "Use pb.fit, or"
         remedy = (
             f"From one table to the next, the estimates would vary {value:.2g} times as much as "
-            "the posterior says, so its spreads and inclusion probabilities are too sure. Use "
-            f"pb.fit, or learning_rate={1 / influence.excess:.2g}."
+            "the posterior says, so its spreads and inclusion probabilities are too sure. "
+            f"{advice} learning_rate={1 / influence.excess:.2g}."
         )
         limit = influence.most_excess(_ALARMING_ERRORS)
         yield Check("over-confidence", value, limit, value <= limit, remedy)
     rows = _dominant_rows(average, influence, seed)
+    heavier = "NegativeBinomial" if average.ensemble.outcome.discrete else "StudentT"
+    other = f" or a class with pm.{heavier}" if average.ensemble.outcome.labels is None else ""
     names = listing(any_of(average.ensemble.rows).index[rows])
     remedy = (
         f"Surprising rows dominate the fit. Their index is {names}. Check them for errors. To "
-        "limit their pull, use pb.rbm or a class with pm.StudentT."
+        f"limit their pull, use pb.rbm{other}."
     )
     yield Check("dominant rows", len(rows), 0, not len(rows), remedy)
     count = unreliable_rows(average, influence)
@@ -169,18 +163,18 @@ def _of_predictions(average: Average) -> Iterator[Check]:
     ensemble = average.ensemble
     if ensemble.by_density:
         return
-    positions = some_positions(average)
-    y = ensemble.y[positions]
-    fitted = average.mean(take(ensemble.rows, positions))
-    left_out = left_out_predictions(average, positions)
+    found = Predictions.of(average)
+    has_likelihood = average.tempering.loss is None
     if ensemble.outcome.labels is None:
         message = diagnostics.exact_fit(average)
-        value = np.sqrt(np.nanmean(np.square(y - fitted))) / robust_spread(y)
+        value = np.sqrt(np.nanmean(np.square(found.y - found.fitted))) / robust_spread(found.y)
         yield Check(EXACT_FIT, value, EXACT, message is None, message or "")
-    elif average.tempering.loss is None:
-        yield _label_calibration(left_out, y, unit_count(average, positions))
-    if np.ptp(fitted, axis=0).max() > _FLAT * np.ptp(y):
-        yield _against_a_constant(average, left_out, y)
+        if has_likelihood and message is None:
+            yield _trend(found)
+    elif has_likelihood:
+        yield _label_calibration(found)
+    if np.ptp(found.fitted, axis=0).max() > _FLAT * np.ptp(found.y):
+        yield _against_a_constant(average, found.left_out, found.y)
 
 
 def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -> Check:
@@ -196,37 +190,48 @@ def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -
         votes = left_out > 0.5 if outcome.width == 1 else left_out.argmax(axis=1)
         robust = np.mean(votes != y) / np.mean(y != np.bincount(y).argmax())
     value = robust if value > _BETTER and robust < _CLEARLY_BETTER else value
+    passed = value <= _BETTER
+    if not passed and outcome.labels is None:
+        # A skewed response hides a real gain in noise, but not the order of the rows.
+        excesses = (np.square(left_out - y) - np.square(constant - y)) / guessing
+        is_unclear = excesses.mean() < _ALARMING_ERRORS * scipy.stats.sem(excesses)
+        order = np.corrcoef(scipy.stats.rankdata([left_out, y], axis=1))[0, 1]
+        passed = is_unclear and order * np.sqrt(len(y)) > _ALARMING_ERRORS
     remedy = (
         "On rows that are left out, the fit predicts no better than a constant. It needs better "
         "predictors, or more rows."
     )
-    return Check("beating a constant", value, _BETTER, value <= _BETTER, remedy)
+    return Check("beating a constant", value, _BETTER, passed, remedy)
 
 
-def binned_labels(probabilities: np.ndarray, y: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
-    """Return bins of probabilities, and of whether each came true.
-
-    Of more than two labels, each row's most probable one is judged.
-    """
-    hits = y == 1
-    if probabilities.ndim > 1:
-        hits = probabilities.argmax(axis=1) == y
-        probabilities = probabilities.max(axis=1)
-    count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, BINS))
-    # Rows with one probability stay together, since a table may be sorted by its labels.
-    edges = np.unique(np.quantile(probabilities, np.linspace(0, 1, count + 1)[1:-1]))
-    which = np.searchsorted(edges, probabilities)
-    return [(probabilities[which == own], hits[which == own]) for own in np.unique(which)]
+def _over_bins(found: Predictions, terms: np.ndarray) -> tuple[float, float]:
+    """Return the mean of the bins' χ² terms, and the largest that may be chance."""
+    limit = scipy.stats.chi2.isf(LEVEL, len(terms)) / len(terms)
+    return float(np.nanmean(terms)) * found.units / len(found.y), float(limit)
 
 
-def _label_calibration(probabilities: np.ndarray, y: np.ndarray, units: int) -> Check:
+def _trend(found: Predictions) -> Check:
+    """Each bin is judged by its own squares, so that unequal noise raises no alarm."""
+    residuals = [y - predicted for predicted, y in found.bins]
+    sums = np.array([own.sum() for own in residuals])
+    squares = np.array([own @ own for own in residuals])
+    value, limit = _over_bins(found, sums**2 / squares)
+    share = np.sum(sums**2 / [len(own) for own in residuals]) / squares.sum()
+    remedy = (
+        f"The residuals follow the predictions, which explain {share:.0%} of their variance (see "
+        "pb.plot_residuals). Try curved terms, interactions or a transform of the response."
+    )
+    return Check(
+        "residual trend", value, limit, not value > limit or share < _HARMLESS_TREND, remedy
+    )
+
+
+def _label_calibration(found: Predictions) -> Check:
     """Hosmer and Lemeshow's statistic, with a little more variance for the nearly sure bins."""
-    bins = binned_labels(probabilities, y)
-    gaps = np.array([hits.sum() - own.sum() for own, hits in bins])
-    variances = np.array([(own * (1 - own)).sum() for own, _ in bins]) + 0.5
-    value = float(np.mean(gaps**2 / variances)) * units / len(y)
-    limit = scipy.stats.chi2.isf(LEVEL, len(bins)) / len(bins)
-    gap = np.abs(gaps).sum() / len(y)
+    gaps = np.array([hits.sum() - own.sum() for own, hits in found.bins])
+    variances = np.array([(own * (1 - own)).sum() for own, _ in found.bins]) + 0.5
+    value, limit = _over_bins(found, gaps**2 / variances)
+    gap = np.abs(gaps).sum() / len(found.y)
     remedy = (
         f"The predicted probabilities are off by {gap:.0%} on average (see pb.plot_calibration). "
         "Try curved terms, interactions or another link."

@@ -21,6 +21,8 @@ _DRAWS = 800
 _BATCHES = 10
 # With more rows half as many must do, or this would take longer than a formula's fit.
 _MANY_ROWS = 400
+# The work for an eigenvalue grows as the square of the draws.
+_EIGEN_DRAWS = 200
 # Blocks of this many energies stay in the processor's cache.
 _CELLS = 2**16
 # A smaller excess of variance changes no interval's coverage by more than four points.
@@ -119,12 +121,32 @@ def _of_class(average: Average, name: str) -> Influence:
         by_chance = np.square(by_unit).sum() / by_unit.sum() ** 2
     if not ensemble.split.grouped and _learns_sigma(own, theta):
         by_chance = min(by_chance, _NORMAL_VARIANCE / ensemble.size)
+        if excess > _HARMLESS_EXCESS:
+            excess = min(excess, tempering.rate * _worst_for_the_mean(own, theta) / shrinkage)
     return Influence(by_row, float(excess), math.sqrt(by_chance + by_sampling))
 
 
 def _learns_sigma(own: BoundClass, theta: np.ndarray) -> bool:
     sigma = own.predictor.sigma(theta, own.rows.take(slice(1)))
     return sigma is not None and bool(np.ptp(sigma, axis=0).any())
+
+
+def _worst_for_the_mean(own: BoundClass, theta: np.ndarray) -> float:
+    """Return the largest eigenvalue of the rows' energies' covariance, with σ held still.
+
+    Times the rate, that is the excess in the worst direction of the mean's parameters. Heavy tails
+    alone make only σ too sure, and a lower rate for that would wipe out real effects.
+    """
+    theta = theta[:: len(theta) // _EIGEN_DRAWS]
+    products = np.zeros((len(theta), len(theta)))
+    for part in blocks(len(own.rows), len(theta), _CELLS, own.fewest_rows):
+        rows = own.rows.take(part)
+        sigma = own.predictor.sigma(theta, rows)
+        assert sigma is not None
+        found = np.square(rows.y - own.predictor.predict(theta, rows)) * np.mean(sigma**-2, 0) / 2
+        found -= found.mean(axis=0)
+        products += found @ found.T
+    return float(np.linalg.eigvalsh(np.nan_to_num(products))[-1]) / len(theta)
 
 
 def _centred_energies(

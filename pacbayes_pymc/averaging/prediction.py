@@ -163,7 +163,7 @@ def _widened(
             break
         trial = (possible + impossible) / 2
         trial = trial.round() if whole else trial
-    return possible
+    return possible + 0.0  # rounding leaves -0
 
 
 def _numbers(

@@ -129,6 +129,12 @@ class Fit:
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))
         rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
+        draws = (self._average.posteriors[name].draws for name, _ in self._average.counting())
+        if interval == "mean" and any(own.trace_size for own in draws):
+            raise PacBayesError(
+                "An estimator's trainings differ by their settings alone, and do not show how "
+                "uncertain the mean is. Leave out `interval`."
+            )
         widening = self._fitted.widening(prob) if interval == "response" else None
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
         loss = self._settings.loss

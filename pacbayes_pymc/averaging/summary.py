@@ -33,7 +33,10 @@ def summarise(fitted: Fitted) -> Summary:
     sections = [_weights(average)]
     if TermTables.exist(average):
         leading = fitted.terms.leading(_SHOWN_TERMS)
-        sections.append(Section("Terms, with Monte Carlo errors", leading))
+        heading = "Terms, with Monte Carlo errors"
+        if not average.weighting.follows_evidence and len(average.posteriors) > 1:
+            heading = "Terms, by their share of the stack (which is no probability)"
+        sections.append(Section(heading, leading))
     if fitted.components is not None:
         leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
         sections.append(Section("Components of the prior that fit best", leading))
@@ -79,7 +82,7 @@ def _diagnostics(fitted: Fitted) -> str:
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
     passed = ", ".join(checks.index[checks["passed"]])
     verdict = (
-        f"Passed: {passed}."
+        f"Checked without a finding: {passed}."
         if remarks or not checks["passed"].all()
         else f"No problem was found. Checked: {passed}."
     )

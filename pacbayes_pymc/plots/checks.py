@@ -1,12 +1,11 @@
-"""Pictures of how the rows bear out a fit, each row judged when it is left out."""
+"""Pictures of how the rows bear out a fit."""
 
 from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy
 
-from pacbayes_pymc.averaging.calibration import left_out_predictions, some_positions
-from pacbayes_pymc.averaging.checks import binned_labels
+from pacbayes_pymc.averaging.calibration import Predictions
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.result import Fit, inside
@@ -24,13 +23,10 @@ _NAMED = 5
 _FAR = 3
 
 
-def _left_out(fitted: Fitted) -> tuple[np.ndarray, np.ndarray]:
-    """Return some rows' positions and predictions."""
-    average = fitted.average
-    for own in average.ensemble.classes.values():
+def _predictions(fitted: Fitted) -> Predictions:
+    for own in fitted.average.ensemble.classes.values():
         own.predictor.require_numbers("This plot", "Use ArviZ's plots on fit.traces.")
-    positions = some_positions(average)
-    return positions, left_out_predictions(average, positions)
+    return Predictions.of(fitted.average)
 
 
 def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
@@ -42,8 +38,7 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     fitted = inside(fit)
     ensemble = fitted.average.ensemble
     if ensemble.outcome.labels is not None:
-        positions, probabilities = _left_out(fitted)
-        bins = binned_labels(probabilities, ensemble.y[positions])
+        bins = _predictions(fitted).bins
         stated = np.array([own.mean() for own, _ in bins])
         errors = _BAND * np.sqrt(stated * (1 - stated) / [len(own) for own, _ in bins])
         ax = given_or_new(ax)
@@ -82,26 +77,26 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     require(fit, Fit)
     fitted = inside(fit)
     ensemble = fitted.average.ensemble
-    positions, predicted = _left_out(fitted)
-    y = ensemble.y[positions]
+    found = _predictions(fitted)
+    predicted = found.left_out
     ax = given_or_new(ax)
     ax.axhline(0, color="0.3", linestyle=":")
     if ensemble.outcome.labels is not None:
-        bins = binned_labels(predicted, y)
+        bins = found.bins
         errors = [_BAND * np.sqrt((own * (1 - own)).sum()) / len(own) for own, _ in bins]
         gaps = [hits.mean() - own.mean() for own, hits in bins]
         ax.errorbar([own.mean() for own, _ in bins], gaps, errors, fmt="o")
         ax.set(xlabel="predicted probability", ylabel="mean residual of the bin")
         return ax
     calibration = fitted.calibration
-    residuals = y - predicted if calibration is None else calibration.residuals
+    residuals = found.y - predicted if calibration is None else calibration.residuals
     ax.plot(predicted, residuals, "o", markersize=3.5, alpha=0.6)
     unit = 1.0
     if calibration is None:
         unit = scipy.stats.median_abs_deviation(residuals, scale="normal")
     else:
         ax.axhspan(-_BAND, _BAND, color="0.92", zorder=0)
-    index = any_of(ensemble.rows).index[positions]
+    index = any_of(ensemble.rows).index[found.positions]
     for row in np.argsort(-np.abs(residuals))[:_NAMED]:
         if abs(residuals[row]) > _FAR * unit:
             place = predicted[row], residuals[row]
