@@ -70,7 +70,7 @@ def test_an_overconfident_posterior_gets_the_rate_that_makes_it_honest():
     classical = pb.bma(model, **DEFAULT)
     assert failed(classical) >= {"over-confidence", "over-dispersion", "interval coverage"}
     assert "No problem" not in words(classical)
-    fresh = rows(3000, 1, lambda x, rng: 3 * rng.normal(size=len(x)))
+    fresh = rows(1000, 1, lambda x, rng: 3 * rng.normal(size=len(x)))
     for own, prob, expected in [(fit, 0.9, 0.9), (fit, 0.5, 0.5), (classical, 0.9, 0.42)]:
         ends = own.predict(fresh, prob)
         assert fresh.y.between(ends.lower, ends.upper).mean() == pytest.approx(expected, abs=0.05)

@@ -68,7 +68,9 @@ def test_stacking_finds_the_optimum():
     best = optimize.minimize(
         lambda v: -np.log(special.softmax(v) @ np.exp(scores)).sum(), np.zeros(3)
     )
-    np.testing.assert_allclose(stacking_weights(scores), special.softmax(best.x), atol=2e-3)
+    np.testing.assert_allclose(
+        stacking_weights(scores, np.ones(len(scores))), special.softmax(best.x), atol=2e-3
+    )
 
 
 def test_soil_bic_on_two_columns_by_hand():

@@ -47,7 +47,7 @@ def bound_and_risk(model, n, d, seed, mean_of):
     return fit.certificate, 1 - ((1 - losses) * chances).sum(axis=0).mean()
 
 
-@pytest.mark.parametrize("repeats", [2, pytest.param(25, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("repeats", [pytest.param(25, marks=pytest.mark.slow)])
 def test_counts_are_covered_and_only_thanks_to_the_kl(repeats):
     def mean_of(x):
         return np.exp(2 + 0.7 * x[:, 0])

@@ -126,6 +126,7 @@ def test_a_constant_parameter_and_fewer_draws_than_dimensions(size, rng):
     assert np.isfinite(fit.certificate.kl)
 
 
+@pytest.mark.slow
 def test_from_fits_and_nuts_on_the_applied_model():
     (x, y), (new_x, new_y) = linear_data(40, 2), linear_data(40, 2)
     old = pb.bma(conjugate(x[:30], y[:30]), **DEFAULT)

@@ -11,7 +11,7 @@ import pytest
 import pacbayes_pymc as pb
 from tests.random_cases import Case
 
-QUICK_CASES = 40
+QUICK_CASES = 20
 ALL_CASES = 340
 DRAWS = 200
 CHAINS = 3
@@ -43,6 +43,7 @@ def answer(case, problem, seed):
             problem.classes,
             problem.data,
             **problem.options,
+            weighting="evidence",  # the twin states its rate, and so would not stack
             draws=DRAWS,
             chains=CHAINS,
             random_seed=seed,

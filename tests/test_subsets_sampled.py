@@ -124,7 +124,7 @@ def test_automatic_rate_falls_when_half_of_the_rows_are_too_easy():
 def test_subsets_beside_a_pymc_class_share_the_certified_rows():
     data = table(80, 3).assign(x=lambda d: d["x0"])
     classes = {"terms": "y ~ x0 + x1 + x2", "other": "y ~ x0 + I(x1**2)", "line": polynomial(data)}
-    fit = pb.fit(classes, data, **QUICK)
+    fit = pb.fit(classes, data, weighting="evidence", **QUICK)
     assert [basis.rows.sum() for basis in fit._fitted.certifier.bases] == [56, 72]
     np.testing.assert_allclose(fit.weights, special.softmax(fit.log_normalizer))
     alone = {name: pb.bma(classes[name], data, **QUICK) for name in classes}

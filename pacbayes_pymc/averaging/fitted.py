@@ -156,8 +156,8 @@ class Fitted:
 
     @property
     def has_checks(self) -> bool:
-        """False for a file without any, unless its classes are at hand."""
-        return self.average.ensemble.has_code or bool(self.saved and self.saved.checks is not None)
+        """False for a file that was saved without any."""
+        return self.saved is None or self.saved.checks is not None
 
     @cached_property
     def checks(self) -> pd.DataFrame:

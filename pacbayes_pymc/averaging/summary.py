@@ -76,7 +76,9 @@ def _weights(average: Average) -> Section:
 def _diagnostics(fitted: Fitted) -> str:
     remarks = _remarks(fitted)
     if not fitted.has_checks:
-        return bullets([*remarks, "The file holds no checks. Load it with its classes for those."])
+        return bullets(
+            [*remarks, "The file holds no checks. With its classes, fit.checks runs them."]
+        )
     checks = fitted.checks
     # These two only gather warnings that stand among the remarks already.
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")

@@ -22,14 +22,20 @@ from pacbayes_pymc.losses import _Clipped
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.
 _MOST_EM_STEPS = 5000
-# The mean log score that stacking may leave ungained, and the weight below which a class is out.
+# The mean log score that stacking may leave ungained.
 _STACKING_TOLERANCE = 1e-5
+# A smaller weight is what EM has left on its way to 0.
+_LEAST_WEIGHT = 5e-4
 # Gives the weights a Monte Carlo error of at most 0.03.
 _BOOTSTRAPS = 300
 # Weights from nine tenths of the rows are nearly those from all.
 _FOLDS = 10
 # In standard errors. Stacking loses little where one class is right, so a modest gain suffices.
 _CLEAR_GAIN = 1.0
+# For each row, this much log score is worth giving up probabilities for: 1% of a squared error.
+_WORTHWHILE_GAIN = 0.005
+# With few rows the standard error is itself unsure, and less than this in all shows nothing.
+_LEAST_TOTAL_GAIN = 1.5
 # Classes are twins if their rows' log scores, or their errors over the typical one, differ by less
 # than this in root mean square, and by less than the last number in sum.
 _TWIN_SCORES = 0.03
@@ -124,6 +130,8 @@ def better_stack(average: Average) -> Weighting | None:
         gains = pd.Series(gains).groupby(ensemble.records).sum().to_numpy()
     if len(gains) < _FOLDS or gains.mean() <= _CLEAR_GAIN * scipy.stats.sem(gains):
         return None
+    if gains.sum() < max(_WORTHWHILE_GAIN * ensemble.size, _LEAST_TOTAL_GAIN):
+        return None
     weights = stacking_weights(scores, ensemble.prior_weights)
     return Stored(log_of(weights), np.full(len(weights), np.nan), Stacking.name)
 
@@ -195,7 +203,7 @@ def _shared(
 ) -> np.ndarray:
     """Divide each leader's weight among its twins, as their prior weights do."""
     totals = np.zeros(len(twins))
-    totals[leaders] = np.where(weights > _STACKING_TOLERANCE, weights, 0)
+    totals[leaders] = np.where(weights > _LEAST_WEIGHT, weights, 0)
     shares = prior / np.maximum(np.bincount(twins, prior)[twins], np.finfo(float).tiny)
     return totals[twins] * shares / totals.sum()
 

@@ -183,7 +183,9 @@ class Binding:
             self.populations.evaluate(lambda theta, rows: predict(rows, theta), theta, rows)
         else:
             predict(rows, theta)
-        if not (self.separate or row_effects or self._are_training_rows(table, rows)):
+        if self.separate or row_effects or self._are_training_rows(table, rows):
+            return
+        if self._layout.mixes_predictions:
             warn(
                 "The model makes a row's prediction depend on the rows that come with it, as "
                 "x - x.mean() does. So these results are not comparable with the training rows'. "

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
@@ -50,6 +51,12 @@ class Layout:
     separate: bool
     functions: tuple[Batched, ...]
     row_effects: tuple[str, ...] = ()
+
+    @cached_property
+    def mixes_predictions(self) -> bool:
+        """Whether a row's prediction depends on which rows come with it."""
+        theta = _probes(self.model.parameters)
+        return not self.separate and separation.predicts_by_neighbours(self.model, theta, self.rows)
 
 
 def first_layout(

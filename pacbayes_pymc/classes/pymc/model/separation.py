@@ -108,6 +108,12 @@ def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tu
     return agrees, agrees
 
 
+def predicts_by_neighbours(model: RowModel, theta: np.ndarray, rows: Rows) -> bool:
+    """Whether a row's prediction, and not just its likelihood, changes with the other rows."""
+    alone = model.predict(theta, _detached(rows, np.zeros(len(rows), dtype=int)))
+    return not np.allclose(alone[:, 0], model.predict(theta, rows)[:, 0], equal_nan=True)
+
+
 def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     """Say why a row's prediction is not a function of its own predictors, though probes agree."""
     structure = model.parameters.graphs.structure
