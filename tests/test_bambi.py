@@ -61,7 +61,6 @@ def by_bambi(model, fit, table):
         ("y ~ hsgp(x, m=5, c=2)", "gaussian"),
         ("wins ~ scale(x) + offset(np.log(n))", "negativebinomial"),
         ("p(wins, n) ~ x + (1 | kind:g)", "binomial"),
-        ("weighted(wins, n) ~ x + passed", "poisson"),
         ("passed ~ x", "bernoulli"),
         ("grade['high'] ~ x", "bernoulli"),
         ("grade ~ x + (1 | g)", "categorical"),
@@ -91,6 +90,15 @@ def test_predictions_are_bambis_own(bmb, formula, family, tmp_path):
         fit.certify(TRAIN)
     fit.save(tmp_path / "fit.nc")
     assert pb.load(tmp_path / "fit.nc", model).predict(predictors).equals(table)
+
+
+def test_weighted_rows_are_fitted_and_predicted_but_not_certified(bmb):
+    model = bmb.Model("weighted(wins, n) ~ x + passed", TRAIN, family="poisson")
+    fit = pb.bma(model, **SMALL)
+    np.testing.assert_allclose(fit.predict(FRESH)["mean"], by_bambi(model, fit, FRESH))
+    assert fit.certificate is None
+    with pytest.raises(pb.PacBayesError, match="only to its own rows"):
+        pb.bma(model, rows(80, 2), **SMALL)
 
 
 @tolerate_warnings

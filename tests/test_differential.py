@@ -47,7 +47,7 @@ def test_as_a_prior(case):
     # Given its parent, each draw's place in the density is uniform. So the hierarchy is kept.
     column = theta[:, -1]
     whole = case in differential.WHOLE
-    grid = np.arange(-3, 200) if whole else np.quantile(column, np.linspace(0.002, 0.998, 401))
+    grid = np.arange(-3, 200) if whole else np.nanquantile(column, np.linspace(0.002, 0.998, 401))
     points = np.stack(np.broadcast_arrays(theta[:400, :1], grid), axis=-1).reshape(-1, 2)
     log_joint = sum(term.values(points) for term in parameters.prior.target).reshape(400, -1)
     log_parent = stats.norm.logpdf(theta[:400, :1], 0, 0.7)

@@ -351,3 +351,18 @@ def test_predictions_that_depend_on_their_neighbours_come_with_a_warning():
     assert fit.predict(TRAIN).equals(fit.predict())
     with pytest.warns(pb.PacBayesWarning, match="rows that come with it"):
         fit.predict(TRAIN[:3])
+
+
+@slow
+def test_a_custom_likelihood_reads_the_new_rows_of_a_further_variable():
+    with pm.Model() as model:
+        x = pm.Normal("x", pm.Normal("centre"), observed=TRAIN.x)
+        pm.CustomDist(
+            "u",
+            pm.Normal("b") * x,
+            dist=lambda m, size: pm.Normal.dist(m, size=size),
+            observed=TRAIN.u,
+        )
+    slope = evidence(TRAIN[["x"]].to_numpy(), TRAIN.u)[1]
+    found = pb.bma(model, **SMALL).predict({"x": [1.0, -2.0]})["mean"]
+    np.testing.assert_allclose(found, slope * [1, -2], rtol=0.03)

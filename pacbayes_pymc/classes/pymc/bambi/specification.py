@@ -75,6 +75,12 @@ class _BambiBinding(Binding):
         self._twin = twin
         self._everything = [*twin.containers, twin.response]
         self._frame = self._columns(Table(twin.rows) if table is None else table, self._everything)
+        is_weighted = design.response_term(bambi).is_weighted
+        if is_weighted and not np.array_equal(self._frame, twin.rows[self._frame.columns]):
+            raise PacBayesError(
+                "Bambi builds the weights of weighted() into the likelihood, so the model can be "
+                "fitted only to its own rows. Leave out `data`."
+            )
         super().__init__(Reading(model), self._arrays(self._frame, self._everything, False))
         self._mixes_rows = self._first_to_mix_rows()
         causes = list(_uses_of_rows(bambi))

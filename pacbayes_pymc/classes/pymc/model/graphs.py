@@ -9,7 +9,6 @@ from typing import Any
 
 import pytensor
 import pytensor.tensor as pt
-from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import CircularTransform
 from pytensor.graph.basic import Variable
@@ -22,6 +21,7 @@ from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.classes.pymc.model import roles
+from pacbayes_pymc.classes.pymc.model.means import resized
 from pacbayes_pymc.classes.pymc.model.quadrature import drawable
 from pacbayes_pymc.classes.pymc.model.structure import Structure
 from pacbayes_pymc.errors import PacBayesError
@@ -215,7 +215,7 @@ class PriorGraphs:
         """New values, in this shape, of one of the further observed variables."""
         others = {x: value for x, value in self.natural.items() if x is not rv}
         (own,) = substitute([rv], others)
-        sized = change_dist_size(own, shape[: rv.ndim - rv.owner.op.ndim_supp])
+        sized = resized(own, shape[: rv.ndim - rv.owner.op.ndim_supp])
         return Sampler(self.values, [drawable(sized)])
 
     @exclusive

@@ -5,10 +5,12 @@ from typing import Any
 import numpy as np
 import pytensor.tensor as pt
 from pymc.distributions import moments
+from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
+from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, is_random, substitute
 from pacbayes_pymc.classes.pymc.model import roles, truncation
 from pacbayes_pymc.core.versions import inner_graph
 
@@ -31,6 +33,21 @@ def is_custom(rv: Variable) -> bool:
     return any(
         kind.__module__.endswith("distributions.custom") for kind in type(rv.owner.op).__mro__
     )
+
+
+def resized(rv: TensorVariable, size: Any) -> TensorVariable:
+    """Give a distribution another size.
+
+    PyMC gives a resized `CustomDist` the parameters that it was first made with, even in a copy of
+    the model. So here it gets its own back.
+    """
+    found = change_dist_size(rv, size)
+    if not (is_custom(rv) and hasattr(rv.owner.op, "inner_outputs")):
+        return found
+    own = iter(x for x in rv.owner.inputs[1:] if not is_generator(x))
+    new_size, *others = found.owner.inputs
+    inputs = [new_size, *(x if is_generator(x) else next(own) for x in others)]
+    return applied(found.owner, inputs).outputs[found.index]
 
 
 def mean(rv: TensorVariable) -> TensorVariable:

@@ -8,7 +8,6 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import moments
-from pymc.distributions.shape_utils import change_dist_size
 from pymc.distributions.transforms import _default_transform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
@@ -23,6 +22,7 @@ from pacbayes_pymc.classes.pymc.model.means import (
     as_probabilities,
     kind_of,
     mean,
+    resized,
     with_unit_sum,
 )
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observations, Observed
@@ -258,9 +258,7 @@ class Structure:
         if self.observations.form is not Form.ROWS:
             return self.distributions
         return [
-            change_dist_size(
-                own.rv, (rows, *own.shape[1 : own.rv.ndim - own.rv.owner.op.ndim_supp])
-            )
+            resized(own.rv, (rows, *own.shape[1 : own.rv.ndim - own.rv.owner.op.ndim_supp]))
             for own in self.observations.response
             if own.rv is not None
         ]
