@@ -8,6 +8,7 @@ nav:
       - models.md
       - checks.md
       - formulas.md
+      - glm.md
       - tempering.md
       - certificates.md
       - comparison.md

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import check_is_fitted, validate_data
+from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging import fitting
@@ -49,11 +49,14 @@ class _OverSubsets(BaseEstimator):
         self.chains = chains
         self.random_state = random_state
 
-    def _average(self, X: np.ndarray, y: np.ndarray, family: str) -> None:
+    def _average(self, X: np.ndarray, y: np.ndarray, family: str, sample_weight: Any) -> None:
         options = self.get_params(deep=False)
         priors = {name: options.pop(name) for name in _FOR_SUBSETS}
         seed = options.pop("random_state")
         data = pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).assign(y=y)
+        if sample_weight is not None:
+            data["weight"] = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
+            priors["weights"] = "weight"
         subsets = Subsets("y ~ .", family=family, **priors)
         fit = fitting.fit(subsets, data, random_seed=seed, progressbar=False, **options)
         means = fit.coefficients["mean"].to_numpy()
@@ -90,10 +93,10 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
     more than a shift and a scale from the same rows voids the certificate.
     """
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Average the subsets."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Average the subsets. A row of weight 2 has half the variance, as in R's ``lm``."""
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, dtype=np.float64)
-        self._average(X, y, "gaussian")
+        self._average(X, y, "gaussian", sample_weight)
         return self
 
     def predict(self, X: Any) -> np.ndarray:
@@ -118,8 +121,8 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         tags.classifier_tags.multi_class = False
         return tags
 
-    def fit(self, X: Any, y: Any) -> Self:
-        """Average the subsets."""
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Average the subsets. A row of weight 2 counts as two rows, as in R's ``glm``."""
         X, y = validate_data(self, X, y, ensure_min_samples=2, dtype=np.float64)
         check_classification_targets(y)
         if type_of_target(y) != "binary":
@@ -129,7 +132,7 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         self.classes_, codes = np.unique(y, return_inverse=True)
         if len(self.classes_) < 2:
             raise PacBayesError("The response has only one class.")
-        self._average(X, codes, "binomial")
+        self._average(X, codes, "binomial", sample_weight)
         return self
 
     def predict_proba(self, X: Any) -> np.ndarray:

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.subsets.solvers import exact, solver
+from pacbayes_pymc.classes.subsets.solvers import exact, solver, wide
 from tests.models import DEFAULT, QUICK, draws_of, shared_table
 from tests.subsets_reference import brute_force, columns, crime, table, with_factor
 
@@ -188,3 +188,17 @@ def test_thinning_keeps_large_weights_and_all_means(seed):
     assert len(positions) <= 301
     assert set(np.flatnonzero(weights > 1 / 300)) <= set(positions)
     assert thin @ positions == pytest.approx(weights @ np.arange(5000), abs=30)
+
+
+@pytest.mark.parametrize("options", [{}, {"always": "g"}, {"candidates": "nested"}])
+@pytest.mark.parametrize("learned", [False, True])
+def test_a_wide_factor_scores_as_it_does_column_by_column(options, learned, monkeypatch):
+    subsets = pb.Subsets("y ~ x0 + g + x1", **options)
+    past = pb.bma(subsets, with_factor(seed=1), **QUICK)
+    prior = pb.MixturePrior.from_traces(past, subsets) if learned else None
+    plain = pb.bma(subsets, with_factor(), prior=prior, **QUICK)
+    monkeypatch.setattr(wide, "_WIDE", 2)
+    quick = pb.bma(subsets, with_factor(), prior=prior, **QUICK)
+    np.testing.assert_allclose(quick.log_normalizer, plain.log_normalizer, atol=1e-9)
+    np.testing.assert_allclose(quick.inclusion, plain.inclusion, atol=1e-9)
+    np.testing.assert_allclose(quick.coefficients, plain.coefficients, atol=1e-9)

@@ -32,9 +32,11 @@ _SLIGHT_PULL = 0.08
 
 
 def some_positions(average: Average, most: int = _ROWS) -> np.ndarray:
-    """Return all rows' positions, or a fixed random choice of them."""
-    size = average.ensemble.size
-    return np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+    """Return the position of each case's row, for all cases or a fixed random choice of them."""
+    ends = np.cumsum(average.ensemble.repeats)
+    size = int(ends[-1])
+    cases = np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+    return np.searchsorted(ends, cases, side="right")
 
 
 def unit_count(average: Average, positions: np.ndarray) -> int:

@@ -43,6 +43,8 @@ _HARMLESS_TREND = 0.05
 # Shares of a constant's error. A useless fit comes within the first by chance, but not the second.
 _BETTER = 0.995
 _CLEARLY_BETTER = 0.9
+# The family and the distribution with heavier tails, by whether the response is a count.
+_HEAVIER = {False: ("student-t", "StudentT"), True: ("negative-binomial", "NegativeBinomial")}
 
 
 @dataclass(frozen=True)
@@ -93,9 +95,13 @@ def _coverage(calibration: Calibration, widens: bool) -> Check:
 def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Check:
     value = calibration.dispersion
     limit = calibration.most_dispersion
-    better = "a likelihood with more noise or heavier tails, such as pm.StudentT"
+    better = (
+        "a likelihood with more noise or heavier tails, such as family='student-t' or pm.StudentT"
+    )
     if average.ensemble.outcome.discrete:
-        better = "a class with pm.NegativeBinomial or pm.BetaBinomial"
+        better = (
+            "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
+        )
     remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
     if calibration.coverage(_PROB) >= calibration.least_coverage(_PROB):
         remedy += f" {_on_intervals(calibration, widens)}"
@@ -117,8 +123,12 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         limit = influence.most_excess(_ALARMING_ERRORS)
         yield Check("over-confidence", value, limit, value <= limit, remedy)
     rows = _dominant_rows(average, influence, seed)
-    heavier = "NegativeBinomial" if average.ensemble.outcome.discrete else "StudentT"
-    other = f" or a class with pm.{heavier}" if average.ensemble.outcome.labels is None else ""
+    family, heavier = _HEAVIER[average.ensemble.outcome.discrete]
+    other = (
+        f", family='{family}' or a class with pm.{heavier}"
+        if average.ensemble.outcome.labels is None
+        else ""
+    )
     names = listing(any_of(average.ensemble.rows).index[rows])
     remedy = (
         f"Surprising rows dominate the fit. Their index is {names}. Check them for errors. To "
@@ -142,10 +152,8 @@ def _dominant_rows(average: Average, influence: Influence, seed: Seed) -> np.nda
     if not len(leading):
         return leading
     if ensemble.outcome.labels is not None:
-        chances = left_out_expectations(
-            average, leading, lambda own, theta, rows: np.exp(own.log_likelihood(theta, rows))
-        )
-        return leading[chances < LEVEL / ensemble.size]
+        chances = left_out_expectations(average, leading, _chances)
+        return leading[chances < LEVEL / ensemble.repeats.sum()]
     rng = seed.rng("dominant")
 
     def beyond(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
@@ -157,6 +165,12 @@ def _dominant_rows(average: Average, influence: Influence, seed: Seed) -> np.nda
         return 1.0 * found.reshape(len(theta), len(rows), -1)
 
     return leading[left_out_expectations(average, leading, beyond).min(axis=1) < _FAR_QUANTILE]
+
+
+def _chances(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the probability of each row's label, whatever its weight."""
+    weights = predictor.case_weights(rows)
+    return np.exp(predictor.log_likelihood(theta, rows) / (1 if weights is None else weights))
 
 
 def _of_predictions(average: Average) -> Iterator[Check]:

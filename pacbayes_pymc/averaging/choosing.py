@@ -13,8 +13,8 @@ from pacbayes_pymc.core.execution import Seed
 
 # Rates that answer over-confidence lie on a grid, so that the seed seldom changes them.
 _STEPS_PER_HALVING = 4
-# Five refits a rate are spared where the fit has fewer effective parameters than this for each row,
-# and shows no over-confidence at all. A lower rate has nothing to mend there.
+# The search is spared where a formula has fewer effective parameters than this for each row, and
+# shows no over-confidence at all. A lower rate has nothing to mend there.
 _FEW_PARAMETERS_PER_ROW = 0.2
 _SLIGHT_EXCESS = 1.2
 
@@ -47,9 +47,9 @@ def automatic(ensemble: Ensemble, tempering: Tempering, weighting: str, seed: Se
     excess = influence.excess or 1.0
     rate = 1.0
     errors = {}
-    refits = all(own.engine.refits_cheaply(tempering) for own in ensemble.classes.values())
+    is_one_formula = len(ensemble.classes) == 1 and ensemble.first.terms is not None
     is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
-    if not (refits and is_calm and len(ensemble.classes) == 1):
+    if not (is_one_formula and is_calm):
         rate, errors = rates.by_prediction(ensemble, tempering, seed, weights, first)
     if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))

@@ -53,6 +53,8 @@ def remarks(average: Average) -> list[str]:
     ensemble = average.ensemble
     if ensemble.outcome.labels is None or average.tempering.loss is not None:
         return []
+    if not _may_fit_exactly(average):
+        return []
     rows = some_rows(ensemble.rows, _ROWS)
     labels = any_of(rows).y
     if len(labels) - np.bincount(labels).max() < _FEWEST_OF_A_LABEL:
@@ -100,11 +102,15 @@ def _astray(average: Average) -> str | None:
     )
 
 
+def _may_fit_exactly(average: Average) -> bool:
+    classes = average.ensemble.classes.values()
+    return any(own.engine.may_fit_exactly(average.tempering) for own in classes)
+
+
 def exact_fit(average: Average) -> str | None:
     rows = some_rows(average.ensemble.rows, _ROWS)
     y = any_of(rows).y
-    engines = [own.engine for own in average.ensemble.classes.values()]
-    if len(y) < _FEWEST_ROWS or not any(own.may_fit_exactly(average.tempering) for own in engines):
+    if len(y) < _FEWEST_ROWS or not _may_fit_exactly(average):
         return None
     mean = average.mean(rows)
     tolerance = EXACT * robust_spread(y)
@@ -179,8 +185,9 @@ def _overdispersed(average: Average) -> str | None:
     return (
         f"The counts vary more than the likelihood allows: {outside.mean():.0%} of them lie "
         "outside all that the fit simulates. Intervals are then too narrow, and weights and "
-        "inclusion too sure. Use a PyMC class with pm.NegativeBinomial or pm.BetaBinomial, or "
-        "pb.fit with its automatic rate. The certificate holds regardless."
+        "inclusion too sure. Use family='negative-binomial', a PyMC class with "
+        "pm.NegativeBinomial or pm.BetaBinomial, or pb.fit with its automatic rate. The "
+        "certificate holds regardless."
     )
 
 

@@ -1,8 +1,8 @@
 """The classes of an average with their rows, before any is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -17,9 +17,10 @@ from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
 from pacbayes_pymc.data.split import Claim, Split
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, warn
 
 ByClass = Mapping[str, Rows]
+WHY_DROPPED = "for missing values, or for a weight or trials of 0"
 # Two classes may hold the same response, one of them in single precision.
 _SINGLE_PRECISION = 1e-6
 
@@ -62,11 +63,15 @@ Member = BoundClass | SavedClass
 
 @dataclass(frozen=True, eq=False)
 class Ensemble:
-    """The classes by name, their prior weights, which sum to 1, and the split of their rows."""
+    """The classes by name, their prior weights, which sum to 1, and the split of their rows.
+
+    `dropped` counts the rows of the user's table that some class could not use.
+    """
 
     members: Mapping[str, Member]
     prior_weights: np.ndarray
     split: Split
+    dropped: int = 0
 
     @property
     def has_code(self) -> bool:
@@ -148,6 +153,28 @@ class Ensemble:
         if all(own.predictor.has_rows for own in self.classes.values()):
             self.outcome.check_varies(self.first.data.rows.y)
 
+    def usable(self, data: Any, response: bool, groups: Any = None) -> tuple[Any, Any]:
+        """Return new rows and their `groups`, without those that some class leaves out."""
+        if data is None:
+            return None, groups
+        marks = {name: partial(own.unusable, response=response) for name, own in self.data.items()}
+        data, groups, dropped = _usable(marks, data, groups)
+        if dropped:
+            warn(f"{dropped} of these rows are left out, {WHY_DROPPED}.")
+        return data, groups
+
+    def case_weights(self, rows: ByClass) -> np.ndarray:
+        """Return how much each row counts in a mean score; on average 1."""
+        stated = (own.predictor.case_weights(rows[name]) for name, own in self.classes.items())
+        weights = next((own for own in stated if own is not None), np.ones(len(any_of(rows))))
+        return weights / weights.mean()
+
+    @cached_property
+    def repeats(self) -> np.ndarray:
+        """How many equal cases each of `rows` stands for. The classes agree on that."""
+        found = self.first.predictor.repeats(self.first.rows)
+        return np.ones(self.size) if found is None else found
+
     def read(self, data: object, response: bool, new_groups: bool = False) -> ByClass:
         """Check and convert the user's rows; None means the training rows."""
         if data is None:
@@ -168,6 +195,10 @@ def bind(
     groups: Any = None,
 ) -> Ensemble:
     """Let every class read the table, check that all see the same responses, and split the rows."""
+    dropped = 0
+    if data is not None:
+        marks = {name: own._unusable for name, own in named.items()}
+        data, groups, dropped = _usable(marks, data, groups)
     read = {}
     for name, specification in named.items():
         with naming(name):
@@ -183,7 +214,34 @@ def bind(
         grouping = groups_of(first, groups, table)
     records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
     split = split_of(read, records, grouping, sampling)
-    return Ensemble(bound_classes(read, split, sampling), weights, split)
+    return Ensemble(bound_classes(read, split, sampling), weights, split, dropped)
+
+
+def _usable(
+    marks: Mapping[str, Callable[[Table], np.ndarray | None]], data: Any, groups: Any
+) -> tuple[Any, Any, int]:
+    """Drop for all classes the rows that any marks, so that they are compared on the same ones."""
+    found = []
+    for name, mark in marks.items():
+        with naming(name):
+            found.append(mark(table_for(name, data)))
+    masks = [own for own in found if own is not None and own.any()]
+    if not masks:
+        return data, groups, 0
+    unusable = np.any(masks, axis=0)
+    if unusable.all():
+        raise PacBayesError(
+            f"All {len(unusable)} rows would be dropped, {WHY_DROPPED}. Leave out the columns "
+            "that are mostly missing."
+        )
+    if isinstance(data, OwnData):
+        data = OwnData({name: Table(own).without(unusable) for name, own in data.items()})
+    else:
+        data = Table(data).without(unusable)
+    is_matched = isinstance(groups, pd.Series) and groups.index.is_unique
+    if np.shape(groups) == unusable.shape and not is_matched:
+        groups = np.asarray(groups, dtype=object)[~unusable]
+    return data, groups, int(unusable.sum())
 
 
 def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
@@ -274,7 +332,7 @@ def _difference(first: ClassData, other: ClassData) -> str | None:
         return "different responses"
     further = [np.sort(np.concatenate([[0], *map(np.ravel, x.further)])) for x in (first, other)]
     if len(further[0]) != len(further[1]) or not _are_alike(*further):
-        return "likelihoods for different observations besides the response"
+        return "likelihoods for different observations besides the response, or other weights"
     return None
 
 

@@ -45,8 +45,9 @@ class Influence:
     Attributes
     ----------
     by_row
-        The variance of each row's tempered energy. It is about twice the KL by which leaving the
-        row out would move the posterior, and its sum is the effective number of parameters.
+        The variance of each row's tempered energy, or of one case that it stands for. It is about
+        twice the KL by which leaving that out would move the posterior, and its sum over the cases
+        is the effective number of parameters.
     excess
         How many times the estimates vary more than the posterior at rate 1 says: the sandwich
         variance over the posterior's. None if the draws cannot tell.
@@ -91,10 +92,13 @@ def _of_class(average: Average, name: str) -> Influence:
     by_row = np.empty(ensemble.size)
     totals = np.zeros(len(theta))
     rates = tempering.row_rates(ensemble.size)
+    repeats = ensemble.repeats if tempering.loss is None else np.ones(ensemble.size)
 
     def tempered(rows: np.ndarray | slice) -> np.ndarray:
         found = _centred_energies(average, own, theta, rows)
-        by_row[rows] = np.einsum("jn,jn->n", found, found) / len(theta) * rates[rows] ** 2
+        by_row[rows] = (
+            np.einsum("jn,jn->n", found, found) / len(theta) * (rates[rows] / repeats[rows]) ** 2
+        )
         totals[:] += found @ rates[rows]
         return found
 
@@ -104,6 +108,7 @@ def _of_class(average: Average, name: str) -> Influence:
             everyone = np.arange(ensemble.size)
             sums = group_sums(tempered, everyone, ensemble.records, len(theta), own.fewest_rows)
             by_unit = np.concatenate([found.var(axis=0) for *_, found in sums]) * tempering.rate**2
+            repeats = np.ones(len(by_unit))
         else:
             for part in blocks(ensemble.size, len(theta), _CELLS, own.fewest_rows):
                 tempered(part)
@@ -112,13 +117,13 @@ def _of_class(average: Average, name: str) -> Influence:
         smooth = tempering.loss is None and tempering.weights is None and draws.trace_size is None
         parameters = 2 * np.mean(totals**2)
         # Residuals of a fit are smaller than errors, and so is each row's pull on it.
-        shrinkage = (1 - min(parameters / len(by_unit), _MOST_LEVERAGE)) ** 2
-        excess = by_unit.sum() / (tempering.rate * parameters * shrinkage)
+        shrinkage = (1 - min(parameters / repeats.sum(), _MOST_LEVERAGE)) ** 2
+        excess = repeats @ by_unit / (tempering.rate * parameters * shrinkage)
         if not (smooth and 0 < excess < np.inf):
             return Influence(by_row)
         batches = np.square(totals).reshape(_BATCHES, -1).mean(axis=1)
         by_sampling = batches.var(ddof=1) / batches.mean() ** 2 / _BATCHES
-        by_chance = np.square(by_unit).sum() / by_unit.sum() ** 2
+        by_chance = repeats @ np.square(by_unit) / (repeats @ by_unit) ** 2
     if not ensemble.split.grouped and _learns_sigma(own, theta):
         by_chance = min(by_chance, _NORMAL_VARIANCE / ensemble.size)
         if excess > _HARMLESS_EXCESS:

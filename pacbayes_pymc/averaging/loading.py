@@ -20,7 +20,7 @@ from pacbayes_pymc.averaging.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.averaging.saving import witness
+from pacbayes_pymc.averaging.saving import OPTIONAL_TABLES, witness
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.certificate import Certificate
@@ -119,7 +119,13 @@ def _posterior(record: dict[str, Any]) -> Posterior:
     tables = {name: table.copy for name, table in record["tables"].items()}
     terms = None
     if "inclusion" in tables:
-        terms = TermResults(tables["inclusion"], tables["coefficients"], tables["models"])
+        terms = TermResults(
+            tables["inclusion"],
+            tables["coefficients"],
+            tables["models"],
+            shrinks=record.get("shrinks", False),
+            **{name: tables.get(name) for name in OPTIONAL_TABLES},
+        )
     return KnownPosterior(
         record["log_normalizer"],
         Draws(
@@ -152,7 +158,7 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = Groups.from_record(record["groups"])
     split = Split(np.zeros(0, dtype=int), record["records"], Claim(), groups)
-    return Ensemble(members, record["prior_weights"], split)
+    return Ensemble(members, record["prior_weights"], split, record.get("dropped", 0))
 
 
 def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
@@ -169,7 +175,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
         with naming(name):
             _check_same(own, stored[name])
         classes[name] = replace(own, conventions=stored[name]["conventions"])
-    return ReopenedEnsemble(classes, record["prior_weights"], split)
+    return ReopenedEnsemble(classes, record["prior_weights"], split, record.get("dropped", 0))
 
 
 def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:

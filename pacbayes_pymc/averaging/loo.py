@@ -87,7 +87,8 @@ def _by_block(
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Yield some rows' positions, classes × rows of log weights without each, and further values.
 
-    With `groups`, a row's whole group is left out with it. By default all rows are covered.
+    With `groups`, a row's whole group is left out with it. Otherwise only one case is, of a row
+    that stands for several. By default all rows are covered.
     """
     ensemble = average.ensemble
     rates = average.tempering.row_rates(ensemble.size)
@@ -96,11 +97,13 @@ def _by_block(
     thetas = [own.weighted for own in draws]
     classes = [ensemble.classes[name] for name in counting]
     cuts = np.cumsum([len(theta) for theta in thetas])
+    by_case = groups is None and average.tempering.loss is None and ensemble.repeats.max() > 1
 
     def all_energies(rows: np.ndarray) -> np.ndarray:
         loss = average.tempering.loss
         pairs = zip(classes, thetas, strict=True)
-        return np.vstack([energies(c.predictor, t, c.rows.take(rows), loss) for c, t in pairs])
+        found = np.vstack([energies(c.predictor, t, c.rows.take(rows), loss) for c, t in pairs])
+        return found / ensemble.repeats[rows] if by_case else found
 
     def log_factors(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
         return -rates[rows] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
@@ -228,8 +231,9 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
         scores.append(log_sum(log_weights + values[:, 0], axis=0))
         matters = log_weights > np.log(WEIGHT_THAT_MATTERS)
         shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
-    index = any_of(average.ensemble.rows).index[slice(None) if positions is None else positions]
+    which = slice(None) if positions is None else positions
+    index = any_of(average.ensemble.rows).index[which]
     return LeaveOneOut(
-        pd.Series(np.concatenate(scores), index, name="elpd"),
+        pd.Series(np.concatenate(scores) * average.ensemble.repeats[which], index, name="elpd"),
         pd.Series(np.concatenate(shapes), index, name="pareto_k"),
     )

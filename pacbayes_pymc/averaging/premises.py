@@ -135,6 +135,7 @@ def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: b
         found.append("every row is a record of its own, whatever it equals (groups='rows')")
     if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):
         found.append("the likelihood's logp includes its normalising constant")
+    found += dict.fromkeys(x for own in ensemble.classes.values() for x in own.provenance.scope)
     if isinstance(loss, Squared):
         found.append(f"every response lies from {loss.low:.12g} to {loss.high:.12g}")
     return found

@@ -137,6 +137,7 @@ def by_prediction(
             return replace(known, weighting=weighting)
         return preview(ensemble, own, weighting)
 
+    case_weights = ensemble.case_weights(ensemble.rows)
     held_out = partial(_by_leaving_one_out, fitted)
     units = np.arange(n)
     if ensemble.split.grouped:
@@ -153,7 +154,7 @@ def by_prediction(
             found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
             found = np.minimum(found, worst)
         found = np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
-        return np.bincount(units, found) / np.bincount(units)
+        return np.bincount(units, found * case_weights) / np.bincount(units)
 
     reference = errors(top)
     scores = {top: float(reference.mean())}

@@ -11,10 +11,11 @@ from pacbayes_pymc.core.certificate import WIDTH
 
 @dataclass(frozen=True, eq=False)
 class Section:
-    """A heading with a table or with lines of text."""
+    """A heading with a table or with lines of text, and perhaps a note on how to read it."""
 
     heading: str
     body: pd.DataFrame | str
+    note: str = ""
 
 
 class Summary(str):
@@ -35,6 +36,9 @@ class Summary(str):
             else:
                 html.append(body.to_html(float_format=_number, na_rep="n/a"))
                 body = body.to_string(float_format=_number, na_rep="n/a", index_names=False)
+            if section.note:
+                html.append(f"<p>{escape(section.note)}</p>")
+                body += "\n" + textwrap.fill(section.note, WIDTH)
             text.append(f"{section.heading}\n{textwrap.indent(body, '  ')}")
         summary = cls("\n\n".join(text))
         summary._html = "\n".join(html)

@@ -128,7 +128,7 @@ class Fit:
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))
-        rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
+        rows = self._unlabelled(data, new_groups)
         draws = (self._average.posteriors[name].draws for name, _ in self._average.counting())
         if interval == "mean" and any(own.trace_size for own in draws):
             raise PacBayesError(
@@ -152,8 +152,12 @@ class Fit:
         data, new_groups
             As in `predict`. Each new group gets effects of its own.
         """
-        rows = self._average.ensemble.read(data, response=False, new_groups=new_groups)
+        rows = self._unlabelled(data, new_groups)
         return export.predictive_trace(self._average, rows, self._settings.seed)
+
+    def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
+        ensemble = self._average.ensemble
+        return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
 
     def _labelled(self, data: Any, new_groups: bool) -> ByClass:
         rows = self._average.ensemble.read(data, response=True, new_groups=new_groups)
@@ -166,6 +170,7 @@ class Fit:
         If they have the column that the fit's `groups` named, each group counts the same.
         `new_groups` is as in `predict`.
         """
+        data = self._average.ensemble.usable(data, True)[0]
         rows = self._labelled(data, new_groups)
         codes = holdout.group_codes(self._average.ensemble, data, rows)
         losses = self._average.row_losses(rows, self.loss)
@@ -201,6 +206,7 @@ class Fit:
         delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
         ensemble = self._average.ensemble
         loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
+        data, groups = ensemble.usable(data, True, groups)
         rows = self._labelled(data, holdout.names_groups(ensemble, groups))
         grouping = holdout.fresh_groups(ensemble, data, rows, groups)
         certificate = holdout.certificate(self._average, rows, grouping, loss, predictor, delta)
@@ -251,6 +257,19 @@ class Fit:
         return self._fitted.terms.inclusion["probability"].rename("inclusion").copy()
 
     @property
+    def terms(self) -> pd.DataFrame:
+        """Each term's `inclusion` with its Monte Carlo `error`, its `prior`, and `bayes_factor`.
+
+        That is the posterior odds of the term over its prior odds, so it says what the rows add.
+        """
+        return self._fitted.terms.evidence.copy()
+
+    @property
+    def model_size(self) -> pd.DataFrame:
+        """The `prior` and the `posterior` probability of each number of terms."""
+        return self._fitted.terms.sizes.copy()
+
+    @property
     def coefficients(self) -> pd.DataFrame:
         """Each coefficient's `mean`, `sd` and 90% interval, in the columns' own units.
 
@@ -270,8 +289,20 @@ class Fit:
 
     @property
     def median_model(self) -> tuple[str, ...]:
-        """The terms that are more likely in the model than not."""
+        """The terms that are more likely in the model than not.
+
+        The default coefficient prior keeps weak terms in. To select terms, fit with
+        ``coefficient_prior="zellner-siow"``.
+        """
         return tuple(self.inclusion.index[self.inclusion > 0.5])
+
+    @property
+    def best_predictive_model(self) -> tuple[str, ...]:
+        """The terms of the subset that, on the training rows, predicts most like the average.
+
+        It is sought among the leading subsets, and for a link function on the link's scale.
+        """
+        return self._fitted.terms.best_predictive
 
     @property
     def component_weights(self) -> pd.Series:

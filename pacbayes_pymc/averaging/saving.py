@@ -14,6 +14,8 @@ from pacbayes_pymc.errors import PacBayesError
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
 _WITNESS_DRAWS = 8
+# The results by term that older files lack.
+OPTIONAL_TABLES = ("prior_inclusion", "sizes", "best_predictive")
 
 
 def witness(own: BoundClass, theta: np.ndarray) -> np.ndarray:
@@ -29,6 +31,8 @@ def _tables(posterior: Posterior) -> dict[str, Any]:
         tables["inclusion"] = terms.inclusion()
         tables["coefficients"] = terms.coefficients()
         tables["models"] = terms.models()
+        optional = {name: getattr(terms, name) for name in OPTIONAL_TABLES}
+        tables |= {name: table() for name, table in optional.items() if table}
     if posterior.components:
         tables["components"] = posterior.components()
     return tables
@@ -46,6 +50,7 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
         "warnings": fitted.warnings(name),
         "centre": posterior.centre,
         "tables": _tables(posterior),
+        "shrinks": bool(posterior.terms and posterior.terms.shrinks),
         "draws": {
             "theta": draws.theta,
             "weights": draws.weights,
@@ -97,6 +102,7 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
         },
         "records": ensemble.split.records,
         "groups": ensemble.split.groups and ensemble.split.groups.to_record(),
+        "dropped": ensemble.dropped,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,

@@ -7,6 +7,7 @@ import pandas as pd
 from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.checks import EXACT_FIT, MIXING
+from pacbayes_pymc.averaging.ensemble import WHY_DROPPED
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
 from pacbayes_pymc.averaging.terms import TermTables
@@ -18,6 +19,10 @@ _SHOWN_TERMS = 15
 _SHOWN_COMPONENTS = 5
 # The usual threshold of substantial evidence, here for the base prior against the history.
 _CONFLICT_BAYES_FACTOR = 3
+_SELECTION = (
+    "The default prior predicts well, but keeps weak terms in. To select terms, as by "
+    "fit.median_model, use coefficient_prior='zellner-siow'."
+)
 _RULES = {
     "auto": ", chosen by cross-validation",
     "bound": ", chosen by the bound",
@@ -36,7 +41,7 @@ def summarise(fitted: Fitted) -> Summary:
         heading = "Terms, with Monte Carlo errors"
         if not average.weighting.follows_evidence and len(average.posteriors) > 1:
             heading = "Terms, by their share of the stack (which is no probability)"
-        sections.append(Section(heading, leading))
+        sections.append(Section(heading, leading, _SELECTION if fitted.terms.shrinks else ""))
     if fitted.components is not None:
         leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
         sections.append(Section("Components of the prior that fit best", leading))
@@ -52,10 +57,11 @@ def _title(fitted: Fitted) -> str:
     ensemble = fitted.average.ensemble
     tempering = fitted.average.tempering
     count = len(ensemble.members)
+    dropped = f" ({ensemble.dropped} rows were dropped, {WHY_DROPPED})" if ensemble.dropped else ""
     return (
         f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r} on "
-        f"{ensemble.size} rows: the {'loss' if tempering.loss else 'likelihood'} at learning rate "
-        f"{tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
+        f"{ensemble.size} rows{dropped}: the {'loss' if tempering.loss else 'likelihood'} at "
+        f"learning rate {tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
     )
 
 

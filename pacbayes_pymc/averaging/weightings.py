@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.loo import (
     left_out_log_densities,
     left_out_means,
 )
-from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.losses import _Clipped
 
@@ -46,6 +46,7 @@ _NOISY_ERROR = 0.5
 _ERRORS_OF_REACH = 3
 # The scores take a pass over all draws and rows, and several results need them.
 _OWN_LOOS: WeakKeyDictionary[Posterior, LeaveOneOut] = WeakKeyDictionary()
+_ROUGH_SCORES: WeakKeyDictionary[Draws, np.ndarray] = WeakKeyDictionary()
 
 
 def alone(average: Average, name: str) -> Average:
@@ -70,7 +71,10 @@ def _own_scores(average: Average) -> np.ndarray:
 
 def _rough_scores(average: Average) -> np.ndarray:
     """The same without smoothing, which is quicker; and with whole groups left out."""
-    return np.array([left_out_log_densities(alone(average, name)) for name in average.posteriors])
+    for name, posterior in average.posteriors.items():
+        if posterior.draws not in _ROUGH_SCORES:
+            _ROUGH_SCORES[posterior.draws] = left_out_log_densities(alone(average, name))
+    return np.array([_ROUGH_SCORES[own.draws] for own in average.posteriors.values()])
 
 
 class Best(Weighting):
@@ -215,7 +219,7 @@ class PseudoBma(Weighting):
     rng: np.random.Generator
 
     def log_weights(self, average: Average) -> np.ndarray:
-        scores = _own_scores(average)
+        scores = _rough_scores(average)
         n = scores.shape[1]
         resampled = [n * scores @ self.rng.dirichlet(np.ones(n)) for _ in range(_BOOTSTRAPS)]
         return log_of(normalise(np.array(resampled), axis=1).mean(axis=0))

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.ensemble import OwnData, bind
+from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, OwnData, bind
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.fitting import METHODS
 from pacbayes_pymc.averaging.options import Options
@@ -20,7 +20,14 @@ from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.data.outcome import ConstantResponseError
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
+from pacbayes_pymc.errors import (
+    PacBayesError,
+    check_choice,
+    check_count,
+    check_number,
+    listing,
+    warn,
+)
 
 # The whole table is only read and dealt into folds, but binding asks for a number of draws.
 _UNUSED_DRAWS = 8
@@ -62,7 +69,8 @@ def compare(
         One row a method. `error` is the mean squared error (for labels, the Brier score), with its
         standard error `error_se`. `excess` is the error above the best method's, with the paired
         `excess_se`. Then come the mean `log_score`, the intervals' `coverage`, the `volatility`,
-        the folds' mean `certificate`, and the `seconds` for one fit.
+        the folds' mean `certificate`, and the `seconds` for one fit. Rows count by their case
+        weights, if a formula has any.
     """
     asked = [methods] if isinstance(methods, str) else methods
     known = [*METHODS, *PEERS, CONSTANT]
@@ -79,6 +87,8 @@ def compare(
     for name, own in whole.classes.items():
         with naming(name):
             own.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
+    if whole.dropped:
+        warn(f"{whole.dropped} rows were dropped, {WHY_DROPPED}.")
     assigned = deal(whole, folds, seed.rng("folds"))
     whole.read(select(whole, np.arange(2)), response=True)  # refuses a class without new rows
     tally = Tally(names, asked is not None, prob)

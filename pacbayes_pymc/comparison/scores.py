@@ -58,18 +58,18 @@ def row_scores(
 
 
 def constant_scores(
-    outcome: Outcome, training: np.ndarray, y: np.ndarray, prob: float
+    outcome: Outcome, training: np.ndarray, weights: np.ndarray, y: np.ndarray, prob: float
 ) -> pd.DataFrame:
-    """Do the same for the guess that knows only the `training` responses."""
+    """Do the same for a guess from the `training` responses and their weights."""
     covered: np.ndarray | float = np.nan
     if outcome.labels is None:
-        mean = np.full(len(y), training.mean())
+        mean = np.full(len(y), np.average(training, weights=weights))
         lower, upper = np.quantile(training, [(1 - prob) / 2, (1 + prob) / 2])
         covered = 1.0 * ((lower <= y) & (y <= upper))
         spread = np.quantile(training, (np.arange(_RESIDUALS) + 0.5) / _RESIDUALS)
         log_score = _smoothed(outcome, spread, len(training), y)
     else:
-        shares = np.bincount(training, minlength=len(outcome.labels)) / len(training)
+        shares = np.bincount(training, weights, len(outcome.labels)) / weights.sum()
         mean = np.tile(shares, (len(y), 1)) if outcome.width > 1 else np.full(len(y), shares[1])
         log_score = np.log(np.maximum(shares[y], _LEAST_PROBABILITY))
     errors = outcome.squared_error(mean, y)

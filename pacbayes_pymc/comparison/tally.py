@@ -19,6 +19,7 @@ from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
 
 CONSTANT = "constant"
+_WEIGHT = "weight"
 
 
 class _Fold(NamedTuple):
@@ -37,6 +38,12 @@ def _readable(trained: Ensemble, whole: Ensemble, rows: np.ndarray) -> np.ndarra
         halves = np.array_split(rows, 2) if len(rows) > 1 else []
         return np.concatenate([rows[:0], *(_readable(trained, whole, half) for half in halves)])
     return rows
+
+
+def _standard_errors(values: pd.DataFrame, weights: pd.Series) -> pd.Series:
+    """Return those of the weighted means, for weights that sum to 1."""
+    squares = np.square(weights) @ np.square(values - weights @ values)
+    return np.sqrt(squares * len(weights) / max(len(weights) - 1, 1))
 
 
 class Tally:
@@ -59,6 +66,7 @@ class Tally:
         """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
         fits: dict[str, tuple[Fitted, float]] = {}
         rows: ByClass | None = None
+        weights = whole.case_weights(whole.table)
         for method in list(self._methods):
             runner.report(method)
             base = method if method in runs else "bma"
@@ -74,7 +82,8 @@ class Tally:
                 records = records_in(whole)[usable]
             if method == CONSTANT:
                 y = whole.first.data.rows.y
-                scores = constant_scores(whole.outcome, y[~held_out], y[usable], self._prob)
+                training = y[~held_out], weights[~held_out]
+                scores = constant_scores(whole.outcome, *training, y[usable], self._prob)
                 fold: _Fold | None = _Fold(scores, np.nan, 0.0)
             elif method in PEERS:
                 fold = self._of_peer(method, fit, seconds, rows)
@@ -83,6 +92,7 @@ class Tally:
             if fold is None:
                 self._drop(method)
             else:
+                fold.scores[_WEIGHT] = weights[usable]
                 fold.scores.index = pd.Index(records)
                 self._folds[method].append(fold)
 
@@ -118,8 +128,8 @@ class Tally:
         if self._insist:
             raise PacBayesError(
                 f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
-                "formula; BIC weights need a formula to be Gaussian, with more rows than columns, "
-                "and no estimator in the average."
+                "formula without weights or an offset; BIC weights need a formula to have more "
+                "rows than columns, and no estimator in the average."
             )
         self._methods.remove(method)
 
@@ -132,18 +142,20 @@ class Tally:
         self._warn(skipped=n - len(by_row[self._methods[0]]))
         # Copies count once, or the standard errors would be too small.
         scores = {method: table.groupby(level=0).mean() for method, table in by_row.items()}
+        weights = scores[self._methods[0]][_WEIGHT]
+        weights = weights / weights.sum()
+        means = pd.DataFrame({method: weights @ own for method, own in scores.items()}).T
         errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
-        excess = errors.sub(errors[errors.mean().idxmin()], axis=0)
-        means = pd.DataFrame({method: table.mean() for method, table in scores.items()}).T
+        excess = errors.sub(errors[means["error"].idxmin()], axis=0)
         table = pd.DataFrame(
             {
-                "error": errors.mean(),
-                "error_se": errors.sem(),
-                "excess": excess.mean(),
-                "excess_se": excess.sem(),
+                "error": means["error"],
+                "error_se": _standard_errors(errors, weights),
+                "excess": weights @ excess,
+                "excess_se": _standard_errors(excess, weights),
             }
         )
-        table = table.join(means.drop(columns="error"))
+        table = table.join(means.drop(columns=["error", _WEIGHT]))
         table["certificate"] = [np.mean([f.certificate for f in own]) for own in folds.values()]
         table["seconds"] = [np.mean([f.seconds for f in own]) for own in folds.values()]
         return table.rename_axis("method")

@@ -91,11 +91,18 @@ class Draws:
 
 @dataclass(frozen=True, eq=False)
 class TermResults:
-    """A posterior over the subsets of a formula's terms, as tables."""
+    """A posterior over the subsets of a formula's terms, as tables. Older files lack some.
+
+    `shrinks` says that the prior keeps weak terms in, and makes their slopes small.
+    """
 
     inclusion: LazyTable
     coefficients: LazyTable
     models: LazyTable
+    prior_inclusion: LazyTable | None = None
+    sizes: LazyTable | None = None
+    best_predictive: LazyTable | None = None
+    shrinks: bool = False
 
 
 class Posterior:

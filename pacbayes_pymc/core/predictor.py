@@ -125,6 +125,14 @@ class Predictor(ABC):
         """Return a normal likelihood's σ, as draws × rows, or × 1 if all rows share it."""
         return None
 
+    def case_weights(self, rows: Rows) -> np.ndarray | None:
+        """Return how much each row counts in a mean score, unless all count the same."""
+        return None
+
+    def repeats(self, rows: Rows) -> np.ndarray | None:
+        """Return how many equal cases each row stands for. Its log-likelihood is that of all."""
+        return None
+
     def censoring_inputs(self) -> set[str] | None:
         """Name the inputs that belong to a response, as a censoring bound or a total does.
 

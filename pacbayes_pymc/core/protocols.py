@@ -161,6 +161,10 @@ class ClassData(ABC):
         """Hash rows in a way that does not depend on the training rows."""
         return Fingerprint.of(rows)
 
+    def unusable(self, table: Table, response: bool) -> np.ndarray | None:
+        """Mark the new rows that the class leaves out, if it leaves out any."""
+        return None
+
     def claim(self, records: int) -> Claim:
         """Say how many of the table's records the class needs set aside."""
         return Claim()
@@ -254,6 +258,10 @@ class Specification(ABC):
     @abstractmethod
     def _with_first_conventions(self) -> "Specification":
         """Return the class as format 1 read it, so that the draws of such a file still fit it."""
+
+    def _unusable(self, table: Table) -> np.ndarray | None:
+        """Mark the training rows that the class leaves out, if it leaves out any."""
+        return None
 
     def _takes_unasked(self, column: Any, table: Table) -> bool:
         """Whether the class would take a column for a predictor only because it is there."""

@@ -47,6 +47,8 @@ class Provenance(ABC):
         Why no theorem applies to the training rows, if none does.
     assumptions
         What a certificate must take on trust, each as a clause to follow "Assumes that".
+    scope
+        Likewise, what any bound must say of the rows that it covers.
     shaping_rows
         The sets of rows, besides the table and any history, that have shaped the class.
     normalised
@@ -57,6 +59,7 @@ class Provenance(ABC):
 
     obstacle: Obstacle | None
     assumptions: tuple[str, ...]
+    scope: tuple[str, ...] = ()
     shaping_rows: Sequence[Fingerprint] = ()
     normalised: bool = True
     uncertified: np.ndarray | None = None

@@ -87,6 +87,19 @@ class Table:
         columns = {name: self.column(name) for name in self.names}
         return {name: getattr(values, "iloc", values)[rows] for name, values in columns.items()}
 
+    def without(self, rows: np.ndarray) -> Any:
+        """Return the data without the rows that a mask marks. The others keep their labels."""
+        if isinstance(self._data, pd.DataFrame):
+            return self._data[~rows]
+        found = dict(self._data)
+        for name in (own for own in self.names if np.shape(found[own])[:1] == rows.shape):
+            values = self.column(name)
+            labelled = (
+                pd.Series(values) if isinstance(values, np.ndarray) and values.ndim == 1 else values
+            )
+            found[name] = labelled[~rows]
+        return found
+
     def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
         """Return a table in which these columns are added, or take the place of others."""
         return Table({**self._data, **columns})
@@ -115,7 +128,7 @@ class Table:
         if gaps:
             raise PacBayesError(
                 f"Missing or infinite values in {', '.join(gaps)}. No row is dropped in silence: "
-                "remove or impute these rows first."
+                "remove or impute these rows first, or use pb.Subsets(formula, missing='drop')."
             )
         index = self._index(columns)
         if len(index) == 0:

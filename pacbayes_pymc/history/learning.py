@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import Ensemble, OwnData, bind
+from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, Ensemble, OwnData, bind
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
@@ -85,7 +85,10 @@ def learn_prior(
         label: OwnData({n: own._completed(data) for n, own in named.items()})
         for label, data in read_tasks(tasks, task, columns).items()
     }
-    usable = [label for label, data in tables.items() if _can_be_fitted(named, label, data, seed)]
+    checked = {label: _checked(named, label, data, seed) for label, data in tables.items()}
+    usable = [label for label, dropped in checked.items() if dropped is not None]
+    if dropped := sum(filter(None, checked.values())):
+        warn(f"{dropped} rows of the past tasks were dropped, {WHY_DROPPED}.")
     if not usable:
         raise PacBayesError("No task can be fitted: each has a constant response.")
     groups = [_batches(tables, group) for group in _groups(usable, seed)]
@@ -154,14 +157,16 @@ def _bind(
     return bind(named, data, weights, Sampling(_DRAWS, _CHAINS, seed.child("task", str(label))))
 
 
-def _can_be_fitted(named: Classes, label: Any, data: OwnData, seed: Seed) -> bool:
-    """Check a task before the long work. A formula cannot scale its priors to a constant."""
+def _checked(named: Classes, label: Any, data: OwnData, seed: Seed) -> int | None:
+    """Read a task before the long work, and count the rows that are dropped.
+
+    Return None for a constant response, to which a formula cannot scale its priors.
+    """
     with _naming(label):
         try:
-            _bind(named, label, data, seed)
+            return _bind(named, label, data, seed).dropped
         except ConstantResponseError:
-            return False
-    return True
+            return None
 
 
 def _fit_tasks(named: Classes, batch: Batch, seed: Seed) -> dict[Any, tuple[PastTask, bool]]:

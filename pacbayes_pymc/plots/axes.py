@@ -53,6 +53,11 @@ def named_rows(ax: "Axes | None", names: Any) -> tuple["Axes", np.ndarray]:
     return named, places
 
 
+def counted_title(text: str, shown: int, total: int) -> str:
+    """Say in a title if not all are shown."""
+    return text if shown == total else f"{text} ({shown} of {total})"
+
+
 def legend_above(ax: "Axes", handles: list[Any]) -> None:
     """Put the legend in one line over the plot."""
     ax.legend(

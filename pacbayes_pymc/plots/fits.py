@@ -11,6 +11,7 @@ from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
     STEPS,
+    counted_title,
     given_or_new,
     legend_above,
     legend_beside,
@@ -78,61 +79,6 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     return ax
 
 
-def _leading_terms(fit: Fit, most: int) -> pd.Series:
-    require(fit, Fit)
-    ranked = fit.inclusion.sort_values(ascending=False, kind="stable")
-    return ranked.iloc[: check_count("most", most)]
-
-
-def _title(text: str, shown: int, total: int) -> str:
-    return text if shown == total else f"{text} ({shown} of {total})"
-
-
-def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
-    """Plot the inclusion probabilities of the `most` probable terms."""
-    inclusion = _leading_terms(fit, most)
-    ax, places = named_rows(ax, inclusion.index)
-    errors = 2 * inside(fit).terms.inclusion["error"][inclusion.index].fillna(0)
-    ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None)
-    ax.axvline(0.5, color="0.3", linestyle=":")
-    title = _title("Terms", len(inclusion), len(fit.inclusion))
-    ax.set(xlim=(0, 1), xlabel="probability of inclusion", title=title)
-    return ax
-
-
-def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
-    """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
-    terms = _leading_terms(fit, most).index
-    top = inside(fit).terms.models.iloc[: check_count("models", models)]
-    ax = named_rows(ax, terms)[0]
-    edges = np.append(0, np.cumsum(top.index))
-    flags = top[terms].to_numpy().T
-    rows = np.arange(len(terms) + 1) - 0.5
-    ax.pcolormesh(
-        edges, rows, flags, cmap="Blues", vmin=-0.1, vmax=1.3, edgecolor="w", linewidth=0.5
-    )
-    ax.set(xlabel="cumulative probability", title=f"The {len(top)} best subsets (dark: term is in)")
-    return ax
-
-
-def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
-    """Plot the means and 90% intervals of the `most` influential slopes.
-
-    So that they share an axis, each is multiplied by its column's standard deviation.
-    """
-    require(fit, Fit)
-    table = fit.coefficients.mul(inside(fit).terms.column_spreads, axis=0).drop(index="Intercept")
-    order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
-    shown = table.iloc[order]
-    ax, places = named_rows(ax, shown.index)
-    ax.axvline(0, color="0.3", linestyle=":")
-    ax.hlines(places, shown["lower"], shown["upper"], linewidth=2)
-    ax.plot(shown["mean"], places, "o", color="C0")
-    title = _title("Slopes, with 90% intervals", len(shown), len(table))
-    ax.set(xlabel="effect of one standard deviation of the column", title=title)
-    return ax
-
-
 def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
     """Plot each method's error from `compare`, with two standard errors of its excess."""
     require(comparison, pd.DataFrame)
@@ -165,7 +111,7 @@ def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "A
     ax, places = named_rows(ax, weights.index)
     ax.barh(places, weights, 0.6, label="posterior")
     ax.vlines(components["prior"][: len(weights)], places - 0.4, places + 0.4, "C1", label="prior")
-    ax.set(xlabel="weight", title=_title("Components", len(weights), len(components)))
+    ax.set(xlabel="weight", title=counted_title("Components", len(weights), len(components)))
     legend_beside(ax)
     return ax
 

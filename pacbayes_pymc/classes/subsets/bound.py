@@ -1,11 +1,14 @@
 """A formula with its rows."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.families import Cases
+from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.carrying import SubsetsHistory
 from pacbayes_pymc.classes.subsets.history.learned import engine_for
@@ -31,6 +34,10 @@ _ROUNDING = 1e-12
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
+_POWERS = Obstacle(
+    Cause.ENTANGLED,
+    "its weights raise each row's likelihood to a power, which is no density (use another loss)",
+)
 
 
 class SubsetsData(ClassData):
@@ -49,6 +56,9 @@ class SubsetsData(ClassData):
         self.design = DesignMatrix(options, table, known_levels, first_conventions)
         self.outcome = self.design.outcome
         self.rows = self.design.rows
+        weights = self.design.cases.weights
+        if weights is not None and not self.design.family.weights_set_spread:
+            self.further = [weights]  # such a likelihood is one for more cases, or fewer
 
     @lazy
     def source(self) -> Mapping[Any, Any]:
@@ -62,7 +72,12 @@ class SubsetsData(ClassData):
         if "aliased" in rows.inputs:
             names = (design.names[j] for j in design.aliased)
             columns |= zip(names, rows.inputs["aliased"].T, strict=True)
-        return Fingerprint.of(Rows(columns, rows.y, rows.index))
+        # Not the weights, which new rows may lack.
+        named = design.extras.by_name(replace(Cases.of(rows), weights=None))
+        return Fingerprint.of(Rows(dict(named.values()) | columns, rows.y, rows.index))
+
+    def unusable(self, table: Table, response: bool) -> np.ndarray | None:
+        return unusable_rows(self.options, table, response)
 
     def claim(self, records: int) -> Claim:
         return Claim(scaling=count_scaling_rows(records))
@@ -83,6 +98,18 @@ class SubsetsData(ClassData):
         )
 
 
+def _scope(options: SubsetsOptions) -> tuple[str, ...]:
+    found = []
+    if options.weights is not None:
+        found.append(
+            "new rows are like these rows, and not like what the weights stand for (the bound "
+            "counts each row once, whatever its weight)"
+        )
+    if options.missing == "drop":
+        found.append("new rows are complete too (nothing is claimed for rows with missing values)")
+    return tuple(found)
+
+
 class SubsetsProvenance(Provenance):
     """Reads the formula's transforms and levels."""
 
@@ -91,6 +118,7 @@ class SubsetsProvenance(Provenance):
         self._vouched = vouched
         self._design = data.design
         self._engine = engine
+        self.scope = _scope(data.options)
 
     @lazy
     def assumptions(self) -> tuple[str, ...]:
@@ -125,11 +153,16 @@ class SubsetsProvenance(Provenance):
 
     def _learned_from_rows(self) -> str | None:
         if self._design.response_learns:
-            return "its response is scaled by the rows"
+            return "its response is scaled by the rows" + " (or its offset is)" * bool(
+                self._design.extras.offsets.terms
+            )
         for name, once in self._design.columns.lone_levels.items():
             if once > _MOST_LONE_LEVELS * len(self._design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
         return self._engine.priors.reference.units.obstacle
+
+    def density_obstacle(self, rows: Rows) -> Obstacle | None:
+        return _POWERS if self._data.further else None
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         return {name: self._data.source[name] for name in self._design.levels}

@@ -48,11 +48,15 @@ class SubsetsEngine(Engine):
 
     def may_fit_exactly(self, tempering: Tempering) -> bool:
         solver = self.solver
+        if self.design.outcome.labels is not None:
+            return solver.may_separate
         return not solver.has_closed_form(tempering) or solver.statistics.signal >= _EXACT_SIGNAL
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
         solution = self.solver.solve(tempering, final)
-        return SubsetsPosterior(solution, self.design, self.priors, self._notes)
+        return SubsetsPosterior(
+            solution, self.design, self.priors, self._notes, [(1.0, self.solver)]
+        )
 
 
 def _remarks(design: DesignMatrix) -> Iterator[str]:
@@ -71,4 +75,4 @@ def _remarks(design: DesignMatrix) -> Iterator[str]:
         )
     if design.unknown:
         yield f"The formula removes {listing(design.unknown)}, which the data lack."
-    yield from design.family.remarks(design.outcome, design.rows.y)
+    yield from design.family.remarks(design.outcome, design.cases)

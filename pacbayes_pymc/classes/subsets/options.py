@@ -1,6 +1,6 @@
 """The options of an all-subsets class, checked without any rows."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass
 from typing import Any
 
@@ -9,6 +9,8 @@ import pandas as pd
 from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.priors.slabs import SLABS, Slab
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
+
+_BETA_BINOMIAL = "beta-binomial"
 
 
 @dataclass(frozen=True, eq=False)
@@ -19,12 +21,15 @@ class SubsetsOptions:
     _: KW_ONLY
     family: str = "gaussian"
     coefficient_prior: str = "independent"
-    model_prior: str | float | Sequence[float] | Mapping[str, float] = "beta-binomial"
+    model_prior: str | float | Sequence[Any] | Mapping[str, float] = "beta-binomial"
     g: float | None = None
     always: str | Sequence[str] = ()
     heredity: bool = True
     max_terms: int | None = None
     candidates: str | Sequence[str | Sequence[str]] | None = None
+    weights: Hashable | None = None
+    trials: Hashable | None = None
+    missing: str = "refuse"
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or "~" not in self.formula:
@@ -34,10 +39,10 @@ class SubsetsOptions:
         check_choice("family", self.family, FAMILIES)
         check_choice("coefficient_prior", self.coefficient_prior, SLABS)
         slab = slab_of(self)
-        if not (slab.is_prior or FAMILIES[self.family].closed_form):
+        if slab.is_empirical and not FAMILIES[self.family].closed_form:
             raise PacBayesError(
-                "coefficient_prior='bic' is for the Gaussian family. Use 'g', the unit-information "
-                "prior that BIC approximates."
+                f"coefficient_prior={self.coefficient_prior!r} is for the Gaussian family. Use "
+                "'hyper-g-n', which also learns g from the rows."
             )
         if self.g is not None:
             check_number("g", self.g, 0)
@@ -51,6 +56,29 @@ class SubsetsOptions:
         always = (self.always,) if isinstance(self.always, str) else self.always
         object.__setattr__(self, "always", tuple(always))
         self._settle_candidates()
+        self._check_columns()
+
+    def _check_columns(self) -> None:
+        check_choice("missing", self.missing, ("refuse", "drop"))
+        for role, name in (("weights", self.weights), ("trials", self.trials)):
+            if not isinstance(name, Hashable):
+                raise PacBayesError(
+                    f"{role} must be the name of a column, but is of type {type(name).__name__}. "
+                    "Add the values to the data, so that they stay with their rows."
+                )
+        if self.trials is not None and self.family != "binomial":
+            raise PacBayesError(
+                "trials applies only with family='binomial'. For counts within an exposure, add "
+                "offset(log(exposure)) to the formula."
+            )
+
+    @property
+    def _beta_shapes(self) -> tuple[float, float] | None:
+        """The two shapes of the model prior, if that is beta-binomial."""
+        prior: Any = self.model_prior
+        if isinstance(prior, str):
+            return (1.0, 1.0) if prior == _BETA_BINOMIAL else None
+        return prior[1:] if isinstance(prior, tuple) and _BETA_BINOMIAL in prior[:1] else None
 
     def _settle_candidates(self) -> None:
         if isinstance(self.candidates, str):
@@ -65,18 +93,30 @@ class SubsetsOptions:
         """Check it, and keep a copy that the caller cannot change."""
         prior: Any = self.model_prior
         if isinstance(prior, str):
-            check_choice("model_prior, if not a probability,", prior, ("beta-binomial", "uniform"))
+            check_choice("model_prior, if not a probability,", prior, (_BETA_BINOMIAL, "uniform"))
             return
         if isinstance(prior, Mapping | pd.Series):
             prior = dict(prior.items())
         elif isinstance(prior, Iterable):
             prior = tuple(prior)
+            if prior and isinstance(prior[0], str):
+                object.__setattr__(self, "model_prior", _beta_binomial(prior))
+                return
         values = prior.values() if isinstance(prior, dict) else prior
         for value in values if isinstance(values, Iterable) else [values]:
             check_number(
                 "Each probability in model_prior (force a term with `always`)", value, 0, 1
             )
         object.__setattr__(self, "model_prior", prior)
+
+
+def _beta_binomial(prior: tuple[Any, ...]) -> tuple[str, float, float]:
+    if prior[0] != _BETA_BINOMIAL or len(prior) != 3:
+        raise PacBayesError(
+            f"model_prior with shapes must be ('beta-binomial', a, b), but is {prior!r}."
+        )
+    first, second = (check_number("Each shape in model_prior", shape, 0) for shape in prior[1:])
+    return _BETA_BINOMIAL, first, second
 
 
 def slab_of(options: SubsetsOptions) -> Slab:

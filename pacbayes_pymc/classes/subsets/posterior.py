@@ -11,6 +11,7 @@ import pandas as pd
 from pacbayes_pymc.classes.noise import NoisyDraws
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.core.draws import Draws, LazyTable, Posterior, TermResults
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.errors import listing
@@ -19,6 +20,11 @@ from pacbayes_pymc.errors import listing
 _MOST_MODELS = 2**16
 # With a larger Monte Carlo error, an inclusion probability could fall on either side of a choice.
 _LARGEST_ERROR = 0.1
+# The best predictive subset is sought among as many as this, over the cube of the columns: all of
+# 15 terms. The independent prior solves each at about so many nodes.
+_NEAREST_WORK = 2**27
+_NODES = 16
+_FEWEST_NEAREST = 32
 
 
 class Priors(Protocol):
@@ -37,7 +43,10 @@ class SubsetsDraws(NoisyDraws):
 
 
 class SubsetsPosterior(Posterior):
-    """A hypothesis is the intercept, the standardised slopes and σ."""
+    """A hypothesis is the intercept, the standardised slopes, and σ or a shape.
+
+    `solvers` are those of all the prior's components, with their prior weights.
+    """
 
     def __init__(
         self,
@@ -45,6 +54,7 @@ class SubsetsPosterior(Posterior):
         design: DesignMatrix,
         priors: Priors,
         notes: tuple[str, ...],
+        solvers: list[tuple[float, Solver]],
         components: LazyTable | None = None,
     ) -> None:
         self.solution = solution
@@ -52,7 +62,16 @@ class SubsetsPosterior(Posterior):
         self._priors = priors
         self.notes = notes
         self.components = components
-        self.terms = TermResults(self._inclusion, lambda: self._coefficients, self._models)
+        self._solvers = solvers
+        self.terms = TermResults(
+            self._inclusion,
+            lambda: self._coefficients,
+            self._models,
+            lambda: self._before[0],
+            self._sizes,
+            lambda: self._best_predictive,
+            shrinks=not solvers[0][1].slab.dense and components is None,
+        )
 
     @lazy
     def log_normalizer(self) -> float:
@@ -105,6 +124,41 @@ class SubsetsPosterior(Posterior):
         return pd.DataFrame(values, pd.Index(design.terms, name="term"), ["probability", "error"])
 
     @cached_property
+    def _before(self) -> tuple[pd.DataFrame, np.ndarray]:
+        """The prior probability of each term, and of each number of free terms."""
+        design = self._design
+        total = sum(weight for weight, _ in self._solvers)
+        terms = 1.0 * design.forced
+        sizes = np.zeros(len(design.free) + 1)
+        for weight, solver in self._solvers:
+            by_term, by_size = solver.prior.marginals(solver.most_terms)
+            terms[design.free] += weight / total * by_term
+            sizes += weight / total * by_size
+        return pd.DataFrame({"prior": terms}, pd.Index(design.terms, name="term")), sizes
+
+    def _sizes(self) -> pd.DataFrame:
+        before = self._before[1]
+        subsets, weights = self.solution.weighted_models()
+        after = np.bincount(subsets.sum(axis=1), weights / weights.sum(), len(before))
+        sizes = pd.Index(self._design.forced.sum() + np.arange(len(before)), name="size")
+        return pd.DataFrame({"prior": before, "posterior": after}, sizes)
+
+    @cached_property
+    def _best_predictive(self) -> pd.DataFrame:
+        """The leading subset whose linear predictor is nearest to the average's, over the rows."""
+        design = self._design
+        subsets, probabilities = self.solution.models()
+        solver = self._solvers[0][1]
+        columns = 1 + len(design.order)
+        most = _NEAREST_WORK / (columns**3 * (1 if solver.slab.dense else _NODES))
+        order = np.argsort(-probabilities, kind="stable")[: int(max(most, _FEWEST_NEAREST))]
+        gaps = self.solution.subset_means(subsets[order]) - self.solution.mean
+        slopes = gaps[:, 1:]
+        distances = gaps[:, 0] ** 2 + np.sum(slopes @ solver.statistics.gram * slopes, axis=1)
+        best = order[[np.nanargmin(distances)]]
+        return self._as_flags(subsets[best], probabilities[best])
+
+    @cached_property
     def _coefficients(self) -> pd.DataFrame:
         design = self._design
         spreads = self.solution.spreads(-design.means / design.spreads)
@@ -119,6 +173,9 @@ class SubsetsPosterior(Posterior):
     def _models(self) -> pd.DataFrame:
         subsets, probabilities = self.solution.models()
         order = np.argsort(-probabilities, kind="stable")[:_MOST_MODELS]
-        flags = np.tile(self._design.forced, (len(order), 1))
-        flags[:, self._design.free] = subsets[order]
-        return pd.DataFrame(flags, probabilities[order], self._design.terms)
+        return self._as_flags(subsets[order], probabilities[order])
+
+    def _as_flags(self, subsets: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
+        flags = np.tile(self._design.forced, (len(subsets), 1))
+        flags[:, self._design.free] = subsets
+        return pd.DataFrame(flags, probabilities, self._design.terms)

@@ -1,17 +1,23 @@
 """What a formula's coefficients say about rows."""
 
+from dataclasses import replace
+
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.families import Cases
+from pacbayes_pymc.classes.subsets.families.cases import OFFSET, WEIGHTS
+from pacbayes_pymc.classes.subsets.families.gaussian import Gaussian
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import included_terms
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import warn
 
 
 class LinearPredictor(Predictor):
-    """A hypothesis is the intercept, the standardised slopes, and σ (0 if there is none)."""
+    """A hypothesis is the intercept, the standardised slopes, and σ or a shape, or else 0."""
 
     def __init__(self, design: DesignMatrix) -> None:
         self.design = design
@@ -24,25 +30,67 @@ class LinearPredictor(Predictor):
     def _linear(theta: np.ndarray, rows: Rows) -> np.ndarray:
         linear = theta[:, 1:-1] @ rows.inputs["x"].T
         linear += theta[:, :1]
+        if OFFSET in rows.inputs:
+            linear += rows.inputs[OFFSET]
         return linear
 
+    def _cases(self, rows: Rows) -> Cases:
+        """Where weights set a row's spread, one that has none is taken for a typical row."""
+        cases = Cases.of(rows)
+        known = self.design.cases.weights
+        if known is None or not self._family.weights_set_spread:
+            return cases
+        if cases.weights is not None and cases.weights.all():
+            return cases
+        typical = float(np.median(known))
+        warn(
+            f"These rows' spread depends on their weights, which are absent or 0. They get the "
+            f"training rows' median, {typical:.3g}. Add the column of weights to say otherwise."
+        )
+        given = np.zeros(len(rows)) if cases.weights is None else cases.weights
+        return replace(cases, weights=np.where(given > 0, given, typical))
+
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return self._family.mean(self._linear(theta, rows))
+        return self._family.mean(self._linear(theta, rows), Cases.of(rows))
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return self._family.log_likelihood(self._linear(theta, rows), rows.y, theta[:, -1:])
+        linear = self._linear(theta, rows)
+        return self._family.log_likelihood(linear, self._cases(rows), theta[:, -1:])
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
-        return theta[:, -1:] if self._family.closed_form else None
+        if not self._family.closed_form:
+            return None
+        return Gaussian.scales(theta[:, -1:], self._cases(rows).weights)
+
+    def case_weights(self, rows: Rows) -> np.ndarray | None:
+        return rows.inputs.get(WEIGHTS)
+
+    def repeats(self, rows: Rows) -> np.ndarray | None:
+        weights = None if self._family.weights_set_spread else rows.inputs.get(WEIGHTS)
+        return weights if weights is not None and self.design.has_whole_weights else None
 
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
-        return self._family.simulate(self._linear(theta, rows), theta[:, -1:], rng)
+        linear = self._linear(theta, rows)
+        return self._family.simulate(linear, self._cases(rows), theta[:, -1:], rng)
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
-        if not self._family.closed_form:
-            return super().simulate_alike(theta, rows, seed)
-        noise = seed.rng().standard_normal((len(theta), 1))
-        return self._linear(theta, rows) + theta[:, -1:] * noise
+        linear = self._linear(theta, rows)
+        cases = self._cases(rows)
+        rng = seed.rng()
+        if self._family.has_sigma:
+            errors = self._family.simulate(
+                np.zeros((len(theta), 1)), Cases(None), theta[:, -1:], rng
+            )
+            return linear + Gaussian.scales(errors, cases.weights)
+        start = rng.bit_generator.state
+        found = np.empty(linear.shape)
+        for row in range(len(rows)):
+            rng.bit_generator.state = start
+            own = slice(row, row + 1)
+            found[:, own] = self._family.simulate(
+                linear[:, own], cases.take(own), theta[:, -1:], rng
+            )
+        return found
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         design = self.design
@@ -54,7 +102,7 @@ class LinearPredictor(Predictor):
             "included": included,
             "size": included.sum(axis=1),
         }
-        if theta[:, -1].any():
-            values["sigma"] = theta[:, -1]
+        if self._family.noise_name and theta[:, -1].any():
+            values[self._family.noise_name] = theta[:, -1]
         dims = {"beta": ("column",), "included": ("term",)}
         return Variables(values, dict(dims), {"column": design.names, "term": design.terms})

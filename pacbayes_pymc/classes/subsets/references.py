@@ -41,6 +41,9 @@ _TAME_SHARE = 0.75
 # Enough for such a fit to settle, and to know the spread of each row's predictor.
 _TAMING_STEPS = 6
 _TAMING_DRAWS = 30
+# In nats: how far σ may lie from half the response's spread, and a shape from a typical one.
+_SIGMA_SPREAD = 1.0
+_SHAPE_SPREAD = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,8 +106,10 @@ class SubsetsReferences(References):
         scaled = self._engine.priors.reference
         learned = self._prior is not None and self._prior.summaries
         reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
-        if loss._reads_density and self._engine.design.family.has_sigma:
-            return WithNoise(reference, NoisePrior.below(scaled.unit))
+        family = self._engine.design.family
+        if loss._reads_density and family.noise_name:
+            spread = _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
+            return WithNoise(reference, NoisePrior(math.log(scaled.noise), spread))
         return reference
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
@@ -159,7 +164,7 @@ class _SubsetsPilot(PilotClass):
                 design.outcome.labels is not None,
             ),
         )
-        if loss._reads_density and design.family.has_sigma:
+        if loss._reads_density and design.family.noise_name:
             return WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
         return reference
 

@@ -28,16 +28,21 @@ class Subsets(SubsetsOptions, Specification):
     Parameters
     ----------
     formula
-        Such as ``"y ~ a + log(b) + group * c"``. ``y ~ .`` means all other columns. Put backticks
-        round a name with spaces. A factor enters or leaves as a whole.
+        Such as ``"y ~ a + log(b) + group * c + offset(log(t))"``. ``y ~ .`` means all columns that
+        have no other role. Put backticks round a name with spaces. A factor enters or leaves as a
+        whole.
     family
-        ``"gaussian"``, ``"binomial"`` (two labels, logit link) or ``"poisson"`` (log link).
+        ``"gaussian"``, ``"student-t"`` (4 degrees of freedom), ``"binomial"`` (logit link), or with
+        the log link ``"poisson"``, ``"negative-binomial"`` or ``"gamma"``.
     coefficient_prior
-        ``"independent"``: each standardised slope is N(0, τ²σ²), with τ ~ HalfCauchy(0.5). Or
-        Zellner's ``"g"``, ``"hyper-g"`` (a = 3), ``"zellner-siow"``, or ``"bic"`` weights.
+        ``"independent"``: each standardised slope is N(0, τ²σ²), with τ ~ HalfCauchy(0.5). It
+        predicts well, but keeps weak terms in. To select terms, use Zellner's ``"g"``,
+        ``"zellner-siow"``, ``"hyper-g"`` or ``"hyper-g-n"`` (both with a = 3), or ``"bic"``
+        weights. There are also ``"aic"`` weights, and for the Gaussian family the g of empirical
+        Bayes, ``"eb-local"`` or ``"eb-global"``.
     model_prior
-        ``"beta-binomial"`` (each size equally likely), ``"uniform"``, or an inclusion probability:
-        one for all terms, or one for each, by name or in order.
+        ``"beta-binomial"`` (each size equally likely), ``("beta-binomial", a, b)``, ``"uniform"``,
+        or an inclusion probability: one for all terms, or one for each, by name or in order.
     g
         The g of ``coefficient_prior="g"``; by default the number of rows.
     always
@@ -49,6 +54,14 @@ class Subsets(SubsetsOptions, Specification):
     candidates
         The only subsets to use, each a list of terms or a text such as ``"a + b"``. Or
         ``"nested"``: no term, the first, the first two, and so on.
+    weights
+        The column of case weights, as R's ``lm`` and ``glm`` read them. For labels and counts, a
+        row of weight 2 counts as two rows. For measurements and amounts, it has half the variance.
+        For a binomial response of shares, they are the trials.
+    trials
+        The column of trials, of which a binomial response counts the successes.
+    missing
+        ``"refuse"`` rows with missing values, or ``"drop"`` them for every class in the average.
     """
 
     _first_conventions: ClassVar[bool] = False
@@ -61,7 +74,14 @@ class Subsets(SubsetsOptions, Specification):
         """
         from pacbayes_pymc.classes.subsets.to_pymc import build_model
 
+        if data is not None and (unusable := self._unusable(Table(data))) is not None:
+            data = Table(data).without(unusable)
         return build_model(self._read(None if data is None else Table(data)))
+
+    def _unusable(self, table: Table) -> np.ndarray | None:
+        from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
+
+        return unusable_rows(self, table, response=True)
 
     def _read(self, table: Table | None, prior: ClassPrior | None = None) -> "SubsetsData":
         from pacbayes_pymc.classes.subsets.bound import SubsetsData
@@ -71,10 +91,10 @@ class Subsets(SubsetsOptions, Specification):
         return SubsetsData(self, table, prior, self._first_conventions)
 
     def _takes_unasked(self, column: Any, table: Table) -> bool:
-        from pacbayes_pymc.classes.subsets.formula.parsing import parse
+        from pacbayes_pymc.classes.subsets.formula.extras import parsed_for
 
         names = tuple(map(str, table.names))
-        parsed = parse(self.formula, names)
+        parsed = parsed_for(self, table)
         written = {name for factor in parsed.written for name in factor.variables(names)}
         used = {factor.text for term in parsed.terms for factor in term}
         return str(column) in used - written
@@ -120,6 +140,9 @@ class _AmongTasks(Specification):
 
     def _read(self, table: Table | None) -> ClassData:
         return self.subsets._read(table, self.prior)
+
+    def _unusable(self, table: Table) -> np.ndarray | None:
+        return self.subsets._unusable(table)
 
     def _completed(self, task: pd.DataFrame | dict[Any, Any]) -> Any:
         from pacbayes_pymc.classes.subsets.formula.parsing import parse

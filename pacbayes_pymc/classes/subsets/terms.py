@@ -21,6 +21,7 @@ class SubsetsTerms(Terms):
         self._options = engine.options
         self._design = engine.design
         self._among_tasks = among_tasks
+        self._singles: dict[bytes, Posterior] = {}
 
     def _fitted(self, options: SubsetsOptions, design: DesignMatrix) -> Posterior:
         engine = SubsetsEngine(options, design, self._engine.scaling_rows, self._engine.sampling)
@@ -31,22 +32,25 @@ class SubsetsTerms(Terms):
         found: list[Posterior] = []
         models = posterior.terms.models().iloc[:most]
         for probability, flags in zip(models.index, models.to_numpy(), strict=True):
-            options = replace(self._options, candidates=[models.columns[flags]])
-            single = self._fitted(options, self._design)
+            if bytes(flags) not in self._singles:
+                options = replace(self._options, candidates=[models.columns[flags]])
+                self._singles[bytes(flags)] = self._fitted(options, self._design)
+            single = self._singles[bytes(flags)]
             log_normalizer = posterior.log_normalizer + np.log(probability)
             found.append(KnownPosterior(log_normalizer, single.draws, centre=single.centre))
         return found
 
     def linear_columns(self) -> np.ndarray | None:
         x = self._design.rows.inputs["x"]
-        return x if self._design.family.closed_form and x.shape[1] else None
+        is_plain = self._design.family.closed_form and not self._design.cases.inputs
+        return x if is_plain and x.shape[1] else None
 
     def by_bic(self) -> Posterior | None:
-        x = self.linear_columns()
-        if x is None or x.shape[1] > len(x) - SPARE_ROWS:  # BIC would prefer to interpolate
+        design = self._design
+        # With more columns, BIC would prefer to interpolate.
+        if not 0 < len(design.order) <= design.family.size(design.cases) - SPARE_ROWS:
             return None
         options = replace(self._options, coefficient_prior="bic", g=None)
-        design = self._design
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
         kept = not (slab_of(self._options).dense or self._among_tasks)
         if kept and not design.first_conventions:

@@ -12,7 +12,9 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.model.structure import shaped_by
 from pacbayes_pymc.classes.subsets.bound import SubsetsData
-from pacbayes_pymc.classes.subsets.families import Family
+from pacbayes_pymc.classes.subsets.families import Cases, Family
+from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, WEIGHTS, or_one
+from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD, Observed
 from pacbayes_pymc.classes.subsets.options import slab_of
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import (
@@ -49,39 +51,53 @@ def build_model(data: SubsetsData) -> pm.Model:
 
     columns = [design.names[j] for j in design.order]
     response = _legal(design.outcome.name)
-    own = partial(_unused, taken={response, *columns})
+    extras = design.extras.by_name(design.cases)
+    own = partial(_unused, taken={response, *columns, *(name for name, _ in extras.values())})
     row = own("row")
     term = own("term")
     column = own("column")
     coords = {row: range(len(y)), term: design.terms, column: columns}
     with pm.Model(coords=coords, model=None) as model:
-        held = [
-            pm.Data(_legal(name), values, dims=row)
-            for name, values in zip(columns, x.T, strict=True)
-        ]
-        level, sigma = _level_and_sigma(family, y, scaled, own)
+        held = {
+            name: pm.Data(_legal(name), values, dims=row)
+            for name, values in (
+                dict(extras.values()) | dict(zip(columns, x.T, strict=True))
+            ).items()
+        }
+        level, unit, noise = _level_and_noise(family, design.cases, scaled, own)
         included = pm.Deterministic(own("included"), _indicators(data, model_prior, own), dims=term)
         slopes = _slopes(solver, included[design.owners], pm.Normal(own("z"), dims=column), own)
-        beta = pm.Deterministic(own("beta"), sigma * slopes / scaled(design.spreads), dims=column)
+        beta = pm.Deterministic(own("beta"), unit * slopes / scaled(design.spreads), dims=column)
         pm.Deterministic(own("Intercept"), level - beta @ design.means)
-        linear = level + (pt.stack(held, axis=1) - scaled(design.means)) @ beta
+        matrix = pt.stack([held[name] for name in columns], axis=1)
+        linear = level + (matrix - scaled(design.means)) @ beta
+        by_role = {role: held[name] for role, (name, _) in extras.items()}
+        if OFFSET in by_role:
+            linear += by_role[OFFSET]
         observed = pm.Data(own("response"), y, dims=row)
-        family.observe(response, linear, sigma, observed, row)
+        observed = Observed(observed, by_role.get(WEIGHTS), by_role.get(TRIALS), row)
+        family.observe(response, linear, noise, observed)
     return model
 
 
-def _level_and_sigma(
-    family: Family, y: np.ndarray, scaled: Callable[[float], Any], own: Callable[[str], str]
-) -> tuple[TensorVariable, Any]:
-    """Return the linear predictor at the columns' means, and σ (1 if there is none)."""
-    centre = scaled(family.link(y))
-    if not family.has_sigma:
-        return pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD), 1.0
-    spread = scaled(y.std())
-    reach = slabs.INTERCEPT_REACH * spread
-    level = pm.Uniform(own("level"), centre - reach, centre + reach)
-    low, high = (pt.log(spread * factor) for factor in slabs.NOISE_RANGE)
-    return level, pm.Deterministic(own("sigma"), pt.exp(pm.Uniform(own("log_sigma"), low, high)))
+def _level_and_noise(
+    family: Family, cases: Cases, scaled: Callable[[float], Any], own: Callable[[str], str]
+) -> tuple[TensorVariable, Any, Any]:
+    """Return the linear predictor at the columns' means, the slopes' unit, and σ or the shape."""
+    centre = scaled(family.level(cases))
+    unit = scaled(family.unit(cases))
+    if family.closed_form:
+        reach = slabs.INTERCEPT_REACH * unit
+        level = pm.Uniform(own("level"), centre - reach, centre + reach)
+        low, high = (pt.log(unit * factor) for factor in slabs.NOISE_RANGE)
+        typical = pt.exp(pm.Uniform(own("log_sigma"), low, high))
+        factor = math.sqrt(np.mean(or_one(cases.weights)))
+        return level, typical, pm.Deterministic(own("sigma"), factor * typical)
+    level = pm.Normal(own("level"), centre, slabs.INTERCEPT_SPREAD * unit)
+    if family.noise_name is None:
+        return level, unit, None
+    middle = scaled(math.log(family.typical_noise(cases)))
+    return level, unit, pm.LogNormal(own(family.noise_name), middle, NOISE_SPREAD)
 
 
 def _legal(name: str) -> str:
@@ -108,7 +124,8 @@ def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str])
             chosen = pt.as_tensor(listed.astype(np.int64))[picked]
     else:
         chances = inclusion_chances(data.options, design)
-        share = pm.Beta(own("share"), 1, 1) if chances is None else chances[design.free]
+        shapes = data.options._beta_shapes or ()
+        share = pm.Beta(own("share"), *shapes) if chances is None else chances[design.free]
         chosen = pm.Bernoulli(own("chosen"), share, shape=count)
         if ruled:
             children, parents = np.nonzero(prior.needs)
@@ -125,17 +142,17 @@ def _slopes(
     z: TensorVariable,
     own: Callable[[str], str],
 ) -> TensorVariable:
-    """Return the standardised slopes, in units of σ."""
+    """Return the standardised slopes, over their unit."""
     slab = slab_of(solver.options)
     family = solver.statistics.family
-    y = solver.statistics.y
-    n = len(y)
+    cases = solver.statistics.cases
+    n = family.size(cases)
     if not slab.dense:
         return active * z * slab.variable(n, own)
     g = slab.variable(n, own)
     gram = solver.statistics.gram
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
-    weight = n * (1.0 if family.has_sigma else family.information(y))
+    weight = n * family.information(cases) * family.unit(cases) ** 2
     correlated = pt.linalg.solve_triangular(lower.T, z, lower=False)
     return active * correlated * pt.sqrt(g) / math.sqrt(weight)

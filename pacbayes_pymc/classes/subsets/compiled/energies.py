@@ -8,13 +8,17 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pacbayes_pymc.classes.subsets.families import FAMILIES
-from pacbayes_pymc.classes.subsets.families.poisson import LARGEST_LOG_MEAN
+from pacbayes_pymc.classes.subsets.compiled.likelihoods import (
+    BINOMIAL,
+    GAUSSIAN,
+    STUDENT,
+    SUCCESSES,
+    Responses,
+    total_of,
+)
+from pacbayes_pymc.classes.subsets.families.family import LARGEST_LOG_MEAN
 from pacbayes_pymc.core.compiling import lean
 
-GAUSSIAN = FAMILIES["gaussian"].code
-BINOMIAL = FAMILIES["binomial"].code
-POISSON = FAMILIES["poisson"].code
 LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = range(8)
 
 # A row's work, in nanoseconds, where its energy takes an exponential. Otherwise it is about 1.
@@ -27,13 +31,11 @@ class Energy(NamedTuple):
     For `CALLBACK`, `address` is that of a C function from the predictor's address to the sum.
     """
 
-    family: int
+    rows: Responses
     kind: int
     first: float
     second: float
     address: int
-    response: np.ndarray
-    weights: np.ndarray
 
 
 @intrinsic
@@ -50,53 +52,65 @@ def _call(context: Any, address: Any, argument: Any) -> Any:
 @lean
 def row_work(energy: Energy) -> int:
     """Return about how many nanoseconds one row's energy takes."""
-    return 1 if energy.family == GAUSSIAN and energy.kind != LIKELIHOOD else _EXPONENTIAL_WORK
+    plain = energy.rows.family in (GAUSSIAN, STUDENT) and energy.kind != LIKELIHOOD
+    return 1 if plain else _EXPONENTIAL_WORK
 
 
 @lean
-def _of_labels(energy: Energy, margin: float) -> float:
-    if energy.kind == LIKELIHOOD:
-        return max(-margin, 0.0) + math.log1p(math.exp(-abs(margin)))
-    true = 1 / (1 + math.exp(-margin))
-    if energy.kind == BOUNDED_LOG:
-        return math.log(energy.first + (1 - energy.first) * true) / energy.second
-    return (1 - true) ** 2
-
-
-@lean
-def total_energy(energy: Energy, linear: np.ndarray) -> float:
-    """Return the sum over the rows. A Poisson likelihood lacks its constant. Spoils `linear`."""
-    y = energy.response
-    weights = energy.weights
-    kind = energy.kind
+def _of_labels(energy: Energy, linear: np.ndarray) -> float:
+    y = energy.rows.y
+    weights = energy.rows.weights
     total = 0.0
-    first = energy.first
-    second = energy.second
-    if kind == CALLBACK:
-        return _call(energy.address, linear.ctypes.data)
-    if energy.family == POISSON:
-        for i in range(len(y)):
-            mean = math.exp(min(linear[i], LARGEST_LOG_MEAN))
-            total += weights[i] * (mean - y[i] * linear[i])
-            linear[i] = mean
-        if kind == LIKELIHOOD:
-            return total
-        total = 0.0
-    if kind == ZERO_ONE:
+    if energy.kind == ZERO_ONE:
         for i in range(len(y)):
             total += weights[i] * ((linear[i] > 0) != (y[i] > 0.5))
-    elif kind == HINGE:
+    elif energy.kind == HINGE:
         for i in range(len(y)):
             total += weights[i] * min(1.0, max(0.0, 1 - (2 * y[i] - 1) * linear[i]))
-    elif energy.family == BINOMIAL:
+    else:
         for i in range(len(y)):
-            total += weights[i] * _of_labels(energy, (2 * y[i] - 1) * linear[i])
-    elif kind == RANGED:
+            true = 1 / (1 + math.exp((1 - 2 * y[i]) * linear[i]))
+            if energy.kind == BOUNDED_LOG:
+                own = math.log(energy.first + (1 - energy.first) * true) / energy.second
+            else:
+                own = (1 - true) ** 2
+            total += weights[i] * own
+    return total
+
+
+@lean
+def _of_numbers(energy: Energy, means: np.ndarray) -> float:
+    y = energy.rows.y
+    weights = energy.rows.weights
+    first = energy.first
+    second = energy.second
+    squared = energy.kind == SQUARED
+    total = 0.0
+    if energy.kind == RANGED:
         for i in range(len(y)):
-            error = (min(max(linear[i], first), second) - y[i]) / (second - first)
+            error = (min(max(means[i], first), second) - y[i]) / (second - first)
             total += weights[i] * error * error
     else:
         for i in range(len(y)):
-            size = min(abs(linear[i] - y[i]) / first, 1.0)
-            total += weights[i] * (size * size if kind == SQUARED else size)
+            size = min(abs(means[i] - y[i]) / first, 1.0)
+            total += weights[i] * (size * size if squared else size)
     return total
+
+
+@lean
+def total_energy(energy: Energy, linear: np.ndarray, log_noise: float) -> float:
+    """Return the sum over the rows. A likelihood lacks its constant. Spoils `linear`."""
+    family = energy.rows.family
+    if energy.kind == CALLBACK:
+        return _call(energy.address, linear.ctypes.data)
+    if energy.kind == LIKELIHOOD:
+        return total_of(energy.rows, linear, log_noise)
+    if family == BINOMIAL:
+        return _of_labels(energy, linear)
+    if family == SUCCESSES:
+        for i in range(len(linear)):
+            linear[i] = energy.rows.sizes[i] / (1 + math.exp(-linear[i]))
+    elif family not in (GAUSSIAN, STUDENT):
+        for i in range(len(linear)):
+            linear[i] = math.exp(min(linear[i], LARGEST_LOG_MEAN))
+    return _of_numbers(energy, linear)

@@ -22,6 +22,8 @@ SINGULAR = 1e-11
 _FEWEST_DEGREES = 3.0
 # With next to no degrees of freedom, a χ² may underflow.
 _LEAST_CHI_SQUARED = 1e-200
+# Where g would be 0, the slopes must still be told from those of a term that is out.
+_MOST_KEPT = 1 - 1e-9
 
 
 class Gaussian(NamedTuple):
@@ -34,7 +36,8 @@ class Gaussian(NamedTuple):
         score = log_nodes[t] + k · penalty[t] − exponent · ln S − (ln det A)/2
 
     The determinant counts only if there is a ridge. `matrix` is [gram | cross]. Given the subset,
-    σ² has `degrees` degrees of freedom, or k fewer if `degrees_lost`.
+    σ² has `degrees` degrees of freedom, or k fewer if `degrees_lost`. If `local`, each subset takes
+    the `kept` and `penalty` of the g-prior that scores it best.
     """
 
     matrix: np.ndarray
@@ -48,21 +51,40 @@ class Gaussian(NamedTuple):
     kept: np.ndarray
     penalty: np.ndarray
     log_nodes: np.ndarray
+    local: bool = False
 
 
 @lean
-def residual(model: Gaussian, node: int, rss: float) -> float:
+def kept_share(model: Gaussian, node: int, k: int, rss: float) -> float:
+    """Return the share of the explained squares that the prior takes back."""
+    if not model.local:
+        return model.kept[node]
+    rss = max(rss, ROUNDING * model.total)
+    explained = (2 * model.exponent - k) * (model.total - rss)
+    return k * rss / explained if 0 < k * rss < _MOST_KEPT * explained else _MOST_KEPT
+
+
+@lean
+def residual(model: Gaussian, node: int, k: int, rss: float) -> float:
     """Return S."""
-    kept = model.kept[node]
+    kept = kept_share(model, node, k, rss)
     return kept * model.total + (1 - kept) * max(rss, ROUNDING * model.total)
+
+
+@lean
+def penalty(model: Gaussian, node: int, k: int, rss: float) -> float:
+    """Return what k columns add to the score, besides their fit."""
+    return k * (
+        math.log(kept_share(model, node, k, rss)) / 2 if model.local else model.penalty[node]
+    )
 
 
 @lean
 def score(model: Gaussian, node: int, k: int, rss: float, log_determinant: float) -> float:
     """Return the log weight of a subset and a node, without the subset's prior."""
-    fit = model.exponent * math.log(residual(model, node, rss))
+    fit = model.exponent * math.log(residual(model, node, k, rss))
     volume = log_determinant / 2 if model.ridge[node] > 0 else 0.0
-    return model.log_nodes[node] + k * model.penalty[node] - fit - volume
+    return model.log_nodes[node] + penalty(model, node, k, rss) - fit - volume
 
 
 @lean
@@ -88,6 +110,38 @@ def solve(
 
 
 @compiled
+def _differs(model: Gaussian, subsets: np.ndarray, nodes: np.ndarray, j: int) -> bool:
+    """Whether a subset needs another factorisation than the one before it."""
+    if model.ridge[0] > 0 and nodes[j] != nodes[j - 1]:
+        return True
+    return bool((subsets[j] != subsets[j - 1]).any())
+
+
+@compiled
+def least_squares(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndarray:
+    """Return each subset's rss, or NaN if it is singular."""
+    found = np.empty(len(subsets))
+    lower = np.ones(model.matrix.shape)
+    for j in range(len(subsets)):
+        rss, log_determinant, _ = solve(model, columns_of(space, subsets[j]), 0, lower)
+        found[j] = np.nan if math.isnan(log_determinant) else rss
+    return found
+
+
+@compiled
+def subset_means(
+    model: Gaussian, space: Space, subsets: np.ndarray, shares: np.ndarray
+) -> np.ndarray:
+    """Return each subset's mean coefficients, given subsets × nodes of `shares`."""
+    found = np.empty((len(subsets), len(model.matrix)))
+    unused = np.zeros(len(model.matrix))
+    for j in range(len(subsets)):
+        own = moments(model, space, subsets[j : j + 1], shares[j : j + 1], unused, False)
+        found[j] = own[0, :-2]
+    return found
+
+
+@compiled
 def score_pairs(
     model: Gaussian, space: Space, subsets: np.ndarray, nodes: np.ndarray
 ) -> np.ndarray:
@@ -95,8 +149,9 @@ def score_pairs(
     scores = np.full(len(subsets), -np.inf)
     lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
-        columns = columns_of(space, subsets[j])
-        rss, log_determinant, _ = solve(model, columns, nodes[j], lower)
+        if j == 0 or _differs(model, subsets, nodes, j):
+            columns = columns_of(space, subsets[j])
+            rss, log_determinant, _ = solve(model, columns, nodes[j], lower)
         if not math.isnan(log_determinant):
             scores[j] = score(model, nodes[j], len(columns), rss, log_determinant)
     return scores
@@ -163,10 +218,10 @@ def moments(
                         solve_lower(lower, direction)
                         variances[a] = squared_norm(direction)
             weight = weights[j, node]
-            shrink = 1 - model.kept[node]
+            shrink = 1 - kept_share(model, node, k, rss)
             # BIC stands for least squares, whose usual standard errors have no such correction.
             degrees = max(model.degrees - k, 1.0) if model.degrees_lost else model.degrees - 2
-            noise = residual(model, node, rss) / degrees if degrees > 0 else np.inf
+            noise = residual(model, node, k, rss) / degrees if degrees > 0 else np.inf
             for a in range(k):
                 sums[0, columns[a]] += weight * shrink * beta[a]
                 sums[1, columns[a]] += (
@@ -193,13 +248,15 @@ def draw(
     facts = np.empty((len(subsets), 5))
     lower = np.ones(model.matrix.shape)
     for j in range(len(subsets)):
-        columns = columns_of(space, subsets[j])
         node = nodes[j]
+        if j == 0 or _differs(model, subsets, nodes, j):
+            columns = columns_of(space, subsets[j])
+            rss, log_determinant, half = solve(model, columns, node, lower)
         k = len(columns)
-        shrink = 1 - model.kept[node]
-        rss, log_determinant, beta = solve(model, columns, node, lower)
+        shrink = 1 - kept_share(model, node, k, rss)
+        beta = half.copy()
         degrees = max(model.degrees - k, _FEWEST_DEGREES) if model.degrees_lost else model.degrees
-        scale = residual(model, node, rss)
+        scale = residual(model, node, k, rss)
         spread = math.sqrt(scale / max(2 * rng.standard_gamma(degrees / 2), _LEAST_CHI_SQUARED))
         length = 0.0
         for a in range(k):

@@ -9,15 +9,12 @@ import math
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.compiled import annealing
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
     Sweep,
-    factorise,
     new_sweep,
     outlook,
     restart,
-    solve_lower,
-    solve_upper,
-    squared_norm,
     toggle,
 )
 from pacbayes_pymc.classes.subsets.compiled.energies import row_work
@@ -29,17 +26,22 @@ from pacbayes_pymc.classes.subsets.compiled.space import (
     queue_term,
     step_terms,
 )
-from pacbayes_pymc.classes.subsets.compiled.target import Target, log_prior, log_target, prior_parts
+from pacbayes_pymc.classes.subsets.compiled.stand_in import fill
+from pacbayes_pymc.classes.subsets.compiled.target import (
+    Target,
+    log_prior,
+    log_target,
+    prior_parts,
+    prior_volume,
+)
 from pacbayes_pymc.core.compiling import compiled, lean
 
 # A column with less of its precision left is collinear, and would be proposed without bounds.
 _LEAST_PRECISION = 1e-13
-# A subset's coefficients are proposed from a t with so many more degrees of freedom than columns,
-# whose tails cover a posterior that the stand-in underrates.
-_EXTRA_DEGREES = 6.0
-# A sweep moves the coefficients so many times, and once more for every few columns.
+# A sweep moves the coefficients so many times, and once more for every few columns, up to a limit.
 _REFRESHES = 4
 _COLUMNS_PER_REFRESH = 3
+_MOST_REFRESHES = 30
 # A move's length falls from beyond an independent draw (1) by up to so many nats.
 _LONGEST_MOVE = 1.5
 _MOVE_RANGE = 3
@@ -49,18 +51,6 @@ _NEAR_SHARE = 0.7
 _NEAR = 2
 # The sweep is rebuilt this often, before rounding errors add up.
 _REBUILD_EVERY = 16
-
-
-@lean
-def _fill(model: Target, node: int, matrix: np.ndarray) -> None:
-    """Write the stand-in for the whole target at a node, in the rows that depend on the node."""
-    p = len(matrix)
-    shrink = model.scales[node] ** -2
-    for j in range(p):
-        factor = shrink if j else 1.0
-        for i in range(0 if model.dense else j, p if model.dense else j + 1):
-            matrix[j, i] = model.surrogate[j, i] + factor * model.precision[j, i]
-        matrix[j, p] = model.surrogate[j, p] + factor * model.precision[j, j] * model.centre[j]
 
 
 @lean
@@ -112,20 +102,6 @@ def _listed_step(
 
 
 @compiled
-def _gaussian(
-    matrix: np.ndarray, columns: np.ndarray, lower: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """Factorise the stand-in on some columns; return ln det and its minimiser."""
-    log_determinant = factorise(matrix, columns, np.zeros(len(matrix)), 0.0, lower)
-    mean = np.empty(len(columns))
-    for place, column in enumerate(columns):
-        mean[place] = matrix[column, -1]
-    solve_lower(lower, mean)
-    solve_upper(lower, mean)
-    return log_determinant, mean
-
-
-@compiled
 def _refresh(
     model: Target,
     matrix: np.ndarray,
@@ -134,37 +110,26 @@ def _refresh(
     node: int,
     current: float,
     linear: np.ndarray,
-    lowers: np.ndarray,
+    volume: float,
+    lower: np.ndarray,
     rng: np.random.Generator,
 ) -> float:
     """Move the coefficients within their subset by Crank-Nicolson steps of many lengths."""
-    k = len(columns)
-    lower = lowers[1]
+    proposal = annealing.proposal_of(model, matrix, columns, lower)
+    if math.isnan(proposal.log_peak):
+        return current
     trial = beta.copy()
-    log_determinant, mean = _gaussian(matrix, columns, lower)
-    white = np.zeros(k)
-    for a in range(k):
-        for b in range(a + 1):
-            white[b] += lower[a, b] * (beta[columns[a]] - mean[a])
-    degrees = _EXTRA_DEGREES + k
-    for _ in range(0 if math.isnan(log_determinant) else _REFRESHES + k // _COLUMNS_PER_REFRESH):
+    white = annealing.whitened(model, proposal, beta)
+    density = annealing.log_density(proposal, white)
+    for _ in range(min(_REFRESHES + len(columns) // _COLUMNS_PER_REFRESH, _MOST_REFRESHES)):
         step = min(1.0, _LONGEST_MOVE * math.exp(-_MOVE_RANGE * rng.random() ** 2))
-        radius = squared_norm(white)
-        spread = math.sqrt((degrees + radius) / (2 * rng.standard_gamma((degrees + k) / 2)))
-        moved = math.sqrt(1 - step * step) * white
-        for a in range(k):
-            moved[a] += step * spread * rng.standard_normal()
-        offset = moved.copy()
-        solve_upper(lower, offset)
-        for a in range(k):
-            trial[columns[a]] = mean[a] + offset[a]
-        proposed = log_target(model, trial, node, linear, lowers[0])
-        correction = (
-            (degrees + k) / 2 * math.log((degrees + squared_norm(moved)) / (degrees + radius))
-        )
-        if -rng.standard_exponential() < proposed - current + correction:
+        moved = annealing.shaken(proposal, white, step, rng)
+        moved_density = annealing.place(model, proposal, moved, trial)
+        proposed = log_target(model, trial, node, linear, volume)
+        if -rng.standard_exponential() < proposed - current + density - moved_density:
             beta[:] = trial
             white = moved
+            density = moved_density
             current = proposed
     return current
 
@@ -176,7 +141,7 @@ def _next_node(
     node: int,
     current: float,
     linear: np.ndarray,
-    lower: np.ndarray,
+    volume: float,
     rng: np.random.Generator,
 ) -> int:
     """Rescale the slopes together with their prior, and then draw the node given the slopes."""
@@ -186,11 +151,12 @@ def _next_node(
         trial = beta * ratio
         kept = rng.random() < 0.5
         trial[0] = beta[0] if kept else trial[0]
-        jacobian = (np.count_nonzero(beta) - kept) * math.log(ratio)
-        proposed = log_target(model, trial, other, linear, lower)
+        trial[-1] = beta[-1]
+        jacobian = (np.count_nonzero(beta[:-1]) - kept) * math.log(ratio)
+        proposed = log_target(model, trial, other, linear, volume)
         if -rng.standard_exponential() < proposed - current + jacobian:
             beta[:] = trial
-    k, form, rest = prior_parts(model, beta, lower)
+    k, form, rest = prior_parts(model, beta, volume)
     best = -np.inf
     for candidate in range(len(model.scales)):
         value = log_prior(model, candidate, k, form, rest) - math.log(rng.standard_exponential())
@@ -216,7 +182,7 @@ def _queue_changes(space: Space, subset: np.ndarray, goal: np.ndarray, queue: np
 @lean
 def _sweep_work(model: Target, k: int, evaluations: int) -> float:
     """Estimate the nanoseconds of a sweep with k columns, by a fit to timings."""
-    p, n = model.design.shape
+    p, n = model.design.columns.shape
     evaluation = n * (k / 4 + row_work(model.energy)) + 2 * p + 200 + k * p / 10
     return (evaluations + 6 + k / 3) * evaluation + k * k * p / 10
 
@@ -227,9 +193,9 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
     subset = record.subsets[0].copy()
     node = record.nodes[0]
     beta = record.betas[0].copy()
-    p, n = model.design.shape
+    p, n = model.design.columns.shape
     sweep = new_sweep(model.surrogate.copy())
-    lowers = np.ones((2, p, p))
+    lower = np.ones((p, p))
     linear = np.empty(n)
     queue = np.empty((2 * p, 2), np.int64)
     goal = subset.copy()
@@ -239,10 +205,11 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
     built = -1
     for count in range(1, (len(record.subsets) - 1) * thin + 1):
         if node != built or count % _REBUILD_EVERY == 0:
-            _fill(model, node, sweep.matrix)
+            fill(model, node, sweep.matrix)
             restart(sweep, columns_of(space, subset))
             built = node
-        current = log_target(model, beta, node, linear, lowers[0])
+        volume = prior_volume(model, beta, lower)
+        current = log_target(model, beta, node, linear, volume)
         evaluations = 0
         for step in range(
             _LISTED_STEPS if listed else len(subset) + len(space.pairs) * (count % 2)
@@ -260,11 +227,13 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
                     goal[second] = True
             length = 0
             proposed = current
+            new_volume = volume
             if gain > -np.inf:
                 length = _queue_changes(space, subset, goal, queue)
                 trial[:] = beta
                 gain += _shear(sweep, queue, length, trial, rng)
-                proposed = log_target(model, trial, node, linear, lowers[0])
+                new_volume = prior_volume(model, trial, lower)
+                proposed = log_target(model, trial, node, linear, new_volume)
                 gain += proposed - current
                 evaluations += 1
             odds = math.exp(min(gain, CERTAIN)) if gain > -np.inf else 0.0
@@ -276,15 +245,18 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
                 beta[:] = trial
                 terms = subset.sum()
                 current = proposed
+                volume = new_volume
             elif proposed == -np.inf and length > 1:  # a singular pivot cannot be undone
                 restart(sweep, columns_of(space, subset))
             else:
                 for place in range(length - 2, -1, -1):
                     toggle(sweep, queue[place, 0], queue[place, 1] == 0)
         columns = columns_of(space, subset)
-        current = _refresh(model, sweep.matrix, columns, beta, node, current, linear, lowers, rng)
+        current = _refresh(
+            model, sweep.matrix, columns, beta, node, current, linear, volume, lower, rng
+        )
         if len(model.scales) > 1:
-            node = _next_node(model, beta, node, current, linear, lowers[0], rng)
+            node = _next_node(model, beta, node, current, linear, volume, rng)
         record.work[0] += _sweep_work(model, len(columns), evaluations)
         record.mean[:] += beta
         if listed:
@@ -293,40 +265,3 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
             record.subsets[count // thin] = subset
             record.nodes[count // thin] = node
             record.betas[count // thin] = beta
-
-
-@compiled
-def propose_all(
-    model: Target, space: Space, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Draw coefficients for each subset from the stand-in's t-distribution.
-
-    Return them, their `log_target`, and the log density with which they were drawn.
-    """
-    p, n = model.design.shape
-    betas = np.zeros((len(subsets), p))
-    targets = np.full(len(subsets), -np.inf)
-    densities = np.zeros(len(subsets))
-    matrix = model.surrogate.copy()
-    lowers = np.ones((2, p, p))
-    linear = np.empty(n)
-    for j in range(len(subsets)):
-        columns = columns_of(space, subsets[j])
-        _fill(model, nodes[j], matrix)
-        log_determinant, mean = _gaussian(matrix, columns, lowers[1])
-        if math.isnan(log_determinant):
-            continue
-        k = len(columns)
-        degrees = _EXTRA_DEGREES + len(columns)
-        white = np.empty(k)
-        spread = math.sqrt(degrees / (2 * rng.standard_gamma(degrees / 2)))
-        for a in range(k):
-            white[a] = spread * rng.standard_normal()
-        densities[j] = math.lgamma((degrees + k) / 2) - math.lgamma(degrees / 2)
-        densities[j] += (log_determinant - k * math.log(degrees * math.pi)) / 2
-        densities[j] -= (degrees + k) / 2 * math.log1p(squared_norm(white) / degrees)
-        solve_upper(lowers[1], white)
-        for a in range(k):
-            betas[j, columns[a]] = mean[a] + white[a]
-        targets[j] = log_target(model, betas[j], nodes[j], linear, lowers[0])
-    return betas, targets, densities

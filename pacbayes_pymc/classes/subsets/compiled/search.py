@@ -15,6 +15,8 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
 from pacbayes_pymc.classes.subsets.compiled.gaussian import (
     Gaussian,
     floor_of,
+    kept_share,
+    penalty,
     residual,
     score,
     solve,
@@ -138,7 +140,7 @@ def _sweep_terms(
     rng: np.random.Generator,
 ) -> float:
     """Offer a flip to each term, and swaps if there are more `steps`; return the new rss."""
-    level = residual(model, node, rss)
+    level = residual(model, node, sweep.size[0], rss)
     terms = 0
     changes = 0
     for inside in subset:
@@ -148,7 +150,8 @@ def _sweep_terms(
         if first < 0:
             continue
         inside = subset[first]
-        gain = prior_change(space, subset, terms, sweep.size[0], first, second)
+        k = sweep.size[0]
+        gain = prior_change(space, subset, terms, k, first, second)
         length = 0
         applied = 0
         new_rss = rss
@@ -163,8 +166,9 @@ def _sweep_terms(
             if math.isnan(new_rss):
                 gain = -np.inf
             else:
-                new_level = residual(model, node, new_rss)
-                gain += grown * model.penalty[node] - log_ratio / 2
+                new_level = residual(model, node, k + grown, new_rss)
+                gain += penalty(model, node, k + grown, new_rss) - penalty(model, node, k, rss)
+                gain -= log_ratio / 2
                 gain -= model.exponent * math.log(new_level / level)
         odds = math.exp(min(gain, CERTAIN))
         if second < 0:  # the term's probability given all the others
@@ -205,8 +209,9 @@ def walk(
         rss = _sweep_terms(model, space, sweep, record, subset, node, rss, steps, queue, rng)
         k = sweep.size[0]
         last = node
+        shrink = 1 - kept_share(model, node, k, rss)
         for column in sweep.active[:k]:
-            record.mean[column] += (1 - model.kept[node]) * sweep.rows[column, p]
+            record.mean[column] += shrink * sweep.rows[column, p]
         if len(model.ridge) > 1:
             node = _next_node(model, sweep, node, rss, lower, rng)
             record.work[0] += k**3 / 12 * ridged

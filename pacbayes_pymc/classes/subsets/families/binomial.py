@@ -1,43 +1,194 @@
-"""Two labels."""
+"""Two labels, successes among trials, and shares of successes. All have the logit link."""
 
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from scipy.special import gammaln
 
-from pacbayes_pymc.classes.subsets.families.family import Family
+from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
+from pacbayes_pymc.classes.subsets.families.family import (
+    Family,
+    Likelihood,
+    Observed,
+    observe_repeated,
+)
 from pacbayes_pymc.data import Outcome, Table
+from pacbayes_pymc.errors import PacBayesError
+
+# A share that was rounded for printing is still this close to a whole number of successes.
+_ROUNDING = 0.1
+
+
+def _softplus(values: np.ndarray) -> np.ndarray:
+    """Return ln(1 + exp), in a third of the time that np.logaddexp takes."""
+    found = np.exp(-np.abs(values))
+    return np.add(np.log1p(found, out=found), np.maximum(values, 0), out=found)
 
 
 class Binomial(Family):
-    """One trial a row, with the logit link."""
+    """One trial a row."""
 
     name = "binomial"
     code = 1
+    weights_repeat = True
+
+    def variant(self, table: Table, column: Any, weighted: bool, trials: bool) -> Family:
+        if trials:
+            return Successes()
+        if table.has_labels(column) or len(table.distinct(column)) <= 2:
+            return self
+        values = table.numbers(column)
+        if weighted and values.min() >= 0 and values.max() <= 1:
+            return Shares()
+        raise PacBayesError(
+            f"The likelihood has 2 labels, but the response {column!r} has {len(set(values.flat))} "
+            "values. If it counts successes, name the column of their trials: trials='n'. If it "
+            "holds their shares, name that column as weights='n'."
+        )
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome.of_labels(name, 2, table, column)
 
-    def mean(self, linear: np.ndarray) -> np.ndarray:
+    def proportions(self, cases: Cases) -> np.ndarray:
+        """Return each row's share of successes."""
+        return cases.y
+
+    def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
+        found = np.negative(linear)
         with np.errstate(over="ignore"):
-            return 1 / (1 + np.exp(-linear))
+            np.exp(found, out=found)
+        found += 1
+        return np.reciprocal(found, out=found)
 
-    def link(self, y: np.ndarray) -> float:
-        ones = y.sum() + 0.5  # half a row of each label keeps the odds finite
-        return float(np.log(ones / (len(y) + 1 - ones)))
+    def _overall(self, cases: Cases) -> float:
+        return float(np.average(self.proportions(cases), weights=self.shares(cases)))
 
-    def information(self, y: np.ndarray) -> float:
-        return float(y.var())
+    def level(self, cases: Cases) -> float:
+        size = self.size(cases)
+        ones = size * self._overall(cases) + 0.5  # half a case of each label keeps the odds finite
+        offset = 0 if cases.offset is None else np.average(cases.offset, weights=self.shares(cases))
+        return float(np.log(ones / (size + 1 - ones)) - offset)
+
+    def information(self, cases: Cases) -> float:
+        return self._overall(cases) * (1 - self._overall(cases))
 
     def log_likelihood(
-        self, linear: np.ndarray, y: np.ndarray, sigma: np.ndarray | float
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        return -np.logaddexp(0, (1 - 2 * y) * linear)
+        found = _softplus((1 - 2 * cases.y) * linear)
+        return np.multiply(found, -or_one(cases.weights), out=found)
+
+    def for_likelihood(self, cases: Cases) -> Likelihood:
+        return Likelihood(self.proportions(cases), multipliers=or_one(self.shares(cases)))
 
     def simulate(
-        self, linear: np.ndarray, sigma: np.ndarray, rng: np.random.Generator
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        return rng.binomial(1, self.mean(linear))
+        return rng.binomial(1, self.mean(linear, cases))
 
-    def observe(self, name: str, linear: Any, sigma: Any, observed: Any, dims: str) -> None:
-        pm.Bernoulli(name, logit_p=linear, observed=observed, dims=dims)
+    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+        observe_repeated(name, pm.Bernoulli, observed, logit_p=linear)
+
+
+class Successes(Binomial):
+    """The response counts the successes among a row's trials."""
+
+    code = 3
+
+    def outcome(self, name: str, table: Table, column: Any) -> Outcome:
+        return Outcome(name, discrete=True)
+
+    def encode(self, outcome: Outcome, table: Table, column: Any) -> np.ndarray:
+        values = table.numbers(column)
+        if (values != values.round()).any():
+            raise PacBayesError(
+                f"With `trials` the response counts successes, but {column!r} has fractions. If it "
+                "holds their shares, name the trials as `weights` instead."
+            )
+        return outcome.encode(table, column)
+
+    def check(self, name: str, cases: Cases) -> None:
+        if outside := np.count_nonzero((cases.y < 0) | (cases.y > or_one(cases.trials))):
+            raise PacBayesError(
+                f"The response {name!r} is negative or above its trials in {outside} rows. "
+                "`trials` names the successes and the failures together."
+            )
+
+    def shares(self, cases: Cases) -> np.ndarray:
+        return or_one(cases.weights) * cases.trials
+
+    def proportions(self, cases: Cases) -> np.ndarray:
+        return cases.y / np.maximum(or_one(cases.trials), 1)
+
+    def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
+        return super().mean(linear, cases) * cases.trials
+
+    def log_likelihood(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
+    ) -> np.ndarray:
+        fit = self.shares(cases) * (self.proportions(cases) * linear - _softplus(linear))
+        return fit + self.omitted(cases)
+
+    def omitted(self, cases: Cases) -> np.ndarray:
+        return or_one(cases.weights) * _log_choices(or_one(cases.trials), cases.y)
+
+    def simulate(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        trials = np.asarray(cases.trials).astype(np.int64)
+        return rng.binomial(trials, Binomial.mean(self, linear, cases))
+
+    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+        observe_repeated(name, pm.Binomial, observed, n=observed.trials, logit_p=linear)
+
+
+class Shares(Binomial):
+    """As in R: the response is the share of successes, and the weights are the trials."""
+
+    code = 3
+    weights_set_spread = True
+
+    def outcome(self, name: str, table: Table, column: Any) -> Outcome:
+        return Outcome(name)
+
+    def check(self, name: str, cases: Cases) -> None:
+        trials = or_one(cases.weights)
+        if cases.y.min() < 0 or cases.y.max() > 1 or np.any(trials != np.round(trials)):
+            raise PacBayesError(
+                f"A binomial response of shares, as {name!r} is, must lie from 0 to 1, and its "
+                "weights must be the whole numbers of trials."
+            )
+
+    def remarks(self, outcome: Outcome, cases: Cases) -> tuple[str, ...]:
+        successes = cases.y * cases.weights
+        if np.abs(successes - successes.round()).max() <= _ROUNDING:
+            return ()
+        return (
+            f"The shares {outcome.name!r} times their weights are no whole numbers. Check that the "
+            "weights are the numbers of trials.",
+        )
+
+    def log_likelihood(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
+    ) -> np.ndarray:
+        return or_one(cases.weights) * (cases.y * linear - _softplus(linear)) + self.omitted(cases)
+
+    def omitted(self, cases: Cases) -> np.ndarray:
+        trials = or_one(cases.weights)
+        with np.errstate(invalid="ignore"):
+            possible = (cases.y >= 0) & (cases.y <= 1)
+            return np.where(possible, _log_choices(trials, trials * cases.y), -np.inf)
+
+    def simulate(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        trials = np.ceil(or_one(cases.weights)).astype(np.int64)
+        return rng.binomial(trials, self.mean(linear, cases)) / trials
+
+    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+        raise PacBayesError("PyMC's binomial counts successes. Use their number, and `trials`.")
+
+
+def _log_choices(trials: np.ndarray, successes: np.ndarray) -> np.ndarray:
+    return gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)

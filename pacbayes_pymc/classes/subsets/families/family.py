@@ -1,16 +1,40 @@
 """What the rest of this folder may ask of a family."""
 
 from abc import ABC, abstractmethod
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import pymc as pm
 
+from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.losses import Loss
 
+# A sum of means up to this one does not overflow.
+LARGEST_LOG_MEAN = 600.0
+# The logarithm of σ or of a shape is normal with this spread: within a factor of 400 each way.
+NOISE_SPREAD = 3.0
+
+
+class Likelihood(NamedTuple):
+    """Rows as the compiled likelihood reads them. What `sizes` means depends on the family."""
+
+    response: np.ndarray
+    multipliers: Any = 1.0
+    sizes: Any = 1.0
+
+
+class Observed(NamedTuple):
+    """The PyMC data of some rows. `weights` and `trials` may be None."""
+
+    response: Any
+    weights: Any
+    trials: Any
+    dims: str
+
 
 class Family(ABC):
-    """A distribution with its link.
+    """A distribution with its link. Every `linear` here includes the offsets.
 
     Attributes
     ----------
@@ -18,17 +42,32 @@ class Family(ABC):
         What `Subsets(family=...)` takes, and files hold.
     code
         The number by which the compiled loops know it.
+    noise_name
+        The name of the one parameter that it has besides the coefficients, if any.
     has_sigma
-        Whether a hypothesis has a σ in the response's units, which then scales the priors.
+        Whether that is a σ in the response's units.
     closed_form
         Whether the response is normal around the linear predictor, so that the coefficients can
-        be integrated out, and least squares and BIC apply.
+        be integrated out, and least squares applies.
+    weights_repeat
+        Whether a row of weight 2 counts as two rows. Otherwise it has half the variance.
     """
 
     name: ClassVar[str]
     code: ClassVar[int]
+    noise_name: ClassVar[str | None] = None
     has_sigma: ClassVar[bool] = False
     closed_form: ClassVar[bool] = False
+    weights_repeat: ClassVar[bool] = False
+
+    @property
+    def weights_set_spread(self) -> bool:
+        """Whether a row's weight changes the distribution of its response."""
+        return not self.weights_repeat
+
+    def variant(self, table: Table, column: Any, weighted: bool, trials: bool) -> "Family":
+        """Return the form of this family that suits the training rows' response."""
+        return self
 
     @abstractmethod
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
@@ -38,44 +77,95 @@ class Family(ABC):
         """Check and convert a response column."""
         return outcome.encode(table, column)
 
-    def remarks(self, outcome: Outcome, y: np.ndarray) -> tuple[str, ...]:
+    def check(self, name: str, cases: Cases) -> None:  # noqa: B027
+        """Refuse responses that their weights or trials rule out."""
+
+    def remarks(self, outcome: Outcome, cases: Cases) -> tuple[str, ...]:
         """Say why another family may suit these responses better."""
         return ()
 
+    def shares(self, cases: Cases) -> np.ndarray | None:
+        """Return how much each row counts in means and spreads, unless all count the same."""
+        return cases.weights
+
+    def size(self, cases: Cases) -> float:
+        """Return the n of BIC and of the priors: the cases that these rows stand for."""
+        shares = self.shares(cases)
+        return float(shares.sum() if self.weights_repeat and shares is not None else len(cases.y))
+
+    def unit(self, cases: Cases) -> float:
+        """Return the spread that scales the priors, in the linear predictor's units."""
+        return 1.0
+
+    def typical_noise(self, cases: Cases) -> float:
+        """Return the prior median of the parameter that `noise_name` names."""
+        return 1.0
+
     @abstractmethod
-    def mean(self, linear: np.ndarray) -> np.ndarray:
+    def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
         """Return the response's mean."""
 
     @abstractmethod
-    def link(self, y: np.ndarray) -> float:
-        """Return the linear predictor of the responses' mean, kept finite."""
+    def level(self, cases: Cases) -> float:
+        """Return about the intercept of the model with no term, kept finite."""
 
     @abstractmethod
-    def information(self, y: np.ndarray) -> float:
-        """Return a row's Fisher information in the model with no term, which scales a g-prior."""
+    def information(self, cases: Cases) -> float:
+        """Return a case's Fisher information in the model with no term, which scales a g-prior."""
 
     @abstractmethod
     def log_likelihood(
-        self, linear: np.ndarray, y: np.ndarray, sigma: np.ndarray | float
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        """Return each response's log density."""
+        """Return each response's log density, times its weight if `weights_repeat`."""
 
-    def losses(self, loss: Loss, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
-        """Return draws × rows of losses, for hypotheses without a σ."""
+    def losses(self, loss: Loss, linear: np.ndarray, cases: Cases) -> np.ndarray:
+        """Return draws × rows of losses, for hypotheses that are coefficients alone."""
         if loss._reads_density:
-            return loss._of_draws(np.exp(self.log_likelihood(linear, y, 1.0)), y)
-        return loss._of_draws(self.mean(linear), y)
+            return loss._of_draws(np.exp(self.log_likelihood(linear, cases, 1.0)), cases.y)
+        return loss._of_draws(self.mean(linear, cases), cases.y)
 
-    def omitted_constant(self, y: np.ndarray, weights: np.ndarray) -> float:
-        """Return the part of the weighted log-likelihood that the compiled energy leaves out."""
-        return 0.0
+    def for_likelihood(self, cases: Cases) -> Likelihood:
+        """Arrange the rows for the compiled likelihood."""
+        if self.weights_repeat:
+            return Likelihood(cases.y, multipliers=or_one(cases.weights))
+        return Likelihood(cases.y, sizes=or_one(cases.weights))
+
+    def omitted(self, cases: Cases) -> np.ndarray:
+        """Return the part of each row's log-likelihood that the compiled one leaves out."""
+        return np.zeros(len(cases.y))
 
     @abstractmethod
     def simulate(
-        self, linear: np.ndarray, sigma: np.ndarray, rng: np.random.Generator
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         """Draw new responses."""
 
     @abstractmethod
-    def observe(self, name: str, linear: Any, sigma: Any, observed: Any, dims: str) -> None:
+    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
         """Add the likelihood to the PyMC model in context."""
+
+
+def observe_repeated(name: str, distribution: Any, observed: Observed, **parameters: Any) -> None:
+    """Add a likelihood of whole numbers, in which each row counts as often as its weight says."""
+    if observed.weights is None:
+        distribution(name, **parameters, observed=observed.response, dims=observed.dims)
+        return
+
+    def plain(weights: Any, *arguments: Any) -> Any:
+        *values, size = arguments
+        return distribution.dist(**dict(zip(parameters, values, strict=True)), size=size)
+
+    def logp(value: Any, weights: Any, *values: Any) -> Any:
+        return weights * pm.logp(plain(weights, *values, None), value)
+
+    pm.CustomDist(
+        name,
+        observed.weights,
+        *parameters.values(),
+        dist=plain,
+        logp=logp,
+        dtype="int64",
+        observed=observed.response,
+        dims=observed.dims,
+    )

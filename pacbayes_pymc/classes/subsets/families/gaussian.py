@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.subsets.families.family import Family
+from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
+from pacbayes_pymc.classes.subsets.families.family import Family, Observed
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -13,13 +14,11 @@ from pacbayes_pymc.errors import PacBayesError
 _ROWS_TO_TELL_LABELS = 10
 
 
-class Gaussian(Family):
-    """Normal errors around the linear predictor."""
+class Measurements(Family):
+    """Errors around the linear predictor, whose scale is σ over the root of a row's weight."""
 
-    name = "gaussian"
-    code = 0
+    noise_name = "sigma"
     has_sigma = True
-    closed_form = True
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome(name)
@@ -32,34 +31,59 @@ class Gaussian(Family):
             )
         return outcome.encode(table, column)
 
-    def remarks(self, outcome: Outcome, y: np.ndarray) -> tuple[str, ...]:
-        values = np.unique(y)
-        if len(values) != 2 or (len(y) < _ROWS_TO_TELL_LABELS and values.tolist() != [0, 1]):
+    def check(self, name: str, cases: Cases) -> None:
+        if cases.offset is not None and np.ptp(cases.y) and not np.ptp(cases.net):
+            raise PacBayesError(f"The offset determines the response {name!r}. Remove it.")
+
+    def remarks(self, outcome: Outcome, cases: Cases) -> tuple[str, ...]:
+        values = np.unique(cases.y)
+        if len(values) != 2 or (len(cases.y) < _ROWS_TO_TELL_LABELS and values.tolist() != [0, 1]):
             return ()
         return (
-            f"The response {outcome.name!r} has only two values, and the Gaussian "
-            "family's predictions and intervals go beyond them. For two labels, use "
+            f"The response {outcome.name!r} has only two values, and this family's predictions "
+            "and intervals go beyond them. For two labels, use "
             'pb.Subsets(formula, family="binomial").',
         )
 
-    def mean(self, linear: np.ndarray) -> np.ndarray:
+    def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
         return linear
 
-    def link(self, y: np.ndarray) -> float:
-        return float(y.mean())
+    @staticmethod
+    def scales(noise: Any, weights: Any) -> Any:
+        """Return each row's own σ."""
+        return noise if weights is None else noise / weights**0.5
 
-    def information(self, y: np.ndarray) -> float:
-        return float(1 / y.var())
+    def typical_noise(self, cases: Cases) -> float:
+        return self.unit(cases) / 2 * float(np.sqrt(np.mean(or_one(cases.weights))))
+
+
+class Gaussian(Measurements):
+    """Normal errors."""
+
+    name = "gaussian"
+    code = 0
+    closed_form = True
+
+    def unit(self, cases: Cases) -> float:
+        return float(cases.net.std())
+
+    def level(self, cases: Cases) -> float:
+        return float(np.average(cases.net, weights=cases.weights))
+
+    def information(self, cases: Cases) -> float:
+        return float(1 / cases.net.var())
 
     def log_likelihood(
-        self, linear: np.ndarray, y: np.ndarray, sigma: np.ndarray | float
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        return -np.square((y - linear) / sigma) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
+        sigma = self.scales(noise, cases.weights)
+        return -np.square((cases.y - linear) / sigma) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
 
     def simulate(
-        self, linear: np.ndarray, sigma: np.ndarray, rng: np.random.Generator
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
-        return linear + sigma * rng.standard_normal(linear.shape)
+        return linear + self.scales(noise, cases.weights) * rng.standard_normal(linear.shape)
 
-    def observe(self, name: str, linear: Any, sigma: Any, observed: Any, dims: str) -> None:
-        pm.Normal(name, linear, sigma, observed=observed, dims=dims)
+    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+        sigma = self.scales(noise, observed.weights)
+        pm.Normal(name, linear, sigma, observed=observed.response, dims=observed.dims)

@@ -16,6 +16,8 @@ from formulaic.transforms import TRANSFORMS
 from formulaic.utils.code import UNQUOTED_BACKTICK_MATCHER
 from formulaic.utils.stateful_transforms import stateful_eval
 
+from pacbayes_pymc.classes.subsets.formula import habits
+
 _MODULES = ("np", "contr")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub)
 # The functions to which whole numbers and flags mean something else than their floats do.
@@ -101,6 +103,9 @@ class Expression:
     ) -> None:
         self._recoded = TRANSFORMS["I"] if first_conventions else _recoded
         tree, quoted = _parsed(code)
+        for node in ast.walk(tree):
+            if isinstance(node, ast.Call) and ast.unparse(node.func) == habits.MARKER:
+                node.func = ast.copy_location(ast.Name("C", ast.Load()), node.func)
         rewriter = _Rewriter(tree, quoted, columns)
         self._code = ast.unparse(rewriter.visit(tree))
         self._readings = rewriter.readings
@@ -114,7 +119,7 @@ class Expression:
                 memory.summaries[place] = value
             return memory.summaries.get(place, value)
 
-        helpers = {
+        helpers = habits.FUNCTIONS | {
             "C": Marked,
             "_remembered": remembered,
             "_real": _real,

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.families import FAMILIES
+from pacbayes_pymc.classes.subsets.families import FAMILIES, Cases
 from pacbayes_pymc.classes.subsets.formula.aliasing import aliased
 from pacbayes_pymc.classes.subsets.formula.columns import Columns
+from pacbayes_pymc.classes.subsets.formula.extras import Extras, parsed_for
 from pacbayes_pymc.classes.subsets.formula.parsing import INTERCEPT, Parsed, parse, term_name
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.data import Rows, Table
@@ -37,7 +38,7 @@ class DesignMatrix:
     order, owners
         For each column in use, its position among all columns, and its term.
     means, spreads
-        What standardises the columns in use.
+        What standardises the columns in use. Rows count by their weights and trials.
     aliased
         The positions among all columns of those that a g-prior cannot have beside the others. They
         are left out, and rows hold them apart, as the input "aliased".
@@ -54,7 +55,8 @@ class DesignMatrix:
     ) -> None:
         self.family = FAMILIES[options.family]
         self.first_conventions = first_conventions
-        parsed = parse(options.formula, tuple(map(str, table.names)))
+        parsed = parsed_for(options, table)
+        self.extras = Extras(options, parsed, table)
         self._left = Columns([(parsed.response,)], table, first_conventions)
         # Format 1 took the term 1:x, as from (1 + a):x, for the intercept.
         terms = [term for term in parsed.terms if not (first_conventions and term[0] == INTERCEPT)]
@@ -62,9 +64,13 @@ class DesignMatrix:
         self.terms = [term_name(term) for term in terms]
         if both := [name for name in self._left.variables if name in self.columns.variables]:
             raise PacBayesError(f"The response {listing(both)} is also among the predictors.")
+        if self._left.variables and set(self._left.variables) <= set(self.extras.variables):
+            raise PacBayesError("The response cannot be its own offset, weights or trials.")
         index = table.require(self._variables)
         self._check_removed(parsed, table, columns_vary=known_levels is not None)
-        response = self._learn_response(parsed.response.text, table)
+        extras = self.extras.learn(table)
+        response = self._learn_response(parsed.response.text, table, options)
+        self.cases = self._checked(Rows(extras, response, index))
         self._find_structure(options.always, options.heredity)
         matrix = (
             self.columns.learn(table, known_levels) if self.terms else np.empty((len(index), 0))
@@ -75,7 +81,7 @@ class DesignMatrix:
         if slab_of(options).dense and not first_conventions:
             self._find_aliased(matrix, options, keep=known_levels is not None)
         self.free = np.unique(self.owners[~self.forced[self.owners]])
-        self.rows = Rows(self._inputs(matrix), response, index)
+        self.rows = Rows(self._inputs(matrix) | extras, response, index)
         self._raw = {name: table.vector(name).copy() for name in self._variables}
 
     def _check_removed(self, parsed: Parsed, table: Table, columns_vary: bool) -> None:
@@ -98,16 +104,24 @@ class DesignMatrix:
 
     @property
     def _variables(self) -> list[Any]:
-        return [*self._left.variables, *self.columns.variables]
+        return [*self._left.variables, *self.columns.variables, *self.extras.variables]
 
-    def _learn_response(self, name: str, table: Table) -> np.ndarray:
+    def _learn_response(self, name: str, table: Table, options: SubsetsOptions) -> np.ndarray:
         if self._left.computes:
             self._left.learn(table)
         source, column = self._response_source(table, name)
+        self.family = self.family.variant(
+            source, column, options.weights is not None, options.trials is not None
+        )
         self.outcome = self.family.outcome(name, source, column)
         response = self._response(table)
         self.outcome.check_varies(response)
         return response
+
+    def _checked(self, rows: Rows) -> Cases:
+        cases = Cases.of(rows)
+        self.family.check(self.outcome.name, cases)
+        return cases
 
     def _response_source(self, table: Table, name: str) -> tuple[Table, Any]:
         if not self._left.computes:
@@ -162,8 +176,9 @@ class DesignMatrix:
         self.constant = [self.names[j] for j in np.setdiff1d(np.arange(len(owners)), varying)]
         self.constant += [term for j, term in enumerate(self.terms) if j not in owners]
         self.varies = varies[self.order]
-        self.means = np.array([matrix[:, j].mean() if varies[j] else low[j] for j in self.order])
-        self.spreads = np.array([matrix[:, j].std() if varies[j] else 1.0 for j in self.order])
+        shares = self.family.shares(self.cases)
+        moments = [_moments(matrix[:, j], shares) if varies[j] else (low[j], 1) for j in self.order]
+        self.means, self.spreads = np.reshape(moments, (-1, 2)).T.astype(float)
 
     def _find_aliased(self, matrix: np.ndarray, options: SubsetsOptions, keep: bool) -> None:
         together = np.full(self.needs.shape, options.max_terms != 1)
@@ -195,17 +210,22 @@ class DesignMatrix:
 
     def read(self, table: Table, response: bool) -> Rows:
         """Check and convert new rows."""
-        index = table.require(self._variables if response else self.columns.variables)
+        left = self._left.variables if response else []
+        index = table.require([*left, *self.columns.variables, *self.extras.needed(table)])
         matrix = self.columns.read(table) if self.terms else np.empty((len(index), 0))
         if not (self._separate_predictors or self.first_conventions or self._is_training(matrix)):
             raise PacBayesError(
                 "The formula computes a row from other rows, as rank() or cumsum() do, so a "
                 "prediction would depend on its batch. Make that term a column of the data."
             )
-        return Rows(self._inputs(matrix), self._response(table) if response else None, index)
+        inputs = self._inputs(matrix) | self.extras.read(table)
+        rows = Rows(inputs, self._response(table) if response else None, index)
+        if response:
+            self._checked(rows)
+        return rows
 
     def _is_training(self, matrix: np.ndarray) -> bool:
-        return np.array_equal(matrix, self.columns.read(Table(self._raw)))
+        return bool(self.terms) and np.array_equal(matrix, self.columns.read(Table(self._raw)))
 
     @property
     def source(self) -> dict[Any, Any]:
@@ -216,7 +236,8 @@ class DesignMatrix:
 
     @cached_property
     def _separate_predictors(self) -> bool:
-        return self.columns.treats_rows_separately(Table(self._raw))
+        table = Table(self._raw)
+        return all(own.treats_rows_separately(table) for own in (self.columns, self.extras.offsets))
 
     @cached_property
     def separate(self) -> bool:
@@ -226,12 +247,12 @@ class DesignMatrix:
     @property
     def summarises(self) -> bool:
         """Whether the formula's code took a value such as x.mean() from the rows."""
-        return self._left.summarises or self.columns.summarises
+        return any(own.summarises for own in (self._left, self.columns, self.extras.offsets))
 
     @property
     def response_learns(self) -> bool:
-        """Whether the response's transform took numbers from the rows."""
-        return self._left.learns
+        """Whether the transform of the response, or of an offset, took numbers from the rows."""
+        return self._left.learns or self.extras.offsets.learns
 
     def relearned(self, rows: np.ndarray) -> np.ndarray:
         """Return the raw columns in use, with transforms that saw only some rows."""
@@ -242,8 +263,10 @@ class DesignMatrix:
         own = copy.copy(self)
         own._raw = Table(self._raw).take(rows)
         table = Table(own._raw)
-        response = self.rows.y[rows]
+        own.cases = self.cases.take(rows)
+        response = own.cases.y
         self.outcome.check_varies(response)
+        self.family.check(self.outcome.name, own.cases)
         matrix = np.empty((len(response), 0))
         if self.terms and self.columns.learns:
             matrix = self.columns.relearned(table, np.arange(len(response)))
@@ -252,8 +275,14 @@ class DesignMatrix:
         own._find_scales(matrix, keep_constant=True)
         own.aliased = own._apart = np.zeros(0, dtype=int)
         own.free = np.unique(own.owners[~own.forced[own.owners]])
-        own.rows = Rows(own._inputs(matrix), response, self.rows.index[rows])
+        own.rows = Rows(own._inputs(matrix) | own.cases.inputs, response, self.rows.index[rows])
         return own
+
+    @cached_property
+    def has_whole_weights(self) -> bool:
+        """Whether the training rows have weights that could be counts of cases."""
+        weights = self.cases.weights
+        return weights is not None and bool((weights == weights.round()).all())
 
     @property
     def indicators(self) -> np.ndarray:
@@ -270,6 +299,12 @@ class DesignMatrix:
     def raw_columns(self) -> np.ndarray:
         """Return the training columns in use, not standardised."""
         return self.columns.read(Table(self._raw))[:, self.order]
+
+
+def _moments(column: np.ndarray, shares: np.ndarray | None) -> tuple[float, float]:
+    """Return a column's mean and standard deviation."""
+    mean = np.average(column, weights=shares)
+    return mean, np.sqrt(np.average(np.square(column - mean), weights=shares))
 
 
 def _letters(name: str) -> str:

@@ -12,6 +12,7 @@ from formulaic.parser import DefaultFormulaParser, DefaultOperatorResolver
 from formulaic.parser.algos import tokenize
 from formulaic.parser.types import Operator, OrderedSet, Token
 
+from pacbayes_pymc.classes.subsets.formula import habits
 from pacbayes_pymc.classes.subsets.formula.expression import Expression, tidy
 from pacbayes_pymc.errors import PacBayesError
 
@@ -33,6 +34,11 @@ class Factor(NamedTuple):
             return Expression(self.text, columns).variables
         return [self.text] if self.kind == "lookup" else []
 
+    @property
+    def is_offset(self) -> bool:
+        """Whether it is added to the linear predictor as it is."""
+        return self.kind == "python" and self.text.startswith("offset(")
+
 
 Term = tuple[Factor, ...]
 INTERCEPT = Factor("1", "literal")
@@ -40,11 +46,12 @@ INTERCEPT = Factor("1", "literal")
 
 @dataclass(frozen=True)
 class Parsed:
-    """A formula's response, its terms without the intercept, and all factors that it spells out."""
+    """A formula's response, its terms without the intercept, all it spells out, and offsets."""
 
     response: Factor
     terms: tuple[Term, ...]
     written: tuple[Factor, ...]
+    offsets: tuple[Factor, ...]
 
 
 def term_name(term: Term) -> str:
@@ -59,9 +66,10 @@ def response_column(formula: str) -> str:
 
 
 @lru_cache(maxsize=64)
-def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
-    """Read a formula, in which a dot stands for the `columns` that the response does not read.
+def parse(formula: str, columns: tuple[str, ...], apart: tuple[str, ...] = ()) -> Parsed:
+    """Read a formula, in which a dot stands for the `columns` that have no other role.
 
+    Those are not `apart`, and neither the response nor an offset reads them.
     The parser sees only placeholders, so no column's name can pass for another or for syntax.
     """
     places: dict[Factor, str] = {}
@@ -72,7 +80,8 @@ def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
     try:
         words = [_word(token, placeholder) for token in tokenize(formula)]
         written = tuple(places)
-        left = written[0].variables(columns)
+        fixed = [written[0], *(factor for factor in written if factor.is_offset)]
+        left = [*apart, *(name for factor in fixed for name in factor.variables(columns))]
         others = [placeholder(Factor(name, "lookup")) for name in columns if name not in left]
         parsed = Formula.from_spec(
             " ".join(words),
@@ -100,12 +109,22 @@ def parse(formula: str, columns: tuple[str, ...]) -> Parsed:
         raise PacBayesError("Every subset has an intercept. Remove '0' or '-1' from the formula.")
     if len(terms) - 1 > MOST_COLUMNS:
         raise _too_many(str(len(terms) - 1))
-    return Parsed(written[0], tuple(terms[1:]), written)
+    offsets = [term for term in terms if any(factor.is_offset for factor in term)]
+    if crossed := [term for term in offsets if len(term) > 1]:
+        raise PacBayesError(
+            f"An offset has no coefficient, so it cannot be part of {term_name(crossed[0])!r}. Add "
+            "it at the end of the formula, on its own."
+        )
+    free = tuple(term for term in terms[1:] if term not in offsets)
+    return Parsed(written[0], free, written, tuple(term[0] for term in offsets))
 
 
 def _word(token: Token, placeholder: Callable[[Factor], str]) -> str:
     if token.kind is Token.Kind.PYTHON:
-        return placeholder(Factor(tidy(token.token), "python"))
+        habits.check_function(token.token)
+        return placeholder(Factor(tidy(habits.as_python(token.token)), "python"))
+    if token.kind is Token.Kind.OPERATOR:
+        habits.check_operator(token.token)
     if token.kind is Token.Kind.NAME and token.token != ".":
         return placeholder(Factor(token.token, "lookup"))
     return "%in%" if token.token == "in" else str(token.token)

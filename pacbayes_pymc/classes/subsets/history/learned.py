@@ -90,7 +90,8 @@ class LearnedEngine(SubsetsEngine):
             mixed = Mixed(self._screened(tempering), tempering, True, self.sampling)
         else:
             mixed = self._rough(tempering)
-        return SubsetsPosterior(mixed, self.design, mixed, self._notes, mixed.components)
+        solvers = [(part.weight, part.solver) for part in self._parts]
+        return SubsetsPosterior(mixed, self.design, mixed, self._notes, solvers, mixed.components)
 
 
 def engine_for(

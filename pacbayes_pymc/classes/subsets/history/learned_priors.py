@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import inclusion_chances
@@ -38,7 +39,8 @@ class LearnedCoefficients:
     """A summary in one design's standardised columns: independent priors that share σ.
 
     `means` and `variances` are those of the level, which is the linear predictor at `centres`, and
-    then of the slopes. They hold at σ = `noise`, which is known to `degrees` of freedom.
+    then of the slopes. They hold at σ = `noise`, which is known to `degrees` of freedom. Only
+    in the Gaussian family is that `shared` by the coefficients. In others it may be a shape.
     """
 
     means: np.ndarray
@@ -46,6 +48,7 @@ class LearnedCoefficients:
     centres: np.ndarray
     noise: float
     degrees: float
+    shared: bool
 
     @classmethod
     def of(
@@ -57,20 +60,24 @@ class LearnedCoefficients:
         raw_means, raw_variances, raw_centres = np.array(known).reshape(-1, 3).T
         log_noise, noise_variance = summary["noise"]
         noise = math.exp(log_noise)
+        family = design.family
+        weight = np.mean(or_one(design.cases.take(rows).weights))
+        unit = noise / math.sqrt(weight) if family.has_sigma else 1.0
         spreads = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1 / design.spreads)
         means = np.nan_to_num(raw_means) * design.spreads
         variances = raw_variances * design.spreads**2
-        variances = np.where(np.isnan(variances), (_NEW_SLOPE * noise / spreads) ** 2, variances)
+        variances = np.where(np.isnan(variances), (_NEW_SLOPE * unit / spreads) ** 2, variances)
         centres = (raw_centres - design.means) / design.spreads
         centres = np.where(np.isnan(centres), x.mean(axis=0), centres)
-        degrees = float(np.clip(0.5 / max(noise_variance, _LEAST_NOISE_VARIANCE), *_DEGREES))
+        degrees = 0.5 / max(noise_variance, _LEAST_NOISE_VARIANCE)
         level, doubt = summary["level"]
         return cls(
             np.append(level, means),
-            np.maximum(np.append(doubt, variances), _LEAST_VARIANCE * noise**2),
+            np.maximum(np.append(doubt, variances), _LEAST_VARIANCE * unit**2),
             centres,
             noise,
-            degrees,
+            float(np.clip(degrees, *_DEGREES)) if family.closed_form else degrees,
+            family.closed_form,
         )
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
@@ -79,17 +86,19 @@ class LearnedCoefficients:
         active[:, 0] = True
         gaps = coefficients - self.means
         gaps[:, 0] += coefficients[:, 1:] @ self.centres
-        scales = self.degrees * self.variances
+        degrees = self.degrees if self.shared else _DEGREES[1]
+        scales = degrees * self.variances
         length = (active * gaps**2) @ (1 / scales)
-        return student(
-            np.asarray(self.degrees), active.sum(axis=1), length, active @ np.log(scales)
-        )
+        return student(np.asarray(degrees), active.sum(axis=1), length, active @ np.log(scales))
 
     def draw(self, active: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Return the intercept, the slopes and σ, for draws × columns of flags."""
-        factor = np.sqrt(self.degrees / rng.chisquare(self.degrees, (len(active), 1)))
+        if self.shared:
+            factor = np.sqrt(self.degrees / rng.chisquare(self.degrees, (len(active), 1)))
+        else:
+            factor = rng.lognormal(0, (2 * self.degrees) ** -0.5, (len(active), 1))
         normals = rng.standard_normal((len(active), len(self.means)))
-        values = self.means + factor * np.sqrt(self.variances) * normals
+        values = self.means + (factor if self.shared else 1) * np.sqrt(self.variances) * normals
         values[:, 1:] *= active
         values[:, 0] -= values[:, 1:] @ self.centres
         return np.column_stack([values, factor * self.noise])

@@ -9,9 +9,12 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.compiled.target import Noise
+from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.priors.slabs import Independent, Slab
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
@@ -33,14 +36,14 @@ class LearnedConjugate(Conjugate):
         return coefficients
 
     def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
-        values, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
+        values, facts = self._drawn(subsets, nodes, rng)
         spread, degrees, length, log_volume, scale = facts.T
         active = values != 0
         log_density = student(degrees, active.sum(axis=1), length, log_volume)
         log_density -= active @ np.log(self.units)
         return Sample(
             self.with_intercept(values),
-            self.moments.unit * spread * math.sqrt(self.size),
+            self.moments.unit * spread * math.sqrt(self.size * self.moments.typical_weight),
             log_noise_density(scale * (1 + length) / spread**2, degrees + active.sum(axis=1)),
             log_density,
         )
@@ -59,6 +62,7 @@ class LearnedSolver(Solver):
     ) -> None:
         super().__init__(options, statistics, prior, sampling)
         self._learned = learned
+        self.slab = Independent()  # whatever the options say of the base prior
 
     def _space(self) -> Space:
         return self.prior.space(
@@ -68,24 +72,27 @@ class LearnedSolver(Solver):
     def design(self) -> np.ndarray:
         return self.statistics.with_ones - np.append(0, self._learned.centres)[:, None]
 
-    def normal_prior(self, y: np.ndarray) -> NormalPrior:
-        precision = np.diag(1 / self._learned.variances)
-        return NormalPrior(self._learned.means, precision, False, np.ones(1), np.zeros(1))
+    def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
+        learned = self._learned
+        precision = np.diag(1 / learned.variances)
+        noise = Noise(math.log(learned.noise), (2 * learned.degrees) ** -0.5)
+        return NormalPrior(learned.means, precision, False, np.ones(1), np.zeros(1), noise)
 
-    def conjugate(self, tempering: Tempering) -> Conjugate:
+    def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
         learned = self._learned
         moments = self.statistics.moments(tempering.weights)
         size = tempering.rate * moments.count
         unit = moments.unit
         degrees = learned.degrees
+        noise = learned.noise / math.sqrt(moments.typical_weight)
         # Second moments of 1, the columns about the centres, and the response about the level.
         first = np.append(1.0, moments.means - np.append(learned.centres, learned.means[0] / unit))
         second = np.outer(first, first) + np.pad(moments.covariance, (1, 0))
-        scales = np.sqrt(size * learned.variances) / learned.noise
+        scales = np.sqrt(size * learned.variances) / noise
         means = np.append(0, learned.means[1:]) / (unit * scales)
         matrix = second[:-1] * np.outer(scales, np.append(scales, 1))
         matrix[:, -1] += means
-        guess = degrees * (learned.noise / unit) ** 2
+        guess = degrees * (noise / unit) ** 2
         exponent = (size + degrees) / 2
         model = gaussian.Gaussian(
             matrix=matrix,
@@ -101,7 +108,7 @@ class LearnedSolver(Solver):
             log_nodes=np.zeros(1),
         )
         constant = gammaln(exponent) - gammaln(degrees / 2) + degrees / 2 * math.log(guess)
-        constant -= exponent * math.log(size) + size * math.log(math.sqrt(math.pi) * unit)
+        constant -= exponent * math.log(size) + size * (math.log(math.pi) / 2 + moments.log_unit)
         space = self.space.with_intercept()
         return LearnedConjugate(
             model, space, moments, size, float(constant), unit * scales, learned.means[0]

@@ -75,7 +75,17 @@ class Mixed(Solution):
         ]
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
-        tables = [self._solutions[c].models() for c in self._heavy]
+        return self._merged([self._solutions[c].models() for c in self._heavy])
+
+    def weighted_models(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._merged([self._solutions[c].weighted_models() for c in self._heavy])
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        """Under the heaviest part. One that this has not fitted is left undefined."""
+        heaviest = self.shares.argmax()
+        return self._parts[heaviest].converted(self._solutions[heaviest].subset_means(subsets))
+
+    def _merged(self, tables: list[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
         subsets, which = np.unique(np.vstack([t[0] for t in tables]), axis=0, return_inverse=True)
         weights = [self.shares[c] * table[1] for c, table in zip(self._heavy, tables, strict=True)]
         return subsets, np.bincount(which, np.concatenate(weights))

@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError
@@ -67,7 +68,10 @@ def levels_of(prior: ClassPrior) -> dict[Any, list[Any]]:
 def _estimates(design: DesignMatrix) -> dict[str, tuple[float, float]]:
     """Return least-squares slopes with their variances, if there are rows enough."""
     x = design.rows.inputs["x"][:, design.varies]
-    y = design.rows.y - design.rows.y.mean()
+    cases = design.cases
+    roots = np.sqrt(np.ones(len(x)) * or_one(cases.weights))
+    x = x * roots[:, None]
+    y = (cases.net - design.family.level(cases)) * roots
     n, p = x.shape
     if n < 2 * p + _SPARE_ROWS:
         return {}

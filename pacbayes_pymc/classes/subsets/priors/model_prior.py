@@ -11,6 +11,7 @@ from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # The subsets of so many parent terms are enumerated in a moment. Of more, about so many are drawn.
@@ -18,10 +19,14 @@ _MOST_PARENTS = 12
 _SAMPLED_PARENT_SUBSETS = 1000
 
 
-def beta_binomial(terms: int) -> np.ndarray:
-    """Return the log prior of one subset of each size, when all sizes are equally likely."""
+def beta_binomial(terms: int, first: float = 1.0, second: float = 1.0) -> np.ndarray:
+    """Return the log prior of one subset of each size. By default all sizes are equally likely."""
     sizes = np.arange(terms + 1)
-    return betaln(sizes + 1, terms - sizes + 1)
+    return betaln(sizes + first, terms - sizes + second) - betaln(first, second)
+
+
+def _log_choices(count: int, sizes: np.ndarray) -> np.ndarray:
+    return gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +52,7 @@ class ModelPrior:
         needs = design.needs[np.ix_(terms, terms)]
         chances = inclusion_chances(options, design) if chances is None else chances
         log_odds = np.zeros(count)
-        log_size = beta_binomial(count)
+        log_size = beta_binomial(count, *options._beta_shapes or ())
         if chances is not None:
             log_odds = np.log(chances[terms]) - np.log1p(-chances[terms])
             log_size = np.full(count + 1, np.log1p(-chances[terms]).sum())
@@ -58,10 +63,10 @@ class ModelPrior:
             return cls(log_odds, log_size, needs, np.zeros((0, count), dtype=bool), np.zeros(0))
         listed = _listed(options, design, terms)
         sizes = listed.sum(axis=1)
-        # In a list, the beta-binomial prior keeps its meaning: every size is equally likely.
-        log_listed = (
-            listed @ log_odds if chances is not None else -np.log(np.bincount(sizes)[sizes])
-        )
+        log_listed = listed @ log_odds
+        if chances is None:  # each size keeps its probability, which its listed subsets share
+            by_size = log_size[sizes] + _log_choices(count, sizes)
+            log_listed = by_size - np.log(np.bincount(sizes)[sizes])
         return cls(log_odds, log_size, needs, listed, log_listed - log_sum(log_listed))
 
     def log_weights(self, subsets: np.ndarray) -> np.ndarray:
@@ -74,6 +79,64 @@ class ModelPrior:
         orphans = subsets[:, children] & (1.0 * ~subsets @ self.needs[children].T > 0)
         return np.where(orphans.any(axis=1), -np.inf, found)
 
+    def log_weights_within(self, space: Space, subsets: np.ndarray) -> np.ndarray:
+        """The same, but −∞ for a subset with more columns than the `space` allows."""
+        fits = space.starts[0] + subsets @ np.diff(space.starts) <= space.most_columns
+        return np.where(fits, self.log_weights(subsets), -np.inf)
+
+    def _by_parents(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return subsets of the terms that others need, and their log weights by size.
+
+        Also mark the other terms that each allows, which are then independent but for the size.
+        """
+        is_parent = self.needs.any(axis=0)
+        parents, log_counts = _parent_subsets(int(is_parent.sum()))
+        subsets = np.zeros((len(parents), len(is_parent)), dtype=bool)
+        subsets[:, is_parent] = parents
+        possible = 1.0 * ~subsets @ self.needs.T == 0
+        valid = (possible | ~subsets).all(axis=1)
+        subsets = subsets[valid]
+        by_size = np.full((len(subsets), len(self.log_size)), -np.inf)
+        by_size[np.arange(len(subsets)), subsets.sum(axis=1)] = (
+            subsets @ self.log_odds + log_counts[valid]
+        )
+        return subsets, by_size, possible[valid] & ~is_parent
+
+    def _with_term(self, by_size: np.ndarray, j: int, possible: np.ndarray) -> np.ndarray:
+        """Let term j be in or out, in the rows where it is `possible`."""
+        found = by_size.copy()
+        rows = by_size[possible]
+        found[possible, 1:] = np.logaddexp(rows[:, 1:], rows[:, :-1] + self.log_odds[j])
+        return found
+
+    def marginals(self, most: int) -> tuple[np.ndarray, np.ndarray]:
+        """Return the probability of each term, and of each number of terms up to the `most`."""
+        count = len(self.log_odds)
+        if len(self.listed):
+            weights = np.exp(self.log_listed)
+            return weights @ self.listed, np.bincount(self.listed.sum(axis=1), weights, count + 1)
+        log_size = np.where(np.arange(count + 2) <= most, self.log_size, -np.inf)
+        subsets, starts, possible = self._by_parents()
+        others = np.flatnonzero(possible.any(axis=0)).tolist()
+        by_term = np.full(count, -np.inf)
+        by_size = np.full(count + 2, -np.inf)
+        for part in blocks(len(subsets), count * count):
+            before = [starts[part]]
+            for j in others:
+                before.append(self._with_term(before[-1], j, possible[part, j]))
+            totals = before[-1] + log_size
+            by_size = np.logaddexp(by_size, log_sum(totals, axis=0))
+            inside = np.where(subsets[part], log_sum(totals, axis=1)[:, None], -np.inf)
+            # The weight of all ways to go on from each size, which runs backwards.
+            after = np.tile(log_size[::-1], (len(totals), 1))
+            for j, reached in zip(others[::-1], before[-2::-1], strict=True):
+                own = log_sum(reached[:, :-1] + after[:, -2::-1], axis=1) + self.log_odds[j]
+                inside[:, j] = np.where(possible[part, j], own, -np.inf)
+                after = self._with_term(after, j, possible[part, j])
+            by_term = np.logaddexp(by_term, log_sum(inside, axis=0))
+        total = log_sum(by_size)
+        return np.exp(by_term - total), np.exp(by_size[:-1] - total)
+
     @cached_property
     def log_total(self) -> float:
         """ln of the sum of `log_weights` over all subsets.
@@ -83,23 +146,9 @@ class ModelPrior:
         """
         if len(self.listed) or (not self.needs.any() and self.log_size[-2] > -np.inf):
             return 0.0
-        is_parent = self.needs.any(axis=0)
-        parents, log_counts = _parent_subsets(int(is_parent.sum()))
-        subsets = np.zeros((len(parents), len(is_parent)), dtype=bool)
-        subsets[:, is_parent] = parents
-        possible = 1.0 * ~subsets @ self.needs.T == 0
-        valid = (possible | ~subsets).all(axis=1)
-        subsets = subsets[valid]
-        possible = possible[valid]
-        by_size = np.full((len(subsets), len(self.log_size)), -np.inf)
-        by_size[np.arange(len(subsets)), subsets.sum(axis=1)] = (
-            subsets @ self.log_odds + log_counts[valid]
-        )
-        for j in np.flatnonzero(~is_parent):
-            rows = possible[:, j]
-            by_size[rows, 1:] = np.logaddexp(
-                by_size[rows, 1:], by_size[rows, :-1] + self.log_odds[j]
-            )
+        _, by_size, possible = self._by_parents()
+        for j in np.flatnonzero(possible.any(axis=0)).tolist():
+            by_size = self._with_term(by_size, j, possible[:, j])
         return float(log_sum(by_size + self.log_size))
 
     @property
@@ -141,8 +190,7 @@ def _parent_subsets(count: int) -> tuple[np.ndarray, np.ndarray]:
     each = 1 + _SAMPLED_PARENT_SUBSETS // count
     sizes = np.repeat(np.arange(count + 1), each)
     subsets = np.random.default_rng(0).permuted(np.arange(count) < sizes[:, None], axis=1)
-    log_choices = gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
-    return subsets, log_choices - np.log(each)
+    return subsets, _log_choices(count, sizes) - np.log(each)
 
 
 def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarray | None:
@@ -150,8 +198,10 @@ def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarr
     prior = options.model_prior
     chances = np.full(len(design.terms), 0.5)
     free = ~design.forced
+    if options._beta_shapes:
+        return None
     if isinstance(prior, str):
-        return chances if prior == "uniform" else None
+        return chances
     if isinstance(prior, Mapping):
         given = np.zeros(len(chances), dtype=bool)
         for term, chance in prior.items():

@@ -66,6 +66,8 @@ class ScaledPrior:
     ----------
     unit
         The response's spread in those rows, or 1 if the family has no σ.
+    noise
+        A guess at σ or the shape from those rows.
     """
 
     def __init__(
@@ -78,11 +80,13 @@ class ScaledPrior:
         self._design = design
         self._terms = np.flatnonzero(~design.forced)
         self._model_prior = ModelPrior.of(options, design, self._terms, chances)
-        y = design.rows.y[scaling_rows]
+        family = design.family
+        cases = design.cases.take(scaling_rows)
         if design.outcome.labels is None:  # an outlier would set the unit
-            y = y[distances(y) <= FAR]
-        self._centre = design.family.link(y)
-        self.unit = float(y.std()) if design.family.has_sigma and np.ptp(y) else 1.0
+            cases = cases.take(distances(cases.net if family.has_sigma else cases.y) <= FAR)
+        self._centre = family.level(cases)
+        self.unit = family.unit(cases) if np.ptp(cases.net) else 1.0
+        self.noise = family.typical_noise(cases) or 1.0
         self.units = Units(options, design, scaling_rows)
 
     def log_density(self, coefficients: np.ndarray, thrifty: bool = False) -> np.ndarray:

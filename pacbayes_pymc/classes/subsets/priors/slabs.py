@@ -62,27 +62,30 @@ class Slab(ABC):
     dense
         Whether its precision follows the columns' correlations, so that it can have neither
         collinear columns nor more of them than rows.
-    is_prior
-        False for weights that merely stand in for a prior, as BIC's do.
     takes_g
         Whether the user may state `g`.
+    is_empirical
+        Whether it takes the g that fits the rows best, which needs the closed form.
+    is_local
+        Whether each subset takes its own.
     """
 
     g: float | None = None
     dense: ClassVar[bool] = True
-    is_prior: ClassVar[bool] = True
     takes_g: ClassVar[bool] = False
+    is_empirical: ClassVar[bool] = False
+    is_local: ClassVar[bool] = False
 
     @abstractmethod
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
         """Return the closed form's nodes. `signal` is the response's sd over the residuals'."""
 
     @abstractmethod
-    def scales(self, rows: int) -> Grid:
+    def scales(self, rows: float) -> Grid:
         """Return a chain's nodes, as factors of the slopes' spread."""
 
     @abstractmethod
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         """Return g if `dense` and else τ, as part of the PyMC model in context."""
 
 
@@ -98,10 +101,10 @@ class Independent(Slab):
         ridge = 1 / (size * scales**2)
         return Nodes(ridge, np.zeros(len(ridge)), np.log(ridge) / 2, log_nodes)
 
-    def scales(self, rows: int) -> Grid:
+    def scales(self, rows: float) -> Grid:
         return half_cauchy(_LOWEST_SAMPLED_TAU / math.sqrt(rows), _HIGHEST_SAMPLED_SCALE)
 
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         return pm.HalfCauchy(name("tau"), HALF_CAUCHY_SCALE)
 
 
@@ -117,7 +120,7 @@ class _Zellner(Slab):
         g, log_nodes = self._values(rows, _G_STEP, high)
         return Nodes(np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2, log_nodes)
 
-    def scales(self, rows: int) -> Grid:
+    def scales(self, rows: float) -> Grid:
         g, log_nodes = self._values(rows, _SAMPLED_G_STEP, _HIGHEST_SAMPLED_SCALE**2 * rows)
         return np.sqrt(g / rows), log_nodes
 
@@ -130,7 +133,7 @@ class FixedG(_Zellner):
     def _values(self, rows: float, step: float, high: float) -> Grid:
         return np.array([float(self.g or rows)]), np.zeros(1)
 
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         return self.g or float(rows)
 
 
@@ -141,8 +144,44 @@ class HyperG(_Zellner):
         logs = np.arange(_LOWEST_HYPER_G, math.log(high), step)
         return _g_grid(logs, math.log(0.5) + logs - 1.5 * np.logaddexp(0, logs), step)
 
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         return 1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1
+
+
+class HyperGN(_Zellner):
+    """1/(1 + g/rows) is Beta(1/2, 1)."""
+
+    def _values(self, rows: float, step: float, high: float) -> Grid:
+        # The rows tell g from 0 only from about 1 up, and the mass below falls in proportion to g.
+        logs = np.arange(_LOWEST_HYPER_G, math.log(high), step)
+        ratios = logs - math.log(rows)
+        return _g_grid(logs, math.log(0.5) + ratios - 1.5 * np.logaddexp(0, ratios), step)
+
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
+        return rows * (1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1)
+
+
+class GlobalEmpirical(FixedG):
+    """The one g under which all subsets together fit best. The solver finds it, and fills it in."""
+
+    takes_g = False
+    is_empirical = True
+
+    def scales(self, rows: float) -> Grid:
+        raise PacBayesError(
+            "Empirical Bayes belongs to the likelihood. Under a loss, use another prior."
+        )
+
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
+        raise PacBayesError(
+            "Empirical Bayes is no prior. Use coefficient_prior='hyper-g-n' with to_pymc."
+        )
+
+
+class LocalEmpirical(GlobalEmpirical):
+    """Each subset has the g under which it fits best. The compiled code finds that."""
+
+    is_local = True
 
 
 class ZellnerSiow(_Zellner):
@@ -153,34 +192,55 @@ class ZellnerSiow(_Zellner):
         log_density = (math.log(rows / 2 / math.pi) - logs - rows * np.exp(-logs)) / 2
         return _g_grid(logs, log_density, step)
 
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         return pm.InverseGamma(name("g"), 0.5, rows / 2)
 
 
-class Bic(Slab):
-    """Least squares, with each subset weighed by exp(−BIC/2)."""
+class Criterion(Slab):
+    """Maximum likelihood, with each subset weighed by exp(−criterion/2)."""
 
-    is_prior = False
+    @abstractmethod
+    def price(self, size: float) -> float:
+        """Return the nats that a parameter costs, if the rate times the rows is `size`."""
 
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
-        penalty = np.array([-math.log(rate * rows) / 2])
-        return Nodes(np.zeros(1), np.zeros(1), penalty, np.zeros(1))
+        return Nodes(np.zeros(1), np.zeros(1), np.array([-self.price(rate * rows)]), np.zeros(1))
 
-    def scales(self, rows: int) -> Grid:
+    def scales(self, rows: float) -> Grid:
         raise PacBayesError(
-            "BIC weights belong to the likelihood. Under a loss, use another prior."
+            "BIC and AIC weights belong to the likelihood. Under a loss, use another prior."
         )
 
-    def variable(self, rows: int, name: Callable[[str], str]) -> Any:
-        raise PacBayesError("BIC weights are no prior. Use coefficient_prior='g' with to_pymc.")
+    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
+        raise PacBayesError(
+            "BIC and AIC weights are no prior. Use coefficient_prior='g' with to_pymc."
+        )
+
+
+class Bic(Criterion):
+    """Schwarz's criterion."""
+
+    def price(self, size: float) -> float:
+        return math.log(size) / 2
+
+
+class Aic(Criterion):
+    """Akaike's criterion."""
+
+    def price(self, size: float) -> float:
+        return 1.0
 
 
 SLABS: dict[str, type[Slab]] = {
     "independent": Independent,
     "g": FixedG,
     "hyper-g": HyperG,
+    "hyper-g-n": HyperGN,
     "zellner-siow": ZellnerSiow,
+    "eb-local": LocalEmpirical,
+    "eb-global": GlobalEmpirical,
     "bic": Bic,
+    "aic": Aic,
 }
 
 

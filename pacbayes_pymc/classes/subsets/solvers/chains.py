@@ -147,9 +147,7 @@ class Chains(Solution):
         )
 
     def _log_prior(self, subsets: np.ndarray) -> np.ndarray:
-        space = self.walker.space
-        fits = space.starts[0] + subsets @ np.diff(space.starts) <= space.most_columns
-        return np.where(fits, self._prior.log_weights(subsets), -np.inf)
+        return self._prior.log_weights_within(self.walker.space, subsets)
 
     def _spacing(self) -> tuple[int, int]:
         """Return the sweeps between kept states, and the kept states for each draw."""
@@ -178,6 +176,9 @@ class Chains(Solution):
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         subsets, counts = np.unique(self._chains.flat()[0], axis=0, return_counts=True)
         return subsets, counts / counts.sum()
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        return self.walker.subset_means(subsets)
 
     @lazy
     def sample(self) -> Sample:

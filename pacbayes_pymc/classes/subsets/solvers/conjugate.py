@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy.special import gammaln
@@ -12,12 +13,17 @@ from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.statistics import Moments
+from pacbayes_pymc.classes.subsets.solvers.walker import like_together
+from pacbayes_pymc.classes.subsets.solvers.wide import WideTerm
+from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError
 
 # A forced column may be constant within one fold, which must not make every subset singular.
 _LEAST_FORCED_VARIANCE = 1e-9
 # So may the response, whose variance goes into a logarithm.
 _LEAST_RESPONSE_VARIANCE = 1e-30
+# A lighter node does not pay for its moments.
+LIGHTEST_NODE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,12 +51,13 @@ class Conjugate:
                 f"learning_rate times the number of rows is {size:g}, but must exceed 1 for the "
                 "posterior of σ to exist. Raise the rate."
             )
-        if slab.is_prior:
+        if isinstance(slab, slabs.Criterion):
+            exponent = size / 2
+            # The intercept and σ are parameters too.
+            constant = -exponent * math.log(2 * math.pi * math.e) - 2 * slab.price(size)
+        else:
             exponent = (size - 1) / 2
             constant = _log_flat_integral(size, exponent)
-        else:
-            exponent = size / 2
-            constant = -exponent * math.log(2 * math.pi * math.e) - math.log(size)
         matrix = moments.covariance[:p].copy()
         forced = np.arange(space.starts[0])
         matrix[forced, forced] = np.maximum(matrix[forced, forced], _LEAST_FORCED_VARIANCE)
@@ -61,15 +68,27 @@ class Conjugate:
             np.zeros(p),
             exponent,
             size - 1,
-            0.0 if slab.is_prior else 1.0,
+            float(isinstance(slab, slabs.Criterion)),
             *slab.nodes(moments.count, rate, signal),
+            slab.is_local,
         )
-        return cls(model, space, moments, size, float(constant - size * math.log(moments.unit)))
+        return cls(model, space, moments, size, float(constant - size * moments.log_unit))
 
     @property
     def ridged(self) -> bool:
         """Whether each node needs a factorisation of its own."""
         return bool(self.model.ridge[0] > 0)
+
+    @cached_property
+    def wide(self) -> WideTerm | None:
+        """A term that is quicker to score apart, if there is one."""
+        return WideTerm.of(self.model, self.space)
+
+    def score_table(self, subsets: np.ndarray) -> np.ndarray:
+        """Return subsets × nodes of scores, without the subsets' priors."""
+        if self.wide:
+            return self.wide.score_table(subsets)
+        return gaussian.score_table(self.model, self.space, subsets)
 
     @property
     def warnings(self) -> tuple[str, ...]:
@@ -97,9 +116,22 @@ class Conjugate:
         """Express intercept + `contrast` · slopes in the columns of the compiled model."""
         return contrast - self.moments.means[:-1]
 
+    def _drawn(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        order, back = like_together(subsets, nodes)
+        values, facts = gaussian.draw(self.model, self.space, subsets[order], nodes[order], rng)
+        return values[back], facts[back]
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        """Return the intercept and slopes that each subset would have alone."""
+        shares = normalise(self.score_table(subsets), axis=1)
+        shares[~(shares > LIGHTEST_NODE)] = 0
+        return self.with_intercept(gaussian.subset_means(self.model, self.space, subsets, shares))
+
     def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
         """Draw coefficients and σ given each subset and node."""
-        slopes, facts = gaussian.draw(self.model, self.space, subsets, nodes, rng)
+        slopes, facts = self._drawn(subsets, nodes, rng)
         spread, degrees, length, log_volume, scale = facts.T
         noise = spread * rng.standard_normal(len(slopes))
         unit = self.moments.unit
@@ -110,7 +142,7 @@ class Conjugate:
         log_density = student(degrees, count, length, log_volume + np.log(scale))
         return Sample(
             coefficients,
-            unit * spread * math.sqrt(self.size),
+            unit * spread * math.sqrt(self.size * self.moments.typical_weight),
             log_noise_density(scale * (1 + length) / spread**2, degrees + count),
             log_density - count * math.log(unit),
         )
@@ -147,7 +179,8 @@ class Conjugate:
         self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return each subset's ln Z at its node; the chain's state has no coefficients."""
-        scores = gaussian.score_pairs(self.model, self.space, subsets, nodes)
+        order, back = like_together(subsets, nodes)
+        scores = gaussian.score_pairs(self.model, self.space, subsets[order], nodes[order])[back]
         return scores + self.constant, np.zeros((len(subsets), 0))
 
     def complete(

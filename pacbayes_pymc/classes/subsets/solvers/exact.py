@@ -1,14 +1,15 @@
 """The Gaussian posterior with every subset scored."""
 
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
+from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
-from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
+from pacbayes_pymc.classes.subsets.solvers.conjugate import LIGHTEST_NODE, Conjugate
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
@@ -24,9 +25,8 @@ _TABLE = 2**17
 _RIDGED_TABLE = 2**13
 # More weights than this are thinned at once, so that they do not stay in memory.
 _MOST_KEPT = 2**20
-# Lighter subsets vanish in a sum, and lighter nodes do not pay for their moments.
+# Lighter subsets vanish in a sum.
 _LIGHTEST_SUBSET = 1e-16
-_LIGHTEST_NODE = 1e-12
 # Threads share at least 2³ jobs, each of about so many nanoseconds, between which Ctrl-C works.
 _FEWEST_FIXED_TERMS = 3
 _JOB_WORK = 5e7
@@ -37,13 +37,32 @@ _MOMENT_WORK = 1e3
 
 def enumeration_work(problem: Conjugate) -> float:
     """Estimate the nanoseconds that scoring every subset takes, by a fit to timings."""
-    terms = len(problem.space.log_odds)
+    if problem.wide:
+        return 2 * _work(problem.wide.without, problem.wide.space)
+    return _work(problem.model, problem.space)
+
+
+def _work(model: gaussian.Gaussian, space: Space) -> float:
+    terms = len(space.log_odds)
     if terms > _MOST_TERMS:
         return np.inf
-    width = problem.columns / terms if terms else 1
-    if problem.ridged:
-        return 2.0**terms * problem.nodes * (40 + 10 * width**3)
-    return 2.0**terms * (15 + 10 * problem.nodes + 5 * width**3)
+    width = len(model.matrix) / terms if terms else 1
+    if model.ridge[0] > 0:
+        return 2.0**terms * len(model.ridge) * (40 + 10 * width**3)
+    return 2.0**terms * (15 + 10 * len(model.ridge) + 5 * width**3)
+
+
+def _enumerated(model: gaussian.Gaussian, space: Space) -> np.ndarray:
+    """Return each subset's log weight. The first term is the highest bit of its position."""
+    terms = len(space.log_odds)
+    work = _work(model, space)
+    fixed = 0
+    if work >= WORTH_THREADS:
+        fixed = min(terms, max(_FEWEST_FIXED_TERMS, int(np.log2(work / _JOB_WORK))))
+    out = np.full(2**terms, -np.inf)
+    jobs = [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)]
+    on_all_cores(jobs, work)
+    return out
 
 
 def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -94,22 +113,19 @@ class Exact(Solution):
             self._table  # noqa: B018 - builds it, and so frees the large array
 
     def _score_list(self) -> np.ndarray:
-        model = self._problem.model
         space = self._problem.space
-        return log_sum(gaussian.score_table(model, space, space.listed), axis=1) + space.log_listed
+        return log_sum(self._problem.score_table(space.listed), axis=1) + space.log_listed
 
     def _enumerate(self) -> np.ndarray:
-        model = self._problem.model
-        space = self._problem.space
-        terms = len(space.log_odds)
-        work = enumeration_work(self._problem)
-        fixed = 0
-        if work >= WORTH_THREADS:
-            fixed = min(terms, max(_FEWEST_FIXED_TERMS, int(np.log2(work / _JOB_WORK))))
-        out = np.full(2**terms, -np.inf)
-        jobs = [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)]
-        on_all_cores(jobs, work)
-        return out
+        wide = self._problem.wide
+        if wide is None:
+            return _enumerated(self._problem.model, self._problem.space)
+        found = reduce(np.logaddexp, (_enumerated(own, wide.space) for own in wide.by_node))
+        if wide.term >= 0:
+            by_bit = (2**wide.term, 2, -1)
+            without = _enumerated(wide.without, wide.space)
+            found.reshape(by_bit)[:, 0] = without.reshape(by_bit)[:, 0]
+        return found
 
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -128,6 +144,12 @@ class Exact(Solution):
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         return self._table[0], self._table[2]
 
+    def weighted_models(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._table[0], self._table[1]
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        return self._problem.subset_means(subsets)
+
     def _moments(self, contrast: np.ndarray | None) -> np.ndarray:
         problem = self._problem
         subsets, weights, _ = self._table
@@ -139,8 +161,8 @@ class Exact(Solution):
         direction = np.zeros(problem.columns) if contrast is None else problem.contrast(contrast)
 
         def block(part: slice) -> np.ndarray:
-            shares = normalise(gaussian.score_table(model, space, subsets[part]), axis=1)
-            shares = np.where(shares > _LIGHTEST_NODE, shares, 0.0) * weights[part, None]
+            shares = normalise(problem.score_table(subsets[part]), axis=1)
+            shares = np.where(shares > LIGHTEST_NODE, shares, 0.0) * weights[part, None]
             return gaussian.moments(
                 model, space, subsets[part], shares, direction, contrast is not None
             )
@@ -169,9 +191,7 @@ class Exact(Solution):
         weights = weights / weights.sum()
         picked = rng.choice(len(weights), len(places), p=weights)
         distinct, which = np.unique(picked, return_inverse=True)
-        shares = normalise(
-            gaussian.score_table(problem.model, problem.space, subsets[distinct]), axis=1
-        )
+        shares = normalise(problem.score_table(subsets[distinct]), axis=1)
         # The node is no part of the hypothesis, so its conditional probability cancels.
         drawn = problem.draw(subsets[picked], choose(shares[which], rng), rng)
         log_density = drawn.log_density + np.log(weights[picked])

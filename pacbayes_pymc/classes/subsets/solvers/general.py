@@ -1,54 +1,52 @@
 """Subsets without a closed form: the other families' likelihoods, and every loss."""
 
-import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
+import scipy
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.classes.subsets.compiled import energies, jumps
-from pacbayes_pymc.classes.subsets.compiled.algebra import TINY
+from pacbayes_pymc.classes.subsets.compiled import annealing, energies, jumps, newton, stand_in
+from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.compiled.target import Target, log_targets
-from pacbayes_pymc.classes.subsets.families import Family
+from pacbayes_pymc.classes.subsets.compiled.target import Noise, Target, log_targets
+from pacbayes_pymc.classes.subsets.families import Cases, Family
 from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.smoothing import surrogate_near
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
-from pacbayes_pymc.classes.subsets.solvers.statistics import CACHED_NUMBERS
-from pacbayes_pymc.classes.subsets.solvers.walker import State, Triple
+from pacbayes_pymc.classes.subsets.solvers.walker import State, like_together
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.data import blocks
 
-# A row's energy is smoothed over a normal distribution, at these standard deviations.
-_GRID = np.linspace(-4, 4, 40)
-_GRID_WEIGHTS = np.exp(-(_GRID**2) / 2) / np.exp(-(_GRID**2) / 2).sum()
-# The least smoothing, as a share of the intercept's prior spread and of a clipped loss's scale.
-_LEAST_SMOOTHING = 1e-5
-_LEAST_SMOOTHING_OF_SCALE = 0.01
-# Rows that curve the wrong way flatten the stand-in, but to no less than this share.
-_LEAST_CURVATURE = 0.15
 # So many draws tell the spread of each row's predictor.
 _TUNING_DRAWS = 100
-# Newton's method only has to reach the posterior's bulk, where the pilot takes over.
-_NEWTON_STEPS = 12
-_NEWTON_TOLERANCE = 0.01
-_NEWTON_SMOOTHING = 0.01
-_SHORTEST_STEP = 1e-3
+# The curvature by the logarithm of σ or of a shape is a difference over this distance.
+_DIFFERENCE = 0.01
 # A chain starts from the best of so many draws, so that one from the tails does no harm.
 _FIRST_DRAWS = 8
+# A prior that only keeps Newton's steps finite.
+_FAINT_PRECISION = 1e-8
 # A loss in Python takes about this many times the work of a compiled one, in addition.
 _CALLBACK_WORK = 30
+# In nanoseconds: what any evaluation takes, a row's likelihood, and one job of Laplace scores.
+_LEAST_WORK = 800
+_ROW_WORK = 6
+_JOB_WORK = 2e7
 
 
 @dataclass(frozen=True, eq=False)
 class General:
-    """A `Walker` whose state holds the coefficients."""
+    """A `Walker` whose state holds the coefficients, and last ln σ or the log shape, or else 0."""
 
     model: Target
     space: Space
     family: Family
     loss: losses.Loss | None
+    cases: Cases
     constant: float
     # The callback must outlive the model that holds its address.
     callback: Callback | None = None
@@ -60,20 +58,20 @@ class General:
         cls,
         family: Family,
         loss: losses.Loss | None,
-        design: np.ndarray,
-        y: np.ndarray,
-        weights: np.ndarray,
+        design: Design,
+        cases: Cases,
+        rates: np.ndarray,
         prior: NormalPrior,
         space: Space,
     ) -> "General":
-        """`design` is columns × rows with the intercept first; `weights` include the rate."""
-        if not weights.all():
-            used = weights > 0
-            design = np.ascontiguousarray(design[:, used])
-            y = y[used]
-            weights = weights[used]
-        energy, callback = energy_of(family, loss, y, weights)
-        surrogate = np.zeros((len(design), len(design) + 1))
+        """Temper each row by its own rate."""
+        if not rates.all():
+            used = rates > 0
+            cases = cases.take(used)
+            design = design_of(design.columns[:, used], cases.offset)
+            rates = rates[used]
+        energy, callback = energy_of(family, loss, cases, rates)
+        p = len(design.columns)
         model = Target(
             design,
             energy,
@@ -82,10 +80,11 @@ class General:
             prior.dense,
             prior.scales,
             prior.log_nodes,
-            surrogate,
+            np.zeros((p, p + 1)),
+            prior.noise if family.noise_name and loss is None else Noise(),
         )
-        constant = family.omitted_constant(y, weights) if loss is None else 0.0
-        return cls(model, space.with_intercept(), family, loss, constant, callback)
+        constant = float(rates @ family.omitted(cases)) if loss is None else 0.0
+        return cls(model, space.with_intercept(), family, loss, cases, constant, callback)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An address is good only for the callback and the process that gave it."""
@@ -101,85 +100,109 @@ class General:
 
     @property
     def columns(self) -> int:
-        """The number of columns, with the intercept."""
-        return len(self.model.design)
+        """The length of a state."""
+        return len(self.model.centre) + 1
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether a state's last entry is a parameter."""
+        return self.model.noise.spread > 0
 
     @property
     def rugged(self) -> bool:
         """Whether the loss may jump, so that the stand-in cannot follow the posterior's peaks."""
         return self.model.energy.kind in (energies.ZERO_ONE, energies.HINGE, energies.CALLBACK)
 
-    def _energies(self, linear: np.ndarray, y: np.ndarray) -> np.ndarray:
-        if self.loss is None:
-            return -self.family.log_likelihood(linear, y, 1.0)
-        return np.fmin(self.family.losses(self.loss, linear, y), 1.0)
-
-    def _smoothed(self, betas: np.ndarray, width: float) -> Triple:
-        """Return each row's mean predictor, and the energy's slope and curvature around it.
-
-        Smoothing over the predictor's spread gives even the 0-1 loss a slope and a curvature.
-        """
+    def work(self, inclusion: np.ndarray) -> float:
+        """Estimate the nanoseconds of one draw from the stand-in, by a fit to timings."""
         design = self.model.design
-        energy = self.model.energy
-        centre, slope, curvature = np.empty((3, design.shape[1]))
-        least = _LEAST_SMOOTHING / math.sqrt(self.model.precision[0, 0])
-        if isinstance(self.loss, losses.ClippedSquared | losses.ClippedAbsolute):
-            least = min(least, _LEAST_SMOOTHING_OF_SCALE * float(self.loss.scale))
-        for part in blocks(len(centre), len(betas) + len(_GRID)):
-            linear = betas @ design[:, part]
-            centre[part] = linear.mean(axis=0)
-            spread = linear.std(axis=0)
-            spread = np.maximum(spread, width + least)
-            values = self._energies(centre[part] + _GRID[:, None] * spread, energy.response[part])
-            values -= _GRID_WEIGHTS @ values
-            slope[part] = (_GRID_WEIGHTS * _GRID) @ values / spread
-            curvature[part] = (_GRID_WEIGHTS * _GRID**2) @ values / spread**2
-        return centre, slope, curvature
+        rows = len(design.offset)
+        costs = np.where(np.isnan(design.usual), rows / 8, np.diff(design.pointers))
+        starts = self.space.starts
+        chances = np.append(np.ones(starts[0]), np.repeat(inclusion, np.diff(starts)))
+        return float(_LEAST_WORK + _ROW_WORK * rows + chances @ costs + chances.sum() ** 2 / 6)
 
-    def _expanded(self, betas: np.ndarray, width: float = 0.0) -> "General":
-        """Fit the stand-in to the smoothed energy."""
-        design = self.model.design
-        energy = self.model.energy
-        centre, slope, curvature = self._smoothed(betas, width)
-        positive = np.maximum(curvature, 0) * energy.weights
-        net_share = curvature @ energy.weights / max(positive.sum(), TINY)
-        positive *= max(_LEAST_CURVATURE, net_share)
-        surrogate = np.zeros_like(self.model.surrogate)
-        for part in blocks(len(centre), len(design), CACHED_NUMBERS):
-            pull = positive[part] * centre[part] - energy.weights[part] * slope[part]
-            surrogate += design[:, part] @ np.column_stack(
-                [design[:, part].T * positive[part, None], pull]
-            )
-        return replace(self, model=self.model._replace(surrogate=surrogate))
+    def noise_spread(self, beta: np.ndarray, rate: float = 1.0) -> float:
+        """Return the sd of a state's last entry given the others, by the target's curvature."""
+        states = np.tile(beta, (3, 1))
+        states[:, -1] += _DIFFERENCE * np.arange(-1, 2)
+        plain = self.model._replace(dense=False)
+        curvature = -np.diff(log_targets(plain, states, np.zeros(3, dtype=np.int64)), 2)[0]
+        return float(
+            np.fmax(rate * curvature / _DIFFERENCE**2, self.model.noise.spread**-2) ** -0.5
+        )
 
     def tuned(self, betas: np.ndarray) -> "General":
-        """Refit the stand-in around some draws."""
-        return self._expanded(betas[:: max(1, len(betas) // _TUNING_DRAWS)])
+        """Refit the stand-in around some states."""
+        betas = betas[:: max(1, len(betas) // _TUNING_DRAWS)]
+        model = self.model
+        if self.has_noise:
+            middle = betas.mean(axis=0)
+            spread = max(self.noise_spread(middle), betas[:, -1].std())
+            noise = model.noise._replace(guess=float(middle[-1]), guess_spread=float(spread))
+            model = model._replace(noise=noise)
+        surrogate = surrogate_near(betas, model, self.family, self.loss, self.cases)
+        return replace(self, model=model._replace(surrogate=surrogate))
 
     def from_scratch(self) -> "General":
-        """Fit a likelihood's stand-in at the ridge fit of all columns, by damped Newton steps."""
+        """Fit a likelihood's stand-in at the ridge fit of all columns."""
         model = self.model
-        walker = self
-        beta = model.centre.copy()
-        ridge = np.diag(np.diag(model.precision))
+        noise = model.noise
+        beta = np.append(model.centre, noise.centre)
+        precisions = np.append(np.diag(model.precision), (noise.spread or 1.0) ** -2)
+        p = len(model.centre)
+        prior = np.array([beta, precisions])
+        squares = np.ones((2, p, p))
+        newton.find_mode(model.design, model.energy.rows, np.arange(p), beta, prior, squares)
+        return self.tuned(beta[None])
 
-        def objective(beta: np.ndarray) -> float:
-            gap = beta - model.centre
-            fit = self._energies((beta @ model.design)[None], model.energy.response)[0]
-            return float(fit @ model.energy.weights + gap @ ridge @ gap / 2)
+    def may_separate(self) -> bool:
+        """False if all columns together leave a label wrong, however steep their slopes."""
+        model = self.model
+        p = len(model.centre)
+        if p >= len(self.cases.y):
+            return True
+        beta = np.append(model.centre, 0.0)
+        prior = np.array([beta, np.full(p + 1, _FAINT_PRECISION)])
+        rows = model.energy.rows
+        squares = np.ones((2, p, p))
+        energy = newton.find_mode(model.design, rows, np.arange(p), beta, prior, squares)
+        return bool(energy < np.log(2) * rows.weights.min())
 
-        for _ in range(_NEWTON_STEPS):
-            walker = self._expanded(beta[None], _NEWTON_SMOOTHING)
-            matrix = walker.model.surrogate
-            goal = np.linalg.solve(matrix[:, :-1] + ridge, matrix[:, -1] + ridge @ model.centre)
-            step = goal - beta
-            current = objective(beta)
-            while not objective(beta + step) <= current and np.abs(step).max() > _SHORTEST_STEP:
-                step /= 2
-            beta += step
-            if np.abs(step).max() < _NEWTON_TOLERANCE:
-                break
-        return walker
+    def states(self, coefficients: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Return the states that hold these draws."""
+        last = np.log(noise) if self.has_noise else np.zeros(len(coefficients))
+        return np.column_stack([coefficients, last])
+
+    def laplace(
+        self, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return subsets × nodes of ln Z under the stand-in, and write their `means` if asked."""
+        means = np.zeros((0, 0)) if means is None else means
+        sizes = self.space.starts[0] + subsets @ np.diff(self.space.starts)
+        work = len(nodes) * (_LEAST_WORK + float(np.mean(sizes**3.0)) / 20) if len(sizes) else 1.0
+        parts = blocks(len(subsets), int(work), int(min(_JOB_WORK, work * len(subsets) / 2)))
+        score = partial(stand_in.laplace, self.model, self.space)
+        jobs = [partial(score, subsets[part], nodes, means[part]) for part in parts]
+        return np.vstack([np.zeros((0, len(nodes))), *on_all_cores(jobs, work * len(subsets))])
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        """Return the intercept and slopes that each subset would have alone, by the stand-in."""
+        means = np.zeros((len(subsets), self.columns - 1))
+        self.laplace(subsets, np.arange(self.nodes), means)
+        return means
+
+    def _proposed(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Draw from the stand-in; return the states, their log targets and their log weights."""
+        order, back = like_together(subsets, nodes)
+        betas = np.zeros((len(subsets), self.columns))
+        targets, log_weights = annealing.anneal(
+            self.model, self.space, subsets[order], nodes[order], betas, True, 0, 1.0, rng
+        )
+        self._raise_failure()
+        return betas[back], targets[back], log_weights[back]
 
     def first_state(self) -> State:
         """Start with the smallest subset, at the stand-in's minimum."""
@@ -192,7 +215,7 @@ class General:
         subsets = np.tile(subset, (_FIRST_DRAWS, 1))
         nodes = np.full(_FIRST_DRAWS, node)
         rng = np.random.default_rng(0)
-        betas, targets, _ = jumps.propose_all(model, space, subsets, nodes, rng)
+        betas, targets, _ = self._proposed(subsets, nodes, rng)
         return subset, node, betas[targets.argmax()]
 
     def state_at(self, beta: np.ndarray) -> State:
@@ -218,18 +241,26 @@ class General:
         self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """Draw each subset's coefficients; return their log importance weights, and them."""
-        betas, targets, densities = jumps.propose_all(self.model, self.space, subsets, nodes, rng)
-        self._raise_failure()
-        return targets - densities + self.constant, betas
+        betas, _, log_weights = self._proposed(subsets, nodes, rng)
+        return log_weights + self.constant, betas
 
     def complete(
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
     ) -> Sample:
-        """Return the coefficients, no σ, and the log target but for the subset's prior."""
+        """Return the draws, with the log target but for the subset's prior."""
         targets = log_targets(self.model, betas, nodes)
         self._raise_failure()
-        return Sample(betas, np.zeros(len(betas)), np.zeros(len(betas)), targets + self.constant)
+        return self.sample_of(betas, targets)
+
+    def sample_of(self, betas: np.ndarray, targets: np.ndarray) -> Sample:
+        """Any normalised guess at the density of the noise keeps the masses unbiased."""
+        noise = of_noise = np.zeros(len(betas))
+        if self.has_noise:
+            guess = self.model.noise
+            noise = np.exp(betas[:, -1])
+            of_noise = scipy.stats.norm.logpdf(betas[:, -1], guess.guess, guess.guess_spread)
+        return Sample(betas[:, :-1], noise, of_noise, targets + self.constant - of_noise)
 
     def coefficients(self, mean: np.ndarray) -> np.ndarray:
-        """A chain's mean is in the right form already."""
-        return mean
+        """Drop the noise from a chain's mean."""
+        return mean[:-1]

@@ -1,10 +1,13 @@
 """The coefficients' prior where there is no closed form."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.families import Family
+from pacbayes_pymc.classes.subsets.compiled.target import Noise
+from pacbayes_pymc.classes.subsets.families import Cases, Family
+from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
 from pacbayes_pymc.classes.subsets.priors import slabs
 
 
@@ -17,15 +20,16 @@ class NormalPrior:
     dense: bool
     scales: np.ndarray
     log_nodes: np.ndarray
+    noise: Noise
 
     @classmethod
-    def of(cls, slab: slabs.Slab, family: Family, gram: np.ndarray, y: np.ndarray) -> "NormalPrior":
-        """Scale the chosen prior to the response."""
-        scales, log_nodes = slab.scales(len(y))
-        unit = float(y.std()) if family.has_sigma else 1.0
-        centre = np.append(family.link(y), np.zeros(len(gram)))
-        precision = np.eye(len(centre)) / unit**2
+    def of(cls, slab: slabs.Slab, family: Family, gram: np.ndarray, cases: Cases) -> "NormalPrior":
+        """Scale the chosen prior to the responses."""
+        scales, log_nodes = slab.scales(family.size(cases))
+        centre = np.append(family.level(cases), np.zeros(len(gram)))
+        precision = np.eye(len(centre)) / family.unit(cases) ** 2
         precision[0, 0] /= slabs.INTERCEPT_SPREAD**2
         if slab.dense:
-            precision[1:, 1:] = family.information(y) * gram
-        return cls(centre, precision, slab.dense, scales, log_nodes)
+            precision[1:, 1:] = family.information(cases) * gram
+        noise = Noise(math.log(family.typical_noise(cases)), NOISE_SPREAD)
+        return cls(centre, precision, slab.dense, scales, log_nodes, noise)

@@ -15,7 +15,8 @@ class Sample:
     coefficients
         The intercept and the standardised slopes.
     noise, noise_log_density
-        σ, and the density of ln σ given all else. Both are 0 if there is no σ.
+        σ or a shape, and the density that `log_density` takes its logarithm to have, given all
+        else. Both are 0 if there is none.
     log_density
         For any prior P over the coefficients, P · exp(−`log_density`)/draws are unbiased masses.
     """
@@ -58,6 +59,14 @@ class Solution(ABC):
     @abstractmethod
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         """Return subsets and their probabilities, in any order."""
+
+    def weighted_models(self) -> tuple[np.ndarray, np.ndarray]:
+        """Return subsets with weights by which they stand for all, also for those not listed."""
+        return self.models()
+
+    @abstractmethod
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        """Return the intercept and slopes that each subset would have alone."""
 
     def sample_at(self, places: np.ndarray) -> Sample:
         """Return the draws at these shares of the way through the sample."""

@@ -1,19 +1,33 @@
-"""Chooses between enumeration and chains, and starts each run from those before."""
+"""Chooses between enumeration, importance sampling and chains."""
 
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.families import Cases
+from pacbayes_pymc.classes.subsets.families.binomial import Binomial
+from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.aliasing import COLLINEAR
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
-from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
+from pacbayes_pymc.classes.subsets.priors.slabs import (
+    SPARE_ROWS,
+    Criterion,
+    FixedG,
+    Independent,
+    Slab,
+)
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
+from pacbayes_pymc.classes.subsets.solvers.criterion import ByCriterion, Fits
+from pacbayes_pymc.classes.subsets.solvers.empirical import best_g
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
 from pacbayes_pymc.classes.subsets.solvers.general import General
+from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, plan_for
+from pacbayes_pymc.classes.subsets.solvers.laplace_table import Listing
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
@@ -34,6 +48,13 @@ _FEW_PREVIEW_TERMS = 4
 # Enough to rank rates and to find a loss's scale.
 _PREVIEW_DRAWS = 400
 PREVIEW_CHAINS = 2
+# The Laplace approximations of all subsets of so many terms take less time than chains do.
+_MOST_LAPLACE_TERMS = 16
+# Where so few columns separate the labels, their slopes keep the prior's heavy tails, which no
+# normal follows. More columns tell the prior's scale.
+_FEW_COLUMNS = 50
+# Under this g, for each case, a g-prior is as good as flat.
+_FLAT_G = 1e4
 
 
 def enumerates(problem: Conjugate, final: bool) -> bool:
@@ -68,12 +89,15 @@ class Solver:
         self._latest: Solution | None = None
         self._latest_search: Chains | None = None
         self._by_energy: dict[Loss | bytes, dict[float, Solution]] = {}
+        self._fits: dict[bytes | None, Fits] = {}
+        self.slab = slab_of(options)
         self.space = self._space()
 
     def _space(self) -> Space:
         statistics = self.statistics
-        n, p = statistics.x.shape
-        if not slab_of(self.options).dense:
+        n = int(statistics.family.size(statistics.cases))
+        p = statistics.x.shape[1]
+        if not self.slab.dense:
             return self.prior.space(statistics.starts, p, statistics.pairs)
         forced = statistics.gram[: statistics.starts[0], : statistics.starts[0]]
         most = max(n - SPARE_ROWS, 0)
@@ -83,6 +107,12 @@ class Solver:
                 "cannot have. Use coefficient_prior='independent'."
             )
         return self.prior.space(statistics.starts, most, statistics.pairs)
+
+    @property
+    def most_terms(self) -> int:
+        """The most free terms whose columns the prior of the coefficients allows together."""
+        reached = self.space.starts[0] + np.cumsum(np.sort(np.diff(self.space.starts)))
+        return int(np.count_nonzero(reached <= self.space.most_columns))
 
     def has_closed_form(self, tempering: Tempering) -> bool:
         """Whether the coefficients can be integrated out."""
@@ -98,6 +128,8 @@ class Solver:
         sampling.runner.report(f"learning rate {tempering.rate:.3g}")
         if self.has_closed_form(tempering):
             self._latest = self._integrate(tempering, sampling, final)
+        elif isinstance(self.slab, Criterion) and tempering.loss is None:
+            self._latest = self._maximise(self.slab, tempering, sampling)
         else:
             self._latest = self._simulate(tempering, sampling, final)
             self._by_energy.setdefault(_energy_key(tempering), {})[tempering.rate] = self._latest
@@ -107,45 +139,58 @@ class Solver:
         """Return columns × rows, the intercept first."""
         return self.statistics.with_ones
 
-    def conjugate(self, tempering: Tempering) -> Conjugate:
+    @cached_property
+    def _compiled_design(self) -> Design:
+        return design_of(self.design(), self.statistics.cases.offset)
+
+    def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
         """Set up the closed form."""
         moments = self.statistics.moments(tempering.weights)
-        signal = self.statistics.signal
-        return Conjugate.of(slab_of(self.options), self.space, moments, tempering.rate, signal)
+        return Conjugate.of(slab, self.space, moments, tempering.rate, self.statistics.signal)
 
-    def normal_prior(self, y: np.ndarray) -> NormalPrior:
-        """Return the coefficients' prior where there is no closed form, scaled to `y`."""
-        return NormalPrior.of(
-            slab_of(self.options), self.statistics.family, self.statistics.gram, y
-        )
+    def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
+        """Return the coefficients' prior where there is no closed form, scaled to some cases."""
+        return NormalPrior.of(slab, self.statistics.family, self.statistics.gram, cases)
 
     def _fitted(self, rows: np.ndarray) -> np.ndarray:
         """Fit some rows by the likelihood, and predict all."""
         solution = self.solve(Tempering(1.0, None, rows.astype(float)), final=False)
-        return self.statistics.family.mean(solution.mean @ self.design())
+        cases = self.statistics.cases
+        return self.statistics.family.mean(cases.shifted(solution.mean @ self.design()), cases)
 
     @cached_property
-    def _without_outliers(self) -> np.ndarray:
+    def _without_outliers(self) -> Cases:
         """The responses, with predictions in place of the outliers that a loss ignores.
 
         Predictions keep the spread that is due to extreme predictors, which the prior must allow.
         """
-        y = self.statistics.y
+        cases = self.statistics.cases
+        y = cases.y
         if distances(y).max() <= FAR:
-            return y
+            return cases
         trusted = trusted_rows(y, self._fitted)
         fitted = self._fitted(trusted)  # also the latest solution, from which a loss starts
-        return np.where(trusted, y, np.clip(fitted, y.min(), y.max()))
+        return replace(cases, response=np.where(trusted, y, np.clip(fitted, y.min(), y.max())))
 
-    def _responses_for_prior(self, tempering: Tempering) -> np.ndarray:
+    def _cases_for_prior(self, tempering: Tempering) -> Cases:
         if tempering.loss is not None:
             return self._without_outliers
-        y = self.statistics.y
-        used = y if tempering.weights is None else y[tempering.weights > 0]
-        return used if np.ptp(used) else y
+        cases = self.statistics.cases
+        used = cases if tempering.weights is None else cases.take(tempering.weights > 0)
+        return used if np.ptp(used.y) and np.ptp(used.net) else cases
 
     def _integrate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
-        problem = self.conjugate(tempering)
+        def under(g: float) -> tuple[Conjugate, Solution]:
+            problem = self.conjugate(tempering, FixedG(g))
+            own = replace(sampling, seed=sampling.seed.child("g", repr(g)))
+            return problem, self._integrated(problem, own, final and enumerates(problem, final))
+
+        slab = self.slab
+        if slab.is_empirical and not slab.is_local:
+            slab = FixedG(best_g(under, len(self.statistics.x), tempering.rate))
+        return self._integrated(self.conjugate(tempering, slab), sampling, final)
+
+    def _integrated(self, problem: Conjugate, sampling: Sampling, final: bool) -> Solution:
         if enumerates(problem, final):
             return Exact(problem, sampling)
         starts = self._search_starts(problem, sampling)
@@ -167,38 +212,67 @@ class Solver:
 
     def quadratic(self, tempering: Tempering, theta: np.ndarray) -> np.ndarray:
         """Return [H | b], where ½ βᵀHβ − bᵀβ stands in for the tempered energy near some draws."""
-        statistics = self.statistics
-        rates = tempering.row_rates(len(statistics.y))
+        cases = self.statistics.cases
         if self.has_closed_form(tempering):
-            rates = rates * np.mean(theta[:, -1] ** -2.0)
-            weighted = self.design() * rates
-            return np.column_stack([weighted @ self.design().T, weighted @ statistics.y])
-        prior = self.normal_prior(self._responses_for_prior(tempering))
-        arguments = self.design(), statistics.y, rates, prior, self.space
-        walker = General.of(statistics.family, tempering.loss, *arguments)
-        return walker.tuned(theta[:, :-1]).model.surrogate
+            rates = tempering.row_rates(len(cases.y)) * or_one(cases.weights)
+            weighted = self.design() * (rates * np.mean(theta[:, -1] ** -2.0))
+            return np.column_stack([weighted @ self.design().T, weighted @ cases.net])
+        walker = self._walker(tempering, self.slab)
+        return walker.tuned(walker.states(theta[:, :-1], theta[:, -1])).model.surrogate
 
-    def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
+    def _walker(self, tempering: Tempering, slab: Slab) -> General:
         statistics = self.statistics
-        weights = np.ones(len(statistics.y)) if tempering.weights is None else tempering.weights
-        walker = General.of(
+        return General.of(
             statistics.family,
             tempering.loss,
-            self.design(),
-            statistics.y,
-            tempering.rate * weights,
-            self.normal_prior(self._responses_for_prior(tempering)),
+            self._compiled_design,
+            statistics.cases,
+            tempering.row_rates(len(statistics.x)),
+            self.normal_prior(self._cases_for_prior(tempering), slab),
             self.space,
         )
+
+    @cached_property
+    def may_separate(self) -> bool:
+        """Whether the response is labels that the columns may tell apart without an error."""
+        statistics = self.statistics
+        if type(statistics.family) is not Binomial:
+            return False
+        return self._walker(Tempering(1.0), Independent()).may_separate()
+
+    def _maximise(self, slab: Criterion, tempering: Tempering, sampling: Sampling) -> Solution:
+        family = self.statistics.family
+        cases = self.statistics.cases
+        key = tempering.energy_key[1]
+        if key not in self._fits:
+            flat = FixedG(_FLAT_G * family.size(cases))
+            self._fits[key] = Fits(self._walker(tempering.at(1.0), flat), self.prior)
+        repeats = or_one(family.shares(cases)) if family.weights_repeat else 1.0
+        size = float(np.sum(tempering.row_rates(len(cases.y)) * repeats))
+        return ByCriterion(self._fits[key], tempering.rate, slab.price(size), sampling)
+
+    @cached_property
+    def _listing(self) -> Listing | None:
+        return Listing.of(self.prior, self.space, _MOST_LAPLACE_TERMS)
+
+    def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
+        walker = self._walker(tempering, self.slab)
         earlier = self._by_energy.get(_energy_key(tempering), {})
-        if not earlier and tempering.loss is None:
-            return Chains(walker.from_scratch(), self.prior, sampling, final)
+        if tempering.loss is None:
+            walker = walker.from_scratch()
+            seed = sampling.seed.child("laplace")
+            is_heavy_tailed = walker.columns <= _FEW_COLUMNS and self.may_separate
+            listing = None if is_heavy_tailed else self._listing
+            if listing and (plan := plan_for(walker, listing, seed, final)):
+                return Laplace(plan, sampling, final)
+            if not earlier:
+                return Chains(walker, self.prior, sampling, final)
         # A bounded loss is flat far from the data, so its chains start from the nearest fit.
         if earlier:
             guide = earlier[min(earlier, key=lambda rate: abs(np.log(rate / tempering.rate)))]
         else:
             guide = self._latest or self.solve(replace(tempering, rate=1.0, loss=None), final=False)
-        draws = guide.sample.coefficients
+        draws = walker.states(guide.sample.coefficients, guide.sample.noise)
         walker = walker.tuned(draws)
         starts = [walker.state_at(draws[place]) for place in (len(draws) // 2 - 1, -1)]
         return Chains(walker, self.prior, sampling, final, starts)

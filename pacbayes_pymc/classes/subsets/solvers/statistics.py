@@ -23,21 +23,35 @@ _RIVALS = 2
 
 @dataclass(frozen=True, eq=False)
 class Moments:
-    """Weighted means and covariances of the columns, and last of the response over its `unit`."""
+    """Weighted means and covariances of the columns, and last of the response over its `unit`.
+
+    Case weights are divided by their mean, the `typical_weight`, so σ here is that of such a row.
+    `log_unit` is the rows' mean of ln(`unit`/√weight).
+    """
 
     count: float
     means: np.ndarray
     covariance: np.ndarray
     unit: float
+    typical_weight: float
+    log_unit: float
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weights: np.ndarray | None) -> "Moments":
-        """Summarise rows a block at a time."""
-        weights = np.ones(len(y)) if weights is None else weights
+    def of(
+        cls, x: np.ndarray, y: np.ndarray, powers: np.ndarray | None, shares: np.ndarray | None
+    ) -> "Moments":
+        """Summarise rows a block at a time. `powers` temper the rows, and `shares` weigh them."""
+        weights = np.ones(len(y)) if powers is None else powers
         count = float(weights.sum())
         # A row without weight may be an outlier, beside which the others would be rounded away.
         used = y[weights > 0]
-        unit = _standard_deviation(used if np.ptp(used) else y)
+        unit = _standard_deviation(used if np.ptp(used) else y) or 1.0
+        log_unit = math.log(unit)
+        typical = 1.0
+        if shares is not None:
+            typical = float(weights @ shares) / count
+            log_unit -= float(weights @ np.log(shares / typical)) / (2 * count)
+            weights = weights * shares / typical
         response = np.where(weights > 0, y - used.mean(), 0.0) / unit
         means = np.append(weights @ x, weights @ response) / count
         covariance = np.zeros((len(means), len(means)))
@@ -46,7 +60,7 @@ class Moments:
             block *= np.sqrt(weights[part])[:, None]
             covariance += block.T @ block
         means[-1] += used.mean() / unit
-        return cls(count, means, covariance / count, unit)
+        return cls(count, means, covariance / count, unit, typical, log_unit)
 
     def signal_to_noise(self) -> float:
         """Return the response's sd over that of the full model's residuals, or a high guess."""
@@ -55,7 +69,8 @@ class Moments:
             return _HIGH_SIGNAL
         gram = self.covariance[:p, :p]
         cross = self.covariance[:p, p]
-        unexplained = 1 - cross @ np.linalg.solve(gram + _JITTER * np.eye(p), cross)
+        explained = cross @ np.linalg.solve(gram + _JITTER * np.eye(p), cross)
+        unexplained = 1 - explained / self.covariance[p, p]
         return float(max(unexplained, _LEAST_UNEXPLAINED) ** -0.5)
 
 
@@ -71,7 +86,7 @@ class Statistics:
     def __init__(self, design: DesignMatrix) -> None:
         self.family = design.family
         self.x = design.rows.inputs["x"]
-        self.y = design.rows.y
+        self.cases = design.cases
         forced = np.count_nonzero(design.forced[design.owners])
         widths = np.bincount(design.owners, minlength=len(design.terms))[design.free]
         self.starts = np.cumsum([forced, *widths], dtype=np.int64)
@@ -81,7 +96,8 @@ class Statistics:
         """Return the rows' weighted moments."""
         key = None if weights is None else weights.tobytes()
         if key not in self._moments:
-            self._moments[key] = Moments.of(self.x, self.y, weights)
+            shares = self.family.shares(self.cases)
+            self._moments[key] = Moments.of(self.x, self.cases.net, weights, shares)
         return self._moments[key]
 
     @property
@@ -97,7 +113,7 @@ class Statistics:
     @cached_property
     def with_ones(self) -> np.ndarray:
         """Columns × rows, the intercept first."""
-        design = np.ones((1 + self.x.shape[1], len(self.y)))
+        design = np.ones((1 + self.x.shape[1], len(self.x)))
         design[1:] = self.x.T
         return design
 

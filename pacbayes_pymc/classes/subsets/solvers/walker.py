@@ -45,6 +45,13 @@ class Walker(Protocol):
         self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
     ) -> Sample: ...
     def coefficients(self, mean: np.ndarray) -> np.ndarray: ...
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray: ...
+
+
+def like_together(subsets: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an order in which equal states are neighbours, and the one that undoes it."""
+    order = np.lexsort((nodes, *np.packbits(subsets, axis=1).T))
+    return order, np.argsort(order)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,153 @@
+"""Draws from a subset's stand-in, carried to the true posterior by annealed importance sampling."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.compiled.algebra import solve_upper, squared_norm
+from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
+from pacbayes_pymc.classes.subsets.compiled.stand_in import fill, normal_of
+from pacbayes_pymc.classes.subsets.compiled.target import Target, log_target, prior_volume
+from pacbayes_pymc.core.compiling import compiled
+
+# A subset's coefficients are proposed from a t with so many more degrees of freedom than columns,
+# whose tails cover a posterior that the stand-in underrates.
+_EXTRA_DEGREES = 6.0
+
+
+class Proposal(NamedTuple):
+    """A t-distribution for some `columns` and, if it has one more dimension, for the noise."""
+
+    columns: np.ndarray
+    mean: np.ndarray
+    lower: np.ndarray
+    dimensions: int
+    degrees: float
+    log_peak: float
+
+
+@compiled
+def proposal_of(
+    model: Target, matrix: np.ndarray, columns: np.ndarray, lower: np.ndarray
+) -> Proposal:
+    """Factorise the stand-in in `matrix`. `log_peak` is NaN if that is singular."""
+    log_determinant, _, mean = normal_of(matrix, columns, lower)
+    k = len(columns)
+    if model.noise.spread:
+        k += 1
+        log_determinant -= 2 * math.log(model.noise.guess_spread)
+    degrees = _EXTRA_DEGREES + k
+    log_peak = math.lgamma((degrees + k) / 2) - math.lgamma(degrees / 2)
+    log_peak += (log_determinant - k * math.log(degrees * math.pi)) / 2
+    return Proposal(columns, mean, lower, k, degrees, log_peak)
+
+
+@compiled
+def whitened(model: Target, proposal: Proposal, beta: np.ndarray) -> np.ndarray:
+    """Return the coordinates of a state in which the proposal is a standard t."""
+    white = np.zeros(proposal.dimensions)
+    for a, column in enumerate(proposal.columns):
+        gap = beta[column] - proposal.mean[a]
+        row = proposal.lower[a]
+        for b in range(a + 1):
+            white[b] += row[b] * gap
+    if model.noise.spread:
+        white[-1] = (beta[-1] - model.noise.guess) / model.noise.guess_spread
+    return white
+
+
+@compiled
+def place(model: Target, proposal: Proposal, white: np.ndarray, beta: np.ndarray) -> float:
+    """Undo `whitened` into `beta`, and return the proposal's log density there."""
+    offset = white[: len(proposal.columns)].copy()
+    solve_upper(proposal.lower, offset)
+    for a, column in enumerate(proposal.columns):
+        beta[column] = proposal.mean[a] + offset[a]
+    if model.noise.spread:
+        beta[-1] = model.noise.guess + model.noise.guess_spread * white[-1]
+    return log_density(proposal, white)
+
+
+@compiled
+def log_density(proposal: Proposal, white: np.ndarray) -> float:
+    """Return the proposal's log density at the state with these coordinates."""
+    power = (proposal.degrees + proposal.dimensions) / 2
+    return proposal.log_peak - power * math.log1p(squared_norm(white) / proposal.degrees)
+
+
+@compiled
+def shaken(
+    proposal: Proposal, white: np.ndarray, step: float, rng: np.random.Generator
+) -> np.ndarray:
+    """Take a Crank-Nicolson step, which is reversible under the proposal."""
+    gamma = rng.standard_gamma((proposal.degrees + proposal.dimensions) / 2)
+    spread = step * math.sqrt((proposal.degrees + squared_norm(white)) / (2 * gamma))
+    moved = math.sqrt(1 - step * step) * white
+    for a in range(len(moved)):
+        moved[a] += spread * rng.standard_normal()
+    return moved
+
+
+@compiled
+def _drawn(proposal: Proposal, rng: np.random.Generator) -> np.ndarray:
+    spread = math.sqrt(proposal.degrees / (2 * rng.standard_gamma(proposal.degrees / 2)))
+    white = np.empty(proposal.dimensions)
+    for a in range(len(white)):
+        white[a] = spread * rng.standard_normal()
+    return white
+
+
+@compiled
+def anneal(
+    model: Target,
+    space: Space,
+    subsets: np.ndarray,
+    nodes: np.ndarray,
+    betas: np.ndarray,
+    fresh: bool,
+    moves: int,
+    step: float,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill or move `betas`; return their log targets, and their log importance weights.
+
+    If `fresh`, they are drawn from the stand-in, and the `moves` lead from there to the target.
+    Otherwise every move keeps the target. Neighbours of one subset and node share the work.
+    """
+    p, n = model.design.columns.shape
+    targets = np.full(len(subsets), -np.inf)
+    log_weights = np.full(len(subsets), -np.inf)
+    matrix = model.surrogate.copy()
+    lowers = np.ones((2, p, p))
+    linear = np.empty(n)
+    for j in range(len(subsets)):
+        is_new = j == 0 or (subsets[j] != subsets[j - 1]).any()
+        if is_new or nodes[j] != nodes[j - 1]:
+            fill(model, nodes[j], matrix)
+            proposal = proposal_of(model, matrix, columns_of(space, subsets[j]), lowers[1])
+        if is_new:
+            pattern = np.zeros(p + 1)
+            pattern[proposal.columns] = 1.0
+            volume = prior_volume(model, pattern, lowers[0])
+        if math.isnan(proposal.log_peak):
+            continue
+        beta = betas[j]
+        trial = beta.copy()
+        white = _drawn(proposal, rng) if fresh else whitened(model, proposal, beta)
+        density = place(model, proposal, white, beta)
+        targets[j] = log_target(model, beta, nodes[j], linear, volume)
+        ratio = targets[j] - density
+        log_weights[j] = ratio / (moves + 1)
+        for move in range(1, moves + 1):
+            moved = shaken(proposal, white, step, rng)
+            density = place(model, proposal, moved, trial)
+            proposed = log_target(model, trial, nodes[j], linear, volume)
+            heat = move / (moves + 1) if fresh else 1.0
+            if -rng.standard_exponential() < heat * (proposed - density - ratio):
+                beta[:] = trial
+                white = moved
+                targets[j] = proposed
+                ratio = proposed - density
+            log_weights[j] += ratio / (moves + 1)
+    return targets, log_weights

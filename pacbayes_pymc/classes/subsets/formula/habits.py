@@ -1,0 +1,71 @@
+"""What people who come from R write in a formula: taken as meant, or answered with what to use."""
+
+import re
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.errors import PacBayesError
+
+# R's functions that mean here what they mean there.
+FUNCTIONS: dict[str, Any] = {
+    "sqrt": np.sqrt,
+    "log1p": np.log1p,
+    "sin": np.sin,
+    "cos": np.cos,
+    "ifelse": np.where,
+    "pmin": np.minimum,
+    "pmax": np.maximum,
+    "offset": lambda values: values,
+}
+# R's word for what formulaic calls C.
+MARKER = "factor"
+
+_PYMC = "Write it as a PyMC model, or as a bambi.Model, and pass that as the class."
+_SPLINE = "Use bs(x, df=4) or cr(x, df=4). A spline keeps the certificate if you state its knots."
+_ADVICE = {
+    "cbind": (
+        "For successes and failures, add a column with their sum, and write "
+        "pb.Subsets('successes ~ ...', family='binomial', trials='total')."
+    ),
+    "Surv": (
+        "A formula has no censoring. Write survival times as a PyMC model with pm.Censored, and "
+        "pass that as the class."
+    ),
+    "relevel": "Use C(x, Treatment('level')), or order the categories of the column.",
+    "ordered": "Use C(x, Poly), or make the column an ordered pandas Categorical.",
+    "interaction": "Write a:b.",
+    "cut": "Make it a column of the data, with pd.cut.",
+    "ns": _SPLINE,
+    "s": _SPLINE,
+}
+_QUOTED = r"""(`[^`]*`|'[^']*'|"[^"]*")"""
+# In Python ^ is "exclusive or", which nobody means before a number.
+_POWER = re.compile(r"\^(?=\s*\(?\s*-?\s*[\d.])")
+_FLAGS = re.compile(r"(?<==)\s*(TRUE|FALSE)(?=\s*[,)])")
+_AS_FACTOR = re.compile(r"(?<![\w.])as\.factor(?=\()")
+
+
+def as_python(code: str) -> str:
+    """Respell R's x^2, raw=TRUE and as.factor(x), outside of quotes."""
+    parts = re.split(_QUOTED, code)
+    for place in range(0, len(parts), 2):
+        part = _AS_FACTOR.sub(MARKER, _POWER.sub("**", parts[place]))
+        parts[place] = _FLAGS.sub(lambda found: found[1].title(), part)
+    return "".join(parts)
+
+
+def check_function(code: str) -> None:
+    """Refuse a call of a function of R's that has another form here."""
+    called = re.match(r"\w+(?=\()", code)
+    if called and called[0] in _ADVICE:
+        raise PacBayesError(f"A formula cannot use {code}. {_ADVICE[called[0]]}")
+
+
+def check_operator(symbol: str) -> None:
+    """Refuse the bar of a random effect."""
+    if symbol.startswith("|"):
+        raise PacBayesError(
+            f"A formula here has no effects by group, such as (1 | g). {_PYMC} For a fixed effect "
+            "of each group, write C(g)."
+        )

@@ -1,0 +1,212 @@
+"""The posterior by importance sampling, from each subset's Laplace approximation.
+
+Trial runs shape the proposal and fix the amount of work, and are then dropped. So each chain's Ẑ is
+unbiased, and its resampled draws are the particles of a frozen SMC run, however poor the proposal.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.compiled import annealing, target
+from pacbayes_pymc.classes.subsets.solvers.general import General
+from pacbayes_pymc.classes.subsets.solvers.laplace_table import LaplaceTable, Listing
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import Seed, lazy
+from pacbayes_pymc.core.threads import on_all_cores
+from pacbayes_pymc.core.weights import effective_share, log_mean, normalise, pooled, resample
+from pacbayes_pymc.data import blocks
+
+# The stand-in is refitted so often, to so many draws.
+_TUNING_ROUNDS = 2
+_TUNING_DRAWS = 100
+# A trial's effective share of draws must reach this, or it is repeated with the next number of
+# moves from the stand-in to the target. If none does, Markov chains are the better tool.
+_TRIAL_DRAWS = 200
+_GOOD_SHARE = 0.3
+_MOVES = (0, 4, 12, 36)
+# About half of the moves are accepted if their length is this over the log weights' spread.
+_STEP_PER_SPREAD = 1.2
+# In nanoseconds: what a draw may cost where that buys accuracy, and the work of one job.
+_WORK_PER_DRAW = 1e5
+_JOB_WORK = 2e7
+# Particles for each draw: the most, and the fewest effective ones that leave few copies.
+_MOST_PARTICLES = 4
+_FEWEST_EFFECTIVE = 1.2
+# Annealed particles are dear. There may be fewer, and then the copies move apart so many times.
+_FEWEST_ANNEALED = 0.4
+_PARTING_MOVES = 3
+# Below this share of the effective draws that the trial promised, the weights have a heavy tail.
+_LETDOWN = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Particles:
+    """Weighted states. `places` are those of their subsets in the table."""
+
+    places: np.ndarray
+    nodes: np.ndarray
+    betas: np.ndarray
+    targets: np.ndarray
+    log_weights: np.ndarray
+
+    def take(self, which: np.ndarray) -> "Particles":
+        """Select some."""
+        return Particles(*(values[which] for values in vars(self).values()))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """How to draw: from the `table`, and then by so many `moves` of this `step` to the target."""
+
+    table: LaplaceTable
+    moves: int = 0
+    step: float = 1.0
+    share: float = 1.0
+
+    def run(self, size: int, seed: Seed) -> Particles:
+        """Draw particles whose mean weight is unbiased for Z."""
+        places, nodes, log_ratios = self.table.draw(size, seed.rng("subsets"))
+        empty = np.zeros((size, self.table.walker.columns))
+        found = self.moved(Particles(places, nodes, empty, log_ratios, log_ratios), True, seed)
+        log_weights = np.nan_to_num(found.log_weights, nan=-np.inf, neginf=-np.inf) + log_ratios
+        return replace(found, log_weights=log_weights + self.table.walker.constant)
+
+    def moved(self, particles: Particles, fresh: bool, seed: Seed) -> Particles:
+        """Anneal `fresh` particles, or part copies. Equal states should be neighbours."""
+        walker = self.table.walker
+        moves = self.moves if fresh else _PARTING_MOVES
+        subsets = self.table.listing.subsets[particles.places]
+        betas = particles.betas.copy()
+        work = (moves + 1) * walker.work(subsets.mean(axis=0))
+        jobs = [
+            partial(
+                annealing.anneal,
+                walker.model,
+                walker.space,
+                subsets[part],
+                particles.nodes[part],
+                betas[part],
+                fresh,
+                moves,
+                self.step,
+                seed.rng("moves", part.start),
+            )
+            for part in blocks(len(betas), int(work), int(min(_JOB_WORK, work * len(betas) / 2)))
+        ]
+        targets, log_weights = np.hstack(on_all_cores(jobs, work * len(betas)))
+        return replace(particles, betas=betas, targets=targets, log_weights=log_weights)
+
+    def particles_per_draw(self) -> float:
+        """Say how many to weigh."""
+        table = self.table
+        work = (self.moves + 1) * table.walker.work(table.chances @ table.listing.subsets)
+        fewest = _FEWEST_ANNEALED if self.moves else _FEWEST_EFFECTIVE / self.share
+        return max(fewest, min(_WORK_PER_DRAW * (1 + bool(self.moves)) / work, _MOST_PARTICLES))
+
+
+def plan_for(walker: General, listing: Listing, seed: Seed, final: bool) -> Plan | None:
+    """Tune the stand-in, and find the fewest moves that carry it to the target, if any do."""
+    leading = listing.leading(walker)
+    for round_ in range(_TUNING_ROUNDS):
+        trial = Plan(LaplaceTable(walker, leading)).run(_TUNING_DRAWS, seed.child("tuning", round_))
+        if not np.isfinite(trial.log_weights).any():
+            return None
+        picked = resample(_evened(trial.log_weights), _TUNING_DRAWS, seed.rng("tuning", round_))
+        walker = walker.tuned(trial.betas[picked])
+    plan = Plan(LaplaceTable(walker, listing, leading, rough=not final))
+    for moves in _MOVES:
+        plan = replace(plan, moves=moves)
+        log_weights = plan.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
+        if not np.isfinite(log_weights).mean() > _GOOD_SHARE:
+            return None
+        if (share := effective_share(log_weights)) >= _GOOD_SHARE:
+            return replace(plan, share=share)
+        if not moves:
+            # Of a normal, the upper half's quantiles are one standard deviation apart.
+            spread = np.ptp(np.quantile(log_weights[np.isfinite(log_weights)], [0.5, 0.84]))
+            plan = replace(plan, step=min(1.0, _STEP_PER_SPREAD / max(spread, 1.0)))
+    return None
+
+
+def _evened(log_weights: np.ndarray) -> np.ndarray:
+    """Return the weights, flattened until a good share of them count."""
+    finite = np.isfinite(log_weights)
+    log_weights = log_weights - log_weights[finite].max()
+    while effective_share(log_weights[finite]) < _GOOD_SHARE:
+        log_weights = log_weights / 2
+    return normalise(log_weights)
+
+
+class Laplace(Solution):
+    """All particles give the probabilities and means. The draws are resampled from them."""
+
+    def __init__(self, plan: Plan, sampling: Sampling, final: bool) -> None:
+        self._plan = plan
+        self._sampling = sampling
+        self._final = final
+        self.walker = plan.table.walker
+        each = plan.particles_per_draw() if final else min(1.0, plan.particles_per_draw())
+        size = max(math.ceil(each * sampling.draws), _TUNING_DRAWS)
+        self._runs = [plan.run(size, sampling.seed.child("run", c)) for c in range(sampling.chains)]
+        self._log_normalizers = [log_mean(own.log_weights) for own in self._runs]
+        log_weights = np.concatenate([own.log_weights for own in self._runs])
+        weights = normalise(log_weights)
+        subsets = plan.table.listing.subsets
+        places = np.concatenate([own.places for own in self._runs])
+        self._probabilities = np.bincount(places, weights, len(subsets))
+        self.inclusion = np.clip(self._probabilities @ subsets, 0, 1)
+        self.mean = (weights @ np.vstack([own.betas for own in self._runs]))[:-1]
+        self.log_normalizer, between = pooled(self._log_normalizers)
+        share = effective_share(log_weights)
+        self.error = float(np.fmax(between, math.sqrt((1 / share - 1) / len(weights))))
+        self.inclusion_error = self._errors(places, weights)
+        if final and share < _LETDOWN * plan.share:
+            self.warnings = (
+                f"Only {share * len(weights):.0f} of {len(weights)} importance draws count, so the "
+                "probabilities are noisy. Raise `draws`. The certificate holds regardless.",
+            )
+
+    def _errors(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
+        """Subsets are drawn evenly, so the noise is that of the weights, and of rare subsets."""
+        subsets = self._plan.table.listing.subsets
+        counts = np.bincount(places, minlength=len(subsets))
+        squares = np.bincount(places, weights**2, len(subsets))
+        even = self._probabilities**2 / np.maximum(counts, 1) * (counts > len(self._runs))
+        drawn = counts > 0
+        variances = np.maximum(squares - even, 0)[drawn]
+        return np.sqrt(variances @ np.square(subsets[drawn] - self.inclusion))
+
+    def models(self) -> tuple[np.ndarray, np.ndarray]:
+        drawn = self._probabilities > 0
+        return self._plan.table.listing.subsets[drawn], self._probabilities[drawn]
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        return self.walker.subset_means(subsets)
+
+    def _resampled(self, chain: int) -> Particles:
+        """Copies stay neighbours, so that ArviZ sees their dependence. All else is shuffled."""
+        seed = self._sampling.seed.child("draws", chain)
+        rng = seed.rng()
+        run = self._runs[chain]
+        order = rng.permutation(len(run.places))
+        picked = order[resample(normalise(run.log_weights[order]), self._sampling.draws, rng)]
+        if not (self._plan.moves and self._final):
+            return run.take(picked)
+        together = np.argsort(picked, kind="stable")
+        return self._plan.moved(run.take(picked[together]), False, seed).take(np.argsort(together))
+
+    @lazy
+    def sample(self) -> Sample:
+        chains = [self._resampled(chain) for chain in range(len(self._runs))]
+        parts = zip(*(vars(own).values() for own in chains), strict=True)
+        drawn = Particles(*map(np.concatenate, parts))
+        sample = self.walker.sample_of(drawn.betas, drawn.targets)
+        # The node is no part of the hypothesis, so it is summed out.
+        log_density = sample.log_density + self._plan.table.listing.log_priors[drawn.places]
+        log_density -= target.log_node_shares(self.walker.model, drawn.betas, drawn.nodes)
+        log_density -= np.repeat(self._log_normalizers, self._sampling.draws)
+        return replace(sample, log_density=log_density, chains=len(chains))
