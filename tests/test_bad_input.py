@@ -65,7 +65,6 @@ def test_a_container_of_whole_numbers_or_booleans_takes_fractions():
         (CLEAN.assign(x=["1,5"] * 29 + ["n/a"]), "'x' holds numbers stored as text, such as '1,5'"),
         (CLEAN.assign(x="low"), "'x' must hold real numbers"),
         (CLEAN.assign(x=pd.Timestamp(0)), "'x' must hold real numbers"),
-        (CLEAN.assign(y=3), "constant"),
         (CLEAN[["y"]], "lack 'x'"),
         (CLEAN[["x"]], "lack the response"),
         (CLEAN[:0], "no rows"),

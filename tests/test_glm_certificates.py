@@ -84,6 +84,7 @@ def test_a_certificate_says_what_weights_and_dropped_rows_leave_out():
     fit = pb.bma(class_for("gaussian", weights="w", missing="drop"), data, **QUICK)
     assumed = " ".join(fit.certificate.assumptions)
     assert "each row once" in assumed
+    assert "weight or trials of 0" in assumed
     assert "rows with missing values" in assumed
 
 
@@ -92,8 +93,8 @@ def test_an_offset_from_other_rows_gets_no_certificate(offset):
     assert pb.bma(f"y ~ a + {offset}", cases("gaussian"), **QUICK).certificate is None
 
 
-def test_repeated_rows_have_no_density_to_certify():
-    subsets = class_for("poisson", weights="w")
-    fit = pb.bma(subsets, cases("poisson"), loss=pb.losses.LogScore(), **QUICK)
-    assert fit.certificate is None
-    assert "no density" in " ".join(fit.summary().split())
+def test_a_log_score_counts_each_row_once():
+    loss, data, new = pb.losses.LogScore(top=1), cases("poisson", 200), cases("poisson", 900, 1)
+    fit = pb.bma(class_for("poisson", weights="w"), data, loss=loss, **QUICK)
+    assert fit.risk(new) == pytest.approx(fit.risk(new.drop(columns="w")))
+    assert fit.risk(new) < fit.certificate.risk_bound < 1

@@ -51,7 +51,7 @@ def test_normalizer_and_far_modes_against_the_closed_form(rng):
     )
     upper = draws_of(fit.traces["model"], "beta")[:, 1] > 6
     assert upper.mean() == pytest.approx(special.softmax(scores)[1], abs=0.03)
-    with pytest.warns(pb.PacBayesWarning, match="2 modes that are too far apart for NUTS"):
+    with pytest.warns(pb.PacBayesWarning, match="modes that are too far apart for NUTS"):
         prior.apply(model)
 
 
@@ -60,11 +60,8 @@ def test_one_trace_keeps_its_modes_and_correlation(rng):
         rng.random((2000, 1)) < 0.3, 20, 0
     )
     model = conjugate(*linear_data(5, 2))
-    with pytest.warns(pb.PacBayesWarning, match="NUTS"):
-        (beta,) = prior_draws(
-            pb.MixturePrior.from_traces(trace(beta=cloud), model, base_share=0).apply(model),
-            ["beta"],
-        )
+    prior = pb.MixturePrior.from_traces(trace(beta=cloud), model, base_share=0)
+    (beta,) = prior_draws(prior.apply(model), ["beta"])
     assert (beta[:, 0] > 10).mean() == pytest.approx(0.3, abs=0.05)
     assert np.corrcoef(beta[beta[:, 0] < 10].T)[0, 1] == pytest.approx(-0.95, abs=0.02)
 

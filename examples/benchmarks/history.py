@@ -1,83 +1,90 @@
-"""Learned priors beside no history and a hierarchical model, with 10 rows in each new task."""
+"""Learned priors beside no history and a hierarchical model, with 10 rows in each new task.
+
+Name parts to run only those: MathAchieve Exam Contraception simulated.
+"""
+
+import sys
+import warnings
 
 import numpy as np
 import pandas as pd
 import pymc as pm
-from common import report, timed
-from tasks import SEEDED, regression, schools, simulated
+from common import report
+from scipy.special import expit
+from tasks import SEEDED, halves, real, regression, respond, simulated
 
 import pacbayes_pymc as pb
 
+# The centre and spread that one would guess for each response. Labels have none.
+STUDIES = {"MathAchieve": (12, 5), "Exam": (0, 1), "Contraception": (0, None)}
+PARTS = sys.argv[1:] or [*STUDIES, "simulated"]
+OPTIONS = {"draws": 500, "chains": 2, **SEEDED}
+
 
 def hierarchical(
-    train: pd.DataFrame, test: pd.DataFrame, columns: list[str], spread: float
+    train: pd.DataFrame, test: pd.DataFrame, columns: list[str], spread: float | None
 ) -> float:
     """Fit varying intercepts and slopes to all tasks at once by NUTS; return the test error."""
     codes, tasks = pd.factorize(train["task"])
     x, new = (np.column_stack([np.ones(len(d)), d[columns]]) for d in (train, test))
+    unit = spread or 1.0
     with pm.Model():
         shape = (len(tasks), x.shape[1])
-        z = pm.Normal("z", shape=shape) * pm.HalfNormal("tau", spread, shape=shape[1])
-        beta = pm.Deterministic("beta", pm.Normal("mean", 0, 4 * spread, shape=shape[1]) + z)
-        mu = (beta[codes] * x).sum(axis=1)
-        pm.Normal("y", mu, pm.HalfNormal("sigma", 2 * spread), observed=train["y"])
-        trace = pm.sample(400, tune=400, chains=1, compute_convergence_checks=False, **SEEDED)
-    means = trace.posterior["beta"].mean(["chain", "draw"]).to_numpy()
-    return float(np.mean(((means[tasks.get_indexer(test["task"])] * new).sum(1) - test["y"]) ** 2))
+        z = pm.Normal("z", shape=shape) * pm.HalfNormal("tau", unit, shape=shape[1])
+        beta = pm.Deterministic("beta", pm.Normal("mean", 0, 4 * unit, shape=shape[1]) + z)
+        respond((beta[codes] * x).sum(axis=1), spread, train["y"].to_numpy())
+        trace = pm.sample(500, tune=400, chains=1, compute_convergence_checks=False, **SEEDED)
+    draws = trace.posterior["beta"].to_numpy()[0]
+    linear = (draws[:, tasks.get_indexer(test["task"])] * new).sum(axis=2)
+    means = (expit(linear) if spread is None else linear).mean(axis=0)
+    return float(np.mean((means - test["y"]) ** 2))
 
 
-def score(
-    classes: object, new: pd.DataFrame, prior: pb.MixturePrior | None, scale: float
-) -> np.ndarray:
-    """Return the test error over all new tasks, and the mean bound and KL of their certificates."""
-    errors, bounds = [], []
+def score(classes: object, new: pd.DataFrame, prior: pb.MixturePrior | None) -> pd.Series:
+    """Return the test error, the coverage, and the share and the mean of the certificates."""
+    errors = []
+    covered = []
+    bounds = []
     for _, rows in new.groupby("task"):
-        train, test = rows[:10], rows[10:]
-        fit = pb.fit(classes, train, prior=prior, loss=pb.losses.ClippedSquared(scale), **SEEDED)
-        errors += list((fit.predict(test, None)["mean"] - test["y"]) ** 2)
-        bounds += [(c.risk_bound, c.kl)] if (c := fit.certificate) else []
-    return np.array([np.mean(errors), *np.mean(bounds, axis=0)])
+        test = rows[10:]
+        fit = pb.fit(classes, rows[:10], prior=prior, **OPTIONS)
+        found = fit.predict(test)
+        errors += list((found.get("mean", found.iloc[:, -1]) - test["y"]) ** 2)
+        if "lower" in found:
+            covered += list(test["y"].between(found["lower"], found["upper"]))
+        if prior is not None:
+            bounds.append(fit.certificate.risk_bound if fit.certificate else np.nan)
+    certified = pd.Series(bounds, dtype=float)
+    figures = {"error": np.mean(errors), "coverage": pd.Series(covered, dtype=float).mean()}
+    return pd.Series(figures | {"certified": certified.notna().mean(), "bound": certified.mean()})
 
 
-def study(
-    old: pd.DataFrame, new: pd.DataFrame, centre: float, spread: float, peer: bool
-) -> dict[str, tuple[float, float]]:
-    """Return, for a PyMC class and a formula, the error over no history's and the peer's."""
-    columns, first = list(old.columns.drop(["task", "y"])), new.groupby("task").cumcount() < 10
-    pooled = (
-        hierarchical(pd.concat([old, new[first]]), new[~first], columns, spread) if peer else np.nan
-    )
+def study(old: pd.DataFrame, new: pd.DataFrame, centre: float, spread: float | None) -> None:
+    columns = list(old.columns.drop(["task", "y"]))
+    first = new.groupby("task").cumcount() < 10
+    peer = hierarchical(pd.concat([old, new[first]]), new[~first], columns, spread)
+    family = "binomial" if spread is None else "gaussian"
     kinds = {
-        "PyMC, vague priors": regression(columns, 0, 2 * spread),
-        "PyMC, informed priors": regression(columns, centre, spread),
-        "formula": "y ~ " + "+".join(columns),
+        "PyMC": regression(columns, centre, spread),
+        "formula": pb.Subsets("y ~ " + "+".join(columns), family=family),
     }
-    ratios = {}
     for kind, classes in kinds.items():
-        seconds, prior = timed(lambda: pb.learn_prior(classes, old, task="task", **SEEDED))  # noqa: B023
-        plain, informed = (score(classes, new, p, 3 * spread) for p in (None, prior))
-        print(
-            f"  {kind}: learned in {seconds:.0f} s; error, bound and KL {plain.round(3)} without "
-            f"history, {informed.round(3)} with it; hierarchical error {pooled:.3f}"
+        informed = score(classes, new, pb.learn_prior(classes, old, task="task", **SEEDED))
+        report(f"  {kind}: error over the hierarchical model's", informed["error"] / peer)
+        report(
+            "    over that without history", informed["error"] / score(classes, new, None)["error"]
         )
-        ratios[kind] = informed[0] / plain[0], informed[0] / pooled
-    return ratios
+        print("   ", informed.drop("error").round(3).to_dict(), flush=True)
 
 
-rng = np.random.default_rng(0)
-pupils, past = schools(rng)
-print("MathAchieve")
-for kind, (to_plain, to_peer) in study(pupils[past], pupils[~past], 12, 5, True).items():
-    report(f"  {kind} over no history", to_plain, most=0.88)
-    report(f"  {kind} over the hierarchical model", to_peer, most=1.03)
-
-families = rng.normal(0, 1.5, (3, 5))
-old, new = simulated(rng, families, range(30), 50), simulated(rng, families, range(30, 60), 210)
-print("Three families")
-for kind, (_, to_peer) in study(old, new, 0, 2, True).items():
-    report(f"  {kind} over the hierarchical model", to_peer, most=1)
-print("History that is wrong on purpose")
-for kind, (to_plain, _) in study(
-    simulated(rng, -families, range(30), 50), new, 0, 2, False
-).items():
-    report(f"  {kind} over no history", to_plain, most=1.15)
+warnings.simplefilter("ignore", pb.PacBayesWarning)
+for name in STUDIES.keys() & PARTS:
+    print(name)
+    study(*halves(real(name), np.random.default_rng(0)), *STUDIES[name])
+if "simulated" in PARTS:
+    rng = np.random.default_rng(0)
+    families = rng.normal(0, 1.5, (3, 5))
+    new = simulated(rng, families, range(30, 60), 210)
+    for title, past in {"Three families": families, "History that is wrong": -families}.items():
+        print(title)
+        study(simulated(rng, past, range(30), 50), new, 0, 2)

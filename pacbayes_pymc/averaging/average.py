@@ -192,7 +192,7 @@ class Average:
         log_weights = np.log(self.draw_weights)[:, None]
         parts = []
         for block in self.blocks(rows):
-            terms = [s.predictor.log_likelihood(s.theta, block[s.name]) for s in self.shares]
+            terms = [s.predictor.log_density(s.theta, block[s.name]) for s in self.shares]
             parts.append(log_sum(log_weights + np.concatenate(terms), axis=0))
         return np.concatenate(parts)
 

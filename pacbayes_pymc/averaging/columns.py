@@ -88,6 +88,11 @@ def explaining(ensemble: Ensemble) -> Iterator[None]:
 
 def _cause_of_failure(ensemble: Ensemble) -> str | None:
     y = ensemble.y
+    if len(y) > 1 and not ensemble.outcome.discrete and not np.ptp(y):
+        return (
+            "The response is constant, and with an exact fit σ has no posterior. Check the column, "
+            "or give σ a prior that keeps away from 0, such as pm.InverseGamma."
+        )
     distance = distances(y)
     if distance.max() >= WILD:
         return (

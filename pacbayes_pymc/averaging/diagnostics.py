@@ -20,6 +20,7 @@ _ROWS = 500
 # With fewer rows a perfect fit can be chance.
 _FEWEST_ROWS = 5
 _FEWEST_OF_A_LABEL = 10
+_FEWEST_CONSTANT = 3
 # A larger share of far responses is a second group of rows, not a set of outliers.
 _MOST_OUTLIERS = 1 / 3
 # Up to this rate one row's error changes the density too little to trap a chain.
@@ -38,7 +39,7 @@ def problems(average: Average, adapts: bool) -> list[str]:
     A fit that `adapts` its rate and its intervals needs none for counts that vary too much.
     """
     ensemble = average.ensemble
-    checks = [_astray, exact_fit, _dragged, _overdispersed, hidden_effect]
+    checks = [_astray, _constant, exact_fit, _dragged, _overdispersed, hidden_effect]
     if ensemble.outcome.labels is not None:
         checks = [_rugged, hidden_effect]
     elif ensemble.by_density:
@@ -50,6 +51,17 @@ def problems(average: Average, adapts: bool) -> list[str]:
 
 def remarks(average: Average) -> list[str]:
     """Return what belongs in the summary, but is too often harmless for a warning."""
+    found = _separation(average)
+    if (column := average.ensemble.count_column) is not None:
+        found.append(
+            "The rows look like the cells of a table of counts. A certificate, and a rate that it "
+            "chooses, count cells and not cases. For cases, pass groups='rows' and no weights, "
+            f"with the data table.loc[table.index.repeat(table[{column!r}])]."
+        )
+    return found
+
+
+def _separation(average: Average) -> list[str]:
     ensemble = average.ensemble
     if ensemble.outcome.labels is None or average.tempering.loss is not None:
         return []
@@ -102,6 +114,16 @@ def _astray(average: Average) -> str | None:
     )
 
 
+def _constant(average: Average) -> str | None:
+    ensemble = average.ensemble
+    if ensemble.outcome.discrete or ensemble.size < _FEWEST_CONSTANT or np.ptp(ensemble.y):
+        return None
+    return (
+        "The response is constant, which no continuous likelihood expects. Check the column. A σ "
+        "that is learned from it shrinks without end, and takes over the weights."
+    )
+
+
 def _may_fit_exactly(average: Average) -> bool:
     classes = average.ensemble.classes.values()
     return any(own.engine.may_fit_exactly(average.tempering) for own in classes)
@@ -110,7 +132,7 @@ def _may_fit_exactly(average: Average) -> bool:
 def exact_fit(average: Average) -> str | None:
     rows = some_rows(average.ensemble.rows, _ROWS)
     y = any_of(rows).y
-    if len(y) < _FEWEST_ROWS or not _may_fit_exactly(average):
+    if len(y) < _FEWEST_ROWS or not np.ptp(y) or not _may_fit_exactly(average):
         return None
     mean = average.mean(rows)
     tolerance = EXACT * robust_spread(y)

@@ -78,7 +78,9 @@ def for_arviz(fitted: Fitted) -> Elpd:
         xr.DataArray(own.to_numpy(), coords, [dim], own.name)
         for own in (scores.pointwise, scores.pareto_k)
     )
-    in_sample = average.log_densities(ensemble.rows).sum() if ensemble.has_code else math.nan
+    in_sample = (
+        ensemble.powers @ average.log_densities(ensemble.rows) if ensemble.has_code else math.nan
+    )
     found = Elpd(
         **elpd_arguments(
             elpd=scores.elpd,

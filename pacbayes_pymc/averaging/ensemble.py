@@ -20,7 +20,7 @@ from pacbayes_pymc.data.split import Claim, Split
 from pacbayes_pymc.errors import PacBayesError, warn
 
 ByClass = Mapping[str, Rows]
-WHY_DROPPED = "for missing values, or for a weight or trials of 0"
+WHY_DROPPED = "each for a missing value or a weight or trials of 0"
 # Two classes may hold the same response, one of them in single precision.
 _SINGLE_PRECISION = 1e-6
 
@@ -148,11 +148,6 @@ class Ensemble:
         reasons = (own.predictor.joint for own in self.classes.values())
         return next(filter(None, reasons), None)
 
-    def check_varies(self) -> None:
-        """Refuse rows whose response is constant. A few values without rows may well be equal."""
-        if all(own.predictor.has_rows for own in self.classes.values()):
-            self.outcome.check_varies(self.first.data.rows.y)
-
     def usable(self, data: Any, response: bool, groups: Any = None) -> tuple[Any, Any]:
         """Return new rows and their `groups`, without those that some class leaves out."""
         if data is None:
@@ -170,10 +165,21 @@ class Ensemble:
         return weights / weights.mean()
 
     @cached_property
-    def repeats(self) -> np.ndarray:
-        """How many equal cases each of `rows` stands for. The classes agree on that."""
-        found = self.first.predictor.repeats(self.first.rows)
+    def powers(self) -> np.ndarray:
+        """How often the likelihood of each of `rows` counts. The classes agree on that."""
+        found = self.first.predictor.powers(self.first.rows)
         return np.ones(self.size) if found is None else found
+
+    @cached_property
+    def repeats(self) -> np.ndarray:
+        """How many equal cases each of `rows` stands for, which fractions of a weight do not."""
+        return self.powers if (self.powers == self.powers.round()).all() else np.ones(self.size)
+
+    @cached_property
+    def count_column(self) -> Any:
+        """The column of counts, if the rows are the cells of a table of cases."""
+        columns = {own.predictor.count_column() for own in self.classes.values()}
+        return columns.pop() if len(columns) == 1 else None
 
     def read(self, data: object, response: bool, new_groups: bool = False) -> ByClass:
         """Check and convert the user's rows; None means the training rows."""
@@ -240,7 +246,8 @@ def _usable(
         data = Table(data).without(unusable)
     is_matched = isinstance(groups, pd.Series) and groups.index.is_unique
     if np.shape(groups) == unusable.shape and not is_matched:
-        groups = np.asarray(groups, dtype=object)[~unusable]
+        has_index = isinstance(groups, pd.Series)  # which is still to be checked
+        groups = (groups if has_index else np.asarray(groups, dtype=object))[~unusable]
     return data, groups, int(unusable.sum())
 
 
@@ -332,7 +339,9 @@ def _difference(first: ClassData, other: ClassData) -> str | None:
         return "different responses"
     further = [np.sort(np.concatenate([[0], *map(np.ravel, x.further)])) for x in (first, other)]
     if len(further[0]) != len(further[1]) or not _are_alike(*further):
-        return "likelihoods for different observations besides the response, or other weights"
+        return "likelihoods for different observations besides the response"
+    if not np.allclose(first.powers, other.powers):
+        return "different weights for their rows"
     return None
 
 

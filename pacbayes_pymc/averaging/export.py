@@ -213,7 +213,7 @@ def _responses(
     predictions = predictor.predict_jointly(theta, rows, rng)
     if ensemble.outcome.labels is None:
         noise = rng.choice(residual_noise(average, _RESIDUALS, seed), predictions.shape)
-        return with_noise(average, predictions, noise)
+        return with_noise(average, {name: rows}, predictions, noise)
     if predictions.ndim == 2:
         predictions = np.stack([1 - predictions, predictions], axis=-1)
     return choose(predictions.reshape(-1, predictions.shape[-1]), rng).reshape(

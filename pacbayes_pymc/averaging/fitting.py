@@ -162,7 +162,6 @@ def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitt
     """Do the work of `fit`."""
     named, weights = options.with_prior(named)
     ensemble = bind(named, data, weights, options.sampling, options.groups)
-    ensemble.check_varies()
     for name, own in ensemble.classes.items():
         if own.tempered:
             raise PacBayesError(

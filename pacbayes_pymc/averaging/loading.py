@@ -97,7 +97,7 @@ def _fitted(
         record["obstacle"],
         record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
         record["path"],
-        record["loo"] and LeaveOneOut(record["loo"]["pointwise"], record["loo"]["pareto_k"]),
+        record["loo"] and LeaveOneOut(**record["loo"]),
         record.get("checks"),
     )
     return Fitted(average, settings, None, saved=saved)

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
-from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
 from pacbayes_pymc.averaging.measuring import group_sums
 from pacbayes_pymc.core.draws import Draws
 from pacbayes_pymc.core.predictor import Predictor, energies
@@ -36,10 +36,13 @@ class LeaveOneOut:
         The score of each row.
     pareto_k
         Each row's diagnostic. Above 0.7 its score is unreliable.
+    repeats
+        How many equal cases each row stands for, if any stands for several.
     """
 
     pointwise: pd.Series
     pareto_k: pd.Series
+    repeats: np.ndarray | None = None
 
     @property
     def elpd(self) -> float:
@@ -49,7 +52,21 @@ class LeaveOneOut:
     @property
     def se(self) -> float:
         """The standard error of `elpd`."""
-        return float(np.sqrt(len(self.pointwise)) * self.pointwise.std(ddof=0))
+        repeats = np.ones(len(self.pointwise)) if self.repeats is None else self.repeats
+        gaps = self.pointwise.to_numpy() / repeats - self.elpd / repeats.sum()
+        return float(np.sqrt(repeats @ np.square(gaps)))
+
+    @classmethod
+    def of(
+        cls, ensemble: Ensemble, scores: np.ndarray, shapes: np.ndarray, which: Any = slice(None)
+    ) -> "LeaveOneOut":
+        """Count each of some rows' scores as often as its likelihood."""
+        index = any_of(ensemble.rows).index[which]
+        return cls(
+            pd.Series(scores * ensemble.powers[which], index, name="elpd"),
+            pd.Series(shapes, index, name="pareto_k"),
+            ensemble.repeats[which] if ensemble.repeats.max() > 1 else None,
+        )
 
     def __repr__(self) -> str:
         poor = int((self.pareto_k > RELIABLE_SHAPE).sum())
@@ -97,13 +114,15 @@ def _by_block(
     thetas = [own.weighted for own in draws]
     classes = [ensemble.classes[name] for name in counting]
     cuts = np.cumsum([len(theta) for theta in thetas])
-    by_case = groups is None and average.tempering.loss is None and ensemble.repeats.max() > 1
+    has_powers = average.tempering.loss is None and (ensemble.powers != 1).any()
+    if has_powers:
+        rates = rates * (ensemble.powers / ensemble.repeats if groups is None else ensemble.powers)
 
     def all_energies(rows: np.ndarray) -> np.ndarray:
         loss = average.tempering.loss
         pairs = zip(classes, thetas, strict=True)
         found = np.vstack([energies(c.predictor, t, c.rows.take(rows), loss) for c, t in pairs])
-        return found / ensemble.repeats[rows] if by_case else found
+        return found / ensemble.powers[rows] if has_powers else found
 
     def log_factors(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
         return -rates[rows] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
@@ -163,7 +182,7 @@ def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
 
 def _truncated_density(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     log_gain, ratios = _truncated(own)
-    found = own.predictor.log_likelihood(own.theta, own.rows)
+    found = own.predictor.log_density(own.theta, own.rows)
     return log_gain, log_sum(log_of(ratios) + found, axis=0)
 
 
@@ -232,8 +251,4 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
         matters = log_weights > np.log(WEIGHT_THAT_MATTERS)
         shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
     which = slice(None) if positions is None else positions
-    index = any_of(average.ensemble.rows).index[which]
-    return LeaveOneOut(
-        pd.Series(np.concatenate(scores) * average.ensemble.repeats[which], index, name="elpd"),
-        pd.Series(np.concatenate(shapes), index, name="pareto_k"),
-    )
+    return LeaveOneOut.of(average.ensemble, np.concatenate(scores), np.concatenate(shapes), which)

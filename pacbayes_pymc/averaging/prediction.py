@@ -1,6 +1,7 @@
 """The table of predictions."""
 
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import pandas as pd
@@ -97,13 +98,18 @@ def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
     )
 
 
-def with_noise(average: Average, predictions: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Add residuals to predictions, keeping counts whole and not negative."""
+def with_noise(
+    average: Average, rows: ByClass, predictions: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Add residuals to predictions, keeping counts whole, and all responses possible."""
     ensemble = average.ensemble
     responses = predictions + noise
     if ensemble.outcome.discrete:
         responses = np.maximum(np.round(responses), 0 if ensemble.y.min() >= 0 else -np.inf)
-    return responses
+    lows, highs = zip(
+        *(ensemble.classes[name].predictor.limits(own) for name, own in rows.items()), strict=True
+    )
+    return np.clip(responses, reduce(np.minimum, lows), reduce(np.maximum, highs))
 
 
 def _framed(average: Average, columns: dict[str, np.ndarray]) -> pd.DataFrame:
@@ -185,7 +191,7 @@ def _numbers(
         if interval == "mean":
             responses = draws
         elif noise is not None:
-            responses = with_noise(average, draws, noise)
+            responses = with_noise(average, block, draws, noise)
         else:
             responses = np.concatenate(
                 [

@@ -58,7 +58,7 @@ def natural_rate(from_loss: bool) -> float:
 
 def lowest_rate(ensemble: Ensemble) -> float:
     """Return the lowest rate worth trying."""
-    return _FEWEST_ROWS / ensemble.size
+    return _FEWEST_ROWS / max(ensemble.size, float(ensemble.powers.sum()))
 
 
 def by_bound(

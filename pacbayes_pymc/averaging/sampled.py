@@ -203,7 +203,6 @@ def _paired(
 
 def _written_tempering(ensemble: Ensemble) -> Tempering:
     """Return the tempering that all the models have."""
-    ensemble.check_varies()
     first, *others = (own.tempered or Tempering(1.0) for own in ensemble.classes.values())
     if any((other.rate, other.loss) != (first.rate, first.loss) for other in others):
         raise PacBayesError(

@@ -117,5 +117,5 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
         "path": fitted.path,
         "checks": fitted.checks,
         "widens": settings.widens,
-        "loo": loo and {"pointwise": loo.pointwise, "pareto_k": loo.pareto_k},
+        "loo": loo and dict(vars(loo)),
     }

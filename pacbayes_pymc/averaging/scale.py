@@ -133,7 +133,7 @@ def size_for(average: Average, loss: Loss, rows: ByClass | None = None) -> float
     """
     if isinstance(loss, LogScore):
         rows = some_rows(average.ensemble.rows, SAMPLED_ROWS)
-        found = [s.predictor.log_likelihood(t, rows[s.name]) for s, t in some_draws(average)]
+        found = [s.predictor.log_density(t, rows[s.name]) for s, t in some_draws(average)]
         log_densities = np.clip(
             np.nan_to_num(np.concatenate(found), nan=-np.inf), -_LN_MAX, _LN_MAX
         )

@@ -41,7 +41,13 @@ def summarise(fitted: Fitted) -> Summary:
         heading = "Terms, with Monte Carlo errors"
         if not average.weighting.follows_evidence and len(average.posteriors) > 1:
             heading = "Terms, by their share of the stack (which is no probability)"
-        sections.append(Section(heading, leading, _SELECTION if fitted.terms.shrinks else ""))
+        notes = [_SELECTION] if fitted.terms.shrinks else []
+        labels = average.ensemble.outcome.labels
+        if labels is not None and labels != (0, 1):
+            notes.insert(
+                0, f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}."
+            )
+        sections.append(Section(heading, leading, " ".join(notes)))
     if fitted.components is not None:
         leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
         sections.append(Section("Components of the prior that fit best", leading))

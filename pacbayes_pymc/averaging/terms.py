@@ -80,7 +80,9 @@ class TermTables:
             table = own.prior_inclusion and own.prior_inclusion()["prior"]
             before += np.nan if table is None else weight * table.reindex(after.index, fill_value=0)
         is_open = (before > _SURE) & (before < 1 - _SURE)
-        factors = (after / (1 - after).clip(lower=0) * (1 - before) / before).where(is_open)
+        factors = (after / (1 - after).where(after < 1 - _SURE, 0.0) * (1 - before) / before).where(
+            is_open
+        )
         table = {"inclusion": after, "error": self.inclusion["error"], "prior": before}
         return pd.DataFrame(table | {"bayes_factor": factors})
 

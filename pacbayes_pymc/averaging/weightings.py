@@ -65,8 +65,8 @@ def own_loos(average: Average) -> list[LeaveOneOut]:
 
 
 def _own_scores(average: Average) -> np.ndarray:
-    """Return classes × rows of those scores."""
-    return np.array([own.pointwise for own in own_loos(average)])
+    """Return classes × rows of those scores, each counted once."""
+    return np.array([own.pointwise for own in own_loos(average)]) / average.ensemble.powers
 
 
 def _rough_scores(average: Average) -> np.ndarray:
@@ -95,7 +95,7 @@ class Stacking(Weighting):
     def log_weights(self, average: Average) -> np.ndarray:
         prior = average.ensemble.prior_weights
         if average.tempering.loss is None or average.tempering.loss._reads_density:
-            return log_of(stacking_weights(_rough_scores(average), prior))
+            return log_of(stacking_weights(_rough_scores(average), prior, average.ensemble.powers))
         return log_of(_by_squared_error(average))
 
 
@@ -104,9 +104,13 @@ def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
     units = np.arange(ensemble.size) if ensemble.records is None else ensemble.records
     folds = (np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS)[units]
     weights = np.empty_like(scores)
+    # Of a row that stands for many cases, a fold holds only one.
+    held = 1.0 if ensemble.split.grouped else 1 / ensemble.repeats
     for fold in np.unique(folds):
-        others = scores[:, folds != fold]
-        weights[:, folds == fold] = stacking_weights(others, ensemble.prior_weights)[:, None]
+        counts = ensemble.powers * (1 - held * (folds == fold))
+        weights[:, folds == fold] = stacking_weights(scores, ensemble.prior_weights, counts)[
+            :, None
+        ]
     return weights
 
 
@@ -116,11 +120,8 @@ def stacked_loo(average: Average) -> LeaveOneOut:
     scores = _own_scores(average)
     weights = _cross_fitted(scores, average.ensemble)
     shapes = np.where(weights > WEIGHT_THAT_MATTERS, [own.pareto_k for own in loos], -np.inf)
-    index = loos[0].pointwise.index
-    return LeaveOneOut(
-        pd.Series(log_sum(log_of(weights) + scores, axis=0), index, name="elpd"),
-        pd.Series(shapes.max(axis=0), index, name="pareto_k"),
-    )
+    mixed = log_sum(log_of(weights) + scores, axis=0)
+    return LeaveOneOut.of(average.ensemble, mixed, shapes.max(axis=0))
 
 
 def better_stack(average: Average) -> Weighting | None:
@@ -130,13 +131,16 @@ def better_stack(average: Average) -> Weighting | None:
     stacked = log_sum(log_of(_cross_fitted(scores, ensemble)) + scores, axis=0)
     with np.errstate(invalid="ignore"):
         gains = np.nan_to_num(stacked - left_out_log_densities(average), posinf=0, neginf=0)
+    gains *= ensemble.powers
+    repeats = ensemble.repeats
     if ensemble.records is not None:
-        gains = pd.Series(gains).groupby(ensemble.records).sum().to_numpy()
-    if len(gains) < _FOLDS or gains.mean() <= _CLEAR_GAIN * scipy.stats.sem(gains):
+        gains = np.bincount(pd.factorize(ensemble.records)[0], gains)
+        repeats = np.ones(len(gains))
+    error = np.sqrt(repeats @ np.square(gains / repeats - gains.sum() / repeats.sum()))
+    worthwhile = max(_WORTHWHILE_GAIN * ensemble.powers.sum(), _LEAST_TOTAL_GAIN)
+    if repeats.sum() < _FOLDS or gains.sum() < max(_CLEAR_GAIN * error, worthwhile):
         return None
-    if gains.sum() < max(_WORTHWHILE_GAIN * ensemble.size, _LEAST_TOTAL_GAIN):
-        return None
-    weights = stacking_weights(scores, ensemble.prior_weights)
+    weights = stacking_weights(scores, ensemble.prior_weights, ensemble.powers)
     return Stored(log_of(weights), np.full(len(weights), np.nan), Stacking.name)
 
 
@@ -149,20 +153,25 @@ def has_noisy_evidence(average: Average) -> bool:
     return bool(rivals.sum() > 1 and (errors[rivals] > _NOISY_ERROR).any())
 
 
-def stacking_weights(scores: np.ndarray, prior: np.ndarray) -> np.ndarray:
+def stacking_weights(
+    scores: np.ndarray, prior: np.ndarray, counts: np.ndarray | None = None
+) -> np.ndarray:
     """Maximise the mixture's log score, given classes × rows of scores, by EM.
 
-    A class without `prior` weight gets none.
+    A class without `prior` weight gets none. `counts` say how often each row counts.
     """
     scores = np.nan_to_num(scores, nan=-np.inf, neginf=-np.inf)
-    scores = scores[:, np.isfinite(scores[prior > 0]).any(axis=0)]
+    counts = np.ones(scores.shape[1]) if counts is None else counts
+    used = np.isfinite(scores[prior > 0]).any(axis=0) & (counts > 0)
+    scores = scores[:, used]
+    shares = counts[used] / counts[used].sum()
     with np.errstate(invalid="ignore"):
         twins = _first_twins(scores, prior, _TWIN_SCORES)
     leaders = np.unique(twins[prior > 0])
     densities = normalise(scores[leaders])
     weights = np.full(len(leaders), 1 / len(leaders))
     for _ in range(_MOST_EM_STEPS if densities.size else 0):
-        slopes = densities @ (1 / (weights @ densities)) / densities.shape[1]
+        slopes = densities @ (shares / (weights @ densities))
         weights = weights * slopes
         if slopes.max() < 1 + _STACKING_TOLERANCE:  # this bounds what is still to gain
             break
@@ -175,11 +184,12 @@ def _by_squared_error(average: Average) -> np.ndarray:
     means = np.array([left_out_means(alone(average, name)) for name in average.posteriors])
     width = ensemble.outcome.width
     errors = means - (ensemble.y if width == 1 else np.eye(width)[ensemble.y])
-    if isinstance(
-        loss := average.tempering.loss, _Clipped
-    ):  # it ignores outliers, and so must this
+    loss = average.tempering.loss
+    near = np.ones(ensemble.size, dtype=bool)
+    if isinstance(loss, _Clipped):  # it ignores outliers, and so must this
         near = (np.abs(errors[prior > 0]) < loss.scale).any(axis=0)
-        errors = errors[:, near] if near.any() else errors
+    errors = np.einsum("kn...,n->kn...", errors, np.sqrt(ensemble.case_weights(ensemble.rows)))
+    errors = errors[:, near] if near.any() else errors
     errors = np.nan_to_num(errors.reshape(len(prior), -1))
     errors /= np.sqrt(np.square(errors[prior > 0]).mean(axis=1).min()) or 1.0
     twins = _first_twins(errors, prior, _TWIN_ERRORS)
@@ -220,6 +230,7 @@ class PseudoBma(Weighting):
 
     def log_weights(self, average: Average) -> np.ndarray:
         scores = _rough_scores(average)
-        n = scores.shape[1]
-        resampled = [n * scores @ self.rng.dirichlet(np.ones(n)) for _ in range(_BOOTSTRAPS)]
+        ensemble = average.ensemble
+        totals = ensemble.repeats.sum() * scores * ensemble.powers / ensemble.repeats
+        resampled = [totals @ self.rng.dirichlet(ensemble.repeats) for _ in range(_BOOTSTRAPS)]
         return log_of(normalise(np.array(resampled), axis=1).mean(axis=0))

@@ -5,8 +5,8 @@ from typing import Any
 
 from pacbayes_pymc.classes.estimators import Estimator
 from pacbayes_pymc.classes.pymc.bambi.specification import BambiClass, is_bambi
-from pacbayes_pymc.classes.pymc.history.building import learned_model
-from pacbayes_pymc.classes.pymc.history.summaries import summary_of
+from pacbayes_pymc.classes.pymc.history.leading import applied_model
+from pacbayes_pymc.classes.pymc.history.summaries import summary_of, summary_of_normals
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.specification import ModelClass
 from pacbayes_pymc.classes.subsets import Subsets
@@ -15,14 +15,16 @@ from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.errors import PacBayesError
 
 __all__ = [
+    "BambiClass",
     "Estimator",
     "ModelClass",
     "Subsets",
+    "applied_model",
     "is_bambi",
-    "learned_model",
     "ordinary",
     "specifications",
     "summary_of",
+    "summary_of_normals",
 ]
 
 

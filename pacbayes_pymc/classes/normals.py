@@ -65,6 +65,13 @@ class Normals:
         """The same, for evaluating and drawing."""
         return Mixture(self.weights, self.means, np.linalg.cholesky(self.covariances), _NORMAL)
 
+    def updated(self, other: "Normals", power: float) -> "Normals":
+        """Return the normal in proportion to these moments' times a `power` of the other's."""
+        precisions = [np.linalg.inv(self.moments[1]), power * np.linalg.inv(other.moments[1])]
+        covariance = np.linalg.inv(precisions[0] + precisions[1])
+        mean = covariance @ (precisions[0] @ self.moments[0] + precisions[1] @ other.moments[0])
+        return Normals(np.ones(1), mean[None], (covariance + covariance.T)[None] / 2)
+
     def separated_modes(self) -> int:
         """Count the groups of some weight between which the density falls too far for NUTS."""
         heavy = np.argsort(-self.weights)[:_HEAVIEST]

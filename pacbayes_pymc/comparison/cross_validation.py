@@ -13,7 +13,7 @@ from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.fitting import METHODS
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.comparison.folds import deal, records_in, select
+from pacbayes_pymc.comparison.folds import by_case, deal, records_in, select
 from pacbayes_pymc.comparison.peers import PEERS
 from pacbayes_pymc.comparison.tally import CONSTANT, Tally
 from pacbayes_pymc.core.draws import Sampling
@@ -89,6 +89,9 @@ def compare(
             own.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
     if whole.dropped:
         warn(f"{whole.dropped} rows were dropped, {WHY_DROPPED}.")
+    if whole.count_column is not None and not whole.split.grouped:
+        options["groups"] = "rows"
+        whole = bind(named, by_case(whole), weights, Sampling(_UNUSED_DRAWS, 1, seed), "rows")
     assigned = deal(whole, folds, seed.rng("folds"))
     whole.read(select(whole, np.arange(2)), response=True)  # refuses a class without new rows
     tally = Tally(names, asked is not None, prob)

@@ -12,6 +12,8 @@ from pacbayes_pymc.errors import PacBayesError
 
 # More records than this fall into one of two random folds less than once in a thousand times.
 _RARE = 10
+# A table of counts is spread over about so many rows at most, to keep the fits quick.
+_MOST_CASES = 20_000
 
 
 def records_in(ensemble: Ensemble) -> np.ndarray:
@@ -23,6 +25,23 @@ def records_in(ensemble: Ensemble) -> np.ndarray:
 def select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
     """Return some rows of the table, as data for each class."""
     return OwnData({name: _table_of(own, rows) for name, own in ensemble.data.items()})
+
+
+def by_case(ensemble: Ensemble) -> OwnData:
+    """Return a table of counts with a row for each case, or for each few of very many.
+
+    Held out as a whole, a cell would leave only the other responses of its kind to fit on.
+    """
+    counts = ensemble.repeats
+    pieces = np.ceil(counts * min(1, _MOST_CASES / counts.sum())).astype(int)
+    rows = np.repeat(np.arange(len(counts)), pieces)
+    shares = {ensemble.count_column: (counts / pieces)[rows]}
+    return OwnData(
+        {
+            name: {key: x.reset_index(drop=True) for key, x in own.items()} | shares
+            for name, own in select(ensemble, rows).items()
+        }
+    )
 
 
 def _table_of(own: ClassData, rows: np.ndarray) -> dict[Any, Any]:

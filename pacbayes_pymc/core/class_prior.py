@@ -4,6 +4,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 from weakref import WeakKeyDictionary
 
+import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint
@@ -45,6 +46,14 @@ class ClassPrior:
         if component != POPULATION:
             return [component]
         return [task for task in self.summaries if task != without]
+
+    def learned_counts(self, size: int, rng: np.random.Generator) -> dict[Any, int]:
+        """Share draws at random among the components other than the base."""
+        weights = {name: weight for name, weight in self.weights.items() if name != BASE}
+        if not weights:
+            return {}
+        counts = rng.multinomial(size, np.array(list(weights.values())) / sum(weights.values()))
+        return {name: int(count) for name, count in zip(weights, counts, strict=True) if count}
 
     def to_record(self) -> dict[str, Any]:
         """Describe the prior in plain values and arrays."""

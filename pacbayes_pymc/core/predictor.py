@@ -1,6 +1,7 @@
 """What hypotheses say about rows, whatever their kind of class."""
 
 from abc import ABC, abstractmethod
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -129,9 +130,23 @@ class Predictor(ABC):
         """Return how much each row counts in a mean score, unless all count the same."""
         return None
 
-    def repeats(self, rows: Rows) -> np.ndarray | None:
-        """Return how many equal cases each row stands for. Its log-likelihood is that of all."""
+    def powers(self, rows: Rows) -> np.ndarray | None:
+        """Return how often each row's likelihood counts, unless each counts once."""
         return None
+
+    def log_density(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of log-likelihoods, with each row counted once."""
+        found = self.log_likelihood(theta, rows)
+        powers = self.powers(rows)
+        return found if powers is None else found / powers
+
+    def count_column(self) -> Any:
+        """Name the column of counts, if the training rows are the cells of a table of cases."""
+        return None
+
+    def limits(self, rows: Rows) -> tuple[Any, Any]:
+        """Return the least and the largest possible responses, as far as the class tells."""
+        return -np.inf, np.inf
 
     def censoring_inputs(self) -> set[str] | None:
         """Name the inputs that belong to a response, as a censoring bound or a total does.
@@ -157,5 +172,5 @@ def energies(predictor: Predictor, theta: np.ndarray, rows: Rows, loss: Loss | N
         return -predictor.log_likelihood(theta, rows)
     if loss._reads_density:
         with np.errstate(over="ignore"):
-            return loss._of_draws(np.exp(predictor.log_likelihood(theta, rows)), rows.y)
+            return loss._of_draws(np.exp(predictor.log_density(theta, rows)), rows.y)
     return loss._of_draws(predictor.predict(theta, rows), rows.y)

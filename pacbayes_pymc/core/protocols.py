@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
+from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.provenance import Provenance
@@ -57,6 +57,15 @@ class Recalled(NamedTuple):
 
     predictor: Predictor
     theta: np.ndarray
+    # The component's log density over that of their source, unless they come from itself.
+    log_ratios: np.ndarray | float = 0.0
+
+
+class PriorValues(NamedTuple):
+    """Draws of each learned number, under the learned components and under the base."""
+
+    learned: dict[str, np.ndarray]
+    base: dict[str, np.ndarray]
 
 
 class History(ABC):
@@ -80,12 +89,20 @@ class History(ABC):
     ) -> Recalled:
         """Draw hypotheses from one component; the population is made `without` that task."""
 
+    def recall_near(
+        self, prior: ClassPrior, component: Any, task: Any, size: int, rng: np.random.Generator
+    ) -> Recalled:
+        """Do the same from where half of this `task`'s rows would lead, if the kind can tell."""
+        return self.recall(prior, component, task, size, rng)
+
+    def learned_columns(self, prior: ClassPrior) -> np.ndarray:
+        """Return the positions in a hypothesis of the numbers that have a learned density."""
+        raise PacBayesError("Only a PyMC model or a formula has a Fisher information.")
+
     def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw hypotheses from the learned prior in use, without its base component."""
-        weights = {name: weight for name, weight in prior.weights.items() if name != BASE}
-        counts = rng.multinomial(size, np.array(list(weights.values())) / sum(weights.values()))
-        pairs = zip(weights, counts, strict=True)
-        return np.vstack([self.recall(prior, name, None, n, rng).theta for name, n in pairs if n])
+        counts = prior.learned_counts(size, rng).items()
+        return np.vstack([self.recall(prior, name, None, n, rng).theta for name, n in counts])
 
 
 class Terms(ABC):
@@ -143,6 +160,8 @@ class ClassData(ABC):
         The observed variables that make up the response, if it may have several.
     further
         The values that the class has a likelihood for, besides the response.
+    powers
+        How often each row's likelihood counts.
     """
 
     outcome: Outcome
@@ -152,6 +171,7 @@ class ClassData(ABC):
     kept: np.ndarray | None = None
     variables: tuple[str, ...] = ()
     further: Sequence[np.ndarray] = ()
+    powers: np.ndarray | float = 1.0
 
     def in_order(self, names: tuple[str, ...]) -> "ClassData":
         """Return the data with the response's `variables` in another order."""
@@ -258,6 +278,10 @@ class Specification(ABC):
     @abstractmethod
     def _with_first_conventions(self) -> "Specification":
         """Return the class as format 1 read it, so that the draws of such a file still fit it."""
+
+    def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
+        """Draw what a prior has learned, without any rows."""
+        return PriorValues({}, {})
 
     def _unusable(self, table: Table) -> np.ndarray | None:
         """Mark the training rows that the class leaves out, if it leaves out any."""

@@ -38,7 +38,10 @@ class Outcome:
             present = set(table.distinct(column))
             levels = [level for level in levels if level in present]
         if len(levels) == 1:
-            raise _constant(column)
+            raise ConstantResponseError(
+                f"The response {column!r} is constant, and does not show which of {count} labels "
+                f"{levels[0]!r} is. Code them from 0, or use a pandas Categorical of them all."
+            )
         if len(levels) != count:
             raise PacBayesError(
                 f"The likelihood has {count} labels, but the response {column!r} has "
@@ -72,20 +75,16 @@ class Outcome:
             )
         return values
 
-    def check_varies(self, response: np.ndarray) -> None:
-        """Refuse a response from which nothing can be learned."""
+    def check_varies(self, response: np.ndarray, remedy: str = "") -> None:
+        """Refuse a constant response, for whatever needs its spread."""
         if np.ptp(response, axis=0).max() == 0:
-            raise _constant(self.name)
+            raise ConstantResponseError(
+                f"The response {self.name!r} is constant. Check the column, and pass at least two "
+                f"rows that differ.{remedy}"
+            )
 
     def squared_error(self, prediction: np.ndarray, response: np.ndarray) -> np.ndarray:
         """Return each row's squared error, which for labels is the Brier score."""
         if self.width == 1:
             return np.square(prediction - response)
         return np.square(prediction - np.eye(self.width)[response]).sum(-1) / 2
-
-
-def _constant(name: Any) -> PacBayesError:
-    return ConstantResponseError(
-        f"The response {name!r} is constant, so nothing can be learned. Check the column, and "
-        "pass at least two rows that differ."
-    )

@@ -30,10 +30,11 @@ Classes = dict[str, Specification]
 Batch = dict[Any, OwnData]
 _MOST_SPLITS = 1000  # an update holds splits × draws of weights
 _BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
-_MOST_PEERS = 200  # tasks that are scored on each other, so that time stays linear in the tasks
+_MOST_PEERS = 20  # tasks that are scored on each other, so that time stays linear in the tasks
 # A task's posterior is only summarised, so it needs fewer draws than a fit. Two chains check it.
 _DRAWS = 500
 _CHAINS = 2
+_FOR_ONE_ROW = " Use a PyMC model, or for estimates pb.MixturePrior.from_estimates."
 
 
 def learn_prior(
@@ -53,7 +54,7 @@ def learn_prior(
     """Learn a prior over the classes and their parameters from past tasks.
 
     Each task's posterior becomes a component. Its weight is how well it predicts the other tasks,
-    once it is updated on half of their rows. More than 200 tasks are compared in random groups.
+    once it is updated on half of their rows. More than 20 tasks are compared in random groups.
 
     Parameters
     ----------
@@ -64,7 +65,8 @@ def learn_prior(
     task
         The long table's column that tells the tasks apart.
     var_names
-        The PyMC variables to learn; by default all continuous ones.
+        The PyMC variables to learn. By default those are all continuous ones, but for the effects
+        of a hierarchy's groups that no labels match.
     splits
         The number of random halvings of each task.
     base_share
@@ -90,7 +92,7 @@ def learn_prior(
     if dropped := sum(filter(None, checked.values())):
         warn(f"{dropped} rows of the past tasks were dropped, {WHY_DROPPED}.")
     if not usable:
-        raise PacBayesError("No task can be fitted: each has a constant response.")
+        raise PacBayesError(f"No task can be fitted: each has a constant response.{_FOR_ONE_ROW}")
     groups = [_batches(tables, group) for group in _groups(usable, seed)]
     batches = [batch for group in groups for batch in group]
     with runner.showing("Learning from history", 2 * len(batches), progressbar):
@@ -109,7 +111,8 @@ def learn_prior(
     if troubled := [label for label in usable if fitted[label][1]]:
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
     components = [*tables, POPULATION] if population and len(learned) > 1 else list(tables)
-    return MixturePrior(_mean_weights(components, scores, share), learned, names)
+    prior = MixturePrior(_mean_weights(components, scores, share), learned, names)
+    return prior._described(specifications(classes))
 
 
 def _mean_weights(

@@ -8,26 +8,42 @@ import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc import io
+from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.options import LearnedPrior
 from pacbayes_pymc.averaging.result import Fit
-from pacbayes_pymc.classes import learned_model, ordinary, specifications
+from pacbayes_pymc.classes import (
+    BambiClass,
+    ModelClass,
+    Subsets,
+    applied_model,
+    ordinary,
+    specifications,
+    summary_of_normals,
+)
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
-from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.core.versions import MODEL_TYPES
-from pacbayes_pymc.errors import PacBayesError, check_weights, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_number, check_weights, listing, warn
 from pacbayes_pymc.history.arguments import check_names, check_share, labelled
+from pacbayes_pymc.history.description import Description
+from pacbayes_pymc.history.estimates import new_study, read_estimates
 from pacbayes_pymc.history.past_task import PastTask, past_task
+from pacbayes_pymc.history.worth import effective_rows
 
 # A component with less of a class's weight than this would never be drawn, and is left out.
 _NEGLIGIBLE = 1e-12
 # The components that a printed prior lists.
 _SHOWN = 8
+# A description keeps no quantiles further out.
+_HIGHEST_PROB = 0.998
 
 
 class MixturePrior(LearnedPrior):
     """A mixture of past tasks' posteriors, to pass as `prior` to `fit`, `rbm` or `bma`.
 
-    Make one with `learn_prior`, `from_traces` or `load`.
+    Make one with `learn_prior`, `from_traces`, `from_estimates` or `load`.
     """
 
     def __init__(
@@ -42,6 +58,7 @@ class MixturePrior(LearnedPrior):
         names = (name for task in tasks.values() for name in task.summaries)
         self._classes = list(dict.fromkeys(names))
         self._parts: dict[Any, tuple[float, ClassPrior]] = {}
+        self._descriptions: dict[str, Description] = {}
 
     @classmethod
     def from_traces(
@@ -76,11 +93,131 @@ class MixturePrior(LearnedPrior):
         tasks = {label: past_task(trace, label, list(named)) for label, trace in given.items()}
         own = (1 - share) * check_weights("weights", list(given), weights)
         by_label = dict(zip(given, own.tolist(), strict=True))
-        prior = cls(by_label | {BASE: share}, tasks, check_names(var_names, tasks))
-        for name, specification in named.items():  # a mismatch shows now, and not at the first fit
+        return cls(by_label | {BASE: share}, tasks, check_names(var_names, tasks))._described(named)
+
+    @classmethod
+    def from_estimates(
+        cls,
+        estimates: Any,
+        standard_errors: Any,
+        model: Any,
+        var_name: str = "effect",
+        *,
+        heterogeneity: float | None = None,
+        base_share: float = 0.1,
+    ) -> "MixturePrior":
+        """Make a prior for one variable from studies that published only an estimate of it.
+
+        Its `population` is what a random-effects meta-analysis predicts for one more study.
+
+        Parameters
+        ----------
+        estimates, standard_errors
+            One of each for every study, on the scale of the variable, such as log odds ratios.
+        model
+            The PyMC model of the new study, or a mapping from names to several.
+        var_name
+            Its variable for what the studies estimate. The others keep their own prior.
+        heterogeneity
+            The scale of the half-normal prior of τ, the sd between the studies' true effects. By
+            default it is twice the spread of the estimates and their errors together. With fewer
+            than five studies it matters, so state it.
+        base_share
+            The weight of the model's own prior, which limits the harm of irrelevant history.
+
+        Returns
+        -------
+        MixturePrior
+
+        References
+        ----------
+        Schmidli, Gsteiger, Roychoudhury, O'Hagan, Spiegelhalter and Neuenschwander (2014). Robust
+        meta-analytic-predictive priors in clinical trials with historical control information.
+        """
+        named = specifications(model)
+        share = check_share(base_share)
+        if not all(isinstance(own, ModelClass | BambiClass) for own in named.values()):
+            raise PacBayesError(
+                "from_estimates needs a PyMC model, with a variable for the effect."
+            )
+        normals = new_study(*read_estimates(estimates, standard_errors), heterogeneity)
+        summaries = dict.fromkeys(named, summary_of_normals(var_name, normals))
+        task = PastTask(dict.fromkeys(named, 1 / len(named)), summaries, [])
+        weights = {POPULATION: 1 - share, BASE: share}
+        return cls(weights, {POPULATION: task}, [var_name])._described(named)
+
+    def _described(self, named: Mapping[str, Specification]) -> "MixturePrior":
+        """Keep what `summary` needs. A mismatch thereby shows now, and not at the first fit."""
+        for name, specification in named.items():
             with naming(name):
-                specification._with_prior(prior._for_class(name, named, 1 / len(named))[1])
-        return prior
+                part = self._for_class(name, named, 1 / len(named))[1]
+                if not isinstance(specification, ModelClass):  # a model's graph takes time
+                    specification._with_prior(part)
+                self._descriptions[name] = Description.of(specification, part)
+        return self
+
+    def summary(self, prob: float = 0.9, *, base: bool = True, classes: Any = None) -> pd.DataFrame:
+        """Describe each learned variable under this prior, from 20,000 draws.
+
+        Parameters
+        ----------
+        prob
+            The probability of the central intervals.
+        base
+            Whether to include the base component. That of a formula is scaled to the new rows, so
+            it is always left out, as is the half of its population that keeps no sizes.
+        classes
+            The classes to describe it for, if not those that it was made with.
+
+        Returns
+        -------
+        DataFrame
+            The `mean`, `sd`, `lower` and `upper` of each number; by class, if there are several.
+        """
+        prob = check_number("prob", prob, 0, _HIGHEST_PROB)
+        own = self
+        if classes is not None:
+            own = MixturePrior(self._weights, self._tasks, self._var_names)
+            own._described(specifications(classes))
+        if not own._descriptions:
+            raise PacBayesError("This file needs its classes: prior.summary(classes=model).")
+        tables = {name: found.table(prob, base) for name, found in own._descriptions.items()}
+        return pd.concat(tables, names=["class"]) if len(tables) > 1 else tables.popitem()[1]
+
+    def effective_rows(self, model: Any, data: Any = None, name: str = "model") -> float:
+        """Say how many rows like these the prior is worth.
+
+        That is the prior's Fisher information over a row's, which for a Beta(a, b) prior and rows
+        of one trial is a + b. With several learned numbers it is the harmonic mean over their
+        directions. The base component counts as worth nothing.
+
+        Parameters
+        ----------
+        model
+            A PyMC model or a formula.
+        data
+            Rows like those of the new task; by default the model's own. Their responses are not
+            used. To count patients, give each row one trial.
+        name
+            The class, if the prior has several.
+
+        Returns
+        -------
+        float
+            The number of rows, to within about 5%.
+
+        References
+        ----------
+        Neuenschwander, Weber, Schmidli and O'Hagan (2020). Predictively consistent prior effective
+        sample sizes.
+        """
+        (specification,) = specifications({name: model}).values()
+        _, prior = self._for_class(name, [name], 1 / len(self._classes))
+        if isinstance(specification, Subsets):  # keeps the columns that these rows lack
+            specification = specification._with_prior(prior)
+        sampling = Sampling(1, 1, Seed(0))
+        own = bind({name: specification}, data, np.ones(1), sampling).first
+        return effective_rows(own, prior, sampling.seed.rng())
 
     @property
     def weights(self) -> pd.Series:
@@ -123,35 +260,55 @@ class MixturePrior(LearnedPrior):
     def apply(self, model: pm.Model, name: str = "model") -> pm.Model:
         """Return a copy of a model with this prior, for ``pm.sample`` and prior predictive draws.
 
-        The learned variables become Deterministics of the random vector `mixture_prior`. `name`
-        picks the class, if the prior has several.
+        A short fit to the model's rows makes the chains start in the posterior's bulk, and warns
+        if it has modes between which NUTS cannot move. So apply the prior after setting the data.
+
+        Parameters
+        ----------
+        model
+            A `pm.Model`.
+        name
+            The class, if the prior has several.
+
+        Returns
+        -------
+        pm.Model
+            The learned variables are Deterministics of the random vector `mixture_prior`.
         """
         if not isinstance(model, MODEL_TYPES):
             raise PacBayesError(
                 "apply takes a pm.Model. For other classes, use pb.fit(..., prior=...)."
             )
         _, prior = self._for_class(name, [name], 1 / len(self._classes))
-        result, count_modes = learned_model(ordinary(model), None, prior)
-        count = count_modes()
+        result, count = applied_model(ordinary(model), prior)
         if count > 1:
             warn(
-                f"The prior has {count} modes that are too far apart for NUTS, which would stay in "
-                "one with a good R-hat. Use pb.fit(model, prior=...), or pm.sample_smc."
+                f"The posterior has {count} modes that are too far apart for NUTS, which would "
+                "stay in one with a good R-hat. Use pb.fit(model, prior=...), or pm.sample_smc."
             )
         return result
 
     def __repr__(self) -> str:
         top = self.weights.sort_values(ascending=False).head(_SHOWN).rename_axis(None).round(3)
-        return f"Mixture prior from {len(self._tasks)} tasks. Heaviest:\n{top.to_string()}"
+        source = "estimates" if POPULATION in self._tasks else f"{len(self._tasks)} tasks"
+        return f"Mixture prior from {source}. Heaviest:\n{top.to_string()}"
 
     def _to_record(self) -> dict[str, Any]:
         tasks = {label: task.to_record() for label, task in self._tasks.items()}
-        return {"weights": self._weights, "tasks": tasks, "var_names": self._var_names}
+        return {
+            "weights": self._weights,
+            "tasks": tasks,
+            "var_names": self._var_names,
+            "descriptions": {name: own.to_record() for name, own in self._descriptions.items()},
+        }
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
         tasks = {label: PastTask.from_record(task) for label, task in record["tasks"].items()}
-        return cls(record["weights"], tasks, record["var_names"])
+        prior = cls(record["weights"], tasks, record["var_names"])
+        described = record.get("descriptions", {})
+        prior._descriptions = {name: Description(**own) for name, own in described.items()}
+        return prior
 
     def save(self, path: io.PathLike) -> None:
         """Write the prior to a netCDF file. It holds draws and hashes of the rows, but no rows."""

@@ -11,11 +11,12 @@ from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.predictor import Predictor
+from pacbayes_pymc.core.protocols import Recalled
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 
 # One task's first look at all components shares this many draws, within the range for each.
-_ALL_DRAWS = 16_000
+_ALL_DRAWS = 8000
 _DRAWS = (200, 1500)
 # The draws of the second and third looks, at components that are still in doubt.
 _MORE_DRAWS = (2000, 16_000)
@@ -48,12 +49,12 @@ def _row_scores(clouds: list[_Cloud], weights: np.ndarray, part: slice) -> np.nd
     """Return splits × rows of log scores.
 
     With normal likelihoods the score is the paper's E, the density at the estimated mean and σ.
-    Otherwise it is the row's predictive density.
+    Otherwise it is the predictive density, as for a single row, which leaves none to estimate from.
     """
     own = [(cloud.predictor, cloud.theta, cloud.rows.take(part)) for cloud in clouds]
     stated = [predictor.sigma(theta, rows) for predictor, theta, rows in own]
     sigmas = [sigma for sigma in stated if sigma is not None]
-    if len(sigmas) < len(clouds):
+    if len(sigmas) < len(clouds) or len(clouds[0].rows) == 1:
         terms = [predictor.log_likelihood(theta, rows) for predictor, theta, rows in own]
         return np.log(_mean(weights, list(map(np.exp, terms))))
     mean = _mean(weights, [predictor.predict(theta, rows) for predictor, theta, rows in own])
@@ -74,11 +75,13 @@ def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.
     return total, 1 / np.square(weights).sum(axis=1)
 
 
-def _updated(
-    predictor: Predictor, rows: Rows, theta: np.ndarray, weight: float, held_out: np.ndarray
-) -> _Cloud:
+def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray) -> _Cloud:
     """Reweight prior draws by each split's training rows: one matrix of energies serves all."""
-    log_weights = np.full((len(held_out), len(theta)), np.log(weight / len(theta)))
+    predictor, theta, log_ratios = recalled
+    usable = np.isfinite(theta).all(axis=1)
+    theta = theta[usable]
+    log_ratios = np.broadcast_to(log_ratios, len(usable))[usable]
+    log_weights = np.tile(np.log(weight / len(theta)) + log_ratios, (len(held_out), 1))
     for part in blocks(len(rows), len(theta)):
         terms = np.fmax(predictor.log_likelihood(theta, rows.take(part)), _IMPOSSIBLE_ROW)
         log_weights += 1.0 * ~held_out[:, part] @ terms.T
@@ -116,16 +119,16 @@ def component_weights(
     components = [component for component in class_weights if component != task]
     is_population = np.array([component == POPULATION for component in components])
 
-    def reweighted(component: Any, size: int) -> Any:
+    def reweighted(component: Any, size: int, near: bool = False) -> Any:
         clouds = []
         for name, own in ensemble.classes.items():
             weight = class_weights[component][name]
             if weight <= _NEGLIGIBLE:
                 continue
-            predictor, theta = own.history.recall(priors[name], component, task, size, rng)
-            theta = theta[np.isfinite(theta).all(axis=1)]
-            if len(theta):
-                clouds.append(_updated(predictor, own.rows, theta, weight, held_out))
+            recall = own.history.recall_near if near else own.history.recall
+            recalled = recall(priors[name], component, task, size, rng)
+            if np.isfinite(recalled.theta).all(axis=1).any():
+                clouds.append(_updated(recalled, own.rows, weight, held_out))
         return _scores(clouds, held_out) if clouds else (_IMPOSSIBLE, np.inf)
 
     def doubtful() -> np.ndarray:
@@ -139,8 +142,10 @@ def component_weights(
     for place, component in enumerate(components):
         scores[place], sizes[place] = reweighted(component, first)
     for size in _MORE_DRAWS if ensemble.first.history.recalls_cheaply else ():
-        for place in np.flatnonzero(doubtful().any(axis=1) & (size > 2 * first)).tolist():
-            scores[place], sizes[place] = reweighted(components[place], size)
+        for place in np.flatnonzero(doubtful().any(axis=1)).tolist():
+            again, effective = reweighted(components[place], size, near=True)
+            scores[place] = np.where(effective > sizes[place], again, scores[place])
+            sizes[place] = np.maximum(effective, sizes[place])
     for place, splits in enumerate(doubtful()):
         if splits.any():
             own = rebind(components[place])

@@ -1,6 +1,6 @@
 """Pictures of how the rows bear out a fit."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
@@ -19,6 +19,7 @@ _PROBS = np.linspace(0.02, 0.98, 49)
 # The band that chance allows, in standard errors.
 _BAND = 2
 # Up to so many rows are named, if they lie so many spreads out.
+_LABEL_ROOM = np.array([0.08, 0.04])  # of the width and the height
 _NAMED = 5
 _FAR = 3
 
@@ -97,9 +98,13 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     else:
         ax.axhspan(-_BAND, _BAND, color="0.92", zorder=0)
     index = any_of(ensemble.rows).index[found.positions]
+    named: list[Any] = []
+    room = _LABEL_ROOM * np.array([np.ptp(predicted), np.ptp(residuals)])
     for row in np.argsort(-np.abs(residuals))[:_NAMED]:
-        if abs(residuals[row]) > _FAR * unit:
-            place = predicted[row], residuals[row]
+        place = predicted[row], residuals[row]
+        is_free = all((np.abs(np.subtract(place, other)) > room).any() for other in named)
+        if abs(residuals[row]) > _FAR * unit and is_free:
+            named.append(place)
             ax.annotate(
                 str(index[row]), place, (4, 0), textcoords="offset points", parse_math=False
             )

@@ -97,6 +97,10 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
         raise PacBayesError(f"There is no coefficient {name!r}. There are {listing(draws, 12)}.")
     values = draws[name].to_numpy()
     present = (values != 0) & (weights > 0)
+    if not present.any() and name not in fit.inclusion:
+        raise PacBayesError(
+            f"No draw has {name!r}: its term is ruled out, or the summary names it as left out."
+        )
     chance = float(fit.inclusion.get(name, weights[present].sum()))
     ax = given_or_new(ax)
     if len(np.unique(values[present])) >= _FEWEST_DRAWS:
@@ -109,7 +113,7 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
         ax.vlines(0, 0, 1 - chance, "C1", linewidth=4, label=f"out: {1 - chance:.2f}")
     ax.locator_params("x", nbins=STEPS)
     ax.set_xlabel(name, parse_math=False)
-    ax.set(ylabel="probability (the curve's at its peak)", ylim=(0, 1.02))
+    ax.set(ylabel="probability, as height", ylim=(0, 1.02))
     legend_above(ax, ax.get_legend_handles_labels()[0])
     return ax
 

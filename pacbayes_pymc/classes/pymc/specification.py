@@ -4,15 +4,16 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
+import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bound import PymcData
-from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
+from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
 from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.model.responses import response_names
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
-from pacbayes_pymc.core.protocols import ClassData, Specification
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
@@ -79,6 +80,9 @@ class ModelClass(Specification):
 
     def _response_names(self) -> list[str]:
         return response_names(self._reading.graphs.structure, self.inputs or {})
+
+    def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
+        return values_under(ordinary(self.model), self.prediction, prior, size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if set(prior.weights) == {BASE}:

@@ -13,9 +13,10 @@ from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.carrying import SubsetsHistory
 from pacbayes_pymc.classes.subsets.history.learned import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.reference import count_scaling_rows
+from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
 from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -34,9 +35,9 @@ _ROUNDING = 1e-12
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
-_POWERS = Obstacle(
-    Cause.ENTANGLED,
-    "its weights raise each row's likelihood to a power, which is no density (use another loss)",
+_FOR_CONSTANTS = (
+    " This formula's priors are flat. Proper ones take any rows: those of a PyMC model, of "
+    "`prior=`, or of a family without σ under the default coefficient_prior."
 )
 
 
@@ -56,9 +57,13 @@ class SubsetsData(ClassData):
         self.design = DesignMatrix(options, table, known_levels, first_conventions)
         self.outcome = self.design.outcome
         self.rows = self.design.rows
+        has_history = prior is not None and bool(prior.summaries)
+        is_flat = self.design.family.has_sigma and not has_history
+        if is_flat or isinstance(slab_of(options), Criterion):
+            self.outcome.check_varies(self.rows.y, _FOR_CONSTANTS)
         weights = self.design.cases.weights
         if weights is not None and not self.design.family.weights_set_spread:
-            self.further = [weights]  # such a likelihood is one for more cases, or fewer
+            self.powers = weights
 
     @lazy
     def source(self) -> Mapping[Any, Any]:
@@ -103,8 +108,10 @@ def _scope(options: SubsetsOptions) -> tuple[str, ...]:
     if options.weights is not None:
         found.append(
             "new rows are like these rows, and not like what the weights stand for (the bound "
-            "counts each row once, whatever its weight)"
+            "counts each row once, whatever its positive weight)"
         )
+    if options.weights is not None or options.trials is not None:
+        found.append("no new row has a weight or trials of 0 (nothing is claimed for such rows)")
     if options.missing == "drop":
         found.append("new rows are complete too (nothing is claimed for rows with missing values)")
     return tuple(found)
@@ -160,9 +167,6 @@ class SubsetsProvenance(Provenance):
             if once > _MOST_LONE_LEVELS * len(self._design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
         return self._engine.priors.reference.units.obstacle
-
-    def density_obstacle(self, rows: Rows) -> Obstacle | None:
-        return _POWERS if self._data.further else None
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         return {name: self._data.source[name] for name in self._design.levels}

@@ -75,4 +75,9 @@ def _remarks(design: DesignMatrix) -> Iterator[str]:
         )
     if design.unknown:
         yield f"The formula removes {listing(design.unknown)}, which the data lack."
+    if (size := design.family.size(design.cases)) < len(design.rows) / 2:
+        yield (
+            f"The weights count cases, so these {len(design.rows)} rows stand for only {size:.3g}. "
+            "If they are relative weights, scale them to a mean of 1."
+        )
     yield from design.family.remarks(design.outcome, design.cases)

@@ -1,8 +1,10 @@
 """What a formula's coefficients say about rows."""
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.cases import OFFSET, WEIGHTS
@@ -65,9 +67,21 @@ class LinearPredictor(Predictor):
     def case_weights(self, rows: Rows) -> np.ndarray | None:
         return rows.inputs.get(WEIGHTS)
 
-    def repeats(self, rows: Rows) -> np.ndarray | None:
-        weights = None if self._family.weights_set_spread else rows.inputs.get(WEIGHTS)
-        return weights if weights is not None and self.design.has_whole_weights else None
+    def powers(self, rows: Rows) -> np.ndarray | None:
+        return None if self._family.weights_set_spread else rows.inputs.get(WEIGHTS)
+
+    def count_column(self) -> Any:
+        """In a table, most cells differ from another in their response alone."""
+        rows = self.design.rows
+        powers = self.powers(rows)
+        if powers is None or powers.max() <= 1 or (powers != powers.round()).any():
+            return None
+        cells = np.column_stack([own for name, own in rows.inputs.items() if name != WEIGHTS])
+        is_table = not cells.size or pd.DataFrame(cells).duplicated(keep=False).mean() > 0.5
+        return self.design.extras.weights if is_table else None
+
+    def limits(self, rows: Rows) -> tuple[Any, Any]:
+        return self._family.limits(Cases.of(rows))
 
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         linear = self._linear(theta, rows)

@@ -13,7 +13,7 @@ import pymc as pm
 
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.protocols import ClassData, Specification
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -117,6 +117,11 @@ class Subsets(SubsetsOptions, Specification):
                 "from earlier fits of a formula, pass the Fit objects and not their traces."
             )
         return _AmongTasks(self, prior)
+
+    def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
+        from pacbayes_pymc.classes.subsets.history.values import values_under
+
+        return PriorValues(values_under(self, prior, size, rng), {})
 
     def _for_partial_data(self) -> Specification:
         return _AmongTasks(self, ClassPrior())

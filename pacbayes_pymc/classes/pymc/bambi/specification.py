@@ -14,12 +14,12 @@ from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
 from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, twin_of, weighed
 from pacbayes_pymc.classes.pymc.bound import PymcData
-from pacbayes_pymc.classes.pymc.history.building import cached_learned_model
+from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
 from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.model.responses import with_index
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.draws import Variables
-from pacbayes_pymc.core.protocols import ClassData, Specification
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.provenance import Cause, Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -57,6 +57,9 @@ class BambiClass(Specification):
         if data is None:
             return twin.model, None
         return _BambiBinding(self.bambi, twin, twin.model, Table(data)).filled_copy(), None
+
+    def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
+        return values_under(twin_of(self.bambi).model, None, prior, size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         return self if set(prior.weights) == {BASE} else replace(self, prior=prior)

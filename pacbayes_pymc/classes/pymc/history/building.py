@@ -1,6 +1,5 @@
 """What is built from a learned prior for one model, kept for as long as that prior lives."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from weakref import WeakKeyDictionary
 
@@ -14,6 +13,10 @@ from pacbayes_pymc.classes.pymc.model.cache import graphs_of
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
 from pacbayes_pymc.classes.pymc.model.observations import value_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.protocols import PriorValues
+
+# Eighty megabytes. A large hierarchy is described by fewer draws.
+_MOST_VALUES = 10**7
 
 
 @dataclass(eq=False)
@@ -41,16 +44,26 @@ def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> L
     return _built(model, graphs_of(model, prediction).prior, prior).learner
 
 
-def learned_model(
-    model: pm.Model, prediction: str | None, prior: ClassPrior
-) -> tuple[pm.Model, Callable[[], int]]:
-    """Return a new model under a learned prior, and a way to count the prior's far-apart modes."""
+def learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
+    """Return a new model under a learned prior."""
     if set(prior.weights) == {BASE}:  # the history gives this class no weight
         result = pm.Model(model=None)
         copy_variables(model, result)
-        return result, lambda: 1
-    joint = JointPrior(learner_for(model, prediction, prior), prior)
-    return with_mixture(model, joint), joint.normals.separated_modes
+        return result
+    return with_mixture(model, JointPrior(learner_for(model, prediction, prior), prior))
+
+
+def values_under(
+    model: pm.Model, prediction: str | None, prior: ClassPrior, size: int, rng: np.random.Generator
+) -> PriorValues:
+    """Draw each learned variable's elements."""
+    if set(prior.weights) == {BASE}:
+        return PriorValues({}, {})
+    learner = learner_for(model, prediction, prior)
+    size = min(size, _MOST_VALUES // len(learner.parameters.discrete))
+    counts = prior.learned_counts(size, rng)
+    parts = [learner.draw(learner.of_component(name), n, rng) for name, n in counts.items()]
+    return PriorValues(*map(learner.named, (np.vstack(parts), learner.base_draws(size, rng))))
 
 
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
@@ -62,6 +75,6 @@ def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPr
     built = _BUILT.get(prior, {}).get(graphs)
     if built is None or built.held is None or not all(map(np.array_equal, held, built.held)):
         built = _built(model, graphs, prior, anew=True)
-        built.model = learned_model(model, prediction, prior)[0]
+        built.model = learned_model(model, prediction, prior)
         built.held = held
     return built.model

@@ -7,12 +7,15 @@ import pandas as pd
 
 from pacbayes_pymc.classes.pymc.history.building import learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
-from pacbayes_pymc.classes.pymc.history.summaries import summary_of
+from pacbayes_pymc.classes.pymc.history.summaries import Learner, summary_of
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary, component_table
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
+
+# Half of a task's rows leave twice the variance of all, around a mean that varies by once that.
+_POWER_OF_HALF = 0.3
 
 
 def _component_shares(binding: Binding, theta: np.ndarray) -> np.ndarray:
@@ -51,10 +54,27 @@ class PymcHistory(History):
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
     ) -> Recalled:
-        reading = self._binding.reading
-        learner = learner_for(reading.model, reading.prediction, prior)
+        learner = self._learner(prior)
         theta = learner.draw(learner.of_component(component, without), size, rng)
         return Recalled(self._predictor, theta)
+
+    def recall_near(
+        self, prior: ClassPrior, component: Any, task: Any, size: int, rng: np.random.Generator
+    ) -> Recalled:
+        learner = self._learner(prior)
+        normals = learner.of_component(component, task)
+        source = normals.updated(learner.of_task(task), _POWER_OF_HALF)
+        theta = learner.draw(source, size, rng)
+        own = theta[:, learner.columns]
+        log_ratios = normals.density.log_density(own) - source.density.log_density(own)
+        return Recalled(self._predictor, theta, log_ratios)
+
+    def learned_columns(self, prior: ClassPrior) -> np.ndarray:
+        return self._learner(prior).columns
+
+    def _learner(self, prior: ClassPrior) -> Learner:
+        reading = self._binding.reading
+        return learner_for(reading.model, reading.prediction, prior)
 
     def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
         theta = self._binding.parameters.draw(size, rng)

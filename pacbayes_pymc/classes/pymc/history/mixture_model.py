@@ -11,12 +11,12 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
-from pacbayes_pymc.classes.pymc.history.summaries import Learner
+from pacbayes_pymc.classes.pymc.history.summaries import STAND_IN_DEGREES, Learner
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.classes.pymc.model.graphs import log_density_of
-from pacbayes_pymc.classes.pymc.model.structure import shaped_by
+from pacbayes_pymc.classes.pymc.model.structure import Whitening, shaped_by
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
@@ -29,8 +29,8 @@ COMPONENT = "prior_component"
 class JointPrior:
     """One unconstrained vector for the learned variables and those that they depend on.
 
-    The base prior is a component exactly as the user wrote it. The learned components are normal
-    in unconstrained space already, so only the base one needs a Jacobian.
+    The base prior is a component exactly as the user wrote it, but for the learner's `stand_ins`.
+    The learned ones are normal in unconstrained space already, so only the base needs a Jacobian.
     """
 
     def __init__(self, learner: Learner, prior: ClassPrior) -> None:
@@ -80,6 +80,13 @@ class JointPrior:
             for rv, start, stop in zip(variables, ends, ends[1:], strict=False)
         }
 
+    def _stand_in(self, rv: Any) -> TensorVariable | None:
+        """Return what takes the place of a prior whose density does not integrate to 1."""
+        if rv not in self._learner.stand_ins:
+            return None
+        centre, spread = (x.reshape(self._shapes[rv]) for x in self._learner.stand_ins[rv])
+        return pm.StudentT.dist(STAND_IN_DEGREES, mu=centre, sigma=spread)
+
     def unpack(
         self, vector: TensorVariable
     ) -> tuple[dict[Any, TensorVariable], dict[Any, TensorVariable]]:
@@ -87,7 +94,14 @@ class JointPrior:
         natural = dict(self._fixed)
         densities = {}
         for rv, value in self._pieces(vector, self.variables).items():
-            natural[rv], densities[rv] = log_density_of(rv, self._transforms[rv], value, natural)
+            transform = self._transforms[rv]
+            if (stand_in := self._stand_in(rv)) is not None:
+                (own,) = substitute([rv], natural)
+                found = transform.backward(value, *own.owner.inputs) if transform else value
+                natural[rv] = rv.type.clone(dtype=found.dtype).filter_variable(found)
+                densities[rv] = pm.logp(stand_in, value).sum()
+            else:
+                natural[rv], densities[rv] = log_density_of(rv, transform, value, natural)
         return {rv: natural[rv] for rv in self.variables}, densities
 
     def _log_joint(self, vector: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
@@ -142,23 +156,28 @@ class JointPrior:
         for rv in self.variables:
             (own,) = substitute([rv], natural)
             transform = self._transforms[rv]
-            value = transform.forward(own, *own.owner.inputs) if transform else own
+            if (value := self._stand_in(rv)) is None:
+                value = transform.forward(own, *own.owner.inputs) if transform else own
             value = pt.switch(uniform < ends[-1], learned[rv], value) if rv in learned else value
             natural[rv] = transform.backward(value, *own.owner.inputs) if transform else value
             values.append(value.ravel())
         return pt.specify_shape(pt.concatenate(values), (self.size,))
 
 
-def with_mixture(model: pm.Model, joint: JointPrior) -> pm.Model:
+def with_mixture(
+    model: pm.Model, joint: JointPrior, whitening: Whitening | None = None
+) -> pm.Model:
     """Return a copy of the model, in which the learned variables are slices of the mixture."""
     if MIXTURE in model.named_vars:
         raise PacBayesError("The model has a learned prior already. Pass the original model.")
+    start = joint.start if whitening is None else whitening.centre
     with pm.Model(coords={COMPONENT: joint.components}, model=None) as result:
         vector = pm.CustomDist(
             MIXTURE,
             dist=joint.draw,
             logp=joint.log_density,
-            support_point=lambda rv, *_: pt.constant(joint.start),
+            support_point=lambda rv, *_: pt.constant(start),
+            default_transform=whitening,
             signature="->(n)",
         )
         vector.owner.op.normalised = True

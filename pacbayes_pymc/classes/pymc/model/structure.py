@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import moments
 from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import Transform
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
@@ -85,6 +86,29 @@ def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
     return constant
 
 
+class Whitening(Transform):
+    """A change of a vector's coordinates for PyMC's samplers.
+
+    It comes from the rows, so nothing here may read it: a certificate's pilot would know them.
+    """
+
+    name = "whitened"
+    ndim_supp = 1
+
+    def __init__(self, centre: np.ndarray, lower: np.ndarray) -> None:
+        self.centre = centre
+        self._lower = lower
+
+    def forward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return (value - self.centre) @ np.linalg.inv(self._lower).T
+
+    def backward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return self.centre + value @ self._lower.T
+
+    def log_jac_det(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return pt.zeros(value.shape[:-1]) + np.linalg.slogdet(self._lower)[1]
+
+
 def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> bool:
     """Whether all distributions behind these variables are known to integrate to 1 in PyMC.
 
@@ -129,7 +153,10 @@ class Structure:
         self.observed = lead.holder
         gaps = observations.imputed_response
         self.free = [rv for rv in model.free_RVs if gaps is None or rv is not gaps.unobserved]
-        self.transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
+        transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
+        self.transforms = {
+            rv: None if isinstance(own, Whitening) else own for rv, own in transforms.items()
+        }
         self.potentials = [x for x in model.potentials if tempering_of(x) is None]
         self.deterministics = list(model.deterministics)
         self.data = list(model.data_vars)

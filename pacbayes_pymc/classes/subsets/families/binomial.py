@@ -36,11 +36,13 @@ class Binomial(Family):
     def variant(self, table: Table, column: Any, weighted: bool, trials: bool) -> Family:
         if trials:
             return Successes()
-        if table.has_labels(column) or len(table.distinct(column)) <= 2:
+        if table.has_labels(column):
             return self
         values = table.numbers(column)
-        if weighted and values.min() >= 0 and values.max() <= 1:
+        if weighted and values.min() >= 0 and values.max() <= 1 and (values % 1).any():
             return Shares()
+        if len(table.distinct(column)) <= 2:
+            return self
         raise PacBayesError(
             f"The likelihood has 2 labels, but the response {column!r} has {len(set(values.flat))} "
             "values. If it counts successes, name the column of their trials: trials='n'. If it "
@@ -61,6 +63,9 @@ class Binomial(Family):
         found += 1
         return np.reciprocal(found, out=found)
 
+    def limits(self, cases: Cases) -> tuple[Any, Any]:
+        return 0.0, or_one(cases.trials)
+
     def _overall(self, cases: Cases) -> float:
         return float(np.average(self.proportions(cases), weights=self.shares(cases)))
 
@@ -71,7 +76,9 @@ class Binomial(Family):
         return float(np.log(ones / (size + 1 - ones)) - offset)
 
     def information(self, cases: Cases) -> float:
-        return self._overall(cases) * (1 - self._overall(cases))
+        least = 0.5 / (self.size(cases) + 1)  # half a case, where one label is absent
+        share = self._overall(cases)
+        return share * (1 - share) or least
 
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float

@@ -1,6 +1,7 @@
 """What the rest of this folder may ask of a family."""
 
 from abc import ABC, abstractmethod
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -93,6 +94,10 @@ class Family(ABC):
         shares = self.shares(cases)
         return float(shares.sum() if self.weights_repeat and shares is not None else len(cases.y))
 
+    def limits(self, cases: Cases) -> tuple[Any, Any]:
+        """Return the least and the largest possible responses."""
+        return -np.inf if self.has_sigma else 0.0, np.inf
+
     def unit(self, cases: Cases) -> float:
         """Return the spread that scales the priors, in the linear predictor's units."""
         return 1.0
@@ -122,7 +127,8 @@ class Family(ABC):
     def losses(self, loss: Loss, linear: np.ndarray, cases: Cases) -> np.ndarray:
         """Return draws × rows of losses, for hypotheses that are coefficients alone."""
         if loss._reads_density:
-            return loss._of_draws(np.exp(self.log_likelihood(linear, cases, 1.0)), cases.y)
+            once = cases if self.weights_set_spread else replace(cases, weights=None)
+            return loss._of_draws(np.exp(self.log_likelihood(linear, once, 1.0)), cases.y)
         return loss._of_draws(self.mean(linear, cases), cases.y)
 
     def for_likelihood(self, cases: Cases) -> Likelihood:

@@ -54,7 +54,7 @@ class Poisson(Family):
         return float(np.log(total) - log_sum(exposures))
 
     def information(self, cases: Cases) -> float:
-        return float(np.average(cases.y, weights=cases.weights))
+        return float(np.average(cases.y, weights=cases.weights)) or 0.5 / self.size(cases)
 
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float

@@ -220,10 +220,10 @@ class Columns:
     def _checked(self, matrix: np.ndarray) -> np.ndarray:
         counts = (~np.isfinite(matrix)).sum(axis=0)
         if counts.any():
-            names = [f"{name} ({n})" for name, n in zip(self.names, counts, strict=True) if n]
+            names = [f"{name} ({n} rows)" for name, n in zip(self.names, counts, strict=True) if n]
             raise PacBayesError(
                 f"The formula gives missing or infinite values in {listing(names)}. Check its "
-                "transforms, such as the log of a number that is not positive."
+                "transforms, such as the log of a number that is not positive, or drop those rows."
             )
         return np.array(matrix, order="F")
 

@@ -3,6 +3,7 @@
 import ast
 import builtins
 import keyword
+import operator
 import unicodedata
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
@@ -67,6 +68,7 @@ class CodeState:
 def tidy(code: str) -> str:
     """Spell code as formulaic does, so that equal terms have equal names."""
     tree, quoted = _parsed(code)
+    habits.check_brackets(tree)
     for node in ast.walk(tree):
         if isinstance(node, ast.Name) and node.id in quoted:
             name = quoted[node.id]
@@ -102,6 +104,7 @@ class Expression:
         self, code: str, columns: Collection[str] | None, first_conventions: bool = False
     ) -> None:
         self._recoded = TRANSFORMS["I"] if first_conventions else _recoded
+        self._either = operator.xor if first_conventions else habits.either
         tree, quoted = _parsed(code)
         for node in ast.walk(tree):
             if isinstance(node, ast.Call) and ast.unparse(node.func) == habits.MARKER:
@@ -123,6 +126,7 @@ class Expression:
             "C": Marked,
             "_remembered": remembered,
             "_real": _real,
+            "_either": self._either,
             "_recoded": self._recoded,
         }
         columns = {alias: read(reading) for alias, reading in self._readings.items()}
@@ -193,6 +197,8 @@ class _Rewriter(ast.NodeTransformer):
         result: Any = self.generic_visit(node)
         if len(self.readings) == before or self._in_own_scope(node):
             return result
+        if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
+            result = _call("_either", result.left, result.right)
         if isinstance(node, ast.Call) and _name_of(node) != "len":
             if _is_method(node) and _name_of(node) in _RECODINGS and not self._opens_factor(node):
                 result = _call("_recoded", result)

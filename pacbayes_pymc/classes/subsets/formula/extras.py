@@ -27,17 +27,19 @@ class Extras:
     ----------
     offsets
         The columns whose sum is the offset.
+    weights
+        The name of the weights' column, if there is one.
     """
 
     def __init__(self, options: SubsetsOptions, parsed: Parsed, table: Table) -> None:
         self.offsets = Columns([(factor,) for factor in parsed.offsets], table, False)
-        self._weights = options.weights
+        self.weights = options.weights
         self._trials = options.trials
 
     @property
     def variables(self) -> list[Any]:
         """The columns that training rows need."""
-        named = [name for name in (self._trials, self._weights) if name is not None]
+        named = [name for name in (self._trials, self.weights) if name is not None]
         return [*self.offsets.variables, *named]
 
     def needed(self, table: Table) -> list[Any]:
@@ -46,13 +48,13 @@ class Extras:
             raise PacBayesError(
                 f"The data lack the trials {self._trials!r}. For probabilities, set them to 1."
             )
-        optional = self._weights not in table and self._weights not in self.offsets.variables
-        return [name for name in self.variables if not (optional and name == self._weights)]
+        optional = self.weights not in table and self.weights not in self.offsets.variables
+        return [name for name in self.variables if not (optional and name == self.weights)]
 
     def by_name(self, cases: Cases) -> dict[str, tuple[str, np.ndarray]]:
         """Return for each role a name, as the user spelled it, and the values."""
         offset = " + ".join(term[0].text for term in self.offsets.terms)
-        names = {OFFSET: offset, WEIGHTS: self._weights, TRIALS: self._trials}
+        names = {OFFSET: offset, WEIGHTS: self.weights, TRIALS: self._trials}
         return {role: (str(names[role]), values) for role, values in cases.inputs.items()}
 
     def learn(self, table: Table) -> dict[str, np.ndarray]:
@@ -72,8 +74,8 @@ class Extras:
         found = {}
         if self.offsets.terms:
             found[OFFSET] = self.offsets.read(table).sum(axis=1)
-        if self._weights is not None and self._weights in table:
-            found[WEIGHTS] = _not_negative(table, self._weights, WEIGHTS)
+        if self.weights is not None and self.weights in table:
+            found[WEIGHTS] = _not_negative(table, self.weights, WEIGHTS)
         if self._trials is not None:
             found[TRIALS] = trials = _not_negative(table, self._trials, TRIALS)
             if (trials != trials.round()).any():

@@ -1,5 +1,6 @@
 """What people who come from R write in a formula: taken as meant, or answered with what to use."""
 
+import ast
 import re
 from typing import Any
 
@@ -10,6 +11,11 @@ from pacbayes_pymc.errors import PacBayesError
 # R's functions that mean here what they mean there.
 FUNCTIONS: dict[str, Any] = {
     "sqrt": np.sqrt,
+    "log": lambda values, base=None: np.log(values) / (1 if base is None else np.log(base)),
+    "floor": np.floor,
+    "ceiling": np.ceil,
+    "mean": np.mean,
+    "c": lambda *values: list(values),
     "log1p": np.log1p,
     "sin": np.sin,
     "cos": np.cos,
@@ -40,8 +46,9 @@ _ADVICE = {
     "s": _SPLINE,
 }
 _QUOTED = r"""(`[^`]*`|'[^']*'|"[^"]*")"""
-# In Python ^ is "exclusive or", which nobody means before a number.
+# In Python ^ is "exclusive or", which nobody means beside a number.
 _POWER = re.compile(r"\^(?=\s*\(?\s*-?\s*[\d.])")
+_BASE = re.compile(r"((?<![\w.])[\d.]+\s*)\^")
 _FLAGS = re.compile(r"(?<==)\s*(TRUE|FALSE)(?=\s*[,)])")
 _AS_FACTOR = re.compile(r"(?<![\w.])as\.factor(?=\()")
 
@@ -50,9 +57,31 @@ def as_python(code: str) -> str:
     """Respell R's x^2, raw=TRUE and as.factor(x), outside of quotes."""
     parts = re.split(_QUOTED, code)
     for place in range(0, len(parts), 2):
-        part = _AS_FACTOR.sub(MARKER, _POWER.sub("**", parts[place]))
+        part = _AS_FACTOR.sub(MARKER, _BASE.sub(r"\1**", _POWER.sub("**", parts[place])))
         parts[place] = _FLAGS.sub(lambda found: found[1].title(), part)
     return "".join(parts)
+
+
+def either(left: Any, right: Any) -> Any:
+    """Stand for a ^ between two columns, which is a power in R and binds less tightly here."""
+    if any(np.asarray(own).dtype.kind not in "biu" or np.max(own) > 1 for own in (left, right)):
+        raise PacBayesError("In a formula's code, ^ means 'exclusive or'. For a power, write **.")
+    return left ^ right
+
+
+def check_brackets(tree: ast.AST) -> None:
+    """Refuse a == 1 & b, which Python reads as a == (1 & b)."""
+    for node in ast.walk(tree):
+        if not isinstance(node, ast.Compare):
+            continue
+        ends = [(node.left, "col_offset"), (node.comparators[-1], "end_col_offset")]
+        bare = [own for own, end in ends if getattr(own, end) == getattr(node, end)]
+        sides = [*bare, *node.comparators[:-1]]
+        if any(isinstance(getattr(own, "op", None), ast.BitAnd | ast.BitOr) for own in sides):
+            raise PacBayesError(
+                "In a formula's code, & and | bind more tightly than a comparison. Put brackets "
+                "round each, as in I((a == 1) & (b > 0))."
+            )
 
 
 def check_function(code: str) -> None:

@@ -114,9 +114,7 @@ class DesignMatrix:
             source, column, options.weights is not None, options.trials is not None
         )
         self.outcome = self.family.outcome(name, source, column)
-        response = self._response(table)
-        self.outcome.check_varies(response)
-        return response
+        return self._response(table)
 
     def _checked(self, rows: Rows) -> Cases:
         cases = Cases.of(rows)
@@ -278,11 +276,10 @@ class DesignMatrix:
         own.rows = Rows(own._inputs(matrix) | own.cases.inputs, response, self.rows.index[rows])
         return own
 
-    @cached_property
-    def has_whole_weights(self) -> bool:
-        """Whether the training rows have weights that could be counts of cases."""
-        weights = self.cases.weights
-        return weights is not None and bool((weights == weights.round()).all())
+    @property
+    def lacks_spread(self) -> bool:
+        """Whether the priors take their unit from the responses, and those are all the same."""
+        return self.family.has_sigma and not np.ptp(self.cases.y)
 
     @property
     def indicators(self) -> np.ndarray:

@@ -101,7 +101,8 @@ def parse(formula: str, columns: tuple[str, ...], apart: tuple[str, ...] = ()) -
             reason = reason.replace(word, factor.text)
         raise PacBayesError(
             f"Cannot read the formula {formula!r}: {reason}. Write it as 'y ~ a + b', with "
-            "backticks round names that have spaces."
+            "backticks round names that have spaces, and arithmetic as Python's code inside I(), "
+            "such as I(a / 1000), I(~flag) or I(a.isin([1, 2]))."
         ) from None
     if response != [written[:1]]:
         raise PacBayesError(f"The formula {formula!r} must have one response.")

@@ -45,3 +45,6 @@ class SubsetsHistory(History):
             included &= 1.0 * ~included @ design.needs.T == 0
         coefficients = LearnedCoefficients.of(summary, design, slice(None))
         return Recalled(self._predictor, coefficients.draw(included[:, design.owners], rng))
+
+    def learned_columns(self, prior: ClassPrior) -> np.ndarray:
+        return np.arange(1 + len(self._design.order) + bool(self._design.family.noise_name))

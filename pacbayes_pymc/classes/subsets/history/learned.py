@@ -50,7 +50,7 @@ class LearnedEngine(SubsetsEngine):
         statistics = self.solver.statistics
         origin = np.zeros(len(design.order))
         if component == BASE:
-            return Part(BASE, weight, self.solver, origin, self.priors)
+            return self._without_sizes(Part(BASE, weight, self.solver, origin, self.priors))
         seed = self.sampling.seed.child(str(component), pattern_only)
         sampling = replace(self.sampling, seed=seed)
         summary = summary_for(self._prior, component)
@@ -58,11 +58,22 @@ class LearnedEngine(SubsetsEngine):
             chances = chances_of(summary, options, design)
             priors = OwnPriors(options, design, self.scaling_rows, chances)
             solver = Solver(options, statistics, priors.model_prior, sampling)
-            return Part(component, weight, solver, origin, priors)
+            return self._without_sizes(Part(component, weight, solver, origin, priors))
         priors = LearnedPriors(options, design, self.scaling_rows, summary)
         learned = LearnedCoefficients.of(summary, design, slice(None))
         solver = LearnedSolver(options, statistics, priors.model_prior, sampling, learned)
         return Part(component, weight, solver, learned.centres, priors)
+
+    def _without_sizes(self, part: Part) -> Part:
+        """Such a part is scaled to the rows, or if they have no spread to the history."""
+        design = self.design
+        if not design.lacks_spread:
+            return part
+        summary = summary_for(self._prior, POPULATION)
+        vague = LearnedCoefficients.of(summary, design, slice(None)).vague()
+        own = part.solver
+        solver = LearnedSolver(self.options, own.statistics, own.prior, self.sampling, vague)
+        return replace(part, solver=solver, centres=vague.centres)
 
     @cached_property
     def _parts(self) -> list[Part]:

@@ -1,10 +1,9 @@
 """A summary as a prior for another task's terms and coefficients."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
@@ -15,11 +14,13 @@ from pacbayes_pymc.classes.subsets.solvers.conjugate import student
 from pacbayes_pymc.core.class_prior import TaskSummary
 
 # However sure history is of a term, a few nats from the new rows overrule it.
-_SUREST = 0.98
+SUREST = 0.98
 # A slope that history lacks has this standardised spread, in units of σ.
 _NEW_SLOPE = 0.5
 # From the fewest degrees of freedom with a finite variance to as good as a known σ.
 _DEGREES = (3, 1e4)
+# A vague prior is this many times as wide as the history's.
+_VAGUE = 5.0
 # These keep the variances of ln σ, and of a coefficient in units of σ², invertible.
 _LEAST_NOISE_VARIANCE = 1e-9
 _LEAST_VARIANCE = 1e-20
@@ -28,10 +29,10 @@ _LEAST_VARIANCE = 1e-20
 def chances_of(summary: TaskSummary, options: SubsetsOptions, design: DesignMatrix) -> np.ndarray:
     """Return each term's prior probability. A new term gets the typical one of the others."""
     default = inclusion_chances(options, design)
-    known = pd.Series(summary["chances"], dtype=float).reindex(design.terms).to_numpy()
+    known = np.array([summary["chances"].get(term, np.nan) for term in design.terms])
     typical = np.mean([0.5, *summary["chances"].values()])
     chances = np.where(np.isnan(known), typical if default is None else default, known)
-    return np.clip(chances, 1 - _SUREST, _SUREST)
+    return np.clip(chances, 1 - SUREST, SUREST)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,13 @@ class LearnedCoefficients:
             float(np.clip(degrees, *_DEGREES)) if family.closed_form else degrees,
             family.closed_form,
         )
+
+    def vague(self) -> "LearnedCoefficients":
+        """Return a prior that keeps only the units, for rows that have no spread of their own."""
+        slopes = self.means[1:] ** 2 + self.variances[1:]
+        variances = _VAGUE**2 * np.append(self.variances[0] + self.noise**2, slopes)
+        means = np.append(self.means[0], 0 * slopes)
+        return replace(self, means=means, variances=variances, degrees=_DEGREES[0])
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
         """Return the density of the intercept and of the slopes that are not zero."""

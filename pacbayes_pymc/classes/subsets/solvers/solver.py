@@ -95,7 +95,7 @@ class Solver:
 
     def _space(self) -> Space:
         statistics = self.statistics
-        n = int(statistics.family.size(statistics.cases))
+        n = max(int(statistics.family.size(statistics.cases)), len(statistics.x))
         p = statistics.x.shape[1]
         if not self.slab.dense:
             return self.prior.space(statistics.starts, p, statistics.pairs)

@@ -1,0 +1,45 @@
+"""Coordinates in which PyMC's own samplers start in the posterior's bulk."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+
+from pacbayes_pymc.classes.normals import Normals
+from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.history.building import learned_model, learner_for
+from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, JointPrior, with_mixture
+from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.model.structure import Whitening
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.weights import resample
+
+# One short run finds the modes and their weights well enough.
+_SAMPLING = Sampling(1000, 1, Seed(0))
+# Keeps a column that never moved invertible.
+_LEAST_SPREAD = 1e-6
+
+
+def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
+    """Return the model under a learned prior, and how many far-apart modes its posterior has.
+
+    A mixture leaves local modes of no weight, which would trap a chain that started in them.
+    """
+    plain = learned_model(model, None, prior)
+    if set(prior.weights) == {BASE}:
+        return plain, 1
+    binding = Binding(Reading(plain), None)
+    engine = PymcEngine(binding, None, _SAMPLING, problem_of(binding, binding.rows))
+    tag: Any = binding.structure.tempering
+    draws = engine.preview(Tempering(tag.rate, tag.loss) if tag else Tempering(1.0)).draws
+    theta = draws.theta[resample(draws.weights, len(draws.theta), _SAMPLING.seed.rng())]
+    vectors = binding.parameters.constrain(theta)[MIXTURE]
+    posterior = Normals.of_draws(vectors, np.full(vectors.shape[1], _LEAST_SPREAD))
+    modes = posterior.separated_modes()
+    bulk = replace(posterior, weights=np.eye(len(posterior.weights))[posterior.weights.argmax()])
+    mean, covariance = (bulk if modes > 1 else posterior).moments
+    joint = JointPrior(learner_for(model, None, prior), prior)
+    return with_mixture(model, joint, Whitening(mean, np.linalg.cholesky(covariance))), modes
