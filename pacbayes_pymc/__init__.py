@@ -18,7 +18,7 @@ from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.history import MixturePrior, learn_prior
-from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent
+from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent, to_river
 from pacbayes_pymc.plots import (
     plot_bound,
     plot_calibration,
@@ -87,6 +87,7 @@ __all__ = [
     "rbm",
     "sbs",
     "temper",
+    "to_river",
 ]
 
 

@@ -7,6 +7,7 @@ import pandas as pd
 import pytest
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.design import robust
 from tests.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data, logistic
 from tests.subsets_reference import table, with_factor
 
@@ -201,3 +202,47 @@ def test_resumes_in_another_process_with_the_same_next_batch(tmp_path):
 def test_refusals(options, message):
     with pytest.raises(pb.PacBayesError, match=message):
         pb.SequentialDesign("y ~ x0", **options)
+
+
+def test_the_errors_recursion_against_a_direct_computation():
+    rng = np.random.default_rng(0)
+    x, waves = 0.2 * rng.normal(size=(9, 3)), 0.3 * rng.normal(size=(9, 5))
+    cost = np.diag([1.0, 2, 3])
+    prior = np.eye(3) - x[:4].T @ x[:4]
+
+    def risk(rows):
+        inverse = np.linalg.inv(prior + x[rows].T @ x[rows])
+        noise = 0.4 * np.eye(len(rows)) + waves[rows] @ waves[rows].T
+        return np.trace(cost @ inverse @ (prior + x[rows].T @ noise @ x[rows]) @ inverse)
+
+    error = robust._Error(x[:4], waves[:4], 0.4, cost)
+    for row in (4, 5):
+        error.measure(x[row], waves[row])
+    expected = [risk([*range(6), row]) - risk([*range(6)]) for row in (6, 7, 8)]
+    np.testing.assert_allclose(error.changes(x[6:], waves[6:]), expected)
+
+
+@pytest.mark.filterwarnings("ignore::pacbayes_pymc.PacBayesWarning")
+def test_robust_rows_are_extreme_only_while_the_class_fits():
+    x = np.random.default_rng(0).normal(size=600)
+    noise = np.random.default_rng(1).normal(0, 0.3, 600)
+
+    def spread(truth, strategy):
+        options = QUICK | {"batches": 4, "strategy": strategy}
+        fit = pb.sbs("y ~ x", pd.DataFrame({"x": x}), lambda r: (truth + noise)[r.index], **options)
+        return fit.design.measured["x"][10:].std()
+
+    assert spread(3 * x, "robust") > 1.5
+    assert spread(x**2, "robust") < 1.4 < 2 < spread(x**2, "volatility")
+
+
+def test_a_saved_design_keeps_its_strategy(tmp_path):
+    pool = pd.DataFrame({"x": np.linspace(0, 1, 50)})
+    for strategy in ("robust", "volatility"):
+        design = pb.SequentialDesign("y ~ x", pool, strategy=strategy, random_seed=1)
+        design.save(tmp_path / "design.nc")
+        pd.testing.assert_frame_equal(
+            pb.SequentialDesign.load(tmp_path / "design.nc", "y ~ x").ask(), design.ask()
+        )
+    with pytest.raises(pb.PacBayesError, match="strategy"):
+        pb.SequentialDesign("y ~ x", pool, strategy="best")

@@ -272,3 +272,26 @@ def test_many_tasks_are_scored_in_groups(monkeypatch):
     assert sorted(label for group in groups for label in group) == list(weights.index)
     assert weights.sum() == pytest.approx(1)
     assert weights[4] < 0.2 * weights.drop(4).min()
+
+
+def test_subsets_alone_give_a_model_prior_and_no_sizes(tmp_path):
+    past = [frame([3, 2, 0, 0], 40, 0)]
+    pb.learn_prior("y ~ .", past, carry="subsets", base_share=0, **DEFAULT).save(tmp_path / "p.nc")
+    prior = pb.MixturePrior.load(tmp_path / "p.nc")
+    chances = pb.bma("y ~ .", past[0], **QUICK).inclusion.clip(0.02, 0.98)
+    np.testing.assert_allclose(prior.summary()["mean"], chances, atol=0.015)
+    new = frame([-1, 0.3, 0, 0], 20, 1)
+    expected = pb.bma(pb.Subsets("y ~ .", model_prior=chances), new, **QUICK)
+    found = pb.bma("y ~ .", new, prior=prior, **QUICK)
+    np.testing.assert_allclose(found.coefficients["mean"], expected.coefficients["mean"], atol=1e-6)
+
+
+def test_the_population_takes_over_unless_the_tasks_fall_into_families():
+    rng = np.random.default_rng(0)
+
+    def share(slopes):
+        tasks = [frame(own, 30, seed) for seed, own in enumerate(slopes)]
+        return pb.learn_prior("y ~ .", tasks, splits=3, **DEFAULT).weights["population"]
+
+    assert share(rng.normal(1, 0.5, (12, 3))) > 0.6
+    assert share(np.tile([[2, 2, -1], [-2, 1, 2], [0, -2, -2]], (4, 1))) < 0.3

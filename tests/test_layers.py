@@ -111,4 +111,5 @@ def test_no_kind_of_class_imports_another():
         and a.split(".")[2] != b.split(".")[2]
     }
     # Writing a formula as a PyMC model, and drawing from PyMC's distributions, need that kind.
-    assert crossing <= {("subsets.to_pymc", "pymc"), ("estimators.hyperparameters", "pymc")}
+    as_models = {("subsets.to_pymc", "pymc"), ("subsets.streaming", "pymc")}
+    assert crossing <= {*as_models, ("estimators.hyperparameters", "pymc")}

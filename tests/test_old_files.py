@@ -47,6 +47,7 @@ def test_a_prior_from_either_pymc_version(saved_under):
 def test_a_design_goes_on():
     design = pb.SequentialDesign.load(FOLDER / "design-v1.nc", "y ~ x")
     assert list(design.measured.index) == [11, 9, 6, 10]
+    assert design._setup.rule.strategy == "volatility"
     assert not {11, 9, 6, 10} & set(design.ask().index)
 
 

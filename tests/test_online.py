@@ -241,7 +241,7 @@ def test_refusals():
         pm.Normal("y", pm.Normal("a") * y, 1, observed=y)
     for action, message in [
         (lambda: pb.OnlineGibbs(peeking), "reads the response"),
-        (lambda: pb.OnlineGibbs("y ~ x"), "take PyMC classes"),
+        (lambda: pb.OnlineDisintegrated("y ~ x", loss=LOSS), "takes a PyMC model"),
         (lambda: pb.OnlineGibbs(MODEL, forgetting=1), "forgetting"),
         (lambda: pb.OnlineGibbs(MODEL, learning_rate="bound"), "learning_rate"),
         (lambda: pb.OnlineDisintegrated(loss=LOSS, sigma=0), "sigma"),

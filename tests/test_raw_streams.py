@@ -15,6 +15,8 @@ COLUMNS = {
     "area": lambda rng, n: rng.uniform(600, 2000, n),
     "year": lambda rng, n: rng.integers(1990, 2020, n),
     "skewed": lambda rng, n: rng.lognormal(5, 1.5, n),
+    "tiny": lambda rng, n: rng.normal(0, 1e-4, n),
+    "narrow": lambda rng, n: rng.normal(3, 0.02, n),
     "rare": lambda rng, n: 5000.0 * (rng.random(n) < 0.1),
 }
 

@@ -5,13 +5,12 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pymc as pm
-from common import report, shared_folder, timed
+from common import report, timed
 from river import linear_model
 from sklearn.datasets import load_breast_cancer
+from tables import california, pima
 
 import pacbayes_pymc as pb
-
-DATA = shared_folder() / "data"
 
 
 def linear_class(d: int, labelled: bool) -> pm.Model:
@@ -80,10 +79,10 @@ def drifting(seed: int, n: int = 10_000) -> tuple[np.ndarray, np.ndarray]:
     return x, (x * beta).sum(axis=1) + rng.standard_normal(n)
 
 
-houses = pd.read_csv(DATA / "california.csv").dropna()
+houses = california()
 for name, table in [
     ("breast cancer", load_breast_cancer(as_frame=True).frame),
-    ("Pima", pd.read_csv(DATA / "pima.csv")),
+    ("Pima", pima().assign(y=lambda rows: rows["y"] == "Yes")),
 ]:
     contest(name, [scaled(table.sample(frac=1, random_state=seed), True) for seed in range(5)])
 shuffled = [scaled(houses.sample(frac=1, random_state=seed), False) for seed in range(2)]
@@ -101,10 +100,23 @@ report(
 
 x, y = (values[:200_000] for values in drifting(0, 1_000_000))
 learner, loss = pb.OnlineGibbs(linear_class(10, False), random_seed=0), pb.losses.ClippedSquared(3)
-for part in ("first", "next"):  # the first 200 rows take exact moves, which cost more
-    rows = range(learner.rows_seen, learner.rows_seen + 10_000)
-    seconds = timed(lambda: [learner.learn_one({"x": x[i]}, y[i]) for i in rows])[0]  # noqa: B023
-    report(f"OnlineGibbs.learn_one, {part} 10,000 rows, a second", 10_000 / seconds, least=2000)
+learner.learn_many({"x": x[:10_000]}, y[:10_000])  # the first rows take exact moves
+
+
+def one_by_one(first: int, predicting: bool) -> None:
+    for i in range(first, first + 20_000):
+        if predicting:
+            learner.predict_one({"x": x[i]})
+        learner.learn_one({"x": x[i]}, y[i])
+
+
+many = timed(lambda: learner.learn_many({"x": x[10_000:30_000]}, y[10_000:30_000]))[0]
+alone = timed(lambda: one_by_one(30_000, False))[0]
+report("OnlineGibbs.learn_many, rows a second", 20_000 / many)
+report("learn_one's rate over that", many / alone, least=0.5)
+report(
+    "predict_one and learn_one, rows a second", 20_000 / timed(lambda: one_by_one(50_000, True))[0]
+)
 river, rows = (
     linear_model.LinearRegression(),
     list(zip(map(dict, map(enumerate, x.tolist())), y.tolist(), strict=True)),

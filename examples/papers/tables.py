@@ -26,6 +26,8 @@ from common import CURVED, EXAMPLE_1, correlated_rows, frame, linear_truth
 
 PAPER = {"temper": "loss", "learning_rate": "bound", "bound": "mcallester", "delta": 0.01}
 SMALL = {"draws": 250, "chains": 2, "progressbar": False}
+PUBLISHED = {"population": False, "base_share": 0}
+READINGS = {"HDR": PUBLISHED, "HDR, subsets": PUBLISHED | {"carry": "subsets"}, "fit+history": {}}
 BGS = ["WT2", "HT2", "WT9", "HT9", "LG9", "ST18", "HT18"]
 
 Truth = Callable[[np.ndarray], np.ndarray]
@@ -40,12 +42,11 @@ def sample(
 
 
 @cache
-def history(published: bool, *models: int) -> pb.MixturePrior:
-    """Learn from Example 1's data with ρ = 0 and σ = 1, by Algorithm 1 or by the default."""
+def history(reading: str, *models: int) -> pb.MixturePrior:
+    """Learn from Example 1's data with ρ = 0 and σ = 1, by one of the `READINGS`."""
     rng = np.random.default_rng(10**6)
     tasks = [sample(rng, linear_truth(EXAMPLE_1[m][2]), *EXAMPLE_1[m][:2], 0.0, 1) for m in models]
-    options = {"population": False, "base_share": 0} if published else {}
-    return pb.learn_prior("y ~ .", tasks, random_seed=0, progressbar=False, **options)
+    return pb.learn_prior("y ~ .", tasks, random_seed=0, progressbar=False, **READINGS[reading])
 
 
 def scores(train: pd.DataFrame, test: pd.DataFrame, seed: int, **others: pb.Fit) -> pd.DataFrame:
@@ -74,7 +75,13 @@ def with_batches(truth: Truth, n: int, d: int, rho: float, sigma: float) -> Tria
     def trial(seed: int) -> pd.DataFrame:
         rng = np.random.default_rng(seed)
         pool, test = sample(rng, truth, 10 * n, d, rho, sigma), sample(rng, truth, 1000, d, rho, 0)
-        options = {"batch_size": n // 5, "random_seed": seed, **PAPER, **SMALL}
+        options = {
+            "batch_size": n // 5,
+            "strategy": "volatility",
+            "random_seed": seed,
+            **PAPER,
+            **SMALL,
+        }
         chosen = pb.sbs(
             "y ~ .", pool.drop(columns="y"), lambda rows: pool["y"][rows.index], **options
         )
@@ -89,9 +96,11 @@ def with_history(
     def trial(seed: int) -> pd.DataFrame:
         train, test = rows(np.random.default_rng(seed))
         options = {"random_seed": seed, **SMALL}
-        published = pb.fit("y ~ .", train, prior=history(True, *models), **PAPER, **options)
-        default = pb.fit("y ~ .", train, prior=history(False, *models), **options)
-        return scores(train, test, seed, HDR=published, **{"fit+history": default})
+        fits = {
+            name: pb.fit("y ~ .", train, prior=history(name, *models), **(own and PAPER), **options)
+            for name, own in READINGS.items()
+        }
+        return scores(train, test, seed, **fits)
 
     return trial
 
@@ -154,9 +163,12 @@ def main() -> None:
         parser.error("Table 6 needs --bgs and --bardet.")
     warnings.simplefilter("ignore", pb.PacBayesWarning)  # early batches have very few rows
     for name, trial in trials(arguments):
-        runs = pd.concat([trial(seed) for seed in range(arguments.repetitions)]).groupby(level=0)
+        table = pd.concat([trial(seed) for seed in range(arguments.repetitions)])
+        runs = table.groupby(level=0)
         cells = runs.mean().map("{:.3g}".format) + " ± " + runs.sem().map("{:.2g}".format)
         print(f"{name}, {arguments.repetitions} repetitions\n{cells.to_string()}\n", flush=True)
+        gaps = table.loc[["MSPE"]].sub(table.loc[["MSPE"], "RBM"], axis=0)
+        print("MSPE less RBM's, paired:", gaps.agg(["mean", "sem"]).map("{:.2g}".format), sep="\n")
         errors[name] = runs.mean().loc["MSPE"]
     if arguments.which == "figure3":
         pd.DataFrame(errors).T.plot(marker="o", logy=True, ylabel="MSPE", figsize=(6.8, 4))

@@ -50,24 +50,30 @@ _PROBED_ROWS = 500
 _PROBED_ALONE = 8
 
 
+def suitable_loss(loss: Loss | None, labelled: bool, response: str = "the response") -> Loss:
+    """Return the loss, or the default one, for labels or for numbers."""
+    if loss is None:
+        return ZeroOne() if labelled else ClippedSquared()
+    if _check_loss(loss)._for_labels is (not labelled):
+        kind, example = ("labels", "Brier()") if labelled else ("numbers", "ClippedSquared()")
+        raise PacBayesError(
+            f"The loss {loss!r} does not suit {response}, which holds {kind}. Use one such as "
+            f"pb.losses.{example}."
+        )
+    return loss
+
+
 def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) -> Loss:
     """Return the loss to certify, once it is known to suit the response."""
     labelled = ensemble.outcome.labels is not None
-    if loss is None and labelled:
-        return ZeroOne()
-    if loss is None:
-        return LogScore() if ensemble.by_density else ClippedSquared()
-    if ensemble.outcome.values and not _check_loss(loss)._reads_density:
+    if loss is None and ensemble.by_density and not labelled:
+        return LogScore()
+    loss = suitable_loss(loss, labelled, f"the response {ensemble.outcome.name!r}")
+    if ensemble.outcome.values and not loss._reads_density:
         raise PacBayesError(
             f"The loss {loss!r} scores one number, but each row of the response has "
             f"{ensemble.outcome.width}. Use pb.losses.LogScore(), or name one observed variable, "
             "as in pb.ModelClass(model, response=...)."
-        )
-    if _check_loss(loss)._for_labels is (not labelled):
-        kind, example = ("labels", "Brier()") if labelled else ("numbers", "ClippedSquared()")
-        raise PacBayesError(
-            f"The loss {loss!r} does not suit the response {ensemble.outcome.name!r}, which holds "
-            f"{kind}. Use one such as pb.losses.{example}."
         )
     response = ensemble.y
     if with_rows:

@@ -15,6 +15,9 @@ POPULATION = "population"
 # What one task's posterior says, in plain values and arrays. Only its `kind` of class can read it.
 TaskSummary = dict[str, Any]
 
+# A formula's summary with this key carries which terms mattered, and nothing else.
+SUBSETS_ONLY = "subsets only"
+
 # Classes cache what they build from a prior by its identity, so a component is made only once.
 _COMPONENTS: "WeakKeyDictionary[ClassPrior, dict[Any, ClassPrior]]" = WeakKeyDictionary()
 
@@ -30,6 +33,11 @@ class ClassPrior:
     summaries: dict[Any, TaskSummary] = field(default_factory=dict)
     var_names: list[str] | None = None
     seen: list[Fingerprint] = field(default_factory=list)
+
+    @property
+    def has_sizes(self) -> bool:
+        """Whether it says anything of the parameters."""
+        return not any(SUBSETS_ONLY in summary for summary in self.summaries.values())
 
     def only(self, component: Any, without: Any = None) -> "ClassPrior":
         """Return one component alone. The population may be made `without` one task."""

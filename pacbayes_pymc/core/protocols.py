@@ -5,7 +5,7 @@ become a `BoundClass`: a predictor, an engine, a provenance, and what else the k
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -299,12 +299,25 @@ class Specification(ABC):
         """Return a past task's columns, with stand-ins for those that the class can do without."""
         return task
 
-    def _for_streams(self) -> "Specification":
-        """Return the class as one that holds example rows, and offers a `stream`."""
+    def _needs_examples(self, so_far: Table | None = None) -> bool:
+        """Whether a stream must show the class some rows first.
+
+        Refuse a class that cannot stream, and rows `so_far` that it cannot read.
+        """
         raise PacBayesError(
-            "Online learners take PyMC classes. For a formula, use "
-            "pb.Subsets(formula).to_pymc(earlier_rows)."
+            "Online learners take PyMC models, and formulas without a learned prior."
         )
+
+    def _for_streams(self, examples: Table | None) -> "StreamForm":
+        """Return the class as one that holds example rows, and offers a `stream`."""
+        return StreamForm(self)
+
+
+class StreamForm(NamedTuple):
+    """`translate` turns the user's rows, or one if `single`, into those that the class reads."""
+
+    specification: Specification
+    translate: Callable[[Any, bool], Any] | None = None
 
 
 @contextmanager

@@ -21,11 +21,14 @@ class Stream(ABC):
         Which columns hold whole numbers.
     is_normalised
         Whether the prior's density integrates to 1, so that ln Z can be found from it alone.
+    is_positive
+        Whether a response's likelihood is positive whatever the parameters and the predictors.
     """
 
     labels: np.ndarray
     discrete: np.ndarray
     is_normalised: bool
+    is_positive: bool = False
 
     @abstractmethod
     def check(self) -> None:

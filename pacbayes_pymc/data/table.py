@@ -104,6 +104,11 @@ class Table:
         """Return a table in which these columns are added, or take the place of others."""
         return Table({**self._data, **columns})
 
+    @classmethod
+    def of_row(cls, row: Any) -> "Table":
+        """Read one row's values by name. A row without any gets a column, so that it is one."""
+        return cls({name: [value] for name, value in row.items()} or {"": [0]})
+
     def require(self, names: Iterable[Any], infinite: Collection[Any] = ()) -> pd.Index:
         """Check that these columns are there, complete and equally long; return their index.
 

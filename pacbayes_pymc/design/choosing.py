@@ -8,14 +8,22 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble
-from pacbayes_pymc.design import selection
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of
+from pacbayes_pymc.design import robust, selection
 from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.state import State
-from pacbayes_pymc.errors import check_count, check_number
+from pacbayes_pymc.errors import check_choice, check_count, check_number
 
 # A first batch is spread among this many random candidates. More would only take time.
 _SPREAD_AMONG = 20_000
+STRATEGIES = ("robust", "volatility")
+# So many random rows stand for the pool, and at least so many are on offer for each of a batch.
+_TYPICAL = 2000
+_OFFERED_PER_ROW = 4
+# Before any fit, the classes are taken as linear, with slopes of this many noise sd.
+_FIRST_SLOPES = 1.0
+# No row is taken for surer than this share of the mean noise, though its label may seem certain.
+_LEAST_NOISE = 0.05
 
 
 class BelowThresholdError(Exception):
@@ -29,21 +37,27 @@ def read(ensemble: Ensemble, raw: RawRows, which: Any = slice(None)) -> ByClass:
 
 @dataclass(frozen=True)
 class BatchRule:
-    """A batch's size, the volatility that each must exceed, and its random share."""
+    """A batch's size, the volatility that each must exceed, its random share and its strategy."""
 
     size: int
     thresholds: list[float]
     random_share: float
+    strategy: str
 
     @classmethod
     def of(
-        cls, batch_size: int, threshold: float | Sequence[float] | None, random_share: float
+        cls,
+        batch_size: int,
+        threshold: float | Sequence[float] | None,
+        random_share: float,
+        strategy: str = "volatility",
     ) -> "BatchRule":
-        """Check the user's arguments."""
+        """Check the user's arguments. A file of format 1 names no strategy."""
         size = check_count("batch_size", batch_size)
         share = check_number("random_share", random_share, 0, 1, closed=True)
         given: Any = [] if threshold is None else np.atleast_1d(np.array(threshold, dtype=object))
-        return cls(size, [check_number("threshold", own, 0, closed=True) for own in given], share)
+        thresholds = [check_number("threshold", own, 0, closed=True) for own in given]
+        return cls(size, thresholds, share, check_choice("strategy", strategy, STRATEGIES))
 
     def to_record(self) -> dict[str, Any]:
         """Return the arguments of `of`."""
@@ -51,6 +65,7 @@ class BatchRule:
             "batch_size": self.size,
             "threshold": self.thresholds or None,
             "random_share": self.random_share,
+            "strategy": self.strategy,
         }
 
     def spread(
@@ -61,14 +76,25 @@ class BatchRule:
         free: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Pick among the `free` rows those far from each other, and from all earlier ones."""
+        """Pick among the `free` rows without a fit, to cover them together with earlier ones."""
         size = min(self.size, len(free))
         free = rng.permutation(free)[: max(_SPREAD_AMONG, size)]
         earlier = [rows for rows in (state.measured, state.pending) if rows]
-        points = np.vstack([_points(scout, part) for part in [*earlier, raw.take(free)]])
-        return free[selection.maximin(points, sum(map(len, earlier)), size)]
+        taken = sum(map(len, earlier))
+        if self.strategy == "volatility":
+            points = np.vstack([_points(read(scout, part)) for part in [*earlier, raw.take(free)]])
+            return free[selection.maximin(points, taken, size)]
+        free = free[: max(_TYPICAL, _OFFERED_PER_ROW * size)]
+        parts = [*earlier, raw.take(free), _typical(raw, rng)]
+        points = np.vstack([_points(read(scout, part)) for part in parts])
+        layout = robust.Layout.of(0, taken, len(free), len(parts[-1]))
+        units = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
+        linear = np.column_stack([np.ones(len(points)), (points - points.mean(axis=0)) / units])
+        basis = _FIRST_SLOPES * robust.directions(linear, layout.typical)
+        noise = np.ones(len(points))
+        return free[robust.pick(basis, noise, points, 0 * noise, np.zeros(0), layout, size, rng)]
 
-    def volatile(
+    def informed(
         self,
         average: Average,
         state: State,
@@ -76,7 +102,7 @@ class BatchRule:
         free: np.ndarray,
         rng: np.random.Generator,
     ) -> np.ndarray:
-        """Pick among the `free` rows those on which the average's draws disagree."""
+        """Pick among the `free` rows those from which the average has most to learn."""
         size = min(self.size, len(free))
         reader = partial(read, average.ensemble)
         uncertainty = selection.Uncertainty(average, rng)
@@ -89,10 +115,18 @@ class BatchRule:
                 f"{volatility[top].mean():.3g}. The design stops here."
             )
         picked = rng.choice(len(free), round(self.random_share * size), replace=False)
-        listed = np.setdiff1d(selection.shortlist(volatility, size, rng), picked)
+        listed = selection.shortlist(volatility, size, rng)
+        if self.strategy == "robust":
+            listed = np.union1d(listed, rng.permutation(len(free))[:_TYPICAL])
+        listed = np.setdiff1d(listed, picked)
         promised = [reader(rows) for rows in (state.pending, raw.take(free[picked])) if rows]
         if len(picked) < size:
-            chosen = uncertainty.pick(reader(raw, free[listed]), promised, size - len(picked))
+            offered = reader(raw, free[listed])
+            if self.strategy == "robust":
+                parts = [average.ensemble.rows, *promised, offered, reader(_typical(raw, rng))]
+                chosen = _robustly(uncertainty, parts, size - len(picked), rng)
+            else:
+                chosen = uncertainty.pick(offered, promised, size - len(picked))
             picked = np.append(listed[chosen], picked)
         return free[picked if volatility[picked].mean() > needed else top]
 
@@ -103,8 +137,26 @@ class BatchRule:
         return self.thresholds[min(asks, len(self.thresholds) - 1)]
 
 
-def _points(scout: Ensemble, raw: RawRows) -> np.ndarray:
+def _robustly(
+    uncertainty: selection.Uncertainty, parts: list[ByClass], size: int, rng: np.random.Generator
+) -> np.ndarray:
+    """`parts` are the measured rows, any promised ones, those on offer, and typical ones."""
+    first, *between, offered, typical = (len(any_of(rows)) for rows in parts)
+    layout = robust.Layout.of(first, sum(between), offered, typical)
+    factors, noise, trend = map(np.concatenate, zip(*map(uncertainty.factors, parts), strict=True))
+    noise = np.sqrt(np.maximum(noise, _LEAST_NOISE * noise.mean() or factors.var() or 1.0))
+    basis = robust.directions(factors, layout.typical)
+    points = np.vstack(list(map(_points, parts)))
+    residuals = uncertainty.residuals(parts[0])
+    return robust.pick(basis, noise, points, trend, residuals, layout, size, rng)
+
+
+def _typical(raw: RawRows, rng: np.random.Generator) -> RawRows:
+    return raw.take(rng.permutation(len(raw))[:_TYPICAL])
+
+
+def _points(rows: ByClass) -> np.ndarray:
     """Return all classes' inputs side by side, after zeros in case there are none."""
-    by_class = read(scout, raw).values()
-    arrays = [x.reshape(len(raw), -1) for own in by_class for x in own.inputs.values()]
-    return np.hstack([np.zeros((len(raw), 1)), *arrays])
+    n = len(any_of(rows))
+    arrays = [x.reshape(n, -1) for own in rows.values() for x in own.inputs.values()]
+    return np.hstack([np.zeros((n, 1)), *arrays])

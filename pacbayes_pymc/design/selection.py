@@ -69,8 +69,8 @@ class Uncertainty:
             parts.append(spread if spread.ndim == 1 else spread.sum(axis=1) / 2)
         return np.nan_to_num(np.concatenate(parts), posinf=0.0)
 
-    def _factors(self, rows: ByClass) -> tuple[np.ndarray, np.ndarray]:
-        """Return rows × draws whose products are covariances, and each row's noise variance."""
+    def factors(self, rows: ByClass) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return rows × draws whose products are covariances, the noise variances and the means."""
         draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
         if draws.ndim == 3:  # a row is judged by its most uncertain label
             label = draws.var(axis=0).argmax(axis=1)
@@ -79,15 +79,25 @@ class Uncertainty:
             noise = (draws * (1 - draws)).mean(axis=0)
         else:
             noise = np.full(draws.shape[1], self._noise)
-        return (draws - draws.mean(axis=0)).T / np.sqrt(len(draws)), noise
+        means = draws.mean(axis=0)
+        return (draws - means).T / np.sqrt(len(draws)), noise, means
+
+    def residuals(self, rows: ByClass) -> np.ndarray:
+        """Return those of measured rows; for many labels, of the one that `factors` takes."""
+        draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
+        y = any_of(rows).y
+        if draws.ndim == 2:
+            return y - draws.mean(axis=0)
+        label = draws.var(axis=0).argmax(axis=1)
+        return (y == label) - draws.mean(axis=0)[np.arange(len(y)), label]
 
     def pick(self, candidates: ByClass, promised: list[ByClass], size: int) -> np.ndarray:
         """Take the most volatile row, discount what measuring it would tell, and repeat.
 
         The discount treats the draws as jointly normal. `promised` rows count as taken already.
         """
-        parts = [self._factors(rows) for rows in (*promised, candidates)]
-        factors, noise = map(np.concatenate, zip(*parts, strict=True))
+        parts = [self.factors(rows) for rows in (*promised, candidates)]
+        factors, noise, _ = map(np.concatenate, zip(*parts, strict=True))
         taken = len(factors) - len(any_of(candidates))
         picked = list(range(taken))
         for step in range(taken + size):

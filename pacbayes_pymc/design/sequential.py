@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import cloudpickle
 import numpy as np
@@ -44,7 +44,11 @@ class SequentialDesign:
         The mean volatility that a batch must exceed: one number, or one for each batch. The first
         batch is exempt.
     random_share
-        The share of each later batch that is taken at random. It guards against wrong models.
+        The share of each later batch that is taken at random.
+    strategy
+        ``"robust"`` allows for a smooth departure from the classes, learns its size, and picks the
+        rows that lower the error over the whole pool most. ``"volatility"`` is the published rule,
+        which picks the rows on which the draws disagree most, and suits classes that are right.
     **options
         As in `fit`. ``learning_rate="bound"`` picks a rate for each batch; otherwise all rows
         share one.
@@ -59,11 +63,12 @@ class SequentialDesign:
         threshold: float | Sequence[float] | None = None,
         *,
         random_share: float = 0.0,
+        strategy: Literal["robust", "volatility"] = "robust",
         **options: Any,
     ) -> None:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
-        rule = BatchRule.of(batch_size, threshold, random_share)
+        rule = BatchRule.of(batch_size, threshold, random_share, strategy)
         setup = Setup.of(classes, pool, bounds, rule, Options.of(**{"bound": "kl", **options}))
         self._begin(setup, State(np.ones(len(setup.pool or ()), dtype=bool), setup.levels))
 
@@ -91,7 +96,7 @@ class SequentialDesign:
             )
         if len(state.rates):
             try:
-                picked = setup.rule.volatile(self._average, state, raw, free, rng)
+                picked = setup.rule.informed(self._average, state, raw, free, rng)
             except BelowThresholdError as reason:
                 self._state = replace(state, stopped=str(reason))
                 warn(str(reason))

@@ -7,19 +7,19 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, Ensemble, OwnData, bind
-from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.classes import Subsets, specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data.outcome import ConstantResponseError
-from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, listing, warn
 from pacbayes_pymc.history import scoring
 from pacbayes_pymc.history.arguments import check_names, check_share
 from pacbayes_pymc.history.mixture_prior import MixturePrior
@@ -46,6 +46,7 @@ def learn_prior(
     splits: int = 10,
     base_share: float = 0.1,
     population: bool = True,
+    carry: Literal["everything", "subsets"] = "everything",
     columns: Mapping[Any, Any] | None = None,
     executor: Executor | None = None,
     random_seed: RandomSeed = None,
@@ -73,6 +74,9 @@ def learn_prior(
         The weight of the classes' own prior. Irrelevant history costs at most ln(1/share) nats.
     population
         Whether to add a component for the spread between the tasks.
+    carry
+        ``"subsets"`` lets formulas carry only which terms mattered, and not their coefficients.
+        That suits past tasks in other units, or of other responses.
     columns
         New names for columns: ``{old: new}``, or such a mapping for each task.
     executor, random_seed, progressbar
@@ -82,6 +86,9 @@ def learn_prior(
     share = check_share(base_share)
     seed = Seed.of(random_seed)
     runner = Runner(executor)
+    subsets_only = check_choice("carry", carry, ("everything", "subsets")) == "subsets"
+    if subsets_only and not all(isinstance(x, Subsets) for x in specifications(classes).values()):
+        raise PacBayesError("Only formulas have subsets. For a PyMC model, use `var_names`.")
     named = {name: own._for_partial_data() for name, own in specifications(classes).items()}
     tables = {
         label: OwnData({n: own._completed(data) for n, own in named.items()})
@@ -99,12 +106,14 @@ def learn_prior(
         jobs = [partial(_fit_tasks, named, batch, seed) for batch in batches]
         fitted = {label: own for batch in runner.map(jobs, 1) for label, own in batch.items()}
         learned = {label: fitted[label][0] for label in usable}
+        if subsets_only:
+            learned = {label: own.without_sizes() for label, own in learned.items()}
         names = check_names(var_names, learned)
         scores = []
         for group in groups:
             peers = {label: learned[label] for batch in group for label in batch}
             if len(learned) == 1:
-                scores.append(dict.fromkeys(peers, 1.0))
+                scores.append(scoring.Verdict(dict.fromkeys(peers, 1.0), np.zeros(0)))
                 continue
             scorer = _Scorer.of(named, peers, names, population, splits, seed)
             scores += chain.from_iterable(runner.map([partial(scorer, own) for own in group], 1))
@@ -116,13 +125,17 @@ def learn_prior(
 
 
 def _mean_weights(
-    components: list[Any], scores: list[dict[Any, float]], base_share: float
+    components: list[Any], scores: list[scoring.Verdict], base_share: float
 ) -> dict[Any, float]:
-    """Average the weights that the tasks give the components, and make room for the base."""
+    """Average the weights that the tasks give each other, and make room for the others."""
     weights = dict.fromkeys(components, 0.0)
+    left = 1 - base_share
+    if POPULATION in weights:
+        weights[POPULATION] = left * scoring.population_share(scores)
+        left -= weights[POPULATION]
     for own in scores:
-        for component, weight in own.items():
-            weights[component] += (1 - base_share) * weight / len(scores)
+        for component, weight in own.weights.items():
+            weights[component] += left * weight / len(scores)
     if base_share:
         weights[BASE] = base_share
     return weights
@@ -215,10 +228,10 @@ class _Scorer:
         weights = {label: task.weights for label, task in peers.items()}
         return cls(named, priors, weights, population, splits, seed)
 
-    def __call__(self, batch: Batch) -> list[dict[Any, float]]:
+    def __call__(self, batch: Batch) -> list[scoring.Verdict]:
         return [self._score(label, data) for label, data in batch.items()]
 
-    def _score(self, label: Any, data: OwnData) -> dict[Any, float]:
+    def _score(self, label: Any, data: OwnData) -> scoring.Verdict:
         weights = dict(self.weights)
         if self.population:
             others = [own for other, own in weights.items() if other != label]

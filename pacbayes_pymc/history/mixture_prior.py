@@ -165,7 +165,7 @@ class MixturePrior(LearnedPrior):
             The probability of the central intervals.
         base
             Whether to include the base component. That of a formula is scaled to the new rows, so
-            it is always left out, as is the half of its population that keeps no sizes.
+            it is always left out, as is the part of its population that keeps no sizes.
         classes
             The classes to describe it for, if not those that it was made with.
 

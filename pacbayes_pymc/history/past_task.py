@@ -6,7 +6,7 @@ from typing import Any
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.classes import summary_of
-from pacbayes_pymc.core.class_prior import TaskSummary
+from pacbayes_pymc.core.class_prior import SUBSETS_ONLY, TaskSummary
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
@@ -58,6 +58,11 @@ class PastTask:
         by_row = {dim for response in responses for dim in response.dims}
         values = {own: draws for own, draws in values.items() if not by_row & set(dims[own])}
         return cls({name: 1.0}, {name: summary_of(values, dims, coords)}, seen)
+
+    def without_sizes(self) -> "PastTask":
+        """Return a formula's task as one that tells only which terms mattered."""
+        marked = {name: own | {SUBSETS_ONLY: True} for name, own in self.summaries.items()}
+        return PastTask(self.weights, marked, self.seen)
 
     def only(self, old: str, new: str) -> "PastTask":
         """Return the task with one of its classes, under a new name."""

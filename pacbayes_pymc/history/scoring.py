@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -25,6 +25,9 @@ _FEWEST_EFFECTIVE = 8
 _CONTENDERS = 3
 # A class with less of a component's weight is not worth drawing from.
 _NEGLIGIBLE = 1e-12
+# The population's share is integrated on so many points. A larger log Bayes factor adds nothing.
+_SHARES = 200
+_SURE = 50.0
 # Finite stand-ins for minus infinity: for a row, and lower than any sum of those, for a component.
 _IMPOSSIBLE_ROW = -1e200
 _IMPOSSIBLE = -1e250
@@ -38,6 +41,13 @@ class _Cloud:
     rows: Rows
     theta: np.ndarray
     log_weights: np.ndarray
+
+
+class Verdict(NamedTuple):
+    """A task's `weights` for its peers, and by split its log Bayes factor for their population."""
+
+    weights: dict[Any, float]
+    log_factors: np.ndarray
 
 
 def _mean(weights: np.ndarray, by_class: list[np.ndarray]) -> np.ndarray:
@@ -64,15 +74,16 @@ def _row_scores(clouds: list[_Cloud], weights: np.ndarray, part: slice) -> np.nd
     return -np.square(errors) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
 
 
-def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return each split's log score on its held-out rows, and its effective number of draws."""
-    weights = normalise(np.hstack([cloud.log_weights for cloud in clouds]), axis=1)
+def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> np.ndarray:
+    """Return by split the held-out rows' log score, the effective draws, and the others' ln Z."""
+    log_weights = np.hstack([cloud.log_weights for cloud in clouds])
+    weights = normalise(log_weights, axis=1)
     total = np.zeros(len(held_out))
     for part in blocks(held_out.shape[1], weights.shape[1]):
         with np.errstate(all="ignore"):
             scores = _row_scores(clouds, weights, part)
         total += np.where(held_out[:, part], np.fmax(scores, _IMPOSSIBLE_ROW), 0).sum(axis=1)
-    return total, 1 / np.square(weights).sum(axis=1)
+    return np.array([total, 1 / np.square(weights).sum(axis=1), log_sum(log_weights, axis=1)])
 
 
 def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray) -> _Cloud:
@@ -88,13 +99,13 @@ def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray
     return _Cloud(predictor, rows, theta, log_weights)
 
 
-def _refitted(ensemble: Ensemble, held_out: np.ndarray) -> float:
+def _refitted(ensemble: Ensemble, held_out: np.ndarray) -> tuple[float, float]:
     average = preview(ensemble, Tempering(1.0, None, 1.0 * ~held_out))
     clouds = [
         _Cloud(s.predictor, ensemble.rows[s.name], s.theta, np.log(s.weights)[None])
         for s in average.shares
     ]
-    return float(_scores(clouds, held_out[None])[0][0])
+    return float(_scores(clouds, held_out[None])[0, 0]), average.log_normalizer
 
 
 def split_rows(n: int, splits: int, rng: np.random.Generator) -> np.ndarray:
@@ -110,8 +121,8 @@ def component_weights(
     held_out: np.ndarray,
     rebind: Callable[[Any], Ensemble],
     rng: np.random.Generator,
-) -> dict[Any, float]:
-    """Return the other components' weights for one task, averaged over the splits.
+) -> Verdict:
+    """Let one task weigh the other components.
 
     Where reweighting leaves too few draws, the components that could matter get more, and in the
     end are fitted properly: `rebind` gives the task's classes under one component.
@@ -129,28 +140,47 @@ def component_weights(
             recalled = recall(priors[name], component, task, size, rng)
             if np.isfinite(recalled.theta).all(axis=1).any():
                 clouds.append(_updated(recalled, own.rows, weight, held_out))
-        return _scores(clouds, held_out) if clouds else (_IMPOSSIBLE, np.inf)
+        return _scores(clouds, held_out) if clouds else [[_IMPOSSIBLE], [np.inf], [_IMPOSSIBLE]]
 
     def doubtful() -> np.ndarray:
         matter = scores >= np.sort(scores, axis=0)[-min(_CONTENDERS, len(components))]
+        matter |= not has_sizes
         return (matter | is_population[:, None]) & (sizes < _FEWEST_EFFECTIVE)
 
     if len(components) == 1:
-        return {components[0]: 1.0}
-    scores, sizes = np.empty((2, len(components), len(held_out)))
+        return Verdict({components[0]: 1.0}, np.zeros(1))
+    has_sizes = all(prior.has_sizes for prior in priors.values())  # or there is nothing to draw
+    found = np.zeros((3, len(components), len(held_out)))
+    scores, sizes, evidence = found
     first = int(np.clip(_ALL_DRAWS // len(components), *_DRAWS))
-    for place, component in enumerate(components):
-        scores[place], sizes[place] = reweighted(component, first)
-    for size in _MORE_DRAWS if ensemble.first.history.recalls_cheaply else ():
+    for place, component in enumerate(components if has_sizes else ()):
+        found[:, place] = reweighted(component, first)
+    for size in _MORE_DRAWS if has_sizes and ensemble.first.history.recalls_cheaply else ():
         for place in np.flatnonzero(doubtful().any(axis=1)).tolist():
-            again, effective = reweighted(components[place], size, near=True)
-            scores[place] = np.where(effective > sizes[place], again, scores[place])
-            sizes[place] = np.maximum(effective, sizes[place])
+            again = np.asarray(reweighted(components[place], size, near=True))
+            found[:, place] = np.where(again[1] > sizes[place], again, found[:, place])
     for place, splits in enumerate(doubtful()):
         if splits.any():
             own = rebind(components[place])
-            scores[place, splits] = [_refitted(own, rows) for rows in held_out[splits]]
-    # The population stands for all tasks at once, so it starts level with the others together.
-    scores[is_population] += np.log(len(components) - 1)
-    shares = np.exp(scores - log_sum(scores, axis=0))
-    return dict(zip(components, (shares / shares.sum(axis=0)).mean(axis=1).tolist(), strict=True))
+            refitted = [_refitted(own, rows) for rows in held_out[splits]]
+            scores[place, splits], evidence[place, splits] = np.transpose(refitted)
+    if held_out.shape[1] == 1:  # no row is left to update on, so the score is the evidence
+        evidence = scores
+    peers = [component for component in components if component != POPULATION]
+    weights = normalise(scores[~is_population]).mean(axis=1)
+    mixed = log_sum(evidence[~is_population], axis=0) - np.log(len(peers))
+    factors = evidence[is_population] - mixed
+    return Verdict(dict(zip(peers, weights.tolist(), strict=True)), factors.ravel())
+
+
+def population_share(verdicts: list[Verdict]) -> float:
+    """Return the posterior mean share of tasks that the population explains better than a peer.
+
+    Beforehand all shares are equally probable.
+    """
+    shares = np.arange(0.5, _SHARES)[:, None] / _SHARES
+    terms = [
+        np.logaddexp(np.log(shares) + np.clip(own.log_factors, -_SURE, _SURE), np.log1p(-shares))
+        for own in verdicts
+    ]
+    return float(normalise(np.sum([own.mean(axis=1) for own in terms], axis=0)) @ shares[:, 0])

@@ -4,5 +4,12 @@ from pacbayes_pymc.online.disintegrated import OnlineDisintegrated
 from pacbayes_pymc.online.gibbs import OnlineGibbs
 from pacbayes_pymc.online.gradient import OnlineGradientDescent
 from pacbayes_pymc.online.learner import OnlineLearner
+from pacbayes_pymc.online.to_river import to_river
 
-__all__ = ["OnlineDisintegrated", "OnlineGibbs", "OnlineGradientDescent", "OnlineLearner"]
+__all__ = [
+    "OnlineDisintegrated",
+    "OnlineGibbs",
+    "OnlineGradientDescent",
+    "OnlineLearner",
+    "to_river",
+]

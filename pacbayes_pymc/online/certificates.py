@@ -99,7 +99,7 @@ class Audit:
             "later ones"
         )
         if self._left_out:
-            fixed += f" (the first {self._left_out} rows set the loss's scale, and are left out)"
+            fixed += f" (the first {self._left_out} rows set the scales, and are left out)"
         found = [fixed, "no row was skipped because of its response, such as a refused one"]
         entries = self.progress.memory.entries
         if entries > 1:

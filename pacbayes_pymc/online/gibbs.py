@@ -1,6 +1,8 @@
 """The Gibbs update on a cloud of particles (the method OPB)."""
 
+import copy
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -9,21 +11,26 @@ import pandas as pd
 from pacbayes_pymc.averaging.export import dataset
 from pacbayes_pymc.averaging.options import ClassWeights, Options
 from pacbayes_pymc.averaging.rates import natural_rate
-from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.averaging.scale import suitable_loss
+from pacbayes_pymc.classes import Subsets, specifications
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import RandomSeed
+from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise, resample
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.clouds import Renewal
-from pacbayes_pymc.online.filtering import ParticleFilter
+from pacbayes_pymc.online.filtering import EXACT_ROWS, ParticleFilter
+from pacbayes_pymc.online.first_rows import FirstRows, Unread, columns_of
 from pacbayes_pymc.online.learner import OnlineLearner
+from pacbayes_pymc.online.ledger import Ledger
 from pacbayes_pymc.online.progress import Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses
-from pacbayes_pymc.online.streamed import Streamed
+from pacbayes_pymc.online.streamed import Streamed, require_row
+from pacbayes_pymc.online.waiting import MOST_WAITING, Range, flat
 
 # Fewer particles give no covariance to speak of.
 _FEWEST_PARTICLES = 20
@@ -36,13 +43,13 @@ _LEAST_WEIGHT = 1e-300
 
 
 class OnlineGibbs(OnlineLearner):
-    """Reweights particles by each row, over one or several PyMC classes.
+    """Reweights particles by each row, over one or several classes.
 
     Parameters
     ----------
     classes
-        PyMC classes, with their predictors in `pm.Data` containers. The rows that they hold are
-        not learned from.
+        PyMC classes, with their predictors in `pm.Data` containers, or formulas. The rows that a
+        model holds are not learned from. A formula keeps all its terms, with normal priors.
     temper, loss, prior, class_weights, delta, random_seed
         As in `fit`.
     learning_rate
@@ -58,11 +65,16 @@ class OnlineGibbs(OnlineLearner):
         ``"betting"`` is the tightest, and for a 0-1 loss equals ``"catoni"``. ``"hoeffding"`` is
         additive, and ``"slides"`` has the published constants.
     burn_in
-        The rows that set an automatic loss scale. The certificates leave them out, and they are
-        learned from by the likelihood.
+        The rows that set an automatic loss scale, and a formula's levels and units. The
+        certificates leave them out. Under an automatic scale they are learned by the likelihood.
     """
 
-    _streamed: Streamed
+    # Until a formula has its first rows, there are only those, and no particles.
+    _first_rows: FirstRows | None = None
+    _filter: ParticleFilter
+    _learned: Progress
+    _waiting: tuple[np.ndarray, ...] = ()
+    _range: Range | None = None
 
     def __init__(
         self,
@@ -90,47 +102,153 @@ class OnlineGibbs(OnlineLearner):
             bound, delta, burn_in, random_seed, forgetting=forgetting, particles=particles, **own
         )
         options = Options.of(prior=prior, **own)
-        plain = specifications(classes)
+        if isinstance(classes, str) and (labels is not None or (loss and loss._for_labels)):
+            classes = Subsets(classes, family="binomial")
+        self._named, weights = options.with_prior(specifications(classes))
         rate = natural_rate(options.from_loss)
         if options.rate != "auto":
             rate = check_number("learning_rate", options.rate, 0)
-        forgetting = check_number("forgetting", forgetting, 0, _MOST_FORGETTING, closed=True)
-        named, weights = options.with_prior(plain)
         self._prior = prior
-        self._streamed = Streamed(named)
-        size = check_count("particles", particles, _FEWEST_PARTICLES, most=_MOST_PARTICLES)
-        renewals = []
-        for member in self._streamed.classes:
-            first = member.stream.prior_draws(size, self._seed.rng("first", member.name))
-            renewals.append(Renewal(member, first, rivals=len(named) > 1))
-        loss = self._streamed.checked_loss(loss)
+        self._size = check_count("particles", particles, _FEWEST_PARTICLES, most=_MOST_PARTICLES)
         self._filter = ParticleFilter(
-            renewals,
+            [],
             log_priors=np.log(np.maximum(weights, _LEAST_WEIGHT)),
             from_loss=options.from_loss,
             rate=rate,
-            forgetting=forgetting,
-            switch=self._burn_in if options.from_loss and loss._needs_scale else None,
+            forgetting=check_number("forgetting", forgetting, 0, _MOST_FORGETTING, closed=True),
+            switch=None,
             seed=self._seed,
         )
-        self._begin(self._filter.first_state(), loss, self._streamed.label_count, labels)
+        formulas = [own for own in self._named.values() if own._needs_examples()]
+        if not formulas:
+            self._make_particles(None, loss, labels)
+            return
+        self._first_rows = FirstRows(formulas[0], [own._response_names()[0] for own in formulas])
+        has_labels = _has_labels(formulas[0])
+        self._begin({}, suitable_loss(loss, has_labels), 2 if has_labels else None, labels)
+
+    def _make_particles(
+        self, examples: Table | None, loss: Loss | None, labels: Sequence[Any] | None
+    ) -> None:
+        streamed = self._streamed = Streamed(self._named, examples)
+        renewals = []
+        for member in streamed.classes:
+            first = member.stream.prior_draws(self._size, self._seed.rng("first", member.name))
+            renewals.append(Renewal(member, first, rivals=len(self._named) > 1))
+        loss = streamed.checked_loss(loss)
+        switch = self._burn_in if self._filter.from_loss and loss._needs_scale else None
+        self._filter = replace(self._filter, renewals=renewals, switch=switch)
+        self._begin(self._filter.first_state(), loss, streamed.label_count, labels)
+
+    @property
+    def _classes(self) -> Streamed:
+        if self._streamed is None:
+            raise PacBayesError(
+                f"A formula has no particles before its first {self._burn_in} rows. Learn more, "
+                "or lower `burn_in`."
+            )
+        return self._streamed
+
+    def _catch_up(self) -> None:
+        assert self._range is not None
+        dtype = float if self._labels is None else np.int64
+        rows = self._range.rows(self._waiting, self._learned.seen, dtype)
+        self._waiting = ()  # whatever happens, so that no row can block the learner
+        self._learned = self._after(self._learned, rows)
+
+    @property
+    def _progress(self) -> Progress:
+        if self._waiting:
+            self._catch_up()
+        return self._learned
+
+    @_progress.setter
+    def _progress(self, progress: Progress) -> None:
+        self._learned = progress
+        self._waiting = ()
 
     def _read(self, x: Any, single: bool) -> Rows:
-        return self._streamed.read(x, single)
+        if self._streamed is not None:
+            return self._streamed.read(x, single)
+        if single:
+            require_row(x)
+        return Unread.of(x, single)
 
     def _predict(self, rows: Rows) -> np.ndarray:
+        if isinstance(rows, Unread):
+            assert self._first_rows is not None
+            return self._first_rows.predict(rows.table, 0.0 if self._labels is None else 0.5)
         return self._filter.predict(self._progress, rows)
+
+    def _learn(self, predictors: Rows, y: Any) -> None:
+        if isinstance(predictors, Unread):
+            twin = copy.copy(self)  # so that a failure leaves this learner as it was
+            twin._hold(predictors.table, self._with_responses(predictors, y).y)
+            vars(self).update(vars(twin))
+        elif len(predictors) == 1 and self._classes.is_positive:
+            self._learn_or_wait(predictors, y)
+        else:
+            super()._learn(predictors, y)
+
+    def _learn_or_wait(self, row: Rows, y: Any) -> None:
+        # A float within the range needs no other check.
+        is_plain = isinstance(y, float) and self._labels is None and not self._classes.discrete
+        value = y if is_plain else self._checked(y)[0]
+        may_wait = self._learned.seen >= max(EXACT_ROWS, self._burn_in)
+        if may_wait and self._range and self._range.holds(values := flat(row.inputs, value)):
+            self._waiting = (*self._waiting, values)
+            if len(self._waiting) == MOST_WAITING:
+                self._catch_up()
+            return
+        self._progress = self._after(self._progress, Rows(row.inputs, self._checked(y), row.index))
+        self._range = Range.with_row(self._range, row.inputs, value)
+
+    def _checked(self, y: Any) -> np.ndarray:
+        responses = self._responses.read(y, 1, self._learned.loss)
+        self._classes.check_responses(responses)
+        return responses
+
+    def _hold(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        """Keep a formula's first rows. Once they are complete, learn them and the rest."""
+        assert self._first_rows is not None
+        room = self._burn_in - self.rows_seen
+        first = self._first_rows = self._first_rows.with_rows(x[:room], y[:room])
+        self._progress = replace(self._start, seen=len(first.y))
+        if len(first.y) < self._burn_in:
+            return
+        self._make_particles(first.table(), self.loss, self._responses.names)
+        learned = self._after(self._start, self._numbered(first.x, first.y.astype(y.dtype)))
+        self._progress = replace(learned, ledger=Ledger())  # the priors have seen these rows
+        if len(y) > room:
+            self._progress = self._after(self._progress, self._numbered(x[room:], y[room:]))
+
+    def _numbered(self, x: pd.DataFrame, y: np.ndarray) -> Rows:
+        return Rows(self._classes.read(columns_of(x), single=False).inputs, y, x.index)
+
+    def _make_room(self, names: Sequence[Any]) -> None:
+        first = self._first_rows
+        if first is not None and self._streamed is None and len(first.y):
+            x = first.x.reindex(columns=list(dict.fromkeys([*first.x, *names])), fill_value=0.0)
+            self._first_rows = replace(first, x=x)
+
+    def _fresh(self) -> Self:
+        twin = super()._fresh()
+        if twin._first_rows is not None:
+            twin._first_rows = FirstRows(twin._first_rows.formula, twin._first_rows.responses)
+            twin._streamed = None
+        twin._range = None
+        return twin
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
         block = self._filter.block(progress.seen, rows)
-        self._streamed.check_responses(block.y)
+        self._classes.check_responses(block.y)
         return self._filter.advance(progress, block)
 
     @property
     def weights(self) -> pd.Series:
         """How much each class counts now."""
+        names = [member.name for member in self._classes.classes]
         weights = normalise(log_sum(self._progress.state["log_weights"], axis=1))
-        names = [member.name for member in self._streamed.classes]
         return pd.Series(weights, pd.Index(names, name="class"), name="weight")
 
     def _equally_weighted(self) -> list[np.ndarray]:
@@ -142,7 +260,7 @@ class OnlineGibbs(OnlineLearner):
     @property
     def traces(self) -> dict[str, Any]:
         """Each class's current posterior as ArviZ data, in one chain."""
-        pairs = zip(self._streamed.classes, self._equally_weighted(), strict=True)
+        pairs = zip(self._classes.classes, self._equally_weighted(), strict=True)
         return {own.name: _trace(own.bound.variables(theta, by_row=False)) for own, theta in pairs}
 
     @property
@@ -163,7 +281,12 @@ class OnlineGibbs(OnlineLearner):
 
     def _extras(self) -> dict[str, Any]:
         prior = self._prior and self._prior._to_record()
-        return {"layout": self._streamed.layout(), "prior": prior}
+        first = self._first_rows
+        return {
+            "layout": self._streamed and self._streamed.layout(),
+            "prior": prior,
+            "first_rows": first and {"x": columns_of(first.x), "y": first.y},
+        }
 
     @classmethod
     def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:
@@ -173,11 +296,21 @@ class OnlineGibbs(OnlineLearner):
             )
         prior = extras["prior"] and MixturePrior._from_record(extras["prior"])
         learner = cls(classes, prior=prior, **arguments)
-        if learner._streamed.layout() != extras["layout"]:
+        held = extras.get("first_rows")
+        if held and len(held["y"]) and learner._first_rows:
+            first = learner._first_rows.with_rows(Unread.of(held["x"], False).table, held["y"])
+            learner._first_rows = first
+            if extras["layout"]:
+                learner._make_particles(first.table(), learner.loss, arguments["labels"])
+        if learner._extras()["layout"] != extras["layout"]:
             raise PacBayesError(
                 "These are not the saved learner's classes: their parameters differ."
             )
         return learner
+
+
+def _has_labels(formula: Specification) -> bool:
+    return isinstance(formula, Subsets) and formula.family == "binomial" and formula.trials is None
 
 
 def _trace(variables: Variables) -> Any:

@@ -111,8 +111,9 @@ class OnlineLearner(ABC):
         return self._progress
 
     def _learn(self, predictors: Rows, y: Any) -> None:
-        progress = self._before(predictors)
-        rows = self._with_responses(predictors, y)
+        self._progress = self._after(self._before(predictors), self._with_responses(predictors, y))
+
+    def _after(self, progress: Progress, rows: Rows) -> Progress:
         done = 0
         with np.errstate(all="ignore"):
             while done < len(rows):
@@ -123,7 +124,7 @@ class OnlineLearner(ABC):
                 taken = len(steps.predictions)
                 progress = progress.after(state, steps, block.y[:taken], self._burn_in)
                 done += taken
-        self._progress = progress.remembering(progress.memory.after(rows, self._known_to_prior))
+        return progress.remembering(progress.memory.after(rows, self._known_to_prior))
 
     def _known_to_prior(self, rows: Rows, level: float) -> int:
         return self._streamed.known_to_prior(rows, level) if self._streamed else 0
@@ -165,9 +166,7 @@ class OnlineLearner(ABC):
         The rows are replayed from the learner's first state, so for the rows that it saw this is
         its own regret. The best hypotheses are found by search: true regrets can only be higher.
         """
-        replay = copy.copy(self)
-        replay._progress = self._start
-        return replay._regret_from_start(X, y)
+        return self._fresh()._regret_from_start(X, y)
 
     def _regret_from_start(self, X: Any, y: Any) -> pd.Series:
         self.learn_many(X, y)
@@ -201,6 +200,15 @@ class OnlineLearner(ABC):
         twin = object.__new__(type(self))
         vars(twin).update(vars(self))
         return twin
+
+    def _fresh(self) -> Self:
+        """Return a twin that has seen no row."""
+        twin = copy.copy(self)
+        twin._progress = twin._start
+        return twin
+
+    def _make_room(self, names: Sequence[Any]) -> None:  # noqa: B027
+        """Take in features that have been 0 so far, if the learner still can."""
 
     def _extras(self) -> dict[str, Any]:
         """Return further things to save, which `_rebuilt` gets back."""

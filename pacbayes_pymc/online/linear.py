@@ -8,11 +8,14 @@ from pacbayes_pymc.core.compiling import compiled, lean
 
 SQUARED, ABSOLUTE, LOGISTIC, HINGE = range(4)
 # The rows of `scales`. It has a column for each feature, and the response's in the intercept's
-# place. A column's UNIT is 0 until it proves too large; from then on steps and noise are those
-# of (feature − MEAN)/UNIT. Only past rows enter, as the training bound's prior requires.
+# place. A column's UNIT is 0 until it proves too large or too small; from then on steps and noise
+# are those of (feature − MEAN)/UNIT. Only past rows enter, as the training bound's prior requires.
 MEAN, SQUARES, UNIT = range(3)
 # A feature that has been constant so far keeps this share of its size as its unit.
 _LEAST_UNIT = 1e-3
+# A feature whose spread is below this, after so many rows, would be learned too slowly.
+_SMALL_SPREAD = 0.1
+_ROWS_TO_TELL = 10
 # A row that raises a unit by this factor shows that the slope was learned in too small a one.
 _JUMP = 2.0
 # The response is only slow to follow when it is large, so it may be this many times larger.
@@ -97,12 +100,14 @@ def _stride(kind: int, scales: np.ndarray) -> float:
 
 @lean
 def _observe(scales: np.ndarray, j: int, value: float, count: int, limit: float) -> None:
-    """Add the `count`-th value to a column, which has a unit once its size has passed `limit`."""
+    """Add the `count`-th value to a column, which has a unit once it is small or past `limit`."""
     gap = value - scales[MEAN, j]
     scales[MEAN, j] += gap / count
     scales[SQUARES, j] += gap * (value - scales[MEAN, j])
     variance = scales[SQUARES, j] / count
-    if scales[UNIT, j] or scales[MEAN, j] ** 2 + variance > limit**2:
+    is_small = j > 0 and count >= _ROWS_TO_TELL and 0 < variance < _SMALL_SPREAD**2
+    is_large = scales[MEAN, j] ** 2 + variance > limit**2
+    if scales[UNIT, j] or is_large or (is_small and limit < np.inf):
         # A few rows may understate the spread.
         least = abs(scales[MEAN, j]) * max(1 / count**2, _LEAST_UNIT)
         scales[UNIT, j] = max(math.sqrt(variance), least)
@@ -126,7 +131,12 @@ def _rescale(
         unit = scales[UNIT, j]
         centre = scales[MEAN, j] if unit else 0.0
         _observe(scales, j, row[j], count, limit)
-        if scales[UNIT, j] > _JUMP * unit:
+        if not unit and 0 < scales[UNIT, j] < _SMALL_SPREAD and count >= _ROWS_TO_TELL:
+            # So far the feature has only served as a second intercept.
+            w[0] += w[j] * scales[MEAN, j]
+            w[j] = 0.0
+            changed = True
+        elif scales[UNIT, j] > _JUMP * unit:
             # Take back the move, which was in the wrong unit, and carry the slope to the new one.
             slope = w[j] - move[j] / (unit or 1.0)
             slope *= min(1.0, (unit or limit) / scales[UNIT, j])
@@ -160,6 +170,8 @@ def descend(
         step = steps[i] * _stride(kind, scales)
         if kind == SQUARED:  # a longer step would overshoot the row, and could diverge
             step = min(step, 1 / _dot(row, row))
+        elif _stride(kind, scales) > 1:  # so would one in a unit that a few rows overstate
+            step = min(step, abs(scores[i] - y[i]) / _dot(row, row))
         step *= _slope(kind, scores[i], y[i])
         for j in range(len(w)):
             move[j] = -step * row[j]

@@ -1,7 +1,7 @@
 """What the learners of a linear predictor share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -77,6 +77,22 @@ class LinearLearner(OnlineLearner):
             return progress
         first = {"names": rows.names, "w": np.zeros(1 + len(rows.names))}
         return Progress(progress.state | first, progress.loss)
+
+    def _make_room(self, names: Sequence[Any]) -> None:
+        """A coefficient that no row has moved is 0, so the bounds are as if it had been there."""
+        progress = self._progress
+        state = dict(progress.state)
+        if state["names"] is None or not (new := [x for x in names if x not in state["names"]]):
+            return
+
+        def wider(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, np.zeros((*values.shape[:-1], len(new)))], axis=-1)
+
+        state |= {key: wider(state[key]) for key in ("w", "h", "scales") if key in state}
+        state["names"] = [*state["names"], *new]
+        memory = progress.memory
+        waiting = (Rows({"x": wider(own.inputs["x"])}, own.y, own.index) for own in memory.waiting)
+        self._progress = replace(progress, state=state, memory=replace(memory, waiting=(*waiting,)))
 
     @staticmethod
     def _scales(state: State) -> np.ndarray:

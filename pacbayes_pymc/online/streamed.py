@@ -1,13 +1,13 @@
 """Classes as a stream reads them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
@@ -44,6 +44,7 @@ class StreamedClass:
     prefix: str
     bound: BoundClass
     stream: Stream
+    translate: Callable[[Any, bool], Any] | None
 
     def own(self, rows: Rows) -> Rows:
         """Return the rows as this class reads them."""
@@ -70,22 +71,29 @@ class StreamedClass:
 class Streamed:
     """The rows that a class holds are mere examples, which give its inputs their shapes."""
 
-    def __init__(self, named: Mapping[str, Specification]) -> None:
+    def __init__(self, named: Mapping[str, Specification], examples: Table | None = None) -> None:
         self.classes: list[StreamedClass] = []
         alone = []
         for place, (name, specification) in enumerate(named.items()):
-            alone.append(_on_examples(name, specification))
+            with naming(name):
+                if specification._needs_examples() and examples is None:
+                    raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
+                form = specification._for_streams(examples)
+            alone.append(bind({name: form.specification}, None, np.ones(1), _NO_SAMPLING))
             bound = alone[-1].first
             assert bound.stream is not None
             with naming(name):
                 bound.stream.check()
-            self.classes.append(StreamedClass(name, f"{place} ", bound, bound.stream))
+            self.classes.append(
+                StreamedClass(name, f"{place} ", bound, bound.stream, form.translate)
+            )
         counts = {len(own.outcome.labels or ()) for own in alone}
         if len(counts) > 1:
             raise PacBayesError("The classes have different kinds of response.")
         self.label_count = counts.pop() or None
         self._example = alone[0]
-        self._discrete = self._example.outcome.discrete
+        self.discrete = self._example.outcome.discrete
+        self.is_positive = all(own.stream.is_positive for own in self.classes)
         self._shaping = [own.bound.earlier_rows() for own in self.classes]
 
     def checked_loss(self, loss: Loss | None) -> Loss:
@@ -115,9 +123,10 @@ class Streamed:
         inputs: dict[str, np.ndarray] = {}
         index = ONE_ROW
         for own in self.classes:
-            found = own.stream.read_one(x) if single else None
+            given = own.translate(x, single) if own.translate else x
+            found = own.stream.read_one(given) if single else None
             if found is None:
-                table = _table_of_row(x) if single else Table(x)
+                table = Table.of_row(given) if single else Table(given)
                 rows = own.bound.predictor.read(table, response=False)
                 found = rows.inputs
                 index = rows.index
@@ -126,7 +135,7 @@ class Streamed:
 
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""
-        if self._discrete and (y != np.round(y)).any():
+        if self.discrete and (y != np.round(y)).any():
             raise PacBayesError(
                 "The likelihood is for whole numbers, but the response is a fraction."
             )
@@ -134,14 +143,3 @@ class Streamed:
     def layout(self) -> list[Any]:
         """Describe the classes, so that a file can recognise them."""
         return [(own.name, own.stream.labels.tolist()) for own in self.classes]
-
-
-def _on_examples(name: str, specification: Specification) -> Ensemble:
-    with naming(name):
-        streamed = specification._for_streams()
-    return bind({name: streamed}, None, np.ones(1), _NO_SAMPLING)
-
-
-def _table_of_row(row: Any) -> Table:
-    """A row without values gets a column, so that the table still has one row."""
-    return Table({name: [value] for name, value in row.items()} or {"": [0]})

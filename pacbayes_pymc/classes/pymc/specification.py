@@ -70,8 +70,8 @@ class ModelClass(Specification):
     def _with_first_conventions(self) -> Specification:
         return _FirstConventions(self.model, self.prediction, self.inputs)
 
-    def _for_streams(self) -> Specification:
-        return self
+    def _needs_examples(self, so_far: Table | None = None) -> bool:
+        return False
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:

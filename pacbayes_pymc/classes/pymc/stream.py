@@ -10,6 +10,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.means import kind_of
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream
@@ -17,6 +18,9 @@ from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+
+# Likelihoods whose support does not move with their parameters.
+_POSITIVE = ("Normal", "StudentT", "Laplace", "Bernoulli", "Poisson", "NegativeBinomial", "Gamma")
 
 
 class PymcStream(Stream):
@@ -37,6 +41,8 @@ class PymcStream(Stream):
         self.discrete = parameters.discrete
         constrained = parameters.potential is not None or bool(parameters.graphs.restricted)
         self.is_normalised = binding.structure.is_normalised and not constrained
+        distribution = binding.structure.distribution
+        self.is_positive = distribution is not None and kind_of(distribution) in _POSITIVE
 
     def check(self) -> None:
         binding = self._binding

@@ -13,7 +13,7 @@ import pymc as pm
 
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification, StreamForm
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -122,6 +122,18 @@ class Subsets(SubsetsOptions, Specification):
         from pacbayes_pymc.classes.subsets.history.values import values_under
 
         return PriorValues(values_under(self, prior, size, rng), {})
+
+    def _needs_examples(self, so_far: Table | None = None) -> bool:
+        from pacbayes_pymc.classes.subsets.streaming import check_streamable
+
+        check_streamable(self, so_far)
+        return True
+
+    def _for_streams(self, examples: Table | None) -> StreamForm:
+        from pacbayes_pymc.classes.subsets.streaming import form_for
+
+        assert examples is not None
+        return form_for(self, examples)
 
     def _for_partial_data(self) -> Specification:
         return _AmongTasks(self, ClassPrior())

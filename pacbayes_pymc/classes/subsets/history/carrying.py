@@ -14,6 +14,7 @@ from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
 from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.errors import PacBayesError
 
 
 class SubsetsHistory(History):
@@ -23,16 +24,19 @@ class SubsetsHistory(History):
         self._predictor = predictor
         self._options = engine.options
         self._design = engine.design
+        self._solver = engine.solver
         self._listed = engine.solver.prior.listed
 
     def summarise(self, posterior: Posterior) -> TaskSummary:
         assert posterior.terms is not None
         inclusion = posterior.terms.inclusion()["probability"].to_numpy()
-        return summary_of(self._design, posterior.draws.theta, inclusion)
+        return summary_of(self._solver, self._design, posterior.draws.theta, inclusion)
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
     ) -> Recalled:
+        if not prior.has_sizes:
+            raise PacBayesError("This prior carries only subsets. See prior.summary().")
         design = self._design
         summary = summary_for(prior, component, without)
         chances = chances_of(summary, self._options, design)

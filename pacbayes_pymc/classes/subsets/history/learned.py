@@ -26,6 +26,9 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 # With more parts, a preview first drops those too light for any draw to come from them.
 _MOST_UNSCREENED = 8
 _LIGHTEST_PART = 1e-7
+# The more tasks have shown the sizes' spread, the less likely a new one is to lie beyond it: about
+# as likely as it is to be the highest or the lowest.
+_DOUBTFUL_TASKS = 2
 # Enough to rank rates, and no more than a part's preview has.
 _PREVIEW_DRAWS = 300
 
@@ -77,12 +80,16 @@ class LearnedEngine(SubsetsEngine):
 
     @cached_property
     def _parts(self) -> list[Part]:
-        """Half of the population keeps only which terms mattered, and none of their sizes."""
+        """Part of the population keeps only which terms mattered, and none of their sizes."""
+        pattern = min(0.5, _DOUBTFUL_TASKS / (1 + len(self._prior.summaries)))
         parts = []
         for component, weight in self._prior.weights.items():
-            halves = (False, True) if component == POPULATION else (False,)
+            shares = (
+                {False: 1 - pattern, True: pattern} if component == POPULATION else {False: 1.0}
+            )
+            shares = shares if self._prior.has_sizes else {True: 1.0}
             if weight > 0:
-                parts += [self._part(component, weight / len(halves), half) for half in halves]
+                parts += [self._part(component, weight * own, only) for only, own in shares.items()]
         return parts
 
     def _rough(self, tempering: Tempering) -> Mixed:

@@ -6,6 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError
 
@@ -13,7 +14,7 @@ from pacbayes_pymc.errors import PacBayesError
 _ENOUGH_DRAWS = 15
 # A normal's mean, and one sd either side. Tiny tasks' tails are too wild for moments.
 _ONE_SD_QUANTILES = (0.16, 0.5, 0.84)
-# With two rows a column and so many more, least squares' standard errors can be trusted.
+# With two rows a column and so many more, an estimate's standard errors can be trusted.
 _SPARE_ROWS = 5
 
 
@@ -22,7 +23,9 @@ def kind_of(family: str) -> str:
     return f"{family} formula"
 
 
-def summary_of(design: DesignMatrix, theta: np.ndarray, inclusion: np.ndarray) -> TaskSummary:
+def summary_of(
+    solver: Solver, design: DesignMatrix, theta: np.ndarray, inclusion: np.ndarray
+) -> TaskSummary:
     """Summarise draws in raw units. A column that was constant taught nothing, and is left out.
 
     The `level` is the linear predictor at the columns' means, where it is nearly uncorrelated with
@@ -50,7 +53,7 @@ def summary_of(design: DesignMatrix, theta: np.ndarray, inclusion: np.ndarray) -
             design.names[j]: design.terms[t]
             for j, t in zip(design.order, design.owners, strict=True)
         },
-        "estimates": _estimates(design) if design.family.closed_form and columns else {},
+        "estimates": _estimates(solver, design) if columns else {},
         "level": (float(middle), float((high - low) ** 2 / 4)),
         "noise": (float(noise.mean()), float(noise.var())),
     }
@@ -65,22 +68,26 @@ def levels_of(prior: ClassPrior) -> dict[Any, list[Any]]:
     return levels
 
 
-def _estimates(design: DesignMatrix) -> dict[str, tuple[float, float]]:
-    """Return least-squares slopes with their variances, if there are rows enough."""
+def _estimates(solver: Solver, design: DesignMatrix) -> dict[str, tuple[float, float]]:
+    """Return maximum-likelihood slopes with their variances, if there are rows enough."""
     x = design.rows.inputs["x"][:, design.varies]
+    n, p = x.shape
+    if n < 2 * p + _SPARE_ROWS or np.linalg.matrix_rank(x.T @ x) < p:
+        return {}
+    if design.family.closed_form:
+        slopes, variances = _least_squares(x, design)
+    else:
+        slopes, variances = (own[1:][design.varies] for own in solver.estimates())
+    spreads = design.spreads[design.varies]
+    names = [design.names[j] for j in design.order[design.varies]]
+    return dict(zip(names, zip(slopes / spreads, variances / spreads**2, strict=True), strict=True))
+
+
+def _least_squares(x: np.ndarray, design: DesignMatrix) -> tuple[np.ndarray, np.ndarray]:
     cases = design.cases
     roots = np.sqrt(np.ones(len(x)) * or_one(cases.weights))
     x = x * roots[:, None]
     y = (cases.net - design.family.level(cases)) * roots
-    n, p = x.shape
-    if n < 2 * p + _SPARE_ROWS:
-        return {}
-    gram = x.T @ x
-    if np.linalg.matrix_rank(gram) < p:
-        return {}
-    inverse = np.linalg.inv(gram)
-    spreads = design.spreads[design.varies]
+    inverse = np.linalg.inv(x.T @ x)
     slopes = inverse @ (x.T @ y)
-    variances = np.diag(inverse) * np.square(y - x @ slopes).sum() / (n - p - 1)
-    names = [design.names[j] for j in design.order[design.varies]]
-    return dict(zip(names, zip(slopes / spreads, variances / spreads**2, strict=True), strict=True))
+    return slopes, np.diag(inverse) * np.square(y - x @ slopes).sum() / (len(x) - len(slopes) - 1)

@@ -15,7 +15,7 @@ from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 def values_under(
     options: SubsetsOptions, prior: ClassPrior, size: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """A slope is 0 in the draws of a task that says nothing of it."""
+    """A slope is 0 in the draws of a task that says nothing of it. Without sizes, give the terms."""
     counts = prior.learned_counts(size, rng)
     if not counts:
         return {}
@@ -24,8 +24,9 @@ def values_under(
     parts = [
         _drawn(summary_for(prior, name), terms, noise_name, n, rng) for name, n in counts.items()
     ]
-    table = pd.concat(parts).fillna(0.0)
-    return {name: table[name].to_numpy() for name in table}
+    table = pd.concat(parts).astype(float).fillna(0.0)
+    names = [name for name in table if name.startswith("included[") != prior.has_sizes]
+    return {name: table[name].to_numpy() for name in names}
 
 
 def _drawn(
@@ -47,4 +48,4 @@ def _drawn(
         found[f"beta[{name}]"] = slopes
     if noise_name:
         found[noise_name] = np.exp(normal(*summary["noise"]))
-    return pd.DataFrame(found)
+    return pd.DataFrame(found | {f"included[{term}]": own for term, own in present.items()})

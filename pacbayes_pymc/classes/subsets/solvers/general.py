@@ -144,17 +144,21 @@ class General:
         surrogate = surrogate_near(betas, model, self.family, self.loss, self.cases)
         return replace(self, model=model._replace(surrogate=surrogate))
 
-    def from_scratch(self) -> "General":
-        """Fit a likelihood's stand-in at the ridge fit of all columns."""
+    def ridge_fit(self, width: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mode with all columns and its precision, under a prior `width` times wider."""
         model = self.model
         noise = model.noise
         beta = np.append(model.centre, noise.centre)
-        precisions = np.append(np.diag(model.precision), (noise.spread or 1.0) ** -2)
+        precisions = np.append(np.diag(model.precision) / width**2, (noise.spread or 1.0) ** -2)
         p = len(model.centre)
         prior = np.array([beta, precisions])
         squares = np.ones((2, p, p))
         newton.find_mode(model.design, model.energy.rows, np.arange(p), beta, prior, squares)
-        return self.tuned(beta[None])
+        return beta, squares[0] + np.diag(precisions[:-1])
+
+    def from_scratch(self) -> "General":
+        """Fit a likelihood's stand-in at the ridge fit of all columns."""
+        return self.tuned(self.ridge_fit()[0][None])
 
     def may_separate(self) -> bool:
         """False if all columns together leave a label wrong, however steep their slopes."""

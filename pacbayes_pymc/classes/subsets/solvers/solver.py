@@ -53,6 +53,8 @@ _MOST_LAPLACE_TERMS = 16
 # Where so few columns separate the labels, their slopes keep the prior's heavy tails, which no
 # normal follows. More columns tell the prior's scale.
 _FEW_COLUMNS = 50
+# A slope with this prior sd is hardly shrunk, and is finite even where labels are separated.
+_FAINT_WIDTH = 3.0
 # Under this g, for each case, a g-prior is as good as flat.
 _FLAT_G = 1e4
 
@@ -239,6 +241,11 @@ class Solver:
         if type(statistics.family) is not Binomial:
             return False
         return self._walker(Tempering(1.0), Independent()).may_separate()
+
+    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Without a closed form: all coefficients under a faint prior, and their variances."""
+        beta, precision = self._walker(Tempering(1.0), Independent()).ridge_fit(_FAINT_WIDTH)
+        return beta[:-1], np.diag(np.linalg.inv(precision))
 
     def _maximise(self, slab: Criterion, tempering: Tempering, sampling: Sampling) -> Solution:
         family = self.statistics.family

@@ -1,0 +1,94 @@
+"""The first rows of a stream, which show a formula its columns, levels and units."""
+
+import math
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import bind
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import Specification
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import PacBayesError
+
+# Predictions come from a fit to these rows, which is renewed whenever they have grown by a quarter.
+_GROWTH = 1.25
+_SAMPLING = Sampling(100, 1, Seed(0))
+
+
+@dataclass(frozen=True, eq=False)
+class Unread(Rows):
+    """Rows that no class can read yet."""
+
+    table: pd.DataFrame = field(default_factory=pd.DataFrame)
+
+    @classmethod
+    def of(cls, x: Any, single: bool) -> "Unread":
+        """Copy one row, or many. A matrix becomes a column of its rows."""
+        table = Table.of_row(x) if single else Table(x)
+        columns = {name: table.column(name) for name in table.names}
+        lengths = Table({name: np.zeros(len(own)) for name, own in columns.items()})
+        index = pd.RangeIndex(len(lengths.require(columns)))
+        vectors = {
+            name: table.vector(name).set_axis(index) if np.ndim(own) == 1 else list(np.array(own))
+            for name, own in columns.items()
+        }
+        return cls({}, None, index, table=pd.DataFrame(vectors, index, copy=True))
+
+
+def columns_of(table: pd.DataFrame) -> dict[Any, Any]:
+    """Undo the packing of matrices."""
+    return {
+        name: np.stack(own.tolist()) if len(own) and np.ndim(own.iloc[0]) else own
+        for name, own in table.items()
+    }
+
+
+@dataclass(frozen=True, eq=False)
+class FirstRows:
+    """The predictors and responses so far. `formula` is the class that predicts meanwhile."""
+
+    formula: Specification
+    responses: Sequence[Any]
+    x: pd.DataFrame = field(default_factory=pd.DataFrame)
+    y: np.ndarray = field(default_factory=lambda: np.zeros(0))
+    fit: Average | None = None
+
+    def with_rows(self, x: pd.DataFrame, y: np.ndarray) -> "FirstRows":
+        """Return them with more, once the formula is known to read those."""
+        x = pd.concat([self.x, x], ignore_index=True) if len(self.y) else x
+        more = replace(self, x=x, y=np.append(self.y, y))
+        self.formula._needs_examples(more.table())
+        count = _fitted_count(len(more.y))
+        if count == _fitted_count(len(self.y)):
+            return more
+        with suppress(PacBayesError):  # so few rows may have no spread
+            named = {"model": self.formula._for_partial_data()}
+            ensemble = bind(named, more.columns(slice(count)), np.ones(1), _SAMPLING)
+            more = replace(more, fit=preview(ensemble, Tempering(1.0)))
+        return more
+
+    def columns(self, which: slice = slice(None)) -> dict[Any, Any]:
+        """Return some, with the response under each name that a formula has for it."""
+        return columns_of(self.x[which]) | dict.fromkeys(self.responses, self.y[which])
+
+    def table(self) -> Table:
+        """Return all in that form."""
+        return Table(self.columns())
+
+    def predict(self, x: pd.DataFrame, guess: float) -> np.ndarray:
+        """Predict by the fit. Without one, or for a level that it lacks, by the mean or `guess`."""
+        if self.fit is not None:
+            with suppress(PacBayesError):
+                return self.fit.mean(self.fit.ensemble.read(columns_of(x), response=False))
+        return np.full(len(x), self.y.mean() if len(self.y) else guess)
+
+
+def _fitted_count(rows: int) -> int:
+    return rows and math.ceil(_GROWTH ** math.floor(math.log(rows, _GROWTH)))
