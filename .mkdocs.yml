@@ -3,6 +3,12 @@ theme: readthedocs
 strict: true
 nav:
   - Getting started: index.md
+  - pac-bayes.md
+  - Case studies:
+      - case-schools.md
+      - case-crime.md
+      - case-trial.md
+      - case-counts.md
   - Guides:
       - averaging.md
       - models.md

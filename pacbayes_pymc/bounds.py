@@ -21,7 +21,25 @@ _CATONI_RATES = 2.0 ** (np.arange(-20, 12) / 2)
 
 
 def kl_inverse(empirical_risk: float, budget: float) -> float:
-    """Return the largest p with kl(`empirical_risk` ‖ p) ≤ `budget`, rounded upwards."""
+    """Return the largest p with kl(`empirical_risk` ‖ p) ≤ `budget`, rounded upwards.
+
+    Parameters
+    ----------
+    empirical_risk
+        A mean loss, from 0 to 1.
+    budget
+        The divergence that is allowed, in nats.
+
+    Returns
+    -------
+    float
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.kl_inverse(0.1, 0.01), 3)
+    0.148
+    """
     risk = check_number("empirical_risk", empirical_risk, 0, 1, closed=True)
     if budget == math.inf:
         return 1.0
@@ -54,6 +72,23 @@ def kl(empirical_risk: float, kl: float, n: int, delta: float = 0.05) -> float:
         The number of rows.
     delta
         The probability with which the bound may fail.
+
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
+
+    References
+    ----------
+    Seeger (2002). PAC-Bayesian generalisation error bounds for Gaussian process classification.
+
+    Maurer (2004). A note on the PAC Bayesian theorem.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.kl(0.1, 5.0, 1000, 0.05), 3)
+    0.153
     """
     _check(empirical_risk, kl, n, delta)
     return kl_inverse(empirical_risk, (kl + math.log(2 * math.sqrt(n) / delta)) / n)
@@ -78,14 +113,20 @@ def betting(
         c, between 0 and 1, which must be chosen before the rows are seen. By default the stake is
         spread over many bets, which costs one to three nats.
 
-    Examples
-    --------
-    >>> round(betting([0.1] * 100, kl=0, n=100, bet=0.9), 5)
-    0.12984
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
 
     References
     ----------
-    Jang, Jun, Kuzborskij and Orabona (2023), Tighter PAC-Bayes bounds through coin-betting, COLT.
+    Jang, Jun, Kuzborskij and Orabona (2023). Tighter PAC-Bayes bounds through coin-betting.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.betting([0.1] * 100, kl=0, n=100, bet=0.9), 5)
+    0.12984
     """
     _check(0.0, kl, n, delta)
     nats = kl + math.log(1 / delta)
@@ -116,13 +157,51 @@ def _checked_losses(given: ArrayLike, n: int) -> np.ndarray:
 
 
 def mcallester(empirical_risk: float, kl: float, n: int, delta: float = 0.05) -> float:
-    """Return McAllester's bound, r + √((KL + ln(n/δ))/(2(n − 1))). It needs two rows."""
+    """Return McAllester's bound, r + √((KL + ln(n/δ))/(2(n − 1))). It needs two rows.
+
+    Parameters
+    ----------
+    empirical_risk, kl, n, delta
+        As in `kl`.
+
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
+
+    References
+    ----------
+    McAllester (1999). PAC-Bayesian model averaging.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.mcallester(0.1, 5.0, 1000, 0.05), 3)
+    0.186
+    """
     _check(empirical_risk, kl, n, delta, least_rows=2)
     return min(1.0, empirical_risk + math.sqrt((kl + math.log(n / delta)) / (2 * (n - 1))))
 
 
 def pinsker(empirical_risk: float, kl: float, n: int, delta: float = 0.05) -> float:
-    """Return the `kl` bound relaxed by Pinsker's inequality, r + √((KL + ln(2√n/δ))/(2n))."""
+    """Return the `kl` bound relaxed by Pinsker's inequality, r + √((KL + ln(2√n/δ))/(2n)).
+
+    Parameters
+    ----------
+    empirical_risk, kl, n, delta
+        As in `kl`.
+
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.pinsker(0.1, 5.0, 1000, 0.05), 3)
+    0.178
+    """
     _check(empirical_risk, kl, n, delta)
     return min(1.0, empirical_risk + math.sqrt((kl + math.log(2 * math.sqrt(n) / delta)) / (2 * n)))
 
@@ -134,6 +213,28 @@ def catoni(
 
     `rate` is λ, and must be chosen before the rows are seen. Without it the best of 32 fixed rates
     is taken, at the price of ln 32 added to the KL.
+
+    Parameters
+    ----------
+    empirical_risk, kl, n, delta
+        As in `kl`.
+    rate
+        λ.
+
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
+
+    References
+    ----------
+    Catoni (2007). PAC-Bayesian supervised classification.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.catoni(0.1, 5.0, 1000, 0.05), 3)
+    0.152
     """
     _check(empirical_risk, kl, n, delta)
     rates = _CATONI_RATES if rate is None else np.array([check_number("rate", rate, 0)])
@@ -142,7 +243,28 @@ def catoni(
 
 
 def holdout(empirical_risk: float, n: int, delta: float = 0.05) -> float:
-    """Return kl⁻¹(r, ln(1/δ)/n), for one predictor on `n` rows that it never saw."""
+    """Return kl⁻¹(r, ln(1/δ)/n), for one predictor on `n` rows that it never saw.
+
+    Parameters
+    ----------
+    empirical_risk, n, delta
+        As in `kl`.
+
+    Returns
+    -------
+    float
+        The bound on the risk, at most 1.
+
+    References
+    ----------
+    Langford (2005). Tutorial on practical prediction theory for classification.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> round(pb.bounds.holdout(0.1, 1000, 0.05), 3)
+    0.125
+    """
     _check(empirical_risk, 0.0, n, delta)
     return kl_inverse(empirical_risk, math.log(1 / delta) / n)
 

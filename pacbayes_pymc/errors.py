@@ -12,11 +12,39 @@ import numpy as np
 
 
 class PacBayesError(ValueError):
-    """Input that cannot be used. The message names the cause and the remedy."""
+    """Input that cannot be used. The message names the cause and the remedy.
+
+    Parameters
+    ----------
+    *args
+        The message.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> try:
+    ...     pb.fit("y ~ x", {"y": [1, 2, 3]})
+    ... except pb.PacBayesError as error:
+    ...     "lack 'x'" in str(error)
+    True
+    """
 
 
 class PacBayesWarning(UserWarning):
-    """A result that needs a second look. The message names the remedy."""
+    """A result that needs a second look. The message names the remedy.
+
+    Parameters
+    ----------
+    *args
+        The message.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> import warnings
+    >>> with warnings.catch_warnings():
+    ...     warnings.simplefilter("error", pb.PacBayesWarning)  # stop at the first one
+    """
 
 
 def warn(message: str, beyond: tuple[str, ...] = ()) -> None:

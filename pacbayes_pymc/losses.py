@@ -47,6 +47,12 @@ class Loss(ABC):
     ----------
     convex
         Whether the loss is convex in the prediction, so that a certificate covers the average.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> isinstance(pb.losses.Brier(), pb.losses.Loss)
+    True
     """
 
     convex: ClassVar[bool] = False
@@ -173,6 +179,12 @@ class ClippedSquared(_Clipped):
     scale
         The error at which the loss reaches 1. With ``"auto"`` a fit takes about three robust
         standard deviations of its residuals, and the certificate pays for that choice.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.ClippedSquared(2)([1.0, 9.0], [0.0, 0.0]).round(2).tolist()
+    [0.25, 1.0]
     """
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
@@ -190,7 +202,19 @@ class ClippedSquared(_Clipped):
 
 
 class ClippedAbsolute(_Clipped):
-    """min(1, |error| / scale), with `scale` as in `ClippedSquared`."""
+    """min(1, |error| / scale), with `scale` as in `ClippedSquared`.
+
+    Parameters
+    ----------
+    scale
+        The error at which the loss is cut off, or ``"auto"``.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.ClippedAbsolute(2)([1.0, 9.0], [0.0, 0.0]).round(2).tolist()
+    [0.5, 1.0]
+    """
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         return xp.minimum(xp.abs(prediction - observed) / self.scale, 1.0)
@@ -212,6 +236,17 @@ class Squared(Loss):
 
     Each draw's prediction is clipped to that range before it is scored or averaged. Take the
     range from the measuring scale, never from the rows.
+
+    Parameters
+    ----------
+    low, high
+        The least and the largest possible response.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.Squared(0, 10)([1.0, 9.0], [0.0, 0.0]).round(2).tolist()
+    [0.01, 0.81]
     """
 
     low: float
@@ -252,7 +287,14 @@ class Squared(Loss):
 
 @dataclass(frozen=True)
 class ZeroOne(Loss):
-    """1 if the most probable label is wrong, else 0. The default for labels."""
+    """1 if the most probable label is wrong, else 0. The default for labels.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.ZeroOne()([0.9, 0.4], [1, 1]).round(2).tolist()
+    [0.0, 1.0]
+    """
 
     _for_labels: ClassVar[bool] = True
     _smooth: ClassVar[bool] = False
@@ -271,6 +313,12 @@ class Brier(Loss):
     """Half the squared distance from the probabilities to the one-hot label.
 
     For two labels this is (probability − label)².
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.Brier()([0.9, 0.4], [1, 1]).round(2).tolist()
+    [0.01, 0.36]
     """
 
     convex: ClassVar[bool] = True
@@ -292,6 +340,12 @@ class Hinge(Loss):
 
     The margin is the log odds of the true label against its strongest rival. In a logistic model
     that is the linear predictor, signed by the label.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.Hinge()([0.9, 0.4], [1, 1]).round(2).tolist()
+    [0.0, 1.0]
     """
 
     _for_labels: ClassVar[bool] = True
@@ -311,7 +365,19 @@ class Hinge(Loss):
 
 @dataclass(frozen=True)
 class BoundedLog(Loss):
-    """The log loss of labels, ln(floor + (1 − floor) p) / ln(floor) for the true label's p."""
+    """The log loss of labels, ln(floor + (1 − floor) p) / ln(floor) for the true label's p.
+
+    Parameters
+    ----------
+    floor
+        The probability at which the loss is cut off.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.BoundedLog(0.01)([0.9, 0.4], [1, 1]).round(2).tolist()
+    [0.02, 0.2]
+    """
 
     floor: float = 1e-3
     convex: ClassVar[bool] = True
@@ -350,6 +416,12 @@ class LogScore(_Automatic):
         its pilot rows exceed.
     span
         The nats from `top` down to ε. A certificate's gap, in nats, grows in proportion.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.LogScore(top=1)([0.5, 0.01], [3, 3]).round(2).tolist()
+    [0.14, 0.82]
     """
 
     top: float | Literal["auto"] = "auto"
@@ -398,6 +470,12 @@ class Custom(Loss):
         `prediction` has a further, last axis). It must treat each element on its own.
     upper
         The largest value that `function` can return. A value outside [0, upper] is an error.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> pb.losses.Custom(lambda p, y: 1.0 * (p > y), 1)([1.0, -9.0], [0.0, 0.0]).round(2).tolist()
+    [1.0, 0.0]
     """
 
     function: Callable[[np.ndarray, np.ndarray], ArrayLike]

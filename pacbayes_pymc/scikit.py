@@ -91,10 +91,40 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
     The parameters are those of `Subsets` and `fit`. After fitting it has `coef_`, `intercept_`,
     `inclusion_`, `learning_rate_` and `certificate_`. In a pipeline, an earlier step that learns
     more than a shift and a scale from the same rows voids the certificate.
+
+    Parameters
+    ----------
+    coefficient_prior, model_prior, max_terms
+        As in `Subsets`.
+    temper, learning_rate, loss, delta, draws, chains
+        As in `fit`.
+    random_state
+        The `random_seed` of `fit`.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> pb.PACBayesRegressor(random_state=1).fit(x, y).coef_.round()
+    array([8., 1.])
     """
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Average the subsets. A row of weight 2 has half the variance, as in R's ``lm``."""
+        """Average the subsets. A row of weight 2 has half the variance, as in R's ``lm``.
+
+        Parameters
+        ----------
+        X
+            Rows × features.
+        y, sample_weight
+            Each row's response, and its weight.
+
+        Returns
+        -------
+        The estimator itself
+        """
         X, y = validate_data(self, X, y, y_numeric=True, ensure_min_samples=2, dtype=np.float64)
         self._average(X, y, "gaussian", sample_weight)
         return self
@@ -103,6 +133,15 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
         """Return the posterior mean, which a certificate calls `mean`.
 
         Under `pb.losses.Squared` each draw is first clipped to the loss's range, as is certified.
+
+        Parameters
+        ----------
+        X
+            Rows × features.
+
+        Returns
+        -------
+        ndarray
         """
         X = self._checked(X)
         if self._loss.convex:
@@ -114,6 +153,24 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
     """A logistic regression of two labels that averages over all subsets of the features.
 
     The parameters and attributes are those of `PACBayesRegressor`.
+
+    Parameters
+    ----------
+    coefficient_prior, model_prior, max_terms
+        As in `Subsets`.
+    temper, learning_rate, loss, delta, draws, chains
+        As in `fit`.
+    random_state
+        The `random_seed` of `fit`.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> pb.PACBayesClassifier(random_state=1).fit(x, y > 140).score(x, y > 140) > 0.7
+    True
     """
 
     def __sklearn_tags__(self) -> Any:
@@ -122,7 +179,19 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         return tags
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Average the subsets. A row of weight 2 counts as two rows, as in R's ``glm``."""
+        """Average the subsets. A row of weight 2 counts as two rows, as in R's ``glm``.
+
+        Parameters
+        ----------
+        X
+            Rows × features.
+        y, sample_weight
+            Each row's response, and its weight.
+
+        Returns
+        -------
+        The estimator itself
+        """
         X, y = validate_data(self, X, y, ensure_min_samples=2, dtype=np.float64)
         check_classification_targets(y)
         if type_of_target(y) != "binary":
@@ -140,6 +209,16 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
 
         Where the certificate covers the vote and the average is on the other side of one half, it
         is moved just across, since scikit-learn needs `predict` to be the more probable label.
+
+        Parameters
+        ----------
+        X
+            Rows × features.
+
+        Returns
+        -------
+        ndarray
+            Rows × labels.
         """
         X = self._checked(X)
         second = self._over_draws(X, expit)
@@ -149,6 +228,16 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         return np.column_stack([1 - second, second])
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the more probable label. Under `ZeroOne` or `Hinge` it is the draws' vote."""
+        """Return the more probable label. Under `ZeroOne` or `Hinge` it is the draws' vote.
+
+        Parameters
+        ----------
+        X
+            Rows × features.
+
+        Returns
+        -------
+        ndarray
+        """
         codes = self.predict_proba(X).argmax(axis=1)
         return self.classes_[codes]

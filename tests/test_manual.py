@@ -3,14 +3,18 @@ import re
 import pytest
 
 import pacbayes_pymc as pb
-from examples.manual import PAGES, ROOT, run
+from examples.manual import BLOCK, PAGES, ROOT, run
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_code_runs_and_draws_the_figures_that_the_page_shows(page, tmp_path):
-    shown = re.findall(r"figures/([\w-]+\.png)", page.read_text(encoding="utf-8"))
-    assert run(page, tmp_path) == shown
+    before = page.read_text(encoding="utf-8")
+    after, drawn = run(page, tmp_path)
+    assert drawn == re.findall(r"figures/([\w-]+\.png)", before)
+    # Last digits differ between machines, so only the presence of each output is compared.
+    printing = [[bool(output) for _, output in BLOCK.findall(text)] for text in (before, after)]
+    assert printing[0] == printing[1]
 
 
 def test_links_lead_somewhere():

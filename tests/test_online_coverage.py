@@ -70,7 +70,7 @@ def test_disintegrated_bounds_and_their_twin_without_complexity(objective, repea
 def test_printed_order_keeps_the_test_bound_and_breaks_the_training_bound():
     runs = [run_disintegrated(seed, order="printed") for seed in range(8)]
     assert not any(ever_fails(own, risks[0], "catoni", False) for own, risks in runs)
-    assert all(ever_fails(own, risks[1], "slides", True) for own, risks in runs)
+    assert all(ever_fails(own, risks[1], "haddouche-guedj", True) for own, risks in runs)
 
 
 @pytest.mark.parametrize("repeats", [3, pytest.param(40, marks=pytest.mark.slow)])

@@ -133,3 +133,12 @@ def test_learners_that_cannot_standardise_say_so():
         )
     scaled = x.to_numpy() / [1, 1000]
     pb.OnlineDisintegrated(model, loss=SQUARED, random_seed=1).learn_many({"x": scaled}, y)
+
+
+def test_the_published_bound_has_two_names():
+    found = {}
+    for name in ("slides", "haddouche-guedj", "hoeffding"):
+        learner = pb.OnlineGradientDescent(loss=SQUARED, bound=name)
+        learner.learn_many(*stream(300))
+        found[name] = learner.certificate.risk_bound
+    assert found["slides"] == found["haddouche-guedj"] > found["hoeffding"]

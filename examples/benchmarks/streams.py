@@ -82,7 +82,7 @@ def drifting(seed: int, n: int = 10_000) -> tuple[np.ndarray, np.ndarray]:
 houses = california()
 for name, table in [
     ("breast cancer", load_breast_cancer(as_frame=True).frame),
-    ("Pima", pima().assign(y=lambda rows: rows["y"] == "Yes")),
+    ("Pima", pima()),
 ]:
     contest(name, [scaled(table.sample(frac=1, random_state=seed), True) for seed in range(5)])
 shuffled = [scaled(houses.sample(frac=1, random_state=seed), False) for seed in range(2)]

@@ -19,7 +19,8 @@ def california() -> pd.DataFrame:
 
 
 def pima() -> pd.DataFrame:
-    return pd.concat([from_r("MASS", f"Pima.{x}", "type") for x in ("tr", "te")], ignore_index=True)
+    rows = pd.concat([from_r("MASS", f"Pima.{x}", "type") for x in ("tr", "te")], ignore_index=True)
+    return rows.assign(y=1 * (rows["y"] == "Yes"))
 
 
 REGRESSIONS = {
@@ -28,7 +29,9 @@ REGRESSIONS = {
     "concrete": partial(from_r, "modeldata", "concrete", "compressive_strength"),
     "Carseats": partial(from_r, "ISLR", "Carseats", "Sales"),
     "California": california,
-    "Windsor houses": partial(from_r, "Ecdat", "Housing", "price"),
+    "Windsor houses": lambda: pd.get_dummies(
+        from_r("Ecdat", "Housing", "price"), drop_first=True, dtype=float
+    ),
 }
 LABELS = {
     "Pima": pima,

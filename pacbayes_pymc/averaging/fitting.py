@@ -119,6 +119,25 @@ def fit(
     -------
     Fit
         Weights, predictions, the certificate and ArviZ traces.
+
+    References
+    ----------
+    Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+
+    Grünwald and van Ommen (2017). Inconsistency of Bayesian inference for misspecified linear
+    models, and a proposal for repairing it.
+
+    Yao, Vehtari, Simpson and Gelman (2018). Using stacking to average Bayesian predictive
+    distributions.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> fit.certificate.informative
+    True
     """
     options = Options.of(
         temper=temper,
@@ -146,6 +165,28 @@ def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
 
     The posterior minimises the certificate, and outliers cannot drag it. Other options are as in
     `fit`.
+
+    Parameters
+    ----------
+    classes, data, **options
+        As in `fit`, but for the two that this function sets.
+
+    Returns
+    -------
+    Fit
+
+    References
+    ----------
+    Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.rbm("target ~ bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> fit.certificate.informative
+    True
     """
     return fit(classes, data, **(METHODS["rbm"] | options))
 
@@ -154,6 +195,27 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
     """Run classical Bayesian model averaging: `fit` with the likelihood at ``learning_rate=1``.
 
     Other options are as in `fit`.
+
+    Parameters
+    ----------
+    classes, data, **options
+        As in `fit`, but for the two that this function sets.
+
+    Returns
+    -------
+    Fit
+
+    References
+    ----------
+    Hoeting, Madigan, Raftery and Volinsky (1999). Bayesian model averaging: a tutorial.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pb.bma("target ~ age + bmi", patients, progressbar=False).median_model
+    ('age', 'bmi')
     """
     return fit(classes, data, **(METHODS["bma"] | options))
 

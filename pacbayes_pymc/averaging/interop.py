@@ -38,6 +38,19 @@ def joint_model(
         A number: the weight of each row.
     loss
         A loss that replaces the likelihood.
+
+    Returns
+    -------
+    pm.Model
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> "model_class" in pb.joint_model({"a": model, "b": model}).named_vars
+    True
     """
     rate = check_number("learning_rate", learning_rate, 0)
     named = specifications(classes)

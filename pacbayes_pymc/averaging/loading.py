@@ -58,6 +58,20 @@ def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = N
         certificate, the path and the posterior draws are there.
     loss
         A `pb.losses.Custom` loss again, since a file holds only its name.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> fit.save("fit.nc")
+    >>> pb.load("fit.nc").certificate.risk_bound == fit.certificate.risk_bound
+    True
     """
     given = None if classes is None else specifications(classes)
     with io.opened(path, "Fit") as record:

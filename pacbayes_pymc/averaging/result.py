@@ -28,10 +28,24 @@ class Fit:
     `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
     computed on first use, and is the same whenever that is.
 
+    Parameters
+    ----------
+    fitted
+        For the package's own use. Make a fit with one of those functions.
+
     Attributes
     ----------
     design
         The `SequentialDesign` behind a fit from `pb.sbs`; otherwise None.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> list(fit.predict(patients[:2]))
+    ['mean', 'median', 'lower', 'upper', 'volatility']
     """
 
     design: Any = None
@@ -151,6 +165,10 @@ class Fit:
         ----------
         data, new_groups
             As in `predict`. Each new group gets effects of its own.
+
+        Returns
+        -------
+        InferenceData or DataTree
         """
         rows = self._unlabelled(data, new_groups)
         return export.predictive_trace(self._average, rows, self._settings.seed)
@@ -169,6 +187,18 @@ class Fit:
 
         If they have the column that the fit's `groups` named, each group counts the same.
         `new_groups` is as in `predict`.
+
+        Parameters
+        ----------
+        data
+            Rows with their responses.
+        new_groups
+            Whether they may be of groups that the fit has not seen.
+
+        Returns
+        -------
+        float
+            On the loss's scale from 0 to 1.
         """
         data = self._average.ensemble.usable(data, True)[0]
         rows = self._labelled(data, new_groups)
@@ -197,6 +227,14 @@ class Fit:
         groups
             As in `fit`; by default the fit's own column. The fit must not have seen these groups.
             A hierarchical model draws their effects from the population, as under `new_groups`.
+
+        Returns
+        -------
+        Certificate
+
+        References
+        ----------
+        Langford (2005). Tutorial on practical prediction theory for classification.
         """
         if data is None:
             raise PacBayesError(
@@ -238,6 +276,16 @@ class Fit:
 
         Use it in place of ``az.loo``, which is wrong at any learning rate but 1. It leaves out
         single rows, also if the fit has `groups`. ``az.compare`` and ``az.plot_khat`` take it.
+
+        Returns
+        -------
+        ELPDData
+            As ``az.loo`` returns it.
+
+        References
+        ----------
+        Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+        cross-validation and WAIC.
         """
         if poor := int((self._fitted.loo.pareto_k > RELIABLE_SHAPE).sum()):
             warn(
@@ -278,7 +326,17 @@ class Fit:
         return self._fitted.terms.coefficients.copy()
 
     def top_models(self, n: int = 5) -> pd.DataFrame:
-        """Return the `n` most probable subsets, as `model` and `probability`."""
+        """Return the `n` most probable subsets, as `model` and `probability`.
+
+        Parameters
+        ----------
+        n
+            How many.
+
+        Returns
+        -------
+        DataFrame
+        """
         return self._fitted.terms.top_models(check_count("n", n))
 
     @property
@@ -312,7 +370,12 @@ class Fit:
         return self._fitted.components["posterior"].rename("weight").copy()
 
     def summary(self) -> Summary:
-        """Return the weights, the certificate and the diagnostics, as printable text."""
+        """Return the weights, the certificate and the diagnostics, as printable text.
+
+        Returns
+        -------
+        str
+        """
         return summarise(self._fitted)
 
     def __getstate__(self) -> bytes:
@@ -329,7 +392,13 @@ class Fit:
         return self.summary()._repr_html_()
 
     def save(self, path: io.PathLike) -> None:
-        """Write the draws, the certificate and the training rows to one netCDF file."""
+        """Write the draws, the certificate and the training rows to one netCDF file.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        """
         io.save(path, "Fit", saving.fit_record(self._fitted))
 
 

@@ -72,6 +72,20 @@ def certify(
         As in `fit`.
     class_weights, engine, weighting
         As in `fit`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> idata = pb.bma(model, progressbar=False).traces["model"]  # or from pm.sample
+    >>> pb.certify(idata, model, progressbar=False).certificate.n
+    4
     """
     options = Options.of(
         learning_rate=1,
@@ -129,6 +143,16 @@ def from_traces(
     -------
     Fit
         Stacking weights, predictions, leave-one-out scores and hold-out certificates.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> idata = pb.bma(model, progressbar=False).traces["model"]  # or from pm.sample
+    >>> pb.from_traces(idata, model).certificate is None
+    True
     """
     options = Options.of(learning_rate=1, loss=loss, delta=delta, random_seed=random_seed)
     seed = options.sampling.seed

@@ -71,6 +71,21 @@ def compare(
         `excess_se`. Then come the mean `log_score`, the intervals' `coverage`, the `volatility`,
         the folds' mean `certificate`, and the `seconds` for one fit. Rows count by their case
         weights, if a formula has any.
+
+    References
+    ----------
+    Ye, Yang and Yang (2018). Sparsity oriented importance learning for high-dimensional linear
+    regression.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> methods = ["bma", "constant"]
+    >>> table = pb.compare("target ~ bmi", patients, methods=methods, progressbar=False)
+    >>> table["error"].idxmin()
+    'bma'
     """
     asked = [methods] if isinstance(methods, str) else methods
     known = [*METHODS, *PEERS, CONSTANT]

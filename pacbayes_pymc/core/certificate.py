@@ -44,6 +44,11 @@ class Certificate:
     The risk is the expected loss of the `predictor`, by default one draw, picked at random from the
     fit's weighted draws. Printing the certificate gives the statement in full.
 
+    Parameters
+    ----------
+    risk_bound, empirical_risk, kl, n, delta, bound, loss, assumptions
+        The attributes below. Fits and learners make certificates; you need not.
+
     Attributes
     ----------
     risk_bound
@@ -72,6 +77,15 @@ class Certificate:
         ``"draw"``, or the column of `Fit.predict` that a hold-out bound is on.
     units
         What counts as independent: ``"rows"``, distinct ``"records"``, or ``"groups"``.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> fit.certificate.empirical_risk < fit.certificate.risk_bound < 1
+    True
     """
 
     risk_bound: float

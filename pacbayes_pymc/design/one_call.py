@@ -35,6 +35,20 @@ def sbs(
         A function from a batch of rows to their responses.
     batches
         The most batches to measure.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pool, truth = patients[["bmi", "bp"]], patients["target"]
+    >>> fit = pb.sbs("target ~ .", pool, lambda rows: truth[rows.index], progressbar=False)
+    >>> len(fit.design.measured)
+    50
     """
     if not callable(measure):
         raise PacBayesError("measure must be a function from rows to their responses.")

@@ -52,6 +52,24 @@ class SequentialDesign:
     **options
         As in `fit`. ``learning_rate="bound"`` picks a rate for each batch; otherwise all rows
         share one.
+
+    References
+    ----------
+    Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+    Algorithm 2.
+
+    Box and Draper (1959). A basis for the selection of a response surface design.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pool = patients.drop(columns="target")
+    >>> design = pb.SequentialDesign("target ~ bmi + bp", pool, random_seed=1)
+    >>> design.tell(design.ask().assign(target=patients["target"]))
+    >>> len(design.measured), len(design.ask())
+    (10, 10)
     """
 
     def __init__(
@@ -85,6 +103,11 @@ class SequentialDesign:
         """Return the next batch of rows, none of which was asked for or told before.
 
         The batch is empty, with a warning, if none reaches the `threshold`.
+
+        Returns
+        -------
+        DataFrame
+            Or a mapping of arrays, if a column is a matrix.
         """
         setup = self._setup
         state = self._state
@@ -123,6 +146,11 @@ class SequentialDesign:
         """Learn from rows with their responses: a batch, part of one, or any others.
 
         If this raises, the design is as it was before.
+
+        Parameters
+        ----------
+        measured_rows
+            The rows' predictors and their response.
         """
         if self._setup.reopened:
             texts = {name: texts_in(own) for name, own in self._state.levels.items()}
@@ -225,7 +253,13 @@ class SequentialDesign:
         return "\n".join(lines)
 
     def save(self, path: io.PathLike) -> None:
-        """Write the design, with its pool and all measurements, to a netCDF file."""
+        """Write the design, with its pool and all measurements, to a netCDF file.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        """
         record = {"state": self._state.to_record(), "levels": self._state.levels}
         io.save(path, "SequentialDesign", record | self._setup.to_record())
 
@@ -233,7 +267,19 @@ class SequentialDesign:
     def load(
         cls, path: io.PathLike, classes: Any, *, loss: losses.Loss | None = None
     ) -> "SequentialDesign":
-        """Resume a saved design. Pass its classes again, and any `Custom` loss."""
+        """Resume a saved design. Pass its classes again, and any `Custom` loss.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        classes, loss
+            The code that no file holds.
+
+        Returns
+        -------
+        SequentialDesign
+        """
         custom = loss if isinstance(loss, losses.Custom) else None
         with io.opened(path, "SequentialDesign") as record:
             setup = Setup.from_record(record, record["levels"], classes, loss)

@@ -81,6 +81,25 @@ def learn_prior(
         New names for columns: ``{old: new}``, or such a mapping for each task.
     executor, random_seed, progressbar
         As in `fit`. The tasks are shared among the executor's workers.
+
+    Returns
+    -------
+    MixturePrior
+
+    References
+    ----------
+    Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+    Algorithm 1.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> tasks = [patients[:150], patients[150:300]]
+    >>> prior = pb.learn_prior("target ~ bmi", tasks, random_seed=1, progressbar=False)
+    >>> list(prior.weights.index)
+    [0, 1, 'population', 'base']
     """
     splits = check_count("splits", splits, most=_MOST_SPLITS)
     share = check_share(base_share)

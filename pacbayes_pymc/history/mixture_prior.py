@@ -44,6 +44,21 @@ class MixturePrior(LearnedPrior):
     """A mixture of past tasks' posteriors, to pass as `prior` to `fit`, `rbm` or `bma`.
 
     Make one with `learn_prior`, `from_traces`, `from_estimates` or `load`.
+
+    Parameters
+    ----------
+    weights, tasks, var_names
+        For the package's own use.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as trial:
+    ...     _ = pm.Normal("y", pm.Normal("effect", 0, 3), 0.3, observed=[0.1])
+    >>> prior = pb.MixturePrior.from_estimates([0.4, 0.2, 0.5], [0.2, 0.1, 0.3], trial)
+    >>> list(prior.summary())
+    ['mean', 'sd', 'lower', 'upper']
     """
 
     def __init__(
@@ -85,6 +100,10 @@ class MixturePrior(LearnedPrior):
             The variables to learn. The others keep the model's own prior.
         base_share
             The weight of the model's own prior, which limits the harm of irrelevant history.
+
+        Returns
+        -------
+        MixturePrior
         """
         named = specifications(model)
         share = check_share(base_share)
@@ -311,11 +330,27 @@ class MixturePrior(LearnedPrior):
         return prior
 
     def save(self, path: io.PathLike) -> None:
-        """Write the prior to a netCDF file. It holds draws and hashes of the rows, but no rows."""
+        """Write the prior to a netCDF file. It holds draws and hashes of the rows, but no rows.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        """
         io.save(path, "MixturePrior", self._to_record())
 
     @classmethod
     def load(cls, path: io.PathLike) -> "MixturePrior":
-        """Read what `save` wrote."""
+        """Read what `save` wrote.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+
+        Returns
+        -------
+        MixturePrior
+        """
         with io.opened(path, "MixturePrior") as record:
             return cls._from_record(record)

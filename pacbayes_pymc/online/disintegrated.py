@@ -55,6 +55,21 @@ class OnlineDisintegrated(LinearLearner):
         bound, so only the test bound is given.
     labels, bound, delta, burn_in, random_seed
         As in `OnlineGibbs`.
+
+    References
+    ----------
+    Haddouche and Guedj (2022). Online PAC-Bayes learning. arXiv:2206.00024.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> learner = pb.OnlineDisintegrated(loss=pb.losses.ClippedSquared(200), random_seed=1)
+    >>> learner.learn_many(x, y)
+    >>> learner.certificate.risk_bound < 0.3
+    True
     """
 
     def __init__(

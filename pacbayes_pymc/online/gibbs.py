@@ -63,10 +63,25 @@ class OnlineGibbs(OnlineLearner):
         The labels' names in the order of their codes, if they are not 0, 1 and so on.
     bound
         ``"betting"`` is the tightest, and for a 0-1 loss equals ``"catoni"``. ``"hoeffding"`` is
-        additive, and ``"slides"`` has the published constants.
+        additive, and ``"haddouche-guedj"`` (or ``"slides"``) has those authors' constants.
     burn_in
         The rows that set an automatic loss scale, and a formula's levels and units. The
         certificates leave them out. Under an automatic scale they are learned by the likelihood.
+
+    References
+    ----------
+    Haddouche and Guedj (2022). Online PAC-Bayes learning. arXiv:2206.00024.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> learner = pb.OnlineGibbs("target ~ bmi + bp", random_seed=1)
+    >>> learner.learn_many(x, y)
+    >>> learner.certificate.n
+    342
     """
 
     # Until a formula has its first rows, there are only those, and no particles.

@@ -30,6 +30,18 @@ class OnlineGradientDescent(LinearLearner):
         are too large for the step are standardised by the rows before.
     labels, bound, delta, burn_in
         As in `OnlineGibbs`.
+
+    References
+    ----------
+    Zinkevich (2003). Online convex programming and generalized infinitesimal gradient ascent.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> learner = pb.OnlineGradientDescent(loss=pb.losses.ZeroOne())
+    >>> learner.learn_one({"dose": 1.0}, 1)
+    >>> learner.predict_one({"dose": 2.0})
+    1
     """
 
     _trains = False

@@ -15,7 +15,7 @@ from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.online.certificates import Audit, StreamCertificate
-from pacbayes_pymc.online.ledger import FORMS, ROWS, TEST
+from pacbayes_pymc.online.ledger import ALIASES, FORMS, ROWS, TEST
 from pacbayes_pymc.online.progress import Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses, in_hindsight
 from pacbayes_pymc.online.responses import Responses
@@ -39,7 +39,7 @@ class OnlineLearner(ABC):
         self, bound: str, delta: float, burn_in: int, random_seed: RandomSeed, **own: Any
     ) -> None:
         """Check the shared arguments, and keep them with a learner's `own` for its file."""
-        self._bound = check_choice("bound", bound, FORMS)
+        self._bound = check_choice("bound", ALIASES.get(str(bound), bound), FORMS)
         self._delta = check_number("delta", delta, 0, 1)
         self._burn_in = check_count("burn_in", burn_in, 2)
         self._seed = Seed.of(random_seed)
@@ -81,14 +81,34 @@ class OnlineLearner(ABC):
         return np.ones(len(rows))
 
     def predict_one(self, x: Any) -> Any:
-        """Predict one row, given as a dict: a number, or the most probable label."""
+        """Predict one row, given as a dict: a number, or the most probable label.
+
+        Parameters
+        ----------
+        x
+            One row's values by name.
+
+        Returns
+        -------
+        float or label
+        """
         if self._labels is not None:
             chances = self.predict_proba_one(x)
             return max(chances, key=chances.__getitem__)
         return float(self.loss._restrict(self._predict(self._read(x, True)))[0])
 
     def predict_proba_one(self, x: Any) -> dict[Any, float]:
-        """Return each label's probability."""
+        """Return each label's probability.
+
+        Parameters
+        ----------
+        x
+            One row's values by name.
+
+        Returns
+        -------
+        dict
+        """
         if self._labels is None:
             raise PacBayesError("The response is a number. Use predict_one.")
         found = self._predict(self._read(x, True))[0]
@@ -96,11 +116,27 @@ class OnlineLearner(ABC):
         return dict(zip(self._labels, chances, strict=True))
 
     def learn_one(self, x: Any, y: Any) -> None:
-        """Record the loss of the prediction for one row, and then learn from it."""
+        """Record the loss of the prediction for one row, and then learn from it.
+
+        Parameters
+        ----------
+        x
+            One row's values by name.
+        y
+            Its response.
+        """
         self._learn(self._read(x, True), y)
 
     def learn_many(self, X: Any, y: Any) -> None:
-        """Do what `learn_one` would for each row, faster. If any is bad, none is learned."""
+        """Do what `learn_one` would for each row, faster. If any is bad, none is learned.
+
+        Parameters
+        ----------
+        X
+            A table, or a mapping of arrays; for a linear learner also a matrix.
+        y
+            The responses, in the order of the rows.
+        """
         self._learn(self._read(X, False), y)
 
     def _with_responses(self, rows: Rows, y: Any) -> Rows:
@@ -165,6 +201,15 @@ class OnlineLearner(ABC):
 
         The rows are replayed from the learner's first state, so for the rows that it saw this is
         its own regret. The best hypotheses are found by search: true regrets can only be higher.
+
+        Parameters
+        ----------
+        X, y
+            As in `learn_many`.
+
+        Returns
+        -------
+        Series
         """
         return self._fresh()._regret_from_start(X, y)
 
@@ -215,7 +260,13 @@ class OnlineLearner(ABC):
         return {}
 
     def save(self, path: io.PathLike) -> None:
-        """Write the learner to a netCDF file, from which it continues as if never stopped."""
+        """Write the learner to a netCDF file, from which it continues as if never stopped.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        """
         record = {
             "arguments": self._arguments,
             "seed": (self._seed.entropy, self._seed.path),
@@ -234,7 +285,19 @@ class OnlineLearner(ABC):
     def load(
         cls, path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = None
     ) -> Self:
-        """Resume a saved learner. Pass its PyMC classes again, if any, and any `Custom` loss."""
+        """Resume a saved learner. Pass its PyMC classes again, if any, and any `Custom` loss.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        classes, loss
+            The code that no file holds.
+
+        Returns
+        -------
+        The learner
+        """
         with io.opened(path, cls.__name__) as record:
             first = loss_records.restored(record["first_loss"], loss)
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}

@@ -8,7 +8,9 @@ import numpy as np
 
 from pacbayes_pymc._betting import least_log_wealth, single_bet_bound
 
-FORMS = ("betting", "catoni", "hoeffding", "slides")
+FORMS = ("betting", "catoni", "hoeffding", "haddouche-guedj")
+# Earlier names of the forms.
+ALIASES = {"slides": "haddouche-guedj"}
 # The best rate falls as the stream grows. The choice among these costs ln 32.
 RATES = 2.0 ** (np.arange(-26, 6) / 2)
 # The places in a ledger's sums.
@@ -17,7 +19,7 @@ _SUMS = 6
 # Enough for a smooth plot, however long the stream is.
 _MOST_POINTS = 512
 # What a rate costs: by Hoeffding's lemma, and as published.
-_SLOPES = {"hoeffding": 1 / 8, "slides": 1 / 2}
+_SLOPES = {"hoeffding": 1 / 8, "haddouche-guedj": 1 / 2}
 # The published Rényi bound pays this many times for its confidence.
 _PUBLISHED_RENYI = 1.5
 
@@ -48,7 +50,7 @@ def stream_bound(
             bounds = single_bet_bound(log_wealth, bets, doubled * (complexity + confidence), rows)
     else:
         slope = doubled * _SLOPES[form]
-        if renyi and form == "slides":
+        if renyi and form == "haddouche-guedj":
             confidence *= _PUBLISHED_RENYI
         bounds = (loss + (complexity + confidence) / RATES) / rows + slope * RATES
     return float(np.clip(bounds.min(), 0, 1)) if np.isfinite(complexity) else 1.0

@@ -23,6 +23,15 @@ def to_river(learner: OnlineLearner) -> Any:
     river.base.Regressor or river.base.Classifier
         It has the attributes `learner` and `certificate`. In a pipeline, that bounds the
         predictions from the features that ``learn_one`` gets, which must not know the response.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from river import datasets, evaluate, metrics
+    >>> model = pb.to_river(pb.OnlineGradientDescent(loss=pb.losses.ZeroOne()))
+    >>> score = evaluate.progressive_val_score(datasets.Phishing(), model, metrics.Accuracy())
+    >>> model.certificate.n
+    1250
     """
     if not isinstance(learner, OnlineLearner):
         raise PacBayesError(

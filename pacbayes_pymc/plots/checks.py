@@ -34,6 +34,25 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """Plot how often the likelihood's intervals hold the response, or a label comes true.
 
     Chance keeps a right model within the band, or within the bars.
+
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_calibration(fit)
     """
     require(fit, Fit)
     fitted = inside(fit)
@@ -74,6 +93,25 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
 
     Under a likelihood the residuals are in its own standard deviations. Those of two labels are
     averaged in bins.
+
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_residuals(fit)
     """
     require(fit, Fit)
     fitted = inside(fit)

@@ -26,7 +26,29 @@ _BATCH_TICKS = 10
 
 
 def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
-    """Plot each batch's volatility before it was measured, and its objective."""
+    """Plot each batch's volatility before it was measured, and its objective.
+
+    Parameters
+    ----------
+    design
+        A `SequentialDesign`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pool = patients.drop(columns="target")
+    >>> design = pb.SequentialDesign("target ~ bmi + bp", pool, random_seed=1)
+    >>> design.tell(design.ask().assign(target=patients["target"]))
+    >>> ax = pb.plot_design(design)
+    """
     require(design, SequentialDesign)
     history = design.history
     ax = given_or_new(ax)
@@ -43,7 +65,31 @@ def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
 def plot_points(
     design: SequentialDesign, x: Any = None, y: Any = None, ax: "Axes | None" = None
 ) -> "Axes":
-    """Plot the measured rows by batch in two columns (by default the first), over the pool."""
+    """Plot the measured rows by batch in two columns (by default the first), over the pool.
+
+    Parameters
+    ----------
+    design
+        A `SequentialDesign`.
+    x, y
+        The columns of the two axes.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pool = patients.drop(columns="target")
+    >>> design = pb.SequentialDesign("target ~ bmi + bp", pool, random_seed=1)
+    >>> design.tell(design.ask().assign(target=patients["target"]))
+    >>> ax = pb.plot_points(design, "bmi", "bp")
+    """
     require(design, SequentialDesign)
     setup, state = parts_of(design)
     if state.measured is None:

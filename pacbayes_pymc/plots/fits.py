@@ -31,7 +31,27 @@ _LEAST_RANGE = 1e-12
 
 
 def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
-    """Plot each class's weight, with two Monte Carlo errors and its prior weight."""
+    """Plot each class's weight, with two Monte Carlo errors and its prior weight.
+
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_weights(fit)
+    """
     require(fit, Fit)
     weights = fit.weights
     average = inside(fit).average
@@ -52,6 +72,25 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """Plot the empirical risk, the bound and (on the right axis) the KL along the learning rate.
 
     A bound below the line for guessing is informative.
+
+    Parameters
+    ----------
+    fit
+        A `Fit`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_bound(fit)
     """
     require(fit, Fit)
     path = fit.path
@@ -80,7 +119,27 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes":
-    """Plot each method's error from `compare`, with two standard errors of its excess."""
+    """Plot each method's error from `compare`, with two standard errors of its excess.
+
+    Parameters
+    ----------
+    comparison
+        The table that `compare` returned.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> table = pb.compare("target ~ bmi", patients, methods=["bma", "bic"], progressbar=False)
+    >>> ax = pb.plot_comparison(table)
+    """
     require(comparison, pd.DataFrame)
     if not {"error", "excess_se"} <= set(comparison):
         raise PacBayesError("This plot needs the table that pb.compare returns.")
@@ -103,7 +162,31 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
 
 
 def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "Axes":
-    """Plot the weights of the `most` fitting components of a learned prior, before and after."""
+    """Plot the weights of the `most` fitting components of a learned prior, before and after.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` that was given a `prior`.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+    most
+        The most components to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> tasks = [patients[:150], patients[150:300]]
+    >>> prior = pb.learn_prior("target ~ bmi", tasks, random_seed=1, progressbar=False)
+    >>> fit = pb.fit("target ~ bmi", patients[300:315], prior=prior, progressbar=False)
+    >>> ax = pb.plot_components(fit)
+    """
     require(fit, Fit)
     weights = fit.component_weights.iloc[: check_count("most", most)]
     components = inside(fit).components
@@ -120,6 +203,29 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     """Plot one parameter's posterior over its learned prior, in the heaviest class.
 
     `parameter` is named as in ``az.summary``, such as ``"slope[age]"``; by default the first.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` that was given a `prior`.
+    parameter
+        The parameter to show.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> tasks = [patients[:150], patients[150:300]]
+    >>> prior = pb.learn_prior("target ~ bmi", tasks, random_seed=1, progressbar=False)
+    >>> fit = pb.fit("target ~ bmi", patients[300:315], prior=prior, progressbar=False)
+    >>> ax = pb.plot_prior(fit, "bmi")
     """
     require(fit, Fit)
     name = fit.weights.idxmax()

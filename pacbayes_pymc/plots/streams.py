@@ -15,7 +15,29 @@ if TYPE_CHECKING:
 
 
 def plot_stream(learner: OnlineLearner, ax: "Axes | None" = None) -> "Axes":
-    """Plot an online learner's average loss and its bounds over time."""
+    """Plot an online learner's average loss and its bounds over time.
+
+    Parameters
+    ----------
+    learner
+        An online learner.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> learner = pb.OnlineGradientDescent(loss=pb.losses.ClippedSquared(200))
+    >>> learner.learn_many(x, y)
+    >>> ax = pb.plot_stream(learner)
+    """
     require(learner, OnlineLearner)
     ax = given_or_new(ax)
     for name, values in learner.history.items():

@@ -36,7 +36,29 @@ def _leading_terms(fit: Fit, most: int) -> pd.Series:
 
 
 def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
-    """Plot the inclusion probabilities of the `most` probable terms."""
+    """Plot the inclusion probabilities of the `most` probable terms.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` of a formula.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+    most
+        The most terms to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_inclusion(fit)
+    """
     inclusion = _leading_terms(fit, most)
     ax, places = named_rows(ax, inclusion.index)
     errors = 2 * inside(fit).terms.inclusion["error"][inclusion.index].fillna(0)
@@ -51,7 +73,29 @@ def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Ax
 
 
 def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
-    """Plot which terms the best `models` subsets hold, each as wide as it is probable."""
+    """Plot which terms the best `models` subsets hold, each as wide as it is probable.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` of a formula.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+    models, most
+        The most subsets, and the most terms, to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_models(fit)
+    """
     terms = _leading_terms(fit, most).index
     top = inside(fit).terms.models.iloc[: check_count("models", models)]
     ax = named_rows(ax, terms)[0]
@@ -69,6 +113,27 @@ def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> 
     """Plot the means and 90% intervals of the `most` influential slopes.
 
     So that they share an axis, each is multiplied by its column's standard deviation.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` of a formula.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+    most
+        The most slopes to show.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_coefficients(fit)
     """
     require(fit, Fit)
     table = fit.coefficients.mul(inside(fit).terms.column_spreads, axis=0).drop(index="Intercept")
@@ -88,6 +153,27 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
 
     As in BAS, the spike's height is the probability that the term is out, and the curve's peak the
     probability that it is in. `name` is a label of `Fit.coefficients`.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` of a formula.
+    name
+        The coefficient.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_coefficient(fit, "age")
     """
     from scipy.stats import gaussian_kde
 
@@ -119,7 +205,27 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
 
 
 def plot_model_size(fit: Fit, ax: "Axes | None" = None) -> "Axes":
-    """Plot the prior beside the posterior of the number of terms."""
+    """Plot the prior beside the posterior of the number of terms.
+
+    Parameters
+    ----------
+    fit
+        A `Fit` of a formula.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> ax = pb.plot_model_size(fit)
+    """
     require(fit, Fit)
     table = fit.model_size
     means = table.index.to_numpy() @ table

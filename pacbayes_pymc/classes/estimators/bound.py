@@ -14,7 +14,8 @@ from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
 from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.classes.estimators.references import EstimatorReferences
-from pacbayes_pymc.classes.estimators.training import comes_fitted
+from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
+from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.protocols import BoundClass, ClassData
@@ -40,6 +41,8 @@ class EstimatorData(ClassData):
         labelled = hasattr(estimator, "predict_proba") or (
             hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator)
         )
+        if is_torch(last_step(estimator)):
+            labelled = predicts_labels(last_step(estimator))
         self._features = Features(table, options.target, labelled)
         self.outcome = self._features.outcome
         self.rows = self._features.read(table, response=True)
@@ -115,7 +118,8 @@ class EstimatorProvenance(Provenance):
         if comes_fitted([options.estimator, settings]):
             return Obstacle(
                 Cause.UNTRACED_ROWS,
-                "a part of it was fitted before, on unknown rows (fit.certify takes fresh ones)",
+                "a part of it was fitted before, or may have been, on unknown rows (fit.certify "
+                "takes fresh ones; give skorch a module's class, and no module that is built)",
             )
         prior = None if self._vouched else options._prior
         if prior and count_shared(trainings.features.fingerprint(trainings.held), prior.seen):

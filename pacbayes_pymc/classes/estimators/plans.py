@@ -7,7 +7,8 @@ import numpy as np
 
 from pacbayes_pymc.classes.estimators.hyperparameters import Hyperparameters
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.training import Network
+from pacbayes_pymc.classes.estimators.torch_networks import is_torch
+from pacbayes_pymc.classes.estimators.training import Network, last_step
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.weights import resample
 
@@ -58,7 +59,7 @@ def all_plans(options: EstimatorOptions, rng: np.random.Generator) -> list[Plan]
         components = list(prior.weights)
         picked = resample(np.array(list(prior.weights.values())), options.trainings, rng)
         return [plan_from(space, prior, components[place], None, rng) for place in picked]
-    random = any(
+    random = is_torch(last_step(options.estimator)) or any(
         name.endswith("random_state") and value is None
         for name, value in options.estimator.get_params().items()
     )

@@ -21,7 +21,8 @@ class Estimator(EstimatorOptions, Specification):
     Parameters
     ----------
     estimator
-        A scikit-learn regressor, classifier or pipeline. It is cloned, and never fitted itself.
+        A scikit-learn regressor, classifier or pipeline, or a PyTorch network wrapped by skorch.
+        It is cloned, and never fitted itself.
     hyperparameters
         By the name that `set_params` takes: an unnamed PyMC distribution, such as
         ``pm.LogNormal.dist(-2, 1.5)``, or a list of choices.
@@ -32,6 +33,15 @@ class Estimator(EstimatorOptions, Specification):
         combination is trained once.
     holdout
         The share of the rows that is held back from training, to weigh and certify on.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> from sklearn.linear_model import Ridge
+    >>> ridge = pb.Estimator(Ridge(), {"alpha": [1, 100, 10_000]}, target="target")
+    >>> fit = pb.fit(ridge, patients, progressbar=False)
     """
 
     def _read(self, table: Table | None) -> ClassData:

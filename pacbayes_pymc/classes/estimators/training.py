@@ -11,6 +11,7 @@ from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.pipeline import Pipeline
 
+from pacbayes_pymc.classes.estimators import torch_networks
 from pacbayes_pymc.classes.estimators.listening import listening
 
 Network = dict[str, list[np.ndarray]]
@@ -44,6 +45,8 @@ class Trained:
 
     def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         estimator = self.estimator
+        if torch_networks.is_torch(last_step(estimator)):
+            return torch_networks.outputs(estimator, x, label_count)
         if label_count is None:
             return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
         if hasattr(estimator, "predict_proba"):
@@ -76,8 +79,9 @@ def labels_for_training(labels: tuple[Any, ...] | None) -> np.ndarray | None:
     return np.array(labels) if whole or kind in ("integer", "boolean") else None
 
 
-def _last_step(estimator: Any) -> Any:
-    return _last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+def last_step(estimator: Any) -> Any:
+    """Return the part of a pipeline that predicts, or any other estimator itself."""
+    return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
 def comes_fitted(part: Any) -> bool:
@@ -88,12 +92,16 @@ def comes_fitted(part: Any) -> bool:
         return any(map(comes_fitted, part))
     if isinstance(part, type) or not hasattr(part, "get_params"):
         return False
+    if torch_networks.is_torch(part):
+        return torch_networks.has_built_module(part)
     return clone(part) is part or comes_fitted(part.get_params(deep=False))
 
 
 def network_of(estimator: Any) -> Network | None:
     """Return the weights of an estimator that can be trained further. They are not copied."""
-    last = _last_step(estimator)
+    last = last_step(estimator)
+    if torch_networks.is_torch(last):
+        return torch_networks.weights_of(last)
     if not hasattr(type(last), "partial_fit"):
         return None
     if not {"warm_start", "max_iter"} <= set(last.get_params()):
@@ -108,7 +116,7 @@ def _shapes(network: Network) -> dict[str, list[tuple[int, ...]]]:
 
 def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> None:
     """Let one pass build the estimator's arrays, and then overwrite them, if they fit."""
-    last = _last_step(estimator)
+    last = last_step(estimator)
     passes = last.max_iter
     last.set_params(max_iter=1)
     with listening():  # one pass does not converge
@@ -146,13 +154,18 @@ def train(
 
     Whatever goes wrong with one draw is reported, and spares the others.
     """
+    is_torch = torch_networks.is_torch(last_step(prototype))
+    labels = None if is_torch else labels  # its outputs are in the order of the codes
     response = y if labels is None else labels[y]
     try:
         estimator = _configured(prototype, settings, seed)
         with listening() as caught:
-            if network is not None:
-                _continue_from(estimator, network, x.copy(), response)
-            estimator.fit(x.copy(), response.copy())
+            if is_torch:
+                torch_networks.fit(estimator, last_step(estimator), network, x.copy(), y, seed)
+            else:
+                if network is not None:
+                    _continue_from(estimator, network, x.copy(), response)
+                estimator.fit(x.copy(), response.copy())
     except Exception as error:
         if not np.array_equal(response, y):  # some libraries, such as XGBoost, take only codes
             coded = train(prototype, settings, network, x, y, seed, None)

@@ -47,6 +47,19 @@ def TemperedLikelihood(
         The power. At 1 this is the ordinary likelihood.
     dims
         The name of the rows' dimension.
+
+    Returns
+    -------
+    TensorVariable
+        The observed variable.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model():
+    ...     dist = pm.Normal.dist(pm.Normal("mu"), 1)
+    ...     y = pb.TemperedLikelihood("y", dist, observed=[0.4, 1.2], learning_rate=0.5)
     """
     model = pm.modelcontext(None)
     rate = check_number("learning_rate", learning_rate, 0)
@@ -84,6 +97,24 @@ def LossPotential(
         The weight of each row's loss.
     dims
         The name of the rows' dimension.
+
+    Returns
+    -------
+    TensorVariable
+        The Potential.
+
+    References
+    ----------
+    Bissiri, Holmes and Walker (2016). A general framework for updating belief distributions.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> loss = pb.losses.ClippedSquared(3)
+    >>> with pm.Model():
+    ...     mu = pm.Normal("mu") * pm.Data("x", [1.0, 2.0])
+    ...     y = pb.LossPotential("y", loss, mu, observed=[0.4, 1.2], learning_rate=4)
     """
     rate = check_number("learning_rate", learning_rate, 0)
     observed = _responses(name, observed)
@@ -104,6 +135,18 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
     loss
         A loss from `pb.losses` that replaces the likelihood. It scores the response's mean, or
         as `LogScore` its density.
+
+    Returns
+    -------
+    pm.Model
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> cooler = pb.temper(model, 0.5)  # for pm.sample
     """
     rate = check_number("learning_rate", learning_rate, 0)
     structure = ordinary_structure(model)

@@ -37,6 +37,19 @@ class ModelClass(Specification):
     response
         Which of several observed variables is predicted and certified. The others still inform the
         posterior. By default the response is all that no other observed variable depends on.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> import pymc as pm
+    >>> with pm.Model() as model:
+    ...     x = pm.Data("x", [[0.0, 0.0], [1.0, 1.0]])
+    ...     mu = x @ pm.Normal("beta", 0, 5, shape=2)
+    ...     _ = pm.Normal("target", mu, 60, observed=pm.Data("held", [0.0, 1.0]))
+    >>> linear = pb.ModelClass(model, inputs={"x": ["bmi", "bp"]})
+    >>> fit = pb.bma(linear, patients, progressbar=False)
     """
 
     model: pm.Model

@@ -62,6 +62,22 @@ class Subsets(SubsetsOptions, Specification):
         The column of trials, of which a binomial response counts the successes.
     missing
         ``"refuse"`` rows with missing values, or ``"drop"`` them for every class in the average.
+
+    References
+    ----------
+    Liang, Paulo, Molina, Clyde and Berger (2008). Mixtures of g priors for Bayesian variable
+    selection.
+
+    George and Foster (2000). Calibration and empirical Bayes variable selection.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> subsets = pb.Subsets("target ~ .", coefficient_prior="g", max_terms=2)
+    >>> pb.bma(subsets, patients, progressbar=False).best_model
+    ('bmi', 's5')
     """
 
     _first_conventions: ClassVar[bool] = False
@@ -71,6 +87,15 @@ class Subsets(SubsetsOptions, Specification):
 
         Each column of the design matrix is a `pm.Data` of its own name. The priors are scaled to
         `data`, so the model gets no certificate on those rows.
+
+        Parameters
+        ----------
+        data
+            The rows that the model will hold.
+
+        Returns
+        -------
+        pm.Model
         """
         from pacbayes_pymc.classes.subsets.to_pymc import build_model
 

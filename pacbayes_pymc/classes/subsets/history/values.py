@@ -15,7 +15,7 @@ from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 def values_under(
     options: SubsetsOptions, prior: ClassPrior, size: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
-    """A slope is 0 in the draws of a task that says nothing of it. Without sizes, give the terms."""
+    """A slope is 0 in the draws of a task that says nothing of it. Without sizes, give terms."""
     counts = prior.learned_counts(size, rng)
     if not counts:
         return {}
