@@ -147,3 +147,15 @@ def test_a_certificate_needs_priors_that_never_saw_the_rows(bmb):
     changed = bmb.Model("y ~ 0 + kind", TRAIN)
     changed.set_priors({"sigma": priors["sigma"]})
     assert "default priors" in reason(changed)
+
+
+@tolerate_warnings
+def test_history_carries_the_intercept_to_other_centres(bmb):
+    rng = np.random.default_rng(0)
+    x = np.r_[rng.normal(size=200), rng.normal(3, 0.3, 10)]
+    rows = pd.DataFrame({"x": x, "y": 1 + 2 * x + rng.normal(size=210)})
+    past, new = bmb.Model("y ~ x", rows[:200]), bmb.Model("y ~ x", rows[200:])
+    prior = pb.MixturePrior.from_traces(pb.bma(past, **DEFAULT), new)
+    fit = pb.bma(new, prior=prior, **DEFAULT)
+    assert fit.component_weights[0] > 0.9
+    assert float(fit.traces["model"].posterior["Intercept"].mean()) == pytest.approx(1, abs=0.25)

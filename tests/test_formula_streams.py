@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from river import checks, compose, datasets, evaluate, linear_model, metrics, preprocessing
 
@@ -132,3 +133,29 @@ def test_a_pipeline_whose_features_emerge(make):
     rows = list(zip(x.to_dict("records"), (y - y.mean()) / 4e4, strict=True))
     evaluate.progressive_val_score(rows[:800], model, metrics.RMSE())
     assert evaluate.progressive_val_score(rows[800:], model, metrics.RMSE()).get() < 0.31
+
+
+def test_an_impossible_row_that_waited_spares_the_others():
+    with pm.Model() as model:
+        gap = pm.Data("b", [2.0, 3.0]) - pm.Data("a", [1.0, 1.0])
+        pm.Normal("y", pm.Normal("slope") * pm.math.log(gap), 1, observed=[0.0, 1.0])
+    learner, rng = pb.OnlineGibbs(model, **SMALL), np.random.default_rng(0)
+    for a in rng.uniform(0, 3, 400):
+        learner.learn_one({"a": a, "b": a + 1}, rng.normal())
+    learner.learn_one({"a": 2.0, "b": 1.5}, 0.0)
+    with pytest.warns(pb.PacBayesWarning, match="was not learned"):
+        assert learner.rows_seen == 400
+
+
+def test_files_know_their_formula_and_their_features(tmp_path):
+    learner = pb.OnlineGibbs("price ~ area", **SMALL)
+    learner.learn_many(*houses(5))
+    learner.save(tmp_path / "learner.nc")
+    with pytest.raises(pb.PacBayesError, match="not the saved"):
+        pb.OnlineGibbs.load(tmp_path / "learner.nc", "price ~ log(area)")
+    model = pb.to_river(pb.OnlineGradientDescent(loss=SQUARED))
+    for name in "ab":
+        model.learn_one({name: 1.0}, 1.0)
+    model.learner.save(tmp_path / "learner.nc")
+    resumed = pb.to_river(pb.OnlineGradientDescent.load(tmp_path / "learner.nc"))
+    assert resumed.predict_one({"a": 1.0}) == model.predict_one({"a": 1.0})

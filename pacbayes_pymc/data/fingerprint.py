@@ -1,7 +1,7 @@
 """Hashes of rows, by which they are recognised later. Saved files hold them."""
 
 import zlib
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -44,6 +44,13 @@ class Fingerprint:
         for name in _STORED:
             setattr(fingerprint, name, record.get(name, _NOTHING))
         return fingerprint
+
+    @classmethod
+    def joined(cls, parts: Sequence["Fingerprint"]) -> "Fingerprint":
+        """Return the hashes of several sets of rows together."""
+        return cls.from_record(
+            {name: np.concatenate([getattr(own, name) for own in parts]) for name in _STORED}
+        )
 
     def to_record(self) -> dict[str, np.ndarray]:
         """Return the arrays that a file holds."""

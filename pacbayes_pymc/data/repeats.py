@@ -193,10 +193,13 @@ def count_shared(
     if not sets:
         return 0
     shared = copies_among(new, sets, level)
-    doubt = level * _INDIRECT / len(sets)
     recoded = [old for old in sets if not _same_columns(new, old)]
     shared |= _shared_by_hash(new.values, [old.values for old in recoded], level * _INDIRECT)
     shared |= _shared_by_hash(new.responses, [old.responses for old in sets], level * _INDIRECT)
+    # Small tasks may each prove nothing, and yet together be this very table.
+    whole = [old for old in sets if len(old.keyed)]
+    sets = [*sets, Fingerprint.joined(whole)] if len(whole) > 1 else sets
+    doubt = level * _INDIRECT / len(sets)
     for old in sets:
         shared |= _same_places(new, old, level / len(sets))
         shared |= _same_sequence(new, old, doubt) or _same_tally(new, old, level / len(sets))

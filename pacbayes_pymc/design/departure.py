@@ -17,7 +17,7 @@ _LEAST_LEFT = 0.05
 # The shares of the residual variance that it may have. Beforehand it is absent with these odds, and
 # otherwise may take any share of the response's variance. So small residuals speak against it.
 _SHARES = np.array([0.0, 0.35, 0.55, 0.75, 0.9])
-_ODDS_OF_NONE = 0.15
+_ODDS_OF_NONE = 0.08
 # The rows' evidence is taken net of any change of the fit, up to so many of its variances.
 _FREEDOM = 100.0
 

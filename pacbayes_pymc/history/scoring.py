@@ -25,6 +25,8 @@ _FEWEST_EFFECTIVE = 8
 _CONTENDERS = 3
 # A class with less of a component's weight is not worth drawing from.
 _NEGLIGIBLE = 1e-12
+# Half of fewer rows cannot scale a formula's own priors.
+_FEWEST_TO_REFIT = 4
 # The population's share is integrated on so many points. A larger log Bayes factor adds nothing.
 _SHARES = 200
 _SURE = 50.0
@@ -147,9 +149,10 @@ def component_weights(
         matter |= not has_sizes
         return (matter | is_population[:, None]) & (sizes < _FEWEST_EFFECTIVE)
 
-    if len(components) == 1:
-        return Verdict({components[0]: 1.0}, np.zeros(1))
+    peers = [component for component in components if component != POPULATION]
     has_sizes = all(prior.has_sizes for prior in priors.values())  # or there is nothing to draw
+    if len(components) == 1 or not (has_sizes or ensemble.size >= _FEWEST_TO_REFIT):
+        return Verdict(dict.fromkeys(peers, 1 / len(peers)), np.zeros(1))
     found = np.zeros((3, len(components), len(held_out)))
     scores, sizes, evidence = found
     first = int(np.clip(_ALL_DRAWS // len(components), *_DRAWS))
@@ -166,7 +169,6 @@ def component_weights(
             scores[place, splits], evidence[place, splits] = np.transpose(refitted)
     if held_out.shape[1] == 1:  # no row is left to update on, so the score is the evidence
         evidence = scores
-    peers = [component for component in components if component != POPULATION]
     weights = normalise(scores[~is_population]).mean(axis=1)
     mixed = log_sum(evidence[~is_population], axis=0) - np.log(len(peers))
     factors = evidence[is_population] - mixed

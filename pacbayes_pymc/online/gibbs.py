@@ -19,7 +19,7 @@ from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import PacBayesError, check_count, check_number
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing, warn
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.clouds import Renewal
@@ -168,8 +168,15 @@ class OnlineGibbs(OnlineLearner):
         assert self._range is not None
         dtype = float if self._labels is None else np.int64
         rows = self._range.rows(self._waiting, self._learned.seen, dtype)
-        self._waiting = ()  # whatever happens, so that no row can block the learner
-        self._learned = self._after(self._learned, rows)
+        self._waiting = ()
+        try:
+            self._learned = self._after(self._learned, rows)
+        except PacBayesError:  # values that are each within range may be impossible together
+            for place in range(len(rows)):
+                try:
+                    self._learned = self._after(self._learned, rows.take(slice(place, place + 1)))
+                except PacBayesError as error:
+                    warn(f"A row from an earlier call of learn_one was not learned. {error}")
 
     @property
     def _progress(self) -> Progress:
@@ -245,6 +252,14 @@ class OnlineGibbs(OnlineLearner):
         if first is not None and self._streamed is None and len(first.y):
             x = first.x.reindex(columns=list(dict.fromkeys([*first.x, *names])), fill_value=0.0)
             self._first_rows = replace(first, x=x)
+        elif first is not None and self._streamed is not None:
+            table = Table(dict.fromkeys([*first.x, *names], (0,)))
+            late = [x for x in names if x not in first.x and first.formula._takes_unasked(x, table)]
+            if late:
+                warn(f"The first rows had no {listing(late)}, so it is ignored. Raise `burn_in`.")
+
+    def _feature_names(self) -> list[Any]:
+        return [] if self._first_rows is None else list(self._first_rows.x.select_dtypes("number"))
 
     def _fresh(self) -> Self:
         twin = super()._fresh()
@@ -300,6 +315,7 @@ class OnlineGibbs(OnlineLearner):
         return {
             "layout": self._streamed and self._streamed.layout(),
             "prior": prior,
+            "formulas": [_spelled(own) for own in self._named.values() if isinstance(own, Subsets)],
             "first_rows": first and {"x": columns_of(first.x), "y": first.y},
         }
 
@@ -317,11 +333,16 @@ class OnlineGibbs(OnlineLearner):
             learner._first_rows = first
             if extras["layout"]:
                 learner._make_particles(first.table(), learner.loss, arguments["labels"])
-        if learner._extras()["layout"] != extras["layout"]:
+        own = learner._extras()
+        if own["layout"] != extras["layout"] or own["formulas"] != extras.get("formulas", []):
             raise PacBayesError(
                 "These are not the saved learner's classes: their parameters differ."
             )
         return learner
+
+
+def _spelled(formula: Subsets) -> str:
+    return f"{''.join(formula.formula.split())} {formula.family} {formula.trials}"
 
 
 def _has_labels(formula: Specification) -> bool:

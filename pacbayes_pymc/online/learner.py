@@ -255,6 +255,10 @@ class OnlineLearner(ABC):
     def _make_room(self, names: Sequence[Any]) -> None:  # noqa: B027
         """Take in features that have been 0 so far, if the learner still can."""
 
+    def _feature_names(self) -> list[Any]:
+        """Name the numeric features that the learner has met in rows."""
+        return []
+
     def _extras(self) -> dict[str, Any]:
         """Return further things to save, which `_rebuilt` gets back."""
         return {}

@@ -78,6 +78,9 @@ class LinearLearner(OnlineLearner):
         first = {"names": rows.names, "w": np.zeros(1 + len(rows.names))}
         return Progress(progress.state | first, progress.loss)
 
+    def _feature_names(self) -> list[Any]:
+        return list(self._progress.state["names"] or ())
+
     def _make_room(self, names: Sequence[Any]) -> None:
         """A coefficient that no row has moved is 0, so the bounds are as if it had been there."""
         progress = self._progress

@@ -18,7 +18,7 @@ class _Wrapping:
 
     def __init__(self, learner: OnlineLearner) -> None:
         self.learner = learner
-        self._zeros: dict[Any, float] = {}
+        self._zeros = dict.fromkeys(learner._feature_names(), 0.0)
 
     @property
     def certificate(self) -> StreamCertificate | None:

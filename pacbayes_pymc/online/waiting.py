@@ -24,7 +24,7 @@ def flat(inputs: dict[str, np.ndarray], y: float) -> np.ndarray:
 class Range:
     """The least and the largest of each number in some rows that were learned, one at a time.
 
-    A row within them is no surprise that could fail, so it is the only kind that waits.
+    Only a row within them waits, since any other may be one that must be refused at once.
     """
 
     low: np.ndarray

@@ -12,6 +12,7 @@ import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
+from pacbayes_pymc.classes.pymc.bambi.history import recentred
 from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, twin_of, weighed
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
@@ -59,10 +60,13 @@ class BambiClass(Specification):
         return _BambiBinding(self.bambi, twin, twin.model, Table(data)).filled_copy(), None
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
-        return values_under(twin_of(self.bambi).model, None, prior, size, rng)
+        twin = twin_of(self.bambi)
+        return values_under(twin.model, None, recentred(prior, twin), size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
-        return self if set(prior.weights) == {BASE} else replace(self, prior=prior)
+        if set(prior.weights) == {BASE}:
+            return self
+        return replace(self, prior=recentred(prior, twin_of(self.bambi)))
 
     def _response_names(self) -> list[str]:
         return sorted(twin_of(self.bambi).response.columns)
@@ -184,6 +188,14 @@ class _BambiBinding(Binding):
             values[name] = values[name].transpose(0, *np.add(self._turned[name], 1))
             dims[name] = tuple(dims[name][axis] for axis in self._turned[name])
         return Variables(values, dims, variables.coords)
+
+    def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Add the intercepts at zero, which mean the same in any table."""
+        found = dict(values)
+        for name, means in self._twin.shifts.items():
+            shift = sum(weighed(mean, values[term], np, 1) for term, mean in means.items())
+            found[name] = values[name + CENTRED] - shift
+        return found
 
     def taken(self, trace: Trace) -> Trace:
         """Also find again what Bambi leaves out: the centred intercepts, and the offsets."""

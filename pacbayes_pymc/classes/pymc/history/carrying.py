@@ -49,7 +49,7 @@ class PymcHistory(History):
             values = self._predictor.variables(theta, by_row=False).values
         else:
             values = binding.parameters.constrain(theta)
-        return summary_of(values, binding.structure.dims, binding.coords)
+        return summary_of(binding.for_history(values), binding.structure.dims, binding.coords)
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator

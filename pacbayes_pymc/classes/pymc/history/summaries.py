@@ -26,6 +26,8 @@ from pacbayes_pymc.errors import PacBayesError, listing
 KIND = "PyMC"
 _MOST_DRAWS = 1000  # of each variable in a summary: enough for a mixture, and small in a file
 _DRAWS_OF_NORMALS = 8000
+# With less of their population within the support, estimates must be on another scale.
+_LEAST_INSIDE = 0.5
 # A learned normal is at least this share as wide as the prior, between its quantiles at ±1 σ.
 _NARROWEST = 1e-3
 _QUANTILES = (0.16, 0.84)
@@ -244,9 +246,10 @@ class Learner:
                 return Normals(*summary["normals"])
         theta = self._as_parameters(summary)[:, self.columns]
         inside = np.isfinite(theta).all(axis=1)
-        if not inside.any():
+        if inside.mean() <= _LEAST_INSIDE * ("normals" in summary):
             raise PacBayesError(
-                f"The draws of {task!r} lie outside the support of the model's priors."
+                f"The draws of {task!r} lie outside the support of the model's priors. Check that "
+                "both are on the same scale."
             )
         return Normals.of_draws(theta[inside], self._floor)
 

@@ -125,6 +125,10 @@ class Binding:
         holder = own.holder
         return holder.data if isinstance(holder, Constant) else self.parameters.feed[holder]
 
+    def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return draws of the variables, with any others that a later task needs to read them."""
+        return values
+
     def shown(self, variables: Variables) -> Variables:
         """Return draws in the form that a trace is to have."""
         return variables

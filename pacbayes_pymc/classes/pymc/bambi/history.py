@@ -1,0 +1,43 @@
+"""A learned prior in one Bambi model's own centring.
+
+Bambi fits the intercept at the means of its table's predictors, which differ from table to table.
+"""
+
+from dataclasses import replace
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, Twin, weighed
+from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
+
+# What is built from a prior is kept by its identity, so each is made only once.
+_MADE: WeakKeyDictionary[ClassPrior, WeakKeyDictionary[Twin, ClassPrior]] = WeakKeyDictionary()
+
+
+def recentred(prior: ClassPrior, twin: Twin) -> ClassPrior:
+    """Return the prior with each task's intercepts moved to this model's centres."""
+    made = _MADE.setdefault(prior, WeakKeyDictionary())
+    if twin not in made:
+        summaries = {task: _moved(own, twin) for task, own in prior.summaries.items()}
+        made[twin] = replace(prior, summaries=summaries)
+    return made[twin]
+
+
+def _moved(summary: TaskSummary, twin: Twin) -> TaskSummary:
+    """A task without the slopes says nothing of the level at other centres."""
+    if "values" not in summary:
+        return summary
+    values = dict(summary["values"])
+    dims = dict(summary["dims"])
+    for name, means in twin.shifts.items():
+        if name not in values:
+            continue
+        values.pop(name + CENTRED, None)
+        if all(
+            term in values and values[term][0].size >= mean.size for term, mean in means.items()
+        ):
+            shift = sum(weighed(mean, values[term], np, 1) for term, mean in means.items())
+            values[name + CENTRED] = values[name] + shift
+            dims[name + CENTRED] = dims[name]
+    return summary | {"values": values, "dims": dims}
