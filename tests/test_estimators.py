@@ -173,9 +173,10 @@ def test_refusals():
 @pytest.mark.parametrize("name", ["PACBayesRegressor", "PACBayesClassifier"])
 @pytest.mark.slow
 def test_scikit_learns_own_checks(name):
-    results = check_estimator(
-        getattr(pb, name)(draws=20, chains=1, learning_rate=1.0), on_fail=None, on_skip=None
-    )
+    # A Gaussian row of weight 2 is not two rows, and a classifier's draws are equal only in law.
+    unequal = {"check_sample_weight_equivalence_on_dense_data": "weights are read as in R"}
+    estimator = getattr(pb, name)(draws=20, chains=1, learning_rate=1.0)
+    results = check_estimator(estimator, expected_failed_checks=unequal, on_fail=None, on_skip=None)
     assert len(results) > 30
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 

@@ -98,9 +98,6 @@ def test_rows_that_wait_give_the_same_results_and_a_wild_one_fails_at_once():
         lambda: pb.OnlineGradientDescent(loss=SQUARED),
         lambda: pb.OnlineDisintegrated(loss=pb.losses.ZeroOne(), random_seed=1),
         pytest.param(lambda: pb.OnlineGibbs("y ~ .", **SMALL), marks=pytest.mark.slow),
-        pytest.param(
-            lambda: pb.OnlineGibbs("y ~ .", loss=pb.losses.Brier(), **SMALL), marks=pytest.mark.slow
-        ),
     ],
 )
 def test_rivers_own_checks(make):

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from common import QUIET, frame, peak_gigabytes, report, shared_folder, timed
+from tables import from_r
 
 import pacbayes_pymc as pb
 
@@ -39,7 +40,7 @@ def ours(subsets: pb.Subsets, data: pd.DataFrame, repeats: int) -> tuple[float, 
     return timed(lambda: pb.bma(subsets, data, **QUIET).inclusion, repeats)
 
 
-crime = pd.read_csv(SHARED / "data" / "uscrime.csv")
+crime = from_r("MASS", "UScrime", "y")
 crime = np.log(crime.drop(columns="So")).assign(So=crime["So"])
 report("first call in this process, seconds", ours(G_PRIOR, crime, 1)[0])
 if "--first-call" in sys.argv:

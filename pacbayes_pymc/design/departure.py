@@ -7,9 +7,9 @@ from pacbayes_pymc.core.weights import normalise
 
 # So many random waves stand for the process, to within about 7%.
 _WAVES = 300
-# A third of them each run along the fit's own prediction and along one predictor, with this length
-# in standard deviations. The others run across all predictors, with this share of the length at
-# which typical rows have a correlation of 1/e.
+# A third of them run along the fit's own prediction, and a third along single predictors, with this
+# length in standard deviations. The others run across all predictors, with this share of the
+# length at which typical rows have a correlation of 1/e.
 _OWN_LENGTH = 1.0
 _JOINT_LENGTH = 0.7
 # A flexible class may fit nearly all of it. What is left then stays small.

@@ -69,6 +69,9 @@ class Binomial(Family):
     def _overall(self, cases: Cases) -> float:
         return float(np.average(self.proportions(cases), weights=self.shares(cases)))
 
+    def events(self, cases: Cases) -> float:
+        return self.size(cases) * min(self._overall(cases), 1 - self._overall(cases))
+
     def level(self, cases: Cases) -> float:
         size = self.size(cases)
         ones = size * self._overall(cases) + 0.5  # half a case of each label keeps the odds finite

@@ -98,6 +98,10 @@ class Family(ABC):
         """Return the least and the largest possible responses."""
         return -np.inf if self.has_sigma else 0.0, np.inf
 
+    def events(self, cases: Cases) -> float:
+        """Count the cases that tell of the slopes, as zeros and the commoner label hardly do."""
+        return float(np.count_nonzero(cases.y)) if self.weights_repeat else len(cases.y)
+
     def unit(self, cases: Cases) -> float:
         """Return the spread that scales the priors, in the linear predictor's units."""
         return 1.0

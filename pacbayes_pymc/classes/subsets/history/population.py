@@ -1,5 +1,6 @@
 """The spread between past tasks, as the summary of a typical one."""
 
+from functools import lru_cache
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,12 +20,19 @@ _PLAIN_EVIDENCE = 5
 _CHANCES = np.linspace(0.025, 0.975, 20)
 # So much of a task with each term, and as much without, keeps its chance off 0 and 1.
 _IMAGINED_TASKS = 0.25
+# Scoring a task asks twice for the same numbers, of which there are about two for each column.
+_REMEMBERED = 256
 # Each prior's population, by the task that it is made without.
 _POPULATIONS: WeakKeyDictionary[ClassPrior, dict[Any, TaskSummary]] = WeakKeyDictionary()
 
 
 def _pooled(pairs: Any) -> tuple[float, float]:
-    means, variances = np.array(pairs, dtype=float).T
+    return _pooled_once(np.array(pairs, dtype=float).tobytes())
+
+
+@lru_cache(maxsize=_REMEMBERED)
+def _pooled_once(packed: bytes) -> tuple[float, float]:
+    means, variances = np.frombuffer(packed).reshape(-1, 2).T
     mean, variance = between_tasks(
         means[:, None], np.maximum(variances, _LEAST_VARIANCE)[:, None, None]
     )

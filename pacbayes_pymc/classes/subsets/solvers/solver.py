@@ -50,8 +50,9 @@ _PREVIEW_DRAWS = 400
 PREVIEW_CHAINS = 2
 # The Laplace approximations of all subsets of so many terms take less time than chains do.
 _MOST_LAPLACE_TERMS = 16
-# Where so few columns separate the labels, their slopes keep the prior's heavy tails, which no
-# normal follows. More columns tell the prior's scale.
+# Where few columns separate the labels, or have few events each, their slopes keep the prior's
+# heavy tails, which no normal follows. More columns tell the prior's scale.
+_EVENTS_PER_COLUMN = 5
 _FEW_COLUMNS = 50
 # A slope with this prior sd is hardly shrunk, and is finite even where labels are separated.
 _FAINT_WIDTH = 3.0
@@ -262,14 +263,19 @@ class Solver:
     def _listing(self) -> Listing | None:
         return Listing.of(self.prior, self.space, _MOST_LAPLACE_TERMS)
 
+    def _is_heavy_tailed(self, walker: General) -> bool:
+        """A trial of importance draws would seldom meet the rare ones that then outweigh all."""
+        events = self.statistics.family.events(self.statistics.cases)
+        is_sparse = events < _EVENTS_PER_COLUMN * (walker.columns - 1)
+        return walker.columns <= _FEW_COLUMNS and (is_sparse or self.may_separate)
+
     def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         walker = self._walker(tempering, self.slab)
         earlier = self._by_energy.get(_energy_key(tempering), {})
         if tempering.loss is None:
             walker = walker.from_scratch()
             seed = sampling.seed.child("laplace")
-            is_heavy_tailed = walker.columns <= _FEW_COLUMNS and self.may_separate
-            listing = None if is_heavy_tailed else self._listing
+            listing = None if self._is_heavy_tailed(walker) else self._listing
             if listing and (plan := plan_for(walker, listing, seed, final)):
                 return Laplace(plan, sampling, final)
             if not earlier:
