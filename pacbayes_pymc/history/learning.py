@@ -122,7 +122,7 @@ def learn_prior(
     groups = [_batches(tables, group) for group in _groups(usable, seed)]
     batches = [batch for group in groups for batch in group]
     with runner.showing("Learning from history", 2 * len(batches), progressbar):
-        jobs = [partial(_fit_tasks, named, batch, seed) for batch in batches]
+        jobs = [partial(_fit_tasks, named, batch, seed, len(groups) > 1) for batch in batches]
         fitted = {label: own for batch in runner.map(jobs, 1) for label, own in batch.items()}
         learned = {label: fitted[label][0] for label in usable}
         if subsets_only:
@@ -204,15 +204,24 @@ def _checked(named: Classes, label: Any, data: OwnData, seed: Seed) -> int | Non
             return None
 
 
-def _fit_tasks(named: Classes, batch: Batch, seed: Seed) -> dict[Any, tuple[PastTask, bool]]:
-    """Return each task's summary, and whether it was sampled poorly."""
+def _fit_tasks(
+    named: Classes, batch: Batch, seed: Seed, many: bool
+) -> dict[Any, tuple[PastTask, bool]]:
+    """Return each task's summary, and whether it was sampled poorly.
+
+    Among `many` tasks each counts for little. So only a batch's first gets the checking chains.
+    """
     tempering = Tempering(1.0)
     found = {}
     for label, data in batch.items():
         with _naming(label):
             ensemble = _bind(named, label, data, seed)
+            rough = many and bool(found)
             posteriors = {
-                name: own.engine.sample(tempering) for name, own in ensemble.classes.items()
+                name: (own.engine.preview if rough and not own.terms else own.engine.sample)(
+                    tempering
+                )
+                for name, own in ensemble.classes.items()
             }
             task = PastTask.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())

@@ -16,7 +16,7 @@ from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 
 # One task's first look at all components shares this many draws, within the range for each.
-_ALL_DRAWS = 8000
+_ALL_DRAWS = 4000
 _DRAWS = (200, 1500)
 # The draws of the second and third looks, at components that are still in doubt.
 _MORE_DRAWS = (2000, 16_000)
