@@ -28,7 +28,7 @@ import pacbayes_pymc as pb
 
 OPTIONS = {"draws": 250, "chains": 2, **QUIET}
 STRATEGY = "volatility" if "-volatility" in sys.argv else "robust"
-PARTS = {word[1:] for word in sys.argv[1:]} - {"volatility"}
+PARTS = {word[1:] for word in sys.argv[1:] if word.startswith("-")} - {"volatility"}
 REPEATS = 20
 # Random rows are cheap to fit, so their error is a mean over so many choices from each pool.
 RANDOM_CHOICES = 4
