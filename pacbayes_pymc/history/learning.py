@@ -31,9 +31,6 @@ Batch = dict[Any, OwnData]
 _MOST_SPLITS = 1000  # an update holds splits × draws of weights
 _BATCH = 10  # tasks in one job, which then share the graphs that a worker builds
 _MOST_PEERS = 20  # tasks that are scored on each other, so that time stays linear in the tasks
-# Among so many tasks each has next to no weight, so that smaller groups judge it well enough.
-_MANY_TASKS = 100
-_FEWER_PEERS = 10
 # A task's posterior is only summarised, so it needs fewer draws than a fit. Two chains check it.
 _DRAWS = 500
 _CHAINS = 2
@@ -165,7 +162,7 @@ def _mean_weights(
 
 def _groups(labels: list[Any], seed: Seed) -> list[list[Any]]:
     """Deal the tasks at random into groups of about equal size, keeping their order."""
-    count = math.ceil(len(labels) / (_MOST_PEERS if len(labels) <= _MANY_TASKS else _FEWER_PEERS))
+    count = math.ceil(len(labels) / _MOST_PEERS)
     dealt = seed.rng("groups").permutation(len(labels)) % count
     return [[labels[place] for place in np.flatnonzero(dealt == own)] for own in range(count)]
 
