@@ -212,7 +212,7 @@ def _fit_tasks(
     Among `many` tasks each counts for little. So only a batch's first gets the checking chains.
     """
     tempering = Tempering(1.0)
-    found = {}
+    found: dict[Any, tuple[PastTask, bool]] = {}
     for label, data in batch.items():
         with _naming(label):
             ensemble = _bind(named, label, data, seed)
