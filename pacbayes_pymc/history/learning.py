@@ -106,9 +106,10 @@ def learn_prior(
     seed = Seed.of(random_seed)
     runner = Runner(executor)
     subsets_only = check_choice("carry", carry, ("everything", "subsets")) == "subsets"
-    if subsets_only and not all(isinstance(x, Subsets) for x in specifications(classes).values()):
+    given = specifications(classes)
+    if subsets_only and not all(isinstance(own, Subsets) for own in given.values()):
         raise PacBayesError("Only formulas have subsets. For a PyMC model, use `var_names`.")
-    named = {name: own._for_partial_data() for name, own in specifications(classes).items()}
+    named = {name: own._for_partial_data() for name, own in given.items()}
     tables = {
         label: OwnData({n: own._completed(data) for n, own in named.items()})
         for label, data in read_tasks(tasks, task, columns).items()
@@ -140,7 +141,7 @@ def learn_prior(
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
     components = [*tables, POPULATION] if population and len(learned) > 1 else list(tables)
     prior = MixturePrior(_mean_weights(components, scores, share), learned, names)
-    return prior._described(specifications(classes))
+    return prior._described(given)
 
 
 def _mean_weights(
@@ -217,12 +218,10 @@ def _fit_tasks(
         with _naming(label):
             ensemble = _bind(named, label, data, seed)
             rough = many and bool(found)
-            posteriors = {
-                name: (own.engine.preview if rough and not own.terms else own.engine.sample)(
-                    tempering
-                )
-                for name, own in ensemble.classes.items()
-            }
+            posteriors = {}
+            for name, own in ensemble.classes.items():
+                draw = own.engine.preview if rough and not own.terms else own.engine.sample
+                posteriors[name] = draw(tempering)
             task = PastTask.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())
     return found
