@@ -27,6 +27,7 @@ nav:
       - theory.md
       - glossary.md
       - limits.md
+      - changelog.md
       - benchmarks.md
       - papers.md
       - architecture.md

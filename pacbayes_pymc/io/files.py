@@ -16,7 +16,7 @@ from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.io import migrations
 from pacbayes_pymc.io.encoding import decode, encode
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 _MARK = "pacbayes_pymc"
 PathLike = str | os.PathLike[str]
 

@@ -89,5 +89,15 @@ def _from_first(kind: str, content: Any) -> None:
         _upgrade_first_learner(content["progress"])
 
 
+def _upgrade_second_fit(content: dict[str, Any]) -> None:
+    if content["certificate"]:
+        content["certificate"] |= {"scope": "", "guess": "without the predictors", "capping": None}
+
+
+def _from_second(kind: str, content: Any) -> None:
+    if kind == "Fit":
+        _upgrade_second_fit(content)
+
+
 # For each older version: what changes its content, in place, into that of the next version.
-UPGRADES: dict[int, Callable[[str, Any], None]] = {1: _from_first}
+UPGRADES: dict[int, Callable[[str, Any], None]] = {1: _from_first, 2: _from_second}
