@@ -1,23 +1,43 @@
 """The hot loops, compiled by Numba and cached on disk.
 
-Numba notices a change to a function's own file only. After editing a file here that others call,
-delete this folder's `__pycache__`.
+Numba builds callees and constants into their caller, but watches only the caller's own file. It
+names a cache after its function, so here that name carries a digest of the rest.
 """
 
+import hashlib
 from collections.abc import Callable
+from types import ModuleType
 from typing import Any, TypeVar
 
 import numba
+import numpy as np
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+# By module. One that another imports has run to its end by then.
+_DIGESTS: dict[str, str] = {}
+
+
+def _digest(namespace: dict[str, Any]) -> str:
+    """Hash a module's source, its constants, and the compiled modules that it imports from."""
+    parts = [namespace["__loader__"].get_data(path) for path in (namespace["__file__"], __file__)]
+    for name, value in namespace.items():
+        home = value.__name__ if isinstance(value, ModuleType) else getattr(value, "__module__", "")
+        if isinstance(value, int | float | tuple | np.generic | np.ndarray):
+            parts.append((name, value))
+        elif home != namespace["__name__"]:
+            parts.append(_DIGESTS.get(home))
+    return hashlib.sha256(repr(parts).encode()).hexdigest()[:12]
 
 
 def compiled(function: Function, **more: Any) -> Function:
     """Compile a function that threads can run side by side. Infinities keep their meaning."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
     try:
+        digest = _DIGESTS[function.__module__] = _digest(function.__globals__)
+        function.__qualname__ += f"_{digest}"
         return numba.njit(cache=True, **options | more)(function)
-    except RuntimeError:  # no folder to cache in can be written to
+    except (OSError, RuntimeError):  # no source to read, or no folder to cache in
         return numba.njit(**options | more)(function)
 
 
