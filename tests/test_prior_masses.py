@@ -1,10 +1,17 @@
 """No nat is free: the draws' masses are those of a normalised prior that never saw their rows."""
 
+from types import SimpleNamespace
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.execution import Seed
 from tests.models import DEFAULT, QUICK, conjugate, linear_data, tolerate_warnings
 from tests.subsets_reference import table
 from tests.test_history import frame, task
@@ -66,3 +73,52 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
         found.append(np.array(densities) + np.log(spreads[[0, 2, 3]]).sum())
     assert len(found[0]) == 5
     np.testing.assert_allclose(*found)
+
+
+class NoisySolver:
+    """Exact draws of a standard normal, with an unbiased but noisy estimate of Z = 1."""
+
+    def __init__(self, rng):
+        self.rng = rng
+
+    def solve(self, tempering, final):
+        log_normalizer = self.rng.normal(-0.32, 0.8)
+        theta = self.rng.normal(size=(20, 1))
+        density = -(theta[:, 0] ** 2 + np.log(2 * np.pi)) / 2 - log_normalizer
+        sample = Sample(theta, np.zeros(20), np.zeros(20), density)
+        known = dict.fromkeys(["error", "inclusion", "inclusion_error"], 0.0)
+        return SimpleNamespace(
+            log_normalizer=log_normalizer,
+            warnings=(),
+            sample_at=lambda places: sample.take(np.round(20 * places).astype(int)),
+            **known,
+        )
+
+
+@pytest.mark.parametrize("broken", [False, True])
+def test_a_part_with_a_lucky_normaliser_gets_no_more_of_a_reference(broken):
+    solver, totals = NoisySolver(np.random.default_rng(0)), []
+    parts = [Part(c, 1 / 3, solver, np.zeros(0), SimpleNamespace(log_total=0.0)) for c in range(3)]
+    for seed in range(600):
+        mixed = Mixed(parts, Tempering(1.0), Sampling(20, 1, Seed(seed)), np.array([0.5, 0.3, 0.2]))
+        if broken:
+            mixed._dealt = mixed.shares
+        reference = -(mixed.sample.coefficients[:, 0] ** 2 + np.log(2 * np.pi)) / 2
+        totals.append(np.exp(reference - mixed.sample.log_density).mean())
+    assert (np.mean(totals) > 1.3) if broken else (0.92 < np.mean(totals) < 1.08)
+
+
+@tolerate_warnings
+@pytest.mark.parametrize("sizes", ["weights", "trials"])
+def test_the_pilot_is_as_near_when_the_rows_sizes_follow_a_predictor(sizes):
+    rng = np.random.default_rng(0)
+    x = rng.normal(size=400)
+    n = np.ceil(5 * np.exp(x))
+    y = rng.binomial(n.astype(int), special.expit(x - 1))
+    family = "binomial"
+    if sizes == "weights":
+        y, family = 2 * x + rng.normal(size=400) / np.sqrt(n), "gaussian"
+    subsets = pb.Subsets("y ~ x", family=family, **{sizes: "n"})
+    certificate = pb.bma(subsets, pd.DataFrame({"x": x, "y": y, "n": n}), **QUICK).certificate
+    assert certificate.reference == "pilot"
+    assert certificate.kl < 4

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import cached_property
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -23,7 +24,7 @@ from pacbayes_pymc.classes.subsets.solvers.solver import PREVIEW_CHAINS, Solver
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 
-# With more parts, a preview first drops those too light for any draw to come from them.
+# With more parts, those are dropped that a preview finds too light for any draw.
 _MOST_UNSCREENED = 8
 _LIGHTEST_PART = 1e-7
 # The more tasks have shown the sizes' spread, the less likely a new one is to lie beyond it: about
@@ -95,19 +96,15 @@ class LearnedEngine(SubsetsEngine):
     def _rough(self, tempering: Tempering) -> Mixed:
         seed = self.sampling.seed.child("preview")
         sampling = replace(self.sampling, draws=_PREVIEW_DRAWS, chains=PREVIEW_CHAINS, seed=seed)
-        return Mixed(self._parts, tempering, False, sampling)
-
-    def _screened(self, tempering: Tempering) -> list[Part]:
-        if len(self._parts) <= _MOST_UNSCREENED:
-            return self._parts
-        pairs = zip(self._parts, self._rough(tempering).shares, strict=True)
-        return [part for part, share in pairs if share > _LIGHTEST_PART or part.component == BASE]
+        return Mixed(self._parts, tempering, sampling)
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
+        mixed = self._rough(tempering)
         if final:
-            mixed = Mixed(self._screened(tempering), tempering, True, self.sampling)
-        else:
-            mixed = self._rough(tempering)
+            kept = np.array([part.component == BASE for part in self._parts])
+            kept |= (mixed.shares > _LIGHTEST_PART) | (len(kept) <= _MOST_UNSCREENED)
+            parts = list(compress(self._parts, kept))
+            mixed = Mixed(parts, tempering, self.sampling, mixed.shares[kept])
         solvers = [(part.weight, part.solver) for part in self._parts]
         return SubsetsPosterior(mixed, self.design, mixed, self._notes, solvers, mixed.components)
 

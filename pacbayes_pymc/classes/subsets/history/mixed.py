@@ -15,6 +15,8 @@ from pacbayes_pymc.core.weights import log_sum, normalise
 
 # A lighter part does not pay for its mean and its table of models.
 _LIGHTEST = 1e-10
+# So much of a reference is dealt evenly among the parts, in case a preview has misjudged them.
+_EVEN_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +37,22 @@ class Part:
 
 
 class Mixed(Solution):
-    """It serves as its own `Priors`. Each part's normaliser is in ln Z already."""
+    """It serves as its own `Priors`. Each part's normaliser is in ln Z already.
+
+    A reference's mass is dealt among the parts by the shares that a preview `expected`. These
+    solutions' own shares would not do: a part whose Ẑ is too high would also be dealt too much.
+    """
 
     log_total = 0.0
 
     def __init__(
-        self, parts: list[Part], tempering: Tempering, final: bool, sampling: Sampling
+        self,
+        parts: list[Part],
+        tempering: Tempering,
+        sampling: Sampling,
+        expected: np.ndarray | None = None,
     ) -> None:
-        solutions = [part.solver.solve(tempering, final) for part in parts]
+        solutions = [part.solver.solve(tempering, final=expected is not None) for part in parts]
         self._parts = parts
         self._solutions = solutions
         self._sampling = sampling
@@ -52,6 +62,8 @@ class Mixed(Solution):
         )
         self.log_normalizer = float(log_sum(scores))
         self.shares = normalise(scores)
+        guess = self.shares if expected is None else expected
+        self._dealt = (1 - _EVEN_SHARE) * guess + _EVEN_SHARE / len(parts)
         self.error = float(np.linalg.norm(self.shares * [s.error for s in solutions]))
         self.inclusion = self.shares @ [s.inclusion for s in solutions]
         self.inclusion_error = self.shares @ [s.inclusion_error for s in solutions]
@@ -59,13 +71,13 @@ class Mixed(Solution):
         self.warnings = solutions[self.shares.argmax()].warnings
 
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
-        """Return the `sample`'s density under each draw's own part, over that part's chance."""
+        """Return the `sample`'s density under each draw's own part, over what that was dealt."""
         found = np.empty(len(coefficients))
         for c in np.unique(self._picked):
             part = self._parts[c]
             slots = self._picked == c
             found[slots] = part.priors.log_reference(coefficients[slots])
-            found[slots] -= np.log(self.shares[c] / part.weight)
+            found[slots] -= np.log(self._dealt[c] / part.weight)
         return found
 
     @lazy
@@ -106,6 +118,7 @@ class Mixed(Solution):
             own = self._solutions[c].sample_at(slots / size)
             coefficients[slots] = self._parts[c].converted(own.coefficients)
             facts[:, slots] = own.noise, own.noise_log_density, own.log_density
+            facts[2, slots] += np.log(self.shares[c] / self._dealt[c])
         return Sample(coefficients, facts[0], facts[1], facts[2], self._sampling.chains)
 
     def components(self) -> pd.DataFrame:

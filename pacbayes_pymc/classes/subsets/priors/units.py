@@ -25,15 +25,21 @@ class Units:
     def __init__(self, options: SubsetsOptions, design: DesignMatrix, rows: np.ndarray) -> None:
         self._design = design
         x = design.rows.inputs["x"][rows]
-        self._means = x.mean(axis=0)
+        self._shares = design.family.shares(design.cases.take(rows))
+        self._means = np.average(x, axis=0, weights=self._shares)
         self.blind = np.ptp(x, axis=0) == 0
-        self._scales = np.where(self.blind, 1 / design.spreads, x.std(axis=0))
+        self._scales = np.where(self.blind, 1 / design.spreads, self._spreads(x))
         # The slopes of the columns that those rows alone would make, and by column ln |Jacobian|.
         self._map: np.ndarray | None = None
         self._log_jacobians = np.log(self._scales)
         self.obstacle: str | None = None
         if design.columns.learns:
             self.obstacle = self._relearn(rows, with_parents=options.candidates is None)
+
+    def _spreads(self, x: np.ndarray) -> np.ndarray:
+        """Rows count by their weights and trials, as in a design that is made of them."""
+        centred = x - np.average(x, axis=0, weights=self._shares)
+        return np.sqrt(np.average(np.square(centred), axis=0, weights=self._shares))
 
     def _relearn(self, rows: np.ndarray, with_parents: bool) -> str | None:
         """Express each term by its own relearned columns and, under heredity, its parents'.
@@ -50,7 +56,7 @@ class Units:
         except PacBayesError:
             return f"a transform learns more than a shift and a scale from the rows ({_ADVICE})"
         blind = np.ptp(theirs[rows], axis=0) == 0
-        theirs = (theirs - theirs.mean(axis=0)) / np.where(blind, 1.0, theirs[rows].std(axis=0))
+        theirs = (theirs - theirs.mean(axis=0)) / np.where(blind, 1.0, self._spreads(theirs[rows]))
         mapping = np.zeros((len(blind),) * 2)
         log_jacobians = np.zeros(len(blind))
         for term in np.unique(design.owners):
