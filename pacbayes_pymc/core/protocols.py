@@ -299,14 +299,15 @@ class Specification(ABC):
         """Return a past task's columns, with stand-ins for those that the class can do without."""
         return task
 
-    def _needs_examples(self, so_far: Table | None = None) -> bool:
-        """Whether a stream must show the class some rows first.
-
-        Refuse a class that cannot stream, and rows `so_far` that it cannot read.
-        """
+    def _needs_examples(self) -> bool:
+        """Whether a stream must show the class some rows first. Refuse one that cannot stream."""
         raise PacBayesError(
             "Online learners take PyMC models, and formulas without a learned prior."
         )
+
+    def _as_examples(self, table: Table) -> Mapping[Any, Any]:
+        """Check a stream's first rows, and return the columns that the class needs of them."""
+        return {}
 
     def _for_streams(self, examples: Table | None) -> "StreamForm":
         """Return the class as one that holds example rows, and offers a `stream`."""

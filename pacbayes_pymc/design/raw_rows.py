@@ -28,9 +28,10 @@ class RawRows:
         index = Table(complete).require(complete)
         return cls(columns, data.index if isinstance(data, pd.DataFrame) else index)
 
-    def to_record(self) -> dict[str, Any]:
-        """Describe the rows in arrays."""
-        return {"columns": self.columns, "index": self.index}
+    def to_record(self, unread: Collection[Any]) -> dict[str, Any]:
+        """Describe the rows in arrays, without the `unread` columns."""
+        columns = {name: x for name, x in self.columns.items() if name not in unread}
+        return {"columns": columns, "index": self.index}
 
     @classmethod
     def from_record(cls, record: dict[str, Any] | None) -> "RawRows | None":

@@ -263,15 +263,21 @@ class SequentialDesign:
         return "\n".join(lines)
 
     def save(self, path: io.PathLike) -> None:
-        """Write the design, with its pool and all measurements, to a netCDF file.
+        """Write the design to a netCDF file, with the rows' index and the columns that are read.
 
         Parameters
         ----------
         path
             The file's name.
         """
-        record = {"state": self._state.to_record(), "levels": self._state.levels}
-        io.save(path, "SequentialDesign", record | self._setup.to_record())
+        setup = self._setup
+        unread = setup.unread()
+        state = self._state
+        if state.pending:  # a pool may have the responses, as in a trial run
+            state = replace(state, pending=state.pending.only(setup.inputs))
+        levels = {name: own for name, own in state.levels.items() if name not in unread}
+        record = {"state": state.to_record(unread), "levels": levels}
+        io.save(path, "SequentialDesign", record | setup.to_record(unread))
 
     @classmethod
     def load(

@@ -1,12 +1,13 @@
 """All that stays fixed in a design: its classes, and the rows to choose from."""
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, bind
 from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.execution import Runner, Seed
@@ -46,13 +47,16 @@ class DesignClasses:
         own = replace(sampling, seed=seed, runner=Runner(sampling.runner.executor))
         return bind(self.named, rows.for_user(levels, self.ordered), self.weights, own)
 
+    def with_any_response(self, raw: RawRows) -> RawRows:
+        """Give candidates made-up responses."""
+        columns = {name: x for name, x in raw.columns.items() if name not in self.responses}
+        return RawRows(columns | {self.responses[0]: 1 + np.arange(len(raw)) % 2}, raw.index)
+
     def rehearse(self, raw: RawRows, levels: Levels, rng: np.random.Generator) -> Ensemble:
         """Bind the classes to candidates with made-up responses, to refuse bad ones now."""
         picked = rng.permutation(len(raw))[:_REHEARSED_ROWS]
         sample = raw.take(np.resize(picked, max(2, len(picked))))
-        columns = {name: x for name, x in sample.columns.items() if name not in self.responses}
-        columns[self.responses[0]] = 1 + np.arange(len(sample)) % 2
-        ensemble = self.bind(RawRows(columns, sample.index), levels, "rehearsal")
+        ensemble = self.bind(self.with_any_response(sample), levels, "rehearsal")
         if ensemble.split.claim.training:
             raise PacBayesError("A design takes PyMC classes and formulas, but no Estimator.")
         for start in range(0, len(raw), _READ_AT_ONCE):
@@ -125,13 +129,26 @@ class Setup:
         assert self.pool is not None
         return self.pool, np.flatnonzero(unused)
 
-    def to_record(self) -> dict[str, Any]:
+    def unread(self) -> list[Any]:
+        """Name the pool's columns without which every class reads the same rows."""
+        if self.pool is None:
+            return []
+        sample = self.classes.with_any_response(self.pool.take(slice(2))).columns
+        whole = self.scout.read(sample, response=True)
+        for name in self.inputs:
+            fewer = {other: x for other, x in sample.items() if other != name}
+            with suppress(PacBayesError):
+                if _are_equal(self.scout.read(fewer, response=True), whole):
+                    sample = fewer
+        return [name for name in self.inputs if name not in sample]
+
+    def to_record(self, unread: list[Any]) -> dict[str, Any]:
         """Describe all but the levels, which measured rows add to, in plain values and arrays."""
         prior = self.classes.options.prior
         return {
-            "pool": self.pool and self.pool.to_record(),
+            "pool": self.pool and self.pool.to_record([*unread, *self.classes.responses]),
             "bounds": self.ranges and self.ranges.bounds,
-            "ordered": self.classes.ordered,
+            "ordered": [name for name in self.classes.ordered if name not in unread],
             "classes": list(self.classes.named),
             "design": self.rule.to_record(),
             "options": self.classes.options.to_record(),
@@ -154,3 +171,10 @@ class Setup:
         rule = BatchRule.of(**record["design"])
         setup = cls.of(classes, table, record["bounds"], rule, Options.of(**arguments))
         return replace(setup, pool=pool, reopened=True)
+
+
+def _are_equal(first: ByClass, second: ByClass) -> bool:
+    pairs = ((own.inputs, second[name].inputs) for name, own in first.items())
+    return all(
+        a.keys() == b.keys() and all(np.array_equal(a[x], b[x]) for x in a) for a, b in pairs
+    )

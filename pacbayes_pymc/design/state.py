@@ -70,12 +70,12 @@ class State:
         batches = np.append(self.batches, numbers)
         return replace(self, measured=measured, batches=batches, levels=levels)
 
-    def to_record(self) -> dict[str, Any]:
+    def to_record(self, unread: list[Any]) -> dict[str, Any]:
         """Describe all but the levels in plain values and arrays."""
         return {
             "unused": self.unused,
-            "measured": self.measured.to_record() if self.measured else None,
-            "pending": self.pending.to_record() if self.pending else None,
+            "measured": self.measured.to_record(unread) if self.measured else None,
+            "pending": self.pending.to_record(unread) if self.pending else None,
             "batches": self.batches,
             "rates": self.rates,
             "loss": self.loss and loss_records.to_record(self.loss),

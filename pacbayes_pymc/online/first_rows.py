@@ -52,31 +52,45 @@ def columns_of(table: pd.DataFrame) -> dict[Any, Any]:
 
 @dataclass(frozen=True, eq=False)
 class FirstRows:
-    """The predictors and responses so far. `formula` is the class that predicts meanwhile."""
+    """The responses so far, and the predictors that `formulas` read. The first one predicts."""
 
-    formula: Specification
-    responses: Sequence[Any]
+    formulas: Sequence[Specification]
     x: pd.DataFrame = field(default_factory=pd.DataFrame)
     y: np.ndarray = field(default_factory=lambda: np.zeros(0))
     fit: Average | None = None
 
     def with_rows(self, x: pd.DataFrame, y: np.ndarray) -> "FirstRows":
-        """Return them with more, once the formula is known to read those."""
+        """Return them with more, once the formulas are known to read those."""
         x = pd.concat([self.x, x], ignore_index=True) if len(self.y) else x
         more = replace(self, x=x, y=np.append(self.y, y))
-        self.formula._needs_examples(more.table())
+        more = replace(more, x=more._read())
         count = _fitted_count(len(more.y))
         if count == _fitted_count(len(self.y)):
             return more
         with suppress(PacBayesError):  # so few rows may have no spread
-            named = {"model": self.formula._for_partial_data()}
+            named = {"model": self.formulas[0]._for_partial_data()}
             ensemble = bind(named, more.columns(slice(count)), np.ones(1), _SAMPLING)
             more = replace(more, fit=preview(ensemble, Tempering(1.0)))
         return more
 
+    def _read(self) -> pd.DataFrame:
+        """A column that one formula removes is zeros, unless another reads it."""
+        table = self.table()
+        examples = [own._as_examples(table) for own in self.formulas]
+        read = {}
+        for name in self.x:
+            needed = [own[name] for own in examples if name in own]
+            if needed and name not in self._responses:
+                read[name] = next((own for own in needed if not own.eq(0).all()), needed[0])
+        return pd.DataFrame(read, self.x.index)
+
+    @property
+    def _responses(self) -> list[Any]:
+        return [own._response_names()[0] for own in self.formulas]
+
     def columns(self, which: slice = slice(None)) -> dict[Any, Any]:
         """Return some, with the response under each name that a formula has for it."""
-        return columns_of(self.x[which]) | dict.fromkeys(self.responses, self.y[which])
+        return columns_of(self.x[which]) | dict.fromkeys(self._responses, self.y[which])
 
     def table(self) -> Table:
         """Return all in that form."""

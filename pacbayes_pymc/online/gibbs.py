@@ -138,7 +138,7 @@ class OnlineGibbs(OnlineLearner):
         if not formulas:
             self._make_particles(None, loss, labels)
             return
-        self._first_rows = FirstRows(formulas[0], [own._response_names()[0] for own in formulas])
+        self._first_rows = FirstRows(formulas)
         has_labels = _has_labels(formulas[0])
         self._begin({}, suitable_loss(loss, has_labels), 2 if has_labels else None, labels)
 
@@ -256,7 +256,9 @@ class OnlineGibbs(OnlineLearner):
             self._first_rows = replace(first, x=x)
         elif first is not None and self._streamed is not None:
             table = Table(dict.fromkeys([*first.x, *names], (0,)))
-            late = [x for x in names if x not in first.x and first.formula._takes_unasked(x, table)]
+            late = [
+                x for x in names if x not in first.x and first.formulas[0]._takes_unasked(x, table)
+            ]
             if late:
                 warn(f"The first rows had no {listing(late)}, so it is ignored. Raise `burn_in`.")
 
@@ -266,7 +268,7 @@ class OnlineGibbs(OnlineLearner):
     def _fresh(self) -> Self:
         twin = super()._fresh()
         if twin._first_rows is not None:
-            twin._first_rows = FirstRows(twin._first_rows.formula, twin._first_rows.responses)
+            twin._first_rows = FirstRows(twin._first_rows.formulas)
             twin._streamed = None
         twin._range = None
         return twin

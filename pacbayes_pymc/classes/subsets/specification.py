@@ -4,6 +4,7 @@ The rest of this folder is imported on first use, so that users of PyMC classes 
 for Numba and formulaic.
 """
 
+from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Any, ClassVar
 
@@ -148,11 +149,16 @@ class Subsets(SubsetsOptions, Specification):
 
         return PriorValues(values_under(self, prior, size, rng), {})
 
-    def _needs_examples(self, so_far: Table | None = None) -> bool:
+    def _needs_examples(self) -> bool:
         from pacbayes_pymc.classes.subsets.streaming import check_streamable
 
-        check_streamable(self, so_far)
+        check_streamable(self)
         return True
+
+    def _as_examples(self, table: Table) -> Mapping[Any, Any]:
+        from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+
+        return DesignMatrix(self, table, known_levels={}).source
 
     def _for_streams(self, examples: Table | None) -> StreamForm:
         from pacbayes_pymc.classes.subsets.streaming import form_for

@@ -24,8 +24,8 @@ _NOISE_SPREAD = 1.5
 _UNUSED = ("coefficient_prior", "model_prior", "max_terms", "candidates", "weights", "missing")
 
 
-def check_streamable(options: SubsetsOptions, so_far: Table | None) -> None:
-    """Refuse options that a stream would have to ignore, and rows that cannot be read."""
+def check_streamable(options: SubsetsOptions) -> None:
+    """Refuse options that a stream would have to ignore."""
     plain = SubsetsOptions(options.formula)
     if given := [name for name in _UNUSED if getattr(options, name) != getattr(plain, name)]:
         raise PacBayesError(
@@ -35,8 +35,6 @@ def check_streamable(options: SubsetsOptions, so_far: Table | None) -> None:
         raise PacBayesError(
             "A stream's response is passed as it is. Transform it yourself, and give it a name."
         )
-    if so_far is not None:
-        DesignMatrix(options, so_far, known_levels={})
 
 
 def form_for(options: SubsetsOptions, examples: Table) -> StreamForm:
