@@ -40,7 +40,9 @@ def check_streamable(options: SubsetsOptions) -> None:
 def form_for(options: SubsetsOptions, examples: Table) -> StreamForm:
     """Return the PyMC model, with what turns the user's rows into its inputs."""
     design = DesignMatrix(options, examples, known_levels={})
-    return StreamForm(ModelClass(_model(design)), _Translator(design, examples))
+    model = _model(design)
+    as_they_are = {own.name: own.name for own in model.data_vars}
+    return StreamForm(ModelClass(model, inputs=as_they_are), _Translator(design, examples))
 
 
 def _model(design: DesignMatrix) -> pm.Model:
