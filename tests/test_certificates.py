@@ -83,8 +83,7 @@ def test_squared_loss_clips_each_draw_before_averaging():
     fit = pb.bma(conjugate(X, Y), loss=pb.losses.Squared(-9, 9), **QUICK)
     new = np.array([[60.0, 0.0]])
     draws = np.clip(draws_of(fit.traces["model"], "beta") @ new[0], -9, 9)
-    with pytest.warns(pb.PacBayesWarning, match="far outside"):
-        assert fit.predict({"x": new})["mean"].item() == pytest.approx(draws.mean())
+    assert fit.predict({"x": new})["mean"].item() == pytest.approx(draws.mean())
 
 
 def centred(x, y):

@@ -76,14 +76,34 @@ def test_the_training_data_label_a_container_without_coords_also_in_a_file(tmp_p
 
 
 @pytest.mark.parametrize("training", [None, {"x": ADS.to_numpy(), "y": SALES}])
-def test_labels_that_cannot_be_matched_warn_once_for_each_order(training):
+def test_without_labels_columns_are_matched_by_their_values_or_refused(training):
     binding = bound(advertising(labelled=False), data=training)
-    for harmless in (ADS.to_numpy(), pd.DataFrame(ADS.to_numpy())[[1, 0]]):
-        np.testing.assert_array_equal(binding.read(Table({"x": harmless}), False).inputs["x"], ADS)
-    for frame in (ADS, SWAPPED, ADS.set_axis([2020, 2019], axis=1)):
-        with pytest.warns(pb.PacBayesWarning, match="taken by position.*`dims`.*`coords`"):
+    for frame in (ADS.to_numpy(), pd.DataFrame(ADS.to_numpy())[[1, 0]], ADS, SWAPPED):
+        np.testing.assert_array_equal(binding.read(Table({"x": frame}), False).inputs["x"], ADS)
+    for frame in (ADS + 1, SWAPPED + 1):
+        with pytest.raises(pb.PacBayesError, match=r"trained without labels.*to_numpy.*`coords`"):
             binding.read(Table({"x": frame}), False)
-        np.testing.assert_array_equal(binding.read(Table({"x": frame}), False).inputs["x"], frame)
+
+
+def test_training_columns_are_put_in_the_order_of_the_values_that_the_model_holds():
+    model = advertising(labelled=False)
+    binding = bound(model, data={"x": SWAPPED, "y": SALES})
+    np.testing.assert_array_equal(binding.rows.inputs["x"], ADS)
+    np.testing.assert_array_equal(binding.read(Table(SWAPPED + 1), False).inputs["x"], ADS + 1)
+    with pytest.raises(pb.PacBayesError, match="but in another order"):
+        pb.bma(pb.ModelClass(model, inputs={"x": ["radio", "tv"]}), ADS.assign(y=SALES))
+    with pytest.raises(pb.PacBayesError, match="labelled in the order 'tv', 'radio'"):
+        pb.bma(pb.ModelClass(advertising(), inputs={"x": ["radio", "tv"]}))
+
+
+def test_coords_name_the_columns_of_a_table_and_of_an_unlabelled_container():
+    new = SWAPPED + 1
+    np.testing.assert_array_equal(bound(advertising()).read(Table(new), False).inputs["x"], ADS + 1)
+    trained = Binding(Reading(advertising()), Table(new.assign(y=SALES)))
+    np.testing.assert_array_equal(trained.rows.inputs["x"], ADS + 1)
+    with pm.Model(coords={"medium": ["tv", "radio"]}) as model:
+        pm.Normal("y", pm.Data("x", ADS) @ pm.Normal("b", dims="medium"), observed=SALES)
+    np.testing.assert_array_equal(bound(model).read(Table({"x": new}), False).inputs["x"], ADS + 1)
 
 
 def test_one_labelled_column_needs_no_warning():

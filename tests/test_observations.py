@@ -339,17 +339,6 @@ def test_a_table_is_not_paired_in_silence_with_what_it_cannot_replace():
 
 
 @slow
-def test_predictions_that_depend_on_their_neighbours_come_with_a_warning():
-    with pm.Model() as model:
-        x = pm.Data("x", TRAIN.x)
-        pm.Normal("u", pm.Normal("b") * (x - x.mean()), 1, observed=TRAIN.u, shape=x.shape)
-    fit = pb.bma(model, **SMALL)
-    assert fit.predict(TRAIN).equals(fit.predict())
-    with pytest.warns(pb.PacBayesWarning, match="rows that come with it"):
-        fit.predict(TRAIN[:3])
-
-
-@slow
 def test_a_custom_likelihood_reads_the_new_rows_of_a_further_variable():
     with pm.Model() as model:
         x = pm.Normal("x", pm.Normal("centre"), observed=TRAIN.x)

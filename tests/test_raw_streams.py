@@ -132,6 +132,7 @@ def test_learners_that_cannot_standardise_say_so():
             {"x": x.to_numpy()}, y
         )
     scaled = x.to_numpy() / [1, 1000]
+    model = conjugate(scaled, y)
     pb.OnlineDisintegrated(model, loss=SQUARED, random_seed=1).learn_many({"x": scaled}, y)
 
 

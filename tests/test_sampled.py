@@ -162,8 +162,11 @@ def test_a_trace_whose_record_of_its_rows_was_overwritten_is_still_refused():
     with pytest.raises(pb.PacBayesError, match="log densities are not this model's"):
         pb.from_traces(reporting(TRAIN), pb.temper(model, 0.5))
     extended = as_inference_data({"posterior": posterior, "posterior_predictive": posterior})
-    with pytest.warns(pb.PacBayesWarning, match="may have replaced its record"):
-        pb.from_traces(extended, model)
+    if isinstance(extended, xr.DataTree):  # PyMC 5 keeps the record
+        with pytest.raises(pb.PacBayesError, match="have replaced its record"):
+            pb.from_traces(extended, model)
+        del extended["posterior_predictive"]
+    assert pb.from_traces(extended, model).weights.item() == 1
 
 
 def test_the_traces_of_a_fit_bring_their_learning_rate(sampled):

@@ -111,7 +111,13 @@ def compare(
         options["groups"] = "rows"
         whole = bind(named, by_case(whole), weights, Sampling(_UNUSED_DRAWS, 1, seed), "rows")
     assigned = deal(whole, folds, seed.rng("folds"))
-    whole.read(select(whole, np.arange(2)), response=True)  # refuses a class without new rows
+    try:
+        whole.read(select(whole, seed.rng("trial").permutation(len(assigned))[1:]), response=True)
+    except PacBayesError as error:
+        error.args = (
+            f"pb.compare deals the rows into folds at random, and predicts each alone. {error}",
+        )
+        raise
     tally = Tally(names, asked is not None, prob)
     runner = Runner()
     with runner.showing("Comparing", folds, progressbar):

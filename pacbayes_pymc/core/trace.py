@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+import xarray as xr
 
 from pacbayes_pymc.errors import PacBayesError
 
@@ -25,7 +26,7 @@ class Trace:
     rate, from_loss
         How the posterior was tempered, if the trace says so, as this package's own do.
     has_predictions
-        Whether PyMC has added predictive draws. With them it may have overwritten `data`.
+        Whether PyMC 6 may have added predictive draws, with which it overwrites `data`.
     """
 
     values: dict[str, np.ndarray]
@@ -64,7 +65,7 @@ class Trace:
             reported[0].transpose("chain", "draw", ...).to_numpy() if reported else None,
             None if rate is None else float(rate),
             facts.get("tempered") == "loss",
-            rate is None and hasattr(idata, "posterior_predictive"),
+            rate is None and isinstance(idata, xr.DataTree) and "posterior_predictive" in idata,
         )
 
     @property

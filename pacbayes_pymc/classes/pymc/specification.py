@@ -35,7 +35,8 @@ class ModelClass(Specification):
     inputs
         For each `pm.Data` container, the column or columns that fill it, such as
         ``{"x": ["age", "bmi"]}``. Other containers are filled from the column of their own name.
-        A response with several values in each row can be filled in the same way.
+        A response with several values in each row can be filled in the same way. ``{"x": "x"}``
+        says that the column is meant as it is, although the model seems to hold a transform of it.
     response
         Which of several observed variables is predicted and certified. The others still inform the
         posterior. By default the response is all that no other observed variable depends on.
@@ -81,7 +82,8 @@ class ModelClass(Specification):
 
     def _read(self, table: Table | None) -> ClassData:
         binding = Binding(self._reading, table)
-        return PymcData(binding, table, assumptions=_compared(binding, table))
+        _compare(binding, table)
+        return PymcData(binding, table)
 
     def _with_first_conventions(self) -> Specification:
         return _FirstConventions(self.model, self.prediction, self.inputs)
@@ -130,12 +132,11 @@ class _Learned(ModelClass):
 
     def _read(self, table: Table | None) -> ClassData:
         original = Binding(self.original._reading, table)
-        binding = Binding(self._reading, table)
-        return PymcData(binding, table, self.prior, original, _compared(original, table))
+        _compare(original, table)
+        return PymcData(Binding(self._reading, table), table, self.prior, original)
 
 
-def _compared(binding: Binding, table: Table | None) -> tuple[str, ...]:
+def _compare(binding: Binding, table: Table | None) -> None:
     """A file's rows were compared with the model when they were fitted."""
-    if table is None or isinstance(table, SavedTable):
-        return ()
-    return compare_training(binding, table)
+    if table is not None and not isinstance(table, SavedTable):
+        compare_training(binding, table)

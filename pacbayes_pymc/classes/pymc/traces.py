@@ -8,7 +8,7 @@ import pandas as pd
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines import Particles
-from pacbayes_pymc.errors import PacBayesError, warn
+from pacbayes_pymc.errors import PacBayesError
 
 # A trace may hold its data in single precision.
 _SINGLE_PRECISION = 1e-6
@@ -31,8 +31,8 @@ def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
     return theta.reshape(trace.chains, -1, theta.shape[1])
 
 
-def other_data(binding: Binding, trace: Trace) -> str | None:
-    """Say so if the trace shows other data than the model holds."""
+def _check_record(binding: Binding, trace: Trace) -> None:
+    """Refuse a trace that shows other data than the model holds."""
     trace = binding.taken(trace)
     feed = binding.parameters.feed
     structure = binding.structure
@@ -43,17 +43,15 @@ def other_data(binding: Binding, trace: Trace) -> str | None:
         held[structure.name] = binding.rows.y
     for name, ours in held.items():
         if name in trace.data and not _are_equal(trace.data[name], np.asarray(ours)):
-            return (
+            raise PacBayesError(
                 f"The trace was sampled with other values of {name!r} than the model holds now. "
-                "After pm.set_data, put the training rows back."
+                "After pm.set_data, put the training rows back. For the values that it holds, use "
+                "pb.fit."
             )
-    return None
 
 
-def check_origin(binding: Binding, trace: Trace) -> None:
-    """Refuse a trace that shows other data, or other labels, than the model holds."""
-    if difference := other_data(binding, trace):
-        raise PacBayesError(difference)
+def check_labels(binding: Binding, trace: Trace) -> None:
+    """Refuse a trace that shows other labels than the model has."""
     trace = binding.taken(trace)
     for name in set(binding.parameters.names) & set(trace.values):
         for _, theirs, ours in _labelled_axes(binding, trace, name):
@@ -65,27 +63,41 @@ def check_origin(binding: Binding, trace: Trace) -> None:
                 )
 
 
-def check_densities(binding: Binding, trace: Trace, chains: np.ndarray) -> None:
-    """Refuse draws to which their sampler gave other densities than the model does now.
+def check_rows(binding: Binding, trace: Trace, is_hint: bool) -> None:
+    """Refuse a trace of other rows than the model holds. A mere hint may have other priors.
 
-    The trace's own record of its data proves nothing, as `pm.sample_posterior_predictive` may have
-    replaced it.
+    Predictive draws may have replaced the trace's record of its rows, and then only its log
+    densities tell.
     """
-    parameters = binding.parameters
-    reported = trace.log_densities
     # Beside whole numbers, NUTS reports the density halfway through a step. And PyMC counts that of
     # the imputed responses.
-    unknown = parameters.discrete.any() or binding.observations.imputed_response is not None
-    if reported is None or reported.shape != chains.shape[:2] or unknown:
-        if trace.has_predictions:
-            warn(
-                "The trace has predictive draws, which may have replaced its record of the rows. "
-                "Make sure that the model holds the rows that it was sampled with."
-            )
+    is_unknown = binding.parameters.discrete.any() or binding.observations.imputed_response
+    has_densities = (
+        trace.log_densities is not None and trace.log_densities.ndim == 2 and not is_unknown
+    )
+    if not (has_densities and trace.has_predictions):
+        _check_record(binding, trace)
+    if has_densities and (trace.has_predictions or not is_hint):
+        _check_densities(binding, trace)
+    elif trace.has_predictions and binding.structure.containers and not is_hint:
+        raise PacBayesError(
+            "The trace's predictive draws have replaced its record of the rows, so nothing shows "
+            "whether it was sampled with those that the model holds now. If it was, say so by "
+            "`del idata['posterior_predictive']`. After pm.set_data, put the training rows back."
+        )
+
+
+def _check_densities(binding: Binding, trace: Trace) -> None:
+    """Refuse draws to which their sampler gave other densities than the model does now."""
+    parameters = binding.parameters
+    assert trace.log_densities is not None
+    some = np.s_[:1, :: max(1, trace.log_densities.shape[1] // _COMPARED_DRAWS)]
+    values = {name: own[some] for name, own in trace.values.items()}
+    (theta,) = hypotheses(binding, replace(trace, values=values))
+    (theirs,) = trace.log_densities[some]
+    if len(theta) != len(theirs) or not np.isfinite(theta).all():
+        _check_record(binding, trace)
         return
-    step = max(1, chains.shape[1] // _COMPARED_DRAWS)
-    theta = chains[0, ::step]
-    theirs = reported[0, ::step]
     tag = binding.structure.tempering
     target = dict(parameters.prior.target)
     energy = binding.model.energy(binding.rows, tag.loss if tag else None, None)
@@ -123,3 +135,19 @@ def _are_equal(theirs: np.ndarray, ours: np.ndarray) -> bool:
     if theirs.size != ours.size:
         return False
     return np.allclose(theirs.ravel(), ours.ravel(), _SINGLE_PRECISION, atol=0, equal_nan=True)
+
+
+def other_data(binding: Binding, trace: Trace) -> str | None:
+    """Refuse a hint that is of other rows."""
+    check_rows(binding, trace, is_hint=True)
+    return None
+
+
+def check_origin(binding: Binding, trace: Trace) -> None:
+    """Refuse a trace that is not of this model."""
+    check_labels(binding, trace)
+    check_rows(binding, trace, is_hint=False)
+
+
+def check_densities(*_: object) -> None:
+    """`check_origin` has compared them."""

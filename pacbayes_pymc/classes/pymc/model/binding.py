@@ -15,6 +15,7 @@ from pacbayes_pymc.classes.pymc.model import own_data
 from pacbayes_pymc.classes.pymc.model.cache import ModelGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.model.codes import GroupCodes
 from pacbayes_pymc.classes.pymc.model.containers import Containers
+from pacbayes_pymc.classes.pymc.model.label_order import in_model_order
 from pacbayes_pymc.classes.pymc.model.layout import (
     FixedRowsError,
     Layout,
@@ -32,7 +33,8 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,6 +64,8 @@ class Binding:
         The table's rows; those that have a response; and a mask of these, unless they are all.
     separate
         Whether each row's result is its own.
+    has_own_rows
+        Whether the training rows were those that the model held, and came from no table.
     stale
         The containers that the table has not filled, since no result needs them.
     obstacle
@@ -87,6 +91,7 @@ class Binding:
         self.containers = containers = Containers(graphs.structure, inputs)
         self.coords = {dim: x for dim, x in reading.model.coords.items() if x is not None}
         self.row_dims = containers.row_dims
+        self.has_own_rows = table is None
         self.stale: set[str] = set()
         self.kept: np.ndarray | None = None
         self.shaping_rows: Sequence[Fingerprint] = graphs.structure.shaping_rows
@@ -107,19 +112,32 @@ class Binding:
         containers = self.containers
         self._codes = GroupCodes(containers, inputs, self.coords)
         is_own = table is None
+        is_saved = isinstance(table, SavedTable)
+        # Such a table is in the model's own terms, whatever it may look like.
+        settled = is_own or is_saved or self.transforms_tables
+        if self.transforms_tables or is_saved:
+            assert table is not None
+            coded = (
+                name for name in containers.needed if name in table and not table.has_labels(name)
+            )
+            self._codes.labelled = dict.fromkeys(coded, False)
         if table is None:
             table = own_table(containers, self.coords)
         else:
-            table = self._codes.coded(table)
+            table = self._codes.coded(table, training=True)
             own_data.check_kept_data(containers, table)
             responses = {own.holder.name for own in self.observations.response}
             self.stale = {*containers.of_rows} - {*containers.needed} - responses
         table = own_data.with_own_gaps(self.observations, table)
-        self._reader = Reader(containers, inputs, self.coords, table)
+        self._reader = Reader(containers, inputs, self.coords, table, settled)
+        if not is_saved:
+            self._reader.check_inputs()
         if self.observations.imputed_response:
             table, self.kept = own_data.without_gaps(table, self._reader.response.column(table))
         try:
-            return _lay_out(graphs, containers, self._reader, table)
+            return _lay_out(
+                graphs, containers, self._reader, table, None if settled else self.coords
+            )
         except FixedRowsError:
             if is_own:
                 own_data.check_lengths(containers)
@@ -207,14 +225,7 @@ class Binding:
             self.populations.evaluate(lambda theta, rows: predict(rows, theta), theta, rows)
         else:
             predict(rows, theta)
-        if self.separate or row_effects or self._are_training_rows(table, rows):
-            return
-        if self._layout.mixes_predictions:
-            warn(
-                "The model makes a row's prediction depend on the rows that come with it, as "
-                "x - x.mean() does. So these results are not comparable with the training rows'. "
-                "Centre and scale with fixed numbers."
-            )
+        self._layout.check_alone(rows)
 
     def _are_training_rows(self, table: Table, rows: Rows) -> bool:
         own = self.all_rows
@@ -248,14 +259,14 @@ class Binding:
         if observations.form is not Form.ROWS:
             pairs = zip(observations.response, observations.split(rows.y), strict=True)
             return {own.name: np.atleast_1d(values) for own, values in pairs}
-        columns = self._reader.source(rows)
+        columns = self._codes.unmistakable(self._reader.source(rows), rows.index)
         columns |= {own.name: own.values for own in observations.imputed_predictors}
         if observations.is_wide:
             return columns | self._reader.response.source(rows)
         response: Any = rows.y if self.kept is None else np.where(self.kept, rows.y, np.nan)
         if self.outcome.labels is not None:
             codes = np.nan_to_num(response, nan=-1).astype(int)
-            response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels))
+            response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels), ordered=True)
         return columns | {self.structure.name: pd.Series(response, rows.index)}
 
     def filled_copy(self) -> pm.Model:
@@ -279,8 +290,17 @@ def _response(reader: Reader, outcome: Outcome, table: Table) -> np.ndarray:
     return outcome.encode(table, reader.response.column(table))
 
 
-def _lay_out(graphs: ModelGraphs, containers: Containers, reader: Reader, table: Table) -> Layout:
-    """Read the training table, and find the layout that takes its rows."""
+def _lay_out(
+    graphs: ModelGraphs,
+    containers: Containers,
+    reader: Reader,
+    table: Table,
+    coords: Mapping[str, Any] | None,
+) -> Layout:
+    """Read the training table, and find the layout that takes its rows.
+
+    With the model's `coords`, labels are put in the order that the model shows.
+    """
     structure = graphs.structure
     table, index = reader.checked(table, containers.needed, response=True)
     arrays = reader.arrays(table, containers.needed)
@@ -292,6 +312,8 @@ def _lay_out(graphs: ModelGraphs, containers: Containers, reader: Reader, table:
             count = row_shape[0] if row_shape else 2
             column = reader.response.column(table)
             outcome = Outcome.of_labels(structure.name, count, table, column)
+            if coords is not None:
+                outcome = in_model_order(outcome, table, column, arrays, containers, coords)
         else:
             names = reader.response.value_names() if observations.is_wide else None
             outcome = replace(observations.outcome, values=names)

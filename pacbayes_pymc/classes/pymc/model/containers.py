@@ -75,6 +75,12 @@ class Containers:
         """The response that the model held."""
         return self.structure.observations.joined([self.held[x] for x in self._responses])
 
+    @property
+    def own_inputs(self) -> dict[str, np.ndarray]:
+        """The rows that the model held in the other containers that it needs."""
+        holders = {name: self.of_rows[name] for name in self.needed}
+        return {name: self.held[x] for name, x in holders.items() if x not in self._responses}
+
     def needed_by_priors(self, besides: Collection[str]) -> list[str]:
         """Name the containers that the priors read, after some others."""
         return [*besides, *self._among(reaching(self.structure.free))]

@@ -1,57 +1,81 @@
-"""Noticing that a table numbers the response's labels otherwise than the model does."""
+"""Numbering the response's labels as the model does."""
 
+from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from pymc.distributions.transforms import Ordered
 
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.likeness import FEWEST_TO_COMPARE
-from pacbayes_pymc.data import Table
-from pacbayes_pymc.errors import listing, warn
-
-
-def own_label_order(binding: Binding) -> list[Any] | None:
-    """Return the labels in the order of the model's codes, if it holds these same rows."""
-    labels = binding.outcome.labels
-    held = binding.containers.own_response
-    given = binding.all_rows.y
-    if labels is None or held.shape != given.shape or len(held) < FEWEST_TO_COMPARE:
-        return None
-    known = slice(None) if binding.kept is None else binding.kept
-    codes, places = np.unique([held[known], given[known]], axis=1).astype(int)
-    if not np.array_equal(codes, np.arange(len(labels))) or len(set(places)) < len(labels):
-        return None
-    return [labels[place] for place in places]
+from pacbayes_pymc.classes.pymc.model.containers import Containers
+from pacbayes_pymc.classes.pymc.model.likeness import columns_of, is_sorted, pairings
+from pacbayes_pymc.data import Outcome, Table
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
-def check_label_order(binding: Binding, table: Table) -> None:
-    """Warn if the labels get other codes than the model's own rows, or its coords, give them."""
-    labels = binding.outcome.labels
-    if labels is None:
-        return
-    name = binding.structure.name
-    numbering = f"The data's labels of {name!r} are numbered in the order {listing(labels)}"
+def in_model_order(
+    outcome: Outcome,
+    table: Table,
+    column: Any,
+    inputs: dict[str, np.ndarray],
+    containers: Containers,
+    coords: Mapping[str, Any],
+) -> Outcome:
+    """Order a table's labels by the model's codes for the same rows, or else by its coords."""
+    labels = list(outcome.labels or ())
+    if set(labels) == set(range(len(labels))):  # these are codes themselves
+        return outcome
     is_text = isinstance(labels[0], str)
-    listed = [list(own) for own in binding.coords.values() if is_text and set(own) == set(labels)]
+    is_stated = getattr(table.column(column).dtype, "ordered", False)
     # Coords of two labels often name something else, since one probability needs no dim.
-    orders = [own_label_order(binding), *(listed if len(labels) > 2 else ())]
-    order = next(filter(None, orders), None)
-    if order is not None and order != list(labels):
-        warn(
-            f"{numbering}, but the model has them in the order {listing(order)}. So its "
-            f"parameters change their meaning. Pass the column as pd.Categorical(column, {order})."
-        )
-    elif order is None and is_text and _is_ordinal(binding):
-        column = table.column(binding.response_columns(table)[0])
-        if list(labels) == sorted(labels, key=str) and not getattr(column.dtype, "ordered", False):
-            warn(
-                f"{numbering}, which is the alphabet's, but the likelihood is for ordered labels. "
-                "State their order by pd.Categorical(column, [lowest, ..., highest], ordered=True)."
+    listed = {tuple(own) for own in coords.values() if is_text and set(own) == set(labels)}
+    order = _by_codes(labels, outcome.encode(table, column), inputs, containers)
+    order = order or (list(listed.pop()) if len(listed) == 1 and len(labels) > 2 else None)
+    if order is None:
+        if (
+            is_text
+            and not is_stated
+            and labels == sorted(labels, key=str)
+            and _is_ordinal(outcome, containers)
+        ):
+            raise PacBayesError(
+                f"The likelihood of {outcome.name!r} is for ordered labels, but nothing shows "
+                f"whether their order is the alphabet's ({listing(labels)}) or another. State it "
+                "by pd.Categorical(column, [lowest, ..., highest], ordered=True)."
             )
+        return outcome
+    if is_stated and order != labels:
+        raise PacBayesError(
+            f"The data order the labels of {outcome.name!r} as {listing(labels)}, but the model "
+            f"has them in the order {listing(order)}. For the model's order, pass "
+            f"pd.Categorical(column, {order}). For the data's, build the model on its codes."
+        )
+    return replace(outcome, labels=tuple(order))
 
 
-def _is_ordinal(binding: Binding) -> bool:
-    """PyMC's ordered likelihoods are plain Categoricals, but for the name of a Deterministic."""
-    structure = binding.structure
-    named = (own.name for own in structure.deterministics)
-    return binding.outcome.width > 2 and f"{structure.name}_probs" in named
+def _by_codes(
+    labels: list[Any], codes: np.ndarray, inputs: dict[str, np.ndarray], containers: Containers
+) -> list[Any] | None:
+    """Return the labels in the order of the model's codes, if it holds these same rows."""
+    own = containers.own_inputs
+    held = [containers.own_response, *(x for name in own for x in columns_of(own[name]))]
+    given = [codes, *(x for name in own for x in columns_of(inputs[name]))]
+    for ours, theirs in pairings(held, given):
+        found, places = np.unique([held[0][ours], codes[theirs]], axis=1).astype(int)
+        is_matched = np.array_equal(found, range(len(labels))) and len(set(places)) == len(labels)
+        # Other rows that are sorted by their label would match too.
+        tells = not is_sorted(held[0][ours]) or any(
+            np.allclose(one[ours], other[theirs])
+            for one, other in zip(held[1:], given[1:], strict=True)
+        )
+        if is_matched and tells:
+            return [labels[place] for place in places]
+    return None
+
+
+def _is_ordinal(outcome: Outcome, containers: Containers) -> bool:
+    """PyMC's ordered likelihoods are plain Categoricals, but for a Deterministic or their cuts."""
+    structure = containers.structure
+    names = [own.name for own in structure.deterministics]
+    has_cuts = any(isinstance(own, Ordered) for own in structure.transforms.values())
+    return outcome.width > 2 and (has_cuts or f"{outcome.name}_probs" in names)

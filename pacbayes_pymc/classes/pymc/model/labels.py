@@ -1,14 +1,15 @@
 """Matching labelled arrays to a container's dims and coords."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.classes.pymc.model.likeness import column_order
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
 def _meaningful(labels: Any) -> pd.Index | None:
@@ -19,12 +20,17 @@ def _meaningful(labels: Any) -> pd.Index | None:
     return None if index.equals(pd.RangeIndex(len(index))) else index
 
 
+def _further_labels(array: xr.DataArray) -> list[pd.Index | None]:
+    return [array.indexes.get(dim) for dim in array.dims[1:]]
+
+
 @dataclass(frozen=True, eq=False)
 class Axes:
     """The dims of a container that holds rows, and the labels along each of its further axes.
 
     `by_position` is how the fits of file format 1 read their rows. `learned` labels come from the
-    training data, not from the model.
+    training data, not from the model. Without labels, columns are recognised by the values `held`.
+    One of the model's `orders`, the labels of its other dims, serves if it has just those columns.
     """
 
     name: str
@@ -32,7 +38,8 @@ class Axes:
     labels: tuple[pd.Index | None, ...]
     by_position: bool = False
     learned: bool = False
-    _warned: set[tuple[Any, ...]] = field(default_factory=set, repr=False)
+    held: np.ndarray | None = None
+    orders: tuple[pd.Index, ...] = ()
 
     @classmethod
     def of(
@@ -41,14 +48,20 @@ class Axes:
         """Read a container's axes from its model."""
         dims = (*dims, *[None] * (ndim - len(dims)))
         labels = tuple(_meaningful(coords.get(dim)) for dim in dims[1:])
-        return cls(name, dims, labels, by_position)
+        orders = () if by_position or ndim < 2 else dict.fromkeys(map(tuple, coords.values()))
+        return cls(name, dims, labels, by_position, orders=tuple(pd.Index(x) for x in orders))
 
-    def learned_from(self, values: Any) -> "Axes":
-        """Take the labels that the model lacks from the training data."""
+    def learned_from(self, values: Any, held: np.ndarray | None = None) -> "Axes":
+        """Take the labels that the model lacks from the training data, in the order of `held`."""
         array = self._labelled(values)
-        if array is None:
-            return self
-        given = [_meaningful(array.indexes.get(dim)) for dim in array.dims[1:]]
+        if array is None or all(_meaningful(x) is None for x in _further_labels(array)):
+            return replace(self, held=np.asarray(values) if len(self.dims) == 2 else None)
+        given = [_meaningful(own) for own in _further_labels(array)]
+        if held is not None:
+            orders = [replace(self, held=held)._recognised(array, own) for own in given]
+            given = [
+                x if x is None or at is None else x[at] for x, at in zip(given, orders, strict=True)
+            ]
         pairs = zip(self.labels, given, strict=True)
         labels = tuple(theirs if own is None else own for own, theirs in pairs)
         return replace(self, labels=labels, learned=any(own is None for own in self.labels))
@@ -85,38 +98,44 @@ class Axes:
         for dim, wanted in zip(array.dims[1:], self.labels, strict=True):
             if dim in array.indexes:
                 given = array.indexes[dim]
-                places = self._positions(given) if wanted is None else self._places(given, wanted)
-                array = array.isel({dim: places})
+                array = array.isel({dim: self._places(array, given, wanted)})
         if rows is None or array.ndim > 2:
             return array.to_numpy()
         return (pd.Series if array.ndim == 1 else pd.DataFrame)(array.to_numpy(), index=rows)
 
-    def _positions(self, given: pd.Index) -> np.ndarray | slice:
-        """Read an axis whose own labels are unknown, and say so once for each order of labels."""
+    def _recognised(self, array: xr.DataArray, given: pd.Index | None) -> np.ndarray | None:
+        """Return the order for an axis without labels, if the model's values or coords show it."""
+        if given is None:
+            return None
+        order = None if self.held is None else column_order(self.held, array.to_numpy())
+        listed = [own for own in self.orders if len(own) == len(given) and set(own) == set(given)]
+        if order is None and len(listed) == 1 and given.is_unique:
+            return given.get_indexer(listed[0])
+        return order
+
+    def _positions(self, array: xr.DataArray, given: pd.Index) -> np.ndarray | slice:
+        """Read an axis whose own labels are unknown."""
         if len(given) < 2 or _meaningful(given) is None:
             return slice(None)
         numbered = given.dtype.kind in "iu" and _meaningful(given.sort_values()) is None
         if numbered and not self.by_position:
             return np.argsort(given)  # the labels are the positions themselves
-        if tuple(given) not in self._warned:
-            warn(
-                f"The container {self.name!r} has no labels, so {listing(given)} are taken by "
-                "position, and results are wrong if it was trained in another order. Give its "
-                "pm.Data `dims` and the model `coords` to match by label, or pass a plain array "
-                "(.to_numpy())."
-            )
-            self._warned.add(tuple(given))
-        return slice(None)
+        if (order := self._recognised(array, given)) is not None:
+            return order
+        raise PacBayesError(
+            f"The container {self.name!r} was trained without labels, so the order of "
+            f"{listing(given)} may or may not be its own. If it is, pass a plain array "
+            "(.to_numpy()). To match by label, fit with pb.ModelClass(model, "
+            f"inputs={{{self.name!r}: [...]}}), or give the pm.Data `dims` and the model `coords`."
+        )
 
-    def _places(self, given: pd.Index, wanted: pd.Index) -> np.ndarray | slice:
+    def _places(
+        self, array: xr.DataArray, given: pd.Index, wanted: pd.Index | None
+    ) -> np.ndarray | slice:
+        if wanted is None or (self.by_position and not given.equals(wanted)):
+            return self._positions(array, given)
         absent = wanted[~wanted.isin(given)]
         if given.equals(wanted) or (len(absent) and _meaningful(given) is None):
-            return slice(None)
-        if self.by_position:
-            warn(
-                f"This fit was saved when {self.name!r} was read by position, and still reads it "
-                f"so. Pass {listing(given)} in the order of the training data, or fit again."
-            )
             return slice(None)
         if len(absent) or not (given.is_unique and wanted.is_unique):
             problem = f"lack {listing(absent)}" if len(absent) else "repeat a label"

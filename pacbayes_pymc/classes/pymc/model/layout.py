@@ -53,10 +53,25 @@ class Layout:
     row_effects: tuple[str, ...] = ()
 
     @cached_property
-    def mixes_predictions(self) -> bool:
-        """Whether a row's prediction depends on which rows come with it."""
+    def _reads_neighbours(self) -> bool:
         theta = _probes(self.model.parameters)
-        return not self.separate and separation.predicts_by_neighbours(self.model, theta, self.rows)
+        if self.row_effects:
+            return separation.reads_neighbours(self.model, theta, self.rows)
+        return not separation.treats_rows_separately(self.model, theta, self.rows, strict=False)[0]
+
+    def check_alone(self, rows: Rows) -> None:
+        """Refuse rows whose results would depend on which rows were passed with them."""
+        if self.separate or not self._reads_neighbours:
+            return
+        theta = _probes(self.model.parameters)
+        if rows.new_groups or not separation.continues(self.model, theta, self.rows, rows):
+            raise PacBayesError(
+                "The model makes a row's result depend on the rows that come with it, so it cannot "
+                "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
+                "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
+                "rows followed by the new ones, or give each lag a column. For a series that "
+                "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
+            )
 
 
 def first_layout(

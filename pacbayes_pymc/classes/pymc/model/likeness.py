@@ -1,67 +1,109 @@
-"""How a column that a model holds resembles one of a table."""
+"""Recognising in a table the rows that a model holds, and how their values differ."""
 
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from scipy.stats import rankdata
 
-# The model may hold its data in single precision.
-_SINGLE_PRECISION = 1e-6
-# Fewer rows, or fewer distinct values, could match by chance.
+# Fewer rows could match by chance.
 FEWEST_TO_COMPARE = 10
-
-
-class Pair(NamedTuple):
-    """One column of a container or of the response: the model's values, and the table's."""
-
-    name: str
-    held: np.ndarray
-    given: np.ndarray
-
-    @property
-    def is_equal(self) -> bool:
-        return are_close(self.held, self.given)
-
-    @property
-    def is_reordered(self) -> bool:
-        is_varied = len(np.unique(self.held)) >= FEWEST_TO_COMPARE
-        is_alike = are_close(np.sort(self.held), np.sort(self.given))
-        return is_varied and is_alike and not self.is_equal
-
-    @property
-    def is_rescaled(self) -> bool:
-        """Whether the values are the same but for their order and a scaling or a logarithm."""
-        held = np.sort(self.held).astype(float)
-        given = np.sort(self.given)
-        steps = np.diff(np.unique(held))
-        # Any two even grids are scalings of each other.
-        if len(steps) < FEWEST_TO_COMPARE or np.allclose(steps, steps[0]):
-            return False
-        return not are_close(held, given) and is_linear(held, given)
-
-    @property
-    def is_transformed(self) -> bool:
-        """Whether the values differ, but rank the rows alike. Sorted ones would by chance."""
-        steps = np.diff(self.held.astype(float))
-        is_sorted = (steps >= 0).all() or (steps <= 0).all()
-        if len(self.held) < FEWEST_TO_COMPARE or self.is_equal:
-            return False
-        if is_sorted and not self.is_rescaled:
-            return False
-        ranks = rankdata(self.held)
-        return any(np.array_equal(ranks, rankdata(sign * self.given)) for sign in (1, -1))
-
-
-def are_close(one: np.ndarray, other: np.ndarray) -> bool:
-    return np.allclose(one, other, _SINGLE_PRECISION, atol=0, equal_nan=True)
+# So many rows and columns are searched for values by which to pair the rows.
+_KEY_ROWS = 10_000
+_KEY_COLUMNS = 12
+# Values are equal if they differ by this share of their spread, as after rounding.
+_ROUNDING = 1e-3
+# A correlation falls short of 1 by less than this through single precision, but not through noise.
+_EXACT = 1e-10
+# A grid, a dilution series or a factorial design has fewer different steps from row to row.
+_FEWEST_STEPS = 8
 
 
 def columns_of(array: np.ndarray) -> np.ndarray:
+    """Return an array as columns × rows."""
     return array.reshape(len(array), -1).T
 
 
-def is_linear(array: np.ndarray, column: np.ndarray) -> bool:
-    """Whether an array is linear in a column, or in its logarithm."""
+def pairings(
+    held: Sequence[np.ndarray], given: Sequence[np.ndarray]
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield places of rows that may be the same: by position, and by the values of a column."""
+    first = np.arange(min(len(held[0]), len(given[0])))
+    if len(first) >= FEWEST_TO_COMPARE:
+        yield first, first
+        keys = map(_by_value, held[:_KEY_COLUMNS], given[:_KEY_COLUMNS])
+        ours, theirs = max(keys, key=lambda places: len(places[0]))
+        if len(ours) >= FEWEST_TO_COMPARE:
+            yield np.sort(ours), theirs[np.argsort(ours)]
+
+
+def _by_value(held: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Pair the values that occur once on each side."""
+    found = [
+        np.unique(_single(own[:_KEY_ROWS]), return_index=True, return_counts=True)
+        for own in (held, given)
+    ]
+    (ours, here), (theirs, there) = ((x[count == 1], at[count == 1]) for x, at, count in found)
+    _, one, other = np.intersect1d(ours, theirs, return_indices=True)
+    return here[one], there[other]
+
+
+def _single(values: np.ndarray) -> np.ndarray:
+    """The model may hold its data in single precision."""
+    with np.errstate(over="ignore"):
+        return values.astype(np.float32)
+
+
+def column_order(held: np.ndarray, given: np.ndarray) -> np.ndarray | None:
+    """Return where each column of one matrix is in another, if their values tell."""
+    rows = min(len(held), len(given))
+    if held.ndim != 2 or given.shape[1:] != held.shape[1:] or given.dtype.kind not in "biuf":
+        return None
+    views = [(held[:rows], given[:rows])] if rows >= min(len(held), FEWEST_TO_COMPARE) else []
+    if len(held) == len(given):
+        views.append((np.sort(held, axis=0), np.sort(given, axis=0)))
+    for ours, theirs in views:
+        places = {column.tobytes(): place for place, column in enumerate(_single(theirs.T))}
+        order = [places.get(column.tobytes(), -1) for column in _single(ours.T)]
+        if sorted(order) == list(range(len(order))):
+            return np.array(order)
+    return None
+
+
+def are_equal(held: np.ndarray, given: np.ndarray) -> bool:
+    """Whether two columns have the same values."""
+    finite = held[np.isfinite(held)].astype(float)
+    slack = _ROUNDING * finite.std() if len(finite) else 0
+    return held.shape == given.shape and np.allclose(held, given, 1e-6, slack, equal_nan=True)
+
+
+def is_sorted(column: np.ndarray) -> bool:
+    """Whether a column never falls, or never rises."""
+    return bool((column[1:] >= column[:-1]).all() or (column[1:] <= column[:-1]).all())
+
+
+def is_irregular(column: np.ndarray) -> bool:
+    """Whether a column has values that no other table would have by design."""
     with np.errstate(all="ignore"):
-        strengths = [abs(np.corrcoef(array, own)[0, 1]) for own in (column, np.log(column))]
-    return any(own > 1 - _SINGLE_PRECISION for own in strengths)
+        forms = [column, np.log(column)] if column.min() > 0 else [column]
+        steps = (np.round(np.diff(own) / np.ptp(own), 5) for own in forms)
+        return all(len(np.unique(own)) >= _FEWEST_STEPS for own in steps)
+
+
+def is_linear(one: np.ndarray, other: np.ndarray) -> bool:
+    """Whether two columns differ by a shift and a factor alone."""
+    with np.errstate(all="ignore"):
+        return bool(abs(np.corrcoef(one, other)[0, 1]) > 1 - _EXACT)
+
+
+def is_transform(held: np.ndarray, given: np.ndarray) -> bool:
+    """Whether a column is linear in another, or in one of the usual functions of it."""
+    forms = (np.positive, np.log, np.log1p, np.sqrt, np.square, np.reciprocal)
+    with np.errstate(all="ignore"):
+        return any(is_linear(held, form(given.astype(float))) for form in forms)
+
+
+def is_function(held: np.ndarray, given: np.ndarray) -> bool:
+    """Whether a column rises or falls with another, or has a value for each of its few levels."""
+    _, first, codes = np.unique(given, return_index=True, return_inverse=True)
+    by_level = held[first]
+    is_plain = is_sorted(by_level) or 2 * len(first) <= len(given)
+    return is_plain and (held != held[0]).any() and are_equal(by_level[codes], held)

@@ -1,108 +1,164 @@
-"""Signs that a table is not what the model was written for: in its order, labels or units."""
+"""Refusing a table whose columns are not what the model's containers are meant to hold."""
 
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
+import scipy
 
+from pacbayes_pymc.classes.pymc.model import likeness
 from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.label_order import check_label_order, own_label_order
-from pacbayes_pymc.classes.pymc.model.likeness import Pair, columns_of
+from pacbayes_pymc.classes.pymc.model.likeness import are_equal, columns_of, is_irregular
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.plain_arrays import check_plain_arrays
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import listing, warn
+from pacbayes_pymc.errors import PacBayesError, listing
 
-# New rows are in other units if most lie beyond the training rows by this many times their range.
+# To ask "what if", one moves a predictor by up to this share of its range, or up to this factor.
+_WHAT_IF_SHIFT = 0.5
+_WHAT_IF_FACTOR = 3
+# Standardised values do not lie so many ranges beyond the training rows.
 _FAR_RANGES = 3
-# The range of fewer training rows says too little.
-_FEWEST_FOR_RANGE = 20
-_TRANSFORM = (
-    "Transform the pm.Data inside the model, or give the transformed values a column of their own."
-)
+# Two samples may be from one distribution if a test gives them a larger p-value.
+_ALIKE = 0.01
 
 
-def compare_training(binding: Binding, table: Table) -> tuple[str, ...]:
-    """Speak up if the table contradicts the model. Return what a certificate must then assume."""
+class _Column(NamedTuple):
+    """One column of a container or of the response: the model's values, and the table's."""
+
+    name: str
+    held: np.ndarray
+    given: np.ndarray
+    is_response: bool
+
+
+def compare_training(binding: Binding, table: Table) -> None:
+    """Refuse a training table that has the model's own rows in another form."""
     if binding.observations.form is not Form.ROWS:
-        return ()
-    check_label_order(binding, table)
-    is_as_long = len(binding.all_rows) == len(binding.containers.own_response)
-    pairs = list(_pairs(binding)) if is_as_long else []
-    transformed = dict.fromkeys(own.name for own in pairs if own.is_transformed or own.is_rescaled)
-    if transformed:
-        warn(
-            f"The model holds a transform of the data's {listing(transformed)}, such as a "
-            f"logarithm or a scaling, and the data's values now take its place. {_TRANSFORM}"
-        )
-    elif far := _far_names(binding, binding.all_rows, _held_rows(binding)):
-        warn(
-            f"The data lie far outside the range of the model's own {listing(far)}, and take its "
-            f"place. Did the model hold transformed values? {_TRANSFORM}"
-        )
-    if not is_as_long:
-        return ()
-    if all(own.is_equal or own.is_transformed for own in pairs):
-        return ()
-    return check_plain_arrays(binding, table, pairs)
-
-
-def compare_new(binding: Binding, rows: Rows) -> None:
-    """Warn if new rows seem to be in other units than the training rows."""
-    if far := _far_names(binding, rows, binding.all_rows):
-        warn(
-            f"Most of these rows lie far outside the training rows' range in {listing(far)}. If "
-            "the model holds transformed values under that name, transform these rows alike."
-        )
-
-
-def _held_rows(binding: Binding) -> Rows:
-    containers = binding.containers
-    held = {name: containers.held[containers.of_rows[name]] for name in containers.needed}
-    response = containers.own_response
-    return Rows(held, response, pd.RangeIndex(len(response)))
-
-
-def _far_names(binding: Binding, new: Rows, old: Rows) -> list[str]:
-    """Name the containers, and the response, in which most new rows lie far from the old."""
-    if len(old) < _FEWEST_FOR_RANGE:
-        return []
-    model = binding.model
-    left_out = {*model.graphs.indexes, *model.graphs.counts}
-    left_out |= {own.holder for own in binding.observations.response}
-    shared = (name for name in new.inputs if name in old.inputs)
-    measured = [name for name in shared if model.holders[name] not in left_out]
-    far = [name for name in measured if _lie_far(new.inputs[name], old.inputs[name])]
-    # A design tries its classes on two made-up responses.
-    if new.response is not None and len(np.unique(new.y)) > 2 and _lie_far(new.y, old.y):
-        far.append(binding.structure.name)
-    return far
-
-
-def _lie_far(new: np.ndarray, old: np.ndarray) -> bool:
-    if not np.isfinite(old).all():
-        return False
-    low = old.min(axis=0).astype(float)
-    high = old.max(axis=0).astype(float)
-    room = _FAR_RANGES * (high - low)
-    is_far = np.isfinite(new) & (room > 0) & ((new < low - room) | (new > high + room))
-    return bool((is_far.mean(axis=0) > 0.5).any())
-
-
-def _pairs(binding: Binding) -> Iterator[Pair]:
-    containers = binding.containers
-    rows = binding.all_rows
-    responses = {own.holder for own in binding.observations.response}
-    held = {name: containers.held[containers.of_rows[name]] for name in containers.needed}
-    arrays = [
-        (name, values, rows.inputs[name])
-        for name, values in held.items()
-        if containers.of_rows[name] not in responses
+        return
+    columns = _columns(binding, binding.all_rows.inputs, binding.all_rows.y)
+    changed = [
+        own.name
+        for own, same in _paired(columns)
+        if ((same or is_irregular(own.held)) and likeness.is_transform(own.held, own.given))
+        or (same and not own.is_response and likeness.is_function(own.held, own.given))
     ]
-    known = slice(None) if binding.kept is None else binding.kept
-    if own_label_order(binding) is None:
-        arrays.append((binding.structure.name, containers.own_response[known], rows.y[known]))
-    for name, ours, theirs in arrays:
-        if ours.size == theirs.size:
-            for one, other in zip(columns_of(ours), columns_of(theirs), strict=True):
-                yield Pair(name, one, other)
+    _refuse(binding, changed, "To fit the values that the model holds, leave out `data`.")
+    _check_order(binding, binding.all_rows)
+    check_plain_arrays(binding, table)
+
+
+def compare_new(binding: Binding, rows: Rows, table: Table | None = None) -> None:
+    """Refuse new rows that are in other units than the model's own, if those were fitted.
+
+    No table has then shown what the column of a container's name is to hold.
+    """
+    if not binding.has_own_rows:
+        return
+    response = rows.response
+    if table and response is None and binding.outcome.values is None:
+        with suppress(PacBayesError):  # it serves only to recognise the rows
+            response = table.numbers(binding.response_columns(table)[0])
+    is_usable = response is not None and len(response) == len(rows)
+    columns = _columns(binding, rows.inputs, response if is_usable else None)
+    changed = [
+        own.name
+        for own, same in _paired(columns)
+        if (same or is_irregular(own.held))
+        and likeness.is_transform(own.held, own.given)
+        and (own.is_response or not _asks_what_if(own.held, own.given))
+    ]
+    changed += [own.name for own in columns if _looks_raw(own.held, own.given)]
+    if rows.response is None:
+        changed = [name for name in changed if name != binding.structure.name]
+    _refuse(binding, changed, "If they are raw values, transform them as you did the model's.")
+    _check_order(binding, rows)
+
+
+def _refuse(binding: Binding, changed: list[str], remedy: str) -> None:
+    inputs = binding.reading.inputs or {}
+    if names := [name for name in dict.fromkeys(changed) if inputs.get(name) != name]:
+        stated = {name: name for name in names}
+        raise PacBayesError(
+            f"The model seems to hold a transform of the data's {listing(names)}, such as a "
+            f"logarithm, a scaling or other codes. {remedy} Or transform a predictor inside the "
+            "model, as in pm.math.log(pm.Data('x', x)). If the data's values are meant as they "
+            f"are, say so by pb.ModelClass(model, inputs={stated})."
+        )
+
+
+def _check_order(binding: Binding, rows: Rows) -> None:
+    for name, held in binding.containers.own_inputs.items():
+        order = likeness.column_order(held, rows.inputs[name]) if name in rows.inputs else None
+        if order is not None and (np.diff(order) < 0).any():
+            raise PacBayesError(
+                f"The data give {name!r} the columns that the model holds, but in another order. "
+                "Pass them, or list them in `inputs`, in the model's order, or build the model on "
+                "the new one."
+            )
+
+
+def _columns(
+    binding: Binding, inputs: dict[str, np.ndarray], response: np.ndarray | None
+) -> list[_Column]:
+    containers = binding.containers
+    arrays = [
+        (name, held, inputs[name], False)
+        for name, held in containers.own_inputs.items()
+        if name in inputs
+    ]
+    if response is not None:
+        arrays.insert(0, (binding.structure.name, containers.own_response, response, True))
+    return [
+        _Column(name, ours.astype(float), theirs.astype(float), is_response)
+        for name, held, given, is_response in arrays
+        if len(held) and held[0].size == given[0].size
+        for ours, theirs in zip(columns_of(held), columns_of(given), strict=True)
+    ]
+
+
+def _paired(columns: list[_Column]) -> Iterator[tuple[_Column, bool]]:
+    """For each pairing of the rows, yield the columns that differ, and if the responses agree."""
+    if not columns:
+        return
+    for ours, theirs in likeness.pairings([x.held for x in columns], [x.given for x in columns]):
+        paired = [own._replace(held=own.held[ours], given=own.given[theirs]) for own in columns]
+        lead = paired[0]
+        same = lead.is_response and not likeness.is_sorted(lead.held)
+        same = same and likeness.is_transform(lead.held, lead.given)
+        yield from ((own, same) for own in paired if not are_equal(own.held, own.given))
+    if len(columns[0].held) == len(columns[0].given) >= likeness.FEWEST_TO_COMPARE:
+        ranked = (own._replace(held=np.sort(own.held), given=np.sort(own.given)) for own in columns)
+        yield from ((own, False) for own in ranked if not are_equal(own.held, own.given))
+
+
+def _is_centred(column: np.ndarray) -> bool:
+    """Whether the mean has been taken off. A symmetric design has none to begin with."""
+    return abs(column.mean()) < 1e-6 * column.std() and is_irregular(column)
+
+
+def _asks_what_if(held: np.ndarray, given: np.ndarray) -> bool:
+    """Whether these are the model's values with two of them swapped, or moved a little."""
+    if len(np.unique(held)) == 2 and set(given) == set(held):
+        return True
+    shift = given.mean() - held.mean()
+    if are_equal(held + shift, given):
+        has_lost_its_mean = _is_centred(held) and not np.isclose(held.std(), 1, 1 / len(held))
+        return abs(shift) <= max(1, _WHAT_IF_SHIFT * np.ptp(held)) and not has_lost_its_mean
+    factor = given @ held / (held @ held)
+    return are_equal(held * factor, given) and 1 / _WHAT_IF_FACTOR <= abs(factor) <= _WHAT_IF_FACTOR
+
+
+def _looks_raw(held: np.ndarray, given: np.ndarray) -> bool:
+    """Whether rows lie outside the model's range, as those before a centring or a log would."""
+    if len(held) < likeness.FEWEST_TO_COMPARE or not np.isfinite(held).all():
+        return False
+    beyond = np.maximum(held.min() - given, given - held.max())
+    if not np.median(beyond) > 0:
+        return False
+    if _is_centred(held):
+        return np.median(beyond) > _FAR_RANGES * np.ptp(held)
+    if given.min() <= 0 or not is_irregular(given):
+        return False
+    return scipy.stats.ks_2samp(held, np.log(given), method="asymp").pvalue > _ALIKE

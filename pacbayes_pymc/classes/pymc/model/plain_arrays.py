@@ -1,4 +1,4 @@
-"""Noticing that a predictor in a plain array would be paired with other rows than its own."""
+"""Keeping a predictor in a plain array from being paired with other rows than its own."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -11,39 +11,44 @@ from pytensor.graph.basic import Constant
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.likeness import (
-    Pair,
-    are_close,
+    are_equal,
     columns_of,
-    is_linear,
+    is_function,
+    is_irregular,
+    is_sorted,
+    is_transform,
 )
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.errors import PacBayesError, warn
-
-_IN_ORDER = "the data's rows are in the order of the plain arrays in the model"
+from pacbayes_pymc.errors import PacBayesError
 
 
-def check_plain_arrays(binding: Binding, table: Table, pairs: list[Pair]) -> tuple[str, ...]:
-    """The table has other rows than the model, whose plain arrays cannot follow them."""
+def check_plain_arrays(binding: Binding, table: Table) -> None:
+    """Refuse a table that does not show its rows to be those of the model's plain arrays."""
     arrays = list(_plain_columns(binding))
+    if not arrays:
+        return
+    containers = binding.containers
+    rows = binding.all_rows
+    held = containers.own_inputs
     responses = binding.response_columns(table)
     others = [name for name in table.names if name not in responses]
-    is_reordered = any(own.is_reordered for own in pairs)
-    if not arrays or not (others or is_reordered):  # new responses alone are for the same design
-        return ()
-    columns = list(_table_columns(table, others, len(binding.all_rows)))
+    columns = list(_table_columns(table, others, len(rows)))
     if all(any(_is_made_from(array, own) for own in columns) for array in arrays):
-        return ()
-    cause = "The model holds a value for each row in a plain array, which the data cannot replace"
-    remedy = "Put every predictor in a pm.Data, or leave out `data`."
-    if is_reordered and others:
-        raise PacBayesError(
-            f"{cause}, and the data have the model's rows in another order. {remedy}"
-        )
-    warn(
-        f"{cause}. It is paired with the data's rows by position, which is right only if its "
-        f"values are theirs too. {remedy}"
+        return
+    ours, theirs = (np.ravel(y).astype(float) for y in (containers.own_response, rows.y))
+    if all(are_equal(x, rows.inputs[name]) for name, x in held.items()):
+        if are_equal(ours, theirs) and (is_irregular(ours) or not is_sorted(ours)):
+            return
+        # New responses alone are for the same design, unless they are the old ones reordered.
+        is_reordered = is_irregular(ours) and are_equal(np.sort(ours), np.sort(theirs))
+        if set(others) <= set(held) and not is_reordered:
+            return
+    raise PacBayesError(
+        "The model holds a value for each row in a plain array, which the data cannot replace, and "
+        "the data seem to have other rows, or the model's rows in another order. For other rows, "
+        "put every predictor in a pm.Data. For the model's own, leave out `data`, or pass only new "
+        "responses for them."
     )
-    return (_IN_ORDER,)
 
 
 def _plain_columns(binding: Binding) -> Iterator[np.ndarray]:
@@ -73,10 +78,8 @@ def _table_columns(table: Table, names: list[Any], rows: int) -> Iterator[np.nda
 
 
 def _is_made_from(array: np.ndarray, column: np.ndarray) -> bool:
-    """Whether an array codes a column's levels, or is linear in it or in its logarithm."""
+    """Whether an array codes a column's levels, or is a usual function of it."""
     codes, levels = pd.factorize(np.array([str(cell) for cell in column]))
-    by_level = np.zeros(len(levels))
-    by_level[codes] = array
-    if 2 * len(levels) <= len(array) and are_close(by_level[codes], array):
+    if 2 * len(levels) <= len(array) and is_function(array, codes):
         return True
-    return column.dtype.kind in "iuf" and is_linear(array, column)
+    return column.dtype.kind in "iuf" and is_transform(array, column)

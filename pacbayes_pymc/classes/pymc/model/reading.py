@@ -17,7 +17,7 @@ from pacbayes_pymc.classes.pymc.model.responses import (
     with_index,
 )
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
 def own_table(containers: Containers, coords: Mapping[str, Any]) -> Table:
@@ -34,16 +34,31 @@ def own_table(containers: Containers, coords: Mapping[str, Any]) -> Table:
 
 
 class Reader:
-    """Knows each container's columns, and its labels from `coords` or from the `training` table."""
+    """Knows each container's columns, and its labels from `coords` or from the `training` table.
+
+    A table that is `settled` has its columns in the containers' order.
+    """
 
     def __init__(
-        self, containers: Containers, inputs: Inputs, coords: Mapping[str, Any], training: Table
+        self,
+        containers: Containers,
+        inputs: Inputs,
+        coords: Mapping[str, Any],
+        training: Table,
+        settled: bool,
     ) -> None:
         self._containers = containers
         self._structure = containers.structure
         self._inputs = dict(inputs)
-        self.response = ResponseReader(self._structure, self._inputs, coords, training)
-        self._axes = {name: self._axes_of(training, name, coords) for name in containers.needed}
+        held = {} if settled else containers.held
+        self.response = ResponseReader(self._structure, self._inputs, coords, training, held)
+        self._axes: dict[str, Axes] = {}
+        for name in containers.needed:
+            holder = containers.of_rows[name]
+            dims = self._structure.dims.get(name, ())
+            by_position = self._structure.first_conventions
+            self._axes[name] = Axes.of(name, holder.ndim, dims, coords, by_position)
+            self._axes[name] = self._learned(training, name, held.get(holder))
 
     def is_given(self, table: Table, name: str) -> bool:
         """Whether the table has all columns of a container."""
@@ -54,29 +69,40 @@ class Reader:
             if self._containers.of_rows[name] is own.holder:
                 return self.response.columns(table, own)
         columns = mapped_columns(self._inputs, name)
-        return [name] if name in table and not all(c in table for c in columns) else columns
+        if name in table:
+            return columns if all(column in table for column in columns) else [name]
+        labels = self._labels(name)
+        is_named = name not in self._inputs and any(label in table for label in labels)
+        return labels if is_named else columns
+
+    def _labels(self, name: str) -> list[Any]:
+        """Return the labels of a matrix's columns, if they are known."""
+        labels = self._axes[name].labels
+        return list(labels[0]) if len(labels) == 1 and labels[0] is not None else []
 
     def _columns(self, table: Table, names: list[str]) -> list[Any]:
         return [column for name in names for column in self._sources(table, name)]
 
-    def _axes_of(self, table: Table, name: str, coords: Mapping[str, Any]) -> Axes:
-        """Return a container's labels: the model's, or those of the training data or `inputs`."""
-        structure = self._structure
-        dims = structure.dims.get(name, ())
-        ndim = self._containers.of_rows[name].ndim
-        axes = Axes.of(name, ndim, dims, coords, structure.first_conventions)
+    def _learned(self, table: Table, name: str, held: np.ndarray | None) -> Axes:
+        """Add to the model's labels for a container those of the training data or of `inputs`."""
+        axes = self._axes[name]
         columns = self._sources(table, name)
         if len(columns) == 1 and columns[0] in table:
-            return axes.learned_from(table._data[columns[0]]).filled_from(
-                mapped_columns(self._inputs, name)
-            )
-        labels = axes.labels[0] if ndim == 2 else None
-        if labels is not None and set(labels) == set(columns) and list(labels) != columns:
-            warn(
-                f"inputs fills {name!r} with {listing(columns)}, but its coords are in the order "
-                f"{listing(labels)}, so the parameters will be mislabelled. Use one order for both."
-            )
+            axes = axes.learned_from(table._data[columns[0]], held)
+            columns = mapped_columns(self._inputs, name)
         return axes.filled_from(columns)
+
+    def check_inputs(self) -> None:
+        """Refuse `inputs` that list a matrix's columns in another order than its labels do."""
+        for name in self._axes:
+            labels = self._labels(name)
+            columns = mapped_columns(self._inputs, name)
+            if set(labels) == set(columns) and labels != columns:
+                raise PacBayesError(
+                    f"inputs fills {name!r} with {listing(columns)}, but it is labelled in the "
+                    f"order {listing(labels)}. To go by the labels, leave it out of `inputs`. To "
+                    "go by `inputs`, give the coords that order."
+                )
 
     def checked(self, table: Table, names: list[str], response: bool) -> tuple[Table, pd.Index]:
         """Return a complete table whose arrays are in their containers' order, and its index."""

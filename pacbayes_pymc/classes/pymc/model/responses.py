@@ -49,7 +49,12 @@ class ResponseReader:
     """Knows the `observed` variables of the response, and the `axes` of those that are matrices."""
 
     def __init__(
-        self, structure: Structure, inputs: Inputs, coords: Mapping[str, Any], training: Table
+        self,
+        structure: Structure,
+        inputs: Inputs,
+        coords: Mapping[str, Any],
+        training: Table,
+        held: Mapping[Any, np.ndarray],
     ) -> None:
         self._structure = structure
         self._inputs = inputs
@@ -61,7 +66,8 @@ class ResponseReader:
             if own.holder.ndim > 1:
                 columns = self.columns(training, own)
                 axes = Axes.of(own.name, own.holder.ndim, own.dims, coords, by_position=False)
-                self.axes[own] = axes.learned_from(training._data[columns[0]]).filled_from(columns)
+                axes = axes.learned_from(training._data[columns[0]], held.get(own.holder))
+                self.axes[own] = axes.filled_from(columns)
 
     def column(self, table: Table) -> Any:
         """Return the name under which this table holds a response of one value for each row."""

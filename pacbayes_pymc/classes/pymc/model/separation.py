@@ -55,7 +55,9 @@ def _detached(rows: Rows, positions: np.ndarray) -> Rows:
     return replace(rows.take(positions), origin=None, index=pd.RangeIndex(len(positions)))
 
 
-def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray]) -> bool:
+def _agrees(
+    model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarray], strict: bool
+) -> bool:
     """Whether picked rows give by themselves what they give among all rows."""
     for function in model.telling:
         whole = function(theta, rows)
@@ -68,6 +70,8 @@ def _agrees(model: RowModel, theta: np.ndarray, rows: Rows, picks: list[np.ndarr
                 raise ValueError("the number of rows is fixed")
             with np.errstate(all="ignore"):
                 close = np.abs(part - expected) <= _ROUNDING * (size[:, positions] + typical)
+            if not strict:
+                close |= np.isinf(part) | np.isinf(expected)
             if not (close | (part == expected) | (np.isnan(part) & np.isnan(expected))).all():
                 return False
     return True
@@ -84,16 +88,21 @@ def _with_outlier(model: RowModel, rows: Rows) -> Rows:
     return replace(rows, inputs=inputs)
 
 
-def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[bool, bool]:
-    """Return whether each row's result is its own, and whether the model takes other lengths."""
+def treats_rows_separately(
+    model: RowModel, theta: np.ndarray, rows: Rows, strict: bool = True
+) -> tuple[bool, bool]:
+    """Return whether each row's result is its own, and whether the model takes other lengths.
+
+    PyMC gives no row a finite likelihood if one has an invalid parameter, which counts if `strict`.
+    """
     n = len(rows)
     rng = np.random.default_rng(0)
     same_length = [rng.permutation(n), rng.integers(n, size=n)]
     same_length += [np.full(n, row) for row in (0, n - 1, rng.integers(n))]
     try:
-        if not _agrees(model, theta, rows, same_length):
+        if not _agrees(model, theta, rows, same_length, strict):
             return False, False
-        if not _agrees(model, theta, _with_outlier(model, rows), [np.zeros(n, dtype=int)]):
+        if not _agrees(model, theta, _with_outlier(model, rows), [np.zeros(n, dtype=int)], strict):
             return False, False
     except SHAPE_ERRORS:
         return False, False
@@ -102,16 +111,34 @@ def treats_rows_separately(model: RowModel, theta: np.ndarray, rows: Rows) -> tu
         other_length += 1
     shorter = [np.array([n // 2]), rng.integers(n, size=other_length)]
     try:
-        agrees = _agrees(model, theta, rows, shorter)
+        agrees = _agrees(model, theta, rows, shorter, strict)
     except SHAPE_ERRORS:
         return True, False
     return agrees, agrees
 
 
-def predicts_by_neighbours(model: RowModel, theta: np.ndarray, rows: Rows) -> bool:
-    """Whether a row's prediction, and not just its likelihood, changes with the other rows."""
-    alone = model.predict(theta, _detached(rows, np.zeros(len(rows), dtype=int)))
-    return not np.allclose(alone[:, 0], model.predict(theta, rows)[:, 0], equal_nan=True)
+def reads_neighbours(model: RowModel, theta: np.ndarray, rows: Rows) -> bool:
+    """Whether the results of rows that keep their places change with the other rows."""
+    rng = np.random.default_rng(0)
+    kept = rng.random(len(rows)) < 0.5
+    places = np.where(kept, np.arange(len(rows)), rng.integers(len(rows), size=len(rows)))
+    changed = _detached(rows, places)
+    pairs = ((own(theta, changed)[:, kept], own(theta, rows)[:, kept]) for own in model.telling)
+    return any(
+        (~np.isclose(new, old) & np.isfinite(new) & np.isfinite(old)).any() for new, old in pairs
+    )
+
+
+def continues(model: RowModel, theta: np.ndarray, training: Rows, rows: Rows) -> bool:
+    """Whether rows begin as the training rows do, and are predicted alike as far as those go."""
+    shared = slice(min(len(training), len(rows)))
+    if not all(
+        np.allclose(x[shared], training.inputs[name][shared], atol=0)
+        for name, x in rows.inputs.items()
+    ):
+        return False
+    old, new = (model.predict(theta, own)[:, shared] for own in (training, rows))
+    return np.allclose(new, old, _ROUNDING, equal_nan=True)
 
 
 def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
