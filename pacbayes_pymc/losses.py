@@ -193,8 +193,8 @@ class ClippedSquared(_Clipped):
     def _in_words(self, risk: float) -> str:
         cap = _down(float(self.scale))
         return (
-            f"root mean squared error is at most {_up(self._in_units(risk))}, counting errors "
-            f"above {cap} as {cap} (a clipped squared loss of at most {_up(risk)})"
+            f"capped root mean squared error is at most {_up(self._in_units(risk))}, counting "
+            f"errors above {cap} as {cap} (a clipped squared loss of at most {_up(risk)})"
         )
 
     def _in_units(self, risk: float) -> float:
@@ -222,8 +222,8 @@ class ClippedAbsolute(_Clipped):
     def _in_words(self, risk: float) -> str:
         cap = _down(float(self.scale))
         return (
-            f"mean absolute error is at most {_up(self._in_units(risk))}, counting errors above "
-            f"{cap} as {cap} (a clipped absolute loss of at most {_up(risk)})"
+            f"capped mean absolute error is at most {_up(self._in_units(risk))}, counting errors "
+            f"above {cap} as {cap} (a clipped absolute loss of at most {_up(risk)})"
         )
 
     def _in_units(self, risk: float) -> float:
@@ -393,7 +393,7 @@ class BoundedLog(Loss):
 
     def _in_words(self, risk: float) -> str:
         return (
-            f"expected log loss is at most {_up(self._in_units(risk))} nats, with probabilities "
+            f"bounded log loss is at most {_up(self._in_units(risk))} nats, with probabilities "
             f"lifted to at least {self.floor:g} (a bounded log loss of at most {_up(risk)})"
         )
 
@@ -450,7 +450,7 @@ class LogScore(_Automatic):
     def _in_words(self, risk: float) -> str:
         top = float(self.top)
         return (
-            f"expected negative log density is at most {_up(self._in_units(risk))} nats, with "
+            f"bounded negative log density is at most {_up(self._in_units(risk))} nats, with "
             f"densities capped at {_up(top)} and then raised by {_up(top * math.exp(-self.span))} "
             f"(a bounded log score of at most {_up(risk)})"
         )

@@ -35,7 +35,8 @@ def bounds_and_risks(kind, n, repeats):
     rng, found = np.random.default_rng(0), []
     for seed in range(repeats):
         truth = rng.normal(0, SLOPES[kind], len(COLUMNS))
-        fit = pb.bma(CLASSES[kind], rows(kind, truth, n, rng), **TINY | {"random_seed": seed})
+        options = TINY | {"random_seed": seed, "loss": pb.losses.ClippedSquared()}
+        fit = pb.bma(CLASSES[kind], rows(kind, truth, n, rng), **options)
         new, trace = rows(kind, truth, 4000, rng), fit.traces["model"]
         means = draws_of(trace, "beta") @ new[COLUMNS].to_numpy().T + new["t"].to_numpy()
         means += draws_of(trace, "Intercept")[:, None]

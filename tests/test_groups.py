@@ -122,8 +122,9 @@ def test_the_user_can_vouch_for_equal_rows():
     again = data.sample(30, random_state=0, ignore_index=True)
     assert fit.certify(again).n == 30
     assert "groups='rows'" in " ".join(fit.certify(again).assumptions)
-    with pytest.warns(pb.PacBayesWarning, match="training table itself"):
-        assert "although" in " ".join(fit.certify(twice).assumptions)
+    for own in (twice, twice[10:40]):
+        with pytest.raises(pb.PacBayesError, match="training table itself"):
+            fit.certify(own)
     with pytest.raises(pb.PacBayesError, match="None means the training rows"):
         fit.certify(None)
 

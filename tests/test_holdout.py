@@ -52,7 +52,7 @@ def test_predictors_that_a_number_lacks(curves, predictor, message):
 
 def test_the_baseline_is_the_best_constant(curves):
     fit, fresh = curves[2], curve_data(300, seed=9)
-    fresh.loc[:120, "y"] += 30
+    fresh.loc[fresh.sample(121, random_state=0).index, "y"] += 30
     constants = np.linspace(-5, 40, 9001)[:, None]
     best = fit.loss(constants, fresh["y"].to_numpy()[None]).mean(axis=1).min()
     assert fit.certify(fresh).baseline == pytest.approx(best, abs=1e-4)

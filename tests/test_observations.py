@@ -88,7 +88,7 @@ def test_two_observed_variables_with_common_rows_count_each_row_once(tmp_path):
     trace = fit.traces["model"]
     b = trace.posterior["b"].to_numpy()[..., None]
     np.testing.assert_allclose(
-        trace.log_likelihood["v"], stats.norm.logpdf(TRAIN.v, -b * TRAIN.x.values)
+        trace.untempered_log_likelihood["v"], stats.norm.logpdf(TRAIN.v, -b * TRAIN.x.values)
     )
     assert reopened(fit, model, tmp_path).predict(fresh).equals(fit.predict(fresh))
 

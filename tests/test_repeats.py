@@ -264,7 +264,8 @@ def test_a_common_row_that_is_taken_for_a_copy_keeps_its_share_of_the_loss():
     table = coin_flips(200, 2).assign(y=lambda rows: (rows["x0"] > 0).astype(int))
     fit = pb.fit(NEIGHBOUR, table[:100], **TINY)
     missed = pd.DataFrame({"x0": [3.1] * 100, "x1": 0.123, "y": 0})
-    assert fit.certify(stacked(table[100:], missed)).empirical_risk >= 0.5
+    fresh = stacked(table[100:], missed).sample(frac=1, random_state=0, ignore_index=True)
+    assert fit.certify(fresh).empirical_risk >= 0.5
 
 
 @tolerate_warnings

@@ -84,21 +84,26 @@ def test_arviz_compares_the_traces(curves):
     assert "posterior" in fit.traces["line"]
 
 
-@pytest.mark.filterwarnings("ignore:Estimated shape parameter")
-def test_arviz_is_not_silently_wrong_at_another_rate(tmp_path):
-    fit = pb.fit({"x": "y ~ x", "none": "y ~ 1"}, curve_data(30), learning_rate=0.5, **QUICK)
-    for statistic in (lambda: az.compare(fit.traces), lambda: az.loo(fit.idata)):
-        with pytest.warns(pb.PacBayesWarning, match=r"Use fit\.loo") as caught:
-            statistic()
-        assert {w.filename for w in caught if w.category is pb.PacBayesWarning} == {__file__}
-    # All else is right, and says nothing.
-    az.summary(fit.traces["x"])
-    expected = fit.idata.log_likelihood["y"]
-    np.testing.assert_array_equal(written(fit.idata, tmp_path).log_likelihood["y"], expected)
+@pytest.mark.parametrize(
+    ("classes", "options"),
+    [
+        ("y ~ x", {"learning_rate": 0.5}),
+        ({"x": "y ~ x", "none": "y ~ 1"}, {"learning_rate": 1, "weighting": "stacking"}),
+        (pb.Subsets("k ~ x", family="poisson", weights="w"), {"learning_rate": 1}),
+    ],
+)
+def test_arviz_finds_no_log_likelihood_that_it_would_misread(classes, options, tmp_path):
+    data = curve_data(30).assign(k=np.arange(30) * 7 % 4, w=np.arange(30) % 3 + 1)
+    fit = pb.fit(classes, data, **options, **QUICK)
+    for trace in (fit.idata, written(fit.idata, tmp_path)):
+        with pytest.raises(TypeError, match=r"log.likelihood"):
+            az.loo(trace)
+        (values,) = trace["untempered_log_likelihood"].data_vars.values()
+        assert values.shape == (2, 300, 30)
 
 
-def test_arviz_is_told_why_a_fit_from_a_loss_has_no_score():
+def test_a_fit_from_a_loss_has_no_log_likelihood():
     fit = pb.fit("y ~ x", curve_data(30), temper="loss", learning_rate=4, **QUICK)
-    with pytest.raises(pb.PacBayesError, match="no log-likelihood for ArviZ"):
+    with pytest.raises(TypeError, match=r"log.likelihood"):
         az.loo(fit.idata)
     assert "beta[x]" in az.summary(fit.idata, kind="stats").index

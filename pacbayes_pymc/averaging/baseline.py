@@ -1,17 +1,22 @@
-"""The loss of guessing: of the best prediction that ignores the predictors."""
+"""The loss of guessing: of the best prediction that has learned nothing from the predictors."""
 
-from dataclasses import replace
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 import scipy
 
-from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.average import Average, Share
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
+from pacbayes_pymc.averaging.exposure import exposures, with_inputs_of
 from pacbayes_pymc.averaging.scale import some_draws
+from pacbayes_pymc.core.certificate import Capping, Certificate
 from pacbayes_pymc.data import Outcome, blocks
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.outliers import robust_spread
-from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.losses import Loss, _Clipped
 
 # A clipped loss can have a minimum near each mode of the responses, so all these are tried.
 _QUANTILES = np.linspace(0, 1, 41)
@@ -21,54 +26,127 @@ _SEARCHED_ROWS = 2000
 _BANDWIDTH_FACTORS = 2.0 ** np.arange(-4, 2)
 # Too few only matter under a strong signal, where the kernels do well enough.
 _SHUFFLES = 50
+# So many draws of each class tell how often their errors reach a cap, and how far they go.
+_UNCAPPED_DRAWS = 250
+# No error reaches a cap that is this many times as high.
+_NO_CAP = 1e100
+
+# Each row's loss, of the predictor that is certified.
+RowLosses = Callable[[Average, ByClass, Loss], np.ndarray]
 
 
-def guessing(
-    average: Average,
-    loss: Loss,
-    rows: ByClass,
-    which: np.ndarray,
-    groups: np.ndarray | None,
-    copies: np.ndarray,
-) -> float:
-    """Return the baseline on the rows that a mask holds: the lower, with or without the `copies`.
+@dataclass(frozen=True, eq=False)
+class Guessing:
+    """What can be had on some rows without a fit's predictors. Offsets and trials are known."""
 
-    Oversampling a rare label makes guessing look much worse than it is on new rows.
-    """
-    y = any_of(rows).y
-    marginal = None
-    if loss._reads_density:  # no one estimate suits all responses, so the fit's own is tried too
-        marginal = np.fmin(loss._of_draws(_marginal_densities(average, rows)[None], y)[0], 1)
-    # Only that one can score censored responses.
-    only_marginal = marginal is not None and any(
-        share.predictor.censoring_inputs() is not None for share in average.shares
-    )
-    found = []
-    for mask in [which, which & ~copies] if copies.any() else [which]:
-        own = None if groups is None else groups[mask]
-        if marginal is not None:
-            found.append(float(np.average(marginal[mask], weights=row_weights(mask.sum(), own))))
-        if not only_marginal:
-            found.append(baseline(loss, average.ensemble.outcome, y[mask], own))
-    return min(found)
+    average: Average
+    rows: ByClass
+    groups: np.ndarray | None
+    copies: np.ndarray
 
+    def beside(
+        self,
+        certificate: Certificate,
+        certified: np.ndarray,
+        losses: RowLosses,
+        measured: np.ndarray | None = None,
+    ) -> Certificate:
+        """Add the baseline on the `certified` rows, and what a cap hides on the `measured` ones."""
+        loss = certificate.loss
+        varies = np.ptp(any_of(self.rows).y[certified], axis=0).any()
+        found = replace(
+            certificate,
+            baseline=self._score(loss, certified) if varies else None,
+            knows_exposure=any(self._known.values()),
+        )
+        if not isinstance(loss, _Clipped):
+            return found
+        which = certified if measured is None else measured
+        return replace(found, capping=self._capping(loss, which, losses, certificate.predictor))
 
-def _marginal_densities(average: Average, rows: ByClass) -> np.ndarray:
-    """Return each response's density under the predictors of other rows."""
-    n = len(any_of(rows))
-    rng = np.random.default_rng(0)
-    total = np.zeros(n)
-    for share, thetas in some_draws(average, _SHUFFLES):
-        own = rows[share.name]
-        moved = share.predictor.censoring_inputs() or ()
-        for theta in thetas:
-            order = rng.permutation(n)
-            inputs = {name: x[order] if name in moved else x for name, x in own.inputs.items()}
-            shuffled = replace(own, inputs=inputs, response=own.y[order], origin=None)
+    @cached_property
+    def _known(self) -> dict[str, set[str]]:
+        """By class, the offsets and trials. An estimator has learned all that it knows."""
+        average = self.average
+        return {
+            own.name: set()
+            if average.posteriors[own.name].draws.trace_size
+            else exposures(own, self.rows[own.name])
+            for own in average.shares
+        }
+
+    def _weights(self, which: np.ndarray) -> np.ndarray:
+        return row_weights(which.sum(), None if self.groups is None else self.groups[which])
+
+    def _capping(
+        self, loss: _Clipped, which: np.ndarray, losses: RowLosses, predictor: str
+    ) -> Capping:
+        average = self.average.thinned(_UNCAPPED_DRAWS) if predictor == "draw" else self.average
+        rows = take(self.rows, which)
+        reached, uncapped = _Reached(loss.scale), loss._with_size(_NO_CAP * loss._size)
+        share, error = (
+            float(np.average(losses(average, rows, own), weights=self._weights(which)))
+            for own in (reached, uncapped)
+        )
+        guess = self._score(uncapped, which)
+        return Capping(share, uncapped._in_units(error), uncapped._in_units(guess))
+
+    def _score(self, loss: Loss, which: np.ndarray) -> float:
+        """Return the lower baseline, with or without the copies.
+
+        Oversampling a rare label makes guessing look much worse than it is on new rows.
+        """
+        y = any_of(self.rows).y
+        masks = [which, which & ~self.copies] if self.copies.any() else [which]
+        guesses = self._marginal_densities() if loss._reads_density else self._typical_rows()
+        found = []
+        for guess in guesses:
+            losses = np.fmin(loss._of_draws(guess[None], y)[0], 1)
+            found += [float(np.average(losses[own], weights=self._weights(own))) for own in masks]
+        # Only the fit's own density can score censored responses.
+        shares = self.average.shares if loss._reads_density else ()
+        if all(share.predictor.censoring_inputs() is None for share in shares):
+            for mask in masks:
+                groups = None if self.groups is None else self.groups[mask]
+                found.append(baseline(loss, self.average.ensemble.outcome, y[mask], groups))
+        return min(found)
+
+    def _draws(self) -> Iterator[tuple[Share, np.ndarray]]:
+        for share, thetas in some_draws(self.average, _SHUFFLES):
+            yield from ((share, theta[None]) for theta in thetas)
+
+    def _typical_rows(self) -> Iterator[np.ndarray]:
+        """Yield guesses that give each row its own exposure, and the predictors of one row."""
+        rng = np.random.default_rng(0)
+        for share, theta in self._draws() if any(self._known.values()) else ():
+            rows = self.rows[share.name]
+            learned = set(rows.inputs) - self._known[share.name]
+            alike = with_inputs_of(rows, np.full(len(rows), rng.integers(len(rows))), learned)
             with np.errstate(all="ignore"):
-                densities = np.exp(share.predictor.log_likelihood(theta[None], shuffled)[0])
-            total[order] += np.nan_to_num(densities) / _SHUFFLES
-    return total
+                yield share.predictor.predict(theta, alike)[0]
+
+    def _marginal_densities(self) -> Iterator[np.ndarray]:
+        """Yield each response's density under the predictors of other rows."""
+        n = len(any_of(self.rows))
+        rng = np.random.default_rng(0)
+        total = np.zeros(n)
+        for share, theta in self._draws():
+            rows = self.rows[share.name]
+            own = {*(share.predictor.censoring_inputs() or ()), *self._known[share.name]}
+            shuffled = with_inputs_of(rows, rng.permutation(n), set(rows.inputs) - own)
+            with np.errstate(all="ignore"):
+                total += np.nan_to_num(np.exp(share.predictor.log_density(theta, shuffled)[0]))
+        yield total / _SHUFFLES
+
+
+class _Reached(_Clipped):
+    """1 where an error reaches the cap."""
+
+    def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
+        return 1.0 * (xp.abs(prediction - observed) >= self.scale)
+
+    def _in_words(self, risk: float) -> str:
+        return f"share of capped errors is at most {risk}"
 
 
 def baseline(

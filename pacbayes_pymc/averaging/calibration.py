@@ -10,6 +10,7 @@ import scipy
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import take
 from pacbayes_pymc.averaging.loo import left_out_expectations
+from pacbayes_pymc.averaging.widening import residual_quantiles
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
@@ -167,11 +168,7 @@ class Calibration:
         is_overdispersed = self.dispersion > self.most_dispersion and coverage < prob
         if coverage >= self.least_coverage(prob) and not is_overdispersed:
             return None
-        ordered = np.sort(self.residuals[np.isfinite(self.residuals)])
-        # A new residual falls into each gap between these with the same chance.
-        outside = (len(ordered) + 1) * (1 - prob) / 2
-        places = np.clip([outside - 1, len(ordered) - outside], 0, len(ordered) - 1)
-        lower, upper = np.interp(places, np.arange(len(ordered)), ordered)
+        lower, upper = residual_quantiles(self.residuals, np.array([1 - prob, 1 + prob]) / 2)
         return float(lower), float(upper)
 
 

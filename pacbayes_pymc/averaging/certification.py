@@ -10,7 +10,7 @@ import numpy as np
 from pacbayes_pymc._betting import mixed_bets_bound
 from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.baseline import guessing
+from pacbayes_pymc.averaging.baseline import Guessing
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.measuring import Measured, measure
 from pacbayes_pymc.averaging.pilot import Pilot, Plan, pilot_records
@@ -172,9 +172,6 @@ class Certifier:
         assumptions = premises.of_training_rows(
             ensemble, loss, self._scale_price(basis, loss), basis.name == "pilot"
         )
-        return replace(
-            found,
-            assumptions=assumptions,
-            baseline=guessing(average, loss, ensemble.table, rows, split.group_codes, split.copies),
-            units=premises.units(split.groups, copied),
-        )
+        found = replace(found, assumptions=assumptions, units=premises.units(split.groups, copied))
+        guesses = Guessing(average, ensemble.table, split.group_codes, split.copies)
+        return guesses.beside(found, rows, Average.row_losses, split.weighed)

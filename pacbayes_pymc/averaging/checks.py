@@ -12,6 +12,7 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.averaging.columns import EXACT
 from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.independence import Sample
 from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.core.execution import Seed
@@ -22,7 +23,9 @@ from pacbayes_pymc.errors import listing
 
 MIXING = "mixing"
 EXACT_FIT = "exact fit"
-_PROB = 0.9
+INDEPENDENCE = "independence"
+TOO_SURE = "Spreads, weights and left-out scores are too sure, as the rows are not independent."
+PROB = 0.9
 # An alarm needs more standard errors than a lower rate does, which costs little if it is needless.
 _ALARMING_ERRORS = 2.0
 # A row dominates if leaving it out moves the posterior by about a standard deviation, and if its
@@ -59,15 +62,18 @@ class Check:
 
 
 def table(
-    average: Average, calibration: Calibration | None, widens: bool, seed: Seed
+    sample: Sample, calibration: Calibration | None, widens: bool, seed: Seed
 ) -> pd.DataFrame:
     """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
+    average = sample.average
     found = []
     with np.errstate(all="ignore"):
         if calibration is not None:
             found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
         if not average.ensemble.joint:
             found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
+        if average.ensemble.has_rows:
+            found += _independence(sample)
     found.append(_mixing(average))
     frame = pd.DataFrame(map(asdict, found)).set_index("name").rename_axis("check")
     frame["remedy"] = frame["remedy"].where(~frame["passed"], "")
@@ -77,14 +83,14 @@ def table(
 def _on_intervals(calibration: Calibration, widens: bool) -> str:
     if not widens:
         return "pb.fit with its automatic rate would widen the intervals."
-    if calibration.widening(_PROB) is None:
+    if calibration.widening(PROB) is None:
         return "The 90% intervals hold nonetheless."
-    return "fit.predict widens its intervals, to hold on average. Predictive draws stay narrow."
+    return "Intervals and predictive draws are widened, to hold on average."
 
 
 def _coverage(calibration: Calibration, widens: bool) -> Check:
-    value = calibration.coverage(_PROB)
-    limit = calibration.least_coverage(_PROB)
+    value = calibration.coverage(PROB)
+    limit = calibration.least_coverage(PROB)
     remedy = (
         f"The likelihood's 90% intervals hold only {value:.0%} of the responses that are left out. "
         f"{_on_intervals(calibration, widens)}"
@@ -103,7 +109,7 @@ def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Che
             "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
         )
     remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
-    if calibration.coverage(_PROB) >= calibration.least_coverage(_PROB):
+    if calibration.coverage(PROB) >= calibration.least_coverage(PROB):
         remedy += f" {_on_intervals(calibration, widens)}"
     return Check("over-dispersion", value, limit, not value > limit, remedy)
 
@@ -251,6 +257,12 @@ def _label_calibration(found: Predictions) -> Check:
         "Try curved terms, interactions or another link."
     )
     return Check("calibration", value, limit, value <= limit or gap < _HARMLESS_GAP, remedy)
+
+
+def _independence(sample: Sample) -> Iterator[Check]:
+    if (found := sample.neighbours) is not None:
+        remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
+        yield Check(INDEPENDENCE, found.correlation, found.limit, not sample.obstacle, remedy)
 
 
 def _mixing(average: Average) -> Check:

@@ -1,7 +1,7 @@
 """The classes of an average with their rows, before any is fitted."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.core.draws import Sampling, Variables
 from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
 from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data.dependence.survey import excerpt
 from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
@@ -29,9 +30,14 @@ class OwnData(dict[str, Any]):
     """Data by class, for classes that give one name to different containers."""
 
 
+def data_for(name: str, data: object) -> object:
+    """Return the data that are meant for one class."""
+    return data[name] if isinstance(data, OwnData) else data
+
+
 def table_for(name: str, data: object) -> Table:
     """Return the table that one class reads."""
-    return Table(data[name] if isinstance(data, OwnData) else data)
+    return Table(data_for(name, data))
 
 
 def take(rows: ByClass, which: object) -> ByClass:
@@ -65,13 +71,15 @@ Member = BoundClass | SavedClass
 class Ensemble:
     """The classes by name, their prior weights, which sum to 1, and the split of their rows.
 
-    `dropped` counts the rows of the user's table that some class could not use.
+    `dropped` counts the rows of the user's table that some class could not use. `excerpt` has some
+    rows of all its columns, which may show that the rows depend on each other. No file holds it.
     """
 
     members: Mapping[str, Member]
     prior_weights: np.ndarray
     split: Split
     dropped: int = 0
+    excerpt: Mapping[Any, Any] = field(default_factory=dict)
 
     @property
     def has_code(self) -> bool:
@@ -148,6 +156,11 @@ class Ensemble:
         reasons = (own.predictor.joint for own in self.classes.values())
         return next(filter(None, reasons), None)
 
+    @property
+    def has_rows(self) -> bool:
+        """Whether every class scores the rows of a table, one by one."""
+        return all(own.predictor.has_rows for own in self.classes.values())
+
     def usable(self, data: Any, response: bool, groups: Any = None) -> tuple[Any, Any]:
         """Return new rows and their `groups`, without those that some class leaves out."""
         if data is None:
@@ -212,9 +225,9 @@ def bind(
             read[name] = specification._read(_without_groups(specification, table, groups))
     read = in_one_order(read)
     _check_alike(read)
+    name, first = next(iter(read.items()))
     grouping = None
     if groups is not None:
-        name, first = next(iter(read.items()))
         held = {key: values for own in read.values() for key, values in own.source.items()}
         table = Table(held) if data is None else table_for(name, data)
         column = column_named_by(groups)
@@ -226,7 +239,8 @@ def bind(
         grouping = groups_of(first, groups, table)
     records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
     split = split_of(read, records, grouping, sampling)
-    return Ensemble(bound_classes(read, split, sampling), weights, split, dropped)
+    seen = {} if data is None else excerpt(data_for(name, data), len(first.rows), first.kept)
+    return Ensemble(bound_classes(read, split, sampling), weights, split, dropped, seen)
 
 
 def _usable(

@@ -13,19 +13,22 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, Member, any_of
 from pacbayes_pymc.averaging.netcdf import dataset, free_name
 from pacbayes_pymc.averaging.prediction import learns_no_noise, residual_noise, with_noise
+from pacbayes_pymc.averaging.widening import widen_draws
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.core.draws import Draws, Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import BoundClass
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import choose, resample
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 # 400 MB for each group that has a value for every draw and row.
 MOST_CELLS = 5 * 10**7
 # 2 GB, for draws that were asked for by name.
 _MOST_PREDICTED = 25 * 10**7
+# A likelihood's sampler holds several arrays of this size.
+_DRAWN_AT_ONCE = 10**7
 # So many quantiles of the residuals stand in for the noise of a fit that knows none.
 _RESIDUALS = 1000
 
@@ -154,11 +157,13 @@ def average_trace(average: Average, seed: Seed) -> Any:
             groups[group] = _by_row(
                 ensemble.first, values, ensemble.first.rows.index, chains, group
             )
-    return _bundle(average, groups)
+    return _bundle(average, groups, mixes=True)
 
 
-def predictive_trace(average: Average, rows: ByClass, seed: Seed) -> Any:
-    """Return the average's draws of new responses for these rows."""
+def predictive_trace(
+    average: Average, rows: ByClass, seed: Seed, residuals: np.ndarray | None
+) -> Any:
+    """Return the average's draws of new responses, widened to any standardised `residuals`."""
     ensemble = average.ensemble
     picked, thetas, chains = _picked_draws(average, seed)
     index = any_of(rows).index
@@ -167,11 +172,17 @@ def predictive_trace(average: Average, rows: ByClass, seed: Seed) -> Any:
             f"{len(picked)} draws × {len(index)} rows is more than the limit of "
             f"{_MOST_PREDICTED:,} values. Pass the rows in parts, or use fit.predict."
         )
-    parts = [
-        _responses(average, name, theta, rows[name], seed.child("new rows", name), new=True)
-        for name, theta in thetas.items()
-    ]
-    drawn = _by_row(ensemble.first, _in_order(picked, parts), index, chains, "posterior_predictive")
+    outcome = ensemble.outcome
+    shape = (len(picked), len(index), *([outcome.width] if outcome.values else []))
+    values = np.empty(shape, np.int64 if outcome.discrete else float)
+    for name, theta in thetas.items():
+        places = np.flatnonzero(picked == list(average.posteriors).index(name))
+        for part in blocks(len(theta), len(index) * outcome.width, _DRAWN_AT_ONCE):
+            own = seed.child("new rows", name, part.start)
+            values[places[part]] = _responses(average, name, theta[part], rows[name], own, new=True)
+    if residuals is not None:
+        widen_draws(average, rows, values, residuals, seed.rng("ties"))
+    drawn = _by_row(ensemble.first, values, index, chains, "posterior_predictive")
     return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
 
 
@@ -235,7 +246,7 @@ def _by_row(
         return dataset(own.named(values, index), chains)
     name = free_name(outcome.name)
     dims = (free_name(member.row_dim, [name]), f"{name}_value")[: values.ndim - 1]
-    values = values.astype(np.int64 if is_response and outcome.discrete else float)
+    values = values.astype(np.int64 if is_response and outcome.discrete else float, copy=False)
     coords = dict(zip(dims, (index, outcome.values), strict=False))
     return dataset(Variables({name: values}, {name: dims}, coords), chains)
 
@@ -271,7 +282,8 @@ def _without_draws(variables: Variables) -> xr.Dataset:
     )
 
 
-def _bundle(average: Average, groups: dict[str, xr.Dataset]) -> Any:
+def _bundle(average: Average, groups: dict[str, xr.Dataset], mixes: bool = False) -> Any:
+    """Return ArviZ data. It `mixes` if its draws are of several classes."""
     tempering = average.tempering
     for group_data in groups.values():
         group_data.attrs.update(
@@ -279,13 +291,18 @@ def _bundle(average: Average, groups: dict[str, xr.Dataset]) -> Any:
             learning_rate=tempering.rate,
             tempered="likelihood" if tempering.loss is None else "loss",
         )
-    trace = as_inference_data(groups)
-    plain_rate = tempering.rate == 1 and tempering.weights is None
-    if tempering.loss is not None or ("log_likelihood" in groups and not plain_rate):
-        from pacbayes_pymc.averaging.tempered_trace import TemperedTrace
+    is_stack = mixes and not average.weighting.follows_evidence
+    if "log_likelihood" in groups and (is_stack or not _follows_bayes(average)):
+        # ArviZ would take it for the factor that made the posterior, and has no word for a rate.
+        groups["untempered_log_likelihood"] = groups.pop("log_likelihood")
+    return as_inference_data(groups)
 
-        trace.__class__ = TemperedTrace
-    return trace
+
+def _follows_bayes(average: Average) -> bool:
+    """Whether each row has weighed on the draws by its own likelihood, once."""
+    tempering = average.tempering
+    is_plain = tempering.rate == 1 and tempering.weights is None
+    return is_plain and not (average.ensemble.powers != 1).any()
 
 
 def scalars(member: Member, theta: np.ndarray) -> dict[str, np.ndarray]:

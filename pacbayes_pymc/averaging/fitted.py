@@ -2,15 +2,17 @@
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
+import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging import checks, premises, rates
 from pacbayes_pymc.averaging.average import Average, Stored, preview
 from pacbayes_pymc.averaging.calibration import Calibration
 from pacbayes_pymc.averaging.certification import Certifier
+from pacbayes_pymc.averaging.independence import Sample
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
@@ -90,9 +92,15 @@ class Fitted:
         """Why there is no certificate, if there is none."""
         if self.saved:
             return self.saved.obstacle
-        return self.settings.obstacle or premises.obstacle(
+        found = self.settings.obstacle or premises.obstacle(
             self.average.ensemble, self.settings.loss
         )
+        return found or self.sample.obstacle
+
+    @cached_property
+    def sample(self) -> Sample:
+        """The training rows, with what shows of how they came about."""
+        return Sample.of_training(self.average)
 
     def _objective(self, average: Average) -> Certificate:
         assert self.certifier is not None
@@ -105,7 +113,8 @@ class Fitted:
             return self.saved.certificate
         if self.obstacle or self.certifier is None:
             return None
-        return self.certifier.certificate(self.average, self.loss)
+        found = self.certifier.certificate(self.average, self.loss)
+        return replace(found, scope=self.sample.scope())
 
     @cached_property
     def path(self) -> pd.DataFrame:
@@ -155,6 +164,13 @@ class Fitted:
         return self.calibration.widening(prob)
 
     @property
+    def wider_residuals(self) -> np.ndarray | None:
+        """The standardised residuals to which predictive draws are to be widened, if they are."""
+        if self.widening(checks.PROB) is None or self.calibration is None:
+            return None
+        return self.calibration.residuals
+
+    @property
     def has_checks(self) -> bool:
         """False for a file that was saved without any."""
         return self.saved is None or self.saved.checks is not None
@@ -165,7 +181,7 @@ class Fitted:
         if self.saved and self.saved.checks is not None:
             return self.saved.checks
         settings = self.settings
-        return checks.table(self.average, self.calibration, settings.widens, settings.seed)
+        return checks.table(self.sample, self.calibration, settings.widens, settings.seed)
 
     @cached_property
     def terms(self) -> TermTables:

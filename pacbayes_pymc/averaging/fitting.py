@@ -77,8 +77,9 @@ def fit(
         `Fit.predict` widen intervals that clearly fail. ``"bound"`` minimises the certificate.
     loss
         The loss to certify, from `pb.losses`; by default `ZeroOne` for labels and
-        `ClippedSquared` for numbers. It is `LogScore` for a response that is censored, has several
-        values in a row, or has no formula for its mean.
+        `ClippedSquared` for numbers. It is `LogScore` for counts, unless the fit learns from
+        the loss, and for a response that is censored, has several values in a row, or has no
+        formula for its mean.
     prior
         A `MixturePrior` from past tasks, which must share no rows with this one. `class_weights`
         then apply to its base component.

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,23 +12,25 @@ import scipy
 from pacbayes_pymc._betting import holdout_bound
 from pacbayes_pymc.averaging import prediction, premises
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.baseline import guessing
+from pacbayes_pymc.averaging.baseline import Guessing
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
+from pacbayes_pymc.averaging.independence import Sample
 from pacbayes_pymc.averaging.measuring import Measured, measured_once
-from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.scale import SAMPLED_ROWS, some_rows
 from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.data import Fingerprint, Outcome, Table
 from pacbayes_pymc.data.groups import EACH_ROW, Groups
 from pacbayes_pymc.data.repeats import copies_among, count_shared, count_split_copies, is_same_table
 from pacbayes_pymc.data.split import copies_in
-from pacbayes_pymc.errors import PacBayesError, check_choice, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_choice, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
 
 PREDICTORS = ("draw", "mean", "median", "label")
 _UNSEEN = "these rows had no part in making or picking this fit"
-# Matches that chance gives less often than this earn a warning, though they prove nothing.
+# Matches that chance gives less often than this may be copies, though they prove nothing.
 _DOUBT = 0.1
+# A correlation of this many times the limit of a check would hardly pass it.
+_SURELY_SHOWN = 1.5
 # New rows' losses vary more than the training rows' do, and too bold a bet costs more than a timid
 # one. So the guess at their variance is raised by this factor, and has a floor.
 _CAUTION = 2.0
@@ -122,9 +125,10 @@ def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | No
 
 
 def certificate(
-    average: Average, rows: ByClass, groups: Groups | None, loss: Loss, predictor: str, delta: float
+    training: Sample, fresh: Sample, loss: Loss, predictor: str, delta: float
 ) -> Certificate:
     """Bound the risk by fresh rows alone."""
+    average, rows, groups = fresh.average, fresh.rows, fresh.groups
     ensemble = average.ensemble
     for name, own in ensemble.classes.items():
         reason = own.provenance.holdout_obstacle(rows[name])
@@ -133,13 +137,15 @@ def certificate(
         if reason:
             raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
     vouched = groups is not None and groups.labels is None
-    unseen = _doubt_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
+    unseen, doubtful = _check_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
+    if sign := fresh.obstacle or _inherited_dependence(training, fresh):
+        raise PacBayesError(f"No theorem covers these rows, because {sign}.")
     codes = None if groups is None else groups.codes
     ours = ensemble.split.groups
     if groups is not None and not vouched and (ours is None or ours.column != groups.column):
         unseen.append("no training row belongs to one of these groups")
-    losses = _losses(average, rows, loss, predictor)
-    copies = copies_in(len(losses), records_of(ensemble.data, rows, groups), codes)
+    losses = np.where(doubtful, 1.0, _losses(average, rows, loss, predictor))
+    copies = copies_in(len(losses), fresh.records, codes)
     copied = bool(copies.any())
     measured = measured_once(losses, copies, codes)
     if isinstance(loss, ZeroOne) and predictor != "draw" and codes is None:
@@ -147,7 +153,7 @@ def certificate(
     else:
         share = _variance_share(average, loss, predictor)
         risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
-    return Certificate(
+    found = Certificate(
         risk_bound,
         measured.risk,
         0.0,
@@ -156,10 +162,24 @@ def certificate(
         "holdout",
         loss,
         (*premises.of_any_rows(ensemble, loss, groups, copied), *unseen),
-        baseline=guessing(average, loss, rows, np.ones_like(copies), codes, copies),
         predictor=predictor,
         units=premises.units(groups, copied),
+        scope=fresh.scope(),
     )
+    guesses = Guessing(average, rows, codes, copies)
+    return guesses.beside(found, np.ones_like(copies), partial(_losses, predictor=predictor))
+
+
+def _inherited_dependence(training: Sample, fresh: Sample) -> str | None:
+    """Take rows that are too few to show the training rows' dependence to have it too."""
+    if fresh.groups is not None or training.groups is not None:
+        return None
+    assert training.neighbours is not None
+    assert fresh.neighbours is not None
+    before = training.neighbours
+    if before.are_alike and before.correlation < _SURELY_SHOWN * fresh.neighbours.limit:
+        return f"they are too few to check, and in the training table {training.dependence}"
+    return None
 
 
 def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.ndarray:
@@ -194,29 +214,28 @@ def _variance_share(average: Average, loss: Loss, predictor: str) -> float:
     return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
 
 
-def _doubt_vouched(ensemble: Ensemble, rows: ByClass) -> list[str]:
-    """Take the user's word that equal rows are new, but speak up if the whole table is the same."""
+def _check_vouched(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
+    """Take the user's word that equal rows are new, unless they are the training table's own."""
     data = ensemble.first.data
     theirs = any_of(rows)
-    if not is_same_table(data.fingerprint(theirs), data.fingerprint(data.rows)):
-        return [_UNSEEN]
-    warn(
-        "These rows look like the training table itself. groups='rows' vouches that they are new "
-        "records. If they are not, this certificate is false."
-    )
-    return [f"{_UNSEEN}, although they look like the training table itself"]
+    if is_same_table(data.fingerprint(theirs), data.fingerprint(data.rows)):
+        raise PacBayesError(
+            "These rows are from the training table itself: they have its index labels, its order "
+            "or its tally. groups='rows' vouches only for rows that are equal by chance. Pass "
+            "fresh rows, or read `fit.certificate`."
+        )
+    return [_UNSEEN], np.zeros(len(theirs), dtype=bool)
 
 
-def _check_unseen(ensemble: Ensemble, rows: ByClass) -> list[str]:
-    """Refuse copies of rows that the fit has seen. Return what is left to assume."""
-    assumption = _UNSEEN
+def _check_unseen(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
+    """Refuse copies of rows that the fit has seen. Return the assumptions, and doubtful rows."""
     doubtful = []
     equal = []
     for name, own in ensemble.classes.items():
         new = own.data.fingerprint(rows[name])
         seen = own.seen()
         equal.append(np.isin(new.keyed, seen[0].keyed).any())
-        doubtful.append(int(copies_among(new, seen[:1], _DOUBT).sum()))
+        doubtful.append(copies_among(new, seen[:1], _DOUBT))
         if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
             raise PacBayesError(
                 f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
@@ -224,10 +243,11 @@ def _check_unseen(ensemble: Ensemble, rows: ByClass) -> list[str]:
                 "Drop duplicates before you split a table, and oversample only afterwards. If "
                 "equal rows are distinct records, pass groups='rows'."
             )
-    if repeats := min(doubtful):
-        assumption += f", although {repeats} of them equal a training row"
-        warn(f"{repeats} of these rows equal a training row. Make sure that they are new records.")
-    return [assumption, premises.NOT_COPIED] if all(equal) else [assumption]
+    repeats = min(doubtful, key=np.sum)
+    assumption = _UNSEEN
+    if repeats.any():
+        assumption += f" ({repeats.sum()} equal a training row, and count at the worst loss)"
+    return [assumption, premises.NOT_COPIED] if all(equal) else [assumption], repeats
 
 
 def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:

@@ -119,14 +119,14 @@ def _fitted(
 
 
 def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
-    """A file of format 1 holds no baseline, but it does hold the responses."""
+    """Where a file's baseline is NaN, for unknown, its responses give one."""
     certificate = Certificate._from_record(record, loss)
-    if certificate.baseline is not None:
+    if certificate.baseline is None or not np.isnan(certificate.baseline):
         return certificate
     try:
         return replace(certificate, baseline=baseline(loss, ensemble.outcome, ensemble.y))
     except PacBayesError:  # a custom loss that was not passed again
-        return certificate
+        return replace(certificate, baseline=None)
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:

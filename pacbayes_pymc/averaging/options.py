@@ -127,7 +127,11 @@ class Options:
     def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
         """Check the loss against the response, and return what a `Fit` keeps."""
         rule = self.rate if isinstance(self.rate, str) else "fixed"
-        return Settings(checked_loss(ensemble, self.loss), self.bound, self.delta, rule, seed)
+        loss = self.loss
+        is_count = ensemble.outcome.discrete and ensemble.outcome.labels is None
+        if loss is None and is_count and not self.from_loss:
+            loss = losses.LogScore()
+        return Settings(checked_loss(ensemble, loss), self.bound, self.delta, rule, seed)
 
     def certifier(
         self, ensemble: Ensemble, loss: losses.Loss, written: Tempering | None = None

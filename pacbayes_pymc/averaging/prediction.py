@@ -1,6 +1,5 @@
 """The table of predictions."""
 
-from dataclasses import replace
 from functools import reduce
 
 import numpy as np
@@ -8,12 +7,10 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.widening import widened_ends
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
-
-# A widened end that no response could have is drawn back, to within 2⁻²⁰ of the way.
-_HALVINGS = 20
 
 
 def predict(
@@ -138,40 +135,6 @@ def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.nd
     return np.hstack([weighted_quantiles(own, average.draw_weights, levels) for own in drawn]).T
 
 
-def _widened(
-    average: Average,
-    block: ByClass,
-    responses: np.ndarray,
-    ends: np.ndarray,
-    to: tuple[float, float],
-) -> np.ndarray:
-    """Move 2 × rows of ends outwards to so many spreads, as far as a response is possible there."""
-    weights = average.draw_weights
-    mean = weights @ responses
-    wanted = mean + np.outer(to, np.sqrt(weights @ np.square(responses - mean)))
-    wanted = np.array([np.fmin(wanted[0], ends[0]), np.fmax(wanted[1], ends[1])])
-    share = max(average.shares, key=lambda own: own.weights.sum())
-    whole = average.ensemble.outcome.discrete
-
-    def is_possible(values: np.ndarray) -> np.ndarray:
-        trials = (replace(block[share.name], response=own) for own in values)
-        with np.errstate(all="ignore"):
-            found = [share.predictor.log_likelihood(share.theta[:1], own)[0] for own in trials]
-        return np.isfinite(found) & ((values >= 0) | (not whole) | (ends[0] < 0))
-
-    possible = ends
-    impossible = trial = wanted.round() if whole else wanted
-    for _ in range(_HALVINGS):
-        inside = is_possible(trial)
-        possible = np.where(inside, trial, possible)
-        impossible = np.where(inside, impossible, trial)
-        if np.array_equal(possible, impossible):
-            break
-        trial = (possible + impossible) / 2
-        trial = trial.round() if whole else trial
-    return possible + 0.0  # rounding leaves -0
-
-
 def _numbers(
     average: Average,
     rows: ByClass,
@@ -208,7 +171,7 @@ def _numbers(
             mean = np.where(np.isnan(mean), weights @ responses, mean)
         (median,) = weighted_quantiles(draws, weights, [0.5])
         ends = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
-        lower, upper = _widened(average, block, responses, ends, widening) if widening else ends
+        lower, upper = widened_ends(average, block, responses, ends, widening) if widening else ends
         parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
     names = ["mean", "median", "lower", "upper", "volatility"]
     table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))

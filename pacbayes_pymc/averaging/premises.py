@@ -14,6 +14,10 @@ from pacbayes_pymc.losses import Loss, Squared, _Automatic
 # McAllester's bound divides by one less.
 FEWEST_UNITS = 2
 NOT_COPIED = "rows that are equal were not copied, which in data as coarse as these may not show"
+_NOT_FROM_THE_RESPONSE = (
+    "these responses shaped no column, row or prior (screening or encoding columns by them, SMOTE "
+    "and priors centred on their means all break the bound)"
+)
 # The share of groups that have a level to themselves estimates how many new groups will.
 _MOST_GROUPS_WITH_OWN_LEVELS = 0.1
 
@@ -153,6 +157,7 @@ def of_training_rows(
         if own.prior and own.prior.summaries:
             shared = "groups" if ensemble.split.grouped else "rows"
             found.append(f"the past tasks share no {shared} with this one")
+    found.append(_NOT_FROM_THE_RESPONSE)
     paid = ""
     if scale_price and isinstance(loss, _Automatic):
         paid = f" (the automatic {loss._size_name} is paid for with {scale_price:.1f} nats)"

@@ -12,7 +12,9 @@ from pacbayes_pymc import io
 from pacbayes_pymc.averaging import export, holdout, prediction, saving
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.fitted import Fitted
+from pacbayes_pymc.averaging.independence import Sample
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
+from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.report import Summary
 from pacbayes_pymc.averaging.summary import summarise
 from pacbayes_pymc.core.certificate import Certificate
@@ -159,7 +161,8 @@ class Fit:
         """Return the average's draws of new responses, as ArviZ data.
 
         Each draw picks one class and one set of parameters for all rows, so sums over rows have
-        the right spread. They are in the groups `posterior_predictive` and `predictions` alike.
+        the right spread. Where `predict` widens its 90% intervals, the draws are widened with them.
+        They are in the groups `posterior_predictive` and `predictions` alike.
 
         Parameters
         ----------
@@ -171,7 +174,8 @@ class Fit:
         InferenceData or DataTree
         """
         rows = self._unlabelled(data, new_groups)
-        return export.predictive_trace(self._average, rows, self._settings.seed)
+        residuals = self._fitted.wider_residuals
+        return export.predictive_trace(self._average, rows, self._settings.seed, residuals)
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
@@ -212,7 +216,7 @@ class Fit:
         """Return a hold-out certificate from random rows that the fit never saw.
 
         It needs no assumption on the priors, and is often the tighter one. Training rows are
-        refused.
+        refused, and so are rows that plainly depend on each other.
 
         Parameters
         ----------
@@ -247,7 +251,9 @@ class Fit:
         data, groups = ensemble.usable(data, True, groups)
         rows = self._labelled(data, holdout.names_groups(ensemble, groups))
         grouping = holdout.fresh_groups(ensemble, data, rows, groups)
-        certificate = holdout.certificate(self._average, rows, grouping, loss, predictor, delta)
+        records = records_of(ensemble.data, rows, grouping)
+        fresh = Sample.of_fresh(self._average, data, rows, records, grouping)
+        certificate = holdout.certificate(self._fitted.sample, fresh, loss, predictor, delta)
         pool = self._settings.pool
         vouched = grouping is not None and grouping.labels is None
         if pool and not vouched and count_shared(holdout.predictors_of(ensemble, rows), [pool()]):
@@ -274,7 +280,7 @@ class Fit:
     def loo(self) -> Any:
         """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
 
-        Use it in place of ``az.loo``, which is wrong at any learning rate but 1. It leaves out
+        Unlike ``az.loo`` it serves at any learning rate, and with case weights. It leaves out
         single rows, also if the fit has `groups`. ``az.compare`` and ``az.plot_khat`` take it.
 
         Returns

@@ -32,6 +32,8 @@ SAMPLED_ROWS = 4000
 _SAMPLED_DRAWS = 200
 # A scale near the rounding error would leave a loss so narrow that nothing can pay for it.
 _NARROWEST = 1e-9
+# Where most counts are 0, a cap below this would score every event alike.
+_FEWEST_COUNTS = 2.0
 # Each round fits again, and two or three usually settle the scale.
 _MOST_TIGHTENINGS = 8
 # The share of the draws' densities that an automatic top leaves as they are.
@@ -148,7 +150,9 @@ def size_for(average: Average, loss: Loss, rows: ByClass | None = None) -> float
     sizes = np.abs(residual_sample(average, rows))
     sizes = sizes[np.isfinite(sizes)]
     spread = (NORMAL_MAD * np.median(sizes) or sizes.mean()) if len(sizes) else 1.0
-    return max(_CLIPPED_AT * float(spread), _NARROWEST * robust_spread(average.ensemble.y))
+    y = average.ensemble.y
+    least = _NARROWEST * robust_spread(y) if (y % 1).any() else min(_FEWEST_COUNTS, np.ptp(y))
+    return max(_CLIPPED_AT * float(spread), least)
 
 
 def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss:

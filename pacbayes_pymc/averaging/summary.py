@@ -4,7 +4,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging import premises
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
-from pacbayes_pymc.averaging.checks import EXACT_FIT, MIXING
+from pacbayes_pymc.averaging.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
 from pacbayes_pymc.averaging.ensemble import WHY_DROPPED
 from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.averaging.report import Section, Summary, bullets
@@ -92,6 +92,8 @@ def _diagnostics(fitted: Fitted) -> str:
     checks = fitted.checks
     # These two only gather warnings that stand among the remarks already.
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
+    if INDEPENDENCE in failed and str(fitted.obstacle) in failed[INDEPENDENCE]:
+        failed[INDEPENDENCE] = TOO_SURE  # the cause stands above
     passed = ", ".join(checks.index[checks["passed"]])
     verdict = (
         f"Checked without a finding: {passed}."

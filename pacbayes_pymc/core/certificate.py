@@ -5,7 +5,7 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from decimal import ROUND_FLOOR, Decimal
-from typing import Any
+from typing import Any, NamedTuple
 
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.core import loss_records
@@ -42,6 +42,21 @@ def _confidence(delta: float) -> str:
     return f"{min(percent, Decimal('99.99999999')).normalize():f}%"
 
 
+def _rounded(value: float) -> str:
+    return f"{float(f'{value:.3g}'):g}"
+
+
+class Capping(NamedTuple):
+    """What a cap hides: the `share` of errors that reach it, and the `error` without it.
+
+    That and the error of `guessing` without a cap are measured, in the response's units.
+    """
+
+    share: float
+    error: float
+    guessing: float
+
+
 @dataclass(frozen=True, repr=False)
 class Certificate:
     """With probability ``1 - delta``, the risk on new rows is at most `risk_bound`.
@@ -74,8 +89,16 @@ class Certificate:
     assumptions
         What must be true for the statement to hold.
     baseline
-        The loss of the best constant prediction, or for `LogScore` of the responses' own density,
-        on the certified rows. It is an estimate, and None for a stream, which keeps no rows.
+        The loss of guessing on the certified rows: of the best constant, or for `LogScore` of the
+        responses' own density. It is an estimate. It is None for a stream, which keeps no rows,
+        and for rows that all have one response.
+    knows_exposure
+        Whether guessing had each row's offset or trials.
+    capping
+        For a clipped loss: the `share` of measured errors that reach the cap, and without a cap
+        the fit's measured `error` and that of `guessing`.
+    scope
+        Which new rows the bound is for, if only for some.
     reference
         What the divergence is from: the ``"pilot"`` or the ``"prior"``.
     predictor
@@ -106,6 +129,9 @@ class Certificate:
     reference: str = "prior"
     predictor: str = "draw"
     units: str = "rows"
+    scope: str = ""
+    knows_exposure: bool = False
+    capping: Capping | None = None
 
     @property
     def vacuous(self) -> bool:
@@ -114,11 +140,24 @@ class Certificate:
 
     @property
     def informative(self) -> bool | None:
-        """Whether the bound is below the `baseline`, if there is one."""
-        return None if self.baseline is None else bool(self.risk_bound < self.baseline)
+        """Whether the bound is below the `baseline`, if there is one, and not just by its cap."""
+        if self.baseline is None:
+            return None
+        return bool(self.risk_bound < self.baseline) and not self._loses_uncapped
+
+    @property
+    def _loses_uncapped(self) -> bool:
+        found = self.capping
+        return found is not None and found.share > 0 and found.error >= found.guessing
 
     def __repr__(self) -> str:
-        sentences = [self._claim(), self._verdict(), self._consequence(), self._evidence()]
+        sentences = [
+            self._claim(),
+            self._cap(),
+            self._verdict(),
+            self._consequence(),
+            self._evidence(),
+        ]
         lines = [wrapped(" ".join(filter(None, sentences)))]
         for assumption in self.assumptions:
             lines.append(wrapped(f"- Assumes that {assumption}.", indent="  "))
@@ -143,7 +182,22 @@ class Certificate:
         }
         if self.loss._reads_density:
             owners["mean"] = "the whole posterior's"
-        return f"on new {'groups' if self.units == 'groups' else 'rows'} {owners[self.predictor]}"
+        scope = f" {self.scope}," if self.scope else ""
+        units = "groups" if self.units == "groups" else "rows"
+        return f"on new {units}{scope} {owners[self.predictor]}"
+
+    def _cap(self) -> str:
+        if self.capping is None or self.vacuous:
+            return ""
+        share, error, guessing = self.capping
+        rows = "held-out" if self.bound == "holdout" else "training"
+        if not share:
+            return f"No error on the {rows} rows was seen to reach the cap."
+        percent = f"{float(f'{100 * share:.2g}'):g}%" if share >= 0.001 else "under 0.1%"
+        return (
+            f"On the {rows} rows {percent} of the errors reach the cap; "
+            f"uncapped, the error there is {_rounded(error)}, and guessing's {_rounded(guessing)}."
+        )
 
     def _averaged(self) -> str:
         if self.loss._reads_density:
@@ -154,12 +208,18 @@ class Certificate:
         """Compare with guessing, and say what would help if the bound does not beat it."""
         if self.baseline is None:
             return ""
-        guess = f"{float(f'{self.loss._in_units(self.baseline):.3g}'):g}"
+        guess = _rounded(self.loss._in_units(self.baseline))
         if self.loss._in_units(self.baseline) != self.baseline:
             guess += f" ({self.baseline:.3g})"
-        opening = f"Guessing without the predictors scores {guess}"
+        basis = (
+            "from the offset or trials alone" if self.knows_exposure else "without the predictors"
+        )
+        capped = " under the cap" if self.capping and self.capping.share else ""
+        opening = f"Guessing {basis} scores {guess}{capped}"
         if self.informative:
             return f"{opening}, so this beats guessing."
+        if self.risk_bound < self.baseline:
+            return f"{opening}, but the fit is ahead only because its large errors are capped."
         return f"{opening}, so this does not show that the fit beats guessing. {self._remedy()}"
 
     def _remedy(self) -> str:
@@ -232,6 +292,9 @@ class Certificate:
             "baseline": self.baseline,
             "reference": self.reference,
             "units": self.units,
+            "scope": self.scope,
+            "knows_exposure": self.knows_exposure,
+            "capping": self.capping and tuple(self.capping),
         }
 
     @classmethod
@@ -248,4 +311,7 @@ class Certificate:
             baseline=record["baseline"],
             reference=record["reference"],
             units=record["units"],
+            scope=record["scope"],
+            knows_exposure=record["knows_exposure"],
+            capping=record["capping"] and Capping(*record["capping"]),
         )

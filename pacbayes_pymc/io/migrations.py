@@ -90,8 +90,10 @@ def _from_first(kind: str, content: Any) -> None:
 
 
 def _upgrade_second_fit(content: dict[str, Any]) -> None:
-    if content["certificate"]:
-        content["certificate"] |= {"scope": "", "guess": "without the predictors", "capping": None}
+    if certificate := content["certificate"]:
+        certificate |= {"scope": "", "knows_exposure": False, "capping": None}
+        if certificate["baseline"] is None:  # which now means that there is none
+            certificate["baseline"] = np.nan
 
 
 def _from_second(kind: str, content: Any) -> None:

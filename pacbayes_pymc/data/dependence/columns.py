@@ -1,0 +1,122 @@
+"""A table's columns, as far as they tell how its rows came about."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.data import text
+
+# A column with fewer values is a trait, such as a species. With more, it may name groups or times.
+MANY_LEVELS = 8
+# Months differ in length by a tenth, and a clock may skip some of its ticks, such as weekends.
+_STEP_TOLERANCE = 0.12
+_REGULAR_SHARE = 0.65
+# So many values of a text column show whether it holds dates.
+_PROBED = 20
+
+
+@dataclass(frozen=True, eq=False)
+class Column:
+    """One value for each row.
+
+    Attributes
+    ----------
+    numbers
+        The values, or for labels their numbers in the order of appearance.
+    kind
+        ``"number"``, ``"date"`` or ``"label"``.
+    role
+        ``"response"``, ``"predictor"``, ``"factor"`` if each level has parameters, or ``"unread"``.
+    """
+
+    name: Any
+    numbers: np.ndarray
+    kind: str
+    role: str
+
+    @classmethod
+    def of(cls, name: Any, values: Any, role: str) -> Iterator["Column"]:
+        """Yield the columns of a vector or a matrix, without those that have gaps."""
+        if np.ndim(values) > 1:
+            for column in np.asarray(values).reshape(len(values), -1).T:
+                yield from cls.of(name, column, role)
+            return
+        series = pd.Series(values)
+        if series.dtype.kind in "biuf" and role != "factor":
+            numbers, kind = series.to_numpy(float, na_value=np.nan), "number"
+        elif role != "factor" and (dates := _as_dates(series)) is not None:
+            numbers, kind = (dates - dates.min()).dt.total_seconds().to_numpy(), "date"
+        else:
+            numbers, kind = pd.factorize(series.astype(str))[0].astype(float), "label"
+        if np.isfinite(numbers).all():
+            yield cls(name, numbers, kind, role)
+
+    def take(self, which: np.ndarray) -> "Column":
+        """Select rows."""
+        return replace(self, numbers=self.numbers[which])
+
+    @cached_property
+    def codes(self) -> np.ndarray:
+        """Each value's place among the distinct ones."""
+        return np.unique(self.numbers, return_inverse=True)[1]
+
+    @cached_property
+    def counts(self) -> np.ndarray:
+        """How often each of those occurs."""
+        return np.bincount(self.codes)
+
+    @property
+    def levels(self) -> int:
+        """Their number."""
+        return len(self.counts)
+
+    @cached_property
+    def is_clock(self) -> bool:
+        """Whether it holds dates, or rises in equal steps that each come equally often."""
+        if self.kind == "label" or self.role == "response" or self.levels < MANY_LEVELS:
+            return False
+        steps = np.diff(np.unique(self.numbers))
+        equal_steps = np.abs(steps - np.median(steps)) <= _STEP_TOLERANCE * np.median(steps)
+        equally_often = self.counts == np.bincount(self.counts).argmax()
+        return self.kind == "date" or min(equal_steps.mean(), equally_often.mean()) > _REGULAR_SHARE
+
+    @property
+    def numbers_rows(self) -> bool:
+        """Whether it only counts the rows, and so says nothing of why they are in this order."""
+        is_distinct = self.role == "unread" and self.levels == len(self.numbers)
+        if not is_distinct or self.kind != "number":
+            return is_distinct and self.kind == "label"
+        return not (self.numbers % 1).any() and self.numbers.min() <= self.levels
+
+    @property
+    def signature(self) -> tuple[str, bool, bytes]:
+        """What a column shares with its copies, in any units."""
+        return self.kind, self.is_clock, self.codes.tobytes()
+
+    def means(self, values: np.ndarray) -> np.ndarray:
+        """Return the mean of some values in each level."""
+        return np.bincount(self.codes, values) / self.counts
+
+
+def _as_dates(series: pd.Series) -> pd.Series | None:
+    if series.dtype.kind == "M":
+        return pd.to_datetime(series, utc=True)
+    words = series.astype(str)
+    if not text.mostly_dates(words.iloc[:_PROBED].tolist()):
+        return None
+    return pd.to_datetime(words, errors="coerce", format="mixed", utc=True)
+
+
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return that of two centred arrays; 0 if one is blank."""
+    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) or 1.0))
+
+
+def autocorrelation(values: np.ndarray) -> float:
+    """Return the correlation of neighbours."""
+    centred = values - values.mean()
+    return correlation(centred[1:], centred[:-1])
