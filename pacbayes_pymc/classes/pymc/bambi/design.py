@@ -1,6 +1,6 @@
 """The arrays that Bambi makes of a table, made again for any rows.
 
-Bambi builds them into its PyMC model as constants. `twin` finds each by its values.
+Bambi builds them into its PyMC model as constants. `twin` puts containers in their place.
 """
 
 from collections.abc import Callable, Iterator
@@ -11,6 +11,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.pymc.bambi import expressions
+from pacbayes_pymc.classes.pymc.bambi.expressions import raw, settled
 from pacbayes_pymc.errors import PacBayesError, listing
 
 _LEFT = -1  # Bambi's code for a left-censored row
@@ -21,12 +23,21 @@ _RIGHT = 1
 class Array:
     """How to make one array from a table, and the `columns` that it reads.
 
-    `levels` are those of a grouping factor. The codes of new groups come after theirs.
+    Attributes
+    ----------
+    expression
+        The parts of the formula that it comes from.
+    held
+        Reads what Bambi will build into its graph, if it keeps that anywhere.
+    levels
+        Those of a grouping factor. The codes of new groups come after theirs.
     """
 
     name: str
     columns: frozenset[str]
     make: Callable[[pd.DataFrame], np.ndarray]
+    expression: tuple[str, ...] = ()
+    held: Callable[[], np.ndarray] | None = None
     levels: tuple[str, ...] | None = None
 
 
@@ -57,24 +68,58 @@ def is_centred(model: Any, parameter: Any) -> bool:
     return bool(model.center_predictors and parameter.intercept_term and parameter.common_terms)
 
 
-def _columns_of(model: Any, *terms: Any) -> frozenset[str]:
-    return frozenset(name for term in terms for name in term.var_names if name in model.data)
+def terms_of(model: Any, kind: str) -> list[Any]:
+    """Return the terms of one kind, from all the formulas."""
+    parameters = predicted_parameters(model).values()
+    return [term for own in parameters for term in getattr(own, f"{kind}_terms").values()]
 
 
-def _raw(component: Any, rows: pd.DataFrame) -> Any:
-    """Evaluate a variable or a call of a formula, without coding its levels."""
-    if not hasattr(component, "call"):
-        return rows[component.name]
-    found = component.call.eval(rows, component.env)
-    return found.eval() if type(found).__name__ == "Proportion" else found
+def own_rows(model: Any) -> pd.DataFrame:
+    """Return the complete rows as the formulas read them. `model.data` may have changed since."""
+    first, *others = (own.design.data for own in predicted_parameters(model).values())
+    if not all(own.index.equals(first.index) for own in others):
+        raise PacBayesError(
+            "The model's formulas have dropped different rows, so Bambi pairs the wrong ones. "
+            "Build it on complete rows."
+        )
+    columns = {name: x.array for own in (first, *others) for name, x in own.items()}
+    return pd.DataFrame(columns, first.index, copy=True)
 
 
-def _common(model: Any, parameter: Any, rows: pd.DataFrame) -> np.ndarray:
-    terms = parameter.common_terms.values()
-    matrix = np.column_stack([term.term.eval_new_data(rows) for term in terms])
-    if not is_centred(model, parameter):
-        return matrix
-    return matrix - np.column_stack([term.data for term in terms]).mean(axis=0)
+def _columns_of(rows: pd.DataFrame, *terms: Any) -> frozenset[str]:
+    return frozenset(name for term in terms for name in term.var_names if name in rows)
+
+
+def _common(model: Any, name: str, parameter: Any, rows: pd.DataFrame) -> Array:
+    terms = list(parameter.common_terms.values())
+    parts = [settled(term.term, rows) for term in terms]
+
+    def stacked() -> np.ndarray:
+        return np.column_stack([term.data for term in terms])
+
+    def centre() -> Any:
+        return stacked().mean(axis=0) if is_centred(model, parameter) else 0
+
+    own_centre = centre()
+    return Array(
+        f"{name}_design",
+        _columns_of(rows, *parts),
+        lambda table: np.column_stack([own.eval_new_data(table) for own in parts]) - own_centre,
+        tuple(own.name for own in parts),
+        lambda: stacked() - centre(),
+    )
+
+
+def _argument(
+    name: str, component: Any, expression: Any, rows: pd.DataFrame, held: Callable[[], np.ndarray]
+) -> Array:
+    """Return one argument of a call, which needs none of the others' columns."""
+
+    def make(table: pd.DataFrame) -> np.ndarray:
+        return np.full(len(table), np.asarray(expression.eval(table, component.env), dtype=float))
+
+    columns = frozenset(own for own in expressions.names_in(expression) if own in rows)
+    return Array(name, columns, make, (str(expression),), held)
 
 
 def _basis(term: Any, rows: pd.DataFrame) -> np.ndarray:
@@ -85,16 +130,16 @@ def _basis(term: Any, rows: pd.DataFrame) -> np.ndarray:
 
 def _spelled(values: Any) -> np.ndarray:
     """Return levels as text, in which 308 and 308.0 are the same."""
-    plain = np.asarray(values.data if type(values).__name__ == "CategoricalBox" else values, object)
+    plain = np.asarray(values, object)
     whole = (int(x) if isinstance(x, float) and x.is_integer() else x for x in plain)
     return np.array([str(x) for x in whole], dtype=object)
 
 
-def _grouping(model: Any, term: Any) -> Array:
-    factor = term.term.factor
+def _grouping(term: Any, table: pd.DataFrame) -> Array:
+    factor = settled(term.term.factor, table)
 
     def labels(rows: pd.DataFrame) -> pd.Index:
-        parts = [_spelled(_raw(component, rows)) for component in factor.components]
+        parts = [_spelled(raw(component, rows)) for component in factor.components]
         return pd.MultiIndex.from_arrays(parts)
 
     known = pd.MultiIndex.from_product([_spelled(own.levels) for own in factor.components])
@@ -105,43 +150,65 @@ def _grouping(model: Any, term: Any) -> Array:
         codes[codes < 0] = len(known) + pd.factorize(given[codes < 0])[0]
         return codes
 
-    return Array(factor.name, _columns_of(model, factor), make, tuple(map(":".join, known)))
+    columns = _columns_of(table, factor)
+    levels = tuple(map(":".join, known))
+    return Array(factor.name, columns, make, ("|", factor.name), lambda: term.group_index, levels)
 
 
-def predictor_arrays(model: Any) -> Iterator[Array]:
+def predictor_arrays(model: Any, rows: pd.DataFrame) -> Iterator[Array]:
     """Yield all that the formulas' right sides may have put into the model."""
     for name, parameter in predicted_parameters(model).items():
-        common = [term.term for term in parameter.common_terms.values()]
-        if common:
-            columns = _columns_of(model, *common)
-            yield Array(f"{name}_design", columns, partial(_common, model, parameter))
+        if parameter.common_terms:
+            yield _common(model, name, parameter, rows)
         for term in parameter.offset_terms.values():
-            (call,) = term.term.components
-            yield Array(term.name, _columns_of(model, term.term), partial(_offset, call))
+            (call,) = settled(term.term, rows).components
+            held = partial(getattr, term, "data")
+            yield _argument(term.name, call, expressions.argument(call, 0, "x"), rows, held)
         for term in parameter.hsgp_terms.values():
             if term.by_levels is None:
-                columns = _columns_of(model, term.term)
-                yield Array(f"{label_of(term)}_basis", columns, partial(_basis, term))
+                columns = _columns_of(rows, term.term)
+                yield Array(f"{label_of(term)}_basis", columns, partial(_basis, term), (term.name,))
         for term in parameter.group_specific_terms.values():
-            expression = term.term.expr
-            yield _grouping(model, term)
-            columns = _columns_of(model, expression)
-            yield Array(f"{label_of(term)}_predictor", columns, expression.eval_new_data)
+            yield _grouping(term, rows)
+            slope = settled(term.term.expr, rows)
+            yield Array(
+                f"{label_of(term)}_predictor",
+                _columns_of(rows, slope),
+                slope.eval_new_data,
+                (slope.name,),
+                partial(getattr, term, "predictor"),
+            )
 
 
-def _offset(component: Any, rows: pd.DataFrame) -> np.ndarray:
-    return np.asarray(component.eval_new_data(rows), dtype=float)
+def bounds_of(model: Any, rows: pd.DataFrame) -> dict[int, Array]:
+    """Return the bounds of `truncated` that are read from the table, by their place in it."""
+    term = response_term(model)
+    if not term.is_truncated:
+        return {}
+    (call,) = settled(term.term, rows).components
+    found = {}
+    for place, keyword in ((1, "lb"), (2, "ub")):
+        if (given := expressions.argument(call, place, keyword)) is not None:
+            name = f"{label_of(term)}_{place}"
+            found[place] = _argument(name, call, given, rows, partial(_held_part, term, place))
+    return {place: own for place, own in found.items() if own.columns}
 
 
-def response_arrays(model: Any) -> Iterator[Array]:
+def _held_part(term: Any, place: int) -> np.ndarray:
+    return term.term.data[:, place]
+
+
+def response_arrays(model: Any, own: pd.DataFrame) -> Iterator[Array]:
     """Yield the response, and then all else that the formula's left side may have made."""
     term = response_term(model)
-    (component,) = term.term.components
-    columns = _columns_of(model, term.term)
+    (component,) = settled(term.term, own).components
     name = label_of(term)
 
+    def array(suffix: str, make: Callable[[pd.DataFrame], np.ndarray]) -> Array:
+        return Array(name + suffix, _columns_of(own, term.term), make, (name, suffix))
+
     def values(rows: pd.DataFrame) -> np.ndarray:
-        return np.asarray(_raw(component, rows), dtype=float)
+        return np.asarray(raw(component, rows), dtype=float)
 
     def part(place: int, rows: pd.DataFrame) -> np.ndarray:
         return values(rows)[:, place]
@@ -149,37 +216,35 @@ def response_arrays(model: Any) -> Iterator[Array]:
     def bound(code: int, rows: pd.DataFrame) -> np.ndarray:
         return np.where(part(1, rows) == code, part(0, rows), code * np.inf)
 
-    yield Array(name, columns, values)
+    yield array("", values)
     if np.ndim(term.term.data) < 2 or term.categorical:
         return
-    yield Array(name, columns, partial(part, 0))
+    yield array("", partial(part, 0))
     if term.is_censored:
-        yield Array(f"{name}_lower", columns, partial(bound, _LEFT))
-        yield Array(f"{name}_upper", columns, partial(bound, _RIGHT))
+        yield array("_lower", partial(bound, _LEFT))
+        yield array("_upper", partial(bound, _RIGHT))
+    elif term.is_truncated:
+        yield from bounds_of(model, own).values()
     elif component.kind == "proportion":
-        trials = columns - set(component.call.args[0].eval(model.data, component.env).to_frame())
-        yield Array(f"{name}_trials", trials, partial(_offset, component))
+        trials = expressions.argument(component, 1, "trials")
+        yield _argument(f"{name}_trials", component, trials, own, partial(_held_part, term, 1))
     else:
-        yield Array(f"{name}_total", columns, lambda rows: values(rows).sum(axis=1))
+        yield array("_total", lambda rows: values(rows).sum(axis=1))
         for place in range(1, term.term.data.shape[1]):
-            yield Array(f"{name}_{place}", columns, partial(part, place))
+            yield array(f"_{place}", partial(part, place))
 
 
 def labelled_response(model: Any, rows: pd.DataFrame, codes: np.ndarray) -> Array:
     """Return a response of labels, given the `codes` that Bambi has made of the model's `rows`."""
     term = response_term(model)
-    (component,) = term.term.components
-
-    def raw(table: pd.DataFrame) -> np.ndarray:
-        found = _raw(component, table)
-        return np.asarray(found.data if type(found).__name__ == "CategoricalBox" else found, object)
-
-    known = pd.Series(codes, raw(rows)).groupby(level=0, sort=False).first().sort_values()
+    (component,) = settled(term.term, rows).components
+    labels = np.asarray(raw(component, rows), object)
+    known = pd.Series(codes, labels).groupby(level=0, sort=False).first().sort_values()
     # With y["yes"], several labels may share a code.
     named = np.array_equal(known, np.arange(len(known)))
 
     def make(table: pd.DataFrame) -> Any:
-        found = raw(table)
+        found = np.asarray(raw(component, table), object)
         places = known.index.get_indexer(found)
         if (places < 0).any():
             raise PacBayesError(
@@ -189,7 +254,7 @@ def labelled_response(model: Any, rows: pd.DataFrame, codes: np.ndarray) -> Arra
         found = known.to_numpy()[places]
         return pd.Categorical.from_codes(found, known.index.infer_objects()) if named else found
 
-    return Array(label_of(term), _columns_of(model, term.term), make)
+    return Array(label_of(term), _columns_of(rows, term.term), make)
 
 
 def learned_transforms(model: Any) -> list[str]:
@@ -201,10 +266,23 @@ def learned_transforms(model: Any) -> list[str]:
             part for x in own for part in ((x.expr, x.factor) if hasattr(x, "expr") else (x,))
         ]
     components = [own for term in terms for own in getattr(term, "components", ())]
-    return list(dict.fromkeys(x.name for x in components if _has_state(getattr(x, "call", None))))
+    learning = (x.name for x in components if expressions.has_state(getattr(x, "call", None)))
+    return list(dict.fromkeys(learning))
 
 
-def _has_state(call: Any) -> bool:
-    if getattr(call, "stateful_transform", None) is not None:
-        return True
-    return any(map(_has_state, [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]))
+def references(model: Any) -> dict[str, list[str]]:
+    """For each term with a factor, return what its coefficients are measured against."""
+    found = {}
+    for term in (*terms_of(model, "common"), *terms_of(model, "group_specific")):
+        components = getattr(getattr(term.term, "expr", term.term), "components", ())
+        if factors := [own for own in components if own.kind == "categoric"]:
+            found[label_of(term)] = [x for own in factors for x in expressions.baseline(own)]
+    return found
+
+
+def group_scales(model: Any) -> dict[str, str]:
+    """For each group-specific term, name the variable that multiplies its offsets."""
+    return {
+        label_of(term): f"{label_of(term)}_{term.hyperprior_alias.get('sigma', 'sigma')}"
+        for term in terms_of(model, "group_specific")
+    }

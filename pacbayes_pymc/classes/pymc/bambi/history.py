@@ -3,6 +3,7 @@
 Bambi fits the intercept at the means of its table's predictors, which differ from table to table.
 """
 
+from collections.abc import Sequence
 from dataclasses import replace
 from weakref import WeakKeyDictionary
 
@@ -20,30 +21,40 @@ def recentred(prior: ClassPrior, twin: Twin) -> ClassPrior:
     """Return the prior with each task's intercepts moved to this model's centres."""
     made = _MADE.setdefault(prior, WeakKeyDictionary())
     if twin not in made:
-        _check_references(prior, twin)
         summaries = {task: _moved(own, twin) for task, own in prior.summaries.items()}
         made[twin] = replace(prior, summaries=summaries)
     return made[twin]
 
 
-def _check_references(prior: ClassPrior, twin: Twin) -> None:
+def check_references(prior: ClassPrior, twin: Twin) -> None:
     """Refuse a factor whose contrasts were learned against another level."""
     for term, reference in twin.references.items():
-        is_learned = prior.var_names is None or term in prior.var_names
-        if is_learned and any(_differs(own, term, reference) for own in prior.summaries.values()):
-            raise PacBayesError(
-                f"The model measures {term!r} against {listing(reference) or 'zero'}, and the "
-                "history does not, so its coefficients would be misread. Code the factor as the "
-                "history did, with the same first level, or leave it out of `var_names`. If the "
-                "new rows lack that level, build the model on others and pass them as `data`."
-            )
+        variables = {term, f"{term}_offset", twin.scales.get(term)}
+        if prior.var_names is not None and variables.isdisjoint(prior.var_names):
+            continue
+        contrasts = twin.model.coords.get(f"{term}_dim", ())
+        for summary in prior.summaries.values():
+            known = summary.get(REFERENCES, {}).get(term)
+            theirs = list(summary.get("coords", {}).get(f"{term}_dim", ()))
+            against = f"The model measures {term!r} against {listing(reference) or 'zero'}"
+            if not set(reference).isdisjoint(theirs) if known is None else list(known) != reference:
+                raise PacBayesError(
+                    f"{against}, and the history does not, so its coefficients would be misread. "
+                    "Code the factor as the history did, with the same first level, or leave it "
+                    "out of `var_names`. If the new rows lack that level, build the model on "
+                    "others and pass them as `data`."
+                )
+            if known is None and theirs and (level := _other_reference(contrasts, theirs)):
+                raise PacBayesError(
+                    f"{against}. A trace of the history has no coefficient for {level!r}, which "
+                    "was either its reference level or absent from its rows. Pass "
+                    "pb.from_traces(trace, its_model) in its place, which knows."
+                )
 
 
-def _differs(summary: TaskSummary, term: str, reference: list[str]) -> bool:
-    """A trace does not name its reference level, but that is none of its contrasts."""
-    if term in summary.get(REFERENCES, {}):
-        return list(summary[REFERENCES][term]) != reference
-    return not set(reference).isdisjoint(summary.get("coords", {}).get(f"{term}_dim", ()))
+def _other_reference(contrasts: Sequence[str], theirs: list[str]) -> str | None:
+    """A trace does not name its reference level, but that comes before all of its contrasts."""
+    return contrasts[0] if set(theirs) & set(contrasts) and contrasts[0] not in theirs else None
 
 
 def _moved(summary: TaskSummary, twin: Twin) -> TaskSummary:

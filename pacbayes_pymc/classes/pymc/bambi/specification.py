@@ -12,8 +12,8 @@ import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
-from pacbayes_pymc.classes.pymc.bambi.history import recentred
-from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, twin_of, weighed
+from pacbayes_pymc.classes.pymc.bambi.history import check_references, recentred
+from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, joined, twin_of, weighed
 from pacbayes_pymc.classes.pymc.bound import PymcData
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
 from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
@@ -24,10 +24,10 @@ from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.provenance import Cause, Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.errors import PacBayesError, listing
 
 _OFFSET = "_offset"
-_SIGMA = "_sigma"
 _FACTOR = "__factor_dim"
 # A formula is tried on two halves of the rows, and on so many rows alone.
 _SINGLE_ROWS = 3
@@ -44,23 +44,40 @@ class BambiClass(Specification):
 
     bambi: Any
     prior: ClassPrior | None = None
+    second_conventions: bool = False
 
     def _read(self, table: Table | None) -> ClassData:
         twin = twin_of(self.bambi)
-        original = _BambiBinding(self.bambi, twin, twin.model, table)
+        containers = joined(self.bambi, twin) if self.second_conventions else None
+        original = _BambiBinding(self.bambi, twin, twin.model, table, containers)
+        dropped = self.bambi.dropna * ("new rows are like those without a missing value",)
         if self.prior is None:
-            return PymcData(original, table)
-        model = cached_learned_model(twin.model, None, self.prior)
-        return PymcData(_BambiBinding(self.bambi, twin, model, table), table, self.prior, original)
+            data = PymcData(original, table, assumptions=dropped)
+        else:
+            if not isinstance(table, SavedTable):
+                check_references(self.prior, twin)
+            model = cached_learned_model(twin.model, None, self.prior)
+            binding = _BambiBinding(self.bambi, twin, model, table, containers)
+            data = PymcData(binding, table, self.prior, original, dropped)
+        return data
+
+    def _unusable(self, table: Table) -> np.ndarray | None:
+        if not self.bambi.dropna:
+            return None
+        names = [name for name in twin_of(self.bambi).rows if name in table]
+        return pd.DataFrame({name: table.vector(name).isna() for name in names}).any(axis=1).values
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         twin = twin_of(self.bambi)
         if data is None:
             return twin.model, None
+        if (unusable := self._unusable(Table(data))) is not None and unusable.any():
+            data = Table(data).without(unusable)
         return _BambiBinding(self.bambi, twin, twin.model, Table(data)).filled_copy(), None
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
         twin = twin_of(self.bambi)
+        check_references(prior, twin)
         return values_under(twin.model, None, recentred(prior, twin), size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
@@ -74,31 +91,51 @@ class BambiClass(Specification):
     def _with_first_conventions(self) -> Specification:
         return self
 
+    def _with_second_conventions(self) -> Specification:
+        return replace(self, second_conventions=True)
+
 
 class _BambiBinding(Binding):
-    """Turns each table into the arrays of the twin, or of a `model` that was made from it."""
+    """Turns each table into the arrays of the twin, or of a `model` that was made from it.
+
+    The training rows of an older file come with `containers` of their own.
+    """
 
     transforms_tables = True
 
-    def __init__(self, bambi: Any, twin: Twin, model: pm.Model, table: Table | None) -> None:
+    def __init__(
+        self,
+        bambi: Any,
+        twin: Twin,
+        model: pm.Model,
+        table: Table | None,
+        containers: list[Array] | None = None,
+    ) -> None:
         self._twin = twin
         self._everything = [*twin.containers, twin.response]
-        self._frame = self._columns(Table(twin.rows) if table is None else table, self._everything)
-        is_weighted = design.response_term(bambi).is_weighted
-        if is_weighted and not np.array_equal(self._frame, twin.rows[self._frame.columns]):
-            raise PacBayesError(
-                "Bambi builds the weights of weighted() into the likelihood, so the model can be "
-                "fitted only to its own rows. Leave out `data`."
-            )
-        super().__init__(Reading(model), self._arrays(self._frame, self._everything, False))
-        self._mixes_rows = self._first_to_mix_rows()
+        training = [*(containers or twin.containers), twin.response]
+        self._frame = self._columns(
+            Table(twin.rows) if table is None else table, _read_by(training)
+        )
+        fixed = twin.fixed
+        if design.response_term(bambi).is_weighted:
+            fixed = "Bambi builds the weights of weighted() into the likelihood"
+        if fixed and table is not None and not isinstance(table, SavedTable):
+            given, own = (self._columns(x, list(twin.rows)) for x in (table, Table(twin.rows)))
+            if not np.array_equal(given, own):
+                raise PacBayesError(
+                    f"The model can be fitted only to its own rows, because {fixed}. Create "
+                    "it on these rows, and leave out `data`."
+                )
+        super().__init__(Reading(model), self._arrays(self._frame, training, False))
+        self._mixes_rows = self._first_to_mix_rows(training)
         causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:
             self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
         elif causes:
             own = Fingerprint.of(Binding(self.reading, None).rows)
             self.shaping_rows = [*self.shaping_rows, own]
-            self.shaping_table = Table(twin.rows)
+            self.shaping_table = Table(bambi.data)
             self.shaping = (
                 f"Bambi took {' and '.join(causes)} from these same rows (build the Bambi model on "
                 "some other rows that have every level, and pass these as `data`; or state every "
@@ -109,10 +146,9 @@ class _BambiBinding(Binding):
             if np.isin(Fingerprint.of(self.rows).keyed, own.keyed).all():
                 self.obstacle = Obstacle(Cause.KNOWN_ROWS, self.shaping)
 
-    def _columns(self, table: Table, arrays: list[Array]) -> pd.DataFrame:
-        """Return the columns that some arrays read. Numbers must be numbers, as Bambi saw them."""
-        names = sorted(set().union(*(own.columns for own in arrays)))
-        index = table.require(names)
+    def _columns(self, table: Table, names: list[str]) -> pd.DataFrame:
+        """Return some columns. Numbers must be numbers, as Bambi saw them."""
+        index = table.require(names, infinite=self._twin.response.columns)
         seen = self._twin.rows
         columns = {}
         for name in names:
@@ -145,12 +181,12 @@ class _BambiBinding(Binding):
             found[own.name] = with_index(values, frame.index)
         return Table(found or {"no predictor": pd.Series(0, frame.index)})
 
-    def _first_to_mix_rows(self) -> str | None:
+    def _first_to_mix_rows(self, arrays: list[Array]) -> str | None:
         """Say which array gives some rows other values when they come alone, if one does."""
         rows = self._frame.reset_index(drop=True)
         order = np.random.default_rng(0).permutation(len(rows))
         picks = [*np.array_split(order, 2), *order[:_SINGLE_ROWS, None]]
-        for own in self._everything:
+        for own in arrays:
             among = np.asarray(own.make(rows))
             if not all(_makes(own, rows.iloc[some], among[some]) for some in picks if len(some)):
                 return (
@@ -160,13 +196,13 @@ class _BambiBinding(Binding):
         return None
 
     def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
-        if self._mixes_rows:
-            raise PacBayesError(f"It cannot take other rows, because {self._mixes_rows}.")
+        if reason := self._mixes_rows or self._twin.fixed:
+            raise PacBayesError(f"It cannot take other rows, because {reason}.")
         needed = self.containers.needed_to_predict
         arrays = self._everything
         if not response:
             arrays = [own for own in self._twin.containers if own.name in needed]
-        made = self._arrays(self._columns(table, arrays), arrays, new_groups)
+        made = self._arrays(self._columns(table, _read_by(arrays)), arrays, new_groups)
         return super().read(made, response, new_groups)
 
     @property
@@ -216,12 +252,16 @@ class _BambiBinding(Binding):
                 shift = sum(weighed(mean, values[term], np, 2) for term, mean in means.items())
                 values[name + CENTRED] = values[name] + shift
                 labels[name + CENTRED] = labels[name]
-        for offset in set(self.parameters.names) - set(values):
-            name = offset.removesuffix(_OFFSET)
-            if {name, name + _SIGMA} <= set(values):
-                values[offset] = values[name] / values[name + _SIGMA][:, :, None]
+        for name, scale in self._twin.scales.items():
+            offset = name + _OFFSET
+            if offset in set(self.parameters.names) - set(values) and {name, scale} <= set(values):
+                values[offset] = values[name] / values[scale][:, :, None]
                 labels[offset] = labels[name]
         return replace(trace, values=values, labels=labels)
+
+
+def _read_by(arrays: list[Array]) -> list[str]:
+    return sorted(set().union(*(own.columns for own in arrays)))
 
 
 def _makes(array: Array, rows: pd.DataFrame, expected: np.ndarray) -> bool:

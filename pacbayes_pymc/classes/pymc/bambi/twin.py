@@ -1,7 +1,15 @@
-"""Bambi's PyMC model, with containers in the place of the arrays that hold its rows."""
+"""Bambi's PyMC model, with containers in the place of the arrays that hold its rows.
+
+Two arrays may be equal on these rows and differ on others. So the model is built on marks, which
+tell in the graph which constant is which.
+"""
 
 import copy
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -19,7 +27,7 @@ from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 from pacbayes_pymc.classes.pymc.model.means import kind_of
 from pacbayes_pymc.classes.pymc.model.observations import Observed
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, listing
 
 ROWS = "__obs__"
 CENTRED = "_centered"
@@ -37,6 +45,10 @@ class Twin:
         The complete rows of Bambi's own table.
     shifts
         For each intercept that is fitted to centred predictors, the means of each term's columns.
+    references, scales
+        See `design.references` and `design.group_scales`.
+    fixed
+        Why some predictors' values stay in the model, if they do.
     """
 
     model: pm.Model
@@ -44,20 +56,9 @@ class Twin:
     response: Array
     rows: pd.DataFrame
     shifts: dict[str, dict[str, np.ndarray]]
-
-    @property
-    def references(self) -> dict[str, list[str]]:
-        """For each factor's term, the level that its coefficients are measured against, if any."""
-        found = {}
-        for dim, contrasts in self.model.coords.items():
-            term = dim.removesuffix("_dim")
-            column = self.rows.get(term.removeprefix("C(").removesuffix(")"))
-            if contrasts is not None and column is not None and term in self.model.named_vars:
-                # Bambi keeps the levels that no row has only if they are ordered.
-                is_ordered = getattr(column.dtype, "ordered", False)
-                levels = column.cat.categories if is_ordered else column.unique()
-                found[term] = sorted(set(map(str, levels)) - set(contrasts))
-        return found
+    references: dict[str, list[str]]
+    scales: dict[str, str]
+    fixed: str | None
 
 
 # With each twin, the priors that Bambi's model had when it was made.
@@ -69,9 +70,8 @@ def twin_of(bambi: Any) -> Twin:
     """Return the twin of a Bambi model as it stands now."""
     state = _state(bambi)
     if _TWINS.get(bambi, (None,))[0] != state:
-        built = copy.copy(bambi)  # so that the user's model stays unbuilt
-        built.build()
-        _TWINS[bambi] = _state(bambi), _twin(built)
+        twin = _twin(bambi)
+        _TWINS[bambi] = _state(bambi), twin  # building reshapes some priors
     return _TWINS[bambi][1]
 
 
@@ -79,9 +79,8 @@ def _state(bambi: Any) -> str:
     parameters = design.predicted_parameters(bambi).values()
     terms = [term for own in parameters for term in own.terms.values()]
     parts = [*terms, *design.fixed_parameters(bambi), *parameters, design.response_term(bambi)]
-    return repr(
-        [(getattr(own, "alias", None), _exact(getattr(own, "prior", None))) for own in parts]
-    )
+    names = ("alias", "hyperprior_alias", "prior")
+    return repr([_exact(getattr(own, name, None)) for own in parts for name in names])
 
 
 def _exact(prior: Any) -> Any:
@@ -92,37 +91,69 @@ def _exact(prior: Any) -> Any:
     return prior.tolist() if isinstance(prior, np.ndarray) else prior
 
 
+def _marks(bambi: Any, rows: pd.DataFrame) -> Iterator[tuple[Any, str, Any]]:
+    """Yield what to set while the model is built: an object, its attribute and the value."""
+    rng = np.random.default_rng(0)
+    for term in (*design.terms_of(bambi, "common"), *design.terms_of(bambi, "offset")):
+        yield term, "data", rng.random(term.data.shape)
+    for place, term in enumerate(design.terms_of(bambi, "group_specific")):
+        yield term, "group_index", (np.arange(len(rows)) == place).astype(int)
+        yield term.term.expr, "data", rng.random(term.predictor.shape)
+    # Bambi would make one number of a bound that is the same in all rows.
+    if places := list(design.bounds_of(bambi, rows)):
+        response = design.response_term(bambi).term
+        marked = response.data.astype(float)
+        marked[:, places] = rng.random((len(rows), len(places)))
+        yield response, "data", marked
+    yield sys.modules["bambi"].config, "SPARSE_DOT", False
+
+
+def _built(
+    bambi: Any, arrays: list[Array], rows: pd.DataFrame
+) -> tuple[pm.Model, dict[Array, np.ndarray]]:
+    """Return Bambi's PyMC model, and what stands in it for each array."""
+    built = copy.copy(bambi)  # so that the user's model stays unbuilt
+    with ExitStack() as stack:
+        for owner, name, mark in list(_marks(bambi, rows)):
+            stack.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, mark)
+        built.build()
+        marks = {own: own.held() for own in arrays if own.held}
+    return built.backend.model, {x: marks[x] if x.held else x.make(rows) for x in arrays}
+
+
 def _twin(bambi: Any) -> Twin:
-    source = bambi.backend.model
+    rows = design.own_rows(bambi)
+    name = design.label_of(design.response_term(bambi))
+    left = list(design.response_arrays(bambi, rows))
+    arrays = [*design.predictor_arrays(bambi, rows), *(x for x in left if x.name != name)]
+    source, marks = _built(bambi, arrays, rows)
     (rv,) = source.observed_RVs
     observed = Observed.of(rv.name, rv, source.rvs_to_values[rv], ()).holder.data
-    arrays = [*design.predictor_arrays(bambi), *design.response_arrays(bambi)]
-    rows = bambi.data.dropna(subset=sorted(set().union(*(own.columns for own in arrays))))
     if kind_of(rv) in ("Bernoulli", "Categorical"):
-        arrays = list(design.predictor_arrays(bambi))
-        response = design.labelled_response(bambi, rows, observed)
-    else:
-        made = (own for own in design.response_arrays(bambi) if _equal(own.make(rows), observed))
-        if (found := next(made, None)) is None:
-            raise PacBayesError(
-                "Bambi's response cannot be made again from a table. To fit without predictions, "
-                "call model.build() and pass model.backend.model."
-            )
-        response = found
+        left = [design.labelled_response(bambi, rows, observed)]
+    elif not (left := [own for own in left if _equal(own.make(rows), observed)]):
+        raise PacBayesError(
+            "Bambi's response cannot be made again from a table. To fit without predictions, "
+            "call model.build() and pass model.backend.model."
+        )
     model = pm.Model(model=None)
     copy_coords(source, model, "")
-    others = [own for own in arrays if own.name != response.name]
-    containers, places = _containers(source, model, others, rows)
+    containers, places, fixed = _containers(source, model, marks, rows)
+    if any(term.by_levels is not None for term in design.terms_of(bambi, "hsgp")):
+        fixed = "Bambi builds the rows of hsgp(..., by=...) into it"
     shifts = _shifts(bambi)
     copy_variables(source, model, replace=places, names={name: name + CENTRED for name in shifts})
     for name, means in shifts.items():
         shift = sum(weighed(mean, model[term], pt) for term, mean in means.items())
         dims = source.named_vars_to_dims.get(name)
         pm.Deterministic(name, model[name + CENTRED] - shift, model=model, dims=dims)
-    return Twin(model, containers, response, rows, shifts)
+    named = design.references(bambi), design.group_scales(bambi)
+    return Twin(model, containers, left[0], rows, shifts, *named, fixed)
 
 
 def _equal(made: np.ndarray, held: np.ndarray) -> bool:
+    """Whether two arrays are the same but for rounding, and for axes of length one."""
     made = np.squeeze(made)
     size = np.abs(made[np.isfinite(made)]).max(initial=0)
     return made.shape == held.squeeze().shape and np.allclose(
@@ -131,36 +162,73 @@ def _equal(made: np.ndarray, held: np.ndarray) -> bool:
 
 
 def _containers(
-    source: pm.Model, model: pm.Model, arrays: list[Array], rows: pd.DataFrame
-) -> tuple[list[Array], dict[Variable, Variable]]:
-    """Add a container for each array that the graph holds, and say what it stands for."""
+    source: pm.Model, model: pm.Model, marks: dict[Array, np.ndarray], rows: pd.DataFrame
+) -> tuple[list[Array], dict[Variable, Variable], str | None]:
+    """Add a container for each array in the graph. Say what it stands for, and why any has none."""
     (rv,) = source.observed_RVs
     constants = [
         x
         for x in read_by_value([*rv.owner.inputs, *source.deterministics], source.free_RVs)
         if isinstance(x, Constant) and np.shape(x.data)[:1] == (len(rows),)
     ]
-    made = {own: np.asarray(own.make(rows)) for own in arrays}
-    used: dict[str, Array] = {}
+    made = {own: np.asarray(own.make(rows)) for own in marks}
+    used: dict[Array, str] = {}
     places = dict.fromkeys(_row_counts(rv, len(rows)), model.dim_lengths[ROWS])
+    fixed = None
     for constant in constants:
-        found = next((own for own in arrays if _equal(made[own], constant.data)), None)
-        if found is None:
-            # Unless its rows are all alike it stays a plain array, and the model takes no new rows.
+        matches = [own for own, mark in marks.items() if _equal(mark, constant.data)]
+        if len({own.expression for own in matches}) > 1:
+            raise PacBayesError(
+                f"{listing(own.name for own in matches)} are equal on the model's rows, so they "
+                "cannot be told apart. Build it on rows where they differ."
+            )
+        if not matches:
             if (constant.data == constant.data[0]).all():
                 shape = (model.dim_lengths[ROWS], *constant.data.shape[1:])
                 places[constant] = pt.broadcast_to(constant.data[0], shape)
             continue
+        first = matches[0]
+        if first.held and not _equal(made[first], first.held()):
+            places[constant] = pt.as_tensor(np.reshape(first.held(), constant.data.shape))
+            fixed = (
+                f"{listing(first.expression)} no longer gives what it gave when the model was "
+                "created (write the values of its variables into the formula)"
+            )
+            continue
+        # One container serves all terms that code one expression in the same way.
+        alike = (own for own in marks if own.expression == first.expression)
+        found = next(own for own in alike if _equal(made[own], made[first]))
         name = found.name + "_" * (found.name in source.named_vars)
-        if name not in used:
-            used[name] = replace(found, name=name)
+        if found not in used:
+            used[found] = name
             values = made[found].astype(int if found.levels else float)
             pm.Data(name, values, dims=(ROWS, *[None] * (values.ndim - 1)), model=model)
         shaped = model[name]
         if constant.data.shape != made[found].shape:
             shaped = shaped.reshape((shaped.shape[0], *constant.data.shape[1:]))
         places[constant] = pt.specify_shape(shaped, (None, *constant.data.shape[1:]))
-    return list(used.values()), places
+    return [replace(own, name=used[own]) for own in marks if own in used], places, fixed
+
+
+def joined(bambi: Any, twin: Twin) -> list[Array]:
+    """Return the containers as format 2 filled them, which took equal arrays for one."""
+    made = {own: np.asarray(own.make(twin.rows)) for own in twin.containers}
+    bounds = [own.name for own in design.bounds_of(bambi, twin.rows).values()]
+    found = []
+    for own, values in made.items():
+        first = next(other for other in made if _equal(made[other], values))
+        if own.name in bounds and (values == values[0]).all():
+            first = replace(own, make=partial(_repeated, values[0]))
+        found.append(replace(own, columns=first.columns, make=partial(_shaped, first, values)))
+    return found
+
+
+def _repeated(value: float, rows: pd.DataFrame) -> np.ndarray:
+    return np.full(len(rows), value)
+
+
+def _shaped(array: Array, like: np.ndarray, rows: pd.DataFrame) -> np.ndarray:
+    return np.reshape(array.make(rows), (-1, *like.shape[1:]))
 
 
 def _row_counts(rv: Variable, rows: int) -> list[Variable]:

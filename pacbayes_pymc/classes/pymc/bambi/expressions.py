@@ -1,0 +1,81 @@
+"""The expressions of a Bambi formula, evaluated on any rows.
+
+formulae's own `C` and `binary` take their levels from the rows at hand, and raise if one is absent.
+"""
+
+import copy
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+
+def _uncoded(data: Any, *coding: Any, **more: Any) -> Any:
+    return data
+
+
+class _Binary:
+    """Without a stated `success`, it is the first level of the first rows that this is given."""
+
+    __stateful_transform__ = True
+    _first = None
+
+    def __call__(self, x: Any, success: Any = None) -> np.ndarray:
+        if success is None and self._first is None:
+            self._first = min(x)
+        return np.where(x == (self._first if success is None else success), 1, 0)
+
+
+_FUNCTIONS = dict.fromkeys("CST", _uncoded) | dict.fromkeys(("B", "binary"), _Binary)
+
+
+def settled(term: Any, rows: pd.DataFrame) -> Any:
+    """Return a copy of a term of formulae that keeps its variables, and the levels of `rows`."""
+    term = copy.copy(term)
+    term.components = [copy.copy(own) for own in getattr(term, "components", ())]
+    for own in term.components:
+        if hasattr(own, "call"):
+            own.call = copy.deepcopy(own.call)
+            live = own.env.namespace
+            values = {name: live[name] for name in own.var_names if name in live}
+            own.env = type(own.env)([_FUNCTIONS, values, live])
+            raw(own, rows)
+    return term
+
+
+def raw(component: Any, rows: pd.DataFrame) -> Any:
+    """Evaluate a variable or a call of a settled term, without coding its levels."""
+    if not hasattr(component, "call"):
+        return rows[component.name]
+    found = component.call.eval(rows, component.env)
+    return found.eval() if type(found).__name__ == "Proportion" else found
+
+
+def argument(component: Any, place: int, keyword: str) -> Any:
+    """Return one argument of a call, or None if it was left out."""
+    call = component.call
+    return call.args[place] if place < len(call.args) else call.kwargs.get(keyword)
+
+
+def names_in(expression: Any) -> list[str]:
+    """Return the variables that an argument reads."""
+    from formulae.terms.call_utils import CallVarsExtractor
+    from formulae.utils import flatten_list
+
+    return list(flatten_list([expression.accept(CallVarsExtractor(expression))]))
+
+
+def has_state(call: Any) -> bool:
+    """Whether a call takes numbers from the rows, as `scale` and `bs` do."""
+    if getattr(call, "stateful_transform", None) is not None:
+        return True
+    return any(map(has_state, [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]))
+
+
+def baseline(component: Any) -> list[str]:
+    """Say what the coefficients of a factor are measured against. Empty stands for zero."""
+    levels = list(map(str, component.levels))
+    contrasts = component.contrast_matrix.matrix
+    if (contrasts < 0).any():
+        return [f"the mean of {', '.join(sorted(levels))}"]
+    return [level for level, row in zip(levels, contrasts, strict=True) if not row.any()]
