@@ -1,8 +1,14 @@
 """PyTorch networks as classes, through skorch."""
 
+import pickle
+
 import numpy as np
 import pytest
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.datasets import load_digits
+from sklearn.ensemble import VotingClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
 
 import pacbayes_pymc as pb
 from tests.models import DEFAULT, tolerate_warnings
@@ -59,10 +65,66 @@ def test_a_module_that_may_have_been_trained_gets_no_certificate():
     assert "module's class" in " ".join(fit.summary().split())
 
 
-def test_a_linear_regressor_of_a_table_is_least_squares():
-    sizes = {"module__in_features": 2, "module__out_features": 1}
-    network = skorch.NeuralNetRegressor(torch.nn.Linear, max_epochs=40, lr=0.05, **sizes)
-    data = table(600, 2)
-    found = pb.fit(pb.Estimator(network, trainings=2), data, **DEFAULT).predict(data)["mean"]
+def flat():
+    return torch.nn.Sequential(torch.nn.Linear(2, 1), torch.nn.Flatten(0))
+
+
+def column():
+    return torch.nn.Linear(2, 1)
+
+
+def lazy():
+    return torch.nn.LazyLinear(1)
+
+
+def regressor(module, epochs=40, lr=0.05):
+    return skorch.NeuralNetRegressor(module, max_epochs=epochs, lr=lr)
+
+
+def scaled(network):
+    return TransformedTargetRegressor(network, transformer=StandardScaler())
+
+
+def piped(network):
+    return make_pipeline(StandardScaler().set_output(transform="pandas"), network)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        *map(regressor, (flat, column, lazy)),
+        scaled(regressor(column)),
+        piped(regressor(flat)),
+        scaled(make_pipeline(StandardScaler(), regressor(lazy))),
+    ],
+)
+def test_a_linear_regressor_of_a_table_is_least_squares(estimator, tmp_path, capsys):
+    data, own = table(600, 2), pb.Estimator(estimator, trainings=2)
+    before = torch.random.get_rng_state()
+    fit = pb.fit(own, data, **DEFAULT)
+    found = fit.predict(data)["mean"]
     x = np.column_stack([np.ones(600), data[["x0", "x1"]]])
     assert np.std(found - x @ np.linalg.lstsq(x, data["y"])[0]) < 0.15
+    fit.save(tmp_path / "fit.nc")
+    assert pb.load(tmp_path / "fit.nc", own).predict(data)["mean"].equals(found)
+    assert torch.equal(before, torch.random.get_rng_state())
+    assert not capsys.readouterr().out
+    trained = fit._average.ensemble.first.predictor.trained[0]
+    rows = data[["x0", "x1"]]
+    sent = pickle.loads(pickle.dumps(trained))
+    assert np.array_equal(sent.outputs(rows, None), trained.outputs(rows, None))
+
+
+def test_a_lazy_network_starts_from_the_history():
+    data = table(900, 2)
+    own = pb.Estimator(regressor(lazy), trainings=2)
+    prior = pb.learn_prior(own, [data[:300], data[300:600]], splits=1, base_share=0, **DEFAULT)
+    idle = pb.Estimator(regressor(lazy, 1, 1e-9), trainings=2)
+    found = pb.fit(idle, data[600:], prior=prior, **DEFAULT).predict(data)["mean"]
+    assert np.std(found - pb.fit(own, data, **DEFAULT).predict(data)["mean"]) < 0.25
+
+
+def test_a_classifier_may_be_part_of_another():
+    voting = VotingClassifier([("net", classifier(6).estimator)], voting="soft")
+    fit = pb.fit(pb.Estimator(voting, trainings=2), digits(slice(0, None, 2)), **DEFAULT)
+    assert fit.risk(digits(slice(1, None, 2))) < 0.15

@@ -7,8 +7,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.estimators.hyperparameters import Hyperparameters
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.torch_networks import is_torch
-from pacbayes_pymc.classes.estimators.training import Network, last_step
+from pacbayes_pymc.classes.estimators.training import Network, networks_in
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.weights import resample
 
@@ -59,7 +58,7 @@ def all_plans(options: EstimatorOptions, rng: np.random.Generator) -> list[Plan]
         components = list(prior.weights)
         picked = resample(np.array(list(prior.weights.values())), options.trainings, rng)
         return [plan_from(space, prior, components[place], None, rng) for place in picked]
-    random = is_torch(last_step(options.estimator)) or any(
+    random = bool(networks_in(options.estimator)) or any(
         name.endswith("random_state") and value is None
         for name, value in options.estimator.get_params().items()
     )

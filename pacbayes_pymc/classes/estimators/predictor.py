@@ -136,6 +136,7 @@ class Trainings(TrainedSet):
                 rows.y,
                 int(rng.integers(2**31)),
                 None if plan.coded else given,
+                not options._second_conventions,
             )
             for plan in plans
         ]

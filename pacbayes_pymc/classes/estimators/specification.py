@@ -71,6 +71,11 @@ class Estimator(EstimatorOptions, Specification):
         object.__setattr__(first, "_first_conventions", True)
         return first
 
+    def _with_second_conventions(self) -> Specification:
+        second = copy.copy(self)
+        object.__setattr__(second, "_second_conventions", True)
+        return second
+
     def _completed(self, task: dict[Any, Any]) -> Any:
         if not isinstance(task, Task):
             return task

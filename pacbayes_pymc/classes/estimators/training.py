@@ -2,16 +2,21 @@
 
 import textwrap
 import warnings
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from sklearn.base import clone
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from pacbayes_pymc.classes.estimators import torch_networks
+from pacbayes_pymc.classes.estimators.generators import seeded
 from pacbayes_pymc.classes.estimators.listening import listening
 
 Network = dict[str, list[np.ndarray]]
@@ -19,6 +24,8 @@ Network = dict[str, list[np.ndarray]]
 _LONGEST_FAILURE = 300
 # Where scikit-learn's networks and linear models keep their weights.
 _WEIGHTS = ("coefs_", "intercepts_", "coef_", "intercept_")
+# PyTorch only warns of a loss whose arguments differ in shape.
+_BROADCAST = "Using a target size"
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,14 +41,19 @@ class Trained:
     converged: bool = True
     labels: np.ndarray | None = None
     refusal: str | None = None
+    uses_torch: bool = False
 
     def outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         """Return predictions, the second of two labels' probability, or all labels'."""
         with listening() as caught:
-            found = self._outputs(x.copy(), label_count)
+            found = seeded(partial(self._seeded_outputs, x, label_count), 0)
         for own in caught:
             warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
         return found
+
+    def _seeded_outputs(self, x: Any, label_count: int | None) -> np.ndarray:
+        with _torch_generator(self.uses_torch, 0):
+            return self._outputs(x.copy(), label_count)
 
     def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         estimator = self.estimator
@@ -84,17 +96,32 @@ def last_step(estimator: Any) -> Any:
     return last_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
 
 
+def _parts(part: Any) -> Iterator[Any]:
+    """Yield the estimators in an estimator or in its parameters, but for a frozen one's."""
+    if isinstance(part, dict | list | tuple):
+        for own in part.values() if isinstance(part, dict) else part:
+            yield from _parts(own)
+    elif hasattr(part, "get_params") and not isinstance(part, type):
+        yield part
+        if not (torch_networks.is_torch(part) or isinstance(part, FrozenEstimator)):
+            yield from _parts(part.get_params(deep=False))
+
+
+def networks_in(part: Any) -> list[Any]:
+    """Return skorch's networks at any depth."""
+    return list(filter(torch_networks.is_torch, _parts(part)))
+
+
+def _torch_generator(is_used: bool, seed: int) -> AbstractContextManager[None]:
+    return torch_networks.generator(seed) if is_used else nullcontext()
+
+
 def comes_fitted(part: Any) -> bool:
     """Whether some part keeps what it learned through cloning, as a `FrozenEstimator` does."""
-    if isinstance(part, dict):
-        return comes_fitted(list(part.values()))
-    if isinstance(part, list | tuple):
-        return any(map(comes_fitted, part))
-    if isinstance(part, type) or not hasattr(part, "get_params"):
-        return False
-    if torch_networks.is_torch(part):
-        return torch_networks.has_built_module(part)
-    return clone(part) is part or comes_fitted(part.get_params(deep=False))
+    return any(
+        torch_networks.has_built_module(own) if torch_networks.is_torch(own) else clone(own) is own
+        for own in _parts(part)
+    )
 
 
 def network_of(estimator: Any) -> Network | None:
@@ -149,28 +176,39 @@ def train(
     y: np.ndarray,
     seed: int,
     labels: np.ndarray | None,
+    converts: bool,
 ) -> Trained:
-    """Fit a clone, to `labels[y]` if there are labels.
+    """Fit a clone, to `labels[y]` if there are labels. Its networks may have to convert their rows.
 
     Whatever goes wrong with one draw is reported, and spares the others.
     """
     is_torch = torch_networks.is_torch(last_step(prototype))
-    labels = None if is_torch else labels  # its outputs are in the order of the codes
-    response = y if labels is None else labels[y]
-    try:
-        estimator = _configured(prototype, settings, seed)
-        with listening() as caught:
-            if is_torch:
-                torch_networks.fit(estimator, last_step(estimator), network, x.copy(), y, seed)
-            else:
-                if network is not None:
-                    _continue_from(estimator, network, x.copy(), response)
-                estimator.fit(x.copy(), response.copy())
-    except Exception as error:
-        if not np.array_equal(response, y):  # some libraries, such as XGBoost, take only codes
-            coded = train(prototype, settings, network, x, y, seed, None)
-            if not coded.failure:
+
+    def attempt(labels: np.ndarray | None) -> Trained:
+        response = y if labels is None else labels[y]
+        try:
+            estimator = _configured(prototype, settings, seed)
+            networks = networks_in(estimator)
+            for own in networks:
+                own.set_params(verbose=0)
+                if converts:
+                    torch_networks.adapt(own)
+            with listening() as caught, _torch_generator(bool(networks), seed):
+                if is_torch:
+                    torch_networks.fit(estimator, last_step(estimator), network, x.copy(), y)
+                else:
+                    if network is not None:
+                        _continue_from(estimator, network, x.copy(), response)
+                    estimator.fit(x.copy(), response.copy())
+        except Exception as error:
+            # Some libraries, such as XGBoost, take only codes.
+            if not np.array_equal(response, y) and not (coded := attempt(None)).failure:
                 return replace(coded, refusal=described(error))
-        return Trained(failure=described(error))
-    converged = not any(issubclass(own.category, ConvergenceWarning) for own in caught)
-    return Trained(estimator, converged=converged, labels=labels)
+            return Trained(failure=described(error))
+        if converts and (paired := [x for x in caught if _BROADCAST in str(x.message)]):
+            return Trained(failure=f"its loss pairs each row with all others: {paired[0].message}")
+        converged = not any(issubclass(own.category, ConvergenceWarning) for own in caught)
+        return Trained(estimator, converged=converged, labels=labels, uses_torch=bool(networks))
+
+    # A network's outputs are in the order of the codes.
+    return seeded(partial(attempt, None if is_torch else labels), seed)
