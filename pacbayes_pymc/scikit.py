@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.special import expit
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils.multiclass import check_classification_targets, type_of_target
-from sklearn.utils.validation import _check_sample_weight, check_is_fitted, validate_data
+from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging import fitting
@@ -55,7 +55,13 @@ class _OverSubsets(BaseEstimator):
         seed = options.pop("random_state")
         data = pd.DataFrame(X, columns=[f"x{j}" for j in range(X.shape[1])]).assign(y=y)
         if sample_weight is not None:
-            data["weight"] = _check_sample_weight(sample_weight, X, ensure_non_negative=True)
+            weights = (
+                np.full(len(y), sample_weight) if np.isscalar(sample_weight) else sample_weight
+            )
+            weights = check_array(weights, ensure_2d=False, dtype=float, ensure_non_negative=True)
+            if weights.shape != y.shape or not weights.any():
+                raise PacBayesError("sample_weight must give each row one weight, not all zero.")
+            data["weight"] = weights
             priors["weights"] = "weight"
         subsets = Subsets("y ~ .", family=family, **priors)
         fit = fitting.fit(subsets, data, random_seed=seed, progressbar=False, **options)
