@@ -14,6 +14,7 @@ from tests.models import (
     linear_data,
     log_normalizer_of_unknown_noise,
     strong_signal,
+    tolerate_warnings,
     unknown_noise,
 )
 
@@ -291,8 +292,9 @@ def test_one_discrete_variable_picks_the_chance_of_another():
 
 
 @pytest.mark.slow
-def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
-    """One pilot often misses the best subset. Several seldom do, and then ln Z is too low."""
+@tolerate_warnings
+def test_pilots_that_settle_in_different_modes_are_pooled():
+    """One pilot often misses the best subset."""
     rng = np.random.default_rng(1)
     x = 0.1 * rng.normal(size=(30, 8)) + rng.normal(size=(30, 1))
     y = 40 * x[:, 0] - 20 * x[:, 1] + rng.normal(size=30)
@@ -301,13 +303,9 @@ def test_pilots_that_settle_in_different_modes_are_pooled_and_reported():
         pm.Normal("y", x @ beta, 1, observed=y)
     scores = [Exact(x * s, y, covariance=2000**2).log_normalizer for s in np.ndindex((2,) * 8)]
     exact = special.logsumexp(scores, b=1 / 256)
-    errors = []
     for seed in (1, 2, 3):
-        with pytest.warns(pb.PacBayesWarning, match="different modes.*may be too low"):
-            fit = pb.bma(model, **DEFAULT | {"random_seed": seed})
-        errors.append(fit.log_normalizer["model"] - exact)
-    assert max(errors) < 0.3
-    assert np.median(errors) > -0.3
+        found = pb.bma(model, **DEFAULT | {"random_seed": seed})._average.posteriors["model"]
+        assert abs(found.log_normalizer - exact) < 3 * found.error < 1
 
 
 def test_whole_numbers_that_no_density_can_weigh_are_refused():

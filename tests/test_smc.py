@@ -26,7 +26,7 @@ FIRST = np.array([0])
 def mass_above_zero(route, runs=3000, tries=1):
     rng, totals = np.random.default_rng(0), []
     for _ in range(runs):
-        particles, log_z = max((route.run(8, rng) for _ in range(tries)), key=lambda run: run[1])
+        particles, log_z, _ = max((route.run(8, rng) for _ in range(tries)), key=lambda run: run[1])
         masses = np.exp(log_z - particles.log_ratio(route.target, START.target)) / 8
         totals.append(masses @ (particles.theta[:, 0] > 0))
     return np.mean(totals), np.std(totals) / np.sqrt(runs)

@@ -1,5 +1,6 @@
 """Weights kept as logarithms."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,15 @@ def choose(weights: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     return passed.sum(axis=1)
 
 
-def pooled(log_normalizers: list[float]) -> tuple[float, float]:
-    """Return ln of the runs' mean Ẑ, and its standard error (NaN from a single run)."""
+def pooled(log_normalizers: list[float], variances: Sequence[float] = ()) -> tuple[float, float]:
+    """Return ln of the runs' mean Ẑ, and its standard error (NaN if nothing tells it).
+
+    A few runs can agree by chance, so the error is at least what their own `variances` imply.
+    """
     values = np.array(log_normalizers)
-    error = values.std(ddof=1) / np.sqrt(len(values)) if len(values) > 1 else np.nan
-    return log_mean(values), float(error)
+    between = values.var(ddof=1) if len(values) > 1 else np.nan
+    within = np.mean(variances) if len(variances) else np.nan
+    return log_mean(values), float(np.sqrt(np.fmax(between, within) / len(values)))
 
 
 def log_of(weights: np.ndarray) -> np.ndarray:

@@ -3,17 +3,17 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import NamedTuple
 
 import numpy as np
 
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
-from pacbayes_pymc.core.weights import pooled
 from pacbayes_pymc.engines import diagnostics
+from pacbayes_pymc.engines.folding import Fold
+from pacbayes_pymc.engines.modes import search
 from pacbayes_pymc.engines.particles import Particles, Target
 from pacbayes_pymc.engines.pilot import Cloud
 from pacbayes_pymc.engines.problem import Problem, Targets
-from pacbayes_pymc.engines.route import Route, Stage
+from pacbayes_pymc.engines.route import Route, Run, Stage, pooled_runs
 from pacbayes_pymc.engines.scout import Scout
 
 # A cloud whose last moves left more correlation than this is no basis for a fitted start.
@@ -36,17 +36,6 @@ class AnnealedDraws(Draws):
         return cls(draws.theta, draws.weights, draws.log_masses, draws.chains, rough=rough)
 
 
-class _Run(NamedTuple):
-    """One chain's result. Its `values` go by position, as another process has other factors."""
-
-    theta: np.ndarray
-    values: list[np.ndarray]
-    log_normalizer: float
-
-    def particles(self, target: Target) -> Particles:
-        return Particles(self.theta, dict(zip(target, self.values, strict=True)))
-
-
 class Annealer:
     """Tempered SMC for one problem. Annealers share no state, so each seed gives a fresh one."""
 
@@ -60,8 +49,7 @@ class Annealer:
         """Return draws from the prior with its constraints."""
         route = self._scout.origin.route
         stages = route.stages or (Stage(self.problem.constrained_prior, ()),)
-        particles, _ = Route(route.start, stages).run(size, rng)
-        return particles.theta
+        return Route(route.start, stages).run(size, rng).particles.theta
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
         """Spare the pilot its way from the prior, given another sampler's draws."""
@@ -74,7 +62,8 @@ class Annealer:
         cloud = scout.cloud(tempering)
         mixed = cloud.correlation < _STUCK_CORRELATION
         if cloud.lagged and mixed and self.problem.allows_shortcuts:
-            cloud = replace(scout.shortcut([cloud], tempering), lagged=False)
+            cloud = scout.shortcut(cloud.particles.theta, tempering, self.problem.constrained_prior)
+            cloud = replace(cloud, lagged=False)
             scout.keep(cloud, tempering)
         masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
         shift = scout.origin.log_normalizer - self._underflow if self.problem.constraints else 0.0
@@ -83,58 +72,46 @@ class Annealer:
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
-        cloud = self._scout.cloud(tempering)
-        clouds = [cloud]
-        if self.problem.allows_shortcuts:
-            clouds += self._second_opinions(tempering)
-            cloud = self._scout.shortcut(clouds, tempering)
+        fold, cloud, missed = search(self._scout, tempering, self._sampling)
         self._sampling.runner.report("sampling")
         runs = self._run(cloud.final_route(), "chain")
         log_normalizer, error = self._log_normalizer(runs)
-        energy = self._targets.energy(tempering)
-        log_fits = tempering.rate * np.array([own.particles.values[energy] for own in clouds])
         warnings = (
-            *diagnostics.of_pilots(log_fits, self._scout.pilot.undefined),
+            *diagnostics.of_pilots(missed, self._scout.pilot.undefined),
             *diagnostics.of_runs(np.array([run.theta for run in runs]), self.problem.labels, error),
         )
-        draws = AnnealedDraws.of(self._draws(runs, tempering), cloud.particles.theta)
-        return KnownPosterior(log_normalizer, draws, error, warnings)
+        draws = self._draws(runs, fold, cloud)
+        return KnownPosterior(log_normalizer, draws, math.hypot(error, missed), warnings)
 
-    def _second_opinions(self, tempering: Tempering) -> list[Cloud]:
-        """Return independent pilots' clouds, since whole numbers often make separate modes."""
-        if not self.problem.discrete.any():
-            return []
-        sampling = self._sampling
-        return [
-            Scout(self._targets, sampling, sampling.seed.rng("pilot", chain)).cloud(tempering)
-            for chain in range(1, sampling.chains)
-        ]
-
-    def _run(self, route: Route, stream: str) -> list[_Run]:
+    def _run(self, route: Route, stream: str) -> list[Run]:
         sampling = self._sampling
         generators = [sampling.seed.rng(stream, chain) for chain in range(sampling.chains)]
         tasks = [partial(_run_chain, route, sampling.draws, rng) for rng in generators]
         threads = sampling.draws * self.problem.rows >= _CELLS_FOR_THREADS
         return sampling.runner.map(tasks, threads=threads)
 
-    def _log_normalizer(self, runs: list[_Run]) -> tuple[float, float]:
+    def _log_normalizer(self, runs: list[Run]) -> tuple[float, float]:
         """Return ln Z and its error, with the mass of the prior's constraints taken out."""
-        log_normalizer, error = pooled([run.log_normalizer for run in runs])
+        log_normalizer, error = pooled_runs(runs)
         if not self.problem.constraints:
             return log_normalizer, error
         prior_runs = self._run(self._scout.origin.route, "constraints")
-        shift, shift_error = pooled([run.log_normalizer for run in prior_runs])
+        shift, shift_error = pooled_runs(prior_runs)
         return log_normalizer - shift + self._underflow, math.hypot(error, shift_error)
 
     @cached_property
     def _underflow(self) -> float:
         return self.problem.log_representable(self._sampling.seed.rng("underflow"))
 
-    def _draws(self, runs: list[_Run], tempering: Tempering) -> Draws:
-        target = self._targets.posterior(tempering)
-        masses = [self._log_masses(r.particles(target), target, r.log_normalizer) for r in runs]
-        theta = np.concatenate([run.theta for run in runs])
-        return Draws.equal(theta, np.concatenate(masses) - math.log(len(runs)), len(runs))
+    def _draws(self, runs: list[Run], fold: Fold, cloud: Cloud) -> Draws:
+        rng = self._sampling.seed.rng("unfold")
+        prior = self.problem.prior.target
+        with np.errstate(all="ignore"):
+            theta, log_chances = fold.unfolded(np.concatenate([run.theta for run in runs]), rng)
+            rough = fold.unfolded(cloud.particles.theta, rng)[0]
+            masses = Particles(theta, {}).scored(prior).log_density(prior) - log_chances
+        masses += np.concatenate([run.log_normalizer - run.log_densities for run in runs])
+        return AnnealedDraws.of(Draws.equal(theta, masses - math.log(len(theta)), len(runs)), rough)
 
     def _log_masses(
         self, particles: Particles, target: Target, log_normalizer: float
@@ -145,7 +122,6 @@ class Annealer:
         return log_normalizer - math.log(len(particles)) - added
 
 
-def _run_chain(route: Route, size: int, rng: np.random.Generator) -> _Run:
-    particles, log_normalizer = route.run(size, rng)
-    values = [particles.values[factor] for factor in route.target]
-    return _Run(particles.theta, values, log_normalizer)
+def _run_chain(route: Route, size: int, rng: np.random.Generator) -> Run:
+    particles, log_normalizer, variance = route.run(size, rng)
+    return Run(particles.theta, particles.log_density(route.target), log_normalizer, variance)

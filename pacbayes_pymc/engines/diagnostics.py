@@ -9,8 +9,6 @@ from pacbayes_pymc.core.versions import effective_size, r_hat
 from pacbayes_pymc.engines.mixture import TINY
 from pacbayes_pymc.errors import listing
 
-# Pilots in one mode differ in mean log fit by less than this, plus the spread within a pilot.
-_MODE_GAP = 1.0
 # An error of this size in ln Z moves a class's weight by about a quarter.
 _NOISY_ERROR = 0.25
 # R-hat may reach the first number, plus the second over the draws for the noise of short chains.
@@ -29,13 +27,13 @@ _MANY_DIVERGED = 0.02
 _MOST_OFFSET = 0.3
 
 
-def of_pilots(log_fits: np.ndarray, undefined: int) -> Iterator[str]:
-    """Judge pilots × particles of −rate · energy, and the count of NaN values that were met."""
-    if np.ptp(log_fits.mean(axis=1)) > _MODE_GAP + log_fits.std(axis=1).min():
+def of_pilots(missed: float, undefined: int) -> Iterator[str]:
+    """Judge what ln Z may lack for modes that were not found, and the count of NaN values."""
+    if missed > _NOISY_ERROR:
         yield (
-            "Independent pilot runs settled in different modes. All of those are used, but "
-            "others may be missing, and ln Z may be too low. Raise `chains` and `draws`. The "
-            "certificate holds regardless."
+            "Each further pilot run found new modes, so others are probably missing. The error of "
+            f"ln Z includes {missed:.2f} for them. Raise `draws`, or remove the model's "
+            "symmetries. The certificate holds regardless."
         )
     if undefined:
         yield (

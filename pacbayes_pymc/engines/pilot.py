@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import scipy
 
-from pacbayes_pymc.core.weights import effective_share
+from pacbayes_pymc.core.weights import effective_share, log_mean
 from pacbayes_pymc.engines.memory import Memory
 from pacbayes_pymc.engines.moves import MOVES
 from pacbayes_pymc.engines.moves.protocol import Move, Survey, advance
@@ -110,10 +110,10 @@ class Pilot:
                 self.undefined += particles.undefined
                 share = next_share(particles.log_ratio(end, here), care.kept)
                 target = blend(here, end, share)
-                particles, gain = reweight(particles, here, target, self.size, self.rng)
+                particles, log_weights, _ = reweight(particles, here, target, self.size, self.rng)
                 particles, moves, correlation, lagged = self._mix(particles, target, care)
             route = replace(cloud.route, stages=(*cloud.route.stages, Stage(target, moves)))
-            log_normalizer = cloud.log_normalizer + gain
+            log_normalizer = cloud.log_normalizer + log_mean(log_weights)
             cloud = Cloud(particles, route, log_normalizer, correlation, lagged or cloud.lagged)
             yield cloud
             if share >= 1:

@@ -1,8 +1,9 @@
 """What an annealer is asked to sample, and the targets that follow from it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -40,6 +41,13 @@ class Marginal:
     log_density: Callable[[np.ndarray], np.ndarray]
 
 
+class Parametrisation(Protocol):
+    """Turns particles into the model's own variables, and back."""
+
+    def constrain(self, theta: np.ndarray) -> dict[str, np.ndarray]: ...
+    def unconstrain(self, natural: Mapping[str, np.ndarray]) -> np.ndarray: ...
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A prior and some rows. It holds no state, so any number of annealers can share it.
@@ -67,6 +75,8 @@ class Problem:
         Makes a posterior's density for NUTS, with or without the potential.
     doubtful
         The variables that keep the prior from being `normalised`, together with their ancestors.
+    variables
+        Without them, no labels are found that can be switched.
     """
 
     prior: Start
@@ -80,6 +90,7 @@ class Problem:
     rows: int = 0
     smooth: Callable[[Tempering, bool], Density] | None = None
     doubtful: Marginal | None = None
+    variables: Parametrisation | None = None
 
     def log_representable(self, rng: np.random.Generator) -> float:
         """Return the log share of prior draws that do not underflow, as Gamma(0.001, 0.001)'s do.

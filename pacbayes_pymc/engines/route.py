@@ -2,10 +2,11 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.core.weights import log_mean, normalise, resample
+from pacbayes_pymc.core.weights import log_mean, normalise, pooled, resample
 from pacbayes_pymc.engines.moves.protocol import Move, advance
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient, is_smooth
 from pacbayes_pymc.errors import PacBayesError
@@ -59,6 +60,28 @@ class Stage:
     moves: tuple[Move, ...]
 
 
+class Arrival(NamedTuple):
+    """A run's equally weighted particles, its ln Ẑ, and an estimate of that one's variance."""
+
+    particles: Particles
+    log_normalizer: float
+    variance: float
+
+
+class Run(NamedTuple):
+    """One chain's draws, the target's unnormalised log density at each, and ln Ẑ as it arrived."""
+
+    theta: np.ndarray
+    log_densities: np.ndarray
+    log_normalizer: float
+    variance: float
+
+
+def pooled_runs(runs: list[Run]) -> tuple[float, float]:
+    """Return ln of their mean Ẑ, and its standard error."""
+    return pooled([run.log_normalizer for run in runs], [run.variance for run in runs])
+
+
 @dataclass(frozen=True, eq=False)
 class Route:
     """Everything that a run does, fixed before it starts."""
@@ -71,33 +94,43 @@ class Route:
         """Where the route ends."""
         return self.stages[-1].target if self.stages else self.start.target
 
-    def run(self, size: int, rng: np.random.Generator) -> tuple[Particles, float]:
-        """Return equally weighted particles and ln Ẑ.
+    def run(self, size: int, rng: np.random.Generator) -> Arrival:
+        """Anneal `size` particles.
 
         Nothing adapts here. So Ẑ times the particles' mean of f has an expectation of at most the
         integral of f over the unnormalised target, however poorly the moves mix.
+
+        The descendants of one first particle are a family. Families are nearly independent, so the
+        variance is the sum of squares of what each has added to ln Ẑ.
         """
         with np.errstate(all="ignore"):
             particles = self.start.particles(size, rng)
             target = self.start.target
             log_normalizer = 0.0
+            families = np.arange(len(particles))
+            added = np.zeros(len(particles))
             for stage in self.stages:
-                particles, gain = reweight(particles, target, stage.target, size, rng)
+                particles, log_weights, parents = reweight(
+                    particles, target, stage.target, size, rng
+                )
                 target = stage.target
-                log_normalizer += gain
+                log_normalizer += log_mean(log_weights)
+                np.add.at(added, families, normalise(log_weights) - 1 / len(families))
+                families = families[parents]
                 for move in stage.moves:
                     particles = advance(move, particles, target, rng)[0]
-        return particles, log_normalizer
+        return Arrival(particles, log_normalizer, float(added @ added))
 
 
 def reweight(
     particles: Particles, old: Target, new: Target, size: int, rng: np.random.Generator
-) -> tuple[Particles, float]:
-    """Resample from one target to the next; return the particles and the gain in ln Z."""
+) -> tuple[Particles, np.ndarray, np.ndarray]:
+    """Resample from one target to the next; also return the old log weights, and who was taken."""
     particles = particles.scored(new)
     log_weights = particles.log_ratio(new, old)
     require_survivors(log_weights)
-    return particles.take(resample(normalise(log_weights), size, rng), new), log_mean(log_weights)
+    parents = resample(normalise(log_weights), size, rng)
+    return particles.take(parents, new), log_weights, parents
 
 
 def require_survivors(log_weights: np.ndarray) -> None:

@@ -7,7 +7,7 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.core.draws import Sampling, Tempering
-from pacbayes_pymc.engines.particles import LogFactor
+from pacbayes_pymc.engines.particles import LogFactor, Target
 from pacbayes_pymc.engines.pilot import Cloud, Pilot
 from pacbayes_pymc.engines.problem import Targets
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -29,7 +29,7 @@ class Scout:
     """One pilot and all that it has found. Scouts with separate generators are independent."""
 
     def __init__(self, targets: Targets, sampling: Sampling, rng: np.random.Generator) -> None:
-        self._targets = targets
+        self.targets = targets
         self._problem = targets.problem
         self._runner = sampling.runner
         discrete = self._problem.discrete
@@ -64,8 +64,8 @@ class Scout:
 
     def cloud(self, tempering: Tempering) -> Cloud:
         """Return the cloud at a posterior, and keep those on the way to it."""
-        energy = self._targets.energy(tempering)
-        end = self._targets.posterior(tempering)
+        energy = self.targets.energy(tempering)
+        end = self.targets.posterior(tempering)
         clouds = self._clouds.setdefault(energy, {})
         if tempering.rate not in clouds:
             for cloud in self.pilot.travel(self._departure(tempering), end):
@@ -77,7 +77,7 @@ class Scout:
 
     def _departure(self, tempering: Tempering) -> Cloud:
         """Return the best cloud from which to reach a new posterior."""
-        energy = self._targets.energy(tempering)
+        energy = self.targets.energy(tempering)
         clouds = self._clouds[energy]
         flat_loss = tempering.loss is not None and self._problem.flat_loss
         # A cloud that has left the good hypotheses for the flat part would not find them again.
@@ -96,23 +96,23 @@ class Scout:
 
     def keep(self, cloud: Cloud, tempering: Tempering) -> None:
         """Put a better cloud in the place of the one at this posterior."""
-        self._clouds[self._targets.energy(tempering)][tempering.rate] = cloud
+        self._clouds[self.targets.energy(tempering)][tempering.rate] = cloud
         self._latest = cloud
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
         """Reach a posterior from another sampler's draws of it, and forget its other rates."""
-        cloud = self.pilot.shortcut(theta, self._targets.posterior(tempering))
-        self._clouds[self._targets.energy(tempering)] = {}
+        cloud = self.pilot.shortcut(theta, self.targets.posterior(tempering))
+        self._clouds[self.targets.energy(tempering)] = {}
         self.keep(cloud, tempering)
 
-    def shortcut(self, clouds: list[Cloud], tempering: Tempering) -> Cloud:
-        """Reach a posterior afresh, from a density that is fitted to these clouds of it."""
+    def shortcut(self, theta: np.ndarray, tempering: Tempering, prior: Target) -> Cloud:
+        """Reach the posterior under a `prior` afresh, from a density fitted to its rough draws."""
         # Under a bounded loss the posterior keeps the prior's tails, however far they are. And
         # whole numbers may depend on the other parameters in ways that a fitted start lacks.
         hard = tempering.loss is not None or self._problem.discrete.any()
         reserve = self._problem.prior if hard else None
-        theta = np.vstack([cloud.particles.theta for cloud in clouds])
-        return self.pilot.shortcut(theta, self._targets.posterior(tempering), reserve)
+        end = {**prior, self.targets.energy(tempering): tempering.rate}
+        return self.pilot.shortcut(theta, end, reserve)
 
 
 def _is_flat(values: np.ndarray) -> bool:

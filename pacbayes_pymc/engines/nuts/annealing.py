@@ -8,12 +8,10 @@ import numpy as np
 
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
-from pacbayes_pymc.core.weights import pooled
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines import diagnostics
 from pacbayes_pymc.engines.annealing import AnnealedDraws
 from pacbayes_pymc.engines.nuts import pilot
-from pacbayes_pymc.engines.nuts.bridge import Run
 from pacbayes_pymc.engines.nuts.prior_mass import (
     Constant,
     Estimate,
@@ -23,6 +21,7 @@ from pacbayes_pymc.engines.nuts.prior_mass import (
 from pacbayes_pymc.engines.nuts.scout import NutsScout, Sketch
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.engines.problem import Problem, evaluate
+from pacbayes_pymc.engines.route import Run, pooled_runs
 
 # If prior draws leave more error than this in a constraint's mass, annealing finds it instead.
 _MOST_MASS_ERROR = 0.1
@@ -55,7 +54,7 @@ class NutsAnnealer:
         sketch = self._scout.sketch(tempering)
         self._sampling.runner.report("sampling")
         runs = self._runs(sketch, "chain")
-        log_normalizer, error = pooled([run.log_normalizer for run in runs])
+        log_normalizer, error = pooled_runs(runs)
         error = math.hypot(error, self.shift.error)
         theta = np.concatenate([run.theta for run in runs])
         log_ratios = np.concatenate([run.log_normalizer - run.log_densities for run in runs])
@@ -109,7 +108,7 @@ class NutsAnnealer:
             return Estimate(value, math.hypot(constant.error, mass.error))
         scout = NutsScout(self._problem, self._sampling.seed.child("nuts", "constraints"))
         runs = self._runs(scout.sketch(Tempering(0.0)), "constraints")
-        log_mass, error = pooled([run.log_normalizer for run in runs])
+        log_mass, error = pooled_runs(runs)
         return Estimate(-log_mass, error)
 
     def _of_prior(self) -> Iterator[str]:

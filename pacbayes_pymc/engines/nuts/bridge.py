@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import NamedTuple, Self
+from typing import Self
 
 import numpy as np
 
@@ -13,7 +13,7 @@ from pacbayes_pymc.engines.moves.protocol import Move, Proposal, StepRule, Surve
 from pacbayes_pymc.engines.nuts.frame import Frame
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient
 from pacbayes_pymc.engines.problem import Density
-from pacbayes_pymc.engines.route import Route, Stage, Start
+from pacbayes_pymc.engines.route import Route, Run, Stage, Start
 
 # Each particle becomes a chain of about this many draws. Fewer particles make ln Z too noisy.
 _DRAWS_PER_PARTICLE = 32
@@ -64,14 +64,6 @@ class Orbit(Move):
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
         """Follow the gradient."""
         return Proposal(*orbit(theta, partial(gradient, target), self.step, self.leaps, rng))
-
-
-class Run(NamedTuple):
-    """One chain's draws, the target's unnormalised log density at each, and ln Ẑ."""
-
-    theta: np.ndarray
-    log_densities: np.ndarray
-    log_normalizer: float
 
 
 def _log_normal(white: np.ndarray) -> np.ndarray:
@@ -139,7 +131,7 @@ class Bridge:
         """
         ends = _Ends(self.frame, self.density)
         size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
-        particles, log_normalizer = self._route(ends).run(size, rng)
+        particles, log_normalizer, variance = self._route(ends).run(size, rng)
         # The last states are left over, so no particle may be more likely than another to be last.
         particles = particles.take(rng.permutation(size), ends.end)
         states = math.ceil(draws / size)
@@ -152,7 +144,7 @@ class Bridge:
                 theta[:, state], log_volumes = self.frame.colour(particles.theta)
                 log_densities[:, state] = particles.values[ends.posterior] - log_volumes
         flat = theta.reshape(size * states, -1)
-        return Run(flat[:draws], log_densities.ravel()[:draws], log_normalizer)
+        return Run(flat[:draws], log_densities.ravel()[:draws], log_normalizer, variance)
 
 
 def _tuned(particles: Particles, target: Target, length: float, rng: np.random.Generator) -> Orbit:
