@@ -99,6 +99,8 @@ def test_weighted_rows_are_fitted_and_predicted_but_not_certified(bmb):
     assert fit.certificate is None
     with pytest.raises(pb.PacBayesError, match="only to its own rows"):
         pb.bma(model, rows(80, 2), **SMALL)
+    with pytest.raises(pb.PacBayesError, match="only on its own rows"):
+        fit.risk(rows(80, 2))
 
 
 @tolerate_warnings

@@ -31,6 +31,7 @@ _OFFSET = "_offset"
 _FACTOR = "__factor_dim"
 # A formula is tried on two halves of the rows, and on so many rows alone.
 _SINGLE_ROWS = 3
+_WEIGHTED = "Bambi builds the weights of weighted() into the likelihood"
 
 
 def is_bambi(value: Any) -> bool:
@@ -117,16 +118,9 @@ class _BambiBinding(Binding):
         self._frame = self._columns(
             Table(twin.rows) if table is None else table, _read_by(training)
         )
-        fixed = twin.fixed
-        if design.response_term(bambi).is_weighted:
-            fixed = "Bambi builds the weights of weighted() into the likelihood"
-        if fixed and table is not None and not isinstance(table, SavedTable):
-            given, own = (self._columns(x, list(twin.rows)) for x in (table, Table(twin.rows)))
-            if not np.array_equal(given, own):
-                raise PacBayesError(
-                    f"The model can be fitted only to its own rows, because {fixed}. Create "
-                    "it on these rows, and leave out `data`."
-                )
+        self._is_weighted = design.response_term(bambi).is_weighted
+        if table is not None and not isinstance(table, SavedTable):
+            self._require_own_rows(table, "fitted only to")
         super().__init__(Reading(model), self._arrays(self._frame, training, False))
         self._mixes_rows = self._first_to_mix_rows(training)
         causes = list(_uses_of_rows(bambi))
@@ -145,6 +139,20 @@ class _BambiBinding(Binding):
             # Whatever `groups` may vouch, these are no other rows.
             if np.isin(Fingerprint.of(self.rows).keyed, own.keyed).all():
                 self.obstacle = Obstacle(Cause.KNOWN_ROWS, self.shaping)
+
+    def _require_own_rows(self, table: Table, limit: str) -> None:
+        """Refuse other rows, if the likelihood holds values of the model's own."""
+        twin = self._twin
+        if reason := _WEIGHTED if self._is_weighted else twin.fixed:
+            given, own = (self._columns(x, list(twin.rows)) for x in (table, Table(twin.rows)))
+            if not np.array_equal(given, own):
+                raise PacBayesError(
+                    f"The model can be {limit} its own rows, because {reason}. Leave out `data`."
+                )
+
+    def _try(self, table: Table, rows: Rows) -> None:
+        if not self._is_weighted:  # its likelihood is tied to the rows, but its predictions are not
+            super()._try(table, rows)
 
     def _columns(self, table: Table, names: list[str]) -> pd.DataFrame:
         """Return some columns. Numbers must be numbers, as Bambi saw them."""
@@ -198,6 +206,8 @@ class _BambiBinding(Binding):
     def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
         if reason := self._mixes_rows or self._twin.fixed:
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
+        if response:
+            self._require_own_rows(table, "scored only on")
         needed = self.containers.needed_to_predict
         arrays = self._everything
         if not response:
