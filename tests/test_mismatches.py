@@ -220,6 +220,16 @@ def test_numbers_that_could_be_labels_or_codes_are_refused_unless_something_tell
     assert list(read_new(read(schools("s_idx")), {"s_idx": [1, 4]}).inputs["s_idx"]) == [1, 4]
 
 
+def test_a_container_of_labels_or_of_floats_is_told_by_how_it_indexes():
+    with pm.Model(coords={"place": [1, 2, 3, 4, 5]}) as model:
+        effect = pm.Normal("effect", dims="place")
+        mean = effect[pm.Data("label", SCHOOLS % 4 + 1) - 1]
+        mean += pm.Normal("other", dims="place")[pm.Data("real", 1.0 * SCHOOLS).astype(int)]
+        pm.Normal("mark", mean, 1, observed=MARKS)
+    rows = read_new(read(model), {"label": [1, 5], "real": [1, 5]})
+    assert (list(rows.inputs["label"]), list(rows.inputs["real"])) == ([1, 5], [0, 4])
+
+
 def lagged(x):
     return pt.concatenate([[0.0], x[:-1]])
 

@@ -8,9 +8,10 @@ import numpy as np
 import pandas as pd
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import toposort
+from pytensor.scalar.basic import Cast, Identity
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.model.containers import Containers
+from pacbayes_pymc.classes.pymc.model.containers import Containers, is_whole
 from pacbayes_pymc.classes.pymc.model.responses import Inputs
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -32,7 +33,7 @@ class GroupCodes:
         self._labels: dict[str, dict[str, pd.Index]] = {}
         for name in containers.needed if coords else ():
             holder = containers.of_rows[name]
-            if holder.ndim == 1 and "int" in holder.dtype:
+            if holder.ndim == 1 and holder.dtype != "bool" and is_whole(containers.held[holder]):
                 dims = _indexed_dims(containers, holder) & set(coords) - containers.row_dims
                 highest = containers.held[holder].max()
                 labels = {dim: pd.Index(list(coords[dim]), tupleize_cols=False) for dim in dims}
@@ -133,11 +134,16 @@ class GroupCodes:
 
 
 def _indexed_dims(containers: Containers, holder: Variable) -> set[Any]:
+    """Name the dims of what a container indexes as it is, and not as in ``effect[school - 1]``."""
     structure = containers.structure
+    nodes = list(toposort(structure.row_outputs))
+    steps = ((node, getattr(node.op, "scalar_op", None)) for node in nodes)
+    computed = [node.outputs[0] for node, op in steps if op and not isinstance(op, Cast | Identity)]
     arrays = [
         node.inputs[0]
-        for node in toposort(structure.row_outputs)
-        if "Subtensor" in type(node.op).__name__ and holder in read_by_value(node.inputs[1:])
+        for node in nodes
+        if "Subtensor" in type(node.op).__name__
+        and holder in read_by_value(node.inputs[1:], blockers=computed)
     ]
     named = read_by_value(arrays, blockers=structure.free)
     return {dim for x in named for dim in structure.dims.get(x.name, ())}

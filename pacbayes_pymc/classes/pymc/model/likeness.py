@@ -13,8 +13,10 @@ _KEY_COLUMNS = 12
 _ROUNDING = 1e-3
 # A correlation falls short of 1 by less than this through single precision, but not through noise.
 _EXACT = 1e-10
-# A grid, a dilution series or a factorial design has fewer different steps from row to row.
+# A grid, a dilution series or a factorial design has fewer different steps from row to row, and
+# fewer different lengths of its runs of one value.
 _FEWEST_STEPS = 8
+_FEWEST_RUNS = 4
 
 
 def columns_of(array: np.ndarray) -> np.ndarray:
@@ -82,6 +84,9 @@ def is_sorted(column: np.ndarray) -> bool:
 
 def is_irregular(column: np.ndarray) -> bool:
     """Whether a column has values that no other table would have by design."""
+    runs = np.diff(np.flatnonzero(column[1:] != column[:-1]))
+    if len(np.unique(runs)) >= _FEWEST_RUNS:
+        return True
     with np.errstate(all="ignore"):
         forms = [column, np.log(column)] if column.min() > 0 else [column]
         steps = (np.round(np.diff(own) / np.ptp(own), 5) for own in forms)

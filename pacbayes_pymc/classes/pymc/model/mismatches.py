@@ -15,6 +15,8 @@ from pacbayes_pymc.classes.pymc.model.plain_arrays import check_plain_arrays
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
+# Other rows may have fewer responses in common, and rank alike there by chance.
+_FEWEST_PAIRS = 30
 # To ask "what if", one moves a predictor by up to this share of its range, or up to this factor.
 _WHAT_IF_SHIFT = 0.5
 _WHAT_IF_FACTOR = 3
@@ -125,7 +127,8 @@ def _paired(columns: list[_Column]) -> Iterator[tuple[_Column, bool]]:
     for ours, theirs in likeness.pairings([x.held for x in columns], [x.given for x in columns]):
         paired = [own._replace(held=own.held[ours], given=own.given[theirs]) for own in columns]
         lead = paired[0]
-        same = lead.is_response and not likeness.is_sorted(lead.held)
+        is_enough = len(ours) >= min(_FEWEST_PAIRS, len(columns[0].held), len(columns[0].given))
+        same = is_enough and lead.is_response and is_irregular(lead.held)
         same = same and likeness.is_transform(lead.held, lead.given)
         yield from ((own, same) for own in paired if not are_equal(own.held, own.given))
     if len(columns[0].held) == len(columns[0].given) >= likeness.FEWEST_TO_COMPARE:

@@ -1,6 +1,7 @@
 """Checks that a model treats its rows separately, as every certificate needs."""
 
 from collections.abc import Callable, Iterator
+from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 
@@ -102,8 +103,11 @@ def treats_rows_separately(
     try:
         if not _agrees(model, theta, rows, same_length, strict):
             return False, False
-        if not _agrees(model, theta, _with_outlier(model, rows), [np.zeros(n, dtype=int)], strict):
-            return False, False
+        # An outlier may be no valid index.
+        with nullcontext() if strict else suppress(IndexError):
+            outlying = _with_outlier(model, rows)
+            if not _agrees(model, theta, outlying, [np.zeros(n, dtype=int)], strict):
+                return False, False
     except SHAPE_ERRORS:
         return False, False
     other_length = n // 2 + 2
