@@ -25,7 +25,8 @@ class Units:
     def __init__(self, options: SubsetsOptions, design: DesignMatrix, rows: np.ndarray) -> None:
         self._design = design
         x = design.rows.inputs["x"][rows]
-        self._shares = design.family.shares(design.cases.take(rows))
+        shares = design.family.shares(design.cases.take(rows))
+        self._shares = np.ones(len(x)) if shares is None else shares
         self._means = np.average(x, axis=0, weights=self._shares)
         self.blind = np.ptp(x, axis=0) == 0
         self._scales = np.where(self.blind, 1 / design.spreads, self._spreads(x))
