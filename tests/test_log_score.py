@@ -180,11 +180,14 @@ def test_censored_times_beat_guessing_only_with_a_signal(slope, unit):
     assert c.empirical_risk < 0.5
 
 
-def test_a_custom_likelihood_is_assumed_to_be_normalised():
+@pytest.mark.slow
+@pytest.mark.parametrize("constant", [0, np.log(2 * np.pi) / 2])
+def test_a_custom_likelihood_must_be_normalised(constant):
     data = curve_data(40)
     with pm.Model() as model:
         mu = pm.Deterministic("mu", pm.Normal("b") * pm.Data("x", data["x"]))
-        pm.CustomDist("y", mu, logp=lambda y, mu: -((y - mu) ** 2) / 2, observed=data["y"])
-    for classes, doubted in ((pb.ModelClass(model, "mu"), True), (polynomial(data), False)):
-        fit = pb.bma(classes, loss=LogScore(), **TINY)
-        assert ("normalising constant" in " ".join(fit.certificate.assumptions)) == doubted
+        pm.CustomDist(
+            "y", mu, logp=lambda y, mu: -((y - mu) ** 2) / 2 - constant, observed=data["y"]
+        )
+    fit = pb.bma(pb.ModelClass(model, "mu"), loss=LogScore(), **TINY)
+    assert (fit.certificate is None) == (constant == 0)

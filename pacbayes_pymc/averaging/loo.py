@@ -232,7 +232,10 @@ def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios.T), exact)
     # Leaving a row out divides the class's Z by that row's mean factor.
     log_gain = -log_sum(smoothed + own.log_factors.T, axis=1)
-    return log_gain, np.array([log_sum(smoothed - own.energies.T, axis=1), shape])
+    scores = -own.energies
+    if own.predictor.rounded:
+        scores = own.predictor.log_density(own.theta, own.rows)
+    return log_gain, np.array([log_sum(smoothed + scores.T, axis=1), shape])
 
 
 def leave_one_out(average: Average, positions: np.ndarray | None = None) -> LeaveOneOut:

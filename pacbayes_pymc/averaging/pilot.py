@@ -14,6 +14,7 @@ from pacbayes_pymc.averaging import rates, scale
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.measuring import measure
+from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.protocols import PilotClass
 from pacbayes_pymc.core.reference import PilotFit, Reference
@@ -149,6 +150,8 @@ class Pilot:
                 predictor=own.predictor,
                 engine=own.engine,
             )
+            if self._ensemble.classes[name].predictor.rounded:
+                members[name] = as_counts(members[name])
         weights = self._ensemble.prior_weights[self._places(names)]
         weights = weights / weights.sum() if weights.any() else np.full(len(names), 1 / len(names))
         return Ensemble(members, weights, Split(np.arange(len(own.rows)), None, Claim()))

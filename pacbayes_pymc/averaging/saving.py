@@ -77,6 +77,7 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
         "prior": own.prior and own.prior.to_record(),
         "row_dim": own.row_dim,
         "conventions": own.conventions,
+        "rounded": own.predictor.rounded,
     }
 
 

@@ -1,6 +1,7 @@
 """What hypotheses say about rows, whatever their kind of class."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,10 @@ from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+
+_SMALLEST_STEP = 1e-100
+# A log density that changes by a larger share, from one number to the next, has jumped.
+_JUMP = 1e-4
 
 
 class TraceGroups(ABC):
@@ -61,12 +66,15 @@ class Predictor(ABC):
     has_rows
         Whether its rows are those of a table, and not merely all values that it observes.
     joint
-        Why it has no result for each of them, if it has none.
+        Why its likelihood has no term for each of them, if it has none.
+    rounded
+        Whether it scores whole numbers by the chance of rounding to them.
     """
 
     by_density: bool = False
     has_rows: bool = True
     joint: str | None = None
+    rounded: bool = False
 
     @abstractmethod
     def read(self, table: Table, response: bool) -> Rows:
@@ -140,6 +148,10 @@ class Predictor(ABC):
         powers = self.powers(rows)
         return found if powers is None else found / powers
 
+    def log_factors(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return draws × rows of the log-likelihoods that the posterior has learned from."""
+        return self.log_likelihood(theta, rows)
+
     def count_column(self) -> Any:
         """Name the column of counts, if the training rows are the cells of a table of cases."""
         return None
@@ -169,8 +181,19 @@ class Predictor(ABC):
 def energies(predictor: Predictor, theta: np.ndarray, rows: Rows, loss: Loss | None) -> np.ndarray:
     """Return draws × rows of losses, or without a loss of negative log-likelihoods."""
     if loss is None:
-        return -predictor.log_likelihood(theta, rows)
+        return -predictor.log_factors(theta, rows)
     if loss._reads_density:
         with np.errstate(over="ignore"):
             return loss._of_draws(np.exp(predictor.log_density(theta, rows)), rows.y)
     return loss._of_draws(predictor.predict(theta, rows), rows.y)
+
+
+def has_point_mass(log_likelihood: Callable[[np.ndarray], np.ndarray], y: np.ndarray) -> np.ndarray:
+    """Mark where a function of the responses is a probability, and no density.
+
+    A density is the limit of its values on one side at least.
+    """
+    step = np.maximum(np.spacing(np.abs(y, dtype=float)), _SMALLEST_STEP)
+    with np.errstate(all="ignore"):
+        here, below, above = (log_likelihood(y + side * step) for side in (0, -1, 1))
+        return np.isfinite(here) & ~np.isclose(below, here, _JUMP) & ~np.isclose(above, here, _JUMP)

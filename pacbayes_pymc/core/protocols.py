@@ -7,7 +7,7 @@ become a `BoundClass`: a predictor, an engine, a provenance, and what else the k
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -50,6 +50,12 @@ class Engine(ABC):
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:  # noqa: B027
         """Take another sampler's draws as a hint of where the posterior lies."""
+
+    def sample_under(
+        self, log_likelihood: Callable[[np.ndarray], np.ndarray], rate: float
+    ) -> Posterior | None:
+        """Return the posterior under another likelihood of the response, if any will do."""
+        return None
 
 
 class Recalled(NamedTuple):
@@ -162,6 +168,8 @@ class ClassData(ABC):
         The values that the class has a likelihood for, besides the response.
     powers
         How often each row's likelihood counts.
+    hint
+        What to add to the refusal of a class with other observations.
     """
 
     outcome: Outcome
@@ -172,10 +180,18 @@ class ClassData(ABC):
     variables: tuple[str, ...] = ()
     further: Sequence[np.ndarray] = ()
     powers: np.ndarray | float = 1.0
+    hint: str = ""
 
     def in_order(self, names: tuple[str, ...]) -> "ClassData":
         """Return the data with the response's `variables` in another order."""
         return self
+
+    def probabilities(self) -> np.ndarray:
+        """Mark each observed value: 1 if it gets a probability, 0 if a density, NaN if either.
+
+        The response's come first. Refuse a class whose weight beside others would be arbitrary.
+        """
+        return np.full(self.rows.y.size, 1.0 * self.outcome.discrete)
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         """Hash rows in a way that does not depend on the training rows."""
@@ -231,7 +247,8 @@ class BoundClass:
     @property
     def outcome(self) -> Outcome:
         """The kind of response."""
-        return self.data.outcome
+        outcome = self.data.outcome
+        return replace(outcome, discrete=True) if self.predictor.rounded else outcome
 
     @property
     def row_dim(self) -> str:

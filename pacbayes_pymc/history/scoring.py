@@ -8,6 +8,7 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.rounding import rounded
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.predictor import Predictor
@@ -140,6 +141,8 @@ def component_weights(
                 continue
             recall = own.history.recall_near if near else own.history.recall
             recalled = recall(priors[name], component, task, size, rng)
+            if own.predictor.rounded:
+                recalled = recalled._replace(predictor=rounded(recalled.predictor))
             if np.isfinite(recalled.theta).all(axis=1).any():
                 clouds.append(_updated(recalled, own.rows, weight, held_out))
         return _scores(clouds, held_out) if clouds else [[_IMPOSSIBLE], [np.inf], [_IMPOSSIBLE]]

@@ -11,9 +11,12 @@ from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.factors import Factors
+from pacbayes_pymc.classes.pymc.model.measure import is_opaque, is_whole, measure_of
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
 from pacbayes_pymc.classes.pymc.model.structure import is_normalised
+from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
@@ -27,7 +30,8 @@ from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.errors import listing
+from pacbayes_pymc.engines.problem import MOST_DENSE
+from pacbayes_pymc.errors import PacBayesError, listing
 
 
 class PymcProvenance(Provenance):
@@ -42,9 +46,11 @@ class PymcProvenance(Provenance):
         self._model = binding.model
         self._rows = binding.rows
         self.shaping_rows = binding.shaping_rows
-        structure = binding.structure
+        structure = self._structure = binding.structure
         self.normalised = is_normalised(structure.distributions, given=structure.free)
         reason = lack_of_rows(binding.observations)
+        if potential := binding.observations.potential:
+            reason = f"its likelihood has the Potential {potential!r}, which belongs to no row"
         if reason is None and not binding.separate:
             reason = (
                 "a row's prediction or likelihood depends on other rows, or on a variable of that "
@@ -79,7 +85,18 @@ class PymcProvenance(Provenance):
         inputs = self._rows.inputs.items()
         return {name: own for name, own in inputs if holders[name] in indexes and own.ndim == 1}
 
+    @lazy
+    def _lacks_constant(self) -> bool:
+        is_own = any(map(is_opaque, self._structure.observations.response))
+        return is_own and measure_of(self._model, self._rows) is None
+
     def density_obstacle(self, rows: Rows) -> Obstacle | None:
+        if self._lacks_constant:
+            return Obstacle(
+                Cause.ENTANGLED,
+                "its logp does not integrate or sum to 1, so LogScore has no density to score "
+                "(give it its constant, and -inf outside its support; or pass another `loss`)",
+            )
         return separation.likelihood_obstacle(self._model, self._rows, rows)
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
@@ -119,6 +136,9 @@ class PymcData(ClassData):
     `assumptions` are what a certificate must assume about how the table meets the model.
     """
 
+    # False if it is open whether the model's Potentials belong to its prior.
+    potentials_stated = True
+
     def __init__(
         self,
         binding: Binding,
@@ -139,13 +159,49 @@ class PymcData(ClassData):
         observations = binding.observations
         self.variables = tuple(own.name for own in observations.response)
         self.further = [binding.values_of(own) for own in observations.further]
+        if observations.potential:
+            self.hint = " A Potential's observations cannot be seen, so use one in every class."
+        elif len(self.variables) > 1:
+            self.hint = (
+                " Of several observed variables, pb.ModelClass(model, response=...) names that."
+            )
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return _fingerprint(self._binding, rows)
 
+    def probabilities(self) -> np.ndarray:
+        binding = self._original or self._binding
+        if not self.potentials_stated and (names := reshaping(binding.parameters)):
+            raise PacBayesError(
+                f"The Potential {listing(names)} does more than rule values out, and the class's "
+                "weight depends on what it stands for. If it holds observations, such as censored "
+                'ones, pass pb.ModelClass(model, potentials="likelihood"). If it reshapes the '
+                'prior, which is then normalised again, pass potentials="prior".'
+            )
+        doubtful = None if binding.structure.is_normalised else Factors(binding.model).doubtful()
+        if doubtful is not None and doubtful.columns > MOST_DENSE:
+            raise PacBayesError(
+                f"The prior of {listing(doubtful.names)} is not known to integrate to 1, and has "
+                f"more than the {MOST_DENSE} values for which that is measured, so the class's "
+                "weight would be arbitrary. Write it with PyMC's distributions, or with a `dist` "
+                "and no `logp`; or fit each class alone, and pass their loo() to az.compare."
+            )
+        if (found := measure_of(binding.model, binding.rows)) is None:
+            raise PacBayesError(
+                f"The logp of {binding.structure.name!r} does not integrate or sum to 1, so the "
+                "class's weight would be arbitrary. Give it its normalising constant, and -inf "
+                "outside its support. If you know the classes to be comparable, write each one's "
+                'likelihood as a pm.Potential, with pb.ModelClass(model, potentials="likelihood").'
+            )
+        pairs = zip(binding.observations.further, self.further, strict=True)
+        whole = sum(values.size for own, values in pairs if is_whole(own))
+        return np.r_[found.marks, np.arange(sum(map(np.size, self.further))) < whole]
+
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         binding = Binding(replace(self._binding.reading, response=names), self._table)
-        return PymcData(binding, self._table, self._prior, self._original, self._assumptions)
+        found = PymcData(binding, self._table, self._prior, self._original, self._assumptions)
+        found.potentials_stated = self.potentials_stated
+        return found
 
     @lazy
     def source(self) -> Mapping[Any, Any]:

@@ -4,7 +4,7 @@ PyMC's own `clone_model` and `pm.do` refuse a model with an `initval`.
 """
 
 import copy
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 
 import pymc as pm
 import pytensor
@@ -36,16 +36,19 @@ def copy_variables(
     observe: bool = True,
     replace: Mapping[Variable, Variable] | None = None,
     names: Mapping[str, str] | None = None,
+    without: Collection[Variable] = (),
 ) -> dict[Variable, Variable]:
     """Give `target` its own copy of every variable; return the copy of each node of the graph.
 
-    Without `observe`, observed variables are copied but not registered. Free variables in
-    `replace` become Deterministics. `names` gives some variables new ones.
+    Without `observe`, observed variables are copied but not registered, as are those in `without`.
+    Free variables in `replace` become Deterministics. `names` gives some variables new ones.
     """
     replace = replace or {}
     dims = copy_coords(source, target, prefix)
     copies = _copy_graph(source, target, dims, replace)
     for name, old in source.named_vars.items():
+        if old in without:
+            continue
         new = copies[old]
         new.name = prefix + (names or {}).get(name, name)
         own_dims = source.named_vars_to_dims.get(name)

@@ -1,6 +1,7 @@
 """A PyMC class's posteriors, by annealing."""
 
 import textwrap
+from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import TYPE_CHECKING
@@ -20,9 +21,10 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
+from pacbayes_pymc.engines import LogFactor
 from pacbayes_pymc.engines.annealing import Annealer
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
-from pacbayes_pymc.errors import PacBayesError, warn
+from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
 if TYPE_CHECKING:
@@ -72,7 +74,15 @@ class PymcEngine(Engine):
     @cached_property
     def annealer(self) -> Annealer:
         """The annealer with the SMC pilot."""
-        return Annealer(self._problem, self._sampling)
+        return self._annealer_of(self._problem, self._sampling)
+
+    def _annealer_of(self, problem: Problem, sampling: Sampling) -> Annealer:
+        doubtful = None if problem.normalised else Factors(self._binding.model).doubtful()
+        if doubtful is None:
+            return Annealer(problem, sampling)
+        from pacbayes_pymc.classes.pymc.constants import WithConstant
+
+        return WithConstant(replace(problem, doubtful=doubtful), sampling)
 
     @cached_property
     def _nuts(self) -> "NutsAnnealer":
@@ -126,7 +136,7 @@ class PymcEngine(Engine):
         wide = len(self._binding.parameters.discrete) > MOST_DENSE
         chains = hypotheses(self._binding, trace.thinned(_HINTS_IF_WIDE if wide else _ENOUGH_HINTS))
         if difference := other_data(self._binding, trace):
-            warn(f"{difference} This fit is to the values that the model holds.")
+            raise PacBayesError(f"{difference} To fit the rows that it holds now, use pb.fit.")
         finite = np.isfinite(chains).all(axis=2)
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:
@@ -144,3 +154,15 @@ class PymcEngine(Engine):
             return posterior
         table = partial(components, self._binding, self._prior, posterior.draws.theta)
         return replace(posterior, components=table)
+
+    def sample_under(
+        self, log_likelihood: Callable[[np.ndarray], np.ndarray], rate: float
+    ) -> Posterior:
+        parameters = self._binding.parameters
+        parameters.require_few(
+            "so narrow a density beside counts", "Give it a discrete likelihood."
+        )
+        energy = self._binding.model.with_further(LogFactor(log_likelihood))
+        problem = replace(self._problem, energy=lambda *_: energy)
+        sampling = replace(self._sampling, seed=self._sampling.seed.child("other likelihood"))
+        return self._annealer_of(problem, sampling).sample(Tempering(rate))

@@ -1,6 +1,6 @@
 """What a PyMC model's draws say about rows."""
 
-from functools import partial
+from functools import cached_property, partial
 
 import numpy as np
 from pytensor.tensor.random.op import RandomVariable
@@ -10,6 +10,7 @@ from pacbayes_pymc.classes.pymc import traces
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.model.measure import Support, is_opaque, measure_of
 from pacbayes_pymc.classes.pymc.model.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
@@ -31,7 +32,9 @@ class PymcPredictor(Predictor):
     def __init__(self, binding: Binding) -> None:
         self.binding = binding
         structure = binding.structure
-        if binding.observations.form is Form.JOINT:
+        if potential := binding.observations.potential:
+            self.joint = f"the Potential {potential!r} is a likelihood with no term for each row"
+        elif binding.observations.form is Form.JOINT:
             self.joint = lack_of_rows(binding.observations)
         self.has_rows = binding.observations.form is Form.ROWS
         plain = binding.observations.is_vector and not structure.predicts_uncensored
@@ -51,7 +54,7 @@ class PymcPredictor(Predictor):
     def _evaluate(
         self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None = None
     ) -> np.ndarray:
-        if self.joint:
+        if self.binding.observations.form is Form.JOINT:
             raise PacBayesError(f"There is no result for each row, because {self.joint}.")
         if rows.new_groups:
             return self.binding.populations.evaluate(function, theta, rows, seed)
@@ -83,6 +86,16 @@ class PymcPredictor(Predictor):
             return None
         read = reaching([x for rv in graphs.likelihoods for x in uncensored(rv)])
         return {name for name, holder in model.holders.items() if graphs.inputs[holder] not in read}
+
+    @cached_property
+    def _support(self) -> Support:
+        binding = self.binding
+        is_own = any(map(is_opaque, binding.observations.response))
+        found = measure_of(binding.model, binding.rows) if is_own else None
+        return found.support if found else (-np.inf, np.inf)
+
+    def limits(self, rows: Rows) -> Support:
+        return self._support
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution

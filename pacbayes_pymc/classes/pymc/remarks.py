@@ -12,7 +12,13 @@ def remarks_on(binding: Binding) -> Iterator[str]:
     """Yield each remark as a sentence or two."""
     observations = binding.observations
     names = listing(own.name for own in observations.response)
-    if observations.form is Form.JOINT:
+    further = [own.name for own in observations.further if not own.is_potential]
+    if observations.potential:
+        yield (
+            f"The Potential {observations.potential!r} counts as likelihood, so there are no "
+            "leave-one-out scores, and the learning rate cannot be chosen for you."
+        )
+    elif observations.form is Form.JOINT:
         yield (
             f"The likelihood of {names} is joint, so there are no predictions and no leave-one-out "
             "scores, and the learning rate cannot be chosen for you."
@@ -24,10 +30,10 @@ def remarks_on(binding: Binding) -> Iterator[str]:
             f"One row is a value of each of {names}, paired by position. To predict and certify "
             "one of them, name it, as in pb.ModelClass(model, response=...)."
         )
-    if observations.further:
+    if further:
         yield (
             f"Predictions and scores are for {names}. The weights and the posterior also learn "
-            f"from {listing(own.name for own in observations.further)}."
+            f"from {listing(further)}."
         )
     if binding.structure.predicts_uncensored:
         yield f"The response is censored. Predictions are of {names} as it would be uncensored."

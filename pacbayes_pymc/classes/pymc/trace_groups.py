@@ -7,6 +7,7 @@ import pandas as pd
 
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observed, value_of
+from pacbayes_pymc.classes.pymc.model.quadrature import can_draw
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.predictor import TraceGroups
 from pacbayes_pymc.data import blocks
@@ -77,11 +78,6 @@ class PymcGroups(TraceGroups):
         found = self._in_blocks(lambda values: function(values, self._parameters.feed), theta)
         return labelled(self._binding, dict(zip(self._parameters.names, found, strict=True)))
 
-    def _by_name(self, response: list[np.ndarray], further: list[np.ndarray]) -> Variables:
-        observed = [*self._observations.response * self.has_response, *self._observations.further]
-        pairs = zip(observed, [*response, *further], strict=True)
-        return labelled(self._binding, {own.name: values for own, values in pairs})
-
     def further(self) -> Variables:
         values = {own.name: self._binding.values_of(own) for own in self._observations.further}
         return labelled(self._binding, values)
@@ -107,7 +103,9 @@ class PymcGroups(TraceGroups):
             return self._in_blocks(lambda values: function(values, parameters.feed), theta)[0]
 
         response = binding.model.terms(theta, binding.rows) if self.has_response else []
-        return self._by_name(response, list(map(further, self._observations.further)))
+        observed = [*self._observations.response * self.has_response, *self._observations.further]
+        pairs = zip(observed, [*response, *map(further, self._observations.further)], strict=True)
+        return labelled(binding, {own.name: values for own, values in pairs})
 
     def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
         binding = self._binding
@@ -120,12 +118,12 @@ class PymcGroups(TraceGroups):
                 lambda values: sampler(values, feed, len(values[0]), rng), theta
             )[0]
 
-        response = []
-        if (
-            observations.form is Form.JOINT
-            and binding.model.graphs.simulation.steps_through_a_series
-        ):
-            return labelled(binding, {})  # it would take minutes, and PyMC can compile it
-        if self.has_response:
-            response = self._parts(binding.model.simulate(theta, binding.rows, rng))
-        return self._by_name(response, list(map(further, observations.further)))
+        values = {}
+        if self.has_response and all(map(can_draw, observations.response)):
+            is_series = binding.model.graphs.simulation.steps_through_a_series
+            if observations.form is Form.JOINT and is_series:
+                return labelled(binding, {})  # it would take minutes, and PyMC can compile it
+            parts = self._parts(binding.model.simulate(theta, binding.rows, rng))
+            values = {own.name: x for own, x in zip(observations.response, parts, strict=True)}
+        values |= {own.name: further(own) for own in observations.further if can_draw(own)}
+        return labelled(binding, values)

@@ -69,6 +69,9 @@ class SubsetsData(ClassData):
     def source(self) -> Mapping[Any, Any]:
         return self.design.source
 
+    def probabilities(self) -> np.ndarray:
+        return np.full(len(self.rows), 0.0 if self.design.family.has_density else 1.0)
+
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
         raw = rows.inputs["x"] * design.spreads + design.means

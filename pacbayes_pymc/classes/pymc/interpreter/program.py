@@ -233,7 +233,8 @@ def _in_a_loop(
     for j in range(size):
         own = {x: stack[j, ...] for x, stack in zip(inputs, values, strict=True)}
         try:
-            results[j] = function({**feed, **own}, rng)
+            # A view would keep all steps of a loop in memory.
+            results[j] = [x.copy() for x in function({**feed, **own}, rng)]
         except np.linalg.LinAlgError:
             if not results and j == size - 1:
                 raise

@@ -18,8 +18,14 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed
-from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Program, Sampler
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    INLINE,
+    is_random,
+    rewritten,
+    stabilised,
+    substitute,
+)
 from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.means import resized
 from pacbayes_pymc.classes.pymc.model.quadrature import drawable
@@ -110,6 +116,13 @@ class PriorGraphs:
         self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
         self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
         self.log_densities.append(log_density)
+
+    @built_once
+    def count(self) -> Program:
+        """The number of parameters, from their shapes alone."""
+        sizes = substitute([x.size for x in self._forward], self._given_response)
+        shapes = rewritten([pt.add(0, *sizes)], ("ShapeOpt", "canonicalize"))
+        return Program(rewritten(shapes, INLINE, ("ShapeOpt", "canonicalize")))
 
     @built_once
     def restricted(self) -> list[str]:

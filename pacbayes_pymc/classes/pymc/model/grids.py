@@ -98,6 +98,17 @@ def summarise(
 
 
 @compiled
+def totals(nodes: np.ndarray, logs: np.ndarray, whole: bool) -> np.ndarray:
+    """Return the mass on each grid."""
+    found = np.zeros(len(nodes))
+    masses = np.zeros(2 * nodes.shape[1] - 1)
+    for i in range(len(nodes)):
+        _fill(nodes[i], logs[i], whole, masses, np.zeros(len(masses)))
+        found[i] = masses.sum()
+    return found
+
+
+@compiled
 def _fill(
     x: np.ndarray, logs: np.ndarray, whole: bool, masses: np.ndarray, means: np.ndarray
 ) -> None:

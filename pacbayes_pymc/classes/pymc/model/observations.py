@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pymc as pm
@@ -17,13 +17,18 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
+from pacbayes_pymc.classes.pymc.interpreter.original import Feed, Original, is_generator
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.classes.pymc.model.imputation import Imputed, imputed_in
 from pacbayes_pymc.classes.pymc.model.means import is_custom, kind_of
 from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.errors import PacBayesError, listing
 
 Dims = tuple[str | None, ...]
+
+DRAWING_ERRORS = (NotImplementedError, ValueError, TypeError, IndexError)
+# The prior draws at which a user's own logp is tried.
+_TRIALS = 8
 
 
 class Form(Enum):
@@ -40,6 +45,10 @@ class Form(Enum):
 def value_of(variable: Variable) -> np.ndarray:
     """Return a copy of what a constant or a shared variable holds."""
     return np.array(variable.data if isinstance(variable, Constant) else variable.get_value())
+
+
+def _is_container(variable: Variable) -> TypeGuard[SharedVariable]:
+    return isinstance(variable, SharedVariable) and not is_generator(variable)
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,11 +88,41 @@ class Observed:
         """The number of leading axes along which the log-likelihood has terms."""
         if self.rv is None:
             return self.holder.ndim
-        if is_custom(self.rv):  # its logp may return the sum
-            parents = [x for x in ancestors(self.rv.owner.inputs) if x.owner and is_random(x.owner)]
-            (alone,) = substitute([self.rv], {x: x.type() for x in parents if x.name})
-            return pm.logp(alone, self.rv.type(), warn_rvs=False).ndim
-        return self.rv.ndim - getattr(self.rv.owner.op, "ndim_supp", 0)
+        if not is_custom(self.rv):
+            return self.rv.ndim - getattr(self.rv.owner.op, "ndim_supp", 0)
+        parents = [x for x in ancestors(self.rv.owner.inputs) if x.owner and is_random(x.owner)]
+        places = {x: x.type() for x in parents if x.name}
+        value = self.rv.type()
+        terms = pm.logp(substitute([self.rv], places)[0], value, warn_rvs=False)
+        # Its logp may return the sum.
+        return 0 if not terms.ndim or self._links_rows(terms, value, places) else terms.ndim
+
+    def _links_rows(self, terms: TensorVariable, value: Variable, places: Feed) -> bool:
+        """Whether a row's term changes with another row's value, as in a series."""
+        held = value_of(self.holder).astype(value.dtype)
+        if held.ndim == 0 or len(held) < 2:
+            return False
+        rng = np.random.default_rng(0)
+        feed = {x: x.get_value() for x in ancestors([terms, *places]) if _is_container(x)}
+        draw = Original(list(places))
+        evaluate = Original(stabilised([terms]))
+        for _ in range(_TRIALS):
+            kept = rng.random(len(held)) < 0.5
+            changed = rng.permutation(held)
+            changed[kept] = held[kept]
+            try:
+                given = feed | dict(zip(places.values(), draw(feed, rng), strict=True))
+                (before,), (after,) = (evaluate(given | {value: x}) for x in (held, changed))
+            except DRAWING_ERRORS:  # such a model is refused, once its priors are read
+                return False
+            if len(before) != len(held) or not np.array_equal(before[kept], after[kept], True):
+                return True
+        return False
+
+    @property
+    def is_potential(self) -> bool:
+        """Whether it stands for Potentials that are a likelihood. Its value then means nothing."""
+        return self.rv is not None and hasattr(self.rv.owner.op, "stands_for_potentials")
 
     def shares_rows_with(self, other: "Observed") -> bool:
         """Whether both have as many rows, and their dims do not say that these are others."""
@@ -122,8 +161,8 @@ class Observations:
         """Take the named variables for the response; by default those that no other reads."""
         if not model.observed_RVs:
             raise PacBayesError(
-                "The model has no observed variable. If its likelihood is a pm.Potential, write "
-                "it as a pm.CustomDist with `logp` and `observed`."
+                "The model has no observed variable. If its likelihood is a pm.Potential, pass "
+                'pb.ModelClass(model, potentials="likelihood").'
             )
         imputed = imputed_in(model)
         everything = [
@@ -180,6 +219,11 @@ class Observations:
         """The response as numbers."""
         whole = all(own.rv is not None and "int" in own.rv.dtype for own in self.response)
         return Outcome(", ".join(own.name for own in self.response), whole)
+
+    @property
+    def potential(self) -> str | None:
+        """The name of the Potential that is part of the likelihood, if one is."""
+        return next((x.name for x in (*self.response, *self.further) if x.is_potential), None)
 
     @property
     def is_outdated(self) -> bool:
@@ -251,6 +295,7 @@ def _named(
 
 def _unread(everything: list[Observed], model: pm.Model) -> list[Observed]:
     """Return the variables that no other reads; of those, the ones with terms if there are any."""
+    everything = [own for own in everything if not own.is_potential] or everything
     if len(everything) == 1:
         return everything
 

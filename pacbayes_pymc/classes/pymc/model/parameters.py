@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.classes.pymc.model.observations import DRAWING_ERRORS
 from pacbayes_pymc.engines import LogFactor, Start
 from pacbayes_pymc.engines.moves.protocol import GRADIENTS_FROM
 from pacbayes_pymc.engines.problem import MOST_DENSE
@@ -20,7 +21,6 @@ _LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poiss
 _TRANSFORM_DRAWS = 2000
 _RELATIVE_ERROR = 1e-6
 _ABSOLUTE_ERROR = 1e-9
-_DRAWING_ERRORS = (NotImplementedError, ValueError, TypeError, IndexError)
 
 
 class Parameters:
@@ -30,16 +30,16 @@ class Parameters:
         self.graphs = graphs
         self.feed = feed
         self.names = [rv.name for rv in graphs.structure.free]
+        if (count := int(graphs.count(feed, np.random.default_rng(0))[0])) > MOST_PARAMETERS:
+            raise PacBayesError(
+                f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+                "Simplify it, or sample pb.temper(model, rate) with NUTS."
+            )
         sample = self._first_draws(2)[: len(self.names)]
         self.shapes = [x.shape[1:] for x in sample]
         self._sizes = [x[0].size for x in sample]
         self._dtypes = [x.dtype for x in graphs.values]
         self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
-        if len(self.discrete) > MOST_PARAMETERS:
-            raise PacBayesError(
-                f"The model has {len(self.discrete):,} parameters, and the limit is "
-                f"{MOST_PARAMETERS:,}. Simplify it, or sample pb.temper(model, rate) with NUTS."
-            )
         self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
         if graphs.restricted:
             self._check_transforms()
@@ -55,11 +55,11 @@ class Parameters:
         rng = np.random.default_rng(0)
         try:
             return self.graphs.sampler([], self.feed, size, rng)
-        except _DRAWING_ERRORS:
+        except DRAWING_ERRORS:
             for rv in self.graphs.structure.free:
                 try:
                     self.graphs.sampler_of(rv)([], self.feed, size, rng)
-                except _DRAWING_ERRORS as error:
+                except DRAWING_ERRORS as error:
                     raise PacBayesError(
                         f"Cannot draw {rv.name!r} from its prior ({error}). Every prior must be "
                         "proper and have valid parameters; a CustomDist needs `random` or `dist`."

@@ -14,6 +14,7 @@ from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
@@ -27,6 +28,8 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     substitute,
 )
 from pacbayes_pymc.classes.pymc.model import roles
+from pacbayes_pymc.classes.pymc.model.means import kind_of
+from pacbayes_pymc.classes.pymc.model.observations import Observed
 from pacbayes_pymc.data import blocks
 
 # So many nodes give a mean within about a thousandth of the spread.
@@ -107,6 +110,20 @@ def _settled(
     return np.insert(nodes, places, middles, 1), np.insert(logs, places, log_densities(middles), 1)
 
 
+def totals(
+    log_densities: Callable[[np.ndarray], np.ndarray],
+    centres: np.ndarray,
+    whole: bool,
+    support: tuple[float, float],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what each density integrates to, or if `whole` sums to, and its logs along a grid."""
+    from pacbayes_pymc.classes.pymc.model import grids
+
+    nodes = np.clip(centres[:, None] + _FIRST_GRID, *support)
+    nodes, logs = _settled(nodes.round() if whole else nodes, log_densities, whole)
+    return grids.totals(nodes, logs, whole), logs
+
+
 @_vectorize_node.register(Quadrature)
 def _batched(op: Quadrature, node: Apply, *inputs: TensorVariable) -> Apply:
     pairs = zip(node.inputs, inputs, strict=True)
@@ -161,16 +178,26 @@ def integrated_mean(rv: TensorVariable) -> TensorVariable:
 
 
 def drawable(rv: TensorVariable) -> TensorVariable:
-    """Return a distribution or, for a `CustomDist` with no `random`, its quantile at a uniform."""
-    if not _lacks_sampler(rv):
+    """Return a distribution or, if PyMC draws it poorly or not at all, a random quantile of it."""
+    if not (_lacks_sampler(rv) or _rejects(rv)) or rv.ndim != 1 or rv.owner.op.ndim_supp:
         return rv
     return pt.cast(_applied(rv, pm.Uniform.dist(size=_size_of(rv))), rv.dtype)
 
 
 def _lacks_sampler(rv: TensorVariable) -> bool:
     sampler = getattr(type(rv.owner.op), "_random_fn", None)
-    stands_in = getattr(sampler, "__qualname__", "").startswith("default_not_implemented")
-    return stands_in and rv.ndim == 1 and not rv.owner.op.ndim_supp
+    return getattr(sampler, "__qualname__", "").startswith("default_not_implemented")
+
+
+def _rejects(rv: TensorVariable) -> bool:
+    """Whether it is truncated by rejection, which is slow, and gives up in a tail."""
+    nodes = toposort(rv.owner.op.inner_outputs) if kind_of(rv) == "Truncated" else ()
+    return any(type(node.op).__name__ == "Scan" for node in nodes)
+
+
+def can_draw(own: Observed) -> bool:
+    """Whether `drawable` gives new values of an observed variable."""
+    return not _lacks_sampler(own.rv) or own.rv.ndim == own.term_axes == 1
 
 
 def _size_of(rv: TensorVariable) -> TensorVariable:

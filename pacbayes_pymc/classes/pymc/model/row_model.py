@@ -58,6 +58,10 @@ class RowModel:
             parts = [evaluate(theta[part], rows) for part in blocks(len(theta), width, _CELLS)]
         else:
             whole, which = rows.origin
+            if rows.response is not None and whole.response is not None:
+                response = whole.response.astype(np.result_type(whole.response, rows.response))
+                response[which] = rows.response  # it may have been changed since
+                whole = replace(whole, response=response)
             parts = [
                 self._on_rows(evaluate, theta[part], whole)[:, which].copy()
                 for part in blocks(len(theta), len(whole))
@@ -153,7 +157,10 @@ class RowModel:
 
     def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
         """Return minus the weighted sum of the rows' energies, as a factor of a target."""
-        own = self._row_energy(rows, loss, weights)
+        return self.with_further(self._row_energy(rows, loss, weights))
+
+    def with_further(self, own: LogFactor) -> LogFactor:
+        """Add the likelihood of the further observed variables, if those count."""
         further = self.parameters.further if self.further else None
         return own if further is None else _sum(own, further)
 

@@ -21,6 +21,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.means import (
     as_probabilities,
+    is_custom,
     kind_of,
     mean,
     resized,
@@ -33,15 +34,22 @@ from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
 
 _LABELLED = ("Bernoulli", "Categorical")
-_NORMALISED_MODULES = ("pytensor.tensor.random.basic", "pymc.distributions.continuous")
+_NORMALISED_MODULES = (
+    "pytensor.tensor.random.basic",
+    "pymc.distributions.continuous",
+    "pymc.distributions.discrete",
+)
 _NORMALISED_KINDS = (
     "AutoRegressive",
-    "DiscreteUniform",
+    "Censored",
+    "DiracDelta",
     "MarginalMixture",
     "Mixture",
     "MvStudentT",
     "RandomWalk",
+    "Truncated",
     "ZeroSumNormal",
+    "_Hurdle",
 )
 
 
@@ -116,11 +124,20 @@ def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> 
     """
     fixed = set(given) - set(variables)
     return all(
-        (type(x.owner.op).__module__ in _NORMALISED_MODULES and kind_of(x) != "Multinomial")
-        or kind_of(x) in _NORMALISED_KINDS
-        or getattr(x.owner.op, "normalised", False)
+        _is_normalised(x)
         for x in ancestors(variables, blockers=fixed)
         if x.owner and is_random(x.owner) and x not in fixed
+    )
+
+
+def _is_normalised(rv: Variable) -> bool:
+    op = rv.owner.op
+    if is_custom(rv) and getattr(op, "inline_logprob", False):  # PyMC derives it from `dist`
+        return is_normalised(list(op.inner_outputs))
+    return (
+        (type(op).__module__ in _NORMALISED_MODULES and kind_of(rv) != "Multinomial")
+        or kind_of(rv) in _NORMALISED_KINDS
+        or getattr(op, "normalised", False)
     )
 
 

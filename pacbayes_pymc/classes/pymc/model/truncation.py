@@ -78,7 +78,8 @@ def _mass(tails: Tails, start: Any, stop: Any) -> TensorVariable:
     def split(point: Any) -> tuple[Any, Any]:
         inside = (point > 0) & (point < np.inf)
         below, above = tails(pt.switch(inside, point, 1.0))
-        return pt.switch(inside, below, point > 0), pt.switch(inside, above, point <= 0)
+        beyond = pt.cast(point > 0, "float64")
+        return pt.switch(inside, below, beyond), pt.switch(inside, above, 1 - beyond)
 
     below_start, above_start = split(start)
     below_stop, above_stop = split(stop)

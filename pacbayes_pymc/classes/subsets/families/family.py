@@ -47,6 +47,8 @@ class Family(ABC):
         The name of the one parameter that it has besides the coefficients, if any.
     has_sigma
         Whether that is a σ in the response's units.
+    has_density
+        Whether its likelihood is a density, and not a probability.
     closed_form
         Whether the response is normal around the linear predictor, so that the coefficients can
         be integrated out, and least squares applies.
@@ -58,6 +60,7 @@ class Family(ABC):
     code: ClassVar[int]
     noise_name: ClassVar[str | None] = None
     has_sigma: ClassVar[bool] = False
+    has_density: ClassVar[bool] = False
     closed_form: ClassVar[bool] = False
     weights_repeat: ClassVar[bool] = False
 

@@ -28,6 +28,7 @@ class Gamma(Family):
     name = "gamma"
     code = 5
     noise_name = "alpha"
+    has_density = True
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome(name)

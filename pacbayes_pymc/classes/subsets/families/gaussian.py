@@ -19,6 +19,7 @@ class Measurements(Family):
 
     noise_name = "sigma"
     has_sigma = True
+    has_density = True
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome(name)

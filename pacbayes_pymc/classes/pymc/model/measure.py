@@ -1,0 +1,130 @@
+"""Where a model's likelihood is a probability, and where a density."""
+
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from pacbayes_pymc.classes.pymc.model.means import is_custom
+from pacbayes_pymc.classes.pymc.model.observations import Form, Observed
+from pacbayes_pymc.classes.pymc.model.quadrature import totals
+from pacbayes_pymc.classes.pymc.model.row_model import RowModel
+from pacbayes_pymc.core.predictor import has_point_mass
+from pacbayes_pymc.data import Rows
+
+# A likelihood is tried at so many prior draws and as many mild values, on so many rows.
+_TRIALS = 6
+_ROWS = 60
+# The grid may be this far off. And it fails at extreme parameters, so a few successes must do.
+_TOLERANCE = 0.02
+_FEWEST_SUCCESSES = 2
+_MOST_UNEXPLAINED = 0.1
+# A logp seldom rules out what cannot be observed anyway.
+_SUPPORTS = ((-np.inf, np.inf), (0, np.inf), (1, np.inf), (0, 1))
+
+Support = tuple[float, float]
+
+
+def is_opaque(own: Observed) -> bool:
+    """Whether nothing but a logp of the user's says what kind of distribution this is."""
+    return (
+        own.rv is not None and is_custom(own.rv) and not hasattr(own.rv.owner.op, "inner_outputs")
+    )
+
+
+def is_whole(own: Observed) -> bool:
+    """Whether a variable's distribution is for whole numbers."""
+    return own.rv is not None and not own.rv.dtype.startswith("float")
+
+
+class Measure(NamedTuple):
+    """For each of the response's values, 1 marks a probability, 0 a density, and NaN either.
+
+    Outside the `support`, a user's own logp may return anything.
+    """
+
+    marks: np.ndarray
+    support: Support = _SUPPORTS[0]
+
+
+def measure_of(model: RowModel, rows: Rows) -> Measure | None:
+    """Return None for a likelihood that is neither, as it lacks its constant."""
+    observations = model.parameters.graphs.structure.observations
+    response = observations.response
+    y = rows.y
+    pairs = zip(response, observations.split(y), strict=True)
+    marks = [np.full(values.shape, 1.0 * is_whole(own)) for own, values in pairs]
+    if observations.form is Form.JOINT or not model.graphs.likelihoods:
+        is_open = any(map(is_opaque, response)) and (y != y.round()).any()
+        return Measure(np.full(y.size, np.nan) if is_open else observations.joined(marks).ravel())
+    theta = _trials(model)
+    is_own = observations.is_vector and is_opaque(response[0])
+
+    def terms(place: int, near: np.ndarray) -> np.ndarray:
+        found = model.terms(theta, replace(rows, response=near))[place]
+        beyond = is_own and np.ptp(y) > 0 and (near < y.min()) | (near > y.max())
+        return np.where(beyond, -np.inf, found)
+
+    for place, own in enumerate(response):
+        if not is_whole(own) and own.term_axes == own.holder.ndim:
+            marks[place] += has_point_mass(partial(terms, place), y).any(axis=0)
+    found = observations.joined(marks).ravel()
+    if not is_own:
+        return Measure(found)
+    if found.any() and not is_whole(response[0]):
+        low = y.min() if found[y.argmin()] else -np.inf
+        return Measure(found, (low, y.max() if found[y.argmax()] else np.inf))
+    supports = [(low, high) for low, high in _SUPPORTS if low <= y.min() <= y.max() <= high]
+    return next(filter(None, (_by_totals(model, rows, theta, own) for own in supports)), None)
+
+
+def _trials(model: RowModel) -> np.ndarray:
+    rng = np.random.default_rng(0)
+    drawn = model.parameters.draw(_TRIALS, rng)
+    # Mild ones keep clear of 0, where a σ is 1 and so hides that its logarithm is missing.
+    mild = rng.choice([-1, 1], drawn.shape) * rng.uniform(0.3, 1, drawn.shape)
+    theta = np.vstack([drawn, np.where(model.parameters.discrete, drawn, mild)])
+    return theta[np.isfinite(theta).all(axis=1)]
+
+
+def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support) -> Measure | None:
+    """Tell from its sum and its integral what a logp gives some of the rows."""
+    whole = is_whole(model.parameters.graphs.structure.observations.response[0])
+    order = np.argsort(rows.y, kind="stable")
+    picked = np.unique(order[np.linspace(0, len(rows) - 1, _ROWS).astype(int)])
+    some = rows.take(picked)
+
+    def successes(whole: bool) -> tuple[np.ndarray, np.ndarray]:
+        found = [_totals(model, some, one[None], whole, support) for one in theta]
+        return np.sum([np.abs(x - 1) < _TOLERANCE for x, _ in found], 0), sum(x for _, x in found)
+
+    nothing = (np.zeros(len(some)),) * 2
+    sums, tails = successes(True) if (rows.y == rows.y.round()).all() else nothing
+    integrals, tails = (nothing[0], tails) if whole else successes(False)
+    best = np.maximum(sums, integrals)
+    if np.mean(np.maximum(best, tails) < _FEWEST_SUCCESSES) > _MOST_UNEXPLAINED:
+        return None
+    marks = np.full(len(rows), np.nan)
+    marks[picked] = np.select(
+        [tails > best, best < _FEWEST_SUCCESSES, sums > integrals, sums < integrals],
+        [1.0, np.nan, 1.0, 0.0],
+        np.nan,
+    )
+    return Measure(marks, support)
+
+
+def _totals(
+    model: RowModel, rows: Rows, theta: np.ndarray, whole: bool, support: Support
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's total, and whether its likelihood is a tail's, as for a censored value."""
+
+    def log_densities(nodes: np.ndarray) -> np.ndarray:
+        found = [model.log_likelihood(theta, replace(rows, response=x))[0] for x in nodes.T]
+        return np.ascontiguousarray(np.where(np.less(found, np.inf), found, -np.inf).T)
+
+    with np.errstate(all="ignore"):
+        found, logs = totals(log_densities, rows.y.astype(float), whole, support)
+        steps = np.diff(np.where(np.isfinite(logs), logs, np.nan), axis=1)
+    steady = ~(steps > 0).any(axis=1) | ~(steps < 0).any(axis=1)
+    return found, steady & (np.abs(logs.max(axis=1)) < _TOLERANCE)
