@@ -1,6 +1,6 @@
 """The classes of an average with their rows, before any is fitted."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
@@ -9,7 +9,9 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.held_back import on_held_back_rows
+from pacbayes_pymc.averaging.measures import to_round
 from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import Sampling, Variables
 from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
 from pacbayes_pymc.data import Outcome, Rows, Table
@@ -212,8 +214,12 @@ def bind(
     weights: np.ndarray,
     sampling: Sampling,
     groups: Any = None,
+    by_likelihood: bool = True,
 ) -> Ensemble:
-    """Let every class read the table, check that all see the same responses, and split the rows."""
+    """Let every class read the table, check that all see the same responses, and split the rows.
+
+    Classes that are to be weighed `by_likelihood` are brought to one measure.
+    """
     dropped = 0
     if data is not None:
         marks = {name: own._unusable for name, own in named.items()}
@@ -225,6 +231,7 @@ def bind(
             read[name] = specification._read(_without_groups(specification, table, groups))
     read = in_one_order(read)
     _check_alike(read)
+    rounded = to_round(read) if by_likelihood else []
     name, first = next(iter(read.items()))
     grouping = None
     if groups is not None:
@@ -240,7 +247,7 @@ def bind(
     records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
     split = split_of(read, records, grouping, sampling)
     seen = {} if data is None else excerpt(data_for(name, data), len(first.rows), first.kept)
-    return Ensemble(bound_classes(read, split, sampling), weights, split, dropped, seen)
+    return Ensemble(bound_classes(read, split, sampling, rounded), weights, split, dropped, seen)
 
 
 def _usable(
@@ -326,14 +333,15 @@ def split_of(
 
 
 def bound_classes(
-    read: Mapping[str, ClassData], split: Split, sampling: Sampling
+    read: Mapping[str, ClassData], split: Split, sampling: Sampling, rounded: Collection[str]
 ) -> dict[str, BoundClass]:
     """Give each class the split, and a random stream of its own."""
     classes = {}
     for name, own in read.items():
         with naming(name):
             seed = sampling.seed.child("class", name)
-            classes[name] = on_held_back_rows(own.bind(split, replace(sampling, seed=seed)), split)
+            bound = own.bind(split, replace(sampling, seed=seed))
+            classes[name] = on_held_back_rows(as_counts(bound) if name in rounded else bound, split)
             if prior := classes[name].prior:
                 prior.check_labels(own.outcome.labels)
     return classes
@@ -345,9 +353,7 @@ def _check_alike(read: Mapping[str, ClassData]) -> None:
         if difference := _difference(first, other):
             raise PacBayesError(
                 f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
-                "only on the same rows of the same response."
-                + (len(first.variables) > 1 or len(other.variables) > 1)
-                * " Of several observed variables, pb.ModelClass(model, response=...) names that."
+                f"only on the same rows of the same response.{first.hint or other.hint}"
             )
 
 

@@ -15,6 +15,7 @@ from pacbayes_pymc.averaging.choosing import automatic
 from pacbayes_pymc.averaging.columns import explaining
 from pacbayes_pymc.averaging.ensemble import Ensemble, bind
 from pacbayes_pymc.averaging.fitted import Fitted, Settings
+from pacbayes_pymc.averaging.measures import require_one_measure
 from pacbayes_pymc.averaging.options import ClassWeights, LearnedPrior, Options, Rate
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
@@ -226,7 +227,7 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
 def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitted:
     """Do the work of `fit`."""
     named, weights = options.with_prior(named)
-    ensemble = bind(named, data, weights, options.sampling, options.groups)
+    ensemble = bind(named, data, weights, options.sampling, options.groups, not options.from_loss)
     for name, own in ensemble.classes.items():
         if own.tempered:
             raise PacBayesError(
@@ -234,6 +235,8 @@ def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitt
                 "`learning_rate`, or sample this one and call pb.certify."
             )
     settings = options.settings(ensemble, options.sampling.seed)
+    if options.from_loss and settings.loss._reads_density:
+        require_one_measure(ensemble.data, "learning from LogScore")
     runner = options.sampling.runner
     with runner.showing("Averaging", len(named) + 1, options.progressbar), explaining(ensemble):
         return _choose_and_draw(ensemble, options, settings)

@@ -5,6 +5,7 @@ from typing import Any
 import pymc as pm
 
 from pacbayes_pymc.averaging.ensemble import bind
+from pacbayes_pymc.averaging.measures import require_one_measure
 from pacbayes_pymc.averaging.options import ClassWeights
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.classes import ModelClass, specifications
@@ -59,6 +60,8 @@ def joint_model(
     for name, specification in named.items():
         with naming(name):
             models[name] = specification._as_pymc(data)
-    plain = {name: ModelClass(*pair) for name, pair in models.items()}
-    ensemble = bind(plain, None, weights, Sampling(8, 1, Seed(0)))
+    plain = {name: ModelClass(*pair, potentials="prior") for name, pair in models.items()}
+    ensemble = bind(plain, None, weights, Sampling(8, 1, Seed(0)), by_likelihood=False)
+    if loss is None or _check_loss(loss)._reads_density:
+        require_one_measure(ensemble.data, "one joint model")
     return join_models(models, weights, rate, loss and checked_loss(ensemble, _check_loss(loss)))

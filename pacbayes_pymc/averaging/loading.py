@@ -186,7 +186,8 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
     sampling = Sampling(1, 1, seed)
     split = split_of(read, record["records"], Groups.from_record(record["groups"]), sampling)
     classes = {}
-    for name, own in bound_classes(read, split, sampling).items():
+    rounded = [name for name, own in stored.items() if own["rounded"]]
+    for name, own in bound_classes(read, split, sampling, rounded).items():
         with naming(name):
             _check_same(own, stored[name])
         classes[name] = replace(own, conventions=stored[name]["conventions"])

@@ -50,3 +50,13 @@ def _mismatch(first: str, second: str, places: np.ndarray, y: np.ndarray) -> Pac
         "censoring bounds are, give every class a point mass there, by a hurdle distribution or "
         "pm.Censored. If they are measured like any other, give none."
     )
+
+
+def require_one_measure(read: Mapping[str, ClassData], purpose: str) -> None:
+    """Refuse also the classes that rounding would bring to one measure."""
+    if rounded := to_round(read):
+        raise PacBayesError(
+            f"Class {listing(rounded)} has a density where another has the probability of a count, "
+            f"and {purpose} cannot compare those. Use pb.fit, which rounds the density, or give "
+            "every class a likelihood for counts."
+        )

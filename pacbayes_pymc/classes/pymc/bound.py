@@ -133,11 +133,8 @@ def _fingerprint(binding: Binding, rows: Rows) -> Fingerprint:
 class PymcData(ClassData):
     """A model that was generated from a learned `prior` comes with its `original`.
 
-    `assumptions` are what a certificate must assume about how the table meets the model.
+    Unless `potentials_stated`, it is open whether the model's Potentials belong to its prior.
     """
-
-    # False if it is open whether the model's Potentials belong to its prior.
-    potentials_stated = True
 
     def __init__(
         self,
@@ -145,9 +142,9 @@ class PymcData(ClassData):
         table: Table | None,
         prior: ClassPrior | None = None,
         original: Binding | None = None,
-        assumptions: tuple[str, ...] = (),
+        potentials_stated: bool = True,
     ) -> None:
-        self._assumptions = assumptions
+        self._potentials_stated = potentials_stated
         self._binding = binding
         self._table = table
         self._prior = prior
@@ -171,7 +168,7 @@ class PymcData(ClassData):
 
     def probabilities(self) -> np.ndarray:
         binding = self._original or self._binding
-        if not self.potentials_stated and (names := reshaping(binding.parameters)):
+        if not self._potentials_stated and (names := reshaping(binding.parameters)):
             raise PacBayesError(
                 f"The Potential {listing(names)} does more than rule values out, and the class's "
                 "weight depends on what it stands for. If it holds observations, such as censored "
@@ -199,9 +196,7 @@ class PymcData(ClassData):
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         binding = Binding(replace(self._binding.reading, response=names), self._table)
-        found = PymcData(binding, self._table, self._prior, self._original, self._assumptions)
-        found.potentials_stated = self.potentials_stated
-        return found
+        return PymcData(binding, self._table, self._prior, self._original, self._potentials_stated)
 
     @lazy
     def source(self) -> Mapping[Any, Any]:
@@ -212,7 +207,6 @@ class PymcData(ClassData):
         predictor = PymcPredictor(binding)
         engine = PymcEngine(binding, self._prior, sampling, problem_of(binding, self.rows))
         provenance = PymcProvenance(binding, split, self._original)
-        provenance.assumptions += self._assumptions
         tag = binding.structure.tempering
         return BoundClass(
             self,

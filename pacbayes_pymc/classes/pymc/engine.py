@@ -15,7 +15,7 @@ from pacbayes_pymc.classes.pymc.model.factors import Factors
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
 from pacbayes_pymc.classes.pymc.remarks import remarks_on
-from pacbayes_pymc.classes.pymc.traces import hypotheses, other_data
+from pacbayes_pymc.classes.pymc.traces import check_rows, hypotheses
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
@@ -135,8 +135,7 @@ class PymcEngine(Engine):
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
         wide = len(self._binding.parameters.discrete) > MOST_DENSE
         chains = hypotheses(self._binding, trace.thinned(_HINTS_IF_WIDE if wide else _ENOUGH_HINTS))
-        if difference := other_data(self._binding, trace):
-            raise PacBayesError(f"{difference} To fit the rows that it holds now, use pb.fit.")
+        check_rows(self._binding, trace, is_hint=True)
         finite = np.isfinite(chains).all(axis=2)
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:

@@ -68,14 +68,17 @@ class PymcPredictor(Predictor):
 
     def witness(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         model = self.binding.model
+        if self.binding.observations.form is Form.JOINT and rows.origin is not None:
+            whole, which = rows.origin
+            terms, *others = model.terms(theta, whole)
+            if not others and terms.shape[1:] == whole.y.shape:  # each reads other values too
+                return terms[:, which]
         return (model.log_likelihood if self.by_density else model.predict)(theta, rows)
 
     def sampled(self, trace: Trace) -> np.ndarray:
-        traces.check_origin(self.binding, trace)
-        chains = traces.hypotheses(self.binding, trace)
-        if np.isfinite(chains).all():
-            traces.check_densities(self.binding, trace, chains)
-        return chains
+        traces.check_labels(self.binding, trace)
+        traces.check_rows(self.binding, trace, is_hint=False)
+        return traces.hypotheses(self.binding, trace)
 
     def censoring_inputs(self) -> set[str] | None:
         model = self.binding.model

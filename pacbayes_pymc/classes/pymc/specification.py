@@ -1,8 +1,8 @@
 """A PyMC model as a class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, ClassVar
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pymc as pm
@@ -13,12 +13,13 @@ from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.model.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.model.responses import response_names
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
+from pacbayes_pymc.classes.pymc.own_potentials import with_likelihood
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.table import SavedTable
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, check_choice
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +41,10 @@ class ModelClass(Specification):
     response
         Which of several observed variables is predicted and certified. The others still inform the
         posterior. By default the response is all that no other observed variable depends on.
+    potentials
+        What the model's Potentials are part of. The ``"prior"`` is normalised again with them. The
+        ``"likelihood"`` is tempered with them, and they may be all of it. Where classes are weighed
+        this must be said, unless the Potentials only rule values out.
 
     Examples
     --------
@@ -59,6 +64,7 @@ class ModelClass(Specification):
     prediction: str | None = None
     inputs: Mapping[str, str | Sequence[str]] | None = None
     response: str | None = None
+    potentials: Literal["prior", "likelihood"] | None = field(default=None, kw_only=True)
     _first_conventions: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -73,17 +79,23 @@ class ModelClass(Specification):
             raise PacBayesError("inputs must map containers to columns: {'x': ['age', 'bmi']}.")
         if not isinstance(self.response, str | None):
             raise PacBayesError("response must be the name of one observed variable.")
+        if self.potentials is not None:
+            check_choice("potentials", self.potentials, ("prior", "likelihood"))
+
+    @property
+    def _model(self) -> pm.Model:
+        model = ordinary(self.model)
+        return with_likelihood(model) if self.potentials == "likelihood" else model
 
     @property
     def _reading(self) -> Reading:
         response = None if self.response is None else (self.response,)
-        model = ordinary(self.model)
-        return Reading(model, self.prediction, self.inputs, response, self._first_conventions)
+        return Reading(self._model, self.prediction, self.inputs, response, self._first_conventions)
 
     def _read(self, table: Table | None) -> ClassData:
         binding = Binding(self._reading, table)
         _compare(binding, table)
-        return PymcData(binding, table)
+        return PymcData(binding, table, potentials_stated=self.potentials is not None)
 
     def _with_first_conventions(self) -> Specification:
         return _FirstConventions(self.model, self.prediction, self.inputs)
@@ -93,7 +105,7 @@ class ModelClass(Specification):
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:
-            return ordinary(self.model), self.prediction
+            return self._model, self.prediction
         table = Table(data)
         binding = Binding(self._reading, table)
         compare_training(binding, table)
@@ -103,12 +115,12 @@ class ModelClass(Specification):
         return response_names(self._reading.graphs.structure, self.inputs or {})
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
-        return values_under(ordinary(self.model), self.prediction, prior, size, rng)
+        return values_under(self._model, self.prediction, prior, size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if set(prior.weights) == {BASE}:
             return self
-        model = cached_learned_model(ordinary(self.model), self.prediction, prior)
+        model = cached_learned_model(self._model, self.prediction, prior)
         options = self.prediction, self.inputs, self.response
         return _Learned(model, *options, prior=prior, original=self)
 
@@ -133,7 +145,8 @@ class _Learned(ModelClass):
     def _read(self, table: Table | None) -> ClassData:
         original = Binding(self.original._reading, table)
         _compare(original, table)
-        return PymcData(Binding(self._reading, table), table, self.prior, original)
+        stated = self.original.potentials is not None
+        return PymcData(Binding(self._reading, table), table, self.prior, original, stated)
 
 
 def _compare(binding: Binding, table: Table | None) -> None:

@@ -135,19 +135,3 @@ def _are_equal(theirs: np.ndarray, ours: np.ndarray) -> bool:
     if theirs.size != ours.size:
         return False
     return np.allclose(theirs.ravel(), ours.ravel(), _SINGLE_PRECISION, atol=0, equal_nan=True)
-
-
-def other_data(binding: Binding, trace: Trace) -> str | None:
-    """Refuse a hint that is of other rows."""
-    check_rows(binding, trace, is_hint=True)
-    return None
-
-
-def check_origin(binding: Binding, trace: Trace) -> None:
-    """Refuse a trace that is not of this model."""
-    check_labels(binding, trace)
-    check_rows(binding, trace, is_hint=False)
-
-
-def check_densities(*_: object) -> None:
-    """`check_origin` has compared them."""
