@@ -72,6 +72,12 @@ def test_a_series_is_found_in_any_units(seed, factor, shift):
     )
 
 
+def test_a_sample_passes_that_was_sorted_by_a_column_that_it_has_lost():
+    table = series(0, 400, memory=0).assign(y=lambda rows: rows["y"] + 9 * rows["x"])
+    key = table["x"] + 0.2 * np.random.default_rng(1).normal(size=400)
+    assert not survey(table.iloc[key.argsort()]).neighbours.are_alike
+
+
 def test_a_slight_correlation_in_a_long_table_passes():
     assert not survey(series(0, 4000, memory=0.08)).neighbours.are_alike
 
@@ -121,6 +127,8 @@ def test_the_column_that_explains_it_is_named_and_serves():
     sleep = dataset("lme4", "sleepstudy")
     assert "pass groups='Subject'" in told(pb.bma("Reaction ~ Days", sleep, **TINY))
     assert pb.bma("Reaction ~ Days", sleep, groups="Subject", **TINY).certificate.units == "groups"
+    chicks = pb.bma("weight ~ Time", dataset("datasets", "ChickWeight"), **TINY)
+    assert "pass groups='Chick'" in told(chicks)
     shuffled = pb.bma("Reaction ~ Days", sleep.sample(frac=1, random_state=0), **TINY)
     assert "same groups (the levels of 'Subject'" in said(shuffled.certificate)
 

@@ -12,6 +12,8 @@ from pacbayes_pymc.data import text
 
 # A column with fewer values is a trait, such as a species. With more, it may name groups or times.
 MANY_LEVELS = 8
+# Levels' means with a higher autocorrelation follow a curve, and are no effects of groups.
+SMOOTH = 0.6
 # Months differ in length by a tenth, and a clock may skip some of its ticks, such as weekends.
 _STEP_TOLERANCE = 0.12
 _REGULAR_SHARE = 0.65
@@ -101,6 +103,14 @@ class Column:
         """Return the mean of some values in each level."""
         return np.bincount(self.codes, values) / self.counts
 
+    def share(self, values: np.ndarray) -> float:
+        """Return the share of some values' variance that lies between the levels."""
+        return float(self.means(values)[self.codes].var() / (values.var() or np.inf))
+
+    def own_share(self, values: np.ndarray) -> float:
+        """Return that share, less what chance gives to so many levels."""
+        return 1 - (1 - self.share(values)) * (len(values) - 1) / (len(values) - self.levels)
+
 
 def _as_dates(series: pd.Series) -> pd.Series | None:
     if series.dtype.kind == "M":
@@ -111,12 +121,8 @@ def _as_dates(series: pd.Series) -> pd.Series | None:
     return pd.to_datetime(words, errors="coerce", format="mixed", utc=True)
 
 
-def correlation(first: np.ndarray, second: np.ndarray) -> float:
-    """Return that of two centred arrays; 0 if one is blank."""
-    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) or 1.0))
-
-
 def autocorrelation(values: np.ndarray) -> float:
-    """Return the correlation of neighbours."""
+    """Return the correlation of neighbours; 0 if the values are constant."""
     centred = values - values.mean()
-    return correlation(centred[1:], centred[:-1])
+    later, earlier = centred[1:], centred[:-1]
+    return float(later @ earlier / (np.sqrt((later @ later) * (earlier @ earlier)) or 1.0))

@@ -3,7 +3,7 @@
 import numpy as np
 import scipy
 
-from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, Column, autocorrelation
+from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, SMOOTH, Column, autocorrelation
 
 # The chance that an independent sample shows one of these signs in any of its columns.
 _LEVEL = 1e-4
@@ -13,8 +13,6 @@ _LARGEST_GROUP = 0.3
 _HARMLESS_SHARE = 0.15
 # A predictor describes the levels if they hold this share of its variance.
 _DESCRIBING_SHARE = 0.9
-# Means with a higher autocorrelation follow the column's value, as a curve or a basis does.
-_SMOOTH = 0.6
 # So many predictors can tell any groups apart, and one for so many groups can fit their effects.
 _FEWEST_TRAITS = 3
 _GROUPS_PER_TRAIT = 5
@@ -36,11 +34,10 @@ def groupings(values: np.ndarray, columns: list[Column]) -> list[Column]:
         is_even = MANY_LEVELS <= levels <= n / 2 and column.counts.max() <= _LARGEST_GROUP * n
         if column.role == "response" or not is_even:
             continue
-        share = _share(column, ranks)
         by_chance = scipy.stats.beta.isf(_LEVEL / len(columns), (levels - 1) / 2, (n - levels) / 2)
-        adjusted = 1 - (1 - share) * (n - 1) / (n - levels)
-        if share > by_chance and adjusted > _HARMLESS_SHARE and _is_rough(column, ranks):
-            found[column] = adjusted
+        if column.share(ranks) > by_chance and _is_rough(column, ranks):
+            found[column] = column.own_share(ranks)
+    found = {column: share for column, share in found.items() if share > _HARMLESS_SHARE}
     return sorted(found, key=lambda own: (-round(found[own], 2), own.role != "unread"))
 
 
@@ -51,7 +48,7 @@ def memorable_groups(
     fine = [own for own in columns if own.role == "predictor" and own.levels >= MANY_LEVELS]
     for column in groupings(response, columns)[:_MOST_TRIED]:
         traits = sum(
-            _share(column, own.numbers) > _DESCRIBING_SHARE
+            column.share(own.numbers) > _DESCRIBING_SHARE
             and (own is column or _is_rough(column, own.numbers))
             for own in fine
         )
@@ -83,10 +80,5 @@ def holds_means_of(column: Column, response: np.ndarray) -> bool:
     return bool(scatter < most * noise < _TOO_CLOSE * explained and noise > 1e-9 * response.var())
 
 
-def _share(column: Column, values: np.ndarray) -> float:
-    """Return the share of the values' variance that lies between the column's levels."""
-    return float(column.means(values)[column.codes].var() / (values.var() or np.inf))
-
-
 def _is_rough(column: Column, values: np.ndarray) -> bool:
-    return column.kind == "label" or autocorrelation(column.means(values)) < _SMOOTH
+    return column.kind == "label" or autocorrelation(column.means(values)) < SMOOTH

@@ -8,21 +8,21 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, Column, autocorrelation
+from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, SMOOTH, Column, autocorrelation
 
 # Neighbours are alike if their correlation is this many standard errors above 0, and is so large.
 _CLEAR = 3.1
-_HARMLESS = 0.15
+_HARMLESS = 0.2
 # A curve in the sort key is a parabola within each stretch, which has this many times √n rows. A
 # key that no class reads may number groups, so a stretch has two of those for each coefficient.
 _STRETCH = 1.5
 _COEFFICIENTS = 3
 # What is left of ranks after a curve is mere rounding, below this share of their range.
 _ROUNDING = 0.01
-# Responses may follow predictors that come in some pattern, so more is asked of them.
-_PLAIN_SERIES = 0.4
-# A column explains the correlation if less than this share of it is left within its levels.
-_EXPLAINED = 0.5
+# A key that a table has lost is taken to have so many values, in equal runs of rows.
+_PLACES = 20
+# A column explains the correlation if its levels hold this part of the variance that would.
+_EXPLAINED = 0.4
 
 
 @dataclass(frozen=True)
@@ -63,18 +63,23 @@ def of_residuals(residuals: np.ndarray, columns: list[Column]) -> Neighbours:
 
 
 def of_series(response: np.ndarray, columns: list[Column]) -> Neighbours | None:
-    """Return a plain likeness of neighbouring responses, in a table that no sorting explains."""
+    """Return a likeness of neighbouring responses that no sorting explains, if there is one.
+
+    A table may have been sorted by a key that it no longer has, so a slow drift is no sign.
+    """
     read = [own for own in columns if own.role in ("predictor", "factor")]
     blocks, keys = _sorting(columns)
     if not read or any(own.role != "unread" or not own.is_clock for own in keys):
         return None
-    left = _less_means(scipy.stats.rankdata(response), blocks)
+    left = scipy.stats.rankdata(response)
     for factor in (own for own in read if own.role == "factor"):
         left = _less_means(left, factor.codes)
+    place = np.arange(len(left)) * _PLACES // len(left)
+    left = _less_curves(left, blocks, Column("place", place, "number", "unread"))
     # Replicates of one setting of the predictors are alike, though independent.
     moves = np.append(True, np.diff([own.numbers for own in read]).any(axis=0))
     found = _neighbours(left[moves], [own.take(moves) for own in columns], next(iter(keys), None))
-    return found if found.are_alike and found.correlation > _PLAIN_SERIES else None
+    return found if found.are_alike else None
 
 
 def _neighbours(left: np.ndarray, columns: list[Column], clock: Column | None) -> Neighbours:
@@ -133,13 +138,16 @@ def _less_curves(values: np.ndarray, blocks: np.ndarray, key: Column) -> np.ndar
 
 
 def _explaining(values: np.ndarray, found: float, columns: list[Column]) -> Column | None:
-    """Return the coarsest column that comes in runs of rows, and takes the correlation away."""
-    for column in sorted(columns, key=lambda own: (own.role != "unread", own.levels)):
-        runs = 1 + np.count_nonzero(np.diff(column.codes))
-        is_candidate = column.role != "response" and 1 < runs <= len(values) / 2
-        if is_candidate and autocorrelation(_less_means(values, column.codes)) < _EXPLAINED * found:
-            return column
-    return None
+    """Return the column whose runs of rows share most, and do not follow each other as eras do."""
+    shares = {}
+    for column in columns:
+        starts = np.flatnonzero(np.diff(column.codes, prepend=-1))
+        if column.role != "response" and 2 < len(starts) <= min(len(values) / 2, 2 * column.levels):
+            runs = column.means(values)[column.codes[starts]]
+            if column.kind == "label" or autocorrelation(runs) < SMOOTH:
+                shares[column] = column.own_share(values)
+    best = max(shares, key=lambda own: (round(shares[own], 2), own.role == "unread"), default=None)
+    return best if best is not None and shares[best] > _EXPLAINED * found else None
 
 
 def _other_orders(columns: list[Column]) -> Iterator[tuple[Column, np.ndarray]]:
