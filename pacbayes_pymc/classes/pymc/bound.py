@@ -133,6 +133,7 @@ def _fingerprint(binding: Binding, rows: Rows) -> Fingerprint:
 class PymcData(ClassData):
     """A model that was generated from a learned `prior` comes with its `original`.
 
+    `assumptions` are what a certificate must assume about how the table meets the model.
     Unless `potentials_stated`, it is open whether the model's Potentials belong to its prior.
     """
 
@@ -142,8 +143,10 @@ class PymcData(ClassData):
         table: Table | None,
         prior: ClassPrior | None = None,
         original: Binding | None = None,
+        assumptions: tuple[str, ...] = (),
         potentials_stated: bool = True,
     ) -> None:
+        self._assumptions = assumptions
         self._potentials_stated = potentials_stated
         self._binding = binding
         self._table = table
@@ -196,7 +199,8 @@ class PymcData(ClassData):
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         binding = Binding(replace(self._binding.reading, response=names), self._table)
-        return PymcData(binding, self._table, self._prior, self._original, self._potentials_stated)
+        options = self._assumptions, self._potentials_stated
+        return PymcData(binding, self._table, self._prior, self._original, *options)
 
     @lazy
     def source(self) -> Mapping[Any, Any]:
@@ -207,6 +211,7 @@ class PymcData(ClassData):
         predictor = PymcPredictor(binding)
         engine = PymcEngine(binding, self._prior, sampling, problem_of(binding, self.rows))
         provenance = PymcProvenance(binding, split, self._original)
+        provenance.assumptions += self._assumptions
         tag = binding.structure.tempering
         return BoundClass(
             self,

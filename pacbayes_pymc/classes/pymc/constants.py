@@ -62,7 +62,9 @@ class WithConstant(Annealer):
             self._normalised.start_from(theta, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
-        return (self._normalised if self._applies(tempering) else super()).preview(tempering)
+        if self._applies(tempering):
+            return self._normalised.preview(tempering)
+        return super().preview(tempering)
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         if not self._applies(tempering):

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.errors import listing
 
 
@@ -34,6 +35,11 @@ def remarks_on(binding: Binding) -> Iterator[str]:
         yield (
             f"Predictions and scores are for {names}. The weights and the posterior also learn "
             f"from {listing(further)}."
+        )
+    if reshaped := reshaping(binding.parameters):
+        yield (
+            f"The Potential {listing(reshaped)} counts as part of the prior. If it holds "
+            'observations, pass pb.ModelClass(model, potentials="likelihood").'
         )
     if binding.structure.predicts_uncensored:
         yield f"The response is censored. Predictions are of {names} as it would be uncensored."

@@ -146,7 +146,7 @@ class _Learned(ModelClass):
         original = Binding(self.original._reading, table)
         _compare(original, table)
         stated = self.original.potentials is not None
-        return PymcData(Binding(self._reading, table), table, self.prior, original, stated)
+        return PymcData(Binding(self._reading, table), table, self.prior, original, (), stated)
 
 
 def _compare(binding: Binding, table: Table | None) -> None:

@@ -97,7 +97,8 @@ def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support)
 
     def successes(whole: bool) -> tuple[np.ndarray, np.ndarray]:
         found = [_totals(model, some, one[None], whole, support) for one in theta]
-        return np.sum([np.abs(x - 1) < _TOLERANCE for x, _ in found], 0), sum(x for _, x in found)
+        masses, tails = map(np.array, zip(*found, strict=True))
+        return (np.abs(masses - 1) < _TOLERANCE).sum(axis=0), tails.sum(axis=0)
 
     nothing = (np.zeros(len(some)),) * 2
     sums, tails = successes(True) if (rows.y == rows.y.round()).all() else nothing
