@@ -14,7 +14,7 @@ rows = pd.DataFrame({"x": rng.normal(size=200), "kind": rng.choice(["p", "q"], 2
 rows["y"] = 2 * rows.x + rng.normal(size=200)
 options = {"draws": 200, "chains": 2, "random_seed": 1, "progressbar": False}
 
-classes = {"bambi": bmb.Model("y ~ x + C(kind)", rows[:50]), "formula": "y ~ x + kind"}
+classes = {"bambi": bmb.Model("y ~ x + (1 | kind)", rows[:50]), "formula": "y ~ x + kind"}
 fit = pb.fit(classes, rows[50:], **options)
 print(fit.certificate, fit.loo())
 fit.save("fit.nc")

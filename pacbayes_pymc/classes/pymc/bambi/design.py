@@ -147,7 +147,7 @@ def _grouping(term: Any, table: pd.DataFrame) -> Array:
     def make(rows: pd.DataFrame) -> np.ndarray:
         given = labels(rows)
         codes = known.get_indexer(given)
-        codes[codes < 0] = len(known) + pd.factorize(given[codes < 0])[0]
+        codes[codes < 0] = len(known) + pd.factorize(given[codes < 0].to_numpy())[0]
         return codes
 
     columns = _columns_of(table, factor)
