@@ -177,7 +177,7 @@ def test_groups_that_hold_known_levels_are_not_fresh(fit):
 @slow
 def test_numbers_that_may_be_labels_are_not_taken_for_new_groups():
     fit = pb.bma(grouped(centred, range(1, 7)), **DEFAULT)
-    last = fit.predict({"place": [5], "x": [0]})
+    last = fit.predict({"place": [6], "x": [0]})
     assert fit.predict({"town": [6], "x": [0]}, new_groups=True).equals(last)
     with pytest.raises(pb.PacBayesError, match="name the column 'town'"):
         fit.predict({"place": [6], "x": [0]}, new_groups=True)

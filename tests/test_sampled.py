@@ -135,7 +135,8 @@ def test_a_good_trace_spares_the_pilot_its_run_and_a_wrong_one_does_no_harm(monk
     table = grouped(40)
     model = hierarchy(table, False)
     good = pb.bma(model, **DEFAULT).traces["model"]
-    wrong = pb.bma(model, table.assign(y=3 * table.y + 5), **DEFAULT).traces["model"]
+    other = pb.bma(hierarchy(table.assign(y=3 * table.y + 5), False), **DEFAULT).traces["model"]
+    wrong = as_inference_data({"posterior": xr.Dataset(dict(other.posterior.data_vars))})
     runs = []
     run = pilot.run
     monkeypatch.setattr(pilot, "run", lambda *given: runs.append(1) or run(*given))

@@ -41,14 +41,13 @@ class PymcPredictor(Predictor):
         self.by_density = not plain or structure.is_integrated
 
     def read(self, table: Table, response: bool) -> Rows:
-        return self._compared(self.binding.read(table, response))
+        return self._compared(table, self.binding.read(table, response))
 
     def read_new_groups(self, table: Table, response: bool) -> Rows:
-        return self._compared(self.binding.read(table, response, new_groups=True))
+        return self._compared(table, self.binding.read(table, response, new_groups=True))
 
-    def _compared(self, rows: Rows) -> Rows:
-        if not self.binding.transforms_tables:
-            compare_new(self.binding, rows)
+    def _compared(self, table: Table, rows: Rows) -> Rows:
+        compare_new(self.binding, table, rows)
         return rows
 
     def _evaluate(

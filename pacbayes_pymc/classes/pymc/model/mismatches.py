@@ -51,7 +51,7 @@ def compare_training(binding: Binding, table: Table) -> None:
     check_plain_arrays(binding, table)
 
 
-def compare_new(binding: Binding, rows: Rows, table: Table | None = None) -> None:
+def compare_new(binding: Binding, table: Table, rows: Rows) -> None:
     """Refuse new rows that are in other units than the model's own, if those were fitted.
 
     No table has then shown what the column of a container's name is to hold.
@@ -59,7 +59,7 @@ def compare_new(binding: Binding, rows: Rows, table: Table | None = None) -> Non
     if not binding.has_own_rows:
         return
     response = rows.response
-    if table and response is None and binding.outcome.values is None:
+    if response is None and binding.outcome.values is None:
         with suppress(PacBayesError):  # it serves only to recognise the rows
             response = table.numbers(binding.response_columns(table)[0])
     is_usable = response is not None and len(response) == len(rows)
