@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -138,3 +139,16 @@ def test_stacking_serves_losses_estimators_and_learned_priors():
         assert fit.weighting == "stacking"
         assert 0.2 < fit.weights["right"] < 0.6
         assert fit.risk(FRESH) < fit.certificate.risk_bound
+
+
+@slow
+def test_a_class_that_knows_each_row_by_heart_is_not_stacked():
+    y = np.random.default_rng(0).normal(size=40)
+    with pm.Model() as plain:
+        pm.Normal("y", pm.Normal("a"), 1, observed=y)
+    with pm.Model() as by_heart:
+        pm.Normal("y", pm.Normal("a", 0, 3, shape=40), 0.3, observed=y)
+    classes = {"plain": plain, "by heart": by_heart}
+    assert pb.fit(classes, **QUICK).weights["plain"] > 0.99
+    with pytest.raises(pb.PacBayesError, match="would flatter class 'by heart'"):
+        pb.bma(classes, weighting="stacking", **QUICK)

@@ -44,7 +44,7 @@ def problems(average: Average, adapts: bool) -> list[str]:
         checks = [_rugged, hidden_effect]
     elif ensemble.by_density:
         checks = [] if ensemble.joint or ensemble.outcome.values else [_overdispersed]
-    checks = [own for own in (*checks, _unreliable_stack) if not (adapts and own is _overdispersed)]
+    checks = [own for own in checks if not (adapts and own is _overdispersed)]
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
         return [message for check in checks if (message := check(average))]
 
@@ -82,7 +82,8 @@ def _separation(average: Average) -> list[str]:
     ]
 
 
-def _unreliable_stack(average: Average) -> str | None:
+def unreliable_stack(average: Average) -> str | None:
+    """Look for a stacked class of which many left-out scores cannot be trusted."""
     if average.weighting.name != Stacking.name or len(average.posteriors) == 1:
         return None
     if average.tempering.loss is not None:
@@ -92,9 +93,9 @@ def _unreliable_stack(average: Average) -> str | None:
         count = unreliable_rows(own, Influence.of(own))
         if count > max(_FEWEST_OUTSIDE, _MOST_UNRELIABLE * min(average.ensemble.size, _ROWS)):
             return (
-                f"The stacking weights are unreliable, and flatter class {name!r}: at least "
-                f"{count} of its leave-one-out scores have a Pareto k above {RELIABLE_SHAPE}. "
-                "Compare the classes by pb.compare."
+                f"Stacking would flatter class {name!r}: at least {count} of its leave-one-out "
+                f"scores have a Pareto k above {RELIABLE_SHAPE}. Weigh the classes by their "
+                "evidence, as pb.fit and pb.certify do by default, or compare them by pb.compare."
             )
     return None
 

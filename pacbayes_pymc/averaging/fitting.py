@@ -286,8 +286,11 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
     adapts = options.rate == "auto" and not (from_loss or ensemble.joint)
     settings = replace(settings, loss=loss, rule=rule, widens=adapts)
     average = sampled(ensemble, tempering.at(float(rate)), runner, weighting)
-    if adapts and options.weighting == "auto" and has_noisy_evidence(average):
-        average = replace(average, weighting=Stacking())
+    if adapts and options.weighting == "auto":
+        if has_noisy_evidence(average):
+            average = replace(average, weighting=Stacking())
+        if diagnostics.unreliable_stack(average):
+            average = replace(average, weighting=EVIDENCE)
     fitted = examined(average, settings, certifier)
     return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
 
@@ -305,7 +308,9 @@ def sampled(
 
 
 def examined(average: Average, settings: Settings, certifier: Certifier | None) -> Fitted:
-    """Warn of what went badly."""
+    """Refuse weights that mean nothing, and warn of what went badly."""
+    if flattery := diagnostics.unreliable_stack(average):
+        raise PacBayesError(flattery)
     for name, posterior in average.posteriors.items():
         for message in posterior.warnings:
             warn(f"Class {name!r}: {message}")
