@@ -71,7 +71,7 @@ def test_a_container_of_whole_numbers_or_booleans_takes_fractions():
         (CLEAN[["x", "x", "y"]], "several columns named 'x'"),
         ({"x": Y[:5], "y": Y}, "differ in their number of rows"),
         ({"x": np.ones((30, 2)), "y": Y}, "has shape"),
-        ({"x": CLEAN.x, "y": CLEAN.y[::-1]}, "different orders"),
+        ({"x": CLEAN.x, "y": CLEAN.y[::-1], "z": Y}, "different orders"),
         (CLEAN.to_numpy(), "DataFrame or a mapping"),
     ],
 )

@@ -180,15 +180,14 @@ def test_dates_serve_in_code_and_a_few_as_levels():
     np.testing.assert_array_equal(
         design_of("y ~ I(day.dt.day)", data).raw_columns()[:2, 0], [15, 16]
     )
-    with pytest.warns(pb.PacBayesWarning, match="dates"):
-        assert design_of("y ~ wave", data).names == ["wave[T.2021-01-01]"]
+    assert design_of("y ~ wave", data).names == ["wave[T.2021-01-01]"]
     waves = data.assign(wave=[datetime.date(2020, 1, 1), datetime.date(2021, 1, 1)] * 30)
     assert design_of("y ~ C(wave)", waves).names == ["C(wave)[T.2021-01-01]"]
     assert len(design_of("y ~ age", DATA.assign(age=["10-20", "21-30", "May"] * 20)).names) == 2
 
 
-def test_many_numbers_with_a_unit_are_pointed_out_and_a_few_are_levels():
-    with pytest.warns(pb.PacBayesWarning, match="'mass' holds numbers with a unit"):
+def test_many_numbers_with_a_unit_are_refused_and_a_few_are_levels():
+    with pytest.raises(pb.PacBayesError, match="'mass' holds numbers with a unit"):
         design_of("y ~ mass", DATA.assign(mass=[f"{i % 20}.5 kg" for i in range(N)]))
     doses = DATA.assign(dose=["5 mg", "10 mg"] * 30)
     assert design_of("y ~ dose", doses).names == ["dose[T.5 mg]"]

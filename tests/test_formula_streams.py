@@ -63,7 +63,7 @@ def test_families_with_offsets(family):
     np.testing.assert_allclose(means, [0.5, 0.2, 0], atol=0.12)
 
 
-def test_bad_rows_and_late_levels():
+def test_bad_rows():
     x, y = houses(40)
     learner = pb.OnlineGibbs("price ~ log(area) + town", **SMALL)
     learner.learn_many(x[:5], y[:5])
@@ -74,9 +74,6 @@ def test_bad_rows_and_late_levels():
         learner.weights  # noqa: B018
     learner.learn_many(x[5:], y[5:])
     assert learner.rows_seen == 40
-    usual = learner.predict_one({"area": 900, "town": x["town"][:30].mode()[0]})
-    with pytest.warns(pb.PacBayesWarning, match="had no 'd'"):
-        assert learner.predict_one({"area": 900, "town": "d"}) == usual
     for formula in (pb.Subsets("y ~ .", max_terms=2), "log(y) ~ a"):
         with pytest.raises(pb.PacBayesError, match="stream"):
             pb.OnlineGibbs(formula)

@@ -59,12 +59,13 @@ def test_labelled_columns_are_matched_by_label(data):
     np.testing.assert_array_equal(bound(model, data={**data, "y": SALES}).rows.inputs["x"], ADS)
 
 
-def test_other_labels_and_another_row_order_are_refused():
+def test_other_labels_are_refused_and_another_row_order_is_matched():
     binding = bound(advertising())
     with pytest.raises(pb.PacBayesError, match="lack 'tv'"):
         binding.read(Table({"x": ADS.rename(columns={"tv": "TV"})}), False)
-    with pytest.raises(pb.PacBayesError, match="different orders"):
-        binding.read(Table({"x": ARRAY[::-1], "y": SALES}), True)
+    rows = binding.read(Table({"x": ARRAY[::-1], "y": SALES}), True)
+    np.testing.assert_array_equal(rows.inputs["x"], ADS.loc[rows.index])
+    np.testing.assert_array_equal(rows.y, SALES[rows.index])
 
 
 def test_the_training_data_label_a_container_without_coords_also_in_a_file(tmp_path):

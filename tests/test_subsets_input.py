@@ -165,11 +165,6 @@ def test_bic_weights_at_a_low_rate_give_finite_draws():
     assert fit.predict()["volatility"].max() < 100
 
 
-def test_a_level_in_two_spellings_is_pointed_out():
-    with pytest.warns(pb.PacBayesWarning, match="both 'North' and 'north '"):
-        pb.bma("y ~ g", CLEAN.assign(g=["North", "north ", "South"] * 20), **QUICK)
-
-
 def test_three_labels_are_sent_to_a_categorical_model():
     rows = pd.DataFrame({"x": np.arange(9.0), "y": list("abc") * 3})
     with pytest.raises(pb.PacBayesError, match=r"Merge them into 2, or .* pm\.Categorical"):

@@ -23,6 +23,7 @@ SMALL = {"particles": 50, "burn_in": 20, "random_seed": 1}
 
 def line():
     with pm.Model() as model:
+        pm.Data("income", PRIVATE["income"])
         mean = pm.Normal("slope") * pm.Data("x", X["x"].to_numpy())
         pm.Normal("y", mean, 1, observed=pm.Data("held", Y.to_numpy()))
     return model

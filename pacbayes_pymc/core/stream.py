@@ -1,13 +1,41 @@
 """What an online learner needs of a class, besides its predictor."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+
+# Rows, with the loss that they are learned by (None for the likelihood) and its rate.
+Tempered = tuple[Rows, Loss | None, float]
+
+
+class NewsError(PacBayesError):
+    """A row brings a level, a column or a column's first spread, and needs a parameter for it."""
+
+    def __init__(self, row: int) -> None:
+        super().__init__(f"Row {row + 1} brings something that the class has no parameter for.")
+        self.row = row
+
+
+class Translator(ABC):
+    """Turns the user's rows into those that a class reads, and finds what is new in them."""
+
+    @abstractmethod
+    def __call__(self, x: Any, single: bool) -> Mapping[str, Any]:
+        """Translate many rows, or a `single` one. Raise `NewsError` if any brings something new."""
+
+    @abstractmethod
+    def joined_by(self, row: Table) -> dict[str, Any]:
+        """Describe in plain values all that has joined the class, with what one more row brings.
+
+        The class then has its old parameters first in each variable, and its old columns first in
+        each input. On the earlier rows the new columns are 0.
+        """
 
 
 class Stream(ABC):
@@ -57,6 +85,12 @@ class Stream(ABC):
 
         Return them with the gain in ln Z, or if `afresh` with the whole ln Z.
         """
+
+    @abstractmethod
+    def solve(
+        self, theta: np.ndarray, parts: Sequence[Tempered], rng: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        """Lead rough draws to the posterior of all `parts`; return them with its ln Z."""
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
         """Read one row's inputs quickly, or return None to leave that to the predictor."""

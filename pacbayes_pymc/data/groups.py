@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.data import text
 from pacbayes_pymc.data.table import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -56,11 +57,12 @@ class Groups:
         return None if self.labels is None else pd.factorize(self.labels)[0]
 
     def shared_with(self, other: "Groups") -> list[Any]:
-        """Return the labels that both have, also as text in one and as numbers in the other."""
+        """Return the labels that both have, also in another spelling, or once as text."""
         if self.labels is None or other.labels is None:
             return []
         ours, theirs = self.labels.unique(), other.labels.unique()
-        known = ours.isin(theirs) | ours.map(str).isin(theirs.map(str))
+        spell = text.folded if ours.map(text.folded).is_unique else text.tidy
+        known = ours.isin(theirs) | ours.map(str).map(spell).isin(theirs.map(str).map(spell))
         if ours.inferred_type != theirs.inferred_type:
             numbers = [pd.to_numeric(own, errors="coerce") for own in (ours, theirs)]
             known |= numbers[0].isin(numbers[1].dropna())
@@ -105,4 +107,9 @@ def _labels(values: Any, rows: int) -> pd.Index:
             f"groups has shape {np.shape(values)}, but must be one column's name, or one label for "
             f"each of the {rows} rows. To group by several columns, join them into one."
         )
-    return pd.Index(np.asarray(values, dtype=object), dtype=object, tupleize_cols=False)
+    labels = np.asarray(values, dtype=object)
+    if values.dtype.kind == "O" and not isinstance(values.dtype, pd.CategoricalDtype):
+        codes, distinct = pd.factorize(labels)
+        text.check_case("groups", distinct)
+        labels = np.fromiter(text.unified(distinct.tolist()), dtype=object)[codes]
+    return pd.Index(labels, dtype=object, tupleize_cols=False)

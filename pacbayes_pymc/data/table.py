@@ -1,7 +1,6 @@
 """The one place where a user's DataFrame or mapping becomes arrays."""
 
 import datetime
-import unicodedata
 from collections.abc import Collection, Hashable, Iterable, Mapping
 from typing import Any
 
@@ -9,13 +8,24 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import text
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, listing
 
+# The file format whose way of reading tables is today's.
+CONVENTIONS = 3
 # A few dates may name waves or batches. Beyond a year's months, they are a time axis.
 MOST_DATE_LEVELS = 12
 # Likewise, "5 mg" and "10 mg" may name treatments, but many such values are a measurement.
 _MOST_DOSES = 12
 _DATE_TYPES = (datetime.date, np.datetime64, pd.Period)
+
+
+class UnseenLevelsError(PacBayesError):
+    """A column has levels that are not `known`. The first, `level`, is in this `row`."""
+
+    name: Any
+    known: list[Any]
+    level: Any
+    row: int
 
 
 class Task(dict[Any, Any]):
@@ -40,6 +50,34 @@ def as_pandas(data: Any) -> Any:
     return found
 
 
+def aligned(values: Any, index: pd.Index, name: str) -> Any:
+    """Put labelled values in the order of an index with the same labels. Leave all else alone."""
+    if not _is_reordered(values, index):
+        return values
+    if not index.is_unique:
+        raise PacBayesError(
+            f"The rows and {name} have the same index labels in different orders, and some repeat. "
+            "Make the labels unique to pair by label, or pass .to_numpy() to pair by position."
+        )
+    return values.loc[index]
+
+
+def _is_reordered(values: Any, index: pd.Index) -> bool:
+    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
+        return False
+    return not values.index.equals(index) and set(values.index) == set(index)
+
+
+def _in_one_order(data: Mapping[Any, Any]) -> Mapping[Any, Any]:
+    """Where all columns have unique labels, they follow the first."""
+    columns = list(data.values())
+    if not all(isinstance(own, pd.Series | pd.DataFrame) for own in columns):
+        return data
+    if not any(_is_reordered(own, columns[0].index) and own.index.is_unique for own in columns):
+        return data
+    return {name: aligned(own, columns[0].index, repr(name)) for name, own in data.items()}
+
+
 def _in_sorted_order(values: pd.Series) -> pd.Series:
     """Without an order, such a column lists its categories as some rows happened to bring them."""
     if not _is_categorical(values) or values.cat.ordered:
@@ -48,16 +86,20 @@ def _in_sorted_order(values: pd.Series) -> pd.Series:
 
 
 class Table:
-    """A view of the user's data. Only the columns that a class asks for are checked."""
+    """A view of the user's data. Only the columns that a class asks for are checked.
 
-    def __init__(self, data: Any) -> None:
+    Rows from an older file are read by its `conventions`, so that its draws still fit them.
+    """
+
+    def __init__(self, data: Any, conventions: int = CONVENTIONS) -> None:
         data = as_pandas(data)
         if not isinstance(data, pd.DataFrame | Mapping):
             raise PacBayesError(
                 "data must be a DataFrame or a mapping from names to arrays, but is of type "
                 f"{type(data).__name__}. For one array, write {{'x': array}}."
             )
-        self._data = data
+        self.conventions = conventions
+        self._data = _in_one_order(data) if isinstance(data, dict) else data
         self._nested = isinstance(getattr(data, "columns", None), pd.MultiIndex)
         self._names = [self.label(name) for name in data]
         # pandas would also find a column by a part of its name, and so under two names.
@@ -102,7 +144,7 @@ class Table:
 
     def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
         """Return a table in which these columns are added, or take the place of others."""
-        return Table({**self._data, **columns})
+        return Table({**self._data, **columns}, self.conventions)
 
     @classmethod
     def of_row(cls, row: Any) -> "Table":
@@ -122,9 +164,7 @@ class Table:
                 + (" Join the levels of the columns' names into one." if self._nested else "")
             )
         columns = {name: self.column(name) for name in names}
-        lengths = {name: len(values) for name, values in columns.items()}
-        if len(set(lengths.values())) > 1:
-            raise PacBayesError(f"The columns differ in their number of rows: {lengths}.")
+        index = self.index(names)
         for name, values in columns.items():
             if _kind(values) in "OV":
                 self.distinct(name)  # refuses cells that hold several values
@@ -136,6 +176,14 @@ class Table:
                 "remove or impute these rows first. Except in a stream, "
                 "pb.Subsets(formula, missing='drop') leaves out the rows with a missing value."
             )
+        return index
+
+    def index(self, names: Iterable[Any]) -> pd.Index:
+        """Return the labels of the rows, once these columns are known to have the same rows."""
+        columns = {name: self.column(name) for name in names}
+        lengths = {name: len(values) for name, values in columns.items()}
+        if len(set(lengths.values())) > 1:
+            raise PacBayesError(f"The columns differ in their number of rows: {lengths}.")
         index = self._index(columns)
         if len(index) == 0:
             raise PacBayesError("The data have no rows.")
@@ -145,12 +193,11 @@ class Table:
         if isinstance(self._data, pd.DataFrame):
             return self._data.index
         indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]
-        for index in indexes[1:]:
-            if not index.equals(indexes[0]) and set(index) == set(indexes[0]):
-                raise PacBayesError(
-                    "The columns have the same index labels in different orders. Align them, or "
-                    "pass plain arrays to match the rows by position."
-                )
+        if indexes and any(_is_reordered(own, indexes[0]) for own in columns.values()):
+            raise PacBayesError(
+                "The columns have the same index labels in different orders. Give all columns "
+                "unique labels to match the rows by label, or none to match them by position."
+            )
         if indexes:
             return indexes[0]
         arrays = list(columns.values()) or [self.column(name) for name in self.names[:1]]
@@ -273,39 +320,56 @@ class Table:
             "as numbers."
         )
 
-    def levels(self, name: Any) -> list[Any]:
-        """Return a column's distinct values: in a categorical's own order, else sorted."""
+    def blank(self, name: Any) -> Any:
+        """Return what stands for a column in rows that came before it."""
+        return "" if self.is_text(name) else 0.0
+
+    def levels(self, name: Any, checked: bool = True) -> list[Any]:
+        """Return a column's levels: a categorical's own, else its sorted values.
+
+        Text that differs only in its spaces is one level. If `checked`, text is refused where it
+        may well mean something else than these levels.
+        """
         values = self.column(name)
         if _is_categorical(values):
             return list(values.cat.categories.tolist())
         plain = self.distinct(name)
-        if len(plain) > _MOST_DOSES and text.mostly_quantities(plain):
-            warn(
-                f"Column {name!r} holds numbers with a unit, such as {listing(plain[:2])}, and "
-                "each counts as a level. Strip the unit and convert it with pd.to_numeric, or make "
-                "the column categorical if that is meant."
-            )
-        spellings: dict[str, str] = {}
-        for word in (value for value in plain if isinstance(value, str)):
-            key = unicodedata.normalize("NFKC", word).strip().casefold()
-            if spellings.setdefault(key, word) != word and len(key) > 1:
-                warn(
-                    f"Column {name!r} has both {spellings[key]!r} and {word!r}, which count as two "
-                    "levels. Unify them, or make the column categorical if that is meant."
-                )
-                break
+        if self.conventions >= 3:
+            plain = list(dict.fromkeys(text.unified(plain)))
+            if checked:
+                text.check_case(name, plain)
+                self.check_quantities(name)
         return sorted(plain, key=lambda value: (isinstance(value, str), value))
+
+    def check_quantities(self, name: Any) -> None:
+        """Refuse many values such as "12 kg"."""
+        plain = self.distinct(name)
+        if len(plain) > _MOST_DOSES and text.mostly_quantities(plain):
+            raise PacBayesError(
+                f"Column {name!r} holds numbers with a unit, such as {listing(plain[:2])}. If they "
+                "are amounts, strip the unit and convert them with pd.to_numeric. If they are "
+                "levels, say so by .astype('category')."
+            )
+
+    def spelled_as(self, name: Any, levels: Collection[Any]) -> pd.Series:
+        """Return a `vector` of objects, in which text that looks like a level is that level."""
+        codes, distinct = pd.factorize(self.vector(name).to_numpy(object), use_na_sentinel=False)
+        values = np.fromiter(text.respelled(distinct, levels), dtype=object)
+        return pd.Series(values[codes], dtype=object)
 
     def codes(self, name: Any, levels: Iterable[Any]) -> np.ndarray:
         """Return each row's position in `levels`."""
         places = {level: place for place, level in enumerate(levels)}
-        codes, distinct = pd.factorize(np.asarray(self.column(name), dtype=object).ravel())
-        unseen = [value for value in distinct if value not in places]
-        if unseen:
-            raise PacBayesError(
+        codes, given = pd.factorize(np.asarray(self.column(name), dtype=object).ravel())
+        distinct = text.respelled(given, places)
+        if unseen := [value for value in distinct if value not in places]:
+            error = UnseenLevelsError(
                 f"Column {name!r} has the unseen levels {listing(unseen)}. The known levels are "
                 f"{listing(places)}; recode or remove those rows."
             )
+            error.name, error.known, error.level = name, list(places), unseen[0]
+            error.row = int(np.argmax(codes == distinct.index(unseen[0])))
+            raise error
         return np.array([places[value] for value in distinct], dtype=np.int64)[codes]
 
 

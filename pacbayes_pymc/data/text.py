@@ -1,16 +1,20 @@
-"""Recognising numbers and dates that were read as text."""
+"""Recognising numbers and dates that were read as text, and one word in two spellings."""
 
 import re
+import unicodedata
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from typing import Any
 
 import numpy as np
+
+from pacbayes_pymc.errors import PacBayesError
 
 _NUMBER = re.compile(r"[-+−(]?[$€£¥]?\s*[-+−]?[.,]?\d[\d\s.,'’]*([eE][-+]?\d+)?\s*[-%$€£¥)]?")
 _QUANTITY = re.compile(r"[-+−]?\d[\d.,]*\s*(?P<unit>[^\d\s.,+-]{1,10})")
 # Grades such as "1a" and "1b", or ordinals, share a suffix less often than this.
 _MOSTLY_ONE_UNIT = 0.9
+_INVISIBLE = re.compile(r"[\x00\u00ad\u200b\u200e\u200f\u2060\ufeff]")
 _GAP_WORDS = {"", "-", "--", ".", "?", "n/a", "#n/a", "n.a.", "na", "nan", "null"}
 
 _YEAR = r"(1[6-9]|2[01])\d\d"
@@ -56,6 +60,50 @@ def parses(word: str) -> bool:
         return bool(np.isfinite(float(word)))
     except ValueError:
         return False
+
+
+def tidy(value: Any) -> Any:
+    """Return text as it looks: with single spaces within, none around, and composed accents."""
+    if not isinstance(value, str):
+        return value
+    return " ".join(unicodedata.normalize("NFC", _INVISIBLE.sub("", value)).split())
+
+
+def folded(value: Any) -> Any:
+    """Return `tidy` text without its case, its letters' widths and a full stop."""
+    if not isinstance(value, str):
+        return value
+    return unicodedata.normalize("NFKC", tidy(value)).casefold().removesuffix(".")
+
+
+def unified(distinct: Sequence[Any]) -> list[Any]:
+    """Respell those of some distinct values that look like another."""
+    looks = list(map(tidy, distinct))
+    counts = Counter(looks)
+    return [look if counts[look] > 1 else own for own, look in zip(distinct, looks, strict=True)]
+
+
+def respelled(values: Iterable[Any], known: Collection[Any]) -> list[Any]:
+    """Replace each value by the known one that it looks like, if any."""
+    exact = set(known)
+    found = list(values)
+    if exact.issuperset(found):
+        return found
+    by_look = {tidy(own): own for own in known}
+    return [own if own in exact else by_look.get(tidy(own), own) for own in found]
+
+
+def check_case(name: Any, levels: Iterable[Any], known: Collection[Any] = ()) -> None:
+    """Refuse a level that is another when `folded`, unless it is `known`."""
+    spellings = {folded(own): own for own in known}
+    exact = set(known)
+    for level in (own for own in levels if own not in exact):
+        other = spellings.setdefault(folded(level), level)
+        if tidy(other) != tidy(level):
+            raise PacBayesError(
+                f"{name!r} has both {other!r} and {level!r}. If they are one level, unify them, as "
+                "by .str.lower(). If they are two, say so by .astype('category')."
+            )
 
 
 def _filled(distinct: Sequence[Any]) -> list[Any]:

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
-from pacbayes_pymc.data.table import as_pandas
+from pacbayes_pymc.data.table import aligned, as_pandas
 from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
 
@@ -93,14 +93,8 @@ def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
     if isinstance(responses, pd.DataFrame | dict):
         responses = next((responses[name] for name in names if name in responses), responses)
     n = len(next(iter(dict(rows.items()).values())))
-    if (
-        isinstance(responses, pd.Series)
-        and not is_foreign  # its index would be positions, and no labels
-        and isinstance(rows, pd.DataFrame)
-        and rows.index.is_unique
-        and set(responses.index) == set(rows.index)
-    ):
-        responses = responses.loc[rows.index]
+    if isinstance(rows, pd.DataFrame) and not is_foreign:  # whose index would be positions
+        responses = aligned(responses, rows.index, "the responses")
     if np.size(responses) != n:
         raise PacBayesError(
             f"measure must return one response for each of {n} rows, but returned shape "

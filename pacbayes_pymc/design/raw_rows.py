@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Rows, Table, text
 
 Levels = dict[Any, list[Any]]
 
@@ -24,9 +24,7 @@ class RawRows:
         """Copy a DataFrame or a mapping."""
         table = Table(data)
         columns = {name: np.array(table.column(name)) for name in table.names}
-        complete = {name: np.zeros(len(values)) for name, values in columns.items()}
-        index = Table(complete).require(complete)
-        return cls(columns, data.index if isinstance(data, pd.DataFrame) else index)
+        return cls(columns, table.index(columns))
 
     def to_record(self, unread: Collection[Any]) -> dict[str, Any]:
         """Describe the rows in arrays, without the `unread` columns."""
@@ -63,8 +61,9 @@ class RawRows:
         columns: dict[Any, Any] = dict(self.columns)
         for name, known in (levels or {}).items():
             if name in columns:
-                categories = list(dict.fromkeys([*known, *pd.unique(columns[name]).tolist()]))
-                columns[name] = pd.Categorical(columns[name], categories, name in ordered)
+                values = text.respelled(columns[name].tolist(), known)
+                categories = list(dict.fromkeys([*known, *values]))
+                columns[name] = pd.Categorical(values, categories, name in ordered)
         if all(values.ndim == 1 for values in columns.values()):
             return pd.DataFrame(columns, self.index)
         return {name: values.copy() for name, values in columns.items()}
@@ -80,5 +79,5 @@ def _as_numbers(values: np.ndarray) -> np.ndarray:
     try:
         return values.astype(np.float32)
     except (TypeError, ValueError):
-        text = np.array([str(value) for value in values.flat], dtype=object)
-        return pd.util.hash_array(text).view(np.uint16).reshape(len(values), -1)
+        words = np.array([str(value) for value in values.flat], dtype=object)
+        return pd.util.hash_array(words).view(np.uint16).reshape(len(values), -1)

@@ -22,7 +22,7 @@ from pacbayes_pymc.history import MixturePrior
 _MOST_IN_BATCH = 20_000
 # The rehearsal binds the classes to this many candidates, and reads the rest in blocks.
 _REHEARSED_ROWS = 2000
-_READ_AT_ONCE = 100_000
+_READ_AT_ONCE = 50_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task, as_pandas
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.history.arguments import labelled
@@ -79,7 +79,8 @@ def _share_levels(tasks: list[dict[Any, Any]], name: Any) -> None:
         return
     dtype = pd.CategoricalDtype(levels, getattr(joined.dtype, "ordered", False))
     for own, part in zip(tasks, parts, strict=True):
-        own[name] = part.astype(object).astype(dtype)
+        values = part.astype(object)
+        own[name] = pd.Series(text.respelled(values, levels), part.index, object).astype(dtype)
 
 
 def _stated_order(

@@ -98,9 +98,23 @@ def _upgrade_second_fit(content: dict[str, Any]) -> None:
             certificate["baseline"] = np.nan
 
 
+def _upgrade_second_gibbs(progress: dict[str, Any], extras: dict[str, Any]) -> None:
+    state = progress["state"]
+    extras["joined"] = None
+    if extras.get("first_rows"):
+        extras["first_rows"]["conventions"] = 2
+    if state:  # a formula has no particles before its first rows are complete
+        early = state.pop("early")  # no rows were kept beyond those
+        parts = early and [early | {"places": np.arange(len(early["response"]))}]
+        kept = {"share": 1.0, "parts": parts or []} if parts or not progress["seen"] else None
+        state |= {"kept": kept, "anchor": None, "strayed": False}
+
+
 def _from_second(kind: str, content: Any) -> None:
     if kind == "Fit":
         _upgrade_second_fit(content)
+    elif kind == "OnlineGibbs":
+        _upgrade_second_gibbs(content["progress"], content["extras"])
 
 
 # For each older version: what changes its content, in place, into that of the next version.

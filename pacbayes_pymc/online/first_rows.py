@@ -15,6 +15,7 @@ from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data.table import CONVENTIONS
 from pacbayes_pymc.errors import PacBayesError
 
 # Predictions come from a fit to these rows, which is renewed whenever they have grown by a quarter.
@@ -33,8 +34,7 @@ class Unread(Rows):
         """Copy one row, or many. A matrix becomes a column of its rows."""
         table = Table.of_row(x) if single else Table(x)
         columns = {name: table.column(name) for name in table.names}
-        lengths = Table({name: np.zeros(len(own)) for name, own in columns.items()})
-        index = pd.RangeIndex(len(lengths.require(columns)))
+        index = pd.RangeIndex(len(table.index(columns)))
         vectors = {
             name: table.vector(name).set_axis(index) if np.ndim(own) == 1 else list(np.array(own))
             for name, own in columns.items()
@@ -58,10 +58,14 @@ class FirstRows:
     x: pd.DataFrame = field(default_factory=pd.DataFrame)
     y: np.ndarray = field(default_factory=lambda: np.zeros(0))
     fit: Average | None = None
+    conventions: int = CONVENTIONS
 
     def with_rows(self, x: pd.DataFrame, y: np.ndarray) -> "FirstRows":
         """Return them with more, once the formulas are known to read those."""
-        x = pd.concat([self.x, x], ignore_index=True) if len(self.y) else x
+        if len(self.y):
+            blanks = {name: Table(x).blank(name) for name in x if name not in self.x}
+            earlier = pd.concat([self.x, pd.DataFrame(blanks, self.x.index)], axis=1)
+            x = pd.concat([earlier, x], ignore_index=True)
         more = replace(self, x=x, y=np.append(self.y, y))
         more = replace(more, x=more._read())
         count = _fitted_count(len(more.y))
@@ -94,7 +98,7 @@ class FirstRows:
 
     def table(self) -> Table:
         """Return all in that form."""
-        return Table(self.columns())
+        return Table(self.columns(), self.conventions)
 
     def predict(self, x: pd.DataFrame, guess: float) -> np.ndarray:
         """Predict by the fit. Without one, or for a level that it lacks, by the mean or `guess`."""

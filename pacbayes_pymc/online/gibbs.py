@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Literal, Self
 
@@ -16,10 +17,11 @@ from pacbayes_pymc.classes import Subsets, specifications
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.core.protocols import Specification
+from pacbayes_pymc.core.stream import NewsError
 from pacbayes_pymc.core.versions import as_inference_data
-from pacbayes_pymc.core.weights import log_sum, normalise, resample
+from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.clouds import Renewal
@@ -34,8 +36,10 @@ from pacbayes_pymc.online.waiting import MOST_WAITING, Range, flat
 
 # Fewer particles give no covariance to speak of.
 _FEWEST_PARTICLES = 20
-# A block holds particles × rows of predictions, several times over.
+# A row's predictions are held for all particles, several times over.
 _MOST_PARTICLES = 10**6
+# A renewal holds particles × parameters, some tens of times.
+_MOST_VALUES = 10**7
 # Beyond this, the memory is shorter than two rows.
 _MOST_FORGETTING = 0.5
 # Stands in for a class weight of 0, so that its logarithm is finite.
@@ -90,6 +94,7 @@ class OnlineGibbs(OnlineLearner):
     _learned: Progress
     _waiting: tuple[np.ndarray, ...] = ()
     _range: Range | None = None
+    _shown: tuple[Progress, list[np.ndarray]] | None = None
 
     def __init__(
         self,
@@ -145,17 +150,39 @@ class OnlineGibbs(OnlineLearner):
     def _make_particles(
         self, examples: Table | None, loss: Loss | None, labels: Sequence[Any] | None
     ) -> None:
-        streamed = self._streamed = Streamed(self._named, examples)
-        renewals = []
+        streamed = Streamed(self._named, examples)
         for member in streamed.classes:
             if member.bound.prior:
                 member.bound.prior.check_labels(labels)
-            first = member.stream.prior_draws(self._size, self._seed.rng("first", member.name))
-            renewals.append(Renewal(member, first, rivals=len(self._named) > 1))
         loss = streamed.checked_loss(loss)
         switch = self._burn_in if self._filter.from_loss and loss._needs_scale else None
-        self._filter = replace(self._filter, renewals=renewals, switch=switch)
+        self._filter = replace(self._filter, switch=switch)
+        self._use(streamed)
         self._begin(self._filter.first_state(), loss, streamed.label_count, labels)
+
+    def _use(self, streamed: Streamed) -> None:
+        parameters = sum(len(own.stream.labels) for own in streamed.classes)
+        if self._size * parameters > _MOST_VALUES:
+            raise PacBayesError(
+                f"{self._size:,} particles of {parameters} parameters pass the limit of "
+                f"{_MOST_VALUES:,} values. Ask for at most {_MOST_VALUES // parameters:,}."
+            )
+        renewals = []
+        for member in streamed.classes:
+            first = member.stream.prior_draws(self._size, self._seed.rng("first", member.name))
+            renewals.append(Renewal(member, first, rivals=len(self._named) > 1))
+        self._streamed = streamed
+        self._filter = replace(self._filter, renewals=renewals)
+
+    def _join(self, row: pd.DataFrame) -> None:
+        """Give what a row brings its parameters. The earlier rows said nothing about these."""
+        assert self._first_rows is not None
+        progress = self._progress
+        before = self._filter
+        joined = self._classes.joined_by(Table(columns_of(row)))
+        self._use(Streamed(self._named, self._first_rows.table(), joined))
+        self._progress = self._filter.widened(progress, before)
+        self._range = None
 
     @property
     def _classes(self) -> Streamed:
@@ -193,21 +220,28 @@ class OnlineGibbs(OnlineLearner):
 
     def _read(self, x: Any, single: bool) -> Rows:
         if self._streamed is not None:
-            return self._streamed.read(x, single)
+            with suppress(NewsError):
+                return self._streamed.read(x, single)
         if single:
             require_row(x)
         return Unread.of(x, single)
 
     def _predict(self, rows: Rows) -> np.ndarray:
-        if isinstance(rows, Unread):
+        if isinstance(rows, Unread) and self._streamed is None:
             assert self._first_rows is not None
             return self._first_rows.predict(rows.table, 0.0 if self._labels is None else 0.5)
+        if isinstance(rows, Unread):
+            twin = copy.copy(self)
+            twin._join(rows.table)
+            return twin._predict(twin._classes.read(columns_of(rows.table), single=False))
         return self._filter.predict(self._progress, rows)
 
     def _learn(self, predictors: Rows, y: Any) -> None:
         if isinstance(predictors, Unread):
             twin = copy.copy(self)  # so that a failure leaves this learner as it was
-            twin._hold(predictors.table, self._with_responses(predictors, y).y)
+            x, responses = predictors.table, self._with_responses(predictors, y).y
+            held = 0 if self._streamed else twin._hold(x, responses)
+            twin._learn_with_news(x[held:], responses[held:])
             vars(self).update(vars(twin))
         elif len(predictors) == 1 and self._classes.is_positive:
             self._learn_or_wait(predictors, y)
@@ -232,38 +266,41 @@ class OnlineGibbs(OnlineLearner):
         self._classes.check_responses(responses)
         return responses
 
-    def _hold(self, x: pd.DataFrame, y: np.ndarray) -> None:
-        """Keep a formula's first rows. Once they are complete, learn them and the rest."""
+    def _hold(self, x: pd.DataFrame, y: np.ndarray) -> int:
+        """Keep those rows that are among a formula's first, and count them. Learn all at last."""
         assert self._first_rows is not None
         room = self._burn_in - self.rows_seen
         first = self._first_rows = self._first_rows.with_rows(x[:room], y[:room])
         self._progress = replace(self._start, seen=len(first.y))
-        if len(first.y) < self._burn_in:
-            return
-        self._make_particles(first.table(), self.loss, self._responses.names)
-        learned = self._after(self._start, self._numbered(first.x, first.y.astype(y.dtype)))
-        self._progress = replace(learned, ledger=Ledger())  # the priors have seen these rows
-        if len(y) > room:
-            self._progress = self._after(self._progress, self._numbered(x[room:], y[room:]))
+        if len(first.y) == self._burn_in:
+            self._make_particles(first.table(), self.loss, self._responses.names)
+            learned = self._after(self._start, self._numbered(first.x, first.y.astype(y.dtype)))
+            self._progress = replace(learned, ledger=Ledger())  # the priors have seen these rows
+        return room
+
+    def _learn_with_news(self, x: pd.DataFrame, y: np.ndarray) -> None:
+        """Each parameter joins at the row that brings it, so no prediction sees a later row."""
+        start, stop = 0, len(y)
+        while start < len(y):
+            try:
+                rows = self._numbered(x[start:stop], y[start:stop])
+            except NewsError as news:
+                if not news.row:
+                    self._join(x[start : start + 1])
+                stop = start + news.row if news.row else len(y)
+            else:
+                self._progress = self._after(self._progress, rows)
+                start, stop = stop, len(y)
 
     def _numbered(self, x: pd.DataFrame, y: np.ndarray) -> Rows:
         return Rows(self._classes.read(columns_of(x), single=False).inputs, y, x.index)
 
-    def _make_room(self, names: Sequence[Any]) -> None:
-        first = self._first_rows
-        if first is not None and self._streamed is None and len(first.y):
-            x = first.x.reindex(columns=list(dict.fromkeys([*first.x, *names])), fill_value=0.0)
-            self._first_rows = replace(first, x=x)
-        elif first is not None and self._streamed is not None:
-            table = Table(dict.fromkeys([*first.x, *names], (0,)))
-            late = [
-                x for x in names if x not in first.x and first.formulas[0]._takes_unasked(x, table)
-            ]
-            if late:
-                warn(f"The first rows had no {listing(late)}, so it is ignored. Raise `burn_in`.")
-
     def _feature_names(self) -> list[Any]:
-        return [] if self._first_rows is None else list(self._first_rows.x.select_dtypes("number"))
+        if self._first_rows is None:
+            return []
+        joined = self._streamed.joined.values() if self._streamed else ()
+        late = [name for own in joined for name, blank in own["columns"] if blank == 0]
+        return [*self._first_rows.x.select_dtypes("number"), *late]
 
     def _fresh(self) -> Self:
         twin = super()._fresh()
@@ -285,16 +322,13 @@ class OnlineGibbs(OnlineLearner):
         weights = normalise(log_sum(self._progress.state["log_weights"], axis=1))
         return pd.Series(weights, pd.Index(names, name="class"), name="weight")
 
-    def _equally_weighted(self) -> list[np.ndarray]:
-        state = self._progress.state
-        rng = np.random.default_rng(0)
-        pairs = zip(state["theta"], state["log_weights"], strict=True)
-        return [theta[resample(normalise(own), len(theta), rng)] for theta, own in pairs]
-
     @property
     def traces(self) -> dict[str, Any]:
         """Each class's current posterior as ArviZ data, in one chain."""
-        pairs = zip(self._classes.classes, self._equally_weighted(), strict=True)
+        classes = self._classes.classes
+        if self._shown is None or self._shown[0] is not self._progress:
+            self._shown = self._progress, self._filter.posteriors(self._progress)
+        pairs = zip(classes, self._shown[1], strict=True)
         return {own.name: _trace(own.bound.variables(theta, by_row=False)) for own, theta in pairs}
 
     @property
@@ -308,7 +342,7 @@ class OnlineGibbs(OnlineLearner):
         return _trace(Variables({"model_class": picked}, {}, {}))
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        pairs = zip(self._filter.renewals, self._equally_weighted(), strict=True)
+        pairs = zip(self._filter.renewals, self._filter.clouds(self._progress), strict=True)
         return [
             Hypotheses(np.vstack([theta, own.first]), own.member.predict) for own, theta in pairs
         ]
@@ -320,7 +354,9 @@ class OnlineGibbs(OnlineLearner):
             "layout": self._streamed and self._streamed.layout(),
             "prior": prior,
             "formulas": [_spelled(own) for own in self._named.values() if isinstance(own, Subsets)],
-            "first_rows": first and {"x": columns_of(first.x), "y": first.y},
+            "first_rows": first
+            and {"x": columns_of(first.x), "y": first.y, "conventions": first.conventions},
+            "joined": self._streamed and self._streamed.joined,
         }
 
     @classmethod
@@ -333,10 +369,13 @@ class OnlineGibbs(OnlineLearner):
         learner = cls(classes, prior=prior, **arguments)
         held = extras.get("first_rows")
         if held and len(held["y"]) and learner._first_rows:
-            first = learner._first_rows.with_rows(Unread.of(held["x"], False).table, held["y"])
+            first = replace(learner._first_rows, conventions=held["conventions"])
+            first = first.with_rows(Unread.of(held["x"], False).table, held["y"])
             learner._first_rows = first
             if extras["layout"]:
                 learner._make_particles(first.table(), learner.loss, arguments["labels"])
+            if extras["joined"]:
+                learner._use(Streamed(learner._named, first.table(), extras["joined"]))
         own = learner._extras()
         if own["layout"] != extras["layout"] or own["formulas"] != extras.get("formulas", []):
             raise PacBayesError(

@@ -2,7 +2,7 @@
 
 import copy
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 import cloudpickle
@@ -13,7 +13,8 @@ from pacbayes_pymc import io, losses
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
+from pacbayes_pymc.data.table import aligned
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.online.certificates import Audit, StreamCertificate
 from pacbayes_pymc.online.ledger import ALIASES, FORMS, ROWS, TEST
 from pacbayes_pymc.online.progress import Progress, State, Steps
@@ -25,8 +26,11 @@ from pacbayes_pymc.online.streamed import Streamed
 _MOST_AT_ONCE = 8192
 
 
-def _is_reordered(x: pd.DataFrame, y: pd.Series) -> bool:
-    return not x.index.equals(y.index) and set(x.index) == set(y.index)
+def _in_order_of(x: Any, y: Any) -> Any:
+    """Pair labelled responses with labelled rows."""
+    columns = x.values() if isinstance(x, Mapping) else [x]
+    first = next((own for own in columns if isinstance(own, pd.Series | pd.DataFrame)), None)
+    return y if first is None else aligned(y, first.index, "y")
 
 
 class OnlineLearner(ABC):
@@ -139,14 +143,9 @@ class OnlineLearner(ABC):
         X
             A table, or a mapping of arrays; for a linear learner also a matrix.
         y
-            The responses, in the order of the rows.
+            The responses. If they have the rows' index labels, they are paired by label.
         """
-        if isinstance(X, pd.DataFrame) and isinstance(y, pd.Series) and _is_reordered(X, y):
-            warn(
-                "X and y have the same index labels in different orders, and are paired by "
-                "position. To pair them by label, pass y.loc[X.index]; else pass y.to_numpy()."
-            )
-        self._learn(self._read(X, False), y)
+        self._learn(self._read(X, False), _in_order_of(X, y))
 
     def _with_responses(self, rows: Rows, y: Any) -> Rows:
         return Rows(rows.inputs, self._responses.read(y, len(rows), self.loss), rows.index)
@@ -228,7 +227,8 @@ class OnlineLearner(ABC):
         counted = int(sums[ROWS])
         if not counted:
             raise PacBayesError(f"Regret needs more rows than the burn-in of {self._burn_in}.")
-        rows = self._with_responses(self._read(X, False), y).take(slice(-counted, None))
+        rows = self._with_responses(self._read(X, False), _in_order_of(X, y))
+        rows = rows.take(slice(-counted, None))
         fixed, by_row = in_hindsight(self._hypotheses(rows), rows, self.loss, self._seed)
         changing = np.minimum(by_row, self._lowest_losses(rows)).sum()
         total = sums[TEST]

@@ -93,9 +93,8 @@ class LinearLearner(OnlineLearner):
 
         state |= {key: wider(state[key]) for key in ("w", "h", "scales") if key in state}
         state["names"] = [*state["names"], *new]
-        memory = progress.memory
-        waiting = (Rows({"x": wider(own.inputs["x"])}, own.y, own.index) for own in memory.waiting)
-        self._progress = replace(progress, state=state, memory=replace(memory, waiting=(*waiting,)))
+        memory = progress.memory.changed(lambda inputs, _: {"x": wider(inputs["x"])})
+        self._progress = replace(progress, state=state, memory=memory)
 
     @staticmethod
     def _scales(state: State) -> np.ndarray:

@@ -75,6 +75,11 @@ class Memory:
             rows = rows.take(slice(room, None))
         return memory._holding(rows) if len(rows) else memory
 
+    def changed(self, change: Callable[[dict[str, np.ndarray], int], Any]) -> "Memory":
+        """Apply a function of the inputs and their number of rows, as to add columns of zeros."""
+        waiting = (Rows(change(own.inputs, len(own)), own.y, own.index) for own in self.waiting)
+        return replace(self, waiting=(*waiting,))
+
     def _holding(self, rows: Rows) -> "Memory":
         if rows.origin is not None:  # a view would keep the whole batch alive
             inputs = {name: values.copy() for name, values in rows.inputs.items()}

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.data.text import respelled
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
 
@@ -31,7 +32,8 @@ class Responses:
             raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
         if self.labels is not None:
             try:
-                return np.fromiter(map(self._codes.__getitem__, values), np.int64, n)
+                labels = respelled(values, self.labels)
+                return np.fromiter(map(self._codes.__getitem__, labels), np.int64, n)
             except (KeyError, TypeError) as error:
                 raise PacBayesError(
                     f"The label {error} is not one of {listing(self.labels)}. Name yours with "

@@ -1,6 +1,6 @@
 """Classes as a stream reads them."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +14,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
 from pacbayes_pymc.core.provenance import Cause
-from pacbayes_pymc.core.stream import Stream
+from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
@@ -44,7 +44,7 @@ class StreamedClass:
     prefix: str
     bound: BoundClass
     stream: Stream
-    translate: Callable[[Any, bool], Any] | None
+    translate: Translator | None
 
     def own(self, rows: Rows) -> Rows:
         """Return the rows as this class reads them."""
@@ -69,16 +69,25 @@ class StreamedClass:
 
 
 class Streamed:
-    """The rows that a class holds are mere examples, which give its inputs their shapes."""
+    """The rows that a class holds are mere examples, which give its inputs their shapes.
 
-    def __init__(self, named: Mapping[str, Specification], examples: Table | None = None) -> None:
+    `joined` has, by class, what later rows have added to those examples.
+    """
+
+    def __init__(
+        self,
+        named: Mapping[str, Specification],
+        examples: Table | None = None,
+        joined: Mapping[str, Any] | None = None,
+    ) -> None:
+        self.joined = dict(joined or {})
         self.classes: list[StreamedClass] = []
         alone = []
         for place, (name, specification) in enumerate(named.items()):
             with naming(name):
                 if specification._needs_examples() and examples is None:
                     raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
-                form = specification._for_streams(examples)
+                form = specification._for_streams(examples, *filter(None, [self.joined.get(name)]))
             alone.append(bind({name: form.specification}, None, np.ones(1), _NO_SAMPLING))
             bound = alone[-1].first
             assert bound.stream is not None
@@ -132,6 +141,10 @@ class Streamed:
                 index = rows.index
             inputs |= {own.prefix + name: values for name, values in found.items()}
         return Rows(inputs, None, index)
+
+    def joined_by(self, row: Table) -> dict[str, Any]:
+        """Return `joined` with what a row brings."""
+        return {own.name: own.translate.joined_by(row) for own in self.classes if own.translate}
 
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""

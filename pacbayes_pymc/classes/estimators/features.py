@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data.text import respelled
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # A column with more levels than this share of the rows is taken for an identifier, in advice.
@@ -23,7 +24,10 @@ class _Column:
         self.name = name
         values = table.vector(name)
         self.dates = table.has_dates(name)
-        self.levels = table.levels(name) if table.is_text(name) else None
+        self.levels = None
+        if table.is_text(name):  # free text may well differ in case alone
+            is_factor = len(table.distinct(name)) <= _IDENTIFYING * len(values)
+            self.levels = table.levels(name, checked=is_factor)
         self.numeric = self.levels is None and not self.dates and values.dtype.kind != "m"
         self._dtype: Any = values.dtype
         if self.numeric:
@@ -44,7 +48,7 @@ class _Column:
         elif self.levels is not None:
             if not table.has_labels(self.name):
                 table.codes(self.name, self.levels)  # refuses numbers where there was text
-            values = values.astype(self._dtype)
+            values = table.spelled_as(self.name, self.levels).astype(self._dtype)
         if isinstance(values.dtype, np.dtype):
             return values.to_numpy(copy=True)
         return values.array.copy()
@@ -52,7 +56,7 @@ class _Column:
     def _categories(self, table: Table) -> pd.Categorical:
         dtype = self._dtype
         levels = dtype.categories.tolist()
-        unseen = [] if dtype.ordered else self.unseen(table.distinct(self.name))
+        unseen = [] if dtype.ordered else self.unseen(respelled(table.distinct(self.name), levels))
         if unseen:
             levels += unseen
             dtype = pd.CategoricalDtype(levels)

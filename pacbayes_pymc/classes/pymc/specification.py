@@ -100,7 +100,7 @@ class ModelClass(Specification):
     def _with_first_conventions(self) -> Specification:
         return _FirstConventions(self.model, self.prediction, self.inputs)
 
-    def _needs_examples(self, so_far: Table | None = None) -> bool:
+    def _needs_examples(self) -> bool:
         return False
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:

@@ -1,7 +1,7 @@
 """A PyMC model as the online learners use it."""
 
 import copy
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.means import kind_of
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
 from pacbayes_pymc.core.provenance import Obstacle
-from pacbayes_pymc.core.stream import Stream
+from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
 from pacbayes_pymc.errors import PacBayesError
@@ -75,7 +75,7 @@ class PymcStream(Stream):
         afresh: bool,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
-        old = self._target(rows.take(slice(known)), loss, rate)
+        old = self._target((rows.take(slice(known)), loss, rate))
         new = {**old, self._binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
         route = Route(Start(self._binding.parameters.draw, old))
         cloud = Cloud(Particles(theta, {}).scored(old), route)
@@ -85,13 +85,21 @@ class PymcStream(Stream):
             cloud = pilot.shortcut(cloud.particles.theta, new)
         return cloud.particles.theta, cloud.log_normalizer
 
-    def _target(self, rows: Rows, loss: Loss | None, rate: float) -> Target:
+    def solve(
+        self, theta: np.ndarray, parts: Sequence[Tempered], rng: np.random.Generator
+    ) -> tuple[np.ndarray, float]:
+        pilot = Pilot(self.discrete, len(theta), rng)
+        cloud = pilot.shortcut(theta, self._target(*parts))
+        return cloud.particles.theta, cloud.log_normalizer
+
+    def _target(self, *parts: Tempered) -> Target:
         parameters = self._binding.parameters
         target = dict(parameters.prior.target)
         if parameters.potential:
             target[parameters.potential] = 1.0
-        if len(rows):
-            target[self._binding.model.energy(rows, loss, None)] = rate
+        for rows, loss, rate in parts:
+            if len(rows):
+                target[self._binding.model.energy(rows, loss, None)] = rate
         return target
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:

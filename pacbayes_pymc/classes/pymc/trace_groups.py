@@ -69,7 +69,7 @@ class PymcGroups(TraceGroups):
         values = {
             x.name: feed[x] if x in feed else value_of(x)
             for x in binding.structure.data
-            if x.name not in binding.stale
+            if x in binding.structure.shared and x.name not in binding.stale
         }
         return labelled(binding, values)
 

@@ -74,8 +74,10 @@ class SubsetsData(ClassData):
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
-        raw = rows.inputs["x"] * design.spreads + design.means
-        raw[np.abs(raw) < _ROUNDING * design.spreads] = 0  # rounding has moved the zeros
+        raw = rows.inputs["x"] * design.spreads
+        raw += design.means
+        for column, spread in zip(raw.T, design.spreads, strict=True):
+            column[np.abs(column) < _ROUNDING * spread] = 0  # rounding has moved the zeros
         columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
         if "aliased" in rows.inputs:
             names = (design.names[j] for j in design.aliased)

@@ -1,6 +1,5 @@
 """What a formula's coefficients say about rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -15,7 +14,7 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.errors import warn
+from pacbayes_pymc.errors import PacBayesError
 
 
 class LinearPredictor(Predictor):
@@ -37,20 +36,16 @@ class LinearPredictor(Predictor):
         return linear
 
     def _cases(self, rows: Rows) -> Cases:
-        """Where weights set a row's spread, one that has none is taken for a typical row."""
+        """Return the rows' cases, for what needs their spread."""
         cases = Cases.of(rows)
-        known = self.design.cases.weights
-        if known is None or not self._family.weights_set_spread:
-            return cases
-        if cases.weights is not None and cases.weights.all():
-            return cases
-        typical = float(np.median(known))
-        warn(
-            f"These rows' spread depends on their weights, which are absent or 0. They get the "
-            f"training rows' median, {typical:.3g}. Add the column of weights to say otherwise."
-        )
-        given = np.zeros(len(rows)) if cases.weights is None else cases.weights
-        return replace(cases, weights=np.where(given > 0, given, typical))
+        is_weighted = self.design.cases.weights is not None and self._family.weights_set_spread
+        if is_weighted and (cases.weights is None or not cases.weights.all()):
+            raise PacBayesError(
+                f"A row's spread depends on its weight, and {self.design.extras.weights!r} is "
+                "absent or 0. Give each row its weight, or ask for the mean alone, as by "
+                "interval='mean'."
+            )
+        return cases
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         return self._family.mean(self._linear(theta, rows), Cases.of(rows))

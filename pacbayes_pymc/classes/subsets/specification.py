@@ -160,11 +160,11 @@ class Subsets(SubsetsOptions, Specification):
 
         return DesignMatrix(self, table, known_levels={}).source
 
-    def _for_streams(self, examples: Table | None) -> StreamForm:
+    def _for_streams(self, examples: Table | None, joined: Any = None) -> StreamForm:
         from pacbayes_pymc.classes.subsets.streaming import form_for
 
         assert examples is not None
-        return form_for(self, examples)
+        return form_for(self, examples, joined)
 
     def _for_partial_data(self) -> Specification:
         return _AmongTasks(self, ClassPrior())

@@ -13,7 +13,7 @@ from pytensor.scalar.basic import Cast, Identity
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.model.containers import Containers, is_whole
 from pacbayes_pymc.classes.pymc.model.responses import Inputs
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # A container of such a name says that it takes codes.
@@ -192,7 +192,7 @@ def _are_labels(table: Table, column: Any, labels: pd.Index) -> bool:
 def codes_of(table: Table, column: Any, labels: pd.Index, new_groups: bool) -> Any:
     """Return each row's place among the labels, with the index that its column has."""
     table.require([column])
-    values = table.vector(column).astype(object)
+    values = table.spelled_as(column, labels.tolist())
     codes = labels.get_indexer(pd.Index(values, dtype=object, tupleize_cols=False))
     further, unseen = pd.factorize(values[codes < 0])
     if len(unseen) and not new_groups:
@@ -200,6 +200,8 @@ def codes_of(table: Table, column: Any, labels: pd.Index, new_groups: bool) -> A
             f"Column {column!r} has the unseen levels {listing(unseen)}. The known levels are "
             f"{listing(labels)}. To predict for new groups, pass new_groups=True."
         )
-    codes[codes < 0] = len(labels) + further
     given = table.column(column)
+    if not isinstance(given.dtype, pd.CategoricalDtype):
+        text.check_case(column, unseen, labels.tolist())
+    codes[codes < 0] = len(labels) + further
     return pd.Series(codes, given.index) if isinstance(given, pd.Series) else codes

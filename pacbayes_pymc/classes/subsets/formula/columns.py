@@ -28,6 +28,8 @@ from pacbayes_pymc.errors import PacBayesError, listing
 _TRIAL_ROWS = 12
 # As a share of a column's size: rows that differ by less do so by the order of a sum.
 _ROUNDING = 1e-9
+# Of rows × columns. They take a gigabyte, and a fit holds them three or four times.
+_MOST_VALUES = 125_000_000
 
 
 class Columns:
@@ -45,7 +47,7 @@ class Columns:
 
     def __init__(self, terms: Sequence[Term], table: Table, first_conventions: bool) -> None:
         self.terms = list(terms)
-        self._first_conventions = first_conventions
+        self._conventions = 1 if first_conventions else max(2, table.conventions)
         self._factors = [
             factor for factor in dict.fromkeys(itertools.chain(*terms)) if factor.kind != "literal"
         ]
@@ -68,7 +70,7 @@ class Columns:
     ) -> np.ndarray:
         """Return the training columns, and remember what is needed for new rows."""
         variables = {
-            name: Variable(table, label, known_levels, self._first_conventions)
+            name: Variable(table, label, known_levels, self._conventions)
             for name, label in self._labels.items()
         }
         self.levels = {own.name: own.levels for own in variables.values() if own.levels}
@@ -78,11 +80,11 @@ class Columns:
             self.owners = np.arange(len(self.terms))
             return self.read(table)
         self._readers = [
-            FactorReader(factor, variables, known_levels is not None, self._first_conventions)
+            FactorReader(factor, variables, known_levels, self._conventions)
             for factor in self._factors
         ]
         values = self._values(table)
-        self._check_width(values)
+        self._check_size(self._length(table), self._counted(values))
         self._keys = _keys(self._factors)
         terms = [self._formulaic_term(term) for term in [(INTERCEPT,), *self.terms]]
         spec = ModelSpec(Formula(terms), output="numpy", na_action="ignore")
@@ -112,7 +114,15 @@ class Columns:
             for place, reader in enumerate(self._readers)
         }
 
-    def _check_width(self, values: Mapping[Factor, Any]) -> None:
+    def _check_size(self, rows: int, columns: int) -> None:
+        if rows * columns > _MOST_VALUES and self._conventions >= 3:
+            raise PacBayesError(
+                f"The formula gives {columns} columns for {rows:,} rows, and the limit is "
+                f"{_MOST_VALUES:,} values. Merge rare levels, or pass at most "
+                f"{_MOST_VALUES // columns:,} rows at a time."
+            )
+
+    def _counted(self, values: Mapping[Factor, Any]) -> int:
         """Count the columns before any is made.
 
         A term spans one block for each subset of its factors with levels, unless an earlier term
@@ -139,10 +149,12 @@ class Columns:
                         f"{MOST_COLUMNS}. The widest term is {term_name(widest)!r}; leave out "
                         "identifiers, merge rare levels, or screen on other rows."
                     )
+        return total
 
     def read(self, table: Table, memories: Sequence[CodeState] | None = None) -> np.ndarray:
         """Return a new array of rows × columns."""
         rows = self._length(table)
+        self._check_size(rows, len(self.names))
         if not self.plain:
             values = self._values(table, memories)
             return self._checked(self._materialise(self._spec, values, rows)[0])

@@ -96,18 +96,22 @@ def _parsed(code: str) -> tuple[ast.Expression, dict[str, str]]:
 class Expression:
     """Code in which each mention of a column has a name of its own.
 
-    `columns` are the table's names, or None if there is no table yet. In format 1, a categorical
-    that was mapped to numbers stayed categorical.
+    `columns` are the table's names, or None if there is no table yet. `conventions` is the file
+    format whose reading is followed: in the first, a categorical mapped to numbers stayed one.
     """
 
-    def __init__(
-        self, code: str, columns: Collection[str] | None, first_conventions: bool = False
-    ) -> None:
-        self._recoded = TRANSFORMS["I"] if first_conventions else _recoded
-        self._either = operator.xor if first_conventions else habits.either
+    def __init__(self, code: str, columns: Collection[str] | None, conventions: int = 2) -> None:
+        self._recoded = TRANSFORMS["I"] if conventions == 1 else _recoded
+        self._either = operator.xor if conventions == 1 else habits.either
+        self._functions = habits.FUNCTIONS | (habits.EARLIER_FUNCTIONS if conventions < 3 else {})
         tree, quoted = _parsed(code)
-        for node in ast.walk(tree):
-            if isinstance(node, ast.Call) and ast.unparse(node.func) == habits.MARKER:
+        for node in (own for own in ast.walk(tree) if isinstance(own, ast.Call)):
+            is_marker = ast.unparse(node.func) == habits.MARKER
+            if conventions >= 3:
+                habits.check_arguments(node)
+                if is_marker and len(node.args) == 2:  # R has the levels there, and C() contrasts
+                    node.keywords.append(ast.keyword("levels", node.args.pop()))
+            if is_marker:
                 node.func = ast.copy_location(ast.Name("C", ast.Load()), node.func)
         rewriter = _Rewriter(tree, quoted, columns)
         self._code = ast.unparse(rewriter.visit(tree))
@@ -122,7 +126,7 @@ class Expression:
                 memory.summaries[place] = value
             return memory.summaries.get(place, value)
 
-        helpers = habits.FUNCTIONS | {
+        helpers = self._functions | {
             "C": Marked,
             "_remembered": remembered,
             "_real": _real,

@@ -15,9 +15,9 @@ from pacbayes_pymc.classes.subsets.formula.expression import (
     Use,
 )
 from pacbayes_pymc.classes.subsets.formula.parsing import Factor
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, listing
 
 # Up to here, a level for every row costs a moment and voids the certificate. Beyond, the fit
 # takes minutes, and could still predict no new row.
@@ -47,6 +47,7 @@ class Variable:
     """A column of the training rows. Whatever its dtype in later rows, code gets this one.
 
     `levels` are those that occur, or with `known_levels` all that the history or the dtype has.
+    They are `stated` unless they come from plain text.
     """
 
     def __init__(
@@ -54,22 +55,25 @@ class Variable:
         table: Table,
         name: Any,
         known_levels: Mapping[Any, list[Any]] | None,
-        first_conventions: bool,
+        conventions: int,
     ) -> None:
         self.name = name
-        self._first_conventions = first_conventions
+        self._first_conventions = conventions == 1
         self._dtype: Any = getattr(table.column(name), "dtype", np.dtype(float))
         self._kind = self._dtype.kind
         self.levels: list[Any] | None = None
-        if table.has_labels(name):
-            self.levels = table.levels(name)
+        is_categorical = isinstance(self._dtype, pd.CategoricalDtype)
+        has_labels = table.has_labels(name)
+        self.stated = is_categorical or not has_labels or conventions < 3
+        if has_labels:
+            self.levels = table.levels(name, checked=False)
             if known_levels is None:
                 self.levels = _occurring(self.levels, table, name)
             else:
                 # A file of format 1 has only the text of an interval, a Period or a date.
                 own = {str(x): x for x in self.levels if not isinstance(x, int | float)}
                 known = [own.get(level, level) for level in known_levels.get(name, [])]
-                self.levels = list(dict.fromkeys([*known, *self.levels]))
+                self.levels = _after(known, self.levels)
         elif self._kind == "O":
             self._kind = "M" if table.has_dates(name) else _inferred_kind(table.vector(name))
 
@@ -99,10 +103,12 @@ class Variable:
             if self._dtype.ordered:
                 return categories(table, self.name, levels, ordered=True)
         elif use not in (Use.FACTOR, Use.RECODING):
-            return table.vector(self.name).astype(object)
+            if use is Use.VALUES and not self.stated:  # as in g == "male"
+                text.check_case(self.name, levels)
+                text.check_case(self.name, table.distinct(self.name), levels)
+            return table.spelled_as(self.name, levels)
         # Code may well know a level that the training rows lack.
-        levels = list(dict.fromkeys([*levels, *table.distinct(self.name)]))
-        return categories(table, self.name, levels)
+        return categories(table, self.name, _after(levels, table.distinct(self.name)))
 
 
 def _inferred_kind(values: pd.Series) -> str:
@@ -110,12 +116,17 @@ def _inferred_kind(values: pd.Series) -> str:
 
 
 def _occurring(levels: list[Any], table: Table, name: Any) -> list[Any]:
-    present = set(table.distinct(name))
-    return [level for level in levels if level in present]
+    return [levels[code] for code in np.unique(table.codes(name, levels))]
+
+
+def _after(known: list[Any], levels: list[Any]) -> list[Any]:
+    return list(dict.fromkeys([*known, *text.respelled(levels, known)]))
 
 
 class FactorReader:
     """Computes one factor. The first call of `values` learns from its rows.
+
+    It keeps only the levels that occur in them, unless there are `known_levels`.
 
     Attributes
     ----------
@@ -129,20 +140,20 @@ class FactorReader:
         self,
         factor: Factor,
         variables: Mapping[str, Variable],
-        keep_absent: bool,
-        first_conventions: bool,
+        known_levels: Mapping[Any, list[Any]] | None,
+        conventions: int,
     ) -> None:
         self.factor = factor
         self.memory = CodeState()
         self.levels: list[Any] | None = None
         self.lone_levels = 0
         self._variables = variables
-        self._keep_absent = keep_absent
-        self._first_conventions = first_conventions
+        self._known_levels = known_levels
+        self._conventions = conventions
         self._learned = False
         self._code = None
         if factor.kind == "python":
-            self._code = Expression(factor.text, variables, first_conventions)
+            self._code = Expression(factor.text, variables, conventions)
 
     def values(self, table: Table, rows: int, memory: CodeState | None = None) -> Any:
         """Return what formulaic can encode: floats, a categorical, or a transform's columns."""
@@ -162,7 +173,7 @@ class FactorReader:
             raise PacBayesError(f"The term {name!r} must give one value for each row.")
         if isinstance(value, np.ndarray):
             value = np.asarray(value)  # a transform's wrapper would confuse pandas
-        own = Table({name: value})
+        own = Table({name: value}, self._conventions)
         if marked is not None or own.has_labels(name):
             own.require([name])
         declared = None if marked is None or marked.levels is None else list(marked.levels)
@@ -185,38 +196,40 @@ class FactorReader:
         self, table: Table, name: Any, levels: list[Any] | None, marked: Marked | None
     ) -> Any:
         if not self._learned and (marked is not None or table.is_text(name)):
-            self._learn_levels(table, name, levels, marked is not None)
+            self._learn_levels(table, name, levels, marked)
         self._learned = True
         if self.levels is None:
             return pd.Series(numbers(table, name))
         values = categories(table, name, self.levels)
         if marked is None:
             return values
-        if self._first_conventions:  # pandas matched the levels, and took no 1 for True
+        if self._conventions == 1:  # pandas matched the levels, and took no 1 for True
             values = marked.data
         return C(
             values, marked.contrasts, levels=self.levels, spans_intercept=marked.spans_intercept
         )
 
     def _learn_levels(
-        self, table: Table, name: Any, levels: list[Any] | None, declared: bool
+        self, table: Table, name: Any, levels: list[Any] | None, marked: Marked | None
     ) -> None:
+        is_declared = marked is not None and levels is not None
+        known = (self._known_levels or {}).get(name, [])
         if levels is None:
-            levels = table.levels(name)
-            if not (self._keep_absent or self._first_conventions):
-                levels = _occurring(levels, table, name)
+            levels = _after(known, table.levels(name, checked=False))
+        if self._known_levels is None and self._conventions >= (3 if is_declared else 2):
+            levels = _occurring(levels, table, name)
         self.levels = levels
         counts = np.bincount(table.codes(name, levels))
         self.lone_levels = int(np.count_nonzero(counts == 1))
-        if self._first_conventions:
+        if self._conventions == 1:
             return
-        if not declared and table.has_dates(name):
-            if len(levels) > MOST_DATE_LEVELS:
-                table.numbers(name)  # refuses dates
-            warn(
-                f"Column {name!r} holds dates as text, and each of the {len(levels)} counts as a "
-                "level. Turn them into numbers, or make the column categorical if that is meant."
-            )
+        read = self._code.variables if self._code else [self.factor.text]
+        if not (is_declared or all(self._variables[own].stated for own in read)):
+            text.check_case(name, levels, known)
+            if marked is None:
+                table.check_quantities(name)
+        if marked is None and len(levels) > MOST_DATE_LEVELS and table.has_dates(name):
+            table.numbers(name)  # refuses dates
         if self.lone_levels > max(_MOST_LONE_LEVELS, counts.sum() / 2):
             raise PacBayesError(
                 f"{name!r} looks like an identifier: {self.lone_levels} of the {counts.sum()} rows "

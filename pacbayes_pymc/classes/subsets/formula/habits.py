@@ -1,6 +1,7 @@
 """What people who come from R write in a formula: taken as meant, or answered with what to use."""
 
 import ast
+import functools
 import re
 from typing import Any
 
@@ -20,10 +21,12 @@ FUNCTIONS: dict[str, Any] = {
     "sin": np.sin,
     "cos": np.cos,
     "ifelse": np.where,
-    "pmin": np.minimum,
-    "pmax": np.maximum,
+    "pmin": lambda *values: functools.reduce(np.minimum, values),
+    "pmax": lambda *values: functools.reduce(np.maximum, values),
     "offset": lambda values: values,
 }
+# Before format 3, a third argument of these was ignored.
+EARLIER_FUNCTIONS: dict[str, Any] = {"pmin": np.minimum, "pmax": np.maximum}
 # R's word for what formulaic calls C.
 MARKER = "factor"
 
@@ -82,6 +85,17 @@ def check_brackets(tree: ast.AST) -> None:
                 "In a formula's code, & and | bind more tightly than a comparison. Put brackets "
                 "round each, as in I((a == 1) & (b > 0))."
             )
+
+
+def check_arguments(call: ast.Call) -> None:
+    """Refuse np.maximum(a, b, c), in which NumPy takes c for the place of the result."""
+    name = ast.unparse(call.func)
+    function = FUNCTIONS.get(name, getattr(np, name.removeprefix("np."), None))
+    if isinstance(function, np.ufunc) and len(call.args) > function.nin:
+        raise PacBayesError(
+            f"In a formula's code, {name} is given {len(call.args)} arguments, and takes "
+            f"{function.nin}. Nest the calls, or for several columns use pmin or pmax."
+        )
 
 
 def check_function(code: str) -> None:
