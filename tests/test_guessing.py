@@ -118,3 +118,14 @@ def test_predictive_draws_agree_with_widened_intervals():
     assert np.mean(upper - lower) == pytest.approx(np.mean(table["upper"] - table["lower"]), 0.05)
     assert draws.mean() == pytest.approx(table["mean"].mean(), rel=0.07)
     assert draws.min() == 0
+
+
+@pytest.mark.slow
+def test_guessing_knows_the_exposure_of_a_hurdle(exposed):
+    with pm.Model() as model:
+        linear = pm.Normal("a") + pm.Normal("b") * pm.Data("noise", exposed["noise"])
+        mu = pm.Data("t", exposed["t"]) * pm.math.exp(linear)
+        pm.HurdlePoisson("y", pm.Beta("psi", 2, 2), mu, observed=exposed["y"])
+    found = pb.bma(model, **TINY).certificate
+    assert found.knows_exposure
+    assert not found.informative

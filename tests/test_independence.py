@@ -53,9 +53,14 @@ def visits(people, each, features, blur=0.0):
     return pd.DataFrame(x).add_prefix("x").assign(y=level), person
 
 
-@pytest.mark.parametrize("keys", [[], ["y"], ["x"], ["age"], ["kind"], ["kind", "x"]])
+@pytest.mark.parametrize(
+    "keys", [[], ["y"], ["x"], ["age"], ["kind"], ["kind", "x"], ["count", "x"]]
+)
 def test_a_sorted_sample_passes_though_its_neighbours_are_alike(keys):
-    tables = [sample(seed).sort_values(keys) for seed in range(25)]
+    tables = [sample(seed) for seed in range(25)]
+    if "count" in keys:
+        tables = [own.assign(y=own["y"].round()) for own in tables]
+    tables = [own.sort_values(["y" if key == "count" else key for key in keys]) for own in tables]
     assert sum(survey(own).neighbours.are_alike for own in tables) <= 1
     # The twin sees the same order, but not what it was sorted by.
     blind = [Survey.of(own.residuals, own.residuals, {}, {}, ()) for own in map(survey, tables)]
@@ -76,6 +81,60 @@ def test_a_sample_passes_that_was_sorted_by_a_column_that_it_has_lost():
     table = series(0, 400, memory=0).assign(y=lambda rows: rows["y"] + 9 * rows["x"])
     key = table["x"] + 0.2 * np.random.default_rng(1).normal(size=400)
     assert not survey(table.iloc[key.argsort()]).neighbours.are_alike
+
+
+def test_a_sample_passes_that_is_nearly_sorted_or_was_numbered_afterwards():
+    assert pb.bma("bwt ~ age + lwt", dataset("MASS", "birthwt"), **TINY).certificate is not None
+    numbers = 1001 + np.arange(150)
+    table = sample(0).sort_values("y").set_axis(numbers).assign(id=numbers)
+    assert pb.bma("y ~ x", table, **TINY).certificate.scope == ""
+
+
+@pytest.mark.parametrize("swing", [[1, -1], [1, 0, -1, 0], None])
+def test_seasons_and_a_changing_spread_are_found(swing):
+    table = series(0, 210, memory=0)
+    steps = np.random.default_rng(1).normal(size=210) if swing is None else np.resize(swing, 210)
+    table["y"] += np.exp(np.arange(210) / 60) * steps
+    assert survey(table).neighbours.are_alike
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "words"),
+    [
+        ("year", 2000 + np.arange(210) // 52, "with 'year' from 2000 to 2004"),
+        ("stamp", np.sort(np.random.default_rng(0).choice(10**6, 210)), "with 'stamp' from"),
+        ("site", np.repeat(list("abcde"), 42), "the levels of 'site'"),
+    ],
+)
+def test_a_drift_that_a_sort_key_excuses_limits_the_claim(name, values, words):
+    table = series(0, 210, memory=0).assign(**{name: values})
+    assert pb.bma("y ~ x", table, **TINY).certificate.scope == ""
+    table["y"] += np.arange(210) / 60
+    assert words in pb.bma("y ~ x", table, **TINY).certificate.scope
+
+
+def test_a_short_real_series_is_certified_for_its_own_range_only():
+    years = dataset("AER", "USConsump1993")
+    assert (
+        "with 'income' from" in pb.bma("expenditure ~ income", years[:30], **TINY).certificate.scope
+    )
+
+
+def test_a_hold_out_bound_inherits_the_limits_of_the_training_rows():
+    table = curve_data(200).assign(t=np.arange(200), g=list("abcdefgh") * 25)
+    table = table.sample(frac=1, random_state=0)
+    scope = pb.bma("y ~ x + t + g", table[:100], **TINY).certify(table[100:107]).scope
+    assert "the levels of 'g'" in scope
+    assert f"'t' from {table['t'][100:107].min()} to {table['t'][100:107].max()}" in scope
+
+
+def test_columns_that_no_class_reads_may_hold_anything():
+    table = series(0, 30, memory=0)
+    ends = pd.to_datetime(["1700-01-01", "2250-01-01"] * 15).as_unit("ns")
+    odd = {"b": [b"caf\xe9"] * 30, "ends": pd.Series(ends), "lists": [[1, 2]] * 30}
+    odd |= {"records": np.zeros(30, dtype=[("a", int), ("b", float)]), "none": [None] * 30}
+    found = pb.bma("y ~ x", dict(table.items()) | odd, **TINY).certificate
+    assert found == pb.bma("y ~ x", table, **TINY).certificate
 
 
 def test_a_slight_correlation_in_a_long_table_passes():
@@ -113,10 +172,12 @@ def test_a_real_series_keeps_its_fit_and_says_what_to_pass(tmp_path):
     assert vouched.risk(months[400:]) > 2 * vouched.certificate.risk_bound
 
 
-@pytest.mark.parametrize("where", ["column", "text", "index"])
+@pytest.mark.parametrize("where", ["column", "text", "index", "gap", "period"])
 def test_dates_give_away_a_shuffled_series(where):
     days = pd.date_range("2020-01-01", periods=150)
-    table = series(0).assign(day=days.astype(str) if where == "text" else days)
+    forms = {"text": days.astype(str), "gap": days.where(days.day > 1)}
+    forms["period"] = pd.period_range("2000Q1", periods=150, freq="Q")
+    table = series(0).assign(day=forms.get(where, days))
     table = table.set_index("day") if where == "index" else table
     fit = pb.bma("y ~ x", table.sample(frac=1, random_state=0), **TINY)
     assert "in the order of 'day'" in told(fit)
@@ -135,7 +196,7 @@ def test_the_column_that_explains_it_is_named_and_serves():
 
 def test_groups_that_follow_each_other_are_no_sample_either():
     table = series(0, 600, 0.97).assign(week=np.arange(600) // 7)
-    assert "the groups depend on each other" in told(pb.bma("y ~ x", table, groups="week", **TINY))
+    assert "the groups seem to depend" in told(pb.bma("y ~ x", table, groups="week", **TINY))
 
 
 def test_people_that_a_class_learns_by_heart():

@@ -24,7 +24,7 @@ from pacbayes_pymc.errors import listing
 MIXING = "mixing"
 EXACT_FIT = "exact fit"
 INDEPENDENCE = "independence"
-TOO_SURE = "Spreads, weights and left-out scores are too sure, as the rows are not independent."
+TOO_SURE = "Spreads, weights and left-out scores are too sure if the rows are not independent."
 PROB = 0.9
 # An alarm needs more standard errors than a lower rate does, which costs little if it is needless.
 _ALARMING_ERRORS = 2.0

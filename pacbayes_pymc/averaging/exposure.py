@@ -1,6 +1,7 @@
 """Offsets and trials: the inputs whose effect on a prediction is given, and not learned."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -13,6 +14,7 @@ _PROBED_DRAWS = 5
 _PROBED_ROWS = 200
 # A given effect differs between draws by rounding alone, and a learned one by far more.
 _ROUNDING = 1e-9
+_FAR = 1e4
 
 
 def with_inputs_of(rows: Rows, positions: np.ndarray, names: Collection[str]) -> Rows:
@@ -36,12 +38,22 @@ def exposures(share: Share, rows: Rows) -> set[str]:
 
 def _is_given(share: Share, theta: np.ndarray, rows: Rows, name: str) -> bool:
     alike = with_inputs_of(rows, np.zeros(len(rows), dtype=int), set(rows.inputs) - {name})
-    probed = alike.take(slice(None, None, 1 + len(rows) // _PROBED_ROWS))
-    with np.errstate(all="ignore"):
-        predictions = share.predictor.predict(theta, probed)
-        for link in (np.positive, np.log, scipy.special.logit):
-            shifts = link(predictions) - link(predictions[:, :1])
-            size = np.abs(shifts).max()
-            if size > _ROUNDING and np.ptp(shifts, axis=0).max() < _ROUNDING * size:
-                return True
+    values = rows.inputs[name]
+    # A truncated count follows its exposure only where it is large, on one scale or the other.
+    far = [values * _FAR, values + np.log(_FAR)] if values.dtype.kind == "f" else []
+    some = slice(None, None, 1 + len(rows) // _PROBED_ROWS)
+    probes = (
+        replace(alike, inputs=alike.inputs | {name: own}).take(some) for own in (values, *far)
+    )
+    with np.errstate(all="ignore"), suppress(IndexError):  # the input picks groups' effects
+        return any(_shifts_alike(share.predictor.predict(theta, own)) for own in probes)
+    return False
+
+
+def _shifts_alike(predictions: np.ndarray) -> bool:
+    for link in (np.positive, np.log, scipy.special.logit):
+        shifts = link(predictions) - link(predictions[:, :1])
+        size = np.abs(shifts).max()
+        if size > _ROUNDING and np.ptp(shifts, axis=0).max() < _ROUNDING * size:
+            return True
     return False

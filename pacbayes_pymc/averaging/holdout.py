@@ -164,7 +164,7 @@ def certificate(
         (*premises.of_any_rows(ensemble, loss, groups, copied), *unseen),
         predictor=predictor,
         units=premises.units(groups, copied),
-        scope=fresh.scope(),
+        scope=fresh.scope(training),
     )
     guesses = Guessing(average, rows, codes, copies)
     return guesses.beside(found, np.ones_like(copies), partial(_losses, predictor=predictor))

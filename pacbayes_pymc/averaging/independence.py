@@ -84,6 +84,7 @@ class Sample:
         unread = {
             index.names[level] or "index": pd.Series(index.get_level_values(level))
             for level in range(index.nlevels)
+            if index.names[level] or index.get_level_values(level).dtype.kind not in "iu"
         } | dict(self.columns)
         for columns in (read, unread):
             columns.pop(ensemble.outcome.name, None)
@@ -119,7 +120,7 @@ class Sample:
             units = "groups" if self._is_grouped else "rows"
             order = f" in the order of {self._named(found.along)}" if found.reordered else ""
             sign = f"neighbours{order} are alike (correlation {found.correlation:.2f})"
-            finding = f"the {units} depend on each other: {sign}"
+            finding = f"the {units} seem to depend on each other: {sign}"
             return self._advice(finding, found.explained_by, found.along)
         if memorable is not None:
             return self._advice(
@@ -157,18 +158,38 @@ class Sample:
                     )
         return self.dependence
 
-    def scope(self) -> str:
-        """Say which new rows a bound is for, in words to follow "on new rows"."""
+    @cached_property
+    def _limits(self) -> tuple[list[Column], list[Column]]:
+        """The columns that new rows must stay within: their groups, and their ranges."""
         survey = self._survey
-        parts = []
         groups = [x for x in survey.columns if x.role == "factor" and x.levels >= _FEWEST_GROUPS]
-        if survey.grouping is not None and self.groups is None and not groups:
-            groups = [survey.grouping]
-        if groups and not self._is_grouped:
-            names = " and ".join(dict.fromkeys(map(self._named, groups)))
-            parts.append(f"of the same groups (the levels of {names} that occur here)")
-        for own in () if self._is_vouched else survey.clocks:
-            span = f"from {own.numbers.min():.8g} to {own.numbers.max():.8g}"
+        if self._is_vouched:
+            return groups, []
+        if self._is_grouped:
+            return [], survey.clocks
+        groups = groups or list(filter(None, [survey.grouping]))
+        spans = survey.clocks or [own for own in survey.trends if own not in groups][:1]
+        labelled = [own for own in spans if own.kind == "label"]
+        return groups + labelled, [own for own in spans if own not in labelled]
+
+    def scope(self, training: "Sample | None" = None) -> str:
+        """Say which new rows a bound is for, in words to follow "on new rows".
+
+        Held-out rows may be too few to show what limits the `training` rows.
+        """
+        groups, spans = self._limits
+        parts = []
+        if training is not None and self.groups is None:
+            groups = groups + training._limits[0]
+            names = {own.name for own in training._limits[1] if own.name in self.columns}
+            spans = [own for own in self._survey.columns if own in spans or own.name in names]
+            if training.dependence:
+                parts.append("from the same groups or period as these")
+        if groups:
+            named = " and ".join(dict.fromkeys(map(self._named, groups)))
+            parts.append(f"of the same groups (the levels of {named} that occur here)")
+        for own in spans:
+            span = f"from {own.numbers.min():.10g} to {own.numbers.max():.10g}"
             span = "within the period of these rows" if own.kind == "date" else span
             parts.append(f"with {self._named(own)} {span}")
         labels = self.average.ensemble.outcome.labels

@@ -134,7 +134,10 @@ def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: b
             "(copies count as one record)"
         ]
     else:
-        found = ["the rows are independent draws from the same distribution as new rows"]
+        found = [
+            "the rows are independent draws from the same distribution as new rows, which later "
+            "times and other places seldom are"
+        ]
     if groups is not None and groups.labels is None:
         found.append("every row is a record of its own, whatever it equals (groups='rows')")
     if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):

@@ -17,6 +17,10 @@ SMOOTH = 0.6
 # Months differ in length by a tenth, and a clock may skip some of its ticks, such as weekends.
 _STEP_TOLERANCE = 0.12
 _REGULAR_SHARE = 0.65
+# Of a random third of a clock's ticks, a larger share than this are one step apart.
+_SHORTEST_SHARE = 0.25
+# A column that lacks a larger share of its values tells nothing.
+_MOST_GAPS = 0.2
 # So many values of a text column show whether it holds dates.
 _PROBED = 20
 
@@ -42,18 +46,25 @@ class Column:
 
     @classmethod
     def of(cls, name: Any, values: Any, role: str) -> Iterator["Column"]:
-        """Yield the columns of a vector or a matrix, without those that have gaps."""
+        """Yield the columns of a vector or a matrix. A gap takes the value of a neighbour."""
+        if getattr(getattr(values, "dtype", None), "names", None):  # records hold no one value
+            return
         if np.ndim(values) > 1:
             for column in np.asarray(values).reshape(len(values), -1).T:
                 yield from cls.of(name, column, role)
             return
         series = pd.Series(values)
+        if (gaps := series.isna().mean()) > _MOST_GAPS:
+            return
         if series.dtype.kind in "biuf" and role != "factor":
             numbers, kind = series.to_numpy(float, na_value=np.nan), "number"
         elif role != "factor" and (dates := _as_dates(series)) is not None:
+            dates = dates.dt.as_unit("ms")
             numbers, kind = (dates - dates.min()).dt.total_seconds().to_numpy(), "date"
         else:
-            numbers, kind = pd.factorize(series.astype(str))[0].astype(float), "label"
+            numbers, kind = pd.factorize(_words(series))[0].astype(float), "label"
+        if gaps or kind == "date":
+            numbers = pd.Series(numbers).ffill().bfill().to_numpy()
         if np.isfinite(numbers).all():
             yield cls(name, numbers, kind, role)
 
@@ -87,6 +98,16 @@ class Column:
         return self.kind == "date" or min(equal_steps.mean(), equally_often.mean()) > _REGULAR_SHARE
 
     @property
+    def has_ticks(self) -> bool:
+        """Whether it is a clock, or a random part of one: distinct multiples of a fair step."""
+        if self.is_clock or self.kind != "number" or self.role == "response":
+            return self.is_clock
+        steps = np.diff(np.sort(self.numbers))
+        if self.levels < max(MANY_LEVELS, len(self.numbers)):
+            return False
+        return bool(np.mean(steps <= (1 + _STEP_TOLERANCE) * steps.min()) > _SHORTEST_SHARE)
+
+    @property
     def numbers_rows(self) -> bool:
         """Whether it only counts the rows, and so says nothing of why they are in this order."""
         is_distinct = self.role == "unread" and self.levels == len(self.numbers)
@@ -112,17 +133,26 @@ class Column:
         return 1 - (1 - self.share(values)) * (len(values) - 1) / (len(values) - self.levels)
 
 
+def _words(series: pd.Series) -> pd.Series:
+    return pd.Series(list(map(str, series)), dtype=object)
+
+
 def _as_dates(series: pd.Series) -> pd.Series | None:
+    if isinstance(series.dtype, pd.PeriodDtype):
+        return series.dt.start_time
     if series.dtype.kind == "M":
         return pd.to_datetime(series, utc=True)
-    words = series.astype(str)
-    if not text.mostly_dates(words.iloc[:_PROBED].tolist()):
+    if not text.mostly_dates(_words(series.iloc[:_PROBED]).tolist()):
         return None
-    return pd.to_datetime(words, errors="coerce", format="mixed", utc=True)
+    return pd.to_datetime(_words(series), errors="coerce", format="mixed", utc=True)
 
 
-def autocorrelation(values: np.ndarray) -> float:
-    """Return the correlation of neighbours; 0 if the values are constant."""
-    centred = values - values.mean()
-    later, earlier = centred[1:], centred[:-1]
-    return float(later @ earlier / (np.sqrt((later @ later) * (earlier @ earlier)) or 1.0))
+def correlation(first: np.ndarray, second: np.ndarray) -> float:
+    """Return that of two arrays; 0 if one is constant or empty."""
+    first, second = (own - own.sum() / max(len(own), 1) for own in (first, second))
+    return float(first @ second / (np.sqrt((first @ first) * (second @ second)) or 1.0))
+
+
+def autocorrelation(values: np.ndarray, lag: int = 1) -> float:
+    """Return the correlation of values that are so far apart."""
+    return correlation(values[lag:], values[:-lag])

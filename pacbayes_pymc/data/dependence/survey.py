@@ -9,12 +9,15 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data.dependence import levels, order
-from pacbayes_pymc.data.dependence.columns import Column
+from pacbayes_pymc.data.dependence.columns import Column, autocorrelation, correlation
+from pacbayes_pymc.data.dependence.sorting import Sorting
 from pacbayes_pymc.data.table import as_pandas
 
 # A long table is surveyed in so many runs of so many consecutive rows.
 _RUNS = 8
 _RUN_LENGTH = 500
+# A column rises if it follows the rows' positions so closely. Three equal blocks have 0.94.
+_RISING = 0.9
 
 
 def surveyed_rows(size: int) -> np.ndarray:
@@ -87,13 +90,34 @@ class Survey:
     def clocks(self) -> list[Column]:
         """The predictors that rise in equal steps, and any dates."""
         found = (own for own in self.columns if own.role != "unread" or own.kind == "date")
-        return [own for own in found if own.is_clock]
+        return [own for own in found if own.has_ticks]
+
+    @cached_property
+    def trends(self) -> list[Column]:
+        """The columns that rise or fall along with the responses, from the first row to the last.
+
+        The table may be a sample that was sorted by them, or a series that goes on beyond them.
+        """
+        response, *others = self.columns
+        place = np.arange(len(self.response))
+        drift = max(abs(correlation(place, response.codes)), autocorrelation(response.codes))
+        if drift <= order.limit_for(len(place)) or response in self._sorting.keys:
+            return []
+        rising = (x for x in others if x.levels > 1 and abs(correlation(place, x.codes)) > _RISING)
+        found = [own for own in rising if not own.numbers_rows]
+        return sorted(found, key=lambda own: (not own.is_clock, own.role != "unread"))
+
+    @cached_property
+    def _sorting(self) -> Sorting:
+        return Sorting.of(self.columns)
 
     @cached_property
     def neighbours(self) -> order.Neighbours:
         """How alike neighbouring rows are. Residuals hide that, given a lag or a trend."""
-        found = order.of_residuals(self.residuals, self.columns)
-        return found if found.are_alike else order.of_series(self.response, self.columns) or found
+        found = order.of_residuals(self.residuals, self.columns, self._sorting)
+        if found.are_alike:
+            return found
+        return order.of_series(self.response, self.columns, self._sorting) or found
 
     @cached_property
     def memorable_groups(self) -> Column | None:
