@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from scipy import special
 
@@ -119,6 +120,31 @@ def test_beyond_the_kept_rows_the_posterior_is_wider_and_covers(monkeypatch):
         slope = draws_of(learner.idata, "beta")
     assert slope.std() == pytest.approx(np.sqrt(5 / 375), rel=0.2)
     assert abs(slope.mean() - np.polyfit(x, y, 1)[0]) < 2.5 * slope.std()
+
+
+@pytest.mark.slow
+def test_both_modes_outlive_the_exact_moves():
+    x, y = (own[:1500] for own in flipping(3000))
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("root", 0, 2) ** 2 * pm.Data("x", x[:2]), 1, observed=y[:2])
+    learner = pb.OnlineGibbs(model, random_seed=1)
+    learner.learn_many({"x": x}, y)
+    root = draws_of(learner.idata, "root")
+    assert np.mean(root > 0) == pytest.approx(0.5, abs=0.12)
+    assert np.mean(root**2) == pytest.approx(x @ y / (x @ x), abs=0.01)
+
+
+@pytest.mark.parametrize("formula", ["y ~ 1", "y ~ ."])
+@pytest.mark.slow
+def test_first_rows_without_a_predictor(formula, tmp_path):
+    x, y = flipping(60)
+    learner = pb.OnlineGibbs(formula, **SMALL)
+    for row in range(60):
+        learner.learn_one({"x": x[row]} if row >= 40 else {}, y[row])
+    learner.save(tmp_path / "learner.nc")
+    resumed = pb.OnlineGibbs.load(tmp_path / "learner.nc", formula)
+    assert resumed.predict_one({"x": 1.0}) == learner.predict_one({"x": 1.0})
+    assert ("beta" in resumed.idata.posterior) == (formula == "y ~ .")
 
 
 def test_labelled_responses_are_paired_by_label():

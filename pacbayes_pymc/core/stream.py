@@ -88,9 +88,12 @@ class Stream(ABC):
 
     @abstractmethod
     def solve(
-        self, theta: np.ndarray, parts: Sequence[Tempered], rng: np.random.Generator
+        self, theta: np.ndarray, parts: Sequence[Tempered], afar: bool, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
-        """Lead rough draws to the posterior of all `parts`; return them with its ln Z."""
+        """Lead rough draws to the posterior of all `parts`; return them with its ln Z.
+
+        If `afar`, go all the way from the prior, to find modes that the draws have lost.
+        """
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
         """Read one row's inputs quickly, or return None to leave that to the predictor."""

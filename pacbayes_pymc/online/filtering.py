@@ -250,7 +250,8 @@ class ParticleFilter:
         rows = member.own(keeping.rows_of(state["kept"]))
         before = rows.index < (self.switch or 0)
         parts = [(rows.take(before), None, 1.0), (rows.take(~before), *self._energy(loss))]
-        return member.stream.solve(_resampled(state, k), parts, self.seed.rng("solve", k, seen))
+        rng = self.seed.rng("solve", k, seen)
+        return member.stream.solve(_resampled(state, k), parts, bool(state["lumpy"][k]), rng)
 
     def clouds(self, progress: Progress) -> list[np.ndarray]:
         """Return each class's particles, equally weighted."""

@@ -43,11 +43,11 @@ class Unread(Rows):
 
 
 def columns_of(table: pd.DataFrame) -> dict[Any, Any]:
-    """Undo the packing of matrices."""
+    """Undo the packing of matrices. Rows without any column get one, as in `Table.of_row`."""
     return {
         name: np.stack(own.tolist()) if len(own) and np.ndim(own.iloc[0]) else own
         for name, own in table.items()
-    }
+    } or {"": np.zeros(len(table))}
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +94,8 @@ class FirstRows:
 
     def columns(self, which: slice = slice(None)) -> dict[Any, Any]:
         """Return some, with the response under each name that a formula has for it."""
-        return columns_of(self.x[which]) | dict.fromkeys(self._responses, self.y[which])
+        named = {name: own for name, own in columns_of(self.x[which]).items() if name != ""}
+        return named | dict.fromkeys(self._responses, self.y[which])
 
     def table(self) -> Table:
         """Return all in that form."""

@@ -77,20 +77,26 @@ class PymcStream(Stream):
     ) -> tuple[np.ndarray, float]:
         old = self._target((rows.take(slice(known)), loss, rate))
         new = {**old, self._binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
-        route = Route(Start(self._binding.parameters.draw, old))
-        cloud = Cloud(Particles(theta, {}).scored(old), route)
         pilot = Pilot(self.discrete, len(theta), rng)
-        cloud = pilot.arrive(cloud, new)
+        cloud = pilot.arrive(self._cloud(theta, old), new)
         if afresh:
             cloud = pilot.shortcut(cloud.particles.theta, new)
         return cloud.particles.theta, cloud.log_normalizer
 
     def solve(
-        self, theta: np.ndarray, parts: Sequence[Tempered], rng: np.random.Generator
+        self, theta: np.ndarray, parts: Sequence[Tempered], afar: bool, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
         pilot = Pilot(self.discrete, len(theta), rng)
-        cloud = pilot.shortcut(theta, self._target(*parts))
+        target = self._target(*parts)
+        if afar:
+            prior = self._cloud(self.prior_draws(len(theta), rng), self._target())
+            theta = pilot.arrive(prior, target).particles.theta
+        cloud = pilot.shortcut(theta, target)
         return cloud.particles.theta, cloud.log_normalizer
+
+    def _cloud(self, theta: np.ndarray, target: Target) -> Cloud:
+        route = Route(Start(self._binding.parameters.draw, target))
+        return Cloud(Particles(theta, {}).scored(target), route)
 
     def _target(self, *parts: Tempered) -> Target:
         parameters = self._binding.parameters
