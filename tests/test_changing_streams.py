@@ -159,8 +159,9 @@ def test_labelled_responses_are_paired_by_label():
         learner.learn_many(rows, responses)
         assert learner.coefficients["x"] == pytest.approx(3, abs=0.01)
     assert learner.regret(x, y[::-1]).equals(learner.regret(x, y))
-    with pytest.raises(pb.PacBayesError, match="some repeat"):
-        learner.learn_many(x[:3].set_axis([0, 0, 1]), y[:3].set_axis([1, 0, 0]))
+    for labels in ([[0, 0, 1], [1, 0, 0]], [[0, 2, 3], [0, 1, 3]]):
+        with pytest.raises(pb.PacBayesError, match=r"by label.*by position"):
+            learner.learn_many(x[:3].set_axis(labels[0]), y[:3].set_axis(labels[1]))
 
 
 def test_too_many_values_are_refused_at_once():

@@ -44,12 +44,12 @@ class Groups:
         column = column_named_by(groups)
         if column is not None:
             table.require([column])
-            return cls(_labels(table.column(column), len(index)), column)
+            return cls(_labels(table, column, len(index)), column)
         if isinstance(groups, pd.Series) and not groups.index.equals(index):
             groups = _aligned(groups, index)
         given = Table({"groups": groups})
         given.require(["groups"])
-        return cls(_labels(given.column("groups"), len(index)))
+        return cls(_labels(given, "groups", len(index)))
 
     @cached_property
     def codes(self) -> np.ndarray | None:
@@ -101,15 +101,12 @@ def _aligned(groups: pd.Series, index: pd.Index) -> pd.Series:
     )
 
 
-def _labels(values: Any, rows: int) -> pd.Index:
+def _labels(table: Table, name: Any, rows: int) -> pd.Index:
+    values = table.column(name)
     if np.shape(values) != (rows,):
         raise PacBayesError(
             f"groups has shape {np.shape(values)}, but must be one column's name, or one label for "
             f"each of the {rows} rows. To group by several columns, join them into one."
         )
-    labels = np.asarray(values, dtype=object)
-    if values.dtype.kind == "O" and not isinstance(values.dtype, pd.CategoricalDtype):
-        codes, distinct = pd.factorize(labels)
-        text.check_case("groups", distinct)
-        labels = np.fromiter(text.unified(distinct.tolist()), dtype=object)[codes]
-    return pd.Index(labels, dtype=object, tupleize_cols=False)
+    labels = table.identifiers(name) if table.has_labels(name) else values
+    return pd.Index(np.asarray(labels, dtype=object), dtype=object, tupleize_cols=False)

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import text
+from pacbayes_pymc.data.alignment import in_one_order, require_order
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # The file format whose way of reading tables is today's.
@@ -50,34 +51,6 @@ def as_pandas(data: Any) -> Any:
     return found
 
 
-def aligned(values: Any, index: pd.Index, name: str) -> Any:
-    """Put labelled values in the order of an index with the same labels. Leave all else alone."""
-    if not _is_reordered(values, index):
-        return values
-    if not index.is_unique:
-        raise PacBayesError(
-            f"The rows and {name} have the same index labels in different orders, and some repeat. "
-            "Make the labels unique to pair by label, or pass .to_numpy() to pair by position."
-        )
-    return values.loc[index]
-
-
-def _is_reordered(values: Any, index: pd.Index) -> bool:
-    if not isinstance(values, pd.Series | pd.DataFrame) or len(values) != len(index):
-        return False
-    return not values.index.equals(index) and set(values.index) == set(index)
-
-
-def _in_one_order(data: Mapping[Any, Any]) -> Mapping[Any, Any]:
-    """Where all columns have unique labels, they follow the first."""
-    columns = list(data.values())
-    if not all(isinstance(own, pd.Series | pd.DataFrame) for own in columns):
-        return data
-    if not any(_is_reordered(own, columns[0].index) and own.index.is_unique for own in columns):
-        return data
-    return {name: aligned(own, columns[0].index, repr(name)) for name, own in data.items()}
-
-
 def _in_sorted_order(values: pd.Series) -> pd.Series:
     """Without an order, such a column lists its categories as some rows happened to bring them."""
     if not _is_categorical(values) or values.cat.ordered:
@@ -99,7 +72,7 @@ class Table:
                 f"{type(data).__name__}. For one array, write {{'x': array}}."
             )
         self.conventions = conventions
-        self._data = _in_one_order(data) if isinstance(data, dict) else data
+        self._data = in_one_order(data) if isinstance(data, dict) else data
         self._nested = isinstance(getattr(data, "columns", None), pd.MultiIndex)
         self._names = [self.label(name) for name in data]
         # pandas would also find a column by a part of its name, and so under two names.
@@ -193,11 +166,8 @@ class Table:
         if isinstance(self._data, pd.DataFrame):
             return self._data.index
         indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]
-        if indexes and any(_is_reordered(own, indexes[0]) for own in columns.values()):
-            raise PacBayesError(
-                "The columns have the same index labels in different orders. Give all columns "
-                "unique labels to match the rows by label, or none to match them by position."
-            )
+        for name, values in columns.items() if indexes else ():
+            require_order(values, indexes[0], repr(name))
         if indexes:
             return indexes[0]
         arrays = list(columns.values()) or [self.column(name) for name in self.names[:1]]
@@ -350,6 +320,15 @@ class Table:
                 "are amounts, strip the unit and convert them with pd.to_numeric. If they are "
                 "levels, say so by .astype('category')."
             )
+
+    def identifiers(self, name: Any) -> np.ndarray:
+        """Return a column that names groups or tasks, with one spelling for each."""
+        values = self.column(name)
+        if _is_categorical(values) or not self.has_labels(name):
+            return np.asarray(values)
+        codes, distinct = pd.factorize(np.asarray(values, dtype=object))
+        text.check_case(name, distinct)
+        return np.fromiter(text.unified(distinct.tolist()), dtype=object)[codes]
 
     def spelled_as(self, name: Any, levels: Collection[Any]) -> pd.Series:
         """Return a `vector` of objects, in which text that looks like a level is that level."""

@@ -8,7 +8,8 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
-from pacbayes_pymc.data.table import aligned, as_pandas
+from pacbayes_pymc.data.alignment import aligned
+from pacbayes_pymc.data.table import as_pandas
 from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
 
@@ -94,7 +95,7 @@ def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
         responses = next((responses[name] for name in names if name in responses), responses)
     n = len(next(iter(dict(rows.items()).values())))
     if isinstance(rows, pd.DataFrame) and not is_foreign:  # whose index would be positions
-        responses = aligned(responses, rows.index, "the responses")
+        responses = aligned(responses, rows.index, "The response")
     if np.size(responses) != n:
         raise PacBayesError(
             f"measure must return one response for each of {n} rows, but returned shape "

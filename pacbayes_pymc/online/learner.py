@@ -13,7 +13,7 @@ from pacbayes_pymc import io, losses
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.data.table import aligned
+from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.online.certificates import Audit, StreamCertificate
 from pacbayes_pymc.online.ledger import ALIASES, FORMS, ROWS, TEST
