@@ -185,6 +185,34 @@ def test_effective_rows_of_conjugate_priors():
     assert worth(estimated(), 0.2, effect=effects) == pytest.approx(0.8 * 25, rel=0.08)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("heterogeneity", [0.25, 0.5])
+def test_effective_rows_of_estimates_agree_with_quadrature(heterogeneity):
+    values = np.array([0.1, 0.35, 0.2, -0.05, 0.3, 0.15])
+    errors = np.array([0.1, 0.15, 0.12, 0.2, 0.1, 0.15])
+    grid, step = np.linspace(-3, 3, 3001, retstep=True)
+    density = np.zeros(len(grid))
+    for tau in np.arange(0.002, 2, 0.004):
+        precisions = 1 / (errors**2 + tau**2)
+        mean, doubt = np.average(values, weights=precisions), 1 / precisions.sum()
+        weight = stats.norm.pdf(values, mean, precisions**-0.5).prod() * doubt**0.5
+        weight *= stats.norm.pdf(tau, 0, heterogeneity)
+        density += weight * stats.norm.pdf(grid, mean, np.sqrt(tau**2 + doubt))
+    information = np.average(np.gradient(np.log(density), step) ** 2, weights=density)
+    model = estimated()
+    prior = pb.MixturePrior.from_estimates(
+        values, errors, model, "effect", heterogeneity=heterogeneity, base_share=0.2
+    )
+    assert prior.effective_rows(model) == pytest.approx(0.8 * 0.2**2 * information, rel=0.05)
+
+
+def test_too_many_parameters_are_refused_before_any_task_is_fitted(monkeypatch):
+    monkeypatch.delattr("pacbayes_pymc.history.learning._fit_tasks")
+    x, y = linear_data(5, 501)
+    with pytest.raises(pb.PacBayesError, match="prior on 501 parameters"):
+        pb.learn_prior(conjugate(x, y), [{"x": x, "y": y}] * 2)
+
+
 @pytest.mark.parametrize("kind", ["pymc", "formula"])
 def test_a_past_regression_is_worth_its_rows(kind):
     old, new = frame([1, -1], 150, 0), frame([1, -1], 400, 1)

@@ -300,6 +300,21 @@ def test_a_loss_gives_the_same_posterior_under_both_pilots():
 
 
 @slow
+@tolerate_warnings
+def test_a_start_may_have_a_zero_in_its_gradient():
+    x = np.linspace(4, 10, 60)
+    y = 2 * np.maximum(x - 7, 0) + np.random.default_rng(0).normal(0, 0.3, 60)
+    with pm.Model() as model:
+        knot = pm.Uniform("knot", 0, 10, default_transform=None)
+        hinge = pm.Normal("slope", 0, 3) * pt.maximum(x - pt.maximum(knot, 4), 0)
+        pm.Normal("y", hinge + pm.Normal("b", 0, 0.01, shape=30).sum(), 0.3, observed=y)
+    fit = pb.bma(model, engine="nuts", **SHORT)
+    assert np.median(fit._average.posteriors["model"].draws.theta[:, 0]) == pytest.approx(
+        7, abs=0.2
+    )
+
+
+@slow
 def test_separate_modes_and_divergences_reach_the_summary(monkeypatch):
     with pm.Model() as model:
         b = pm.Normal("b", shape=6)
@@ -307,6 +322,7 @@ def test_separate_modes_and_divergences_reach_the_summary(monkeypatch):
     with pytest.warns(pb.PacBayesWarning) as caught:
         fit = pb.bma(model, engine="nuts", **SHORT)
     assert any("ln Z is unreliable" in str(own.message) for own in caught)
+    assert np.isnan(fit._average.posteriors["model"].error)
     assert "chains disagree on 'b'" in " ".join(str(fit).split())
     run = pilot.run
     monkeypatch.setattr(pilot, "run", lambda *given: replace(run(*given), diverged=0.05))

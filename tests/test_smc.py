@@ -43,6 +43,13 @@ def test_prior_masses_are_unbiased_with_eight_particles_and_one_move(start):
     assert abs(mean - 0.5) < 3.5 * error < 0.025
 
 
+def test_a_run_knows_the_variance_of_its_normaliser():
+    rng = np.random.default_rng(0)
+    runs = [Route(START, stages()).run(100, rng) for _ in range(400)]
+    spread = np.var([run.log_normalizer for run in runs])
+    assert np.mean([run.variance for run in runs]) == pytest.approx(spread, rel=0.2)
+
+
 def test_keeping_the_better_of_two_runs_is_caught():
     mean, error = mass_above_zero(Route(START, stages()), 1000, tries=2)
     assert mean - 0.5 > 3.5 * error

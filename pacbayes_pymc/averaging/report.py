@@ -4,6 +4,7 @@ import textwrap
 from dataclasses import dataclass
 from html import escape
 
+import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.core.certificate import wrapped
@@ -34,6 +35,7 @@ class Summary(str):
             if isinstance(body := section.body, str):
                 html.append(f'<p style="white-space: pre-wrap">{escape(body)}</p>')
             else:
+                body = body.apply(_rounded_up)
                 html.append(body.to_html(float_format=_number, na_rep="n/a"))
                 body = body.to_string(float_format=_number, na_rep="n/a", index_names=False)
             if section.note:
@@ -54,6 +56,11 @@ class Summary(str):
 def bullets(lines: list[str]) -> str:
     """Wrap each line as an item of a list."""
     return "\n".join(wrapped(f"- {line}", indent="  ") for line in lines)
+
+
+def _rounded_up(column: pd.Series) -> pd.Series:
+    """Only what is exact shows an error of 0.000."""
+    return np.ceil(1000 * column) / 1000 if str(column.name).startswith("±") else column
 
 
 def _number(value: float) -> str:

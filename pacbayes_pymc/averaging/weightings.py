@@ -44,6 +44,8 @@ _TWIN_TOTAL = 1.5
 # An error of this size in ln Z moves a weight by half, and ln Z may be so many errors off.
 _NOISY_ERROR = 0.5
 _ERRORS_OF_REACH = 3
+# Stands in for the error of a ln Z that may lack any number of modes.
+_UNKNOWN_ERROR = 100.0
 # The scores take a pass over all draws and rows, and several results need them.
 _OWN_LOOS: WeakKeyDictionary[Posterior, LeaveOneOut] = WeakKeyDictionary()
 _ROUGH_SCORES: WeakKeyDictionary[Draws, np.ndarray] = WeakKeyDictionary()
@@ -146,7 +148,7 @@ def better_stack(average: Average) -> Weighting | None:
 
 def has_noisy_evidence(average: Average) -> bool:
     """Whether the Monte Carlo error of some ln Z could decide the weights."""
-    errors = np.nan_to_num([own.error for own in average.posteriors.values()])
+    errors = np.nan_to_num([own.error for own in average.posteriors.values()], nan=_UNKNOWN_ERROR)
     log_weights = EVIDENCE.log_weights(average)
     reach = log_weights + _ERRORS_OF_REACH * errors
     rivals = reach > (log_weights - _ERRORS_OF_REACH * errors).max() + np.log(WEIGHT_THAT_MATTERS)

@@ -105,6 +105,13 @@ class History(ABC):
         """Return the positions in a hypothesis of the numbers that have a learned density."""
         raise PacBayesError("Only a PyMC model or a formula has a Fisher information.")
 
+    def learned_slopes(self, prior: ClassPrior, points: np.ndarray) -> np.ndarray | None:
+        """Return the gradients of that log density at values of those numbers, if it has any."""
+        return None
+
+    def check_size(self, var_names: list[str] | None) -> None:  # noqa: B027
+        """Refuse, before any task is fitted, to learn more numbers than a prior can hold."""
+
     def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw hypotheses from the learned prior in use, without its base component."""
         counts = prior.learned_counts(size, rng).items()

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.engines import diagnostics
 from pacbayes_pymc.engines.folding import Fold
-from pacbayes_pymc.engines.modes import search
+from pacbayes_pymc.engines.modes import beyond_reach, search
 from pacbayes_pymc.engines.particles import Particles, Target
 from pacbayes_pymc.engines.pilot import Cloud
 from pacbayes_pymc.engines.problem import Problem, Targets
@@ -72,13 +72,17 @@ class Annealer:
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         """Freeze a route, and run it once for each chain with fresh randomness."""
-        fold, cloud, missed = search(self._scout, tempering, self._sampling)
+        fold, cloud, missed, fitted = search(self._scout, tempering, self._sampling)
         self._sampling.runner.report("sampling")
         runs = self._run(cloud.final_route(), "chain")
         log_normalizer, error = self._log_normalizer(runs)
+        theta = np.array([run.theta for run in runs])
+        if fitted:
+            deep = beyond_reach(cloud.route, np.concatenate(theta), self.problem.discrete)
+            missed = math.hypot(missed, deep)
         warnings = (
             *diagnostics.of_pilots(missed, self._scout.pilot.undefined),
-            *diagnostics.of_runs(np.array([run.theta for run in runs]), self.problem.labels, error),
+            *diagnostics.of_runs(theta, self.problem.labels, error),
         )
         draws = self._draws(runs, fold, cloud)
         return KnownPosterior(log_normalizer, draws, math.hypot(error, missed), warnings)

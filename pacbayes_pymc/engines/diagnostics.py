@@ -28,12 +28,18 @@ _MOST_OFFSET = 0.3
 
 
 def of_pilots(missed: float, undefined: int) -> Iterator[str]:
-    """Judge what ln Z may lack for modes that were not found, and the count of NaN values."""
-    if missed > _NOISY_ERROR:
+    """Judge what ln Z may lack for places that were not reached, and the count of NaN values."""
+    if np.isnan(missed):
         yield (
-            "Each further pilot run found new modes, so others are probably missing. The error of "
-            f"ln Z includes {missed:.2f} for them. Raise `draws`, or remove the model's "
-            "symmetries. The certificate holds regardless."
+            "This class must be sampled from its prior, and the run fell behind a strong signal. "
+            "So ln Z may be far too low, with no known error. Use narrower priors, or "
+            "weighting='stacking'. The certificate holds regardless."
+        )
+    elif missed > _NOISY_ERROR:
+        yield (
+            "The posterior has more modes, or a longer funnel, than the pilots have covered. The "
+            f"error of ln Z includes {missed:.2f} for that. Raise `draws`, remove the model's "
+            "symmetries, or reparametrise it. The certificate holds regardless."
         )
     if undefined:
         yield (
@@ -91,10 +97,10 @@ def of_nuts(mixing: Mixing, diverged: float, labels: np.ndarray) -> Iterator[str
     if len(apart):
         yield (
             f"The NUTS chains disagree on {listing(dict.fromkeys(labels[apart]))} (R-hat up to "
-            f"{mixing.r_hat.max():.2f}), so there may be several modes. ln Z is unreliable, and so "
-            "is this class's weight. Use weighting='stacking'; "
-            "or remove the model's symmetries; or for a small model use engine='smc'. The "
-            "certificate holds regardless."
+            f"{mixing.r_hat.max():.2f}), so there may be several modes. ln Z is unreliable, with "
+            "no known error, and so is this class's weight. Use weighting='stacking'; or remove "
+            "the model's symmetries; or for a small model use engine='smc'. The certificate holds "
+            "regardless."
         )
     if diverged > _MANY_DIVERGED:
         yield _diverged(diverged)

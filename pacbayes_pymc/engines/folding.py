@@ -1,6 +1,6 @@
 """A posterior with one mode for each order of its labels, folded on to a single order."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 
@@ -20,7 +20,7 @@ _MOST_KEYS = 8
 class Fold:
     """Leaves a prior as it is. Its subclass serves where labels can be switched."""
 
-    unfolded_prior: Target
+    unfolded_prior: Target = field(default_factory=dict)
 
     @property
     def prior(self) -> Target:
@@ -31,6 +31,10 @@ class Fold:
         """Map particles to that space."""
         return theta
 
+    def log_gain(self, theta: np.ndarray) -> np.ndarray:
+        """Return what folding adds to the log prior, wherever that is finite."""
+        return np.zeros(len(theta))
+
     def unfolded(
         self, theta: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
@@ -38,7 +42,7 @@ class Fold:
         return theta, np.zeros(len(theta))
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class Sorting(Fold):
     """Keeps the points whose `key` columns ascend, and gives each the prior of all its images."""
 
@@ -56,6 +60,9 @@ class Sorting(Fold):
         else:
             found = log_sum(self._of_images(theta)[1], axis=0)
         return np.where((np.diff(theta[:, self.key]) > 0).all(axis=1), found, -np.inf)
+
+    def log_gain(self, theta: np.ndarray) -> np.ndarray:
+        return self._log_prior(theta) - _log_density(self.unfolded_prior, theta)
 
     def _of_images(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         images = np.array(self.symmetry.images(theta))
@@ -96,7 +103,7 @@ def best_fold(
     with np.errstate(all="ignore"):
         for symmetry in islice(symmetries(problem, energy, theta), _MOST_SYMMETRIES):
             for key in islice(symmetry.keys(real), _MOST_KEYS):
-                fold = Sorting(plain.prior, symmetry, key)
+                fold = Sorting(plain.prior, symmetry=symmetry, key=key)
                 folded = fold.folded(theta)
                 gain = score(fold, folded) - score(plain, fold.unfolded(folded, rng)[0])
                 if best_gain < gain < np.inf:

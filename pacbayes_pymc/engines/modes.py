@@ -1,4 +1,4 @@
-"""The search for a posterior's modes, by independent pilots, before a route is frozen."""
+"""The search for a posterior's modes by independent pilots, and what a start may still miss."""
 
 import math
 from typing import NamedTuple
@@ -8,9 +8,14 @@ import numpy as np
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.engines.folding import Fold, best_fold
 from pacbayes_pymc.engines.mixture import heavy_tailed
+from pacbayes_pymc.engines.moves import Dilation
+from pacbayes_pymc.engines.moves.protocol import Survey
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.engines.pilot import Cloud
+from pacbayes_pymc.engines.problem import Problem
+from pacbayes_pymc.engines.route import Route
 from pacbayes_pymc.engines.scout import Scout
+from pacbayes_pymc.engines.starts import fitted_start
 
 # A pilot whose own ln Z is further off than this had few particles in places that matter.
 _USUAL_GAP = 0.5
@@ -20,22 +25,34 @@ _MOST_CHECKS = 5
 # A place is new if the start would weigh it by so many nats more than nearly all known ones.
 _NEW_WEIGHT = 2.0
 _TAIL = 0.01
+_ENOUGH_SURVIVORS = 0.2
+# A draw is at the start's edge if that would weigh it by so many nats, and so many standard
+# deviations, more than most. Hierarchies with a known ln Z lose about so many times their mass.
+_EDGE = 2.0
+_EDGE_SPREADS = 3.0
+_BEYOND_EDGE = 3.0
+_ONE_SD_BELOW = 0.16
 
 
 class Found(NamedTuple):
-    """A cloud with the route to freeze, on a fold's space, and what its ln Z may still lack."""
+    """A cloud with the route to freeze, on a fold's space, and what its ln Z may still lack.
+
+    That is NaN if nothing tells it. A start that is not `fitted` is the prior.
+    """
 
     fold: Fold
     cloud: Cloud
     missed: float = 0.0
+    fitted: bool = True
 
 
 def search(scout: Scout, tempering: Tempering, sampling: Sampling) -> Found:
     """Fit a start to the pilot's draws, and to those of others while they find more."""
     problem = scout.targets.problem
     first = scout.cloud(tempering)
-    if not problem.allows_shortcuts:
-        return Found(Fold(problem.constrained_prior), first)
+    if not (problem.allows_shortcuts or _meets_constraints(problem, first, sampling)):
+        lost = math.nan if first.lagged else 0.0
+        return Found(Fold(problem.constrained_prior), first, lost, fitted=False)
 
     def opinion(number: int) -> np.ndarray:
         other = Scout(scout.targets, sampling, sampling.seed.rng("pilot", number))
@@ -56,6 +73,28 @@ def search(scout: Scout, tempering: Tempering, sampling: Sampling) -> Found:
         theta = np.vstack([theta, other])
         cloud = scout.shortcut(theta, tempering, fold.prior)
     return Found(fold, cloud, -math.log(max(1 - new, _TAIL)))
+
+
+def beyond_reach(route: Route, theta: np.ndarray, discrete: np.ndarray) -> float:
+    """Gauge the mass deep in a funnel, by the share of a shortcut's draws at its start's edge."""
+    if not Dilation.offered(Survey(theta, {}, discrete), None):
+        return 0.0
+    start, end = route.start.target, route.target
+    with np.errstate(all="ignore"):
+        ratios = Particles(theta, {}).scored(start).scored(end).log_ratio(end, start)
+    low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
+    edge = middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
+    return _BEYOND_EDGE * float(np.mean(ratios > edge))
+
+
+def _meets_constraints(problem: Problem, cloud: Cloud, sampling: Sampling) -> bool:
+    """Whether enough draws of a fitted start do, although it takes whole numbers one by one."""
+    if not (problem.normalised and problem.constraints):
+        return False
+    start, prior = fitted_start(cloud.particles.theta, problem.discrete), problem.constrained_prior
+    with np.errstate(all="ignore"):
+        drawn = start.particles(len(cloud.particles), sampling.seed.rng("trial")).scored(prior)
+        return bool(np.isfinite(drawn.log_density(prior)).mean() > _ENOUGH_SURVIVORS)
 
 
 def _may_have_modes(first: Cloud, shortcut: Cloud, discrete: np.ndarray) -> bool:

@@ -136,7 +136,7 @@ def _places(variables: Parametrisation, theta: np.ndarray) -> dict[int, list[_Pl
 
 def _keeps(swap: Swap, target: Target, theta: np.ndarray) -> bool:
     both = Particles(np.vstack([theta, swap(theta)]), {}).scored(target).log_density(target)
-    return np.allclose(*np.split(both, 2), _ROUNDING, _ROUNDING)
+    return np.allclose(both[: len(theta)], both[len(theta) :], _ROUNDING, _ROUNDING)
 
 
 def symmetries(problem: Problem, energy: LogFactor, theta: np.ndarray) -> Iterator[Symmetry]:

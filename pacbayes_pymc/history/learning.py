@@ -120,6 +120,8 @@ def learn_prior(
         warn(f"{dropped} rows of the past tasks were dropped, {WHY_DROPPED}.")
     if not usable:
         raise PacBayesError(f"No task can be fitted: each has a constant response.{_FOR_ONE_ROW}")
+    for own in _bind(named, usable[0], tables[usable[0]], seed).classes.values():
+        own.history.check_size(var_names)
     groups = [_batches(tables, group) for group in _groups(usable, seed)]
     batches = [batch for group in groups for batch in group]
     with runner.showing("Learning from history", 2 * len(batches), progressbar):

@@ -38,7 +38,9 @@ def effective_rows(own: BoundClass, prior: ClassPrior, rng: np.random.Generator)
     theta = theta[np.isfinite(theta).all(axis=1)]
     columns = columns[np.ptp(theta[:, columns], axis=0) > 0]
     units = theta[:, columns].std(axis=0)
-    lower = np.linalg.cholesky(_of_prior(theta[:, columns] / units))
+    known = own.history.learned_slopes(prior, theta[:, columns])
+    information = _fitted(theta[:, columns] / units) if known is None else _square(known * units)
+    lower = np.linalg.cholesky(information)
     steps = np.zeros((len(columns), theta.shape[1]))
     steps[:, columns] = np.linalg.inv(lower) * units
     rows = own.rows.take(np.sort(rng.permutation(len(own.rows))[:_MOST_ROWS]))
@@ -51,12 +53,15 @@ def effective_rows(own: BoundClass, prior: ClassPrior, rng: np.random.Generator)
     return (1 - prior.weights.get(BASE, 0.0)) / float(ratios[ratios > _UNSEEN * ratios[-1]].mean())
 
 
-def _of_prior(points: np.ndarray) -> np.ndarray:
+def _fitted(points: np.ndarray) -> np.ndarray:
     """A spike, as of a term that is out, has no density. Its moments have to do."""
     if (points == 0).any():
         return np.linalg.inv(np.atleast_2d(np.cov(points.T)))
-    slopes = fit_mixture(points, _COMPONENTS).gradient(points)
-    return slopes.T @ slopes / len(points)
+    return _square(fit_mixture(points, _COMPONENTS).gradient(points))
+
+
+def _square(slopes: np.ndarray) -> np.ndarray:
+    return slopes.T @ slopes / len(slopes)
 
 
 def _of_row(

@@ -54,6 +54,7 @@ def problem_of(binding: Binding, rows: Rows, further: bool = True) -> Problem:
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
         rows=len(rows),
         smooth=partial(model.density, rows),
+        variables=parameters,
     )
 
 

@@ -51,16 +51,22 @@ class NutsAnnealer:
     def sample(self, tempering: Tempering) -> KnownPosterior:
         """Run the frozen bridge once for each chain, with fresh randomness."""
         self._sampling.runner.report("pilot, by NUTS")
-        sketch = self._scout.sketch(tempering)
+        sketch = self._scout.sketch(tempering).folded(self._problem, tempering)
         self._sampling.runner.report("sampling")
         runs = self._runs(sketch, "chain")
         log_normalizer, error = pooled_runs(runs)
         error = math.hypot(error, self.shift.error)
         theta = np.concatenate([run.theta for run in runs])
         log_ratios = np.concatenate([run.log_normalizer - run.log_densities for run in runs])
-        log_masses = self.log_masses(theta, log_ratios)
-        draws = AnnealedDraws.of(Draws.equal(theta, log_masses, len(runs)), sketch.theta)
         chains = theta.reshape(len(runs), -1, theta.shape[1])
+        rng = self._sampling.seed.rng("unfold")
+        with np.errstate(all="ignore"):
+            theta, log_chances = sketch.fold.unfolded(theta, rng)
+            rough = sketch.fold.unfolded(sketch.theta, rng)[0]
+        log_masses = self.log_masses(theta, log_ratios - log_chances)
+        draws = AnnealedDraws.of(Draws.equal(theta, log_masses, len(runs)), rough)
+        if sketch.mixing.r_hat.max() > diagnostics.APART:
+            error = math.nan  # nothing tells how many modes there are
         labels = self._problem.labels
         warnings = (
             *self._of_prior(),

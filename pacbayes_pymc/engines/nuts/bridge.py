@@ -7,6 +7,7 @@ from typing import Self
 
 import numpy as np
 
+from pacbayes_pymc.engines.folding import Fold
 from pacbayes_pymc.engines.mixture import squared_lengths
 from pacbayes_pymc.engines.moves.hamiltonian import orbit
 from pacbayes_pymc.engines.moves.protocol import Move, Proposal, StepRule, Survey, advance
@@ -73,11 +74,15 @@ def _log_normal(white: np.ndarray) -> np.ndarray:
 class _Ends:
     """The two log factors between which a run anneals, for white points."""
 
-    def __init__(self, frame: Frame, density: Density) -> None:
+    def __init__(self, frame: Frame, density: Density, fold: Fold) -> None:
         both = partial(frame.evaluate, density)
+
+        def values(white: np.ndarray) -> np.ndarray:
+            return both(white)[0] + fold.log_gain(frame.colour(white)[0])
+
         columns = len(frame.normal.mean)
         self.normal = LogFactor(_log_normal, np.negative)
-        self.posterior = LogFactor(lambda white: both(white)[0], lambda white: both(white)[1])
+        self.posterior = LogFactor(values, lambda white: both(white)[1])
         self.start = Start(lambda size, rng: rng.standard_normal((size, columns)), {self.normal: 1})
         self.end = {self.posterior: 1.0}
 
@@ -91,15 +96,16 @@ class Bridge:
 
     frame: Frame
     density: Density
+    fold: Fold
     move: Orbit
     stages: int
 
     @classmethod
     def planned(
-        cls, frame: Frame, density: Density, theta: np.ndarray, rng: np.random.Generator
+        cls, frame: Frame, density: Density, fold: Fold, theta: np.ndarray, rng: np.random.Generator
     ) -> "Bridge":
         """Tune the move on the pilot's draws, and take more stages the worse the frame fits."""
-        ends = _Ends(frame, density)
+        ends = _Ends(frame, density, fold)
         white = frame.whiten(theta)
         length = math.pi / 2 * float(np.clip(white.std(axis=0).max(), 1, _WIDEST))
         both = ends.at(0.5)
@@ -111,12 +117,14 @@ class Bridge:
             move = _tuned(there, ends.end, length, rng)
         most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
         stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
-        return cls(frame, density, move, stages)
+        return cls(frame, density, fold, move, stages)
 
     def rough_log_normalizer(self, rng: np.random.Generator) -> float:
         """Return ln Ẑ of one short run."""
         short = replace(self, stages=math.ceil(_PREVIEW_SHARE * self.stages))
-        return short._route(_Ends(self.frame, self.density)).run(_FEWEST_PARTICLES, rng)[1]
+        return short._route(_Ends(self.frame, self.density, self.fold)).run(_FEWEST_PARTICLES, rng)[
+            1
+        ]
 
     def _route(self, ends: _Ends) -> Route:
         """Short stages at both ends suit a start whose tails are too heavy, or too light."""
@@ -129,7 +137,7 @@ class Bridge:
 
         That holds for the last particles, and an invariant move keeps it true of each later state.
         """
-        ends = _Ends(self.frame, self.density)
+        ends = _Ends(self.frame, self.density, self.fold)
         size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
         particles, log_normalizer, variance = self._route(ends).run(size, rng)
         # The last states are left over, so no particle may be more likely than another to be last.

@@ -16,6 +16,7 @@ _DEEPEST = 7
 # In seconds. Around a quicker gradient, threads only wait for Python's lock.
 _SLOW_GRADIENT = 4e-5
 _TIMED_CALLS = 5
+_FLAT = 1e-30
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,16 @@ def _launch(density: Density, start: np.ndarray, effort: Effort, seed: int) -> A
     import nutpie
     from nutpie.compiled_pyfunc import from_pyfunc
 
+    def sloping(point: np.ndarray) -> tuple[float, np.ndarray]:
+        """nutpie refuses a zero in a gradient, and takes its first scales from the start's."""
+        value, force = density(point)
+        if force.all():
+            return value, force
+        return value, np.where(force == 0, 1.0 if (point == start).all() else _FLAT, force)
+
     model = from_pyfunc(
         len(start),
-        lambda: density,
+        lambda: sloping,
         lambda *_: lambda position: {"position": position.copy()},
         [np.dtype(float)],
         [start.shape],

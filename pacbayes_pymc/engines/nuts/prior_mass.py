@@ -56,7 +56,7 @@ class Constant(NamedTuple):
 
 
 KNOWN = Constant(0.0, Estimate(0.0, 0.0))
-UNKNOWN = Constant(-math.inf, Estimate(0.0, 0.0))
+UNKNOWN = Constant(-math.inf, Estimate(0.0, math.nan))
 
 
 def missing_constant(marginal: Marginal | None, rng: np.random.Generator) -> Constant:

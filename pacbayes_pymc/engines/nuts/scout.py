@@ -1,7 +1,7 @@
 """The NUTS pilot with all that it has found, so that each posterior starts from the nearest."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 import numpy as np
@@ -9,6 +9,7 @@ import numpy as np
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines import diagnostics
+from pacbayes_pymc.engines.folding import Fold, Sorting, best_fold
 from pacbayes_pymc.engines.nuts import pilot
 from pacbayes_pymc.engines.nuts.bridge import Bridge
 from pacbayes_pymc.engines.nuts.frame import Frame
@@ -35,6 +36,7 @@ class Sketch:
     density: Density
     labels: np.ndarray
     seed: Seed
+    fold: Fold = field(default_factory=Fold)
 
     @property
     def theta(self) -> np.ndarray:
@@ -55,7 +57,20 @@ class Sketch:
     @cached_property
     def bridge(self) -> Bridge:
         """The frozen run."""
-        return Bridge.planned(self.frame, self.density, self.theta, self.seed.rng("plan"))
+        rng = self.seed.rng("plan")
+        return Bridge.planned(self.frame, self.density, self.fold, self.theta, rng)
+
+    def folded(self, problem: Problem, tempering: Tempering) -> "Sketch":
+        """Return the sketch on one order of any labels that can be switched."""
+        energy = problem.energy(tempering.loss, tempering.weights)
+        fold = best_fold(problem, energy, self.theta, self.seed.rng("fold"))
+        if not isinstance(fold, Sorting):
+            return self
+        theta = fold.folded(self.theta)
+        if not np.isfinite(evaluate(self.density, theta)[0]).all():  # a constraint has ordered them
+            return self
+        chains = replace(self.chains, positions=theta.reshape(self.chains.positions.shape))
+        return replace(self, chains=chains, fold=fold)
 
     @property
     def has_modes(self) -> bool:

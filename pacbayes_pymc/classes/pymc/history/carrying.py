@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.history.building import learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
 from pacbayes_pymc.classes.pymc.history.summaries import Learner, summary_of
@@ -19,6 +20,8 @@ from pacbayes_pymc.core.class_prior import (
 )
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.engines.problem import MOST_DENSE
 
 # Half of a task's rows leave twice the variance of all, around a mean that varies by once that.
 _POWER_OF_HALF = 0.3
@@ -49,8 +52,15 @@ class PymcHistory(History):
         self._learned = learned
 
     def summarise(self, posterior: Posterior) -> TaskSummary:
+        return self._summary(posterior.draws.theta)
+
+    def check_size(self, var_names: list[str] | None) -> None:
+        count = len(self._binding.parameters.discrete)
+        if count > MOST_DENSE:
+            self._learner(ClassPrior({}, {0: self._summary(np.zeros((1, count)))}, var_names))
+
+    def _summary(self, theta: np.ndarray) -> TaskSummary:
         binding = self._binding
-        theta = posterior.draws.theta
         if self._learned:  # the model's own variables have become Deterministics
             values = self._predictor.variables(theta, by_row=False).values
         else:
@@ -78,6 +88,13 @@ class PymcHistory(History):
 
     def learned_columns(self, prior: ClassPrior) -> np.ndarray:
         return self._learner(prior).columns
+
+    def learned_slopes(self, prior: ClassPrior, points: np.ndarray) -> np.ndarray:
+        weights = {name: weight for name, weight in prior.weights.items() if name != BASE}
+        parts = list(map(self._learner(prior).of_component, weights))
+        density = Normals.joined(parts, np.array(list(weights.values()))).density
+        rows = blocks(len(points), density.means.size)
+        return np.vstack([density.gradient(points[own]) for own in rows])
 
     def _learner(self, prior: ClassPrior) -> Learner:
         reading = self._binding.reading

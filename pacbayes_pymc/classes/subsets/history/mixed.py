@@ -64,10 +64,11 @@ class Mixed(Solution):
         self.shares = normalise(scores)
         guess = self.shares if expected is None else expected
         self._dealt = (1 - _EVEN_SHARE) * guess + _EVEN_SHARE / len(parts)
-        self.error = float(np.linalg.norm(self.shares * [s.error for s in solutions]))
         self.inclusion = self.shares @ [s.inclusion for s in solutions]
         self.inclusion_error = self.shares @ [s.inclusion_error for s in solutions]
         self._heavy = np.flatnonzero(self.shares > _LIGHTEST)
+        errors = [self.shares[c] * solutions[c].error for c in self._heavy]
+        self.error = float(np.linalg.norm(errors))
         self.warnings = solutions[self.shares.argmax()].warnings
 
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray:

@@ -8,7 +8,7 @@ a frozen SMC run, whether or not the chain mixes.
 
 import math
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
@@ -53,8 +53,18 @@ _SWEEPS_FOR_MANY = 36
 # Where there are sweeps to spare, further states sharpen the models' frequencies.
 _STATES_PER_DRAW = 4
 
-# With fewer effective importance draws, even the error of ln Z is unreliable.
+# With fewer effective importance draws, not even the error of ln Z is known.
 _FEWEST_EFFECTIVE = 30
+_STRETCHES = 8  # of each chain, whose means show its noise
+
+
+def _inclusion_error(run: Run) -> np.ndarray:
+    """A few chains can agree by chance, so their stretches are compared too."""
+    chains, states, _ = run.subsets.shape
+    stretches = np.array_split(run.subsets, min(_STRETCHES, states), axis=1)
+    means = [run.inclusion, np.vstack([own.mean(axis=1) for own in stretches])]
+    errors = [own.std(axis=0, ddof=1) / math.sqrt(len(own)) for own in means if len(own) > 1]
+    return reduce(np.maximum, errors, np.full(run.inclusion.shape[1], 1 / (chains * states)))
 
 
 class Chains(Solution):
@@ -76,9 +86,7 @@ class Chains(Solution):
         self._chains = self._run_frozen() if final else self.pilot
         inclusion = self._chains.inclusion
         self.inclusion = np.clip(inclusion.mean(axis=0), 0, 1)
-        self.inclusion_error = np.full(inclusion.shape[1], np.nan)
-        if len(inclusion) > 1:
-            self.inclusion_error = inclusion.std(axis=0, ddof=1) / math.sqrt(len(inclusion))
+        self.inclusion_error = _inclusion_error(self._chains)
         self.mean = self.walker.coefficients(self._chains.mean.mean(axis=0))
         self.warnings = (*walker.warnings, *self._diagnose())
 
@@ -142,7 +150,7 @@ class Chains(Solution):
             return ()
         return (
             f"ln Z is noisy: under this loss the posterior has narrow peaks, and only "
-            f"{effective:.0f} draws count. It may be lower than it should by more than its error. "
+            f"{effective:.0f} draws count. It may be too low, and has no known error. "
             "Lower `learning_rate`, or use the Brier loss. The certificate holds regardless.",
         )
 
@@ -170,6 +178,8 @@ class Chains(Solution):
 
     @lazy
     def error(self) -> float:
+        if importance.effective_draws(self._importance) < _FEWEST_EFFECTIVE:
+            return math.nan
         draws = math.prod(self._importance_plan) * len(self._importance)
         return importance.standard_error(self._importance, draws)
 

@@ -58,10 +58,10 @@ def effective_draws(estimates: list[Estimate]) -> float:
 
 
 def standard_error(estimates: list[Estimate], draws: int) -> float:
-    """Return the error of ln Z from so many draws in all; NaN for one chain.
+    """Return the error of ln Z from so many draws in all.
 
     A few chains can agree by chance, so the error is at least what the weights' spread implies.
     """
     between = pooled([own.log_normalizer for own in estimates])[1]
     within = math.sqrt(max(1 / effective_draws(estimates) - 1 / draws, 0.0))
-    return float(np.maximum(between, within))
+    return float(np.fmax(between, within))

@@ -178,7 +178,8 @@ class Laplace(Solution):
         even = self._probabilities**2 / np.maximum(counts, 1) * (counts > len(self._runs))
         drawn = counts > 0
         variances = np.maximum(squares - even, 0)[drawn]
-        return np.sqrt(variances @ np.square(subsets[drawn] - self.inclusion))
+        errors = np.sqrt(variances @ np.square(subsets[drawn] - self.inclusion))
+        return np.maximum(errors, 1 / len(places))  # for what was never drawn
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         drawn = self._probabilities > 0
