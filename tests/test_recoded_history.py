@@ -89,7 +89,7 @@ def test_tasks_keep_the_order_that_some_of_them_state():
     for other in (pd.Categorical(order, order), pd.Categorical(order[:2], order[:2]), order):
         tasks = read_tasks([{"grade": other}, {"grade": whole}], None, None)
         assert all(own["grade"].dtype == whole.dtype for own in tasks.values())
-    with pytest.warns(pb.PacBayesWarning, match="do not agree on the order"):
+    with pytest.raises(pb.PacBayesError, match="do not agree on the order"):
         read_tasks([{"grade": whole}, {"grade": whole.reorder_categories(order[::-1])}], None, None)
 
 

@@ -32,6 +32,7 @@ _EDGE = 2.0
 _EDGE_SPREADS = 3.0
 _BEYOND_EDGE = 3.0
 _ONE_SD_BELOW = 0.16
+_NECK = 0.2  # the share of a funnel's draws that count as its neck
 
 
 class Found(NamedTuple):
@@ -63,7 +64,8 @@ def search(scout: Scout, tempering: Tempering, sampling: Sampling) -> Found:
     fold = best_fold(problem, scout.targets.energy(tempering), theta, sampling.seed.rng("fold"))
     theta = fold.folded(theta)
     cloud = scout.shortcut(theta, tempering, fold.prior)
-    if not _may_have_modes(first, cloud, problem.discrete):
+    # A loss is reached by way of earlier fits, which a fresh pilot lacks.
+    if tempering.loss is not None or not _may_have_modes(first, cloud, problem.discrete):
         return Found(fold, cloud)
     for number in range(pilots, pilots + _MOST_CHECKS):
         other = fold.folded(opinion(number))
@@ -76,15 +78,17 @@ def search(scout: Scout, tempering: Tempering, sampling: Sampling) -> Found:
 
 
 def beyond_reach(route: Route, theta: np.ndarray, discrete: np.ndarray) -> float:
-    """Gauge the mass deep in a funnel, by the share of a shortcut's draws at its start's edge."""
-    if not Dilation.offered(Survey(theta, {}, discrete), None):
-        return 0.0
+    """Gauge the mass deep in a funnel, by the draws in its neck that are at the start's edge."""
     start, end = route.start.target, route.target
     with np.errstate(all="ignore"):
         ratios = Particles(theta, {}).scored(start).scored(end).log_ratio(end, start)
-    low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
-    edge = middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
-    return _BEYOND_EDGE * float(np.mean(ratios > edge))
+        low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
+        at_edge = ratios > middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
+        funnels = Dilation.offered(Survey(theta, {}, discrete), None) if at_edge.any() else []
+    if not funnels:
+        return 0.0
+    widths = funnels[0].frame.whiten(theta[:, ~discrete])[0] @ funnels[0].axis
+    return _BEYOND_EDGE * float(np.mean(at_edge & (widths < np.quantile(widths, _NECK))))
 
 
 def _meets_constraints(problem: Problem, cloud: Cloud, sampling: Sampling) -> bool:
@@ -100,7 +104,8 @@ def _meets_constraints(problem: Problem, cloud: Cloud, sampling: Sampling) -> bo
 def _may_have_modes(first: Cloud, shortcut: Cloud, discrete: np.ndarray) -> bool:
     if abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
         return True
-    return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
+    with np.errstate(all="ignore"):
+        return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
 
 
 def _new_share(cloud: Cloud, theta: np.ndarray) -> float:

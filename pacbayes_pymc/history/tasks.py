@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task, as_pandas
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.history.arguments import labelled
 
 
@@ -97,8 +97,8 @@ def _stated_order(
     if agree and joined.isin(fullest).all():
         return pd.CategoricalDtype(fullest, ordered)
     if ordered:
-        warn(
-            f"The tasks do not agree on the order of the levels of {name!r}, so these are sorted. "
-            "Give all tasks the same Categorical."
+        raise PacBayesError(
+            f"The tasks do not agree on the order of the levels of {name!r}. Give all the same "
+            "ordered Categorical; or, if the order means nothing, use .astype(str)."
         )
     return None

@@ -61,8 +61,7 @@ _STRETCHES = 8  # of each chain, whose means show its noise
 def _inclusion_error(run: Run) -> np.ndarray:
     """A few chains can agree by chance, so their stretches are compared too."""
     chains, states, _ = run.subsets.shape
-    stretches = np.array_split(run.subsets, min(_STRETCHES, states), axis=1)
-    means = [run.inclusion, np.vstack([own.mean(axis=1) for own in stretches])]
+    means = [run.inclusion, np.concatenate(run.stretches)]
     errors = [own.std(axis=0, ddof=1) / math.sqrt(len(own)) for own in means if len(own) > 1]
     return reduce(np.maximum, errors, np.full(run.inclusion.shape[1], 1 / (chains * states)))
 
@@ -170,7 +169,9 @@ class Chains(Solution):
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
         starts = [own.state for own in self._importance]
         keep = sampling.draws * self._every
-        return run_chains(self.walker, starts, rngs, keep, self._sweeps, self.pilot.work)
+        return run_chains(
+            self.walker, starts, rngs, keep, self._sweeps, self.pilot.work, _STRETCHES
+        )
 
     @lazy
     def log_normalizer(self) -> float:

@@ -1,5 +1,6 @@
 """What a chain asks of its target, and running chains a stretch at a time."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 from typing import Protocol
@@ -56,7 +57,10 @@ def like_together(subsets: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, n
 
 @dataclass(frozen=True, eq=False)
 class Run:
-    """Chains × states, each chain's Rao-Blackwellised means, and the work of one sweep."""
+    """Chains × states, each chain's Rao-Blackwellised means, and the work of one sweep.
+
+    `stretches` holds the inclusion probabilities of each part of each chain.
+    """
 
     subsets: np.ndarray
     nodes: np.ndarray
@@ -64,6 +68,7 @@ class Run:
     inclusion: np.ndarray
     mean: np.ndarray
     work: float
+    stretches: np.ndarray
 
     @property
     def last(self) -> list[State]:
@@ -85,6 +90,7 @@ def run_chains(
     keep: int,
     thin: int,
     work: float,
+    parts: int = 1,
 ) -> Run:
     """Keep `keep` states of each chain, `thin` sweeps apart. `work` is a guess for one sweep."""
     subsets, nodes, betas = (
@@ -92,8 +98,10 @@ def run_chains(
     )
     chains = len(starts)
     sums = [np.zeros((chains, size)) for size in (subsets.shape[2], walker.columns, 1)]
-    stretch = max(1, int(_STRETCH / (work * thin)))
+    stretch = max(1, min(int(_STRETCH / (work * thin)), math.ceil(keep / parts)))
+    stretches = []
     for first in range(0, keep, stretch):
+        before = sums[0].copy()
         part = slice(first, min(first + stretch, keep) + 1)
         records = [
             Record(subsets[c, part], nodes[c, part], betas[c, part], *(x[c] for x in sums))
@@ -104,6 +112,9 @@ def run_chains(
             for record, rng in zip(records, rngs, strict=True)
         ]
         on_all_cores(jobs, work * thin * min(stretch, keep) * chains)
+        stretches.append((sums[0] - before) / (min(stretch, keep - first) * thin))
     inclusion, mean, spent = (x / (keep * thin) for x in sums)
     work = max(_LEAST_WORK, spent.mean())
-    return Run(subsets[:, 1:], nodes[:, 1:], betas[:, 1:], inclusion, mean, work)
+    return Run(
+        subsets[:, 1:], nodes[:, 1:], betas[:, 1:], inclusion, mean, work, np.array(stretches)
+    )
