@@ -11,7 +11,18 @@ from scipy import special, stats
 import pacbayes_pymc as pb
 from pacbayes_pymc.averaging.report import Section, Summary
 from pacbayes_pymc.engines.folding import Sorting
-from tests.models import DEFAULT, QUICK, Exact, conjugate, linear_data, tolerate_warnings
+from tests.models import (
+    DEFAULT,
+    QUICK,
+    Exact,
+    conjugate,
+    linear_data,
+    log_normalizer_of_unknown_noise,
+    strong_signal,
+    tolerate_warnings,
+    unknown_noise,
+)
+from tests.test_borrowing import trace
 
 slow = pytest.mark.slow
 
@@ -59,15 +70,16 @@ def posterior(model, **options):
     ("centres", "form", "engine"),
     [
         ([15.0] * 4, "vector", "auto"),
-        pytest.param([20.0] * 6, "vector", "auto", marks=slow),
+        pytest.param([20.0] * 5, "vector", "auto", marks=slow),
         pytest.param([0.0, 10, 20, 30], "vector", "auto", marks=slow),
         pytest.param([15.0] * 4, "ordered", "auto", marks=slow),
+        pytest.param([5.0] * 2, "assigned", "auto", marks=slow),
         pytest.param([10.0] * 3, "scalars", "auto", marks=slow),
         pytest.param([0.0, 10, 20], "vector", "nuts", marks=slow),
     ],
 )
 def test_every_order_of_a_mixtures_labels_counts(centres, form, engine):
-    y = clusters(len(centres))
+    y = clusters(len(centres), 2 if form == "assigned" else 6)
     parts = by_order(y, centres)
     exact = special.logsumexp(list(parts.values()))
     found = posterior(mixture(y, centres, form), engine=engine, draws=500)
@@ -122,6 +134,36 @@ def test_two_errors_cover_the_truth_even_with_two_chains():
     scores = np.array([abs(own.log_normalizer - exact) / own.error for own in found])
     assert np.mean(scores < 2) > 0.92
     assert np.mean(scores < 0.5) < 0.6
+
+
+@slow
+@tolerate_warnings
+def test_a_mode_that_a_trace_lacks_is_found():
+    y = np.array([8.8, 9.3, 9.1])
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("b", 0, 3) ** 2, 0.3, observed=pm.Data("seen", y))
+    grid, step = np.linspace(-5, 5, 20_001, retstep=True)
+    scores = stats.norm.logpdf(y[:, None], grid**2, 0.3).sum(axis=0) + stats.norm.logpdf(grid, 0, 3)
+    one_sided = trace(b=np.random.default_rng(0).normal(3.01, 0.03, 500))
+    fit = pb.certify(one_sided, model, **DEFAULT)
+    assert fit.log_normalizer.item() == pytest.approx(special.logsumexp(scores, b=step), abs=0.05)
+
+
+@slow
+@tolerate_warnings
+@pytest.mark.parametrize("fitted", [True, False])
+def test_a_run_that_lags_behind_its_prior_claims_no_error(fitted, monkeypatch):
+    if not fitted:
+        monkeypatch.setattr("pacbayes_pymc.engines.modes._ENOUGH_SURVIVORS", 1.0)
+    x, y = strong_signal(300, 3, 0.01)
+    with unknown_noise(x, y, indicators=1) as model:
+        pm.Potential("positive", pm.math.switch(pm.Normal("idle") > 0, 0, -np.inf))
+    found = posterior(model, draws=500)
+    parts = [log_normalizer_of_unknown_noise(x[:, :k], y) for k in (2, 3)]
+    if fitted:
+        assert abs(found.log_normalizer - special.logsumexp(parts, b=0.5)) < 3 * found.error < 1
+    else:
+        assert np.isnan(found.error)
 
 
 def test_only_an_exact_error_prints_as_zero():

@@ -65,7 +65,7 @@ def search(scout: Scout, tempering: Tempering, sampling: Sampling) -> Found:
     theta = fold.folded(theta)
     cloud = scout.shortcut(theta, tempering, fold.prior)
     # A loss is reached by way of earlier fits, which a fresh pilot lacks.
-    if tempering.loss is not None or not _may_have_modes(first, cloud, problem.discrete):
+    if tempering.loss is not None or not _may_have_modes(scout, first, cloud):
         return Found(fold, cloud)
     for number in range(pilots, pilots + _MOST_CHECKS):
         other = fold.folded(opinion(number))
@@ -101,8 +101,9 @@ def _meets_constraints(problem: Problem, cloud: Cloud, sampling: Sampling) -> bo
         return bool(np.isfinite(drawn.log_density(prior)).mean() > _ENOUGH_SURVIVORS)
 
 
-def _may_have_modes(first: Cloud, shortcut: Cloud, discrete: np.ndarray) -> bool:
-    if abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
+def _may_have_modes(scout: Scout, first: Cloud, shortcut: Cloud) -> bool:
+    discrete = scout.targets.problem.discrete
+    if scout.follows_trace or abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
         return True
     with np.errstate(all="ignore"):
         return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1

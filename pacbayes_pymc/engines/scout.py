@@ -37,6 +37,7 @@ class Scout:
         self.pilot = Pilot(discrete, max(min(sampling.draws, _MOST_PARTICLES), fewest), rng)
         self._clouds: dict[LogFactor, dict[float, Cloud]] = {}
         self._latest: Cloud | None = None
+        self.follows_trace = False
 
     @cached_property
     def origin(self) -> Cloud:
@@ -103,6 +104,7 @@ class Scout:
         """Reach a posterior from another sampler's draws of it, and forget its other rates."""
         cloud = self.pilot.shortcut(theta, self.targets.posterior(tempering))
         self._clouds[self.targets.energy(tempering)] = {}
+        self.follows_trace = True
         self.keep(cloud, tempering)
 
     def shortcut(self, theta: np.ndarray, tempering: Tempering, prior: Target) -> Cloud:
