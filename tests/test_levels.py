@@ -11,6 +11,7 @@ from sklearn.preprocessing import OneHotEncoder
 import pacbayes_pymc as pb
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.history.tasks import read_tasks
 from tests.models import QUICK
 from tests.test_formula_columns import design_of
 from tests.test_old_files import FOLDER
@@ -64,6 +65,7 @@ def test_groups_and_labels_follow_the_same_rules():
     np.testing.assert_array_equal(groups(SPACED).codes, 1 - IS_MAN)
     assert groups(CLEAN).shared_with(groups(CLEAN.assign(g=" Old man"))) == ["old man"]
     assert groups(CASED.astype({"g": "category"})).codes.max() == 2
+    assert list(read_tasks(SPACED, "g", None)) == ["old man", "café"]
     outcome = Outcome.of_labels("g", 2, Table(SPACED), "g")
     np.testing.assert_array_equal(outcome.encode(Table(SPACED), "g"), IS_MAN)
     for action in (lambda: groups(CASED), lambda: Outcome.of_labels("g", 3, Table(CASED), "g")):
@@ -124,6 +126,14 @@ def test_an_interval_needs_the_weight_that_sets_its_width():
     fit.certify({"a": RNG.normal(size=30), "y": RNG.normal(size=30)})
     with pytest.raises(pb.PacBayesError, match="'w' is absent or 0"):
         fit.predict({"a": [0]})
+
+
+@pytest.mark.slow
+def test_a_new_file_keeps_todays_reading(tmp_path):
+    fit = pb.bma("y ~ g + pmin(a, b, c)", SPACED, **QUICK)
+    fit.save(tmp_path / "fit.nc")
+    loaded = pb.load(tmp_path / "fit.nc", "y ~ g + pmin(a, b, c)")
+    np.testing.assert_allclose(loaded.predict(CLEAN)["mean"], fit.predict(CLEAN)["mean"])
 
 
 EARLIER = "y ~ pmin(a, b, c) + g + C(k, levels=[0, 1, 2]) + mass"

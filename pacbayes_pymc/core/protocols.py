@@ -18,10 +18,11 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
-from pacbayes_pymc.core.stream import Stream
+from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
 from pacbayes_pymc.data.split import Claim, Split
+from pacbayes_pymc.data.table import CONVENTIONS
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -249,7 +250,7 @@ class BoundClass:
     parameters: int | None = None
     terms: Terms | None = None
     stream: Stream | None = None
-    conventions: int = 2
+    conventions: int = CONVENTIONS
 
     @property
     def outcome(self) -> Outcome:
@@ -333,8 +334,8 @@ class Specification(ABC):
         """Check a stream's first rows, and return the columns that the class needs of them."""
         return {}
 
-    def _for_streams(self, examples: Table | None) -> "StreamForm":
-        """Return the class as one that holds example rows, and offers a `stream`."""
+    def _for_streams(self, examples: Table | None, joined: Any = None) -> "StreamForm":
+        """Return the class with example rows and what has `joined` since. It offers a `stream`."""
         return StreamForm(self)
 
 
@@ -342,7 +343,7 @@ class StreamForm(NamedTuple):
     """`translate` turns the user's rows, or one if `single`, into those that the class reads."""
 
     specification: Specification
-    translate: Callable[[Any, bool], Any] | None = None
+    translate: Translator | None = None
 
 
 @contextmanager

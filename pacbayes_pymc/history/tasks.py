@@ -35,7 +35,7 @@ def read_tasks(
 
 
 def _by_task(table: Table, task: Any) -> dict[Any, Any]:
-    codes, labels = pd.factorize(np.asarray(table.column(task)))
+    codes, labels = pd.factorize(table.identifiers(task))
     return {
         label: table.take(np.flatnonzero(codes == code))
         for code, label in enumerate(labels.tolist())
