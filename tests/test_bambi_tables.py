@@ -1,5 +1,7 @@
 """Each array of a Bambi model is made from its own columns, whatever it happens to equal."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
 from scipy import optimize, stats
@@ -32,9 +34,10 @@ def test_two_formulas_with_equal_columns_are_told_apart(bmb):
         fit.risk(APART.drop(columns="z"))
 
 
-def cut_off(bmb):
-    priors = {"Intercept": bmb.Prior("Normal", sigma=5), "sigma": bmb.Prior("HalfNormal", sigma=3)}
-    return bmb.Model("truncated(y, lb) ~ 1", ALIKE, priors=priors)
+def cut_off(bmb, right="1"):
+    slope = {"Intercept" if right == "1" else "x": bmb.Prior("Normal", sigma=5)}
+    priors = slope | {"sigma": bmb.Prior("HalfNormal", sigma=3)}
+    return bmb.Model(f"truncated(y, lb) ~ {right}", ALIKE, priors=priors)
 
 
 def test_a_bound_that_was_constant_is_read_from_other_rows(bmb):
@@ -50,6 +53,12 @@ def test_a_bound_that_was_constant_is_read_from_other_rows(bmb):
     assert fit.traces["model"].posterior["Intercept"].mean() == pytest.approx(best[0], abs=0.05)
     means = fit.predict(other[["lb"]])["mean"]
     np.testing.assert_allclose(means.groupby(other.lb).mean(), other.groupby("lb").y.mean(), 0.1)
+
+
+def test_a_file_whose_fit_took_equal_arrays_for_one_still_opens(bmb):
+    path = Path(__file__).parent / "fixtures" / "bambi-v2.nc"
+    fit = pb.load(path, cut_off(bmb, "0 + x + offset(z)"))
+    assert fit.predict()["mean"].iloc[0] == pytest.approx(6.700407015587016)
 
 
 def test_factors_keep_their_levels_for_a_single_row(bmb):
@@ -100,6 +109,8 @@ def test_models_that_drop_different_rows_are_weighed_on_the_common_ones(bmb):
     def models(frame):
         return {x: bmb.Model(f"wins ~ {x}", frame, family="bernoulli", dropna=True) for x in "xz"}
 
+    with pytest.raises(pb.PacBayesError, match="pass the table as `data`"):
+        pb.bma(models(table), **SMALL)
     assert pb.bma(models(table), table, **SMALL).predict().index.equals(table.index[2:])
     with pytest.raises(pb.PacBayesError, match="dropped different rows"):
         pb.bma(bmb.Model(bmb.Formula("y ~ x", "sigma ~ z"), table, dropna=True), **SMALL)

@@ -358,6 +358,12 @@ def _check_alike(read: Mapping[str, ClassData]) -> None:
 
 
 def _difference(first: ClassData, other: ClassData) -> str | None:
+    mine, theirs = first.own_labels, other.own_labels
+    if mine is not None and theirs is not None and not mine.equals(theirs):
+        return (
+            "rows with different labels (pass the table as `data`; a row that one class drops is "
+            "then left out for all)"
+        )
     if len(first.rows) != len(other.rows):
         return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
     labels = first.outcome.labels or (), other.outcome.labels or ()

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
@@ -176,6 +177,8 @@ class ClassData(ABC):
         The values that the class has a likelihood for, besides the response.
     powers
         How often each row's likelihood counts.
+    own_labels
+        The rows' labels in a table that the class has brought, unless they are mere positions.
     hint
         What to add to the refusal of a class with other observations.
     """
@@ -188,6 +191,7 @@ class ClassData(ABC):
     variables: tuple[str, ...] = ()
     further: Sequence[np.ndarray] = ()
     powers: np.ndarray | float = 1.0
+    own_labels: pd.Index | None = None
     hint: str = ""
 
     def in_order(self, names: tuple[str, ...]) -> "ClassData":

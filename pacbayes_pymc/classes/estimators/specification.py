@@ -50,7 +50,9 @@ class Estimator(EstimatorOptions, Specification):
 
         if table is None:
             raise PacBayesError("An estimator needs data: pass them as the second argument.")
-        return EstimatorData(self, table)
+        options = copy.copy(self)
+        object.__setattr__(options, "_second_conventions", table.conventions < 3)
+        return EstimatorData(options, table)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("An estimator cannot be part of a PyMC model. Use pb.fit.")
@@ -70,11 +72,6 @@ class Estimator(EstimatorOptions, Specification):
         first = copy.copy(self)
         object.__setattr__(first, "_first_conventions", True)
         return first
-
-    def _with_second_conventions(self) -> Specification:
-        second = copy.copy(self)
-        object.__setattr__(second, "_second_conventions", True)
-        return second
 
     def _completed(self, task: dict[Any, Any]) -> Any:
         if not isinstance(task, Task):

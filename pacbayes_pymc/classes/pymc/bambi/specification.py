@@ -45,12 +45,10 @@ class BambiClass(Specification):
 
     bambi: Any
     prior: ClassPrior | None = None
-    second_conventions: bool = False
 
     def _read(self, table: Table | None) -> ClassData:
         twin = twin_of(self.bambi)
-        containers = joined(self.bambi, twin) if self.second_conventions else None
-        original = _BambiBinding(self.bambi, twin, twin.model, table, containers)
+        original = _BambiBinding(self.bambi, twin, twin.model, table)
         dropped = self.bambi.dropna * ("new rows are like those without a missing value",)
         if self.prior is None:
             data = PymcData(original, table, assumptions=dropped)
@@ -58,8 +56,10 @@ class BambiClass(Specification):
             if not isinstance(table, SavedTable):
                 check_references(self.prior, twin)
             model = cached_learned_model(twin.model, None, self.prior)
-            binding = _BambiBinding(self.bambi, twin, model, table, containers)
+            binding = _BambiBinding(self.bambi, twin, model, table)
             data = PymcData(binding, table, self.prior, original, dropped)
+        if table is None and not twin.rows.index.equals(pd.RangeIndex(len(self.bambi.data))):
+            data.own_labels = twin.rows.index
         return data
 
     def _unusable(self, table: Table) -> np.ndarray | None:
@@ -92,29 +92,18 @@ class BambiClass(Specification):
     def _with_first_conventions(self) -> Specification:
         return self
 
-    def _with_second_conventions(self) -> Specification:
-        return replace(self, second_conventions=True)
-
 
 class _BambiBinding(Binding):
-    """Turns each table into the arrays of the twin, or of a `model` that was made from it.
-
-    The training rows of an older file come with `containers` of their own.
-    """
+    """Turns each table into the arrays of the twin, or of a `model` that was made from it."""
 
     transforms_tables = True
 
-    def __init__(
-        self,
-        bambi: Any,
-        twin: Twin,
-        model: pm.Model,
-        table: Table | None,
-        containers: list[Array] | None = None,
-    ) -> None:
+    def __init__(self, bambi: Any, twin: Twin, model: pm.Model, table: Table | None) -> None:
         self._twin = twin
         self._everything = [*twin.containers, twin.response]
-        training = [*(containers or twin.containers), twin.response]
+        training = self._everything
+        if table is not None and table.conventions < 3:
+            training = [*joined(bambi, twin), twin.response]
         self._frame = self._columns(
             Table(twin.rows) if table is None else table, _read_by(training)
         )
