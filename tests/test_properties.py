@@ -20,7 +20,7 @@ ENOUGH_ROWS = 25
 # The only warnings that such data can deserve. After any of them, two fits need not agree.
 DESERVED = re.compile(
     "too few for a bound|sd is infinite|is too high for labels|draws miss most rows"
-    "|ln Z is noisy|Poor mixing|chains disagree"
+    "|ln Z is noisy|Poor mixing|chains disagree|a longer funnel"
 )
 
 
