@@ -95,7 +95,8 @@ def test_arviz_compares_the_traces(curves):
 def test_arviz_finds_no_log_likelihood_that_it_would_misread(classes, options, tmp_path):
     data = curve_data(30).assign(k=np.arange(30) * 7 % 4, w=np.arange(30) % 3 + 1)
     fit = pb.fit(classes, data, **options, **QUICK)
-    for trace in (fit.idata, written(fit.idata, tmp_path)):
+    written(fit.idata, tmp_path)
+    for trace in (fit.idata, az.from_netcdf(tmp_path / "trace.nc")):
         with pytest.raises(TypeError, match=r"log.likelihood"):
             az.loo(trace)
         (values,) = trace["untempered_log_likelihood"].data_vars.values()
