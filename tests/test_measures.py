@@ -35,6 +35,9 @@ LIKELIHOODS = {
     "hurdle": lambda a, s, y: pm.HurdleGamma("y", 0.7, 2, s, observed=y),
     "tobit": lambda a, s, y: pm.Censored("y", pm.Normal.dist(a, s), 0, None, observed=y),
     "censored": lambda a, s, y: pm.Censored("y", pm.Exponential.dist(s), None, 2, observed=y),
+    "stopped": lambda a, s, y: pm.Censored(
+        "y", pm.Poisson.dist(s), None, np.where(DIED, np.inf, y), observed=y
+    ),
     "own hurdle": custom(lambda v, a, s: np.log(0.5) + (v > 0) * normal_logp(v, a, s)),
     "own tobit": custom(
         lambda v, a, s: pt.switch(v > 0, normal_logp(v, a, s), pm.logcdf(pm.Normal.dist(a, s), 0))
@@ -119,11 +122,12 @@ def test_formulas_and_estimators_are_rounded_too():
     exact = logsumexp(chances @ counts) + log_cell - np.log(10 * RARE.std() * np.log(1e4))
     fit = pb.bma(classes, table, random_seed=1, progressbar=False)
     assert log_normalizers(fit)[0] == pytest.approx(exact, abs=0.1)
-    scores = pb.compare(classes, table, methods=["bma", "stacking"], folds=2, **SOME)["log_score"]
-    assert (scores < -0.2).all()
     with pytest.raises(pb.PacBayesError, match="too narrow"):
         pb.bma(classes, table.clip(upper=1), **SOME)
     table["y"] = np.random.default_rng(0).poisson(0.3, 300)
+    scores = pb.compare(classes, table, ["bma", "stacking", "rbm"], 2, **SOME)["log_score"]
+    assert np.allclose(scores[:2], stats.poisson.logpmf(table["y"], 0.3).mean(), atol=0.02)
+    assert np.isnan(scores["rbm"])
     constant = pb.Estimator(DummyRegressor(), target="y")
     assert pb.bma({"mean": constant, "poisson": poisson}, table, **SOME).weights["mean"] < 0.1
 
@@ -133,12 +137,18 @@ def test_formulas_and_estimators_are_rounded_too():
     [
         ("hurdle", "normal", AMOUNTS, r"'hurdle' gives a probability to 10 observed values \(0.0"),
         ("normal", "tobit", AMOUNTS.round(), "'tobit' gives a probability"),
-        ("own hurdle", "normal", AMOUNTS, "change with the unit"),
         ("censored", "normal", TIMES, "change with the unit"),
+        (
+            "poisson",
+            "stopped",
+            COUNTS,
+            f"'stopped' takes {(~DIED).sum()} observed values .* censored",
+        ),
         ("joint", "poisson", COUNTS, 'dtype="int64"'),
         *(
             pytest.param(*case, marks=pytest.mark.slow)
             for case in [
+                ("own hurdle", "normal", AMOUNTS, "change with the unit"),
                 ("own survival", "normal", TIMES, "change with the unit"),
                 ("no constant", "normal", AMOUNTS, "does not integrate or sum to 1"),
                 ("no factorial", "poisson", COUNTS, "does not integrate or sum to 1"),
@@ -272,3 +282,17 @@ def test_a_truncated_count_is_drawn_quietly_even_far_in_a_tail(caplog):
     exact = chances @ np.arange(2, 6) / chances.sum(axis=1)
     assert drawn.mean(["chain", "draw"]).to_numpy() == pytest.approx(exact, abs=0.12)
     assert "Rewrite failure" not in caplog.text
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["poisson", "hurdle"])
+def test_a_stream_refuses_two_measures(kind):
+    def model(kind):
+        with pm.Model() as model:
+            a = pm.Normal("a") * pm.Data("x", np.ones(2))
+            LIKELIHOODS[kind](a, pm.HalfNormal("s") * pm.math.exp(a), pm.Data("held", [1, 2]))
+        return model
+
+    learner = pb.OnlineGibbs({own: model(own) for own in (kind, "normal")}, particles=100)
+    with pytest.raises(pb.PacBayesError, match="'normal' for measurements"):
+        learner.learn_one({"x": 1.0}, 2.0)

@@ -4,10 +4,11 @@ A probability and a density are not: the density changes with the response's uni
 """
 
 from collections.abc import Mapping
-from itertools import combinations
+from itertools import permutations
 
 import numpy as np
 
+from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.core.protocols import ClassData, naming
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -19,36 +20,42 @@ def to_round(read: Mapping[str, ClassData]) -> list[str]:
     """
     if len(read) < 2:
         return []
-    marks = {}
     for name, own in read.items():
         with naming(name):
-            marks[name] = own.probabilities()
-    y = next(iter(read.values())).rows.y
-    counting = any(_counts(own[: y.size]) for own in marks.values())
+            own.check_weighable()
+    events = {name: own.events() for name, own in read.items()}
+    y = next(iter(read.values())).rows.y.ravel()
+    responses = {name: own[: len(y)] for name, own in events.items()}
     rounded = []
-    if counting and (y == y.round()).all():
-        rounded = [name for name in marks if (marks[name][: y.size] == 0).any()]
+    if (y == y.round()).all() and any(map(_counts, responses.values())):
+        rounded = [name for name, own in responses.items() if (own == Event.NEAR).any()]
     for name in rounded:
-        marks[name][: y.size] = 1
-    for pair in combinations(marks, 2):
-        for first, second in (pair, pair[::-1]):
-            if (places := np.flatnonzero((marks[first] == 1) & (marks[second] == 0))).size:
-                raise _mismatch(first, second, places, y.ravel())
+        responses[name][responses[name] == Event.NEAR] = Event.EXACT
+    for first, second in permutations(events, 2):
+        differ = (events[first] & events[second] == 0) & (events[first] > events[second])
+        if differ.any():
+            is_density = (events[second][differ] == Event.NEAR).any()
+            raise _mismatch(first, second, y[differ[: len(y)]], is_density)
     return rounded
 
 
-def _counts(marks: np.ndarray) -> bool:
-    return bool((marks == 1).any() and not (marks == 0).any())
+def _counts(events: np.ndarray) -> bool:
+    return bool((events == Event.EXACT).any() and not (events == Event.NEAR).any())
 
 
-def _mismatch(first: str, second: str, places: np.ndarray, y: np.ndarray) -> PacBayesError:
-    values = listing(np.unique(y[places[places < len(y)]]), 3)
+def _mismatch(first: str, second: str, values: np.ndarray, is_density: bool) -> PacBayesError:
+    which = "values besides the response"
+    if len(values):
+        which = f"{len(values)} observed values ({listing(np.unique(values), 3)})"
+    if not is_density:
+        return PacBayesError(
+            f"Class {first!r} takes {which} for censored, and class {second!r} for exact. Weights "
+            "compare classes only on the same observations, so censor them in both."
+        )
     return PacBayesError(
-        f"Class {first!r} gives a probability to {len(places)} observed values "
-        f"({values or 'besides the response'}), and class {second!r} a density, so their weights "
-        "would change with the unit of measurement. If those values are exact, as zeros or "
-        "censoring bounds are, give every class a point mass there, by a hurdle distribution or "
-        "pm.Censored. If they are measured like any other, give none."
+        f"Class {first!r} gives a probability to {which}, and class {second!r} a density, so their "
+        "weights would change with the unit of measurement. Give those values a probability in "
+        "every class, as a hurdle, pm.Censored or a discrete likelihood does, or in none."
     )
 
 

@@ -62,9 +62,11 @@ def _title(fitted: Fitted) -> str:
     tempering = fitted.average.tempering
     count = len(ensemble.members)
     dropped = f" ({ensemble.dropped} rows were dropped, {WHY_DROPPED})" if ensemble.dropped else ""
+    # A Potential that is the whole likelihood has one value, which stands for unknown rows.
+    rows = f" on {ensemble.size} rows" * (ensemble.size > 1)
     return (
-        f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r} on "
-        f"{ensemble.size} rows{dropped}: the {'loss' if tempering.loss else 'likelihood'} at "
+        f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r}"
+        f"{rows}{dropped}: the {'loss' if tempering.loss else 'likelihood'} at "
         f"learning rate {tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
     )
 

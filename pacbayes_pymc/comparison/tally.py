@@ -15,6 +15,7 @@ from pacbayes_pymc.comparison.folds import records_in, select
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import constant_scores, row_scores
 from pacbayes_pymc.core.execution import Runner
+from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
 
@@ -67,6 +68,8 @@ class Tally:
         fits: dict[str, tuple[Fitted, float]] = {}
         rows: ByClass | None = None
         weights = whole.case_weights(whole.table)
+        masses = any((own.events() & Event.NEAR == 0).any() for own in whole.data.values())
+        has_masses = masses and whole.outcome.labels is None
         for method in list(self._methods):
             runner.report(method)
             base = method if method in runs else "bma"
@@ -92,6 +95,8 @@ class Tally:
             if fold is None:
                 self._drop(method)
             else:
+                if has_masses and (method == CONSTANT or fit.average.tempering.loss):
+                    fold.scores["log_score"] = np.nan  # a density, beside probabilities
                 fold.scores[_WEIGHT] = weights[usable]
                 fold.scores.index = pd.Index(records)
                 self._folds[method].append(fold)

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable
+from enum import IntFlag, auto
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,17 @@ from pacbayes_pymc.losses import Loss
 _SMALLEST_STEP = 1e-100
 # A log density that changes by a larger share, from one number to the next, has jumped.
 _JUMP = 1e-4
+
+
+class Event(IntFlag):
+    """What the likelihood of a value is of. Several flags mean that it may be taken for any."""
+
+    # A density.
+    NEAR = auto()
+    # The probability of that very value.
+    EXACT = auto()
+    # The probability of all values from a censored one on.
+    BEYOND = auto()
 
 
 class TraceGroups(ABC):

@@ -16,7 +16,7 @@ import pymc as pm
 
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
-from pacbayes_pymc.core.predictor import Predictor
+from pacbayes_pymc.core.predictor import Event, Predictor
 from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.stream import Stream, Translator
@@ -198,12 +198,12 @@ class ClassData(ABC):
         """Return the data with the response's `variables` in another order."""
         return self
 
-    def probabilities(self) -> np.ndarray:
-        """Mark each observed value: 1 if it gets a probability, 0 if a density, NaN if either.
+    def events(self) -> np.ndarray:
+        """Return the `Event` that the likelihood is of, for each value: the response's first."""
+        return np.full(self.rows.y.size, Event.EXACT if self.outcome.discrete else Event.NEAR)
 
-        The response's come first. Refuse a class whose weight beside others would be arbitrary.
-        """
-        return np.full(self.rows.y.size, 1.0 * self.outcome.discrete)
+    def check_weighable(self) -> None:  # noqa: B027
+        """Refuse a class whose weight beside any other would be arbitrary."""
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         """Hash rows in a way that does not depend on the training rows."""

@@ -45,7 +45,9 @@ class DesignClasses:
         sampling = self.options.sampling
         seed = self.seed.child(stream, len(rows))
         own = replace(sampling, seed=seed, runner=Runner(sampling.runner.executor))
-        return bind(self.named, rows.for_user(levels, self.ordered), self.weights, own)
+        data = rows.for_user(levels, self.ordered)
+        weighs = stream != "rehearsal" and not self.options.from_loss
+        return bind(self.named, data, self.weights, own, by_likelihood=weighs)
 
     def with_any_response(self, raw: RawRows) -> RawRows:
         """Give candidates made-up responses."""

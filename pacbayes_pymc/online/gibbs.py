@@ -236,11 +236,18 @@ class OnlineGibbs(OnlineLearner):
             return twin._predict(twin._classes.read(columns_of(rows.table), single=False))
         return self._filter.predict(self._progress, rows)
 
+    def _check_one_measure(self) -> None:
+        """Not before a row is learned, so that a saved learner always opens."""
+        if self._streamed and not self._filter.from_loss:
+            self._streamed.check_one_measure()
+
     def _learn(self, predictors: Rows, y: Any) -> None:
+        self._check_one_measure()
         if isinstance(predictors, Unread):
             twin = copy.copy(self)  # so that a failure leaves this learner as it was
             x, responses = predictors.table, self._with_responses(predictors, y).y
             held = 0 if self._streamed else twin._hold(x, responses)
+            twin._check_one_measure()
             twin._learn_with_news(x[held:], responses[held:])
             vars(self).update(vars(twin))
         elif len(predictors) == 1 and self._classes.is_positive:

@@ -1,7 +1,8 @@
 """Classes as a stream reads them."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,7 +12,7 @@ from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.core.predictor import energies, has_point_mass
 from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
 from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.core.stream import Stream, Translator
@@ -22,6 +23,7 @@ from pacbayes_pymc.losses import Loss
 
 ONE_ROW = pd.RangeIndex(1)
 # Binding asks how to sample, but a stream's classes never sample their example rows.
+_TRIALS = 8
 _NO_SAMPLING = Sampling(8, 1, Seed(0))
 # The example rows are not the stream's, so they may well have shaped the priors. And a stream's
 # bound allows for earlier responses among the predictors.
@@ -62,6 +64,21 @@ class StreamedClass:
     def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return the predictions and the log-likelihoods, in one pass."""
         return self.stream.predict_and_score(theta, self.own(rows))
+
+    def measure(self) -> str:
+        """Say what the likelihood is for. Rows are yet to come, so only 0 can be tried."""
+        bound = self.bound
+        with naming(self.name):
+            bound.data.check_weighable()
+        if bound.outcome.discrete:
+            return "counts"
+        theta = self.stream.prior_draws(_TRIALS, np.random.default_rng(0))
+
+        def log_likelihood(y: np.ndarray) -> np.ndarray:
+            return bound.predictor.log_likelihood(theta, replace(bound.rows, response=y))
+
+        has_zeros = has_point_mass(log_likelihood, np.zeros(len(bound.rows))).any()
+        return "amounts with exact zeros" if has_zeros else "measurements"
 
     def log_factors(self, theta: np.ndarray, row: Rows, loss: Loss | None) -> np.ndarray:
         """Return each hypothesis's log-likelihood of one row, or minus its loss."""
@@ -104,6 +121,19 @@ class Streamed:
         self.discrete = self._example.outcome.discrete
         self.is_positive = all(own.stream.is_positive for own in self.classes)
         self._shaping = [own.bound.earlier_rows() for own in self.classes]
+
+    @cached_property
+    def _measures(self) -> dict[str, str]:
+        return {own.name: own.measure() for own in self.classes}
+
+    def check_one_measure(self) -> None:
+        """Refuse classes whose likelihoods cannot be compared."""
+        if len(self.classes) > 1 and len(set(self._measures.values())) > 1:
+            kinds = ", ".join(f"{name!r} for {own}" for name, own in self._measures.items())
+            raise PacBayesError(
+                f"A stream cannot weigh probabilities against densities, but has {kinds}. Give all "
+                'classes one kind of likelihood, or pass temper="loss".'
+            )
 
     def checked_loss(self, loss: Loss | None) -> Loss:
         """Return the loss to certify, once it is known to suit the kind of response."""

@@ -12,7 +12,13 @@ from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.model import separation
 from pacbayes_pymc.classes.pymc.model.binding import Binding
 from pacbayes_pymc.classes.pymc.model.factors import Factors
-from pacbayes_pymc.classes.pymc.model.measure import is_opaque, is_whole, measure_of
+from pacbayes_pymc.classes.pymc.model.measure import (
+    UNKNOWN,
+    Measure,
+    by_dtype,
+    is_opaque,
+    measure_of,
+)
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
 from pacbayes_pymc.classes.pymc.model.structure import is_normalised
@@ -169,7 +175,18 @@ class PymcData(ClassData):
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return _fingerprint(self._binding, rows)
 
-    def probabilities(self) -> np.ndarray:
+    @lazy
+    def _measure(self) -> Measure | None:
+        binding = self._original or self._binding
+        return measure_of(binding.model, binding.rows)
+
+    def events(self) -> np.ndarray:
+        pairs = zip(self._binding.observations.further, self.further, strict=True)
+        further = [np.full(values.size, by_dtype(own)) for own, values in pairs]
+        own = self._measure.events if self._measure else np.full(self.rows.y.size, UNKNOWN)
+        return np.concatenate([own, *sorted(further, key=np.max)])
+
+    def check_weighable(self) -> None:
         binding = self._original or self._binding
         if not self._potentials_stated and (names := reshaping(binding.parameters)):
             raise PacBayesError(
@@ -186,16 +203,13 @@ class PymcData(ClassData):
                 "weight would be arbitrary. Write it with PyMC's distributions, or with a `dist` "
                 "and no `logp`; or fit each class alone, and pass their loo() to az.compare."
             )
-        if (found := measure_of(binding.model, binding.rows)) is None:
+        if self._measure is None:
             raise PacBayesError(
                 f"The logp of {binding.structure.name!r} does not integrate or sum to 1, so the "
                 "class's weight would be arbitrary. Give it its normalising constant, and -inf "
                 "outside its support. If you know the classes to be comparable, write each one's "
                 'likelihood as a pm.Potential, with pb.ModelClass(model, potentials="likelihood").'
             )
-        pairs = zip(binding.observations.further, self.further, strict=True)
-        whole = sum(values.size for own, values in pairs if is_whole(own))
-        return np.r_[found.marks, np.arange(sum(map(np.size, self.further))) < whole]
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         binding = Binding(replace(self._binding.reading, response=names), self._table)

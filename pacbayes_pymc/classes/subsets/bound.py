@@ -22,6 +22,7 @@ from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.core.protocols import BoundClass, ClassData
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -69,8 +70,10 @@ class SubsetsData(ClassData):
     def source(self) -> Mapping[Any, Any]:
         return self.design.source
 
-    def probabilities(self) -> np.ndarray:
-        return np.full(len(self.rows), 0.0 if self.design.family.has_density else 1.0)
+    def events(self) -> np.ndarray:
+        return np.full(
+            len(self.rows), Event.NEAR if self.design.family.has_density else Event.EXACT
+        )
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design

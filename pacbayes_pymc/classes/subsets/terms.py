@@ -31,7 +31,7 @@ class SubsetsTerms(Terms):
         assert posterior.terms is not None
         found: list[Posterior] = []
         models = posterior.terms.models().iloc[:most]
-        for probability, flags in zip(models.index, models.to_numpy(), strict=True):
+        for probability, flags in zip(models.index, models.to_numpy(bool), strict=True):
             if bytes(flags) not in self._singles:
                 options = replace(self._options, candidates=[models.columns[flags]])
                 self._singles[bytes(flags)] = self._fitted(options, self._design)

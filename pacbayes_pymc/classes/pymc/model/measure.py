@@ -9,8 +9,9 @@ import numpy as np
 from pacbayes_pymc.classes.pymc.model.means import is_custom
 from pacbayes_pymc.classes.pymc.model.observations import Form, Observed
 from pacbayes_pymc.classes.pymc.model.quadrature import totals
+from pacbayes_pymc.classes.pymc.model.roles import is_censored
 from pacbayes_pymc.classes.pymc.model.row_model import RowModel
-from pacbayes_pymc.core.predictor import has_point_mass
+from pacbayes_pymc.core.predictor import Event, has_point_mass
 from pacbayes_pymc.data import Rows
 
 # A likelihood is tried at so many prior draws and as many mild values, on so many rows.
@@ -23,6 +24,7 @@ _MOST_UNEXPLAINED = 0.1
 # A logp seldom rules out what cannot be observed anyway.
 _SUPPORTS = ((-np.inf, np.inf), (0, np.inf), (1, np.inf), (0, 1))
 
+UNKNOWN = Event.NEAR | Event.EXACT | Event.BEYOND
 Support = tuple[float, float]
 
 
@@ -33,48 +35,51 @@ def is_opaque(own: Observed) -> bool:
     )
 
 
-def is_whole(own: Observed) -> bool:
-    """Whether a variable's distribution is for whole numbers."""
-    return own.rv is not None and not own.rv.dtype.startswith("float")
+def by_dtype(own: Observed) -> Event:
+    """Return the event that most values of a variable have."""
+    is_whole = own.rv is not None and not own.rv.dtype.startswith("float")
+    return Event.EXACT if is_whole else Event.NEAR
 
 
 class Measure(NamedTuple):
-    """For each of the response's values, 1 marks a probability, 0 a density, and NaN either.
+    """The event of each value. Outside the `support`, a user's own logp may return anything."""
 
-    Outside the `support`, a user's own logp may return anything.
-    """
-
-    marks: np.ndarray
+    events: np.ndarray
     support: Support = _SUPPORTS[0]
 
 
 def measure_of(model: RowModel, rows: Rows) -> Measure | None:
-    """Return None for a likelihood that is neither, as it lacks its constant."""
+    """Return None for a likelihood that lacks its constant."""
     observations = model.parameters.graphs.structure.observations
     response = observations.response
     y = rows.y
     pairs = zip(response, observations.split(y), strict=True)
-    marks = [np.full(values.shape, 1.0 * is_whole(own)) for own, values in pairs]
+    events = [np.full(values.shape, by_dtype(own)) for own, values in pairs]
     if observations.form is Form.JOINT or not model.graphs.likelihoods:
         is_open = any(map(is_opaque, response)) and (y != y.round()).any()
-        return Measure(np.full(y.size, np.nan) if is_open else observations.joined(marks).ravel())
+        return Measure(np.full(y.size, UNKNOWN) if is_open else observations.joined(events).ravel())
     theta = _trials(model)
     is_own = observations.is_vector and is_opaque(response[0])
 
     def terms(place: int, near: np.ndarray) -> np.ndarray:
         found = model.terms(theta, replace(rows, response=near))[place]
-        beyond = is_own and np.ptp(y) > 0 and (near < y.min()) | (near > y.max())
-        return np.where(beyond, -np.inf, found)
+        outside = is_own and np.ptp(y) > 0 and (near < y.min()) | (near > y.max())
+        return np.where(outside, -np.inf, found)
 
     for place, own in enumerate(response):
-        if not is_whole(own) and own.term_axes == own.holder.ndim:
-            marks[place] += has_point_mass(partial(terms, place), y).any(axis=0)
-    found = observations.joined(marks).ravel()
+        if by_dtype(own) is Event.NEAR and own.term_axes == own.holder.ndim:
+            jumps = has_point_mass(partial(terms, place), y).any(axis=0)
+            events[place][jumps] = Event.EXACT | Event.BEYOND
+    found = observations.joined(events).ravel()
+    if observations.is_vector and is_censored(response[0].rv):
+        for bound in model.bounds(theta[:1], rows):
+            # One bound for all rows just makes a value likely. Others tell which are censored.
+            found[bound == y] = Event.BEYOND | Event.EXACT * (bound == bound[0]).all()
     if not is_own:
         return Measure(found)
-    if found.any() and not is_whole(response[0]):
-        low = y.min() if found[y.argmin()] else -np.inf
-        return Measure(found, (low, y.max() if found[y.argmax()] else np.inf))
+    if (masses := found & Event.BEYOND > 0).any():
+        low = y.min() if masses[y.argmin()] else -np.inf
+        return Measure(found, (low, y.max() if masses[y.argmax()] else np.inf))
     supports = [(low, high) for low, high in _SUPPORTS if low <= y.min() <= y.max() <= high]
     return next(filter(None, (_by_totals(model, rows, theta, own) for own in supports)), None)
 
@@ -90,7 +95,7 @@ def _trials(model: RowModel) -> np.ndarray:
 
 def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support) -> Measure | None:
     """Tell from its sum and its integral what a logp gives some of the rows."""
-    whole = is_whole(model.parameters.graphs.structure.observations.response[0])
+    whole = by_dtype(model.parameters.graphs.structure.observations.response[0]) is Event.EXACT
     order = np.argsort(rows.y, kind="stable")
     picked = np.unique(order[np.linspace(0, len(rows) - 1, _ROWS).astype(int)])
     some = rows.take(picked)
@@ -106,13 +111,13 @@ def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support)
     best = np.maximum(sums, integrals)
     if np.mean(np.maximum(best, tails) < _FEWEST_SUCCESSES) > _MOST_UNEXPLAINED:
         return None
-    marks = np.full(len(rows), np.nan)
-    marks[picked] = np.select(
+    events = np.full(len(rows), UNKNOWN)
+    events[picked] = np.select(
         [tails > best, best < _FEWEST_SUCCESSES, sums > integrals, sums < integrals],
-        [1.0, np.nan, 1.0, 0.0],
-        np.nan,
+        [Event.BEYOND, UNKNOWN, Event.EXACT, Event.NEAR],
+        Event.EXACT | Event.NEAR,
     )
-    return Measure(marks, support)
+    return Measure(events, support)
 
 
 def _totals(

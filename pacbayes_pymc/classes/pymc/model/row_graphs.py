@@ -117,6 +117,11 @@ class RowGraphs:
         return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
 
     @built_once
+    def bounds(self) -> Batched:
+        """The lower and the upper bound of a censored response."""
+        return Batched(self._prior.values, roles.bounds_of(self.likelihoods[0].owner))
+
+    @built_once
     def simulation(self) -> Sampler:
         """A new value of each of the response's variables, as it would be observed."""
         return Sampler(self._prior.values, [drawable(rv) for rv in self.likelihoods])

@@ -128,6 +128,11 @@ class RowModel:
 
         return self._on_rows(evaluate, theta, rows)
 
+    def bounds(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
+        """Return each row's lower and upper censoring bound, at one particle."""
+        found = self.graphs.bounds(self.parameters.split(theta), self._feed(rows))
+        return [np.broadcast_to(own[0], len(rows)) for own in found]
+
     def simulate(
         self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
     ) -> np.ndarray:
