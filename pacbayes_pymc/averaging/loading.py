@@ -199,7 +199,7 @@ def _read_again(specification: Specification, record: dict[str, Any]) -> ClassDa
         specification = specification._with_first_conventions()
     if record["prior"]:
         specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
-    return specification._read(SavedTable(record["source"], record["conventions"]))
+    return specification._read(SavedTable(record["source"], record["conventions"], record["shown"]))
 
 
 def _check_same(own: BoundClass, record: dict[str, Any]) -> None:

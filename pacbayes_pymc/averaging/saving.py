@@ -64,6 +64,7 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
             "coords": variables.coords,
         },
         "source": dict(own.data.source),
+        "shown": own.data.shown,
         "witness": witness(own, draws.theta),
         "outcome": {
             "name": outcome.name,

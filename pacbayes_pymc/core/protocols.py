@@ -167,6 +167,8 @@ class ClassData(ABC):
     ----------
     source
         The columns, from which the class can read these rows again.
+    shown
+        What the user's table showed about how to read others, and `source` does not.
     row_dim
         The name of the rows' axis in a trace.
     kept
@@ -186,6 +188,7 @@ class ClassData(ABC):
     outcome: Outcome
     rows: Rows
     source: Mapping[Any, Any]
+    shown: Mapping[str, Any] | None = None
     row_dim: str = "row"
     kept: np.ndarray | None = None
     variables: tuple[str, ...] = ()

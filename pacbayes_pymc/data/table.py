@@ -369,7 +369,11 @@ def _without_arrow_dictionary(values: Any) -> Any:
 
 
 class SavedTable(Table):
-    """The training rows as a file holds them."""
+    """The training rows as a file holds them, with what the user's own table had `shown`."""
+
+    def __init__(self, data: Any, conventions: int, shown: Mapping[str, Any] | None) -> None:
+        super().__init__(data, conventions)
+        self.shown = shown
 
 
 def _gaps(values: Any, may_be_infinite: bool) -> int:

@@ -92,6 +92,7 @@ def _from_first(kind: str, content: Any) -> None:
 def _upgrade_second_fit(content: dict[str, Any]) -> None:
     for own in content["classes"].values():
         own["rounded"] = False
+        own["shown"] = None  # numbers were a group's codes, and new rows were taken as they came
     if certificate := content["certificate"]:
         certificate |= {"scope": "", "knows_exposure": False, "capping": None}
         if certificate["baseline"] is None:  # which now means that there is none

@@ -115,11 +115,11 @@ class Binding:
         is_saved = isinstance(table, SavedTable)
         # Such a table is in the model's own terms, whatever it may look like.
         settled = is_own or is_saved or self.transforms_tables
-        if self.transforms_tables or is_saved:
-            assert table is not None
-            coded = (
-                name for name in containers.needed if name in table and not table.has_labels(name)
-            )
+        if isinstance(table, SavedTable) and table.shown:
+            self.has_own_rows = table.shown["own_rows"]
+            self._codes.labelled = dict(table.shown["labelled"])
+        elif table is not None and settled:
+            coded = (x for x in containers.needed if x in table and not table.has_labels(x))
             self._codes.labelled = dict.fromkeys(coded, False)
         if table is None:
             table = own_table(containers, self.coords)
@@ -268,6 +268,13 @@ class Binding:
             codes = np.nan_to_num(response, nan=-1).astype(int)
             response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels), ordered=True)
         return columns | {self.structure.name: pd.Series(response, rows.index)}
+
+    @property
+    def what_was_shown(self) -> dict[str, Any] | None:
+        """What a binding that is made again from `source` would not know."""
+        if self.observations.form is not Form.ROWS:
+            return None
+        return {"own_rows": self.has_own_rows, "labelled": self._codes.labelled}
 
     def filled_copy(self) -> pm.Model:
         """Return a copy of the model whose containers hold the training rows."""
