@@ -104,7 +104,7 @@ class Streamed:
             with naming(name):
                 if specification._needs_examples() and examples is None:
                     raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
-                form = specification._for_streams(examples, *filter(None, [self.joined.get(name)]))
+                form = specification._for_streams(examples, self.joined.get(name))
             alone.append(bind({name: form.specification}, None, np.ones(1), _NO_SAMPLING))
             bound = alone[-1].first
             assert bound.stream is not None
