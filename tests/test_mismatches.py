@@ -270,3 +270,18 @@ def test_a_carry_over_goes_on_from_the_training_rows_and_leaves_each_out_in_its_
     centred, _ = advertising(lambda x: x - x.mean())
     with pytest.raises(pb.PacBayesError, match="rows that come with it"):
         read_new(read(centred), rows)
+
+
+@pytest.mark.slow
+def test_a_file_remembers_what_the_training_table_showed(tmp_path):
+    def reopened(model, rows=None):
+        pb.bma(model, rows, **TINY).save(tmp_path / "fit.nc")
+        return pb.load(tmp_path / "fit.nc", model)
+
+    for first, expected in [(0, [10, 40]), (1, [0, 30])]:
+        fit = reopened(schools(), {"school": SCHOOLS + first, "mark": MARKS})
+        np.testing.assert_allclose(fit.predict({"school": [1, 4]})["mean"], expected, atol=1.5)
+    with pytest.raises(pb.PacBayesError, match="could be codes"):
+        reopened(schools()).predict({"school": [1, 4]})
+    with pytest.raises(pb.PacBayesError, match="transform of the data's 'size'"):
+        reopened(holding(ARRAYS["logarithm"])).predict(OWN)

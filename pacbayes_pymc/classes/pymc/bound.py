@@ -161,6 +161,7 @@ class PymcData(ClassData):
         self.outcome = binding.outcome
         self.rows = binding.rows
         self.kept = binding.kept
+        self.shown = binding.what_was_shown
         self.row_dim = row_dim(binding)
         observations = binding.observations
         self.variables = tuple(own.name for own in observations.response)

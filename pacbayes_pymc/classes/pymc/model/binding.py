@@ -118,9 +118,8 @@ class Binding:
         if isinstance(table, SavedTable) and table.shown:
             self.has_own_rows = table.shown["own_rows"]
             self._codes.labelled = dict(table.shown["labelled"])
-        elif table is not None and settled:
-            coded = (x for x in containers.needed if x in table and not table.has_labels(x))
-            self._codes.labelled = dict.fromkeys(coded, False)
+        elif is_saved or self.transforms_tables:
+            self._codes.labelled = dict.fromkeys(containers.needed, False)
         if table is None:
             table = own_table(containers, self.coords)
         else:
