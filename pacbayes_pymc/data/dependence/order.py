@@ -89,7 +89,7 @@ def _neighbours(
     left: np.ndarray, columns: list[Column], clock: Column | None, lag: int = 1, caution: float = 1
 ) -> Neighbours:
     """Correlate what is `left` of ranks."""
-    limit = caution * limit_for(len(left))
+    limit = caution * limit_for(len(left) - lag + 1)
     found = autocorrelation(left, lag) if left.std() > _ROUNDING * len(left) else 0.0
     cause = _explaining(left, found, columns) if found > limit else None
     return Neighbours(found, limit, clock, cause)
