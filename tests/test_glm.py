@@ -242,7 +242,10 @@ def test_history_carries_the_slopes_past_offsets_and_weights(family):
     new = cases(family, 8, seed=9).assign(w=1)
     slope = pb.bma(subsets, new, prior=prior, **QUICK).coefficients.loc["a"]
     assert slope["mean"] == pytest.approx(0.5, abs=0.1)
-    assert slope["sd"] < pb.bma(subsets, new, **QUICK).coefficients.loc["a", "sd"]
+    # Without history the term may be left out, which is narrow too, but around 0.
+    alone = pb.bma(subsets, new, **QUICK).coefficients.loc["a"]
+    ours, theirs = (np.hypot(own["mean"] - 0.5, own["sd"]) for own in (slope, alone))
+    assert ours < 0.7 * theirs
 
 
 def test_compare_uses_offsets_and_counts_rows_by_their_weights():
