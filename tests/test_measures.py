@@ -25,6 +25,10 @@ def normal_logp(value, mu, sigma):
     return pm.logp(pm.Normal.dist(mu, sigma), value)
 
 
+def normal_dist(mu, sigma, size):
+    return pm.Normal.dist(mu, sigma, size=size)
+
+
 def custom(logp, **options):
     return lambda a, s, y: pm.CustomDist("y", a, s, logp=logp, observed=y, **options)
 
@@ -46,6 +50,8 @@ LIKELIHOODS = {
     "own poisson": custom(lambda v, a, s: v * a - pt.exp(a) - pt.gammaln(v + 1)),
     "no factorial": custom(lambda v, a, s: v * a - pt.exp(a), dtype="int64"),
     "no constant": custom(lambda v, a, s: -(((v - a) / s) ** 2) / 2 - pt.log(s)),
+    "dist": custom(lambda v, a, s: -(((v - a) / s) ** 2) / 2 - pt.log(s), dist=normal_dist),
+    "weighted": custom(lambda v, a, s: (1 + DIED) * normal_logp(v, a, s), dist=normal_dist),
     "joint": custom(lambda v, a, s: normal_logp(v, a, s).sum()),
 }
 
@@ -151,6 +157,8 @@ def test_formulas_and_estimators_are_rounded_too():
                 ("own hurdle", "normal", AMOUNTS, "change with the unit"),
                 ("own survival", "normal", TIMES, "change with the unit"),
                 ("no constant", "normal", AMOUNTS, "does not integrate or sum to 1"),
+                ("dist", "normal", AMOUNTS, "does not integrate or sum to 1"),
+                ("normal", "weighted", TIMES, "give their rows different weights"),
                 ("no factorial", "poisson", COUNTS, "does not integrate or sum to 1"),
             ]
         ),

@@ -23,11 +23,19 @@ def to_round(read: Mapping[str, ClassData]) -> list[str]:
     for name, own in read.items():
         with naming(name):
             own.check_weighable()
+    powers = {name: own.written_powers() for name, own in read.items()}
+    for first, second in permutations(read, 2):
+        if not np.allclose(powers[first], powers[second]):
+            raise PacBayesError(
+                f"The likelihoods of classes {first!r} and {second!r} give their rows different "
+                "weights, so they count different observations. Write the same into both."
+            )
     events = {name: own.events() for name, own in read.items()}
     y = next(iter(read.values())).rows.y.ravel()
     responses = {name: own[: len(y)] for name, own in events.items()}
+    is_unweighted = all(np.allclose(own, 1) for own in powers.values())
     rounded = []
-    if (y == y.round()).all() and any(map(_counts, responses.values())):
+    if (y == y.round()).all() and any(map(_counts, responses.values())) and is_unweighted:
         rounded = [name for name, own in responses.items() if (own == Event.NEAR).any()]
     for name in rounded:
         responses[name][responses[name] == Event.NEAR] = Event.EXACT

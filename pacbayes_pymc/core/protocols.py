@@ -205,6 +205,10 @@ class ClassData(ABC):
         """Return the `Event` that the likelihood is of, for each value: the response's first."""
         return np.full(self.rows.y.size, Event.EXACT if self.outcome.discrete else Event.NEAR)
 
+    def written_powers(self) -> np.ndarray | float:
+        """Return the weights of the rows, if they are hidden in the likelihood itself."""
+        return 1.0
+
     def check_weighable(self) -> None:  # noqa: B027
         """Refuse a class whose weight beside any other would be arbitrary."""
 

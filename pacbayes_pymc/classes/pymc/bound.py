@@ -187,6 +187,9 @@ class PymcData(ClassData):
         own = self._measure.events if self._measure else np.full(self.rows.y.size, UNKNOWN)
         return np.concatenate([own, *sorted(further, key=np.max)])
 
+    def written_powers(self) -> np.ndarray | float:
+        return self._measure.powers if self._measure else 1.0
+
     def check_weighable(self) -> None:
         binding = self._original or self._binding
         if not self._potentials_stated and (names := reshaping(binding.parameters)):

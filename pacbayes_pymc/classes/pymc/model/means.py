@@ -60,7 +60,7 @@ def mean(rv: TensorVariable) -> TensorVariable:
         weights = pt.shape_padright(weights, -1 - axis)
         return (weights * (pt.stack(means, axis=axis) if means[1:] else means[0])).sum(axis=axis)
     if is_custom(rv) and hasattr(rv.owner.op, "inner_outputs"):
-        return mean(_drawn_from(rv))
+        return mean(drawn_from(rv))
     if kind == "Censored":
         return mean(rv.owner.inputs[0])
     if kind == "_Hurdle":
@@ -76,7 +76,7 @@ def mean(rv: TensorVariable) -> TensorVariable:
     return pt.broadcast_to(found, tuple(size))
 
 
-def _drawn_from(rv: TensorVariable) -> TensorVariable:
+def drawn_from(rv: TensorVariable) -> TensorVariable:
     """Return the distribution that a `CustomDist` has as its `dist`, if that is a plain one."""
     node = rv.owner
     inner = inner_graph(node.op)

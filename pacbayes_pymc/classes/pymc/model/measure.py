@@ -29,10 +29,9 @@ Support = tuple[float, float]
 
 
 def is_opaque(own: Observed) -> bool:
-    """Whether nothing but a logp of the user's says what kind of distribution this is."""
-    return (
-        own.rv is not None and is_custom(own.rv) and not hasattr(own.rv.owner.op, "inner_outputs")
-    )
+    """Whether a distribution has a logp of the user's."""
+    is_own = own.rv is not None and is_custom(own.rv)
+    return is_own and not getattr(own.rv.owner.op, "inline_logprob", False)
 
 
 def by_dtype(own: Observed) -> Event:
@@ -42,10 +41,14 @@ def by_dtype(own: Observed) -> Event:
 
 
 class Measure(NamedTuple):
-    """The event of each value. Outside the `support`, a user's own logp may return anything."""
+    """The event of each value. Outside the `support`, a user's own logp may return anything.
+
+    `powers` are the weights by which that logp multiplies the one of its `dist`.
+    """
 
     events: np.ndarray
     support: Support = _SUPPORTS[0]
+    powers: np.ndarray | float = 1.0
 
 
 def measure_of(model: RowModel, rows: Rows) -> Measure | None:
@@ -77,11 +80,25 @@ def measure_of(model: RowModel, rows: Rows) -> Measure | None:
             found[bound == y] = Event.BEYOND | Event.EXACT * (bound == bound[0]).all()
     if not is_own:
         return Measure(found)
+    if (powers := _powers(model, rows, theta)) is not None:
+        return Measure(found, powers=powers)
     if (masses := found & Event.BEYOND > 0).any():
         low = y.min() if masses[y.argmin()] else -np.inf
         return Measure(found, (low, y.max() if masses[y.argmax()] else np.inf))
     supports = [(low, high) for low, high in _SUPPORTS if low <= y.min() <= y.max() <= high]
     return next(filter(None, (_by_totals(model, rows, theta, own) for own in supports)), None)
+
+
+def _powers(model: RowModel, rows: Rows, theta: np.ndarray) -> np.ndarray | None:
+    """Return each row's factor on the logp of `dist`, if that is all that the user's logp adds."""
+    if (plain := model.of_dist(theta, rows)) is None:
+        return None
+    own = model.log_likelihood(theta, rows)
+    known = np.isfinite(own) & np.isfinite(plain) & (plain != 0)
+    own, plain = np.where(known, own, 0), np.where(known, plain, 0)
+    first = known.argmax(axis=0), np.arange(len(rows))
+    powers = np.divide(own[first], plain[first], out=np.ones(len(rows)), where=known[first])
+    return powers if np.allclose(own, powers * plain) else None
 
 
 def _trials(model: RowModel) -> np.ndarray:

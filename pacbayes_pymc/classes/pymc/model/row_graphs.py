@@ -14,6 +14,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilis
 from pacbayes_pymc.classes.pymc.model import roles
 from pacbayes_pymc.classes.pymc.model.compiled import Compiled
 from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.classes.pymc.model.means import drawn_from
 from pacbayes_pymc.classes.pymc.model.observations import Form
 from pacbayes_pymc.classes.pymc.model.quadrature import drawable
 from pacbayes_pymc.errors import PacBayesError
@@ -115,6 +116,18 @@ class RowGraphs:
         """The σ of a normal likelihood: one for each row, or one for all."""
         node = self.likelihoods[0].owner
         return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
+
+    @built_once
+    def of_dist(self) -> Batched | None:
+        """The log-likelihood that the `dist` of a `CustomDist` has, if it has a plain one."""
+        (rv,) = self.likelihoods
+        if not hasattr(rv.owner.op, "inner_outputs"):
+            return None
+        try:
+            terms = roles.logp(drawn_from(rv), pt.cast(self.response, rv.dtype))
+        except NotImplementedError:
+            return None
+        return Batched(self._prior.values, stabilised([terms]))
 
     @built_once
     def bounds(self) -> Batched:

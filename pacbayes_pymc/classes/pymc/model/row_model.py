@@ -128,6 +128,12 @@ class RowModel:
 
         return self._on_rows(evaluate, theta, rows)
 
+    def of_dist(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
+        """Return the log-likelihoods that a `CustomDist` would have without its own logp."""
+        if (function := self.graphs.of_dist) is None:
+            return None
+        return self._on_rows(lambda *at: self._run(function, *at), theta, rows)
+
     def bounds(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each row's lower and upper censoring bound, at one particle."""
         found = self.graphs.bounds(self.parameters.split(theta), self._feed(rows))
