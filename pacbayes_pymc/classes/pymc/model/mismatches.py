@@ -130,6 +130,8 @@ def _paired(columns: list[_Column]) -> Iterator[tuple[_Column, bool]]:
         is_enough = len(ours) >= min(_FEWEST_PAIRS, len(columns[0].held), len(columns[0].given))
         same = is_enough and lead.is_response and is_irregular(lead.held)
         same = same and likeness.is_transform(lead.held, lead.given)
+        if not np.array_equal(ours, theirs):  # a key may pair a unit's two rows, one of each kind
+            paired = [own for own in paired if len({*own.held, *own.given}) > 2]
         yield from ((own, same) for own in paired if not are_equal(own.held, own.given))
     if len(columns[0].held) == len(columns[0].given) >= likeness.FEWEST_TO_COMPARE:
         ranked = (own._replace(held=np.sort(own.held), given=np.sort(own.given)) for own in columns)
