@@ -60,6 +60,9 @@ def test_a_design_goes_on():
         ("gibbs-v2", pb.OnlineGibbs, MODEL, 2.8831435827273824, 0.5143714777567667),
         ("disintegrated-v2", pb.OnlineDisintegrated, None, 0.15770216705606402, 0.6909091562305171),
         ("descent-v2", pb.OnlineGradientDescent, None, 1.964277771969992, 0.6148749744185139),
+        ("gibbs-v3", pb.OnlineGibbs, MODEL, 2.680252902657001, 0.49536021665084823),
+        ("disintegrated-v3", pb.OnlineDisintegrated, None, 0.15770216705606402, 0.5893519533773974),
+        ("descent-v3", pb.OnlineGradientDescent, None, 1.964277771969992, 0.5357604949921128),
     ],
 )
 def test_learners_go_on(name, kind, classes, prediction, bound):
@@ -96,3 +99,23 @@ def test_format_2_keeps_labels_a_prior_and_a_design():
     design = pb.SequentialDesign.load(FOLDER / "design-v2.nc", "y ~ x")
     assert len(design.measured) == 4
     assert not set(design.measured.index) & set(design.ask().index)
+
+
+def test_format_3_keeps_a_certificates_scope_and_what_its_cap_hides():
+    fit = pb.load(FOLDER / "fit-v3.nc", {"line": MODEL, "terms": "y ~ x + t"})
+    c = fit.certificate
+    assert fit.predict(ROW | {"t": [3]})["mean"].item() == pytest.approx(3.2175903742128633)
+    assert (c.risk_bound, c.scope) == (0.49998755274754497, "with 't' from 0 to 39")
+    assert c.capping == (0.05754575295133618, 1.1331983592688488, 1.834576901755856)
+
+
+def test_format_3_keeps_a_rounded_class_a_prior_and_a_design():
+    classes = {"counts": pb.Subsets("y ~ x", family="poisson"), "normal": "y ~ x"}
+    fit = pb.load(FOLDER / "rounded-v3.nc", classes)
+    assert fit.predict(ROW)["mean"].item() == pytest.approx(7.880384696716838)
+    assert fit.weights["normal"] == 0.0012586254400806579
+    assert fit.certificate.risk_bound == 0.39525871934663903
+    assert pb.MixturePrior.load(FOLDER / "prior-v3.nc").weights[1] == pytest.approx(0.248338, 1e-5)
+    design = pb.SequentialDesign.load(FOLDER / "design-v3.nc", "y ~ x")
+    assert list(design.measured.index) == [6, 8, 5, 11]
+    assert not {6, 8, 5, 11} & set(design.ask().index)
