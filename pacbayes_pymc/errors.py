@@ -47,18 +47,12 @@ class PacBayesWarning(UserWarning):
     """
 
 
-def warn(message: str, beyond: tuple[str, ...] = ()) -> None:
-    """Issue a `PacBayesWarning` that points at the caller's own line.
-
-    `beyond` starts the names of other modules that stand between that line and this package.
-    """
+def warn(message: str) -> None:
+    """Issue a `PacBayesWarning` that points at the caller's own line."""
     package = str(Path(__file__).parent)
     level = 1
     frame = sys._getframe()
-    while frame.f_back is not None and (
-        frame.f_code.co_filename.startswith(package)
-        or frame.f_globals.get("__name__", "").startswith(beyond)
-    ):
+    while frame.f_back is not None and frame.f_code.co_filename.startswith(package):
         level += 1
         frame = frame.f_back
     warnings.warn(message, PacBayesWarning, stacklevel=level)

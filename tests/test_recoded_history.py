@@ -113,6 +113,10 @@ def test_bambi_contrasts_against_another_level_are_refused(tmp_path):
     with pytest.raises(pb.PacBayesError, match="'g' against 'c'"):
         pb.bma(without_first, prior=of_trace)
 
+    fewer = rows.assign(y=Y[::-1] + 0.1).query("g != 'c'")
+    fit = pb.bma(bambi.Model("y ~ g", fewer), prior=prior, **TINY)
+    assert list(fit.traces["model"].posterior["g_dim"]) == ["d"]
+
     # The remedies: the same first level, whether or not a row has it.
     later = rows.assign(y=Y[::-1] + 0.1).query("g != 'b'")
     stated = later.assign(g=pd.Categorical(later["g"], ["b", "c", "d"], ordered=True))

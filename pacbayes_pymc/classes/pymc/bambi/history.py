@@ -67,10 +67,19 @@ def _moved(summary: TaskSummary, twin: Twin) -> TaskSummary:
         if name not in values:
             continue
         values.pop(name + CENTRED, None)
-        if all(
-            term in values and values[term][0].size >= mean.size for term, mean in means.items()
-        ):
-            shift = sum(weighed(mean, values[term], np, 1) for term, mean in means.items())
+        slopes = {term: _slopes(summary, term, twin) for term in means}
+        if all(own is not None and own[0].size >= means[x].size for x, own in slopes.items()):
+            shift = sum(weighed(mean, slopes[term], np, 1) for term, mean in means.items())
             values[name + CENTRED] = values[name] + shift
             dims[name + CENTRED] = dims[name]
     return summary | {"values": values, "dims": dims}
+
+
+def _slopes(summary: TaskSummary, term: str, twin: Twin) -> np.ndarray | None:
+    """Return a task's draws of a term, for this model's contrasts, if it has them all."""
+    values = summary["values"].get(term)
+    ours = twin.model.coords.get(f"{term}_dim")
+    theirs = list(summary.get("coords", {}).get(f"{term}_dim", ()))
+    if values is None or ours is None or not theirs:
+        return values
+    return values[:, [theirs.index(x) for x in ours]] if set(ours) <= set(theirs) else None
