@@ -161,8 +161,9 @@ def test_placeholders_other_rows_and_what_ifs_pass():
     read(holding(doses), OTHER.assign(size=10 * doses))
     model = holding(SIZE)
     own = read(model)
-    for size in (SIZE + 10, 2 * SIZE, 0 * SIZE, OTHER["size"] + 1e4, np.linspace(-1e4, 0, 40)):
+    for size in (SIZE + 10, 2 * SIZE, 0 * SIZE, OTHER["size"] + 1e3, np.linspace(-1e3, 0, 40)):
         np.testing.assert_array_equal(read_new(own, OWN.assign(size=size)).inputs["size"], size)
+    read_new(read(model, inputs={"size": "size"}), OTHER.assign(size=OTHER["size"] + 1e4))
     read_new(read(model, OWN), OWN.assign(size=100 * SIZE + 7))
 
 
@@ -285,3 +286,32 @@ def test_a_file_remembers_what_the_training_table_showed(tmp_path):
         reopened(schools()).predict({"school": [1, 4]})
     with pytest.raises(pb.PacBayesError, match="transform of the data's 'size'"):
         reopened(holding(ARRAYS["logarithm"])).predict(OWN)
+
+
+@pytest.mark.parametrize(
+    "form",
+    [lambda x: (x - x.mean()) / x.std(), lambda x: x / 100, lambda x: (x - x.min()) / np.ptp(x)],
+)
+def test_raw_rows_of_a_rescaled_column_are_refused(form):
+    lengths = np.random.default_rng(0).uniform(2, 7, len(SIZE) + 20)
+    own = read(holding(form(lengths[20:])))
+    with pytest.raises(pb.PacBayesError, match="transform of the data's 'size'"):
+        read_new(own, {"size": lengths[:20]})
+
+
+def test_a_step_beyond_the_range_and_a_round_shift_pass():
+    rng = np.random.default_rng(0)
+    x = rng.random(len(SIZE))
+    for held, new in [(x, 1 + rng.random(10)), (x - x.mean(), x - x.mean() + 0.25)]:
+        np.testing.assert_allclose(read_new(read(holding(held)), {"size": new}).inputs["size"], new)
+
+
+def test_one_telling_column_shows_that_sorted_labels_are_the_models_own():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame(rng.random((40, 3)), columns=list("abc")).assign(y=np.arange(40) // 20)
+    with pm.Model() as model:
+        x = np.c_[table["a"] * table["b"], table["c"] / 100]
+        pm.Bernoulli("y", logit_p=x @ pm.Normal("beta", shape=2), observed=table["y"])
+    assert len(read(model, table).rows) == 40
+    with pytest.raises(pb.PacBayesError, match="plain array"):
+        read(model, table.assign(c=rng.random(40)))

@@ -20,8 +20,11 @@ _FEWEST_PAIRS = 30
 # To ask "what if", one moves a predictor by up to this share of its range, or up to this factor.
 _WHAT_IF_SHIFT = 0.5
 _WHAT_IF_FACTOR = 3
-# Standardised values do not lie so many ranges beyond the training rows.
-_FAR_RANGES = 3
+# New rows may be raw values if most lie so many ranges beyond the training rows: of a column that
+# was plainly rescaled, of one that is like their logarithm, and of any.
+_BEYOND_RESCALED = 0.2
+_BEYOND_LOGARITHM = 0.7
+_BEYOND_ANY = 10
 # Two samples may be from one distribution if a test gives them a larger p-value.
 _ALIKE = 0.01
 
@@ -150,20 +153,25 @@ def _asks_what_if(held: np.ndarray, given: np.ndarray) -> bool:
     shift = given.mean() - held.mean()
     if are_equal(held + shift, given):
         has_lost_its_mean = _is_centred(held) and not np.isclose(held.std(), 1, 1 / len(held))
-        return abs(shift) <= max(1, _WHAT_IF_SHIFT * np.ptp(held)) and not has_lost_its_mean
+        is_round = np.isclose(shift, float(f"{shift:.2g}"), 1e-6, 0)  # as no mean would be
+        is_small = abs(shift) <= max(1, _WHAT_IF_SHIFT * np.ptp(held))
+        return is_small and (is_round or not has_lost_its_mean)
     factor = given @ held / (held @ held)
     return are_equal(held * factor, given) and 1 / _WHAT_IF_FACTOR <= abs(factor) <= _WHAT_IF_FACTOR
 
 
 def _looks_raw(held: np.ndarray, given: np.ndarray) -> bool:
-    """Whether rows lie outside the model's range, as those before a centring or a log would."""
+    """Whether rows lie outside the model's range, as they would before its transform."""
     if len(held) < likeness.FEWEST_TO_COMPARE or not np.isfinite(held).all():
         return False
     beyond = np.maximum(held.min() - given, given - held.max())
-    if not np.median(beyond) > 0:
-        return False
-    if _is_centred(held):
-        return np.median(beyond) > _FAR_RANGES * np.ptp(held)
+    ranges = np.median(beyond) / (np.ptp(held) or np.inf)
+    if not is_irregular(held):  # a design or a clock goes on in its own units
+        ranges = min(ranges, _BEYOND_ANY)
+    elif _is_centred(held) or (held.min() == 0 and held.max() == 1 and (held % 1).any()):
+        return ranges > _BEYOND_RESCALED
+    if ranges <= _BEYOND_LOGARITHM or ranges > _BEYOND_ANY:
+        return ranges > _BEYOND_ANY
     if given.min() <= 0 or not is_irregular(given):
         return False
     return scipy.stats.ks_2samp(held, np.log(given), method="asymp").pvalue > _ALIKE

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -33,11 +34,13 @@ def check_plain_arrays(binding: Binding, table: Table) -> None:
     responses = binding.response_columns(table)
     others = [name for name in table.names if name not in responses]
     columns = list(_table_columns(table, others, len(rows)))
-    if all(any(_is_made_from(array, own) for own in columns) for array in arrays):
+    is_shown = [any(_is_made_from(array, own) for own in columns) for array in arrays]
+    if all(is_shown):
         return
     ours, theirs = (np.ravel(y).astype(float) for y in (containers.own_response, rows.y))
     if all(are_equal(x, rows.inputs[name]) for name, x in held.items()):
-        if are_equal(ours, theirs) and (is_irregular(ours) or not is_sorted(ours)):
+        telling = [ours, *compress(arrays, is_shown)]
+        if are_equal(ours, theirs) and (not is_sorted(ours) or any(map(is_irregular, telling))):
             return
         # New responses alone are for the same design, unless they are the old ones reordered.
         is_reordered = is_irregular(ours) and are_equal(np.sort(ours), np.sort(theirs))
