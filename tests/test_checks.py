@@ -96,7 +96,7 @@ def test_overdispersed_counts_get_honest_intervals_that_a_file_keeps(tmp_path):
     assert (ends.lower >= 0).all()
     assert (ends[["lower", "upper"]] % 1 == 0).all(axis=None)
     assert fit.inclusion["z"] < 0.8
-    assert "widens its intervals" in words(fit)
+    assert "predictive draws are widened" in words(fit)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(pb.load(tmp_path / "fit.nc").checks, fit.checks)
     assert pb.load(tmp_path / "fit.nc", formula).predict(fresh).equals(ends)

@@ -85,6 +85,10 @@ def test_a_sample_passes_that_was_sorted_by_a_column_that_it_has_lost():
 
 def test_a_sample_passes_that_is_nearly_sorted_or_was_numbered_afterwards():
     assert pb.bma("bwt ~ age + lwt", dataset("MASS", "birthwt"), **TINY).certificate is not None
+    pupils = dataset("MASS", "quine")
+    assert pb.bma("Days ~ Eth + Sex + Age + Lrn", pupils, **TINY).certificate is not None
+    districts = dataset("AER", "CASchools")
+    assert pb.bma("math ~ income + english + lunch", districts, **TINY).certificate is not None
     numbers = 1001 + np.arange(150)
     table = sample(0).sort_values("y").set_axis(numbers).assign(id=numbers)
     assert pb.bma("y ~ x", table, **TINY).certificate.scope == ""
@@ -135,6 +139,13 @@ def test_columns_that_no_class_reads_may_hold_anything():
     odd |= {"records": np.zeros(30, dtype=[("a", int), ("b", float)]), "none": [None] * 30}
     found = pb.bma("y ~ x", dict(table.items()) | odd, **TINY).certificate
     assert found == pb.bma("y ~ x", table, **TINY).certificate
+
+
+def test_a_panel_of_rising_curves_is_no_sorted_sample():
+    rng = np.random.default_rng(0)
+    curves = rng.random((10, 50)).cumsum(axis=1) * rng.uniform(1, 3, (10, 1))
+    table = pd.DataFrame({"x": rng.normal(size=500), "y": curves.ravel()})
+    assert survey(table).neighbours.are_alike
 
 
 def test_a_slight_correlation_in_a_long_table_passes():

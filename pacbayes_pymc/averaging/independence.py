@@ -168,7 +168,8 @@ class Sample:
         if self._is_grouped:
             return [], survey.clocks
         groups = groups or list(filter(None, [survey.grouping]))
-        spans = survey.clocks or [own for own in survey.trends if own not in groups][:1]
+        sizes = {own.levels for own in groups}  # their own numbers say nothing more
+        spans = survey.clocks or [own for own in survey.trends if own.levels not in sizes][:1]
         labelled = [own for own in spans if own.kind == "label"]
         return groups + labelled, [own for own in spans if own not in labelled]
 

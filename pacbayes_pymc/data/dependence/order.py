@@ -13,14 +13,16 @@ from pacbayes_pymc.data.dependence.sorting import Sorting, less_means
 
 # Neighbours are alike if their correlation is this many standard errors above 0, and is so large.
 _CLEAR = 3.1
-_HARMLESS = 0.2
+_HARMLESS = 0.25
 # Seasons repeat after so many rows. Each is another chance of a false alarm, so it must be clearer.
 _SEASONS = (4, 7, 12)
 _CLEARER = 1.25
 # What is left of ranks after a curve is mere rounding, below this share of their range.
 _ROUNDING = 0.01
-# A key that a table has lost is taken to have so many values, in equal runs of rows.
-_PLACES = 20
+# In standard deviations. A few rows that are out of place in a sorted table count for no more.
+_FURTHEST = 2.0
+# So many parabolas follow a slow drift.
+_DRIFT_PIECES = 3
 # A column explains the correlation if its levels hold this part of the variance that would.
 _EXPLAINED = 0.4
 
@@ -77,8 +79,8 @@ def of_series(response: np.ndarray, columns: list[Column], sorting: Sorting) -> 
     left = scipy.stats.rankdata(response)
     for factor in (own for own in read if own.role == "factor"):
         left = less_means(left, factor.codes)
-    place = np.arange(len(left)) * _PLACES // len(left)
-    left = sorting.less_curves(left, Column("place", place, "number", "unread"))
+    place = Column("place", np.arange(len(left)), "number", "unread")
+    left = sorting.less_curves(left, place, _DRIFT_PIECES)
     # Replicates of one setting of the predictors are alike, though independent.
     moves = np.append(True, np.diff([own.numbers for own in read]).any(axis=0))
     found = _neighbours(left[moves], [own.take(moves) for own in columns], sorting.clock)
@@ -90,6 +92,7 @@ def _neighbours(
 ) -> Neighbours:
     """Correlate what is `left` of ranks."""
     limit = caution * limit_for(len(left) - lag + 1)
+    left = np.clip(left - left.mean(), -_FURTHEST * left.std(), _FURTHEST * left.std())
     found = autocorrelation(left, lag) if left.std() > _ROUNDING * len(left) else 0.0
     cause = _explaining(left, found, columns) if found > limit else None
     return Neighbours(found, limit, clock, cause)

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, Column
+from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, Column, correlation
 
 # A column is sorted although this share of its steps go the wrong way, as after a few corrections.
-_STRAY_STEPS = 0.03
+# It must then follow the rows' positions so closely, which the rising curves of a panel do not.
+_STRAY_STEPS = 0.08
+_OVERALL = 0.55
 # So many steps within a key's ties do not go one way by chance.
 _TELLING_STEPS = 20
 # A curve in the sort key is a parabola within each stretch, which has this many times √n rows. A
@@ -59,14 +61,14 @@ class Sorting:
             return self.less_curves(values, curved[0])
         return less_means(values, self.blocks)
 
-    def less_curves(self, values: np.ndarray, key: Column) -> np.ndarray:
-        """Take a smooth curve in a sorted column from the values of each block."""
+    def less_curves(self, values: np.ndarray, key: Column, most: float = math.inf) -> np.ndarray:
+        """Take from each block's values a curve in a sorted column, of at `most` so many pieces."""
         left = np.empty(len(values))
         fewest_rows = _STRETCH * math.sqrt(len(values))
         fewest_values = _COEFFICIENTS * (2 if key.role == "unread" else 1)
         for block in np.split(np.arange(len(values)), np.flatnonzero(np.diff(self.blocks)) + 1):
             starts = np.flatnonzero(np.diff(key.codes[block], prepend=-1))
-            count = round(min(len(block) / fewest_rows, len(starts) / fewest_values))
+            count = round(min(len(block) / fewest_rows, len(starts) / fewest_values, most))
             cuts = [own[0] for own in np.array_split(starts, max(1, count))[1:]]
             for rows in np.split(block, cuts):
                 powers = np.vander(key.codes[rows] - key.codes[rows].mean(), _COEFFICIENTS)
@@ -104,4 +106,8 @@ def _is_sorted(column: Column, blocks: np.ndarray, fewest_moves: int = 1) -> boo
         return False
     if column.kind == "label" or _is_coarse(column):
         return bool(blocks[-1] + 1 + moves == len(pd.unique(blocks * column.levels + column.codes)))
-    return bool(min((steps > 0).sum(), (steps < 0).sum()) <= _STRAY_STEPS * moves)
+    strays = min((steps > 0).sum(), (steps < 0).sum())
+    if not strays or strays > _STRAY_STEPS * moves:
+        return not strays
+    places, values = (less_means(own, blocks) for own in (np.arange(len(blocks)), column.codes))
+    return abs(correlation(places, values)) > _OVERALL

@@ -101,8 +101,10 @@ class Survey:
         response, *others = self.columns
         place = np.arange(len(self.response))
         drift = max(abs(correlation(place, response.codes)), autocorrelation(response.codes))
-        if drift <= order.limit_for(len(place)) or response in self._sorting.keys:
+        if drift <= order.limit_for(len(place)):
             return []
+        if response in self._sorting.keys:  # any column may then rise, such as a later numbering
+            others = [own for own in others if own.role != "unread"]
         rising = (x for x in others if x.levels > 1 and abs(correlation(place, x.codes)) > _RISING)
         found = [own for own in rising if not own.numbers_rows]
         return sorted(found, key=lambda own: (not own.is_clock, own.role != "unread"))
