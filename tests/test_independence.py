@@ -148,6 +148,13 @@ def test_a_panel_of_rising_curves_is_no_sorted_sample():
     assert survey(table).neighbours.are_alike
 
 
+@pytest.mark.parametrize("keys", [[], ["x"]])
+def test_rare_events_raise_no_alarm(keys):
+    tables = [series(seed, 300, memory=0).sort_values(keys) for seed in range(40)]
+    found = [survey(own.assign(y=1.0 * (own["y"] > 3))).neighbours for own in tables]
+    assert sum(own.are_alike for own in found) <= 1
+
+
 def test_a_slight_correlation_in_a_long_table_passes():
     assert not survey(series(0, 4000, memory=0.08)).neighbours.are_alike
 
@@ -273,6 +280,13 @@ def test_a_column_of_the_responses_own_means(form):
     table["x"] = form(by_postcode.transform("mean"), by_postcode.transform("size"))
     fit = pb.bma("y ~ x", table, groups="rows", **TINY)
     assert "'x' is made from the response" in told(fit)
+
+
+def test_the_years_of_a_panel_are_no_such_means():
+    rng = np.random.default_rng(0)
+    year = np.tile(np.arange(20), 30)
+    y = year + np.repeat(rng.normal(0, 5, 30), 20) + rng.normal(size=600)
+    assert not holds_means_of(next(Column.of("year", year, "predictor")), y)
 
 
 @given(st.integers(0, 10**6), st.integers(3, 200), st.floats(0, 1))

@@ -47,7 +47,7 @@ def is_flagged(table: pd.DataFrame) -> bool:
 
 
 def false_alarms(listed: pd.DataFrame) -> None:
-    listed = listed[listed["n_numeric"] >= 2].sample(TABLES, random_state=2026)
+    listed = listed[listed["n_numeric"] >= 2].sample(TABLES, random_state=7)
     found = []
     for table in tables(listed):
         shuffled = table.sample(frac=1, random_state=0, ignore_index=True)

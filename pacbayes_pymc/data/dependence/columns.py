@@ -92,10 +92,15 @@ class Column:
         """Whether it holds dates, or rises in equal steps that each come equally often."""
         if self.kind == "label" or self.role == "response" or self.levels < MANY_LEVELS:
             return False
+        equally_often = np.mean(self.counts == np.bincount(self.counts).argmax()) > _REGULAR_SHARE
+        return self.kind == "date" or (self.has_equal_steps and bool(equally_often))
+
+    @property
+    def has_equal_steps(self) -> bool:
+        """Whether most of its distinct values are equally far apart."""
         steps = np.diff(np.unique(self.numbers))
-        equal_steps = np.abs(steps - np.median(steps)) <= _STEP_TOLERANCE * np.median(steps)
-        equally_often = self.counts == np.bincount(self.counts).argmax()
-        return self.kind == "date" or min(equal_steps.mean(), equally_often.mean()) > _REGULAR_SHARE
+        gaps = np.abs(steps - np.median(steps))
+        return bool(np.mean(gaps <= _STEP_TOLERANCE * np.median(steps)) > _REGULAR_SHARE)
 
     @property
     def has_ticks(self) -> bool:

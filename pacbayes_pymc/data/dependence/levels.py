@@ -22,6 +22,8 @@ _LEFT_BY_HEART = 0.05
 _MOST_TRIED = 5
 # Means are too close to a line if they scatter by less than this share of what chance gives.
 _TOO_CLOSE = 0.2
+# A response that varies by less than this share within the levels is a function of them.
+_NO_NOISE = 1e-9
 
 
 def groupings(values: np.ndarray, columns: list[Column]) -> list[Column]:
@@ -72,12 +74,16 @@ def holds_means_of(column: Column, response: np.ndarray) -> bool:
     squares = np.bincount(column.codes, np.square(response - means[column.codes]))
     variances = squares[counts > 1] / (counts[counts > 1] - 1)
     noise = min(np.median(variances), variances.mean())
+    if noise <= _NO_NOISE * response.var():
+        return False
     values = np.unique(column.numbers)
+    if column.has_equal_steps:  # the years of a panel share their units, and scatter little too
+        return np.allclose(values, means, atol=0)
     gaps = [own - np.average(own, weights=counts) for own in (values / np.ptp(values), means)]
     explained = (counts @ (gaps[0] * gaps[1])) ** 2 / (counts @ np.square(gaps[0]))
     scatter = max(counts @ np.square(gaps[1]) - explained, 0.0)
     most = min(_TOO_CLOSE * (levels - 2), scipy.stats.chi2.ppf(_LEVEL**2, levels - 2))
-    return bool(scatter < most * noise < _TOO_CLOSE * explained and noise > 1e-9 * response.var())
+    return bool(scatter < most * noise < _TOO_CLOSE * explained)
 
 
 def _is_rough(column: Column, values: np.ndarray) -> bool:

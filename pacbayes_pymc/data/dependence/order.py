@@ -14,13 +14,14 @@ from pacbayes_pymc.data.dependence.sorting import Sorting, less_means
 # Neighbours are alike if their correlation is this many standard errors above 0, and is so large.
 _CLEAR = 3.1
 _HARMLESS = 0.25
-# Seasons repeat after so many rows. Each is another chance of a false alarm, so it must be clearer.
+# Seasons repeat after so many rows.
 _SEASONS = (4, 7, 12)
-_CLEARER = 1.25
+# Each further sign is another chance of a false alarm, so its limit is this many times as high.
+_CLEARER = 1.4
 # What is left of ranks after a curve is mere rounding, below this share of their range.
 _ROUNDING = 0.01
-# In standard deviations. A few rows that are out of place in a sorted table count for no more.
-_FURTHEST = 2.0
+# If a larger share of the responses are equal, the few others would decide their correlation.
+_COMMONEST = 0.8
 # So many parabolas follow a slow drift.
 _DRIFT_PIECES = 3
 # A column explains the correlation if its levels hold this part of the variance that would.
@@ -76,6 +77,8 @@ def of_series(response: np.ndarray, columns: list[Column], sorting: Sorting) -> 
     read = [own for own in columns if own.role in ("predictor", "factor")]
     if not read or any(own.role != "unread" or not own.is_clock for own in sorting.keys):
         return None
+    if columns[0].counts.max() > _COMMONEST * len(response):
+        return None
     left = scipy.stats.rankdata(response)
     for factor in (own for own in read if own.role == "factor"):
         left = less_means(left, factor.codes)
@@ -83,7 +86,8 @@ def of_series(response: np.ndarray, columns: list[Column], sorting: Sorting) -> 
     left = sorting.less_curves(left, place, _DRIFT_PIECES)
     # Replicates of one setting of the predictors are alike, though independent.
     moves = np.append(True, np.diff([own.numbers for own in read]).any(axis=0))
-    found = _neighbours(left[moves], [own.take(moves) for own in columns], sorting.clock)
+    moving = [own.take(moves) for own in columns]
+    found = _neighbours(left[moves], moving, sorting.clock, caution=_CLEARER)
     return found if found.are_alike else None
 
 
@@ -92,7 +96,6 @@ def _neighbours(
 ) -> Neighbours:
     """Correlate what is `left` of ranks."""
     limit = caution * limit_for(len(left) - lag + 1)
-    left = np.clip(left - left.mean(), -_FURTHEST * left.std(), _FURTHEST * left.std())
     found = autocorrelation(left, lag) if left.std() > _ROUNDING * len(left) else 0.0
     cause = _explaining(left, found, columns) if found > limit else None
     return Neighbours(found, limit, clock, cause)
