@@ -1,6 +1,9 @@
 """Every stream bound, at all times at once, on labels that follow a Markov chain."""
 
+from dataclasses import replace
+
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import special
 
@@ -112,3 +115,25 @@ def test_test_bound_on_long_streams_and_a_twin_with_too_small_a_constant(form):
         failures.append([(truth > honest).any(), (truth > twin).any()])
     honest, twin = np.mean(failures, axis=0)
     assert honest <= 0.05 < 0.3 < twin
+
+
+@pytest.mark.slow
+def test_rows_that_set_a_columns_unit_are_paid_for():
+    """Each row is the first to move a column, by any amount, so a redraw is in other units."""
+    rng = np.random.default_rng(0)
+    names = [f"x{j}" for j in range(30)]
+    loss = pb.losses.ClippedSquared(10)
+    options = {"burn_in": 20, "learning_rate": 0.01, "particles": 100, "random_seed": 1}
+    learner = pb.OnlineGibbs("y ~ " + " + ".join(names), loss=loss, **options)
+    learner.learn_many(pd.DataFrame(0.0, range(20), names), rng.normal(size=20))
+    risks = []
+    for name in names:
+        redraws = pd.DataFrame(0.0, range(200), names)
+        redraws[name] = 10 ** rng.uniform(-8, 8, 200)
+        learner.learn_many(redraws[:1], rng.normal(size=1))
+        rows = learner._classes.read(redraws[1:], single=False)
+        draws = learner._filter._predictions(learner._progress, rows)[0]
+        weights = special.softmax(learner._progress.state["log_weights"][0])
+        risks.append(weights @ loss(draws, rng.normal(size=(1, 199))).mean(axis=1))
+    twin = replace(learner._audit(), own_units=0).certificate(training=True)
+    assert twin.risk_bound < np.mean(risks) <= learner.training_certificate.risk_bound

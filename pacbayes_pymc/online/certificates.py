@@ -44,7 +44,8 @@ class StreamCertificate(Certificate):
 class Audit:
     """A learner's progress, with no row left untested in its memory, and the form of its bounds.
 
-    `obstacle` is what was known against the first prior before any row came.
+    `obstacle` is what was known against the first prior before any row came. `own_units` counts the
+    columns that took their unit from the row at which they first changed.
     """
 
     progress: Progress
@@ -53,6 +54,7 @@ class Audit:
     renyi: bool
     trains: bool
     obstacle: str | None
+    own_units: int
 
     @property
     def reason(self) -> str | None:
@@ -68,6 +70,8 @@ class Audit:
         bound_for = partial(stream_bound, self.form, rows=rows, delta=self.delta)
         if training:
             bound = bound_for(trained, complexity, renyi=self.renyi, squares=squares)
+            # Such a row has scaled its own step's prior, so its redraw counts at the worst loss.
+            bound += self.own_units / rows
         else:
             bound = bound_for(test, 0.0, squares=test_squares)
         return min(1.0, bound * self.progress.memory.entries)

@@ -177,7 +177,9 @@ class OnlineLearner(ABC):
         progress = self._progress
         tested = progress.remembering(progress.memory.tested(self._known_to_prior))
         obstacle = self._streamed.obstacle if self._streamed else None
-        return Audit(tested, self._bound, self._delta, self._renyi, self._trains, obstacle)
+        joined = self._streamed.joined.values() if self._streamed else ()
+        units = sum(len(own["units"]) for own in joined)
+        return Audit(tested, self._bound, self._delta, self._renyi, self._trains, obstacle, units)
 
     @property
     def loss(self) -> losses.Loss:
