@@ -166,12 +166,13 @@ def _looks_raw(held: np.ndarray, given: np.ndarray) -> bool:
         return False
     beyond = np.maximum(held.min() - given, given - held.max())
     ranges = np.median(beyond) / (np.ptp(held) or np.inf)
-    if not is_irregular(held):  # a design or a clock goes on in its own units
-        ranges = min(ranges, _BEYOND_ANY)
-    elif _is_centred(held) or (held.min() == 0 and held.max() == 1 and (held % 1).any()):
-        return ranges > _BEYOND_RESCALED
-    if ranges <= _BEYOND_LOGARITHM or ranges > _BEYOND_ANY:
-        return ranges > _BEYOND_ANY
-    if given.min() <= 0 or not is_irregular(given):
+    if _is_centred(held) or (is_irregular(held) and (held.min(), held.max()) == (0, 1)):
+        return ranges > _BEYOND_RESCALED and bool((held % 1).any())
+    # A grid or a few values ask "what if", and a design or a clock goes on in its own units.
+    if ranges <= _BEYOND_LOGARITHM or not is_irregular(given):
+        return False
+    if ranges > _BEYOND_ANY and is_irregular(held):
+        return True
+    if given.min() <= 0:
         return False
     return scipy.stats.ks_2samp(held, np.log(given), method="asymp").pvalue > _ALIKE
