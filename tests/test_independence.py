@@ -88,7 +88,8 @@ def test_a_sample_passes_that_is_nearly_sorted_or_was_numbered_afterwards():
     pupils = dataset("MASS", "quine")
     assert pb.bma("Days ~ Eth + Sex + Age + Lrn", pupils, **TINY).certificate is not None
     districts = dataset("AER", "CASchools")
-    assert pb.bma("math ~ income + english + lunch", districts, **TINY).certificate is not None
+    found = pb.bma("math ~ income + english + lunch", districts, **TINY).certificate
+    assert "'school'" not in found.scope
     numbers = 1001 + np.arange(150)
     table = sample(0).sort_values("y").set_axis(numbers).assign(id=numbers)
     assert pb.bma("y ~ x", table, **TINY).certificate.scope == ""

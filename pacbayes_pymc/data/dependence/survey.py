@@ -106,7 +106,9 @@ class Survey:
         if response in self._sorting.keys:  # any column may then rise, such as a later numbering
             others = [own for own in others if own.role != "unread"]
         rising = (x for x in others if x.levels > 1 and abs(correlation(place, x.codes)) > _RISING)
-        found = [own for own in rising if not own.numbers_rows]
+        # Names are numbered as they come, so those of single rows always rise.
+        found = [own for own in rising if own.kind != "label" or 2 * own.levels <= len(place)]
+        found = [own for own in found if not own.numbers_rows]
         return sorted(found, key=lambda own: (not own.is_clock, own.role != "unread"))
 
     @cached_property
