@@ -286,12 +286,10 @@ def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -
     adapts = options.rate == "auto" and not (from_loss or ensemble.joint)
     settings = replace(settings, loss=loss, rule=rule, widens=adapts)
     average = sampled(ensemble, tempering.at(float(rate)), runner, weighting)
-    if adapts and options.weighting == "auto":
-        if has_noisy_evidence(average):
-            average = replace(average, weighting=Stacking())
-        if diagnostics.unreliable_stack(average):
-            average = replace(average, weighting=EVIDENCE)
-    fitted = examined(average, settings, certifier)
+    chooses_weighting = adapts and options.weighting == "auto"
+    if chooses_weighting and has_noisy_evidence(average):
+        average = replace(average, weighting=Stacking())
+    fitted = examined(average, settings, certifier, chooses_weighting)
     return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
 
 
@@ -307,10 +305,14 @@ def sampled(
     return Average(ensemble, tempering, posteriors, weighting)
 
 
-def examined(average: Average, settings: Settings, certifier: Certifier | None) -> Fitted:
-    """Refuse weights that mean nothing, and warn of what went badly."""
+def examined(
+    average: Average, settings: Settings, certifier: Certifier | None, may_unstack: bool = False
+) -> Fitted:
+    """Give up or refuse a stack that means nothing, and warn of what went badly."""
     if flattery := diagnostics.unreliable_stack(average):
-        raise PacBayesError(flattery)
+        if not may_unstack:
+            raise PacBayesError(flattery)
+        average = replace(average, weighting=EVIDENCE)
     for name, posterior in average.posteriors.items():
         for message in posterior.warnings:
             warn(f"Class {name!r}: {message}")
