@@ -13,7 +13,7 @@ from sklearn.neighbors import KNeighborsClassifier
 import pacbayes_pymc as pb
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
-from pacbayes_pymc.data.dependence.survey import Survey
+from pacbayes_pymc.data.dependence.survey import RowSurvey
 from tests.models import TINY, curve_data
 from tests.test_statements import said
 
@@ -26,7 +26,7 @@ def survey(table, read=("x",)):
     design = np.column_stack([np.ones(len(table)), table[list(read)]])
     y = table["y"].to_numpy(float)
     residuals = y - design @ np.linalg.lstsq(design, y)[0]
-    return Survey.of(y, residuals, dict(table[list(read)].items()), dict(table.items()), ())
+    return RowSurvey.of(y, residuals, dict(table[list(read)].items()), dict(table.items()), ())
 
 
 def sample(seed, n=150):
@@ -63,7 +63,7 @@ def test_a_sorted_sample_passes_though_its_neighbours_are_alike(keys):
     tables = [own.sort_values(["y" if key == "count" else key for key in keys]) for own in tables]
     assert sum(survey(own).neighbours.are_alike for own in tables) <= 1
     # The twin sees the same order, but not what it was sorted by.
-    blind = [Survey.of(own.residuals, own.residuals, {}, {}, ()) for own in map(survey, tables)]
+    blind = [RowSurvey.of(own.residuals, own.residuals, {}, {}, ()) for own in map(survey, tables)]
     assert not keys or any(own.neighbours.are_alike for own in blind)
 
 

@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.averaging.report import Section, Summary
-from pacbayes_pymc.engines.folding import Sorting
+from pacbayes_pymc.engines.folding import SortedFold
 from tests.models import (
     DEFAULT,
     QUICK,
@@ -95,8 +95,8 @@ def test_every_order_of_a_mixtures_labels_counts(centres, form, engine):
 @pytest.mark.parametrize("broken", [False, True])
 def test_masses_are_the_priors_only_with_the_chance_of_each_order(centres, broken, monkeypatch):
     if broken:
-        right = Sorting.unfolded
-        monkeypatch.setattr(Sorting, "unfolded", lambda *given: (right(*given)[0], 0.0))
+        right = SortedFold.unfolded
+        monkeypatch.setattr(SortedFold, "unfolded", lambda *given: (right(*given)[0], 0.0))
     with pm.Model() as model:
         mu = pm.Normal("mu", centres, 2)
         pm.NormalMixture("y", [0.5, 0.5], mu, sigma=1, observed=[-2.5, -2, -1.5, 1.5, 2, 2.5])

@@ -12,7 +12,7 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.averaging.columns import EXACT
 from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.averaging.independence import Sample
+from pacbayes_pymc.averaging.independence import RowSample
 from pacbayes_pymc.averaging.influence import Influence, unreliable_rows
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.core.execution import Seed
@@ -62,7 +62,7 @@ class Check:
 
 
 def table(
-    sample: Sample, calibration: Calibration | None, widens: bool, seed: Seed
+    sample: RowSample, calibration: Calibration | None, widens: bool, seed: Seed
 ) -> pd.DataFrame:
     """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
     average = sample.average
@@ -259,7 +259,7 @@ def _label_calibration(found: Predictions) -> Check:
     return Check("calibration", value, limit, value <= limit or gap < _HARMLESS_GAP, remedy)
 
 
-def _independence(sample: Sample) -> Iterator[Check]:
+def _independence(sample: RowSample) -> Iterator[Check]:
     if (found := sample.neighbours) is not None:
         remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
         yield Check(INDEPENDENCE, found.correlation, found.limit, not sample.obstacle, remedy)

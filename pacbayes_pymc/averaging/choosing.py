@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from pacbayes_pymc.averaging import rates
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.independence import Sample
+from pacbayes_pymc.averaging.independence import RowSample
 from pacbayes_pymc.averaging.influence import Influence
 from pacbayes_pymc.averaging.weightings import Stacking, better_stack
 from pacbayes_pymc.core.draws import Tempering
@@ -65,7 +65,7 @@ def _weights_at_every_rate(first: Average, weighting: str) -> Weighting:
     if weighting == EVIDENCE.name or len(first.posteriors) == 1:
         return EVIDENCE
     if weighting == "auto":
-        if first.ensemble.has_rows and Sample.of_training(first).is_series:
+        if first.ensemble.has_rows and RowSample.of_training(first).is_series:
             return EVIDENCE  # between its neighbours, a row favours the class that wiggles most
         return better_stack(first) or EVIDENCE
     stacking = Stacking()

@@ -12,7 +12,7 @@ from pacbayes_pymc.averaging import checks, premises, rates
 from pacbayes_pymc.averaging.average import Average, Stored, preview
 from pacbayes_pymc.averaging.calibration import Calibration
 from pacbayes_pymc.averaging.certification import Certifier
-from pacbayes_pymc.averaging.independence import Sample
+from pacbayes_pymc.averaging.independence import RowSample
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.scale import scaled_to
 from pacbayes_pymc.averaging.terms import TermTables
@@ -98,9 +98,9 @@ class Fitted:
         return found or self.sample.obstacle
 
     @cached_property
-    def sample(self) -> Sample:
+    def sample(self) -> RowSample:
         """The training rows, with what shows of how they came about."""
-        return Sample.of_training(self.average)
+        return RowSample.of_training(self.average)
 
     def _objective(self, average: Average) -> Certificate:
         assert self.certifier is not None

@@ -14,7 +14,7 @@ from pacbayes_pymc.averaging import prediction, premises
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.baseline import Guessing
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
-from pacbayes_pymc.averaging.independence import Sample
+from pacbayes_pymc.averaging.independence import RowSample
 from pacbayes_pymc.averaging.measuring import Measured, measured_once
 from pacbayes_pymc.averaging.scale import SAMPLED_ROWS, some_rows
 from pacbayes_pymc.core.certificate import Certificate
@@ -125,7 +125,7 @@ def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | No
 
 
 def certificate(
-    training: Sample, fresh: Sample, loss: Loss, predictor: str, delta: float
+    training: RowSample, fresh: RowSample, loss: Loss, predictor: str, delta: float
 ) -> Certificate:
     """Bound the risk by fresh rows alone."""
     average, rows, groups = fresh.average, fresh.rows, fresh.groups
@@ -170,7 +170,7 @@ def certificate(
     return guesses.beside(found, np.ones_like(copies), partial(_losses, predictor=predictor))
 
 
-def _inherited_dependence(training: Sample, fresh: Sample) -> str | None:
+def _inherited_dependence(training: RowSample, fresh: RowSample) -> str | None:
     """Take rows that are too few to show the training rows' dependence to have it too."""
     if fresh.groups is not None or training.groups is not None:
         return None

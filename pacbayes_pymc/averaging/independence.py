@@ -13,7 +13,7 @@ from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, data_for
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.dependence.order import Neighbours
-from pacbayes_pymc.data.dependence.survey import Survey, excerpt, surveyed_rows
+from pacbayes_pymc.data.dependence.survey import RowSurvey, excerpt, surveyed_rows
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.errors import listing
@@ -25,7 +25,7 @@ _FEWEST_GROUPS = 5
 
 
 @dataclass(frozen=True, eq=False)
-class Sample:
+class RowSample:
     """Rows that a bound is to take for independent: the training rows, or held-out ones.
 
     Attributes
@@ -43,7 +43,7 @@ class Sample:
     groups: Groups | None
 
     @classmethod
-    def of_training(cls, average: Average) -> "Sample":
+    def of_training(cls, average: Average) -> "RowSample":
         """Take the rows of a fit."""
         ensemble = average.ensemble
         columns = dict(ensemble.excerpt)
@@ -59,7 +59,7 @@ class Sample:
         rows: ByClass,
         records: np.ndarray | None,
         groups: Groups | None,
-    ) -> "Sample":
+    ) -> "RowSample":
         """Take rows that were read from new `data`."""
         columns = excerpt(data_for(next(iter(rows)), data), len(any_of(rows)))
         return cls(average, rows, columns, records, groups)
@@ -73,7 +73,7 @@ class Sample:
         return self.groups is not None and self.groups.labels is None
 
     @cached_property
-    def _survey(self) -> Survey:
+    def _survey(self) -> RowSurvey:
         ensemble = self.average.ensemble
         positions = surveyed_rows(len(any_of(self.rows)))
         rows = take(self.rows, positions)
@@ -88,7 +88,7 @@ class Sample:
         } | dict(self.columns)
         for columns in (read, unread):
             columns.pop(ensemble.outcome.name, None)
-        survey = Survey.of(*_residuals(self.average, rows), read, unread, _factors(ensemble))
+        survey = RowSurvey.of(*_residuals(self.average, rows), read, unread, _factors(ensemble))
         if self.records is None or self._is_grouped:
             return survey
         return survey.take(~copies_in(len(positions), self.records[positions], None))
@@ -173,7 +173,7 @@ class Sample:
         labelled = [own for own in spans if own.kind == "label"]
         return groups + labelled, [own for own in spans if own not in labelled]
 
-    def scope(self, training: "Sample | None" = None) -> str:
+    def scope(self, training: "RowSample | None" = None) -> str:
         """Say which new rows a bound is for, in words to follow "on new rows".
 
         Held-out rows may be too few to show what limits the `training` rows.

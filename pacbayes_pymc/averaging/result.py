@@ -12,7 +12,7 @@ from pacbayes_pymc import io
 from pacbayes_pymc.averaging import export, holdout, prediction, saving
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.fitted import Fitted
-from pacbayes_pymc.averaging.independence import Sample
+from pacbayes_pymc.averaging.independence import RowSample
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.report import Summary
@@ -252,7 +252,7 @@ class Fit:
         rows = self._labelled(data, holdout.names_groups(ensemble, groups))
         grouping = holdout.fresh_groups(ensemble, data, rows, groups)
         records = records_of(ensemble.data, rows, grouping)
-        fresh = Sample.of_fresh(self._average, data, rows, records, grouping)
+        fresh = RowSample.of_fresh(self._average, data, rows, records, grouping)
         certificate = holdout.certificate(self._fitted.sample, fresh, loss, predictor, delta)
         pool = self._settings.pool
         vouched = grouping is not None and grouping.labels is None

@@ -43,7 +43,7 @@ class Fold:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class Sorting(Fold):
+class SortedFold(Fold):
     """Keeps the points whose `key` columns ascend, and gives each the prior of all its images."""
 
     symmetry: Symmetry
@@ -103,7 +103,7 @@ def best_fold(
     with np.errstate(all="ignore"):
         for symmetry in islice(symmetries(problem, energy, theta), _MOST_SYMMETRIES):
             for key in islice(symmetry.keys(real), _MOST_KEYS):
-                fold = Sorting(plain.prior, symmetry=symmetry, key=key)
+                fold = SortedFold(plain.prior, symmetry=symmetry, key=key)
                 folded = fold.folded(theta)
                 gain = score(fold, folded) - score(plain, fold.unfolded(folded, rng)[0])
                 if best_gain < gain < np.inf:

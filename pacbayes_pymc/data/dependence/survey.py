@@ -46,7 +46,7 @@ def excerpt(data: Any, size: int, kept: np.ndarray | None = None) -> dict[Any, A
 
 
 @dataclass(frozen=True, eq=False)
-class Survey:
+class RowSurvey:
     """Rows with their responses, a fit's residuals, and every column that is known of them."""
 
     response: np.ndarray
@@ -61,7 +61,7 @@ class Survey:
         read: Mapping[Any, Any],
         unread: Mapping[Any, Any],
         factors: Collection[Any],
-    ) -> "Survey":
+    ) -> "RowSurvey":
         """Give each column its role. Of columns that say the same, the first read one is kept."""
         (own,) = Column.of("the response", response, "response")
         columns = {own.signature: own}
@@ -72,19 +72,19 @@ class Survey:
                     columns.setdefault(column.signature, column)
         return cls(own.numbers, residuals, _with_coded_factors(list(columns.values())))
 
-    def take(self, which: np.ndarray) -> "Survey":
+    def take(self, which: np.ndarray) -> "RowSurvey":
         """Select rows."""
         columns = [own.take(which) for own in self.columns]
-        return Survey(self.response[which], self.residuals[which], columns)
+        return RowSurvey(self.response[which], self.residuals[which], columns)
 
-    def of_units(self, units: np.ndarray) -> "Survey":
+    def of_units(self, units: np.ndarray) -> "RowSurvey":
         """Return each unit's first row, with the unit's mean response and residual."""
         codes = pd.factorize(units)[0]
         firsts = np.unique(codes, return_index=True)[1]
         means = (
             np.bincount(codes, x) / np.bincount(codes) for x in (self.response, self.residuals)
         )
-        return Survey(next(means), next(means), [own.take(firsts) for own in self.columns])
+        return RowSurvey(next(means), next(means), [own.take(firsts) for own in self.columns])
 
     @cached_property
     def clocks(self) -> list[Column]:

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines import diagnostics
-from pacbayes_pymc.engines.folding import Fold, Sorting, best_fold
+from pacbayes_pymc.engines.folding import Fold, SortedFold, best_fold
 from pacbayes_pymc.engines.nuts import pilot
 from pacbayes_pymc.engines.nuts.bridge import Bridge
 from pacbayes_pymc.engines.nuts.frame import Frame
@@ -64,7 +64,7 @@ class Sketch:
         """Return the sketch on one order of any labels that can be switched."""
         energy = problem.energy(tempering.loss, tempering.weights)
         fold = best_fold(problem, energy, self.theta, self.seed.rng("fold"))
-        if not isinstance(fold, Sorting):
+        if not isinstance(fold, SortedFold):
             return self
         theta = fold.folded(self.theta)
         if not np.isfinite(evaluate(self.density, theta)[0]).all():  # a constraint has ordered them
