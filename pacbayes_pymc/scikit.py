@@ -11,11 +11,11 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging import fitting
-from pacbayes_pymc.averaging.result import inside
 from pacbayes_pymc.classes import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.fitting import entry as fitting
+from pacbayes_pymc.results.result import inside
 
 # The least probability that still wins when it is stored in single precision.
 _JUST_OVER_HALF = 0.5 + 1e-6

@@ -7,7 +7,7 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online import kept
+from pacbayes_pymc.online.particles import kept
 from tests.models import draws_of, log_normalizer_of_unknown_noise, unknown_noise
 from tests.test_raw_streams import predictions
 

@@ -8,7 +8,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.influence import Influence
+from pacbayes_pymc.diagnostics.influence import Influence
 from tests.models import DEFAULT, QUICK, tolerate_warnings
 
 slow = pytest.mark.slow

@@ -118,7 +118,7 @@ def test_simplex_and_many_labels():
 def test_discrete_variables(from_the_prior, monkeypatch):
     if from_the_prior:
         monkeypatch.setattr(
-            "pacbayes_pymc.classes.pymc.model.structure.Structure.is_normalised", False
+            "pacbayes_pymc.classes.pymc.graph.structure.Structure.is_normalised", False
         )
     x, y = linear_data(30, 3, seed=4)
     with pm.Model() as model:

@@ -12,7 +12,7 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.certification import Basis, Certifier
+from pacbayes_pymc.certificates.certification import CandidateBound, Certifier
 from tests.models import DEFAULT, TINY, conjugate, draws_of, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -30,7 +30,7 @@ REPEATS = [2, pytest.param(25, marks=pytest.mark.slow)]
 @contextmanager
 def kl_set_to_zero():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Basis, "kl", lambda *_: 0.0)
+        patch.setattr(CandidateBound, "kl", lambda *_: 0.0)
         patch.setattr(Certifier, "_scale_price", lambda *_: 0.0)
         yield
 

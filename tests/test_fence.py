@@ -12,8 +12,8 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.interpreter import kernels, original, program
-from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
 from tests.differential import X, Y, expression_model
 
 SMALL = {"draws": 50, "chains": 2, "random_seed": 1, "progressbar": False}

@@ -11,7 +11,7 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.engines import pilot
+from pacbayes_pymc.engines.smc import adaptive_run as pilot
 from tests.models import (
     DEFAULT,
     QUICK,
@@ -163,7 +163,7 @@ def test_copies_do_not_flatter_the_diagnostics(monkeypatch):
     monkeypatch.setattr(
         pilot.Pilot, "_mix", lambda self, particles, *_: (particles, (), 1.0, False)
     )
-    monkeypatch.setattr("pacbayes_pymc.classes.pymc.model.structure.Structure.is_normalised", False)
+    monkeypatch.setattr("pacbayes_pymc.classes.pymc.graph.structure.Structure.is_normalised", False)
     with pytest.warns(pb.PacBayesWarning) as caught:
         fit = pb.bma(conjugate(*linear_data(60, 3)), **DEFAULT)
     messages = " ".join(str(warning.message) for warning in caught)

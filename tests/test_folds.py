@@ -8,11 +8,12 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging import ensemble, fitting
+from pacbayes_pymc.averaging import ensemble
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import deal
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.fitting import entry as fitting
 from tests.models import TINY, curve_data, polynomial, tolerate_warnings
 
 BINARY = pb.Subsets("y ~ x", family="binomial")

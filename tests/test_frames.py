@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from pacbayes_pymc.engines import diagnostics
-from pacbayes_pymc.engines.densities import Layered
-from pacbayes_pymc.engines.hierarchy import Hierarchy
-from pacbayes_pymc.engines.nuts.frame import Frame
-from pacbayes_pymc.engines.nuts.normal import Normal
+from pacbayes_pymc.engines.densities.hierarchy import Hierarchy
+from pacbayes_pymc.engines.densities.low_rank import Normal
+from pacbayes_pymc.engines.densities.parts import Layered
+from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
 from pacbayes_pymc.engines.nuts.prior_mass import missing_constant
 from pacbayes_pymc.engines.problem import Marginal, evaluate
+from pacbayes_pymc.engines.smc import diagnostics
 
 
 def funnel(theta):
@@ -42,7 +42,7 @@ def random_frame(rng):
     )
     directions = np.linalg.qr(rng.normal(size=(5, 2)))[0].T.copy()
     normal = Normal(rng.normal(size=5), rng.uniform(0.5, 2, 5), directions, np.array([-0.6, 1.5]))
-    return Frame(normal, hierarchy)
+    return Preconditioner(normal, hierarchy)
 
 
 @settings(max_examples=15)
@@ -85,7 +85,7 @@ def test_a_normal_with_a_few_strong_directions_is_recovered(columns, most_nats):
 def test_a_frame_straightens_a_funnel():
     theta, labels = funnel_draws(2000, 50, np.random.default_rng(0))
     values, forces = evaluate(funnel, theta)
-    frame = Frame.fitted(theta[:1000], forces[:1000], labels)
+    frame = Preconditioner.fitted(theta[:1000], forces[:1000], labels)
     white = frame.whiten(theta[1000:])
     ours = stats.norm.logpdf(white).sum(axis=1) - frame.colour(white)[1]
     best_normal = stats.multivariate_normal(theta.mean(axis=0), np.cov(theta.T))

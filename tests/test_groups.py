@@ -8,7 +8,7 @@ from scipy import stats
 from sklearn.tree import DecisionTreeRegressor
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.result import inside
+from pacbayes_pymc.results.result import inside
 from tests.models import QUICK, TINY, draws_of, tolerate_warnings
 
 pytestmark = tolerate_warnings

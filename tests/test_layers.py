@@ -13,7 +13,7 @@ LAYERS = [
     {"core", "io"},
     {"engines"},
     {"classes"},
-    {"averaging"},
+    {"averaging", "tuning", "diagnostics", "certificates", "results", "fitting"},
     {"history", "design", "online"},
     {"plots", "comparison", "scikit"},
     {"__init__"},
@@ -59,7 +59,7 @@ def test_imports_point_down():
 
 def test_there_is_no_circle():
     assert len(list(graphlib.TopologicalSorter(GRAPH).static_order())) == len(MODULES)
-    twin = GRAPH | {"pacbayes_pymc.errors": {"pacbayes_pymc.averaging.fitting"}}
+    twin = GRAPH | {"pacbayes_pymc.errors": {"pacbayes_pymc.fitting.entry"}}
     with pytest.raises(graphlib.CycleError):
         graphlib.TopologicalSorter(twin).prepare()
 
@@ -96,9 +96,9 @@ def test_nothing_above_the_classes_imports_from_inside_a_kind():
         # The public `temper` and its Potentials are written into a user's own PyMC model.
         ("__init__", "pymc.potentials"),
         # `joint_model` returns a PyMC model, whatever the kinds of its classes.
-        ("averaging.interop", "pymc.joint"),
+        ("results.interop", "pymc.joint"),
         # A trace's summary leaves out the helper variables of a learned PyMC prior.
-        ("averaging.export", "pymc.history.mixture_model"),
+        ("results.export", "pymc.history.mixture_model"),
     }
 
 

@@ -9,8 +9,8 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.report import Section, Summary
-from pacbayes_pymc.engines.folding import SortedFold
+from pacbayes_pymc.engines.smc.folding import SortedFold
+from pacbayes_pymc.results.report import Section, Summary
 from tests.models import (
     DEFAULT,
     QUICK,
@@ -154,7 +154,7 @@ def test_a_mode_that_a_trace_lacks_is_found():
 @pytest.mark.parametrize("fitted", [True, False])
 def test_a_run_that_lags_behind_its_prior_claims_no_error(fitted, monkeypatch):
     if not fitted:
-        monkeypatch.setattr("pacbayes_pymc.engines.modes._ENOUGH_SURVIVORS", 1.0)
+        monkeypatch.setattr("pacbayes_pymc.engines.smc.modes._ENOUGH_SURVIVORS", 1.0)
     x, y = strong_signal(300, 3, 0.01)
     with unknown_noise(x, y, indicators=1) as model:
         pm.Potential("positive", pm.math.switch(pm.Normal("idle") > 0, 0, -np.inf))

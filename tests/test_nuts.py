@@ -14,13 +14,13 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.pymc import choice
-from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines import LogFactor, Start
-from pacbayes_pymc.engines.nuts import pilot
+from pacbayes_pymc.engines.nuts import sampler as pilot
 from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
-from pacbayes_pymc.engines.nuts.frame import Frame
+from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
 from pacbayes_pymc.engines.problem import Problem
 from tests.hierarchies import by_quadrature, grouped, hierarchy
 from tests.models import DEFAULT, tolerate_warnings
@@ -162,10 +162,12 @@ def test_masses_are_unbiased_whatever_the_pilot_did(twin, monkeypatch):
         log_scales=np.array([[0, 0.3, 0.1]]),
     )
     normal = bridge.frame.normal.standard(3)._replace(mean=np.full(3, -0.3))
-    bridge = replace(bridge, frame=Frame(normal, hierarchy), stages=3)
+    bridge = replace(bridge, frame=Preconditioner(normal, hierarchy), stages=3)
     if twin == "no volume":
-        colour = Frame.colour
-        monkeypatch.setattr(Frame, "colour", lambda own, white: (colour(own, white)[0], 0.0))
+        colour = Preconditioner.colour
+        monkeypatch.setattr(
+            Preconditioner, "colour", lambda own, white: (colour(own, white)[0], 0.0)
+        )
     sums = []
     for _ in range(1500):
         run = bridge.run(20, rng)

@@ -6,7 +6,7 @@ import pytest
 from scipy import optimize, special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online import filtering
+from pacbayes_pymc.online.particles import filtering
 from tests.models import (
     Exact,
     conjugate,

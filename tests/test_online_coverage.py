@@ -8,8 +8,8 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online import filtering
 from pacbayes_pymc.online.ledger import FORMS, RATES, stream_bound
+from pacbayes_pymc.online.particles import filtering
 from tests.models import logistic
 
 STAY, ROWS, LOSS = 0.8, 60, pb.losses.ZeroOne()

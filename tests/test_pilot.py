@@ -9,9 +9,9 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging import pilot
-from pacbayes_pymc.averaging.result import inside
+from pacbayes_pymc.certificates import pilot
 from pacbayes_pymc.classes.subsets.priors.units import Units
+from pacbayes_pymc.results.result import inside
 from tests.models import (
     DEFAULT,
     QUICK,

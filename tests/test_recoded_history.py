@@ -7,8 +7,8 @@ import pytest
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.recoded import with_recoded_response
-from pacbayes_pymc.data.repeats import count_shared
+from pacbayes_pymc.data.overlap.recoded import with_recoded_response
+from pacbayes_pymc.data.overlap.repeats import count_shared
 from pacbayes_pymc.history.tasks import read_tasks
 from tests.models import TINY
 

@@ -13,8 +13,9 @@ from sklearn.model_selection import train_test_split
 from sklearn.neighbors import KNeighborsClassifier
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.data import Fingerprint, Rows, patterns
-from pacbayes_pymc.data.repeats import count_shared, count_split_copies, find_records
+from pacbayes_pymc.data import Fingerprint, Rows
+from pacbayes_pymc.data.overlap import patterns
+from pacbayes_pymc.data.overlap.repeats import count_shared, count_split_copies, find_records
 from pacbayes_pymc.online.memory import WINDOW
 from tests.models import QUICK, TINY, conjugate, curve_data, logistic, tolerate_warnings
 

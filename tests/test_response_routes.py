@@ -7,7 +7,7 @@ import pytest
 from pytensor.compile.builders import OpFromGraph
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.data import lookalikes
+from pacbayes_pymc.data.overlap import lookalikes
 from tests.models import TINY, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings

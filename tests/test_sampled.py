@@ -9,7 +9,7 @@ from scipy import optimize, special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.core.versions import as_inference_data
-from pacbayes_pymc.engines.nuts import pilot
+from pacbayes_pymc.engines.nuts import sampler as pilot
 from tests.hierarchies import by_quadrature, grouped, hierarchy
 from tests.models import DEFAULT, tolerate_warnings
 

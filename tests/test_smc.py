@@ -9,12 +9,19 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pacbayes_pymc.core.weights import resample
-from pacbayes_pymc.engines import LogFactor, Mixture, Particles, Route, Start, fit_mixture
-from pacbayes_pymc.engines.moves import Autoregressive, Dilation, Hamiltonian, Lattice, Move, Stride
-from pacbayes_pymc.engines.moves.protocol import Proposal, advance
-from pacbayes_pymc.engines.pilot import Pilot
-from pacbayes_pymc.engines.route import Stage
-from pacbayes_pymc.engines.starts import fitted_start
+from pacbayes_pymc.engines import FrozenSchedule, LogFactor, Mixture, Particles, Start, fit_mixture
+from pacbayes_pymc.engines.densities.starts import fitted_start
+from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun
+from pacbayes_pymc.engines.smc.frozen_schedule import Stage
+from pacbayes_pymc.engines.smc.moves import (
+    Autoregressive,
+    Dilation,
+    Hamiltonian,
+    Lattice,
+    Move,
+    Stride,
+)
+from pacbayes_pymc.engines.smc.moves.protocol import Proposal, advance
 
 PRIOR = LogFactor(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
 ENERGY = LogFactor(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
@@ -39,19 +46,19 @@ def stages():
 
 @pytest.mark.parametrize("start", [START, Start(ASKEW.draw, {LogFactor(ASKEW.log_density): 1.0})])
 def test_prior_masses_are_unbiased_with_eight_particles_and_one_move(start):
-    mean, error = mass_above_zero(Route(start, stages()))
+    mean, error = mass_above_zero(FrozenSchedule(start, stages()))
     assert abs(mean - 0.5) < 3.5 * error < 0.025
 
 
 def test_a_run_knows_the_variance_of_its_normaliser():
     rng = np.random.default_rng(0)
-    runs = [Route(START, stages()).run(100, rng) for _ in range(400)]
+    runs = [FrozenSchedule(START, stages()).run(100, rng) for _ in range(400)]
     spread = np.var([run.log_normalizer for run in runs])
     assert np.mean([run.variance for run in runs]) == pytest.approx(spread, rel=0.2)
 
 
 def test_keeping_the_better_of_two_runs_is_caught():
-    mean, error = mass_above_zero(Route(START, stages()), 1000, tries=2)
+    mean, error = mass_above_zero(FrozenSchedule(START, stages()), 1000, tries=2)
     assert mean - 0.5 > 3.5 * error
 
 
@@ -82,7 +89,7 @@ def test_a_pilot_takes_a_move_that_it_has_never_heard_of():
         def propose(self, theta, target, rng):
             return Proposal(theta + rng.standard_normal(theta.shape))
 
-    pilot = Pilot(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
+    pilot = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
     cloud = pilot.arrive(pilot.begin(START), {PRIOR: 1.0, ENERGY: 3.0})
     assert {type(move) for stage in cloud.route.stages for move in stage.moves} == {Walk}
     assert cloud.particles.theta.mean() == pytest.approx(0.75, abs=0.05)

@@ -8,9 +8,9 @@ import pytest
 import xarray as xr
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.export import dataset
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.versions import as_inference_data
+from pacbayes_pymc.results.export import dataset
 from tests.models import QUICK, TINY, curve_data, tolerate_warnings
 from tests.odd_labels import BERLIN, INDEXES, LABELS
 

@@ -18,8 +18,8 @@ import numpy as np
 import pandas as pd
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.prediction import predict
 from pacbayes_pymc.comparison.peers import peer_average
+from pacbayes_pymc.results.prediction import predict
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "benchmarks"))
 from common import CURVED, EXAMPLE_1, correlated_rows, frame, linear_truth

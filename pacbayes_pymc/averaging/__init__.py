@@ -1,1 +1,1 @@
-"""Fitting an average of classes, and the result."""
+"""Several classes on the same rows: before they are fitted, and with their posteriors."""

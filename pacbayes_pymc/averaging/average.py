@@ -11,7 +11,7 @@ import numpy as np
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.predictor import Predictor, energies
-from pacbayes_pymc.core.protocols import BoundClass, naming
+from pacbayes_pymc.core.protocols import ClassWithData, naming
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss
@@ -206,7 +206,7 @@ def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVI
     return Average(ensemble, tempering, posteriors, weighting)
 
 
-def class_mean(own: BoundClass, posterior: Posterior, rows: Rows) -> np.ndarray:
+def class_mean(own: ClassWithData, posterior: Posterior, rows: Rows) -> np.ndarray:
     """Return one class's posterior mean prediction."""
     if posterior.centre is not None:
         theta = posterior.centre[None]

@@ -13,13 +13,13 @@ from pacbayes_pymc.averaging.measures import to_round
 from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import Sampling, Variables
-from pacbayes_pymc.core.protocols import BoundClass, ClassData, Specification, naming
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, naming
 from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.data.dependence.survey import excerpt
-from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
-from pacbayes_pymc.data.split import Claim, Split
+from pacbayes_pymc.data.overlap.fingerprint import is_distinct
+from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 
 ByClass = Mapping[str, Rows]
@@ -66,7 +66,7 @@ class SavedClass:
         return self.drawn
 
 
-Member = BoundClass | SavedClass
+Member = ClassWithData | SavedClass
 
 
 @dataclass(frozen=True, eq=False)
@@ -86,19 +86,19 @@ class Ensemble:
     @property
     def has_code(self) -> bool:
         """False for classes that were loaded from a file alone."""
-        return all(isinstance(member, BoundClass) for member in self.members.values())
+        return all(isinstance(member, ClassWithData) for member in self.members.values())
 
     @cached_property
-    def classes(self) -> dict[str, BoundClass]:
+    def classes(self) -> dict[str, ClassWithData]:
         """The members, for all that needs their code."""
         if not self.has_code:
             raise PacBayesError(
                 "A file holds no code, so this needs the classes: use pb.load(path, classes)."
             )
-        return {name: own for name, own in self.members.items() if isinstance(own, BoundClass)}
+        return {name: own for name, own in self.members.items() if isinstance(own, ClassWithData)}
 
     @property
-    def first(self) -> BoundClass:
+    def first(self) -> ClassWithData:
         """Any of the classes. They share their rows and their response."""
         return next(iter(self.classes.values()))
 
@@ -327,14 +327,14 @@ def split_of(
             f"The classes have different numbers of rows to weigh on ({sizes}). Weights compare "
             "classes only on the same rows, so give all the same `holdout`."
         )
-    claim = Claim(max(training, default=0), max(claim.scaling for claim in claims.values()))
+    claim = ReservedRows(max(training, default=0), max(claim.scaling for claim in claims.values()))
     order = sampling.seed.rng("reserved").permutation(count)
     return Split(order if records is None else order[records], records, claim, groups)
 
 
 def bound_classes(
     read: Mapping[str, ClassData], split: Split, sampling: Sampling, rounded: Collection[str]
-) -> dict[str, BoundClass]:
+) -> dict[str, ClassWithData]:
     """Give each class the split, and a random stream of its own."""
     classes = {}
     for name, own in read.items():

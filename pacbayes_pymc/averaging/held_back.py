@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
-from pacbayes_pymc.core.protocols import BoundClass, Engine
+from pacbayes_pymc.core.protocols import ClassWithData, Engine
 from pacbayes_pymc.data.split import Split
 
 
-def on_held_back_rows(own: BoundClass, split: Split) -> BoundClass:
+def on_held_back_rows(own: ClassWithData, split: Split) -> ClassWithData:
     """Return the class with the split's weighed rows as its own."""
     if len(own.rows) == np.count_nonzero(split.weighed):
         return own

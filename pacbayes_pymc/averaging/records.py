@@ -8,9 +8,9 @@ import scipy
 
 from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.data.fingerprint import is_distinct
 from pacbayes_pymc.data.groups import Groups
-from pacbayes_pymc.data.repeats import find_records
+from pacbayes_pymc.data.overlap.fingerprint import is_distinct
+from pacbayes_pymc.data.overlap.repeats import find_records
 
 
 def records_of(

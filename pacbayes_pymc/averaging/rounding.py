@@ -14,7 +14,7 @@ import numpy as np
 
 from pacbayes_pymc.core.draws import Posterior, Tempering
 from pacbayes_pymc.core.predictor import Predictor, has_point_mass
-from pacbayes_pymc.core.protocols import BoundClass, Engine
+from pacbayes_pymc.core.protocols import ClassWithData, Engine
 from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError
@@ -34,7 +34,7 @@ _MOST_STAGES = 6
 _LARGEST_ERROR = 0.25
 
 
-def as_counts(own: BoundClass) -> BoundClass:
+def as_counts(own: ClassWithData) -> ClassWithData:
     """Return the class as one for whole numbers."""
     if own.predictor.joint or not own.predictor.has_rows or own.rows.y.ndim > 1:
         raise PacBayesError(

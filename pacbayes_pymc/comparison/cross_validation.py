@@ -7,11 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, OwnData, bind
-from pacbayes_pymc.averaging.fitted import Fitted
-from pacbayes_pymc.averaging.fitting import METHODS
-from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import by_case, deal, records_in, select
 from pacbayes_pymc.comparison.peers import PEERS
@@ -28,6 +24,10 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
+from pacbayes_pymc.fitting import entry as fitting
+from pacbayes_pymc.fitting.entry import METHODS
+from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.results.fitted import Fitted
 
 # The whole table is only read and dealt into folds, but binding asks for a number of draws.
 _UNUSED_DRAWS = 8

@@ -8,12 +8,12 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.weightings import Best, PseudoBma, Stacking
 from pacbayes_pymc.comparison.soil import soil
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import BoundClass
+from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import blocks
+from pacbayes_pymc.tuning.weightings import Best, PseudoBma, Stacking
 
 # Each subset needs a fit and a leave-one-out score of its own, so only the leading ones compete.
 _STACKED_SUBSETS = 12
@@ -23,18 +23,18 @@ _STACKED_SUBSETS = 12
 class _Peer:
     """`members` gives what stands for a class, which is nothing if the peer does not apply."""
 
-    members: Callable[[BoundClass, Posterior, Seed], list[Posterior]]
+    members: Callable[[ClassWithData, Posterior, Seed], list[Posterior]]
     weighting: Callable[[np.random.Generator], Weighting] = lambda rng: EVIDENCE
     takes_several_classes: bool = True
     # Whether it uses the BMA fit's results, and so is charged that fit's time.
     needs_bma: bool = True
 
 
-def _single_models(most: int, own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+def _single_models(most: int, own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
     return own.terms.single_models(whole, most) if own.terms else [whole]
 
 
-def _by_bic(own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+def _by_bic(own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
     if own.terms:
         return list(filter(None, [own.terms.by_bic()]))
     if own.parameters is None:
@@ -48,7 +48,7 @@ def _by_bic(own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
     return [KnownPosterior(best - own.parameters * np.log(n) / 2, whole.draws)]
 
 
-def _by_soil(arm: bool, own: BoundClass, whole: Posterior, seed: Seed) -> list[Posterior]:
+def _by_soil(arm: bool, own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
     x = own.terms.linear_columns() if own.terms else None
     return [] if x is None else [soil(x, own.rows.y, arm, seed.rng("soil"))]
 

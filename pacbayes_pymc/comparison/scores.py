@@ -4,13 +4,13 @@ import numpy as np
 import pandas as pd
 import scipy
 
-from pacbayes_pymc.averaging import prediction
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Outcome, blocks
 from pacbayes_pymc.data.outliers import NORMAL_MAD
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.results import prediction
 
 # Stands in for a probability of 0, so that the mean log score stays finite.
 _LEAST_PROBABILITY = 1e-300

@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble
-from pacbayes_pymc.averaging.fitted import Fitted
 from pacbayes_pymc.comparison.folds import records_in, select
 from pacbayes_pymc.comparison.peers import PEERS, peer_average
 from pacbayes_pymc.comparison.scores import constant_scores, row_scores
@@ -18,6 +17,7 @@ from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
+from pacbayes_pymc.results.fitted import Fitted
 
 CONSTANT = "constant"
 _WEIGHT = "weight"

@@ -1,7 +1,7 @@
 """What the layers above may ask of a class, whatever its kind.
 
 A `Specification` reads a table into `ClassData`. The average then splits the rows, and the data
-become a `BoundClass`: a predictor, an engine, a provenance, and what else the kind can do.
+become a `ClassWithData`: a predictor, an engine, a provenance, and what else the kind can do.
 """
 
 from abc import ABC, abstractmethod
@@ -22,7 +22,7 @@ from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
-from pacbayes_pymc.data.split import Claim, Split
+from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.data.table import CONVENTIONS
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
@@ -220,17 +220,17 @@ class ClassData(ABC):
         """Mark the new rows that the class leaves out, if it leaves out any."""
         return None
 
-    def claim(self, records: int) -> Claim:
+    def claim(self, records: int) -> ReservedRows:
         """Say how many of the table's records the class needs set aside."""
-        return Claim()
+        return ReservedRows()
 
     @abstractmethod
-    def bind(self, split: Split, sampling: Sampling) -> "BoundClass":
+    def bind(self, split: Split, sampling: Sampling) -> "ClassWithData":
         """Return the class, ready to be fitted. This does none of the long work."""
 
 
 @dataclass(frozen=True, eq=False)
-class BoundClass:
+class ClassWithData:
     """A class together with its rows.
 
     Attributes

@@ -18,7 +18,7 @@ def copies_in(size: int, records: np.ndarray | None, groups: np.ndarray | None) 
 
 
 @dataclass(frozen=True)
-class Claim:
+class ReservedRows:
     """How many records a class needs set aside.
 
     Attributes
@@ -52,7 +52,7 @@ class Split:
 
     ranks: np.ndarray
     records: np.ndarray | None
-    claim: Claim
+    claim: ReservedRows
     groups: Groups | None = None
 
     @property

@@ -3,11 +3,9 @@
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from pacbayes_pymc.averaging import fitting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.holdout import predictors_of
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
-from pacbayes_pymc.averaging.result import Fit
+from pacbayes_pymc.certificates.holdout import predictors_of
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.design.raw_rows import RawRows
@@ -15,6 +13,8 @@ from pacbayes_pymc.design.setup import Setup
 from pacbayes_pymc.design.state import State
 from pacbayes_pymc.design.updating import tempering_for
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.fitting import entry as fitting
+from pacbayes_pymc.results.result import Fit
 
 _CHOSEN = (
     "the rows were chosen and not drawn at random, so the objective bounds nothing. "

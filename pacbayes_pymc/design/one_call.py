@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.data.table import as_pandas
 from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, check_count, warn
+from pacbayes_pymc.results.result import Fit
 
 
 def sbs(

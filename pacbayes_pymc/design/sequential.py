@@ -11,8 +11,6 @@ import pandas as pd
 
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.options import Options
-from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.data.table import as_pandas
@@ -23,7 +21,9 @@ from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.setup import Setup
 from pacbayes_pymc.design.state import State
 from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.io.text_labels import restated, texts_in
+from pacbayes_pymc.results.result import Fit, inside
 
 _COLUMNS = ["batch", "rows", "volatility", "learning_rate", "empirical_risk", "kl", "objective"]
 

@@ -8,7 +8,6 @@ import numpy as np
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, bind
-from pacbayes_pymc.averaging.options import Options
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.core.protocols import Specification
@@ -16,6 +15,7 @@ from pacbayes_pymc.design.choosing import BatchRule, read
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
 from pacbayes_pymc.design.sources import Ranges, levels_of, ordered_in
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.history import MixturePrior
 
 # A batch is picked from eight times its rows, each with 500 predictions: 640 MB at this size.

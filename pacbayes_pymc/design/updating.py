@@ -9,15 +9,15 @@ from functools import cached_property
 
 import numpy as np
 
-from pacbayes_pymc.averaging import rates
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
-from pacbayes_pymc.averaging.fitted import Settings
-from pacbayes_pymc.averaging.scale import scaled_for_learning, scaled_for_likelihood
 from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.results.fitted import Settings
+from pacbayes_pymc.tuning import rates
+from pacbayes_pymc.tuning.scale import scaled_for_learning, scaled_for_likelihood
 
 # In effect. With fewer, a formula's posterior is its prior.
 _FEWEST_ROWS = 1.5

@@ -1,17 +1,17 @@
-"""Sequential Monte Carlo over many particles at once: an adaptive pilot, then frozen runs."""
+"""Samplers for classes without a closed form: an adaptive run or NUTS, then frozen runs."""
 
-from pacbayes_pymc.engines.mixture import Mixture, fit_mixture
+from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target
-from pacbayes_pymc.engines.pilot import Cloud, Pilot
-from pacbayes_pymc.engines.route import Route, Start
+from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun, Cloud
+from pacbayes_pymc.engines.smc.frozen_schedule import FrozenSchedule, Start
 
 __all__ = [
+    "AdaptiveRun",
     "Cloud",
+    "FrozenSchedule",
     "LogFactor",
     "Mixture",
     "Particles",
-    "Pilot",
-    "Route",
     "Start",
     "Target",
     "fit_mixture",

@@ -10,7 +10,7 @@ import numpy as np
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.particles import LogFactor, Target
-from pacbayes_pymc.engines.route import Start
+from pacbayes_pymc.engines.smc.frozen_schedule import Start
 from pacbayes_pymc.losses import Loss
 
 # The most parameters for whatever holds full covariance matrices, as the SMC pilot's moves do.

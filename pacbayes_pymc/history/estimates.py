@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.errors import PacBayesError, check_number
 
 # By default the prior of τ is so many times as wide as the estimates vary, errors included. That

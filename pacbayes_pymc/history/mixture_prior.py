@@ -9,8 +9,6 @@ import pymc as pm
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import bind
-from pacbayes_pymc.averaging.options import LearnedPrior
-from pacbayes_pymc.averaging.result import Fit
 from pacbayes_pymc.classes import (
     BambiClass,
     ModelClass,
@@ -33,11 +31,13 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
+from pacbayes_pymc.fitting.options import LearnedPrior
 from pacbayes_pymc.history.arguments import check_names, check_share, labelled
 from pacbayes_pymc.history.description import Description
 from pacbayes_pymc.history.estimates import new_study, read_estimates
 from pacbayes_pymc.history.past_task import PastTask, past_task
 from pacbayes_pymc.history.worth import effective_rows
+from pacbayes_pymc.results.result import Fit
 
 # A component with less of a class's weight than this would never be drawn, and is left out.
 _NEGLIGIBLE = 1e-12

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.classes import summary_of
 from pacbayes_pymc.core.class_prior import LABELS, SUBSETS_ONLY, TaskSummary
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.results.result import Fit, inside
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.predictor import Predictor
-from pacbayes_pymc.core.protocols import BoundClass
+from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines import fit_mixture
 from pacbayes_pymc.errors import PacBayesError
@@ -24,7 +24,7 @@ _STEP = 1e-4
 _UNSEEN = 1e-7
 
 
-def effective_rows(own: BoundClass, prior: ClassPrior, rng: np.random.Generator) -> float:
+def effective_rows(own: ClassWithData, prior: ClassPrior, rng: np.random.Generator) -> float:
     """Return the harmonic mean of that ratio, over the directions of which these rows tell.
 
     The base component is taken as flat, so it only dilutes the others.

@@ -12,8 +12,8 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.fingerprint import overlap
-from pacbayes_pymc.data.repeats import FALSE_ALARMS, copies_among, find_records
+from pacbayes_pymc.data.overlap.fingerprint import overlap
+from pacbayes_pymc.data.overlap.repeats import FALSE_ALARMS, copies_among, find_records
 
 # Enough rows to show each column's resolution, and few enough to test in a millisecond or two.
 WINDOW = 2048

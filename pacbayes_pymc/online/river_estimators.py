@@ -9,8 +9,8 @@ from river import base
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.online.certificates import StreamCertificate
-from pacbayes_pymc.online.gradient import OnlineGradientDescent
 from pacbayes_pymc.online.learner import OnlineLearner
+from pacbayes_pymc.online.linear.gradient import OnlineGradientDescent
 
 
 class _Wrapping:

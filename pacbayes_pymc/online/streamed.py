@@ -9,17 +9,17 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import bind
-from pacbayes_pymc.averaging.scale import checked_loss
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import energies, has_point_mass
-from pacbayes_pymc.core.protocols import BoundClass, Specification, naming
+from pacbayes_pymc.core.protocols import ClassWithData, Specification, naming
 from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.data import Fingerprint, Rows, Table
-from pacbayes_pymc.data.repeats import count_shared
+from pacbayes_pymc.data.overlap.repeats import count_shared
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.tuning.scale import checked_loss
 
 ONE_ROW = pd.RangeIndex(1)
 # Binding asks how to sample, but a stream's classes never sample their example rows.
@@ -44,7 +44,7 @@ class StreamedClass:
 
     name: str
     prefix: str
-    bound: BoundClass
+    bound: ClassWithData
     stream: Stream
     translate: Translator | None
 

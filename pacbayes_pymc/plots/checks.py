@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
-from pacbayes_pymc.averaging.calibration import Predictions
 from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.averaging.fitted import Fitted
-from pacbayes_pymc.averaging.result import Fit, inside
+from pacbayes_pymc.diagnostics.calibration import Predictions
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.plots.axes import given_or_new, legend_above, require
+from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.results.result import Fit, inside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.export import equally_weighted, scalars
-from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
@@ -18,6 +16,8 @@ from pacbayes_pymc.plots.axes import (
     named_rows,
     require,
 )
+from pacbayes_pymc.results.export import equally_weighted, scalars
+from pacbayes_pymc.results.result import Fit, inside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

@@ -5,8 +5,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.prediction import weighted_quantiles
-from pacbayes_pymc.averaging.result import Fit, inside
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     STEPS,
@@ -17,6 +15,8 @@ from pacbayes_pymc.plots.axes import (
     named_rows,
     require,
 )
+from pacbayes_pymc.results.prediction import weighted_quantiles
+from pacbayes_pymc.results.result import Fit, inside
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes

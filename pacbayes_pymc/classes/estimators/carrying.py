@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.estimators.options import KIND
-from pacbayes_pymc.classes.estimators.plans import plan_from
 from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
+from pacbayes_pymc.classes.estimators.schedule import plan_from
 from pacbayes_pymc.classes.estimators.training import network_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.listening import held_open
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.plans import Plan, all_plans
+from pacbayes_pymc.classes.estimators.schedule import TrainingSchedule, all_plans
 from pacbayes_pymc.classes.estimators.training import (
     Trained,
     described,
@@ -109,7 +109,7 @@ class Trainings(TrainedSet):
         self.response_spread = float(training.y.std()) or 1.0
 
     @cached_property
-    def plans(self) -> list[Plan]:
+    def plans(self) -> list[TrainingSchedule]:
         """What each training is; if there may be `most`, an even selection."""
         plans = all_plans(self.options, self.sampling.seed.rng("plans"))
         return plans[:: math.ceil(len(plans) / self._most)] if self._most else plans
@@ -118,7 +118,9 @@ class Trainings(TrainedSet):
     def trained(self) -> list[Trained]:
         return self.train(self.plans, self.training, self.sampling.seed.rng("trainings"))
 
-    def train(self, plans: list[Plan], rows: Rows, rng: np.random.Generator) -> list[Trained]:
+    def train(
+        self, plans: list[TrainingSchedule], rows: Rows, rng: np.random.Generator
+    ) -> list[Trained]:
         """Run some trainings on some rows."""
         options = self.options
         x = self.features.for_estimator(rows)

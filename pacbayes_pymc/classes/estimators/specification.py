@@ -46,7 +46,7 @@ class Estimator(EstimatorOptions, Specification):
 
     def _read(self, table: Table | None) -> ClassData:
         # Imported here, so that only those who use scikit-learn wait for it.
-        from pacbayes_pymc.classes.estimators.bound import EstimatorData
+        from pacbayes_pymc.classes.estimators.with_data import EstimatorData
 
         if table is None:
             raise PacBayesError("An estimator needs data: pass them as the second argument.")

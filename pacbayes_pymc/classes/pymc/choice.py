@@ -2,10 +2,10 @@
 
 from pytensor.graph.traversal import ancestors
 
+from pacbayes_pymc.classes.pymc.distributions.means import kind_of
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.means import kind_of
 from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import listing
 from pacbayes_pymc.losses import Loss

@@ -13,10 +13,10 @@ import numpy as np
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.weights import effective_share, log_mean
 from pacbayes_pymc.engines import LogFactor
-from pacbayes_pymc.engines.annealing import Annealer
+from pacbayes_pymc.engines.densities.starts import fitted_start
 from pacbayes_pymc.engines.nuts.prior_mass import Constant, Estimate, missing_constant
 from pacbayes_pymc.engines.problem import Problem
-from pacbayes_pymc.engines.starts import fitted_start
+from pacbayes_pymc.engines.smc.annealing import Annealer
 
 _DRAWS = 4000
 _PROPOSALS = 20_000

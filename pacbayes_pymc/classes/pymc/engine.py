@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pacbayes_pymc.classes.pymc import choice
+from pacbayes_pymc.classes.pymc.graph.factors import Factors
+from pacbayes_pymc.classes.pymc.graph.observations import Form
+from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
 from pacbayes_pymc.classes.pymc.history.carrying import components
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.factors import Factors
-from pacbayes_pymc.classes.pymc.model.observations import Form
-from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.remarks import remarks_on
 from pacbayes_pymc.classes.pymc.traces import check_rows, hypotheses
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -22,8 +22,8 @@ from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines import LogFactor
-from pacbayes_pymc.engines.annealing import Annealer
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
+from pacbayes_pymc.engines.smc.annealing import Annealer
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 

@@ -8,12 +8,12 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph.cache import graphs_of
+from pacbayes_pymc.classes.pymc.graph.observations import value_of
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.structure import tempering_of
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised
-from pacbayes_pymc.classes.pymc.model.cache import graphs_of
-from pacbayes_pymc.classes.pymc.model.observations import value_of
-from pacbayes_pymc.classes.pymc.model.parameters import Parameters
-from pacbayes_pymc.classes.pymc.model.structure import tempering_of
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 

@@ -13,10 +13,10 @@ from pytensor.graph.op import Op
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.distributions.means import as_probabilities
+from pacbayes_pymc.classes.pymc.graph.observations import value_of
+from pacbayes_pymc.classes.pymc.graph.structure import Structure, TemperingTag
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
-from pacbayes_pymc.classes.pymc.model.means import as_probabilities
-from pacbayes_pymc.classes.pymc.model.observations import value_of
-from pacbayes_pymc.classes.pymc.model.structure import Structure, TemperingTag
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table

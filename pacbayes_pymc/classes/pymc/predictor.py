@@ -7,16 +7,16 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc import traces
+from pacbayes_pymc.classes.pymc.distributions.measure import Support, is_opaque, measure_of
+from pacbayes_pymc.classes.pymc.graph.observations import Form
+from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
+from pacbayes_pymc.classes.pymc.graph.structure import kind_of
+from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
+from pacbayes_pymc.classes.pymc.inputs.roles import is_censored, uncensored
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.measure import Support, is_opaque, measure_of
-from pacbayes_pymc.classes.pymc.model.mismatches import compare_new
-from pacbayes_pymc.classes.pymc.model.observations import Form
-from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
-from pacbayes_pymc.classes.pymc.model.roles import is_censored, uncensored
-from pacbayes_pymc.classes.pymc.model.row_model import Evaluate
-from pacbayes_pymc.classes.pymc.model.structure import kind_of
 from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed

@@ -12,9 +12,9 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.factors import Factors
-from pacbayes_pymc.classes.pymc.model.separation import likelihood_knows_other_rows
+from pacbayes_pymc.classes.pymc.graph.factors import Factors
+from pacbayes_pymc.classes.pymc.guards.separation import likelihood_knows_other_rows
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.draws import Draws, Sampling
 from pacbayes_pymc.core.execution import Seed
@@ -22,9 +22,9 @@ from pacbayes_pymc.core.protocols import PilotClass, References
 from pacbayes_pymc.core.reference import Blend, OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.engines.annealing import AnnealedDraws
-from pacbayes_pymc.engines.densities import Conditional, Layered, Widened
+from pacbayes_pymc.engines.densities.parts import Conditional, Layered, Widened
 from pacbayes_pymc.engines.problem import MOST_DENSE
+from pacbayes_pymc.engines.smc.annealing import AnnealedDraws
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 

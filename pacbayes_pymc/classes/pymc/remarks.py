@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.observations import Form
-from pacbayes_pymc.classes.pymc.model.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.observations import Form
+from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.errors import listing
 

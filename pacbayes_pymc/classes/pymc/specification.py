@@ -7,13 +7,13 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.pymc.bound import PymcData
+from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
-from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.model.mismatches import compare_training
-from pacbayes_pymc.classes.pymc.model.responses import response_names
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.inputs.responses import response_names
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.own_potentials import with_likelihood
+from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES

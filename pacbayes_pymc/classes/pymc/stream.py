@@ -8,14 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.classes.pymc.distributions.means import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
-from pacbayes_pymc.classes.pymc.model.binding import Binding
-from pacbayes_pymc.classes.pymc.model.means import kind_of
-from pacbayes_pymc.classes.pymc.model.row_model import RowModel
+from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.engines import Cloud, Particles, Pilot, Route, Start, Target
+from pacbayes_pymc.engines import AdaptiveRun, Cloud, FrozenSchedule, Particles, Start, Target
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -77,7 +77,7 @@ class PymcStream(Stream):
     ) -> tuple[np.ndarray, float]:
         old = self._target((rows.take(slice(known)), loss, rate))
         new = {**old, self._binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
-        pilot = Pilot(self.discrete, len(theta), rng)
+        pilot = AdaptiveRun(self.discrete, len(theta), rng)
         cloud = pilot.arrive(self._cloud(theta, old), new)
         if afresh:
             cloud = pilot.shortcut(cloud.particles.theta, new)
@@ -86,7 +86,7 @@ class PymcStream(Stream):
     def solve(
         self, theta: np.ndarray, parts: Sequence[Tempered], afar: bool, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
-        pilot = Pilot(self.discrete, len(theta), rng)
+        pilot = AdaptiveRun(self.discrete, len(theta), rng)
         target = self._target(*parts)
         if afar:
             prior = self._cloud(self.prior_draws(len(theta), rng), self._target())
@@ -95,7 +95,7 @@ class PymcStream(Stream):
         return cloud.particles.theta, cloud.log_normalizer
 
     def _cloud(self, theta: np.ndarray, target: Target) -> Cloud:
-        route = Route(Start(self._binding.parameters.draw, target))
+        route = FrozenSchedule(Start(self._binding.parameters.draw, target))
         return Cloud(Particles(theta, {}).scored(target), route)
 
     def _target(self, *parts: Tempered) -> Target:

@@ -19,7 +19,7 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
 if TYPE_CHECKING:
-    from pacbayes_pymc.classes.subsets.bound import SubsetsData
+    from pacbayes_pymc.classes.subsets.with_data import SubsetsData
 
 
 @dataclass(frozen=True, eq=False)
@@ -110,7 +110,7 @@ class Subsets(SubsetsOptions, Specification):
         return unusable_rows(self, table, response=True)
 
     def _read(self, table: Table | None, prior: ClassPrior | None = None) -> "SubsetsData":
-        from pacbayes_pymc.classes.subsets.bound import SubsetsData
+        from pacbayes_pymc.classes.subsets.with_data import SubsetsData
 
         if table is None:
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")

@@ -10,8 +10,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.model.structure import shaped_by
-from pacbayes_pymc.classes.subsets.bound import SubsetsData
+from pacbayes_pymc.classes.pymc.graph.structure import shaped_by
 from pacbayes_pymc.classes.subsets.families import Cases, Family
 from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, WEIGHTS, or_one
 from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD, Observed
@@ -24,6 +23,7 @@ from pacbayes_pymc.classes.subsets.priors.model_prior import (
 )
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
+from pacbayes_pymc.classes.subsets.with_data import SubsetsData
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import normalise

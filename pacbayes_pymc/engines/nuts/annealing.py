@@ -9,19 +9,19 @@ import numpy as np
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.engines import diagnostics
-from pacbayes_pymc.engines.annealing import AnnealedDraws
-from pacbayes_pymc.engines.nuts import pilot
+from pacbayes_pymc.engines.nuts import sampler as pilot
 from pacbayes_pymc.engines.nuts.prior_mass import (
     Constant,
     Estimate,
     constrained_mass,
     missing_constant,
 )
-from pacbayes_pymc.engines.nuts.scout import NutsScout, Sketch
+from pacbayes_pymc.engines.nuts.warmup_cache import NutsWarmupCache, Warmup
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.engines.problem import Problem, evaluate
-from pacbayes_pymc.engines.route import Run, pooled_runs
+from pacbayes_pymc.engines.smc import diagnostics
+from pacbayes_pymc.engines.smc.annealing import AnnealedDraws
+from pacbayes_pymc.engines.smc.frozen_schedule import Run, pooled_runs
 
 # If prior draws leave more error than this in a constraint's mass, annealing finds it instead.
 _MOST_MASS_ERROR = 0.1
@@ -33,8 +33,8 @@ class NutsAnnealer:
     def __init__(self, problem: Problem, sampling: Sampling) -> None:
         self._problem = problem
         self._sampling = sampling
-        self._scout = NutsScout(problem, sampling.seed.child("nuts"))
-        self._previews: dict[Sketch, Posterior] = {}
+        self._scout = NutsWarmupCache(problem, sampling.seed.child("nuts"))
+        self._previews: dict[Warmup, Posterior] = {}
 
     def start_from(self, theta: np.ndarray, diverged: float, tempering: Tempering) -> None:
         """Spare the pilot its run, given chains × draws × parameters from another sampler."""
@@ -78,7 +78,7 @@ class NutsAnnealer:
             log_normalizer + self.shift.value, draws, error, warnings, notes=notes
         )
 
-    def _runs(self, sketch: Sketch, stream: str) -> list[Run]:
+    def _runs(self, sketch: Warmup, stream: str) -> list[Run]:
         sampling = self._sampling
         generators = [sampling.seed.rng(stream, chain) for chain in range(sampling.chains)]
         jobs = [partial(sketch.bridge.run, sampling.draws, rng) for rng in generators]
@@ -112,7 +112,7 @@ class NutsAnnealer:
             underflow = self._problem.log_representable(self._sampling.seed.rng("underflow"))
             value = constant.value - mass.value + underflow
             return Estimate(value, math.hypot(constant.error, mass.error))
-        scout = NutsScout(self._problem, self._sampling.seed.child("nuts", "constraints"))
+        scout = NutsWarmupCache(self._problem, self._sampling.seed.child("nuts", "constraints"))
         runs = self._runs(scout.sketch(Tempering(0.0)), "constraints")
         log_mass, error = pooled_runs(runs)
         return Estimate(-log_mass, error)
@@ -126,7 +126,7 @@ class NutsAnnealer:
 class _Preview(Posterior):
     """Many choices need only the draws, so the short run for ln Z waits until it is asked for."""
 
-    def __init__(self, annealer: NutsAnnealer, sketch: Sketch) -> None:
+    def __init__(self, annealer: NutsAnnealer, sketch: Warmup) -> None:
         self._annealer = annealer
         self._sketch = sketch
         self.draws = _RoughDraws(sketch.theta, self._log_masses)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacbayes_pymc.core.weights import effective_share, log_mean, log_of
-from pacbayes_pymc.engines.mixture import fit_mixture
+from pacbayes_pymc.engines.densities.mixture import fit_mixture
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.engines.problem import MOST_DENSE, Marginal, Problem
 

@@ -9,15 +9,17 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, Twin, weighed
+from pacbayes_pymc.classes.pymc.bambi.plain_model import CENTRED, PlainModel, weighed
 from pacbayes_pymc.core.class_prior import REFERENCES, ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # What is built from a prior is kept by its identity, so each is made only once.
-_MADE: WeakKeyDictionary[ClassPrior, WeakKeyDictionary[Twin, ClassPrior]] = WeakKeyDictionary()
+_MADE: WeakKeyDictionary[ClassPrior, WeakKeyDictionary[PlainModel, ClassPrior]] = (
+    WeakKeyDictionary()
+)
 
 
-def recentred(prior: ClassPrior, twin: Twin) -> ClassPrior:
+def recentred(prior: ClassPrior, twin: PlainModel) -> ClassPrior:
     """Return the prior with each task's intercepts moved to this model's centres."""
     made = _MADE.setdefault(prior, WeakKeyDictionary())
     if twin not in made:
@@ -26,7 +28,7 @@ def recentred(prior: ClassPrior, twin: Twin) -> ClassPrior:
     return made[twin]
 
 
-def check_references(prior: ClassPrior, twin: Twin) -> None:
+def check_references(prior: ClassPrior, twin: PlainModel) -> None:
     """Refuse a factor whose contrasts were learned against another level."""
     for term, reference in twin.references.items():
         variables = {term, f"{term}_offset", twin.scales.get(term)}
@@ -57,7 +59,7 @@ def _other_reference(contrasts: Sequence[str], theirs: list[str]) -> str | None:
     return contrasts[0] if set(theirs) & set(contrasts) and contrasts[0] not in theirs else None
 
 
-def _moved(summary: TaskSummary, twin: Twin) -> TaskSummary:
+def _moved(summary: TaskSummary, twin: PlainModel) -> TaskSummary:
     """A task without the slopes says nothing of the level at other centres."""
     if "values" not in summary:
         return summary
@@ -75,7 +77,7 @@ def _moved(summary: TaskSummary, twin: Twin) -> TaskSummary:
     return summary | {"values": values, "dims": dims}
 
 
-def _slopes(summary: TaskSummary, term: str, twin: Twin) -> np.ndarray | None:
+def _slopes(summary: TaskSummary, term: str, twin: PlainModel) -> np.ndarray | None:
     """Return a task's draws of a term, for this model's contrasts, if it has them all."""
     values = summary["values"].get(term)
     ours = twin.model.coords.get(f"{term}_dim")

@@ -13,11 +13,18 @@ import pymc as pm
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
 from pacbayes_pymc.classes.pymc.bambi.history import check_references, recentred
-from pacbayes_pymc.classes.pymc.bambi.twin import CENTRED, ROWS, Twin, joined, twin_of, weighed
-from pacbayes_pymc.classes.pymc.bound import PymcData
+from pacbayes_pymc.classes.pymc.bambi.plain_model import (
+    CENTRED,
+    ROWS,
+    PlainModel,
+    joined,
+    twin_of,
+    weighed,
+)
 from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
-from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.model.responses import with_index
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.inputs.responses import with_index
+from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
@@ -98,7 +105,7 @@ class _BambiBinding(Binding):
 
     transforms_tables = True
 
-    def __init__(self, bambi: Any, twin: Twin, model: pm.Model, table: Table | None) -> None:
+    def __init__(self, bambi: Any, twin: PlainModel, model: pm.Model, table: Table | None) -> None:
         self._twin = twin
         self._everything = [*twin.containers, twin.response]
         training = self._everything

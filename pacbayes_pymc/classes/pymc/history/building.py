@@ -7,11 +7,11 @@ import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph.cache import graphs_of
+from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.history.mixture_model import JointPrior, with_mixture
 from pacbayes_pymc.classes.pymc.history.summaries import Learner
-from pacbayes_pymc.classes.pymc.model.cache import graphs_of
-from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
-from pacbayes_pymc.classes.pymc.model.observations import value_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import PriorValues
 

@@ -5,11 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.history.building import learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
 from pacbayes_pymc.classes.pymc.history.summaries import Learner, summary_of
-from pacbayes_pymc.classes.pymc.model.binding import Binding
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.class_prior import (
     BASE,
@@ -21,6 +20,7 @@ from pacbayes_pymc.core.class_prior import (
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
 from pacbayes_pymc.data import blocks
+from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.engines.problem import MOST_DENSE
 
 # Half of a task's rows leave twice the variance of all, around a mean that varies by once that.

@@ -8,7 +8,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.scalar import Mul
 
-from pacbayes_pymc.classes.pymc.model.structure import Structure
+from pacbayes_pymc.classes.pymc.graph.structure import Structure
 
 
 def group_effects(

@@ -6,16 +6,16 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.graph.structure import Whitening
 from pacbayes_pymc.classes.pymc.history.building import learned_model, learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, JointPrior, with_mixture
-from pacbayes_pymc.classes.pymc.model.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.model.structure import Whitening
+from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import resample
+from pacbayes_pymc.engines.densities.normals import Normals
 
 # One short run finds the modes and their weights well enough.
 _SAMPLING = Sampling(1000, 1, Seed(0))

@@ -9,16 +9,16 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.normals import Normals
 from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
+from pacbayes_pymc.classes.pymc.graph.graphs import log_density_of
+from pacbayes_pymc.classes.pymc.graph.structure import Whitening, shaped_by
 from pacbayes_pymc.classes.pymc.history.summaries import STAND_IN_DEGREES, Learner
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
-from pacbayes_pymc.classes.pymc.model.graphs import log_density_of
-from pacbayes_pymc.classes.pymc.model.structure import Whitening, shaped_by
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.errors import PacBayesError
 
 MIXTURE = "mixture_prior"

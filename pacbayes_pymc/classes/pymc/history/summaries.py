@@ -9,17 +9,17 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from pacbayes_pymc.classes.normals import Normals, between_tasks
+from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.graph.observations import value_of
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.structure import is_normalised, kind_of
 from pacbayes_pymc.classes.pymc.history.effects import group_effects, is_lkj, is_ordered
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
-from pacbayes_pymc.classes.pymc.model.graphs import PriorGraphs
-from pacbayes_pymc.classes.pymc.model.observations import value_of
-from pacbayes_pymc.classes.pymc.model.parameters import Parameters
-from pacbayes_pymc.classes.pymc.model.structure import is_normalised, kind_of
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
-from pacbayes_pymc.engines.mixture import robust_units
+from pacbayes_pymc.engines.densities.mixture import robust_units
+from pacbayes_pymc.engines.densities.normals import Normals, between_tasks
 from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 from scipy.stats import norm
 
-from pacbayes_pymc.classes.normals import between_tasks
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.engines.densities.normals import between_tasks
 
 # Keeps a variance of 0 invertible.
 _LEAST_VARIANCE = 1e-200

@@ -14,10 +14,10 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers import importance
+from pacbayes_pymc.classes.subsets.solvers.chain_target import ChainTarget, Run, State, run_chains
 from pacbayes_pymc.classes.subsets.solvers.importance import Estimate
 from pacbayes_pymc.classes.subsets.solvers.proposal import SubsetProposal
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
-from pacbayes_pymc.classes.subsets.solvers.walker import Run, State, Walker, run_chains
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.threads import on_all_cores
@@ -71,7 +71,7 @@ class Chains(Solution):
 
     def __init__(
         self,
-        walker: Walker,
+        walker: ChainTarget,
         prior: ModelPrior,
         sampling: Sampling,
         final: bool,
@@ -89,7 +89,9 @@ class Chains(Solution):
         self.mean = self.walker.coefficients(self._chains.mean.mean(axis=0))
         self.warnings = (*walker.warnings, *self._diagnose())
 
-    def _run_pilot(self, walker: Walker, starts: list[State] | None) -> tuple[Walker, Run]:
+    def _run_pilot(
+        self, walker: ChainTarget, starts: list[State] | None
+    ) -> tuple[ChainTarget, Run]:
         rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(_PILOT_CHAINS)]
         states = starts or [walker.first_state()] * _PILOT_CHAINS
         guess = _FIRST_WORK * walker.columns**2 + 1

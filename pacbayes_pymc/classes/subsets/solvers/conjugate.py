@@ -11,9 +11,9 @@ from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors import slabs
+from pacbayes_pymc.classes.subsets.solvers.chain_target import like_together
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.statistics import Moments
-from pacbayes_pymc.classes.subsets.solvers.walker import like_together
 from pacbayes_pymc.classes.subsets.solvers.wide import WideTerm
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError

@@ -11,8 +11,8 @@ from pacbayes_pymc.classes.subsets.compiled import newton
 from pacbayes_pymc.classes.subsets.compiled.space import columns_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.exact import thinned
-from pacbayes_pymc.classes.subsets.solvers.general import General
 from pacbayes_pymc.classes.subsets.solvers.laplace_table import Listing
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
@@ -51,7 +51,7 @@ class Fits:
     collinear subsets.
     """
 
-    def __init__(self, walker: General, prior: ModelPrior) -> None:
+    def __init__(self, walker: ReversibleJump, prior: ModelPrior) -> None:
         self.walker = walker.from_scratch()
         self._prior = prior
         terms = len(walker.space.log_odds)
@@ -243,7 +243,7 @@ class ByCriterion(Solution):
         return Sample(betas[:, :-1], noise, of_noise, log_density, sampling.chains)
 
 
-def _is_unbounded(walker: General, lower: np.ndarray, x: np.ndarray) -> bool:
+def _is_unbounded(walker: ReversibleJump, lower: np.ndarray, x: np.ndarray) -> bool:
     """Only labels and counts can be fitted ever better by ever larger slopes."""
     if not walker.family.weights_repeat:
         return False

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.solvers.walker import State
+from pacbayes_pymc.classes.subsets.solvers.chain_target import State
 from pacbayes_pymc.core.weights import effective_share, log_mean, log_sum, normalise, pooled
-from pacbayes_pymc.engines.route import require_survivors
+from pacbayes_pymc.engines.smc.frozen_schedule import require_survivors
 
 # Draws so many states, and returns their log weights, subsets, nodes and coefficients.
 Weigher = Callable[[int, np.random.Generator], tuple[np.ndarray, ...]]

@@ -11,8 +11,8 @@ from functools import partial
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled import annealing, target
-from pacbayes_pymc.classes.subsets.solvers.general import General
 from pacbayes_pymc.classes.subsets.solvers.laplace_table import LaplaceTable, Listing
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
@@ -59,7 +59,7 @@ class Particles:
 
 
 @dataclass(frozen=True, eq=False)
-class Plan:
+class ImportanceBudget:
     """How to draw: from the `table`, and then by so many `moves` of this `step` to the target."""
 
     table: LaplaceTable
@@ -108,16 +108,20 @@ class Plan:
         return max(fewest, min(_WORK_PER_DRAW * (1 + bool(self.moves)) / work, _MOST_PARTICLES))
 
 
-def plan_for(walker: General, listing: Listing, seed: Seed, final: bool) -> Plan | None:
+def plan_for(
+    walker: ReversibleJump, listing: Listing, seed: Seed, final: bool
+) -> ImportanceBudget | None:
     """Tune the stand-in, and find the fewest moves that carry it to the target, if any do."""
     leading = listing.leading(walker)
     for round_ in range(_TUNING_ROUNDS):
-        trial = Plan(LaplaceTable(walker, leading)).run(_TUNING_DRAWS, seed.child("tuning", round_))
+        trial = ImportanceBudget(LaplaceTable(walker, leading)).run(
+            _TUNING_DRAWS, seed.child("tuning", round_)
+        )
         if not np.isfinite(trial.log_weights).any():
             return None
         picked = resample(_evened(trial.log_weights), _TUNING_DRAWS, seed.rng("tuning", round_))
         walker = walker.tuned(trial.betas[picked])
-    plan = Plan(LaplaceTable(walker, listing, leading, rough=not final))
+    plan = ImportanceBudget(LaplaceTable(walker, listing, leading, rough=not final))
     for moves in _MOVES:
         plan = replace(plan, moves=moves)
         log_weights = plan.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
@@ -144,7 +148,7 @@ def _evened(log_weights: np.ndarray) -> np.ndarray:
 class Laplace(Solution):
     """All particles give the probabilities and means. The draws are resampled from them."""
 
-    def __init__(self, plan: Plan, sampling: Sampling, final: bool) -> None:
+    def __init__(self, plan: ImportanceBudget, sampling: Sampling, final: bool) -> None:
         self._plan = plan
         self._sampling = sampling
         self._final = final

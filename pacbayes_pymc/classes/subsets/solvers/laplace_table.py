@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, all_subsets
-from pacbayes_pymc.classes.subsets.solvers.general import General
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.core.weights import choose, log_of, log_sum, normalise, resample
 
 # So many subsets show where the posterior lies, and those so many nats behind the best do not.
@@ -39,7 +39,7 @@ class Listing:
         allowed = np.isfinite(log_priors)
         return cls(subsets[allowed], log_priors[allowed])
 
-    def leading(self, walker: General) -> "Listing":
+    def leading(self, walker: ReversibleJump) -> "Listing":
         """Return the best few, as judged at a low and a high node."""
         nodes = np.unique([walker.nodes // 4, walker.nodes // 2])
         scores = walker.laplace(self.subsets, nodes).max(axis=1) + self.log_priors
@@ -63,7 +63,11 @@ class LaplaceTable:
     """
 
     def __init__(
-        self, walker: General, listing: Listing, leading: Listing | None = None, rough: bool = False
+        self,
+        walker: ReversibleJump,
+        listing: Listing,
+        leading: Listing | None = None,
+        rough: bool = False,
     ) -> None:
         self.walker = walker
         self.listing = listing

@@ -20,18 +20,18 @@ from pacbayes_pymc.classes.subsets.priors.slabs import (
     Independent,
     Slab,
 )
+from pacbayes_pymc.classes.subsets.solvers.chain_target import State
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
 from pacbayes_pymc.classes.subsets.solvers.criterion import ByCriterion, Fits
 from pacbayes_pymc.classes.subsets.solvers.empirical import best_g
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
-from pacbayes_pymc.classes.subsets.solvers.general import General
 from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, plan_for
 from pacbayes_pymc.classes.subsets.solvers.laplace_table import Listing
 from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
-from pacbayes_pymc.classes.subsets.solvers.walker import State
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.data.outliers import FAR, distances, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
@@ -223,9 +223,9 @@ class Solver:
         walker = self._walker(tempering, self.slab)
         return walker.tuned(walker.states(theta[:, :-1], theta[:, -1])).model.surrogate
 
-    def _walker(self, tempering: Tempering, slab: Slab) -> General:
+    def _walker(self, tempering: Tempering, slab: Slab) -> ReversibleJump:
         statistics = self.statistics
-        return General.of(
+        return ReversibleJump.of(
             statistics.family,
             tempering.loss,
             self._compiled_design,
@@ -263,7 +263,7 @@ class Solver:
     def _listing(self) -> Listing | None:
         return Listing.of(self.prior, self.space, _MOST_LAPLACE_TERMS)
 
-    def _is_heavy_tailed(self, walker: General) -> bool:
+    def _is_heavy_tailed(self, walker: ReversibleJump) -> bool:
         """A trial of importance draws would seldom meet the rare ones that then outweigh all."""
         events = self.statistics.family.events(self.statistics.cases)
         is_sparse = events < _EVENTS_PER_COLUMN * (walker.columns - 1)

@@ -1,0 +1,1 @@
+"""From an average's draws to a proven bound on its risk."""

@@ -1,0 +1,211 @@
+"""The loss of guessing: of the best prediction that has learned nothing from the predictors."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc.averaging.average import Average, Share
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
+from pacbayes_pymc.certificates.exposure import exposures, with_inputs_of
+from pacbayes_pymc.core.certificate import Capping, Certificate
+from pacbayes_pymc.data import Outcome, blocks
+from pacbayes_pymc.data.groups import row_weights
+from pacbayes_pymc.data.outliers import robust_spread
+from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.tuning.scale import some_draws
+
+# A clipped loss can have a minimum near each mode of the responses, so all these are tried.
+_QUANTILES = np.linspace(0, 1, 41)
+# Enough rows to find the best constant, and to estimate a density.
+_SEARCHED_ROWS = 2000
+# Kernel widths around the rule of thumb, which is too wide for a skewed or mixed response.
+_BANDWIDTH_FACTORS = 2.0 ** np.arange(-4, 2)
+# Too few only matter under a strong signal, where the kernels do well enough.
+_SHUFFLES = 50
+# So many draws of each class tell how often their errors reach a cap, and how far they go.
+_UNCAPPED_DRAWS = 250
+# No error reaches a cap that is this many times as high.
+_NO_CAP = 1e100
+
+# Each row's loss, of the predictor that is certified.
+RowLosses = Callable[[Average, ByClass, Loss], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Guessing:
+    """What can be had on some rows without a fit's predictors. Offsets and trials are known."""
+
+    average: Average
+    rows: ByClass
+    groups: np.ndarray | None
+    copies: np.ndarray
+
+    def beside(
+        self,
+        certificate: Certificate,
+        certified: np.ndarray,
+        losses: RowLosses,
+        measured: np.ndarray | None = None,
+    ) -> Certificate:
+        """Add the baseline on the `certified` rows, and what a cap hides on the `measured` ones."""
+        loss = certificate.loss
+        varies = np.ptp(any_of(self.rows).y[certified], axis=0).any()
+        found = replace(
+            certificate,
+            baseline=self._score(loss, certified) if varies else None,
+            knows_exposure=any(self._known.values()),
+        )
+        if not isinstance(loss, _Clipped):
+            return found
+        which = certified if measured is None else measured
+        return replace(found, capping=self._capping(loss, which, losses, certificate.predictor))
+
+    @cached_property
+    def _known(self) -> dict[str, set[str]]:
+        """By class, the offsets and trials. An estimator has learned all that it knows."""
+        average = self.average
+        return {
+            own.name: set()
+            if average.posteriors[own.name].draws.trace_size
+            else exposures(own, self.rows[own.name])
+            for own in average.shares
+        }
+
+    def _weights(self, which: np.ndarray) -> np.ndarray:
+        return row_weights(which.sum(), None if self.groups is None else self.groups[which])
+
+    def _capping(
+        self, loss: _Clipped, which: np.ndarray, losses: RowLosses, predictor: str
+    ) -> Capping:
+        average = self.average.thinned(_UNCAPPED_DRAWS) if predictor == "draw" else self.average
+        rows = take(self.rows, which)
+        reached, uncapped = _Reached(loss.scale), loss._with_size(_NO_CAP * loss._size)
+        share, error = (
+            float(np.average(losses(average, rows, own), weights=self._weights(which)))
+            for own in (reached, uncapped)
+        )
+        guess = self._score(uncapped, which)
+        return Capping(share, uncapped._in_units(error), uncapped._in_units(guess))
+
+    def _score(self, loss: Loss, which: np.ndarray) -> float:
+        """Return the lower baseline, with or without the copies.
+
+        Oversampling a rare label makes guessing look much worse than it is on new rows.
+        """
+        y = any_of(self.rows).y
+        masks = [which, which & ~self.copies] if self.copies.any() else [which]
+        guesses = self._marginal_densities() if loss._reads_density else self._typical_rows()
+        found = []
+        for guess in guesses:
+            losses = np.fmin(loss._of_draws(guess[None], y)[0], 1)
+            found += [float(np.average(losses[own], weights=self._weights(own))) for own in masks]
+        # Only the fit's own density can score censored responses.
+        shares = self.average.shares if loss._reads_density else ()
+        if all(share.predictor.censoring_inputs() is None for share in shares):
+            for mask in masks:
+                groups = None if self.groups is None else self.groups[mask]
+                found.append(baseline(loss, self.average.ensemble.outcome, y[mask], groups))
+        return min(found)
+
+    def _draws(self) -> Iterator[tuple[Share, np.ndarray]]:
+        for share, thetas in some_draws(self.average, _SHUFFLES):
+            yield from ((share, theta[None]) for theta in thetas)
+
+    def _typical_rows(self) -> Iterator[np.ndarray]:
+        """Yield guesses that give each row its own exposure, and the predictors of one row."""
+        rng = np.random.default_rng(0)
+        for share, theta in self._draws() if any(self._known.values()) else ():
+            rows = self.rows[share.name]
+            learned = set(rows.inputs) - self._known[share.name]
+            alike = with_inputs_of(rows, np.full(len(rows), rng.integers(len(rows))), learned)
+            with np.errstate(all="ignore"):
+                yield share.predictor.predict(theta, alike)[0]
+
+    def _marginal_densities(self) -> Iterator[np.ndarray]:
+        """Yield each response's density under the predictors of other rows."""
+        n = len(any_of(self.rows))
+        rng = np.random.default_rng(0)
+        total = np.zeros(n)
+        for share, theta in self._draws():
+            rows = self.rows[share.name]
+            own = {*(share.predictor.censoring_inputs() or ()), *self._known[share.name]}
+            shuffled = with_inputs_of(rows, rng.permutation(n), set(rows.inputs) - own)
+            with np.errstate(all="ignore"):
+                total += np.nan_to_num(np.exp(share.predictor.log_density(theta, shuffled)[0]))
+        yield total / _SHUFFLES
+
+
+class _Reached(_Clipped):
+    """1 where an error reaches the cap."""
+
+    def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
+        return 1.0 * (xp.abs(prediction - observed) >= self.scale)
+
+    def _in_words(self, risk: float) -> str:
+        return f"share of capped errors is at most {risk}"
+
+
+def baseline(
+    loss: Loss, outcome: Outcome, y: np.ndarray, groups: np.ndarray | None = None
+) -> float:
+    """Estimate the loss of guessing from the responses alone."""
+    weights = row_weights(len(y), groups)
+    some = np.arange(len(y))
+    if len(y) > _SEARCHED_ROWS:
+        some = np.random.default_rng(0).choice(len(y), _SEARCHED_ROWS, replace=False)
+    if loss._reads_density:
+        own = some if groups is None else groups[some]
+        return _by_density(loss, outcome, y[some], weights[some], own)
+
+    def risk(constant: np.ndarray | float, rows: np.ndarray | slice = some) -> float:
+        prediction = np.broadcast_to(constant, (1, len(y[rows]), *np.shape(constant)))
+        return float(
+            np.average(np.fmin(loss._of_draws(prediction, y[rows])[0], 1), None, weights[rows])
+        )
+
+    if outcome.labels is not None:
+        return min(risk(own, slice(None)) for own in _probabilities(outcome, y, weights))
+    grid = np.unique(np.quantile(y[some], _QUANTILES))
+    place = int(np.argmin([risk(own) for own in grid]))
+    low = grid[max(place - 1, 0)]
+    high = grid[min(place + 1, len(grid) - 1)]
+    share = scipy.optimize.minimize_scalar(
+        lambda s: risk((1 - s) * low + s * high), bounds=(0, 1)
+    ).x
+    return min(risk(own, slice(None)) for own in (grid[place], (1 - share) * low + share * high))
+
+
+def _probabilities(outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The labels' frequencies are best for a proper score, and one sure label for a count."""
+    count = max(outcome.width, 2)
+    options = np.vstack([np.bincount(y, weights, count) / weights.sum(), np.eye(count)])
+    return options if count > 2 else options[:, 1]
+
+
+def _by_density(
+    loss: Loss, outcome: Outcome, y: np.ndarray, weights: np.ndarray, units: np.ndarray
+) -> float:
+    """Score each row by a kernel estimate from the other units, at the best of several widths."""
+    unit = robust_spread(y) * len(y) ** -0.2
+    widths = [0.0] if outcome.labels is not None else unit * _BANDWIDTH_FACTORS
+    losses = np.empty((len(widths), len(y)))
+    for part in blocks(len(y), len(y)):
+        others = weights * (units[part, None] != units)
+        others /= np.maximum(others.sum(axis=1, keepdims=True), 1e-300)
+        gaps = np.abs(y[part, None] - y)
+        for place, width in enumerate(widths):
+            densities = (_kernel(gaps, width, outcome.discrete) * others).sum(axis=1)
+            losses[place, part] = loss._of_draws(densities[None], y[part])[0]
+    return float((losses @ weights).min() / weights.sum())
+
+
+def _kernel(gaps: np.ndarray, width: float, discrete: bool) -> np.ndarray:
+    """Return Laplace's density, or its counterpart on the whole numbers."""
+    if not width:
+        return 1.0 * (gaps == 0)
+    height = np.tanh(0.5 / width) if discrete else 0.5 / width
+    return height * np.exp(-gaps / width)

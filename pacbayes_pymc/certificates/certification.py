@@ -1,0 +1,179 @@
+"""From an average's draws to its certificate."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from pacbayes_pymc._betting import mixed_bets_bound
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.certificates import premises
+from pacbayes_pymc.certificates.baseline import Guessing
+from pacbayes_pymc.certificates.measuring import Measured, measure
+from pacbayes_pymc.certificates.pilot import Pilot, StatedOptions, pilot_records
+from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
+from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.reference import Blend, Reference
+from pacbayes_pymc.core.weights import log_of
+from pacbayes_pymc.losses import Loss
+
+REFERENCES = ("pilot", "prior")
+# The lower of two bounds is kept, so they share δ. The prior's is the fallback for few rows or many
+# parameters, unless it was learned, and so may be as sharp as the pilot's.
+_PRIOR_DELTA_SHARE = 0.25
+_LEARNED_PRIOR_DELTA_SHARE = 0.5
+# The prior's share of a pilot's reference, for a mode that the pilot has missed.
+_PRIOR_SHARE = 0.03
+
+
+@dataclass(frozen=True, eq=False)
+class CandidateBound:
+    """One way to certify: a reference over all classes, and the weighed `rows` it has not seen."""
+
+    name: str
+    rows: np.ndarray
+    references: dict[str, Reference]
+    class_weights: np.ndarray
+    delta_share: float = 1.0
+
+    def kl(self, average: Average) -> float:
+        """Return Σ ρ ln(ρ/p) over the draws, which takes the place of the KL in every bound."""
+        log_priors = dict(zip(average.posteriors, log_of(self.class_weights), strict=True))
+        kl = 0.0
+        for share in average.shares:
+            draws = average.posteriors[share.name].draws
+            with naming(share.name), np.errstate(all="ignore"):
+                log_masses = self.references[share.name].log_masses(draws)[draws.weights > 0]
+            kl += share.weights @ (np.log(share.weights) - log_masses - log_priors[share.name])
+        return max(0.0, float(kl)) if np.isfinite(kl) else math.inf
+
+
+@dataclass(frozen=True, eq=False)
+class Certifier:
+    """Applies a PAC-Bayes bound to averages of one ensemble. It fits any pilot on first use.
+
+    Attributes
+    ----------
+    sized_by_pilot
+        Whether the loss was automatic when this fit was asked for, so that the pilot may size it.
+    """
+
+    ensemble: Ensemble
+    plan: StatedOptions
+    bound: str
+    reference: str
+    delta: float
+    sized_by_pilot: bool = False
+
+    @cached_property
+    def pilot(self) -> Pilot | None:
+        """The classes on the pilot rows, if one was asked for and could help."""
+        records = pilot_records(self.ensemble) if self.reference == "pilot" else 0
+        return Pilot(self.ensemble, records, self.plan) if records else None
+
+    @cached_property
+    def pilot_loss(self) -> Loss | None:
+        """The loss, if the pilot fixes its size."""
+        return self.pilot.own_loss() if self.sized_by_pilot and self.pilot else None
+
+    @cached_property
+    def bases(self) -> list[CandidateBound]:
+        """The ways to certify, each on more rows than the one before."""
+        ensemble = self.ensemble
+        split = ensemble.split
+        thrifty = self.reference == "pilot"
+        priors = {}
+        for name, own in ensemble.classes.items():
+            with naming(name):
+                priors[name] = own.references.own_prior(self.plan.loss, thrifty)
+        countable = premises.countable_rows(ensemble)
+        certified = (split.certified & countable)[split.weighed]
+        prior = CandidateBound("prior", certified, priors, ensemble.prior_weights)
+        if self.pilot is None:
+            return [prior]
+        rows = ((split.ranks >= self.pilot.records) & countable)[split.weighed]
+        if (
+            not countable.all()
+            and len(set(split.ranks[split.weighed][rows])) < premises.FEWEST_UNITS
+        ):
+            return [prior]
+        blends = {
+            name: Blend(reference, priors[name], _PRIOR_SHARE)
+            for name, reference in self.pilot.references.items()
+        }
+        pilot = CandidateBound("pilot", rows, priors | blends, self.pilot.class_weights)
+        if split.claim.training:  # the prior could be certified on no more rows
+            return [pilot]
+        learned = any(own.prior and own.prior.summaries for own in ensemble.classes.values())
+        share = _LEARNED_PRIOR_DELTA_SHARE if learned else _PRIOR_DELTA_SHARE
+        return [replace(pilot, delta_share=1 - share), replace(prior, delta_share=share)]
+
+    def _scale_price(self, basis: CandidateBound, loss: Loss) -> float:
+        if basis.name == "prior" or self.pilot is None:
+            return loss._price
+        return 0.0 if loss == self.pilot_loss else self.pilot.price(loss)
+
+    def _risk_bound(
+        self, basis: CandidateBound, loss: Loss, measured: Measured, kl: float
+    ) -> float:
+        n = measured.n
+        if self.bound != "betting":
+            return PAC_BAYES_BOUNDS[self.bound](measured.risk, kl, n, self.delta)
+        hunch = None
+        if self.pilot and basis.name == "pilot":
+            hunch = self.pilot.hunch(loss, n, self.delta)
+        nats = kl + math.log(1 / self.delta)
+        return max(mixed_bets_bound(spread, nats, n, hunch) for spread in measured.spreads)
+
+    def _measured(self, average: Average, loss: Loss) -> Iterator[Measured]:
+        """Yield the losses for each basis, measuring each row once.
+
+        A frequent row that was taken for copies may have fallen among the rows that are set aside.
+        So the copies come from the whole table.
+        """
+        ensemble = self.ensemble
+        split = ensemble.split
+        codes = split.group_codes
+        copies = None
+        if split.copies.any():
+            copies = measure(average, loss, ensemble.table, split.copies, codes)
+        codes = None if codes is None else codes[split.weighed]
+        done = split.copies[split.weighed]
+        spreads = []
+        for basis in self.bases:
+            if (basis.rows & ~done).any():
+                spreads.append(measure(average, loss, ensemble.rows, basis.rows & ~done, codes))
+            done = done | basis.rows
+            n = len(np.unique(split.ranks[split.weighed][basis.rows]))
+            yield Measured(sum(spreads[1:], spreads[0]), n, copies)
+
+    def objective(self, average: Average, loss: Loss) -> Certificate:
+        """Return the lowest bound, without its premises. It is a certificate only with those."""
+        if premises.certified_count(self.ensemble) < premises.FEWEST_UNITS:
+            return Certificate(1.0, np.nan, np.nan, 0, self.delta, self.bound, loss, ())
+        found = []
+        for basis, measured in zip(self.bases, self._measured(average, loss), strict=True):
+            kl = basis.kl(average) + self._scale_price(basis, loss) - math.log(basis.delta_share)
+            risk_bound = self._risk_bound(basis, loss, measured, kl)
+            numbers = risk_bound, measured.risk, kl, measured.n, self.delta
+            found.append(Certificate(*numbers, self.bound, loss, (), reference=basis.name))
+        return min(found, key=lambda own: (own.risk_bound, own.kl / own.n))
+
+    def certificate(self, average: Average, loss: Loss) -> Certificate:
+        """Return the bound with its premises. The caller must have ruled out any obstacle."""
+        ensemble = self.ensemble
+        found = self.objective(average, loss)
+        (basis,) = (own for own in self.bases if own.name == found.reference)
+        split = ensemble.split
+        rows = np.zeros_like(split.weighed)
+        rows[split.weighed] = basis.rows
+        copied = bool(split.copies.any())
+        assumptions = premises.of_training_rows(
+            ensemble, loss, self._scale_price(basis, loss), basis.name == "pilot"
+        )
+        found = replace(found, assumptions=assumptions, units=premises.units(split.groups, copied))
+        guesses = Guessing(average, ensemble.table, split.group_codes, split.copies)
+        return guesses.beside(found, rows, Average.row_losses, split.weighed)

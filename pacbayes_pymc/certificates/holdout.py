@@ -1,0 +1,262 @@
+"""Certificates from rows that a fit never saw. There any of its predictions is a fixed rule."""
+
+import math
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pacbayes_pymc._betting import holdout_bound
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
+from pacbayes_pymc.certificates import premises
+from pacbayes_pymc.certificates.baseline import Guessing
+from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.certificates.measuring import Measured, measured_once
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.data import Fingerprint, Outcome, Table
+from pacbayes_pymc.data.groups import EACH_ROW, Groups
+from pacbayes_pymc.data.overlap.repeats import (
+    copies_among,
+    count_shared,
+    count_split_copies,
+    is_same_table,
+)
+from pacbayes_pymc.data.split import copies_in
+from pacbayes_pymc.errors import PacBayesError, check_choice, listing
+from pacbayes_pymc.losses import Loss, ZeroOne
+from pacbayes_pymc.results import prediction
+from pacbayes_pymc.tuning.scale import SAMPLED_ROWS, some_rows
+
+PREDICTORS = ("draw", "mean", "median", "label")
+_UNSEEN = "these rows had no part in making or picking this fit"
+# Matches that chance gives less often than this may be copies, though they prove nothing.
+_DOUBT = 0.1
+# A correlation of this many times the limit of a check would hardly pass it.
+_SURELY_SHOWN = 1.5
+# New rows' losses vary more than the training rows' do, and too bold a bet costs more than a timid
+# one. So the guess at their variance is raised by this factor, and has a floor.
+_CAUTION = 2.0
+_LEAST_VARIANCE_SHARE = 0.02
+# Two fresh groups may well differ in a factor that is no grouping, such as sex.
+_FEWEST_LEVELS = 3
+
+
+def checked_loss(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
+    """Return the loss by which a predictor is certified, if the response has that predictor."""
+    check_choice("predictor", predictor, PREDICTORS)
+    if predictor == "label" and outcome.labels is None:
+        raise PacBayesError(f"The response {outcome.name!r} holds numbers. Use 'mean' or 'median'.")
+    if predictor == "median" and outcome.labels is not None:
+        raise PacBayesError(f"The response {outcome.name!r} holds labels. Use 'label' or 'mean'.")
+    if predictor == "median" and loss._reads_density:
+        raise PacBayesError(
+            f"{loss!r} scores a density, and the median has none. Use predictor='mean', which "
+            "here is the averaged predictive density."
+        )
+    return ZeroOne() if predictor == "label" else loss
+
+
+def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> Groups | None:
+    """Read the groups of fresh rows, by default as the fit's were. They must be new."""
+    ours = ensemble.split.groups
+    if groups is None and (ours is None or ours.labels is None):
+        return ours
+    if groups is None and ours is not None and ours.column is None:
+        raise PacBayesError(
+            "The fit has groups, so these rows need theirs: pass `groups`. If these rows are "
+            "independent of each other and of the fit's, pass groups='rows'."
+        )
+    name = next(iter(rows))
+    table = table_for(name, data)
+    column = ours and ours.column
+    theirs = Groups.read(column if groups is None else groups, table, any_of(rows).index)
+    if theirs and (known := _known_groups(ensemble, rows, theirs)):
+        raise PacBayesError(
+            f"The fit has learned from the groups {listing(known)}, and a hold-out bound needs "
+            "groups that it never saw. Split the table by group."
+        )
+    return theirs
+
+
+def _known_groups(ensemble: Ensemble, rows: ByClass, theirs: Groups) -> list[Any]:
+    """Return those that the fit has among its `groups`, in a column, or in a factor's levels."""
+    if theirs.labels is None or theirs.codes is None:
+        return []
+    ours = ensemble.split.groups
+    known = theirs.shared_with(ours) if ours else []
+    for name, own in ensemble.classes.items():
+        source = Table(own.data.source)
+        if theirs.column in source and theirs.column not in rows[name].inputs:
+            known += theirs.shared_with(Groups(pd.Index(source.vector(theirs.column))))
+        for factor, levels in own.provenance.factors().items():
+            codes = rows[name].inputs.get(factor)
+            if codes is not None and _lies_within(codes, theirs.codes):
+                known += list(theirs.labels[np.isin(codes, levels)].unique())
+        if theirs.column in rows[name].inputs and theirs.column in own.rows.inputs:
+            seen = np.isin(rows[name].inputs[theirs.column], own.rows.inputs[theirs.column])
+            known += list(theirs.labels[seen].unique()) if seen.ndim == 1 else []
+    return list(dict.fromkeys(known))
+
+
+def _lies_within(levels: np.ndarray, groups: np.ndarray) -> bool:
+    """Whether each of a factor's levels is in one group only, and they are too many for chance."""
+    if levels.ndim > 1:
+        return False
+    spans = pd.Series(groups).groupby(levels).nunique()
+    return len(spans) >= _FEWEST_LEVELS and bool((spans == 1).all())
+
+
+def names_groups(ensemble: Ensemble, groups: Any) -> bool:
+    """Whether fresh rows are to come in groups, which then have to be new."""
+    if groups is None:
+        return ensemble.split.grouped
+    return not (isinstance(groups, str) and groups == EACH_ROW)
+
+
+def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | None:
+    """Return the groups of any rows, as far as the fit's own `groups` can tell them."""
+    split = ensemble.split
+    if split.groups is None or split.groups.codes is None:
+        return None
+    if data is None:
+        return split.groups.codes[split.weighed]
+    table = table_for(next(iter(rows)), data)
+    column = split.groups.column
+    groups = Groups.read(column, table, any_of(rows).index) if column in table else None
+    return None if groups is None else groups.codes
+
+
+def certificate(
+    training: RowSample, fresh: RowSample, loss: Loss, predictor: str, delta: float
+) -> Certificate:
+    """Bound the risk by fresh rows alone."""
+    average, rows, groups = fresh.average, fresh.rows, fresh.groups
+    ensemble = average.ensemble
+    for name, own in ensemble.classes.items():
+        reason = own.provenance.holdout_obstacle(rows[name])
+        if loss._reads_density:
+            reason = reason or own.provenance.density_obstacle(rows[name])
+        if reason:
+            raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
+    vouched = groups is not None and groups.labels is None
+    unseen, doubtful = _check_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
+    if sign := fresh.obstacle or _inherited_dependence(training, fresh):
+        raise PacBayesError(f"No theorem covers these rows, because {sign}.")
+    codes = None if groups is None else groups.codes
+    ours = ensemble.split.groups
+    if groups is not None and not vouched and (ours is None or ours.column != groups.column):
+        unseen.append("no training row belongs to one of these groups")
+    losses = np.where(doubtful, 1.0, _losses(average, rows, loss, predictor))
+    copies = copies_in(len(losses), fresh.records, codes)
+    copied = bool(copies.any())
+    measured = measured_once(losses, copies, codes)
+    if isinstance(loss, ZeroOne) and predictor != "draw" and codes is None:
+        risk_bound = _clopper_pearson(measured, delta)
+    else:
+        share = _variance_share(average, loss, predictor)
+        risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
+    found = Certificate(
+        risk_bound,
+        measured.risk,
+        0.0,
+        measured.n,
+        delta,
+        "holdout",
+        loss,
+        (*premises.of_any_rows(ensemble, loss, groups, copied), *unseen),
+        predictor=predictor,
+        units=premises.units(groups, copied),
+        scope=fresh.scope(training),
+    )
+    guesses = Guessing(average, rows, codes, copies)
+    return guesses.beside(found, np.ones_like(copies), partial(_losses, predictor=predictor))
+
+
+def _inherited_dependence(training: RowSample, fresh: RowSample) -> str | None:
+    """Take rows that are too few to show the training rows' dependence to have it too."""
+    if fresh.groups is not None or training.groups is not None:
+        return None
+    assert training.neighbours is not None
+    assert fresh.neighbours is not None
+    before = training.neighbours
+    if before.are_alike and before.correlation < _SURELY_SHOWN * fresh.neighbours.limit:
+        return f"they are too few to check, and in the training table {training.dependence}"
+    return None
+
+
+def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.ndarray:
+    """Return each row's loss, of the very prediction that `Fit.predict` returns."""
+    y = any_of(rows).y
+    if predictor == "draw":
+        return average.row_losses(rows, loss)
+    if loss._reads_density:
+        with np.errstate(over="ignore"):
+            scored = np.exp(average.log_densities(rows))
+    elif predictor == "label":
+        return 1.0 * (prediction.votes(average, rows) != y)
+    else:
+        scored = prediction.point(average, rows, loss, predictor)
+    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+
+
+def _clopper_pearson(measured: Measured, delta: float) -> float:
+    """The exact binomial bound, for one classifier that is either right or wrong on a row."""
+    errors = math.ceil(measured.risk * measured.n - 1e-9)
+    if errors == measured.n:
+        return 1.0
+    return float(scipy.special.betainccinv(errors + 1, measured.n - errors, delta))
+
+
+def _variance_share(average: Average, loss: Loss, predictor: str) -> float:
+    """Guess, from the training rows, the losses' variance over that of coin flips."""
+    if not loss._smooth:  # such a loss may be all but 0 on those rows, and 0 or 1 on new ones
+        return 1.0
+    losses = _losses(average, some_rows(average.ensemble.rows, SAMPLED_ROWS), loss, predictor)
+    most = losses.mean() * (1 - losses.mean())
+    return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
+
+
+def _check_vouched(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
+    """Take the user's word that equal rows are new, unless they are the training table's own."""
+    data = ensemble.first.data
+    theirs = any_of(rows)
+    if is_same_table(data.fingerprint(theirs), data.fingerprint(data.rows)):
+        raise PacBayesError(
+            "These rows are from the training table itself: they have its index labels, its order "
+            "or its tally. groups='rows' vouches only for rows that are equal by chance. Pass "
+            "fresh rows, or read `fit.certificate`."
+        )
+    return [_UNSEEN], np.zeros(len(theirs), dtype=bool)
+
+
+def _check_unseen(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
+    """Refuse copies of rows that the fit has seen. Return the assumptions, and doubtful rows."""
+    doubtful = []
+    equal = []
+    for name, own in ensemble.classes.items():
+        new = own.data.fingerprint(rows[name])
+        seen = own.seen()
+        equal.append(np.isin(new.keyed, seen[0].keyed).any())
+        doubtful.append(copies_among(new, seen[:1], _DOUBT))
+        if shared := count_shared(new, seen) or count_split_copies(seen[0].rows, new.rows):
+            raise PacBayesError(
+                f"{shared} of these rows are training rows or copies of them, and a hold-out bound "
+                "needs rows that the fit never saw. Pass fresh rows, or read `fit.certificate`. "
+                "Drop duplicates before you split a table, and oversample only afterwards. If "
+                "equal rows are distinct records, pass groups='rows'."
+            )
+    repeats = min(doubtful, key=np.sum)
+    assumption = _UNSEEN
+    if repeats.any():
+        assumption += f" ({repeats.sum()} equal a training row, and count at the worst loss)"
+    return [assumption, premises.NOT_COPIED] if all(equal) else [assumption], repeats
+
+
+def predictors_of(ensemble: Ensemble, rows: ByClass) -> Fingerprint:
+    """Hash rows without their responses."""
+    own = any_of(rows)
+    return ensemble.first.data.fingerprint(replace(own, response=np.zeros(len(own))))

@@ -1,0 +1,228 @@
+"""The same classes fitted to a pilot share of the rows, as a reference for the others.
+
+Nothing here may come from the other rows: no rate, no scale of the loss, no warm start.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+
+import numpy as np
+
+from pacbayes_pymc._betting import likely_bets
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.rounding import as_counts
+from pacbayes_pymc.certificates.measuring import measure
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.protocols import PilotClass
+from pacbayes_pymc.core.reference import PilotFit, Reference
+from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.data.split import ReservedRows, Split
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import _STEPS, Loss, _Automatic, _step_of
+from pacbayes_pymc.tuning import rates, scale
+
+# Shares from 0.3 to 0.5 give much the same bound, and the smallest is the quickest.
+_SHARE = 0.3
+# A fit to fewer records is no better a guess than the prior, nor is one to fewer than this many for
+# each parameter.
+_FEWEST_RECORDS = 8
+_RECORDS_PER_PARAMETER = 0.4
+# Unless the rate is stated, the fit may well take a lower one: factors on it, with their shares.
+_RATE_SHARES = {1.0: 0.7, 1 / 3: 0.3}
+# The classes' prior weights keep this share, since the other rows may favour another class.
+_PRIOR_WEIGHTS_SHARE = 0.3
+# In steps of the grid: the variance of a scale from one record, what rounding and the fit's growth
+# add to that, and the degrees of freedom of a t that allows for surprises.
+_STEP_VARIANCE_PER_RECORD = 20.0
+_LEAST_STEP_VARIANCE = 0.15
+_STEP_DEGREES = 3.0
+# A guess at the KL. The best bet follows only its square root.
+_NATS_PER_PARAMETER = 0.45
+_OTHER_NATS = 3.0
+
+
+@dataclass(frozen=True, eq=False)
+class StatedOptions:
+    """What was said about a fit before any row was seen.
+
+    Attributes
+    ----------
+    loss
+        The loss to certify, without a size that any rows chose.
+    energy
+        Likewise the loss to learn from, if not the likelihood.
+    rate
+        The learning rate, if it was stated.
+    """
+
+    loss: Loss
+    energy: Loss | None
+    rate: float | None
+    sampling: Sampling
+
+    @classmethod
+    def of(
+        cls, loss: Loss, energy: Loss | None, rate: float | str, sampling: Sampling
+    ) -> "StatedOptions":
+        """Forget what rows may have chosen."""
+        stated = None if isinstance(rate, str) else rate
+        return cls(_unchosen(loss), energy and _unchosen(energy), stated, sampling)
+
+
+def _unchosen(loss: Loss) -> Loss:
+    return loss._unchosen() if isinstance(loss, _Automatic) else loss
+
+
+def pilot_records(ensemble: Ensemble) -> int:
+    """Return the size of the pilot share, from counts alone; 0 if no pilot could help."""
+    split = ensemble.split
+    if split.claim.training:
+        return split.set_aside
+    records = max(math.ceil(_SHARE * split.record_count), split.claim.scaling)
+    fewest = min(own.parameters or 0 for own in ensemble.classes.values())
+    return records if records >= max(_FEWEST_RECORDS, _RECORDS_PER_PARAMETER * fewest) else 0
+
+
+class _Trial:
+    """Some pilot classes that weigh on the same rows, fitted on first use."""
+
+    def __init__(self, ensemble: Ensemble, plan: StatedOptions) -> None:
+        self.ensemble = ensemble
+        self._plan = plan
+
+    @cached_property
+    def averages(self) -> list[tuple[float, Average]]:
+        """The previews with their shares, the main one first. Empty if these rows allow none."""
+        plan = self._plan
+        found = []
+        try:
+            energy = plan.energy and scale.scaled_for_learning(self.ensemble, plan.energy)
+            rate = plan.rate or rates.likelihood_like_rate(self.ensemble, energy)
+            for factor, share in ({1.0: 1.0} if plan.rate else _RATE_SHARES).items():
+                found.append((share, preview(self.ensemble, Tempering(factor * rate, energy))))
+        except PacBayesError:
+            pass  # a constant response, say, or too few rows for the lower rate
+        total = sum(share for share, _ in found)
+        return [(share / total, average) for share, average in found]
+
+    def fits(self, name: str) -> list[PilotFit]:
+        """Return one class's previews."""
+        return [
+            PilotFit(share, average.tempering, average.posteriors[name].draws)
+            for share, average in self.averages
+        ]
+
+    @cached_property
+    def size(self) -> float | None:
+        """The size that these rows would give an automatic loss."""
+        if not self.averages:
+            return None
+        return scale.size_for(self.averages[0][1], self._plan.loss)
+
+
+class Pilot:
+    """The classes on the first `records` of the split. One that those cannot fit is left out."""
+
+    def __init__(self, ensemble: Ensemble, records: int, plan: StatedOptions) -> None:
+        self.records = records
+        self._ensemble = ensemble
+        self._plan = plan
+        self._classes: dict[str, PilotClass] = {}
+        for name, own in ensemble.classes.items():
+            sampling = replace(plan.sampling, seed=plan.sampling.seed.child("pilot rows", name))
+            try:
+                self._classes[name] = own.references.pilot(records, sampling)
+            except PacBayesError:
+                continue
+        # An estimator has to hold some of the pilot rows back, so then each class stands alone.
+        teams = [[name] for name in self._classes]
+        if self._classes and not ensemble.split.claim.training:
+            teams = [list(self._classes)]
+        self._trials = [_Trial(self._team(names), plan) for names in teams]
+
+    def _team(self, names: list[str]) -> Ensemble:
+        members = {}
+        for name in names:
+            own = self._classes[name]
+            members[name] = replace(
+                self._ensemble.classes[name],
+                rows=own.rows,
+                predictor=own.predictor,
+                engine=own.engine,
+            )
+            if self._ensemble.classes[name].predictor.rounded:
+                members[name] = as_counts(members[name])
+        weights = self._ensemble.prior_weights[self._places(names)]
+        weights = weights / weights.sum() if weights.any() else np.full(len(names), 1 / len(names))
+        return Ensemble(members, weights, Split(np.arange(len(own.rows)), None, ReservedRows()))
+
+    def _places(self, names: list[str]) -> list[int]:
+        return [list(self._ensemble.members).index(name) for name in names]
+
+    @cached_property
+    def references(self) -> dict[str, Reference]:
+        """The reference of each class that has learned one."""
+        found = {}
+        for trial in self._trials:
+            for name in trial.ensemble.members:
+                own = self._classes[name].reference(partial(trial.fits, name), self._plan.loss)
+                if own is not None:
+                    found[name] = own
+        return found
+
+    @cached_property
+    def class_weights(self) -> np.ndarray:
+        """The reference's weight for each class. The pilot moves weight only within a team."""
+        weights = self._ensemble.prior_weights.copy()
+        for trial in self._trials:
+            places = self._places(list(trial.ensemble.members))
+            if len(places) > 1 and trial.averages:
+                learned = sum(share * average.weights for share, average in trial.averages)
+                moved = (1 - _PRIOR_WEIGHTS_SHARE) * weights[places].sum() * learned
+                weights[places] = _PRIOR_WEIGHTS_SHARE * weights[places] + moved
+        return weights
+
+    @cached_property
+    def _size(self) -> float | None:
+        """A scale follows the best class's residuals, and a density's top the sharpest class."""
+        sizes = [trial.size for trial in self._trials if trial.size is not None]
+        return (max if self._plan.loss._reads_density else min)(sizes, default=None)
+
+    def own_loss(self) -> Loss | None:
+        """Return the automatic loss at the pilot's size, where that serves as well as any.
+
+        An estimator's own residuals are in-sample or certified, and a density's top need not be
+        accurate. The size then costs nothing.
+        """
+        loss = self._plan.loss
+        serves = loss._reads_density or self._ensemble.split.claim.training
+        if not (serves and isinstance(loss, _Automatic) and loss._needs_scale):
+            return None
+        return None if self._size is None else loss._near(self._size)
+
+    def hunch(self, loss: Loss, n: int, delta: float) -> np.ndarray | None:
+        """Guess the best bet on `n` other units, from the pilot's losses on its own rows."""
+        split = self._ensemble.split
+        if split.claim.training or not self._trials or not self._trials[0].averages:
+            return None
+        average = self._trials[0].averages[0][1]
+        groups = split.group_codes
+        groups = None if groups is None else groups[split.ranks < self.records]
+        rows = average.ensemble.rows
+        seen = measure(average, loss, rows, np.ones(average.ensemble.size, dtype=bool), groups)
+        counts = [own.parameters or 0 for own in average.ensemble.classes.values()]
+        parameters = min(average.weights @ counts, self.records)
+        nats = _NATS_PER_PARAMETER * parameters + _OTHER_NATS - math.log(delta)
+        return likely_bets(seen, self.records, nats, n)
+
+    def price(self, loss: Loss) -> float:
+        """Return −ln π(size) for a size that all rows chose, with π centred on the pilot's own."""
+        if not (isinstance(loss, _Automatic) and loss._price) or self._size is None:
+            return loss._price
+        variance = _LEAST_STEP_VARIANCE + _STEP_VARIANCE_PER_RECORD / self.records
+        distances = np.square(_STEPS - _step_of(self._size)) / variance
+        log_shares = -(_STEP_DEGREES + 1) / 2 * np.log1p(distances / _STEP_DEGREES)
+        chosen = np.abs(_STEPS - _step_of(loss._size)).argmin()
+        return float(log_sum(log_shares) - log_shares[chosen])

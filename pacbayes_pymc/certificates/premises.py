@@ -1,0 +1,171 @@
+"""What a certificate rests on: what rules one out, and what it has to assume."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.core.protocols import ClassWithData
+from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.losses import Loss, Squared, _Automatic
+
+# McAllester's bound divides by one less.
+FEWEST_UNITS = 2
+NOT_COPIED = "rows that are equal were not copied, which in data as coarse as these may not show"
+_NOT_FROM_THE_RESPONSE = (
+    "these responses shaped no column, row or prior (screening or encoding columns by them, SMOTE "
+    "and priors centred on their means all break the bound)"
+)
+# The share of groups that have a level to themselves estimates how many new groups will.
+_MOST_GROUPS_WITH_OWN_LEVELS = 0.1
+
+
+def obstacle(ensemble: Ensemble, loss: Loss) -> str | None:
+    """Say why the training rows give no certificate, if they do not."""
+    for name, own in ensemble.classes.items():
+        reason = own.provenance.obstacle or _group_parameters(ensemble, own)
+        if loss._reads_density:
+            reason = reason or own.provenance.density_obstacle(own.data.rows)
+        if reason:
+            return f"no theorem covers class {name!r}, because {reason}"
+    if certified_count(ensemble) < FEWEST_UNITS:
+        return f"too few {'groups' if ensemble.split.grouped else 'rows'} are left to certify on"
+    return None
+
+
+def certified_count(ensemble: Ensemble) -> int:
+    """Return the number of units that no class's own prior has seen."""
+    split = ensemble.split
+    if not (countable := countable_rows(ensemble)).all():
+        return len(np.unique(split.ranks[split.certified & countable]))
+    return split.record_count - min(split.set_aside, split.record_count)
+
+
+def countable_rows(ensemble: Ensemble) -> np.ndarray:
+    """Mark the table's rows that every class predicts as it would a new one."""
+    countable = np.ones(len(ensemble.split.ranks), dtype=bool)
+    for own in ensemble.classes.values():
+        if own.provenance.uncertified is not None:
+            countable &= ~own.provenance.uncertified
+    return countable
+
+
+def _group_parameters(ensemble: Ensemble, own: ClassWithData) -> str | None:
+    """Parameters of a group's own say nothing of a new group, which is all that a bound is on."""
+    split = ensemble.split
+    if not split.grouped:
+        return None
+    for name, levels in _factors(own):
+        pairs = pd.DataFrame({"level": levels, "group": split.records}).dropna().drop_duplicates()
+        alone = pairs["group"][~pairs["level"].duplicated(keep=False)].nunique()
+        if alone > max(1, _MOST_GROUPS_WITH_OWN_LEVELS * split.record_count):
+            return (
+                f"{name} gives groups parameters of their own, so a bound from these rows would "
+                "not cover new groups (use fit.certify on held-out groups; or drop `groups`, for a "
+                "certificate on new rows of the same groups)"
+            )
+    return None
+
+
+def _factors(own: ClassWithData) -> Iterator[tuple[str, Any]]:
+    """Yield each row's level of each factor, also of one that was coded as columns of flags."""
+    for name, levels in own.provenance.factors().items():
+        yield repr(name), np.asarray(levels, dtype=object)
+    rarest = np.full(len(own.data.rows), np.nan)
+    counts = np.full(len(rarest), np.inf)
+    for place, column in enumerate(_two_valued(own)):
+        flags = column != column[0]
+        flags = flags if 2 * flags.sum() <= len(flags) else ~flags
+        rarer = flags & (flags.sum() < counts)
+        rarest[rarer] = place
+        counts[rarer] = flags.sum()
+    yield "a factor, or a set of indicator columns,", rarest
+
+
+def _two_valued(own: ClassWithData) -> Iterator[np.ndarray]:
+    for values in own.data.rows.inputs.values():
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            for column in values.reshape(len(values), -1).T:
+                if len(pd.unique(column)) == 2:
+                    yield column
+
+
+def copies_note(ensemble: Ensemble) -> str | None:
+    """Say that some training rows are copies, if they are."""
+    split = ensemble.split
+    if split.groups is not None and split.groups.labels is not None:
+        if (named := split.groups.labels.nunique()) == split.record_count:
+            return None
+        return (
+            f"Some groups hold copies of each other's rows, more than chance explains, so the "
+            f"{named} groups count as {split.record_count}. If those are duplicates, drop them."
+        )
+    if split.records is None:
+        return None
+    copies = len(split.records) - split.record_count
+    return (
+        f"{copies} of the {len(split.records)} rows are copies of others, more than chance "
+        "explains. The certificate counts each record once, but the posterior learns from every "
+        "copy and may be too sure. If they are duplicates or oversampling, drop them. If they are "
+        "distinct records, pass groups='rows'."
+    )
+
+
+def units(groups: Groups | None, copied: bool) -> str:
+    """Name what a certificate counts."""
+    if groups is not None and groups.labels is not None:
+        return "groups"
+    return "records" if copied else "rows"
+
+
+def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: bool) -> list[str]:
+    """Return what every bound assumes of its units, of which some may have been `copied`."""
+    if groups is not None and groups.labels is not None:
+        merged = "; groups that share a record count as one" if copied else ""
+        found = [
+            "the groups are independent draws from the same distribution as new groups (each "
+            f"counts the same, by the mean loss of its rows{merged})"
+        ]
+    elif copied:
+        found = [
+            "the distinct records are independent draws from the same distribution as new rows "
+            "(copies count as one record)"
+        ]
+    else:
+        found = [
+            "the rows are independent draws from the same distribution as new rows, which later "
+            "times and other places seldom are"
+        ]
+    if groups is not None and groups.labels is None:
+        found.append("every row is a record of its own, whatever it equals (groups='rows')")
+    if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):
+        found.append("the likelihood's logp includes its normalising constant")
+    found += dict.fromkeys(x for own in ensemble.classes.values() for x in own.provenance.scope)
+    if isinstance(loss, Squared):
+        found.append(f"every response lies from {loss.low:.12g} to {loss.high:.12g}")
+    return found
+
+
+def of_training_rows(
+    ensemble: Ensemble, loss: Loss, scale_price: float, piloted: bool
+) -> tuple[str, ...]:
+    """Return what a PAC-Bayes bound assumes."""
+    found = of_any_rows(ensemble, loss, ensemble.split.groups, bool(ensemble.split.copies.any()))
+    if ensemble.has_ties:
+        found.append(NOT_COPIED)
+    for own in ensemble.classes.values():
+        found += own.provenance.assumptions
+        if own.prior and own.prior.summaries:
+            shared = "groups" if ensemble.split.grouped else "rows"
+            found.append(f"the past tasks share no {shared} with this one")
+    found.append(_NOT_FROM_THE_RESPONSE)
+    paid = ""
+    if scale_price and isinstance(loss, _Automatic):
+        paid = f" (the automatic {loss._size_name} is paid for with {scale_price:.1f} nats)"
+    rate = ", a stated learning rate" if piloted else ""
+    found.append(
+        f"the settings, such as the loss{rate} and the seed, were not picked by their result{paid}"
+    )
+    return tuple(dict.fromkeys(found))

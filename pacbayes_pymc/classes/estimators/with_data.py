@@ -1,0 +1,133 @@
+"""An estimator with its rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from pacbayes_pymc.classes.estimators.carrying import EstimatorHistory
+from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
+from pacbayes_pymc.classes.estimators.features import Features
+from pacbayes_pymc.classes.estimators.options import EstimatorOptions
+from pacbayes_pymc.classes.estimators.predictor import Trainings
+from pacbayes_pymc.classes.estimators.references import EstimatorReferences
+from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
+from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data.split import ReservedRows, Split
+from pacbayes_pymc.errors import PacBayesError
+
+# Enough rows to show a prediction that depends on its batch.
+_PROBED_ROWS = 20
+# Shares of the predictions' range and size, which allow for estimators in single precision.
+_RANGE_SLACK = 1e-4
+_SIZE_SLACK = 1e-6
+
+
+class EstimatorData(ClassData):
+    """Every column but the target is a predictor."""
+
+    def __init__(self, options: EstimatorOptions, table: Table) -> None:
+        self._options = options
+        estimator = options.estimator
+        labelled = hasattr(estimator, "predict_proba") or (
+            hasattr(estimator, "__sklearn_tags__") and is_classifier(estimator)
+        )
+        if is_torch(last_step(estimator)):
+            labelled = predicts_labels(last_step(estimator))
+        self._features = Features(table, options.target, labelled)
+        self.outcome = self._features.outcome
+        self.rows = self._features.read(table, response=True)
+        self.outcome.check_varies(self.rows.y)
+
+    @lazy
+    def source(self) -> Mapping[Any, Any]:
+        return self._features.source(self.rows)
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        return self._features.fingerprint(rows)
+
+    def claim(self, records: int) -> ReservedRows:
+        share = self._options.holdout
+        held = round(share * records)
+        if min(held, records - held) < 2:
+            raise PacBayesError(
+                f"holdout={share} leaves {records - held} rows to train on and {held} to weigh "
+                "on. Each needs two."
+            )
+        return ReservedRows(training=records - held)
+
+    def bind(self, split: Split, sampling: Sampling) -> ClassWithData:
+        held = replace(self.rows.take(split.weighed), origin=None)
+        training = replace(self.rows.take(~split.weighed), origin=None)
+        trainings = Trainings(self._options, self._features, training, held, sampling)
+        return ClassWithData(
+            self,
+            held,
+            trainings,
+            EstimatorEngine(trainings),
+            EstimatorProvenance(self, trainings, split),
+            EstimatorReferences(trainings, split),
+            EstimatorHistory(trainings),
+            prior=self._options._prior,
+        )
+
+
+class EstimatorProvenance(Provenance):
+    """Probes the trained estimators."""
+
+    def __init__(self, data: EstimatorData, trainings: Trainings, split: Split) -> None:
+        self._data = data
+        self._vouched = split.vouched
+        self._trainings = trainings
+        features = trainings.features
+        self.assumptions = (
+            "the estimator and its hyperparameters' distributions were chosen without these rows "
+            f"({len(trainings.training)} others trained it)",
+        )
+        if features.levels or features.outcome.labels is not None:
+            self.assumptions += ("every label and level occurs in the data",)
+
+    @cached_property
+    def _entangled(self) -> Obstacle | None:
+        trainings = self._trainings
+        for picked in (np.arange(0, len(trainings.held), 2)[:_PROBED_ROWS], np.array([1])):
+            x = trainings.features.for_estimator(trainings.held.take(picked))
+            for place, whole in trainings.working.items():
+                slack = _RANGE_SLACK * np.ptp(whole) + _SIZE_SLACK * np.abs(whole).max()
+                if not np.allclose(trainings.outputs(place, x), whole[picked], 0, slack):
+                    reason = "its prediction for a row is random, or depends on other rows"
+                    return Obstacle(Cause.ENTANGLED, reason)
+        return None
+
+    @lazy
+    def obstacle(self) -> Obstacle | None:
+        trainings = self._trainings
+        options = trainings.options
+        if self._entangled:
+            return self._entangled
+        settings = [options._space.settings(plan.draw) for plan in trainings.plans]
+        if comes_fitted([options.estimator, settings]):
+            return Obstacle(
+                Cause.UNTRACED_ROWS,
+                "a part of it was fitted before, or may have been, on unknown rows (fit.certify "
+                "takes fresh ones; give skorch a module's class, and no module that is built)",
+            )
+        prior = None if self._vouched else options._prior
+        if prior and count_shared(trainings.features.fingerprint(trainings.held), prior.seen):
+            return LEARNED_FROM_THEM
+        return None
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        return {name: self._data.source[name] for name in self._trainings.features.levels}
+
+    def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
+        return self._entangled

@@ -1,0 +1,1 @@
+"""What PyMC does not say of its distributions: means, quantiles and their measure."""

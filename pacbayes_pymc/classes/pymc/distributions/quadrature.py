@@ -1,0 +1,205 @@
+"""The mean and the quantiles of a distribution of which only the density is known.
+
+Each is found on a grid that is moved until no cell holds much of the mass. A result depends on its
+own parameters alone, so it is a prediction like any other.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pytensor.graph.basic import Apply, Constant, Variable
+from pytensor.graph.op import Op
+from pytensor.graph.replace import _vectorize_node
+from pytensor.graph.traversal import toposort
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.distributions.means import kind_of
+from pacbayes_pymc.classes.pymc.graph.observations import Observed
+from pacbayes_pymc.classes.pymc.inputs import roles
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
+from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    INLINE,
+    is_random,
+    rewritten,
+    stabilised,
+    substitute,
+)
+from pacbayes_pymc.data import blocks
+
+# So many nodes give a mean within about a thousandth of the spread.
+NODES = 65
+# The first grid lies around a point of the support, from this near to this far, and has that point.
+_STEPS = np.geomspace(1e-4, 1e7, NODES // 2)
+_FIRST_GRID = np.concatenate([-_STEPS[::-1], [0], _STEPS])
+# A grid is fine enough if no cell could hold a larger share. Each round narrows it about 20-fold.
+_LARGEST_SHARE = 0.12
+_MOST_ROUNDS = 12
+# Keeps the grids of a block of draws in the processor's cache.
+_CELLS = 2**16
+# The density at 0 is taken for a probability if it completes the integral to 1 within this.
+_ATOM_TOLERANCE = 0.01
+
+
+class Quadrature(Op):
+    """From a distribution's parameters to each row's mean, or to its quantile at the last input.
+
+    With `batched`, every input has a first axis of draws, which may have the length 1.
+    """
+
+    def __init__(self, density: "_Density", quantile: bool, batched: bool = False) -> None:
+        self.density = density
+        self.quantile = quantile
+        self.batched = batched
+
+    def make_node(self, *inputs: Variable) -> Apply:
+        return Apply(self, list(inputs), [pt.dmatrix() if self.batched else pt.dvector()])
+
+    def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
+        stacks = [np.asarray(x) if self.batched else np.asarray(x)[None] for x in inputs]
+        size = max(map(len, stacks))
+        stacks = [np.broadcast_to(x, (size, *x.shape[1:])) for x in stacks]
+        rows = stacks[0].shape[1]
+        parts = [
+            self._solved([x[part] for x in stacks]) for part in blocks(size, rows * NODES, _CELLS)
+        ]
+        output_storage[0][0] = np.concatenate(parts) if self.batched else parts[0][0]
+
+    def _solved(self, stacks: list[np.ndarray]) -> np.ndarray:
+        from pacbayes_pymc.classes.pymc.distributions import grids
+
+        centres, lower, upper, *parameters = stacks
+        levels = parameters.pop() if self.quantile else None
+        whole = self.density.whole
+
+        def log_densities(nodes: np.ndarray) -> np.ndarray:
+            found = self.density(parameters, np.moveaxis(nodes.reshape(*centres.shape, -1), 2, 1))
+            found = np.where(found < np.inf, found, -np.inf)
+            return np.ascontiguousarray(np.moveaxis(found, 1, 2)).reshape(nodes.shape)
+
+        nodes = np.clip(centres[..., None] + _FIRST_GRID, lower[..., None], upper[..., None])
+        nodes = nodes.reshape(-1, NODES)
+        nodes, logs = _settled(nodes.round() if whole else nodes, log_densities, whole)
+        atoms = np.exp(log_densities(np.zeros((len(nodes), 1)))[:, 0]) * (not whole)
+        wanted = np.full(len(nodes), np.nan) if levels is None else levels.ravel()
+        found = grids.summarise(nodes, logs, atoms, wanted, whole, _ATOM_TOLERANCE)
+        return found.reshape(centres.shape)
+
+
+def _settled(
+    nodes: np.ndarray, log_densities: Callable[[np.ndarray], np.ndarray], whole: bool
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each grid and its log densities, moved once more and halved when it is fine enough."""
+    from pacbayes_pymc.classes.pymc.distributions import grids
+
+    moving = np.ones(len(nodes), dtype=bool)
+    logs = log_densities(nodes)
+    for _ in range(_MOST_ROUNDS):
+        moving &= grids.refine(nodes, logs, moving, whole) > _LARGEST_SHARE
+        logs = log_densities(nodes)
+        if not moving.any():
+            break
+    middles = (nodes[:, 1:] + nodes[:, :-1]) / 2
+    middles = np.floor(middles) if whole else middles
+    places = np.arange(1, NODES)
+    return np.insert(nodes, places, middles, 1), np.insert(logs, places, log_densities(middles), 1)
+
+
+def totals(
+    log_densities: Callable[[np.ndarray], np.ndarray],
+    centres: np.ndarray,
+    whole: bool,
+    support: tuple[float, float],
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return what each density integrates to, or if `whole` sums to, and its logs along a grid."""
+    from pacbayes_pymc.classes.pymc.distributions import grids
+
+    nodes = np.clip(centres[:, None] + _FIRST_GRID, *support)
+    nodes, logs = _settled(nodes.round() if whole else nodes, log_densities, whole)
+    return grids.totals(nodes, logs, whole), logs
+
+
+@_vectorize_node.register(Quadrature)
+def _batched(op: Quadrature, node: Apply, *inputs: TensorVariable) -> Apply:
+    pairs = zip(node.inputs, inputs, strict=True)
+    stacks = [new if new.ndim > old.ndim else new[None] for old, new in pairs]
+    return Quadrature(op.density, op.quantile, batched=True).make_node(*stacks)
+
+
+class _Density:
+    """The log density of a vector's distribution at nodes × rows, for many draws."""
+
+    def __init__(self, rv: TensorVariable) -> None:
+        self.whole = not rv.dtype.startswith("float")
+        self.parameters = list(dict.fromkeys(_parameters_of(rv)))
+        self._places = [x.type() for x in self.parameters]
+        (self._rv,) = substitute([rv], dict(zip(self.parameters, self._places, strict=True)))
+
+    @built_once
+    def _function(self) -> Batched:
+        nodes = pt.dmatrix()
+        log_densities = roles.logp(self._rv, pt.cast(nodes, "int64") if self.whole else nodes)
+        return Batched([*self._places, nodes], stabilised([log_densities]))
+
+    def __call__(self, parameters: Sequence[np.ndarray], nodes: np.ndarray) -> np.ndarray:
+        return self._function([*parameters, nodes], {})[0]
+
+
+def _parameters_of(rv: Variable) -> Iterator[Variable]:
+    """Yield the inputs of a distribution and of its components, but for constants."""
+    for own in rv.owner.inputs:
+        if own.owner and is_random(own.owner) and own.name is None and not is_generator(own):
+            yield from _parameters_of(own)
+        elif not (is_generator(own) or isinstance(roles.unshuffled(own), Constant)):
+            yield own
+
+
+def _applied(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
+    density = _Density(rv)
+    lower, upper = roles.bounds_of(rv.owner) or (-np.inf, np.inf)
+    try:
+        centre = support_point(rv)
+    except (NotImplementedError, TypeError, ValueError):
+        centre = 0.0
+    rows = pt.zeros((_size_of(rv)[0],))
+    centre = pt.switch(pt.abs(centre) < np.inf, centre, 0.0)
+    frame = [pt.cast(rows + x, "float64") for x in (pt.clip(centre, lower, upper), lower, upper)]
+    return Quadrature(density, bool(levels))(*frame, *density.parameters, *levels)
+
+
+def integrated_mean(rv: TensorVariable) -> TensorVariable:
+    """Return the mean of each element of a vector's distribution."""
+    return _applied(rv)
+
+
+def drawable(rv: TensorVariable) -> TensorVariable:
+    """Return a distribution or, if PyMC draws it poorly or not at all, a random quantile of it."""
+    if not (_lacks_sampler(rv) or _rejects(rv)) or rv.ndim != 1 or rv.owner.op.ndim_supp:
+        return rv
+    return pt.cast(_applied(rv, pm.Uniform.dist(size=_size_of(rv))), rv.dtype)
+
+
+def _lacks_sampler(rv: TensorVariable) -> bool:
+    sampler = getattr(type(rv.owner.op), "_random_fn", None)
+    return getattr(sampler, "__qualname__", "").startswith("default_not_implemented")
+
+
+def _rejects(rv: TensorVariable) -> bool:
+    """Whether it is truncated by rejection, which is slow, and gives up in a tail."""
+    nodes = toposort(rv.owner.op.inner_outputs) if kind_of(rv) == "Truncated" else ()
+    return any(type(node.op).__name__ == "Scan" for node in nodes)
+
+
+def can_draw(own: Observed) -> bool:
+    """Whether `drawable` gives new values of an observed variable."""
+    return not _lacks_sampler(own.rv) or own.rv.ndim == own.term_axes == 1
+
+
+def _size_of(rv: TensorVariable) -> TensorVariable:
+    """Return the shape as a graph that does not draw the variable."""
+    return rewritten([rv.shape], INLINE, ("ShapeOpt", "canonicalize"))[0]

@@ -1,0 +1,1 @@
+"""From a PyMC model's graph to functions of particles and rows."""

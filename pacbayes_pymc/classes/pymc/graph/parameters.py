@@ -1,0 +1,188 @@
+"""A model's free variables as the columns of one array, with their prior."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.classes.pymc.graph.observations import DRAWING_ERRORS
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.engines import LogFactor, Start
+from pacbayes_pymc.engines.problem import MOST_DENSE
+from pacbayes_pymc.engines.smc.moves.protocol import GRADIENTS_FROM
+from pacbayes_pymc.errors import PacBayesError, listing
+
+MOST_PARAMETERS = 50_000  # the default 4,000 draws of so many take 1.6 GB
+_LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poisson's
+# A transform is tried on so many draws that some pass even a narrow one, such as a long `ordered`.
+# There and back again, they may change by rounding only.
+_TRANSFORM_DRAWS = 2000
+_RELATIVE_ERROR = 1e-6
+_ABSOLUTE_ERROR = 1e-9
+
+
+class Parameters:
+    """Prior graphs with the values of their shared variables fixed, which fixes the shapes."""
+
+    def __init__(self, graphs: PriorGraphs, feed: Mapping[Variable, np.ndarray]) -> None:
+        self.graphs = graphs
+        self.feed = feed
+        self.names = [rv.name for rv in graphs.structure.free]
+        if (count := int(graphs.count(feed, np.random.default_rng(0))[0])) > MOST_PARAMETERS:
+            raise PacBayesError(
+                f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
+                "Simplify it, or sample pb.temper(model, rate) with NUTS."
+            )
+        sample = self._first_draws(2)[: len(self.names)]
+        self.shapes = [x.shape[1:] for x in sample]
+        self._sizes = [x[0].size for x in sample]
+        self._dtypes = [x.dtype for x in graphs.values]
+        self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
+        self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
+        if graphs.restricted:
+            self._check_transforms()
+
+    def given(self, response: np.ndarray) -> "Parameters":
+        """Return these parameters for priors and Potentials that read this response."""
+        observations = self.graphs.structure.observations
+        pairs = zip(observations.response, observations.split(response), strict=True)
+        fed = {own.holder: values.astype(own.holder.dtype) for own, values in pairs}
+        return Parameters(self.graphs, {**self.feed, **fed})
+
+    def _first_draws(self, size: int) -> list[np.ndarray]:
+        rng = np.random.default_rng(0)
+        try:
+            return self.graphs.sampler([], self.feed, size, rng)
+        except DRAWING_ERRORS:
+            for rv in self.graphs.structure.free:
+                try:
+                    self.graphs.sampler_of(rv)([], self.feed, size, rng)
+                except DRAWING_ERRORS as error:
+                    raise PacBayesError(
+                        f"Cannot draw {rv.name!r} from its prior ({error}). Every prior must be "
+                        "proper and have valid parameters; a CustomDist needs `random` or `dist`."
+                    ) from error
+            raise
+
+    def _check_transforms(self) -> None:
+        """Refuse a transform that projects the prior, where `ordered` only cuts it."""
+        draws = self._first_draws(_TRANSFORM_DRAWS)
+        values = draws[: len(self.names)]
+        natural = draws[len(self.names) :]
+        inside = np.isfinite(self.join(values)).all(axis=1)
+        again = self.graphs.constrain(values, self.feed)
+        for name, value, before, after in zip(self.names, values, natural, again, strict=True):
+            same = np.allclose(before[inside], after[inside], _RELATIVE_ERROR, _ABSOLUTE_ERROR)
+            if name in self.graphs.restricted and (not same or value.size == 0):
+                raise PacBayesError(
+                    f"The transform of {name!r} changes its prior in a way that cannot be "
+                    "normalised. Use a distribution with that support, such as pm.Dirichlet."
+                )
+
+    @property
+    def labels(self) -> np.ndarray:
+        """The variable that each column belongs to."""
+        return np.repeat(self.names, self._sizes)
+
+    def require_few(self, purpose: str, remedy: str) -> None:
+        """Refuse more parameters than full covariance matrices allow."""
+        if len(self.discrete) > MOST_DENSE:
+            raise PacBayesError(
+                f"The model has {len(self.discrete):,} parameters, and the limit for {purpose} is "
+                f"{MOST_DENSE}. {remedy}"
+            )
+
+    def split(self, theta: np.ndarray) -> list[np.ndarray]:
+        """Cut particles × columns into the variables' values."""
+        parts = []
+        start = 0
+        for shape, size, dtype in zip(self.shapes, self._sizes, self._dtypes, strict=True):
+            part = theta[:, start : start + size].reshape(len(theta), *shape)
+            parts.append(part.astype(dtype, copy=False))
+            start += size
+        return parts
+
+    @staticmethod
+    def join(values: Sequence[np.ndarray]) -> np.ndarray:
+        """Undo `split`."""
+        return np.concatenate([x.reshape(len(x), -1) for x in values], axis=1, dtype=float)
+
+    def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return exact prior draws; NaN for one that a transform such as `ordered` rules out."""
+        return self.join(self.graphs.sampler([], self.feed, size, rng)[: len(self.names)])
+
+    def constrain(self, theta: np.ndarray) -> dict[str, np.ndarray]:
+        """Return the free variables as a trace holds them."""
+        values = self.graphs.constrain(self.split(theta), self.feed)
+        return dict(zip(self.names, values, strict=True))
+
+    def unconstrain(self, natural: Mapping[str, np.ndarray]) -> np.ndarray:
+        """Undo `constrain`."""
+        if absent := [name for name in self.names if name not in natural]:
+            raise PacBayesError(f"The trace lacks {listing(absent)}. Is it from this model?")
+        wanted = self.constrain(np.zeros((1, len(self.discrete))))
+        for name, example in wanted.items():
+            if natural[name].shape[1:] != example.shape[1:]:
+                raise PacBayesError(
+                    f"{name!r} has shape {natural[name].shape[1:]} in the trace, but "
+                    f"{example.shape[1:]} in the model. Is the trace from this model?"
+                )
+        values = [np.asarray(natural[name], dtype=x.dtype) for name, x in wanted.items()]
+        return self.join(self.graphs.unconstrain(values, self.feed))
+
+    def checked(self, theta: np.ndarray) -> list[Batched]:
+        """Return the functions of the prior's density, once compared with PyTensor's at `theta`."""
+        scalars = [*self.graphs.log_prior, self.graphs.log_potential, self.graphs.log_further]
+        functions = [scalar.value for scalar in scalars if scalar is not None]
+        for function in functions:
+            function.check(self.split(theta), self.feed)
+        return functions
+
+    def _log_factor(self, scalar: Scalar) -> LogFactor:
+        def values(theta: np.ndarray) -> np.ndarray:
+            return scalar.value(self.split(theta), self.feed)[0]
+
+        slope = scalar.gradient if self.wants_gradients else None
+        if slope is None:
+            return LogFactor(values)
+        return LogFactor(values, lambda theta: self.join(slope(self.split(theta), self.feed)))
+
+    @built_once
+    def prior(self) -> Start:
+        """The free variables' own distribution, which is the certificate's reference."""
+        factors = [LogFactor(self._log_fits, np.zeros_like)] if self.discrete.any() else []
+        factors += map(self._log_factor, self.graphs.log_prior)
+        return Start(self._draw_within_dtypes, dict.fromkeys(factors, 1.0))
+
+    def _draw_within_dtypes(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        theta = self.draw(size, rng)
+        if not self.discrete.any():
+            return theta
+        whole = np.where(self.discrete & (np.abs(theta) <= _LARGEST_WHOLE), theta, 0)
+        beyond = (self.join(self.split(whole)) != whole).any(axis=0)
+        if beyond.any():
+            raise PacBayesError(
+                f"Prior draws of {listing(dict.fromkeys(self.labels[beyond].tolist()))} overflow "
+                "the variable's own dtype, so they would not follow its density. Leave out `dtype`."
+            )
+        return theta
+
+    def _log_fits(self, theta: np.ndarray) -> np.ndarray:
+        """Rule out whole numbers beyond their type: as a bool, 2 would count as 1 again."""
+        fits = (self.join(self.split(theta)) == theta).all(axis=1)
+        fits &= (np.abs(theta[:, self.discrete]) <= _LARGEST_WHOLE).all(axis=1)
+        return np.where(fits, 0.0, -np.inf)
+
+    @built_once
+    def potential(self) -> LogFactor | None:
+        """The user's Potentials."""
+        scalar = self.graphs.log_potential
+        return None if scalar is None else self._log_factor(scalar)
+
+    @built_once
+    def further(self) -> LogFactor | None:
+        """The likelihood of the observed variables that are not the response."""
+        scalar = self.graphs.log_further
+        return None if scalar is None else self._log_factor(scalar)

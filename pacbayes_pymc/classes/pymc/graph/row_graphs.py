@@ -1,0 +1,186 @@
+"""A model's predictions, likelihoods and draws as functions of many particles and of any rows."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.distributions.means import drawn_from
+from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
+from pacbayes_pymc.classes.pymc.graph.compiled import Compiled
+from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.classes.pymc.graph.observations import Form
+from pacbayes_pymc.classes.pymc.inputs import roles
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
+
+
+class RowGraphs:
+    """Functions of the parameters and of any rows.
+
+    `holders` are the containers and constants that hold rows, each with the axis that does. They
+    become inputs here, as do the `lengths` of the rows' dims. Priors go on reading the training
+    rows.
+    """
+
+    @exclusive
+    def __init__(
+        self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
+    ) -> None:
+        self._prior = prior
+        structure = prior.structure
+        self.count = structure.count
+        axes = 1 + structure.observations.is_wide
+        self.response = pt.tensor("response", dtype="float64", shape=(None,) * axes)
+        self.further_weight = pt.scalar("further", dtype="float64")
+        self.weights = pt.vector("weights", dtype="float64")
+        self.loss_size = pt.scalar("size", dtype="float64")
+        outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
+        self.indexes = {x for x in holders if roles.is_index(x, outputs)}
+        self.counts = roles.counts(outputs) & set(holders)
+        others = {x: value for x, value in prior.natural.items() if x not in outputs[2:]}
+        others |= dict.fromkeys(lengths, self.count)
+
+        def with_inputs(floats: set[Variable]) -> list[TensorVariable]:
+            self.inputs = {x: _input_for(x, axis, x in floats) for x, axis in holders.items()}
+            placed = {x: pt.moveaxis(self.inputs[x], 0, axis) for x, axis in holders.items()}
+            return substitute(outputs, {**others, **placed})
+
+        try:  # a container that was made from whole numbers should still take fractions
+            self._stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+        except (TypeError, IndexError, NotImplementedError):
+            self._stated, self.predicted, *likelihood = with_inputs(set())
+        self.likelihoods: list[TensorVariable] = likelihood
+        if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
+            raise PacBayesError(
+                "The prediction draws random numbers that are not variables of the model. Name "
+                "each distribution that it uses."
+            )
+        self._energies: dict[Loss | None, Scalar] = {}
+        self._posteriors: dict[tuple[Any, ...], Compiled] = {}
+
+    @built_once
+    def terms(self) -> list[TensorVariable]:
+        """The graph of each response variable's log-likelihood, in the shape that PyMC gives it."""
+        if not self.likelihoods:
+            raise PacBayesError("The model has a loss and no likelihood, so it gives no density.")
+        values = self._prior.structure.observations.split(self.response)
+        pairs = zip(self.likelihoods, values, strict=True)
+        return [roles.logp(rv, pt.cast(value, rv.dtype)) for rv, value in pairs]
+
+    @built_once
+    def log_likelihoods(self) -> TensorVariable:
+        """The graph of each row's log-likelihood. A joint one is shared out evenly."""
+        form = self._prior.structure.observations.form
+        if form is Form.JOINT:
+            total = pt.add(0.0, *(term.sum() for term in self.terms))
+            return pt.broadcast_to(total / self.count, (self.count,))
+        if form is Form.VALUES:
+            return pt.concatenate([term.ravel() for term in self.terms])
+        by_row = [x.sum(axis=tuple(range(1, x.ndim))) if x.ndim > 1 else x for x in self.terms]
+        return sum(by_row[1:], by_row[0])
+
+    @built_once
+    def by_variable(self) -> Batched:
+        """The `terms` as a function."""
+        return Batched(self._prior.values, stabilised(self.terms))
+
+    @built_once
+    def prediction(self) -> Batched:
+        """Each row's prediction."""
+        return Batched(self._prior.values, stabilised([self.predicted]))
+
+    @built_once
+    def stated_prediction(self) -> Batched:
+        """Each row's prediction, before probabilities are made valid."""
+        return Batched(self._prior.values, stabilised([self._stated]))
+
+    @built_once
+    def log_likelihood(self) -> Batched:
+        """Each row's log-likelihood."""
+        return Batched(self._prior.values, stabilised([self.log_likelihoods]))
+
+    @built_once
+    def both(self) -> Batched:
+        """Each row's prediction and log-likelihood, sharing what they have in common."""
+        return Batched(self._prior.values, stabilised([self.predicted, self.log_likelihoods]))
+
+    @built_once
+    def sigma(self) -> Batched:
+        """The σ of a normal likelihood: one for each row, or one for all."""
+        node = self.likelihoods[0].owner
+        return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
+
+    @built_once
+    def of_dist(self) -> Batched | None:
+        """The log-likelihood that the `dist` of a `CustomDist` has, if it has a plain one."""
+        (rv,) = self.likelihoods
+        if not hasattr(rv.owner.op, "inner_outputs"):
+            return None
+        try:
+            terms = roles.logp(drawn_from(rv), pt.cast(self.response, rv.dtype))
+        except NotImplementedError:
+            return None
+        return Batched(self._prior.values, stabilised([terms]))
+
+    @built_once
+    def bounds(self) -> Batched:
+        """The lower and the upper bound of a censored response."""
+        return Batched(self._prior.values, roles.bounds_of(self.likelihoods[0].owner))
+
+    @built_once
+    def simulation(self) -> Sampler:
+        """A new value of each of the response's variables, as it would be observed."""
+        return Sampler(self._prior.values, [drawable(rv) for rv in self.likelihoods])
+
+    @built_once
+    def prediction_noise(self) -> Sampler:
+        """The same for what is predicted, which no bound censors."""
+        if not self._prior.structure.predicts_uncensored:
+            return self.simulation
+        bare = [roles.uncensored(rv)[0] for rv in self.likelihoods]
+        return Sampler(self._prior.values, [drawable(rv) for rv in bare])
+
+    @exclusive
+    def energy(self, loss: Loss | None) -> Scalar:
+        """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
+        if loss not in self._energies:
+            total = (self.weights * self._row_energies(loss)).sum()
+            self._energies[loss] = Scalar(self._prior.values, total)
+        return self._energies[loss]
+
+    def _row_energies(self, loss: Loss | None) -> TensorVariable:
+        if loss is None:
+            return -self.log_likelihoods
+        scored = pt.exp(self.log_likelihoods) if loss._reads_density else self.predicted
+        return loss._formula(pt, scored, self.response)
+
+    @exclusive
+    def posterior(
+        self, loss: Loss | None, potential: bool, shapes: tuple[tuple[int, ...], ...]
+    ) -> Compiled:
+        """The log of prior · exp(−Σ weight · energy), with any size of the loss as an input."""
+        key = (loss and loss._with_size(1.0), potential, shapes)
+        if key not in self._posteriors:
+            energies = self._row_energies(loss and loss._with_size(self.loss_size))
+            weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
+            factors = [*self._prior.log_densities, *(self._prior.potentials if potential else ())]
+            if (further := self._prior.further) is not None:
+                weight = self.further_weight
+                factors.append(pt.switch(weight > 0, weight * further, 0.0))
+            total = pt.add(-weighted.sum(), *factors)
+            self._posteriors[key] = Compiled(self._prior.values, shapes, total)
+        return self._posteriors[key]
+
+
+def _input_for(holder: Variable, axis: int, as_float: bool) -> TensorVariable:
+    whole = "int64" if holder.dtype.startswith(("int", "uint")) else holder.dtype
+    # Lengths of 1 must stay known, or they would no longer broadcast.
+    shape = [length for place, length in enumerate(holder.type.shape) if place != axis]
+    return pt.tensor(dtype="float64" if as_float else whole, shape=(None, *shape))

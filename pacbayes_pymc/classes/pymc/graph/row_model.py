@@ -1,0 +1,248 @@
+"""Evaluating a model on rows, in pieces that fit the processor's cache."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, replace
+
+import numpy as np
+from pytensor.graph.basic import Variable
+
+from pacbayes_pymc.classes.pymc.graph.compiled import CompiledDensity
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.row_graphs import RowGraphs
+from pacbayes_pymc.classes.pymc.interpreter.original import agree
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.engines import LogFactor
+from pacbayes_pymc.engines.problem import Density
+from pacbayes_pymc.losses import Loss, _Automatic
+
+# A piece has at most this many particles × rows, and this many rows, so that it stays in the cache.
+_CELLS = 2**16
+_ROWS = 2**11
+_PARAMETERS_PER_CELL = 16  # a parameter goes through fewer steps than a row
+
+Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class RowModel:
+    """Predictions, likelihoods and energies of many particles.
+
+    `holders` names the graph's inputs as `Rows.inputs` does. Unless the model is `sliceable`, a
+    selection of rows is evaluated within all the rows that it came from. With `further`, an energy
+    includes the observed variables that are not the response.
+    """
+
+    parameters: Parameters
+    graphs: RowGraphs
+    holders: Mapping[str, Variable]
+    sliceable: bool = False
+    further: bool = True
+
+    def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
+        feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
+        if rows.response is not None:
+            feed[self.graphs.response] = np.asarray(rows.response, dtype=float)
+        for name, holder in self.holders.items():
+            place = self.graphs.inputs[holder]
+            if name in rows.inputs:
+                feed[place] = np.asarray(rows.inputs[name], dtype=place.dtype)
+            else:  # only its length is used
+                feed[place] = np.zeros((len(rows), *feed[holder].shape[1:]), dtype=place.dtype)
+        return feed
+
+    def _on_rows(self, evaluate: Evaluate, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        if self.sliceable or rows.origin is None:
+            width = max(len(rows), theta.shape[1] // _PARAMETERS_PER_CELL)
+            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), width, _CELLS)]
+        else:
+            whole, which = rows.origin
+            if rows.response is not None and whole.response is not None:
+                response = whole.response.astype(np.result_type(whole.response, rows.response))
+                response[which] = rows.response  # it may have been changed since
+                whole = replace(whole, response=response)
+            parts = [
+                self._on_rows(evaluate, theta[part], whole)[:, which].copy()
+                for part in blocks(len(theta), len(whole))
+            ]
+        return parts[0] if len(parts) == 1 else np.concatenate(parts)
+
+    def _run(self, function: Batched, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        return function(self.parameters.split(theta), self._feed(rows))[0]
+
+    def checked(self, theta: np.ndarray, rows: Rows) -> list[Batched]:
+        """Return the prediction and the likelihood, once compared with PyTensor's at `theta`."""
+        functions = [self.graphs.prediction]
+        functions += [self.graphs.log_likelihood] if self.graphs.likelihoods else []
+        for function in functions:
+            function.check(self.parameters.split(theta), self._feed(rows))
+        return functions
+
+    @property
+    def telling(self) -> list[Evaluate]:
+        """The functions that show what a row depends on. A slow mean would show nothing more."""
+        slow = self.parameters.graphs.structure.is_integrated
+        functions: list[Evaluate] = [] if slow else [self.predict]
+        return [*functions, self.log_likelihood] if self.graphs.likelihoods else functions
+
+    def row_effects(self, theta: np.ndarray, rows: Rows) -> list[str]:
+        """Name the variables whose elements belong to the rows by their position."""
+        names, sizes = np.unique(self.parameters.labels, return_counts=True)
+        # A random walk or an autoregression has a few steps fewer than it has rows.
+        suspects = names[2 * sizes >= len(rows)].tolist()
+        turn = np.roll(np.arange(len(rows)), 1)
+        turned = replace(rows.take(turn), origin=None)
+        results_follow_rows = not suspects or all(
+            all(map(agree, function(theta, turned), function(theta, rows)[:, turn]))
+            for function in self.telling
+        )
+        return [] if results_follow_rows else suspects
+
+    def stated_prediction(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return predictions as the model has them, before probabilities are made valid."""
+        return self._on_rows(lambda *at: self._run(self.graphs.stated_prediction, *at), theta, rows)
+
+    def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return particles × rows of predictions, and × labels if there are more than two."""
+        found = self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
+        return found if self.parameters.graphs.structure.observations.is_wide else _short(found)
+
+    def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
+        """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
+        predictions, log_likelihoods = self.graphs.both(
+            self.parameters.split(theta), self._feed(rows)
+        )
+        return _short(predictions), log_likelihoods
+
+    def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return particles × rows of log-likelihoods."""
+        return self._on_rows(lambda *at: self._run(self.graphs.log_likelihood, *at), theta, rows)
+
+    def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return a normal likelihood's σ as particles × rows, or × 1 if all rows share it."""
+
+        def evaluate(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            found = self._run(self.graphs.sigma, theta, rows)
+            return found if self.sliceable else np.broadcast_to(found, (len(theta), len(rows)))
+
+        return self._on_rows(evaluate, theta, rows)
+
+    def of_dist(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
+        """Return the log-likelihoods that a `CustomDist` would have without its own logp."""
+        if (function := self.graphs.of_dist) is None:
+            return None
+        return self._on_rows(lambda *at: self._run(function, *at), theta, rows)
+
+    def bounds(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
+        """Return each row's lower and upper censoring bound, at one particle."""
+        found = self.graphs.bounds(self.parameters.split(theta), self._feed(rows))
+        return [np.broadcast_to(own[0], len(rows)) for own in found]
+
+    def simulate(
+        self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
+    ) -> np.ndarray:
+        """Return particles × rows of new responses, and × values if a row has several."""
+        sampler = self.graphs.simulation if censored else self.graphs.prediction_noise
+        is_wide = self.parameters.graphs.structure.observations.is_wide
+
+        def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            found = sampler(self.parameters.split(theta), self._feed(rows), len(theta), rng)
+            shape = (len(theta), len(rows), -1) if is_wide else (len(theta), -1)
+            return np.concatenate([x.reshape(shape) for x in found], axis=-1)
+
+        return self._on_rows(draw, theta, rows)
+
+    def terms(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
+        """Return each response variable's log-likelihood, for all the training rows at once."""
+        parts = [
+            self.graphs.by_variable(self.parameters.split(theta[part]), self._feed(rows))
+            for part in blocks(len(theta), rows.y.size, _CELLS)
+        ]
+        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+
+    def _losses(self, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        if loss._reads_density:
+            return loss._of_draws(np.exp(self.log_likelihood(theta, rows)), rows.y)
+        return loss._of_draws(self.predict(theta, rows), rows.y)
+
+    def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
+        """Return minus the weighted sum of the rows' energies, as a factor of a target."""
+        return self.with_further(self._row_energy(rows, loss, weights))
+
+    def with_further(self, own: LogFactor) -> LogFactor:
+        """Add the likelihood of the further observed variables, if those count."""
+        further = self.parameters.further if self.further else None
+        return own if further is None else _sum(own, further)
+
+    def _row_energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
+        weights = np.ones(len(rows)) if weights is None else weights
+        if not weights.all():
+            rows = rows.take(weights > 0)
+            weights = weights[weights > 0]
+        pieces = [(rows, weights)]
+        if self.sliceable:
+            pieces = [(rows.take(part), weights[part]) for part in blocks(len(rows), 1, _ROWS)]
+
+        def tiles(size: int) -> Iterator[tuple[slice, Rows, np.ndarray]]:
+            for piece, weight in pieces:
+                for part in blocks(size, len(piece), _CELLS):
+                    yield part, piece, weight
+
+        def values(theta: np.ndarray) -> np.ndarray:
+            total = np.zeros(len(theta))
+            for part, piece, weight in tiles(len(theta)):
+                if loss is None:
+                    total[part] += self.log_likelihood(theta[part], piece) @ weight
+                else:
+                    total[part] -= self._losses(loss, theta[part], piece) @ weight
+            return total
+
+        wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
+        smooth = loss is None or loss._smooth
+        slope = self.graphs.energy(loss).gradient if wanted and smooth else None
+        if slope is None:
+            return LogFactor(values)
+
+        def gradient(theta: np.ndarray) -> np.ndarray:
+            total = np.zeros_like(theta)
+            for part, piece, weight in tiles(len(theta)):
+                feed = self._feed(piece) | {self.graphs.weights: weight}
+                total[part] -= self.parameters.join(slope(self.parameters.split(theta[part]), feed))
+            return total
+
+        return LogFactor(values, gradient)
+
+    def density(self, rows: Rows, tempering: Tempering, potential: bool) -> Density:
+        """Return a posterior's compiled density."""
+        weights = tempering.row_rates(len(rows))
+        if self.sliceable and weights.any():
+            rows = rows.take(weights > 0)
+            weights = weights[weights > 0]
+        while not self.sliceable and rows.origin is not None:
+            rows, which = rows.origin
+            among_all = np.zeros(len(rows))
+            np.add.at(among_all, which, weights)
+            weights = among_all
+        graphs = self.graphs
+        loss = tempering.loss
+        compiled = graphs.posterior(loss, potential, tuple(self.parameters.shapes))
+        size = loss._size if isinstance(loss, _Automatic) else 1.0
+        feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
+        feed[graphs.further_weight] = tempering.rate * self.further
+        return CompiledDensity(compiled, feed, len(self.parameters.discrete))
+
+
+def _sum(first: LogFactor, second: LogFactor) -> LogFactor:
+    def values(theta: np.ndarray) -> np.ndarray:
+        return first.values(theta) + second.values(theta)
+
+    slopes = [own.gradient for own in (first, second) if own.gradient is not None]
+    if len(slopes) < 2:
+        return LogFactor(values)
+    return LogFactor(values, lambda theta: slopes[0](theta) + slopes[1](theta))
+
+
+def _short(predictions: np.ndarray) -> np.ndarray:
+    """Of two labels' probabilities, keep the second."""
+    return predictions[..., 1] if predictions.shape[2:] == (2,) else predictions

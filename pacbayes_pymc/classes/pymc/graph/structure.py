@@ -1,0 +1,367 @@
+"""What a user's model is made of: its response, its priors and its Potentials."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.distributions import moments
+from pymc.distributions.transforms import _default_transform
+from pymc.logprob.transforms import Transform
+from pytensor.compile.sharedvalue import SharedVariable
+from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.variable import TensorVariable
+
+from pacbayes_pymc.classes.pymc.distributions.means import (
+    as_probabilities,
+    is_custom,
+    kind_of,
+    mean,
+    resized,
+    with_unit_sum,
+)
+from pacbayes_pymc.classes.pymc.distributions.quadrature import Quadrature, integrated_mean
+from pacbayes_pymc.classes.pymc.graph.observations import Form, Observations, Observed
+from pacbayes_pymc.classes.pymc.inputs import roles
+from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.losses import Loss, ZeroOne
+
+_LABELLED = ("Bernoulli", "Categorical")
+_NORMALISED_MODULES = (
+    "pytensor.tensor.random.basic",
+    "pymc.distributions.continuous",
+    "pymc.distributions.discrete",
+)
+_NORMALISED_KINDS = (
+    "AutoRegressive",
+    "Censored",
+    "DiracDelta",
+    "MarginalMixture",
+    "Mixture",
+    "MvStudentT",
+    "RandomWalk",
+    "Truncated",
+    "ZeroSumNormal",
+    "_Hurdle",
+)
+
+
+@dataclass(frozen=True, eq=False)
+class TemperingTag:
+    """Marks the Potential that tempers a model. Without a likelihood it names the response."""
+
+    rate: float
+    loss: Loss | None = None
+    name: str | None = None
+    prediction: TensorVariable | None = None
+    observed: TensorVariable | None = None
+    distribution: TensorVariable | None = None
+    dims: tuple[str | None, ...] = ()
+    # How many observed variables the model must have, if the Potential is to temper them all.
+    observed_count: int = 0
+
+    @property
+    def scores_probabilities(self) -> bool:
+        """Whether the loss needs probabilities. The most probable label is that of any scores."""
+        if self.distribution is not None:
+            return kind_of(self.distribution) in _LABELLED
+        return bool(self.loss and self.loss._for_labels and not isinstance(self.loss, ZeroOne))
+
+
+def tempering_of(potential: Variable) -> TemperingTag | None:
+    """Return the tag of a Potential that this package made."""
+    tag = getattr(potential.tag, "pacbayes", None)
+    # Cloning a model copies the tag, but leaves it pointing into the old graph.
+    if tag and tag.prediction is not None and tag.prediction not in ancestors([potential]):
+        return None
+    return tag
+
+
+def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
+    """Return a constant for a generated prior, which remembers the rows that it came from.
+
+    The mark is in the graph, so it survives any copy of the model.
+    """
+    constant = pt.constant(np.asarray(value, dtype=float), dtype="float64")
+    constant.tag.shaped_by = rows
+    return constant
+
+
+class Whitening(Transform):
+    """A change of a vector's coordinates for PyMC's samplers.
+
+    It comes from the rows, so nothing here may read it: a certificate's pilot would know them.
+    """
+
+    name = "whitened"
+    ndim_supp = 1
+
+    def __init__(self, centre: np.ndarray, lower: np.ndarray) -> None:
+        self.centre = centre
+        self._lower = lower
+
+    def forward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return (value - self.centre) @ np.linalg.inv(self._lower).T
+
+    def backward(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return self.centre + value @ self._lower.T
+
+    def log_jac_det(self, value: TensorVariable, *_: Any) -> TensorVariable:
+        return pt.zeros(value.shape[:-1]) + np.linalg.slogdet(self._lower)[1]
+
+
+def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> bool:
+    """Whether all distributions behind these variables are known to integrate to 1 in PyMC.
+
+    The `given` variables are taken as fixed.
+    """
+    fixed = set(given) - set(variables)
+    return all(
+        _is_normalised(x)
+        for x in ancestors(variables, blockers=fixed)
+        if x.owner and is_random(x.owner) and x not in fixed
+    )
+
+
+def _is_normalised(rv: Variable) -> bool:
+    op = rv.owner.op
+    if is_custom(rv) and getattr(op, "inline_logprob", False):  # PyMC derives it from `dist`
+        return is_normalised(list(op.inner_outputs))
+    return (
+        (type(op).__module__ in _NORMALISED_MODULES and kind_of(rv) != "Multinomial")
+        or kind_of(rv) in _NORMALISED_KINDS
+        or getattr(op, "normalised", False)
+    )
+
+
+class Structure:
+    """A checked snapshot of a model's graph. It holds no reference to the model itself.
+
+    `name`, `distribution` and `observed` are those of the response, or of its first variable.
+    With `first_conventions` it predicts as the fits of file format 1 did: by PyMC's formula for
+    the mean even where that is wrong, and by probabilities that need not sum to 1.
+    """
+
+    @exclusive
+    def __init__(
+        self,
+        model: pm.Model,
+        prediction: str | None = None,
+        first_conventions: bool = False,
+        response: Sequence[str] | None = None,
+    ) -> None:
+        self.first_conventions = first_conventions
+        tags = list(filter(None, map(tempering_of, model.potentials)))
+        if len(tags) > 1:
+            raise PacBayesError("The model is tempered twice. It needs one response.")
+        self.tempering = tags[0] if tags else None
+        self.count = pt.scalar("rows", dtype="int64")
+        self.observations = observations = self._observations(model, response)
+        lead = observations.response[0]
+        self.name = lead.name
+        self.distribution = lead.rv
+        self.observed = lead.holder
+        gaps = observations.imputed_response
+        self.free = [rv for rv in model.free_RVs if gaps is None or rv is not gaps.unobserved]
+        transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
+        self.transforms = {
+            rv: None if isinstance(own, Whitening) else own for rv, own in transforms.items()
+        }
+        self.potentials = [x for x in model.potentials if tempering_of(x) is None]
+        self.deterministics = list(model.deterministics)
+        self.data = list(model.data_vars)
+        self.dims = {name: tuple(dims) for name, dims in model.named_vars_to_dims.items()}
+        self.dims[self.name] = lead.dims
+        self.dim_lengths = dict(model.dim_lengths)
+        self._check_priors()
+        self.named_prediction = self._named(model, prediction)
+        observed = [*observations.response, *observations.further]
+        everything = [*self.free, *self.potentials, *self.deterministics, self.named_prediction]
+        everything += [x for own in observed for x in (own.rv, own.holder)]
+        self.shared = [
+            x
+            for x in ancestors([x for x in everything if x is not None])
+            if isinstance(x, SharedVariable) and not is_generator(x)
+        ]
+        lengths = set(self.dim_lengths.values())
+        self.containers = {x.name: x for x in self.shared if x.name and x not in lengths}
+
+    def _observations(self, model: pm.Model, response: Sequence[str] | None) -> Observations:
+        tag = self.tempering
+        if tag and tag.observed_count != len(model.observed_RVs):
+            raise PacBayesError(
+                "Some of the model's observed variables are not tempered. Write the ordinary "
+                "model, and pass it to pb.temper."
+            )
+        if tag is None or tag.name is None:
+            return Observations.of(model, response)
+        found = Observations([Observed.of(tag.name, tag.distribution, tag.observed, tag.dims)])
+        if not found.is_vector:
+            raise PacBayesError(f"The loss {tag.name!r} needs one response for each row.")
+        return found
+
+    def _check_priors(self) -> None:
+        if not self.free:
+            raise PacBayesError("The model has no free variable. Give a parameter a prior.")
+        if flat := [rv.name for rv in self.free if kind_of(rv) in ("Flat", "HalfFlat", "ICAR")]:
+            raise PacBayesError(
+                f"The prior of {listing(flat)} is improper, so neither ln Z nor the KL exists. "
+                "Use a proper prior, such as a wide pm.Normal."
+            )
+        for rv in self.free:
+            if self.transforms[rv] and not rv.dtype.startswith("float"):
+                raise PacBayesError(
+                    f"{rv.name!r} takes whole numbers, so it cannot have a transform. Remove it."
+                )
+            if not self.transforms[rv] and getattr(
+                _default_transform(rv.owner.op, rv), "ndim_supp", False
+            ):
+                raise PacBayesError(
+                    f"{rv.name!r} has no density without its default transform. Keep it."
+                )
+            parts = ancestors([rv], blockers=[other for other in self.free if other is not rv])
+            kinds = {kind_of(x) for x in parts if x.owner and x not in self.free} | {kind_of(rv)}
+            if rv.dtype.startswith("float") and kinds & {"Censored", "DiracDelta", "_Hurdle"}:
+                raise PacBayesError(
+                    f"The prior of {rv.name!r} puts mass on single points, which the sampler "
+                    "cannot move between. Write it with a pm.Bernoulli indicator."
+                )
+
+    def _named(self, model: pm.Model, name: str | None) -> TensorVariable | None:
+        if name is None:
+            return self.tempering.prediction if self.tempering else None
+        if name not in model.named_vars:
+            raise PacBayesError(
+                f"prediction={name!r} is not in the model, which has {listing(model.named_vars)}. "
+                "Wrap the expression in pm.Deterministic."
+            )
+        if not self.observations.is_vector:
+            raise PacBayesError(
+                "`prediction` is for a response with one number for each row. Leave it out, or "
+                "name one observed variable as `response`."
+            )
+        return self.observations.as_read(model.named_vars[name])
+
+    @property
+    def shaping_rows(self) -> list[Fingerprint]:
+        """The rows that are known to have shaped the priors."""
+        graph = ancestors([*self.free, *self.row_outputs, *self.deterministics])
+        return list(dict.fromkeys(rows for x in graph for rows in getattr(x.tag, "shaped_by", ())))
+
+    @property
+    def has_labels(self) -> bool:
+        """Whether the response is one of a few labels."""
+        if self.distribution is None:
+            for_labels = self.tempering and self.tempering.loss and self.tempering.loss._for_labels
+            return bool(for_labels) or self.stated_prediction(self.observed.shape[0]).ndim == 2
+        return self.observations.is_vector and kind_of(self.distribution) in _LABELLED
+
+    @property
+    def is_normalised(self) -> bool:
+        """Whether every prior is one whose PyMC density is known to integrate to 1."""
+        return is_normalised(self.free)
+
+    def require_plain(self, purpose: str) -> None:
+        """Refuse all but one observed vector without missing values."""
+        observations = self.observations
+        if not observations.is_vector or observations.further or observations.imputed_response:
+            raise PacBayesError(
+                f"{purpose} needs a model with one observed vector, which has one term for each "
+                "row and no missing values. pb.fit takes this one."
+            )
+
+    @property
+    def distributions(self) -> list[TensorVariable]:
+        """Those of the response's variables."""
+        return [own.rv for own in self.observations.response if own.rv is not None]
+
+    @property
+    def predicts_uncensored(self) -> bool:
+        """Whether the response is censored, and what is predicted is not."""
+        return self.named_prediction is None and any(map(roles.is_censored, self.distributions))
+
+    @built_once
+    def is_integrated(self) -> bool:
+        """Whether the prediction is a mean that has to be found by quadrature."""
+        nodes = toposort([self.row_outputs[0]])
+        return any(isinstance(node.op, Quadrature) for node in nodes)
+
+    @built_once
+    def row_outputs(self) -> list[TensorVariable]:
+        """The prediction and the response's distributions, for `count` rows."""
+        return [self.prediction(self.count), *self.likelihoods(self.count)]
+
+    def _resized(self, rows: Any) -> list[TensorVariable]:
+        if self.observations.form is not Form.ROWS:
+            return self.distributions
+        return [
+            resized(own.rv, (rows, *own.shape[1 : own.rv.ndim - own.rv.owner.op.ndim_supp]))
+            for own in self.observations.response
+            if own.rv is not None
+        ]
+
+    def likelihoods(self, rows: Any) -> list[TensorVariable]:
+        """Return the response's distributions, resized to a number of rows if they have rows."""
+        return [with_unit_sum(x) if kind_of(x) == "Categorical" else x for x in self._resized(rows)]
+
+    def prediction(self, rows: Any) -> TensorVariable:
+        """Return one draw's prediction: a number per value, or the labels' probabilities."""
+        found = self._unsized_prediction(rows)
+        valid = self.has_labels and not self.first_conventions
+        return _for_rows(as_probabilities(found) if valid else found, rows)
+
+    def stated_prediction(self, rows: Any) -> TensorVariable:
+        """Return the prediction as the model has it, before probabilities are made valid."""
+        return _for_rows(self._unsized_prediction(rows), rows)
+
+    def _unsized_prediction(self, rows: Any) -> TensorVariable:
+        found = self.named_prediction
+        if found is None and self.observations.is_vector:
+            found = self._centre(self._resized(rows)[0])
+        elif found is None:
+            found = self._centres(rows)
+        elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
+            raise PacBayesError(f"prediction={found.name!r} must have one value per row.")
+        return pt.cast(found, "float64")
+
+    def _centres(self, rows: Any) -> TensorVariable:
+        """Return the means of several variables, side by side or one after the other."""
+        observations = self.observations
+        if observations.form is Form.JOINT:
+            return pt.zeros(rows)
+        parts = []
+        for own, rv in zip(observations.response, self._resized(rows), strict=True):
+            centre = self._centre(rv)
+            if kind_of(rv) == "Categorical":
+                centre = centre @ pt.arange(centre.shape[-1]) / centre.sum(axis=-1)
+            shape = (rows, *own.shape[1:]) if observations.is_wide else own.shape
+            parts.append(pt.broadcast_to(pt.cast(centre, "float64"), shape))
+        return observations.joined(parts, pt)
+
+    def _centre(self, rv: TensorVariable) -> TensorVariable:
+        """Return a mean; NaN for a multivariate distribution that has no formula for it."""
+        if roles.is_censored(rv):
+            return self._centre(rv.owner.inputs[0])
+        kind = kind_of(rv)
+        if kind in (*_LABELLED, "Cauchy"):
+            return rv.owner.op.dist_params(rv.owner)[0]
+        if kind == "HalfCauchy":  # it has no mean either, and this is its median
+            return rv.owner.op.dist_params(rv.owner)[-1]
+        try:
+            return moments.mean(rv) if self.first_conventions else mean(rv)
+        except (NotImplementedError, pm.exceptions.UndefinedMomentException):
+            univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
+            return integrated_mean(rv) if univariate else pt.constant(np.nan)
+
+
+def _for_rows(found: TensorVariable, rows: Any) -> TensorVariable:
+    if found.ndim == 2:
+        return pt.broadcast_to(found, (rows, found.shape[1]))
+    return found if found.type.shape[:1] not in ((), (1,)) else pt.broadcast_to(found, (rows,))

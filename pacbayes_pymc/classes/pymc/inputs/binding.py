@@ -1,0 +1,332 @@
+"""A model joined to its training rows, which can then read other rows too."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import pymc as pm
+from pytensor.graph.basic import Constant
+
+from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph import own_data
+from pacbayes_pymc.classes.pymc.graph.cache import ModelGraphs, graphs_of
+from pacbayes_pymc.classes.pymc.graph.layout import (
+    FixedRowsError,
+    Layout,
+    first_layout,
+    fixed_rows,
+    try_rows,
+    whole_layout,
+)
+from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.populations import Populations
+from pacbayes_pymc.classes.pymc.inputs.codes import GroupCodes
+from pacbayes_pymc.classes.pymc.inputs.containers import Containers
+from pacbayes_pymc.classes.pymc.inputs.label_order import in_model_order
+from pacbayes_pymc.classes.pymc.inputs.reading import Reader, own_table
+from pacbayes_pymc.classes.pymc.inputs.responses import Inputs
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.provenance import Obstacle
+from pacbayes_pymc.core.trace import Trace
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.errors import PacBayesError, listing
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """A model, and how it is to be read."""
+
+    model: pm.Model
+    prediction: str | None = None
+    inputs: Inputs | None = None
+    response: tuple[str, ...] | None = None
+    first_conventions: bool = False
+
+    @property
+    def graphs(self) -> ModelGraphs:
+        """The graphs of the model as it stands now."""
+        return graphs_of(self.model, self.prediction, self.first_conventions, self.response)
+
+
+class Binding:
+    """A model with its training rows. Later changes to the model or the data do not reach it.
+
+    Attributes
+    ----------
+    model
+        The functions of particles and rows.
+    all_rows, rows, kept
+        The table's rows; those that have a response; and a mask of these, unless they are all.
+    separate
+        Whether each row's result is its own.
+    has_own_rows
+        Whether the training rows were those that the model held, and came from no table.
+    stale
+        The containers that the table has not filled, since no result needs them.
+    obstacle
+        Why no theorem covers the training rows, if that does not show in the graph.
+    shaping_rows, shaping_table, shaping
+        The rows that have shaped the priors, their table if it is at hand, and what to say if the
+        training rows are among them.
+    transforms_tables
+        Whether the containers are computed from a table's columns, and not filled with them.
+    """
+
+    transforms_tables = False
+    obstacle: Obstacle | None = None
+    shaping_table: Table | None = None
+    shaping = "its priors were scaled to, or learned from, these same rows"
+
+    def __init__(self, reading: Reading, table: Table | None) -> None:
+        graphs = reading.graphs
+        inputs = reading.inputs or {}
+        self.reading = reading
+        self.structure = graphs.structure
+        self.observations = graphs.structure.observations
+        self.containers = containers = Containers(graphs.structure, inputs)
+        self.coords = {dim: x for dim, x in reading.model.coords.items() if x is not None}
+        self.row_dims = containers.row_dims
+        self.has_own_rows = table is None
+        self.stale: set[str] = set()
+        self.kept: np.ndarray | None = None
+        self.shaping_rows: Sequence[Fingerprint] = graphs.structure.shaping_rows
+        if self.observations.form is Form.ROWS:
+            self._layout = self._read_training(graphs, inputs, table)
+        else:
+            rows, outcome = own_data.values_of(containers, self.coords, table)
+            parameters = Parameters(graphs.prior, containers.held)
+            self._layout = whole_layout(graphs, parameters, rows, outcome)
+        self.model = self._layout.model
+        self.parameters = self.model.parameters
+        self.all_rows = self._layout.rows
+        self.rows = self.all_rows if self.kept is None else self.all_rows.take(self.kept)
+        self.outcome = self._layout.outcome
+        self.separate = self._layout.separate
+
+    def _read_training(self, graphs: ModelGraphs, inputs: Inputs, table: Table | None) -> Layout:
+        containers = self.containers
+        self._codes = GroupCodes(containers, inputs, self.coords)
+        is_own = table is None
+        is_saved = isinstance(table, SavedTable)
+        # Such a table is in the model's own terms, whatever it may look like.
+        settled = is_own or is_saved or self.transforms_tables
+        if isinstance(table, SavedTable) and table.shown:
+            self.has_own_rows = table.shown["own_rows"]
+            self._codes.labelled = dict(table.shown["labelled"])
+        elif is_saved or self.transforms_tables:
+            self._codes.labelled = dict.fromkeys(containers.needed, False)
+        if table is None:
+            table = own_table(containers, self.coords)
+        else:
+            table = self._codes.coded(table, training=True)
+            own_data.check_kept_data(containers, table)
+            responses = {own.holder.name for own in self.observations.response}
+            self.stale = {*containers.of_rows} - {*containers.needed} - responses
+        table = own_data.with_own_gaps(self.observations, table)
+        self._reader = Reader(containers, inputs, self.coords, table, settled)
+        if not is_saved:
+            self._reader.check_inputs()
+        if self.observations.imputed_response:
+            table, self.kept = own_data.without_gaps(table, self._reader.response.column(table))
+        try:
+            return _lay_out(
+                graphs, containers, self._reader, table, None if settled else self.coords
+            )
+        except FixedRowsError:
+            if is_own:
+                own_data.check_lengths(containers)
+            raise
+
+    @cached_property
+    def populations(self) -> Populations:
+        """What predicts for new groups."""
+        return Populations(self._layout, self.containers)
+
+    def response_columns(self, table: Table) -> list[Any]:
+        """Return the names under which a table holds the response."""
+        response = self._reader.response
+        return [name for own in response.observed for name in response.columns(table, own)]
+
+    def values_of(self, own: Observed) -> np.ndarray:
+        """Return what one of the observed variables holds for these training rows."""
+        holder = own.holder
+        return holder.data if isinstance(holder, Constant) else self.parameters.feed[holder]
+
+    def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+        """Return draws of the variables, with any others that a later task needs to read them."""
+        return values
+
+    @property
+    def references(self) -> dict[str, list[str]]:
+        """For each variable that is known to hold contrasts, their reference level."""
+        return {}
+
+    def shown(self, variables: Variables) -> Variables:
+        """Return draws in the form that a trace is to have."""
+        return variables
+
+    def taken(self, trace: Trace) -> Trace:
+        """Undo `shown`."""
+        return trace
+
+    @property
+    def slowness(self) -> str | None:
+        """Why the class takes a slow path, if it does."""
+        reasons = [function.slowness for function in self._layout.functions]
+        if self.parameters.graphs.sampler.differs:
+            reasons.append("the fast prior draws do not reproduce PyMC's")
+        return " and ".join(dict.fromkeys(filter(None, reasons))) or None
+
+    def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
+        """Check and convert new rows."""
+        if reason := own_data.lack_of_rows(self.observations):
+            raise PacBayesError(f"It cannot take other rows, because {reason}.")
+        if any(isinstance(holder, Constant) for holder in self.model.holders.values()):
+            raise fixed_rows()
+        reader = self._reader
+        containers = self.containers
+        table = own_data.as_complete(
+            self.observations, reader, self._codes.coded(table, new_groups)
+        )
+        names = containers.needed_to_predict
+        if response or (new_groups and self._layout.row_effects):
+            # The same inputs as in training, so that old rows can be recognised.
+            given = [name for name in containers.needed if reader.is_given(table, name)]
+            needed = containers.needed_to_score if response else names
+            needed = needed if response or not new_groups else containers.needed_by_priors(needed)
+            names = [name for name in containers.needed if name in (*needed, *given)]
+        table, index = reader.checked(table, names, response)
+        encoded = _response(reader, self.outcome, table) if response else None
+        rows = Rows(reader.arrays(table, names), encoded, index, new_groups=new_groups)
+        self._try(table, rows)
+        return rows
+
+    def _try(self, table: Table, rows: Rows) -> None:
+        """Predict once, to raise now whatever would be raised later."""
+        row_effects = self._layout.row_effects
+        if row_effects and not rows.new_groups and not self._are_training_rows(table, rows):
+            raise PacBayesError(
+                f"The model has one variable per row ({listing(row_effects)}), whose values "
+                "belong to the training rows, so it can predict only those, in their order. If "
+                "the rows' values are independent, fit.predict(rows, new_groups=True) draws new "
+                "ones."
+            )
+        if not self.separate and not rows.inputs and not (row_effects and rows.new_groups):
+            raise fixed_rows()
+        theta = np.zeros((1, len(self.parameters.discrete)))
+        predict = partial(try_rows, self.model, self.containers)
+        if rows.new_groups:
+            self.populations.evaluate(lambda theta, rows: predict(rows, theta), theta, rows)
+        else:
+            predict(rows, theta)
+        self._layout.check_alone(rows)
+
+    def _are_training_rows(self, table: Table, rows: Rows) -> bool:
+        own = self.all_rows
+        if not rows.inputs:
+            return False
+        if not all(np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()):
+            return False
+        # A repeated experiment has the same predictors, and only its responses tell.
+        given = [name for name in self._reader.response.names if name in table]
+        return not given or np.array_equal(_response(self._reader, self.outcome, table), own.y)
+
+    def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
+        """Read one row of plain floats quickly, or return None to leave it to `read`."""
+        graphs = self.model.graphs
+        found = {}
+        for name in self.containers.needed_to_predict:
+            container = self.containers.of_rows[name]
+            if container in graphs.counts or graphs.inputs[container].dtype != "float64":
+                return None
+            values = self._reader.plain_row(row, name)
+            if values is None:
+                return None
+            found[name] = values
+        return found
+
+    @property
+    def source(self) -> dict[str, Any]:
+        """Columns from which this binding can be made again."""
+        observations = self.observations
+        rows = self.all_rows
+        if observations.form is not Form.ROWS:
+            pairs = zip(observations.response, observations.split(rows.y), strict=True)
+            return {own.name: np.atleast_1d(values) for own, values in pairs}
+        columns = self._codes.unmistakable(self._reader.source(rows), rows.index)
+        columns |= {own.name: own.values for own in observations.imputed_predictors}
+        if observations.is_wide:
+            return columns | self._reader.response.source(rows)
+        response: Any = rows.y if self.kept is None else np.where(self.kept, rows.y, np.nan)
+        if self.outcome.labels is not None:
+            codes = np.nan_to_num(response, nan=-1).astype(int)
+            response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels), ordered=True)
+        return columns | {self.structure.name: pd.Series(response, rows.index)}
+
+    @property
+    def what_was_shown(self) -> dict[str, Any] | None:
+        """What a binding that is made again from `source` would not know."""
+        if self.observations.form is not Form.ROWS:
+            return None
+        return {"own_rows": self.has_own_rows, "labelled": self._codes.labelled}
+
+    def filled_copy(self) -> pm.Model:
+        """Return a copy of the model whose containers hold the training rows."""
+        result = pm.Model(model=None)
+        copies = copy_variables(self.reading.model, result)
+        self.structure.require_plain("A model with other rows")
+        observed = self.structure.observed
+        if isinstance(observed, Constant) and not np.array_equal(observed.data, self.rows.y):
+            raise fixed_rows()
+        for dim in self.row_dims:
+            result.set_dim(dim, len(self.rows), coord_values=np.arange(len(self.rows)))
+        for container in self.containers.of_rows.values():
+            copies[container].set_value(self.parameters.feed[container])
+        return result
+
+
+def _response(reader: Reader, outcome: Outcome, table: Table) -> np.ndarray:
+    if outcome.values is not None:
+        return reader.response.values(table)
+    return outcome.encode(table, reader.response.column(table))
+
+
+def _lay_out(
+    graphs: ModelGraphs,
+    containers: Containers,
+    reader: Reader,
+    table: Table,
+    coords: Mapping[str, Any] | None,
+) -> Layout:
+    """Read the training table, and find the layout that takes its rows.
+
+    With the model's `coords`, labels are put in the order that the model shows.
+    """
+    structure = graphs.structure
+    table, index = reader.checked(table, containers.needed, response=True)
+    arrays = reader.arrays(table, containers.needed)
+    feed = containers.feed(arrays, len(index), graphs.prior.as_real)
+    observations = structure.observations
+
+    def respond(row_shape: tuple[int, ...]) -> tuple[Outcome, np.ndarray]:
+        if structure.has_labels:
+            count = row_shape[0] if row_shape else 2
+            column = reader.response.column(table)
+            outcome = Outcome.of_labels(structure.name, count, table, column)
+            if coords is not None:
+                outcome = in_model_order(outcome, table, column, arrays, containers, coords)
+        else:
+            names = reader.response.value_names() if observations.is_wide else None
+            outcome = replace(observations.outcome, values=names)
+        return outcome, _response(reader, outcome, table)
+
+    if not structure.has_labels:  # labels get their codes only once a prediction has counted them
+        parts = observations.split(respond(())[1])
+        feed |= {own.holder: x for own, x in zip(observations.response, parts, strict=True)}
+    parameters = Parameters(graphs.prior, feed)
+    return first_layout(graphs, containers, parameters, Rows(arrays, None, index), respond)

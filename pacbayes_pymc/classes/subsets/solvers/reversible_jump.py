@@ -1,0 +1,270 @@
+"""Subsets without a closed form: the other families' likelihoods, and every loss."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.classes.subsets.compiled import annealing, energies, jumps, newton, stand_in
+from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
+from pacbayes_pymc.classes.subsets.compiled.search import Record
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.compiled.target import Noise, Target, log_targets
+from pacbayes_pymc.classes.subsets.families import Cases, Family
+from pacbayes_pymc.classes.subsets.solvers.chain_target import State, like_together
+from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
+from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.smoothing import surrogate_near
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample
+from pacbayes_pymc.core.threads import on_all_cores
+from pacbayes_pymc.data import blocks
+
+# So many draws tell the spread of each row's predictor.
+_TUNING_DRAWS = 100
+# The curvature by the logarithm of σ or of a shape is a difference over this distance.
+_DIFFERENCE = 0.01
+# A chain starts from the best of so many draws, so that one from the tails does no harm.
+_FIRST_DRAWS = 8
+# A prior that only keeps Newton's steps finite.
+_FAINT_PRECISION = 1e-8
+# A loss in Python takes about this many times the work of a compiled one, in addition.
+_CALLBACK_WORK = 30
+# In nanoseconds: what any evaluation takes, a row's likelihood, and one job of Laplace scores.
+_LEAST_WORK = 800
+_ROW_WORK = 6
+_JOB_WORK = 2e7
+
+
+@dataclass(frozen=True, eq=False)
+class ReversibleJump:
+    """A `Walker` whose state holds the coefficients, and last ln σ or the log shape, or else 0."""
+
+    model: Target
+    space: Space
+    family: Family
+    loss: losses.Loss | None
+    cases: Cases
+    constant: float
+    # The callback must outlive the model that holds its address.
+    callback: Callback | None = None
+    tuning_rounds = 1
+    warnings = ()
+
+    @classmethod
+    def of(
+        cls,
+        family: Family,
+        loss: losses.Loss | None,
+        design: Design,
+        cases: Cases,
+        rates: np.ndarray,
+        prior: NormalPrior,
+        space: Space,
+    ) -> "ReversibleJump":
+        """Temper each row by its own rate."""
+        if not rates.all():
+            used = rates > 0
+            cases = cases.take(used)
+            design = design_of(design.columns[:, used], cases.offset)
+            rates = rates[used]
+        energy, callback = energy_of(family, loss, cases, rates)
+        p = len(design.columns)
+        model = Target(
+            design,
+            energy,
+            prior.centre,
+            prior.precision,
+            prior.dense,
+            prior.scales,
+            prior.log_nodes,
+            np.zeros((p, p + 1)),
+            prior.noise if family.noise_name and loss is None else Noise(),
+        )
+        constant = float(rates @ family.omitted(cases)) if loss is None else 0.0
+        return cls(model, space.with_intercept(), family, loss, cases, constant, callback)
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        """An address is good only for the callback and the process that gave it."""
+        vars(self).update(state)
+        if self.callback is not None:
+            energy = self.model.energy._replace(address=self.callback.address)
+            vars(self)["model"] = self.model._replace(energy=energy)
+
+    @property
+    def nodes(self) -> int:
+        """The number of nodes."""
+        return len(self.model.scales)
+
+    @property
+    def columns(self) -> int:
+        """The length of a state."""
+        return len(self.model.centre) + 1
+
+    @property
+    def has_noise(self) -> bool:
+        """Whether a state's last entry is a parameter."""
+        return self.model.noise.spread > 0
+
+    @property
+    def rugged(self) -> bool:
+        """Whether the loss may jump, so that the stand-in cannot follow the posterior's peaks."""
+        return self.model.energy.kind in (energies.ZERO_ONE, energies.HINGE, energies.CALLBACK)
+
+    def work(self, inclusion: np.ndarray) -> float:
+        """Estimate the nanoseconds of one draw from the stand-in, by a fit to timings."""
+        design = self.model.design
+        rows = len(design.offset)
+        costs = np.where(np.isnan(design.usual), rows / 8, np.diff(design.pointers))
+        starts = self.space.starts
+        chances = np.append(np.ones(starts[0]), np.repeat(inclusion, np.diff(starts)))
+        return float(_LEAST_WORK + _ROW_WORK * rows + chances @ costs + chances.sum() ** 2 / 6)
+
+    def noise_spread(self, beta: np.ndarray, rate: float = 1.0) -> float:
+        """Return the sd of a state's last entry given the others, by the target's curvature."""
+        states = np.tile(beta, (3, 1))
+        states[:, -1] += _DIFFERENCE * np.arange(-1, 2)
+        plain = self.model._replace(dense=False)
+        curvature = -np.diff(log_targets(plain, states, np.zeros(3, dtype=np.int64)), 2)[0]
+        return float(
+            np.fmax(rate * curvature / _DIFFERENCE**2, self.model.noise.spread**-2) ** -0.5
+        )
+
+    def tuned(self, betas: np.ndarray) -> "ReversibleJump":
+        """Refit the stand-in around some states."""
+        betas = betas[:: max(1, len(betas) // _TUNING_DRAWS)]
+        model = self.model
+        if self.has_noise:
+            middle = betas.mean(axis=0)
+            spread = max(self.noise_spread(middle), betas[:, -1].std())
+            noise = model.noise._replace(guess=float(middle[-1]), guess_spread=float(spread))
+            model = model._replace(noise=noise)
+        surrogate = surrogate_near(betas, model, self.family, self.loss, self.cases)
+        return replace(self, model=model._replace(surrogate=surrogate))
+
+    def ridge_fit(self, width: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mode with all columns and its precision, under a prior `width` times wider."""
+        model = self.model
+        noise = model.noise
+        beta = np.append(model.centre, noise.centre)
+        precisions = np.append(np.diag(model.precision) / width**2, (noise.spread or 1.0) ** -2)
+        p = len(model.centre)
+        prior = np.array([beta, precisions])
+        squares = np.ones((2, p, p))
+        newton.find_mode(model.design, model.energy.rows, np.arange(p), beta, prior, squares)
+        return beta, squares[0] + np.diag(precisions[:-1])
+
+    def from_scratch(self) -> "ReversibleJump":
+        """Fit a likelihood's stand-in at the ridge fit of all columns."""
+        return self.tuned(self.ridge_fit()[0][None])
+
+    def may_separate(self) -> bool:
+        """False if all columns together leave a label wrong, however steep their slopes."""
+        model = self.model
+        p = len(model.centre)
+        if p >= len(self.cases.y):
+            return True
+        beta = np.append(model.centre, 0.0)
+        prior = np.array([beta, np.full(p + 1, _FAINT_PRECISION)])
+        rows = model.energy.rows
+        squares = np.ones((2, p, p))
+        energy = newton.find_mode(model.design, rows, np.arange(p), beta, prior, squares)
+        return bool(energy < np.log(2) * rows.weights.min())
+
+    def states(self, coefficients: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        """Return the states that hold these draws."""
+        last = np.log(noise) if self.has_noise else np.zeros(len(coefficients))
+        return np.column_stack([coefficients, last])
+
+    def laplace(
+        self, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Return subsets × nodes of ln Z under the stand-in, and write their `means` if asked."""
+        means = np.zeros((0, 0)) if means is None else means
+        sizes = self.space.starts[0] + subsets @ np.diff(self.space.starts)
+        work = len(nodes) * (_LEAST_WORK + float(np.mean(sizes**3.0)) / 20) if len(sizes) else 1.0
+        parts = blocks(len(subsets), int(work), int(min(_JOB_WORK, work * len(subsets) / 2)))
+        score = partial(stand_in.laplace, self.model, self.space)
+        jobs = [partial(score, subsets[part], nodes, means[part]) for part in parts]
+        return np.vstack([np.zeros((0, len(nodes))), *on_all_cores(jobs, work * len(subsets))])
+
+    def subset_means(self, subsets: np.ndarray) -> np.ndarray:
+        """Return the intercept and slopes that each subset would have alone, by the stand-in."""
+        means = np.zeros((len(subsets), self.columns - 1))
+        self.laplace(subsets, np.arange(self.nodes), means)
+        return means
+
+    def _proposed(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Draw from the stand-in; return the states, their log targets and their log weights."""
+        order, back = like_together(subsets, nodes)
+        betas = np.zeros((len(subsets), self.columns))
+        targets, log_weights = annealing.anneal(
+            self.model, self.space, subsets[order], nodes[order], betas, True, 0, 1.0, rng
+        )
+        self._raise_failure()
+        return betas[back], targets[back], log_weights[back]
+
+    def first_state(self) -> State:
+        """Start with the smallest subset, at the stand-in's minimum."""
+        space = self.space
+        model = self.model
+        subset = np.zeros(len(space.log_odds), dtype=bool)
+        if len(space.listed):
+            subset = space.listed[space.listed.sum(axis=1).argmin()]
+        node = int(model.log_nodes.argmax())
+        subsets = np.tile(subset, (_FIRST_DRAWS, 1))
+        nodes = np.full(_FIRST_DRAWS, node)
+        rng = np.random.default_rng(0)
+        betas, targets, _ = self._proposed(subsets, nodes, rng)
+        return subset, node, betas[targets.argmax()]
+
+    def state_at(self, beta: np.ndarray) -> State:
+        """Return the state with these coefficients, at their most probable node."""
+        targets = log_targets(self.model, np.tile(beta, (self.nodes, 1)), np.arange(self.nodes))
+        if not np.isfinite(targets.max()):
+            return self.first_state()
+        return beta[self.space.starts[:-1]] != 0, int(targets.argmax()), beta
+
+    def _raise_failure(self) -> None:
+        if self.callback and self.callback.failure:
+            raise self.callback.failure
+
+    def walk(self, record: Record, thin: int, rng: np.random.Generator) -> None:
+        """Run one stretch of a chain."""
+        before = record.work[0]
+        jumps.walk(self.model, self.space, record, thin, rng)
+        if self.model.energy.kind == energies.CALLBACK:
+            record.work[0] += _CALLBACK_WORK * (record.work[0] - before)
+        self._raise_failure()
+
+    def weigh(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw each subset's coefficients; return their log importance weights, and them."""
+        betas, _, log_weights = self._proposed(subsets, nodes, rng)
+        return log_weights + self.constant, betas
+
+    def complete(
+        self, subsets: np.ndarray, nodes: np.ndarray, betas: np.ndarray, rng: np.random.Generator
+    ) -> Sample:
+        """Return the draws, with the log target but for the subset's prior."""
+        targets = log_targets(self.model, betas, nodes)
+        self._raise_failure()
+        return self.sample_of(betas, targets)
+
+    def sample_of(self, betas: np.ndarray, targets: np.ndarray) -> Sample:
+        """Any normalised guess at the density of the noise keeps the masses unbiased."""
+        noise = of_noise = np.zeros(len(betas))
+        if self.has_noise:
+            guess = self.model.noise
+            noise = np.exp(betas[:, -1])
+            of_noise = scipy.stats.norm.logpdf(betas[:, -1], guess.guess, guess.guess_spread)
+        return Sample(betas[:, :-1], noise, of_noise, targets + self.constant - of_noise)
+
+    def coefficients(self, mean: np.ndarray) -> np.ndarray:
+        """Drop the noise from a chain's mean."""
+        return mean[:-1]

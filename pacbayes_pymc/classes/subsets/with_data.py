@@ -1,0 +1,183 @@
+"""A formula with its rows."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.families import Cases
+from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
+from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.history.carrying import SubsetsHistory
+from pacbayes_pymc.classes.subsets.history.learned import engine_for
+from pacbayes_pymc.classes.subsets.history.summaries import levels_of
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
+from pacbayes_pymc.classes.subsets.priors.reference import count_scaling_rows
+from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
+from pacbayes_pymc.classes.subsets.references import SubsetsReferences
+from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.predictor import Event
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data.split import ReservedRows, Split
+
+# The share of levels that occur once estimates how many new rows will have an unknown one.
+_MOST_LONE_LEVELS = 0.1
+# Undoing the standardisation leaves an error below this share of a column's spread.
+_ROUNDING = 1e-12
+_FROM_OTHER_ROWS = Obstacle(
+    Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
+)
+_FOR_CONSTANTS = (
+    " This formula's priors are flat. Proper ones take any rows: those of a PyMC model, of "
+    "`prior=`, or of a family without σ under the default coefficient_prior."
+)
+
+
+class SubsetsData(ClassData):
+    """With a `prior`, even one that has learned nothing, the design keeps all its columns."""
+
+    def __init__(
+        self,
+        options: SubsetsOptions,
+        table: Table,
+        prior: ClassPrior | None,
+        first_conventions: bool,
+    ) -> None:
+        self.options = options
+        self.prior = prior
+        known_levels = None if prior is None else levels_of(prior)
+        self.design = DesignMatrix(options, table, known_levels, first_conventions)
+        self.outcome = self.design.outcome
+        self.rows = self.design.rows
+        has_history = prior is not None and bool(prior.summaries)
+        is_flat = self.design.family.has_sigma and not has_history
+        if is_flat or isinstance(slab_of(options), Criterion):
+            self.outcome.check_varies(self.rows.y, _FOR_CONSTANTS)
+        weights = self.design.cases.weights
+        if weights is not None and not self.design.family.weights_set_spread:
+            self.powers = weights
+
+    @lazy
+    def source(self) -> Mapping[Any, Any]:
+        return self.design.source
+
+    def events(self) -> np.ndarray:
+        return np.full(
+            len(self.rows), Event.NEAR if self.design.family.has_density else Event.EXACT
+        )
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        design = self.design
+        raw = rows.inputs["x"] * design.spreads
+        raw += design.means
+        for column, spread in zip(raw.T, design.spreads, strict=True):
+            column[np.abs(column) < _ROUNDING * spread] = 0  # rounding has moved the zeros
+        columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
+        if "aliased" in rows.inputs:
+            names = (design.names[j] for j in design.aliased)
+            columns |= zip(names, rows.inputs["aliased"].T, strict=True)
+        # Not the weights, which new rows may lack.
+        named = design.extras.by_name(replace(Cases.of(rows), weights=None))
+        return Fingerprint.of(Rows(dict(named.values()) | columns, rows.y, rows.index))
+
+    def unusable(self, table: Table, response: bool) -> np.ndarray | None:
+        return unusable_rows(self.options, table, response)
+
+    def claim(self, records: int) -> ReservedRows:
+        return ReservedRows(scaling=count_scaling_rows(records))
+
+    def bind(self, split: Split, sampling: Sampling) -> ClassWithData:
+        engine = engine_for(self.options, self.design, split.scaling_rows, sampling, self.prior)
+        predictor = LinearPredictor(self.design)
+        return ClassWithData(
+            self,
+            self.rows,
+            predictor,
+            engine,
+            SubsetsProvenance(self, engine, split.vouched),
+            SubsetsReferences(engine, self.prior, split),
+            SubsetsHistory(predictor, engine),
+            prior=self.prior,
+            terms=SubsetsTerms(engine, among_tasks=self.prior is not None),
+        )
+
+
+def _scope(options: SubsetsOptions) -> tuple[str, ...]:
+    found = []
+    if options.weights is not None:
+        found.append(
+            "new rows are like these rows, and not like what the weights stand for (the bound "
+            "counts each row once, whatever its positive weight)"
+        )
+    if options.weights is not None or options.trials is not None:
+        found.append("no new row has a weight or trials of 0 (nothing is claimed for such rows)")
+    if options.missing == "drop":
+        found.append("new rows are complete too (nothing is claimed for rows with missing values)")
+    return tuple(found)
+
+
+class SubsetsProvenance(Provenance):
+    """Reads the formula's transforms and levels."""
+
+    def __init__(self, data: SubsetsData, engine: SubsetsEngine, vouched: bool) -> None:
+        self._data = data
+        self._vouched = vouched
+        self._design = data.design
+        self._engine = engine
+        self.scope = _scope(data.options)
+
+    @lazy
+    def assumptions(self) -> tuple[str, ...]:
+        formula = (
+            "the formula was written without looking at the rows "
+            f"({self._engine.scaling_rows.sum()} random ones set the prior's scales, and are not "
+            "certified)"
+        )
+        if self._design.levels or self._design.columns.lone_levels:
+            return formula, "every level of each factor occurs in these rows"
+        return (formula,)
+
+    @lazy
+    def obstacle(self) -> Obstacle | None:
+        design = self._design
+        prior = self._data.prior
+        if prior and prior.summaries and design.columns.learns:
+            return Obstacle(
+                Cause.UNTRACED_ROWS,
+                "a transform that learns from the rows changes what the history's slopes mean",
+            )
+        if (
+            prior
+            and not self._vouched
+            and count_shared(self._data.fingerprint(design.rows), prior.seen)
+        ):
+            return LEARNED_FROM_THEM
+        if not design.separate or design.summarises:
+            return _FROM_OTHER_ROWS
+        reason = self._learned_from_rows()
+        return None if reason is None else Obstacle(Cause.UNTRACED_ROWS, reason)
+
+    def _learned_from_rows(self) -> str | None:
+        if self._design.response_learns:
+            return "its response is scaled by the rows" + " (or its offset is)" * bool(
+                self._design.extras.offsets.terms
+            )
+        for name, once in self._design.columns.lone_levels.items():
+            if once > _MOST_LONE_LEVELS * len(self._design.rows):
+                return f"{once} levels of {name!r} occur only once, so new rows will have others"
+        return self._engine.priors.reference.units.obstacle
+
+    def factors(self) -> Mapping[Any, np.ndarray]:
+        return {name: self._data.source[name] for name in self._design.levels}
+
+    def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
+        return None if self._design.separate else _FROM_OTHER_ROWS

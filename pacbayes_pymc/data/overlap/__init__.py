@@ -1,0 +1,1 @@
+"""Recognising rows that were seen before: copies in a table, and rows that two tables share."""

@@ -1,0 +1,1 @@
+"""Whether the rows bear out a fit: leave-out scores, checks and warnings."""

@@ -1,0 +1,191 @@
+"""Each row's response beside what the average predicts when that row is left out."""
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import scipy
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import take
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.predictor import Predictor
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.diagnostics.loo import left_out_expectations
+from pacbayes_pymc.diagnostics.widening import residual_quantiles
+
+# So many rows show a coverage within a point, and so many draws give their distributions.
+_ROWS = 1500
+_DRAWS = 1000
+# The chance that one test speaks up about a right model. There are several, so it is small.
+LEVEL = 0.005
+# A smaller shortfall of coverage, or excess of variance, does not matter however clear it is.
+_HARMLESS_SHORTFALL = 0.02
+_HARMLESS_DISPERSION = 1.25
+# So many simulated tables show how the dispersion varies under the model.
+_REPLICATES = 200
+# Predictions are compared with responses in up to so many bins, each of so many rows or more.
+_BINS = 10
+_ROWS_PER_BIN = 20
+# In the response's standard deviations: about that of a row among a dozen with one parameter.
+_SLIGHT_PULL = 0.08
+
+
+def some_positions(average: Average, most: int = _ROWS) -> np.ndarray:
+    """Return the position of each case's row, for all cases or a fixed random choice of them."""
+    ends = np.cumsum(average.ensemble.repeats)
+    size = int(ends[-1])
+    cases = np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
+    return np.searchsorted(ends, cases, side="right")
+
+
+def unit_count(average: Average, positions: np.ndarray) -> int:
+    """Count the independent units among some rows."""
+    records = average.ensemble.records
+    return len(positions) if records is None else len(np.unique(records[positions]))
+
+
+@dataclass(frozen=True, eq=False)
+class Predictions:
+    """Some rows' responses, with their mean predictions: as `fitted`, and each `left_out`."""
+
+    positions: np.ndarray
+    y: np.ndarray
+    fitted: np.ndarray
+    left_out: np.ndarray
+    units: int
+
+    @classmethod
+    def of(cls, average: Average) -> "Predictions":
+        """Predict a fixed choice of rows."""
+        positions = some_positions(average)
+        thinned = average.thinned(_DRAWS)
+        fitted = thinned.mean(take(average.ensemble.rows, positions))
+        left_out = left_out_expectations(
+            thinned, positions, lambda own, theta, rows: own.predict(theta, rows)
+        )
+        y = average.ensemble.y[positions]
+        return cls(positions, y, fitted, left_out, unit_count(average, positions))
+
+    @cached_property
+    def bins(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """Predictions and responses, in bins of like predictions.
+
+        Of more than two labels, each row's most probable one is judged. Leaving a row out moves its
+        prediction away from its response, which would sort rows that are alike by their responses.
+        So where rows hardly pull on their own predictions, they stay in.
+        """
+        pull = np.sqrt(np.nanmean(np.square(self.fitted - self.left_out)))
+        spread = self.y.std() if self.fitted.ndim == 1 else 0.5
+        predicted = self.fitted if pull < _SLIGHT_PULL * spread else self.left_out
+        y = self.y
+        if predicted.ndim > 1:
+            y = predicted.argmax(axis=1) == y
+            predicted = predicted.max(axis=1)
+        count = int(np.clip(len(y) // _ROWS_PER_BIN, 1, _BINS))
+        # Rows with one prediction stay together, since a table may be sorted by its responses.
+        edges = np.unique(np.quantile(predicted, np.linspace(0, 1, count + 1)[1:-1]))
+        which = np.searchsorted(edges, predicted)
+        return [(predicted[which == own], y[which == own]) for own in np.unique(which)]
+
+
+@dataclass(frozen=True, eq=False)
+class Calibration:
+    """For a response of one number, on some rows.
+
+    Attributes
+    ----------
+    mean, spread
+        Those of a new response.
+    below, up_to
+        The probabilities that it is less than the observed one, and that it is not more.
+    units
+        How many independent units the rows make up.
+    most_dispersion
+        The largest `dispersion` that is harmless, or that the model itself could produce.
+    """
+
+    positions: np.ndarray
+    y: np.ndarray
+    mean: np.ndarray
+    spread: np.ndarray
+    below: np.ndarray
+    up_to: np.ndarray
+    units: int
+    most_dispersion: float
+
+    @classmethod
+    def of(cls, average: Average, seed: Seed) -> "Calibration | None":
+        """Return None for a fit that has no distribution for one observed number."""
+        ensemble = average.ensemble
+        outcome = ensemble.outcome
+        is_number = outcome.labels is None and outcome.values is None and not ensemble.joint
+        predictors = [own.predictor for own in ensemble.classes.values()]
+        if not is_number or average.tempering.loss is not None:
+            return None
+        if any(own.censoring_inputs() is not None for own in predictors):
+            return None
+        positions = some_positions(average)
+        thinned = average.thinned(_DRAWS)
+        rng = seed.rng("calibration")
+
+        def moments(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
+            gaps = predictor.simulate(theta, rows, rng) - rows.y
+            return np.stack([gaps, gaps**2, gaps < 0, gaps <= 0], axis=-1)
+
+        with np.errstate(all="ignore"):
+            gap, square, below, up_to = left_out_expectations(thinned, positions, moments).T
+            spread = np.sqrt(np.maximum(square - gap**2, 0))
+            units = unit_count(average, positions)
+            most = _most_dispersion(thinned, positions, units, rng)
+        y = ensemble.y[positions]
+        return cls(positions, y, y + gap, _floored(spread), below, up_to, units, most)
+
+    @cached_property
+    def residuals(self) -> np.ndarray:
+        """Each response's distance from its mean, in spreads."""
+        return (self.y - self.mean) / self.spread
+
+    @property
+    def dispersion(self) -> float:
+        """Their mean square, which is 1 under a right model."""
+        return float(np.nanmean(self.residuals**2))
+
+    def coverage(self, prob: float) -> float:
+        """Return the share of responses within their central interval of this probability."""
+        tail = (1 - prob) / 2
+        return float(np.mean((self.up_to > tail) & (self.below < 1 - tail)))
+
+    def least_coverage(self, prob: float) -> float:
+        """Return the lowest coverage that is harmless, or may be chance."""
+        by_chance = scipy.stats.binom.ppf(LEVEL, self.units, prob) / self.units
+        return min(float(by_chance), prob - _HARMLESS_SHORTFALL)
+
+    def widening(self, prob: float) -> tuple[float, float] | None:
+        """Return an interval's ends in spreads from the mean, if the model's own clearly fails."""
+        coverage = self.coverage(prob)
+        is_overdispersed = self.dispersion > self.most_dispersion and coverage < prob
+        if coverage >= self.least_coverage(prob) and not is_overdispersed:
+            return None
+        lower, upper = residual_quantiles(self.residuals, np.array([1 - prob, 1 + prob]) / 2)
+        return float(lower), float(upper)
+
+
+def _floored(spread: np.ndarray) -> np.ndarray:
+    """A count that was 0 in every simulation could have been 1 in the next."""
+    return np.where(spread > 0, spread, 1 / math.sqrt(_DRAWS))
+
+
+def _most_dispersion(
+    average: Average, positions: np.ndarray, units: int, rng: np.random.Generator
+) -> float:
+    """Simulate how the statistic varies, which depends on the likelihood's tails."""
+    share = max(average.shares, key=lambda own: own.weights.sum())
+    rows = average.ensemble.rows[share.name].take(positions)
+    typical = share.theta[np.full(_REPLICATES, share.weights.argmax())]
+    simulated = share.predictor.simulate(typical, rows, rng).astype(float)
+    squares = np.square((simulated - simulated.mean(axis=0)) / _floored(simulated.std(axis=0)))
+    error = np.nanstd(np.nanmean(squares, axis=1)) * math.sqrt(len(positions) / units)
+    # The logarithm of a mean square is nearer to normal than that itself is.
+    return max(_HARMLESS_DISPERSION, math.exp(scipy.stats.norm.isf(LEVEL) * error))

@@ -1,0 +1,270 @@
+"""Whether the rows bear out a fit. Each check has a value, a limit and a remedy."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.predictor import Predictor
+from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data.outliers import robust_spread
+from pacbayes_pymc.diagnostics import signs as diagnostics
+from pacbayes_pymc.diagnostics.calibration import LEVEL, Calibration, Predictions
+from pacbayes_pymc.diagnostics.columns import EXACT
+from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
+from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE, left_out_expectations
+from pacbayes_pymc.errors import listing
+
+MIXING = "mixing"
+EXACT_FIT = "exact fit"
+INDEPENDENCE = "independence"
+TOO_SURE = "Spreads, weights and left-out scores are too sure if the rows are not independent."
+PROB = 0.9
+# An alarm needs more standard errors than a lower rate does, which costs little if it is needless.
+_ALARMING_ERRORS = 2.0
+# A row dominates if leaving it out moves the posterior by about a standard deviation, and if its
+# response lies beyond a quantile of the simulated ones by this share of the way from their median.
+# For a normal that is 4.6 standard deviations.
+_LARGE_INFLUENCE = 1.0
+_FAR_QUANTILE = 0.005
+_BEYOND = 0.8
+# Right models have a row or two with a high Pareto k, more so with few rows.
+_FEW_UNRELIABLE = 2
+_SHARE_UNRELIABLE = 0.02
+# Predictions that vary by less than this share of the response are those of a constant.
+_FLAT = 1e-9
+# A smaller mean gap between probabilities and frequencies does not matter, nor does a trend that
+# explains a smaller share of the residuals' variance.
+_HARMLESS_GAP = 0.03
+_HARMLESS_TREND = 0.05
+# Shares of a constant's error. A useless fit comes within the first by chance, but not the second.
+_BETTER = 0.995
+_CLEARLY_BETTER = 0.9
+# The family and the distribution with heavier tails, by whether the response is a count.
+_HEAVIER = {False: ("student-t", "StudentT"), True: ("negative-binomial", "NegativeBinomial")}
+
+
+@dataclass(frozen=True)
+class Check:
+    """One row of `Fit.checks`."""
+
+    name: str
+    value: float
+    limit: float
+    passed: bool
+    remedy: str
+
+
+def table(
+    sample: RowSample, calibration: Calibration | None, widens: bool, seed: Seed
+) -> pd.DataFrame:
+    """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
+    average = sample.average
+    found = []
+    with np.errstate(all="ignore"):
+        if calibration is not None:
+            found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
+        if not average.ensemble.joint:
+            found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
+        if average.ensemble.has_rows:
+            found += _independence(sample)
+    found.append(_mixing(average))
+    frame = pd.DataFrame(map(asdict, found)).set_index("name").rename_axis("check")
+    frame["remedy"] = frame["remedy"].where(~frame["passed"], "")
+    return frame
+
+
+def _on_intervals(calibration: Calibration, widens: bool) -> str:
+    if not widens:
+        return "pb.fit with its automatic rate would widen the intervals."
+    if calibration.widening(PROB) is None:
+        return "The 90% intervals hold nonetheless."
+    return "Intervals and predictive draws are widened, to hold on average."
+
+
+def _coverage(calibration: Calibration, widens: bool) -> Check:
+    value = calibration.coverage(PROB)
+    limit = calibration.least_coverage(PROB)
+    remedy = (
+        f"The likelihood's 90% intervals hold only {value:.0%} of the responses that are left out. "
+        f"{_on_intervals(calibration, widens)}"
+    )
+    return Check("interval coverage", value, limit, value >= limit, remedy)
+
+
+def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Check:
+    value = calibration.dispersion
+    limit = calibration.most_dispersion
+    better = (
+        "a likelihood with more noise or heavier tails, such as family='student-t' or pm.StudentT"
+    )
+    if average.ensemble.outcome.discrete:
+        better = (
+            "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
+        )
+    remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
+    if calibration.coverage(PROB) >= calibration.least_coverage(PROB):
+        remedy += f" {_on_intervals(calibration, widens)}"
+    return Check("over-dispersion", value, limit, not value > limit, remedy)
+
+
+def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[Check]:
+    if average.tempering.loss is not None:
+        return
+    influence = Influence.of(average)
+    if influence.excess is not None:
+        value = influence.excess * average.tempering.rate
+        advice = "Try a likelihood that suits the noise, or" if is_automatic else "Use pb.fit, or"
+        remedy = (
+            f"From one table to the next, the estimates would vary {value:.2g} times as much as "
+            "the posterior says, so its spreads and inclusion probabilities are too sure. "
+            f"{advice} learning_rate={1 / influence.excess:.2g}."
+        )
+        limit = influence.most_excess(_ALARMING_ERRORS)
+        yield Check("over-confidence", value, limit, value <= limit, remedy)
+    rows = _dominant_rows(average, influence, seed)
+    family, heavier = _HEAVIER[average.ensemble.outcome.discrete]
+    other = (
+        f", family='{family}' or a class with pm.{heavier}"
+        if average.ensemble.outcome.labels is None
+        else ""
+    )
+    names = listing(any_of(average.ensemble.rows).index[rows])
+    remedy = (
+        f"Surprising rows dominate the fit. Their index is {names}. Check them for errors. To "
+        f"limit their pull, use pb.rbm{other}."
+    )
+    yield Check("dominant rows", len(rows), 0, not len(rows), remedy)
+    count = unreliable_rows(average, influence)
+    most = max(_FEW_UNRELIABLE, int(_SHARE_UNRELIABLE * min(average.ensemble.size, 2000)))
+    remedy = (
+        f"At least {count} rows have a Pareto k above {RELIABLE_SHAPE}, so fit.loo() and these "
+        "checks flatter the fit. Score it on held-out rows, or by pb.compare."
+    )
+    yield Check("Pareto shapes", count, most, count <= most, remedy)
+
+
+def _dominant_rows(average: Average, influence: Influence, seed: Seed) -> np.ndarray:
+    """Return the influential rows that the others find very surprising, the weightiest first."""
+    ensemble = average.ensemble
+    leading = influence.leading_rows
+    leading = leading[influence.by_row[leading] > _LARGE_INFLUENCE * average.tempering.rate]
+    if not len(leading):
+        return leading
+    if ensemble.outcome.labels is not None:
+        chances = left_out_expectations(average, leading, _chances)
+        return leading[chances < LEVEL / ensemble.repeats.sum()]
+    rng = seed.rng("dominant")
+
+    def beyond(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Mark the simulated responses that get as far as the limit towards the observed one."""
+        simulated = predictor.simulate(theta, rows, rng)
+        middle = np.median(simulated, axis=0)
+        way = (rows.y - middle) / (1 + _BEYOND)
+        found = (simulated - middle) * np.sign(way) >= np.abs(way) - ensemble.outcome.discrete
+        return 1.0 * found.reshape(len(theta), len(rows), -1)
+
+    return leading[left_out_expectations(average, leading, beyond).min(axis=1) < _FAR_QUANTILE]
+
+
+def _chances(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
+    """Return the probability of each row's label, whatever its weight."""
+    weights = predictor.case_weights(rows)
+    return np.exp(predictor.log_likelihood(theta, rows) / (1 if weights is None else weights))
+
+
+def _of_predictions(average: Average) -> Iterator[Check]:
+    ensemble = average.ensemble
+    if ensemble.by_density:
+        return
+    found = Predictions.of(average)
+    has_likelihood = average.tempering.loss is None
+    if ensemble.outcome.labels is None:
+        message = diagnostics.exact_fit(average)
+        value = np.sqrt(np.nanmean(np.square(found.y - found.fitted))) / robust_spread(found.y)
+        yield Check(EXACT_FIT, value, EXACT, message is None, message or "")
+        if has_likelihood and message is None:
+            yield _trend(found)
+    elif has_likelihood:
+        yield _label_calibration(found)
+    if np.ptp(found.fitted, axis=0).max() > _FLAT * np.ptp(found.y):
+        yield _against_a_constant(average, found.left_out, found.y)
+
+
+def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -> Check:
+    """Compare squared errors, unless the fit clearly wins by a more robust measure."""
+    outcome = average.ensemble.outcome
+    constant = y.mean() if outcome.width == 1 else np.eye(outcome.width)[y].mean(axis=0)
+    # The constant too is judged without the row.
+    guessing = outcome.squared_error(constant, y).mean() * (len(y) / max(len(y) - 1, 1)) ** 2
+    value = np.nanmean(outcome.squared_error(left_out, y)) / guessing
+    if outcome.labels is None:
+        robust = np.nanmean(np.abs(left_out - y)) / np.abs(y - np.median(y)).mean()
+    else:
+        votes = left_out > 0.5 if outcome.width == 1 else left_out.argmax(axis=1)
+        robust = np.mean(votes != y) / np.mean(y != np.bincount(y).argmax())
+    value = robust if value > _BETTER and robust < _CLEARLY_BETTER else value
+    passed = value <= _BETTER
+    if not passed and outcome.labels is None:
+        # A skewed response hides a real gain in noise, but not the order of the rows.
+        excesses = (np.square(left_out - y) - np.square(constant - y)) / guessing
+        is_unclear = excesses.mean() < _ALARMING_ERRORS * scipy.stats.sem(excesses)
+        order = np.corrcoef(scipy.stats.rankdata([left_out, y], axis=1))[0, 1]
+        passed = is_unclear and order * np.sqrt(len(y)) > _ALARMING_ERRORS
+    remedy = (
+        "On rows that are left out, the fit predicts no better than a constant. It needs better "
+        "predictors, or more rows."
+    )
+    return Check("beating a constant", value, _BETTER, passed, remedy)
+
+
+def _over_bins(found: Predictions, terms: np.ndarray) -> tuple[float, float]:
+    """Return the mean of the bins' χ² terms, and the largest that may be chance."""
+    limit = scipy.stats.chi2.isf(LEVEL, len(terms)) / len(terms)
+    return float(np.nanmean(terms)) * found.units / len(found.y), float(limit)
+
+
+def _trend(found: Predictions) -> Check:
+    """Each bin is judged by its own squares, so that unequal noise raises no alarm."""
+    residuals = [y - predicted for predicted, y in found.bins]
+    sums = np.array([own.sum() for own in residuals])
+    squares = np.array([own @ own for own in residuals])
+    value, limit = _over_bins(found, sums**2 / squares)
+    share = np.sum(sums**2 / [len(own) for own in residuals]) / squares.sum()
+    remedy = (
+        f"The residuals follow the predictions, which explain {share:.0%} of their variance (see "
+        "pb.plot_residuals). Try curved terms, interactions or a transform of the response."
+    )
+    return Check(
+        "residual trend", value, limit, not value > limit or share < _HARMLESS_TREND, remedy
+    )
+
+
+def _label_calibration(found: Predictions) -> Check:
+    """Hosmer and Lemeshow's statistic, with a little more variance for the nearly sure bins."""
+    gaps = np.array([hits.sum() - own.sum() for own, hits in found.bins])
+    variances = np.array([(own * (1 - own)).sum() for own, _ in found.bins]) + 0.5
+    value, limit = _over_bins(found, gaps**2 / variances)
+    gap = np.abs(gaps).sum() / len(found.y)
+    remedy = (
+        f"The predicted probabilities are off by {gap:.0%} on average (see pb.plot_calibration). "
+        "Try curved terms, interactions or another link."
+    )
+    return Check("calibration", value, limit, value <= limit or gap < _HARMLESS_GAP, remedy)
+
+
+def _independence(sample: RowSample) -> Iterator[Check]:
+    if (found := sample.neighbours) is not None:
+        remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
+        yield Check(INDEPENDENCE, found.correlation, found.limit, not sample.obstacle, remedy)
+
+
+def _mixing(average: Average) -> Check:
+    warnings = [message for own in average.posteriors.values() for message in own.warnings]
+    return Check(MIXING, len(warnings), 0, not warnings, " ".join(dict.fromkeys(warnings)))

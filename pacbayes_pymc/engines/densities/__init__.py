@@ -1,0 +1,1 @@
+"""Normalised densities that are fitted to draws."""

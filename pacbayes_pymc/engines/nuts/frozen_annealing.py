@@ -1,0 +1,169 @@
+"""The frozen run: a few particles anneal from a frame's normal, and go on as long chains."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from pacbayes_pymc.engines.densities.mixture import squared_lengths
+from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
+from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient
+from pacbayes_pymc.engines.problem import Density
+from pacbayes_pymc.engines.smc.folding import Fold
+from pacbayes_pymc.engines.smc.frozen_schedule import FrozenSchedule, Run, Stage, Start
+from pacbayes_pymc.engines.smc.moves.hamiltonian import orbit
+from pacbayes_pymc.engines.smc.moves.protocol import Move, Proposal, StepRule, Survey, advance
+
+# Each particle becomes a chain of about this many draws. Fewer particles make ln Z too noisy.
+_DRAWS_PER_PARTICLE = 32
+_FEWEST_PARTICLES = 16
+# A high acceptance rate keeps a particle from sticking in a narrow place.
+_STEPS = StepRule(acceptance=0.85, gain=2.0, longest=math.pi / 2)
+_TUNING_ROUNDS = 8
+_TUNING_PARTICLES = 32
+# These bound the cost of a move, and of a particle's way from the start.
+_MOST_LEAPS = 48
+_MOST_LEAPS_ON_THE_WAY = 600
+# The forces grow with the share of the way, so steps could shrink as its square root. But early
+# particles also stray to stiffer places.
+_SOFTENING = 0.3
+# A trajectory crosses the widest column, but not one that only separate modes have widened.
+_WIDEST = 4.0
+# A kept draw gets moves of at least so many leaps in all; NUTS seldom takes fewer.
+_FEWEST_LEAPS_PER_DRAW = 4
+# The variance of ln Ẑ is about the gap between start and target over stages × particles.
+_STAGES_PER_NAT = 4
+_FEWEST_STAGES = 16
+# A preview's ln Z may be rough.
+_PREVIEW_SHARE = 0.25
+
+
+@dataclass(frozen=True, eq=False)
+class Orbit(Move):
+    """The Hamiltonian move for white points."""
+
+    step: float
+    leaps: int
+
+    @classmethod
+    def spanning(cls, length: float, step: float) -> "Orbit":
+        """Return the move that covers a length in steps of at most this size, if it can."""
+        leaps = math.ceil(length / step)
+        return cls(step, _MOST_LEAPS) if leaps > _MOST_LEAPS else cls(length / leaps, leaps)
+
+    def on_the_way(self, share: float) -> "Orbit":
+        """Return the move for a target that is only this share of the way from the normal."""
+        return self.spanning(math.pi / 2, self.step / share**_SOFTENING)
+
+    @classmethod
+    def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
+        """Offer none: a `FrozenAnnealing` makes its own."""
+        return []
+
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+        """Follow the gradient."""
+        return Proposal(*orbit(theta, partial(gradient, target), self.step, self.leaps, rng))
+
+
+def _log_normal(white: np.ndarray) -> np.ndarray:
+    return -(squared_lengths(white) + white.shape[1] * math.log(2 * math.pi)) / 2
+
+
+class _Ends:
+    """The two log factors between which a run anneals, for white points."""
+
+    def __init__(self, frame: Preconditioner, density: Density, fold: Fold) -> None:
+        both = partial(frame.evaluate, density)
+
+        def values(white: np.ndarray) -> np.ndarray:
+            return both(white)[0] + fold.log_gain(frame.colour(white)[0])
+
+        columns = len(frame.normal.mean)
+        self.normal = LogFactor(_log_normal, np.negative)
+        self.posterior = LogFactor(values, lambda white: both(white)[1])
+        self.start = Start(lambda size, rng: rng.standard_normal((size, columns)), {self.normal: 1})
+        self.end = {self.posterior: 1.0}
+
+    def at(self, share: float) -> Target:
+        return {self.normal: 1 - share, self.posterior: share}
+
+
+@dataclass(frozen=True, eq=False)
+class FrozenAnnealing:
+    """Everything that a run does, fixed before it starts."""
+
+    frame: Preconditioner
+    density: Density
+    fold: Fold
+    move: Orbit
+    stages: int
+
+    @classmethod
+    def planned(
+        cls,
+        frame: Preconditioner,
+        density: Density,
+        fold: Fold,
+        theta: np.ndarray,
+        rng: np.random.Generator,
+    ) -> "FrozenAnnealing":
+        """Tune the move on the pilot's draws, and take more stages the worse the frame fits."""
+        ends = _Ends(frame, density, fold)
+        white = frame.whiten(theta)
+        length = math.pi / 2 * float(np.clip(white.std(axis=0).max(), 1, _WIDEST))
+        both = ends.at(0.5)
+        with np.errstate(all="ignore"):
+            there = Particles(rng.choice(white, _TUNING_PARTICLES), {}).scored(both)
+            here = ends.start.particles(_TUNING_PARTICLES, rng).scored(both)
+            ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
+            gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
+            move = _tuned(there, ends.end, length, rng)
+        most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
+        stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
+        return cls(frame, density, fold, move, stages)
+
+    def rough_log_normalizer(self, rng: np.random.Generator) -> float:
+        """Return ln Ẑ of one short run."""
+        short = replace(self, stages=math.ceil(_PREVIEW_SHARE * self.stages))
+        return short._route(_Ends(self.frame, self.density, self.fold)).run(_FEWEST_PARTICLES, rng)[
+            1
+        ]
+
+    def _route(self, ends: _Ends) -> FrozenSchedule:
+        """Short stages at both ends suit a start whose tails are too heavy, or too light."""
+        shares = np.sin(np.linspace(0, math.pi / 2, self.stages + 1)[1:-1]) ** 2
+        stages = [Stage(ends.at(share), (self.move.on_the_way(share),)) for share in shares]
+        return FrozenSchedule(ends.start, (*stages, Stage(ends.end, (self.move,))))
+
+    def run(self, draws: int, rng: np.random.Generator) -> Run:
+        """Return draws whose mean of any f, times Ẑ, is unbiased for the target's integral of f.
+
+        That holds for the last particles, and an invariant move keeps it true of each later state.
+        """
+        ends = _Ends(self.frame, self.density, self.fold)
+        size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
+        particles, log_normalizer, variance = self._route(ends).run(size, rng)
+        # The last states are left over, so no particle may be more likely than another to be last.
+        particles = particles.take(rng.permutation(size), ends.end)
+        states = math.ceil(draws / size)
+        theta = np.empty((size, states, particles.theta.shape[1]))
+        log_densities = np.empty((size, states))
+        with np.errstate(all="ignore"):
+            for state in range(states):
+                for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self.move.leaps)):
+                    particles = advance(self.move, particles, ends.end, rng)[0]
+                theta[:, state], log_volumes = self.frame.colour(particles.theta)
+                log_densities[:, state] = particles.values[ends.posterior] - log_volumes
+        flat = theta.reshape(size * states, -1)
+        return Run(flat[:draws], log_densities.ravel()[:draws], log_normalizer, variance)
+
+
+def _tuned(particles: Particles, target: Target, length: float, rng: np.random.Generator) -> Orbit:
+    """Find the step, given draws of the target and the length of a trajectory."""
+    steps = [_STEPS.longest / 2]
+    for _ in range(_TUNING_ROUNDS):
+        particles, _, accepted = advance(Orbit.spanning(length, steps[-1]), particles, target, rng)
+        steps.append(_STEPS.after(steps[-1], accepted.mean()))
+    return Orbit.spanning(length, float(np.median(steps[_TUNING_ROUNDS // 2 :])))

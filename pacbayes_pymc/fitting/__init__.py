@@ -1,0 +1,1 @@
+"""The way from a user's arguments to a fit."""

@@ -1,0 +1,190 @@
+"""The arguments that say how to fit, checked once for all who take them."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.average import EVIDENCE, Weighting
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.certificates.certification import REFERENCES, Certifier
+from pacbayes_pymc.certificates.pilot import StatedOptions
+from pacbayes_pymc.core import loss_records
+from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import ENGINES, Sampling, Tempering
+from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.core.protocols import Specification, naming
+from pacbayes_pymc.errors import (
+    PacBayesError,
+    check_choice,
+    check_count,
+    check_number,
+    check_weights,
+)
+from pacbayes_pymc.results.fitted import Settings
+from pacbayes_pymc.tuning.scale import checked_loss
+from pacbayes_pymc.tuning.weightings import Stacking
+
+# All draws are held at once, and this many take 80 MB for each parameter.
+MOST_DRAWS = 10**7
+# Each chain is a run of its own, with its own generator and job.
+MOST_CHAINS = 10**4
+
+WEIGHTINGS = ("auto", "evidence", "stacking")
+
+Rate = float | Literal["auto", "bound"]
+ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
+
+
+class LearnedPrior(ABC):
+    """What `fit` needs of a prior from past tasks."""
+
+    @abstractmethod
+    def _for_class(self, name: str, names: Any, base_weight: float) -> tuple[float, ClassPrior]:
+        """Return the weight and the prior of one class among `names`."""
+
+
+@dataclass(frozen=True, eq=False)
+class Options:
+    """The keyword arguments of `fit`."""
+
+    from_loss: bool
+    rate: float | str
+    loss: losses.Loss | None
+    prior: LearnedPrior | None
+    class_weights: ClassWeights
+    bound: str
+    delta: float
+    sampling: Sampling
+    progressbar: bool
+    reference: str
+    groups: Any
+    weighting: str = "auto"
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        temper: str = "likelihood",
+        learning_rate: Rate = "auto",
+        loss: losses.Loss | None = None,
+        prior: LearnedPrior | None = None,
+        class_weights: ClassWeights = None,
+        bound: str = "betting",
+        delta: float = 0.05,
+        draws: int = 1000,
+        chains: int = 4,
+        executor: Executor | None = None,
+        random_seed: RandomSeed | Seed = None,
+        progressbar: bool = True,
+        reference: str | None = None,
+        groups: Any = None,
+        engine: str = "auto",
+        weighting: str = "auto",
+    ) -> "Options":
+        """Check all that can be checked without the classes and the rows."""
+        if isinstance(learning_rate, str):
+            rate: float | str = check_choice(
+                "learning_rate, if not a number,", learning_rate, ("auto", "bound")
+            )
+        else:
+            rate = check_number("learning_rate", learning_rate, 0)
+        draws = check_count("draws", draws, 8, MOST_DRAWS)
+        chains = check_count("chains", chains, most=MOST_CHAINS)
+        check_count("draws × chains", draws * chains, most=MOST_DRAWS)
+        engine = check_choice("engine", engine, ENGINES)
+        if reference is None:  # McAllester's bound is offered as the paper states it
+            reference = "prior" if bound == "mcallester" else "pilot"
+        return cls(
+            check_choice("temper", temper, ("likelihood", "loss")) == "loss",
+            rate,
+            None if loss is None else losses._check_loss(loss),
+            prior,
+            class_weights,
+            check_choice("bound", bound, PAC_BAYES_BOUNDS),
+            check_number("delta", delta, 0, 1),
+            Sampling(draws, chains, Seed.of(random_seed), Runner(executor), engine),
+            progressbar,
+            check_choice("reference", reference, REFERENCES),
+            groups,
+            check_choice("weighting", weighting, WEIGHTINGS),
+        )
+
+    def weighting_for(self, ensemble: Ensemble) -> Weighting:
+        """Return the weighting that was asked for by name; else that by evidence."""
+        if self.weighting != Stacking.name:
+            return EVIDENCE
+        if ensemble.joint:
+            raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
+        return Stacking()
+
+    def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
+        """Check the loss against the response, and return what a `Fit` keeps."""
+        rule = self.rate if isinstance(self.rate, str) else "fixed"
+        loss = self.loss
+        is_count = ensemble.outcome.discrete and ensemble.outcome.labels is None
+        if loss is None and is_count and not self.from_loss:
+            loss = losses.LogScore()
+        return Settings(checked_loss(ensemble, loss), self.bound, self.delta, rule, seed)
+
+    def certifier(
+        self, ensemble: Ensemble, loss: losses.Loss, written: Tempering | None = None
+    ) -> Certifier:
+        """Return what certifies `loss`, as asked for. `written` is a model's own tempering."""
+        if written is None:
+            plan = StatedOptions.of(
+                loss, loss if self.from_loss else None, self.rate, self.sampling
+            )
+        else:
+            plan = StatedOptions.of(loss, written.loss, written.rate, self.sampling)
+        return Certifier(ensemble, plan, self.bound, self.reference, self.delta, loss._needs_scale)
+
+    def with_prior(
+        self, named: Mapping[str, Specification]
+    ) -> tuple[dict[str, Specification], np.ndarray]:
+        """Return the classes under the prior, and their weights."""
+        weights = check_weights("class_weights", list(named), self.class_weights)
+        if (prior := self.prior) is None:
+            return dict(named), weights
+        if not isinstance(prior, LearnedPrior):
+            raise PacBayesError(
+                f"prior must be a pb.MixturePrior, but is of type {type(prior).__name__}. "
+                "Open a file with pb.MixturePrior.load."
+            )
+        under_prior = {}
+        learned = []
+        for (name, specification), weight in zip(named.items(), weights, strict=True):
+            total, own = prior._for_class(name, list(named), float(weight))
+            with naming(name):
+                under_prior[name] = specification._with_prior(own)
+            learned.append(total * (weight > 0))
+        return under_prior, check_weights("The prior's class weights", list(named), learned)
+
+    def to_record(self) -> dict[str, Any]:
+        """Describe all but the prior and the executor in plain values."""
+        sampling = self.sampling
+        return {
+            "temper": "loss" if self.from_loss else "likelihood",
+            "learning_rate": self.rate,
+            "loss": self.loss and loss_records.to_record(self.loss),
+            "class_weights": self.class_weights,
+            "bound": self.bound,
+            "delta": self.delta,
+            "draws": sampling.draws,
+            "chains": sampling.chains,
+            "engine": sampling.engine,
+            "random_seed": (sampling.seed.entropy, sampling.seed.path),
+            "progressbar": self.progressbar,
+        }
+
+    @staticmethod
+    def from_record(record: dict[str, Any], loss: losses.Loss | None) -> dict[str, Any]:
+        """Return the arguments that `to_record` described."""
+        restored = record["loss"] and loss_records.restored(record["loss"], loss)
+        return record | {"loss": restored, "random_seed": Seed(*record["random_seed"])}

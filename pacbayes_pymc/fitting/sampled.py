@@ -1,0 +1,241 @@
+"""For users who have sampled already: a certified fit from their traces, or one of those draws."""
+
+import math
+from collections.abc import Mapping
+from concurrent.futures import Executor
+from dataclasses import replace
+from typing import Any, TypeAlias
+
+import numpy as np
+import pymc as pm
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.execution import RandomSeed, Seed
+from pacbayes_pymc.core.protocols import ClassWithData, Specification, naming
+from pacbayes_pymc.core.trace import Trace
+from pacbayes_pymc.engines.smc.diagnostics import of_trace
+from pacbayes_pymc.errors import PacBayesError, check_weights, listing
+from pacbayes_pymc.fitting import entry as fitting
+from pacbayes_pymc.fitting.options import ClassWeights, Options
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.results.result import Fit
+from pacbayes_pymc.tuning.scale import checked_loss
+from pacbayes_pymc.tuning.weightings import Stacking
+
+# Enough draws from an approximation to fit a density to.
+_ADVI_DRAWS = 2000
+_UNKNOWN_DENSITY = (
+    "the density of a sampler's own draws is unknown (fit.certify bounds their error on held-out "
+    "rows, and pb.certify makes new draws that need none)"
+)
+
+Models: TypeAlias = pm.Model | ModelClass | Mapping[str, pm.Model | ModelClass]
+
+
+def certify(
+    idata: Any,
+    model: Models,
+    loss: Loss | None = None,
+    *,
+    bound: str = "betting",
+    delta: float = 0.05,
+    draws: int = 1000,
+    chains: int = 4,
+    executor: Executor | None = None,
+    random_seed: RandomSeed = None,
+    progressbar: bool = True,
+    reference: str | None = None,
+    groups: Any = None,
+    class_weights: ClassWeights = None,
+    engine: str = "auto",
+    weighting: str = "evidence",
+) -> Fit:
+    """Return a certified `Fit` from a NUTS or ADVI result.
+
+    A sampler's own draws cannot be certified, since their density is unknown. So a density is
+    fitted to them, and new draws from it are corrected towards the model's posterior.
+
+    Parameters
+    ----------
+    idata
+        The ArviZ data from ``pm.sample``, or the approximation from ``pm.fit`` or draws from it.
+        For several classes, a mapping from their names to these.
+    model
+        The model that was sampled: an ordinary one, or one that is tempered by `temper`,
+        `TemperedLikelihood` or `LossPotential`. For several classes, a mapping with the same names.
+    loss
+        The loss to certify. It defaults to the one that tempers the model, else as in `fit`.
+    bound, delta, draws, chains, executor, random_seed, progressbar, reference, groups
+        As in `fit`.
+    class_weights, engine, weighting
+        As in `fit`.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> idata = pb.bma(model, progressbar=False).traces["model"]  # or from pm.sample
+    >>> pb.certify(idata, model, progressbar=False).certificate.n
+    4
+    """
+    options = Options.of(
+        learning_rate=1,
+        loss=loss,
+        bound=bound,
+        delta=delta,
+        draws=draws,
+        chains=chains,
+        executor=executor,
+        random_seed=random_seed,
+        reference=reference,
+        engine=engine,
+        weighting=weighting,
+    )
+    sampling = options.sampling
+    named, traces = _paired(idata, model, sampling.seed)
+    weights = check_weights("class_weights", list(named), class_weights)
+    ensemble = bind(named, None, weights, sampling, groups)
+    tempering = _written_tempering(ensemble)
+    settings = replace(options, loss=loss or tempering.loss).settings(ensemble, sampling.seed)
+    rule = options.weighting_for(ensemble)
+    with sampling.runner.showing("Certifying", len(named), progressbar):
+        for name, own in ensemble.classes.items():
+            with naming(name):
+                own.engine.start_from(traces[name], tempering)
+        certifier = options.certifier(ensemble, settings.loss, tempering)
+        average = fitting.sampled(ensemble, tempering, sampling.runner, rule)
+        return Fit(fitting.examined(average, settings, certifier))
+
+
+def from_traces(
+    idata: Any,
+    model: Models,
+    loss: Loss | None = None,
+    *,
+    delta: float = 0.05,
+    random_seed: RandomSeed = None,
+    groups: Any = None,
+) -> Fit:
+    """Return a `Fit` of the very draws that you have sampled, with the classes weighed by stacking.
+
+    It predicts, and `Fit.certify` bounds its error on held-out rows. It has no ln Z and no
+    certificate from the training rows, as those need new draws: `pb.certify` makes them.
+
+    Parameters
+    ----------
+    idata, model
+        As in `certify`. The models must hold the rows that they were sampled with.
+    loss, delta, groups
+        As in `fit`, for the hold-out certificates.
+    random_seed
+        Makes the predictive draws repeatable.
+
+    Returns
+    -------
+    Fit
+        Stacking weights, predictions, leave-one-out scores and hold-out certificates.
+
+    References
+    ----------
+    Yao, Vehtari, Simpson and Gelman (2018). Using stacking to average Bayesian predictive
+    distributions.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> import pacbayes_pymc as pb
+    >>> with pm.Model() as model:
+    ...     _ = pm.Normal("y", pm.Normal("mu"), observed=[0.4, 1.2, 0.9, 1.6])
+    >>> idata = pb.bma(model, progressbar=False).traces["model"]  # or from pm.sample
+    >>> pb.from_traces(idata, model).certificate is None
+    True
+    """
+    options = Options.of(learning_rate=1, loss=loss, delta=delta, random_seed=random_seed)
+    seed = options.sampling.seed
+    named, traces = _paired(idata, model, seed)
+    weights = check_weights("class_weights", list(named), None)
+    ensemble = bind(named, None, weights, replace(options.sampling, draws=1, chains=1), groups)
+    tempering = _as_recorded(_written_tempering(ensemble), traces)
+    if ensemble.joint and len(named) > 1:
+        raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
+    settings = replace(options, loss=loss or tempering.loss).settings(ensemble, seed)
+    posteriors = {}
+    for name, own in ensemble.classes.items():
+        with naming(name):
+            posteriors[name] = _as_sampled(own, traces[name])
+    average = Average(ensemble, tempering, posteriors, Stacking())
+    return Fit(fitting.examined(average, replace(settings, obstacle=_UNKNOWN_DENSITY), None))
+
+
+def _as_recorded(written: Tempering, traces: Mapping[str, Trace]) -> Tempering:
+    """Take the learning rate from traces that record it, as those of a `Fit` do."""
+    rates = {trace.rate or written.rate for trace in traces.values()}
+    if written.rate != 1 or written.loss is not None:
+        rates.add(written.rate)
+    kinds = {trace.from_loss for trace in traces.values() if trace.rate}
+    if len(rates) > 1 or kinds - {written.loss is not None}:
+        raise PacBayesError(
+            "The traces were tempered differently from each other, or from their models. Pass "
+            "traces of one learning rate, and for a loss the models from pb.temper."
+        )
+    return written.at(rates.pop())
+
+
+def _as_sampled(own: ClassWithData, trace: Trace) -> Posterior:
+    chains = own.predictor.sampled(trace)
+    if np.isnan(chains).any():
+        raise PacBayesError(
+            "Some draws are NaN, or outside their variable's support. Is the trace from this model?"
+        )
+    theta = chains.reshape(-1, chains.shape[2])
+    draws = Draws.equal(theta, np.full(len(theta), -np.inf), len(chains))
+    warnings = tuple(of_trace(chains, trace.diverged))
+    return KnownPosterior(math.nan, draws, math.nan, warnings)
+
+
+def _paired(
+    idata: Any, model: Models, seed: Seed
+) -> tuple[dict[str, Specification], dict[str, Trace]]:
+    """Return the classes and their traces, by name."""
+    if not isinstance(model, Mapping):
+        if isinstance(idata, Mapping) and not hasattr(idata, "posterior"):
+            raise PacBayesError("Several traces need several models: pass {name: model} too.")
+        idata = {"model": idata}
+        model = {"model": model}
+    if hasattr(idata, "posterior") or not isinstance(idata, Mapping):
+        raise PacBayesError("Several models need a trace each: pass {name: idata} too.")
+    if set(idata) != set(model):
+        raise PacBayesError(
+            f"The traces are of {listing(idata)}, but the models are {listing(model)}. Give them "
+            "the same names."
+        )
+    wrapped = {}
+    traces = {}
+    for name, own in model.items():
+        with naming(name):
+            wrapped[name] = own if isinstance(own, ModelClass) or is_bambi(own) else ModelClass(own)
+            given = idata[name]
+            if isinstance(given, pm.variational.Approximation):
+                given = given.sample(_ADVI_DRAWS, random_seed=int(seed.rng("advi").integers(2**31)))
+            traces[name] = Trace.of(given)
+    return specifications(wrapped), traces
+
+
+def _written_tempering(ensemble: Ensemble) -> Tempering:
+    """Return the tempering that all the models have."""
+    first, *others = (own.tempered or Tempering(1.0) for own in ensemble.classes.values())
+    if any((other.rate, other.loss) != (first.rate, first.loss) for other in others):
+        raise PacBayesError(
+            "The models are tempered differently, so their weights would not be comparable. Give "
+            "all the same learning rate and loss."
+        )
+    return replace(first, loss=first.loss and checked_loss(ensemble, first.loss))

@@ -1,0 +1,1 @@
+"""The learners that keep one predictor, or a normal about it."""

@@ -1,0 +1,183 @@
+"""What the learners of a linear predictor share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import scipy
+
+from pacbayes_pymc import losses
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.online.learner import OnlineLearner
+from pacbayes_pymc.online.progress import Progress, State
+from pacbayes_pymc.online.regret import Hypotheses
+from pacbayes_pymc.online.streamed import ONE_ROW, require_row
+
+# A feature whose root mean square is below this is taken as scaled by the user, and left alone.
+LARGE_FEATURE = 5.0
+# After this many rows a learner that cannot standardise says if it needs to.
+CHECKED_ROWS = 30
+# Regret's search starts from so many points around each of two guesses, whose scores differ from
+# the guess's by this share of their spread.
+_STARTS = 100
+_START_SPREAD = 0.3
+# Least squares on scores of plus and minus this is a first Newton step of a logistic regression.
+_LABEL_SCORE = 2.0
+# A score at which a label is certain, to the last digit.
+_CERTAIN_SCORE = 1e3
+# These keep a divisor positive.
+_LEAST_SPREAD = 1e-9
+_TINY = 1e-300
+
+
+@dataclass(frozen=True, eq=False)
+class _Named(Rows):
+    """Rows that know their features' names."""
+
+    names: list[Any] = field(default_factory=list)
+
+
+class LinearLearner(OnlineLearner):
+    """A score with an intercept, over the features of the first row that is learned."""
+
+    _radius = np.inf
+    # The root mean square from which a feature is standardised by the rows before.
+    _limit = np.inf
+
+    def _begin_linear(self, loss: Any, labels: Sequence[Any] | None, **state: Any) -> None:
+        from pacbayes_pymc.online.linear import updates as linear
+
+        if isinstance(losses._check_loss(loss), losses.Custom):
+            raise PacBayesError("A Custom loss has no gradient to follow. Use OnlineGibbs for it.")
+        special: dict[type, int] = {
+            losses.ClippedAbsolute: linear.ABSOLUTE,
+            losses.Hinge: linear.HINGE,
+        }
+        usual = linear.LOGISTIC if loss._for_labels else linear.SQUARED
+        self._kind = special.get(type(loss), usual)
+        label_count = 2 if loss._for_labels else None
+        self._begin({"names": None, "w": None, **state}, loss, label_count, labels)
+
+    def _read(self, x: Any, single: bool) -> Rows:
+        known = self._progress.state["names"]
+        if single:
+            require_row(x)
+            return _read_row(x, _features(list(x.keys()), known))
+        if isinstance(x, np.ndarray) and x.ndim == 2:
+            x = pd.DataFrame(x, columns=known if known and len(known) == x.shape[1] else None)
+        table = Table(x)
+        return _read_table(table, _features(table.names, known))
+
+    def _before(self, rows: Rows) -> Progress:
+        progress = self._progress
+        if not isinstance(rows, _Named) or progress.state["names"] is not None:
+            return progress
+        first = {"names": rows.names, "w": np.zeros(1 + len(rows.names))}
+        return Progress(progress.state | first, progress.loss)
+
+    def _feature_names(self) -> list[Any]:
+        return list(self._progress.state["names"] or ())
+
+    def _make_room(self, names: Sequence[Any]) -> None:
+        """A coefficient that no row has moved is 0, so the bounds are as if it had been there."""
+        progress = self._progress
+        state = dict(progress.state)
+        if state["names"] is None or not (new := [x for x in names if x not in state["names"]]):
+            return
+
+        def wider(values: np.ndarray) -> np.ndarray:
+            return np.concatenate([values, np.zeros((*values.shape[:-1], len(new)))], axis=-1)
+
+        state |= {key: wider(state[key]) for key in ("w", "h", "scales") if key in state}
+        state["names"] = [*state["names"], *new]
+        memory = progress.memory.changed(lambda inputs, _: {"x": wider(inputs["x"])})
+        self._progress = replace(progress, state=state, memory=memory)
+
+    @staticmethod
+    def _scales(state: State) -> np.ndarray:
+        """Return a copy of the running moments and units that `linear` describes."""
+        return state["scales"].copy() if "scales" in state else np.zeros((3, len(state["w"])))
+
+    def _extras(self) -> dict[str, Any]:
+        return {"standardises": bool(np.isfinite(self._limit))}
+
+    def _like_saved(self, extras: dict[str, Any]) -> Self:
+        """Keep to raw features if the saved learner did, as all in files of format 1 do."""
+        if not extras.get("standardises"):
+            self._limit = np.inf
+        return self
+
+    def _link(self, scores: np.ndarray) -> np.ndarray:
+        return scores if self._labels is None else scipy.special.expit(scores)
+
+    def _predict(self, rows: Rows) -> np.ndarray:
+        state = self._progress.state
+        w = state["w"] if state.get("h") is None else state["h"]
+        return self._link(np.zeros(len(rows)) if w is None else rows.inputs["x"] @ w)
+
+    @staticmethod
+    def _require_finite(*arrays: np.ndarray) -> None:
+        if not all(np.isfinite(array).all() for array in arrays):
+            raise PacBayesError("The update overflowed. Scale the features, or take smaller steps.")
+
+    @property
+    def coefficients(self) -> pd.Series:
+        """The current intercept and slopes, without noise."""
+        state = self._progress.state
+        if state["w"] is None:
+            raise PacBayesError("No row has been learned yet.")
+        return pd.Series(state["w"], ["Intercept", *state["names"]], name="coefficient", copy=True)
+
+    def _within_radius(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Predict with hypotheses that are first projected to the ball."""
+        lengths = np.linalg.norm(theta, axis=1, keepdims=True) + _TINY
+        return self._link((theta * np.minimum(1, self._radius / lengths)) @ rows.inputs["x"].T)
+
+    def _wanted_scores(self, rows: Rows, label_score: float) -> np.ndarray:
+        return rows.y if self._labels is None else label_score * (2 * rows.y - 1)
+
+    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
+        x = rows.inputs["x"]
+        fitted = np.linalg.lstsq(x, self._wanted_scores(rows, _LABEL_SCORE))[0]
+        starts = np.repeat([fitted, self._progress.state["w"]], _STARTS, axis=0)
+        sizes = np.sqrt(np.mean(x**2, axis=0) * x.shape[1]) + _LEAST_SPREAD
+        spread = _START_SPREAD * ((x @ fitted).std() + _LEAST_SPREAD) / sizes
+        noise = spread * self._seed.rng("starts").standard_normal(starts.shape)
+        noise[::_STARTS] = 0  # the guesses themselves
+        return [Hypotheses(starts + noise, self._within_radius)]
+
+    def _lowest_losses(self, rows: Rows) -> np.ndarray:
+        reach = self._radius * np.linalg.norm(rows.inputs["x"], axis=1)
+        scores = np.clip(self._wanted_scores(rows, _CERTAIN_SCORE), -reach, reach)
+        return self.loss._of_draws(self._link(scores)[None], rows.y)[0]
+
+
+def _features(given: list[Any], known: list[Any] | None) -> list[Any]:
+    """Return the features in the order of the first row that was learned."""
+    if known is None:
+        return given
+    if given != known and set(given) != set(known):
+        raise PacBayesError(f"The features must be {listing(known)}, but are {listing(given)}.")
+    return known
+
+
+def _read_row(x: Any, names: list[Any]) -> Rows:
+    """Plain numbers skip the table, whose checks take far longer than a step."""
+    matrix = np.array([[1.0, *(x[name] if np.isscalar(x[name]) else None for name in names)]])
+    if matrix.dtype.kind == "f" and np.isfinite(matrix).all():
+        return _Named({"x": matrix}, None, ONE_ROW, names=names)
+    return _read_table(Table({name: [x[name]] for name in names}), names)
+
+
+def _read_table(table: Table, names: list[Any]) -> Rows:
+    index = table.require(names)
+    matrix = np.ones((len(index), 1 + len(names)))
+    for place, name in enumerate(names):
+        values = table.numbers(name)
+        if values.ndim > 1:
+            raise PacBayesError(f"The feature {name!r} must be one number for each row.")
+        matrix[:, 1 + place] = values
+    return _Named({"x": matrix}, None, index, names=names)

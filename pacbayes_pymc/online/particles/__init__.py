@@ -1,0 +1,1 @@
+"""The learner that keeps a cloud of particles."""

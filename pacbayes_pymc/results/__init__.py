@@ -1,0 +1,1 @@
+"""A finished fit as users see it: tables, predictions, ArviZ data and files."""

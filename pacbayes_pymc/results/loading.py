@@ -1,0 +1,219 @@
+"""Reading a fit back from its file."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc import io, losses
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
+from pacbayes_pymc.averaging.ensemble import (
+    Ensemble,
+    SavedClass,
+    bound_classes,
+    in_one_order,
+    split_of,
+)
+from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
+from pacbayes_pymc.certificates.baseline import baseline
+from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core import loss_records
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.class_prior import ClassPrior
+from pacbayes_pymc.core.draws import (
+    Draws,
+    KnownPosterior,
+    Posterior,
+    Sampling,
+    Tempering,
+    TermResults,
+    Variables,
+)
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, naming
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows
+from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.split import ReservedRows, Split
+from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.diagnostics.loo import LeaveOneOut
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.results.fitted import Fitted, Saved, Settings
+from pacbayes_pymc.results.result import Fit
+from pacbayes_pymc.results.saving import OPTIONAL_TABLES, witness
+
+# Another machine or library may sum in another order: shares of a prediction, and of their spread.
+_RELATIVE_TOLERANCE = 1e-6
+_ABSOLUTE_TOLERANCE = 1e-9
+
+
+def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = None) -> Fit:
+    """Read a fit that `Fit.save` wrote. No code from the file is run.
+
+    Parameters
+    ----------
+    path
+        The file.
+    classes
+        The classes that were fitted, which are needed to predict. Without them the weights, the
+        certificate, the path and the posterior draws are there.
+    loss
+        A `pb.losses.Custom` loss again, since a file holds only its name.
+
+    Returns
+    -------
+    Fit
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> fit.save("fit.nc")
+    >>> pb.load("fit.nc").certificate.risk_bound == fit.certificate.risk_bound
+    True
+    """
+    given = None if classes is None else specifications(classes)
+    with io.opened(path, "Fit") as record:
+        return Fit(_fitted(record, given, loss))
+
+
+def _fitted(
+    record: dict[str, Any], given: dict[str, Specification] | None, loss: losses.Loss | None
+) -> Fitted:
+    """Undo `fit_record`."""
+    stored = record["classes"]
+    seed = Seed(*record["seed"])
+    if given is not None and set(given) != set(stored):
+        raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
+    loss = loss_records.restored(record["loss"], loss)
+    energy = loss if record["learned_from_loss"] else None
+    weights = record["weights"]
+    average = Average(
+        _without_code(record) if given is None else _with_code(record, given, seed),
+        Tempering(record["rate"], energy, record["row_weights"]),
+        {name: _posterior(own) for name, own in stored.items()},
+        Stored(weights["log"], weights["errors"], weights.get("name", EVIDENCE.name))
+        if weights
+        else EVIDENCE,
+    )
+    pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
+    settings = Settings(
+        loss,
+        record["bound"],
+        record["delta"],
+        record["rule"],
+        seed,
+        pool=pool,
+        widens=record.get("widens", False),
+    )
+    saved = Saved(
+        record["obstacle"],
+        record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
+        record["path"],
+        record["loo"] and LeaveOneOut(**record["loo"]),
+        record.get("checks"),
+    )
+    return Fitted(average, settings, None, saved=saved)
+
+
+def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
+    """Where a file's baseline is NaN, for unknown, its responses give one."""
+    certificate = Certificate._from_record(record, loss)
+    if certificate.baseline is None or not np.isnan(certificate.baseline):
+        return certificate
+    try:
+        return replace(certificate, baseline=baseline(loss, ensemble.outcome, ensemble.y))
+    except PacBayesError:  # a custom loss that was not passed again
+        return replace(certificate, baseline=None)
+
+
+def _posterior(record: dict[str, Any]) -> Posterior:
+    draws = record["draws"]
+    tables = {name: table.copy for name, table in record["tables"].items()}
+    terms = None
+    if "inclusion" in tables:
+        terms = TermResults(
+            tables["inclusion"],
+            tables["coefficients"],
+            tables["models"],
+            shrinks=record.get("shrinks", False),
+            **{name: tables.get(name) for name in OPTIONAL_TABLES},
+        )
+    return KnownPosterior(
+        record["log_normalizer"],
+        Draws(
+            draws["theta"],
+            draws["weights"],
+            draws["log_masses"],
+            draws["chains"],
+            draws["trace_size"],
+        ),
+        record["error"],
+        record["warnings"],
+        record["centre"],
+        record["notes"],
+        terms,
+        tables.get("components"),
+    )
+
+
+def _without_code(record: dict[str, Any]) -> Ensemble:
+    members = {}
+    for name, own in record["classes"].items():
+        outcome = own["outcome"]
+        variables = own["variables"]
+        members[name] = SavedClass(
+            Outcome(outcome["name"], outcome["discrete"], outcome["labels"], outcome.get("values")),
+            Rows({}, own["response"], own["index"]),
+            own["row_dim"],
+            Variables(variables["values"], variables["dims"], variables["coords"]),
+        )
+    # Only the classes could say which rows were set aside, and nothing is left that would ask.
+    groups = Groups.from_record(record["groups"])
+    split = Split(np.zeros(0, dtype=int), record["records"], ReservedRows(), groups)
+    return Ensemble(members, record["prior_weights"], split, record.get("dropped", 0))
+
+
+def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
+    stored = record["classes"]
+    read = {}
+    for name, own in stored.items():
+        with naming(name):
+            read[name] = _read_again(given[name], own)
+    read = in_one_order(read)
+    sampling = Sampling(1, 1, seed)
+    split = split_of(read, record["records"], Groups.from_record(record["groups"]), sampling)
+    classes = {}
+    rounded = [name for name, own in stored.items() if own["rounded"]]
+    for name, own in bound_classes(read, split, sampling, rounded).items():
+        with naming(name):
+            _check_same(own, stored[name])
+        classes[name] = replace(own, conventions=stored[name]["conventions"])
+    return ReopenedEnsemble(classes, record["prior_weights"], split, record.get("dropped", 0))
+
+
+def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:
+    if record["conventions"] == 1:
+        specification = specification._with_first_conventions()
+    if record["prior"]:
+        specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
+    return specification._read(SavedTable(record["source"], record["conventions"], record["shown"]))
+
+
+def _check_same(own: ClassWithData, record: dict[str, Any]) -> None:
+    theta = record["draws"]["theta"]
+    expected = record["witness"]
+    try:
+        found = witness(own, theta)
+        names = own.variables(theta[:1], by_row=False).values
+        same = found.shape == expected.shape and set(names) == set(record["variables"]["values"])
+    except (ValueError, IndexError, KeyError):
+        same = False
+    slack = _ABSOLUTE_TOLERANCE * np.nanstd(expected)
+    if not same or not np.allclose(found, expected, _RELATIVE_TOLERANCE, slack, equal_nan=True):
+        raise PacBayesError(
+            "This is not the class that was fitted: it predicts differently from the saved draws. "
+            "Pass the same model, or load without `classes`."
+        )

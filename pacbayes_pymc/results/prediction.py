@@ -1,0 +1,209 @@
+"""The table of predictions."""
+
+from functools import reduce
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.diagnostics.widening import widened_ends
+from pacbayes_pymc.errors import PacBayesError, warn
+from pacbayes_pymc.losses import Loss
+
+
+def predict(
+    average: Average,
+    rows: ByClass,
+    loss: Loss,
+    prob: float | None,
+    seed: Seed,
+    interval: str = "response",
+    widening: tuple[float, float] | None = None,
+) -> pd.DataFrame:
+    """Summarise the draws' predictions for each row.
+
+    An interval for the response is widened to the ends of `widening`, in spreads from its mean.
+    """
+    labels = average.ensemble.outcome.labels
+    if labels is not None:
+        table = _labels(average, rows, labels)
+        if interval == "mean" and prob is not None:
+            table[["lower", "upper"]] = _probability_interval(average, rows, prob)
+    elif prob is None:
+        table = _framed(average, {"mean": point(average, rows, loss, "mean")})
+    else:
+        table = _numbers(average, rows, loss, prob, seed, interval, widening)
+    # Where no formula gives the draws' means, the average's comes from simulated responses.
+    judged = table[["mean"]] if average.ensemble.outcome.values else table
+    if undefined := int(judged.isna().any(axis=1).sum()):
+        warn(
+            f"The prediction is undefined (NaN) for {undefined} rows. Check that their predictors "
+            "lie where the models are defined."
+        )
+    return table.set_axis(any_of(rows).index)
+
+
+def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray:
+    """Return the `mean` or the `median` of `predict`; for labels, the averaged probabilities."""
+    weights = average.draw_weights
+    labels = average.ensemble.outcome.labels
+    if labels is None and which == "mean" and _exact_mean_serves(loss):
+        return average.mean(rows)
+    parts = []
+    for block in average.blocks(rows):
+        if labels is not None:
+            parts.append(np.tensordot(weights, _probabilities(average, block), 1))
+            continue
+        draws = loss._restrict(average.predictions(block))
+        parts.append(
+            weights @ draws if which == "mean" else weighted_quantiles(draws, weights, [0.5])[0]
+        )
+    return np.concatenate(parts)
+
+
+def _exact_mean_serves(loss: Loss) -> bool:
+    """Where a certificate covers the mean of the very draws, that one has to be shown."""
+    return loss._reads_density or not loss.convex
+
+
+def votes(average: Average, rows: ByClass) -> np.ndarray:
+    """Return the code of `predict`'s `label`."""
+    blocks = average.blocks(rows)
+    return np.concatenate([_vote(average, _probabilities(average, block)) for block in blocks])
+
+
+def _probabilities(average: Average, block: ByClass) -> np.ndarray:
+    # An undefined draw is certified at the worst loss, so any probability may stand in.
+    even = 1 / max(average.ensemble.outcome.width, 2)
+    return np.clip(np.nan_to_num(average.predictions(block), nan=even), 0, 1)
+
+
+def _vote(average: Average, draws: np.ndarray) -> np.ndarray:
+    choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
+    codes = range(max(average.ensemble.outcome.width, 2))
+    return np.argmax([average.draw_weights @ (choices == code) for code in codes], axis=0)
+
+
+def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
+    """Return evenly spread residuals in random order, for draws that know no noise of their own."""
+    rows = average.ensemble.rows
+    residuals = any_of(rows).y - average.mean(rows)
+    return seed.rng("residuals").permutation(
+        np.nanquantile(residuals, (np.arange(size) + 0.5) / size)
+    )
+
+
+def with_noise(
+    average: Average, rows: ByClass, predictions: np.ndarray, noise: np.ndarray
+) -> np.ndarray:
+    """Add residuals to predictions, keeping counts whole, and all responses possible."""
+    ensemble = average.ensemble
+    responses = predictions + noise
+    if ensemble.outcome.discrete:
+        responses = np.maximum(np.round(responses), 0 if ensemble.y.min() >= 0 else -np.inf)
+    lows, highs = zip(
+        *(ensemble.classes[name].predictor.limits(own) for name, own in rows.items()), strict=True
+    )
+    return np.clip(responses, reduce(np.minimum, lows), reduce(np.maximum, highs))
+
+
+def _framed(average: Average, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Lay out statistics by row. For several values in a row, each has a column for each value."""
+    names = average.ensemble.outcome.values
+    if names is None:
+        return pd.DataFrame(columns)
+    return pd.concat(
+        {key: pd.DataFrame(own, columns=names) for key, own in columns.items()}, axis=1
+    )
+
+
+def learns_no_noise(average: Average) -> bool:
+    """Whether new responses must come from the residuals, as the fit has learned means alone."""
+    return average.tempering.loss is not None and not (
+        average.ensemble.by_density and average.tempering.loss._reads_density
+    )
+
+
+def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.ndarray:
+    """Return rows × 2 of the ends of an interval for the second label's probability."""
+    if average.ensemble.outcome.width > 1:
+        raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
+    levels = [(1 - prob) / 2, (1 + prob) / 2]
+    drawn = (_probabilities(average, block) for block in average.blocks(rows))
+    return np.hstack([weighted_quantiles(own, average.draw_weights, levels) for own in drawn]).T
+
+
+def _numbers(
+    average: Average,
+    rows: ByClass,
+    loss: Loss,
+    prob: float,
+    seed: Seed,
+    interval: str,
+    widening: tuple[float, float] | None,
+) -> pd.DataFrame:
+    weights = average.draw_weights
+    parts = []
+    noise = (
+        residual_noise(average, len(weights), seed)[:, None] if learns_no_noise(average) else None
+    )
+    for block in average.blocks(rows):
+        draws = loss._restrict(average.predictions(block))
+        if interval == "mean":
+            responses = draws
+        elif noise is not None:
+            responses = with_noise(average, block, draws, noise)
+        else:
+            responses = np.concatenate(
+                [
+                    s.predictor.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
+                    for s in average.shares
+                ]
+            )
+        shape = draws.shape[1:]
+        draws = draws.reshape(len(weights), -1)
+        responses = responses.reshape(draws.shape)
+        mean = weights @ draws
+        volatility = weights @ np.square(draws - mean)
+        if len(shape) > 1:
+            mean = np.where(np.isnan(mean), weights @ responses, mean)
+        (median,) = weighted_quantiles(draws, weights, [0.5])
+        ends = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
+        lower, upper = widened_ends(average, block, responses, ends, widening) if widening else ends
+        parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
+    names = ["mean", "median", "lower", "upper", "volatility"]
+    table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
+    exact = any(posterior.centre is not None for posterior in average.posteriors.values())
+    return table.assign(mean=average.mean(rows)) if exact and _exact_mean_serves(loss) else table
+
+
+def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
+    weights = average.draw_weights
+    means = []
+    voted = []
+    spreads = []
+    for block in average.blocks(rows):
+        draws = _probabilities(average, block)
+        mean = np.tensordot(weights, draws, 1)
+        spread = np.tensordot(weights, np.square(draws - mean), 1)
+        voted.append(_vote(average, draws))
+        means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
+        spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
+    table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])
+    table.insert(0, "volatility", np.concatenate(spreads))
+    table.insert(0, "label", pd.Index(labels)[np.concatenate(voted)])
+    return table
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Return levels × rows: the first of each row's sorted draws to reach that share of weight."""
+    values = np.ascontiguousarray(values.T, dtype=float)
+    if np.ptp(weights) == 0:
+        places = np.clip(np.ceil(np.multiply(levels, len(weights))).astype(int) - 1, 0, None)
+        return np.sort(values, axis=1)[:, places].T
+    order = np.argsort(values, axis=1)
+    reached = np.cumsum(weights[order], axis=1)
+    places = np.column_stack([(reached < level * reached[:, -1:]).sum(axis=1) for level in levels])
+    return np.take_along_axis(values, np.take_along_axis(order, places, axis=1), axis=1).T

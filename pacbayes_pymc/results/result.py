@@ -1,0 +1,418 @@
+"""The result of a fit."""
+
+from collections.abc import Mapping
+from functools import cached_property
+from typing import Any
+
+import cloudpickle
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc import io
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.certificates import holdout
+from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.data.groups import row_weights
+from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.results import export, prediction, saving
+from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.results.report import Summary
+from pacbayes_pymc.results.summary import summarise
+
+
+class Fit:
+    """An average of classes: weights, predictions, a certificate and ArviZ traces.
+
+    `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
+    computed on first use, and is the same whenever that is.
+
+    Parameters
+    ----------
+    fitted
+        For the package's own use. Make a fit with one of those functions.
+
+    Attributes
+    ----------
+    design
+        The `SequentialDesign` behind a fit from `pb.sbs`; otherwise None.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> list(fit.predict(patients[:2]))
+    ['mean', 'median', 'lower', 'upper', 'volatility']
+    """
+
+    design: Any = None
+
+    def __init__(self, fitted: Fitted) -> None:
+        self._fitted = fitted
+        self._average = fitted.average
+        self._settings = fitted.settings
+
+    def _by_class(self, values: Any, name: str) -> pd.Series:
+        return pd.Series(
+            values, pd.Index(self._average.posteriors, name="class"), name=name, copy=True
+        )
+
+    @property
+    def weights(self) -> pd.Series:
+        """How much each class counts. The weights sum to 1."""
+        return self._by_class(self._average.weights, "weight")
+
+    @property
+    def weighting(self) -> str:
+        """How the classes are weighed: by ``"evidence"`` or by ``"stacking"``."""
+        return self._average.weighting.name
+
+    @property
+    def checks(self) -> pd.DataFrame:
+        """Whether the rows bear out the fit: one row for each check that applies.
+
+        The columns are `value`, `limit`, `passed` and, for a check that failed, `remedy`.
+        """
+        return self._fitted.checks.copy()
+
+    @property
+    def log_normalizer(self) -> pd.Series:
+        """Each class's ln Z; at rate 1 with the likelihood, its log marginal likelihood."""
+        posteriors = self._average.posteriors.values()
+        return self._by_class([p.log_normalizer for p in posteriors], "log_normalizer")
+
+    @property
+    def learning_rate(self) -> float:
+        """The rate in use, per row."""
+        return self._average.tempering.rate
+
+    @property
+    def loss(self) -> Loss:
+        """The loss that is certified, with its scale filled in."""
+        return self._fitted.loss
+
+    @property
+    def certificate(self) -> Certificate | None:
+        """The bound on the risk, or None where no theorem applies; `summary` then says why."""
+        return self._fitted.certificate
+
+    @property
+    def path(self) -> pd.DataFrame:
+        """Risk, KL and bound along the learning rate, and the cross-validated error if used.
+
+        Only the row of the rate in use can be a certificate. The others come from the pilot run.
+        Where there is no certificate, the column `risk_bound` is called `objective`.
+        """
+        return self._fitted.path
+
+    def predict(
+        self,
+        data: Any = None,
+        prob: float | None = 0.9,
+        *,
+        new_groups: bool = False,
+        interval: str = "response",
+    ) -> pd.DataFrame:
+        """Predict each row.
+
+        Parameters
+        ----------
+        data
+            A DataFrame, or a mapping from names to arrays. None means the training rows.
+        prob
+            The probability that the interval holds a new response. None asks for a number's `mean`
+            alone, which is much quicker.
+        new_groups
+            Whether to draw the effects of groups that a model has no parameters for from their
+            population. A model with a parameter for each row then takes every row for a new one.
+        interval
+            What the interval is for: a new ``"response"``, or the ``"mean"`` of responses. For two
+            labels, the latter adds one for the second's probability.
+
+        Returns
+        -------
+        DataFrame
+            For numbers: the draws' `mean` and `median`, the interval from `lower` to `upper`, and
+            `volatility`, the variance of the draws' predictions. For labels: the majority vote
+            `label`, `volatility`, and a probability ``p(<label>)`` for each label. For several
+            numbers in a row, each of the first five has a column for each.
+        """
+        prob = None if prob is None else check_number("prob", prob, 0, 1)
+        check_choice("interval", interval, ("response", "mean"))
+        rows = self._unlabelled(data, new_groups)
+        draws = (self._average.posteriors[name].draws for name, _ in self._average.counting())
+        if interval == "mean" and any(own.trace_size for own in draws):
+            raise PacBayesError(
+                "An estimator's trainings differ by their settings alone, and do not show how "
+                "uncertain the mean is. Leave out `interval`."
+            )
+        widening = self._fitted.widening(prob) if interval == "response" else None
+        # Only a loss with a range affects predictions, so an automatic scale need not be known.
+        loss = self._settings.loss
+        seed = self._settings.seed
+        return prediction.predict(self._average, rows, loss, prob, seed, interval, widening)
+
+    def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
+        """Return the average's draws of new responses, as ArviZ data.
+
+        Each draw picks one class and one set of parameters for all rows, so sums over rows have
+        the right spread. Where `predict` widens its 90% intervals, the draws are widened with them.
+        They are in the groups `posterior_predictive` and `predictions` alike.
+
+        Parameters
+        ----------
+        data, new_groups
+            As in `predict`. Each new group gets effects of its own.
+
+        Returns
+        -------
+        InferenceData or DataTree
+        """
+        rows = self._unlabelled(data, new_groups)
+        residuals = self._fitted.wider_residuals
+        return export.predictive_trace(self._average, rows, self._settings.seed, residuals)
+
+    def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
+        ensemble = self._average.ensemble
+        return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
+
+    def _labelled(self, data: Any, new_groups: bool) -> ByClass:
+        rows = self._average.ensemble.read(data, response=True, new_groups=new_groups)
+        self.loss._check_response(any_of(rows).y)
+        return rows
+
+    def risk(self, data: Any = None, *, new_groups: bool = False) -> float:
+        """Measure what the certificate bounds, the draws' mean loss, on labelled rows.
+
+        If they have the column that the fit's `groups` named, each group counts the same.
+        `new_groups` is as in `predict`.
+
+        Parameters
+        ----------
+        data
+            Rows with their responses.
+        new_groups
+            Whether they may be of groups that the fit has not seen.
+
+        Returns
+        -------
+        float
+            On the loss's scale from 0 to 1.
+        """
+        data = self._average.ensemble.usable(data, True)[0]
+        rows = self._labelled(data, new_groups)
+        codes = holdout.group_codes(self._average.ensemble, data, rows)
+        losses = self._average.row_losses(rows, self.loss)
+        return float(np.average(losses, weights=row_weights(len(losses), codes)))
+
+    def certify(
+        self, data: Any, delta: float | None = None, predictor: str = "draw", *, groups: Any = None
+    ) -> Certificate:
+        """Return a hold-out certificate from random rows that the fit never saw.
+
+        It needs no assumption on the priors, and is often the tighter one. Training rows are
+        refused, and so are rows that plainly depend on each other.
+
+        Parameters
+        ----------
+        data
+            The fresh rows, with their responses.
+        delta
+            By default the fit's own.
+        predictor
+            What to bound: a random ``"draw"``, or the ``"mean"``, ``"median"`` or ``"label"`` of
+            `predict`. For labels the mean is the averaged probabilities, and under `LogScore` the
+            averaged density. The label is scored by its error rate, whatever the fit's loss.
+        groups
+            As in `fit`; by default the fit's own column. The fit must not have seen these groups.
+            A hierarchical model draws their effects from the population, as under `new_groups`.
+
+        Returns
+        -------
+        Certificate
+
+        References
+        ----------
+        Langford (2005). Tutorial on practical prediction theory for classification.
+        """
+        if data is None:
+            raise PacBayesError(
+                "A hold-out bound needs rows that the fit never saw, and None means the training "
+                "rows. Pass fresh rows, or read `fit.certificate`."
+            )
+        delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
+        ensemble = self._average.ensemble
+        loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
+        data, groups = ensemble.usable(data, True, groups)
+        rows = self._labelled(data, holdout.names_groups(ensemble, groups))
+        grouping = holdout.fresh_groups(ensemble, data, rows, groups)
+        records = records_of(ensemble.data, rows, grouping)
+        fresh = RowSample.of_fresh(self._average, data, rows, records, grouping)
+        certificate = holdout.certificate(self._fitted.sample, fresh, loss, predictor, delta)
+        pool = self._settings.pool
+        vouched = grouping is not None and grouping.labels is None
+        if pool and not vouched and count_shared(holdout.predictors_of(ensemble, rows), [pool()]):
+            raise PacBayesError(
+                "These rows are from the design's pool, whose leftovers are not random either. "
+                "Certify on rows that were set aside before the pool was passed."
+            )
+        return certificate
+
+    @cached_property
+    def traces(self) -> Mapping[str, Any]:
+        """The ArviZ data of each class, by name."""
+        average = self._average
+        seed = self._settings.seed
+        return export.Traces(
+            list(average.posteriors), lambda name: export.class_trace(average, name, seed)
+        )
+
+    @cached_property
+    def idata(self) -> Any:
+        """The ArviZ data of the average. `model_class` is each draw's position in `weights`."""
+        return export.average_trace(self._average, self._settings.seed)
+
+    def loo(self) -> Any:
+        """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
+
+        Unlike ``az.loo`` it serves at any learning rate, and with case weights. It leaves out
+        single rows, also if the fit has `groups`. ``az.compare`` and ``az.plot_khat`` take it.
+
+        Returns
+        -------
+        ELPDData
+            As ``az.loo`` returns it.
+
+        References
+        ----------
+        Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
+        cross-validation and WAIC.
+        """
+        if poor := int((self._fitted.loo.pareto_k > RELIABLE_SHAPE).sum()):
+            warn(
+                f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
+                f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
+            )
+        from pacbayes_pymc.diagnostics.elpd import for_arviz
+
+        return for_arviz(self._fitted)
+
+    @property
+    def inclusion(self) -> pd.Series:
+        """Each term's probability of being in the model, for `Subsets`.
+
+        With other classes in the average, this and the next results are given a `Subsets` class.
+        """
+        return self._fitted.terms.inclusion["probability"].rename("inclusion").copy()
+
+    @property
+    def terms(self) -> pd.DataFrame:
+        """Each term's `inclusion` with its Monte Carlo `error`, its `prior`, and `bayes_factor`.
+
+        That is the posterior odds of the term over its prior odds, so it says what the rows add.
+        """
+        return self._fitted.terms.evidence.copy()
+
+    @property
+    def model_size(self) -> pd.DataFrame:
+        """The `prior` and the `posterior` probability of each number of terms."""
+        return self._fitted.terms.sizes.copy()
+
+    @property
+    def coefficients(self) -> pd.DataFrame:
+        """Each coefficient's `mean`, `sd` and 90% interval, in the columns' own units.
+
+        A model without the term counts as a coefficient of zero.
+        """
+        return self._fitted.terms.coefficients.copy()
+
+    def top_models(self, n: int = 5) -> pd.DataFrame:
+        """Return the `n` most probable subsets, as `model` and `probability`.
+
+        Parameters
+        ----------
+        n
+            How many.
+
+        Returns
+        -------
+        DataFrame
+        """
+        return self._fitted.terms.top_models(check_count("n", n))
+
+    @property
+    def best_model(self) -> tuple[str, ...]:
+        """The terms of the most probable subset."""
+        first = self._fitted.terms.models.iloc[0]
+        return tuple(first.index[first])
+
+    @property
+    def median_model(self) -> tuple[str, ...]:
+        """The terms that are more likely in the model than not.
+
+        The default coefficient prior keeps weak terms in. To select terms, fit with
+        ``coefficient_prior="zellner-siow"``.
+
+        References
+        ----------
+        Barbieri and Berger (2004). Optimal predictive model selection.
+        """
+        return tuple(self.inclusion.index[self.inclusion > 0.5])
+
+    @property
+    def best_predictive_model(self) -> tuple[str, ...]:
+        """The terms of the subset that, on the training rows, predicts most like the average.
+
+        It is sought among the leading subsets, and for a link function on the link's scale.
+        """
+        return self._fitted.terms.best_predictive
+
+    @property
+    def component_weights(self) -> pd.Series:
+        """Under a learned prior, how much this task resembles each past one, most alike first."""
+        if self._fitted.components is None:
+            raise PacBayesError("Only a fit with `prior=` has component weights.")
+        return self._fitted.components["posterior"].rename("weight").copy()
+
+    def summary(self) -> Summary:
+        """Return the weights, the certificate and the diagnostics, as printable text.
+
+        Returns
+        -------
+        str
+        """
+        return summarise(self._fitted)
+
+    def __getstate__(self) -> bytes:
+        """A fit holds closures, which only cloudpickle can carry to another process."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
+
+    def __repr__(self) -> str:
+        return str(self.summary())
+
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()
+
+    def save(self, path: io.PathLike) -> None:
+        """Write the draws, the certificate and the training rows to one netCDF file.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        """
+        io.save(path, "Fit", saving.fit_record(self._fitted))
+
+
+def inside(fit: Fit) -> Fitted:
+    """Return what is behind a fit, for the parts of this package that users hand one to."""
+    return fit._fitted

@@ -1,0 +1,128 @@
+"""What the summary of a fit says."""
+
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.ensemble import WHY_DROPPED
+from pacbayes_pymc.certificates import premises
+from pacbayes_pymc.core.certificate import wrapped
+from pacbayes_pymc.core.class_prior import BASE
+from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
+from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.results.report import Section, Summary, bullets
+from pacbayes_pymc.results.terms import TermTables
+
+# So that a summary fits on a screen.
+_SHOWN_TERMS = 15
+_SHOWN_COMPONENTS = 5
+# The usual threshold of substantial evidence, here for the base prior against the history.
+_CONFLICT_BAYES_FACTOR = 3
+_SELECTION = (
+    "The default prior predicts well, but keeps weak terms in. To select terms, as by "
+    "fit.median_model, use coefficient_prior='zellner-siow'."
+)
+_RULES = {
+    "auto": ", chosen by cross-validation",
+    "bound": ", chosen by the bound",
+    "noise": ", chosen by the labels' noise",
+    "confidence": ", lowered because the posterior at rate 1 is over-confident",
+    "kept": ", as nothing speaks for a lower one",
+}
+
+
+def summarise(fitted: Fitted) -> Summary:
+    """Return the weights, the certificate and the diagnostics."""
+    average = fitted.average
+    sections = [_weights(average)]
+    if TermTables.exist(average):
+        leading = fitted.terms.leading(_SHOWN_TERMS)
+        heading = "Terms, with Monte Carlo errors"
+        if not average.weighting.follows_evidence and len(average.posteriors) > 1:
+            heading = "Terms, by their share of the stack (which is no probability)"
+        notes = [_SELECTION] if fitted.terms.shrinks else []
+        labels = average.ensemble.outcome.labels
+        if labels is not None and labels != (0, 1):
+            notes.insert(
+                0, f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}."
+            )
+        sections.append(Section(heading, leading, " ".join(notes)))
+    if fitted.components is not None:
+        leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
+        sections.append(Section("Components of the prior that fit best", leading))
+    statement = repr(fitted.certificate)
+    if fitted.certificate is None:
+        statement = wrapped(f"No certificate: {fitted.obstacle}.")
+    sections.append(Section("Certificate", statement))
+    sections.append(Section("Diagnostics", _diagnostics(fitted)))
+    return Summary.of(_title(fitted), sections)
+
+
+def _title(fitted: Fitted) -> str:
+    ensemble = fitted.average.ensemble
+    tempering = fitted.average.tempering
+    count = len(ensemble.members)
+    dropped = f" ({ensemble.dropped} rows were dropped, {WHY_DROPPED})" if ensemble.dropped else ""
+    # A Potential that is the whole likelihood has one value, which stands for unknown rows.
+    rows = f" on {ensemble.size} rows" * (ensemble.size > 1)
+    return (
+        f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r}"
+        f"{rows}{dropped}: the {'loss' if tempering.loss else 'likelihood'} at "
+        f"learning rate {tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
+    )
+
+
+def _weights(average: Average) -> Section:
+    posteriors = average.posteriors.values()
+    table = {
+        "weight": average.weights,
+        "± weight": average.weighting.errors(average),
+        "ln Z": [posterior.log_normalizer for posterior in posteriors],
+        "± ln Z": [posterior.error for posterior in posteriors],
+    }
+    frame = pd.DataFrame(table, list(average.posteriors))
+    if average.weighting.name == EVIDENCE.name:
+        return Section("Weights, with Monte Carlo errors", frame)
+    return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
+
+
+def _diagnostics(fitted: Fitted) -> str:
+    remarks = _remarks(fitted)
+    if not fitted.has_checks:
+        return bullets(
+            [*remarks, "The file holds no checks. With its classes, fit.checks runs them."]
+        )
+    checks = fitted.checks
+    # These two only gather warnings that stand among the remarks already.
+    failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
+    if INDEPENDENCE in failed and str(fitted.obstacle) in failed[INDEPENDENCE]:
+        failed[INDEPENDENCE] = TOO_SURE  # the cause stands above
+    passed = ", ".join(checks.index[checks["passed"]])
+    verdict = (
+        f"Checked without a finding: {passed}."
+        if remarks or not checks["passed"].all()
+        else f"No problem was found. Checked: {passed}."
+    )
+    lines = [bullets([*remarks, *failed]), wrapped(verdict) if passed else ""]
+    return "\n".join(filter(None, lines))
+
+
+def _remarks(fitted: Fitted) -> list[str]:
+    by_class = [
+        f"{name}: {remark}"
+        for name, posterior in fitted.average.posteriors.items()
+        for remark in (*fitted.warnings(name), *posterior.notes)
+    ]
+    copies = premises.copies_note(fitted.average.ensemble)
+    return list(filter(None, [_conflict(fitted.components), *by_class, copies]))
+
+
+def _conflict(components: pd.DataFrame | None) -> str | None:
+    if components is None or BASE not in components.index:
+        return None
+    before, after = components.loc[BASE]
+    if after <= 0.5 or after * (1 - before) <= _CONFLICT_BAYES_FACTOR * before * (1 - after):
+        return None
+    return (
+        f"The data conflict with the history: the base prior's weight rose from {before:.2f} to "
+        f"{after:.2f}, so the past tasks count for little. Check that they are comparable."
+    )

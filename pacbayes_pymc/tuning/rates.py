@@ -1,0 +1,260 @@
+"""Choosing the learning rate, by the bound or by cross-validation."""
+
+import math
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting, preview
+from pacbayes_pymc.averaging.ensemble import Ensemble, take
+from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.diagnostics.loo import left_out_log_densities, left_out_means
+from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, LogScore, Loss, ZeroOne, _Clipped
+from pacbayes_pymc.tuning.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood_guide, some_rows
+
+Objective = Callable[[Average], Certificate]
+Fitter = Callable[[Tempering], Average]
+
+# At the lowest rate all rows together weigh as much as this many.
+_FEWEST_ROWS = 4
+# No bound is least below about this rate times 1/√rows, where the KL is already next to nothing.
+_LOWEST_BOUND_RATE = 0.25
+# Sixteen times a loss's natural rate. Above it the posterior is a point for every purpose.
+_HIGHEST_RATE = 64.0
+# The search takes double steps once it is this many times below the best rate.
+_FAR_BELOW = 3
+# The KL grows without limit, so the way up ends a little past twice the best rate.
+_FAR_ABOVE = 2.1
+# Bounds above this are vacuous, and tie.
+_VACUOUS = 0.9999
+# Draws that fit no row are negligible once the whole Z exceeds theirs by this many nats.
+_CLEAR_NATS = 8
+
+_FOLDS = 5
+# Cross-validation halves the rate at most this often, and a path once more.
+_HALVINGS = 4
+# A smaller gain does not justify the wider posterior, however regular it is from row to row.
+_WORTHWHILE = 0.02
+
+# By chance a useless term saves about √n errors, which at this rate times √n is weak evidence.
+_CHANCE_NATS = 3.0
+# The rows that a small change relabels lie at the boundary, and are noisier than the average row.
+_BOUNDARY_SHARE = 2 / 3
+# These keep a rate finite and positive where a fit is perfect, or no better than chance.
+_LEAST_RISK = 1e-6
+_LEAST_ERROR_RATE = 1e-3
+_LEAST_ODDS = 1.01
+
+
+def natural_rate(from_loss: bool) -> float:
+    """Return the rate at which a row counts about as it does in Bayes' rule."""
+    return NATURAL_RATE if from_loss else 1.0
+
+
+def lowest_rate(ensemble: Ensemble) -> float:
+    """Return the lowest rate worth trying."""
+    return _FEWEST_ROWS / max(ensemble.size, float(ensemble.powers.sum()))
+
+
+def by_bound(
+    ensemble: Ensemble, tempering: Tempering, objective: Objective
+) -> tuple[float, dict[float, Certificate]]:
+    """Return the rate with the lowest bound, and the objective at each rate tried.
+
+    There can be several local minima, so the way down is walked to its end.
+    """
+    start = natural_rate(tempering.loss is not None)
+    floor = max(lowest_rate(ensemble), _LOWEST_BOUND_RATE / math.sqrt(ensemble.size))
+    tried: dict[float, Certificate] = {}
+    lost: dict[float, bool] = {}
+
+    def rate_at(step: int) -> float:
+        return start * 2 ** (step / 2)
+
+    def visit(rate: float) -> None:
+        average = preview(ensemble, tempering.at(rate))
+        tried[rate] = objective(average)
+        lost[rate] = _may_stray(average)
+
+    def rank(rate: float) -> tuple[bool, float, float]:
+        # Among vacuous bounds, the natural rate is the best guide that is left.
+        return lost[rate], min(tried[rate].risk_bound, _VACUOUS), abs(math.log(rate / start))
+
+    def best() -> float:
+        return min(tried, key=rank)
+
+    step = 0
+    while step == 0 or rate_at(step) >= floor:
+        visit(rate_at(step))
+        step -= 1 if rate_at(step) > best() / _FAR_BELOW else 2
+    step = 1
+    while rate_at(step) <= _HIGHEST_RATE and (rate_at(step) < _FAR_ABOVE * best() or lost[best()]):
+        visit(rate_at(step))
+        step += 1
+    return best(), tried
+
+
+def _may_stray(average: Average) -> bool:
+    """Whether draws that fit no row could hold some weight, even if the pilot has none of them.
+
+    Under a clipped loss they give Z up to exp(−rate · rows), so the whole Z must be well above it.
+    """
+    if not isinstance(average.tempering.loss, _Clipped):
+        return False
+    total_rate = average.tempering.row_rates(average.ensemble.size).sum()
+    highest = max(own.log_normalizer for own in average.posteriors.values())
+    return bool(highest + total_rate < _CLEAR_NATS)
+
+
+def by_prediction(
+    ensemble: Ensemble,
+    tempering: Tempering,
+    seed: Seed,
+    weighting: Weighting = EVIDENCE,
+    known: Average | None = None,
+) -> tuple[float, dict[float, float]]:
+    """Return the rate for prediction, and the cross-validated error of each rate tried.
+
+    The full rate stands unless a lower one beats it by more than a standard error, and by 2%. The
+    preview of one rate may be `known`.
+    """
+    loss = tempering.loss
+    n = ensemble.size
+    top = likelihood_like_rate(ensemble, loss)
+    # A count of errors does not fix the probabilities, so their score would be a matter of luck.
+    floor = top if counts_errors(ensemble, loss) else lowest_rate(ensemble)
+    # The outliers that a clipped loss ignores must not decide its rate.
+    worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
+    cheap = all(own.engine.refits_cheaply(tempering) for own in ensemble.classes.values())
+
+    def fitted(own: Tempering) -> Average:
+        if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:
+            return replace(known, weighting=weighting)
+        return preview(ensemble, own, weighting)
+
+    case_weights = ensemble.case_weights(ensemble.rows)
+    held_out = partial(_by_leaving_one_out, fitted)
+    units = np.arange(n)
+    if ensemble.split.grouped:
+        units = pd.factorize(ensemble.records)[0]
+    count = units.max() + 1
+    if cheap and count >= 2 * _FOLDS:
+        folds = seed.rng("folds").permutation(count) % _FOLDS
+        held_out = partial(_by_folds, ensemble, fitted, folds[units])
+
+    def errors(rate: float) -> np.ndarray:
+        if ensemble.by_density:
+            found = -left_out_log_densities(fitted(tempering.at(rate)))
+        else:
+            found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
+            found = np.minimum(found, worst)
+        found = np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
+        return np.bincount(units, found * case_weights) / np.bincount(units)
+
+    reference = errors(top)
+    scores = {top: float(reference.mean())}
+    # A normal's log score changes by half the share by which its squared error does.
+    worthwhile = _WORTHWHILE * (0.5 if ensemble.by_density else scores[top])
+    chosen = top
+    for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
+        if rate < floor or count < 2:
+            break
+        gain = reference - errors(rate)
+        scores[rate] = scores[top] - float(gain.mean())
+        noise = gain.std(ddof=1) / math.sqrt(count)
+        if gain.mean() > max(noise, worthwhile) and scores[rate] < scores[chosen]:
+            chosen = rate
+        if gain.mean() < -noise:
+            break
+    return chosen, scores
+
+
+def _by_folds(
+    ensemble: Ensemble, fitted: Fitter, folds: np.ndarray, tempering: Tempering
+) -> np.ndarray:
+    own = 1.0 if tempering.weights is None else tempering.weights
+    parts = []
+    for fold in range(_FOLDS):
+        others = Tempering(tempering.rate, tempering.loss, own * (folds != fold).astype(float))
+        parts.append(fitted(others).mean(take(ensemble.rows, folds == fold)))
+    return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
+
+
+def _by_leaving_one_out(fitted: Fitter, tempering: Tempering) -> np.ndarray:
+    return left_out_means(fitted(tempering))
+
+
+def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:
+    """Whether this is a loss on labels that may jump where the predicted label changes."""
+    labelled = ensemble.outcome.labels is not None
+    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog | LogScore)
+
+
+def likelihood_like_rate(ensemble: Ensemble, loss: Loss | None) -> float:
+    """Return the rate at which a loss weighs a row about as the likelihood does."""
+    if loss is None:
+        return 1.0
+    if isinstance(loss, LogScore):
+        return _power_of_two(loss.span)
+    if ensemble.outcome.labels is not None:
+        return _rate_for_labels(ensemble, loss)
+    if isinstance(loss, _Clipped) and loss._chosen:
+        return NATURAL_RATE
+    risk = likelihood_guide(ensemble).risk(ensemble.rows, loss)
+    return _power_of_two(0.5 / max(risk, _LEAST_RISK))
+
+
+def _power_of_two(rate: float) -> float:
+    """Round a rate so coarsely that the seed seldom changes it."""
+    return float(2.0 ** round(math.log2(rate)))
+
+
+def label_odds(ensemble: Ensemble, error_rate: float) -> float:
+    """Return the odds of the predicted label against any one other, kept finite and above 1."""
+    rivals = max(ensemble.outcome.width, 2) - 1
+    error_rate = max(error_rate, _LEAST_ERROR_RATE)
+    return max(rivals * (1 - error_rate) / error_rate, _LEAST_ODDS)
+
+
+def _rate_for_labels(ensemble: Ensemble, loss: Loss) -> float:
+    """Match the loss to the likelihood of labels that are wrong as often as the draws are.
+
+    There a wrong prediction costs the log odds more than a right one, which is nothing for coin
+    flips. So the noisier the labels, the lower the rate of a loss that counts errors.
+    """
+    rows = some_rows(ensemble.rows, SAMPLED_ROWS)
+    odds = label_odds(ensemble, preview(ensemble, Tempering(1.0)).risk(rows, ZeroOne()))
+    count = max(ensemble.outcome.width, 2)
+    chances = (1 + (odds - 1) * np.eye(count)) / (odds + count - 1)
+    predictions = np.repeat(chances[:, None], count, axis=1)
+    # With large coefficients, which cost little, the hinge loss counts errors too.
+    scored = ZeroOne() if isinstance(loss, Hinge) else loss
+    table = scored._of_draws(predictions if count > 2 else predictions[..., 1], np.arange(count))
+    right = np.eye(count, dtype=bool)
+    cost = table[~right].mean() - table[right].mean()
+    if cost <= 0:
+        return NATURAL_RATE
+    rate = math.log(odds) / cost * (_BOUNDARY_SHARE if counts_errors(ensemble, loss) else 1.0)
+    lowest = _CHANCE_NATS / math.sqrt(ensemble.size)
+    return min(_power_of_two(max(rate, lowest)), NATURAL_RATE)
+
+
+def rates_around(ensemble: Ensemble, rate: float, tried: Iterable[float]) -> list[float]:
+    """Return the rates for a path that no search has filled, downwards from the one in use."""
+    halved = [rate / 2**step for step in range(1, _HALVINGS + 2)]
+    lower = [own for own in halved if own >= lowest_rate(ensemble)]
+    return sorted({rate, 2 * rate, *lower, *tried}, key=lambda other: (other > rate, -other))
+
+
+def path_table(points: dict[float, Certificate], errors: dict[float, float]) -> pd.DataFrame:
+    """Lay out risk, KL and bound by rate."""
+    table = pd.DataFrame(
+        [(rate, c.empirical_risk, c.kl, c.risk_bound) for rate, c in sorted(points.items())],
+        columns=["learning_rate", "empirical_risk", "kl", "risk_bound"],
+    )
+    return table.assign(cv_error=table["learning_rate"].map(errors)) if errors else table
