@@ -15,6 +15,7 @@ import warnings
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import bambi
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -63,6 +64,27 @@ def regression(names: list[str], kind: str = "normal") -> pm.Model:
             pm.Bernoulli("y", logit_p=mean, observed=pm.Data("seen", labels(table)["y"]))
         else:
             pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=pm.Data("seen", table["y"]))
+    return model
+
+
+def with_sites(table: pd.DataFrame, sites: int = 12) -> pd.DataFrame:
+    site = np.random.default_rng(len(table)).integers(sites, size=len(table))
+    return table.assign(site=site, y=table["y"] + np.sin(site))
+
+
+def hierarchy(table: pd.DataFrame) -> pm.Model:
+    with pm.Model(coords={"place": range(12)}) as model:
+        effects = pm.Normal("effects", 0, pm.HalfNormal("spread"), dims="place")
+        line = pm.Normal("intercept") + pm.Normal("slope") * pm.Data("x0", table["x0"])
+        mean = line + effects[pm.Data("site", table["site"])]
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=pm.Data("seen", table["y"]))
+    return model
+
+
+def two_components() -> pm.Model:
+    with pm.Model() as model:
+        y = np.random.default_rng(0).normal(np.resize([-3, 3], 40))
+        pm.NormalMixture("y", [0.5, 0.5], pm.Normal("centres", 0, 4, shape=2), 1, observed=y)
     return model
 
 
@@ -160,6 +182,20 @@ def certified() -> Results:
     return {name: pb.certify(trace, own, **SMALL).summary() for name, own in models.items()}
 
 
+def of_traces() -> Results:
+    fit = pb.from_traces(dict(pb.bma(LINES, **SMALL).traces), LINES, random_seed=1)
+    return {"summary": fit.summary(), "predict": fit.predict(FRESH)}
+
+
+def from_estimates() -> Results:
+    prior = pb.MixturePrior.from_estimates([0.8, 1.1, 1.3], [0.2, 0.3, 0.2], LINES["one"], "slopes")
+    return {
+        "fit": pb.bma(LINES["one"], DATA, prior=prior, **SMALL).summary(),
+        "described": prior.summary(),
+        "worth": prior.effective_rows(LINES["one"]),
+    }
+
+
 def designed(classes: object, **options: object) -> Results:
     pool = rows(120, 2)
     fit = pb.sbs(
@@ -204,6 +240,9 @@ def subsets(formula: str = "y ~ .", **options: object) -> pb.Subsets:
 
 
 BY_BOUND = {"temper": "loss", "learning_rate": "bound"}
+STACKED = {"weighting": "stacking"}
+SITES = with_sites(DATA)
+MIXED = bambi.Model("y ~ x0 + (1 | site)", SITES)
 SQUARED = pb.losses.ClippedSquared()
 NETWORK = pb.Estimator(MLPRegressor(hidden_layer_sizes=3, max_iter=20), trainings=3)
 CASES = {
@@ -219,6 +258,20 @@ CASES = {
     "both kinds": lambda: fitted(LINES | {"terms": "y ~ .", "few": "y ~ x0"}),
     "copies": lambda: fitted("y ~ .", pd.concat([DATA, DATA[:9]], ignore_index=True)),
     "formula": lambda: fitted("y ~ x0 * g + scale(x1)", with_factor(DATA), with_factor(FRESH)),
+    "groups": lambda: fitted(hierarchy(SITES), SITES, with_sites(FRESH), groups="site"),
+    "nuts": lambda: fitted(hierarchy(SITES), SITES, with_sites(FRESH), engine="nuts"),
+    "bambi": lambda: fitted(MIXED, SITES, with_sites(FRESH)),
+    "modes": lambda: {"summary": pb.bma(two_components(), **SMALL).summary()},
+    "stacked": lambda: fitted({"a": "y ~ x0", "b": regression(["x1"]), "c": RIDGE}, **STACKED),
+    "rounded": lambda: fitted(
+        {"normal": "y ~ x0", "poisson": subsets("y ~ x0", family="poisson")},
+        counts(DATA),
+        counts(FRESH),
+    ),
+    "offset": lambda: fitted(
+        subsets("y ~ x0 + offset(x1)", family="negative-binomial"), counts(DATA), counts(FRESH)
+    ),
+    "sorted by time": lambda: fitted("y ~ x0", DATA.assign(y=DATA["y"].cumsum())),
     "formula searched": lambda: fitted("y ~ .", rows(50, 0, 28), rows(9, 1, 28)),
     "formula by the bound": lambda: fitted("y ~ .", **BY_BOUND),
     "formula by a loss": lambda: fitted("y ~ .", temper="loss", loss=pb.losses.Squared(-9, 9)),
@@ -254,8 +307,11 @@ CASES = {
     "history of an estimator": lambda: with_history(RIDGE),
     "history of a network": lambda: with_history(NETWORK),
     "history from traces": from_traces,
+    "history from estimates": from_estimates,
+    "history of a hierarchy": lambda: with_history(hierarchy(SITES), with_sites, learning_rate=1),
     "generated models": generated_models,
     "certify": certified,
+    "fit of traces": of_traces,
     "compare a formula": lambda: {"table": pb.compare("y ~ .", DATA, folds=2, **SMALL)},
     "compare pymc": lambda: {"table": pb.compare(LINES, DATA, folds=2, **SMALL)},
     "compare estimators": lambda: {"table": pb.compare(RIDGE, DATA, folds=2, **SMALL)},
@@ -265,6 +321,9 @@ CASES = {
     "disintegrated": lambda: streamed(pb.OnlineDisintegrated(loss=SQUARED, random_seed=1)),
     "disintegrated pymc": lambda: streamed(
         pb.OnlineDisintegrated(LINES["two"], loss=SQUARED, random_seed=1), LINES["two"]
+    ),
+    "gibbs of a formula": lambda: streamed(
+        pb.OnlineGibbs("y ~ .", particles=60, random_seed=1), "y ~ ."
     ),
     "descent": lambda: streamed(
         pb.OnlineGradientDescent(loss=pb.losses.Hinge()), table=labels(rows(260, 3))
