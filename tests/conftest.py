@@ -16,7 +16,7 @@ settings.load_profile("quick")
 def curves():
     """Two classes, their data and their fit."""
     import pacbayes_pymc as pb
-    from tests.models import QUICK, curve_data, polynomial
+    from tests.helpers.models import QUICK, curve_data, polynomial
 
     data = curve_data(80, seed=1)
     classes = {"line": polynomial(data, 1), "curve": polynomial(data, 2)}

@@ -8,7 +8,7 @@ import matplotlib.pyplot as plt
 import pytest
 
 import pacbayes_pymc as pb
-from tests.models import tolerate_warnings
+from tests.helpers.models import tolerate_warnings
 
 MODULES = ("bounds", "losses")
 NAMES = [name for name in pb.__all__ if name not in MODULES]

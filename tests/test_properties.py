@@ -9,7 +9,7 @@ import pandas as pd
 import pytest
 
 import pacbayes_pymc as pb
-from tests.random_cases import Case
+from tests.helpers.random_cases import Case
 
 QUICK_CASES = 20
 ALL_CASES = 340
