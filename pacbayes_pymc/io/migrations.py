@@ -114,7 +114,9 @@ def _upgrade_second_gibbs(progress: dict[str, Any], extras: dict[str, Any]) -> N
 def _from_second(kind: str, content: Any) -> None:
     if kind == "Fit":
         _upgrade_second_fit(content)
-    elif kind == "OnlineGibbs":
+    if kind.startswith("Online") and content["arguments"]["bound"] == "slides":
+        content["arguments"]["bound"] = "haddouche-guedj"
+    if kind == "OnlineGibbs":
         _upgrade_second_gibbs(content["progress"], content["extras"])
 
 

@@ -16,7 +16,7 @@ from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 from pacbayes_pymc.online.certificates import Audit, StreamCertificate
-from pacbayes_pymc.online.ledger import ALIASES, FORMS, ROWS, TEST
+from pacbayes_pymc.online.ledger import FORMS, ROWS, TEST
 from pacbayes_pymc.online.progress import Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses, in_hindsight
 from pacbayes_pymc.online.responses import Responses
@@ -47,7 +47,7 @@ class OnlineLearner(ABC):
         self, bound: str, delta: float, burn_in: int, random_seed: RandomSeed, **own: Any
     ) -> None:
         """Check the shared arguments, and keep them with a learner's `own` for its file."""
-        self._bound = check_choice("bound", ALIASES.get(str(bound), bound), FORMS)
+        self._bound = check_choice("bound", bound, FORMS)
         self._delta = check_number("delta", delta, 0, 1)
         self._burn_in = check_count("burn_in", burn_in, 2)
         self._seed = Seed.of(random_seed)

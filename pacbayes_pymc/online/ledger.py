@@ -9,8 +9,6 @@ import numpy as np
 from pacbayes_pymc._betting import least_log_wealth, single_bet_bound
 
 FORMS = ("betting", "catoni", "hoeffding", "haddouche-guedj")
-# Earlier names of the forms.
-ALIASES = {"slides": "haddouche-guedj"}
 # The best rate falls as the stream grows. The choice among these costs ln 32.
 RATES = 2.0 ** (np.arange(-26, 6) / 2)
 # The places in a ledger's sums.

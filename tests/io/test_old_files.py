@@ -73,6 +73,12 @@ def test_learners_go_on(name, kind, classes, prediction, bound):
     assert learner.certificate.n == 13
 
 
+def test_a_learners_bound_gets_its_present_name():
+    learner = pb.OnlineGradientDescent.load(FOLDER / "renamed-bound-v2.nc")
+    assert learner.certificate.bound == "haddouche-guedj"
+    assert learner.certificate.risk_bound == pytest.approx(0.28617533415517726)
+
+
 def test_format_2_keeps_groups_and_a_pilots_certificate():
     fit = pb.load(FOLDER / "fit-v2.nc", {"line": MODEL, "terms": "y ~ x"})
     c = fit.certificate

@@ -136,10 +136,10 @@ def test_learners_that_cannot_standardise_say_so():
     pb.OnlineDisintegrated(model, loss=SQUARED, random_seed=1).learn_many({"x": scaled}, y)
 
 
-def test_the_published_bound_has_two_names():
+def test_the_published_bound_is_looser_than_hoeffdings():
     found = {}
-    for name in ("slides", "haddouche-guedj", "hoeffding"):
+    for name in ("haddouche-guedj", "hoeffding"):
         learner = pb.OnlineGradientDescent(loss=SQUARED, bound=name)
         learner.learn_many(*stream(300))
         found[name] = learner.certificate.risk_bound
-    assert found["slides"] == found["haddouche-guedj"] > found["hoeffding"]
+    assert found["haddouche-guedj"] > found["hoeffding"]

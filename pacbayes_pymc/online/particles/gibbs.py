@@ -67,7 +67,7 @@ class OnlineGibbs(OnlineLearner):
         The labels' names in the order of their codes, if they are not 0, 1 and so on.
     bound
         ``"betting"`` is the tightest, and for a 0-1 loss equals ``"catoni"``. ``"hoeffding"`` is
-        additive, and ``"haddouche-guedj"`` (or ``"slides"``) has those authors' constants.
+        additive, and ``"haddouche-guedj"`` has those authors' constants.
     burn_in
         The rows that set an automatic loss scale, and a formula's levels and units. The
         certificates leave them out. Under an automatic scale they are learned by the likelihood.
