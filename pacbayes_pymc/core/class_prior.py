@@ -1,9 +1,9 @@
 """One class's share of a learned prior."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Any
-from weakref import WeakKeyDictionary
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -24,8 +24,7 @@ LABELS = "response labels"
 # Under this key it may hold, for each factor, the level that its contrasts are measured against.
 REFERENCES = "reference levels"
 
-# Classes cache what they build from a prior by its identity, so a component is made only once.
-_COMPONENTS: "WeakKeyDictionary[ClassPrior, dict[Any, ClassPrior]]" = WeakKeyDictionary()
+Built = TypeVar("Built")
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,6 +38,19 @@ class ClassPrior:
     summaries: dict[Any, TaskSummary] = field(default_factory=dict)
     var_names: list[str] | None = None
     seen: list[Fingerprint] = field(default_factory=list)
+
+    @cached_property
+    def _built(self) -> dict[Hashable, Any]:
+        return {}
+
+    def built(self, key: Hashable, build: Callable[[], Built], anew: bool = False) -> Built:
+        """Return what `build` makes of this prior, which keeps it. No copy or pickle does."""
+        if anew or key not in self._built:
+            self._built[key] = build()
+        return self._built[key]
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "_built"}
 
     @property
     def has_sizes(self) -> bool:
@@ -60,13 +72,9 @@ class ClassPrior:
 
     def only(self, component: Any, without: Any = None) -> "ClassPrior":
         """Return one component alone. The population may be made `without` one task."""
-        tasks = self.tasks_of(component, without)
-        made = _COMPONENTS.setdefault(self, {})
-        key = (component, without if component == POPULATION else None)
-        if key not in made:
-            summaries = {task: self.summaries[task] for task in tasks}
-            made[key] = replace(self, weights={component: 1.0}, summaries=summaries, seen=[])
-        return made[key]
+        summaries = {task: self.summaries[task] for task in self.tasks_of(component, without)}
+        alone = ClassPrior({component: 1.0}, summaries, self.var_names)
+        return self.built((component, *summaries), lambda: alone)
 
     def tasks_of(self, component: Any, without: Any = None) -> list[Any]:
         """Return the tasks that a learned component is made of."""

@@ -13,28 +13,24 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import CENTRED, PlainModel, we
 from pacbayes_pymc.core.class_prior import REFERENCES, ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError, listing
 
-# What is built from a prior is kept by its identity, so each is made only once.
-_MADE: WeakKeyDictionary[ClassPrior, WeakKeyDictionary[PlainModel, ClassPrior]] = (
-    WeakKeyDictionary()
-)
 
-
-def recentred(prior: ClassPrior, twin: PlainModel) -> ClassPrior:
+def recentred(prior: ClassPrior, plain: PlainModel) -> ClassPrior:
     """Return the prior with each task's intercepts moved to this model's centres."""
-    made = _MADE.setdefault(prior, WeakKeyDictionary())
-    if twin not in made:
-        summaries = {task: _moved(own, twin) for task, own in prior.summaries.items()}
-        made[twin] = replace(prior, summaries=summaries)
-    return made[twin]
+    # A prior may serve a new model for each of many tables, and must not keep them all alive.
+    made: WeakKeyDictionary[PlainModel, ClassPrior] = prior.built(recentred, WeakKeyDictionary)
+    if plain not in made:
+        summaries = {task: _moved(own, plain) for task, own in prior.summaries.items()}
+        made[plain] = replace(prior, summaries=summaries)
+    return made[plain]
 
 
-def check_references(prior: ClassPrior, twin: PlainModel) -> None:
+def check_references(prior: ClassPrior, plain: PlainModel) -> None:
     """Refuse a factor whose contrasts were learned against another level."""
-    for term, reference in twin.references.items():
-        variables = {term, f"{term}_offset", twin.scales.get(term)}
+    for term, reference in plain.references.items():
+        variables = {term, f"{term}_offset", plain.scales.get(term)}
         if prior.var_names is not None and variables.isdisjoint(prior.var_names):
             continue
-        contrasts = twin.model.coords.get(f"{term}_dim", ())
+        contrasts = plain.model.coords.get(f"{term}_dim", ())
         for summary in prior.summaries.values():
             known = summary.get(REFERENCES, {}).get(term)
             theirs = list(summary.get("coords", {}).get(f"{term}_dim", ()))
@@ -59,17 +55,17 @@ def _other_reference(contrasts: Sequence[str], theirs: list[str]) -> str | None:
     return contrasts[0] if set(theirs) & set(contrasts) and contrasts[0] not in theirs else None
 
 
-def _moved(summary: TaskSummary, twin: PlainModel) -> TaskSummary:
+def _moved(summary: TaskSummary, plain: PlainModel) -> TaskSummary:
     """A task without the slopes says nothing of the level at other centres."""
     if "values" not in summary:
         return summary
     values = dict(summary["values"])
     dims = dict(summary["dims"])
-    for name, means in twin.shifts.items():
+    for name, means in plain.shifts.items():
         if name not in values:
             continue
         values.pop(name + CENTRED, None)
-        slopes = {term: _slopes(summary, term, twin) for term in means}
+        slopes = {term: _slopes(summary, term, plain) for term in means}
         if all(own is not None and own[0].size >= means[x].size for x, own in slopes.items()):
             shift = sum(weighed(mean, slopes[term], np, 1) for term, mean in means.items())
             values[name + CENTRED] = values[name] + shift
@@ -77,10 +73,10 @@ def _moved(summary: TaskSummary, twin: PlainModel) -> TaskSummary:
     return summary | {"values": values, "dims": dims}
 
 
-def _slopes(summary: TaskSummary, term: str, twin: PlainModel) -> np.ndarray | None:
+def _slopes(summary: TaskSummary, term: str, plain: PlainModel) -> np.ndarray | None:
     """Return a task's draws of a term, for this model's contrasts, if it has them all."""
     values = summary["values"].get(term)
-    ours = twin.model.coords.get(f"{term}_dim")
+    ours = plain.model.coords.get(f"{term}_dim")
     theirs = list(summary.get("coords", {}).get(f"{term}_dim", ()))
     if values is None or ours is None or not theirs:
         return values

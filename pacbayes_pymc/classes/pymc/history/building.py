@@ -1,15 +1,12 @@
 """What is built from a learned prior for one model, kept for as long as that prior lives."""
 
-from dataclasses import dataclass, replace
-from weakref import WeakKeyDictionary
+from functools import partial
 
 import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.cache import graphs_of
-from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs
-from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.history.mixture_model import JointPrior, with_mixture
 from pacbayes_pymc.classes.pymc.history.summaries import Learner
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
@@ -19,29 +16,10 @@ from pacbayes_pymc.core.protocols import PriorValues
 _MOST_VALUES = 10**7
 
 
-@dataclass(eq=False)
-class _Built:
-    """`held` is what the model's shared values and labels were when `model` was made."""
-
-    learner: Learner
-    model: pm.Model | None = None
-    held: list[np.ndarray] | None = None
-
-
-_BUILT: WeakKeyDictionary[ClassPrior, dict[PriorGraphs, _Built]] = WeakKeyDictionary()
-
-
-def _built(model: pm.Model, graphs: PriorGraphs, prior: ClassPrior, anew: bool = False) -> _Built:
-    by_model = _BUILT.setdefault(prior, {})
-    if anew or graphs not in by_model:
-        # The learner gets a copy, or it would keep its own key alive.
-        by_model[graphs] = _Built(Learner(model, graphs, replace(prior)))
-    return by_model[graphs]
-
-
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
     """Return what turns the prior's summaries into normals over this model's parameters."""
-    return _built(model, graphs_of(model, prediction).prior, prior).learner
+    graphs = graphs_of(model, prediction).prior
+    return prior.built(graphs, partial(Learner, model, graphs, prior))
 
 
 def learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
@@ -68,13 +46,10 @@ def values_under(
 
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
     """Return the model under a learned prior, so that its graphs too are built only once."""
-    graphs = graphs_of(model, prediction).prior
-    # The copy holds its own pm.Data, so it is good only while those without rows stay the same.
-    held = [value_of(x) for x in graphs.structure.shared]
-    held += [np.array(labels, dtype=object) for labels in model.coords.values()]
-    built = _BUILT.get(prior, {}).get(graphs)
-    if built is None or built.held is None or not all(map(np.array_equal, held, built.held)):
-        built = _built(model, graphs, prior, anew=True)
-        built.model = learned_model(model, prediction, prior)
-        built.held = held
-    return built.model
+    learner = learner_for(model, prediction, prior)
+    if learner.is_outdated(model):
+        build = partial(Learner, model, learner.graphs, prior)
+        learner = prior.built(learner.graphs, build, anew=True)
+    if learner.model is None:
+        learner.model = learned_model(model, prediction, prior)
+    return learner.model

@@ -77,6 +77,8 @@ class Learner:
     stand_ins
         For a learned variable whose own density does not integrate to 1, such as an `ordered` one,
         the centres and spreads of the independent t's that take its place in the base component.
+    model
+        The model under the prior, once a fit has needed it.
     """
 
     def __init__(self, model: pm.Model, graphs: PriorGraphs, prior: ClassPrior) -> None:
@@ -87,7 +89,7 @@ class Learner:
         self.graphs = graphs
         self._prior = prior
         structure = graphs.structure
-        self._coords = {dim: labels for dim, labels in model.coords.items() if labels is not None}
+        self._coords = _coords_of(model)
         self.parameters = Parameters(
             graphs, {x: value_of(x) for x in [*structure.shared, structure.observed]}
         )
@@ -124,6 +126,15 @@ class Learner:
             if rv in self._lacking
         }
         self._normals: dict[Any, Normals] = {}
+        self.model: pm.Model | None = None
+
+    def is_outdated(self, model: pm.Model) -> bool:
+        """Whether the model's labels or `pm.Data` have changed, of which this holds copies."""
+        held = self.parameters.feed
+        return self._coords != _coords_of(model) or not all(
+            np.array_equal(value_of(x), held[x], equal_nan=held[x].dtype.kind == "f")
+            for x in self.graphs.structure.shared
+        )
 
     def _new_effects(self) -> Iterator[Any]:
         """Yield the effects of groups that no past task names. Positions are no names."""
@@ -314,3 +325,7 @@ class Learner:
 
 def _are_positions(labels: pd.Index) -> bool:
     return any(labels.tolist() == list(range(first, first + len(labels))) for first in (0, 1))
+
+
+def _coords_of(model: pm.Model) -> dict[str, tuple[Any, ...]]:
+    return {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}

@@ -1,8 +1,6 @@
 """The spread between past tasks, as the summary of a typical one."""
 
-from functools import lru_cache
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -20,19 +18,10 @@ _PLAIN_EVIDENCE = 5
 _CHANCES = np.linspace(0.025, 0.975, 20)
 # So much of a task with each term, and as much without, keeps its chance off 0 and 1.
 _IMAGINED_TASKS = 0.25
-# Scoring a task asks twice for the same numbers, of which there are about two for each column.
-_REMEMBERED = 256
-# Each prior's population, by the task that it is made without.
-_POPULATIONS: WeakKeyDictionary[ClassPrior, dict[Any, TaskSummary]] = WeakKeyDictionary()
 
 
 def _pooled(pairs: Any) -> tuple[float, float]:
-    return _pooled_once(np.array(pairs, dtype=float).tobytes())
-
-
-@lru_cache(maxsize=_REMEMBERED)
-def _pooled_once(packed: bytes) -> tuple[float, float]:
-    means, variances = np.frombuffer(packed).reshape(-1, 2).T
+    means, variances = np.array(pairs, dtype=float).T
     mean, variance = between_tasks(
         means[:, None], np.maximum(variances, _LEAST_VARIANCE)[:, None, None]
     )
@@ -94,8 +83,6 @@ def summary_for(prior: ClassPrior, component: Any, without: Any = None) -> TaskS
     """Return a component's summary; the population may be made `without` one task."""
     if component != POPULATION:
         return prior.summaries[component]
-    made = _POPULATIONS.setdefault(prior, {})
-    if without not in made:
-        tasks = prior.tasks_of(POPULATION, without)
-        made[without] = population([prior.summaries[task] for task in tasks])
-    return made[without]
+    # Scoring a task first draws from this population, and may then fit under it alone.
+    alone = prior if without is None else prior.only(POPULATION, without)
+    return alone.built(population, lambda: population(list(alone.summaries.values())))
