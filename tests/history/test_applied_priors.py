@@ -54,6 +54,18 @@ def test_a_fixed_factor_is_learned_by_position():
     np.testing.assert_allclose(prior.summary(base=False)["mean"], [1, 2], atol=0.02)
 
 
+def test_a_prior_follows_labels_that_change_after_it_is_made():
+    with pm.Model(coords={"drug": ["a", "b"]}) as model:
+        effect = pm.Normal("effect", 0, 10, dims="drug")
+        pm.Normal("y", effect[pm.Data("codes", [0, 1])], 10, observed=[0.0, 0.0])
+    draws = np.random.default_rng(0).normal([-3, 3], 0.1, (500, 2))
+    past = trace({"drug": ["a", "b"]}, {"effect": ["drug"]}, effect=draws)
+    prior = pb.MixturePrior.from_traces(past, model, base_share=0)
+    model.set_dim("drug", 2, coord_values=["b", "a"])
+    (effects,) = prior_draws(prior.apply(model), ["effect"], 50)
+    np.testing.assert_allclose(effects.mean(axis=0), [3, -3], atol=0.1)
+
+
 def ordinal(count):
     with pm.Model() as model:
         ordered = pm.distributions.transforms.ordered

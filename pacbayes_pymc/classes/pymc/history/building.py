@@ -19,7 +19,9 @@ _MOST_VALUES = 10**7
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
     """Return what turns the prior's summaries into normals over this model's parameters."""
     graphs = graphs_of(model, prediction).prior
-    return prior.built(graphs, partial(Learner, model, graphs, prior))
+    build = partial(Learner, model, graphs, prior)
+    learner = prior.built(graphs, build)
+    return prior.built(graphs, build, anew=True) if learner.is_outdated(model) else learner
 
 
 def learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
@@ -47,9 +49,6 @@ def values_under(
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
     """Return the model under a learned prior, so that its graphs too are built only once."""
     learner = learner_for(model, prediction, prior)
-    if learner.is_outdated(model):
-        build = partial(Learner, model, learner.graphs, prior)
-        learner = prior.built(learner.graphs, build, anew=True)
     if learner.model is None:
         learner.model = learned_model(model, prediction, prior)
     return learner.model
