@@ -7,6 +7,7 @@ import pytensor.tensor as pt
 import pytest
 
 import pacbayes_pymc as pb
+from tests.helpers.certificates import without_kl
 from tests.helpers.models import (
     QUICK,
     TINY,
@@ -19,10 +20,6 @@ from tests.helpers.models import (
 )
 
 X, Y = linear_data(30, 2)
-
-
-def without_kl(certificate):
-    return pb.bounds.kl(certificate.empirical_risk, 0, certificate.n, certificate.delta)
 
 
 @tolerate_warnings

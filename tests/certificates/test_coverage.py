@@ -4,15 +4,13 @@ Each meets a task with rows to spare, where the bound must say something, and on
 predictors as rows, where the draws fit their own rows far better than new ones.
 """
 
-from contextlib import contextmanager
-
 import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.certificates.certification import CandidateBound, Certifier
+from tests.helpers.certificates import kl_set_to_zero
 from tests.helpers.models import DEFAULT, TINY, conjugate, draws_of, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -25,14 +23,6 @@ PREDICTORS = {"pymc": 8, "formula": 30}
 PLENTY = {"pymc": 200, "formula": 500}
 SCARCE = {"pymc": 7, "formula": 35}
 REPEATS = [2, pytest.param(25, marks=pytest.mark.slow)]
-
-
-@contextmanager
-def kl_set_to_zero():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(CandidateBound, "kl", lambda *_: 0.0)
-        patch.setattr(Certifier, "_scale_price", lambda *_: 0.0)
-        yield
 
 
 def task(kind, n, rng):

@@ -7,8 +7,8 @@ from scipy import special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.solvers import laplace
-from tests.certificates.test_coverage import kl_set_to_zero
-from tests.classes.subsets.test_glm import cases, class_for
+from tests.helpers.certificates import kl_set_to_zero
+from tests.helpers.formulas import cases, class_for
 from tests.helpers.models import DEFAULT, QUICK, TINY, draws_of, tolerate_warnings
 
 pytestmark = tolerate_warnings

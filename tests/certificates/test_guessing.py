@@ -9,7 +9,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.losses import ClippedAbsolute, ClippedSquared, LogScore
-from tests.certificates.test_statements import said
+from tests.helpers.certificates import said
 from tests.helpers.models import QUICK, TINY, curve_data
 
 

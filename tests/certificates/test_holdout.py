@@ -9,9 +9,9 @@ from sklearn.linear_model import Ridge
 from sklearn.neighbors import KNeighborsRegressor
 
 import pacbayes_pymc as pb
-from tests.certificates.test_statements import BLANK, said
+from tests.helpers.certificates import BLANK, said
+from tests.helpers.formulas import table
 from tests.helpers.models import QUICK, Exact, conjugate, curve_data, linear_data, tolerate_warnings
-from tests.helpers.subsets_reference import table
 
 pytestmark = tolerate_warnings
 

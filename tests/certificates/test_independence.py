@@ -14,7 +14,7 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.dependence.survey import RowSurvey
-from tests.certificates.test_statements import said
+from tests.helpers.certificates import said
 from tests.helpers.models import TINY, curve_data
 
 

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.losses import LogScore
-from tests.certificates.test_coverage import kl_set_to_zero
+from tests.helpers.certificates import kl_set_to_zero
 from tests.helpers.models import QUICK, TINY, curve_data, draws_of, polynomial, tolerate_warnings
 
 pytestmark = tolerate_warnings

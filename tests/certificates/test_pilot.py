@@ -12,6 +12,7 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.certificates import pilot
 from pacbayes_pymc.classes.subsets.priors.units import Units
 from pacbayes_pymc.results.result import inside
+from tests.helpers.formulas import table
 from tests.helpers.models import (
     DEFAULT,
     QUICK,
@@ -24,7 +25,6 @@ from tests.helpers.models import (
     tolerate_warnings,
     unknown_noise,
 )
-from tests.helpers.subsets_reference import table
 
 pytestmark = tolerate_warnings
 

@@ -12,9 +12,9 @@ from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
+from tests.helpers.formulas import table
+from tests.helpers.history import frame, task
 from tests.helpers.models import DEFAULT, QUICK, conjugate, linear_data, tolerate_warnings
-from tests.helpers.subsets_reference import table
-from tests.history.test_history import frame, task
 
 
 @tolerate_warnings

@@ -20,15 +20,11 @@ from pacbayes_pymc.losses import (
     Squared,
     ZeroOne,
 )
+from tests.helpers.certificates import BLANK, said
+from tests.helpers.formulas import table
 from tests.helpers.models import QUICK, conjugate, linear_data, logistic, tolerate_warnings
-from tests.helpers.subsets_reference import table
 
-BLANK = pb.Certificate(0.2, 0.1, 3.0, 100, 0.05, "kl", ZeroOne(), ())
 NUMBER = r"([\d.]+(?:e[-+]\d+)?\d?)(?<!\.)"
-
-
-def said(certificate):
-    return " ".join(str(certificate).split())
 
 
 def number_after(words, certificate):

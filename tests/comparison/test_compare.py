@@ -6,8 +6,8 @@ from scipy import optimize, special
 import pacbayes_pymc as pb
 from pacbayes_pymc.comparison.soil import soil
 from pacbayes_pymc.tuning.weightings import stacking_weights
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import QUICK, TINY
-from tests.helpers.subsets_reference import table, with_factor
 
 
 @pytest.mark.slow

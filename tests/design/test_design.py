@@ -8,8 +8,8 @@ import pytest
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.design import robust
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data, logistic
-from tests.helpers.subsets_reference import table, with_factor
 
 FULL = with_factor(120)
 POOL = FULL.drop(columns="y")

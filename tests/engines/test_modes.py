@@ -11,6 +11,7 @@ from scipy import special, stats
 import pacbayes_pymc as pb
 from pacbayes_pymc.engines.smc.folding import SortedFold
 from pacbayes_pymc.results.report import Section, Summary
+from tests.helpers.history import trace
 from tests.helpers.models import (
     DEFAULT,
     QUICK,
@@ -22,7 +23,6 @@ from tests.helpers.models import (
     tolerate_warnings,
     unknown_noise,
 )
-from tests.history.test_borrowing import trace
 
 slow = pytest.mark.slow
 

@@ -110,3 +110,11 @@ def logistic(x, y):
 def draws_of(trace, name):
     values = trace.posterior[name].to_numpy()
     return values.reshape(-1, *values.shape[2:])
+
+
+def predictions(learner, x, y):
+    found = []
+    for row, response in zip(x.to_dict("records"), y, strict=True):
+        found.append(learner.predict_one(row))
+        learner.learn_one(row, response)
+    return np.array(found)

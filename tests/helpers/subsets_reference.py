@@ -1,29 +1,9 @@
-"""Slow and literal answers for all-subsets regression, and data to ask them on."""
+"""Slow and literal answers for all-subsets regression."""
 
 from itertools import product
 
 import numpy as np
-import pandas as pd
 from scipy import special, stats
-
-from tests.helpers.models import shared_table
-
-
-def table(n=40, d=4, seed=0, noise=1.0):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n, d)) + 0.6 * rng.normal(size=(n, 1))
-    data = pd.DataFrame(x, columns=[f"x{j}" for j in range(d)])
-    return data.assign(y=1 + x[:, 0] + 0.4 * x[:, min(1, d - 1)] + noise * rng.normal(size=n))
-
-
-def with_factor(n=60, seed=0):
-    data = table(n, 2, seed).assign(g=np.resize(["a", "b", "c"], n))
-    return data.assign(y=data["y"] + 0.7 * (data["g"] == "b") * (1 + data["x1"]))
-
-
-def crime():
-    data = shared_table("data/uscrime.csv")
-    return np.log(data.drop(columns="So")).assign(So=data["So"])
 
 
 def hyperprior(kind, n):

@@ -9,6 +9,8 @@ from scipy import special, stats
 import pacbayes_pymc as pb
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.history import scoring
+from tests.helpers.formulas import table
+from tests.helpers.history import frame, task
 from tests.helpers.models import (
     DEFAULT,
     QUICK,
@@ -20,21 +22,6 @@ from tests.helpers.models import (
     polynomial,
     tolerate_warnings,
 )
-from tests.helpers.subsets_reference import table
-
-
-def task(beta, n, seed):
-    rng = np.random.default_rng(seed)
-    x = rng.normal(size=(n, len(beta)))
-    return {"x": x, "y": x @ beta + rng.normal(size=n)}
-
-
-def frame(beta, n, seed):
-    data = task(beta, n, seed)
-    return pd.DataFrame(data["x"], columns=[f"x{j}" for j in range(len(beta))]).assign(
-        y=3 + data["y"]
-    )
-
 
 MODEL = conjugate(*linear_data(5, 2))
 

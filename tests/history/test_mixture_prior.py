@@ -2,36 +2,16 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 import pytest
-import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.core.versions import as_inference_data
+from tests.helpers.history import prior_draws, trace
 from tests.helpers.models import DEFAULT, QUICK, Exact, conjugate, draws_of, linear_data
 
 
 @pytest.fixture
 def rng():
     return np.random.default_rng(0)
-
-
-def trace(coords=None, dims=None, **values):
-    arrays = {
-        name: (
-            (
-                "chain",
-                "draw",
-                *(dims or {}).get(name, [f"{name}_dim_{i}" for i in range(x.ndim - 1)]),
-            ),
-            x[None],
-        )
-        for name, x in values.items()
-    }
-    return as_inference_data({"posterior": xr.Dataset(arrays, coords)})
-
-
-def prior_draws(model, names, size=2000):
-    return pm.draw([model[name] for name in names], size, random_seed=0, mode="FAST_COMPILE")
 
 
 @pytest.mark.slow

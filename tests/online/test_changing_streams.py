@@ -8,8 +8,12 @@ from scipy import special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.online.particles import kept
-from tests.helpers.models import draws_of, log_normalizer_of_unknown_noise, unknown_noise
-from tests.online.test_raw_streams import predictions
+from tests.helpers.models import (
+    draws_of,
+    log_normalizer_of_unknown_noise,
+    predictions,
+    unknown_noise,
+)
 
 SMALL = {"particles": 300, "burn_in": 30, "random_seed": 1, "loss": pb.losses.ClippedSquared(3)}
 

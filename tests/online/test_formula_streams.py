@@ -7,9 +7,8 @@ import pytest
 from river import checks, compose, datasets, evaluate, linear_model, metrics, preprocessing
 
 import pacbayes_pymc as pb
-from tests.classes.subsets.test_glm import cases, class_for
-from tests.helpers.models import conjugate, linear_data
-from tests.online.test_raw_streams import predictions
+from tests.helpers.formulas import cases, class_for
+from tests.helpers.models import conjugate, linear_data, predictions
 
 SMALL = {"particles": 200, "burn_in": 30, "random_seed": 1}
 SQUARED = pb.losses.ClippedSquared(3)

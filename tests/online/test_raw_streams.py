@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 
 import pacbayes_pymc as pb
-from tests.helpers.models import conjugate
+from tests.helpers.models import conjugate, predictions
 
 FOLDER = Path(__file__).parents[1] / "fixtures"
 SQUARED = pb.losses.ClippedSquared(3)
@@ -30,14 +30,6 @@ def stream(n, column="area"):
 
 def disintegrated(**options):
     return pb.OnlineDisintegrated(random_seed=1, **options)
-
-
-def predictions(learner, x, y):
-    found = []
-    for row, response in zip(x.to_dict("records"), y, strict=True):
-        found.append(learner.predict_one(row))
-        learner.learn_one(row, response)
-    return np.array(found)
 
 
 @pytest.mark.parametrize("column", COLUMNS)

@@ -8,9 +8,8 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from tests.classes.subsets.test_glm import cases
+from tests.helpers.formulas import cases, table, with_factor
 from tests.helpers.models import QUICK, tolerate_warnings
-from tests.helpers.subsets_reference import table, with_factor
 
 pytestmark = tolerate_warnings
 

@@ -23,8 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import DEFAULT, QUICK
-from tests.helpers.subsets_reference import table, with_factor
 
 NUMBERS = table(100, 3)
 MIXED = with_factor(90)

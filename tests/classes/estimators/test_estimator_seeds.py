@@ -13,8 +13,8 @@ from sklearn.model_selection import KFold
 from sklearn.pipeline import make_pipeline
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table
 from tests.helpers.models import DEFAULT, tolerate_warnings
-from tests.helpers.subsets_reference import table
 
 
 class Shaky(Ridge):

@@ -18,8 +18,8 @@ from sklearn.tree import ExtraTreeClassifier
 from sklearn.utils.estimator_checks import check_estimator
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import DEFAULT, QUICK, draws_of, tolerate_warnings
-from tests.helpers.subsets_reference import table, with_factor
 
 DATA = table(100, 3)
 

@@ -11,8 +11,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table
 from tests.helpers.models import DEFAULT, tolerate_warnings
-from tests.helpers.subsets_reference import table
 
 torch = pytest.importorskip("torch", reason="the extra `torch` is not installed")
 skorch = pytest.importorskip("skorch", reason="the extra `torch` is not installed")

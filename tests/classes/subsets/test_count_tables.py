@@ -6,7 +6,7 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from tests.classes.subsets.test_glm import cases, class_for
+from tests.helpers.formulas import cases, class_for
 from tests.helpers.models import DEFAULT, QUICK, tolerate_warnings
 
 pytestmark = tolerate_warnings

@@ -11,6 +11,7 @@ import pytest
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.data import Table
+from tests.helpers.formulas import design_of
 from tests.helpers.models import QUICK
 
 N = 60
@@ -33,10 +34,6 @@ FORMS = {
     "nullable": DATA.convert_dtypes(),
     "arrow": DATA.convert_dtypes(dtype_backend="pyarrow"),
 }
-
-
-def design_of(formula, data):
-    return DesignMatrix(pb.Subsets(formula), Table(data))
 
 
 @pytest.mark.parametrize(

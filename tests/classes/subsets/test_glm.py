@@ -13,36 +13,13 @@ from scipy import optimize, special, stats
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.solvers import criterion, solver
 from pacbayes_pymc.scikit import PACBayesClassifier, PACBayesRegressor
+from tests.helpers.formulas import TERMS, cases, class_for, crime
 from tests.helpers.models import DEFAULT, QUICK, draws_of, shared_table, tolerate_warnings
-from tests.helpers.subsets_reference import crime
 
 pytestmark = tolerate_warnings
 
-TERMS = ["a", "b", "c"]
 FAMILIES = ["gaussian", "student-t", "binomial", "poisson", "negative-binomial", "gamma"]
 COUNTED = ("binomial", "poisson", "negative-binomial")
-
-
-def cases(family, n=80, seed=0):
-    """Rows with an offset `t`, whole weights `w` and trials `n`, of which only `a` and `b` act."""
-    rng = np.random.default_rng(seed)
-    data = pd.DataFrame(rng.normal(size=(n, 4)), columns=[*TERMS, "t"])
-    data = data.assign(w=rng.integers(1, 4, n), n=rng.integers(1, 9, n))
-    linear = (0.5 + 0.5 * data["a"] + 0.2 * data["b"] + data["t"]).to_numpy()
-    y = {
-        "gaussian": rng.normal(linear),
-        "student-t": linear + rng.standard_t(4, n),
-        "binomial": rng.binomial(data["n"], special.expit(linear)),
-        "poisson": rng.poisson(np.exp(linear)),
-        "negative-binomial": rng.poisson(np.exp(linear) * rng.gamma(2, 0.5, n)),
-        "gamma": np.exp(linear) * rng.gamma(2, 0.5, n),
-    }
-    return data.assign(y=y[family])
-
-
-def class_for(family, **options):
-    trials = {"trials": "n"} if family == "binomial" else {}
-    return pb.Subsets("y ~ a + b + c + offset(t)", family=family, **trials, **options)
 
 
 def log_likelihood(family, data, linear, noise, w):

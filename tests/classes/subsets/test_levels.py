@@ -12,7 +12,7 @@ import pacbayes_pymc as pb
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.history.tasks import read_tasks
-from tests.classes.subsets.test_formula_columns import design_of
+from tests.helpers.formulas import design_of
 from tests.helpers.models import QUICK
 from tests.io.test_old_files import FOLDER
 

@@ -3,9 +3,9 @@ import pytest
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.solvers import solver
-from tests.certificates.test_certificates import without_kl
+from tests.helpers.certificates import without_kl
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import DEFAULT, QUICK, tolerate_warnings
-from tests.helpers.subsets_reference import table, with_factor
 
 
 @tolerate_warnings

@@ -7,8 +7,9 @@ from scipy import stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.solvers import exact, solver, wide
+from tests.helpers.formulas import crime, table, with_factor
 from tests.helpers.models import DEFAULT, QUICK, draws_of, shared_table
-from tests.helpers.subsets_reference import brute_force, columns, crime, table, with_factor
+from tests.helpers.subsets_reference import brute_force, columns
 
 CASES = {
     "uscrime_g_uniform": ("g", "uniform"),

@@ -5,8 +5,8 @@ import pandas as pd
 import pytest
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import QUICK
-from tests.helpers.subsets_reference import table, with_factor
 
 CLEAN = with_factor().pipe(lambda d: d.assign(**(8 * d[["x0", "x1", "y"]]).round()))
 NUMBERS = ["x0", "x1", "y"]

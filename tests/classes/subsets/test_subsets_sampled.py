@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
+from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import (
     DEFAULT,
     QUICK,
@@ -15,7 +16,6 @@ from tests.helpers.models import (
     strong_signal,
     tolerate_warnings,
 )
-from tests.helpers.subsets_reference import table, with_factor
 
 
 def response_for(family, data):

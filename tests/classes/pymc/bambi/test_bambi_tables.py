@@ -7,10 +7,8 @@ import pytest
 from scipy import optimize, stats
 
 import pacbayes_pymc as pb
-from tests.classes.pymc.bambi.test_bambi import FRESH, SMALL, TRAIN, bmb, by_bambi, rows  # noqa: F401
+from tests.helpers.bambi_models import FRESH, SMALL, TRAIN, by_bambi, rows
 from tests.helpers.models import tolerate_warnings
-
-# ruff: noqa: F811
 
 pytestmark = [pytest.mark.slow, tolerate_warnings]
 # The columns coincide on the first table only.
