@@ -12,7 +12,13 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from tests.helpers.models import DEFAULT
+from pacbayes_pymc.engines.smc import adaptive_run as pilot
+from tests.helpers.models import (
+    DEFAULT,
+    conjugate,
+    draws_of,
+    linear_data,
+)
 
 SMALL = {**DEFAULT, "draws": 400, "chains": 2}
 RNG = np.random.default_rng(0)
@@ -108,3 +114,39 @@ def test_predictive_draws_mix_the_classes_by_their_weights():
     assert list(drawn["row"].to_numpy()) == ["far", "near"]
     np.testing.assert_allclose(drawn.mean(["chain", "draw"]), table["mean"], atol=0.1)
     np.testing.assert_allclose(drawn.quantile(0.95, ["chain", "draw"]), table["upper"], atol=0.25)
+
+
+def test_arviz_reads_the_traces(curves):
+    _, data, fit = curves
+    trace = fit.traces["curve"]
+    assert trace.posterior["slope"].dims == ("chain", "draw", "power")
+    assert trace.posterior["mu"].shape == (2, 300, 80)
+    assert "slope[2]" in az.summary(trace, var_names=["slope"]).index
+    assert float(az.rhat(trace)["sigma"]) < 1.03
+    assert float(az.ess(trace)["sigma"]) > 300
+    loo = az.loo(fit.idata)
+    assert fit.loo().elpd == pytest.approx(getattr(loo, "elpd_loo", None) or loo.elpd, abs=1)
+    assert float(fit.idata.posterior["model_class"].mean()) == pytest.approx(
+        fit.weights["curve"], abs=0.06
+    )
+    simulated = trace.posterior_predictive["y"].to_numpy()
+    assert simulated.std() == pytest.approx(data["y"].std(), rel=0.1)
+    az.plot_trace(trace, var_names=["sigma"])
+    (getattr(az, "plot_ppc_dist", None) or az.plot_ppc)(fit.idata)
+    plt.close("all")
+
+
+def test_copies_do_not_flatter_the_diagnostics(monkeypatch):
+    """Without moves the draws are copies of a few prior draws, and ArviZ must see that."""
+    monkeypatch.setattr(
+        pilot.Pilot, "_mix", lambda self, particles, *_: (particles, (), 1.0, False)
+    )
+    monkeypatch.setattr("pacbayes_pymc.classes.pymc.graph.structure.Structure.is_normalised", False)
+    with pytest.warns(pb.PacBayesWarning) as caught:
+        fit = pb.bma(conjugate(*linear_data(60, 3)), **DEFAULT)
+    messages = " ".join(str(warning.message) for warning in caught)
+    assert "Poor mixing of 'beta'" in messages
+    assert "ln Z is noisy" in messages
+    assert "Raise `draws`" in " ".join(fit.summary().split())
+    distinct = len(np.unique(draws_of(fit.traces["model"], "beta")[:, 0]))
+    assert az.ess(fit.traces["model"])["beta"].max() < 2 * distinct < 100

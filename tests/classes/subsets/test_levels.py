@@ -1,5 +1,7 @@
 """Levels in two spellings, levels without rows, and R's functions of several columns."""
 
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -14,7 +16,8 @@ from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.history.tasks import read_tasks
 from tests.helpers.formulas import design_of
 from tests.helpers.models import QUICK
-from tests.io.test_old_files import FOLDER
+
+FOLDER = Path(__file__).parents[2] / "fixtures"
 
 RNG = np.random.default_rng(0)
 CLEAN = pd.DataFrame(RNG.normal(size=(24, 4)), columns=list("abcy"))

@@ -7,6 +7,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.subsets.solvers import importance
 from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import (
     DEFAULT,
@@ -165,3 +166,15 @@ def test_few_precise_rows_get_a_rate_at_which_the_draws_fit(n):
     x, y = strong_signal(n, 6, 0.01)
     rows = pd.DataFrame(x).add_prefix("x").assign(y=y)
     np.testing.assert_allclose(pb.rbm("y ~ .", rows, **DEFAULT).predict(rows)["mean"], y, atol=0.1)
+
+
+def test_batches_of_importance_draws_give_unbiased_masses():
+    def weigh(size, rng):
+        values = rng.normal(size=size)
+        return 1.5 * values, np.zeros((size, 0)), np.zeros(size, int), values[:, None]
+
+    rng = np.random.default_rng(0)
+    found = [importance.estimate(weigh, 2, 3, rng) for _ in range(3000)]
+    masses = [np.exp(own.log_normalizer - 1.5 * own.state[2][0]) for own in found]
+    small = np.array([-1 < own.state[2][0] < 0 for own in found])
+    assert np.mean(masses * small) == pytest.approx(special.ndtr(0) - special.ndtr(-1), abs=0.06)
