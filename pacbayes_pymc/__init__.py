@@ -6,13 +6,14 @@ The names below, with the modules `losses` and `bounds`, are the whole public in
 from typing import TYPE_CHECKING, Any
 
 from pacbayes_pymc import bounds, losses
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.classes import Estimator, ModelClass, Subsets
 from pacbayes_pymc.classes.pymc.potentials import LossPotential, TemperedLikelihood, temper
 from pacbayes_pymc.comparison import compare
-from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning
 from pacbayes_pymc.fitting.entry import bma, fit, rbm
+from pacbayes_pymc.fitting.joint_model import joint_model
 from pacbayes_pymc.fitting.sampled import certify, from_traces
 from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent, to_river
@@ -33,7 +34,6 @@ from pacbayes_pymc.plots import (
     plot_stream,
     plot_weights,
 )
-from pacbayes_pymc.results.interop import joint_model
 from pacbayes_pymc.results.loading import load
 from pacbayes_pymc.results.result import Fit
 

@@ -96,7 +96,7 @@ def test_nothing_above_the_classes_imports_from_inside_a_kind():
         # The public `temper` and its Potentials are written into a user's own PyMC model.
         ("__init__", "pymc.potentials"),
         # `joint_model` returns a PyMC model, whatever the kinds of its classes.
-        ("results.interop", "pymc.joint"),
+        ("fitting.joint_model", "pymc.joint"),
         # A trace's summary leaves out the helper variables of a learned PyMC prior.
         ("results.export", "pymc.history.mixture_model"),
     }

@@ -10,8 +10,8 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average, Share
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
+from pacbayes_pymc.certificates.certificate import Capping, Certificate
 from pacbayes_pymc.certificates.exposure import exposures, with_inputs_of
-from pacbayes_pymc.core.certificate import Capping, Certificate
 from pacbayes_pymc.data import Outcome, blocks
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.outliers import robust_spread

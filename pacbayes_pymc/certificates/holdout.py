@@ -14,9 +14,8 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.baseline import Guessing
-from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.measuring import Measured, measured_once
-from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.data import Fingerprint, Outcome, Table
 from pacbayes_pymc.data.groups import EACH_ROW, Groups
 from pacbayes_pymc.data.overlap.repeats import (
@@ -26,6 +25,7 @@ from pacbayes_pymc.data.overlap.repeats import (
     is_same_table,
 )
 from pacbayes_pymc.data.split import copies_in
+from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
 from pacbayes_pymc.results import prediction

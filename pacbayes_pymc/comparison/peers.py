@@ -8,12 +8,12 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.stacking import Best, PseudoBma, Stacking
 from pacbayes_pymc.comparison.soil import soil
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.tuning.weightings import Best, PseudoBma, Stacking
 
 # Each subset needs a fit and a leave-one-out score of its own, so only the leading ones compete.
 _STACKED_SUBSETS = 12

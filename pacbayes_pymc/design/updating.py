@@ -11,7 +11,7 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
-from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
+from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.losses import Loss

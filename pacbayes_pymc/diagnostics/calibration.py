@@ -9,10 +9,10 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import take
+from pacbayes_pymc.averaging.loo import left_out_expectations
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.diagnostics.loo import left_out_expectations
 from pacbayes_pymc.diagnostics.widening import residual_quantiles
 
 # So many rows show a coverage within a point, and so many draws give their distributions.

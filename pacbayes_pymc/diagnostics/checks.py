@@ -9,7 +9,7 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
@@ -17,8 +17,8 @@ from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.diagnostics import signs as diagnostics
 from pacbayes_pymc.diagnostics.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.diagnostics.columns import EXACT
+from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
-from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE, left_out_expectations
 from pacbayes_pymc.errors import listing
 
 MIXING = "mixing"

@@ -9,12 +9,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
 from pacbayes_pymc.certificates.measuring import group_sums
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
 
 # So many draws give a variance within a tenth. Its error comes from so many runs of them.
 _DRAWS = 800

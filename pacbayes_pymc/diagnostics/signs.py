@@ -4,16 +4,16 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import any_of
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
+from pacbayes_pymc.averaging.stacking import Stacking, alone
+from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.diagnostics.columns import EXACT, hidden_effect
 from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
-from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import ZeroOne, _Clipped
-from pacbayes_pymc.results.terms import TermTables
 from pacbayes_pymc.tuning.rates import counts_errors, label_odds
 from pacbayes_pymc.tuning.scale import residual_sample, some_draws, some_rows
-from pacbayes_pymc.tuning.weightings import Stacking, alone
 
 # Enough rows to tell each of these signs, which are all gross.
 _ROWS = 500

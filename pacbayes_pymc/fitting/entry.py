@@ -11,10 +11,11 @@ import numpy as np
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble, bind
 from pacbayes_pymc.averaging.measures import require_one_measure
+from pacbayes_pymc.averaging.stacking import Stacking, has_noisy_evidence
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.certification import Certifier
+from pacbayes_pymc.certificates.certificate import Certificate
+from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner
 from pacbayes_pymc.core.protocols import Specification, naming
@@ -26,9 +27,8 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.fitted import Fitted, Settings
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.tuning import rates
-from pacbayes_pymc.tuning.choosing import automatic
+from pacbayes_pymc.tuning.automatic import automatic
 from pacbayes_pymc.tuning.scale import scaled_for_learning, scaled_for_likelihood
-from pacbayes_pymc.tuning.weightings import Stacking, has_noisy_evidence
 
 # Leaves room for sums of squares in double precision.
 _LARGEST_RESPONSE = 1e150

@@ -12,10 +12,11 @@ import pandas as pd
 from pacbayes_pymc import losses
 from pacbayes_pymc.averaging.average import EVIDENCE, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.certificates.certification import REFERENCES, Certifier
+from pacbayes_pymc.averaging.stacking import Stacking
+from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.certificates.pilot import StatedOptions
+from pacbayes_pymc.certificates.training import REFERENCES, Certifier
 from pacbayes_pymc.core import loss_records
-from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import ENGINES, Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
@@ -29,7 +30,6 @@ from pacbayes_pymc.errors import (
 )
 from pacbayes_pymc.results.fitted import Settings
 from pacbayes_pymc.tuning.scale import checked_loss
-from pacbayes_pymc.tuning.weightings import Stacking
 
 # All draws are held at once, and this many take 80 MB for each parameter.
 MOST_DRAWS = 10**7

@@ -11,6 +11,7 @@ import pymc as pm
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble, bind
+from pacbayes_pymc.averaging.stacking import Stacking
 from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
@@ -23,7 +24,6 @@ from pacbayes_pymc.fitting.options import ClassWeights, Options
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.tuning.scale import checked_loss
-from pacbayes_pymc.tuning.weightings import Stacking
 
 # Enough draws from an approximation to fit a density to.
 _ADVI_DRAWS = 2000

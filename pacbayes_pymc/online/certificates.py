@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.online.ledger import COMPLEXITY, ROWS, TEST, TRAINING, stream_bound
 from pacbayes_pymc.online.progress import Progress
 

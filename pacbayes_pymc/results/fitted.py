@@ -9,20 +9,20 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, Stored, preview
+from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.stacking import Stacking, stacked_loo
+from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.certification import Certifier
-from pacbayes_pymc.certificates.independence import RowSample
-from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.certificates.certificate import Certificate
+from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.diagnostics import checks
 from pacbayes_pymc.diagnostics.calibration import Calibration
-from pacbayes_pymc.diagnostics.loo import LeaveOneOut, leave_one_out
+from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.results.terms import TermTables
 from pacbayes_pymc.tuning import rates
 from pacbayes_pymc.tuning.scale import scaled_to
-from pacbayes_pymc.tuning.weightings import Stacking, stacked_loo
 
 
 @dataclass(frozen=True, eq=False)

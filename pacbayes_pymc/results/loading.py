@@ -15,11 +15,12 @@ from pacbayes_pymc.averaging.ensemble import (
     in_one_order,
     split_of,
 )
+from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
 from pacbayes_pymc.certificates.baseline import baseline
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core import loss_records
-from pacbayes_pymc.core.certificate import Certificate
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import (
     Draws,
@@ -36,7 +37,6 @@ from pacbayes_pymc.data import Fingerprint, Outcome, Rows
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.data.table import SavedTable
-from pacbayes_pymc.diagnostics.loo import LeaveOneOut
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.results.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.results.result import Fit

@@ -10,18 +10,18 @@ import pandas as pd
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.certificates import holdout
-from pacbayes_pymc.certificates.independence import RowSample
-from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.overlap.repeats import count_shared
-from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE
+from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
 from pacbayes_pymc.results.fitted import Fitted
-from pacbayes_pymc.results.report import Summary
+from pacbayes_pymc.results.layout import Summary
 from pacbayes_pymc.results.summary import summarise
 
 
@@ -299,7 +299,7 @@ class Fit:
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
                 f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
             )
-        from pacbayes_pymc.diagnostics.elpd import for_arviz
+        from pacbayes_pymc.results.elpd import for_arviz
 
         return for_arviz(self._fitted)
 

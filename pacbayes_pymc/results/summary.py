@@ -4,13 +4,13 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.ensemble import WHY_DROPPED
+from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.core.certificate import wrapped
+from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
 from pacbayes_pymc.results.fitted import Fitted
-from pacbayes_pymc.results.report import Section, Summary, bullets
-from pacbayes_pymc.results.terms import TermTables
+from pacbayes_pymc.results.layout import Section, Summary, bullets
 
 # So that a summary fits on a screen.
 _SHOWN_TERMS = 15

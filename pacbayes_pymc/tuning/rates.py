@@ -10,10 +10,10 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
-from pacbayes_pymc.core.certificate import Certificate
+from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
+from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.diagnostics.loo import left_out_log_densities, left_out_means
 from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, LogScore, Loss, ZeroOne, _Clipped
 from pacbayes_pymc.tuning.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood_guide, some_rows
 

@@ -4,8 +4,8 @@ import pytest
 from scipy import optimize, special
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.averaging.stacking import stacking_weights
 from pacbayes_pymc.comparison.soil import soil
-from pacbayes_pymc.tuning.weightings import stacking_weights
 from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import QUICK, TINY
 

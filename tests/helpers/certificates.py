@@ -5,7 +5,7 @@ from contextlib import contextmanager
 import pytest
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.certificates.certification import CandidateBound, Certifier
+from pacbayes_pymc.certificates.training import CandidateBound, Certifier
 from pacbayes_pymc.losses import (
     ZeroOne,
 )

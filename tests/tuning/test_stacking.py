@@ -14,8 +14,8 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.averaging.stacking import has_noisy_evidence, stacking_weights
 from pacbayes_pymc.core.draws import KnownPosterior
-from pacbayes_pymc.tuning.weightings import has_noisy_evidence, stacking_weights
 from tests.helpers.models import DEFAULT, QUICK, tolerate_warnings
 
 slow = pytest.mark.slow

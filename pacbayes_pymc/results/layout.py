@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.core.certificate import wrapped
+from pacbayes_pymc.certificates.certificate import wrapped
 
 
 @dataclass(frozen=True, eq=False)

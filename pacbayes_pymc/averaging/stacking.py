@@ -9,15 +9,15 @@ import scipy
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.core.draws import Draws, Posterior
-from pacbayes_pymc.core.weights import log_of, log_sum, normalise
-from pacbayes_pymc.diagnostics.loo import (
+from pacbayes_pymc.averaging.loo import (
     WEIGHT_THAT_MATTERS,
     LeaveOneOut,
     leave_one_out,
     left_out_log_densities,
     left_out_means,
 )
+from pacbayes_pymc.core.draws import Draws, Posterior
+from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.losses import _Clipped
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.

@@ -5,12 +5,12 @@ from dataclasses import dataclass, field
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.certificates.independence import RowSample
+from pacbayes_pymc.averaging.stacking import Stacking, better_stack
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.diagnostics.influence import Influence
 from pacbayes_pymc.tuning import rates
-from pacbayes_pymc.tuning.weightings import Stacking, better_stack
 
 # Rates that answer over-confidence lie on a grid, so that the seed seldom changes them.
 _STEPS_PER_HALVING = 4

@@ -8,8 +8,8 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut
 from pacbayes_pymc.core.versions import elpd_arguments, elpd_type
-from pacbayes_pymc.diagnostics.loo import RELIABLE_SHAPE, LeaveOneOut
 from pacbayes_pymc.results.fitted import Fitted
 from pacbayes_pymc.results.netcdf import coordinate, free_name
 

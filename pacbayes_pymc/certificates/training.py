@@ -12,9 +12,9 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.baseline import Guessing
+from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.certificates.measuring import Measured, measure
 from pacbayes_pymc.certificates.pilot import Pilot, StatedOptions, pilot_records
-from pacbayes_pymc.core.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.core.reference import Blend, Reference
 from pacbayes_pymc.core.weights import log_of
