@@ -7,7 +7,7 @@ import pandas as pd
 
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.cases import OFFSET, WEIGHTS
-from pacbayes_pymc.classes.subsets.families.gaussian import Gaussian
+from pacbayes_pymc.classes.subsets.families.measurements import Measurements
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import included_terms
 from pacbayes_pymc.core.draws import Variables
@@ -57,7 +57,7 @@ class LinearPredictor(Predictor):
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         if not self._family.closed_form:
             return None
-        return Gaussian.scales(theta[:, -1:], self._cases(rows).weights)
+        return Measurements.scales(theta[:, -1:], self._cases(rows).weights)
 
     def case_weights(self, rows: Rows) -> np.ndarray | None:
         return rows.inputs.get(WEIGHTS)
@@ -90,7 +90,7 @@ class LinearPredictor(Predictor):
             errors = self._family.simulate(
                 np.zeros((len(theta), 1)), Cases(None), theta[:, -1:], rng
             )
-            return linear + Gaussian.scales(errors, cases.weights)
+            return linear + Measurements.scales(errors, cases.weights)
         start = rng.bit_generator.state
         found = np.empty(linear.shape)
         for row in range(len(rows)):

@@ -6,8 +6,7 @@ from typing import Any
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.specification import ModelClass
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS
-from pacbayes_pymc.classes.subsets.families.family import Observed
+from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, Cases
 from pacbayes_pymc.classes.subsets.formula.parsing import parse
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.slabs import INTERCEPT_SPREAD
@@ -62,6 +61,6 @@ def _model(columns: StreamColumns) -> pm.Model:
         if family.noise_name:
             middle = math.log(family.typical_noise(cases) or 1.0)
             noise = pm.LogNormal(family.noise_name, middle, _NOISE_SPREAD)
-        observed = Observed(pm.Data("held", cases.y, dims="row"), None, held.get(TRIALS), "row")
-        family.observe("response", linear + held.get(OFFSET, 0), noise, observed)
+        observed = Cases(pm.Data("held", cases.y, dims="row"), trials=held.get(TRIALS))
+        family.observe("response", linear + held.get(OFFSET, 0), noise, observed, "row")
     return model

@@ -12,8 +12,8 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.graph.structure import shaped_by
 from pacbayes_pymc.classes.subsets.families import Cases, Family
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, WEIGHTS, or_one
-from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD, Observed
+from pacbayes_pymc.classes.subsets.families.cases import OFFSET, or_one
+from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
 from pacbayes_pymc.classes.subsets.options import slab_of
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import (
@@ -74,9 +74,8 @@ def build_model(data: SubsetsData) -> pm.Model:
         by_role = {role: held[name] for role, (name, _) in extras.items()}
         if OFFSET in by_role:
             linear += by_role[OFFSET]
-        observed = pm.Data(own("response"), y, dims=row)
-        observed = Observed(observed, by_role.get(WEIGHTS), by_role.get(TRIALS), row)
-        family.observe(response, linear, noise, observed)
+        observed = Cases(pm.Data(own("response"), y, dims=row), **by_role)
+        family.observe(response, linear, noise, observed, row)
     return model
 
 

@@ -16,7 +16,7 @@ from pacbayes_pymc.classes.subsets.compiled.likelihoods import (
     Responses,
     total_of,
 )
-from pacbayes_pymc.classes.subsets.families.family import LARGEST_LOG_MEAN
+from pacbayes_pymc.classes.subsets.families.log_link import LARGEST_LOG_MEAN
 from pacbayes_pymc.core.compiling import lean
 
 LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = range(8)

@@ -7,8 +7,8 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.families.binomial import Successes
-from pacbayes_pymc.classes.subsets.families.family import LARGEST_LOG_MEAN
-from pacbayes_pymc.classes.subsets.families.student import DEGREES
+from pacbayes_pymc.classes.subsets.families.log_link import LARGEST_LOG_MEAN
+from pacbayes_pymc.classes.subsets.families.measurements import DEGREES
 from pacbayes_pymc.core.compiling import lean
 
 GAUSSIAN = FAMILIES["gaussian"].code

@@ -1,16 +1,13 @@
 """The response's distribution given the linear predictor.
 
-A new family is a file here, an entry in `FAMILIES`, and its branch in `compiled/likelihoods.py`.
+A new family is a class here, an entry in `FAMILIES`, and its branch in `compiled/energies.py`.
 """
 
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
 from pacbayes_pymc.classes.subsets.families.cases import Cases
 from pacbayes_pymc.classes.subsets.families.family import Family
-from pacbayes_pymc.classes.subsets.families.gamma import Gamma
-from pacbayes_pymc.classes.subsets.families.gaussian import Gaussian
-from pacbayes_pymc.classes.subsets.families.negative_binomial import NegativeBinomial
-from pacbayes_pymc.classes.subsets.families.poisson import Poisson
-from pacbayes_pymc.classes.subsets.families.student import Student
+from pacbayes_pymc.classes.subsets.families.log_link import Gamma, NegativeBinomial, Poisson
+from pacbayes_pymc.classes.subsets.families.measurements import Gaussian, Student
 
 __all__ = ["FAMILIES", "Cases", "Family"]
 

@@ -7,12 +7,7 @@ import pymc as pm
 from scipy.special import gammaln
 
 from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
-from pacbayes_pymc.classes.subsets.families.family import (
-    Family,
-    Likelihood,
-    Observed,
-    observe_repeated,
-)
+from pacbayes_pymc.classes.subsets.families.family import Distribution, Family
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -52,10 +47,6 @@ class Binomial(Family):
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome.of_labels(name, 2, table, column)
 
-    def proportions(self, cases: Cases) -> np.ndarray:
-        """Return each row's share of successes."""
-        return cases.y
-
     def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
         found = np.negative(linear)
         with np.errstate(over="ignore"):
@@ -67,7 +58,7 @@ class Binomial(Family):
         return 0.0, or_one(cases.trials)
 
     def _overall(self, cases: Cases) -> float:
-        return float(np.average(self.proportions(cases), weights=self.shares(cases)))
+        return float(np.average(self.compiled_response(cases), weights=self.shares(cases)))
 
     def events(self, cases: Cases) -> float:
         return self.size(cases) * min(self._overall(cases), 1 - self._overall(cases))
@@ -89,16 +80,13 @@ class Binomial(Family):
         found = _softplus((1 - 2 * cases.y) * linear)
         return np.multiply(found, -or_one(cases.weights), out=found)
 
-    def for_likelihood(self, cases: Cases) -> Likelihood:
-        return Likelihood(self.proportions(cases), multipliers=or_one(self.shares(cases)))
-
     def simulate(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
     ) -> np.ndarray:
         return rng.binomial(1, self.mean(linear, cases))
 
-    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
-        observe_repeated(name, pm.Bernoulli, observed, logit_p=linear)
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
+        return pm.Bernoulli, {"logit_p": linear}
 
 
 class Successes(Binomial):
@@ -128,7 +116,8 @@ class Successes(Binomial):
     def shares(self, cases: Cases) -> np.ndarray:
         return or_one(cases.weights) * cases.trials
 
-    def proportions(self, cases: Cases) -> np.ndarray:
+    def compiled_response(self, cases: Cases) -> np.ndarray:
+        """Return each row's share of successes."""
         return cases.y / np.maximum(or_one(cases.trials), 1)
 
     def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
@@ -137,11 +126,11 @@ class Successes(Binomial):
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        fit = self.shares(cases) * (self.proportions(cases) * linear - _softplus(linear))
+        fit = self.shares(cases) * (self.compiled_response(cases) * linear - _softplus(linear))
         return fit + self.omitted(cases)
 
     def omitted(self, cases: Cases) -> np.ndarray:
-        return or_one(cases.weights) * _log_choices(or_one(cases.trials), cases.y)
+        return or_one(cases.weights) * log_choices(or_one(cases.trials), cases.y)
 
     def simulate(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
@@ -149,8 +138,8 @@ class Successes(Binomial):
         trials = np.asarray(cases.trials).astype(np.int64)
         return rng.binomial(trials, Binomial.mean(self, linear, cases))
 
-    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
-        observe_repeated(name, pm.Binomial, observed, n=observed.trials, logit_p=linear)
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
+        return pm.Binomial, {"n": held.trials, "logit_p": linear}
 
 
 class Shares(Binomial):
@@ -188,7 +177,7 @@ class Shares(Binomial):
         trials = or_one(cases.weights)
         with np.errstate(invalid="ignore"):
             possible = (cases.y >= 0) & (cases.y <= 1)
-            return np.where(possible, _log_choices(trials, trials * cases.y), -np.inf)
+            return np.where(possible, log_choices(trials, trials * cases.y), -np.inf)
 
     def simulate(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
@@ -196,9 +185,10 @@ class Shares(Binomial):
         trials = np.ceil(or_one(cases.weights)).astype(np.int64)
         return rng.binomial(trials, self.mean(linear, cases)) / trials
 
-    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
         raise PacBayesError("PyMC's binomial counts successes. Use their number, and `trials`.")
 
 
-def _log_choices(trials: np.ndarray, successes: np.ndarray) -> np.ndarray:
+def log_choices(trials: np.ndarray | int, successes: np.ndarray) -> np.ndarray:
+    """Return ln of the binomial coefficient."""
     return gammaln(trials + 1) - gammaln(successes + 1) - gammaln(trials - successes + 1)

@@ -2,36 +2,20 @@
 
 from abc import ABC, abstractmethod
 from dataclasses import replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
+from pacbayes_pymc.classes.subsets.families.cases import Cases
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.losses import Loss
 
-# A sum of means up to this one does not overflow.
-LARGEST_LOG_MEAN = 600.0
 # The logarithm of σ or of a shape is normal with this spread: within a factor of 400 each way.
 NOISE_SPREAD = 3.0
 
-
-class Likelihood(NamedTuple):
-    """Rows as the compiled likelihood reads them. What `sizes` means depends on the family."""
-
-    response: np.ndarray
-    multipliers: Any = 1.0
-    sizes: Any = 1.0
-
-
-class Observed(NamedTuple):
-    """The PyMC data of some rows. `weights` and `trials` may be None."""
-
-    response: Any
-    weights: Any
-    trials: Any
-    dims: str
+# A PyMC distribution, and its parameters by name.
+Distribution = tuple[Any, dict[str, Any]]
 
 
 class Family(ABC):
@@ -73,9 +57,9 @@ class Family(ABC):
         """Return the form of this family that suits the training rows' response."""
         return self
 
-    @abstractmethod
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         """Say what kind of response the training rows' `column` is."""
+        return Outcome(name, discrete=not self.has_density)
 
     def encode(self, outcome: Outcome, table: Table, column: Any) -> np.ndarray:
         """Check and convert a response column."""
@@ -138,11 +122,9 @@ class Family(ABC):
             return loss._of_draws(np.exp(self.log_likelihood(linear, once, 1.0)), cases.y)
         return loss._of_draws(self.mean(linear, cases), cases.y)
 
-    def for_likelihood(self, cases: Cases) -> Likelihood:
-        """Arrange the rows for the compiled likelihood."""
-        if self.weights_repeat:
-            return Likelihood(cases.y, multipliers=or_one(cases.weights))
-        return Likelihood(cases.y, sizes=or_one(cases.weights))
+    def compiled_response(self, cases: Cases) -> np.ndarray:
+        """Return the responses as the compiled likelihood reads them."""
+        return cases.y
 
     def omitted(self, cases: Cases) -> np.ndarray:
         """Return the part of each row's log-likelihood that the compiled one leaves out."""
@@ -155,30 +137,30 @@ class Family(ABC):
         """Draw new responses."""
 
     @abstractmethod
-    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
+        """Return the response's distribution, for cases that are PyMC data."""
+
+    def observe(self, name: str, linear: Any, noise: Any, held: Cases, dims: str) -> None:
         """Add the likelihood to the PyMC model in context."""
+        distribution, parameters = self.distribution(linear, noise, held)
+        if held.weights is None or not self.weights_repeat:
+            distribution(name, **parameters, observed=held.response, dims=dims)
+            return
 
+        def plain(weights: Any, *arguments: Any) -> Any:
+            *values, size = arguments
+            return distribution.dist(**dict(zip(parameters, values, strict=True)), size=size)
 
-def observe_repeated(name: str, distribution: Any, observed: Observed, **parameters: Any) -> None:
-    """Add a likelihood of whole numbers, in which each row counts as often as its weight says."""
-    if observed.weights is None:
-        distribution(name, **parameters, observed=observed.response, dims=observed.dims)
-        return
+        def logp(value: Any, weights: Any, *values: Any) -> Any:
+            return weights * pm.logp(plain(weights, *values, None), value)
 
-    def plain(weights: Any, *arguments: Any) -> Any:
-        *values, size = arguments
-        return distribution.dist(**dict(zip(parameters, values, strict=True)), size=size)
-
-    def logp(value: Any, weights: Any, *values: Any) -> Any:
-        return weights * pm.logp(plain(weights, *values, None), value)
-
-    pm.CustomDist(
-        name,
-        observed.weights,
-        *parameters.values(),
-        dist=plain,
-        logp=logp,
-        dtype="int64",
-        observed=observed.response,
-        dims=observed.dims,
-    )
+        pm.CustomDist(
+            name,
+            held.weights,
+            *parameters.values(),
+            dist=plain,
+            logp=logp,
+            dtype="int64",
+            observed=held.response,
+            dims=dims,
+        )

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.special import betaln, gammaln
+from scipy.special import betaln
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.families.binomial import log_choices
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.weights import log_sum
@@ -23,10 +24,6 @@ def beta_binomial(terms: int, first: float = 1.0, second: float = 1.0) -> np.nda
     """Return the log prior of one subset of each size. By default all sizes are equally likely."""
     sizes = np.arange(terms + 1)
     return betaln(sizes + first, terms - sizes + second) - betaln(first, second)
-
-
-def _log_choices(count: int, sizes: np.ndarray) -> np.ndarray:
-    return gammaln(count + 1) - gammaln(sizes + 1) - gammaln(count - sizes + 1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,7 +62,7 @@ class ModelPrior:
         sizes = listed.sum(axis=1)
         log_listed = listed @ log_odds
         if chances is None:  # each size keeps its probability, which its listed subsets share
-            by_size = log_size[sizes] + _log_choices(count, sizes)
+            by_size = log_size[sizes] + log_choices(count, sizes)
             log_listed = by_size - np.log(np.bincount(sizes)[sizes])
         return cls(log_odds, log_size, needs, listed, log_listed - log_sum(log_listed))
 
@@ -190,7 +187,7 @@ def _parent_subsets(count: int) -> tuple[np.ndarray, np.ndarray]:
     each = 1 + _SAMPLED_PARENT_SUBSETS // count
     sizes = np.repeat(np.arange(count + 1), each)
     subsets = np.random.default_rng(0).permuted(np.arange(count) < sizes[:, None], axis=1)
-    return subsets, _log_choices(count, sizes) - np.log(each)
+    return subsets, log_choices(count, sizes) - np.log(each)
 
 
 def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarray | None:

@@ -138,27 +138,26 @@ class FixedG(_Zellner):
 
 
 class HyperG(_Zellner):
-    """1/(1 + g) is Beta(1/2, 1)."""
+    """1/(1 + g/unit) is Beta(1/2, 1), for a unit of 1."""
 
-    def _values(self, rows: float, step: float, high: float) -> Grid:
-        logs = np.arange(_LOWEST_HYPER_G, math.log(high), step)
-        return _g_grid(logs, math.log(0.5) + logs - 1.5 * np.logaddexp(0, logs), step)
-
-    def variable(self, rows: float, name: Callable[[str], str]) -> Any:
-        return 1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1
-
-
-class HyperGN(_Zellner):
-    """1/(1 + g/rows) is Beta(1/2, 1)."""
+    def _unit(self, rows: float) -> float:
+        return 1.0
 
     def _values(self, rows: float, step: float, high: float) -> Grid:
         # The rows tell g from 0 only from about 1 up, and the mass below falls in proportion to g.
         logs = np.arange(_LOWEST_HYPER_G, math.log(high), step)
-        ratios = logs - math.log(rows)
+        ratios = logs - math.log(self._unit(rows))
         return _g_grid(logs, math.log(0.5) + ratios - 1.5 * np.logaddexp(0, ratios), step)
 
     def variable(self, rows: float, name: Callable[[str], str]) -> Any:
-        return rows * (1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1)
+        return self._unit(rows) * (1 / pm.Beta(name("shrinkage"), 0.5, 1) - 1)
+
+
+class HyperGN(HyperG):
+    """The unit is the number of rows."""
+
+    def _unit(self, rows: float) -> float:
+        return rows
 
 
 class GlobalEmpirical(FixedG):

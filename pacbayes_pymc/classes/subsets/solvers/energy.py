@@ -64,9 +64,10 @@ def _by_row(values: Any, rows: int) -> np.ndarray:
 
 def responses_of(family: Family, cases: Cases, rates: np.ndarray) -> Responses:
     """Return the rows for the likelihood, each tempered by its rate."""
-    y, multipliers, sizes = family.for_likelihood(cases)
-    weights = rates * multipliers
-    sizes = _by_row(sizes, len(y))
+    y = family.compiled_response(cases)
+    shares = or_one(family.shares(cases))
+    weights = rates * shares if family.weights_repeat else rates
+    sizes = _by_row(1.0 if family.weights_repeat else shares, len(y))
     values = counts = np.zeros(0)
     if family.noise_name:
         by_value = y if family.code == NEGATIVE_BINOMIAL else sizes

@@ -1,17 +1,22 @@
-"""Measurements."""
+"""Measurements, whose mean is the linear predictor."""
 
 from typing import Any
 
 import numpy as np
 import pymc as pm
+from scipy.special import betaln
 
 from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
-from pacbayes_pymc.classes.subsets.families.family import Family, Observed
+from pacbayes_pymc.classes.subsets.families.family import Distribution, Family
 from pacbayes_pymc.data import Outcome, Table
+from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.errors import PacBayesError
 
 # Among fewer rows, a measurement may take just two values by chance.
 _ROWS_TO_TELL_LABELS = 10
+# A usual choice for robust regression. Under normal errors it keeps 90% of the efficiency.
+DEGREES = 4.0
+_LOG_PEAK = -float(betaln(DEGREES / 2, 0.5) + np.log(DEGREES) / 2)
 
 
 class Measurements(Family):
@@ -20,9 +25,6 @@ class Measurements(Family):
     noise_name = "sigma"
     has_sigma = True
     has_density = True
-
-    def outcome(self, name: str, table: Table, column: Any) -> Outcome:
-        return Outcome(name)
 
     def encode(self, outcome: Outcome, table: Table, column: Any) -> np.ndarray:
         if table.is_text(column) and not table.has_dates(column):
@@ -85,6 +87,39 @@ class Gaussian(Measurements):
     ) -> np.ndarray:
         return linear + self.scales(noise, cases.weights) * rng.standard_normal(linear.shape)
 
-    def observe(self, name: str, linear: Any, noise: Any, observed: Observed) -> None:
-        sigma = self.scales(noise, observed.weights)
-        pm.Normal(name, linear, sigma, observed=observed.response, dims=observed.dims)
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
+        return pm.Normal, {"mu": linear, "sigma": self.scales(noise, held.weights)}
+
+
+class Student(Measurements):
+    """Student-t errors. Its priors are scaled in ways that outliers do not move."""
+
+    name = "student-t"
+    code = 6
+
+    def unit(self, cases: Cases) -> float:
+        return robust_spread(cases.net)
+
+    def level(self, cases: Cases) -> float:
+        return float(np.median(cases.net))
+
+    def information(self, cases: Cases) -> float:
+        return self.unit(cases) ** -2
+
+    def log_likelihood(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
+    ) -> np.ndarray:
+        sigma = self.scales(noise, cases.weights)
+        squares = np.square((cases.y - linear) / sigma)
+        return _LOG_PEAK - np.log(sigma) - (DEGREES + 1) / 2 * np.log1p(squares / DEGREES)
+
+    def omitted(self, cases: Cases) -> np.ndarray:
+        return np.full(len(cases.y), _LOG_PEAK) + np.log(or_one(cases.weights)) / 2
+
+    def simulate(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        return linear + self.scales(noise, cases.weights) * rng.standard_t(DEGREES, linear.shape)
+
+    def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
+        return pm.StudentT, {"nu": DEGREES, "mu": linear, "sigma": self.scales(noise, held.weights)}
