@@ -5,8 +5,12 @@ from typing import Any
 
 from pacbayes_pymc.classes.estimators import Estimator
 from pacbayes_pymc.classes.pymc.bambi.specification import BambiClass, is_bambi
-from pacbayes_pymc.classes.pymc.history.leading import applied_model
-from pacbayes_pymc.classes.pymc.history.summaries import summary_of, summary_of_normals
+from pacbayes_pymc.classes.pymc.history.applying import applied_model
+from pacbayes_pymc.classes.pymc.history.summaries import (
+    summary_of_normals,
+    summary_of_trace,
+    variables_in,
+)
 from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.specification import ModelClass
 from pacbayes_pymc.classes.subsets import Subsets
@@ -23,8 +27,9 @@ __all__ = [
     "is_bambi",
     "ordinary",
     "specifications",
-    "summary_of",
     "summary_of_normals",
+    "summary_of_trace",
+    "variables_in",
 ]
 
 

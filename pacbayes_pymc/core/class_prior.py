@@ -1,4 +1,4 @@
-"""One class's share of a learned prior."""
+"""One class's share of a learned prior, and what the summaries of all kinds have in common."""
 
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
@@ -14,15 +14,13 @@ from pacbayes_pymc.errors import PacBayesError, listing
 BASE = "base"
 POPULATION = "population"
 
-# What one task's posterior says, in plain values and arrays. Only its `kind` of class can read it.
+# What one task's posterior says, in plain values and arrays. It names the `kind` of class that made
+# it, and may have the keys below. The others are that kind's own, and no one else reads them.
 TaskSummary = dict[str, Any]
-
-# A formula's summary with this key carries which terms mattered, and nothing else.
+# With this key it carries which terms mattered, and nothing else.
 SUBSETS_ONLY = "subsets only"
-# Under this key a summary may hold the response's labels, in the order of their codes.
+# The response's labels, in the order of their codes.
 LABELS = "response labels"
-# Under this key it may hold, for each factor, the level that its contrasts are measured against.
-REFERENCES = "reference levels"
 
 Built = TypeVar("Built")
 
@@ -53,9 +51,27 @@ class ClassPrior:
         return {name: value for name, value in vars(self).items() if name != "_built"}
 
     @property
+    def base_share(self) -> float:
+        """The weight of the class's own prior."""
+        return self.weights.get(BASE, 0.0)
+
+    @property
+    def learned_weights(self) -> dict[Any, float]:
+        """The weights of the other components: none, if the history gives this class no weight."""
+        return {name: weight for name, weight in self.weights.items() if name != BASE}
+
+    @property
     def has_sizes(self) -> bool:
         """Whether it says anything of the parameters."""
         return not any(SUBSETS_ONLY in summary for summary in self.summaries.values())
+
+    def check_kind(self, kind: str) -> None:
+        """Refuse summaries that another kind of class has made."""
+        if other := {summary["kind"] for summary in self.summaries.values()} - {kind}:
+            raise PacBayesError(
+                f"The prior was learned for a {other.pop()} class, which this is not. To learn "
+                "from earlier fits of a formula, pass the Fit objects and not their traces."
+            )
 
     def check_labels(self, labels: Sequence[Any] | None) -> None:
         """Refuse the history's labels in another order, in which its parameters mean otherwise."""
@@ -84,8 +100,7 @@ class ClassPrior:
 
     def learned_counts(self, size: int, rng: np.random.Generator) -> dict[Any, int]:
         """Share draws at random among the components other than the base."""
-        weights = {name: weight for name, weight in self.weights.items() if name != BASE}
-        if not weights:
+        if not (weights := self.learned_weights):
             return {}
         counts = rng.multinomial(size, np.array(list(weights.values())) / sum(weights.values()))
         return {name: int(count) for name, count in zip(weights, counts, strict=True) if count}

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.protocols import Specification
 
 # These give a mean to within 1% of the sd. The base component gets as many, for its wide tails.
@@ -30,7 +30,7 @@ class Description:
         drawn = specification._values_under(prior, _DRAWS, rng)
         learned = pd.DataFrame(drawn.learned)
         whole = without_base = _figures(learned, np.ones(len(learned)))
-        share = prior.weights.get(BASE, 0.0)
+        share = prior.base_share
         if drawn.base and share:
             base = pd.DataFrame(drawn.base)
             sizes = np.array([len(learned), len(base)])

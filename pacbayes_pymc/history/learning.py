@@ -21,10 +21,9 @@ from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, listing, warn
 from pacbayes_pymc.history import scoring
-from pacbayes_pymc.history.arguments import check_names, check_share
 from pacbayes_pymc.history.mixture_prior import MixturePrior
-from pacbayes_pymc.history.past_task import PastTask
-from pacbayes_pymc.history.tasks import read_tasks
+from pacbayes_pymc.history.past_task import PastTask, check_names
+from pacbayes_pymc.history.reading import check_share, read_tasks
 
 Classes = dict[str, Specification]
 Batch = dict[Any, OwnData]

@@ -23,6 +23,7 @@ from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.core.versions import MODEL_TYPES
+from pacbayes_pymc.engines.densities.pooling import new_study
 from pacbayes_pymc.errors import (
     PacBayesError,
     check_choice,
@@ -32,10 +33,9 @@ from pacbayes_pymc.errors import (
     warn,
 )
 from pacbayes_pymc.fitting.options import LearnedPrior
-from pacbayes_pymc.history.arguments import check_names, check_share, labelled
 from pacbayes_pymc.history.description import Description
-from pacbayes_pymc.history.estimates import new_study, read_estimates
-from pacbayes_pymc.history.past_task import PastTask, past_task
+from pacbayes_pymc.history.past_task import PastTask, check_names, past_task
+from pacbayes_pymc.history.reading import check_share, labelled, read_estimates
 from pacbayes_pymc.history.worth import effective_rows
 from pacbayes_pymc.results.result import Fit
 

@@ -1,14 +1,14 @@
 """What a prior keeps of one past task, from a fit or from a trace."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.classes import summary_of
+from pacbayes_pymc.classes import summary_of_trace, variables_in
 from pacbayes_pymc.core.class_prior import LABELS, SUBSETS_ONLY, TaskSummary
-from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.results.result import Fit, inside
 
 
@@ -48,28 +48,15 @@ class PastTask:
     @classmethod
     def of_trace(cls, trace: Any, name: str) -> "PastTask":
         """Summarise ArviZ data, as a posterior of the class `name`."""
-        values = Trace.of(trace).flat
-        posterior = trace.posterior
-        dims = {own: tuple(map(str, posterior[own].dims[2:])) for own in values}
-        coords = {str(dim): labels.to_numpy() for dim, labels in posterior.coords.items()}
-        # ArviZ numbers an unlabelled axis itself, and those numbers must not be taken for labels.
-        coords = {dim: labels for dim, labels in coords.items() if "_dim_" not in dim}
-        responses = []
-        if hasattr(trace, "observed_data"):
-            responses = list(trace.observed_data.data_vars.values())
-        seen = [Fingerprint.of_responses(response.to_numpy()) for response in responses]
-        by_row = {dim for response in responses for dim in response.dims}
-        values = {own: draws for own, draws in values.items() if not by_row & set(dims[own])}
-        return cls({name: 1.0}, {name: summary_of(values, dims, coords)}, seen)
+        observed = trace.observed_data.data_vars.values() if hasattr(trace, "observed_data") else ()
+        seen = [Fingerprint.of_responses(response.to_numpy()) for response in observed]
+        by_row = {dim for response in observed for dim in response.dims}
+        return cls({name: 1.0}, {name: summary_of_trace(trace, by_row)}, seen)
 
     def without_sizes(self) -> "PastTask":
         """Return a formula's task as one that tells only which terms mattered."""
         marked = {name: own | {SUBSETS_ONLY: True} for name, own in self.summaries.items()}
         return PastTask(self.weights, marked, self.seen)
-
-    def only(self, old: str, new: str) -> "PastTask":
-        """Return the task with one of its classes, under a new name."""
-        return PastTask({new: 1.0}, {new: self.summaries[old]}, self.seen)
 
 
 def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
@@ -79,13 +66,27 @@ def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
         task = PastTask.of_average(inside(given).average)
         if len(names) > 1:
             return task
-        if len(task.summaries) == 1:
-            return task.only(next(iter(task.summaries)), names[0])
-        if names[0] in task.summaries:
-            return task.only(names[0], names[0])
+        own = next(iter(task.summaries)) if len(task.summaries) == 1 else names[0]
+        if own in task.summaries:
+            return PastTask({names[0]: 1.0}, {names[0]: task.summaries[own]}, task.seen)
     traces = list(given.traces.values()) if is_fit else [given]
     if len(names) > 1 or len(traces) > 1:
         raise PacBayesError(
             f"Say which class {label!r} is for: pass one model, and fit.traces[name]."
         )
     return PastTask.of_trace(traces[0], names[0])
+
+
+def check_names(var_names: Any, tasks: Mapping[Any, PastTask]) -> list[str] | None:
+    """Read the `var_names` argument."""
+    if var_names is None:
+        return None
+    names = [var_names] if isinstance(var_names, str) else list(var_names)
+    summaries = (summary for task in tasks.values() for summary in task.summaries.values())
+    known = variables_in(summaries)
+    if unknown := [name for name in names if name not in known]:
+        raise PacBayesError(
+            f"var_names has {listing(unknown)}, but the history's PyMC variables are "
+            f"{listing(sorted(known)) or 'none'}."
+        )
+    return names

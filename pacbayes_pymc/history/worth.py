@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import Rows
@@ -50,7 +50,7 @@ def effective_rows(own: ClassWithData, prior: ClassPrior, rng: np.random.Generat
             "No row reads the learned variables directly, as with the hyperparameters of a "
             "hierarchy, so no number of rows stands for them."
         )
-    return (1 - prior.weights.get(BASE, 0.0)) / float(ratios[ratios > _UNSEEN * ratios[-1]].mean())
+    return (1 - prior.base_share) / float(ratios[ratios > _UNSEEN * ratios[-1]].mean())
 
 
 def _fitted(points: np.ndarray) -> np.ndarray:

@@ -8,7 +8,8 @@ import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
-from pacbayes_pymc.classes.pymc.history.building import cached_learned_model, values_under
+from pacbayes_pymc.classes.pymc.history.learner import values_under
+from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
 from pacbayes_pymc.classes.pymc.named_dims import ordinary

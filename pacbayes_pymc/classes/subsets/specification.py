@@ -145,7 +145,7 @@ class Subsets(SubsetsOptions, Specification):
         return _AmongTasks(self, prior)
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
-        from pacbayes_pymc.classes.subsets.history.values import values_under
+        from pacbayes_pymc.classes.subsets.history.summaries import values_under
 
         return PriorValues(values_under(self, prior, size, rng), {})
 

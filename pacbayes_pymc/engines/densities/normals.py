@@ -1,4 +1,4 @@
-"""Mixtures of normals: fitted to one task's draws, or to the spread between tasks."""
+"""Mixtures of normals, which stand for the posteriors of past tasks."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -20,10 +20,6 @@ _POINTS_ON_LINE = 21
 _DEEP_VALLEY = 6
 # Missing a mode of less weight changes little.
 _LIGHTEST_MODE = 0.03
-# Enough for EM to settle from its standardised start.
-_EM_STEPS = 30
-# The spread is widened by this over the number of tasks, about as a t is wider than a normal.
-_WIDENING = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,6 +29,11 @@ class Normals:
     weights: np.ndarray
     means: np.ndarray
     covariances: np.ndarray
+
+    @classmethod
+    def single(cls, mean: np.ndarray, covariance: np.ndarray) -> "Normals":
+        """Return one normal."""
+        return cls(np.ones(1), mean[None], covariance[None])
 
     @classmethod
     def of_draws(cls, draws: np.ndarray, floor: np.ndarray) -> "Normals":
@@ -70,7 +71,7 @@ class Normals:
         precisions = [np.linalg.inv(self.moments[1]), power * np.linalg.inv(other.moments[1])]
         covariance = np.linalg.inv(precisions[0] + precisions[1])
         mean = covariance @ (precisions[0] @ self.moments[0] + precisions[1] @ other.moments[0])
-        return Normals(np.ones(1), mean[None], (covariance + covariance.T)[None] / 2)
+        return Normals.single(mean, (covariance + covariance.T) / 2)
 
     def separated_modes(self) -> int:
         """Count the groups of some weight between which the density falls too far for NUTS."""
@@ -83,30 +84,3 @@ class Normals:
         depths = np.minimum(heights[0], heights[-1]) - heights.min(axis=0)
         _, groups = scipy.sparse.csgraph.connected_components(depths < _DEEP_VALLEY)
         return int((np.bincount(groups, self.weights[heavy]) > _LIGHTEST_MODE).sum())
-
-
-def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the mean and covariance of a new task's parameters, from each task's posterior.
-
-    The posterior means vary by the true spread plus their own uncertainty, and EM takes the
-    latter out. The result is widened for what few tasks leave unknown.
-    """
-    tasks, d = means.shape
-    centre = means.mean(axis=0)
-    unit = np.sqrt(means.var(axis=0) + np.median(covariances.diagonal(axis1=1, axis2=2), axis=0))
-    points = (means - centre) / unit
-    noise = covariances / np.outer(unit, unit)
-    mean = np.zeros(d)
-    spread = np.eye(d)
-    doubt = d / (d + tasks)
-    for _ in range(_EM_STEPS):
-        precisions = np.linalg.inv(spread + noise)
-        error = np.linalg.inv(precisions.sum(axis=0))
-        mean = error @ np.einsum("tij,tj->i", precisions, points)
-        gains = spread @ precisions
-        gaps = np.einsum("tij,tj->ti", gains, points - mean)
-        # One imagined task at the typical distance keeps the spread from collapsing to zero.
-        spread = (gaps.T @ gaps + (spread - gains @ spread).sum(axis=0) + np.eye(d)) / (tasks + 1)
-        spread = (spread + spread.T) / 2
-    spread += doubt * (np.diag(np.diag(spread)) - spread)
-    return centre + unit * mean, ((1 + _WIDENING / tasks) * spread + error) * np.outer(unit, unit)

@@ -13,7 +13,7 @@ from sklearn.preprocessing import OneHotEncoder
 import pacbayes_pymc as pb
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.data.groups import Groups
-from pacbayes_pymc.history.tasks import read_tasks
+from pacbayes_pymc.history.reading import read_tasks
 from tests.helpers.formulas import design_of
 from tests.helpers.models import QUICK
 

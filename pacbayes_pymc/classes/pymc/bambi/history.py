@@ -10,7 +10,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from pacbayes_pymc.classes.pymc.bambi.plain_model import CENTRED, PlainModel, weighed
-from pacbayes_pymc.core.class_prior import REFERENCES, ClassPrior, TaskSummary
+from pacbayes_pymc.classes.pymc.history.summaries import REFERENCES
+from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError, listing
 
 

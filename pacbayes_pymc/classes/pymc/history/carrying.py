@@ -5,22 +5,15 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.pymc.history.building import learner_for
+from pacbayes_pymc.classes.pymc.history.learner import Learner, learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
-from pacbayes_pymc.classes.pymc.history.summaries import Learner, summary_of
+from pacbayes_pymc.classes.pymc.history.summaries import REFERENCES, summary_of
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
-from pacbayes_pymc.core.class_prior import (
-    BASE,
-    REFERENCES,
-    ClassPrior,
-    TaskSummary,
-    component_table,
-)
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary, component_table
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import History, Recalled
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.engines.problem import MOST_DENSE
 
 # Half of a task's rows leave twice the variance of all, around a mean that varies by once that.
@@ -90,9 +83,7 @@ class PymcHistory(History):
         return self._learner(prior).columns
 
     def learned_slopes(self, prior: ClassPrior, points: np.ndarray) -> np.ndarray:
-        weights = {name: weight for name, weight in prior.weights.items() if name != BASE}
-        parts = list(map(self._learner(prior).of_component, weights))
-        density = Normals.joined(parts, np.array(list(weights.values()))).density
+        density = self._learner(prior).mixture().density
         rows = blocks(len(points), density.means.size)
         return np.vstack([density.gradient(points[own]) for own in rows])
 

@@ -12,13 +12,12 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
 from pacbayes_pymc.classes.pymc.graph.graphs import log_density_of
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening, shaped_by
-from pacbayes_pymc.classes.pymc.history.summaries import STAND_IN_DEGREES, Learner
+from pacbayes_pymc.classes.pymc.history.learner import STAND_IN_DEGREES, Learner, learner_for
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.data import Fingerprint
-from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.errors import PacBayesError
 
 MIXTURE = "mixture_prior"
@@ -26,14 +25,15 @@ SHARES = "component_probability"
 COMPONENT = "prior_component"
 
 
-class JointPrior:
+class _JointPrior:
     """One unconstrained vector for the learned variables and those that they depend on.
 
     The base prior is a component exactly as the user wrote it, but for the learner's `stand_ins`.
     The learned ones are normal in unconstrained space already, so only the base needs a Jacobian.
     """
 
-    def __init__(self, learner: Learner, prior: ClassPrior) -> None:
+    def __init__(self, learner: Learner) -> None:
+        prior = learner.prior
         structure = learner.graphs.structure
         parameters = learner.parameters
         self._learner = learner
@@ -50,15 +50,13 @@ class JointPrior:
             for x, v in parameters.feed.items()
             if x in structure.shared
         }
-        examples = parameters.split(np.zeros((1, len(parameters.discrete))))
-        self._shapes = {rv: x.shape[1:] for rv, x in zip(structure.free, examples, strict=True)}
-        names = [name for name, weight in prior.weights.items() if weight > 0 and name != BASE]
-        self._share = prior.weights.get(BASE, 0.0)
-        parts = [learner.of_component(name) for name in names]
-        self.normals = Normals.joined(parts, np.array([prior.weights[name] for name in names]))
+        self._shapes = learner.shapes
+        self._share = prior.base_share
+        self.normals = learner.mixture()
+        sizes = [len(learner.of_component(name).weights) for name in prior.learned_weights]
         base = [BASE] if self._share > 0 else []
-        self.components = [*map(str, names), *base]
-        self._counts = np.array([len(part.weights) for part in parts] + [1] * len(base))
+        self.components = [*map(str, prior.learned_weights), *base]
+        self._counts = np.array(sizes + [1] * len(base))
         # A prior that reads a copy of the responses would be hidden in the inner graph.
         arrays = [
             x.data
@@ -164,10 +162,9 @@ class JointPrior:
         return pt.specify_shape(pt.concatenate(values), (self.size,))
 
 
-def with_mixture(
-    model: pm.Model, joint: JointPrior, whitening: Whitening | None = None
-) -> pm.Model:
+def with_mixture(model: pm.Model, learner: Learner, whitening: Whitening | None = None) -> pm.Model:
     """Return a copy of the model, in which the learned variables are slices of the mixture."""
+    joint = _JointPrior(learner)
     if MIXTURE in model.named_vars:
         raise PacBayesError("The model has a learned prior already. Pass the original model.")
     start = joint.start if whitening is None else whitening.centre
@@ -184,3 +181,11 @@ def with_mixture(
         pm.Deterministic(SHARES, joint.shares(vector), dims=COMPONENT)
     copy_variables(model, result, replace=joint.unpack(vector)[0])
     return result
+
+
+def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
+    """Return the model under a learned prior, so that its graphs too are built only once."""
+    learner = learner_for(model, prediction, prior)
+    if learner.model is None:
+        learner.model = with_mixture(model, learner)
+    return learner.model

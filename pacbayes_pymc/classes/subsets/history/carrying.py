@@ -5,9 +5,8 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients, chances_of
-from pacbayes_pymc.classes.subsets.history.population import summary_for
-from pacbayes_pymc.classes.subsets.history.summaries import summary_of
+from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
+from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for, summary_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary

@@ -9,14 +9,10 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.history.learned_priors import (
-    LearnedCoefficients,
-    LearnedPriors,
-    chances_of,
-)
+from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients, LearnedPriors
 from pacbayes_pymc.classes.subsets.history.learned_solver import LearnedSolver
 from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
-from pacbayes_pymc.classes.subsets.history.population import summary_for
+from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.own import OwnPriors

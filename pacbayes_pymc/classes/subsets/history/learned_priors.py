@@ -7,14 +7,12 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.history.summaries import chances_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
-from pacbayes_pymc.classes.subsets.priors.model_prior import inclusion_chances
 from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.conjugate import student
 from pacbayes_pymc.core.class_prior import TaskSummary
 
-# However sure history is of a term, a few nats from the new rows overrule it.
-SUREST = 0.98
 # A slope that history lacks has this standardised spread, in units of σ.
 _NEW_SLOPE = 0.5
 # From the fewest degrees of freedom with a finite variance to as good as a known σ.
@@ -24,15 +22,6 @@ _VAGUE = 5.0
 # These keep the variances of ln σ, and of a coefficient in units of σ², invertible.
 _LEAST_NOISE_VARIANCE = 1e-9
 _LEAST_VARIANCE = 1e-20
-
-
-def chances_of(summary: TaskSummary, options: SubsetsOptions, design: DesignMatrix) -> np.ndarray:
-    """Return each term's prior probability. A new term gets the typical one of the others."""
-    default = inclusion_chances(options, design)
-    known = np.array([summary["chances"].get(term, np.nan) for term in design.terms])
-    typical = np.mean([0.5, *summary["chances"].values()])
-    chances = np.where(np.isnan(known), typical if default is None else default, known)
-    return np.clip(chances, 1 - SUREST, SUREST)
 
 
 @dataclass(frozen=True, eq=False)

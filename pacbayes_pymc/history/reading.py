@@ -1,4 +1,4 @@
-"""Reading the past tasks."""
+"""Reading what the user gives of the past: tables, estimates, and the arguments beside them."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -6,10 +6,45 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.core.class_prior import BASE, POPULATION
 from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS, Task, as_pandas
-from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.history.arguments import labelled
+from pacbayes_pymc.errors import PacBayesError, check_number, listing
+
+
+def check_share(base_share: float) -> float:
+    """Read the `base_share` argument."""
+    if check_number("base_share", base_share, 0, 1, closed=True) == 1:
+        raise PacBayesError("base_share must be below 1, or nothing is learned.")
+    return float(base_share)
+
+
+def labelled(items: Any, argument: str) -> dict[Any, Any]:
+    """Read a list or a mapping of tasks or traces."""
+    if not isinstance(items, Mapping | list | tuple) or not len(items):
+        raise PacBayesError(f"{argument} must be a list or a mapping, with at least one entry.")
+    found = dict(items) if isinstance(items, Mapping) else dict(enumerate(items))
+    if taken := [label for label in found if label in (BASE, POPULATION)]:
+        raise PacBayesError(
+            f"{listing(taken)} is the name of a component of its own. Rename that task."
+        )
+    return found
+
+
+def read_estimates(estimates: Any, standard_errors: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Check both, and match them by label if they have labels."""
+    given = [pd.Series(x) if isinstance(x, dict) else x for x in (estimates, standard_errors)]
+    first, second = (x if np.ndim(x) else [x] for x in given)
+    if isinstance(first, pd.Series) and isinstance(second, pd.Series):
+        if set(first.index) != set(second.index):
+            raise PacBayesError("estimates and standard_errors are labelled by different studies.")
+        second = second[first.index] if second.index.is_unique else second
+    table = Table({"estimates": first, "standard_errors": second})
+    table.require(table.names)
+    values, errors = map(table.numbers, table.names)
+    if values.ndim > 1 or errors.ndim > 1 or errors.min() <= 0:
+        raise PacBayesError("Each study needs one estimate, and one standard error above 0.")
+    return values, errors
 
 
 def read_tasks(

@@ -1,15 +1,19 @@
-"""A random-effects meta-analysis of published estimates."""
+"""Random-effects pooling: what past tasks predict for one more.
 
-from typing import Any
+The tasks' true parameters are normal around a common mean. For one number the spread can be
+integrated out, under a prior that the user may state. For a vector it is estimated.
+"""
 
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc.core.weights import normalise
-from pacbayes_pymc.data import Table
 from pacbayes_pymc.engines.densities.normals import Normals
-from pacbayes_pymc.errors import PacBayesError, check_number
+from pacbayes_pymc.errors import check_number
 
+# Enough for EM to settle from its standardised start.
+_EM_STEPS = 30
+# The spread is widened by this over the number of tasks, about as a t is wider than a normal.
+_WIDENING = 3
 # By default the prior of τ is so many times as wide as the estimates vary, errors included. That
 # is nearly flat wherever five or more studies allow τ to be.
 _WIDTH = 2.0
@@ -23,20 +27,31 @@ _MERGED = 0.15
 _NEGLIGIBLE = 1e-7
 
 
-def read_estimates(estimates: Any, standard_errors: Any) -> tuple[np.ndarray, np.ndarray]:
-    """Check both, and match them by label if they have labels."""
-    given = [pd.Series(x) if isinstance(x, dict) else x for x in (estimates, standard_errors)]
-    first, second = (x if np.ndim(x) else [x] for x in given)
-    if isinstance(first, pd.Series) and isinstance(second, pd.Series):
-        if set(first.index) != set(second.index):
-            raise PacBayesError("estimates and standard_errors are labelled by different studies.")
-        second = second[first.index] if second.index.is_unique else second
-    table = Table({"estimates": first, "standard_errors": second})
-    table.require(table.names)
-    values, errors = map(table.numbers, table.names)
-    if values.ndim > 1 or errors.ndim > 1 or errors.min() <= 0:
-        raise PacBayesError("Each study needs one estimate, and one standard error above 0.")
-    return values, errors
+def between_tasks(means: np.ndarray, covariances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean and covariance of a new task's parameters, from each task's posterior.
+
+    The posterior means vary by the true spread plus their own uncertainty, and EM takes the
+    latter out. The result is widened for what few tasks leave unknown.
+    """
+    tasks, d = means.shape
+    centre = means.mean(axis=0)
+    unit = np.sqrt(means.var(axis=0) + np.median(covariances.diagonal(axis1=1, axis2=2), axis=0))
+    points = (means - centre) / unit
+    noise = covariances / np.outer(unit, unit)
+    mean = np.zeros(d)
+    spread = np.eye(d)
+    doubt = d / (d + tasks)
+    for _ in range(_EM_STEPS):
+        precisions = np.linalg.inv(spread + noise)
+        error = np.linalg.inv(precisions.sum(axis=0))
+        mean = error @ np.einsum("tij,tj->i", precisions, points)
+        gains = spread @ precisions
+        gaps = np.einsum("tij,tj->ti", gains, points - mean)
+        # One imagined task at the typical distance keeps the spread from collapsing to zero.
+        spread = (gaps.T @ gaps + (spread - gains @ spread).sum(axis=0) + np.eye(d)) / (tasks + 1)
+        spread = (spread + spread.T) / 2
+    spread += doubt * (np.diag(np.diag(spread)) - spread)
+    return centre + unit * mean, ((1 + _WIDENING / tasks) * spread + error) * np.outer(unit, unit)
 
 
 def new_study(values: np.ndarray, errors: np.ndarray, heterogeneity: float | None) -> Normals:

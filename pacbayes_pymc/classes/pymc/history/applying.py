@@ -1,4 +1,4 @@
-"""Coordinates in which PyMC's own samplers start in the posterior's bulk."""
+"""A learned prior for PyMC's own samplers, in coordinates that start them in the bulk."""
 
 from dataclasses import replace
 from typing import Any
@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening
-from pacbayes_pymc.classes.pymc.history.building import learned_model, learner_for
-from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, JointPrior, with_mixture
+from pacbayes_pymc.classes.pymc.history.learner import learner_for
+from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, with_mixture
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import resample
@@ -28,10 +29,12 @@ def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
 
     A mixture leaves local modes of no weight, which would trap a chain that started in them.
     """
-    plain = learned_model(model, None, prior)
-    if set(prior.weights) == {BASE}:
-        return plain, 1
-    binding = Binding(Reading(plain), None)
+    if not prior.learned_weights:
+        copy = pm.Model(model=None)
+        copy_variables(model, copy)
+        return copy, 1
+    learner = learner_for(model, None, prior)
+    binding = Binding(Reading(with_mixture(model, learner)), None)
     engine = PymcEngine(binding, None, _SAMPLING, problem_of(binding, binding.rows))
     tag: Any = binding.structure.tempering
     draws = engine.preview(Tempering(tag.rate, tag.loss) if tag else Tempering(1.0)).draws
@@ -41,5 +44,4 @@ def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
     modes = posterior.separated_modes()
     bulk = replace(posterior, weights=np.eye(len(posterior.weights))[posterior.weights.argmax()])
     mean, covariance = (bulk if modes > 1 else posterior).moments
-    joint = JointPrior(learner_for(model, None, prior), prior)
-    return with_mixture(model, joint, Whitening(mean, np.linalg.cholesky(covariance))), modes
+    return with_mixture(model, learner, Whitening(mean, np.linalg.cholesky(covariance))), modes
