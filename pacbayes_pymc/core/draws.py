@@ -91,7 +91,7 @@ class Draws:
 
 @dataclass(frozen=True, eq=False)
 class TermResults:
-    """A posterior over the subsets of a formula's terms, as tables. Older files lack some.
+    """A posterior over the subsets of a formula's terms, as tables.
 
     `shrinks` says that the prior keeps weak terms in, and makes their slopes small.
     """

@@ -22,8 +22,8 @@ from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data.quirks import NO_QUIRKS, Quirks
 from pacbayes_pymc.data.split import ReservedRows, Split
-from pacbayes_pymc.data.table import CONVENTIONS
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -245,8 +245,8 @@ class ClassWithData:
         How many numbers the class fits to `rows`, if that can be counted.
     stream
         What an online learner needs, if the kind offers it.
-    conventions
-        The file format whose way of reading rows and draws this class follows.
+    quirks
+        Those of the file that the rows came from.
     """
 
     data: ClassData
@@ -261,7 +261,7 @@ class ClassWithData:
     parameters: int | None = None
     terms: Terms | None = None
     stream: Stream | None = None
-    conventions: int = CONVENTIONS
+    quirks: Quirks = NO_QUIRKS
 
     @property
     def outcome(self) -> Outcome:
@@ -310,10 +310,6 @@ class Specification(ABC):
     @abstractmethod
     def _response_names(self) -> list[str]:
         """Return the names that the response's column may have, the usual one first."""
-
-    @abstractmethod
-    def _with_first_conventions(self) -> "Specification":
-        """Return the class as format 1 read it, so that the draws of such a file still fit it."""
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
         """Draw what a prior has learned, without any rows."""

@@ -9,10 +9,9 @@ import pandas as pd
 
 from pacbayes_pymc.data import text
 from pacbayes_pymc.data.alignment import in_one_order, require_order
+from pacbayes_pymc.data.quirks import NO_QUIRKS, Quirks
 from pacbayes_pymc.errors import PacBayesError, listing
 
-# The file format whose way of reading tables is today's.
-CONVENTIONS = 3
 # A few dates may name waves or batches. Beyond a year's months, they are a time axis.
 MOST_DATE_LEVELS = 12
 # Likewise, "5 mg" and "10 mg" may name treatments, but many such values are a measurement.
@@ -59,19 +58,16 @@ def _in_sorted_order(values: pd.Series) -> pd.Series:
 
 
 class Table:
-    """A view of the user's data. Only the columns that a class asks for are checked.
+    """A view of the user's data. Only the columns that a class asks for are checked."""
 
-    Rows from an older file are read by its `conventions`, so that its draws still fit them.
-    """
-
-    def __init__(self, data: Any, conventions: int = CONVENTIONS) -> None:
+    def __init__(self, data: Any, quirks: Quirks = NO_QUIRKS) -> None:
         data = as_pandas(data)
         if not isinstance(data, pd.DataFrame | Mapping):
             raise PacBayesError(
                 "data must be a DataFrame or a mapping from names to arrays, but is of type "
                 f"{type(data).__name__}. For one array, write {{'x': array}}."
             )
-        self.conventions = conventions
+        self.quirks = quirks
         self._data = in_one_order(data) if isinstance(data, dict) else data
         self._nested = isinstance(getattr(data, "columns", None), pd.MultiIndex)
         self._names = [self.label(name) for name in data]
@@ -117,7 +113,7 @@ class Table:
 
     def with_columns(self, columns: Mapping[Any, Any]) -> "Table":
         """Return a table in which these columns are added, or take the place of others."""
-        return Table({**self._data, **columns}, self.conventions)
+        return Table({**self._data, **columns}, self.quirks)
 
     @classmethod
     def of_row(cls, row: Any) -> "Table":
@@ -304,7 +300,7 @@ class Table:
         if _is_categorical(values):
             return list(values.cat.categories.tolist())
         plain = self.distinct(name)
-        if self.conventions >= 3:
+        if not self.quirks.exact_text:
             plain = list(dict.fromkeys(text.unified(plain)))
             if checked:
                 text.check_case(name, plain)
@@ -371,8 +367,8 @@ def _without_arrow_dictionary(values: Any) -> Any:
 class SavedTable(Table):
     """The training rows as a file holds them, with what the user's own table had `shown`."""
 
-    def __init__(self, data: Any, conventions: int, shown: Mapping[str, Any] | None) -> None:
-        super().__init__(data, conventions)
+    def __init__(self, data: Any, quirks: Quirks, shown: Mapping[str, Any] | None) -> None:
+        super().__init__(data, quirks)
         self.shown = shown
 
 

@@ -50,9 +50,9 @@ class BatchRule:
         batch_size: int,
         threshold: float | Sequence[float] | None,
         random_share: float,
-        strategy: str = "volatility",
+        strategy: str,
     ) -> "BatchRule":
-        """Check the user's arguments. A file of format 1 names no strategy."""
+        """Check the user's arguments."""
         size = check_count("batch_size", batch_size)
         share = check_number("random_share", random_share, 0, 1, closed=True)
         given: Any = [] if threshold is None else np.atleast_1d(np.array(threshold, dtype=object))

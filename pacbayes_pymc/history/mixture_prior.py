@@ -337,7 +337,7 @@ class MixturePrior(LearnedPrior):
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
         tasks = {label: PastTask.from_record(task) for label, task in record["tasks"].items()}
         prior = cls(record["weights"], tasks, record["var_names"])
-        described = record.get("descriptions", {})
+        described = record["descriptions"]
         prior._descriptions = {name: Description(**own) for name, own in described.items()}
         return prior
 

@@ -74,8 +74,7 @@ def opened(path: PathLike, kind: str) -> Iterator[Any]:
             arrays = {key: variable.to_numpy() for key, variable in dataset.data_vars.items()}
         manifest = json.loads(arrays["manifest"].tobytes())
         content = decode(manifest, arrays, migrations.readers(version))
-        for older in range(version, FORMAT_VERSION):
-            migrations.UPGRADES[older](kind, content)
+        migrations.upgrade(version, kind, content)
     except PacBayesError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:

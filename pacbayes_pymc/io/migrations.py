@@ -1,6 +1,10 @@
-"""How the content of an older file becomes what this release would have written."""
+"""How the content of an older file becomes what this release would have written.
 
-from collections.abc import Callable
+Nothing else knows of versions. What an older release did otherwise is written into the record: as
+the value that a missing key stood for, or as `Quirks`.
+"""
+
+from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
@@ -8,6 +12,28 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.io.encoding import READERS, Readers
+
+_SECOND_QUIRKS = (
+    "exact_text",
+    "any_size",
+    "keeps_declared_levels",
+    "python_calls",
+    "fixed_units",
+    "merges_equal_arrays",
+    "response_as_column",
+)
+_FIRST_QUIRKS = (
+    *_SECOND_QUIRKS,
+    "keeps_redundant_columns",
+    "drops_products_with_one",
+    "floats_in_code",
+    "unchecked_terms",
+    "raw_predictions",
+    "columns_by_position",
+    "trains_on_codes",
+)
+# By the format that first held the rows, which a record named as its "conventions".
+_QUIRKS = {1: _FIRST_QUIRKS, 2: _SECOND_QUIRKS, 3: ()}
 
 
 def _first_index(values: np.ndarray, names: list[Any]) -> pd.Index:
@@ -74,7 +100,8 @@ def _upgrade_first_design(content: dict[str, Any]) -> None:
 
 
 def _upgrade_first_learner(progress: dict[str, Any]) -> None:
-    progress["memory"] = None
+    counts = ("windows", "rows", "records", "first_records", "first_entries", "known")
+    progress["memory"] = {"waiting": None, "first": None} | dict.fromkeys(counts, 0)
     # A ledger now ends in the squared test and training losses, which the losses bound from above.
     for name in ("sums", "points"):
         progress["ledger"][name] = progress["ledger"][name][..., [0, 1, 2, 3, 1, 2]]
@@ -89,10 +116,35 @@ def _from_first(kind: str, content: Any) -> None:
         _upgrade_first_learner(content["progress"])
 
 
+def _fill(record: dict[str, Any], **meant: Any) -> None:
+    """Add the keys that only some files of a format have."""
+    record |= {key: value for key, value in meant.items() if key not in record}
+
+
+def _upgrade_summaries(summaries: dict[Any, Any]) -> None:
+    for summary in summaries.values():
+        if summary["kind"] == "estimator":
+            _fill(summary, coded=True)
+
+
+def _upgrade_second_prior(prior: dict[str, Any] | None) -> None:
+    if prior:
+        _fill(prior, descriptions={})
+        for task in prior["tasks"].values():
+            _upgrade_summaries(task["lessons"])
+
+
 def _upgrade_second_fit(content: dict[str, Any]) -> None:
+    _fill(content, widens=False, checks=None, dropped=0)
+    if content["weights"]:
+        _fill(content["weights"], name="evidence")
     for own in content["classes"].values():
         own["rounded"] = False
         own["shown"] = None  # numbers were a group's codes, and new rows were taken as they came
+        _fill(own, shrinks=False)
+        _fill(own["outcome"], values=None)
+        if own["prior"]:
+            _upgrade_summaries(own["prior"]["lessons"])
     if certificate := content["certificate"]:
         certificate |= {"scope": "", "knows_exposure": False, "capping": None}
         if certificate["baseline"] is None:  # which now means that there is none
@@ -101,8 +153,9 @@ def _upgrade_second_fit(content: dict[str, Any]) -> None:
 
 def _upgrade_second_gibbs(progress: dict[str, Any], extras: dict[str, Any]) -> None:
     state = progress["state"]
-    extras["joined"] = None
-    if extras.get("first_rows"):
+    _fill(extras, joined=None, first_rows=None, formulas=[])
+    _upgrade_second_prior(extras["prior"])
+    if extras["first_rows"]:
         extras["first_rows"]["conventions"] = 2
     if state:  # a formula has no particles before its first rows are complete
         early = state.pop("early")  # no rows were kept beyond those
@@ -112,13 +165,45 @@ def _upgrade_second_gibbs(progress: dict[str, Any], extras: dict[str, Any]) -> N
 
 
 def _from_second(kind: str, content: Any) -> None:
-    if kind == "Fit":
-        _upgrade_second_fit(content)
     if kind.startswith("Online") and content["arguments"]["bound"] == "slides":
         content["arguments"]["bound"] = "haddouche-guedj"
-    if kind == "OnlineGibbs":
+    if kind == "Fit":
+        _upgrade_second_fit(content)
+    elif kind == "MixturePrior":
+        _upgrade_second_prior(content)
+    elif kind == "SequentialDesign":
+        _fill(content["design"], strategy="volatility")
+        _upgrade_second_prior(content["prior"])
+    elif kind == "OnlineGibbs":
         _upgrade_second_gibbs(content["progress"], content["extras"])
+    elif kind.startswith("Online"):
+        _fill(content["extras"], standardises=False)
 
 
-# For each older version: what changes its content, in place, into that of the next version.
-UPGRADES: dict[int, Callable[[str, Any], None]] = {1: _from_first, 2: _from_second}
+def _with_rows(kind: str, content: Any) -> Iterator[dict[str, Any]]:
+    """Yield the records that hold rows, which a class will read again."""
+    if kind == "Fit":
+        yield from content["classes"].values()
+    elif kind == "OnlineGibbs" and content["extras"]["first_rows"]:
+        yield content["extras"]["first_rows"]
+
+
+def _within_third(kind: str, content: Any) -> None:
+    """Make the changes that format 3 has had since its first files."""
+    for record in _with_rows(kind, content):
+        if "conventions" in record:
+            record["quirks"] = dict.fromkeys(_QUIRKS[record.pop("conventions")], True)
+
+
+# For each version: what changes its content, in place, into that of the next, or into today's.
+UPGRADES: dict[int, Callable[[str, Any], None]] = {
+    1: _from_first,
+    2: _from_second,
+    3: _within_third,
+}
+
+
+def upgrade(version: int, kind: str, content: Any) -> None:
+    """Change a file's content, in place, into today's."""
+    for own in range(version, len(UPGRADES) + 1):
+        UPGRADES[own](kind, content)

@@ -15,7 +15,7 @@ from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.data.table import CONVENTIONS
+from pacbayes_pymc.data.quirks import NO_QUIRKS, Quirks
 from pacbayes_pymc.errors import PacBayesError
 
 # Predictions come from a fit to these rows, which is renewed whenever they have grown by a quarter.
@@ -58,7 +58,7 @@ class FirstRows:
     x: pd.DataFrame = field(default_factory=pd.DataFrame)
     y: np.ndarray = field(default_factory=lambda: np.zeros(0))
     fit: Average | None = None
-    conventions: int = CONVENTIONS
+    quirks: Quirks = NO_QUIRKS
 
     def with_rows(self, x: pd.DataFrame, y: np.ndarray) -> "FirstRows":
         """Return them with more, once the formulas are known to read those."""
@@ -99,7 +99,7 @@ class FirstRows:
 
     def table(self) -> Table:
         """Return all in that form."""
-        return Table(self.columns(), self.conventions)
+        return Table(self.columns(), self.quirks)
 
     def predict(self, x: pd.DataFrame, guess: float) -> np.ndarray:
         """Predict by the fit. Without one, or for a level that it lacks, by the mean or `guess`."""

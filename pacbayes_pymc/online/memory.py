@@ -148,10 +148,8 @@ class Memory:
         }
 
     @classmethod
-    def from_record(cls, record: dict[str, Any] | None) -> "Memory":
-        """Undo `to_record`. A file of format 1 has no record."""
-        if record is None:
-            return cls()
+    def from_record(cls, record: dict[str, Any]) -> "Memory":
+        """Undo `to_record`."""
         memory = cls(
             first=record["first"] and Fingerprint.from_record(record["first"]),
             windows=record["windows"],

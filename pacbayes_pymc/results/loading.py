@@ -35,6 +35,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, naming
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows
 from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -94,9 +95,7 @@ def _fitted(
         _without_code(record) if given is None else _with_code(record, given, seed),
         Tempering(record["rate"], energy, record["row_weights"]),
         {name: _posterior(own) for name, own in stored.items()},
-        Stored(weights["log"], weights["errors"], weights.get("name", EVIDENCE.name))
-        if weights
-        else EVIDENCE,
+        Stored(weights["log"], weights["errors"], weights["name"]) if weights else EVIDENCE,
     )
     pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
     settings = Settings(
@@ -106,14 +105,14 @@ def _fitted(
         record["rule"],
         seed,
         pool=pool,
-        widens=record.get("widens", False),
+        widens=record["widens"],
     )
     saved = Saved(
         record["obstacle"],
         record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
         record["path"],
         record["loo"] and LeaveOneOut(**record["loo"]),
-        record.get("checks"),
+        record["checks"],
     )
     return Fitted(average, settings, None, saved=saved)
 
@@ -138,7 +137,7 @@ def _posterior(record: dict[str, Any]) -> Posterior:
             tables["inclusion"],
             tables["coefficients"],
             tables["models"],
-            shrinks=record.get("shrinks", False),
+            shrinks=record["shrinks"],
             **{name: tables.get(name) for name in OPTIONAL_TABLES},
         )
     return KnownPosterior(
@@ -165,7 +164,7 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
         outcome = own["outcome"]
         variables = own["variables"]
         members[name] = SavedClass(
-            Outcome(outcome["name"], outcome["discrete"], outcome["labels"], outcome.get("values")),
+            Outcome(outcome["name"], outcome["discrete"], outcome["labels"], outcome["values"]),
             Rows({}, own["response"], own["index"]),
             own["row_dim"],
             Variables(variables["values"], variables["dims"], variables["coords"]),
@@ -173,7 +172,7 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = Groups.from_record(record["groups"])
     split = Split(np.zeros(0, dtype=int), record["records"], ReservedRows(), groups)
-    return Ensemble(members, record["prior_weights"], split, record.get("dropped", 0))
+    return Ensemble(members, record["prior_weights"], split, record["dropped"])
 
 
 def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
@@ -190,16 +189,15 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
     for name, own in bound_classes(read, split, sampling, rounded).items():
         with naming(name):
             _check_same(own, stored[name])
-        classes[name] = replace(own, conventions=stored[name]["conventions"])
-    return ReopenedEnsemble(classes, record["prior_weights"], split, record.get("dropped", 0))
+        classes[name] = replace(own, quirks=Quirks(**stored[name]["quirks"]))
+    return ReopenedEnsemble(classes, record["prior_weights"], split, record["dropped"])
 
 
 def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:
-    if record["conventions"] == 1:
-        specification = specification._with_first_conventions()
     if record["prior"]:
         specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
-    return specification._read(SavedTable(record["source"], record["conventions"], record["shown"]))
+    table = SavedTable(record["source"], Quirks(**record["quirks"]), record["shown"])
+    return specification._read(table)
 
 
 def _check_same(own: ClassWithData, record: dict[str, Any]) -> None:

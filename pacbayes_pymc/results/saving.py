@@ -14,7 +14,7 @@ from pacbayes_pymc.results.fitted import Fitted
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
 _WITNESS_DRAWS = 8
-# The results by term that older files lack.
+# The results by term that a posterior may lack.
 OPTIONAL_TABLES = ("prior_inclusion", "sizes", "best_predictive")
 
 
@@ -77,7 +77,7 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
         "notes": posterior.notes,
         "prior": own.prior and own.prior.to_record(),
         "row_dim": own.row_dim,
-        "conventions": own.conventions,
+        "quirks": vars(own.quirks),
         "rounded": own.predictor.rounded,
     }
 

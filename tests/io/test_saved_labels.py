@@ -10,6 +10,7 @@ from sklearn.tree import DecisionTreeClassifier
 
 import pacbayes_pymc as pb
 from pacbayes_pymc import io
+from pacbayes_pymc.data.quirks import Quirks
 from tests.helpers.models import TINY, logistic, tolerate_warnings
 from tests.helpers.odd_labels import INDEXES, LABELS, survey, table_with
 
@@ -150,10 +151,11 @@ def test_levels_of_a_users_own_class_are_matched_by_their_text(path):
 
 
 def test_a_first_version_fit_is_upgraded():
+    every = dict.fromkeys(vars(Quirks()), True)
     with io.opened(FOLDER / "fit-v1.nc", "Fit") as record:
         assert record["records"] is None
-        assert [own["conventions"] for own in record["classes"].values()] == [1, 1]
-    assert set(io.migrations.UPGRADES) == set(range(1, io.FORMAT_VERSION))
+        assert [own["quirks"] for own in record["classes"].values()] == [every, every]
+    assert set(io.migrations.UPGRADES) == set(range(1, io.FORMAT_VERSION + 1))
 
 
 def test_a_first_version_fit_accepts_its_own_rows(path):

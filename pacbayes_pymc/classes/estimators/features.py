@@ -80,6 +80,7 @@ class Features:
     """Hands the estimator a DataFrame with the user's dtypes, or a matrix if a column is wide."""
 
     def __init__(self, table: Table, target: Any, labelled: bool) -> None:
+        self.quirks = table.quirks
         self._target = table.label(target)
         self._names = [name for name in table.names if name != self._target]
         if not self._names:

@@ -24,10 +24,6 @@ class EstimatorOptions:
     holdout: float = 0.3
     _space: Hyperparameters = field(init=False, repr=False)
     _prior: ClassPrior | None = field(default=None, init=False, repr=False)
-    # Format 1 trained classifiers on the codes of their labels.
-    _first_conventions: bool = field(default=False, init=False, repr=False)
-    # Format 2 gave a network its response as a column, whatever the shape of its output.
-    _second_conventions: bool = field(default=False, init=False, repr=False)
 
     def __post_init__(self) -> None:
         methods = ("fit", "predict", "get_params", "set_params")

@@ -127,7 +127,8 @@ class Trainings(TrainedSet):
         runner = self.sampling.runner
         runner.report(f"training {len(plans)} estimators")
         labels = self.features.outcome.labels
-        given = None if options._first_conventions else labels_for_training(labels)
+        quirks = self.features.quirks
+        given = None if quirks.trains_on_codes else labels_for_training(labels)
         jobs = [
             partial(
                 train,
@@ -138,7 +139,7 @@ class Trainings(TrainedSet):
                 rows.y,
                 int(rng.integers(2**31)),
                 None if plan.coded else given,
-                not options._second_conventions,
+                not quirks.response_as_column,
             )
             for plan in plans
         ]

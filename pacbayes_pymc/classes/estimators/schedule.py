@@ -47,7 +47,7 @@ def plan_from(
     if network is not None:  # choices may set the architecture
         draw = np.where(space.listed, summary["draws"][summary["weights"].argmax()], draw)
     spread = _POPULATION_SPREAD if component == POPULATION else _TASK_SPREAD
-    coded = network is not None and summary.get("coded", True)
+    coded = network is not None and summary["coded"]
     return TrainingSchedule(space.near(draw, spread, rng), component, network, coded)
 
 

@@ -50,9 +50,7 @@ class Estimator(EstimatorOptions, Specification):
 
         if table is None:
             raise PacBayesError("An estimator needs data: pass them as the second argument.")
-        options = copy.copy(self)
-        object.__setattr__(options, "_second_conventions", table.conventions < 3)
-        return EstimatorData(options, table)
+        return EstimatorData(self, table)
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         raise PacBayesError("An estimator cannot be part of a PyMC model. Use pb.fit.")
@@ -67,11 +65,6 @@ class Estimator(EstimatorOptions, Specification):
         learned = copy.copy(self)
         object.__setattr__(learned, "_prior", prior if prior.summaries else None)
         return learned
-
-    def _with_first_conventions(self) -> Specification:
-        first = copy.copy(self)
-        object.__setattr__(first, "_first_conventions", True)
-        return first
 
     def _completed(self, task: dict[Any, Any]) -> Any:
         if not isinstance(task, Task):

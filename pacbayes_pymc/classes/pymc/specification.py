@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Literal
+from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
@@ -66,7 +66,6 @@ class ModelClass(Specification):
     inputs: Mapping[str, str | Sequence[str]] | None = None
     response: str | None = None
     potentials: Literal["prior", "likelihood"] | None = field(default=None, kw_only=True)
-    _first_conventions: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, MODEL_TYPES):
@@ -88,18 +87,15 @@ class ModelClass(Specification):
         model = ordinary(self.model)
         return with_likelihood(model) if self.potentials == "likelihood" else model
 
-    @property
-    def _reading(self) -> Reading:
+    def _reading(self, table: Table | None) -> Reading:
         response = None if self.response is None else (self.response,)
-        return Reading(self._model, self.prediction, self.inputs, response, self._first_conventions)
+        raw = table is not None and table.quirks.raw_predictions
+        return Reading(self._model, self.prediction, self.inputs, response, raw)
 
     def _read(self, table: Table | None) -> ClassData:
-        binding = Binding(self._reading, table)
+        binding = Binding(self._reading(table), table)
         _compare(binding, table)
         return PymcData(binding, table, potentials_stated=self.potentials is not None)
-
-    def _with_first_conventions(self) -> Specification:
-        return _FirstConventions(self.model, self.prediction, self.inputs)
 
     def _needs_examples(self) -> bool:
         return False
@@ -108,12 +104,12 @@ class ModelClass(Specification):
         if data is None:
             return self._model, self.prediction
         table = Table(data)
-        binding = Binding(self._reading, table)
+        binding = Binding(self._reading(table), table)
         compare_training(binding, table)
         return binding.filled_copy(), self.prediction
 
     def _response_names(self) -> list[str]:
-        return response_names(self._reading.graphs.structure, self.inputs or {})
+        return response_names(self._reading(None).graphs.structure, self.inputs or {})
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
         return values_under(self._model, self.prediction, prior, size, rng)
@@ -126,12 +122,6 @@ class ModelClass(Specification):
         return _Learned(model, *options, prior=prior, original=self)
 
 
-class _FirstConventions(ModelClass):
-    """A model as the fits of file format 1 read it."""
-
-    _first_conventions = True
-
-
 @dataclass(frozen=True, eq=False, kw_only=True)
 class _Learned(ModelClass):
     """A model that was generated from a learned prior."""
@@ -139,15 +129,12 @@ class _Learned(ModelClass):
     prior: ClassPrior
     original: ModelClass
 
-    @property
-    def _first_conventions(self) -> bool:  # type: ignore[override]
-        return self.original._first_conventions
-
     def _read(self, table: Table | None) -> ClassData:
-        original = Binding(self.original._reading, table)
+        original = Binding(self.original._reading(table), table)
         _compare(original, table)
         stated = self.original.potentials is not None
-        return PymcData(Binding(self._reading, table), table, self.prior, original, (), stated)
+        binding = Binding(self._reading(table), table)
+        return PymcData(binding, table, self.prior, original, (), stated)
 
 
 def _compare(binding: Binding, table: Table | None) -> None:

@@ -5,8 +5,8 @@ for Numba and formulaic.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, fields, replace
-from typing import TYPE_CHECKING, Any, ClassVar
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -81,8 +81,6 @@ class Subsets(SubsetsOptions, Specification):
     ('bmi', 's5')
     """
 
-    _first_conventions: ClassVar[bool] = False
-
     def to_pymc(self, data: Any) -> pm.Model:
         """Return this class on `data` as a PyMC model, with the indicators `included`.
 
@@ -114,7 +112,7 @@ class Subsets(SubsetsOptions, Specification):
 
         if table is None:
             raise PacBayesError("A formula needs data: pass a DataFrame as the second argument.")
-        return SubsetsData(self, table, prior, self._first_conventions)
+        return SubsetsData(self, table, prior)
 
     def _takes_unasked(self, column: Any, table: Table) -> bool:
         from pacbayes_pymc.classes.subsets.formula.extras import parsed_for
@@ -129,9 +127,6 @@ class Subsets(SubsetsOptions, Specification):
         from pacbayes_pymc.classes.subsets.formula.parsing import response_column
 
         return [response_column(self.formula)]
-
-    def _with_first_conventions(self) -> "Subsets":
-        return _FirstSubsets(**{own.name: getattr(self, own.name) for own in fields(Subsets)})
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.classes.subsets.history.summaries import kind_of
@@ -173,12 +168,6 @@ class Subsets(SubsetsOptions, Specification):
         return self.to_pymc(data), None
 
 
-class _FirstSubsets(Subsets):
-    """Format 1 gave code only floats and categoricals, and kept aliased columns and identifiers."""
-
-    _first_conventions = True
-
-
 @dataclass(frozen=True, eq=False)
 class _AmongTasks(Specification):
     """A formula that keeps constant columns and absent levels, whose effects others may know."""
@@ -210,9 +199,6 @@ class _AmongTasks(Specification):
 
     def _response_names(self) -> list[str]:
         return self.subsets._response_names()
-
-    def _with_first_conventions(self) -> Specification:
-        return replace(self, subsets=self.subsets._with_first_conventions())
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         return self.subsets._with_prior(prior)

@@ -52,7 +52,7 @@ class StreamColumns(Translator):
         self.means = design.means[self._order]
         self.spreads = design.spreads[self._order] * self._units
         self.examples = design.rows.inputs["x"][:, self._order]
-        is_idle = ~(design.varies | design.indicators | (table.conventions < 3))[self._order]
+        is_idle = ~(design.varies | design.indicators | table.quirks.fixed_units)[self._order]
         self._idle = np.flatnonzero(is_idle & ~np.isin(self.names, list(joined["units"])))
         # The names that a row may have without being news, unless all may.
         with_more = parsed_for(options, table.with_columns({"\n": np.zeros(rows)}))

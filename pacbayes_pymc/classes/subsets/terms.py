@@ -52,9 +52,8 @@ class SubsetsTerms(Terms):
             return None
         options = replace(self._options, coefficient_prior="bic", g=None)
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
-        kept = not (slab_of(self._options).dense or self._among_tasks)
-        if kept and not design.first_conventions:
-            design = DesignMatrix(options, Table(design.source))
+        if not (slab_of(self._options).dense or self._among_tasks):
+            design = DesignMatrix(options, Table(design.source, design.quirks))
         return self._widened(self._fitted(options, design), design)
 
     def _widened(self, posterior: Posterior, design: DesignMatrix) -> Posterior:

@@ -45,17 +45,11 @@ _FOR_CONSTANTS = (
 class SubsetsData(ClassData):
     """With a `prior`, even one that has learned nothing, the design keeps all its columns."""
 
-    def __init__(
-        self,
-        options: SubsetsOptions,
-        table: Table,
-        prior: ClassPrior | None,
-        first_conventions: bool,
-    ) -> None:
+    def __init__(self, options: SubsetsOptions, table: Table, prior: ClassPrior | None) -> None:
         self.options = options
         self.prior = prior
         known_levels = None if prior is None else levels_of(prior)
-        self.design = DesignMatrix(options, table, known_levels, first_conventions)
+        self.design = DesignMatrix(options, table, known_levels)
         self.outcome = self.design.outcome
         self.rows = self.design.rows
         has_history = prior is not None and bool(prior.summaries)

@@ -18,8 +18,7 @@ _STORED = ("values", "labelled", "responses", "keyed", "chances", "inputs", "ran
 class Fingerprint:
     """Several hashes of each row, which ignore dtypes. Each is computed on first use.
 
-    Hashes that are not known are empty: all from `keyed` on in a file of format 1, and all but
-    `responses` where the predictors are unknown.
+    Hashes that are not known are empty, such as all but `responses` without the predictors.
     """
 
     def __init__(self, rows: Rows | None) -> None:

@@ -105,8 +105,8 @@ class LinearLearner(OnlineLearner):
         return {"standardises": bool(np.isfinite(self._limit))}
 
     def _like_saved(self, extras: dict[str, Any]) -> Self:
-        """Keep to raw features if the saved learner did, as all in files of format 1 do."""
-        if not extras.get("standardises"):
+        """Keep to raw features if the saved learner did."""
+        if not extras["standardises"]:
             self._limit = np.inf
         return self
 

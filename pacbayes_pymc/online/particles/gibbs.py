@@ -17,6 +17,7 @@ from pacbayes_pymc.core.stream import NewsError
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
 from pacbayes_pymc.fitting.options import ClassWeights, Options
 from pacbayes_pymc.history import MixturePrior
@@ -362,7 +363,7 @@ class OnlineGibbs(OnlineLearner):
             "prior": prior,
             "formulas": [_spelled(own) for own in self._named.values() if isinstance(own, Subsets)],
             "first_rows": first
-            and {"x": columns_of(first.x), "y": first.y, "conventions": first.conventions},
+            and {"x": columns_of(first.x), "y": first.y, "quirks": vars(first.quirks)},
             "joined": self._streamed and self._streamed.joined,
         }
 
@@ -374,9 +375,9 @@ class OnlineGibbs(OnlineLearner):
             )
         prior = extras["prior"] and MixturePrior._from_record(extras["prior"])
         learner = cls(classes, prior=prior, **arguments)
-        held = extras.get("first_rows")
+        held = extras["first_rows"]
         if held and len(held["y"]) and learner._first_rows:
-            first = replace(learner._first_rows, conventions=held["conventions"])
+            first = replace(learner._first_rows, quirks=Quirks(**held["quirks"]))
             first = first.with_rows(Unread.of(held["x"], False).table, held["y"])
             learner._first_rows = first
             if extras["layout"]:
@@ -384,7 +385,7 @@ class OnlineGibbs(OnlineLearner):
             if extras["joined"]:
                 learner._use(Streamed(learner._named, first.table(), extras["joined"]))
         own = learner._extras()
-        if own["layout"] != extras["layout"] or own["formulas"] != extras.get("formulas", []):
+        if own["layout"] != extras["layout"] or own["formulas"] != extras["formulas"]:
             raise PacBayesError(
                 "These are not the saved learner's classes: their parameters differ."
             )

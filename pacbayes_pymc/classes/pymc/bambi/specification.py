@@ -97,9 +97,6 @@ class BambiClass(Specification):
     def _response_names(self) -> list[str]:
         return sorted(twin_of(self.bambi).response.columns)
 
-    def _with_first_conventions(self) -> Specification:
-        return self
-
 
 class _BambiBinding(Binding):
     """Turns each table into the arrays of the twin, or of a `model` that was made from it."""
@@ -110,7 +107,7 @@ class _BambiBinding(Binding):
         self._twin = twin
         self._everything = [*twin.containers, twin.response]
         training = self._everything
-        if table is not None and table.conventions < 3:
+        if table is not None and table.quirks.merges_equal_arrays:
             training = [*joined(bambi, twin), twin.response]
         self._frame = self._columns(
             Table(twin.rows) if table is None else table, _read_by(training)

@@ -38,13 +38,13 @@ _BUILT: WeakKeyDictionary[pm.Model, dict[tuple[Any, ...], ModelGraphs]] = WeakKe
 def graphs_of(
     model: pm.Model,
     prediction: str | None,
-    first_conventions: bool = False,
+    raw_predictions: bool = False,
     response: tuple[str, ...] | None = None,
 ) -> ModelGraphs:
     """Return the graphs of a model as it stands now."""
     parts = (*model.named_vars.values(), *model.rvs_to_transforms.values())
-    key = (prediction, first_conventions, response, *map(id, parts))
+    key = (prediction, raw_predictions, response, *map(id, parts))
     built = _BUILT.setdefault(model, {})
     if key not in built or built[key].structure.observations.is_outdated:
-        built[key] = ModelGraphs(Structure(model, prediction, first_conventions, response), parts)
+        built[key] = ModelGraphs(Structure(model, prediction, raw_predictions, response), parts)
     return built[key]

@@ -145,8 +145,7 @@ class Structure:
     """A checked snapshot of a model's graph. It holds no reference to the model itself.
 
     `name`, `distribution` and `observed` are those of the response, or of its first variable.
-    With `first_conventions` it predicts as the fits of file format 1 did: by PyMC's formula for
-    the mean even where that is wrong, and by probabilities that need not sum to 1.
+    `raw_predictions` is one of the `Quirks`.
     """
 
     @exclusive
@@ -154,10 +153,10 @@ class Structure:
         self,
         model: pm.Model,
         prediction: str | None = None,
-        first_conventions: bool = False,
+        raw_predictions: bool = False,
         response: Sequence[str] | None = None,
     ) -> None:
-        self.first_conventions = first_conventions
+        self._raw_predictions = raw_predictions
         tags = list(filter(None, map(tempering_of, model.potentials)))
         if len(tags) > 1:
             raise PacBayesError("The model is tempered twice. It needs one response.")
@@ -314,7 +313,7 @@ class Structure:
     def prediction(self, rows: Any) -> TensorVariable:
         """Return one draw's prediction: a number per value, or the labels' probabilities."""
         found = self._unsized_prediction(rows)
-        valid = self.has_labels and not self.first_conventions
+        valid = self.has_labels and not self._raw_predictions
         return _for_rows(as_probabilities(found) if valid else found, rows)
 
     def stated_prediction(self, rows: Any) -> TensorVariable:
@@ -355,7 +354,7 @@ class Structure:
         if kind == "HalfCauchy":  # it has no mean either, and this is its median
             return rv.owner.op.dist_params(rv.owner)[-1]
         try:
-            return moments.mean(rv) if self.first_conventions else mean(rv)
+            return moments.mean(rv) if self._raw_predictions else mean(rv)
         except (NotImplementedError, pm.exceptions.UndefinedMomentException):
             univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
             return integrated_mean(rv) if univariate else pt.constant(np.nan)

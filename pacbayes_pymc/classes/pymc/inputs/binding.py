@@ -45,12 +45,12 @@ class Reading:
     prediction: str | None = None
     inputs: Inputs | None = None
     response: tuple[str, ...] | None = None
-    first_conventions: bool = False
+    raw_predictions: bool = False
 
     @property
     def graphs(self) -> ModelGraphs:
         """The graphs of the model as it stands now."""
-        return graphs_of(self.model, self.prediction, self.first_conventions, self.response)
+        return graphs_of(self.model, self.prediction, self.raw_predictions, self.response)
 
 
 class Binding:

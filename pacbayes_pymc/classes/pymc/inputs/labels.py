@@ -28,8 +28,8 @@ def _further_labels(array: xr.DataArray) -> list[pd.Index | None]:
 class Axes:
     """The dims of a container that holds rows, and the labels along each of its further axes.
 
-    `by_position` is how the fits of file format 1 read their rows. `learned` labels come from the
-    training data, not from the model. Without labels, columns are recognised by the values `held`.
+    `by_position` is one of the `Quirks`. `learned` labels come from the training data, not from the
+    model. Without labels, columns are recognised by the values `held`.
     One of the model's `orders`, the labels of its other dims, serves if it has just those columns.
     """
 

@@ -56,7 +56,7 @@ class Reader:
         for name in containers.needed:
             holder = containers.of_rows[name]
             dims = self._structure.dims.get(name, ())
-            by_position = self._structure.first_conventions
+            by_position = training.quirks.columns_by_position
             self._axes[name] = Axes.of(name, holder.ndim, dims, coords, by_position)
             self._axes[name] = self._learned(training, name, held.get(holder))
 

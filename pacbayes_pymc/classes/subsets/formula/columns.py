@@ -45,9 +45,9 @@ class Columns:
         Each output column's name, and the position of its term.
     """
 
-    def __init__(self, terms: Sequence[Term], table: Table, first_conventions: bool) -> None:
+    def __init__(self, terms: Sequence[Term], table: Table) -> None:
         self.terms = list(terms)
-        self._conventions = 1 if first_conventions else max(2, table.conventions)
+        self._quirks = table.quirks
         self._factors = [
             factor for factor in dict.fromkeys(itertools.chain(*terms)) if factor.kind != "literal"
         ]
@@ -70,8 +70,7 @@ class Columns:
     ) -> np.ndarray:
         """Return the training columns, and remember what is needed for new rows."""
         variables = {
-            name: Variable(table, label, known_levels, self._conventions)
-            for name, label in self._labels.items()
+            name: Variable(table, label, known_levels) for name, label in self._labels.items()
         }
         self.levels = {own.name: own.levels for own in variables.values() if own.levels}
         self.plain = not (self.levels or self.computes) and all(len(t) == 1 for t in self.terms)
@@ -80,8 +79,7 @@ class Columns:
             self.owners = np.arange(len(self.terms))
             return self.read(table)
         self._readers = [
-            FactorReader(factor, variables, known_levels, self._conventions)
-            for factor in self._factors
+            FactorReader(factor, variables, known_levels, self._quirks) for factor in self._factors
         ]
         values = self._values(table)
         self._check_size(self._length(table), self._counted(values))
@@ -115,7 +113,7 @@ class Columns:
         }
 
     def _check_size(self, rows: int, columns: int) -> None:
-        if rows * columns > _MOST_VALUES and self._conventions >= 3:
+        if rows * columns > _MOST_VALUES and not self._quirks.any_size:
             raise PacBayesError(
                 f"The formula gives {columns} columns for {rows:,} rows, and the limit is "
                 f"{_MOST_VALUES:,} values. Merge rare levels, or pass at most "

@@ -18,6 +18,7 @@ from formulaic.utils.code import UNQUOTED_BACKTICK_MATCHER
 from formulaic.utils.stateful_transforms import stateful_eval
 
 from pacbayes_pymc.classes.subsets.formula import habits
+from pacbayes_pymc.data.quirks import Quirks
 
 _MODULES = ("np", "contr")
 _ARITHMETIC = (ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow, ast.USub)
@@ -96,18 +97,22 @@ def _parsed(code: str) -> tuple[ast.Expression, dict[str, str]]:
 class Expression:
     """Code in which each mention of a column has a name of its own.
 
-    `columns` are the table's names, or None if there is no table yet. `conventions` is the file
-    format whose reading is followed: in the first, a categorical mapped to numbers stayed one.
+    `columns` are the table's names, or None if there is no table yet.
     """
 
-    def __init__(self, code: str, columns: Collection[str] | None, conventions: int = 2) -> None:
-        self._recoded = TRANSFORMS["I"] if conventions == 1 else _recoded
-        self._either = operator.xor if conventions == 1 else habits.either
-        self._functions = habits.FUNCTIONS | (habits.EARLIER_FUNCTIONS if conventions < 3 else {})
+    def __init__(self, code: str, columns: Collection[str] | None, quirks: Quirks) -> None:
+        self._functions = habits.FUNCTIONS | {
+            "C": Marked,
+            "_real": _real,
+            "_either": operator.xor if quirks.unchecked_terms else habits.either,
+            "_recoded": TRANSFORMS["I"] if quirks.floats_in_code else _recoded,
+        }
+        if quirks.python_calls:
+            self._functions |= {"pmin": np.minimum, "pmax": np.maximum}
         tree, quoted = _parsed(code)
         for node in (own for own in ast.walk(tree) if isinstance(own, ast.Call)):
             is_marker = ast.unparse(node.func) == habits.MARKER
-            if conventions >= 3:
+            if not quirks.python_calls:
                 habits.check_arguments(node)
                 if is_marker and len(node.args) == 2:  # R has the levels there, and C() contrasts
                     node.keywords.append(ast.keyword("levels", node.args.pop()))
@@ -126,13 +131,7 @@ class Expression:
                 memory.summaries[place] = value
             return memory.summaries.get(place, value)
 
-        helpers = self._functions | {
-            "C": Marked,
-            "_remembered": remembered,
-            "_real": _real,
-            "_either": self._either,
-            "_recoded": self._recoded,
-        }
+        helpers = self._functions | {"_remembered": remembered}
         columns = {alias: read(reading) for alias, reading in self._readings.items()}
         with np.errstate(all="ignore"):
             value = stateful_eval(

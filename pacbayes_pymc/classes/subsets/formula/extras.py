@@ -32,7 +32,7 @@ class Extras:
     """
 
     def __init__(self, options: SubsetsOptions, parsed: Parsed, table: Table) -> None:
-        self.offsets = Columns([(factor,) for factor in parsed.offsets], table, False)
+        self.offsets = Columns([(factor,) for factor in parsed.offsets], table)
         self.weights = options.weights
         self._trials = options.trials
 

@@ -16,6 +16,7 @@ from pacbayes_pymc.classes.subsets.formula.expression import (
 )
 from pacbayes_pymc.classes.subsets.formula.parsing import Factor
 from pacbayes_pymc.data import Table, text
+from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.data.table import MOST_DATE_LEVELS
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -51,26 +52,22 @@ class Variable:
     """
 
     def __init__(
-        self,
-        table: Table,
-        name: Any,
-        known_levels: Mapping[Any, list[Any]] | None,
-        conventions: int,
+        self, table: Table, name: Any, known_levels: Mapping[Any, list[Any]] | None
     ) -> None:
         self.name = name
-        self._first_conventions = conventions == 1
+        self._floats_in_code = table.quirks.floats_in_code
         self._dtype: Any = getattr(table.column(name), "dtype", np.dtype(float))
         self._kind = self._dtype.kind
         self.levels: list[Any] | None = None
         is_categorical = isinstance(self._dtype, pd.CategoricalDtype)
         has_labels = table.has_labels(name)
-        self.stated = is_categorical or not has_labels or conventions < 3
+        self.stated = is_categorical or not has_labels or table.quirks.exact_text
         if has_labels:
             self.levels = table.levels(name, checked=False)
             if known_levels is None:
                 self.levels = _occurring(self.levels, table, name)
             else:
-                # A file of format 1 has only the text of an interval, a Period or a date.
+                # A file may have only the text of an interval, a Period or a date.
                 own = {str(x): x for x in self.levels if not isinstance(x, int | float)}
                 known = [own.get(level, level) for level in known_levels.get(name, [])]
                 self.levels = _after(known, self.levels)
@@ -87,14 +84,14 @@ class Variable:
         whole = (values == values.round()).all() and np.abs(values).max() < _INTEGER_LIMIT
         if reading.names_levels and whole and (self._kind != "b" or reading.use is Use.FACTOR):
             return pd.Series(values.astype(np.int64))
-        if self._first_conventions or reading.use is Use.ARITHMETIC or not whole:
+        if self._floats_in_code or reading.use is Use.ARITHMETIC or not whole:
             return pd.Series(values)
         if self._kind == "b" and np.isin(values, (0, 1)).all():
             return pd.Series(values.astype(bool))
         return pd.Series(values.astype(np.int64) if self._kind in "iu" else values)
 
     def _labels(self, table: Table, levels: list[Any], use: Use) -> pd.Series:
-        if self._first_conventions:
+        if self._floats_in_code:
             return categories(table, self.name, levels)
         if use in (Use.ARITHMETIC, Use.VALUES):
             table.is_text(self.name)  # refuses numbers that were read as text
@@ -141,7 +138,7 @@ class FactorReader:
         factor: Factor,
         variables: Mapping[str, Variable],
         known_levels: Mapping[Any, list[Any]] | None,
-        conventions: int,
+        quirks: Quirks,
     ) -> None:
         self.factor = factor
         self.memory = CodeState()
@@ -149,11 +146,11 @@ class FactorReader:
         self.lone_levels = 0
         self._variables = variables
         self._known_levels = known_levels
-        self._conventions = conventions
+        self._quirks = quirks
         self._learned = False
         self._code = None
         if factor.kind == "python":
-            self._code = Expression(factor.text, variables, conventions)
+            self._code = Expression(factor.text, variables, quirks)
 
     def values(self, table: Table, rows: int, memory: CodeState | None = None) -> Any:
         """Return what formulaic can encode: floats, a categorical, or a transform's columns."""
@@ -173,7 +170,7 @@ class FactorReader:
             raise PacBayesError(f"The term {name!r} must give one value for each row.")
         if isinstance(value, np.ndarray):
             value = np.asarray(value)  # a transform's wrapper would confuse pandas
-        own = Table({name: value}, self._conventions)
+        own = Table({name: value}, self._quirks)
         if marked is not None or own.has_labels(name):
             own.require([name])
         declared = None if marked is None or marked.levels is None else list(marked.levels)
@@ -203,7 +200,7 @@ class FactorReader:
         values = categories(table, name, self.levels)
         if marked is None:
             return values
-        if self._conventions == 1:  # pandas matched the levels, and took no 1 for True
+        if self._quirks.floats_in_code:  # pandas takes no 1 for True
             values = marked.data
         return C(
             values, marked.contrasts, levels=self.levels, spans_intercept=marked.spans_intercept
@@ -216,12 +213,14 @@ class FactorReader:
         known = (self._known_levels or {}).get(name, [])
         if levels is None:
             levels = _after(known, table.levels(name, checked=False))
-        if self._known_levels is None and self._conventions >= (3 if is_declared else 2):
+        quirks = self._quirks
+        keeps_all = quirks.keeps_declared_levels if is_declared else quirks.keeps_redundant_columns
+        if self._known_levels is None and not keeps_all:
             levels = _occurring(levels, table, name)
         self.levels = levels
         counts = np.bincount(table.codes(name, levels))
         self.lone_levels = int(np.count_nonzero(counts == 1))
-        if self._conventions == 1:
+        if quirks.unchecked_terms:
             return
         read = self._code.variables if self._code else [self.factor.text]
         if not (is_declared or all(self._variables[own].stated for own in read)):

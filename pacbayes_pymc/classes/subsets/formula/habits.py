@@ -25,8 +25,6 @@ FUNCTIONS: dict[str, Any] = {
     "pmax": lambda *values: functools.reduce(np.maximum, values),
     "offset": lambda values: values,
 }
-# Before format 3, a third argument of these was ignored.
-EARLIER_FUNCTIONS: dict[str, Any] = {"pmin": np.minimum, "pmax": np.maximum}
 # R's word for what formulaic calls C.
 MARKER = "factor"
 

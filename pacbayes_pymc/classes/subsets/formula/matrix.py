@@ -26,8 +26,7 @@ _NAMES_SHOWN = 12
 class DesignMatrix:
     """The training rows. Constant columns are left out, and forced terms' columns come first.
 
-    With `known_levels`, history may know more than these rows do, so nothing is left out. With
-    `first_conventions`, the rows are read as format 1 read them.
+    With `known_levels`, history may know more than these rows do, so nothing is left out.
 
     Attributes
     ----------
@@ -51,16 +50,14 @@ class DesignMatrix:
         options: SubsetsOptions,
         table: Table,
         known_levels: Mapping[Any, list[Any]] | None = None,
-        first_conventions: bool = False,
     ) -> None:
         self.family = FAMILIES[options.family]
-        self.first_conventions = first_conventions
+        self.quirks = quirks = table.quirks
         parsed = parsed_for(options, table)
         self.extras = Extras(options, parsed, table)
-        self._left = Columns([(parsed.response,)], table, first_conventions)
-        # Format 1 took the term 1:x, as from (1 + a):x, for the intercept.
-        terms = [term for term in parsed.terms if not (first_conventions and term[0] == INTERCEPT)]
-        self.columns = Columns(terms, table, first_conventions)
+        self._left = Columns([(parsed.response,)], table)
+        terms = [t for t in parsed.terms if t[0] != INTERCEPT or not quirks.drops_products_with_one]
+        self.columns = Columns(terms, table)
         self.terms = [term_name(term) for term in terms]
         if both := [name for name in self._left.variables if name in self.columns.variables]:
             raise PacBayesError(f"The response {listing(both)} is also among the predictors.")
@@ -78,7 +75,7 @@ class DesignMatrix:
         self.levels = self.columns.levels
         self._find_scales(matrix, keep_constant=known_levels is not None)
         self.aliased = self._apart = np.zeros(0, dtype=int)
-        if slab_of(options).dense and not first_conventions:
+        if slab_of(options).dense and not quirks.keeps_redundant_columns:
             self._find_aliased(matrix, options, keep=known_levels is not None)
         self.free = np.unique(self.owners[~self.forced[self.owners]])
         self.rows = Rows(self._inputs(matrix) | extras, response, index)
@@ -96,7 +93,7 @@ class DesignMatrix:
         self._removed = [name for name in removed if name in spelled]
         self.unknown = [name for name in removed if name not in spelled]
         near_miss = set(map(_letters, self.unknown)) & set(map(_letters, used))
-        if self.unknown and (near_miss or not columns_vary) and not self.first_conventions:
+        if self.unknown and (near_miss or not columns_vary) and not self.quirks.unchecked_terms:
             raise PacBayesError(
                 f"The formula removes {listing(self.unknown)}, which the data lack. They have "
                 f"{listing(table.names, _NAMES_SHOWN)}."
@@ -211,7 +208,9 @@ class DesignMatrix:
         left = self._left.variables if response else []
         index = table.require([*left, *self.columns.variables, *self.extras.needed(table)])
         matrix = self.columns.read(table) if self.terms else np.empty((len(index), 0))
-        if not (self._separate_predictors or self.first_conventions or self._is_training(matrix)):
+        if not (
+            self._separate_predictors or self.quirks.unchecked_terms or self._is_training(matrix)
+        ):
             raise PacBayesError(
                 "The formula computes a row from other rows, as rank() or cumsum() do, so a "
                 "prediction would depend on its batch. Make that term a column of the data."

@@ -14,6 +14,7 @@ from formulaic.parser.types import Operator, OrderedSet, Token
 
 from pacbayes_pymc.classes.subsets.formula import habits
 from pacbayes_pymc.classes.subsets.formula.expression import Expression, tidy
+from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.errors import PacBayesError
 
 # The solvers hold a matrix of all pairs of columns, and sweep it at every step.
@@ -31,7 +32,8 @@ class Factor(NamedTuple):
     def variables(self, columns: Collection[str] | None) -> list[str]:
         """Return the names of the columns that it reads."""
         if self.kind == "python":
-            return Expression(self.text, columns).variables
+            # The calls are checked later, when the table is known.
+            return Expression(self.text, columns, Quirks(python_calls=True)).variables
         return [self.text] if self.kind == "lookup" else []
 
     @property
