@@ -33,6 +33,12 @@ def is_smooth(target: Target) -> bool:
     return all(factor.gradient is not None for factor in target)
 
 
+@np.errstate(all="ignore")
+def log_density(target: Target, theta: np.ndarray) -> np.ndarray:
+    """Return the unnormalised log density, with −∞ where it is undefined."""
+    return Particles.at(theta, target).log_density(target)
+
+
 def gradient(target: Target, theta: np.ndarray) -> np.ndarray:
     """Return the log density's gradient, with 0 where it is not finite.
 
@@ -53,6 +59,11 @@ class Particles:
     theta: np.ndarray
     values: Mapping[LogFactor, np.ndarray]
     undefined: int = 0
+
+    @classmethod
+    def at(cls, theta: np.ndarray, target: Target) -> "Particles":
+        """Score new positions."""
+        return cls(theta, {}).scored(target)
 
     def __len__(self) -> int:
         return len(self.theta)

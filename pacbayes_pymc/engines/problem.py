@@ -1,6 +1,5 @@
-"""What an annealer is asked to sample, and the targets that follow from it."""
+"""What an annealer is asked to sample."""
 
-import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Protocol
@@ -8,15 +7,12 @@ from typing import Protocol
 import numpy as np
 
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.data import blocks
+from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.particles import LogFactor, Target
-from pacbayes_pymc.engines.smc.frozen_schedule import Start
 from pacbayes_pymc.losses import Loss
 
-# The most parameters for whatever holds full covariance matrices, as the SMC pilot's moves do.
+# The most parameters for whatever holds full covariance matrices, as SMC's moves do.
 MOST_DENSE = 500
-# So many prior draws give the share that underflows within 2%, if it is a half.
-_UNDERFLOW_DRAWS = 2500
 
 # An unnormalised log density and its gradient, at one point.
 Density = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -92,19 +88,6 @@ class Problem:
     doubtful: Marginal | None = None
     variables: Parametrisation | None = None
 
-    def log_representable(self, rng: np.random.Generator) -> float:
-        """Return the log share of prior draws that do not underflow, as Gamma(0.001, 0.001)'s do.
-
-        An estimate of the constraints' mass takes the others for draws that break a constraint.
-        """
-        unconstrained = ~np.isin(self.labels, self.constraints)
-        with np.errstate(all="ignore"):
-            finite = [
-                np.isfinite(self.prior.draw(part.stop - part.start, rng)[:, unconstrained]).all(1)
-                for part in blocks(_UNDERFLOW_DRAWS, len(self.labels))
-            ]
-        return math.log(max(np.concatenate(finite).mean(), 1 / _UNDERFLOW_DRAWS))
-
     @property
     def constrained_prior(self) -> Target:
         """The target before any row is seen."""
@@ -114,25 +97,6 @@ class Problem:
 
     @property
     def allows_shortcuts(self) -> bool:
-        """Whether a route may start from a fitted density, in place of the prior."""
+        """Whether a run may start from a fitted density, in place of the prior."""
         # Whole numbers that are drawn one by one would seldom meet a constraint.
         return self.normalised and not (self.discrete.any() and self.constraints)
-
-
-class Targets:
-    """Makes each energy of a problem once, since particles know a log factor by its identity."""
-
-    def __init__(self, problem: Problem) -> None:
-        self.problem = problem
-        self._energies: dict[tuple[Loss | None, bytes | None], LogFactor] = {}
-
-    def energy(self, tempering: Tempering) -> LogFactor:
-        """Return the log factor that the rate multiplies."""
-        key = tempering.energy_key
-        if key not in self._energies:
-            self._energies[key] = self.problem.energy(tempering.loss, tempering.weights)
-        return self._energies[key]
-
-    def posterior(self, tempering: Tempering) -> Target:
-        """Return the unnormalised posterior."""
-        return {**self.problem.constrained_prior, self.energy(tempering): tempering.rate}

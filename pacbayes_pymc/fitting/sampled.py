@@ -17,7 +17,7 @@ from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.core.protocols import ClassWithData, Specification, naming
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.engines.smc.diagnostics import of_trace
+from pacbayes_pymc.engines.diagnostics import of_trace
 from pacbayes_pymc.errors import PacBayesError, check_weights, listing
 from pacbayes_pymc.fitting import entry as fitting
 from pacbayes_pymc.fitting.options import ClassWeights, Options

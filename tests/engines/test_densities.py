@@ -6,13 +6,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
+from pacbayes_pymc.engines import diagnostics
 from pacbayes_pymc.engines.densities.hierarchy import Hierarchy
 from pacbayes_pymc.engines.densities.low_rank import Normal
-from pacbayes_pymc.engines.densities.parts import Layered
-from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
-from pacbayes_pymc.engines.nuts.prior_mass import missing_constant
+from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
+from pacbayes_pymc.engines.densities.references import Layered
+from pacbayes_pymc.engines.prior_mass import missing_constant
 from pacbayes_pymc.engines.problem import Marginal, evaluate
-from pacbayes_pymc.engines.smc import diagnostics
 
 
 def funnel(theta):

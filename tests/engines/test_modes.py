@@ -9,7 +9,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.engines.smc.folding import SortedFold
+from pacbayes_pymc.engines.folding import SortedFold
 from pacbayes_pymc.results.layout import Section, Summary
 from tests.helpers.history import trace
 from tests.helpers.models import (

@@ -18,9 +18,9 @@ from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines import LogFactor, Start
+from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.nuts import sampler as pilot
 from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
-from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
 from pacbayes_pymc.engines.problem import Problem
 from tests.helpers.hierarchies import by_quadrature, grouped, hierarchy
 from tests.helpers.models import DEFAULT, tolerate_warnings
@@ -150,19 +150,19 @@ def test_masses_are_unbiased_whatever_the_pilot_did(twin, monkeypatch):
     """The pilot's draws are in the wrong place, and the run has three stages."""
     rng = np.random.default_rng(0)
     wrong = rng.normal(-0.3, 1, (4, 50, 3))
-    monkeypatch.setattr(pilot, "run", lambda *_: pilot.Chains(wrong))
+    monkeypatch.setattr(pilot, "run", lambda *_: pilot.NutsChains(wrong))
     annealer = NutsAnnealer(plain_problem(), Sampling(20, 1, Seed(0)))
-    bridge = annealer._scout.sketch(Tempering(1.0)).bridge
+    frozen = annealer._warmups.at(Tempering(1.0)).frozen
     hierarchy = replace(
-        bridge.frame.hierarchy,
+        frozen.preconditioner.hierarchy,
         leaders=np.array([0]),
         centre=np.zeros(1),
         whitening=np.ones((1, 1)),
         means=np.zeros((2, 3)),
         log_scales=np.array([[0, 0.3, 0.1]]),
     )
-    normal = bridge.frame.normal.standard(3)._replace(mean=np.full(3, -0.3))
-    bridge = replace(bridge, frame=Preconditioner(normal, hierarchy), stages=3)
+    normal = frozen.preconditioner.normal.standard(3)._replace(mean=np.full(3, -0.3))
+    frozen = replace(frozen, preconditioner=Preconditioner(normal, hierarchy), stages=3)
     if twin == "no volume":
         colour = Preconditioner.colour
         monkeypatch.setattr(
@@ -170,9 +170,9 @@ def test_masses_are_unbiased_whatever_the_pilot_did(twin, monkeypatch):
         )
     sums = []
     for _ in range(1500):
-        run = bridge.run(20, rng)
+        run = frozen.run(20, rng)
         if twin == "the better of two runs":
-            run = max(run, bridge.run(20, rng), key=lambda own: own.log_normalizer)
+            run = max(run, frozen.run(20, rng), key=lambda own: own.log_normalizer)
         masses = np.exp(annealer.log_masses(run.theta, run.log_normalizer - run.log_densities))
         sums.append(masses @ np.exp(-np.square(run.theta - 0.8).sum(axis=1)))
     exact = (np.exp(-(0.8**2) / 3) / np.sqrt(3)) ** 3

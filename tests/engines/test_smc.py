@@ -10,18 +10,16 @@ from scipy import integrate, stats
 
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.engines import FrozenSchedule, LogFactor, Mixture, Particles, Start, fit_mixture
-from pacbayes_pymc.engines.densities.starts import fitted_start
+from pacbayes_pymc.engines.frozen_schedule import Stage
+from pacbayes_pymc.engines.metropolis import Move, Proposal, advance
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun
-from pacbayes_pymc.engines.smc.frozen_schedule import Stage
 from pacbayes_pymc.engines.smc.moves import (
     Autoregressive,
     Dilation,
     Hamiltonian,
     Lattice,
-    Move,
     Stride,
 )
-from pacbayes_pymc.engines.smc.moves.protocol import Proposal, advance
 
 PRIOR = LogFactor(lambda t: stats.norm._logpdf(t).sum(axis=1), lambda t: -t)
 ENERGY = LogFactor(lambda t: -0.5 * np.square(t - 1).sum(axis=1), lambda t: 1 - t)
@@ -30,12 +28,12 @@ ASKEW = Mixture(np.array([0.3, 0.7]), np.array([[-1.0], [2.0]]), np.array([[[0.5
 FIRST = np.array([0])
 
 
-def mass_above_zero(route, runs=3000, tries=1):
+def mass_above_zero(schedule, runs=3000, tries=1):
     rng, totals = np.random.default_rng(0), []
     for _ in range(runs):
-        particles, log_z, _ = max((route.run(8, rng) for _ in range(tries)), key=lambda run: run[1])
-        masses = np.exp(log_z - particles.log_ratio(route.target, START.target)) / 8
-        totals.append(masses @ (particles.theta[:, 0] > 0))
+        run = max((schedule.run(8, rng) for _ in range(tries)), key=lambda own: own.log_normalizer)
+        masses = np.exp(run.log_normalizer - run.log_densities + PRIOR.values(run.theta)) / 8
+        totals.append(masses @ (run.theta[:, 0] > 0))
     return np.mean(totals), np.std(totals) / np.sqrt(runs)
 
 
@@ -80,7 +78,7 @@ def test_moves_keep_their_target(move):
     assert (particles.theta != first.theta).mean() > 0.8
 
 
-def test_a_pilot_takes_a_move_that_it_has_never_heard_of():
+def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of():
     class Walk(Move):
         @classmethod
         def offered(cls, survey, last):
@@ -89,9 +87,9 @@ def test_a_pilot_takes_a_move_that_it_has_never_heard_of():
         def propose(self, theta, target, rng):
             return Proposal(theta + rng.standard_normal(theta.shape))
 
-    pilot = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
-    cloud = pilot.arrive(pilot.begin(START), {PRIOR: 1.0, ENERGY: 3.0})
-    assert {type(move) for stage in cloud.route.stages for move in stage.moves} == {Walk}
+    run = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
+    cloud = run.arrive(run.begin(START), {PRIOR: 1.0, ENERGY: 3.0})
+    assert {type(move) for stage in cloud.schedule.stages for move in stage.moves} == {Walk}
     assert cloud.particles.theta.mean() == pytest.approx(0.75, abs=0.05)
 
 
@@ -117,7 +115,7 @@ def test_dilation_finds_and_keeps_a_funnel_only_with_its_jacobian(broken, monkey
 
 @pytest.mark.parametrize("seen", [[1] * 50, [0] * 40 + [1] * 10, [-7, 2, 2, 2, 5, 11, 11, 30]])
 def test_a_fitted_start_of_whole_numbers_is_normalised_and_matches_its_draws(seen):
-    start = fitted_start(np.array(seen, dtype=float)[:, None], np.array([True]))
+    start = Start.fitted(np.array(seen, dtype=float)[:, None], np.array([True]))
     grid = np.arange(-400.0, 400)
     with np.errstate(divide="ignore"):
         masses = np.exp(Particles(grid[:, None], {}).scored(start.target).log_density(start.target))
@@ -131,7 +129,7 @@ def test_a_fitted_start_with_patterns_weighs_its_own_draws_correctly():
     rng = np.random.default_rng(0)
     whole = rng.choice(3, (600, 2), p=[0.7, 0.25, 0.05])
     theta = np.column_stack([whole, whole.sum(axis=1) + rng.normal(0, 0.5, 600)])
-    start = fitted_start(theta, np.array([True, True, False]))
+    start = Start.fitted(theta, np.array([True, True, False]))
     drawn = start.particles(200_000, rng)
     other = stats.binom.logpmf(drawn.theta[:, :2], 2, 0.2).sum(axis=1)
     other += stats.norm.logpdf(drawn.theta[:, 2], drawn.theta[:, :2].sum(axis=1), 0.6)

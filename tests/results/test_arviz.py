@@ -139,7 +139,7 @@ def test_arviz_reads_the_traces(curves):
 def test_copies_do_not_flatter_the_diagnostics(monkeypatch):
     """Without moves the draws are copies of a few prior draws, and ArviZ must see that."""
     monkeypatch.setattr(
-        pilot.Pilot, "_mix", lambda self, particles, *_: (particles, (), 1.0, False)
+        pilot.AdaptiveRun, "_mix", lambda self, particles, *_: (particles, (), 1.0, False)
     )
     monkeypatch.setattr("pacbayes_pymc.classes.pymc.graph.structure.Structure.is_normalised", False)
     with pytest.warns(pb.PacBayesWarning) as caught:

@@ -23,7 +23,7 @@ from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
-from pacbayes_pymc.engines.smc.annealing import Annealer
+from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -73,16 +73,14 @@ class PymcEngine(Engine):
         self._reasons: dict[Loss | None, str | None] = {}
 
     @cached_property
-    def annealer(self) -> Annealer:
+    def annealer(self) -> SmcAnnealer:
         """The annealer with the SMC pilot."""
         return self._annealer_of(self._problem, self._sampling)
 
-    def _annealer_of(self, problem: Problem, sampling: Sampling) -> Annealer:
+    def _annealer_of(self, problem: Problem, sampling: Sampling) -> SmcAnnealer:
         doubtful = None if problem.normalised else Factors(self._binding.model).doubtful()
         if doubtful is None:
-            return Annealer(problem, sampling)
-        from pacbayes_pymc.classes.pymc.constants import WithConstant
-
+            return SmcAnnealer(problem, sampling)
         return WithConstant(replace(problem, doubtful=doubtful), sampling)
 
     @cached_property

@@ -22,9 +22,9 @@ from pacbayes_pymc.core.protocols import PilotClass, References
 from pacbayes_pymc.core.reference import Blend, OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.split import Split
-from pacbayes_pymc.engines.densities.parts import Conditional, Layered, Widened
+from pacbayes_pymc.engines.annealer import AnnealedDraws
+from pacbayes_pymc.engines.densities.references import Conditional, Layered, Widened
 from pacbayes_pymc.engines.problem import MOST_DENSE
-from pacbayes_pymc.engines.smc.annealing import AnnealedDraws
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 

@@ -23,12 +23,12 @@ _DEPENDENCE = 2.0
 _RIDGE = 1e-8  # keeps a regression on a constant leader solvable
 
 
-def leaders_of(labels: np.ndarray, draws: int, claims: np.ndarray | None = None) -> np.ndarray:
-    """Return the columns of the small variables; of too many, those with the highest `claims`."""
+def leaders_of(labels: np.ndarray, draws: int, priorities: np.ndarray | None = None) -> np.ndarray:
+    """Return the columns of the small variables; of too many, those of highest priority."""
     _, owners, counts = np.unique(labels, return_inverse=True, return_counts=True)
     sizes = counts[owners]
     small = np.flatnonzero((sizes <= _LARGEST_LEADING_VARIABLE) & (sizes < sizes.max()))
-    order = np.argsort(sizes[small] if claims is None else -claims[small], kind="stable")
+    order = np.argsort(sizes[small] if priorities is None else -priorities[small], kind="stable")
     return np.sort(small[order[: min(_MOST_LEADERS, draws // _DRAWS_PER_LEADER)]])
 
 
@@ -61,11 +61,9 @@ class Hierarchy:
         centre, spread = robust_units(theta[:, leaders])
         unit = np.clip((theta[:, leaders] - centre) / spread, -FARTHEST, FARTHEST)
         covariance = unit.T @ unit / len(unit) + _RIDGE * np.eye(len(leaders))
-        whitening = (matrix_power(covariance, -0.5) if len(leaders) else covariance) / spread[
-            :, None
-        ]
+        whitening = matrix_power(covariance, -0.5) if len(leaders) else covariance
         means = np.zeros((1 + len(leaders), theta.shape[1]))
-        found = cls(leaders, centre, whitening, means, np.zeros_like(means[1:]))
+        found = cls(leaders, centre, whitening / spread[:, None], means, np.zeros_like(means[1:]))
         regression = _Regression(found._lead(theta), theta, forces)
         following = np.ones(len(labels), dtype=bool)
         following[leaders] = False

@@ -1,20 +1,18 @@
-"""The frozen run: a few particles anneal from a frame's normal, and go on as long chains."""
+"""The frozen run: a few particles anneal from a fitted normal, and go on as long chains."""
 
 import math
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Self
 
 import numpy as np
 
 from pacbayes_pymc.engines.densities.mixture import squared_lengths
-from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
+from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
+from pacbayes_pymc.engines.folding import Fold
+from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Run, Stage, Start
+from pacbayes_pymc.engines.metropolis import Move, Proposal, StepRule, advance, orbit
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient
 from pacbayes_pymc.engines.problem import Density
-from pacbayes_pymc.engines.smc.folding import Fold
-from pacbayes_pymc.engines.smc.frozen_schedule import FrozenSchedule, Run, Stage, Start
-from pacbayes_pymc.engines.smc.moves.hamiltonian import orbit
-from pacbayes_pymc.engines.smc.moves.protocol import Move, Proposal, StepRule, Survey, advance
 
 # Each particle becomes a chain of about this many draws. Fewer particles make ln Z too noisy.
 _DRAWS_PER_PARTICLE = 32
@@ -57,11 +55,6 @@ class Orbit(Move):
         """Return the move for a target that is only this share of the way from the normal."""
         return self.spanning(math.pi / 2, self.step / share**_SOFTENING)
 
-    @classmethod
-    def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
-        """Offer none: a `FrozenAnnealing` makes its own."""
-        return []
-
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
         """Follow the gradient."""
         return Proposal(*orbit(theta, partial(gradient, target), self.step, self.leaps, rng))
@@ -74,13 +67,13 @@ def _log_normal(white: np.ndarray) -> np.ndarray:
 class _Ends:
     """The two log factors between which a run anneals, for white points."""
 
-    def __init__(self, frame: Preconditioner, density: Density, fold: Fold) -> None:
-        both = partial(frame.evaluate, density)
+    def __init__(self, preconditioner: Preconditioner, density: Density, fold: Fold) -> None:
+        both = partial(preconditioner.evaluate, density)
 
         def values(white: np.ndarray) -> np.ndarray:
-            return both(white)[0] + fold.log_gain(frame.colour(white)[0])
+            return both(white)[0] + fold.log_gain(preconditioner.colour(white)[0])
 
-        columns = len(frame.normal.mean)
+        columns = len(preconditioner.normal.mean)
         self.normal = LogFactor(_log_normal, np.negative)
         self.posterior = LogFactor(values, lambda white: both(white)[1])
         self.start = Start(lambda size, rng: rng.standard_normal((size, columns)), {self.normal: 1})
@@ -94,7 +87,7 @@ class _Ends:
 class FrozenAnnealing:
     """Everything that a run does, fixed before it starts."""
 
-    frame: Preconditioner
+    preconditioner: Preconditioner
     density: Density
     fold: Fold
     move: Orbit
@@ -103,35 +96,34 @@ class FrozenAnnealing:
     @classmethod
     def planned(
         cls,
-        frame: Preconditioner,
+        preconditioner: Preconditioner,
         density: Density,
         fold: Fold,
         theta: np.ndarray,
         rng: np.random.Generator,
     ) -> "FrozenAnnealing":
-        """Tune the move on the pilot's draws, and take more stages the worse the frame fits."""
-        ends = _Ends(frame, density, fold)
-        white = frame.whiten(theta)
+        """Tune the move on the warm-up's draws, and take more stages the worse the start fits."""
+        ends = _Ends(preconditioner, density, fold)
+        white = preconditioner.whiten(theta)
         length = math.pi / 2 * float(np.clip(white.std(axis=0).max(), 1, _WIDEST))
         both = ends.at(0.5)
         with np.errstate(all="ignore"):
-            there = Particles(rng.choice(white, _TUNING_PARTICLES), {}).scored(both)
+            there = Particles.at(rng.choice(white, _TUNING_PARTICLES), both)
             here = ends.start.particles(_TUNING_PARTICLES, rng).scored(both)
             ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
             gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
             move = _tuned(there, ends.end, length, rng)
         most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
         stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
-        return cls(frame, density, fold, move, stages)
+        return cls(preconditioner, density, fold, move, stages)
 
     def rough_log_normalizer(self, rng: np.random.Generator) -> float:
         """Return ln Ẑ of one short run."""
         short = replace(self, stages=math.ceil(_PREVIEW_SHARE * self.stages))
-        return short._route(_Ends(self.frame, self.density, self.fold)).run(_FEWEST_PARTICLES, rng)[
-            1
-        ]
+        ends = _Ends(self.preconditioner, self.density, self.fold)
+        return short._schedule(ends).run(_FEWEST_PARTICLES, rng).log_normalizer
 
-    def _route(self, ends: _Ends) -> FrozenSchedule:
+    def _schedule(self, ends: _Ends) -> FrozenSchedule:
         """Short stages at both ends suit a start whose tails are too heavy, or too light."""
         shares = np.sin(np.linspace(0, math.pi / 2, self.stages + 1)[1:-1]) ** 2
         stages = [Stage(ends.at(share), (self.move.on_the_way(share),)) for share in shares]
@@ -142,9 +134,10 @@ class FrozenAnnealing:
 
         That holds for the last particles, and an invariant move keeps it true of each later state.
         """
-        ends = _Ends(self.frame, self.density, self.fold)
+        ends = _Ends(self.preconditioner, self.density, self.fold)
         size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
-        particles, log_normalizer, variance = self._route(ends).run(size, rng)
+        run = self._schedule(ends).run(size, rng)
+        particles = Particles(run.theta, {ends.posterior: run.log_densities})
         # The last states are left over, so no particle may be more likely than another to be last.
         particles = particles.take(rng.permutation(size), ends.end)
         states = math.ceil(draws / size)
@@ -154,10 +147,10 @@ class FrozenAnnealing:
             for state in range(states):
                 for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self.move.leaps)):
                     particles = advance(self.move, particles, ends.end, rng)[0]
-                theta[:, state], log_volumes = self.frame.colour(particles.theta)
+                theta[:, state], log_volumes = self.preconditioner.colour(particles.theta)
                 log_densities[:, state] = particles.values[ends.posterior] - log_volumes
         flat = theta.reshape(size * states, -1)
-        return Run(flat[:draws], log_densities.ravel()[:draws], log_normalizer, variance)
+        return run._replace(theta=flat[:draws], log_densities=log_densities.ravel()[:draws])
 
 
 def _tuned(particles: Particles, target: Target, length: float, rng: np.random.Generator) -> Orbit:

@@ -11,7 +11,7 @@ from pacbayes_pymc.core.threads import cores
 from pacbayes_pymc.engines.problem import Density
 
 CHAINS = 4
-# Trajectories of more than 2⁷ steps mean poor coordinates, which a second run in a frame mends.
+# Trajectories of more than 2⁷ steps mean poor coordinates, which a preconditioner mends.
 _DEEPEST = 7
 # In seconds. Around a quicker gradient, threads only wait for Python's lock.
 _SLOW_GRADIENT = 4e-5
@@ -28,15 +28,15 @@ class Effort:
     draws: int
 
 
-# Enough to fit a frame to, and to choose a rate by. In the frame of a nearby posterior there is
-# little left to tune, and the draws are nearly independent.
+# Enough to fit a preconditioner to, and to choose a rate by. With that of a nearby posterior there
+# is little left to tune, and the draws are nearly independent.
 FROM_AFAR = Effort(tune=200, acceptance=0.8, draws=250)
 AGAIN = Effort(tune=100, acceptance=0.85, draws=250)
 NEARBY = Effort(tune=50, acceptance=0.8, draws=150)
 
 
 @dataclass(frozen=True, eq=False)
-class Chains:
+class NutsChains:
     """Chains × draws × columns of positions, and the shares of troubled draws.
 
     A draw is `cut_short` if its trajectory reached the limit on its length.
@@ -57,7 +57,9 @@ def is_slow(density: Density, point: np.ndarray) -> bool:
     return min(seconds) > _SLOW_GRADIENT
 
 
-def run(density: Density, starts: np.ndarray, effort: Effort, rng: np.random.Generator) -> Chains:
+def run(
+    density: Density, starts: np.ndarray, effort: Effort, rng: np.random.Generator
+) -> NutsChains:
     """Run one chain from each of the `starts`."""
     launches = [partial(_launch, density, x, effort, int(rng.integers(2**63))) for x in starts]
     at_once = cores() if is_slow(density, starts[0]) else 1
@@ -71,7 +73,7 @@ def run(density: Density, starts: np.ndarray, effort: Effort, rng: np.random.Gen
         for sampler in samplers[len(traces) :]:
             sampler.cancel()
         raise
-    return Chains(
+    return NutsChains(
         np.concatenate([trace.posterior["position"] for trace in traces]),
         float(np.mean([trace.sample_stats["diverging"] for trace in traces])),
         float(np.mean([trace.sample_stats["maxdepth_reached"] for trace in traces])),

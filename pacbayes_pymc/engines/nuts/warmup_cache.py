@@ -1,6 +1,5 @@
-"""The NUTS pilot with all that it has found, so that each posterior starts from the nearest."""
+"""Warming up by NUTS, in coordinates that follow the posterior."""
 
-import math
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -8,17 +7,18 @@ import numpy as np
 
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.engines.nuts import sampler as pilot
+from pacbayes_pymc.engines import diagnostics
+from pacbayes_pymc.engines.annealer import WarmupCache
+from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
+from pacbayes_pymc.engines.folding import Fold, SortedFold, best_fold
+from pacbayes_pymc.engines.nuts import sampler
 from pacbayes_pymc.engines.nuts.frozen_annealing import FrozenAnnealing
-from pacbayes_pymc.engines.nuts.preconditioner import Preconditioner
 from pacbayes_pymc.engines.problem import Density, Problem, evaluate
-from pacbayes_pymc.engines.smc import diagnostics
-from pacbayes_pymc.engines.smc.folding import Fold, SortedFold, best_fold
 from pacbayes_pymc.errors import PacBayesError
 
 # So many prior draws show a prior's range, and offer starts that meet a constraint.
 _PRIOR_DRAWS = 100
-# Beyond these shares of troubled draws, or this R-hat, a run is repeated in its own frame.
+# Beyond these shares of troubled draws, or this R-hat, a run is repeated in its own coordinates.
 _MOST_DIVERGED = 0.02
 _MOST_CUT_SHORT = 0.1
 _MOST_R_HAT = 1.08
@@ -30,9 +30,9 @@ _MODES_CUT_SHORT = 0.5
 
 @dataclass(frozen=True, eq=False)
 class Warmup:
-    """A pilot's chains on a posterior, and on first use the frozen run that they suggest."""
+    """NUTS's chains on a posterior, and on first use the frozen run that they suggest."""
 
-    chains: pilot.Chains
+    chains: sampler.NutsChains
     density: Density
     labels: np.ndarray
     seed: Seed
@@ -49,19 +49,21 @@ class Warmup:
         return diagnostics.Mixing.of(self.chains.positions)
 
     @cached_property
-    def frame(self) -> Preconditioner:
+    def preconditioner(self) -> Preconditioner:
         """The coordinates that fit the draws."""
         forces = np.nan_to_num(evaluate(self.density, self.theta)[1], posinf=0, neginf=0)
         return Preconditioner.fitted(self.theta, forces, self.labels)
 
     @cached_property
-    def bridge(self) -> FrozenAnnealing:
+    def frozen(self) -> FrozenAnnealing:
         """The frozen run."""
         rng = self.seed.rng("plan")
-        return FrozenAnnealing.planned(self.frame, self.density, self.fold, self.theta, rng)
+        return FrozenAnnealing.planned(
+            self.preconditioner, self.density, self.fold, self.theta, rng
+        )
 
     def folded(self, problem: Problem, tempering: Tempering) -> "Warmup":
-        """Return the sketch on one order of any labels that can be switched."""
+        """Return the warm-up on one order of any labels that can be switched."""
         energy = problem.energy(tempering.loss, tempering.weights)
         fold = best_fold(problem, energy, self.theta, self.seed.rng("fold"))
         if not isinstance(fold, SortedFold):
@@ -85,81 +87,62 @@ class Warmup:
         return not stiff and self.mixing.r_hat.max() <= _MOST_R_HAT
 
 
-class NutsWarmupCache:
+class NutsWarmupCache(WarmupCache[Warmup]):
     """Runs NUTS once for each posterior, and again in better coordinates if that went badly."""
 
     def __init__(self, problem: Problem, seed: Seed) -> None:
-        self._problem = problem
+        super().__init__(problem)
         self._seed = seed
         self._rng = seed.rng()
-        self._sketches: dict[object, dict[float, Warmup]] = {}
-        self._latest: Warmup | None = None
 
-    def sketch(self, tempering: Tempering) -> Warmup:
-        """Return the sketch of a posterior."""
-        sketches = self._sketches.setdefault(tempering.energy_key, {})
-        if tempering.rate not in sketches:
-            sketches[tempering.rate] = self._explored(tempering, self._departure(tempering))
-        self._latest = sketches[tempering.rate]
-        return self._latest
-
-    def start_from(self, chains: pilot.Chains, tempering: Tempering) -> None:
+    def start_from(self, chains: sampler.NutsChains, tempering: Tempering) -> None:
         """Take another sampler's draws in place of a run, if they are as good as one."""
         density = self._density(tempering)
         theta = chains.positions.reshape(-1, chains.positions.shape[2])
         values, forces = evaluate(density, theta)
         valid = np.isfinite(values + forces.sum(axis=1))
         if valid.all() and diagnostics.are_draws_of(theta, forces):
-            self._latest = self._sketch(chains, density)
-            self._sketches[tempering.energy_key] = {tempering.rate: self._latest}
+            self._restart(self._warmup(chains, density), tempering)
 
     def _density(self, tempering: Tempering) -> Density:
-        assert self._problem.smooth is not None
-        return self._problem.smooth(tempering, self._problem.potential is not None)
+        assert self.problem.smooth is not None
+        return self.problem.smooth(tempering, self.problem.potential is not None)
 
-    def _departure(self, tempering: Tempering) -> Warmup | None:
-        sketches = self._sketches[tempering.energy_key]
-        if sketches and tempering.rate:
-            rates = filter(None, sketches)
-            nearest = min(rates, key=lambda rate: abs(math.log(rate / tempering.rate)), default=0)
-            return sketches[nearest]
-        # From afar a clipped loss is flat, and only the likelihood leads to the good hypotheses.
-        if self._latest is None and tempering.loss is not None and self._problem.flat_loss:
-            return self.sketch(replace(tempering, rate=1.0, loss=None))
-        return self._latest
-
-    def _explored(self, tempering: Tempering, departure: Warmup | None) -> Warmup:
+    def _reach(self, tempering: Tempering) -> Warmup:
+        departure = self._departure(tempering)
         density = self._density(tempering)
         if departure is None:
             starts = self._first_starts(density)
-            sketch = self._sketch(pilot.run(density, starts, pilot.FROM_AFAR, self._rng), density)
+            warmup = self._warmup(
+                sampler.run(density, starts, sampler.FROM_AFAR, self._rng), density
+            )
         else:
-            sketch = self._after(departure, density, pilot.NEARBY)
+            warmup = self._after(departure, density, sampler.NEARBY)
         for _ in range(_MOST_REPEATS):
-            if sketch.is_settled or sketch.has_modes:
+            if warmup.is_settled or warmup.has_modes:
                 break
-            sketch = self._after(sketch, density, pilot.AGAIN)
-        return sketch
+            warmup = self._after(warmup, density, sampler.AGAIN)
+        return warmup
 
-    def _sketch(self, chains: pilot.Chains, density: Density) -> Warmup:
+    def _warmup(self, chains: sampler.NutsChains, density: Density) -> Warmup:
         seed = self._seed.child(int(self._rng.integers(2**63)))
-        return Warmup(chains, density, self._problem.labels, seed)
+        return Warmup(chains, density, self.problem.labels, seed)
 
-    def _after(self, earlier: Warmup, density: Density, effort: pilot.Effort) -> Warmup:
-        """Go on from where the earlier chains ended, in their frame unless it spans modes."""
-        ends = earlier.chains.positions[: pilot.CHAINS, -1]
+    def _after(self, earlier: Warmup, density: Density, effort: sampler.Effort) -> Warmup:
+        """Go on from the earlier chains' ends, in their coordinates unless those span modes."""
+        ends = earlier.chains.positions[: sampler.CHAINS, -1]
         if earlier.has_modes:
-            return self._sketch(pilot.run(density, ends, effort, self._rng), density)
-        frame = earlier.frame
-        starts = frame.whiten(ends)
-        found = pilot.run(frame.carried(density), starts, effort, self._rng)
-        positions = np.array([frame.colour(chain)[0] for chain in found.positions])
-        return self._sketch(replace(found, positions=positions), density)
+            return self._warmup(sampler.run(density, ends, effort, self._rng), density)
+        preconditioner = earlier.preconditioner
+        starts = preconditioner.whiten(ends)
+        found = sampler.run(preconditioner.carried(density), starts, effort, self._rng)
+        positions = np.array([preconditioner.colour(chain)[0] for chain in found.positions])
+        return self._warmup(replace(found, positions=positions), density)
 
     def _first_starts(self, density: Density) -> np.ndarray:
         """Scatter points near 0, as far as the prior allows. Failing that, take prior draws."""
         with np.errstate(all="ignore"):
-            drawn = self._problem.prior.draw(_PRIOR_DRAWS, self._rng)
+            drawn = self.problem.prior.draw(_PRIOR_DRAWS, self._rng)
         known = np.where(np.isfinite(drawn), drawn, np.nan)
         low = np.nan_to_num(np.fmin.reduce(known), nan=-1.0)
         high = np.nan_to_num(np.fmax.reduce(known), nan=1.0)
@@ -170,7 +153,7 @@ class NutsWarmupCache:
             values, forces = evaluate(density, points)
             valid = np.isfinite(values + forces.sum(axis=1))
             if valid.any():
-                return np.resize(points[valid], (pilot.CHAINS, len(centre)))
+                return np.resize(points[valid], (sampler.CHAINS, len(centre)))
         raise PacBayesError(
             "NUTS found no point with a finite density and gradient to start from. Check that the "
             "responses lie in the likelihood's support and that the priors allow valid parameters "

@@ -1,4 +1,4 @@
-"""The adaptive run, which picks the temperatures, proposals and move counts of a route."""
+"""The adaptive run, which picks the temperatures, proposals and move counts of a schedule."""
 
 import math
 from collections.abc import Iterator
@@ -8,18 +8,17 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.core.weights import effective_share, log_mean
-from pacbayes_pymc.engines.densities.starts import fitted_start
-from pacbayes_pymc.engines.particles import Particles, Target, blend
-from pacbayes_pymc.engines.smc.frozen_schedule import (
+from pacbayes_pymc.engines.densities.mixture import robust_units
+from pacbayes_pymc.engines.frozen_schedule import (
     FrozenSchedule,
     Stage,
     Start,
     require_survivors,
     reweight,
 )
-from pacbayes_pymc.engines.smc.memory import Memory
+from pacbayes_pymc.engines.metropolis import Move, Survey, advance
+from pacbayes_pymc.engines.particles import Particles, Target, blend
 from pacbayes_pymc.engines.smc.moves import MOVES
-from pacbayes_pymc.engines.smc.moves.protocol import Move, Survey, advance
 from pacbayes_pymc.errors import PacBayesError
 
 # Limits on the time that a hopeless target can take.
@@ -27,7 +26,7 @@ _MOST_STAGES = 2000
 _MOST_SWEEPS = 120
 _MOST_SHORTCUTS = 3
 # Errors add up over more stages than this, so a frozen run doubles their moves.
-_SHORT_ROUTE = 3
+_SHORT_SCHEDULE = 3
 # The last stage's moves are repeated until next to no correlation is left, time allowing. A
 # measured correlation is noisy, so it is believed only within a range.
 _FINAL_CORRELATION = 0.004
@@ -35,7 +34,7 @@ _MOST_REPEATS = 6
 _CREDIBLE_CORRELATIONS = (0.05, 0.9)
 # Enough to reach mass that a fitted start misses, and little to waste where there is none.
 _RESERVE_SHARE = 0.05
-# From a good fitted start a route takes this many stages, and one more for every few parameters.
+# From a good fitted start a run takes this many stages, and one more for every few parameters.
 _SHORTCUT_STAGES = 2
 _PARAMETERS_PER_STAGE = 12
 # A dear fit of the moves is offered in this many calm sweeps; later the cloud hardly changes.
@@ -55,36 +54,36 @@ class AdaptationTargets:
     most_sweeps: int
 
 
-# On the way from the prior a rough cloud will do. A shortcut's route is the one that is run.
-SCOUTING = AdaptationTargets(kept=0.5, correlation=0.5, most_sweeps=25)
-EXACTING = AdaptationTargets(kept=0.7, correlation=0.3, most_sweeps=50)
+# On the way from the prior a rough cloud will do. A shortcut's schedule is the one that is run.
+_FROM_PRIOR = AdaptationTargets(kept=0.5, correlation=0.5, most_sweeps=25)
+_FROM_FIT = AdaptationTargets(kept=0.7, correlation=0.3, most_sweeps=50)
 # Whole numbers often mix too slowly to wait for, so their fitted start must do more of the work.
-BRISK = replace(EXACTING, most_sweeps=8)
+_WITH_WHOLE_NUMBERS = replace(_FROM_FIT, most_sweeps=8)
 
 
 @dataclass(frozen=True, eq=False)
 class Cloud:
-    """The pilot's particles, the route that led to them, and its (biased) estimate of ln Z.
+    """An adaptive run's particles, the schedule that led to them, and its (biased) ln Z.
 
     A cloud that `lagged` behind a target on its way has caught up since, but its ln Z may be far
     too low. A `shortcut` mends that.
     """
 
     particles: Particles
-    route: FrozenSchedule
+    schedule: FrozenSchedule
     log_normalizer: float = 0.0
     correlation: float = 0.0
     lagged: bool = False
 
-    def final_route(self) -> FrozenSchedule:
-        """Return the route with more moves, at the end enough to separate all copies."""
-        *stages, last = self.route.stages
-        if len(stages) > _SHORT_ROUTE:
+    def final_schedule(self) -> FrozenSchedule:
+        """Return the schedule with more moves, at the end enough to separate all copies."""
+        *stages, last = self.schedule.stages
+        if len(stages) > _SHORT_SCHEDULE:
             stages = [Stage(stage.target, stage.moves * 2) for stage in stages]
         correlation = np.clip(self.correlation, *_CREDIBLE_CORRELATIONS)
         repeats = math.ceil(math.log(_FINAL_CORRELATION) / math.log(correlation))
         last = Stage(last.target, last.moves * min(_MOST_REPEATS, repeats))
-        return replace(self.route, stages=(*stages, last))
+        return replace(self.schedule, stages=(*stages, last))
 
 
 @dataclass(eq=False)
@@ -108,21 +107,23 @@ class AdaptiveRun:
             return Cloud(start.particles(self.size, self.rng), FrozenSchedule(start))
 
     def travel(
-        self, cloud: Cloud, end: Target, care: AdaptationTargets = SCOUTING
+        self, cloud: Cloud, end: Target, aims: AdaptationTargets = _FROM_PRIOR
     ) -> Iterator[Cloud]:
         """Yield the cloud after each stage on the way to `end`; there is at least one."""
         for _ in range(_MOST_STAGES):
             with np.errstate(all="ignore"):
-                here = cloud.route.target
+                here = cloud.schedule.target
                 particles = cloud.particles.scored(end)
                 self.undefined += particles.undefined
-                share = next_share(particles.log_ratio(end, here), care.kept)
+                share = next_share(particles.log_ratio(end, here), aims.kept)
                 target = blend(here, end, share)
                 particles, log_weights, _ = reweight(particles, here, target, self.size, self.rng)
-                particles, moves, correlation, lagged = self._mix(particles, target, care)
-            route = replace(cloud.route, stages=(*cloud.route.stages, Stage(target, moves)))
+                particles, moves, correlation, lagged = self._mix(particles, target, aims)
+            schedule = replace(
+                cloud.schedule, stages=(*cloud.schedule.stages, Stage(target, moves))
+            )
             log_normalizer = cloud.log_normalizer + log_mean(log_weights)
-            cloud = Cloud(particles, route, log_normalizer, correlation, lagged or cloud.lagged)
+            cloud = Cloud(particles, schedule, log_normalizer, correlation, lagged or cloud.lagged)
             yield cloud
             if share >= 1:
                 return
@@ -131,58 +132,58 @@ class AdaptiveRun:
             "are closer to the scale of the data."
         )
 
-    def arrive(self, cloud: Cloud, end: Target, care: AdaptationTargets = SCOUTING) -> Cloud:
+    def arrive(self, cloud: Cloud, end: Target, aims: AdaptationTargets = _FROM_PRIOR) -> Cloud:
         """Return the cloud at `end`."""
-        for reached in self.travel(cloud, end, care):
+        for reached in self.travel(cloud, end, aims):
             cloud = reached
         return cloud
 
     def shortcut(self, theta: np.ndarray, end: Target, reserve: Start | None = None) -> Cloud:
         """Reach `end` from a density fitted to rough draws of it, in place of the prior.
 
-        Such a route is short, so its ln Z varies little. It needs `end` to hold the prior's
-        normalised density, where a route from the prior needs it only up to a constant. A small
+        Such a way is short, so its ln Z varies little. It needs `end` to hold the prior's
+        normalised density, where one from the prior needs it only up to a constant. A small
         share of the first draws comes from `reserve`, for mass that `theta` may have left behind.
         """
         undefined = self.undefined
-        care = BRISK if self.discrete.any() else EXACTING
+        aims = _WITH_WHOLE_NUMBERS if self.discrete.any() else _FROM_FIT
         usual_stages = _SHORTCUT_STAGES + theta.shape[1] / _PARAMETERS_PER_STAGE
         for _ in range(_MOST_SHORTCUTS):
-            start = fitted_start(theta, self.discrete)
+            start = Start.fitted(theta, self.discrete)
             if reserve:
                 start = start.mixed_with(reserve, _RESERVE_SHARE)
-            cloud = self.arrive(self.begin(start), end, care)
+            cloud = self.arrive(self.begin(start), end, aims)
             # A lag shows that the draws were poor, and so does a long way unless the target is hard
             # enough to need a reserve. The new draws are better if they mixed.
-            long = len(cloud.route.stages) > usual_stages and reserve is None
-            if not (cloud.lagged or long) or cloud.correlation >= care.correlation:
+            long = len(cloud.schedule.stages) > usual_stages and reserve is None
+            if not (cloud.lagged or long) or cloud.correlation >= aims.correlation:
                 break
             theta = cloud.particles.theta
         self.undefined = undefined  # the far tails of a proposal say nothing about the model
         return cloud
 
     def _mix(
-        self, particles: Particles, target: Target, care: AdaptationTargets
+        self, particles: Particles, target: Target, aims: AdaptationTargets
     ) -> tuple[Particles, tuple[Move, ...], float, bool]:
         """Move until the particles forget where they were, and the cloud stands still.
 
         Also return the moves that did it, the correlation that is left, and whether it lagged.
         """
         moves = self._offered(Survey(particles.theta, target, self.discrete))
-        memory = Memory(particles, target)
+        resemblance = _Resemblance(particles, target)
         made: list[Move] = []
         calm = 0  # sweeps without drift, which alone count towards the limit
         for sweep in range(_MOST_SWEEPS):
             particles, moves = self._sweep(particles, moves, target)
             made += moves
-            correlation, drift = memory.compare(particles)
+            correlation, drift = resemblance.compare(particles)
             if drift is not None:
                 # One sweep that drifts is usual after resampling, and no sign of a long way.
                 heading = drift if sweep else None
                 moves = self._offered(Survey(particles.theta, target, self.discrete, heading))
                 continue
             calm += 1
-            if correlation < care.correlation or calm == care.most_sweeps:
+            if correlation < aims.correlation or calm == aims.most_sweeps:
                 break
             refit = sweep > 0 and calm <= _REFITTING_SWEEPS
             settled = [move.settled(particles.theta, refit) for move in moves]
@@ -217,3 +218,53 @@ def next_share(log_ratio: np.ndarray, kept: float) -> float:
 
     shortest = _LOG_SHORTEST_SPAN - math.log(-slope.min())
     return math.exp(scipy.optimize.brentq(excess, shortest, 0.0, xtol=_LOG_SHARE_TOLERANCE))
+
+
+# Features are cut off at this many spreads, so that strays do not decide.
+_FARTHEST = 3
+# A mean has drifted if it moves by this many spreads, plus so many times what chance gives.
+_LEAST_DRIFT = 0.05
+_NOISE_MARGIN = 1.5
+# Half of the noise is taken off a correlation, up to this much noise: small clouds must mix too.
+_MOST_NOISE = 0.15
+_LEAST_NORM = 1e-9  # a constant feature has none
+
+
+class _Resemblance:
+    """Measures how much moved particles still resemble their starting points."""
+
+    def __init__(self, particles: Particles, target: Target) -> None:
+        self._target = target
+        self._latest = self._features(particles)
+        self._centre, self._spread = robust_units(self._latest)
+        self._first = self._standardise(self._latest)
+
+    def _features(self, particles: Particles) -> np.ndarray:
+        return np.column_stack([particles.theta, particles.log_density(self._target)])
+
+    def _tame(self, features: np.ndarray) -> np.ndarray:
+        return np.clip((features - self._centre) / self._spread, -_FARTHEST, _FARTHEST)
+
+    def _standardise(self, features: np.ndarray) -> np.ndarray:
+        tame = self._tame(features)
+        tame -= tame.mean(axis=0)
+        return tame / (np.linalg.norm(tame, axis=0) + _LEAST_NORM)
+
+    def compare(self, particles: Particles) -> tuple[float, np.ndarray | None]:
+        """Return the slowest parameter's correlation, less noise, and the last sweep's drift.
+
+        A cloud that lags behind its target shifts as a whole, though each particle may have
+        forgotten its start. The drift is None if noise explains it.
+        """
+        features = self._features(particles)
+        # The largest of this many chance correlations.
+        noise = math.sqrt(2 * math.log(features.shape[1]) / len(features))
+        correlation = (self._first * self._standardise(features)).sum(axis=0).max()
+        shift = (self._tame(features) - self._tame(self._latest)).mean(axis=0)
+        shift[np.abs(shift) < _LEAST_DRIFT + _NOISE_MARGIN * noise] = 0
+        self._latest = features
+        drift = None
+        if shift.any():
+            drift = (shift / np.abs(shift).max() * self._spread)[:-1]
+            self._centre, self._spread = robust_units(features)
+        return float(correlation) - min(noise, _MOST_NOISE) / 2, drift

@@ -1,20 +1,20 @@
-"""Answers for a class that has no closed form: previews from the pilot, draws from frozen runs."""
+"""Answers for a class that has no closed form, with an adaptive SMC run as the warm-up."""
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
-from pacbayes_pymc.engines.particles import Particles, Target
-from pacbayes_pymc.engines.problem import Problem, Targets
-from pacbayes_pymc.engines.smc import diagnostics
-from pacbayes_pymc.engines.smc.adaptive_run import Cloud
-from pacbayes_pymc.engines.smc.folding import Fold
-from pacbayes_pymc.engines.smc.frozen_schedule import FrozenSchedule, Run, Stage, pooled_runs
+from pacbayes_pymc.engines import diagnostics, prior_mass
+from pacbayes_pymc.engines.annealer import AnnealedDraws, Annealer, log_integral
+from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Run, Stage
+from pacbayes_pymc.engines.particles import LogFactor
+from pacbayes_pymc.engines.prior_mass import Constant, LogEstimate
+from pacbayes_pymc.engines.problem import Problem
 from pacbayes_pymc.engines.smc.modes import beyond_reach, search
-from pacbayes_pymc.engines.smc.warmup_cache import WarmupCache
+from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
 
 # A cloud whose last moves left more correlation than this is no basis for a fitted start.
 _STUCK_CORRELATION = 0.8
@@ -22,110 +22,111 @@ _STUCK_CORRELATION = 0.8
 _CELLS_FOR_THREADS = 3 * 10**5
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
-class AnnealedDraws(Draws):
-    """`rough` holds the pilot's particles, to which a density may be fitted: these draws' masses
-    are unbiased whatever those were.
-    """
-
-    rough: np.ndarray
-
-    @classmethod
-    def of(cls, draws: Draws, rough: np.ndarray) -> "AnnealedDraws":
-        """Add the pilot's particles that led to the draws."""
-        return cls(draws.theta, draws.weights, draws.log_masses, draws.chains, rough=rough)
-
-
-class Annealer:
-    """Tempered SMC for one problem. Annealers share no state, so each seed gives a fresh one."""
+class SmcAnnealer(Annealer):
+    """Tempered SMC, from a fitted start where it can, and else from the prior."""
 
     def __init__(self, problem: Problem, sampling: Sampling) -> None:
-        self.problem = problem
-        self._sampling = sampling
-        self._targets = Targets(problem)
-        self._scout = WarmupCache(self._targets, sampling, sampling.seed.rng("pilot"))
+        super().__init__(problem, sampling)
+        self._warmup = SmcWarmupCache(problem, sampling)
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Return draws from the prior with its constraints."""
-        route = self._scout.origin.route
-        stages = route.stages or (Stage(self.problem.constrained_prior, ()),)
-        return FrozenSchedule(route.start, stages).run(size, rng).particles.theta
+        schedule = self._warmup.origin.schedule
+        stages = schedule.stages or (Stage(self.problem.constrained_prior, ()),)
+        return FrozenSchedule(schedule.start, stages).run(size, rng).theta
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
-        """Spare the pilot its way from the prior, given another sampler's draws."""
+        """Spare the warm-up its way from the prior, given another sampler's draws."""
         if self.problem.allows_shortcuts:
-            self._scout.start_from(theta, tempering)
+            self._warmup.start_from(theta, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
-        """Return the pilot's own particles."""
-        scout = self._scout
-        cloud = scout.cloud(tempering)
-        mixed = cloud.correlation < _STUCK_CORRELATION
-        if cloud.lagged and mixed and self.problem.allows_shortcuts:
-            cloud = scout.shortcut(cloud.particles.theta, tempering, self.problem.constrained_prior)
-            cloud = replace(cloud, lagged=False)
-            scout.keep(cloud, tempering)
-        masses = self._log_masses(cloud.particles, cloud.route.target, cloud.log_normalizer)
-        shift = scout.origin.log_normalizer - self._underflow if self.problem.constraints else 0.0
-        draws = AnnealedDraws.of(Draws.equal(cloud.particles.theta, masses), cloud.particles.theta)
-        return KnownPosterior(cloud.log_normalizer - shift, draws)
+        problem, warmup = self.problem, self._warmup
+        cloud = warmup.at(tempering)
+        if cloud.lagged and cloud.correlation < _STUCK_CORRELATION and problem.allows_shortcuts:
+            cloud = warmup.shortcut(cloud.particles.theta, tempering)
+            cloud = warmup.keep(replace(cloud, lagged=False), tempering)
+        theta = cloud.particles.theta
+        with np.errstate(all="ignore"):
+            added = cloud.particles.log_ratio(cloud.schedule.target, problem.prior.target)
+        # Ẑ W exp(−all that was added to the prior), for one run with equal weights W.
+        draws = Draws.equal(theta, cloud.log_normalizer - math.log(len(theta)) - added)
+        log_mass = warmup.origin.log_normalizer - self._underflow if problem.constraints else 0.0
+        return KnownPosterior(cloud.log_normalizer - log_mass, AnnealedDraws.of(draws, theta))
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
-        """Freeze a route, and run it once for each chain with fresh randomness."""
-        fold, cloud, missed, fitted = search(self._scout, tempering, self._sampling)
+        fold, cloud, missed, fitted = search(self._warmup, tempering)
         self._sampling.runner.report("sampling")
-        runs = self._run(cloud.final_route(), "chain")
-        log_normalizer, error = self._log_normalizer(runs)
-        theta = np.array([run.theta for run in runs])
+        runs = self._runs(cloud.final_schedule(), "chain")
+        found = self._posterior(runs, fold, cloud.particles.theta)
+        chains = np.array([run.theta for run in runs])
         if fitted:
-            deep = beyond_reach(cloud.route, np.concatenate(theta), self.problem.discrete)
+            deep = beyond_reach(cloud.schedule, np.concatenate(chains), self.problem.discrete)
             missed = math.hypot(missed, deep)
         warnings = (
-            *diagnostics.of_pilots(missed, self._scout.pilot.undefined),
-            *diagnostics.of_runs(theta, self.problem.labels, error),
+            *diagnostics.of_adaptive_runs(missed, self._warmup.run.undefined),
+            *diagnostics.of_runs(chains, self.problem.labels, found.error),
         )
-        draws = self._draws(runs, fold, cloud)
-        return KnownPosterior(log_normalizer, draws, math.hypot(error, missed), warnings)
+        return replace(found, error=math.hypot(found.error, missed), warnings=warnings)
 
-    def _run(self, route: FrozenSchedule, stream: str) -> list[Run]:
-        sampling = self._sampling
-        generators = [sampling.seed.rng(stream, chain) for chain in range(sampling.chains)]
-        tasks = [partial(_run_chain, route, sampling.draws, rng) for rng in generators]
-        threads = sampling.draws * self.problem.rows >= _CELLS_FOR_THREADS
-        return sampling.runner.map(tasks, threads=threads)
-
-    def _log_normalizer(self, runs: list[Run]) -> tuple[float, float]:
-        """Return ln Z and its error, with the mass of the prior's constraints taken out."""
-        log_normalizer, error = pooled_runs(runs)
-        if not self.problem.constraints:
-            return log_normalizer, error
-        prior_runs = self._run(self._scout.origin.route, "constraints")
-        shift, shift_error = pooled_runs(prior_runs)
-        return log_normalizer - shift + self._underflow, math.hypot(error, shift_error)
+    def _runs(self, schedule: FrozenSchedule, stream: str) -> list[Run]:
+        threads = self._sampling.draws * self.problem.rows >= _CELLS_FOR_THREADS
+        return self._each_chain(schedule.run, stream, threads)
 
     @cached_property
-    def _underflow(self) -> float:
-        return self.problem.log_representable(self._sampling.seed.rng("underflow"))
-
-    def _draws(self, runs: list[Run], fold: Fold, cloud: Cloud) -> Draws:
-        rng = self._sampling.seed.rng("unfold")
-        prior = self.problem.prior.target
-        with np.errstate(all="ignore"):
-            theta, log_chances = fold.unfolded(np.concatenate([run.theta for run in runs]), rng)
-            rough = fold.unfolded(cloud.particles.theta, rng)[0]
-            masses = Particles(theta, {}).scored(prior).log_density(prior) - log_chances
-        masses += np.concatenate([run.log_normalizer - run.log_densities for run in runs])
-        return AnnealedDraws.of(Draws.equal(theta, masses - math.log(len(theta)), len(runs)), rough)
-
-    def _log_masses(
-        self, particles: Particles, target: Target, log_normalizer: float
-    ) -> np.ndarray:
-        """Ẑ W exp(−all that was added to the prior), for one run with equal weights W."""
-        with np.errstate(all="ignore"):
-            added = particles.log_ratio(target, self.problem.prior.target)
-        return log_normalizer - math.log(len(particles)) - added
+    def shift(self) -> LogEstimate:
+        if not self.problem.constraints:
+            return LogEstimate(0.0, 0.0)
+        mass = log_integral(self._runs(self._warmup.origin.schedule, "constraints"))
+        return LogEstimate(self._underflow - mass.value, mass.error)
 
 
-def _run_chain(route: FrozenSchedule, size: int, rng: np.random.Generator) -> Run:
-    particles, log_normalizer, variance = route.run(size, rng)
-    return Run(particles.theta, particles.log_density(route.target), log_normalizer, variance)
+class WithConstant(SmcAnnealer):
+    """Anneals under a prior whose density may lack its constant.
+
+    A run from prior draws needs no constant, but falls behind a strong signal. One from a fitted
+    start keeps up, once the constant has been estimated. A bounded loss has no strong signal.
+    """
+
+    def __init__(self, problem: Problem, sampling: Sampling) -> None:
+        super().__init__(problem, sampling)
+        self._own_sampling = replace(sampling, seed=sampling.seed.child("with constant"))
+
+    @cached_property
+    def _constant(self) -> Constant:
+        marginal = self.problem.doubtful
+        assert marginal is not None
+        rng = self._own_sampling.seed.rng()
+        if self.problem.discrete.any():
+            return prior_mass.missing_constant_with_whole_numbers(marginal, rng)
+        return prior_mass.missing_constant(marginal, rng)
+
+    @cached_property
+    def _normalised(self) -> SmcAnnealer:
+        value = self._constant.likely.value
+        constant = LogFactor(lambda theta: np.full(len(theta), value), np.zeros_like)
+        prior = replace(self.problem.prior, target={**self.problem.prior.target, constant: 1.0})
+        return SmcAnnealer(replace(self.problem, prior=prior, normalised=True), self._own_sampling)
+
+    def _applies(self, tempering: Tempering) -> bool:
+        return tempering.loss is None and math.isfinite(self._constant.safe)
+
+    def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
+        if self._applies(tempering):
+            self._normalised.start_from(theta, tempering)
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        if self._applies(tempering):
+            return self._normalised.preview(tempering)
+        return super().preview(tempering)
+
+    def sample(self, tempering: Tempering) -> KnownPosterior:
+        if not self._applies(tempering):
+            return super().sample(tempering)
+        safe, likely = self._constant
+        found = self._normalised.sample(tempering)
+        draws = replace(found.draws, log_masses=found.draws.log_masses + safe - likely.value)
+        if self.problem.discrete.any():
+            # Such a start mixes in prior draws, so masses are unbiased only with the true constant.
+            draws = super().sample(tempering).draws
+        return replace(found, draws=draws, error=math.hypot(found.error, likely.error))

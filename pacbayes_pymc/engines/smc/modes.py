@@ -1,4 +1,4 @@
-"""The search for a posterior's modes by independent pilots, and what a start may still miss."""
+"""The search for a posterior's modes by independent runs, and what a start may still miss."""
 
 import math
 from typing import NamedTuple
@@ -7,19 +7,18 @@ import numpy as np
 
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.engines.densities.mixture import heavy_tailed
-from pacbayes_pymc.engines.densities.starts import fitted_start
+from pacbayes_pymc.engines.folding import Fold, best_fold
+from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
+from pacbayes_pymc.engines.metropolis import Survey
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.engines.problem import Problem
 from pacbayes_pymc.engines.smc.adaptive_run import Cloud
-from pacbayes_pymc.engines.smc.folding import Fold, best_fold
-from pacbayes_pymc.engines.smc.frozen_schedule import FrozenSchedule
 from pacbayes_pymc.engines.smc.moves import Dilation
-from pacbayes_pymc.engines.smc.moves.protocol import Survey
-from pacbayes_pymc.engines.smc.warmup_cache import WarmupCache
+from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
 
-# A pilot whose own ln Z is further off than this had few particles in places that matter.
+# A run whose own ln Z is further off than this had few particles in places that matter.
 _USUAL_GAP = 0.5
-# Further pilots run until one has less than this share of its draws in new places.
+# Further runs run until one has less than this share of its draws in new places.
 _FEW_NEW = 0.005
 _MOST_CHECKS = 5
 # A place is new if the start would weigh it by so many nats more than nearly all known ones.
@@ -36,7 +35,7 @@ _NECK = 0.2  # the share of a funnel's draws that count as its neck
 
 
 class Found(NamedTuple):
-    """A cloud with the route to freeze, on a fold's space, and what its ln Z may still lack.
+    """A cloud with the schedule to freeze, on a fold's space, and what its ln Z may still lack.
 
     That is NaN if nothing tells it. A start that is not `fitted` is the prior.
     """
@@ -47,47 +46,47 @@ class Found(NamedTuple):
     fitted: bool = True
 
 
-def search(scout: WarmupCache, tempering: Tempering, sampling: Sampling) -> Found:
-    """Fit a start to the pilot's draws, and to those of others while they find more."""
-    problem = scout.targets.problem
-    first = scout.cloud(tempering)
+@np.errstate(all="ignore")
+def search(warmup: SmcWarmupCache, tempering: Tempering) -> Found:
+    """Fit a start to the warm-up's draws, and to those of others while they find more."""
+    problem, sampling = warmup.problem, warmup.sampling
+    first = warmup.at(tempering)
     if not (problem.allows_shortcuts or _meets_constraints(problem, first, sampling)):
         lost = math.nan if first.lagged else 0.0
         return Found(Fold(problem.constrained_prior), first, lost, fitted=False)
 
-    def opinion(number: int) -> np.ndarray:
-        other = WarmupCache(scout.targets, sampling, sampling.seed.rng("pilot", number))
-        return other.cloud(tempering).particles.theta
+    def independent_draws(number: int) -> np.ndarray:
+        return SmcWarmupCache(problem, sampling, number).at(tempering).particles.theta
 
-    pilots = sampling.chains if problem.discrete.any() else 1  # whole numbers often make modes
-    theta = np.vstack([first.particles.theta, *map(opinion, range(1, pilots))])
-    fold = best_fold(problem, scout.targets.energy(tempering), theta, sampling.seed.rng("fold"))
+    runs = sampling.chains if problem.discrete.any() else 1  # whole numbers often make modes
+    theta = np.vstack([first.particles.theta, *map(independent_draws, range(1, runs))])
+    fold = best_fold(problem, warmup.energy(tempering), theta, sampling.seed.rng("fold"))
     theta = fold.folded(theta)
-    cloud = scout.shortcut(theta, tempering, fold.prior)
-    # A loss is reached by way of earlier fits, which a fresh pilot lacks.
-    if tempering.loss is not None or not _may_have_modes(scout, first, cloud):
+    cloud = warmup.shortcut(theta, tempering, fold.prior)
+    # A loss is reached by way of earlier fits, which a fresh run lacks.
+    if tempering.loss is not None or not _may_have_modes(warmup, first, cloud):
         return Found(fold, cloud)
-    for number in range(pilots, pilots + _MOST_CHECKS):
-        other = fold.folded(opinion(number))
+    for number in range(runs, runs + _MOST_CHECKS):
+        other = fold.folded(independent_draws(number))
         new = _new_share(cloud, other)
         if new < _FEW_NEW:
             break
         theta = np.vstack([theta, other])
-        cloud = scout.shortcut(theta, tempering, fold.prior)
+        cloud = warmup.shortcut(theta, tempering, fold.prior)
     return Found(fold, cloud, -math.log(max(1 - new, _TAIL)))
 
 
-def beyond_reach(route: FrozenSchedule, theta: np.ndarray, discrete: np.ndarray) -> float:
+@np.errstate(all="ignore")
+def beyond_reach(schedule: FrozenSchedule, theta: np.ndarray, discrete: np.ndarray) -> float:
     """Gauge the mass deep in a funnel, by the draws in its neck that are at the start's edge."""
-    start, end = route.start.target, route.target
-    with np.errstate(all="ignore"):
-        ratios = Particles(theta, {}).scored(start).scored(end).log_ratio(end, start)
-        low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
-        at_edge = ratios > middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
-        funnels = Dilation.offered(Survey(theta, {}, discrete), None) if at_edge.any() else []
+    start, end = schedule.start.target, schedule.target
+    ratios = Particles.at(theta, start).scored(end).log_ratio(end, start)
+    low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
+    at_edge = ratios > middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
+    funnels = Dilation.offered(Survey(theta, {}, discrete), None) if at_edge.any() else []
     if not funnels:
         return 0.0
-    widths = funnels[0].frame.whiten(theta[:, ~discrete])[0] @ funnels[0].axis
+    widths = funnels[0].student.whiten(theta[:, ~discrete])[0] @ funnels[0].axis
     return _BEYOND_EDGE * float(np.mean(at_edge & (widths < np.quantile(widths, _NECK))))
 
 
@@ -95,27 +94,22 @@ def _meets_constraints(problem: Problem, cloud: Cloud, sampling: Sampling) -> bo
     """Whether enough draws of a fitted start do, although it takes whole numbers one by one."""
     if not (problem.normalised and problem.constraints):
         return False
-    start, prior = fitted_start(cloud.particles.theta, problem.discrete), problem.constrained_prior
-    with np.errstate(all="ignore"):
-        drawn = start.particles(len(cloud.particles), sampling.seed.rng("trial")).scored(prior)
-        return bool(np.isfinite(drawn.log_density(prior)).mean() > _ENOUGH_SURVIVORS)
+    start, prior = Start.fitted(cloud.particles.theta, problem.discrete), problem.constrained_prior
+    drawn = start.particles(len(cloud.particles), sampling.seed.rng("trial")).scored(prior)
+    return bool(np.isfinite(drawn.log_density(prior)).mean() > _ENOUGH_SURVIVORS)
 
 
-def _may_have_modes(scout: WarmupCache, first: Cloud, shortcut: Cloud) -> bool:
-    discrete = scout.targets.problem.discrete
-    if scout.follows_trace or abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
+def _may_have_modes(warmup: SmcWarmupCache, first: Cloud, shortcut: Cloud) -> bool:
+    discrete = warmup.problem.discrete
+    if warmup.follows_trace or abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
         return True
-    with np.errstate(all="ignore"):
-        return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
+    return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
 
 
 def _new_share(cloud: Cloud, theta: np.ndarray) -> float:
     """Return the share of draws that fit as well as the cloud's, where its start seldom goes."""
-    start, end = cloud.route.start.target, cloud.route.target
-    with np.errstate(all="ignore"):
-        known, other = (
-            Particles(own, {}).scored(start).scored(end) for own in (cloud.particles.theta, theta)
-        )
-        usual = np.quantile(known.log_ratio(end, start), 1 - _TAIL)
-        fits = other.log_density(end) > np.quantile(known.log_density(end), _TAIL)
-        return float(np.mean(fits & (other.log_ratio(end, start) > usual + _NEW_WEIGHT)))
+    start, end = cloud.schedule.start.target, cloud.schedule.target
+    known, other = (Particles.at(own, start).scored(end) for own in (cloud.particles.theta, theta))
+    usual = np.quantile(known.log_ratio(end, start), 1 - _TAIL)
+    fits = other.log_density(end) > np.quantile(known.log_density(end), _TAIL)
+    return float(np.mean(fits & (other.log_ratio(end, start) > usual + _NEW_WEIGHT)))

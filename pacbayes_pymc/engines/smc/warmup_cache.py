@@ -1,4 +1,4 @@
-"""A pilot that keeps its clouds, so that each new rate starts from the nearest one."""
+"""SMC's warm-up: one adaptive run, with the clouds that it has reached."""
 
 import math
 from dataclasses import replace
@@ -7,17 +7,18 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.engines.annealer import WarmupCache
 from pacbayes_pymc.engines.particles import LogFactor, Target
-from pacbayes_pymc.engines.problem import Targets
+from pacbayes_pymc.engines.problem import Problem
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun, Cloud
 from pacbayes_pymc.errors import PacBayesError, listing
 
-# The pilot only tunes, so it has `draws` particles within these limits, or more if a covariance
+# The run only tunes, so it has `draws` particles within these limits, or more if a covariance
 # matrix needs them.
 _FEWEST_PARTICLES = 300
 _MOST_PARTICLES = 2000
 _PARTICLES_PER_PARAMETER = 8
-# Below this share of the pilot's size, the draws that meet a constraint are too few to copy.
+# Below this share of the run's size, the draws that meet a constraint are too few to copy.
 _ENOUGH_SURVIVORS = 0.7
 # Added to the survivors, so that a count near zero raises the number of draws by a finite step.
 _SPARE_SURVIVORS = 5
@@ -25,36 +26,44 @@ _MOST_PRIOR_CELLS = 2 * 10**7  # 160 MB
 _ROUNDING = 1e-9
 
 
-class WarmupCache:
-    """One pilot and all that it has found. Scouts with separate generators are independent."""
+class SmcWarmupCache(WarmupCache[Cloud]):
+    """Caches with different `numbers`, which name their seed streams, are independent."""
 
-    def __init__(self, targets: Targets, sampling: Sampling, rng: np.random.Generator) -> None:
-        self.targets = targets
-        self._problem = targets.problem
-        self._runner = sampling.runner
-        discrete = self._problem.discrete
-        fewest = max(_FEWEST_PARTICLES, _PARTICLES_PER_PARAMETER * len(discrete))
-        self.pilot = AdaptiveRun(discrete, max(min(sampling.draws, _MOST_PARTICLES), fewest), rng)
-        self._clouds: dict[LogFactor, dict[float, Cloud]] = {}
-        self._latest: Cloud | None = None
+    def __init__(self, problem: Problem, sampling: Sampling, *numbers: int) -> None:
+        super().__init__(problem)
+        self.sampling = sampling
+        fewest = max(_FEWEST_PARTICLES, _PARTICLES_PER_PARAMETER * len(problem.discrete))
+        size = max(min(sampling.draws, _MOST_PARTICLES), fewest)
+        self.run = AdaptiveRun(problem.discrete, size, sampling.seed.rng("pilot", *numbers))
         self.follows_trace = False
+        self._energies: dict[object, LogFactor] = {}
+
+    def energy(self, tempering: Tempering) -> LogFactor:
+        """Return what the rate multiplies. It is made once, as particles know it by identity."""
+        key = tempering.energy_key
+        if key not in self._energies:
+            self._energies[key] = self.problem.energy(tempering.loss, tempering.weights)
+        return self._energies[key]
+
+    def _posterior(self, tempering: Tempering, prior: Target | None = None) -> Target:
+        return {**(prior or self.problem.constrained_prior), self.energy(tempering): tempering.rate}
 
     @cached_property
     def origin(self) -> Cloud:
         """The cloud before any row is seen: the prior, with its constraints."""
-        problem = self._problem
+        problem = self.problem
         start = problem.prior
         if not problem.constraints:
-            return self.pilot.begin(start)
+            return self.run.begin(start)
         end = problem.constrained_prior
-        size = self.pilot.size
+        size = self.run.size
         while True:
-            cloud = self.pilot.begin(start)
+            cloud = self.run.begin(start)
             with np.errstate(all="ignore"):
                 found = cloud.particles.scored(end).log_density(end)
             survivors = np.count_nonzero(found > -np.inf)
             if survivors >= _ENOUGH_SURVIVORS * size:
-                return self.pilot.arrive(cloud, end)
+                return self.run.arrive(cloud, end)
             growth = math.ceil(size / (survivors + _SPARE_SURVIVORS))
             start = replace(start, surplus=start.surplus * growth)
             if start.surplus * size * len(problem.labels) > _MOST_PRIOR_CELLS:
@@ -63,59 +72,35 @@ class WarmupCache:
                     "Use a prior that meets it by itself, such as a sum of positive steps."
                 )
 
-    def cloud(self, tempering: Tempering) -> Cloud:
-        """Return the cloud at a posterior, and keep those on the way to it."""
-        energy = self.targets.energy(tempering)
-        end = self.targets.posterior(tempering)
-        clouds = self._clouds.setdefault(energy, {})
-        if tempering.rate not in clouds:
-            for cloud in self.pilot.travel(self._departure(tempering), end):
-                self._runner.report(f"pilot, stage {len(cloud.route.stages)}")
-                if cloud.route.target.keys() == end.keys():
-                    clouds[cloud.route.target[energy]] = cloud
-        self._latest = clouds[tempering.rate]
-        return self._latest
+    def _reach(self, tempering: Tempering) -> Cloud:
+        """Keep the clouds on the way too."""
+        energy = self.energy(tempering)
+        end = self._posterior(tempering)
+        clouds = self._reached[tempering.energy_key]
+        departure = self._departure(tempering) if clouds or self._may_be_flat(tempering) else None
+        for cloud in self.run.travel(departure or self.origin, end):
+            self.sampling.runner.report(f"pilot, stage {len(cloud.schedule.stages)}")
+            if cloud.schedule.target.keys() == end.keys():
+                clouds[cloud.schedule.target[energy]] = cloud
+        return cloud
 
-    def _departure(self, tempering: Tempering) -> Cloud:
-        """Return the best cloud from which to reach a new posterior."""
-        energy = self.targets.energy(tempering)
-        clouds = self._clouds[energy]
-        flat_loss = tempering.loss is not None and self._problem.flat_loss
-        # A cloud that has left the good hypotheses for the flat part would not find them again.
-        rates = [
-            rate
-            for rate, cloud in clouds.items()
-            if not (flat_loss and _is_flat(cloud.particles.values[energy]))
-        ]
-        if rates:
-            return clouds[min(rates, key=lambda rate: abs(math.log(rate / tempering.rate)))]
-        if not flat_loss:
-            return self.origin
-        if self._latest and not clouds:
-            return self._latest
-        return self.cloud(replace(tempering, rate=1.0, loss=None))
-
-    def keep(self, cloud: Cloud, tempering: Tempering) -> None:
-        """Put a better cloud in the place of the one at this posterior."""
-        self._clouds[self.targets.energy(tempering)][tempering.rate] = cloud
-        self._latest = cloud
+    def _has_strayed(self, reached: Cloud, tempering: Tempering) -> bool:
+        if not self._may_be_flat(tempering):
+            return False
+        values = reached.particles.values[self.energy(tempering)]
+        return bool(np.median(values) <= values.min() + _ROUNDING)
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
-        """Reach a posterior from another sampler's draws of it, and forget its other rates."""
-        cloud = self.pilot.shortcut(theta, self.targets.posterior(tempering))
-        self._clouds[self.targets.energy(tempering)] = {}
+        """Reach a posterior from another sampler's draws of it."""
+        self._restart(self.run.shortcut(theta, self._posterior(tempering)), tempering)
         self.follows_trace = True
-        self.keep(cloud, tempering)
 
-    def shortcut(self, theta: np.ndarray, tempering: Tempering, prior: Target) -> Cloud:
-        """Reach the posterior under a `prior` afresh, from a density fitted to its rough draws."""
+    def shortcut(
+        self, theta: np.ndarray, tempering: Tempering, prior: Target | None = None
+    ) -> Cloud:
+        """Reach the posterior afresh from a fit to its rough draws, maybe under a fold's prior."""
         # Under a bounded loss the posterior keeps the prior's tails, however far they are. And
         # whole numbers may depend on the other parameters in ways that a fitted start lacks.
-        hard = tempering.loss is not None or self._problem.discrete.any()
-        reserve = self._problem.prior if hard else None
-        end = {**prior, self.targets.energy(tempering): tempering.rate}
-        return self.pilot.shortcut(theta, end, reserve)
-
-
-def _is_flat(values: np.ndarray) -> bool:
-    return bool(np.median(values) <= values.min() + _ROUNDING)
+        hard = tempering.loss is not None or self.problem.discrete.any()
+        reserve = self.problem.prior if hard else None
+        return self.run.shortcut(theta, self._posterior(tempering, prior), reserve)

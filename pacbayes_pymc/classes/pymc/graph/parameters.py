@@ -10,8 +10,8 @@ from pacbayes_pymc.classes.pymc.graph.observations import DRAWING_ERRORS
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.engines import LogFactor, Start
+from pacbayes_pymc.engines.metropolis import GRADIENTS_FROM
 from pacbayes_pymc.engines.problem import MOST_DENSE
-from pacbayes_pymc.engines.smc.moves.protocol import GRADIENTS_FROM
 from pacbayes_pymc.errors import PacBayesError, listing
 
 MOST_PARAMETERS = 50_000  # the default 4,000 draws of so many take 1.6 GB

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.solvers.chain_target import State
 from pacbayes_pymc.core.weights import effective_share, log_mean, log_sum, normalise, pooled
-from pacbayes_pymc.engines.smc.frozen_schedule import require_survivors
+from pacbayes_pymc.engines.frozen_schedule import require_survivors
 
 # Draws so many states, and returns their log weights, subsets, nodes and coefficients.
 Weigher = Callable[[int, np.random.Generator], tuple[np.ndarray, ...]]

@@ -8,7 +8,7 @@ from itertools import combinations, islice
 
 import numpy as np
 
-from pacbayes_pymc.engines.particles import LogFactor, Particles, Target
+from pacbayes_pymc.engines.particles import LogFactor, Target, log_density
 from pacbayes_pymc.engines.problem import MOST_DENSE, Parametrisation, Problem
 
 # A longer axis is not searched. Under a prior that tells the labels apart, each evaluation goes
@@ -135,7 +135,7 @@ def _places(variables: Parametrisation, theta: np.ndarray) -> dict[int, list[_Pl
 
 
 def _keeps(swap: Swap, target: Target, theta: np.ndarray) -> bool:
-    both = Particles(np.vstack([theta, swap(theta)]), {}).scored(target).log_density(target)
+    both = log_density(target, np.vstack([theta, swap(theta)]))
     return np.allclose(both[: len(theta)], both[len(theta) :], _ROUNDING, _ROUNDING)
 
 

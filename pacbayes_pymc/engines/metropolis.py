@@ -2,6 +2,7 @@
 
 import math
 from abc import ABC, abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
@@ -9,7 +10,7 @@ from typing import Self
 import numpy as np
 
 from pacbayes_pymc.core.threads import stop_if_abandoned
-from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed
+from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed, squared_lengths
 from pacbayes_pymc.engines.particles import Particles, Target
 
 # With fewer continuous parameters, gradients cost more than they save.
@@ -39,7 +40,7 @@ class Survey:
         return len(self.real) >= GRADIENTS_FROM
 
     @cached_property
-    def frame(self) -> Mixture:
+    def student(self) -> Mixture:
         """One Student-t that is fitted to the continuous columns."""
         return heavy_tailed(self.theta[:, self.real], 1)
 
@@ -54,19 +55,19 @@ class Proposal:
 
 
 class Move(ABC):
-    """An immutable proposal rule. A frozen run calls only `propose`; the rest serves the pilot."""
+    """An immutable proposal rule. A frozen run calls only `propose`; the rest adapts it."""
 
     @classmethod
-    @abstractmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
         """Return this kind's moves for a sweep, if any, with the tuning of the `last` one made."""
+        return []
 
     @abstractmethod
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
         """Propose a new position for every particle."""
 
     def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
-        """Return the move that the pilot should try next."""
+        """Return the move to try next."""
         return self
 
     def settled(self, theta: np.ndarray, refit: bool) -> Self | None:
@@ -83,7 +84,7 @@ def advance(
     """Make one Metropolis-Hastings step for every particle."""
     stop_if_abandoned()
     proposal = move.propose(particles.theta, target, rng)
-    proposed = Particles(proposal.theta, {}).scored(target)
+    proposed = Particles.at(proposal.theta, target)
     gain = proposed.log_density(target) - particles.log_density(target) + proposal.correction
     accepted = (-rng.standard_exponential(len(particles)) < gain) & (gain < np.inf)
     return particles.accept(proposed, accepted), proposal, accepted
@@ -105,3 +106,26 @@ class StepRule:
 def jitter(size: int, rng: np.random.Generator) -> np.ndarray:
     """Vary the step, with a tail of short ones for the narrow parts of a funnel."""
     return np.exp(_JITTER_TOP - _JITTER_MEAN * rng.standard_exponential(size))
+
+
+def orbit(
+    white: np.ndarray,
+    force: Callable[[np.ndarray], np.ndarray],
+    step: float,
+    leaps: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rotate as under a standard normal, with kicks for the rest of the target's `force`.
+
+    Return the new positions, and the loss of kinetic energy.
+    """
+    steps = np.minimum(math.pi / 2, step * jitter(len(white), rng))[:, None]
+    cos = np.cos(steps / 2)
+    sin = np.sin(steps / 2)
+    momentum = rng.standard_normal(white.shape)
+    before = squared_lengths(momentum)
+    for _ in range(leaps):
+        white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+        momentum += steps * (force(white) + white)
+        white, momentum = cos * white + sin * momentum, cos * momentum - sin * white
+    return white, (before - squared_lengths(momentum)) / 2

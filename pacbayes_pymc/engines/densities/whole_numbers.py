@@ -1,4 +1,4 @@
-"""A normalised distribution that is fitted to rough draws, for a run to start from."""
+"""A distribution of whole and real numbers together, for a run to start from."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,6 @@ import numpy as np
 
 from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed
-from pacbayes_pymc.engines.particles import LogFactor
-from pacbayes_pymc.engines.smc.frozen_schedule import Start
 
 # Patterns of the whole numbers get a mixture of their own if they have draws enough to fit it:
 # so many for each continuous column, and so many besides. Each adds to the cost of the density.
@@ -63,7 +61,7 @@ class _WholeNumber:
             return np.logaddexp(np.log((1 - self.spare) * seen), geometric)
 
 
-class _Fitted:
+class WithWholeNumbers:
     """Each frequent pattern of the whole numbers has its own mixture for the continuous columns.
 
     The rest is one more mixture, times each discrete column's own marginal.
@@ -90,6 +88,7 @@ class _Fitted:
         return heavy_tailed(theta[:, self._real], components) if len(self._real) else None
 
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
+        """Return exact, independent draws."""
         theta = np.empty((size, len(self._real) + len(self._whole)))
         for j, marginal in self._marginals.items():
             theta[:, j] = marginal.draw(size, rng)
@@ -108,6 +107,7 @@ class _Fitted:
         return [(whole == pattern).all(axis=1) for pattern in self._patterns]
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
+        """Return the normalised log density."""
         real = theta[:, self._real]
         total = np.full(len(theta), np.log1p(-self._shares.sum()))
         total += self._rest.log_density(real) if self._rest else 0.0
@@ -120,7 +120,7 @@ class _Fitted:
                 total[own] = np.logaddexp(total[own], part)
         return total
 
-    def force(self, theta: np.ndarray) -> np.ndarray:
+    def gradient(self, theta: np.ndarray) -> np.ndarray:
         """Return the gradient of each particle's leading part, which is enough for a move."""
         slopes = np.zeros_like(theta)
         everyone = np.ones(len(theta), dtype=bool)
@@ -130,12 +130,3 @@ class _Fitted:
             if mixture and own.any():
                 slopes[np.ix_(own, self._real)] = mixture.gradient(theta[np.ix_(own, self._real)])
         return slopes
-
-
-def fitted_start(theta: np.ndarray, discrete: np.ndarray) -> Start:
-    """Return a distribution like the draws, with support everywhere."""
-    if not discrete.any():
-        mixture = heavy_tailed(theta)
-        return Start(mixture.draw, {LogFactor(mixture.log_density, mixture.gradient): 1.0})
-    fitted = _Fitted(theta, discrete)
-    return Start(fitted.draw, {LogFactor(fitted.log_density, fitted.force): 1.0})

@@ -6,9 +6,18 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.core.weights import log_mean, normalise, pooled, resample
-from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient, is_smooth
-from pacbayes_pymc.engines.smc.moves.protocol import Move, advance
+from pacbayes_pymc.core.weights import log_mean, normalise, resample
+from pacbayes_pymc.engines.densities.mixture import heavy_tailed
+from pacbayes_pymc.engines.densities.whole_numbers import WithWholeNumbers
+from pacbayes_pymc.engines.metropolis import Move, advance
+from pacbayes_pymc.engines.particles import (
+    LogFactor,
+    Particles,
+    Target,
+    gradient,
+    is_smooth,
+    log_density,
+)
 from pacbayes_pymc.errors import PacBayesError
 
 
@@ -24,9 +33,15 @@ class Start:
     target: Target
     surplus: int = 1
 
+    @classmethod
+    def fitted(cls, theta: np.ndarray, discrete: np.ndarray) -> "Start":
+        """Return a distribution like the draws, with support everywhere."""
+        density = WithWholeNumbers(theta, discrete) if discrete.any() else heavy_tailed(theta)
+        return cls(density.draw, {LogFactor(density.log_density, density.gradient): 1.0})
+
     def particles(self, size: int, rng: np.random.Generator) -> Particles:
         """Draw and score the first particles."""
-        return Particles(self.draw(size * self.surplus, rng), {}).scored(self.target)
+        return Particles.at(self.draw(size * self.surplus, rng), self.target)
 
     def mixed_with(self, other: "Start", share: float) -> "Start":
         """Take `share` of the draws from `other`. Both densities must be normalised."""
@@ -40,8 +55,7 @@ class Start:
             return theta
 
         def log_joint(theta: np.ndarray) -> np.ndarray:
-            particles = Particles(theta, {})
-            return np.array([particles.scored(t).log_density(t) + shift for t, shift in parts])
+            return np.array([log_density(target, theta) + shift for target, shift in parts])
 
         def slope(theta: np.ndarray) -> np.ndarray:
             first, second = normalise(log_joint(theta))[:, :, None]
@@ -60,26 +74,16 @@ class Stage:
     moves: tuple[Move, ...]
 
 
-class Arrival(NamedTuple):
-    """A run's equally weighted particles, its ln Ẑ, and an estimate of that one's variance."""
-
-    particles: Particles
-    log_normalizer: float
-    variance: float
-
-
 class Run(NamedTuple):
-    """One chain's draws, the target's unnormalised log density at each, and ln Ẑ as it arrived."""
+    """Equally weighted draws, the target's unnormalised log density at each, and ln Ẑ.
+
+    The `variance` is an estimate of that of ln Ẑ.
+    """
 
     theta: np.ndarray
     log_densities: np.ndarray
     log_normalizer: float
     variance: float
-
-
-def pooled_runs(runs: list[Run]) -> tuple[float, float]:
-    """Return ln of their mean Ẑ, and its standard error."""
-    return pooled([run.log_normalizer for run in runs], [run.variance for run in runs])
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,10 +95,11 @@ class FrozenSchedule:
 
     @property
     def target(self) -> Target:
-        """Where the route ends."""
+        """Where a run ends."""
         return self.stages[-1].target if self.stages else self.start.target
 
-    def run(self, size: int, rng: np.random.Generator) -> Arrival:
+    @np.errstate(all="ignore")
+    def run(self, size: int, rng: np.random.Generator) -> Run:
         """Anneal `size` particles.
 
         Nothing adapts here. So Ẑ times the particles' mean of f has an expectation of at most the
@@ -103,23 +108,21 @@ class FrozenSchedule:
         The descendants of one first particle are a family. Families are nearly independent, so the
         variance is the sum of squares of what each has added to ln Ẑ.
         """
-        with np.errstate(all="ignore"):
-            particles = self.start.particles(size, rng)
-            target = self.start.target
-            log_normalizer = 0.0
-            families = np.arange(len(particles))
-            added = np.zeros(len(particles))
-            for stage in self.stages:
-                particles, log_weights, parents = reweight(
-                    particles, target, stage.target, size, rng
-                )
-                target = stage.target
-                log_normalizer += log_mean(log_weights)
-                np.add.at(added, families, normalise(log_weights) - 1 / len(families))
-                families = families[parents]
-                for move in stage.moves:
-                    particles = advance(move, particles, target, rng)[0]
-        return Arrival(particles, log_normalizer, float(added @ added))
+        particles = self.start.particles(size, rng)
+        target = self.start.target
+        log_normalizer = 0.0
+        families = np.arange(len(particles))
+        added = np.zeros(len(particles))
+        for stage in self.stages:
+            particles, log_weights, parents = reweight(particles, target, stage.target, size, rng)
+            target = stage.target
+            log_normalizer += log_mean(log_weights)
+            np.add.at(added, families, normalise(log_weights) - 1 / len(families))
+            families = families[parents]
+            for move in stage.moves:
+                particles = advance(move, particles, target, rng)[0]
+        variance = float(added @ added)
+        return Run(particles.theta, particles.log_density(target), log_normalizer, variance)
 
 
 def reweight(

@@ -8,9 +8,15 @@ import numpy as np
 
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 from pacbayes_pymc.engines.densities.mixture import fit_mixture
-from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient, is_smooth
+from pacbayes_pymc.engines.particles import (
+    LogFactor,
+    Target,
+    gradient,
+    is_smooth,
+    log_density,
+)
 from pacbayes_pymc.engines.problem import Problem
-from pacbayes_pymc.engines.smc.symmetries import Symmetry, symmetries
+from pacbayes_pymc.engines.symmetries import Symmetry, symmetries
 
 _MOST_SYMMETRIES = 4
 _MOST_KEYS = 8
@@ -56,17 +62,17 @@ class SortedFold(Fold):
 
     def _log_prior(self, theta: np.ndarray) -> np.ndarray:
         if self.symmetry.exact:
-            found = _log_density(self.unfolded_prior, theta) + self.symmetry.log_orders
+            found = log_density(self.unfolded_prior, theta) + self.symmetry.log_orders
         else:
             found = log_sum(self._of_images(theta)[1], axis=0)
         return np.where((np.diff(theta[:, self.key]) > 0).all(axis=1), found, -np.inf)
 
     def log_gain(self, theta: np.ndarray) -> np.ndarray:
-        return self._log_prior(theta) - _log_density(self.unfolded_prior, theta)
+        return self._log_prior(theta) - log_density(self.unfolded_prior, theta)
 
     def _of_images(self, theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         images = np.array(self.symmetry.images(theta))
-        return images, np.array([_log_density(self.unfolded_prior, image) for image in images])
+        return images, np.array([log_density(self.unfolded_prior, image) for image in images])
 
     def folded(self, theta: np.ndarray) -> np.ndarray:
         return self.symmetry.sorted(theta, theta[:, self.key])
@@ -84,10 +90,6 @@ class SortedFold(Fold):
         return images[taken], np.log(chances[taken])
 
 
-def _log_density(target: Target, theta: np.ndarray) -> np.ndarray:
-    return Particles(theta, {}).scored(target).log_density(target)
-
-
 def best_fold(
     problem: Problem, energy: LogFactor, theta: np.ndarray, rng: np.random.Generator
 ) -> Fold:
@@ -97,7 +99,7 @@ def best_fold(
 
     def score(fold: Fold, draws: np.ndarray) -> float:
         fitted = fit_mixture(draws[:, real]).log_density(draws[:, real])
-        return float(np.mean(fitted - _log_density(fold.prior, draws)))
+        return float(np.mean(fitted - log_density(fold.prior, draws)))
 
     best, best_gain = plain, 0.0
     with np.errstate(all="ignore"):

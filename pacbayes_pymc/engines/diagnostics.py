@@ -1,4 +1,4 @@
-"""Warnings about an annealer's pilots and runs, each with its remedy."""
+"""Warnings about an annealer's warm-up and frozen runs, each with its remedy."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ _LEAST_EFFECTIVE_SHARE = 0.05
 # ArviZ takes milliseconds for a column, so it judges those whose means over batches vary most.
 _JUDGED_COLUMNS = 16
 _BATCHES = 10
-# The pilot's chains are short, so only an R-hat above this shows that they lie apart.
+# The warm-up's chains are short, so only an R-hat above this shows that they lie apart.
 APART = 1.2
 # NUTS diverges now and then on most hierarchies. More than this share earns a warning.
 _MANY_DIVERGED = 0.02
@@ -27,7 +27,7 @@ _MANY_DIVERGED = 0.02
 _MOST_OFFSET = 0.3
 
 
-def of_pilots(missed: float, undefined: int) -> Iterator[str]:
+def of_adaptive_runs(missed: float, undefined: int) -> Iterator[str]:
     """Judge what ln Z may lack for places that were not reached, and the count of NaN values."""
     if np.isnan(missed):
         yield (
@@ -92,7 +92,7 @@ def of_runs(theta: np.ndarray, labels: np.ndarray, error: float) -> Iterator[str
 
 
 def of_nuts(mixing: Mixing, diverged: float, labels: np.ndarray) -> Iterator[str]:
-    """Judge the NUTS pilot's chains, and the share of its draws that diverged."""
+    """Judge the chains of NUTS, and the share of its draws that diverged."""
     apart = mixing.columns[mixing.r_hat > APART]
     if len(apart):
         yield (
