@@ -17,22 +17,21 @@ from pacbayes_pymc.fitting.joint_model import joint_model
 from pacbayes_pymc.fitting.sampled import certify, from_traces
 from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent, to_river
-from pacbayes_pymc.plots import (
+from pacbayes_pymc.plots.checks import plot_calibration, plot_residuals
+from pacbayes_pymc.plots.fits import (
     plot_bound,
-    plot_calibration,
-    plot_coefficient,
-    plot_coefficients,
     plot_comparison,
     plot_components,
-    plot_design,
+    plot_prior,
+    plot_weights,
+)
+from pacbayes_pymc.plots.sequences import plot_design, plot_points, plot_stream
+from pacbayes_pymc.plots.terms import (
+    plot_coefficient,
+    plot_coefficients,
     plot_inclusion,
     plot_model_size,
     plot_models,
-    plot_points,
-    plot_prior,
-    plot_residuals,
-    plot_stream,
-    plot_weights,
 )
 from pacbayes_pymc.results.loading import load
 from pacbayes_pymc.results.result import Fit

@@ -4,7 +4,6 @@ import math
 from collections.abc import Iterator, Mapping
 from concurrent.futures import Executor
 from contextlib import contextmanager
-from dataclasses import dataclass
 from functools import partial
 from itertools import chain
 from typing import Any, Literal
@@ -136,7 +135,7 @@ def learn_prior(
             if len(learned) == 1:
                 scores.append(scoring.Verdict(dict.fromkeys(peers, 1.0), np.zeros(0)))
                 continue
-            scorer = _Scorer.of(named, peers, names, population, splits, seed)
+            scorer = _Scorer(named, peers, names, population, splits, seed)
             scores += chain.from_iterable(runner.map([partial(scorer, own) for own in group], 1))
     if troubled := [label for label in usable if fitted[label][1]]:
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
@@ -228,33 +227,27 @@ def _fit_tasks(
     return found
 
 
-@dataclass(frozen=True, eq=False)
 class _Scorer:
-    """Lets each task of a batch weigh its peers, whose class weights are `weights`."""
+    """Lets each task of a batch weigh its `peers`."""
 
-    named: Classes
-    priors: dict[str, ClassPrior]
-    weights: dict[Any, dict[str, float]]
-    population: bool
-    splits: int
-    seed: Seed
-
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         named: Classes,
         peers: dict[Any, PastTask],
         var_names: list[str] | None,
         population: bool,
         splits: int,
         seed: Seed,
-    ) -> "_Scorer":
-        priors = {}
+    ) -> None:
+        self.named = named
+        self.priors: dict[str, ClassPrior] = {}
         for name in named:
             summaries = {label: task.summaries[name] for label, task in peers.items()}
-            priors[name] = ClassPrior({}, summaries, var_names)
-        weights = {label: task.weights for label, task in peers.items()}
-        return cls(named, priors, weights, population, splits, seed)
+            self.priors[name] = ClassPrior({}, summaries, var_names)
+        self.weights = {label: task.weights for label, task in peers.items()}
+        self.population = population
+        self.splits = splits
+        self.seed = seed
 
     def __call__(self, batch: Batch) -> list[scoring.Verdict]:
         return [self._score(label, data) for label, data in batch.items()]

@@ -37,7 +37,7 @@ _IMPOSSIBLE = -1e250
 
 
 @dataclass(frozen=True, eq=False)
-class _Cloud:
+class _Reweighted:
     """One class's draws, with log weights as splits × draws."""
 
     predictor: Predictor
@@ -58,7 +58,7 @@ def _mean(weights: np.ndarray, by_class: list[np.ndarray]) -> np.ndarray:
     return weights @ np.where(np.isfinite(values), values, 0.0)
 
 
-def _row_scores(clouds: list[_Cloud], weights: np.ndarray, part: slice) -> np.ndarray:
+def _row_scores(clouds: list[_Reweighted], weights: np.ndarray, part: slice) -> np.ndarray:
     """Return splits × rows of log scores.
 
     With normal likelihoods the score is the paper's E, the density at the estimated mean and σ.
@@ -77,7 +77,7 @@ def _row_scores(clouds: list[_Cloud], weights: np.ndarray, part: slice) -> np.nd
     return -np.square(errors) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
 
 
-def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> np.ndarray:
+def _scores(clouds: list[_Reweighted], held_out: np.ndarray) -> np.ndarray:
     """Return by split the held-out rows' log score, the effective draws, and the others' ln Z."""
     log_weights = np.hstack([cloud.log_weights for cloud in clouds])
     weights = normalise(log_weights, axis=1)
@@ -89,7 +89,7 @@ def _scores(clouds: list[_Cloud], held_out: np.ndarray) -> np.ndarray:
     return np.array([total, 1 / np.square(weights).sum(axis=1), log_sum(log_weights, axis=1)])
 
 
-def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray) -> _Cloud:
+def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray) -> _Reweighted:
     """Reweight prior draws by each split's training rows: one matrix of energies serves all."""
     predictor, theta, log_ratios = recalled
     usable = np.isfinite(theta).all(axis=1)
@@ -99,13 +99,13 @@ def _updated(recalled: Recalled, rows: Rows, weight: float, held_out: np.ndarray
     for part in blocks(len(rows), len(theta)):
         terms = np.fmax(predictor.log_likelihood(theta, rows.take(part)), _IMPOSSIBLE_ROW)
         log_weights += 1.0 * ~held_out[:, part] @ terms.T
-    return _Cloud(predictor, rows, theta, log_weights)
+    return _Reweighted(predictor, rows, theta, log_weights)
 
 
 def _refitted(ensemble: Ensemble, held_out: np.ndarray) -> tuple[float, float]:
     average = preview(ensemble, Tempering(1.0, None, 1.0 * ~held_out))
     clouds = [
-        _Cloud(s.predictor, ensemble.rows[s.name], s.theta, np.log(s.weights)[None])
+        _Reweighted(s.predictor, ensemble.rows[s.name], s.theta, np.log(s.weights)[None])
         for s in average.shares
     ]
     return float(_scores(clouds, held_out[None])[0, 0]), average.log_normalizer

@@ -77,8 +77,9 @@ def counted_title(text: str, shown: int, total: int) -> str:
     return text if shown == total else f"{text} ({shown} of {total})"
 
 
-def legend_above(ax: "Axes", handles: list[Any]) -> None:
-    """Put the legend in one line over the plot."""
+def legend_above(ax: "Axes", *others: "Axes") -> None:
+    """Put the legend in one line over the plot, with what is drawn on `others` too."""
+    handles = [handle for own in (ax, *others) for handle in own.get_legend_handles_labels()[0]]
     ax.legend(
         handles=handles,
         loc="lower center",

@@ -89,7 +89,7 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
         )
     ax.plot([0, 1], [0, 1], color="0.3", linestyle=":", label="ideal")
     ax.set(xlim=(0, 1), ylim=(-0.02, 1.02))
-    legend_above(ax, ax.get_legend_handles_labels()[0])
+    legend_above(ax)
     return ax
 
 

@@ -114,8 +114,7 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     right = ax.twinx()
     right.plot(rates, path["kl"], "--", color="C2", label="KL")
     right.set(ylabel="KL (nats)", ylim=(0, None))
-    handles = ax.get_legend_handles_labels()[0] + right.get_legend_handles_labels()[0]
-    legend_above(ax, handles)
+    legend_above(ax, right)
     return ax
 
 
@@ -155,10 +154,7 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
     ax, places = named_rows(ax, table.index)
     ax.errorbar(table["error"], places, xerr=2 * table["excess_se"], fmt="o")
     ax.axvline(table["error"].min(), color="0.3", linestyle=":")
-    ax.set(
-        xlabel=label,
-        title="Bars: ± 2 paired standard errors from the best",
-    )
+    ax.set(xlabel=label, title="Bars: ± 2 paired standard errors from the best")
     return ax
 
 

@@ -200,7 +200,7 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
     ax.locator_params("x", nbins=STEPS)
     ax.set_xlabel(name, parse_math=False)
     ax.set(ylabel="probability, as height", ylim=(0, 1.02))
-    legend_above(ax, ax.get_legend_handles_labels()[0])
+    legend_above(ax)
     return ax
 
 
@@ -236,5 +236,5 @@ def plot_model_size(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     )
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
     ax.set(xlabel="number of terms", ylabel="probability")
-    legend_above(ax, ax.get_legend_handles_labels()[0])
+    legend_above(ax)
     return ax

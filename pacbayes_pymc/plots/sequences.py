@@ -1,4 +1,4 @@
-"""Pictures of a sequential design."""
+"""Pictures of what learns step by step: a design, or an online learner."""
 
 from typing import TYPE_CHECKING, Any
 
@@ -8,8 +8,10 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
 from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.online import OnlineLearner
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
+    STEPS,
     given_or_new,
     legend_above,
     require,
@@ -24,6 +26,43 @@ _LEVEL_NAMES = 14
 _POOL_POINTS = 3000
 # A colour bar names about this many batches.
 _BATCH_TICKS = 10
+
+
+def plot_stream(learner: OnlineLearner, ax: "Axes | None" = None) -> "Axes":
+    """Plot an online learner's average loss and its bounds over time.
+
+    Parameters
+    ----------
+    learner
+        An online learner.
+    ax
+        The matplotlib axes to draw on; by default new ones.
+
+    Returns
+    -------
+    matplotlib.axes.Axes
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> x, y = patients[["bmi", "bp"]], patients["target"]
+    >>> learner = pb.OnlineGradientDescent(loss=pb.losses.ClippedSquared(200))
+    >>> learner.learn_many(x, y)
+    >>> ax = pb.plot_stream(learner)
+    """
+    require(learner, OnlineLearner)
+    ax = given_or_new(ax)
+    for name, values in learner.history.items():
+        style = "--" if name.endswith("bound") else "-"
+        colour = "C1" if "training" in name else "C0"
+        ax.plot(values, style, color=colour, label=name.replace("_", " "))
+    ax.set(xlabel="rows seen", ylabel="average loss so far", ylim=(0, None))
+    ax.locator_params("x", nbins=STEPS, integer=True)
+    say_if_empty(ax, learner.history, "No row has been scored yet.")
+    legend_above(ax)
+    return ax
 
 
 def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
@@ -60,7 +99,7 @@ def plot_design(design: SequentialDesign, ax: "Axes | None" = None) -> "Axes":
     right = ax.twinx()
     right.plot(history["objective"], "s--", color="C1", label=NO_CERTIFICATE)
     right.set(ylabel="objective", ylim=(0, 1.02))
-    legend_above(ax, [*ax.lines, *right.lines])
+    legend_above(ax, right)
     return ax
 
 
