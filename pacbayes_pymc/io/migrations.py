@@ -116,9 +116,10 @@ def _from_first(kind: str, content: Any) -> None:
         _upgrade_first_learner(content["progress"])
 
 
-def _fill(record: dict[str, Any], **meant: Any) -> None:
+def _fill(record: dict[str, Any] | None, **meant: Any) -> None:
     """Add the keys that only some files of a format have."""
-    record |= {key: value for key, value in meant.items() if key not in record}
+    if record is not None:
+        record |= {key: value for key, value in meant.items() if key not in record}
 
 
 def _upgrade_summaries(summaries: dict[Any, Any]) -> None:
@@ -136,8 +137,7 @@ def _upgrade_second_prior(prior: dict[str, Any] | None) -> None:
 
 def _upgrade_second_fit(content: dict[str, Any]) -> None:
     _fill(content, widens=False, checks=None, dropped=0)
-    if content["weights"]:
-        _fill(content["weights"], name="evidence")
+    _fill(content["weights"], name="evidence")
     for own in content["classes"].values():
         own["rounded"] = False
         own["shown"] = None  # numbers were a group's codes, and new rows were taken as they came
@@ -193,6 +193,14 @@ def _within_third(kind: str, content: Any) -> None:
     for record in _with_rows(kind, content):
         if "conventions" in record:
             record["quirks"] = dict.fromkeys(_QUIRKS[record.pop("conventions")], True)
+    if kind == "Fit":
+        _fill(content["certificate"], predictor="draw")
+        _fill(content["loo"], repeats=None)
+    elif kind.startswith("Online") and "waiting_rows" not in content["progress"]["memory"]:
+        memory = content["progress"]["memory"]
+        rows = memory["waiting"]
+        memory["waiting"] = [rows | {"origin": None, "new_groups": False}] if rows else []
+        memory["waiting_rows"] = len(rows["index"]) if rows else 0
 
 
 # For each version: what changes its content, in place, into that of the next, or into today's.

@@ -286,11 +286,12 @@ class OnlineLearner(ABC):
         path
             The file's name.
         """
+        progress = self._progress
         record = {
             "arguments": self._arguments,
             "seed": (self._seed.entropy, self._seed.path),
-            "first_loss": loss_records.to_record(self._start.loss),
-            "progress": self._progress.to_record(),
+            "first_loss": io.to_record(self._start.loss),
+            "progress": io.to_record(progress.remembering(progress.memory.compact())),
             "extras": self._extras(),
         }
         io.save(path, type(self).__name__, record)
@@ -321,5 +322,7 @@ class OnlineLearner(ABC):
             first = loss_records.restored(record["first_loss"], loss)
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
-            learner._progress = Progress.from_record(record["progress"], first)
+            # Only an automatic scale makes the loss differ from the first.
+            same = {} if first._needs_scale else {"loss": first}
+            learner._progress = io.from_record(Progress, record["progress"], **same)
         return learner

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass, field
-from typing import Any
 
 import numpy as np
 
@@ -64,15 +63,6 @@ class Ledger:
     sums: np.ndarray = field(default_factory=lambda: np.zeros(_SUMS))
     points: np.ndarray = field(default_factory=lambda: np.zeros((0, _SUMS)))
     stride: int = 1
-
-    def to_record(self) -> dict[str, Any]:
-        """Describe the ledger in plain values and arrays."""
-        return {"sums": self.sums, "points": self.points, "stride": self.stride}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Ledger":
-        """Undo `to_record`."""
-        return cls(record["sums"], record["points"], record["stride"])
 
     def after(
         self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray, squares: np.ndarray

@@ -108,6 +108,10 @@ class Memory:
             known=self.known + check(rows, level),
         )
 
+    def compact(self) -> "Memory":
+        """Return the memory with the rows that are waiting in one batch."""
+        return replace(self, waiting=(self._joined(),)) if self.waiting else self
+
     def _joined(self) -> Rows:
         """Batches often number their rows from 0, so these are numbered as the stream is."""
         batches = self.waiting
@@ -132,34 +136,3 @@ class Memory:
         rare = self.first.chances * WINDOW < _RARE
         returned = np.isin(window.keyed[copies], self.first.keyed[rare])
         return float(returned.sum() * len(rare) / max(rare.sum(), 1))
-
-    def to_record(self) -> dict[str, Any]:
-        """Describe the memory in plain values and arrays, with the rows that are waiting."""
-        rows = self._joined() if self.waiting else None
-        return {
-            "waiting": rows and {"inputs": rows.inputs, "response": rows.y, "index": rows.index},
-            "first": self.first and self.first.to_record(),
-            "windows": self.windows,
-            "rows": self.rows,
-            "records": self.records,
-            "first_records": self.first_records,
-            "first_entries": self.first_entries,
-            "known": self.known,
-        }
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "Memory":
-        """Undo `to_record`."""
-        memory = cls(
-            first=record["first"] and Fingerprint.from_record(record["first"]),
-            windows=record["windows"],
-            rows=record["rows"],
-            records=record["records"],
-            first_records=record["first_records"],
-            first_entries=record["first_entries"],
-            known=record["known"],
-        )
-        rows = record["waiting"]
-        if rows is None:
-            return memory
-        return memory._holding(Rows(rows["inputs"], rows["response"], rows["index"]))

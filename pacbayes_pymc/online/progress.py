@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.data.outliers import NORMAL_MAD
 from pacbayes_pymc.online.ledger import Ledger
 from pacbayes_pymc.online.memory import Memory
@@ -62,26 +61,3 @@ class Progress:
     def remembering(self, memory: Memory) -> "Progress":
         """Return the progress with another memory."""
         return Progress(self.state, self.loss, self.seen, self.ledger, self.residuals, memory)
-
-    def to_record(self) -> dict[str, Any]:
-        """Describe the progress in plain values and arrays."""
-        return {
-            "state": self.state,
-            "loss": loss_records.to_record(self.loss),
-            "seen": self.seen,
-            "ledger": self.ledger.to_record(),
-            "residuals": self.residuals,
-            "memory": self.memory.to_record(),
-        }
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any], first_loss: losses.Loss) -> "Progress":
-        """Undo `to_record`. Only an automatic scale makes the loss differ from the first."""
-        return cls(
-            record["state"],
-            loss_records.from_record(record["loss"]) if first_loss._needs_scale else first_loss,
-            record["seen"],
-            Ledger.from_record(record["ledger"]),
-            record["residuals"],
-            Memory.from_record(record["memory"]),
-        )
