@@ -20,8 +20,6 @@ STRATEGIES = ("robust", "volatility")
 # So many random rows stand for the pool, and at least so many are on offer for each of a batch.
 _TYPICAL = 2000
 _OFFERED_PER_ROW = 4
-# Before any fit, the classes are taken as linear, with slopes of this many noise sd.
-_FIRST_SLOPES = 1.0
 # No row is taken for surer than this share of the mean noise, though its label may seem certain.
 _LEAST_NOISE = 0.05
 
@@ -70,7 +68,7 @@ class BatchRule:
 
     def spread(
         self,
-        scout: Ensemble,
+        ensemble: Ensemble,
         state: State,
         raw: RawRows,
         free: np.ndarray,
@@ -82,17 +80,18 @@ class BatchRule:
         earlier = [rows for rows in (state.measured, state.pending) if rows]
         taken = sum(map(len, earlier))
         if self.strategy == "volatility":
-            points = np.vstack([_points(read(scout, part)) for part in [*earlier, raw.take(free)]])
+            points = np.vstack(
+                [_points(read(ensemble, part)) for part in [*earlier, raw.take(free)]]
+            )
             return free[selection.maximin(points, taken, size)]
         free = free[: max(_TYPICAL, _OFFERED_PER_ROW * size)]
         parts = [*earlier, raw.take(free), _typical(raw, rng)]
-        points = np.vstack([_points(read(scout, part)) for part in parts])
-        layout = robust.Layout.of(0, taken, len(free), len(parts[-1]))
-        units = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
-        linear = np.column_stack([np.ones(len(points)), (points - points.mean(axis=0)) / units])
-        basis = _FIRST_SLOPES * robust.directions(linear, layout.typical)
+        points = np.vstack([_points(read(ensemble, part)) for part in parts])
+        counts = 0, taken, len(free), len(parts[-1])
+        # Before any fit, the classes are taken as linear, with slopes as large as the noise.
         noise = np.ones(len(points))
-        return free[robust.pick(basis, noise, points, 0 * noise, np.zeros(0), layout, size, rng)]
+        linear = np.column_stack([noise, selection.standardised(points)])
+        return free[robust.pick(linear, noise, points, 0 * noise, np.zeros(0), counts, size, rng)]
 
     def informed(
         self,
@@ -142,13 +141,12 @@ def _robustly(
 ) -> np.ndarray:
     """`parts` are the measured rows, any promised ones, those on offer, and typical ones."""
     first, *between, offered, typical = (len(any_of(rows)) for rows in parts)
-    layout = robust.Layout.of(first, sum(between), offered, typical)
+    counts = first, sum(between), offered, typical
     factors, noise, trend = map(np.concatenate, zip(*map(uncertainty.factors, parts), strict=True))
     noise = np.sqrt(np.maximum(noise, _LEAST_NOISE * noise.mean() or factors.var() or 1.0))
-    basis = robust.directions(factors, layout.typical)
     points = np.vstack(list(map(_points, parts)))
     residuals = uncertainty.residuals(parts[0])
-    return robust.pick(basis, noise, points, trend, residuals, layout, size, rng)
+    return robust.pick(factors, noise, points, trend, residuals, counts, size, rng)
 
 
 def _typical(raw: RawRows, rng: np.random.Generator) -> RawRows:

@@ -4,8 +4,6 @@ The fit is taken as linear in some coefficients, and as unaware of the departure
 then moves it as a Kalman filter with the wrong gain would, and the error's covariance follows.
 """
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from pacbayes_pymc.design import departure
@@ -19,22 +17,6 @@ _TELLING_ROWS = 400
 # All picks of a batch together judge about so many rows, and each at least the second number.
 _JUDGED = 300_000
 _FEWEST_JUDGED = 300
-
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """Which rows are measured, promised and on offer, and which stand for the whole pool."""
-
-    measured: slice
-    promised: slice
-    offered: slice
-    typical: slice
-
-    @classmethod
-    def of(cls, measured: int, promised: int, offered: int, typical: int) -> "Layout":
-        """Lay out so many rows of each kind, one kind after another."""
-        ends = np.cumsum([0, measured, promised, offered, typical]).tolist()
-        return cls(*map(slice, ends, ends[1:]))
 
 
 class _Error:
@@ -79,7 +61,7 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", first, second)
 
 
-def directions(factors: np.ndarray, typical: slice) -> np.ndarray:
+def _directions(factors: np.ndarray, typical: slice) -> np.ndarray:
     """Turn rows × draws, whose products are covariances, into rows × a few directions."""
     values, vectors = np.linalg.eigh(factors[typical].T @ factors[typical])
     kept = values >= _LEAST_VARIANCE * values[-1]
@@ -87,36 +69,39 @@ def directions(factors: np.ndarray, typical: slice) -> np.ndarray:
 
 
 def pick(
-    basis: np.ndarray,
+    factors: np.ndarray,
     noise: np.ndarray,
     points: np.ndarray,
     trend: np.ndarray,
     residuals: np.ndarray,
-    layout: Layout,
+    counts: tuple[int, int, int, int],
     size: int,
     rng: np.random.Generator,
 ) -> np.ndarray:
     """Return positions among the rows on offer.
 
-    `basis` has coefficients of variance 1 under the fit. `noise` is each row's standard deviation,
-    `trend` its prediction, and `residuals` are those of the measured rows.
+    The rows come in four runs of these `counts`: measured, promised, on offer, and typical of the
+    whole pool. The products of their `factors` are the fit's covariances. `noise` is each row's
+    standard deviation, `trend` its prediction, and `residuals` are those of the measured rows.
     """
+    ends = np.cumsum([0, *counts]).tolist()
+    measured, promised, offered, typical = map(slice, ends, ends[1:])
+    basis = _directions(factors, typical)
     x = basis / noise[:, None]
-    waves = departure.waves(points, trend, layout.typical, x, rng)
-    measured = layout.measured
+    waves = departure.waves(points, trend, typical, x, rng)
     some = rng.permutation(len(residuals))[:_TELLING_ROWS]
-    left = np.square(noise[layout.typical]).mean()
-    unexplained = left / (left + trend[layout.typical].var())
+    left = np.square(noise[typical]).mean()
+    unexplained = left / (left + trend[typical].var())
     share = departure.share_of_departure(
         (residuals / noise[measured])[some], x[measured][some], waves[measured][some], unexplained
     )
     waves *= np.sqrt(share)
-    cost = basis[layout.typical].T @ basis[layout.typical]
+    cost = basis[typical].T @ basis[typical]
     error = _Error(x[measured], waves[measured], 1 - share, cost)
     rows = np.arange(len(x))
-    for row in rows[layout.promised]:
+    for row in rows[promised]:
         error.measure(x[row], waves[row])
-    free = rows[layout.offered]
+    free = rows[offered]
     picked = []
     for _ in range(size):
         judged = rng.choice(free, min(len(free), max(_JUDGED // size, _FEWEST_JUDGED)), False)
@@ -124,4 +109,4 @@ def pick(
         error.measure(x[row], waves[row])
         picked.append(row)
         free = free[free != row]
-    return np.array(picked, dtype=int) - layout.offered.start
+    return np.array(picked, dtype=int) - offered.start

@@ -23,10 +23,15 @@ _MEDIAN_SQUARE = 0.455
 Reader = Callable[[np.ndarray], ByClass]
 
 
+def standardised(points: np.ndarray) -> np.ndarray:
+    """Centre and scale each column. A constant one becomes 0."""
+    units = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), np.inf)
+    return (points - points.mean(axis=0)) / units
+
+
 def maximin(points: np.ndarray, taken: int, size: int) -> np.ndarray:
     """Pick points one by one, each farthest from those so far. The first `taken` are fixed."""
-    units = np.where(np.ptp(points, axis=0) > 0, points.std(axis=0), 1)
-    points = (points - points.mean(axis=0)) / units
+    points = standardised(points)
     distances = np.full(len(points), np.inf)
     picked = list(range(taken))
     for step in range(taken + size):
@@ -69,12 +74,17 @@ class Uncertainty:
             parts.append(spread if spread.ndim == 1 else spread.sum(axis=1) / 2)
         return np.nan_to_num(np.concatenate(parts), posinf=0.0)
 
+    def _judged(self, rows: ByClass) -> tuple[np.ndarray, np.ndarray | None]:
+        """Return draws × rows. Of many labels, a row is judged by its most uncertain one."""
+        draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
+        if draws.ndim == 2:
+            return draws, None
+        label = draws.var(axis=0).argmax(axis=1)
+        return np.take_along_axis(draws, label[None, :, None], axis=2)[..., 0], label
+
     def factors(self, rows: ByClass) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return rows × draws whose products are covariances, the noise variances and the means."""
-        draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
-        if draws.ndim == 3:  # a row is judged by its most uncertain label
-            label = draws.var(axis=0).argmax(axis=1)
-            draws = np.take_along_axis(draws, label[None, :, None], axis=2)[..., 0]
+        draws, _ = self._judged(rows)
         if self._labelled:
             noise = (draws * (1 - draws)).mean(axis=0)
         else:
@@ -83,13 +93,10 @@ class Uncertainty:
         return (draws - means).T / np.sqrt(len(draws)), noise, means
 
     def residuals(self, rows: ByClass) -> np.ndarray:
-        """Return those of measured rows; for many labels, of the one that `factors` takes."""
-        draws = np.nan_to_num(self._predictions(rows), posinf=0.0, neginf=0.0)
+        """Return those of measured rows."""
+        draws, label = self._judged(rows)
         y = any_of(rows).y
-        if draws.ndim == 2:
-            return y - draws.mean(axis=0)
-        label = draws.var(axis=0).argmax(axis=1)
-        return (y == label) - draws.mean(axis=0)[np.arange(len(y)), label]
+        return (y if label is None else y == label) - draws.mean(axis=0)
 
     def pick(self, candidates: ByClass, promised: list[ByClass], size: int) -> np.ndarray:
         """Take the most volatile row, discount what measuring it would tell, and repeat.
