@@ -33,17 +33,23 @@ def _digest(namespace: dict[str, Any]) -> str:
 def compiled(function: Function, **more: Any) -> Function:
     """Compile a function that threads can run side by side. Infinities keep their meaning."""
     options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
+    options |= {"no_cfunc_wrapper": True} | more
     try:
         digest = _DIGESTS[function.__module__] = _digest(function.__globals__)
         function.__qualname__ += f"_{digest}"
-        return numba.njit(cache=True, **options | more)(function)
+        return numba.njit(cache=True, **options)(function)
     except (OSError, RuntimeError):  # no source to read, or no folder to cache in
-        return numba.njit(**options | more)(function)
+        return numba.njit(**options)(function)
+
+
+def inner(function: Function) -> Function:
+    """Compile a function that Python never calls, without the wrapper, which is slow to compile."""
+    return compiled(function, no_cpython_wrapper=True)
 
 
 def lean(function: Function) -> Function:
-    """Compile a function that allocates nothing, without counting references to its arrays.
+    """Compile an `inner` function that allocates nothing, without counting references to arrays.
 
     In an inner loop that counting takes several times as long as the arithmetic.
     """
-    return compiled(function, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+    return compiled(function, _nrt=False, no_cpython_wrapper=True)

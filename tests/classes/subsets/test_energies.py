@@ -10,7 +10,7 @@ from pacbayes_pymc import losses
 from pacbayes_pymc.classes.subsets.compiled.energies import total_energy
 from pacbayes_pymc.classes.subsets.families import FAMILIES, Cases
 from pacbayes_pymc.classes.subsets.families.binomial import Successes
-from pacbayes_pymc.classes.subsets.solvers.energy import TWINS, energy_of
+from pacbayes_pymc.classes.subsets.solvers.energy import COMPILED_LOSSES, energy_of
 
 
 class Halved(losses.ClippedSquared):
@@ -37,7 +37,7 @@ def compiled_totals(energy, linear, log_noise):
 def test_every_loss_and_family_has_a_case():
     called_back = {losses.Loss, losses.Custom, losses.LogScore}
     built_in = {getattr(losses, name) for name in losses.__all__} - called_back
-    assert set(TWINS) == built_in == {type(loss) for loss in NUMERIC + LABELLED}
+    assert set(COMPILED_LOSSES) == built_in == {type(loss) for loss in NUMERIC + LABELLED}
     assert {name for name, loss in CASES if loss} > set(FAMILIES)
     assert len({family.code for family in FAMILIES.values()}) == len(FAMILIES)
 

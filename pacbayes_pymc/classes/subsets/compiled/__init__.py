@@ -1,5 +1,5 @@
 """The hot loops of the solvers.
 
-Numba notices a change to a function's own file only. After editing a file here that others call,
-delete this folder's `__pycache__`.
+They copy by `copy_into` and compare by `differ`, since Numba takes seconds to compile the general
+forms, `a[:] = b` and `(a != b).any()`.
 """

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import inner, lean
 
 # Keeps a divisor off 0.
 TINY = 1e-300
@@ -32,7 +32,7 @@ class Sweep(NamedTuple):
     explained: np.ndarray
 
 
-@compiled
+@inner
 def new_sweep(matrix: np.ndarray) -> Sweep:
     """Allocate a sweep; `restart` must follow."""
     p = len(matrix)
@@ -88,8 +88,7 @@ def add(sweep: Sweep, j: int) -> None:
     """Make a column active."""
     row = sweep.rows[j]
     k = sweep.size[0]
-    for i in range(len(row)):
-        row[i] = sweep.matrix[j, i]
+    copy_into(row, sweep.matrix[j])
     for place in range(k):
         s = sweep.active[place]
         _subtract(row, sweep.matrix[j, s], sweep.rows[s])
@@ -190,3 +189,19 @@ def squared_norm(vector: np.ndarray) -> float:
     for value in vector:
         total += value * value
     return total
+
+
+@lean
+def copy_into(target: np.ndarray, source: np.ndarray) -> None:
+    """Overwrite one vector with another."""
+    for i in range(len(target)):
+        target[i] = source[i]
+
+
+@lean
+def differ(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether two vectors differ anywhere."""
+    count = 0
+    for i in range(len(first)):
+        count += first[i] != second[i]
+    return count > 0

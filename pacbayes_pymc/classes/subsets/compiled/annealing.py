@@ -1,18 +1,28 @@
-"""Draws from a subset's stand-in, carried to the true posterior by annealed importance sampling."""
+"""Draws from a subset's surrogate, carried to the posterior by annealed importance sampling."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.compiled.algebra import solve_upper, squared_norm
+from pacbayes_pymc.classes.subsets.compiled.algebra import (
+    copy_into,
+    differ,
+    solve_upper,
+    squared_norm,
+)
 from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
-from pacbayes_pymc.classes.subsets.compiled.stand_in import fill, normal_of
-from pacbayes_pymc.classes.subsets.compiled.target import Target, log_target, prior_volume
-from pacbayes_pymc.core.compiling import compiled
+from pacbayes_pymc.classes.subsets.compiled.target import (
+    Target,
+    fill,
+    log_target,
+    normal_of,
+    prior_volume,
+)
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # A subset's coefficients are proposed from a t with so many more degrees of freedom than columns,
-# whose tails cover a posterior that the stand-in underrates.
+# whose tails cover a posterior that the surrogate underrates.
 _EXTRA_DEGREES = 6.0
 
 
@@ -27,23 +37,23 @@ class Proposal(NamedTuple):
     log_peak: float
 
 
-@compiled
+@inner
 def proposal_of(
     model: Target, matrix: np.ndarray, columns: np.ndarray, lower: np.ndarray
 ) -> Proposal:
-    """Factorise the stand-in in `matrix`. `log_peak` is NaN if that is singular."""
+    """Factorise the surrogate in `matrix`. `log_peak` is NaN if that is singular."""
     log_determinant, _, mean = normal_of(matrix, columns, lower)
     k = len(columns)
-    if model.noise.spread:
+    if model.prior.noise_spread:
         k += 1
-        log_determinant -= 2 * math.log(model.noise.guess_spread)
+        log_determinant -= 2 * math.log(model.guess_spread)
     degrees = _EXTRA_DEGREES + k
     log_peak = math.lgamma((degrees + k) / 2) - math.lgamma(degrees / 2)
     log_peak += (log_determinant - k * math.log(degrees * math.pi)) / 2
     return Proposal(columns, mean, lower, k, degrees, log_peak)
 
 
-@compiled
+@inner
 def whitened(model: Target, proposal: Proposal, beta: np.ndarray) -> np.ndarray:
     """Return the coordinates of a state in which the proposal is a standard t."""
     white = np.zeros(proposal.dimensions)
@@ -52,31 +62,31 @@ def whitened(model: Target, proposal: Proposal, beta: np.ndarray) -> np.ndarray:
         row = proposal.lower[a]
         for b in range(a + 1):
             white[b] += row[b] * gap
-    if model.noise.spread:
-        white[-1] = (beta[-1] - model.noise.guess) / model.noise.guess_spread
+    if model.prior.noise_spread:
+        white[-1] = (beta[-1] - model.noise_guess) / model.guess_spread
     return white
 
 
-@compiled
+@inner
 def place(model: Target, proposal: Proposal, white: np.ndarray, beta: np.ndarray) -> float:
     """Undo `whitened` into `beta`, and return the proposal's log density there."""
     offset = white[: len(proposal.columns)].copy()
     solve_upper(proposal.lower, offset)
     for a, column in enumerate(proposal.columns):
         beta[column] = proposal.mean[a] + offset[a]
-    if model.noise.spread:
-        beta[-1] = model.noise.guess + model.noise.guess_spread * white[-1]
+    if model.prior.noise_spread:
+        beta[-1] = model.noise_guess + model.guess_spread * white[-1]
     return log_density(proposal, white)
 
 
-@compiled
+@lean
 def log_density(proposal: Proposal, white: np.ndarray) -> float:
     """Return the proposal's log density at the state with these coordinates."""
     power = (proposal.degrees + proposal.dimensions) / 2
     return proposal.log_peak - power * math.log1p(squared_norm(white) / proposal.degrees)
 
 
-@compiled
+@inner
 def shaken(
     proposal: Proposal, white: np.ndarray, step: float, rng: np.random.Generator
 ) -> np.ndarray:
@@ -89,7 +99,7 @@ def shaken(
     return moved
 
 
-@compiled
+@inner
 def _drawn(proposal: Proposal, rng: np.random.Generator) -> np.ndarray:
     spread = math.sqrt(proposal.degrees / (2 * rng.standard_gamma(proposal.degrees / 2)))
     white = np.empty(proposal.dimensions)
@@ -112,7 +122,7 @@ def anneal(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fill or move `betas`; return their log targets, and their log importance weights.
 
-    If `fresh`, they are drawn from the stand-in, and the `moves` lead from there to the target.
+    If `fresh`, they are drawn from the surrogate, and the `moves` lead from there to the target.
     Otherwise every move keeps the target. Neighbours of one subset and node share the work.
     """
     p, n = model.design.columns.shape
@@ -122,14 +132,14 @@ def anneal(
     lowers = np.ones((2, p, p))
     linear = np.empty(n)
     for j in range(len(subsets)):
-        is_new = j == 0 or (subsets[j] != subsets[j - 1]).any()
+        is_new = j == 0 or differ(subsets[j], subsets[j - 1])
         if is_new or nodes[j] != nodes[j - 1]:
             fill(model, nodes[j], matrix)
             proposal = proposal_of(model, matrix, columns_of(space, subsets[j]), lowers[1])
         if is_new:
             pattern = np.zeros(p + 1)
             pattern[proposal.columns] = 1.0
-            volume = prior_volume(model, pattern, lowers[0])
+            volume = prior_volume(model.prior, pattern, lowers[0])
         if math.isnan(proposal.log_peak):
             continue
         beta = betas[j]
@@ -145,7 +155,7 @@ def anneal(
             proposed = log_target(model, trial, nodes[j], linear, volume)
             heat = move / (moves + 1) if fresh else 1.0
             if -rng.standard_exponential() < heat * (proposed - density - ratio):
-                beta[:] = trial
+                copy_into(beta, trial)
                 white = moved
                 targets[j] = proposed
                 ratio = proposed - density

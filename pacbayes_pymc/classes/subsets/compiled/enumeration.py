@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.compiled.algebra import copy_into
 from pacbayes_pymc.classes.subsets.compiled.gaussian import Gaussian, floor_of, score
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.core.compiling import compiled, lean
@@ -85,14 +86,15 @@ def enumerate_block(
     ridged = model.ridge[0] > 0
     low = terms - fixed
     for node in range(len(model.ridge) if ridged else 1):
-        stack[0, :p] = model.matrix
         stack[0, p, p] = model.total
         log_determinant = 0.0
         for column in range(p):
+            copy_into(stack[0, column], model.matrix[column])
             stack[0, column, column] += model.ridge[node] * model.precision[column]
         for column in range(starts[0]):
             log_determinant += _include(stack, 0, column, column + 1, extra, floor)
-            stack[0] = stack[1]
+            for row in range(p + 1):
+                copy_into(stack[0, row], stack[1, row])
         if math.isnan(log_determinant):
             return
         whole[0, 0] = 0

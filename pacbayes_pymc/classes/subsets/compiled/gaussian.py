@@ -7,13 +7,15 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
     ROUNDING,
+    copy_into,
+    differ,
     factorise,
     solve_lower,
     solve_upper,
     squared_norm,
 )
 from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # A column with less of its variance left is collinear with the others.
 SINGULAR = 1e-11
@@ -93,7 +95,7 @@ def floor_of(model: Gaussian) -> float:
     return 0.0 if model.ridge[0] > 0 else SINGULAR
 
 
-@compiled
+@inner
 def solve(
     model: Gaussian, columns: np.ndarray, node: int, lower: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
@@ -109,12 +111,12 @@ def solve(
     return rss - squared_norm(half), log_determinant, half
 
 
-@compiled
+@lean
 def _differs(model: Gaussian, subsets: np.ndarray, nodes: np.ndarray, j: int) -> bool:
     """Whether a subset needs another factorisation than the one before it."""
     if model.ridge[0] > 0 and nodes[j] != nodes[j - 1]:
         return True
-    return bool((subsets[j] != subsets[j - 1]).any())
+    return differ(subsets[j], subsets[j - 1])
 
 
 @compiled
@@ -137,7 +139,7 @@ def subset_means(
     unused = np.zeros(len(model.matrix))
     for j in range(len(subsets)):
         own = moments(model, space, subsets[j : j + 1], shares[j : j + 1], unused, False)
-        found[j] = own[0, :-2]
+        copy_into(found[j], own[0, :-2])
     return found
 
 

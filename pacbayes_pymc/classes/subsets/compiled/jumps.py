@@ -1,7 +1,7 @@
 """A reversible-jump chain over subsets and coefficients, for any energy.
 
-A quadratic stand-in for the energy shapes the proposals: when a column enters, the others move as
-they would in least squares. Acceptance uses the true energy, so a poor stand-in only slows the
+A quadratic surrogate for the energy shapes the proposals: when a column enters, the others move as
+they would in least squares. Acceptance uses the true energy, so a poor surrogate only slows the
 chain.
 """
 
@@ -12,6 +12,8 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.compiled import annealing
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
     Sweep,
+    copy_into,
+    differ,
     new_sweep,
     outlook,
     restart,
@@ -26,15 +28,15 @@ from pacbayes_pymc.classes.subsets.compiled.space import (
     queue_term,
     step_terms,
 )
-from pacbayes_pymc.classes.subsets.compiled.stand_in import fill
 from pacbayes_pymc.classes.subsets.compiled.target import (
     Target,
+    fill,
     log_prior,
     log_target,
     prior_parts,
     prior_volume,
 )
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # A column with less of its precision left is collinear, and would be proposed without bounds.
 _LEAST_PRECISION = 1e-13
@@ -86,22 +88,22 @@ def _shear(
     return correction
 
 
-@compiled
+@lean
 def _listed_step(
     space: Space, subset: np.ndarray, goal: np.ndarray, rng: np.random.Generator
 ) -> float:
     """Set `goal` to a neighbour in the list, or to any of it; return the change in log prior."""
     size = len(space.listed)
     here = 0
-    while not (space.listed[here] == subset).all():
+    while differ(space.listed[here], subset):
         here += 1
     reach = _NEAR if rng.random() < _NEAR_SHARE else size
     there = (here + int(1 + rng.random() * reach) * (1 if rng.random() < 0.5 else -1)) % size
-    goal[:] = space.listed[there]
+    copy_into(goal, space.listed[there])
     return -np.inf if there == here else space.log_listed[there] - space.log_listed[here]
 
 
-@compiled
+@inner
 def _refresh(
     model: Target,
     matrix: np.ndarray,
@@ -127,14 +129,14 @@ def _refresh(
         moved_density = annealing.place(model, proposal, moved, trial)
         proposed = log_target(model, trial, node, linear, volume)
         if -rng.standard_exponential() < proposed - current + density - moved_density:
-            beta[:] = trial
+            copy_into(beta, trial)
             white = moved
             density = moved_density
             current = proposed
     return current
 
 
-@compiled
+@inner
 def _next_node(
     model: Target,
     beta: np.ndarray,
@@ -146,8 +148,8 @@ def _next_node(
 ) -> int:
     """Rescale the slopes together with their prior, and then draw the node given the slopes."""
     other = node + (1 if rng.random() < 0.5 else -1)
-    if 0 <= other < len(model.scales):
-        ratio = model.scales[other] / model.scales[node]
+    if 0 <= other < len(model.prior.scales):
+        ratio = model.prior.scales[other] / model.prior.scales[node]
         trial = beta * ratio
         kept = rng.random() < 0.5
         trial[0] = beta[0] if kept else trial[0]
@@ -155,11 +157,13 @@ def _next_node(
         jacobian = (np.count_nonzero(beta[:-1]) - kept) * math.log(ratio)
         proposed = log_target(model, trial, other, linear, volume)
         if -rng.standard_exponential() < proposed - current + jacobian:
-            beta[:] = trial
-    k, form, rest = prior_parts(model, beta, volume)
+            copy_into(beta, trial)
+    k, form, rest = prior_parts(model.prior, beta, volume)
     best = -np.inf
-    for candidate in range(len(model.scales)):
-        value = log_prior(model, candidate, k, form, rest) - math.log(rng.standard_exponential())
+    for candidate in range(len(model.prior.scales)):
+        value = log_prior(model.prior, candidate, k, form, rest) - math.log(
+            rng.standard_exponential()
+        )
         if value > best:
             node = candidate
             best = value
@@ -172,10 +176,10 @@ def _queue_changes(space: Space, subset: np.ndarray, goal: np.ndarray, queue: np
     length = 0
     for j in range(len(subset) - 1, -1, -1):
         if subset[j] and not goal[j]:
-            length = queue_term(space, j, False, queue, length)
+            length = queue_term(space, j, goal[j], queue, length)
     for j in range(len(subset)):
         if goal[j] and not subset[j]:
-            length = queue_term(space, j, True, queue, length)
+            length = queue_term(space, j, goal[j], queue, length)
     return length
 
 
@@ -208,7 +212,7 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
             fill(model, node, sweep.matrix)
             restart(sweep, columns_of(space, subset))
             built = node
-        volume = prior_volume(model, beta, lower)
+        volume = prior_volume(model.prior, beta, lower)
         current = log_target(model, beta, node, linear, volume)
         evaluations = 0
         for step in range(
@@ -221,7 +225,7 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
                 if first < 0:
                     continue
                 gain = prior_change(space, subset, terms, sweep.size[0], first, second)
-                goal[:] = subset
+                copy_into(goal, subset)
                 goal[first] = not goal[first]
                 if second >= 0:
                     goal[second] = True
@@ -230,9 +234,9 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
             new_volume = volume
             if gain > -np.inf:
                 length = _queue_changes(space, subset, goal, queue)
-                trial[:] = beta
+                copy_into(trial, beta)
                 gain += _shear(sweep, queue, length, trial, rng)
-                new_volume = prior_volume(model, trial, lower)
+                new_volume = prior_volume(model.prior, trial, lower)
                 proposed = log_target(model, trial, node, linear, new_volume)
                 gain += proposed - current
                 evaluations += 1
@@ -241,8 +245,8 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
                 record.inclusion[step] += (1.0 if subset[step] else odds) / (1 + odds)
             if rng.random() < min(1.0, odds):
                 toggle(sweep, queue[length - 1, 0], queue[length - 1, 1] == 1)
-                subset[:] = goal
-                beta[:] = trial
+                copy_into(subset, goal)
+                copy_into(beta, trial)
                 terms = subset.sum()
                 current = proposed
                 volume = new_volume
@@ -255,13 +259,15 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
         current = _refresh(
             model, sweep.matrix, columns, beta, node, current, linear, volume, lower, rng
         )
-        if len(model.scales) > 1:
+        if len(model.prior.scales) > 1:
             node = _next_node(model, beta, node, current, linear, volume, rng)
         record.work[0] += _sweep_work(model, len(columns), evaluations)
-        record.mean[:] += beta
+        for j, value in enumerate(beta):
+            record.mean[j] += value
         if listed:
-            record.inclusion[:] += subset
+            for j, inside in enumerate(subset):
+                record.inclusion[j] += inside
         if count % thin == 0:
-            record.subsets[count // thin] = subset
+            copy_into(record.subsets[count // thin], subset)
             record.nodes[count // thin] = node
-            record.betas[count // thin] = beta
+            copy_into(record.betas[count // thin], beta)

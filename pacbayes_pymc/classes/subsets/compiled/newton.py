@@ -5,20 +5,21 @@ import math
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
+    copy_into,
     factorise,
     solve_lower,
     solve_upper,
     squared_norm,
 )
 from pacbayes_pymc.classes.subsets.compiled.design import Design, predictor, product, weighted_gram
-from pacbayes_pymc.classes.subsets.compiled.likelihoods import (
+from pacbayes_pymc.classes.subsets.compiled.energies import (
     NEGATIVE_BINOMIAL,
     Responses,
     derivatives,
-    total_of,
+    likelihood_energy,
 )
 from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
-from pacbayes_pymc.core.compiling import compiled
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # In nats. The last step's gain is foreseen, to within a small share of this.
 _TOLERANCE = 1e-6
@@ -48,29 +49,29 @@ def smoothed_derivatives(
     return found
 
 
-@compiled
+@lean
 def _energy(
     design: Design, rows: Responses, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
 ) -> float:
     """Return the energy with the prior's. Leave the linear predictor in `work[0]`."""
     predictor(design, beta, work[0])
-    work[1] = work[0]
-    found = total_of(rows, work[1], beta[-1])
+    copy_into(work[1], work[0])
+    found = likelihood_energy(rows, work[1], beta[-1])
     for j in range(len(beta)):
         found += prior[1, j] * (beta[j] - prior[0, j]) ** 2 / 2
     return found
 
 
-@compiled
+@inner
 def _noise_step(
     rows: Responses, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
 ) -> tuple[float, float]:
     """Return a step for the last parameter, and the gain that it promises."""
     values = np.empty(3)
     for place in range(3):
-        work[1] = work[0]
+        copy_into(work[1], work[0])
         trial = beta[-1] + (place - 1) * _DIFFERENCE
-        values[place] = total_of(rows, work[1], trial)
+        values[place] = likelihood_energy(rows, work[1], trial)
         values[place] += prior[1, -1] * (trial - prior[0, -1]) ** 2 / 2
     slope = (values[2] - values[0]) / (2 * _DIFFERENCE)
     curvature = (values[2] - 2 * values[1] + values[0]) / _DIFFERENCE**2
@@ -80,7 +81,7 @@ def _noise_step(
     return step, -slope * step / 2
 
 
-@compiled
+@inner
 def _slopes_step(
     design: Design,
     rows: Responses,
@@ -171,6 +172,6 @@ def fit_subsets(
     found = np.empty(len(subsets))
     for j in range(len(subsets)):
         if not _energy(design, rows, betas[j], flat, work) < worst:
-            betas[j] = fallback
+            copy_into(betas[j], fallback)
         found[j] = find_mode(design, rows, columns_of(space, subsets[j]), betas[j], flat, squares)
     return found

@@ -7,6 +7,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.algebra import (
     Sweep,
+    copy_into,
     new_sweep,
     outlook,
     restart,
@@ -29,7 +30,7 @@ from pacbayes_pymc.classes.subsets.compiled.space import (
     queue_term,
     step_terms,
 )
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # Higher log odds are certainty already, and their exponential could overflow.
 CERTAIN = 50.0
@@ -57,7 +58,7 @@ class Record(NamedTuple):
     work: np.ndarray
 
 
-@compiled
+@inner
 def _rebuild(model: Gaussian, space: Space, sweep: Sweep, subset: np.ndarray, node: int) -> float:
     """Sweep the subset afresh at a node, and return its rss."""
     for j in range(len(model.matrix)):
@@ -100,7 +101,7 @@ def _try_queue(
     return rss, log_ratio, applied
 
 
-@compiled
+@inner
 def _next_node(
     model: Gaussian,
     sweep: Sweep,
@@ -219,5 +220,5 @@ def walk(
             rss = _rebuild(model, space, sweep, subset, node)
             record.work[0] += k * (k + 3) * (p + 40) / 10
         if count % thin == 0:
-            record.subsets[count // thin] = subset
+            copy_into(record.subsets[count // thin], subset)
             record.nodes[count // thin] = node

@@ -25,6 +25,21 @@ class Space(NamedTuple):
     log_listed: np.ndarray
     pairs: np.ndarray
 
+    def count_columns(self, subsets: np.ndarray) -> np.ndarray:
+        """Return each subset's number of columns, with the forced ones."""
+        return self.starts[0] + subsets @ np.diff(self.starts)
+
+    def log_priors(self, subsets: np.ndarray) -> np.ndarray:
+        """Return each subset's log prior, not normalised; −∞ for one that may not be visited."""
+        if len(self.listed):
+            known = dict(zip(map(np.ndarray.tobytes, self.listed), self.log_listed, strict=True))
+            return np.array([known.get(subset.tobytes(), -np.inf) for subset in subsets])
+        found = subsets @ self.log_odds + self.log_size[subsets.sum(axis=1)]
+        children = np.flatnonzero(self.needs.any(axis=1))
+        orphans = subsets[:, children] & (1.0 * ~subsets @ self.needs[children].T > 0)
+        too_wide = self.count_columns(subsets) > self.most_columns
+        return np.where(orphans.any(axis=1) | too_wide, -np.inf, found)
+
     def with_intercept(self) -> "Space":
         """Return the same subsets, with one more forced column in front."""
         return self._replace(starts=self.starts + 1, most_columns=self.most_columns + 1)

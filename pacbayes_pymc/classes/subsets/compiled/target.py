@@ -1,57 +1,65 @@
-"""The density of coefficients and a node, where there is no closed form."""
+"""The density of coefficients and a node, where there is no closed form, and its surrogate."""
 
 import math
 from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.compiled.algebra import factorise
+from pacbayes_pymc.classes.subsets.compiled.algebra import (
+    differ,
+    factorise,
+    solve_lower,
+    solve_upper,
+    squared_norm,
+)
 from pacbayes_pymc.classes.subsets.compiled.design import Design, predictor
 from pacbayes_pymc.classes.subsets.compiled.energies import Energy, total_energy
 from pacbayes_pymc.classes.subsets.compiled.gaussian import SINGULAR
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
+from pacbayes_pymc.core.compiling import compiled, inner, lean
 
 # A product is cheaper than a sum of logarithms, and is safe from overflow within this factor of 1.
 _SAFE_PRODUCT = 1e100
 
 
-class Noise(NamedTuple):
-    """The normal prior of ln σ or of the log shape, and a guess at its posterior.
+class NormalPrior(NamedTuple):
+    """The coefficients are normal around `centre`, with a scale for each node.
 
-    Where there is no such parameter, `spread` is 0.
+    The intercept's precision is the first entry of `precision`, and that of the others the rest
+    divided by the node's squared scale. Unless the prior is `dense`, the matrix is diagonal. ln σ,
+    or the log shape, is normal too. Where there is no such parameter, `noise_spread` is 0.
     """
 
-    centre: float = 0.0
-    spread: float = 0.0
-    guess: float = 0.0
-    guess_spread: float = 1.0
-
-
-class Target(NamedTuple):
-    """A state `beta` is the intercept, the slopes, and last the logarithm of the `noise`.
-
-    The coefficients are normal around `centre`. The intercept's precision is the first entry of
-    `precision`, and that of the others the rest divided by the node's squared scale. Unless the
-    prior is `dense`, the matrix is diagonal. `surrogate` is [H | h], for the stand-in β'Hβ/2 − h'β.
-    """
-
-    design: Design
-    energy: Energy
     centre: np.ndarray
     precision: np.ndarray
     dense: bool
     scales: np.ndarray
     log_nodes: np.ndarray
+    noise_centre: float
+    noise_spread: float
+
+
+class Target(NamedTuple):
+    """A state `beta` is the intercept, the slopes, and last ln σ or the log shape.
+
+    `surrogate` is [H | h], where β'Hβ/2 − h'β stands in for the energy, so that each subset's
+    posterior is normal. That of the last entry is guessed as a normal apart from them.
+    """
+
+    design: Design
+    energy: Energy
+    prior: NormalPrior
     surrogate: np.ndarray
-    noise: Noise
+    noise_guess: float = 0.0
+    guess_spread: float = 1.0
 
 
-@compiled
-def prior_volume(model: Target, beta: np.ndarray, lower: np.ndarray) -> float:
+@inner
+def prior_volume(prior: NormalPrior, beta: np.ndarray, lower: np.ndarray) -> float:
     """Return ln det of the prior's precision at scale 1, which depends on the subset alone."""
-    precision = model.precision
+    precision = prior.precision
     volume = math.log(precision[0, 0])
-    if model.dense:
+    if prior.dense:
         columns = np.flatnonzero(beta[1:-1]) + 1
         floor = SINGULAR * precision[-1, -1]
         return volume + factorise(precision, columns, np.zeros(len(beta)), floor, lower)
@@ -66,22 +74,22 @@ def prior_volume(model: Target, beta: np.ndarray, lower: np.ndarray) -> float:
 
 
 @lean
-def prior_parts(model: Target, beta: np.ndarray, volume: float) -> tuple[int, float, float]:
+def prior_parts(prior: NormalPrior, beta: np.ndarray, volume: float) -> tuple[int, float, float]:
     """Return the slopes' number, their quadratic form, and the rest of the log prior at scale 1."""
-    precision = model.precision
-    centre = model.centre
+    precision = prior.precision
+    centre = prior.centre
     k = 0
     form = 0.0
     rest = volume - precision[0, 0] * (beta[0] - centre[0]) ** 2
-    if model.noise.spread:
-        rest -= ((beta[-1] - model.noise.centre) / model.noise.spread) ** 2
-        rest -= math.log(2 * math.pi * model.noise.spread**2)
+    if prior.noise_spread:
+        rest -= ((beta[-1] - prior.noise_centre) / prior.noise_spread) ** 2
+        rest -= math.log(2 * math.pi * prior.noise_spread**2)
     for a in range(1, len(centre)):
         if beta[a] == 0:
             continue
         k += 1
         form += precision[a, a] * (beta[a] - centre[a]) ** 2
-        if model.dense:
+        if prior.dense:
             row = precision[a]
             cross = 0.0
             for b in range(1, a):
@@ -91,9 +99,9 @@ def prior_parts(model: Target, beta: np.ndarray, volume: float) -> tuple[int, fl
 
 
 @lean
-def log_prior(model: Target, node: int, k: int, form: float, rest: float) -> float:
-    scale = model.scales[node]
-    return model.log_nodes[node] + rest - k * math.log(scale) - form / (2 * scale * scale)
+def log_prior(prior: NormalPrior, node: int, k: int, form: float, rest: float) -> float:
+    scale = prior.scales[node]
+    return prior.log_nodes[node] + rest - k * math.log(scale) - form / (2 * scale * scale)
 
 
 @lean
@@ -101,43 +109,104 @@ def log_target(
     model: Target, beta: np.ndarray, node: int, linear: np.ndarray, volume: float
 ) -> float:
     """Return the log prior of the node and the coefficients, less the energy."""
-    k, form, rest = prior_parts(model, beta, volume)
+    k, form, rest = prior_parts(model.prior, beta, volume)
     if math.isnan(rest):
         return -np.inf
     predictor(model.design, beta, linear)
-    found = log_prior(model, node, k, form, rest) - total_energy(model.energy, linear, beta[-1])
+    found = log_prior(model.prior, node, k, form, rest) - total_energy(
+        model.energy, linear, beta[-1]
+    )
     return -np.inf if math.isnan(found) else found
-
-
-@compiled
-def _volumes(model: Target, betas: np.ndarray) -> np.ndarray:
-    found = np.empty(len(betas))
-    lower = np.ones(model.precision.shape)
-    for j in range(len(betas)):
-        same = j > 0 and ((betas[j] == 0) == (betas[j - 1] == 0)).all()
-        found[j] = found[j - 1] if same else prior_volume(model, betas[j], lower)
-    return found
 
 
 @compiled
 def log_targets(model: Target, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Return `log_target` of many states."""
-    found = _volumes(model, betas)
+    found = np.empty(len(betas))
+    lower = np.ones(model.prior.precision.shape)
     linear = np.empty(len(model.design.offset))
     for j in range(len(betas)):
-        found[j] = log_target(model, betas[j], nodes[j], linear, found[j])
+        if j == 0 or differ(betas[j] == 0, betas[j - 1] == 0):
+            volume = prior_volume(model.prior, betas[j], lower)
+        found[j] = log_target(model, betas[j], nodes[j], linear, volume)
     return found
 
 
 @compiled
-def log_node_shares(model: Target, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+def log_node_shares(prior: NormalPrior, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Return the log probability of each state's node, given its coefficients."""
     found = np.empty(len(betas))
-    scores = np.empty(len(model.scales))
+    scores = np.empty(len(prior.scales))
     for j in range(len(betas)):
-        k, form, _ = prior_parts(model, betas[j], 0.0)
+        k, form, _ = prior_parts(prior, betas[j], 0.0)
         for node in range(len(scores)):
-            scores[node] = log_prior(model, node, k, form, 0.0)
+            scores[node] = log_prior(prior, node, k, form, 0.0)
         scores -= scores.max()
         found[j] = scores[nodes[j]] - math.log(np.exp(scores).sum())
     return found
+
+
+@lean
+def fill(model: Target, node: int, matrix: np.ndarray) -> None:
+    """Write the whole target's surrogate at a node, in the rows that depend on the node."""
+    p = len(matrix)
+    prior = model.prior
+    shrink = prior.scales[node] ** -2
+    for j in range(p):
+        factor = shrink if j else 1.0
+        for i in range(0 if prior.dense else j, p if prior.dense else j + 1):
+            matrix[j, i] = model.surrogate[j, i] + factor * prior.precision[j, i]
+        matrix[j, p] = model.surrogate[j, p] + factor * prior.precision[j, j] * prior.centre[j]
+
+
+@inner
+def normal_of(
+    matrix: np.ndarray, columns: np.ndarray, lower: np.ndarray
+) -> tuple[float, float, np.ndarray]:
+    """Factorise the surrogate on some columns; return ln det, its depth, and its minimiser."""
+    log_determinant = factorise(matrix, columns, np.zeros(len(matrix)), 0.0, lower)
+    mean = np.empty(len(columns))
+    for place, column in enumerate(columns):
+        mean[place] = matrix[column, -1]
+    solve_lower(lower, mean)
+    depth = squared_norm(mean) / 2
+    solve_upper(lower, mean)
+    return log_determinant, depth, mean
+
+
+@compiled
+def laplace(
+    model: Target, space: Space, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """Return subsets × `nodes` of ln Z under the surrogate, up to a constant.
+
+    If `means` has rows, write each subset's mean coefficients there, averaged over the nodes.
+    """
+    p = len(model.surrogate)
+    scores = np.full((len(subsets), len(nodes)), -np.inf)
+    matrix = model.surrogate.copy()
+    lower = np.ones((p, p))
+    origin = np.zeros(p + 1)
+    origin[-1] = model.prior.noise_centre
+    modes = np.zeros((len(nodes), p))
+    for j in range(len(subsets)):
+        columns = columns_of(space, subsets[j])
+        origin[:p] = 0.0
+        for column in columns[1:]:
+            origin[column] = 1e-200  # counts as in the subset, and is as good as 0
+        k, form, rest = prior_parts(model.prior, origin, prior_volume(model.prior, origin, lower))
+        modes[:] = 0.0
+        for place, node in enumerate(nodes):
+            fill(model, node, matrix)
+            log_determinant, depth, mean = normal_of(matrix, columns, lower)
+            volume = (k * math.log(2 * math.pi) - log_determinant) / 2
+            score = log_prior(model.prior, node, k, form, rest) + depth + volume
+            if not math.isnan(score):
+                scores[j, place] = score
+                for a, column in enumerate(columns):
+                    modes[place, column] = mean[a]
+        if len(means):
+            shares = np.exp(scores[j] - scores[j].max())
+            for place in range(len(nodes)):
+                means[j] += shares[place] / shares.sum() * modes[place]
+    return scores

@@ -9,14 +9,13 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.compiled.target import Noise
+from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.priors.slabs import Independent, Slab
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
-from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
@@ -30,7 +29,7 @@ class LearnedConjugate(Conjugate):
     units: np.ndarray
     level: float
 
-    def with_intercept(self, slopes: np.ndarray) -> np.ndarray:
+    def coefficients(self, slopes: np.ndarray) -> np.ndarray:
         coefficients = slopes * self.units
         coefficients[..., 0] += self.level
         return coefficients
@@ -42,7 +41,7 @@ class LearnedConjugate(Conjugate):
         log_density = student(degrees, active.sum(axis=1), length, log_volume)
         log_density -= active @ np.log(self.units)
         return Sample(
-            self.with_intercept(values),
+            self.coefficients(values),
             self.moments.unit * spread * math.sqrt(self.size * self.moments.typical_weight),
             log_noise_density(scale * (1 + length) / spread**2, degrees + active.sum(axis=1)),
             log_density,
@@ -75,8 +74,8 @@ class LearnedSolver(Solver):
     def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
         learned = self._learned
         precision = np.diag(1 / learned.variances)
-        noise = Noise(math.log(learned.noise), (2 * learned.degrees) ** -0.5)
-        return NormalPrior(learned.means, precision, False, np.ones(1), np.zeros(1), noise)
+        noise = math.log(learned.noise), (2 * learned.degrees) ** -0.5
+        return NormalPrior(learned.means, precision, False, np.ones(1), np.zeros(1), *noise)
 
     def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
         learned = self._learned

@@ -68,18 +68,8 @@ class ModelPrior:
 
     def log_weights(self, subsets: np.ndarray) -> np.ndarray:
         """Return each subset's log prior, less `log_total`."""
-        if len(self.listed):
-            known = dict(zip(map(np.ndarray.tobytes, self.listed), self.log_listed, strict=True))
-            return np.array([known.get(subset.tobytes(), -np.inf) for subset in subsets])
-        found = subsets @ self.log_odds + self.log_size[subsets.sum(axis=1)]
-        children = np.flatnonzero(self.needs.any(axis=1))
-        orphans = subsets[:, children] & (1.0 * ~subsets @ self.needs[children].T > 0)
-        return np.where(orphans.any(axis=1), -np.inf, found)
-
-    def log_weights_within(self, space: Space, subsets: np.ndarray) -> np.ndarray:
-        """The same, but −∞ for a subset with more columns than the `space` allows."""
-        fits = space.starts[0] + subsets @ np.diff(space.starts) <= space.most_columns
-        return np.where(fits, self.log_weights(subsets), -np.inf)
+        starts = np.arange(len(self.log_odds) + 1)
+        return self.space(starts, starts[-1], np.zeros((0, 2))).log_priors(subsets)
 
     def _by_parents(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return subsets of the terms that others need, and their log weights by size.

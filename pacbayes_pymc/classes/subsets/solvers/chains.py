@@ -1,48 +1,56 @@
 """The posterior by Markov chains, with an unbiased ln Z and so with prior masses.
 
-A pilot chain is summarised as a normalised proposal. Importance sampling from that gives each
+A warm-up chain is summarised as a normalised proposal. Importance sampling from that gives each
 chain an unbiased Ẑ and, by resampling, its first state. The chain then leaves the posterior
 invariant for a number of sweeps that was fixed beforehand. So each of its states is a particle of
 a frozen SMC run, whether or not the chain mixes.
 """
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.solvers import importance
-from pacbayes_pymc.classes.subsets.solvers.chain_target import ChainTarget, Run, State, run_chains
-from pacbayes_pymc.classes.subsets.solvers.importance import Estimate
-from pacbayes_pymc.classes.subsets.solvers.proposal import SubsetProposal
-from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
+from pacbayes_pymc.classes.subsets.solvers.importance import Estimate, SubsetProposal
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, State
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import pooled
 
+# What a chain walks on. The two have the same methods for it.
+ChainTarget = Conjugate | ReversibleJump
+
+# Work is counted by the compiled code, in about nanoseconds. Ctrl-C is noticed between stretches.
+_STRETCH = 2e8
+# Even a sweep with nothing to do takes this much.
+_LEAST_WORK = 100.0
+
 # Budgets, in the compiled code's units of work (about a nanosecond).
-_PILOT_WORK = 3e7
+_WARMUP_WORK = 3e7
 _WORK_PER_DRAW = 1.5e5
 _IMPORTANCE_WORK = 2e8  # for each chain's ln Z, where the target has narrow peaks
 _WORK_TO_PROPOSE = 2e3  # for each importance draw, outside the compiled code
 _DRAWS_PER_SWEEP = 20  # importance draws that take a sweep's work
 _FIRST_WORK = 1e3  # a high guess at a sweep's, for each pair of columns
 
-# The pilot has two chains, which first measure a sweep's work, then tune, and then are kept.
-_PILOT_CHAINS = 2
+# The warm-up has two chains, which first measure a sweep's work, then tune, and then are kept.
+_WARMUP_CHAINS = 2
 _MEASURING_SWEEPS = 8
-_TUNING_WORK = _PILOT_WORK / 3
+_TUNING_WORK = _WARMUP_WORK / 3
 _TUNING_SWEEPS = (15, 100)
-_PILOT_SWEEPS = (50, 600)
-_PILOT_STATES = 300
-# A pilot that shapes the proposal of a final run is this many times longer.
+_WARMUP_SWEEPS = (50, 600)
+_WARMUP_STATES = 300
+# A warm-up that shapes the proposal of a final run is this many times longer.
 _FINAL_EFFORT = 4
 
-# A batch of importance draws gets the work of some pilots, within these sizes.
-_BATCH_WORK = 10 * _PILOT_WORK
+# A batch of importance draws gets the work of some warm-ups, within these sizes.
+_BATCH_WORK = 10 * _WARMUP_WORK
 _SMALLEST_BATCH = 200
 _LARGEST_PREVIEW_BATCH = 500
 
@@ -58,6 +66,71 @@ _FEWEST_EFFECTIVE = 30
 _STRETCHES = 8  # of each chain, whose means show its noise
 
 
+@dataclass(frozen=True, eq=False)
+class Run:
+    """Chains × states, each chain's Rao-Blackwellised means, and the work of one sweep.
+
+    `stretches` holds the inclusion probabilities of each part of each chain.
+    """
+
+    subsets: np.ndarray
+    nodes: np.ndarray
+    betas: np.ndarray
+    inclusion: np.ndarray
+    mean: np.ndarray
+    work: float
+    stretches: np.ndarray
+
+    @property
+    def last(self) -> list[State]:
+        """Where each chain ended."""
+        return list(zip(self.subsets[:, -1], self.nodes[:, -1], self.betas[:, -1], strict=True))
+
+    def flat(self, every: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return every so-manyth state, chain after chain."""
+        subsets, nodes, betas = (
+            np.concatenate(x[:, every - 1 :: every]) for x in (self.subsets, self.nodes, self.betas)
+        )
+        return subsets, nodes, betas
+
+
+def _run_chains(
+    target: ChainTarget,
+    starts: list[State],
+    rngs: list[np.random.Generator],
+    keep: int,
+    thin: int,
+    work: float,
+    parts: int = 1,
+) -> Run:
+    """Keep `keep` states of each chain, `thin` sweeps apart. `work` is a guess for one sweep."""
+    subsets, nodes, betas = (
+        np.repeat(np.array(x)[:, None], keep + 1, axis=1) for x in zip(*starts, strict=True)
+    )
+    chains = len(starts)
+    sums = [np.zeros((chains, size)) for size in (subsets.shape[2], target.columns, 1)]
+    stretch = max(1, min(int(_STRETCH / (work * thin)), math.ceil(keep / parts)))
+    stretches = []
+    for first in range(0, keep, stretch):
+        before = sums[0].copy()
+        part = slice(first, min(first + stretch, keep) + 1)
+        records = [
+            Record(subsets[c, part], nodes[c, part], betas[c, part], *(x[c] for x in sums))
+            for c in range(chains)
+        ]
+        jobs = [
+            partial(target.walk, record, thin, rng)
+            for record, rng in zip(records, rngs, strict=True)
+        ]
+        on_all_cores(jobs, work * thin * min(stretch, keep) * chains)
+        stretches.append((sums[0] - before) / (min(stretch, keep - first) * thin))
+    inclusion, mean, spent = (x / (keep * thin) for x in sums)
+    work = max(_LEAST_WORK, spent.mean())
+    return Run(
+        subsets[:, 1:], nodes[:, 1:], betas[:, 1:], inclusion, mean, work, np.array(stretches)
+    )
+
+
 def _inclusion_error(run: Run) -> np.ndarray:
     """A few chains can agree by chance, so their stretches are compared too."""
     chains, states, _ = run.subsets.shape
@@ -67,84 +140,84 @@ def _inclusion_error(run: Run) -> np.ndarray:
 
 
 class Chains(Solution):
-    """Without `final`, this is the pilot alone: enough to guide a choice, and never certified."""
+    """Without `final`, this is the warm-up alone: enough to guide a choice, and never certified."""
 
     def __init__(
         self,
-        walker: ChainTarget,
-        prior: ModelPrior,
+        target: ChainTarget,
         sampling: Sampling,
         final: bool,
         starts: list[State] | None = None,
     ) -> None:
-        self._prior = prior
         self._sampling = sampling
         self._final = final
-        self.walker, self.pilot = self._run_pilot(walker, starts)
+        self.target, self.warmup = self._run_warmup(target, starts)
         self._sweeps, self._every = self._spacing() if final else (1, 1)
-        self._chains = self._run_frozen() if final else self.pilot
+        self._chains = self._run_frozen() if final else self.warmup
         inclusion = self._chains.inclusion
         self.inclusion = np.clip(inclusion.mean(axis=0), 0, 1)
         self.inclusion_error = _inclusion_error(self._chains)
-        self.mean = self.walker.coefficients(self._chains.mean.mean(axis=0))
-        self.warnings = (*walker.warnings, *self._diagnose())
+        self.mean = self.target.coefficients(self._chains.mean.mean(axis=0))
+        self.warnings = (*target.warnings, *self._diagnose())
 
-    def _run_pilot(
-        self, walker: ChainTarget, starts: list[State] | None
+    def _run_warmup(
+        self, target: ChainTarget, starts: list[State] | None
     ) -> tuple[ChainTarget, Run]:
-        rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(_PILOT_CHAINS)]
-        states = starts or [walker.first_state()] * _PILOT_CHAINS
-        guess = _FIRST_WORK * walker.columns**2 + 1
-        run = run_chains(walker, states, rngs, _MEASURING_SWEEPS, 1, guess)
-        for _ in range(walker.tuning_rounds + (1 if starts else 2)):
+        rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(_WARMUP_CHAINS)]
+        states = starts or [target.first_state()] * _WARMUP_CHAINS
+        guess = _FIRST_WORK * target.columns**2 + 1
+        run = _run_chains(target, states, rngs, _MEASURING_SWEEPS, 1, guess)
+        for _ in range(target.tuning_rounds + (1 if starts else 2)):
             sweeps = int(np.clip(_TUNING_WORK / run.work, *_TUNING_SWEEPS))
-            run = run_chains(walker, run.last, rngs, sweeps, 1, run.work)
-            walker = walker.tuned(np.concatenate(run.betas[:, sweeps // 2 :]))
+            run = _run_chains(target, run.last, rngs, sweeps, 1, run.work)
+            target = target.tuned(np.concatenate(run.betas[:, sweeps // 2 :]))
         effort = _FINAL_EFFORT if self._final else 1
-        sweeps = int(effort * np.clip(_PILOT_WORK / run.work, *_PILOT_SWEEPS))
-        thin = 1 + sweeps // (_PILOT_STATES * effort + 1)
-        return walker, run_chains(walker, run.last, rngs, sweeps // thin, thin, run.work)
+        sweeps = int(effort * np.clip(_WARMUP_WORK / run.work, *_WARMUP_SWEEPS))
+        thin = 1 + sweeps // (_WARMUP_STATES * effort + 1)
+        return target, _run_chains(target, run.last, rngs, sweeps // thin, thin, run.work)
 
     @cached_property
     def _proposal(self) -> SubsetProposal:
-        subsets, nodes, _ = self.pilot.flat()
-        return SubsetProposal(self.walker.space, subsets, nodes, self.walker.nodes)
+        subsets, nodes, _ = self.warmup.flat()
+        return SubsetProposal(self.target.space, subsets, nodes, self.target.nodes)
 
     def _weighed(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
         """Draw from the proposal; return log weights, subsets, nodes and coefficients."""
         subsets, nodes = self._proposal.draw(size, rng)
-        log_weights, betas = self.walker.weigh(subsets, nodes, rng)
-        log_weights += self._log_prior(subsets) - self._proposal.log_density(subsets, nodes)
+        log_weights, betas = self.target.weigh(subsets, nodes, rng)
+        log_weights += self.target.space.log_priors(subsets) - self._proposal.log_density(
+            subsets, nodes
+        )
         return log_weights, subsets, nodes, betas
 
     @cached_property
-    def _importance_plan(self) -> tuple[int, int]:
+    def _batches(self) -> tuple[int, int]:
         """The size and the number of each chain's batches, fixed before any is drawn."""
         largest = 2 * self._sampling.draws + _SMALLEST_BATCH
-        size = int(np.clip(_BATCH_WORK / self.pilot.work, _SMALLEST_BATCH, largest))
+        size = int(np.clip(_BATCH_WORK / self.warmup.work, _SMALLEST_BATCH, largest))
         if not self._final:
             return min(size, _LARGEST_PREVIEW_BATCH), 1
-        work = size * (self.pilot.work / _DRAWS_PER_SWEEP + _WORK_TO_PROPOSE)
+        work = size * (self.warmup.work / _DRAWS_PER_SWEEP + _WORK_TO_PROPOSE)
         most = int(_IMPORTANCE_WORK / work)
-        if not self.walker.rugged or most < 2:
+        if not self.target.rugged or most < 2:
             return size, 1
         rng = self._sampling.seed.rng("trial")
         return size, importance.batches_needed(self._weighed, size, most, rng)
 
     @cached_property
     def _importance(self) -> list[Estimate]:
-        size, batches = self._importance_plan
+        size, batches = self._batches
         self._proposal  # noqa: B018 - builds it before the threads share it
         seed = self._sampling.seed
         jobs = [
             partial(importance.estimate, self._weighed, size, batches, seed.rng("importance", c))
-            for c in range(self._sampling.chains if self._final else _PILOT_CHAINS)
+            for c in range(self._sampling.chains if self._final else _WARMUP_CHAINS)
         ]
-        return on_all_cores(jobs, size * batches * self.pilot.work / _DRAWS_PER_SWEEP)
+        return on_all_cores(jobs, size * batches * self.warmup.work / _DRAWS_PER_SWEEP)
 
     def _diagnose(self) -> tuple[str, ...]:
         """A list of candidates is compared by ln Z's own draws, so there they must be many."""
-        if not (self._final and self.walker.rugged and len(self.walker.space.listed) > 1):
+        if not (self._final and self.target.rugged and len(self.target.space.listed) > 1):
             return ()
         effective = importance.effective_draws(self._importance)
         if effective >= _FEWEST_EFFECTIVE:
@@ -155,14 +228,11 @@ class Chains(Solution):
             "Lower `learning_rate`, or use the Brier loss. The certificate holds regardless.",
         )
 
-    def _log_prior(self, subsets: np.ndarray) -> np.ndarray:
-        return self._prior.log_weights_within(self.walker.space, subsets)
-
     def _spacing(self) -> tuple[int, int]:
         """Return the sweeps between kept states, and the kept states for each draw."""
-        many = len(self.walker.space.log_odds) > _MANY_TERMS
+        many = len(self.target.space.log_odds) > _MANY_TERMS
         most = _SWEEPS_FOR_MANY if many else _SWEEPS_FOR_FEW
-        sweeps = int(np.clip(_WORK_PER_DRAW / self.pilot.work, 1, most))
+        sweeps = int(np.clip(_WORK_PER_DRAW / self.warmup.work, 1, most))
         every = _STATES_PER_DRAW if sweeps >= 2 * _STATES_PER_DRAW else 1
         return sweeps // every, every
 
@@ -171,8 +241,8 @@ class Chains(Solution):
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
         starts = [own.state for own in self._importance]
         keep = sampling.draws * self._every
-        return run_chains(
-            self.walker, starts, rngs, keep, self._sweeps, self.pilot.work, _STRETCHES
+        return _run_chains(
+            self.target, starts, rngs, keep, self._sweeps, self.warmup.work, _STRETCHES
         )
 
     @lazy
@@ -183,7 +253,7 @@ class Chains(Solution):
     def error(self) -> float:
         if importance.effective_draws(self._importance) < _FEWEST_EFFECTIVE:
             return math.nan
-        draws = math.prod(self._importance_plan) * len(self._importance)
+        draws = math.prod(self._batches) * len(self._importance)
         return importance.standard_error(self._importance, draws)
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
@@ -191,15 +261,17 @@ class Chains(Solution):
         return subsets, counts / counts.sum()
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
-        return self.walker.subset_means(subsets)
+        return self.target.subset_means(subsets)
 
     @lazy
     def sample(self) -> Sample:
         subsets, nodes, betas = self._chains.flat(self._every)
-        drawn = self.walker.complete(subsets, nodes, betas, self._sampling.seed.rng("draws"))
+        drawn = self.target.complete(subsets, nodes, betas, self._sampling.seed.rng("draws"))
         log_normalizers = [own.log_normalizer for own in self._importance]
         # The node is no part of the hypothesis. Any normalised guess keeps the masses unbiased.
-        log_prior = self._log_prior(subsets) - self._proposal.log_node_shares(subsets, nodes)
+        log_prior = self.target.space.log_priors(subsets) - self._proposal.log_node_shares(
+            subsets, nodes
+        )
         log_density = drawn.log_density + log_prior
         log_density -= np.repeat(log_normalizers, len(subsets) // len(log_normalizers))
         return replace(drawn, log_density=log_density, chains=len(log_normalizers))

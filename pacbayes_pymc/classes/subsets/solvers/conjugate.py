@@ -1,29 +1,38 @@
 """The Gaussian likelihood's closed form, set up for the compiled code."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
-from scipy.special import gammaln
+import scipy
+from scipy.special import expit, gammaln
 
 from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian, search
+from pacbayes_pymc.classes.subsets.compiled.algebra import ROUNDING
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors import slabs
-from pacbayes_pymc.classes.subsets.solvers.chain_target import like_together
-from pacbayes_pymc.classes.subsets.solvers.solution import Sample
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, State, like_together
 from pacbayes_pymc.classes.subsets.solvers.statistics import Moments
 from pacbayes_pymc.classes.subsets.solvers.wide import WideTerm
-from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.errors import PacBayesError
+
+# ln(rate · g) is sought on this grid, from slopes of next to nothing to an exact fit, and refined.
+_GRID = np.arange(-12.0, 40.0, 0.5)
+# Each round reweighs the subsets that mattered under the last g. A smaller step changes no subset's
+# weight enough for others to matter.
+_MOST_ROUNDS = 6
+_SETTLED = 0.2
 
 # A forced column may be constant within one fold, which must not make every subset singular.
 _LEAST_FORCED_VARIANCE = 1e-9
 # So may the response, whose variance goes into a logarithm.
 _LEAST_RESPONSE_VARIANCE = 1e-30
 # A lighter node does not pay for its moments.
-LIGHTEST_NODE = 1e-12
+_LIGHTEST_NODE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,20 +110,11 @@ class Conjugate:
             "erratic. Read the intervals and medians, raise the rate, or pass more rows.",
         )
 
-    def with_intercept(self, slopes: np.ndarray) -> np.ndarray:
+    def coefficients(self, slopes: np.ndarray) -> np.ndarray:
         """Put the intercept's conditional mean before the slopes, in the response's units."""
         means = self.moments.means
         intercept = means[-1] - slopes @ means[:-1]
         return self.moments.unit * np.concatenate([intercept[..., None], slopes], axis=-1)
-
-    def spreads(self, sums: np.ndarray) -> np.ndarray:
-        """Turn the result of `gaussian.moments` into what `Solution.spreads` returns."""
-        variances = np.maximum(sums[1] - sums[0] ** 2, 0)
-        return self.moments.unit * np.sqrt(np.append(variances[-2:].sum(), variances[:-2]))
-
-    def contrast(self, contrast: np.ndarray) -> np.ndarray:
-        """Express intercept + `contrast` · slopes in the columns of the compiled model."""
-        return contrast - self.moments.means[:-1]
 
     def _drawn(
         self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
@@ -123,11 +123,15 @@ class Conjugate:
         values, facts = gaussian.draw(self.model, self.space, subsets[order], nodes[order], rng)
         return values[back], facts[back]
 
+    def node_shares(self, subsets: np.ndarray) -> np.ndarray:
+        """Return subsets × nodes of probabilities given the subset, but 0 for the lightest."""
+        shares = normalise(self.score_table(subsets), axis=1)
+        return np.where(shares > _LIGHTEST_NODE, shares, 0.0)
+
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         """Return the intercept and slopes that each subset would have alone."""
-        shares = normalise(self.score_table(subsets), axis=1)
-        shares[~(shares > LIGHTEST_NODE)] = 0
-        return self.with_intercept(gaussian.subset_means(self.model, self.space, subsets, shares))
+        shares = self.node_shares(subsets)
+        return self.coefficients(gaussian.subset_means(self.model, self.space, subsets, shares))
 
     def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
         """Draw coefficients and σ given each subset and node."""
@@ -135,7 +139,7 @@ class Conjugate:
         spread, degrees, length, log_volume, scale = facts.T
         noise = spread * rng.standard_normal(len(slopes))
         unit = self.moments.unit
-        coefficients = self.with_intercept(slopes)
+        coefficients = self.coefficients(slopes)
         coefficients[:, 0] += unit * noise
         count = np.count_nonzero(slopes, axis=1) + 1
         length = length + noise**2 / scale
@@ -147,7 +151,7 @@ class Conjugate:
             log_density - count * math.log(unit),
         )
 
-    # What `Walker` asks for.
+    # What a chain asks for.
 
     tuning_rounds = 0
     rugged = False
@@ -162,7 +166,7 @@ class Conjugate:
         """The number of columns in the compiled model."""
         return len(self.model.matrix)
 
-    def first_state(self) -> tuple[np.ndarray, int, np.ndarray]:
+    def first_state(self) -> State:
         """Start with no free term."""
         subset = np.zeros(len(self.space.log_odds), dtype=bool)
         return subset, int(self.model.log_nodes.argmax()), np.zeros(0)
@@ -190,10 +194,6 @@ class Conjugate:
         drawn = self.draw(subsets, nodes, rng)
         return replace(drawn, log_density=drawn.log_density + self.weigh(subsets, nodes, rng)[0])
 
-    def coefficients(self, mean: np.ndarray) -> np.ndarray:
-        """Convert a chain's mean to the intercept and slopes."""
-        return self.with_intercept(mean)
-
 
 def _log_flat_integral(size: float, exponent: float) -> float:
     """Return what integrating out the intercept and ln σ, under their flat priors, adds to ln Z."""
@@ -208,3 +208,36 @@ def student(
     """Return a t's log density from (x − m)'V⁻¹(x − m) and ln det V, for the scale V/degrees."""
     constant = gammaln((degrees + count) / 2) - gammaln(degrees / 2) - count * math.log(math.pi) / 2
     return constant - log_volume / 2 - (degrees + count) / 2 * np.log1p(length)
+
+
+def best_g(
+    solve: Callable[[float], tuple[Conjugate, Solution]], start: float, rate: float
+) -> float:
+    """Return the g that maximises ln Z. `solve` gives the posterior under one g."""
+    g = start
+    for _ in range(_MOST_ROUNDS):
+        last = g
+        g = math.exp(_best_log_g(*solve(g), math.log(rate * g))) / rate
+        if abs(math.log(g / last)) < _SETTLED:
+            break
+    return g
+
+
+def _best_log_g(problem: Conjugate, solution: Solution, current: float) -> float:
+    model = problem.model
+    subsets, weights = solution.weighted_models()
+    sizes = problem.space.count_columns(subsets)
+    left = np.maximum(gaussian.least_squares(model, problem.space, subsets) / model.total, ROUNDING)
+
+    def scores(log_g: float) -> np.ndarray:
+        kept = expit(-log_g)
+        return sizes * math.log(kept) / 2 - model.exponent * np.log(kept + (1 - kept) * left)
+
+    log_priors = np.log(weights) - scores(current)
+
+    def cost(log_g: float) -> float:
+        return -log_sum(log_priors + scores(log_g))
+
+    rough = min(_GRID, key=cost)
+    bounds = rough + (_GRID[1] - _GRID[0]) * np.array([-1, 1])
+    return float(scipy.optimize.minimize_scalar(cost, bounds=bounds, options={"xatol": 1e-8}).x)

@@ -9,9 +9,8 @@ import scipy
 
 from pacbayes_pymc.classes.subsets.compiled import newton
 from pacbayes_pymc.classes.subsets.compiled.space import columns_of
-from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.solvers.exact import thinned
-from pacbayes_pymc.classes.subsets.solvers.laplace_table import Listing
+from pacbayes_pymc.classes.subsets.solvers.laplace import Listing
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
@@ -47,46 +46,43 @@ _JUDGED = 8
 class Fits:
     """The subsets' maximum-likelihood fits, which no learning rate changes.
 
-    The `walker` has a g-prior that is all but flat. It gives each fit its start, and rules out
+    The `target` has a g-prior that is all but flat. It gives each fit its start, and rules out
     collinear subsets.
     """
 
-    def __init__(self, walker: ReversibleJump, prior: ModelPrior) -> None:
-        self.walker = walker.from_scratch()
-        self._prior = prior
-        terms = len(walker.space.log_odds)
-        self._work = _EVALUATIONS_PER_FIT * walker.work(np.full(terms, 0.5))
+    def __init__(self, target: ReversibleJump) -> None:
+        self.target = target.from_scratch()
+        terms = len(target.space.log_odds)
+        self._work = _EVALUATIONS_PER_FIT * target.work(np.full(terms, 0.5))
         self._most = int(np.clip(_WORK / self._work, 2**_FEW_TERMS, 2**_MOST_TERMS))
         self.subsets = np.zeros((0, terms), dtype=bool)
-        self.betas = np.zeros((0, walker.columns))
+        self.betas = np.zeros((0, target.columns))
         self.log_likelihoods = self.log_priors = np.zeros(0)
-        listing = Listing.of(prior, walker.space, int(math.log2(self._most)))
+        listing = Listing.of(target.space, int(math.log2(self._most)))
         self._add(listing.subsets if listing else np.array([[False] * terms, [True] * terms]))
         self.unexplored = np.full(len(self.subsets), listing is None)
 
     def _add(self, subsets: np.ndarray) -> None:
-        walker = self.walker
-        model = walker.model
-        log_priors = self._prior.log_weights_within(walker.space, subsets)
+        target = self.target
+        model = target.model
+        log_priors = target.space.log_priors(subsets)
         subsets = subsets[np.isfinite(log_priors)]
-        starts = np.zeros((len(subsets), walker.columns - 1))
-        regular = np.isfinite(walker.laplace(subsets, np.zeros(1, dtype=int), starts)[:, 0])
+        starts = np.zeros((len(subsets), target.columns - 1))
+        regular = np.isfinite(target.laplace(subsets, np.zeros(1, dtype=int), starts)[:, 0])
         subsets = subsets[regular]
-        betas = np.pad(starts[regular], ((0, 0), (0, 1)), constant_values=model.noise.guess)
-        fit = partial(newton.fit_subsets, model.design, model.energy.rows, walker.space)
-        fallback = np.append(model.centre, model.noise.centre)
+        betas = np.pad(starts[regular], ((0, 0), (0, 1)), constant_values=model.noise_guess)
+        fit = partial(newton.fit_subsets, model.design, model.energy.rows, target.space)
         work = self._work * len(subsets)
         parts = blocks(len(subsets), int(self._work), int(min(_JOB_WORK, work / 4)))
-        jobs = [partial(fit, subsets[part], betas[part], fallback) for part in parts]
-        found = walker.constant - np.concatenate([[], *on_all_cores(jobs, work)])
+        jobs = [partial(fit, subsets[part], betas[part], target.prior_state) for part in parts]
+        found = target.constant - np.concatenate([[], *on_all_cores(jobs, work)])
         self.subsets = np.vstack([self.subsets, subsets])
         self.betas = np.vstack([self.betas, betas])
         self.log_likelihoods = np.append(self.log_likelihoods, found)
         self.log_priors = np.append(self.log_priors, log_priors[np.isfinite(log_priors)][regular])
 
     def _scores(self, rate: float, price: float) -> np.ndarray:
-        starts = self.walker.space.starts
-        parameters = starts[0] + self.subsets @ np.diff(starts) + self.walker.has_noise
+        parameters = self.target.space.count_columns(self.subsets) + self.target.has_noise
         return rate * self.log_likelihoods - price * parameters + self.log_priors
 
     def scores(self, rate: float, price: float) -> np.ndarray:
@@ -167,26 +163,24 @@ class ByCriterion(Solution):
 
     def _refitted(self, place: int, tamed: bool) -> _Normal | None:
         """Return None if the likelihood alone has no maximum."""
-        walker = self._fits.walker
-        model = walker.model
-        columns = columns_of(walker.space, self._subsets[place])
+        target = self._fits.target
+        model = target.model
+        columns = columns_of(target.space, self._subsets[place])
         x = model.design.columns[columns]
         beta = self._fits.betas[place].copy()
-        prior = np.zeros((2, len(beta)))
+        precisions = np.zeros(len(beta))
         if tamed:
-            unit = walker.family.unit(walker.cases)
-            prior[1, columns] = np.square(np.ptp(x, axis=1) / (_TAME_SPREAD * unit))
-            beta[:-1] = model.centre
-        squares = np.ones((2, len(beta) - 1, len(beta) - 1))
-        newton.find_mode(model.design, model.energy.rows, columns, beta, prior, squares)
-        precision = squares[0][np.ix_(columns, columns)] + np.diag(prior[1, columns])
+            unit = target.family.unit(target.cases)
+            precisions[columns] = np.square(np.ptp(x, axis=1) / (_TAME_SPREAD * unit))
+            beta[:-1] = model.prior.centre
+        _, precision = target.find_mode(columns, beta, np.zeros(len(beta)), precisions)
         lower, failed = scipy.linalg.lapack.dpotrf(precision, lower=True)
-        if not tamed and (failed or _is_unbounded(walker, lower, x)):
+        if not tamed and (failed or _is_unbounded(target, lower, x)):
             return None
         lower = math.sqrt(self._rate) * lower
-        if walker.has_noise:
+        if target.has_noise:
             columns = np.append(columns, len(beta) - 1)
-            lower = scipy.linalg.block_diag(lower, 1 / walker.noise_spread(beta, self._rate))
+            lower = scipy.linalg.block_diag(lower, 1 / target.noise_spread(beta, self._rate))
         return _Normal(columns, beta[columns], lower, tamed)
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
@@ -204,7 +198,7 @@ class ByCriterion(Solution):
 
     @lazy
     def mean(self) -> np.ndarray:
-        found = np.zeros(self._fits.walker.columns)
+        found = np.zeros(self._fits.target.columns)
         for weight, own in self._table:
             found[own.places] += weight * own.mean
         return found[:-1]
@@ -226,7 +220,7 @@ class ByCriterion(Solution):
         sampling = self._sampling
         rng = sampling.seed.rng("draws")
         picked = rng.choice(len(self._weights), sampling.draws * sampling.chains, p=self._weights)
-        betas = np.zeros((len(picked), self._fits.walker.columns))
+        betas = np.zeros((len(picked), self._fits.target.columns))
         log_density = np.log(self._weights[picked])
         of_noise = np.zeros(len(picked))
         for place in np.unique(picked):
@@ -236,16 +230,16 @@ class ByCriterion(Solution):
             gaps = scipy.linalg.solve_triangular(own.lower, white, lower=True, trans="T")
             betas[np.ix_(slots, own.places)] = own.mean + gaps.T
             terms = np.log(np.diag(own.lower) / math.sqrt(2 * math.pi))[:, None] - white**2 / 2
-            if self._fits.walker.has_noise:
+            if self._fits.target.has_noise:
                 of_noise[slots] = terms[-1]
             log_density[slots] += terms.sum(axis=0) - of_noise[slots]
-        noise = np.exp(betas[:, -1]) * self._fits.walker.has_noise
+        noise = np.exp(betas[:, -1]) * self._fits.target.has_noise
         return Sample(betas[:, :-1], noise, of_noise, log_density, sampling.chains)
 
 
-def _is_unbounded(walker: ReversibleJump, lower: np.ndarray, x: np.ndarray) -> bool:
+def _is_unbounded(target: ReversibleJump, lower: np.ndarray, x: np.ndarray) -> bool:
     """Only labels and counts can be fitted ever better by ever larger slopes."""
-    if not walker.family.weights_repeat:
+    if not target.family.weights_repeat:
         return False
     white = scipy.linalg.solve_triangular(lower, x, lower=True, check_finite=False)
     return not np.square(white).sum(axis=0).max() < _UNBOUNDED

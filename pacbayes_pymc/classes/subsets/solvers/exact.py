@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
-from pacbayes_pymc.classes.subsets.solvers.conjugate import LIGHTEST_NODE, Conjugate
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
@@ -158,11 +158,11 @@ class Exact(Solution):
         if problem.ridged:
             positions, weights = thinned(weights, _RIDGED_TABLE)
             subsets = subsets[positions]
-        direction = np.zeros(problem.columns) if contrast is None else problem.contrast(contrast)
+        means = problem.moments.means[:-1]
+        direction = np.zeros(problem.columns) if contrast is None else contrast - means
 
         def block(part: slice) -> np.ndarray:
-            shares = normalise(problem.score_table(subsets[part]), axis=1)
-            shares = np.where(shares > LIGHTEST_NODE, shares, 0.0) * weights[part, None]
+            shares = problem.node_shares(subsets[part]) * weights[part, None]
             return gaussian.moments(
                 model, space, subsets[part], shares, direction, contrast is not None
             )
@@ -174,10 +174,12 @@ class Exact(Solution):
 
     @lazy
     def mean(self) -> np.ndarray:
-        return self._problem.with_intercept(self._moments(None)[0, :-2])
+        return self._problem.coefficients(self._moments(None)[0, :-2])
 
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
-        return self._problem.spreads(self._moments(contrast))
+        first, second = self._moments(contrast)
+        variances = np.maximum(second - first**2, 0)
+        return self._problem.moments.unit * np.sqrt(np.append(variances[-2:].sum(), variances[:-2]))
 
     @lazy
     def sample(self) -> Sample:

@@ -10,21 +10,43 @@ from functools import partial
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.compiled import annealing, target
-from pacbayes_pymc.classes.subsets.solvers.laplace_table import LaplaceTable, Listing
+from pacbayes_pymc.classes.subsets.compiled import annealing
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.compiled.target import log_node_shares
+from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.threads import on_all_cores
-from pacbayes_pymc.core.weights import effective_share, log_mean, normalise, pooled, resample
+from pacbayes_pymc.core.weights import (
+    choose,
+    effective_share,
+    log_mean,
+    log_of,
+    log_sum,
+    normalise,
+    pooled,
+    resample,
+)
 from pacbayes_pymc.data import blocks
 
-# The stand-in is refitted so often, to so many draws.
+# So many subsets show where the posterior lies, and those so many nats behind the best do not.
+_LEADING = 64
+_FAR_BEHIND = 25.0
+# All subsets are scored at no more nodes than this, and for a preview than the second number.
+_NODES = 5
+_ROUGH_NODES = 2
+# A node with less of the leading subsets' weight is not among them.
+_LIGHT_NODE = 0.01
+# This share of the draws follows the probabilities' roots, for what the surrogate underrates.
+_DEFENSIVE_SHARE = 0.08
+
+# The surrogate is refitted so often, to so many draws.
 _TUNING_ROUNDS = 2
 _TUNING_DRAWS = 100
 # A trial's effective share of draws must reach this, or it is repeated with the next number of
-# moves from the stand-in to the target. If none does, Markov chains are the better tool.
+# moves from the surrogate to the target. If none does, Markov chains are the better tool.
 _TRIAL_DRAWS = 200
 _GOOD_SHARE = 0.3
 _MOVES = (0, 4, 12, 36)
@@ -41,6 +63,93 @@ _FEWEST_ANNEALED = 0.4
 _PARTING_MOVES = 3
 # Below this share of the effective draws that the trial promised, the weights have a heavy tail.
 _LETDOWN = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Listing:
+    """Subsets with their log priors."""
+
+    subsets: np.ndarray
+    log_priors: np.ndarray
+
+    @classmethod
+    def of(cls, space: Space, most_terms: int) -> "Listing | None":
+        """Return all that the prior allows, unless there are too many terms to go through."""
+        terms = len(space.log_odds)
+        if terms > most_terms and not len(space.listed):
+            return None
+        subsets = space.listed if len(space.listed) else all_subsets(np.arange(2**terms), terms)
+        log_priors = space.log_priors(subsets)
+        allowed = np.isfinite(log_priors)
+        return cls(subsets[allowed], log_priors[allowed])
+
+    def leading(self, target: ReversibleJump) -> "Listing":
+        """Return the best few, as judged at a low and a high node."""
+        nodes = np.unique([target.nodes // 4, target.nodes // 2])
+        scores = target.laplace(self.subsets, nodes).max(axis=1) + self.log_priors
+        best = np.argsort(-scores, kind="stable")[:_LEADING]
+        best = np.sort(best[scores[best] >= scores.max() - _FAR_BEHIND])
+        return Listing(self.subsets[best], self.log_priors[best])
+
+
+def _defended(scores: np.ndarray, axis: int = 0) -> np.ndarray:
+    flatter = _DEFENSIVE_SHARE * normalise(scores / 2, axis)
+    return (1 - _DEFENSIVE_SHARE) * normalise(scores, axis) + flatter
+
+
+class LaplaceTable:
+    """A normalised distribution over subsets and nodes, from their Laplace approximations.
+
+    If some subsets are known to be `leading`, all are scored only at the nodes that suit those.
+
+    Attributes
+    ----------
+    chances
+        Of each subset in the `listing`.
+    """
+
+    def __init__(
+        self,
+        target: ReversibleJump,
+        listing: Listing,
+        leading: Listing | None = None,
+        rough: bool = False,
+    ) -> None:
+        self.target = target
+        self.listing = listing
+        self._node_shares = np.zeros((len(listing.subsets), target.nodes))
+        if leading is None or len(leading.subsets) == len(listing.subsets):
+            scores = self._scored(np.arange(len(listing.subsets)))
+        else:
+            nodes = self._heavy_nodes(leading, _ROUGH_NODES if rough else _NODES)
+            scores = target.laplace(listing.subsets, nodes)
+        scores = log_sum(scores, axis=1) + listing.log_priors
+        # If the surrogate has failed, no draw will have weight, and the trial shows it.
+        self.chances = _defended(scores if np.isfinite(scores.max()) else listing.log_priors)
+
+    def _heavy_nodes(self, leading: Listing, most: int) -> np.ndarray:
+        scores = self.target.laplace(leading.subsets, np.arange(self.target.nodes))
+        by_node = log_sum(scores + leading.log_priors[:, None], axis=0)
+        heavy = np.flatnonzero(by_node >= by_node.max() + np.log(_LIGHT_NODE))
+        step = -(-len(heavy) // most)
+        return heavy[step // 2 :: step]
+
+    def _scored(self, places: np.ndarray) -> np.ndarray:
+        """Score some subsets at all nodes, and keep the nodes' shares."""
+        scores = self.target.laplace(self.listing.subsets[places], np.arange(self.target.nodes))
+        usable = np.isfinite(scores.max(axis=1, keepdims=True))
+        self._node_shares[places] = _defended(np.where(usable, scores, 0.0), axis=1)
+        return scores
+
+    def draw(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
+        """Return places of subsets, nodes, and ln(prior/chance). Equal states are neighbours."""
+        places = resample(self.chances, size, rng)
+        distinct = np.unique(places)
+        self._scored(distinct[~self._node_shares[distinct].any(axis=1)])
+        nodes = choose(self._node_shares[places], rng)
+        nodes = nodes[np.lexsort((nodes, places))]
+        chances = self.chances[places] * self._node_shares[places, nodes]
+        return places, nodes, self.listing.log_priors[places] - log_of(chances)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,23 +179,23 @@ class ImportanceBudget:
     def run(self, size: int, seed: Seed) -> Particles:
         """Draw particles whose mean weight is unbiased for Z."""
         places, nodes, log_ratios = self.table.draw(size, seed.rng("subsets"))
-        empty = np.zeros((size, self.table.walker.columns))
+        empty = np.zeros((size, self.table.target.columns))
         found = self.moved(Particles(places, nodes, empty, log_ratios, log_ratios), True, seed)
         log_weights = np.nan_to_num(found.log_weights, nan=-np.inf, neginf=-np.inf) + log_ratios
-        return replace(found, log_weights=log_weights + self.table.walker.constant)
+        return replace(found, log_weights=log_weights + self.table.target.constant)
 
     def moved(self, particles: Particles, fresh: bool, seed: Seed) -> Particles:
         """Anneal `fresh` particles, or part copies. Equal states should be neighbours."""
-        walker = self.table.walker
+        target = self.table.target
         moves = self.moves if fresh else _PARTING_MOVES
         subsets = self.table.listing.subsets[particles.places]
         betas = particles.betas.copy()
-        work = (moves + 1) * walker.work(subsets.mean(axis=0))
+        work = (moves + 1) * target.work(subsets.mean(axis=0))
         jobs = [
             partial(
                 annealing.anneal,
-                walker.model,
-                walker.space,
+                target.model,
+                target.space,
                 subsets[part],
                 particles.nodes[part],
                 betas[part],
@@ -103,36 +212,36 @@ class ImportanceBudget:
     def particles_per_draw(self) -> float:
         """Say how many to weigh."""
         table = self.table
-        work = (self.moves + 1) * table.walker.work(table.chances @ table.listing.subsets)
+        work = (self.moves + 1) * table.target.work(table.chances @ table.listing.subsets)
         fewest = _FEWEST_ANNEALED if self.moves else _FEWEST_EFFECTIVE / self.share
         return max(fewest, min(_WORK_PER_DRAW * (1 + bool(self.moves)) / work, _MOST_PARTICLES))
 
 
-def plan_for(
-    walker: ReversibleJump, listing: Listing, seed: Seed, final: bool
+def budget_for(
+    target: ReversibleJump, listing: Listing, seed: Seed, final: bool
 ) -> ImportanceBudget | None:
-    """Tune the stand-in, and find the fewest moves that carry it to the target, if any do."""
-    leading = listing.leading(walker)
+    """Tune the surrogate, and find the fewest moves that carry it to the target, if any do."""
+    leading = listing.leading(target)
     for round_ in range(_TUNING_ROUNDS):
-        trial = ImportanceBudget(LaplaceTable(walker, leading)).run(
+        trial = ImportanceBudget(LaplaceTable(target, leading)).run(
             _TUNING_DRAWS, seed.child("tuning", round_)
         )
         if not np.isfinite(trial.log_weights).any():
             return None
         picked = resample(_evened(trial.log_weights), _TUNING_DRAWS, seed.rng("tuning", round_))
-        walker = walker.tuned(trial.betas[picked])
-    plan = ImportanceBudget(LaplaceTable(walker, listing, leading, rough=not final))
+        target = target.tuned(trial.betas[picked])
+    budget = ImportanceBudget(LaplaceTable(target, listing, leading, rough=not final))
     for moves in _MOVES:
-        plan = replace(plan, moves=moves)
-        log_weights = plan.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
+        budget = replace(budget, moves=moves)
+        log_weights = budget.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
         if not np.isfinite(log_weights).mean() > _GOOD_SHARE:
             return None
         if (share := effective_share(log_weights)) >= _GOOD_SHARE:
-            return replace(plan, share=share)
+            return replace(budget, share=share)
         if not moves:
             # Of a normal, the upper half's quantiles are one standard deviation apart.
             spread = np.ptp(np.quantile(log_weights[np.isfinite(log_weights)], [0.5, 0.84]))
-            plan = replace(plan, step=min(1.0, _STEP_PER_SPREAD / max(spread, 1.0)))
+            budget = replace(budget, step=min(1.0, _STEP_PER_SPREAD / max(spread, 1.0)))
     return None
 
 
@@ -148,18 +257,20 @@ def _evened(log_weights: np.ndarray) -> np.ndarray:
 class Laplace(Solution):
     """All particles give the probabilities and means. The draws are resampled from them."""
 
-    def __init__(self, plan: ImportanceBudget, sampling: Sampling, final: bool) -> None:
-        self._plan = plan
+    def __init__(self, budget: ImportanceBudget, sampling: Sampling, final: bool) -> None:
+        self._budget = budget
         self._sampling = sampling
         self._final = final
-        self.walker = plan.table.walker
-        each = plan.particles_per_draw() if final else min(1.0, plan.particles_per_draw())
+        self.target = budget.table.target
+        each = budget.particles_per_draw() if final else min(1.0, budget.particles_per_draw())
         size = max(math.ceil(each * sampling.draws), _TUNING_DRAWS)
-        self._runs = [plan.run(size, sampling.seed.child("run", c)) for c in range(sampling.chains)]
+        self._runs = [
+            budget.run(size, sampling.seed.child("run", c)) for c in range(sampling.chains)
+        ]
         self._log_normalizers = [log_mean(own.log_weights) for own in self._runs]
         log_weights = np.concatenate([own.log_weights for own in self._runs])
         weights = normalise(log_weights)
-        subsets = plan.table.listing.subsets
+        subsets = budget.table.listing.subsets
         places = np.concatenate([own.places for own in self._runs])
         self._probabilities = np.bincount(places, weights, len(subsets))
         self.inclusion = np.clip(self._probabilities @ subsets, 0, 1)
@@ -168,7 +279,7 @@ class Laplace(Solution):
         share = effective_share(log_weights)
         self.error = float(np.fmax(between, math.sqrt((1 / share - 1) / len(weights))))
         self.inclusion_error = self._errors(places, weights)
-        if final and share < _LETDOWN * plan.share:
+        if final and share < _LETDOWN * budget.share:
             self.warnings = (
                 f"Only {share * len(weights):.0f} of {len(weights)} importance draws count, so the "
                 "probabilities are noisy. Raise `draws`. The certificate holds regardless.",
@@ -176,7 +287,7 @@ class Laplace(Solution):
 
     def _errors(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Subsets are drawn evenly, so the noise is that of the weights, and of rare subsets."""
-        subsets = self._plan.table.listing.subsets
+        subsets = self._budget.table.listing.subsets
         counts = np.bincount(places, minlength=len(subsets))
         squares = np.bincount(places, weights**2, len(subsets))
         even = self._probabilities**2 / np.maximum(counts, 1) * (counts > len(self._runs))
@@ -187,10 +298,10 @@ class Laplace(Solution):
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         drawn = self._probabilities > 0
-        return self._plan.table.listing.subsets[drawn], self._probabilities[drawn]
+        return self._budget.table.listing.subsets[drawn], self._probabilities[drawn]
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
-        return self.walker.subset_means(subsets)
+        return self.target.subset_means(subsets)
 
     def _resampled(self, chain: int) -> Particles:
         """Copies stay neighbours, so that ArviZ sees their dependence. All else is shuffled."""
@@ -199,19 +310,21 @@ class Laplace(Solution):
         run = self._runs[chain]
         order = rng.permutation(len(run.places))
         picked = order[resample(normalise(run.log_weights[order]), self._sampling.draws, rng)]
-        if not (self._plan.moves and self._final):
+        if not (self._budget.moves and self._final):
             return run.take(picked)
         together = np.argsort(picked, kind="stable")
-        return self._plan.moved(run.take(picked[together]), False, seed).take(np.argsort(together))
+        return self._budget.moved(run.take(picked[together]), False, seed).take(
+            np.argsort(together)
+        )
 
     @lazy
     def sample(self) -> Sample:
         chains = [self._resampled(chain) for chain in range(len(self._runs))]
         parts = zip(*(vars(own).values() for own in chains), strict=True)
         drawn = Particles(*map(np.concatenate, parts))
-        sample = self.walker.sample_of(drawn.betas, drawn.targets)
+        sample = self.target.sample_of(drawn.betas, drawn.targets)
         # The node is no part of the hypothesis, so it is summed out.
-        log_density = sample.log_density + self._plan.table.listing.log_priors[drawn.places]
-        log_density -= target.log_node_shares(self.walker.model, drawn.betas, drawn.nodes)
+        log_density = sample.log_density + self._budget.table.listing.log_priors[drawn.places]
+        log_density -= log_node_shares(self.target.model.prior, drawn.betas, drawn.nodes)
         log_density -= np.repeat(self._log_normalizers, self._sampling.draws)
         return replace(sample, log_density=log_density, chains=len(chains))

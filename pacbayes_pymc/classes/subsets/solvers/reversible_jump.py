@@ -8,17 +8,14 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.classes.subsets.compiled import annealing, energies, jumps, newton, stand_in
+from pacbayes_pymc.classes.subsets.compiled import annealing, energies, jumps, newton
 from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.compiled.target import Noise, Target, log_targets
+from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior, Target, laplace, log_targets
 from pacbayes_pymc.classes.subsets.families import Cases, Family
-from pacbayes_pymc.classes.subsets.solvers.chain_target import State, like_together
-from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of
-from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
-from pacbayes_pymc.classes.subsets.solvers.smoothing import surrogate_near
-from pacbayes_pymc.classes.subsets.solvers.solution import Sample
+from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of, surrogate_near
+from pacbayes_pymc.classes.subsets.solvers.solution import Sample, State, like_together
 from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.data import blocks
 
@@ -40,7 +37,7 @@ _JOB_WORK = 2e7
 
 @dataclass(frozen=True, eq=False)
 class ReversibleJump:
-    """A `Walker` whose state holds the coefficients, and last ln σ or the log shape, or else 0."""
+    """A chain's target. A state holds the coefficients, and last ln σ, the log shape or 0."""
 
     model: Target
     space: Space
@@ -72,17 +69,9 @@ class ReversibleJump:
             rates = rates[used]
         energy, callback = energy_of(family, loss, cases, rates)
         p = len(design.columns)
-        model = Target(
-            design,
-            energy,
-            prior.centre,
-            prior.precision,
-            prior.dense,
-            prior.scales,
-            prior.log_nodes,
-            np.zeros((p, p + 1)),
-            prior.noise if family.noise_name and loss is None else Noise(),
-        )
+        if loss is not None or not family.noise_name:
+            prior = prior._replace(noise_centre=0.0, noise_spread=0.0)
+        model = Target(design, energy, prior, np.zeros((p, p + 1)))
         constant = float(rates @ family.omitted(cases)) if loss is None else 0.0
         return cls(model, space.with_intercept(), family, loss, cases, constant, callback)
 
@@ -96,25 +85,25 @@ class ReversibleJump:
     @property
     def nodes(self) -> int:
         """The number of nodes."""
-        return len(self.model.scales)
+        return len(self.model.prior.scales)
 
     @property
     def columns(self) -> int:
         """The length of a state."""
-        return len(self.model.centre) + 1
+        return len(self.model.prior.centre) + 1
 
     @property
     def has_noise(self) -> bool:
         """Whether a state's last entry is a parameter."""
-        return self.model.noise.spread > 0
+        return self.model.prior.noise_spread > 0
 
     @property
     def rugged(self) -> bool:
-        """Whether the loss may jump, so that the stand-in cannot follow the posterior's peaks."""
+        """Whether the loss may jump, so that the surrogate cannot follow the posterior's peaks."""
         return self.model.energy.kind in (energies.ZERO_ONE, energies.HINGE, energies.CALLBACK)
 
     def work(self, inclusion: np.ndarray) -> float:
-        """Estimate the nanoseconds of one draw from the stand-in, by a fit to timings."""
+        """Estimate the nanoseconds of one draw from the surrogate, by a fit to timings."""
         design = self.model.design
         rows = len(design.offset)
         costs = np.where(np.isnan(design.usual), rows / 8, np.diff(design.pointers))
@@ -126,52 +115,61 @@ class ReversibleJump:
         """Return the sd of a state's last entry given the others, by the target's curvature."""
         states = np.tile(beta, (3, 1))
         states[:, -1] += _DIFFERENCE * np.arange(-1, 2)
-        plain = self.model._replace(dense=False)
+        plain = self.model._replace(prior=self.model.prior._replace(dense=False))
         curvature = -np.diff(log_targets(plain, states, np.zeros(3, dtype=np.int64)), 2)[0]
-        return float(
-            np.fmax(rate * curvature / _DIFFERENCE**2, self.model.noise.spread**-2) ** -0.5
-        )
+        least = self.model.prior.noise_spread**-2
+        return float(np.fmax(rate * curvature / _DIFFERENCE**2, least) ** -0.5)
 
     def tuned(self, betas: np.ndarray) -> "ReversibleJump":
-        """Refit the stand-in around some states."""
+        """Refit the surrogate around some states."""
         betas = betas[:: max(1, len(betas) // _TUNING_DRAWS)]
         model = self.model
         if self.has_noise:
             middle = betas.mean(axis=0)
             spread = max(self.noise_spread(middle), betas[:, -1].std())
-            noise = model.noise._replace(guess=float(middle[-1]), guess_spread=float(spread))
-            model = model._replace(noise=noise)
+            model = model._replace(noise_guess=float(middle[-1]), guess_spread=float(spread))
         surrogate = surrogate_near(betas, model, self.family, self.loss, self.cases)
         return replace(self, model=model._replace(surrogate=surrogate))
 
+    @property
+    def prior_state(self) -> np.ndarray:
+        """A new state at the prior's centre."""
+        return np.append(self.model.prior.centre, self.model.prior.noise_centre)
+
+    def find_mode(
+        self, columns: np.ndarray, beta: np.ndarray, centres: np.ndarray, precisions: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """Move `beta` to the likelihood's mode under independent normals, in some columns.
+
+        Return the energy there, and the precision of those columns' coefficients.
+        """
+        model = self.model
+        prior = np.array([centres, precisions])
+        squares = np.ones((2, len(beta) - 1, len(beta) - 1))
+        energy = newton.find_mode(model.design, model.energy.rows, columns, beta, prior, squares)
+        return energy, squares[0][np.ix_(columns, columns)] + np.diag(precisions[columns])
+
     def ridge_fit(self, width: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Return the mode with all columns and its precision, under a prior `width` times wider."""
-        model = self.model
-        noise = model.noise
-        beta = np.append(model.centre, noise.centre)
-        precisions = np.append(np.diag(model.precision) / width**2, (noise.spread or 1.0) ** -2)
-        p = len(model.centre)
-        prior = np.array([beta, precisions])
-        squares = np.ones((2, p, p))
-        newton.find_mode(model.design, model.energy.rows, np.arange(p), beta, prior, squares)
-        return beta, squares[0] + np.diag(precisions[:-1])
+        prior = self.model.prior
+        beta = self.prior_state
+        precisions = np.append(
+            np.diag(prior.precision) / width**2, (prior.noise_spread or 1.0) ** -2
+        )
+        return beta, self.find_mode(np.arange(self.columns - 1), beta, beta, precisions)[1]
 
     def from_scratch(self) -> "ReversibleJump":
-        """Fit a likelihood's stand-in at the ridge fit of all columns."""
+        """Fit a likelihood's surrogate at the ridge fit of all columns."""
         return self.tuned(self.ridge_fit()[0][None])
 
     def may_separate(self) -> bool:
         """False if all columns together leave a label wrong, however steep their slopes."""
-        model = self.model
-        p = len(model.centre)
+        p = self.columns - 1
         if p >= len(self.cases.y):
             return True
-        beta = np.append(model.centre, 0.0)
-        prior = np.array([beta, np.full(p + 1, _FAINT_PRECISION)])
-        rows = model.energy.rows
-        squares = np.ones((2, p, p))
-        energy = newton.find_mode(model.design, rows, np.arange(p), beta, prior, squares)
-        return bool(energy < np.log(2) * rows.weights.min())
+        beta = self.prior_state
+        energy, _ = self.find_mode(np.arange(p), beta, beta, np.full(p + 1, _FAINT_PRECISION))
+        return bool(energy < np.log(2) * self.model.energy.rows.weights.min())
 
     def states(self, coefficients: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Return the states that hold these draws."""
@@ -181,17 +179,17 @@ class ReversibleJump:
     def laplace(
         self, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return subsets × nodes of ln Z under the stand-in, and write their `means` if asked."""
+        """Return subsets × nodes of ln Z under the surrogate, and write their `means` if asked."""
         means = np.zeros((0, 0)) if means is None else means
-        sizes = self.space.starts[0] + subsets @ np.diff(self.space.starts)
+        sizes = self.space.count_columns(subsets)
         work = len(nodes) * (_LEAST_WORK + float(np.mean(sizes**3.0)) / 20) if len(sizes) else 1.0
         parts = blocks(len(subsets), int(work), int(min(_JOB_WORK, work * len(subsets) / 2)))
-        score = partial(stand_in.laplace, self.model, self.space)
+        score = partial(laplace, self.model, self.space)
         jobs = [partial(score, subsets[part], nodes, means[part]) for part in parts]
         return np.vstack([np.zeros((0, len(nodes))), *on_all_cores(jobs, work * len(subsets))])
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
-        """Return the intercept and slopes that each subset would have alone, by the stand-in."""
+        """Return the intercept and slopes that each subset would have alone, by the surrogate."""
         means = np.zeros((len(subsets), self.columns - 1))
         self.laplace(subsets, np.arange(self.nodes), means)
         return means
@@ -199,7 +197,7 @@ class ReversibleJump:
     def _proposed(
         self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Draw from the stand-in; return the states, their log targets and their log weights."""
+        """Draw from the surrogate; return the states, their log targets and their log weights."""
         order, back = like_together(subsets, nodes)
         betas = np.zeros((len(subsets), self.columns))
         targets, log_weights = annealing.anneal(
@@ -209,13 +207,13 @@ class ReversibleJump:
         return betas[back], targets[back], log_weights[back]
 
     def first_state(self) -> State:
-        """Start with the smallest subset, at the stand-in's minimum."""
+        """Start with the smallest subset, at the surrogate's minimum."""
         space = self.space
         model = self.model
         subset = np.zeros(len(space.log_odds), dtype=bool)
         if len(space.listed):
             subset = space.listed[space.listed.sum(axis=1).argmin()]
-        node = int(model.log_nodes.argmax())
+        node = int(model.prior.log_nodes.argmax())
         subsets = np.tile(subset, (_FIRST_DRAWS, 1))
         nodes = np.full(_FIRST_DRAWS, node)
         rng = np.random.default_rng(0)
@@ -260,9 +258,9 @@ class ReversibleJump:
         """Any normalised guess at the density of the noise keeps the masses unbiased."""
         noise = of_noise = np.zeros(len(betas))
         if self.has_noise:
-            guess = self.model.noise
+            model = self.model
             noise = np.exp(betas[:, -1])
-            of_noise = scipy.stats.norm.logpdf(betas[:, -1], guess.guess, guess.guess_spread)
+            of_noise = scipy.stats.norm.logpdf(betas[:, -1], model.noise_guess, model.guess_spread)
         return Sample(betas[:, :-1], noise, of_noise, targets + self.constant - of_noise)
 
     def coefficients(self, mean: np.ndarray) -> np.ndarray:

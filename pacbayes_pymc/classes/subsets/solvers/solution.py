@@ -5,6 +5,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+# Where a chain is: a subset, a node and, unless they are integrated out, coefficients.
+State = tuple[np.ndarray, int, np.ndarray]
+
+
+def like_together(subsets: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return an order in which equal states are neighbours, and the one that undoes it."""
+    order = np.lexsort((nodes, *np.packbits(subsets, axis=1).T))
+    return order, np.argsort(order)
+
 
 @dataclass(frozen=True, eq=False)
 class Sample:

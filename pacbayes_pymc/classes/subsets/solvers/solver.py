@@ -1,5 +1,6 @@
 """Chooses between enumeration, importance sampling and chains."""
 
+import math
 from dataclasses import replace
 from functools import cached_property
 
@@ -7,30 +8,29 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
 from pacbayes_pymc.classes.subsets.families.cases import or_one
+from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
 from pacbayes_pymc.classes.subsets.formula.aliasing import COLLINEAR
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.priors.slabs import (
+    INTERCEPT_SPREAD,
     SPARE_ROWS,
     Criterion,
     FixedG,
     Independent,
     Slab,
 )
-from pacbayes_pymc.classes.subsets.solvers.chain_target import State
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
-from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
+from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, best_g
 from pacbayes_pymc.classes.subsets.solvers.criterion import ByCriterion, Fits
-from pacbayes_pymc.classes.subsets.solvers.empirical import best_g
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
-from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, plan_for
-from pacbayes_pymc.classes.subsets.solvers.laplace_table import Listing
-from pacbayes_pymc.classes.subsets.solvers.normal_prior import NormalPrior
+from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, Listing, budget_for
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
-from pacbayes_pymc.classes.subsets.solvers.solution import Solution
+from pacbayes_pymc.classes.subsets.solvers.solution import Solution, State
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.data.outliers import FAR, distances, trusted_rows
@@ -153,7 +153,16 @@ class Solver:
 
     def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
         """Return the coefficients' prior where there is no closed form, scaled to some cases."""
-        return NormalPrior.of(slab, self.statistics.family, self.statistics.gram, cases)
+        family = self.statistics.family
+        gram = self.statistics.gram
+        scales, log_nodes = slab.scales(family.size(cases))
+        centre = np.append(family.level(cases), np.zeros(len(gram)))
+        precision = np.eye(len(centre)) / family.unit(cases) ** 2
+        precision[0, 0] /= INTERCEPT_SPREAD**2
+        if slab.dense:
+            precision[1:, 1:] = family.information(cases) * gram
+        noise = math.log(family.typical_noise(cases))
+        return NormalPrior(centre, precision, slab.dense, scales, log_nodes, noise, NOISE_SPREAD)
 
     def _fitted(self, rows: np.ndarray) -> np.ndarray:
         """Fit some rows by the likelihood, and predict all."""
@@ -197,7 +206,7 @@ class Solver:
         if enumerates(problem, final):
             return Exact(problem, sampling)
         starts = self._search_starts(problem, sampling)
-        self._latest_search = Chains(problem, self.prior, sampling, final, starts)
+        self._latest_search = Chains(problem, sampling, final, starts)
         return self._latest_search
 
     def _search_starts(self, problem: Conjugate, sampling: Sampling) -> list[State] | None:
@@ -205,9 +214,9 @@ class Solver:
         if last is None:
             return None
         # Nodes are counted from the top, where the grids of all rates agree best.
-        nodes = last.pilot.nodes[:, -1] + problem.nodes - last.walker.nodes
+        nodes = last.warmup.nodes[:, -1] + problem.nodes - last.target.nodes
         nodes = np.clip(nodes, 0, problem.nodes - 1)
-        subsets = last.pilot.subsets[:, -1].copy()
+        subsets = last.warmup.subsets[:, -1].copy()
         scores, betas = problem.weigh(subsets, nodes, sampling.seed.rng())
         if not np.isfinite(scores).all():  # within a fold, a subset may have become singular
             return None
@@ -220,10 +229,10 @@ class Solver:
             rates = tempering.row_rates(len(cases.y)) * or_one(cases.weights)
             weighted = self.design() * (rates * np.mean(theta[:, -1] ** -2.0))
             return np.column_stack([weighted @ self.design().T, weighted @ cases.net])
-        walker = self._walker(tempering, self.slab)
-        return walker.tuned(walker.states(theta[:, :-1], theta[:, -1])).model.surrogate
+        target = self._target(tempering, self.slab)
+        return target.tuned(target.states(theta[:, :-1], theta[:, -1])).model.surrogate
 
-    def _walker(self, tempering: Tempering, slab: Slab) -> ReversibleJump:
+    def _target(self, tempering: Tempering, slab: Slab) -> ReversibleJump:
         statistics = self.statistics
         return ReversibleJump.of(
             statistics.family,
@@ -241,11 +250,11 @@ class Solver:
         statistics = self.statistics
         if type(statistics.family) is not Binomial:
             return False
-        return self._walker(Tempering(1.0), Independent()).may_separate()
+        return self._target(Tempering(1.0), Independent()).may_separate()
 
     def estimates(self) -> tuple[np.ndarray, np.ndarray]:
         """Without a closed form: all coefficients under a faint prior, and their variances."""
-        beta, precision = self._walker(Tempering(1.0), Independent()).ridge_fit(_FAINT_WIDTH)
+        beta, precision = self._target(Tempering(1.0), Independent()).ridge_fit(_FAINT_WIDTH)
         return beta[:-1], np.diag(np.linalg.inv(precision))
 
     def _maximise(self, slab: Criterion, tempering: Tempering, sampling: Sampling) -> Solution:
@@ -254,38 +263,38 @@ class Solver:
         key = tempering.energy_key[1]
         if key not in self._fits:
             flat = FixedG(_FLAT_G * family.size(cases))
-            self._fits[key] = Fits(self._walker(tempering.at(1.0), flat), self.prior)
+            self._fits[key] = Fits(self._target(tempering.at(1.0), flat))
         repeats = or_one(family.shares(cases)) if family.weights_repeat else 1.0
         size = float(np.sum(tempering.row_rates(len(cases.y)) * repeats))
         return ByCriterion(self._fits[key], tempering.rate, slab.price(size), sampling)
 
     @cached_property
     def _listing(self) -> Listing | None:
-        return Listing.of(self.prior, self.space, _MOST_LAPLACE_TERMS)
+        return Listing.of(self.space, _MOST_LAPLACE_TERMS)
 
-    def _is_heavy_tailed(self, walker: ReversibleJump) -> bool:
+    def _is_heavy_tailed(self, target: ReversibleJump) -> bool:
         """A trial of importance draws would seldom meet the rare ones that then outweigh all."""
         events = self.statistics.family.events(self.statistics.cases)
-        is_sparse = events < _EVENTS_PER_COLUMN * (walker.columns - 1)
-        return walker.columns <= _FEW_COLUMNS and (is_sparse or self.may_separate)
+        is_sparse = events < _EVENTS_PER_COLUMN * (target.columns - 1)
+        return target.columns <= _FEW_COLUMNS and (is_sparse or self.may_separate)
 
     def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
-        walker = self._walker(tempering, self.slab)
+        target = self._target(tempering, self.slab)
         earlier = self._by_energy.get(_energy_key(tempering), {})
         if tempering.loss is None:
-            walker = walker.from_scratch()
+            target = target.from_scratch()
             seed = sampling.seed.child("laplace")
-            listing = None if self._is_heavy_tailed(walker) else self._listing
-            if listing and (plan := plan_for(walker, listing, seed, final)):
-                return Laplace(plan, sampling, final)
+            listing = None if self._is_heavy_tailed(target) else self._listing
+            if listing and (budget := budget_for(target, listing, seed, final)):
+                return Laplace(budget, sampling, final)
             if not earlier:
-                return Chains(walker, self.prior, sampling, final)
+                return Chains(target, sampling, final)
         # A bounded loss is flat far from the data, so its chains start from the nearest fit.
         if earlier:
             guide = earlier[min(earlier, key=lambda rate: abs(np.log(rate / tempering.rate)))]
         else:
             guide = self._latest or self.solve(replace(tempering, rate=1.0, loss=None), final=False)
-        draws = walker.states(guide.sample.coefficients, guide.sample.noise)
-        walker = walker.tuned(draws)
-        starts = [walker.state_at(draws[place]) for place in (len(draws) // 2 - 1, -1)]
-        return Chains(walker, self.prior, sampling, final, starts)
+        draws = target.states(guide.sample.coefficients, guide.sample.noise)
+        target = target.tuned(draws)
+        starts = [target.state_at(draws[place]) for place in (len(draws) // 2 - 1, -1)]
+        return Chains(target, sampling, final, starts)
