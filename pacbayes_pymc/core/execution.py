@@ -2,7 +2,7 @@
 
 import pickle
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Executor, ThreadPoolExecutor
+from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -114,14 +114,16 @@ class Runner:
             found = on_all_cores(jobs)
             self.report(advance=advance * len(jobs))
             return found
-        futures = []
+        futures: list[Future] = []
+        if pickles := not isinstance(self.executor, ThreadPoolExecutor | None):
+            futures = [self.executor.submit(_run_pickled, cloudpickle.dumps(job)) for job in jobs]
+        elif self.executor is not None:
+            futures = [self.executor.submit(job) for job in jobs]
+        calls: Sequence[Callable[[], Any]] = [future.result for future in futures] or jobs
         results = []
         try:
-            if self.executor is not None:
-                futures = [self._submit(self.executor, job) for job in jobs]
-            for place, job in enumerate(jobs):
-                result = futures[place].result() if futures else job()
-                results.append(result.open() if isinstance(result, _Parcel) else result)
+            for call in calls:
+                results.append(pickle.loads(call()) if pickles else call())
                 self.report(advance=advance)
         finally:
             for future in futures:
@@ -129,25 +131,10 @@ class Runner:
                     future.cancel()
         return results
 
-    @staticmethod
-    def _submit(executor: Executor, job: Callable[[], Any]) -> Any:
-        if isinstance(executor, ThreadPoolExecutor):
-            return executor.submit(job)
-        return executor.submit(_run_parcel, _Parcel(job))
 
-
-class _Parcel:
-    """Carries closures and PyMC models to a worker and back, which plain pickling cannot."""
-
-    def __init__(self, content: Any) -> None:
-        self._bytes = cloudpickle.dumps(content)
-
-    def open(self) -> Any:
-        return pickle.loads(self._bytes)
-
-
-def _run_parcel(parcel: _Parcel) -> _Parcel:
-    return _Parcel(parcel.open()())
+def _run_pickled(job: bytes) -> bytes:
+    """cloudpickle carries closures and PyMC models to a worker and back, which pickle cannot."""
+    return cloudpickle.dumps(pickle.loads(job)())
 
 
 def lazy(function: Callable[[Any], Result]) -> Result:
