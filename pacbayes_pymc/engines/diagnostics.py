@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacbayes_pymc.core.versions import effective_size, r_hat
-from pacbayes_pymc.engines.densities.mixture import TINY
+from pacbayes_pymc.engines.densities.scales import TINY
 from pacbayes_pymc.errors import listing
 
 # An error of this size in ln Z moves a class's weight by about a quarter.

@@ -10,7 +10,8 @@ from typing import Self
 import numpy as np
 
 from pacbayes_pymc.core.threads import stop_if_abandoned
-from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed, squared_lengths
+from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed
+from pacbayes_pymc.engines.densities.scales import squared_lengths
 from pacbayes_pymc.engines.particles import Particles, Target
 
 # With fewer continuous parameters, gradients cost more than they save.

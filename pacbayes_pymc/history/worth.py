@@ -8,7 +8,7 @@ from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.engines import fit_mixture
+from pacbayes_pymc.engines.densities.mixture import fit_mixture
 from pacbayes_pymc.errors import PacBayesError
 
 # These put the prior's information within about 3%. So many normals or t's stand for its shape.

@@ -8,7 +8,7 @@ import numpy as np
 
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Rows, blocks
-from pacbayes_pymc.engines.densities.mixture import matrix_power
+from pacbayes_pymc.engines.densities.scales import matrix_power
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.progress import capped
 

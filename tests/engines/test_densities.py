@@ -98,7 +98,7 @@ def test_a_layered_density_is_normalised(leaders):
     rng = np.random.default_rng(1)
     theta, labels = funnel_draws(600, 3, rng)
     theta = theta if leaders else rng.normal(2, 3, (600, 5))
-    density = Layered.of(theta, labels if leaders else np.full(5, "one"))
+    density = Layered.fitted(theta, labels if leaders else np.full(5, "one"))
     assert (density.of_leaders is not None) == leaders
     wide = stats.t(4).rvs((400_000, 5), random_state=rng)
     log_proposal = stats.t(4).logpdf(wide).sum(axis=1)

@@ -17,10 +17,11 @@ from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.engines import LogFactor, Start
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
+from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.nuts import sampler as pilot
 from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
+from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import Problem
 from tests.helpers.hierarchies import by_quadrature, grouped, hierarchy
 from tests.helpers.models import DEFAULT, tolerate_warnings

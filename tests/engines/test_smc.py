@@ -9,9 +9,10 @@ from hypothesis import strategies as st
 from scipy import integrate, stats
 
 from pacbayes_pymc.core.weights import resample
-from pacbayes_pymc.engines import FrozenSchedule, LogFactor, Mixture, Particles, Start, fit_mixture
-from pacbayes_pymc.engines.frozen_schedule import Stage
+from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture
+from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Stage, Start
 from pacbayes_pymc.engines.metropolis import Move, Proposal, advance
+from pacbayes_pymc.engines.particles import LogFactor, Particles
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun
 from pacbayes_pymc.engines.smc.moves import (
     Autoregressive,

@@ -21,7 +21,7 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.engines import LogFactor
+from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
 from pacbayes_pymc.errors import PacBayesError

@@ -77,7 +77,7 @@ class _Replacing(Reference):
         for given in (np.zeros_like(own), ~own):
             if _DRAWS_PER_COLUMN * (given | own).sum() > min(len(rough), 2 * MOST_DENSE):
                 continue
-            fitted = Conditional.of(rough[:, given], rough[:, own])
+            fitted = Conditional.fitted(rough[:, given], rough[:, own])
             score = fitted.log_density(rough[:, given], rough[:, own]).sum() - 2 * fitted.size
             if score > best_score:
                 best = fitted.log_density(theta[:, given], theta[:, own])
@@ -155,7 +155,7 @@ class _PymcPilot(PilotClass):
         if not 0 < columns.sum() <= MOST_DENSE or not fits():
             return None
         clouds = [(fit.share, fit.draws.theta[:, columns]) for fit in fits()]
-        return _Replacing(factors, unread, learned, Widened.of(clouds, self._labelled))
+        return _Replacing(factors, unread, learned, Widened.fitted(clouds, self._labelled))
 
     def _layered(self, fits: PilotFits, loss: Loss) -> Reference | None:
         """Learn how many effects follow their hyperparameters, which takes far fewer draws."""
@@ -166,4 +166,4 @@ class _PymcPilot(PilotClass):
         if columns.sum() < _MANY_COLUMNS or not fits():
             return None
         theta = fits()[0].draws.theta[:, columns]
-        return _Replacing(factors, unread, learned, Layered.of(theta, factors.labels[columns]))
+        return _Replacing(factors, unread, learned, Layered.fitted(theta, factors.labels[columns]))

@@ -15,7 +15,9 @@ from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.engines import AdaptiveRun, Cloud, FrozenSchedule, Particles, Start, Target
+from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
+from pacbayes_pymc.engines.particles import Particles, Target
+from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun, Cloud
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 

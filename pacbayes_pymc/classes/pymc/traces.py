@@ -7,7 +7,7 @@ import pandas as pd
 
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.engines import Particles
+from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.errors import PacBayesError
 
 # A trace may hold its data in single precision.

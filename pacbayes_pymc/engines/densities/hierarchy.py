@@ -8,7 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.engines.densities.mixture import TINY, matrix_power, robust_units
+from pacbayes_pymc.engines.densities.scales import TINY, matrix_power, robust_units
 
 # A variable with more values than this is a set of effects. Each leader adds to the cost of a step.
 _LARGEST_LEADING_VARIABLE = 12
@@ -58,8 +58,8 @@ class Hierarchy:
         cls, theta: np.ndarray, forces: np.ndarray | None, leaders: np.ndarray, labels: np.ndarray
     ) -> "Hierarchy":
         """Fit to draws. The log density's gradients there, the `forces`, remove most noise."""
-        centre, spread = robust_units(theta[:, leaders])
-        unit = np.clip((theta[:, leaders] - centre) / spread, -FARTHEST, FARTHEST)
+        centre, spread = units = robust_units(theta[:, leaders])
+        unit = units.tamed(theta[:, leaders], FARTHEST)
         covariance = unit.T @ unit / len(unit) + _RIDGE * np.eye(len(leaders))
         whitening = matrix_power(covariance, -0.5) if len(leaders) else covariance
         means = np.zeros((1 + len(leaders), theta.shape[1]))

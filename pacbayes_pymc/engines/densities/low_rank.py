@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.engines.densities.mixture import matrix_power, robust_units
+from pacbayes_pymc.engines.densities.scales import matrix_power, robust_units
 
 # Draws and gradients are cut off at this many spreads, so that strays do not set the scale.
 _FARTHEST = 6

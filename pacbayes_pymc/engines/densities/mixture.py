@@ -7,19 +7,14 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
+from pacbayes_pymc.engines.densities.scales import TINY, matrix_power, robust_units, squared_lengths
 
-TINY = 1e-300  # keeps a logarithm or a quotient finite, and changes nothing else
 # The tails that are tried, from very heavy to nearly normal.
 _DEGREES = (2.0, 4.0, 8.0, 20.0, 100.0)
 # A proposal's tails are at least this heavy. In many dimensions heavy tails waste most draws.
 _HEAVY_DEGREES = 6.0
 _HEAVY_DEGREES_PER_PARAMETER = 0.8
 _MOST_COMPONENTS = 8  # each adds to the cost of every move
-# The quantiles that give a centre and a spread. A normal's outer two lie this many σ apart.
-_QUANTILES = np.array([0.1, 0.5, 0.9])
-_NORMAL_RANGE = 2.56
-_CONSTANT_SPREAD = 1e-6  # of a constant column, relative to its size
-_LEAST_EIGENVALUE = 1e-14  # relative to the largest; below it there is only rounding
 _LEAST_COUNT = 1e-9  # keeps an empty component's log weight finite
 # The first fit cuts draws off at this many spreads, so that strays do not set its scale.
 _FARTHEST = 5
@@ -81,12 +76,7 @@ class Mixture:
         """Return ln(weight · density) by component, from the squared whitened lengths."""
         df = self.degrees
         d = self.means.shape[1]
-        constant = (
-            scipy.special.gammaln((df + d) / 2)
-            - scipy.special.gammaln(df / 2)
-            - d / 2 * np.log(df * np.pi)
-        )
-        offsets = np.log(self.weights) - self._inverses[1] + constant
+        offsets = np.log(self.weights) - self._inverses[1] + log_student_constant(df, d)
         return offsets[:, None] - (df + d) / 2 * np.log1p(radii / df)
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
@@ -111,24 +101,11 @@ class Mixture:
         return self.colour(spread * rng.standard_normal((size, self.means.shape[1])), components)
 
 
-def squared_lengths(vectors: np.ndarray) -> np.ndarray:
-    """Return the squared norm along the last axis."""
-    return np.einsum("...i,...i->...", vectors, vectors)
-
-
-def robust_units(theta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return a centre and a positive spread for each column, whatever its tails."""
-    ordered = np.sort(theta, axis=0)
-    low, centre, high = ordered[(_QUANTILES * len(theta)).astype(int)]
-    spread = np.where(high > low, (high - low) / _NORMAL_RANGE, ordered[-1] - ordered[0])
-    return centre, np.where(spread > 0, spread, np.maximum(np.abs(centre), 1.0) * _CONSTANT_SPREAD)
-
-
-def matrix_power(covariance: np.ndarray, power: float) -> np.ndarray:
-    """Raise a symmetric matrix to a power, keeping it positive definite."""
-    values, vectors = np.linalg.eigh(covariance)
-    floor = _LEAST_EIGENVALUE * values[-1] if values[-1] > 0 else 1.0
-    return (vectors * np.maximum(values, floor) ** power) @ vectors.T
+def log_student_constant(degrees: float, columns: int) -> float:
+    """Return the log density of a standard t at its centre."""
+    gammaln = scipy.special.gammaln
+    log_ratio = gammaln((degrees + columns) / 2) - gammaln(degrees / 2)
+    return log_ratio - columns / 2 * np.log(degrees * np.pi)
 
 
 def fit_mixture(theta: np.ndarray, most: int = 1, degrees: float | None = None) -> Mixture:

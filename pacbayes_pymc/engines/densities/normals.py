@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 import scipy
 
-from pacbayes_pymc.engines import Mixture, fit_mixture
+from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture
 
 _NORMAL = 1e7  # degrees of freedom at which a t is a normal
 # A summary keeps this many normals, enough for a few modes or a curved ridge.

@@ -11,7 +11,7 @@ import numpy as np
 from pacbayes_pymc.core.compiling import compiled
 from pacbayes_pymc.engines.densities.hierarchy import FARTHEST, Hierarchy, leaders_of
 from pacbayes_pymc.engines.densities.low_rank import Normal
-from pacbayes_pymc.engines.densities.mixture import squared_lengths
+from pacbayes_pymc.engines.densities.scales import squared_lengths
 from pacbayes_pymc.engines.problem import Density, evaluate
 
 # A hierarchy has many numbers to fit and costs time, so it must cut the misfit to this share.

@@ -3,13 +3,13 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-import scipy
 
 from pacbayes_pymc.core.reference import stretches
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.densities.hierarchy import Hierarchy, leaders_of
-from pacbayes_pymc.engines.densities.mixture import TINY, Mixture, fit_mixture, robust_units
+from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture, log_student_constant
+from pacbayes_pymc.engines.densities.scales import TINY, RobustUnits, robust_units
 
 # Enough for a few modes, as when a mixture's labels switch.
 _MOST_COMPONENTS = 3
@@ -35,7 +35,7 @@ class Widened:
     labelled: bool
 
     @classmethod
-    def of(cls, clouds: list[tuple[float, np.ndarray]], labelled: bool) -> "Widened":
+    def fitted(cls, clouds: list[tuple[float, np.ndarray]], labelled: bool) -> "Widened":
         """Fit to sets of draws whose shares sum to 1. The first set also gets the wide part."""
         fitted = [fit_mixture(theta, _MOST_COMPONENTS) for _, theta in clouds]
         parts = [replace(own, degrees=min(own.degrees, _MOST_DEGREES)) for own in fitted]
@@ -65,11 +65,11 @@ class Layered:
     spreads: np.ndarray
 
     @classmethod
-    def of(cls, theta: np.ndarray, labels: np.ndarray) -> "Layered":
+    def fitted(cls, theta: np.ndarray, labels: np.ndarray) -> "Layered":
         """Fit to draws, whose columns belong to the variables that `labels` names."""
         leaders = leaders_of(labels, len(theta))
         hierarchy = Hierarchy.fitted(theta, None, leaders, labels)
-        of_leaders = Widened.of([(1.0, theta[:, leaders])], False) if len(leaders) else None
+        of_leaders = Widened.fitted([(1.0, theta[:, leaders])], False) if len(leaders) else None
         spreads = np.sqrt(np.square(hierarchy.undo(theta)[0]).mean(axis=0)) + TINY
         return cls(hierarchy, of_leaders, spreads)
 
@@ -86,8 +86,7 @@ class Layered:
         spreads = np.delete(self.spreads, self.hierarchy.leaders)
         squares = np.square(np.delete(inner, self.hierarchy.leaders, axis=1) / spreads)
         df = _FOLLOWER_DEGREES
-        constant = -np.log(df) / 2 - scipy.special.betaln(0.5, df / 2)
-        constants = len(spreads) * constant - np.log(spreads).sum()
+        constants = len(spreads) * log_student_constant(df, 1) - np.log(spreads).sum()
         return constants - log_volumes - (df + 1) / 2 * np.log1p(squares / df).sum(axis=1)
 
 
@@ -95,18 +94,17 @@ class Layered:
 class Conditional:
     """A density of some columns given others: a linear regression with Student-t errors."""
 
-    centre: np.ndarray
-    spread: np.ndarray
+    units: RobustUnits
     slopes: np.ndarray
     errors: Mixture
 
     @classmethod
-    def of(cls, given: np.ndarray, own: np.ndarray) -> "Conditional":
+    def fitted(cls, given: np.ndarray, own: np.ndarray) -> "Conditional":
         """Fit to draws. `given` may have no columns."""
-        centre, spread = robust_units(given)
-        design = np.clip((given - centre) / spread, -_TAME, _TAME)
+        units = robust_units(given)
+        design = units.tamed(given, _TAME)
         slopes = np.linalg.lstsq(design - design.mean(axis=0), own - own.mean(axis=0))[0]
-        return cls(centre, spread, slopes, fit_mixture(own - design @ slopes))
+        return cls(units, slopes, fit_mixture(own - design @ slopes))
 
     @property
     def size(self) -> float:
@@ -116,5 +114,4 @@ class Conditional:
 
     def log_density(self, given: np.ndarray, own: np.ndarray) -> np.ndarray:
         """Return the log density, which is normalised for any `given`."""
-        design = np.clip((given - self.centre) / self.spread, -_TAME, _TAME)
-        return self.errors.log_density(own - design @ self.slopes)
+        return self.errors.log_density(own - self.units.tamed(given, _TAME) @ self.slopes)

@@ -6,8 +6,8 @@ from functools import partial
 
 import numpy as np
 
-from pacbayes_pymc.engines.densities.mixture import squared_lengths
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
+from pacbayes_pymc.engines.densities.scales import squared_lengths
 from pacbayes_pymc.engines.folding import Fold
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Run, Stage, Start
 from pacbayes_pymc.engines.metropolis import Move, Proposal, StepRule, advance, orbit

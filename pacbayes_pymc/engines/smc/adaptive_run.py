@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.core.weights import effective_share, log_mean
-from pacbayes_pymc.engines.densities.mixture import robust_units
+from pacbayes_pymc.engines.densities.scales import robust_units
 from pacbayes_pymc.engines.frozen_schedule import (
     FrozenSchedule,
     Stage,
@@ -236,14 +236,14 @@ class _Resemblance:
     def __init__(self, particles: Particles, target: Target) -> None:
         self._target = target
         self._latest = self._features(particles)
-        self._centre, self._spread = robust_units(self._latest)
+        self._units = robust_units(self._latest)
         self._first = self._standardise(self._latest)
 
     def _features(self, particles: Particles) -> np.ndarray:
         return np.column_stack([particles.theta, particles.log_density(self._target)])
 
     def _tame(self, features: np.ndarray) -> np.ndarray:
-        return np.clip((features - self._centre) / self._spread, -_FARTHEST, _FARTHEST)
+        return self._units.tamed(features, _FARTHEST)
 
     def _standardise(self, features: np.ndarray) -> np.ndarray:
         tame = self._tame(features)
@@ -265,6 +265,6 @@ class _Resemblance:
         self._latest = features
         drift = None
         if shift.any():
-            drift = (shift / np.abs(shift).max() * self._spread)[:-1]
-            self._centre, self._spread = robust_units(features)
+            drift = (shift / np.abs(shift).max() * self._units.spread)[:-1]
+            self._units = robust_units(features)
         return float(correlation) - min(noise, _MOST_NOISE) / 2, drift

@@ -7,14 +7,8 @@ from typing import Self
 import numpy as np
 
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
-from pacbayes_pymc.engines.densities.mixture import (
-    TINY,
-    Mixture,
-    heavy_tailed,
-    matrix_power,
-    robust_units,
-    squared_lengths,
-)
+from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed
+from pacbayes_pymc.engines.densities.scales import TINY, matrix_power, robust_units, squared_lengths
 from pacbayes_pymc.engines.metropolis import Move, Proposal, StepRule, Survey, jitter, orbit
 from pacbayes_pymc.engines.particles import Target, gradient, is_smooth
 
@@ -196,13 +190,11 @@ class Hamiltonian(Move):
 
         Its covariance S solves S · cov(gradients) · S = cov(positions).
         """
-        position = theta[:, columns]
-        centre, spread = robust_units(position)
-        position = np.clip((position - centre) / spread, -_FARTHEST, _FARTHEST)
+        centre, spread = units = robust_units(theta[:, columns])
+        position = units.tamed(theta[:, columns], _FARTHEST)
         force = gradient(target, theta)[:, columns]
-        force_centre, force_spread = robust_units(force)
-        force = np.clip((force - force_centre) / force_spread, -_FARTHEST, _FARTHEST)
-        force = force * force_spread * spread
+        force_units = robust_units(force)
+        force = force_units.tamed(force, _FARTHEST) * force_units.spread * spread
         covariance = np.atleast_2d(np.cov(position.T))
         root = matrix_power(covariance, 0.5)
         curvature = np.atleast_2d(np.cov((force @ root).T))

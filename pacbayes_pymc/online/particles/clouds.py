@@ -6,7 +6,8 @@ import numpy as np
 
 from pacbayes_pymc.core.weights import log_sum, normalise, resample
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.engines.densities.mixture import fit_mixture, matrix_power, robust_units
+from pacbayes_pymc.engines.densities.mixture import fit_mixture
+from pacbayes_pymc.engines.densities.scales import matrix_power, robust_units
 from pacbayes_pymc.engines.smc.adaptive_run import next_share
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.streamed import StreamedClass

@@ -9,8 +9,9 @@ from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.graph.observations import DRAWING_ERRORS
 from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
-from pacbayes_pymc.engines import LogFactor, Start
+from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.metropolis import GRADIENTS_FROM
+from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 

@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.pymc.interpreter.original import agree
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import Rows, blocks
-from pacbayes_pymc.engines import LogFactor
+from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import Density
 from pacbayes_pymc.losses import Loss, _Automatic
 

@@ -22,9 +22,9 @@ from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.protocols import PriorValues
-from pacbayes_pymc.engines.densities.mixture import robust_units
 from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.engines.densities.pooling import between_tasks
+from pacbayes_pymc.engines.densities.scales import robust_units
 from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 
