@@ -200,5 +200,5 @@ def compare_with_pymc(model, prediction=None):
         change = (slopes * step[:, ~parameters.discrete]).sum(axis=1)
         np.testing.assert_allclose(change, (ahead - behind) / 2, rtol=1e-3, atol=1e-9)
     # The fence would hide a wrong kernel behind right answers.
-    assert "reproduce" not in (binding.slowness or "")
+    assert "reproduce" not in (binding.model.slowness or "")
     return binding, theta

@@ -10,8 +10,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
-from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.history.carrying import components
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.remarks import remarks_on

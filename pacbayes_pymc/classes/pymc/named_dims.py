@@ -1,7 +1,6 @@
 """A model that is written with `pymc.dims`, as an ordinary one with the same variables."""
 
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pymc as pm
@@ -13,30 +12,27 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.caching import kept_with
 from pacbayes_pymc.classes.pymc.copying import copy_coords
-from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import rewritten, substitute
 from pacbayes_pymc.errors import PacBayesError
 
 # A shorter constant may be a shape, which rewrites have to see.
 _MOST_AXES = 3
-# With each ordinary model, what the original held when that was made.
-_LOWERED: WeakKeyDictionary[pm.Model, tuple[list[Any], pm.Model]] = WeakKeyDictionary()
 
 
-@exclusive
 def ordinary(model: pm.Model) -> pm.Model:
-    """Return the model itself, or its ordinary twin if it has variables with named dims."""
+    """Return the model itself, or an ordinary copy if it has variables with named dims."""
     if all(isinstance(x, TensorVariable) for x in model.named_vars.values()):
         return model
     held = [list(model.named_vars), *(x.get_value() for x in model.data_vars)]
     held += [np.array(labels, dtype=object) for labels in model.coords.values()]
-    before, twin = _LOWERED.get(model, ([], None))
-    if len(before) != len(held) or not all(map(np.array_equal, before, held)):
-        twin = _Lowering(model).twin
-        _LOWERED[model] = held, twin
-    return twin
+
+    def is_current(kept: tuple[list[Any], pm.Model]) -> bool:
+        return len(kept[0]) == len(held) and all(map(np.array_equal, kept[0], held))
+
+    return kept_with(model, "ordinary", lambda: (held, _Lowering(model).plain), is_current)[1]
 
 
 def _has_dims(variable: Variable) -> bool:
@@ -44,28 +40,28 @@ def _has_dims(variable: Variable) -> bool:
 
 
 class _Lowering:
-    """Rewrites one variable after the other, each given the twins of those before it."""
+    """Rewrites one variable after the other, each given the copies of those before it."""
 
     def __init__(self, model: pm.Model) -> None:
-        self.twin = pm.Model(model=None)
+        self.plain = pm.Model(model=None)
         self._model = model
-        copy_coords(model, self.twin, "")
+        copy_coords(model, self.plain, "")
         lengths = model.dim_lengths.items()
-        self._twins = {x: self.twin.dim_lengths[dim] for dim, x in lengths if x.owner is None}
+        self._copies = {x: self.plain.dim_lengths[dim] for dim, x in lengths if x.owner is None}
         for name, variable in model.named_vars.items():
-            self._twins[variable] = self._add(name, variable)
+            self._copies[variable] = self._add(name, variable)
 
     def _lowered(self, variable: Variable) -> TensorVariable:
         from pytensor.xtensor import as_xtensor
 
-        # Rewrites must not reach into the twins, nor fold an array of rows into a mere number. So
+        # Rewrites must not reach into the copies, nor fold an array of rows into a mere number. So
         # stand-ins take their place meanwhile.
         arrays = {
             x: pt.constant(x.data)
-            for x in ancestors([variable], blockers=list(self._twins))
+            for x in ancestors([variable], blockers=list(self._copies))
             if isinstance(x, Constant) and np.size(x.data) > _MOST_AXES
         }
-        known = self._twins | arrays
+        known = self._copies | arrays
         stand_ins = {old: new.type() for old, new in known.items()}
         places = {
             old: as_xtensor(new, dims=old.type.dims) if _has_dims(old) else new
@@ -78,20 +74,20 @@ class _Lowering:
             for x in ancestors([graph])
             if is_generator(x) and not hasattr(x.owner and x.owner.op, "ndim_supp")
         }
-        twins = {stand_ins[old]: new for old, new in known.items()}
-        return substitute([graph], twins | generators)[0]
+        copies = {stand_ins[old]: new for old, new in known.items()}
+        return substitute([graph], copies | generators)[0]
 
     def _add(self, name: str, variable: Variable) -> TensorVariable:
         model = self._model
-        twin = self.twin
+        plain = self.plain
         dims = model.named_vars_to_dims.get(name)
         if isinstance(variable, SharedVariable):
-            return pm.Data(name, variable.get_value(), dims=dims, model=twin)
+            return pm.Data(name, variable.get_value(), dims=dims, model=plain)
         lowered = self._lowered(variable)
         if variable in model.potentials:
-            return pm.Potential(name, lowered.copy(), model=twin)
+            return pm.Potential(name, lowered.copy(), model=plain)
         if variable not in model.basic_RVs:
-            return pm.Deterministic(name, lowered, model=twin, dims=dims)
+            return pm.Deterministic(name, lowered, model=plain, dims=dims)
         # A distribution has its own order of axes, in which it has to be registered.
         order = tuple(range(lowered.ndim))
         if isinstance(lowered.owner.op, DimShuffle):
@@ -102,10 +98,10 @@ class _Lowering:
         if variable in model.observed_RVs:
             values = self._lowered(model.rvs_to_values[variable])
             values = values if order == tuple(sorted(order)) else values.eval().transpose(back)
-            rv = twin.register_rv(lowered, name, observed=values, dims=dims)
+            rv = plain.register_rv(lowered, name, observed=values, dims=dims)
         else:
             transform = _transform(lowered, name, model.rvs_to_transforms[variable])
-            rv = twin.register_rv(lowered, name, dims=dims, default_transform=transform)
+            rv = plain.register_rv(lowered, name, dims=dims, default_transform=transform)
         return rv if order == tuple(sorted(order)) else rv.dimshuffle(order)
 
 

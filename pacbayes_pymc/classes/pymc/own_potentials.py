@@ -8,13 +8,9 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
-from pacbayes_pymc.classes.pymc.graph.cache import graphs_of
-from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import graphs_of
 from pacbayes_pymc.classes.pymc.graph.structure import tempering_of
-from pacbayes_pymc.classes.pymc.interpreter.program import Batched
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised
-from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
 _DRAWS = 400
@@ -27,12 +23,10 @@ def reshaping(parameters: Parameters) -> list[str]:
     graphs = parameters.graphs
     if not graphs.potentials:
         return []
-    function = Batched(graphs.values, stabilised(graphs.potentials))
     theta = parameters.draw(_DRAWS, np.random.default_rng(0))
     theta = np.nan_to_num(theta)  # what `ordered` rules out is as good a point as any
-    width = max([theta.shape[1], *map(np.size, parameters.feed.values())])
-    parts = [function(parameters.split(theta[x]), parameters.feed) for x in blocks(_DRAWS, width)]
-    values = map(np.concatenate, zip(*parts, strict=True))
+    width = max(map(np.size, parameters.feed.values()))
+    values = parameters.evaluate(graphs.function(*graphs.potentials), theta, width)
     pairs = zip(graphs.structure.potentials, values, strict=True)
     return [potential.name for potential, own in pairs if not _only_rules_out(own)]
 
@@ -49,10 +43,8 @@ def with_likelihood(model: pm.Model) -> pm.Model:
         raise PacBayesError('potentials="likelihood" needs a pm.Potential, and the model has none.')
     if len(own) > 1:
         with_response = model if model.observed_RVs else _observing(model, [])
-        graphs = graphs_of(with_response, None).prior
-        held = {x: value_of(x) for x in graphs.structure.shared}
-        held |= {x.holder: value_of(x.holder) for x in graphs.structure.observations.response}
-        names = reshaping(Parameters(graphs, held))
+        graphs = graphs_of(with_response, None)
+        names = reshaping(Parameters(graphs, graphs.structure.held()))
         own = [x for x in own if x.name in names] or own
     return _observing(model, own)
 

@@ -7,22 +7,20 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc import traces
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
 from pacbayes_pymc.classes.pymc.distributions.measure import Support, is_opaque, measure_of
-from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
-from pacbayes_pymc.classes.pymc.graph.structure import kind_of
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
-from pacbayes_pymc.classes.pymc.inputs.roles import is_censored, uncensored
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor, TraceGroups
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.data import Rows, Table, blocks
+from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 
 
@@ -152,8 +150,7 @@ class PymcPredictor(Predictor):
         function = parameters.graphs.expression(variable, parameters.feed)
         if function is None:
             return None
-        (first,) = function(parameters.split(theta[:1]), parameters.feed)
+        (first,) = parameters.evaluate(function, theta[:1])
         if not by_row and rows in first.shape[1:]:
             return None
-        parts = [theta[part] for part in blocks(len(theta), max(first.size, rows))]
-        return np.concatenate([function(parameters.split(x), parameters.feed)[0] for x in parts])
+        return parameters.evaluate(function, theta, max(first.size, rows))[0]

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 
-from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.errors import listing
@@ -48,5 +47,5 @@ def remarks_on(binding: Binding) -> Iterator[str]:
             f"{(~binding.kept).sum()} rows lack the response. They tell the fit nothing, and the "
             "trace has draws of their values."
         )
-    if reason := binding.slowness:
+    if reason := binding.model.slowness:
         yield f"This class takes a slow path, because {reason}. Only speed suffers."

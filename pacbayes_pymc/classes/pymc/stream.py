@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.distributions.means import kind_of
+from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding

@@ -1,16 +1,15 @@
 """What a trace holds of a PyMC model besides its posterior, in the shapes that PyMC gives it."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.classes.pymc.distributions.quadrature import can_draw
-from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, value_of
+from pacbayes_pymc.classes.pymc.graph.observations import Form, value_of
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.predictor import TraceGroups
-from pacbayes_pymc.data import blocks
 
 
 def row_dim(binding: Binding) -> str:
@@ -56,13 +55,6 @@ class PymcGroups(TraceGroups):
         self._observations = binding.observations
         self.has_response = not binding.observations.is_vector
 
-    def _in_blocks(
-        self, function: Callable[[list[np.ndarray]], list[np.ndarray]], theta: np.ndarray
-    ) -> list[np.ndarray]:
-        width = max(theta.shape[1], len(self._binding.rows))
-        parts = [function(self._parameters.split(theta[own])) for own in blocks(len(theta), width)]
-        return [np.concatenate(own) for own in zip(*parts, strict=True)]
-
     def constants(self) -> Variables:
         binding = self._binding
         feed = self._parameters.feed
@@ -74,56 +66,47 @@ class PymcGroups(TraceGroups):
         return labelled(binding, values)
 
     def log_priors(self, theta: np.ndarray) -> Variables:
-        function = self._parameters.graphs.natural_densities
-        found = self._in_blocks(lambda values: function(values, self._parameters.feed), theta)
+        found = self._parameters.evaluate(self._parameters.graphs.natural_densities, theta)
         return labelled(self._binding, dict(zip(self._parameters.names, found, strict=True)))
 
     def further(self) -> Variables:
         values = {own.name: self._binding.values_of(own) for own in self._observations.further}
         return labelled(self._binding, values)
 
-    def _parts(self, responses: np.ndarray) -> list[np.ndarray]:
+    def _parts(self, responses: np.ndarray) -> dict[str, np.ndarray]:
         parts = self._observations.split(responses, leading=responses.shape[:-1])
-        pairs = zip(self._observations.response, parts, strict=True)
-        return [values.astype(own.rv.dtype) for own, values in pairs]
+        return {own.name: values.astype(own.rv.dtype) for own, values in parts.items()}
 
     def named(self, responses: np.ndarray, index: pd.Index) -> Variables:
-        names = (own.name for own in self._observations.response)
-        return labelled(self._binding, dict(zip(names, self._parts(responses), strict=True)), index)
+        return labelled(self._binding, self._parts(responses), index)
 
     def log_likelihoods(self, theta: np.ndarray) -> Variables:
         binding = self._binding
-        parameters = self._parameters
-
-        def further(own: Observed) -> np.ndarray:
-            function = parameters.graphs.expression(
-                parameters.graphs.terms_of(own.rv), parameters.feed
-            )
+        graphs = self._parameters.graphs
+        values = {}
+        if self.has_response:
+            names = (own.name for own in self._observations.response)
+            values = dict(zip(names, binding.model.terms(theta, binding.rows), strict=True))
+        for own in self._observations.further:
+            function = graphs.expression(graphs.terms_of(own.rv), self._parameters.feed)
             assert function is not None
-            return self._in_blocks(lambda values: function(values, parameters.feed), theta)[0]
-
-        response = binding.model.terms(theta, binding.rows) if self.has_response else []
-        observed = [*self._observations.response * self.has_response, *self._observations.further]
-        pairs = zip(observed, [*response, *map(further, self._observations.further)], strict=True)
-        return labelled(binding, {own.name: values for own, values in pairs})
+            (values[own.name],) = self._parameters.evaluate(function, theta, len(binding.rows))
+        return labelled(binding, values)
 
     def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
         binding = self._binding
         observations = self._observations
-        feed = self._parameters.feed
-
-        def further(own: Observed) -> np.ndarray:
-            sampler = self._parameters.graphs.simulation_of(own.rv, binding.values_of(own).shape)
-            return self._in_blocks(
-                lambda values: sampler(values, feed, len(values[0]), rng), theta
-            )[0]
-
         values = {}
         if self.has_response and all(map(can_draw, observations.response)):
             is_series = binding.model.graphs.simulation.steps_through_a_series
             if observations.form is Form.JOINT and is_series:
                 return labelled(binding, {})  # it would take minutes, and PyMC can compile it
-            parts = self._parts(binding.model.simulate(theta, binding.rows, rng))
-            values = {own.name: x for own, x in zip(observations.response, parts, strict=True)}
-        values |= {own.name: further(own) for own in observations.further if can_draw(own)}
+            values = self._parts(binding.model.simulate(theta, binding.rows, rng))
+        for own in filter(can_draw, observations.further):
+            sampler = self._parameters.graphs.simulation_of(own.rv, binding.values_of(own).shape)
+            (values[own.name],) = self._parameters.evaluate(
+                lambda at, feed, draw=sampler: draw(at, feed, len(at[0]), rng),
+                theta,
+                len(binding.rows),
+            )
         return labelled(binding, values)

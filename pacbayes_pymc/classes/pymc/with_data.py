@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_normalised
 from pacbayes_pymc.classes.pymc.distributions.measure import (
     UNKNOWN,
     Measure,
@@ -16,9 +17,7 @@ from pacbayes_pymc.classes.pymc.distributions.measure import (
 )
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
-from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.graph.own_data import lack_of_rows
-from pacbayes_pymc.classes.pymc.graph.structure import is_normalised
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
@@ -57,7 +56,7 @@ class PymcProvenance(Provenance):
         reason = lack_of_rows(binding.observations)
         if potential := binding.observations.potential:
             reason = f"its likelihood has the Potential {potential!r}, which belongs to no row"
-        if reason is None and not binding.separate:
+        if reason is None and not binding.model.separate:
             reason = (
                 "a row's prediction or likelihood depends on other rows, or on a variable of that "
                 "row alone (keep rows on the first axis, and scale them with fixed numbers)"

@@ -93,8 +93,8 @@ def test_a_truncated_response_is_predicted_by_the_mean_of_pymcs_draws(family):
         s = pt.exp(pm.Normal("b", 0, 0.1) * pm.Data("x", [0.0, 0.5, 1.0]))
         pm.Truncated("y", make(s), 1, pm.Data("top", [4.0, 5.0, INF]), observed=[1, 2, 3])
     binding = Binding(Reading(model), None)
-    assert binding.separate
-    assert binding.slowness is None
+    assert binding.model.separate
+    assert binding.model.slowness is None
     rows = binding.read(Table({"x": [1.0, 1.0], "top": [3.0, INF]}), False)
     found = binding.model.predict(np.log([[1.5]]), rows)[0]
     draws = drawn_by_pymc(pm.Truncated.dist(make(1.5), 1, [3, INF], size=(5000, 2)), 1)

@@ -3,58 +3,49 @@
 from typing import Any
 
 import numpy as np
+import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions import moments
-from pymc.distributions.shape_utils import change_dist_size
 from pytensor.graph.basic import Constant, Variable
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.distributions import truncation
-from pacbayes_pymc.classes.pymc.inputs import roles
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, is_random, substitute
-from pacbayes_pymc.core.versions import inner_graph
+from pacbayes_pymc.classes.pymc.distributions.kinds import (
+    LABELLED,
+    MIXTURES,
+    is_censored,
+    is_custom,
+    kind_of,
+    name_of,
+    unshuffled,
+)
+from pacbayes_pymc.classes.pymc.distributions.quadrature import integrated_mean
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import inlined, is_random
 
 # Added to each label's share, so that shares which all underflow give equal probabilities.
 _LEAST_SHARE = 1e-300
-_MIXTURES = ("Mixture", "MarginalMixture")
 
 
-def kind_of(variable: Variable) -> str:
-    """Name a random variable's distribution."""
-    return _kind(variable.owner.op)
-
-
-def _kind(op: Any) -> str:
-    return type(op).__name__.removesuffix("RV")
-
-
-def is_custom(rv: Variable) -> bool:
-    """Whether a distribution is a `pm.CustomDist`."""
-    return any(
-        kind.__module__.endswith("distributions.custom") for kind in type(rv.owner.op).__mro__
-    )
-
-
-def resized(rv: TensorVariable, size: Any) -> TensorVariable:
-    """Give a distribution another size.
-
-    PyMC gives a resized `CustomDist` the parameters that it was first made with, even in a copy of
-    the model. So here it gets its own back.
-    """
-    found = change_dist_size(rv, size)
-    if not (is_custom(rv) and hasattr(rv.owner.op, "inner_outputs")):
-        return found
-    own = iter(x for x in rv.owner.inputs[1:] if not is_generator(x))
-    new_size, *others = found.owner.inputs
-    inputs = [new_size, *(x if is_generator(x) else next(own) for x in others)]
-    return applied(found.owner, inputs).outputs[found.index]
+def centre_of(rv: TensorVariable, uncorrected: bool) -> TensorVariable:
+    """Return what a distribution predicts; NaN for a multivariate one whose mean has no formula."""
+    if is_censored(rv):
+        return centre_of(rv.owner.inputs[0], uncorrected)
+    kind = kind_of(rv)
+    if kind in (*LABELLED, "Cauchy"):
+        return rv.owner.op.dist_params(rv.owner)[0]
+    if kind == "HalfCauchy":  # it has no mean either, and this is its median
+        return rv.owner.op.dist_params(rv.owner)[-1]
+    try:
+        return moments.mean(rv) if uncorrected else mean(rv)
+    except (NotImplementedError, pm.exceptions.UndefinedMomentException):
+        univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
+        return integrated_mean(rv) if univariate else pt.constant(np.nan)
 
 
 def mean(rv: TensorVariable) -> TensorVariable:
     """Return a distribution's mean: PyMC's formula, unless some version lacks it or errs."""
     kind = kind_of(rv)
-    if kind in _MIXTURES:
+    if kind in MIXTURES:
         _, weights, *components = rv.owner.inputs
         means = [mean(component) for component in components]
         axis = -1 - components[0].owner.op.ndim_supp
@@ -79,16 +70,14 @@ def mean(rv: TensorVariable) -> TensorVariable:
 
 def drawn_from(rv: TensorVariable) -> TensorVariable:
     """Return the distribution that a `CustomDist` has as its `dist`, if that is a plain one."""
-    node = rv.owner
-    inner = inner_graph(node.op)
-    found = substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))[rv.index]
+    found = inlined(rv.owner)[rv.index]
     if not is_random(found.owner):
         raise NotImplementedError
     return found
 
 
 def _truncated(rv: TensorVariable) -> TensorVariable:
-    kind = "Normal" if kind_of(rv) == "TruncatedNormal" else _kind(rv.owner.op.base_rv_op)
+    kind = "Normal" if kind_of(rv) == "TruncatedNormal" else name_of(rv.owner.op.base_rv_op)
     if kind not in truncation.BETWEEN_BOUNDS:
         raise NotImplementedError
     _, _, *parameters, lower, upper = rv.owner.inputs
@@ -99,7 +88,7 @@ def _truncated(rv: TensorVariable) -> TensorVariable:
 
 
 def _is_always(variable: Variable, value: float) -> bool:
-    bare = roles.unshuffled(variable)
+    bare = unshuffled(variable)
     return isinstance(bare, Constant) and bool(np.all(bare.data == value))
 
 

@@ -6,11 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.distributions.means import is_custom
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, is_custom
 from pacbayes_pymc.classes.pymc.distributions.quadrature import totals
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
-from pacbayes_pymc.classes.pymc.inputs.roles import is_censored
 from pacbayes_pymc.core.predictor import Event, has_point_mass
 from pacbayes_pymc.data import Rows
 
@@ -53,11 +52,10 @@ class Measure(NamedTuple):
 
 def measure_of(model: RowModel, rows: Rows) -> Measure | None:
     """Return None for a likelihood that lacks its constant."""
-    observations = model.parameters.graphs.structure.observations
+    observations = model.structure.observations
     response = observations.response
     y = rows.y
-    pairs = zip(response, observations.split(y), strict=True)
-    events = [np.full(values.shape, by_dtype(own)) for own, values in pairs]
+    events = [np.full(values.shape, by_dtype(own)) for own, values in observations.split(y).items()]
     if observations.form is Form.JOINT or not model.graphs.likelihoods:
         is_open = any(map(is_opaque, response)) and (y != y.round()).any()
         return Measure(np.full(y.size, UNKNOWN) if is_open else observations.joined(events).ravel())
@@ -91,8 +89,9 @@ def measure_of(model: RowModel, rows: Rows) -> Measure | None:
 
 def _powers(model: RowModel, rows: Rows, theta: np.ndarray) -> np.ndarray | None:
     """Return each row's factor on the logp of `dist`, if that is all that the user's logp adds."""
-    if (plain := model.of_dist(theta, rows)) is None:
+    if model.graphs.of_dist is None:
         return None
+    plain = model.evaluate(model.graphs.of_dist, theta, rows)
     own = model.log_likelihood(theta, rows)
     known = np.isfinite(own) & np.isfinite(plain) & (plain != 0)
     own, plain = np.where(known, own, 0), np.where(known, plain, 0)
@@ -112,7 +111,7 @@ def _trials(model: RowModel) -> np.ndarray:
 
 def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support) -> Measure | None:
     """Tell from its sum and its integral what a logp gives some of the rows."""
-    whole = by_dtype(model.parameters.graphs.structure.observations.response[0]) is Event.EXACT
+    whole = by_dtype(model.structure.observations.response[0]) is Event.EXACT
     order = np.argsort(rows.y, kind="stable")
     picked = np.unique(order[np.linspace(0, len(rows) - 1, _ROWS).astype(int)])
     some = rows.take(picked)

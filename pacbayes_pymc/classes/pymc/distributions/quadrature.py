@@ -17,10 +17,10 @@ from pytensor.graph.replace import _vectorize_node
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.distributions.means import kind_of
+from pacbayes_pymc.classes.pymc.caching import built_once
+from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
-from pacbayes_pymc.classes.pymc.inputs import roles
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
@@ -143,7 +143,7 @@ class _Density:
     @built_once
     def _function(self) -> Batched:
         nodes = pt.dmatrix()
-        log_densities = roles.logp(self._rv, pt.cast(nodes, "int64") if self.whole else nodes)
+        log_densities = kinds.logp(self._rv, pt.cast(nodes, "int64") if self.whole else nodes)
         return Batched([*self._places, nodes], stabilised([log_densities]))
 
     def __call__(self, parameters: Sequence[np.ndarray], nodes: np.ndarray) -> np.ndarray:
@@ -155,13 +155,13 @@ def _parameters_of(rv: Variable) -> Iterator[Variable]:
     for own in rv.owner.inputs:
         if own.owner and is_random(own.owner) and own.name is None and not is_generator(own):
             yield from _parameters_of(own)
-        elif not (is_generator(own) or isinstance(roles.unshuffled(own), Constant)):
+        elif not (is_generator(own) or isinstance(kinds.unshuffled(own), Constant)):
             yield own
 
 
 def _applied(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
     density = _Density(rv)
-    lower, upper = roles.bounds_of(rv.owner) or (-np.inf, np.inf)
+    lower, upper = kinds.bounds_of(rv.owner) or (-np.inf, np.inf)
     try:
         centre = support_point(rv)
     except (NotImplementedError, TypeError, ValueError):

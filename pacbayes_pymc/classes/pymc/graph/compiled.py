@@ -17,7 +17,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised, substitute
 

@@ -5,8 +5,8 @@ from collections.abc import Collection, Iterable
 import numpy as np
 from pytensor.graph.basic import Variable
 
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_normalised
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
-from pacbayes_pymc.classes.pymc.graph.structure import is_normalised
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.problem import Marginal
@@ -78,9 +78,9 @@ class Factors:
     def log_density(self, names: Collection[str], theta: np.ndarray) -> np.ndarray:
         """Return the sum of some variables' log densities, each given its parents."""
         parameters = self._parameters
-        scalar = parameters.graphs.log_density(frozenset(names))
-        parts = (parameters.split(theta[part]) for part in blocks(len(theta), theta.shape[1]))
-        return np.concatenate([scalar.value(part, parameters.feed)[0] for part in parts])
+        pairs = zip(parameters.names, parameters.graphs.log_densities, strict=True)
+        total = parameters.graphs.total(*(density for name, density in pairs if name in names))
+        return parameters.evaluate(total.value, theta)[0]
 
     def unread(self, loss: Loss, learned: Collection[str]) -> list[str]:
         """Return the variables that reach neither the loss nor any factor that is kept.

@@ -15,7 +15,7 @@ from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.distributions.means import kind_of
+from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.interpreter.original import Original
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 

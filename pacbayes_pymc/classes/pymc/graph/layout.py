@@ -1,151 +1,122 @@
 """Finding where a model's graph holds its rows, by trying each guess on the training rows."""
 
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from functools import cached_property
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
 
-from pacbayes_pymc.classes.pymc.graph.cache import ModelGraphs
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.graph.row_graphs import row_graphs_of
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, is_whole
-from pacbayes_pymc.classes.pymc.interpreter.program import CHECKED_PARTICLES, Batched
-from pacbayes_pymc.data import Outcome, Rows
+from pacbayes_pymc.classes.pymc.inputs.reading import Reader
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.program import CHECKED_PARTICLES
+from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Custom
 
-# The rows are compared at this many prior draws, and at as many mild values, whose sizes run from
-# 10 to the power below up to 1.
-_PROBES = 12
-_MILDEST_POWER = -6
 # Of the probes at which the interpreter is checked, this many are prior draws.
 _CHECKED_DRAWS = 2
 # How far rounding may take a probability out of [0, 1], and a sum of them away from 1.
 _RANGE_TOLERANCE = 1e-9
 _SUM_TOLERANCE = 1e-6
 
-# Gives the response's kind and its codes, once the shape of one row's prediction is known.
-Respond = Callable[[tuple[int, ...]], tuple[Outcome, np.ndarray]]
 
-
-@dataclass(frozen=True, eq=False)
-class Layout:
-    """A model that can be evaluated on the training rows.
-
-    Attributes
-    ----------
-    separate
-        Whether each row's result is its own.
-    functions
-        Those that were compared with PyTensor's.
-    row_effects
-        The variables whose elements belong to the rows by their position.
-    """
+class Layout(NamedTuple):
+    """A model that can be evaluated on the training rows."""
 
     model: RowModel
     rows: Rows
     outcome: Outcome
-    separate: bool
-    functions: tuple[Batched, ...]
-    row_effects: tuple[str, ...] = ()
 
-    @cached_property
-    def _reads_neighbours(self) -> bool:
-        theta = _probes(self.model.parameters)
-        if self.row_effects:
-            return separation.reads_neighbours(self.model, theta, self.rows)
-        return not separation.treats_rows_separately(self.model, theta, self.rows, strict=False)[0]
 
-    def check_alone(self, rows: Rows) -> None:
-        """Refuse rows whose results would depend on which rows were passed with them."""
-        if self.separate or not self._reads_neighbours:
-            return
-        theta = _probes(self.model.parameters)
-        if rows.new_groups or not separation.continues(self.model, theta, self.rows, rows):
-            raise PacBayesError(
-                "The model makes a row's result depend on the rows that come with it, so it cannot "
-                "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
-                "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
-                "rows followed by the new ones, or give each lag a column. For a series that "
-                "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
-            )
+def whole_layout(graphs: PriorGraphs, containers: Containers, rows: Rows) -> Layout:
+    """Return the layout of a model whose values have no rows that could be told apart."""
+    model = RowModel(Parameters(graphs, containers.held), row_graphs_of(graphs, ()), {})
+    model.check(_varied(separation.probes(model.parameters)), rows)
+    return Layout(model, rows, containers.observations.outcome)
 
 
 def first_layout(
-    graphs: ModelGraphs,
-    containers: Containers,
-    parameters: Parameters,
-    rows: Rows,
-    respond: Respond,
+    graphs: PriorGraphs, containers: Containers, reader: Reader, table: Table
 ) -> Layout:
-    """Return the first layout that treats the rows separately, or else the last that runs."""
-    theta = _probes(parameters)
+    """Return the first layout that treats the table's rows separately, or the last that runs."""
+    table, index = reader.checked(table, containers.needed, response=True)
+    rows = Rows(reader.arrays(table, containers.needed), None, index)
+    feed = containers.feed(rows.inputs, len(rows), graphs.as_real)
+    if not graphs.structure.has_labels:  # those get their codes once a prediction has counted them
+        response = reader.response.encoded(table, reader.response.outcome(table, rows))
+        feed |= {own.holder: x for own, x in containers.observations.split(response).items()}
+    parameters = Parameters(graphs, feed)
+    theta = separation.probes(parameters)
     errors = []
     layout = None
-    for model, own_rows in _guesses(graphs, containers, parameters, rows):
+    for model, own_rows in _guesses(containers, parameters, rows):
         try:
-            row_shape = try_rows(model, containers, own_rows, _varied(theta)).shape[2:]
+            predictions = try_rows(model, containers, _varied(theta), own_rows)
         except PacBayesError as error:
             errors.append(error)
             continue
         _check_probabilities(model, theta, own_rows)
-        outcome, response = respond(row_shape)
-        layout = _examined(model, replace(own_rows, response=response), outcome, theta)
-        if layout.separate:
+        outcome = reader.response.outcome(table, rows, *predictions.shape[2:3])
+        own_rows = replace(own_rows, response=reader.response.encoded(table, outcome))
+        layout = Layout(_examined(model, theta, own_rows), own_rows, outcome)
+        if layout.model.separate:
             return layout
     if layout is None:
         raise errors[0] if errors else fixed_rows()
-    return replace(layout, row_effects=tuple(layout.model.row_effects(theta, layout.rows)))
+    effects = separation.row_effects(layout.model, theta, layout.rows)
+    return layout._replace(model=replace(layout.model, row_effects=effects))
 
 
-def whole_layout(
-    graphs: ModelGraphs, parameters: Parameters, rows: Rows, outcome: Outcome
-) -> Layout:
-    """Return the layout of a model whose values have no rows that could be told apart."""
-    model = RowModel(parameters, graphs.for_rows({}, []), {})
-    theta = _varied(_probes(parameters))
-    return Layout(
-        model, rows, outcome, False, (*parameters.checked(theta), *model.checked(theta, rows))
-    )
+def _row_arrays(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
+    """Yield guesses at which plain arrays in the graph hold rows, and along which axis.
+
+    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
+    to prove itself in `_examined`.
+    """
+    used = read_by_value(structure.row_outputs, blockers=structure.free)
+    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
+    axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
+    guesses = [
+        {x: found[side] for x, found in axes.items() if x.ndim >= least}
+        for least in (1, 2, np.inf)  # all arrays, the matrices alone, or none
+        for side in (0, -1)
+    ]
+    for place, guess in enumerate(guesses):
+        if guess not in guesses[:place]:
+            yield guess
 
 
 def _guesses(
-    graphs: ModelGraphs, containers: Containers, parameters: Parameters, rows: Rows
+    containers: Containers, parameters: Parameters, rows: Rows
 ) -> Iterator[tuple[RowModel, Rows]]:
-    """Yield the model and its rows, for each guess at which plain arrays hold rows too."""
-    for axes in separation.constant_layouts(graphs.structure, len(containers.own_response)):
+    """Yield the model and its rows, for each of those guesses."""
+    for axes in _row_arrays(containers.structure, len(containers.own_response)):
         holders = dict.fromkeys(containers.of_rows.values(), 0) | axes
-        row_graphs = graphs.for_rows(holders, containers.lengths)
+        graphs = row_graphs_of(parameters.graphs, tuple(holders.items()), *containers.lengths)
         constants = {f"array {place}": x for place, x in enumerate(axes)}
         plain = {name: np.moveaxis(x.data, axes[x], 0).copy() for name, x in constants.items()}
         if all(len(values) == len(rows) for values in plain.values()):
-            model = RowModel(parameters, row_graphs, containers.of_rows | constants)
+            model = RowModel(parameters, graphs, containers.of_rows | constants)
             yield model, replace(rows, inputs={**rows.inputs, **plain})
 
 
-def _examined(model: RowModel, rows: Rows, outcome: Outcome, theta: np.ndarray) -> Layout:
+def _examined(model: RowModel, theta: np.ndarray, rows: Rows) -> RowModel:
     """Give the model its response, check the interpreter, and see if the rows are separate."""
-    parameters = model.parameters.given(rows.y)
-    model = replace(model, parameters=parameters)
+    model = replace(model, parameters=model.parameters.given(rows.y))
     try:
-        functions = (*parameters.checked(_varied(theta)), *model.checked(_varied(theta), rows))
+        model.check(_varied(theta), rows)
     except separation.SHAPE_ERRORS as error:  # a further observed variable has the old rows
         raise fixed_rows() from error
     separate, sliceable = separation.treats_rows_separately(model, theta, rows)
-    return Layout(replace(model, sliceable=sliceable), rows, outcome, separate, functions)
-
-
-def _probes(parameters: Parameters) -> np.ndarray:
-    """Return parameters at which to compare the rows' results: prior draws and mild values."""
-    rng = np.random.default_rng(0)
-    theta = parameters.draw(_PROBES, rng)
-    # Wide priors saturate a link function, and would hide what the rows share.
-    mild = rng.standard_normal(theta.shape) * np.logspace(_MILDEST_POWER, 0, len(theta))[:, None]
-    mild = np.where(parameters.discrete, np.nan_to_num(theta), mild)
-    return np.vstack([theta[np.isfinite(theta).all(axis=1)], mild])
+    return replace(model, separate=separate, sliceable=sliceable)
 
 
 def _varied(probes: np.ndarray) -> np.ndarray:
@@ -154,10 +125,10 @@ def _varied(probes: np.ndarray) -> np.ndarray:
 
 
 def _check_probabilities(model: RowModel, theta: np.ndarray, rows: Rows) -> None:
-    structure = model.parameters.graphs.structure
+    structure = model.structure
     if not structure.has_labels or structure.named_prediction is None:
         return
-    found = model.stated_prediction(theta, rows)
+    found = model.evaluate(model.graphs.stated, theta, rows)
     invalid = (found < -_RANGE_TOLERANCE).any()
     tag = structure.tempering
     if found.ndim == 2:
@@ -172,7 +143,7 @@ def _check_probabilities(model: RowModel, theta: np.ndarray, rows: Rows) -> None
         )
 
 
-def try_rows(model: RowModel, containers: Containers, rows: Rows, theta: np.ndarray) -> np.ndarray:
+def try_rows(model: RowModel, containers: Containers, theta: np.ndarray, rows: Rows) -> np.ndarray:
     """Predict once, to turn what the graph would raise later into advice now."""
     for name, values in rows.inputs.items():
         _check_whole_numbers(model, containers.held, name, values)

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from enum import Enum, auto
 from functools import cached_property
-from typing import Any, TypeGuard
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -16,7 +16,7 @@ from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.distributions.means import is_custom, kind_of
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_custom, kind_of
 from pacbayes_pymc.classes.pymc.graph.imputation import Imputed, imputed_in
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed, Original, is_generator
@@ -47,8 +47,9 @@ def value_of(variable: Variable) -> np.ndarray:
     return np.array(variable.data if isinstance(variable, Constant) else variable.get_value())
 
 
-def _is_container(variable: Variable) -> TypeGuard[SharedVariable]:
-    return isinstance(variable, SharedVariable) and not is_generator(variable)
+def shared_in(outputs: Iterable[Variable]) -> list[SharedVariable]:
+    """Return a graph's shared variables, but for its generators."""
+    return [x for x in ancestors(outputs) if isinstance(x, SharedVariable) and not is_generator(x)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -103,7 +104,7 @@ class Observed:
         if held.ndim == 0 or len(held) < 2:
             return False
         rng = np.random.default_rng(0)
-        feed = {x: x.get_value() for x in ancestors([terms, *places]) if _is_container(x)}
+        feed = {x: x.get_value() for x in shared_in([terms, *places])}
         draw = Original(list(places))
         evaluate = Original(stabilised([terms]))
         for _ in range(_TRIALS):
@@ -251,17 +252,34 @@ class Observations:
         pairs = zip(parts, widths, strict=True)
         return xp.concatenate([x.reshape((x.shape[0], width)) for x, width in pairs], axis=1)
 
-    def split(self, response: Any, leading: tuple[int, ...] | None = None) -> list[Any]:
+    def split(self, response: Any, leading: tuple[int, ...] | None = None) -> dict[Observed, Any]:
         """Undo `joined`, for an array or a graph of any rows, or with other `leading` axes."""
         if self.is_vector:
-            return [response]
+            return {self.response[0]: response}
         shapes = [own.shape[self.is_wide :] for own in self.response]
         ends = np.cumsum([0, *map(math.prod, shapes)]).tolist()
         lead = leading or ((response.shape[0],) if self.is_wide else ())
-        return [
-            response[..., start:end].reshape((*lead, *shape))
-            for start, end, shape in zip(ends, ends[1:], shapes, strict=False)
-        ]
+        return {
+            own: response[..., start:end].reshape((*lead, *shape))
+            for own, start, end, shape in zip(self.response, ends, ends[1:], shapes, strict=False)
+        }
+
+
+def lack_of_rows(observations: Observations) -> str | None:
+    """Say why the response has no rows, if it has none."""
+    names = listing(own.name for own in observations.response)
+    if observations.form is Form.JOINT:
+        return (
+            f"the likelihood of {names} is joint, with no term for each row (to predict, pass "
+            "fit.traces to pm.sample_posterior_predictive; for a series, write each value given "
+            "its lags)"
+        )
+    if observations.form is Form.VALUES and len(observations.response) > 1:
+        return (
+            f"the observed variables {names} have no rows in common (name one of them, as in "
+            f"pb.ModelClass(model, response={observations.response[0].name!r}))"
+        )
+    return f"{names} is a single value" if observations.form is Form.VALUES else None
 
 
 def _dims_of(model: pm.Model, name: str) -> Dims:

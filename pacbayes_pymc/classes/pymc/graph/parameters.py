@@ -1,14 +1,14 @@
 """A model's free variables as the columns of one array, with their prior."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs, Scalar
+from pacbayes_pymc.classes.pymc.caching import built_once
 from pacbayes_pymc.classes.pymc.graph.observations import DRAWING_ERRORS
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
-from pacbayes_pymc.classes.pymc.interpreter.program import Batched
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs
+from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.metropolis import GRADIENTS_FROM
 from pacbayes_pymc.engines.particles import LogFactor
@@ -30,7 +30,8 @@ class Parameters:
     def __init__(self, graphs: PriorGraphs, feed: Mapping[Variable, np.ndarray]) -> None:
         self.graphs = graphs
         self.feed = feed
-        self.names = [rv.name for rv in graphs.structure.free]
+        self.structure = graphs.structure
+        self.names = [rv.name for rv in self.structure.free]
         if (count := int(graphs.count(feed, np.random.default_rng(0))[0])) > MOST_PARAMETERS:
             raise PacBayesError(
                 f"The model has {count:,} parameters, and the limit is {MOST_PARAMETERS:,}. "
@@ -47,8 +48,7 @@ class Parameters:
 
     def given(self, response: np.ndarray) -> "Parameters":
         """Return these parameters for priors and Potentials that read this response."""
-        observations = self.graphs.structure.observations
-        pairs = zip(observations.response, observations.split(response), strict=True)
+        pairs = self.structure.observations.split(response).items()
         fed = {own.holder: values.astype(own.holder.dtype) for own, values in pairs}
         return Parameters(self.graphs, {**self.feed, **fed})
 
@@ -57,7 +57,7 @@ class Parameters:
         try:
             return self.graphs.sampler([], self.feed, size, rng)
         except DRAWING_ERRORS:
-            for rv in self.graphs.structure.free:
+            for rv in self.structure.free:
                 try:
                     self.graphs.sampler_of(rv)([], self.feed, size, rng)
                 except DRAWING_ERRORS as error:
@@ -110,6 +110,14 @@ class Parameters:
         """Undo `split`."""
         return np.concatenate([x.reshape(len(x), -1) for x in values], axis=1, dtype=float)
 
+    def evaluate(
+        self, function: Callable[..., list[np.ndarray]], theta: np.ndarray, width: int = 0
+    ) -> list[np.ndarray]:
+        """Call a function of the values and the feed in blocks, for results of up to this width."""
+        parts = blocks(len(theta), max(theta.shape[1], width))
+        found = [function(self.split(theta[part]), self.feed) for part in parts]
+        return [np.concatenate(own) for own in zip(*found, strict=True)]
+
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Return exact prior draws; NaN for one that a transform such as `ordered` rules out."""
         return self.join(self.graphs.sampler([], self.feed, size, rng)[: len(self.names)])
@@ -133,15 +141,9 @@ class Parameters:
         values = [np.asarray(natural[name], dtype=x.dtype) for name, x in wanted.items()]
         return self.join(self.graphs.unconstrain(values, self.feed))
 
-    def checked(self, theta: np.ndarray) -> list[Batched]:
-        """Return the functions of the prior's density, once compared with PyTensor's at `theta`."""
-        scalars = [*self.graphs.log_prior, self.graphs.log_potential, self.graphs.log_further]
-        functions = [scalar.value for scalar in scalars if scalar is not None]
-        for function in functions:
-            function.check(self.split(theta), self.feed)
-        return functions
+    def _log_factor(self, terms: list[Variable]) -> LogFactor:
+        scalar = self.graphs.total(*terms)
 
-    def _log_factor(self, scalar: Scalar) -> LogFactor:
         def values(theta: np.ndarray) -> np.ndarray:
             return scalar.value(self.split(theta), self.feed)[0]
 
@@ -179,11 +181,9 @@ class Parameters:
     @built_once
     def potential(self) -> LogFactor | None:
         """The user's Potentials."""
-        scalar = self.graphs.log_potential
-        return None if scalar is None else self._log_factor(scalar)
+        return self._log_factor(self.graphs.potentials) if self.graphs.potentials else None
 
     @built_once
     def further(self) -> LogFactor | None:
         """The likelihood of the observed variables that are not the response."""
-        scalar = self.graphs.log_further
-        return None if scalar is None else self._log_factor(scalar)
+        return self._log_factor(self.graphs.further) if self.graphs.further else None

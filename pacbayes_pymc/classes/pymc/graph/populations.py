@@ -7,17 +7,16 @@ those variables, given all the others.
 
 import copy
 from collections.abc import Callable, Iterator, Mapping
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import combinations, islice
 
 import numpy as np
 import pandas as pd
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.distributions.means import kind_of
-from pacbayes_pymc.classes.pymc.graph.layout import Layout
-from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate, RowModel
+from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once
+from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
+from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate, RowModel, alone
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.interpreter.original import agree
@@ -34,50 +33,37 @@ Axis = tuple[TensorVariable, int]
 Reorder = Callable[[np.ndarray], Rows]
 
 
-@dataclass(frozen=True, eq=False)
-class _Draw:
-    """How new groups get their effects: all the same ones, or with `apart` each its own."""
-
-    seed: int = 0
-    apart: bool = False
-
-
 class Populations:
     """The effects of each container of group codes, and those of single rows."""
 
-    def __init__(self, layout: Layout, containers: Containers) -> None:
-        self._layout = layout
-        self._model = layout.model
-        self._parameters = layout.model.parameters
+    def __init__(self, model: RowModel, training: Rows, containers: Containers) -> None:
+        self._model = model
+        self._rows = training
+        self._parameters = model.parameters
         self._containers = containers
         self._factors = [
             name
             for name, holder in containers.of_rows.items()
-            if holder in self._model.graphs.indexes and name in layout.rows.inputs
+            if holder in model.graphs.indexes and name in training.inputs
         ]
-        self._levels: dict[str, int] = {}
-        self._effects: dict[str | None, tuple[TensorVariable, ...]] = {}
 
-    @cached_property
+    @built_once
     def _probes(self) -> np.ndarray:
         parameters = self._parameters
         rng = np.random.default_rng(0)
         drawn = np.nan_to_num(parameters.draw(_PROBES, rng))
         return np.where(parameters.discrete, drawn, rng.normal(0, _MILD, drawn.shape))
 
+    @built_for_each
     def _level_count(self, name: str) -> int:
         """Return the first code that has no parameters. It is the length of some axis."""
-        if name not in self._levels:
-            rows = self._layout.rows
-            natural = self._parameters.constrain(self._probes).values()
-            lengths = {length for x in natural for length in x.shape[1:]}
-            lengths = {own for own in lengths if own > rows.inputs[name].max()}
-            beyond = (own for own in sorted(lengths) if self._is_beyond(name, own))
-            self._levels[name] = next(beyond, int(rows.inputs[name].max()) + 1)
-        return self._levels[name]
+        highest = int(self._rows.inputs[name].max())
+        natural = self._parameters.constrain(self._probes).values()
+        lengths = sorted({length for x in natural for length in x.shape[1:] if length > highest})
+        return next((own for own in lengths if self._is_beyond(name, own)), highest + 1)
 
     def _is_beyond(self, name: str, code: int) -> bool:
-        rows = self._layout.rows
+        rows = self._rows
         inputs = rows.inputs | {name: np.full_like(rows.inputs[name], code)}
         try:
             self._model.telling[-1](self._probes[:1], replace(rows, inputs=inputs))
@@ -90,25 +76,24 @@ class Populations:
         found = {}
         for name in self._factors:
             codes = rows.inputs.get(name)
-            known = self._layout.rows.inputs[name]
+            known = self._rows.inputs[name]
             if codes is not None and (codes.max() > known.max() or codes.min() < 0 <= known.min()):
                 found[name] = (codes >= self._level_count(name)) | (codes < min(0, known.min()))
         return {name: unseen for name, unseen in found.items() if unseen.any()}
 
+    @built_for_each
     def _effects_of(self, name: str | None) -> tuple[TensorVariable, ...]:
         """Return the effects of a container's groups, or without a name those of the rows."""
-        if name not in self._effects:
-            self._effects[name] = self._row_effects() if name is None else self._group_effects(name)
-        structure = self._parameters.graphs.structure
-        if set(self._effects[name]) & set(reaching(structure.potentials)):
+        effects = self._row_effects() if name is None else self._group_effects(name)
+        if set(effects) & set(reaching(self._model.structure.potentials)):
             raise PacBayesError(
                 "A Potential reads the groups' effects, so their prior is not their population. "
                 "Write it as a distribution, or give the new groups places in the model."
             )
-        return self._effects[name]
+        return effects
 
     def _group_effects(self, name: str) -> tuple[TensorVariable, ...]:
-        rows = self._layout.rows
+        rows = self._rows
         codes = rows.inputs[name].astype(int)
 
         def recoded(order: np.ndarray) -> Rows:
@@ -125,15 +110,15 @@ class Populations:
         return found
 
     def _row_effects(self) -> tuple[TensorVariable, ...]:
-        rows = self._layout.rows
-        found = self._search(len(rows), lambda order: _alone(rows, order), moves_rows=True)
+        rows = self._rows
+        found = self._search(len(rows), lambda order: alone(rows, order), moves_rows=True)
         if found is None:
             raise PacBayesError(
                 "The rows' own variables depend on each other, as in a GP or a random walk, so a "
                 "new row has no population to draw from. Predict by PyMC's own means, with "
                 "pm.sample_posterior_predictive on fit.traces."
             )
-        for own in self._parameters.graphs.structure.observations.further:
+        for own in self._model.structure.observations.further:
             if set(found) & set(reaching([own.rv])):
                 raise PacBayesError(
                     f"{own.name!r} tells of each row's own variable, so a draw from the population "
@@ -149,7 +134,7 @@ class Populations:
         order[order.copy()] = np.roll(order, 1)  # one cycle, so that nothing keeps its place
         rows = reorder(order)
         model = self._for_rows(rows) if moves_rows else self._model
-        expected = self._results(self._model, self._probes, self._layout.rows)
+        expected = self._results(self._model, self._probes, self._rows)
         expected[1:] = [own[:, order] if moves_rows else own for own in expected[1:]]
         for axes in islice(self._trials(length), _MOST_TRIALS):
             natural = self._parameters.constrain(self._probes)
@@ -165,7 +150,7 @@ class Populations:
         natural = self._parameters.constrain(self._probes)
         axes = [
             (rv, axis)
-            for rv in self._parameters.graphs.structure.free
+            for rv in self._model.structure.free
             for axis, own in enumerate(natural[rv.name].shape[1:])
             if own == length
             and (axis < rv.ndim - rv.owner.op.ndim_supp or kind_of(rv) == "ZeroSumNormal")
@@ -177,7 +162,8 @@ class Populations:
     def _results(model: RowModel, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         parameters = model.parameters
         values = parameters.split(theta)
-        parts = [part.value(values, parameters.feed)[0] for part in parameters.graphs.log_prior]
+        totals = (parameters.graphs.total(*terms) for terms in parameters.graphs.log_prior)
+        parts = [total.value(values, parameters.feed)[0] for total in totals]
         return [np.array(parts), *(function(theta, rows) for function in model.telling)]
 
     def _for_rows(self, rows: Rows) -> RowModel:
@@ -202,50 +188,45 @@ class Populations:
         Without a `seed`, each draw has one set of effects for all new groups. That is right for
         each group by itself, and makes a row's result independent of the other rows.
         """
-        draw = _Draw() if seed is None else _Draw(seed, apart=True)
-        if not self._layout.row_effects:
-            return self._by_group(function, theta, rows, draw)
-        size = len(self._layout.rows)
+        if not self._model.row_effects:
+            return self._by_group(function, theta, rows, seed)
+        size = len(self._rows)
         parts = []
         for part in blocks(len(rows), 1, size):
             positions = np.arange(len(rows))[part]
-            padded = _alone(rows, np.resize(positions, size))
-            model = self._for_rows(self._borrowing(padded, self._unseen(padded), draw)[0])
-            fresh = self._redrawn(model, theta, None, [draw.seed, part.start])
-            parts.append(self._by_group(function, fresh, padded, draw)[:, : len(positions)])
+            padded = alone(rows, np.resize(positions, size))
+            model = self._for_rows(self._borrowing(padded, self._unseen(padded), seed)[0])
+            fresh = self._redrawn(model, theta, None, [seed or 0, part.start])
+            parts.append(self._by_group(function, fresh, padded, seed)[:, : len(positions)])
         return np.concatenate(parts, axis=1)
 
     def _borrowing(
-        self, rows: Rows, unseen: Mapping[str, np.ndarray], draw: _Draw
+        self, rows: Rows, unseen: Mapping[str, np.ndarray], seed: int | None
     ) -> tuple[Rows, np.ndarray]:
         """Return the rows with known codes, and rows × containers of the redraws that they use."""
         inputs = dict(rows.inputs)
         turns = np.zeros((len(rows), len(unseen)), dtype=int)
         for place, (name, new) in enumerate(unseen.items()):
             self._effects_of(name)
-            numbers = pd.factorize(inputs[name][new])[0] * draw.apart
+            numbers = pd.factorize(inputs[name][new])[0] * (seed is not None)
             inputs[name] = inputs[name].copy()
             turns[new, place], inputs[name][new] = np.divmod(numbers, self._level_count(name))
             turns[new, place] += 1
         return replace(rows, inputs=inputs, origin=None, new_groups=False), turns
 
     def _by_group(
-        self, function: Evaluate, theta: np.ndarray, rows: Rows, draw: _Draw
+        self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None
     ) -> np.ndarray:
         unseen = self._unseen(rows)
         if not unseen:
             return function(theta, replace(rows, new_groups=False))
-        known, turns = self._borrowing(rows, unseen, draw)
+        known, turns = self._borrowing(rows, unseen, seed)
         patterns, which = np.unique(turns, axis=0, return_inverse=True)
         parts = []
         for number, pattern in enumerate(patterns):
             fresh = theta
             for name, turn in zip(unseen, pattern, strict=True):
-                key = [draw.seed, 1 + self._factors.index(name), turn]
+                key = [seed or 0, 1 + self._factors.index(name), turn]
                 fresh = self._redrawn(self._model, fresh, name, key) if turn else fresh
             parts.append(function(fresh, known.take(which == number)))
         return np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(which, kind="stable"))]
-
-
-def _alone(rows: Rows, positions: np.ndarray) -> Rows:
-    return replace(rows.take(positions), origin=None)

@@ -1,37 +1,35 @@
 """A model's predictions, likelihoods and draws as functions of many particles and of any rows."""
 
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once
+from pacbayes_pymc.classes.pymc.distributions import kinds
 from pacbayes_pymc.classes.pymc.distributions.means import drawn_from
 from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
 from pacbayes_pymc.classes.pymc.graph.compiled import Compiled
-from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.inputs import roles
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
 
 class RowGraphs:
-    """Functions of the parameters and of any rows.
+    """Graphs of the parameters and of any rows.
 
     `holders` are the containers and constants that hold rows, each with the axis that does. They
     become inputs here, as do the `lengths` of the rows' dims. Priors go on reading the training
-    rows.
+    rows. A row's prediction is `predicted`, or before probabilities are made valid `stated`.
     """
 
-    @exclusive
     def __init__(
-        self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: list[Variable]
+        self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: Sequence[Variable]
     ) -> None:
         self._prior = prior
         structure = prior.structure
@@ -42,8 +40,8 @@ class RowGraphs:
         self.weights = pt.vector("weights", dtype="float64")
         self.loss_size = pt.scalar("size", dtype="float64")
         outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
-        self.indexes = {x for x in holders if roles.is_index(x, outputs)}
-        self.counts = roles.counts(outputs) & set(holders)
+        self.indexes = {x for x in holders if kinds.is_index(x, outputs)}
+        self.counts = kinds.counts(outputs) & set(holders)
         others = {x: value for x, value in prior.natural.items() if x not in outputs[2:]}
         others |= dict.fromkeys(lengths, self.count)
 
@@ -53,26 +51,24 @@ class RowGraphs:
             return substitute(outputs, {**others, **placed})
 
         try:  # a container that was made from whole numbers should still take fractions
-            self._stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+            self.stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
         except (TypeError, IndexError, NotImplementedError):
-            self._stated, self.predicted, *likelihood = with_inputs(set())
+            self.stated, self.predicted, *likelihood = with_inputs(set())
         self.likelihoods: list[TensorVariable] = likelihood
         if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
             raise PacBayesError(
                 "The prediction draws random numbers that are not variables of the model. Name "
                 "each distribution that it uses."
             )
-        self._energies: dict[Loss | None, Scalar] = {}
-        self._posteriors: dict[tuple[Any, ...], Compiled] = {}
 
     @built_once
     def terms(self) -> list[TensorVariable]:
         """The graph of each response variable's log-likelihood, in the shape that PyMC gives it."""
         if not self.likelihoods:
             raise PacBayesError("The model has a loss and no likelihood, so it gives no density.")
-        values = self._prior.structure.observations.split(self.response)
+        values = self._prior.structure.observations.split(self.response).values()
         pairs = zip(self.likelihoods, values, strict=True)
-        return [roles.logp(rv, pt.cast(value, rv.dtype)) for rv, value in pairs]
+        return [kinds.logp(rv, pt.cast(value, rv.dtype)) for rv, value in pairs]
 
     @built_once
     def log_likelihoods(self) -> TensorVariable:
@@ -87,52 +83,26 @@ class RowGraphs:
         return sum(by_row[1:], by_row[0])
 
     @built_once
-    def by_variable(self) -> Batched:
-        """The `terms` as a function."""
-        return Batched(self._prior.values, stabilised(self.terms))
-
-    @built_once
-    def prediction(self) -> Batched:
-        """Each row's prediction."""
-        return Batched(self._prior.values, stabilised([self.predicted]))
-
-    @built_once
-    def stated_prediction(self) -> Batched:
-        """Each row's prediction, before probabilities are made valid."""
-        return Batched(self._prior.values, stabilised([self._stated]))
-
-    @built_once
-    def log_likelihood(self) -> Batched:
-        """Each row's log-likelihood."""
-        return Batched(self._prior.values, stabilised([self.log_likelihoods]))
-
-    @built_once
-    def both(self) -> Batched:
-        """Each row's prediction and log-likelihood, sharing what they have in common."""
-        return Batched(self._prior.values, stabilised([self.predicted, self.log_likelihoods]))
-
-    @built_once
-    def sigma(self) -> Batched:
+    def sigma(self) -> TensorVariable:
         """The σ of a normal likelihood: one for each row, or one for all."""
         node = self.likelihoods[0].owner
-        return Batched(self._prior.values, stabilised([node.op.dist_params(node)[1].ravel()]))
+        return node.op.dist_params(node)[1].ravel()
 
     @built_once
-    def of_dist(self) -> Batched | None:
+    def of_dist(self) -> TensorVariable | None:
         """The log-likelihood that the `dist` of a `CustomDist` has, if it has a plain one."""
         (rv,) = self.likelihoods
         if not hasattr(rv.owner.op, "inner_outputs"):
             return None
         try:
-            terms = roles.logp(drawn_from(rv), pt.cast(self.response, rv.dtype))
+            return kinds.logp(drawn_from(rv), pt.cast(self.response, rv.dtype))
         except NotImplementedError:
             return None
-        return Batched(self._prior.values, stabilised([terms]))
 
     @built_once
     def bounds(self) -> Batched:
         """The lower and the upper bound of a censored response."""
-        return Batched(self._prior.values, roles.bounds_of(self.likelihoods[0].owner))
+        return Batched(self._prior.values, kinds.bounds_of(self.likelihoods[0].owner))
 
     @built_once
     def simulation(self) -> Sampler:
@@ -144,16 +114,13 @@ class RowGraphs:
         """The same for what is predicted, which no bound censors."""
         if not self._prior.structure.predicts_uncensored:
             return self.simulation
-        bare = [roles.uncensored(rv)[0] for rv in self.likelihoods]
+        bare = [kinds.uncensored(rv)[0] for rv in self.likelihoods]
         return Sampler(self._prior.values, [drawable(rv) for rv in bare])
 
-    @exclusive
+    @built_for_each
     def energy(self, loss: Loss | None) -> Scalar:
         """The weighted sum of a smooth loss, or of the negative log-likelihood, over the rows."""
-        if loss not in self._energies:
-            total = (self.weights * self._row_energies(loss)).sum()
-            self._energies[loss] = Scalar(self._prior.values, total)
-        return self._energies[loss]
+        return Scalar(self._prior.values, (self.weights * self._row_energies(loss)).sum())
 
     def _row_energies(self, loss: Loss | None) -> TensorVariable:
         if loss is None:
@@ -161,22 +128,27 @@ class RowGraphs:
         scored = pt.exp(self.log_likelihoods) if loss._reads_density else self.predicted
         return loss._formula(pt, scored, self.response)
 
-    @exclusive
+    @built_for_each
     def posterior(
         self, loss: Loss | None, potential: bool, shapes: tuple[tuple[int, ...], ...]
     ) -> Compiled:
         """The log of prior · exp(−Σ weight · energy), with any size of the loss as an input."""
-        key = (loss and loss._with_size(1.0), potential, shapes)
-        if key not in self._posteriors:
-            energies = self._row_energies(loss and loss._with_size(self.loss_size))
-            weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
-            factors = [*self._prior.log_densities, *(self._prior.potentials if potential else ())]
-            if (further := self._prior.further) is not None:
-                weight = self.further_weight
-                factors.append(pt.switch(weight > 0, weight * further, 0.0))
-            total = pt.add(-weighted.sum(), *factors)
-            self._posteriors[key] = Compiled(self._prior.values, shapes, total)
-        return self._posteriors[key]
+        prior = self._prior
+        energies = self._row_energies(loss and loss._with_size(self.loss_size))
+        weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
+        factors = [*prior.log_densities, *(prior.potentials if potential else ())]
+        if prior.further:
+            weight = self.further_weight
+            factors.append(pt.switch(weight > 0, weight * pt.add(0.0, *prior.further), 0.0))
+        return Compiled(prior.values, shapes, pt.add(-weighted.sum(), *factors))
+
+
+@built_for_each
+def row_graphs_of(
+    prior: PriorGraphs, holders: tuple[tuple[Variable, int], ...], *lengths: Variable
+) -> RowGraphs:
+    """Return the `RowGraphs` for these holders and lengths, which live as long as the prior's."""
+    return RowGraphs(prior, dict(holders), lengths)
 
 
 def _input_for(holder: Variable, axis: int, as_float: bool) -> TensorVariable:

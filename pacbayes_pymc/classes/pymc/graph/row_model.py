@@ -4,12 +4,12 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 
 import numpy as np
-from pytensor.graph.basic import Variable
+from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.classes.pymc.graph.compiled import CompiledDensity
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.row_graphs import RowGraphs
-from pacbayes_pymc.classes.pymc.interpreter.original import agree
+from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import Rows, blocks
@@ -29,16 +29,37 @@ Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
 class RowModel:
     """Predictions, likelihoods and energies of many particles.
 
-    `holders` names the graph's inputs as `Rows.inputs` does. Unless the model is `sliceable`, a
-    selection of rows is evaluated within all the rows that it came from. With `further`, an energy
-    includes the observed variables that are not the response.
+    Attributes
+    ----------
+    holders
+        The graph's inputs, under the names that `Rows.inputs` has.
+    separate
+        Whether each row's result is its own.
+    sliceable
+        Unless it is, a selection of rows is evaluated within all the rows that it came from.
+    row_effects
+        The variables whose elements belong to the rows by their position.
+    further
+        Whether an energy includes the observed variables that are not the response.
     """
 
     parameters: Parameters
     graphs: RowGraphs
     holders: Mapping[str, Variable]
+    separate: bool = False
     sliceable: bool = False
+    row_effects: tuple[str, ...] = ()
     further: bool = True
+
+    @property
+    def structure(self) -> Structure:
+        """What the model is made of."""
+        return self.parameters.structure
+
+    @property
+    def has_plain_rows(self) -> bool:
+        """Whether some rows are in a plain array, which no table can fill."""
+        return any(isinstance(holder, Constant) for holder in self.holders.values())
 
     def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
         feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
@@ -68,71 +89,68 @@ class RowModel:
             ]
         return parts[0] if len(parts) == 1 else np.concatenate(parts)
 
-    def _run(self, function: Batched, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return function(self.parameters.split(theta), self._feed(rows))[0]
+    def _run(self, theta: np.ndarray, rows: Rows, *outputs: Variable) -> list[np.ndarray]:
+        function = self.parameters.graphs.function(*outputs)
+        return function(self.parameters.split(theta), self._feed(rows))
 
-    def checked(self, theta: np.ndarray, rows: Rows) -> list[Batched]:
-        """Return the prediction and the likelihood, once compared with PyTensor's at `theta`."""
-        functions = [self.graphs.prediction]
-        functions += [self.graphs.log_likelihood] if self.graphs.likelihoods else []
-        for function in functions:
+    def evaluate(self, output: Variable, theta: np.ndarray, rows: Rows) -> np.ndarray:
+        """Return particles × rows of one of the `graphs`."""
+        return self._on_rows(lambda *at: self._run(*at, output)[0], theta, rows)
+
+    @property
+    def _essential(self) -> list[Batched]:
+        """The functions that every fit calls: the factors of the posterior, and the prediction."""
+        prior = self.parameters.graphs
+        factors = filter(None, [*prior.log_prior, prior.potentials, prior.further])
+        outputs = [self.graphs.predicted]
+        outputs += [self.graphs.log_likelihoods] if self.graphs.likelihoods else []
+        return [*(prior.total(*terms).value for terms in factors), *map(prior.function, outputs)]
+
+    def check(self, theta: np.ndarray, rows: Rows) -> None:
+        """Compare the interpreter with PyTensor."""
+        for function in self._essential:
             function.check(self.parameters.split(theta), self._feed(rows))
-        return functions
+
+    @property
+    def slowness(self) -> str | None:
+        """Why the model takes a slow path, if `check` has found that it does."""
+        reasons = [function.slowness for function in self._essential]
+        if self.parameters.graphs.sampler.differs:
+            reasons.append("the fast prior draws do not reproduce PyMC's")
+        return " and ".join(dict.fromkeys(filter(None, reasons))) or None
 
     @property
     def telling(self) -> list[Evaluate]:
         """The functions that show what a row depends on. A slow mean would show nothing more."""
-        slow = self.parameters.graphs.structure.is_integrated
+        slow = self.structure.is_integrated
         functions: list[Evaluate] = [] if slow else [self.predict]
         return [*functions, self.log_likelihood] if self.graphs.likelihoods else functions
 
-    def row_effects(self, theta: np.ndarray, rows: Rows) -> list[str]:
-        """Name the variables whose elements belong to the rows by their position."""
-        names, sizes = np.unique(self.parameters.labels, return_counts=True)
-        # A random walk or an autoregression has a few steps fewer than it has rows.
-        suspects = names[2 * sizes >= len(rows)].tolist()
-        turn = np.roll(np.arange(len(rows)), 1)
-        turned = replace(rows.take(turn), origin=None)
-        results_follow_rows = not suspects or all(
-            all(map(agree, function(theta, turned), function(theta, rows)[:, turn]))
-            for function in self.telling
-        )
-        return [] if results_follow_rows else suspects
-
-    def stated_prediction(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        """Return predictions as the model has them, before probabilities are made valid."""
-        return self._on_rows(lambda *at: self._run(self.graphs.stated_prediction, *at), theta, rows)
-
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of predictions, and × labels if there are more than two."""
-        found = self._on_rows(lambda *at: self._run(self.graphs.prediction, *at), theta, rows)
-        return found if self.parameters.graphs.structure.observations.is_wide else _short(found)
+        found = self.evaluate(self.graphs.predicted, theta, rows)
+        return found if self.structure.observations.is_wide else _short(found)
 
     def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
-        predictions, log_likelihoods = self.graphs.both(
-            self.parameters.split(theta), self._feed(rows)
+        graphs = self.graphs
+        predictions, log_likelihoods = self._run(
+            theta, rows, graphs.predicted, graphs.log_likelihoods
         )
         return _short(predictions), log_likelihoods
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of log-likelihoods."""
-        return self._on_rows(lambda *at: self._run(self.graphs.log_likelihood, *at), theta, rows)
+        return self.evaluate(self.graphs.log_likelihoods, theta, rows)
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return a normal likelihood's σ as particles × rows, or × 1 if all rows share it."""
 
         def evaluate(theta: np.ndarray, rows: Rows) -> np.ndarray:
-            found = self._run(self.graphs.sigma, theta, rows)
+            (found,) = self._run(theta, rows, self.graphs.sigma)
             return found if self.sliceable else np.broadcast_to(found, (len(theta), len(rows)))
 
         return self._on_rows(evaluate, theta, rows)
-
-    def of_dist(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
-        """Return the log-likelihoods that a `CustomDist` would have without its own logp."""
-        if (function := self.graphs.of_dist) is None:
-            return None
-        return self._on_rows(lambda *at: self._run(function, *at), theta, rows)
 
     def bounds(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each row's lower and upper censoring bound, at one particle."""
@@ -144,7 +162,7 @@ class RowModel:
     ) -> np.ndarray:
         """Return particles × rows of new responses, and × values if a row has several."""
         sampler = self.graphs.simulation if censored else self.graphs.prediction_noise
-        is_wide = self.parameters.graphs.structure.observations.is_wide
+        is_wide = self.structure.observations.is_wide
 
         def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
             found = sampler(self.parameters.split(theta), self._feed(rows), len(theta), rng)
@@ -155,11 +173,9 @@ class RowModel:
 
     def terms(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each response variable's log-likelihood, for all the training rows at once."""
-        parts = [
-            self.graphs.by_variable(self.parameters.split(theta[part]), self._feed(rows))
-            for part in blocks(len(theta), rows.y.size, _CELLS)
-        ]
-        return [np.concatenate(own) for own in zip(*parts, strict=True)]
+        parts = blocks(len(theta), rows.y.size, _CELLS)
+        found = [self._run(theta[part], rows, *self.graphs.terms) for part in parts]
+        return [np.concatenate(own) for own in zip(*found, strict=True)]
 
     def _losses(self, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
         if loss._reads_density:
@@ -226,7 +242,9 @@ class RowModel:
             weights = among_all
         graphs = self.graphs
         loss = tempering.loss
-        compiled = graphs.posterior(loss, potential, tuple(self.parameters.shapes))
+        compiled = graphs.posterior(
+            loss and loss._with_size(1.0), potential, tuple(self.parameters.shapes)
+        )
         size = loss._size if isinstance(loss, _Automatic) else 1.0
         feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
         feed[graphs.further_weight] = tempering.rate * self.further
@@ -241,6 +259,11 @@ def _sum(first: LogFactor, second: LogFactor) -> LogFactor:
     if len(slopes) < 2:
         return LogFactor(values)
     return LogFactor(values, lambda theta: slopes[0](theta) + slopes[1](theta))
+
+
+def alone(rows: Rows, positions: np.ndarray) -> Rows:
+    """Select rows that are to be evaluated by themselves."""
+    return replace(rows.take(positions), origin=None)
 
 
 def _short(predictions: np.ndarray) -> np.ndarray:

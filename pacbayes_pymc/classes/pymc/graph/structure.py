@@ -1,56 +1,42 @@
 """What a user's model is made of: its response, its priors and its Potentials."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions import moments
 from pymc.distributions.transforms import _default_transform
 from pymc.logprob.transforms import Transform
-from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
+from pacbayes_pymc.classes.pymc.distributions.kinds import (
+    LABELLED,
+    is_censored,
+    is_normalised,
+    kind_of,
+    resized,
+)
 from pacbayes_pymc.classes.pymc.distributions.means import (
     as_probabilities,
-    is_custom,
-    kind_of,
-    mean,
-    resized,
+    centre_of,
     with_unit_sum,
 )
-from pacbayes_pymc.classes.pymc.distributions.quadrature import Quadrature, integrated_mean
-from pacbayes_pymc.classes.pymc.graph.observations import Form, Observations, Observed
-from pacbayes_pymc.classes.pymc.inputs import roles
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
+from pacbayes_pymc.classes.pymc.distributions.quadrature import Quadrature
+from pacbayes_pymc.classes.pymc.graph.observations import (
+    Form,
+    Observations,
+    Observed,
+    shared_in,
+    value_of,
+)
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
-
-_LABELLED = ("Bernoulli", "Categorical")
-_NORMALISED_MODULES = (
-    "pytensor.tensor.random.basic",
-    "pymc.distributions.continuous",
-    "pymc.distributions.discrete",
-)
-_NORMALISED_KINDS = (
-    "AutoRegressive",
-    "Censored",
-    "DiracDelta",
-    "MarginalMixture",
-    "Mixture",
-    "MvStudentT",
-    "RandomWalk",
-    "Truncated",
-    "ZeroSumNormal",
-    "_Hurdle",
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +57,7 @@ class TemperingTag:
     def scores_probabilities(self) -> bool:
         """Whether the loss needs probabilities. The most probable label is that of any scores."""
         if self.distribution is not None:
-            return kind_of(self.distribution) in _LABELLED
+            return kind_of(self.distribution) in LABELLED
         return bool(self.loss and self.loss._for_labels and not isinstance(self.loss, ZeroOne))
 
 
@@ -117,30 +103,6 @@ class Whitening(Transform):
         return pt.zeros(value.shape[:-1]) + np.linalg.slogdet(self._lower)[1]
 
 
-def is_normalised(variables: list[Variable], given: Iterable[Variable] = ()) -> bool:
-    """Whether all distributions behind these variables are known to integrate to 1 in PyMC.
-
-    The `given` variables are taken as fixed.
-    """
-    fixed = set(given) - set(variables)
-    return all(
-        _is_normalised(x)
-        for x in ancestors(variables, blockers=fixed)
-        if x.owner and is_random(x.owner) and x not in fixed
-    )
-
-
-def _is_normalised(rv: Variable) -> bool:
-    op = rv.owner.op
-    if is_custom(rv) and getattr(op, "inline_logprob", False):  # PyMC derives it from `dist`
-        return is_normalised(list(op.inner_outputs))
-    return (
-        (type(op).__module__ in _NORMALISED_MODULES and kind_of(rv) != "Multinomial")
-        or kind_of(rv) in _NORMALISED_KINDS
-        or getattr(op, "normalised", False)
-    )
-
-
 class Structure:
     """A checked snapshot of a model's graph. It holds no reference to the model itself.
 
@@ -157,6 +119,7 @@ class Structure:
         response: Sequence[str] | None = None,
     ) -> None:
         self._raw_predictions = raw_predictions
+        self._parts = _parts_of(model)
         tags = list(filter(None, map(tempering_of, model.potentials)))
         if len(tags) > 1:
             raise PacBayesError("The model is tempered twice. It needs one response.")
@@ -184,13 +147,19 @@ class Structure:
         observed = [*observations.response, *observations.further]
         everything = [*self.free, *self.potentials, *self.deterministics, self.named_prediction]
         everything += [x for own in observed for x in (own.rv, own.holder)]
-        self.shared = [
-            x
-            for x in ancestors([x for x in everything if x is not None])
-            if isinstance(x, SharedVariable) and not is_generator(x)
-        ]
+        self.shared = shared_in(x for x in everything if x is not None)
         lengths = set(self.dim_lengths.values())
         self.containers = {x.name: x for x in self.shared if x.name and x not in lengths}
+
+    def is_current(self, model: pm.Model) -> bool:
+        """Whether the model is still made as it was."""
+        is_same = list(map(id, self._parts)) == list(map(id, _parts_of(model)))
+        return is_same and not self.observations.is_outdated
+
+    def held(self) -> dict[Variable, np.ndarray]:
+        """Return a copy of what each shared variable and the response hold now."""
+        responses = (own.holder for own in self.observations.response)
+        return {x: value_of(x) for x in (*self.shared, *responses)}
 
     def _observations(self, model: pm.Model, response: Sequence[str] | None) -> Observations:
         tag = self.tempering
@@ -260,7 +229,7 @@ class Structure:
         if self.distribution is None:
             for_labels = self.tempering and self.tempering.loss and self.tempering.loss._for_labels
             return bool(for_labels) or self.stated_prediction(self.observed.shape[0]).ndim == 2
-        return self.observations.is_vector and kind_of(self.distribution) in _LABELLED
+        return self.observations.is_vector and kind_of(self.distribution) in LABELLED
 
     @property
     def is_normalised(self) -> bool:
@@ -284,7 +253,7 @@ class Structure:
     @property
     def predicts_uncensored(self) -> bool:
         """Whether the response is censored, and what is predicted is not."""
-        return self.named_prediction is None and any(map(roles.is_censored, self.distributions))
+        return self.named_prediction is None and any(map(is_censored, self.distributions))
 
     @built_once
     def is_integrated(self) -> bool:
@@ -323,7 +292,7 @@ class Structure:
     def _unsized_prediction(self, rows: Any) -> TensorVariable:
         found = self.named_prediction
         if found is None and self.observations.is_vector:
-            found = self._centre(self._resized(rows)[0])
+            found = centre_of(self._resized(rows)[0], self._raw_predictions)
         elif found is None:
             found = self._centres(rows)
         elif found.ndim > 1 and not (self.distribution is None or self.has_labels):
@@ -337,27 +306,16 @@ class Structure:
             return pt.zeros(rows)
         parts = []
         for own, rv in zip(observations.response, self._resized(rows), strict=True):
-            centre = self._centre(rv)
+            centre = centre_of(rv, self._raw_predictions)
             if kind_of(rv) == "Categorical":
                 centre = centre @ pt.arange(centre.shape[-1]) / centre.sum(axis=-1)
             shape = (rows, *own.shape[1:]) if observations.is_wide else own.shape
             parts.append(pt.broadcast_to(pt.cast(centre, "float64"), shape))
         return observations.joined(parts, pt)
 
-    def _centre(self, rv: TensorVariable) -> TensorVariable:
-        """Return a mean; NaN for a multivariate distribution that has no formula for it."""
-        if roles.is_censored(rv):
-            return self._centre(rv.owner.inputs[0])
-        kind = kind_of(rv)
-        if kind in (*_LABELLED, "Cauchy"):
-            return rv.owner.op.dist_params(rv.owner)[0]
-        if kind == "HalfCauchy":  # it has no mean either, and this is its median
-            return rv.owner.op.dist_params(rv.owner)[-1]
-        try:
-            return moments.mean(rv) if self._raw_predictions else mean(rv)
-        except (NotImplementedError, pm.exceptions.UndefinedMomentException):
-            univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
-            return integrated_mean(rv) if univariate else pt.constant(np.nan)
+
+def _parts_of(model: pm.Model) -> tuple[Any, ...]:
+    return (*model.named_vars.values(), *model.rvs_to_transforms.values())
 
 
 def _for_rows(found: TensorVariable, rows: Any) -> TensorVariable:

@@ -2,16 +2,28 @@
 
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import NamedTuple
+from itertools import compress
+from typing import Any, NamedTuple
 
 import numpy as np
+import pandas as pd
 import scipy
+from pytensor.graph.basic import Constant
 
 from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.guards import likeness
-from pacbayes_pymc.classes.pymc.guards.likeness import are_equal, columns_of, is_irregular
-from pacbayes_pymc.classes.pymc.guards.plain_arrays import check_plain_arrays
+from pacbayes_pymc.classes.pymc.guards.likeness import (
+    FEWEST_TO_COMPARE,
+    are_equal,
+    column_order,
+    columns_of,
+    is_function,
+    is_irregular,
+    is_sorted,
+    is_transform,
+    pairings,
+)
 from pacbayes_pymc.classes.pymc.inputs.binding import Binding
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -46,12 +58,12 @@ def compare_training(binding: Binding, table: Table) -> None:
     changed = [
         own.name
         for own, same in _paired(columns)
-        if ((same or is_irregular(own.held)) and likeness.is_transform(own.held, own.given))
-        or (same and not own.is_response and likeness.is_function(own.held, own.given))
+        if ((same or is_irregular(own.held)) and is_transform(own.held, own.given))
+        or (same and not own.is_response and is_function(own.held, own.given))
     ]
     _refuse(binding, changed, "To fit the values that the model holds, leave out `data`.")
     _check_order(binding, binding.all_rows)
-    check_plain_arrays(binding, table)
+    _check_plain_arrays(binding, table)
 
 
 def compare_new(binding: Binding, table: Table, rows: Rows) -> None:
@@ -71,7 +83,7 @@ def compare_new(binding: Binding, table: Table, rows: Rows) -> None:
         own.name
         for own, same in _paired(columns)
         if (same or is_irregular(own.held))
-        and likeness.is_transform(own.held, own.given)
+        and is_transform(own.held, own.given)
         and (own.is_response or not _asks_what_if(own.held, own.given))
     ]
     changed += [own.name for own in columns if _looks_raw(own.held, own.given)]
@@ -95,7 +107,7 @@ def _refuse(binding: Binding, changed: list[str], remedy: str) -> None:
 
 def _check_order(binding: Binding, rows: Rows) -> None:
     for name, held in binding.containers.own_inputs.items():
-        order = likeness.column_order(held, rows.inputs[name]) if name in rows.inputs else None
+        order = column_order(held, rows.inputs[name]) if name in rows.inputs else None
         if order is not None and (np.diff(order) < 0).any():
             raise PacBayesError(
                 f"The data give {name!r} the columns that the model holds, but in another order. "
@@ -127,16 +139,16 @@ def _paired(columns: list[_Column]) -> Iterator[tuple[_Column, bool]]:
     """For each pairing of the rows, yield the columns that differ, and if the responses agree."""
     if not columns:
         return
-    for ours, theirs in likeness.pairings([x.held for x in columns], [x.given for x in columns]):
+    for ours, theirs in pairings([x.held for x in columns], [x.given for x in columns]):
         paired = [own._replace(held=own.held[ours], given=own.given[theirs]) for own in columns]
         lead = paired[0]
         is_enough = len(ours) >= min(_FEWEST_PAIRS, len(columns[0].held), len(columns[0].given))
         same = is_enough and lead.is_response and is_irregular(lead.held)
-        same = same and likeness.is_transform(lead.held, lead.given)
+        same = same and is_transform(lead.held, lead.given)
         if not np.array_equal(ours, theirs):  # a key may pair a unit's two rows, one of each kind
             paired = [own for own in paired if len({*own.held, *own.given}) > 2]
         yield from ((own, same) for own in paired if not are_equal(own.held, own.given))
-    if len(columns[0].held) == len(columns[0].given) >= likeness.FEWEST_TO_COMPARE:
+    if len(columns[0].held) == len(columns[0].given) >= FEWEST_TO_COMPARE:
         ranked = (own._replace(held=np.sort(own.held), given=np.sort(own.given)) for own in columns)
         yield from ((own, False) for own in ranked if not are_equal(own.held, own.given))
 
@@ -162,7 +174,7 @@ def _asks_what_if(held: np.ndarray, given: np.ndarray) -> bool:
 
 def _looks_raw(held: np.ndarray, given: np.ndarray) -> bool:
     """Whether rows lie outside the model's range, as they would before its transform."""
-    if len(held) < likeness.FEWEST_TO_COMPARE or not np.isfinite(held).all():
+    if len(held) < FEWEST_TO_COMPARE or not np.isfinite(held).all():
         return False
     beyond = np.maximum(held.min() - given, given - held.max())
     ranges = np.median(beyond) / (np.ptp(held) or np.inf)
@@ -176,3 +188,66 @@ def _looks_raw(held: np.ndarray, given: np.ndarray) -> bool:
     if given.min() <= 0:
         return False
     return scipy.stats.ks_2samp(held, np.log(given), method="asymp").pvalue > _ALIKE
+
+
+def _check_plain_arrays(binding: Binding, table: Table) -> None:
+    """Refuse a table that does not show its rows to be those of the model's plain arrays."""
+    arrays = list(_plain_columns(binding))
+    if not arrays:
+        return
+    containers = binding.containers
+    rows = binding.all_rows
+    held = containers.own_inputs
+    responses = binding.response_columns(table)
+    others = [name for name in table.names if name not in responses]
+    columns = list(_table_columns(table, others, len(rows)))
+    is_shown = [any(_is_made_from(array, own) for own in columns) for array in arrays]
+    if all(is_shown):
+        return
+    ours, theirs = (np.ravel(y).astype(float) for y in (containers.own_response, rows.y))
+    if all(are_equal(x, rows.inputs[name]) for name, x in held.items()):
+        telling = [ours, *compress(arrays, is_shown)]
+        if are_equal(ours, theirs) and (not is_sorted(ours) or any(map(is_irregular, telling))):
+            return
+        # New responses alone are for the same design, unless they are the old ones reordered.
+        is_reordered = is_irregular(ours) and are_equal(np.sort(ours), np.sort(theirs))
+        if set(others) <= set(held) and not is_reordered:
+            return
+    raise PacBayesError(
+        "The model holds a value for each row in a plain array, which the data cannot replace, and "
+        "the data seem to have other rows, or the model's rows in another order. For other rows, "
+        "put every predictor in a pm.Data. For the model's own, leave out `data`, or pass only new "
+        "responses for them."
+    )
+
+
+def _plain_columns(binding: Binding) -> Iterator[np.ndarray]:
+    """Yield the columns of the constants that vary along the rows."""
+    if binding.model.separate and not binding.model.has_plain_rows:
+        return  # a constant may be as long as the rows by chance
+    structure = binding.structure
+    observations = binding.observations
+    rows = len(binding.all_rows)
+    further = [own.rv for own in observations.further]
+    responses = {own.holder for own in observations.response}
+    for own in read_by_value([*structure.row_outputs, *structure.free, *further]):
+        if isinstance(own, Constant) and own not in responses and rows in np.shape(own.data):
+            array = np.moveaxis(np.asarray(own.data), own.data.shape.index(rows), 0)
+            if array.shape != (rows, rows) or not np.array_equal(array, array[0, 0] * np.eye(rows)):
+                yield from (x for x in columns_of(array.astype(float)) if (x != x[0]).any())
+
+
+def _table_columns(table: Table, names: list[Any], rows: int) -> Iterator[np.ndarray]:
+    for name in names:
+        with suppress(PacBayesError):  # a mapping may also hold what is no column
+            values = np.asarray(table.column(name))
+            if len(values) == rows:
+                yield from columns_of(values)
+
+
+def _is_made_from(array: np.ndarray, column: np.ndarray) -> bool:
+    """Whether an array codes a column's levels, or is a usual function of it."""
+    codes, levels = pd.factorize(np.array([str(cell) for cell in column]))
+    if 2 * len(levels) <= len(array) and is_function(array, codes):
+        return True
+    return column.dtype.kind in "iuf" and is_transform(array, column)

@@ -1,25 +1,28 @@
 """Checks that a model treats its rows separately, as every certificate needs."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import nullcontext, suppress
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
-import pandas as pd
 from pytensor.graph.basic import Constant, Variable
 
-from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
-from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.inputs import roles
+from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.row_model import RowModel, alone
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
-from pacbayes_pymc.classes.pymc.interpreter.program import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.original import agree
 from pacbayes_pymc.core.provenance import Cause, Obstacle
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.overlap import lookalikes
-from pacbayes_pymc.errors import listing
+from pacbayes_pymc.errors import PacBayesError, listing
 
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
+# The rows are compared at this many prior draws, and at as many mild values, whose sizes run from
+# 10 to the power below up to 1.
+_PROBES = 12
+_MILDEST_POWER = -6
 # Fewer values than this match some rows by chance.
 _FEWEST_VALUES = 4
 # So many values are in order by chance once in 20 million times.
@@ -34,27 +37,14 @@ _ROUNDING = 1e-9
 _OUTLIER = 30
 
 
-def constant_layouts(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
-    """Yield guesses at which plain arrays in the graph hold rows, and along which axis.
-
-    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
-    to prove itself in `treats_rows_separately`.
-    """
-    used = read_by_value(structure.row_outputs, blockers=structure.free)
-    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
-    axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
-    guesses = [
-        {x: found[side] for x, found in axes.items() if x.ndim >= least}
-        for least in (1, 2, np.inf)  # all arrays, the matrices alone, or none
-        for side in (0, -1)
-    ]
-    for place, guess in enumerate(guesses):
-        if guess not in guesses[:place]:
-            yield guess
-
-
-def _detached(rows: Rows, positions: np.ndarray) -> Rows:
-    return replace(rows.take(positions), origin=None, index=pd.RangeIndex(len(positions)))
+def probes(parameters: Parameters) -> np.ndarray:
+    """Return parameters at which to compare the rows' results: prior draws and mild values."""
+    rng = np.random.default_rng(0)
+    theta = parameters.draw(_PROBES, rng)
+    # Wide priors saturate a link function, and would hide what the rows share.
+    mild = rng.standard_normal(theta.shape) * np.logspace(_MILDEST_POWER, 0, len(theta))[:, None]
+    mild = np.where(parameters.discrete, np.nan_to_num(theta), mild)
+    return np.vstack([theta[np.isfinite(theta).all(axis=1)], mild])
 
 
 def _agrees(
@@ -66,7 +56,7 @@ def _agrees(
         size = np.abs(np.where(np.isfinite(whole), whole, 0))
         typical = size.mean(axis=1, keepdims=True)
         for positions in picks:
-            part = function(theta, _detached(rows, positions))
+            part = function(theta, alone(rows, positions))
             expected = whole[:, positions]
             if part.shape != expected.shape:
                 raise ValueError("the number of rows is fixed")
@@ -122,19 +112,47 @@ def treats_rows_separately(
     return agrees, agrees
 
 
-def reads_neighbours(model: RowModel, theta: np.ndarray, rows: Rows) -> bool:
-    """Whether the results of rows that keep their places change with the other rows."""
+def row_effects(model: RowModel, theta: np.ndarray, rows: Rows) -> tuple[str, ...]:
+    """Name the variables whose elements belong to the rows by their position."""
+    names, sizes = np.unique(model.parameters.labels, return_counts=True)
+    # A random walk or an autoregression has a few steps fewer than it has rows.
+    suspects = tuple(names[2 * sizes >= len(rows)].tolist())
+    turn = np.roll(np.arange(len(rows)), 1)
+    results_follow_rows = not suspects or all(
+        all(map(agree, function(theta, alone(rows, turn)), function(theta, rows)[:, turn]))
+        for function in model.telling
+    )
+    return () if results_follow_rows else suspects
+
+
+def reads_neighbours(model: RowModel, rows: Rows) -> bool:
+    """Whether a row's result changes with the other rows, and not just with its own place."""
+    theta = probes(model.parameters)
+    if not model.row_effects:
+        return not treats_rows_separately(model, theta, rows, strict=False)[0]
     rng = np.random.default_rng(0)
     kept = rng.random(len(rows)) < 0.5
     places = np.where(kept, np.arange(len(rows)), rng.integers(len(rows), size=len(rows)))
-    changed = _detached(rows, places)
+    changed = alone(rows, places)
     pairs = ((own(theta, changed)[:, kept], own(theta, rows)[:, kept]) for own in model.telling)
     return any(
         (~np.isclose(new, old) & np.isfinite(new) & np.isfinite(old)).any() for new, old in pairs
     )
 
 
-def continues(model: RowModel, theta: np.ndarray, training: Rows, rows: Rows) -> bool:
+def require_continuation(model: RowModel, training: Rows, rows: Rows) -> None:
+    """Refuse rows whose results would depend on which rows were passed with them."""
+    if rows.new_groups or not _continues(model, training, rows):
+        raise PacBayesError(
+            "The model makes a row's result depend on the rows that come with it, so it cannot "
+            "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
+            "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
+            "rows followed by the new ones, or give each lag a column. For a series that "
+            "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
+        )
+
+
+def _continues(model: RowModel, training: Rows, rows: Rows) -> bool:
     """Whether rows begin as the training rows do, and are predicted alike as far as those go."""
     shared = slice(min(len(training), len(rows)))
     if not all(
@@ -142,13 +160,14 @@ def continues(model: RowModel, theta: np.ndarray, training: Rows, rows: Rows) ->
         for name, x in rows.inputs.items()
     ):
         return False
+    theta = probes(model.parameters)
     old, new = (model.predict(theta, own)[:, shared] for own in (training, rows))
     return np.allclose(new, old, _ROUNDING, equal_nan=True)
 
 
 def prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     """Say why a row's prediction is not a function of its own predictors, though probes agree."""
-    structure = model.parameters.graphs.structure
+    structure = model.structure
     graphs = model.graphs
     read = set(reaching([graphs.predicted]))
     responses = {own.holder for own in structure.observations.response}
@@ -200,7 +219,7 @@ def _links_rows(square: np.ndarray) -> bool:
 
 def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle | None:
     """Say why the prior, or the meaning of a parameter, is not free of the rows."""
-    structure = model.parameters.graphs.structure
+    structure = model.structure
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return Obstacle(Cause.UNTRACED_ROWS, f"it has one variable per row ({listing(per_row)})")
@@ -220,7 +239,7 @@ def prior_obstacle(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle 
 
 def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
     """Return a test of whether a variable holds some of the rows."""
-    structure = model.parameters.graphs.structure
+    structure = model.structure
     observations = structure.observations
     holders = {*observations.given, *(own.holder for own in observations.response)}
     holders |= set(model.holders.values())
@@ -245,8 +264,8 @@ def likelihood_obstacle(model: RowModel, training: Rows, rows: Rows) -> Obstacle
     graphs = model.graphs
     if not graphs.likelihoods:
         return None
-    outputs = [x for rv in graphs.likelihoods for x in roles.uncensored(rv)]
-    observed = model.parameters.graphs.structure.observations.response
+    outputs = [x for rv in graphs.likelihoods for x in kinds.uncensored(rv)]
+    observed = model.structure.observations.response
     responses = {graphs.inputs.get(own.holder) for own in observed}
     read = set(reaching(outputs))
     spreads = read - set(reaching([graphs.predicted]))

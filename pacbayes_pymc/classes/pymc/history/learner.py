@@ -10,14 +10,13 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.traversal import ancestors
 
-from pacbayes_pymc.classes.pymc.graph.cache import graphs_of
-from pacbayes_pymc.classes.pymc.graph.graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.caching import built_once
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_normalised, kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
-from pacbayes_pymc.classes.pymc.graph.structure import is_normalised, kind_of
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.history.effects import group_effects, is_lkj, is_ordered
 from pacbayes_pymc.classes.pymc.history.summaries import HIERARCHIES, KIND, MOST_DRAWS, variables_in
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once
 from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
@@ -301,7 +300,7 @@ class Learner:
 
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
     """Return what turns the prior's summaries into normals over this model's parameters."""
-    graphs = graphs_of(model, prediction).prior
+    graphs = graphs_of(model, prediction)
     build = partial(Learner, model, graphs, prior)
     learner = prior.built(graphs, build)
     return prior.built(graphs, build, anew=True) if learner.is_outdated(model) else learner

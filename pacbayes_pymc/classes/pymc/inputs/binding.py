@@ -1,7 +1,7 @@
 """A model joined to its training rows, which can then read other rows too."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
 
@@ -12,7 +12,6 @@ from pytensor.graph.basic import Constant
 
 from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph import own_data
-from pacbayes_pymc.classes.pymc.graph.cache import ModelGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.graph.layout import (
     FixedRowsError,
     Layout,
@@ -21,18 +20,17 @@ from pacbayes_pymc.classes.pymc.graph.layout import (
     try_rows,
     whole_layout,
 )
-from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed
-from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
+from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.populations import Populations
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
+from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.inputs.codes import GroupCodes
-from pacbayes_pymc.classes.pymc.inputs.containers import Containers
-from pacbayes_pymc.classes.pymc.inputs.label_order import in_model_order
-from pacbayes_pymc.classes.pymc.inputs.reading import Reader, own_table
-from pacbayes_pymc.classes.pymc.inputs.responses import Inputs
+from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
+from pacbayes_pymc.classes.pymc.inputs.reading import Reader
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -48,7 +46,7 @@ class Reading:
     raw_predictions: bool = False
 
     @property
-    def graphs(self) -> ModelGraphs:
+    def graphs(self) -> PriorGraphs:
         """The graphs of the model as it stands now."""
         return graphs_of(self.model, self.prediction, self.raw_predictions, self.response)
 
@@ -62,8 +60,6 @@ class Binding:
         The functions of particles and rows.
     all_rows, rows, kept
         The table's rows; those that have a response; and a mask of these, unless they are all.
-    separate
-        Whether each row's result is its own.
     has_own_rows
         Whether the training rows were those that the model held, and came from no table.
     stale
@@ -84,33 +80,29 @@ class Binding:
 
     def __init__(self, reading: Reading, table: Table | None) -> None:
         graphs = reading.graphs
-        inputs = reading.inputs or {}
         self.reading = reading
         self.structure = graphs.structure
         self.observations = graphs.structure.observations
-        self.containers = containers = Containers(graphs.structure, inputs)
-        self.coords = {dim: x for dim, x in reading.model.coords.items() if x is not None}
+        self.containers = containers = Containers(
+            graphs.structure, reading.inputs or {}, reading.model.coords
+        )
+        self.coords = containers.coords
         self.row_dims = containers.row_dims
         self.has_own_rows = table is None
         self.stale: set[str] = set()
         self.kept: np.ndarray | None = None
         self.shaping_rows: Sequence[Fingerprint] = graphs.structure.shaping_rows
         if self.observations.form is Form.ROWS:
-            self._layout = self._read_training(graphs, inputs, table)
+            layout = self._read_training(graphs, table)
         else:
-            rows, outcome = own_data.values_of(containers, self.coords, table)
-            parameters = Parameters(graphs.prior, containers.held)
-            self._layout = whole_layout(graphs, parameters, rows, outcome)
-        self.model = self._layout.model
+            layout = whole_layout(graphs, containers, own_data.values_as_rows(containers, table))
+        self.model, self.all_rows, self.outcome = layout
         self.parameters = self.model.parameters
-        self.all_rows = self._layout.rows
         self.rows = self.all_rows if self.kept is None else self.all_rows.take(self.kept)
-        self.outcome = self._layout.outcome
-        self.separate = self._layout.separate
 
-    def _read_training(self, graphs: ModelGraphs, inputs: Inputs, table: Table | None) -> Layout:
+    def _read_training(self, graphs: PriorGraphs, table: Table | None) -> Layout:
         containers = self.containers
-        self._codes = GroupCodes(containers, inputs, self.coords)
+        self._codes = GroupCodes(containers)
         is_own = table is None
         is_saved = isinstance(table, SavedTable)
         # Such a table is in the model's own terms, whatever it may look like.
@@ -121,22 +113,20 @@ class Binding:
         elif is_saved or self.transforms_tables:
             self._codes.labelled = dict.fromkeys(containers.needed, False)
         if table is None:
-            table = own_table(containers, self.coords)
+            table = own_data.own_table(containers)
         else:
             table = self._codes.coded(table, training=True)
             own_data.check_kept_data(containers, table)
             responses = {own.holder.name for own in self.observations.response}
             self.stale = {*containers.of_rows} - {*containers.needed} - responses
         table = own_data.with_own_gaps(self.observations, table)
-        self._reader = Reader(containers, inputs, self.coords, table, settled)
+        self._reader = Reader(containers, table, settled)
         if not is_saved:
             self._reader.check_inputs()
         if self.observations.imputed_response:
             table, self.kept = own_data.without_gaps(table, self._reader.response.column(table))
         try:
-            return _lay_out(
-                graphs, containers, self._reader, table, None if settled else self.coords
-            )
+            return first_layout(graphs, containers, self._reader, table)
         except FixedRowsError:
             if is_own:
                 own_data.check_lengths(containers)
@@ -145,7 +135,7 @@ class Binding:
     @cached_property
     def populations(self) -> Populations:
         """What predicts for new groups."""
-        return Populations(self._layout, self.containers)
+        return Populations(self.model, self.all_rows, self.containers)
 
     def response_columns(self, table: Table) -> list[Any]:
         """Return the names under which a table holds the response."""
@@ -174,41 +164,34 @@ class Binding:
         """Undo `shown`."""
         return trace
 
-    @property
-    def slowness(self) -> str | None:
-        """Why the class takes a slow path, if it does."""
-        reasons = [function.slowness for function in self._layout.functions]
-        if self.parameters.graphs.sampler.differs:
-            reasons.append("the fast prior draws do not reproduce PyMC's")
-        return " and ".join(dict.fromkeys(filter(None, reasons))) or None
-
     def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
         """Check and convert new rows."""
-        if reason := own_data.lack_of_rows(self.observations):
+        if reason := lack_of_rows(self.observations):
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
-        if any(isinstance(holder, Constant) for holder in self.model.holders.values()):
+        if self.model.has_plain_rows:
             raise fixed_rows()
         reader = self._reader
         containers = self.containers
-        table = own_data.as_complete(
-            self.observations, reader, self._codes.coded(table, new_groups)
-        )
+        table = self._codes.coded(table, new_groups)
+        for own in self.observations.imputed_predictors:  # no new row has a parameter for a gap
+            _, index = reader.checked(table, [own.name], response=False)
+            table = table.with_columns({own.places.name: own.no_gaps(len(index))})
         names = containers.needed_to_predict
-        if response or (new_groups and self._layout.row_effects):
+        if response or (new_groups and self.model.row_effects):
             # The same inputs as in training, so that old rows can be recognised.
             given = [name for name in containers.needed if reader.is_given(table, name)]
             needed = containers.needed_to_score if response else names
             needed = needed if response or not new_groups else containers.needed_by_priors(needed)
             names = [name for name in containers.needed if name in (*needed, *given)]
         table, index = reader.checked(table, names, response)
-        encoded = _response(reader, self.outcome, table) if response else None
+        encoded = reader.response.encoded(table, self.outcome) if response else None
         rows = Rows(reader.arrays(table, names), encoded, index, new_groups=new_groups)
         self._try(table, rows)
         return rows
 
     def _try(self, table: Table, rows: Rows) -> None:
         """Predict once, to raise now whatever would be raised later."""
-        row_effects = self._layout.row_effects
+        row_effects = self.model.row_effects
         if row_effects and not rows.new_groups and not self._are_training_rows(table, rows):
             raise PacBayesError(
                 f"The model has one variable per row ({listing(row_effects)}), whose values "
@@ -216,15 +199,20 @@ class Binding:
                 "the rows' values are independent, fit.predict(rows, new_groups=True) draws new "
                 "ones."
             )
-        if not self.separate and not rows.inputs and not (row_effects and rows.new_groups):
+        if not self.model.separate and not rows.inputs and not (row_effects and rows.new_groups):
             raise fixed_rows()
         theta = np.zeros((1, len(self.parameters.discrete)))
         predict = partial(try_rows, self.model, self.containers)
         if rows.new_groups:
-            self.populations.evaluate(lambda theta, rows: predict(rows, theta), theta, rows)
+            self.populations.evaluate(predict, theta, rows)
         else:
-            predict(rows, theta)
-        self._layout.check_alone(rows)
+            predict(theta, rows)
+        if not self.model.separate and self._reads_neighbours:
+            separation.require_continuation(self.model, self.all_rows, rows)
+
+    @cached_property
+    def _reads_neighbours(self) -> bool:
+        return separation.reads_neighbours(self.model, self.all_rows)
 
     def _are_training_rows(self, table: Table, rows: Rows) -> bool:
         own = self.all_rows
@@ -233,8 +221,9 @@ class Binding:
         if not all(np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()):
             return False
         # A repeated experiment has the same predictors, and only its responses tell.
-        given = [name for name in self._reader.response.names if name in table]
-        return not given or np.array_equal(_response(self._reader, self.outcome, table), own.y)
+        response = self._reader.response
+        is_given = any(name in table for name in response.names)
+        return not is_given or np.array_equal(response.encoded(table, self.outcome), own.y)
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
         """Read one row of plain floats quickly, or return None to leave it to `read`."""
@@ -256,7 +245,7 @@ class Binding:
         observations = self.observations
         rows = self.all_rows
         if observations.form is not Form.ROWS:
-            pairs = zip(observations.response, observations.split(rows.y), strict=True)
+            pairs = observations.split(rows.y).items()
             return {own.name: np.atleast_1d(values) for own, values in pairs}
         columns = self._codes.unmistakable(self._reader.source(rows), rows.index)
         columns |= {own.name: own.values for own in observations.imputed_predictors}
@@ -288,45 +277,3 @@ class Binding:
         for container in self.containers.of_rows.values():
             copies[container].set_value(self.parameters.feed[container])
         return result
-
-
-def _response(reader: Reader, outcome: Outcome, table: Table) -> np.ndarray:
-    if outcome.values is not None:
-        return reader.response.values(table)
-    return outcome.encode(table, reader.response.column(table))
-
-
-def _lay_out(
-    graphs: ModelGraphs,
-    containers: Containers,
-    reader: Reader,
-    table: Table,
-    coords: Mapping[str, Any] | None,
-) -> Layout:
-    """Read the training table, and find the layout that takes its rows.
-
-    With the model's `coords`, labels are put in the order that the model shows.
-    """
-    structure = graphs.structure
-    table, index = reader.checked(table, containers.needed, response=True)
-    arrays = reader.arrays(table, containers.needed)
-    feed = containers.feed(arrays, len(index), graphs.prior.as_real)
-    observations = structure.observations
-
-    def respond(row_shape: tuple[int, ...]) -> tuple[Outcome, np.ndarray]:
-        if structure.has_labels:
-            count = row_shape[0] if row_shape else 2
-            column = reader.response.column(table)
-            outcome = Outcome.of_labels(structure.name, count, table, column)
-            if coords is not None:
-                outcome = in_model_order(outcome, table, column, arrays, containers, coords)
-        else:
-            names = reader.response.value_names() if observations.is_wide else None
-            outcome = replace(observations.outcome, values=names)
-        return outcome, _response(reader, outcome, table)
-
-    if not structure.has_labels:  # labels get their codes only once a prediction has counted them
-        parts = observations.split(respond(())[1])
-        feed |= {own.holder: x for own, x in zip(observations.response, parts, strict=True)}
-    parameters = Parameters(graphs.prior, feed)
-    return first_layout(graphs, containers, parameters, Rows(arrays, None, index), respond)

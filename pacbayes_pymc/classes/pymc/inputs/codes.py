@@ -1,7 +1,6 @@
 """Labels in a table, where the model holds the group codes that its coords give them."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,6 @@ from pytensor.graph.traversal import toposort
 from pytensor.scalar.basic import Cast, Identity
 
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, is_whole
-from pacbayes_pymc.classes.pymc.inputs.responses import Inputs
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -26,9 +24,10 @@ class GroupCodes:
     Where numbers could be either, `labelled` says whether the training table gave labels.
     """
 
-    def __init__(self, containers: Containers, inputs: Inputs, coords: Mapping[str, Any]) -> None:
+    def __init__(self, containers: Containers) -> None:
+        coords = containers.coords
         self.labelled: dict[str, bool] = {}
-        self._inputs = inputs
+        self._inputs = containers.inputs
         self._held = containers.own_inputs
         self._labels: dict[str, dict[str, pd.Index]] = {}
         for name in containers.needed if coords else ():

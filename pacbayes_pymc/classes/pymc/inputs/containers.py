@@ -1,15 +1,18 @@
 """Which of a model's containers hold rows, and what the model needs them for."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Variable
 
-from pacbayes_pymc.classes.pymc.graph.observations import Form, value_of
+from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.inputs import roles
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.errors import PacBayesError, listing
+
+Inputs = Mapping[str, str | Sequence[str]]
 
 
 def is_whole(values: np.ndarray) -> bool:
@@ -18,7 +21,7 @@ def is_whole(values: np.ndarray) -> bool:
 
 
 class Containers:
-    """A snapshot of a model's containers. The user has `declared` that some of them hold rows.
+    """A snapshot of a model's containers and `coords`, with the user's `inputs` for them.
 
     Attributes
     ----------
@@ -35,24 +38,25 @@ class Containers:
         distribution.
     """
 
-    def __init__(self, structure: Structure, declared: Collection[str]) -> None:
+    def __init__(self, structure: Structure, inputs: Inputs, coords: Mapping[str, Any]) -> None:
         observations = structure.observations
         responses = [own.name for own in observations.response]
-        if unknown := [
-            name for name in declared if name not in (*structure.containers, *responses)
-        ]:
+        if unknown := [name for name in inputs if name not in (*structure.containers, *responses)]:
             raise PacBayesError(
                 f"inputs names {listing(unknown)}, but the model's pm.Data containers are "
                 f"{listing(structure.containers) or 'none'}."
             )
         self.structure = structure
+        self.observations = observations
+        self.inputs = dict(inputs)
+        self.coords = {dim: labels for dim, labels in coords.items() if labels is not None}
         self._responses = [own.holder for own in observations.response]
-        self.held = {x: value_of(x) for x in {*structure.shared, *self._responses}}
+        self.held = structure.held()
         has_rows = observations.form is Form.ROWS
         self.of_rows = {
             name: container
             for name, container in structure.containers.items()
-            if has_rows and (name in declared or self._holds_rows(name))
+            if has_rows and (name in inputs or self._holds_rows(name))
         }
         dims = [structure.dims.get(name) for name in (*responses, *self.of_rows) if has_rows]
         self.row_dims = {own[0] for own in dims if own and own[0] is not None}
@@ -64,16 +68,16 @@ class Containers:
         self.needed_to_score = self._among(reaching(structure.row_outputs, structure.free))
         self.needed_to_predict = self.needed_to_score
         if structure.predicts_uncensored:
-            bare = [x for rv in structure.row_outputs[1:] for x in roles.uncensored(rv)]
+            bare = [x for rv in structure.row_outputs[1:] for x in kinds.uncensored(rv)]
             self.needed_to_predict = self._among(reaching(bare, structure.free))
         if structure.named_prediction is None:  # a mean takes whatever bounds its distribution does
             results = results[1:]
-        self.bounds = self._among(roles.mere_bounds([*results, *further]))
+        self.bounds = self._among(kinds.mere_bounds([*results, *further]))
 
     @property
     def own_response(self) -> np.ndarray:
         """The response that the model held."""
-        return self.structure.observations.joined([self.held[x] for x in self._responses])
+        return self.observations.joined([self.held[x] for x in self._responses])
 
     @property
     def own_inputs(self) -> dict[str, np.ndarray]:

@@ -10,27 +10,12 @@ import xarray as xr
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers
 from pacbayes_pymc.classes.pymc.inputs.labels import Axes
 from pacbayes_pymc.classes.pymc.inputs.responses import (
-    Inputs,
     ResponseReader,
     mapped_columns,
     stacked,
-    with_index,
 )
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
-
-
-def own_table(containers: Containers, coords: Mapping[str, Any]) -> Table:
-    """Return the rows that the model holds."""
-    observations = containers.structure.observations
-    held = {name: containers.held[x] for name, x in containers.of_rows.items()}
-    held |= {own.name: containers.held[own.holder] for own in observations.response}
-    imputed = filter(None, [observations.imputed_response, *observations.imputed_predictors])
-    held |= {own.name: own.values for own in imputed}
-    name = containers.structure.name
-    labels = [coords[dim] for dim in sorted(containers.row_dims) if dim in coords]
-    index = pd.Index(labels[0]) if labels and len(labels[0]) == len(held[name]) else None
-    return Table(held | {name: with_index(held[name], index)})
 
 
 class Reader:
@@ -39,26 +24,18 @@ class Reader:
     A table that is `settled` has its columns in the containers' order.
     """
 
-    def __init__(
-        self,
-        containers: Containers,
-        inputs: Inputs,
-        coords: Mapping[str, Any],
-        training: Table,
-        settled: bool,
-    ) -> None:
+    def __init__(self, containers: Containers, training: Table, settled: bool) -> None:
         self._containers = containers
-        self._structure = containers.structure
-        self._inputs = dict(inputs)
-        held = {} if settled else containers.held
-        self.response = ResponseReader(self._structure, self._inputs, coords, training, held)
+        self._inputs = containers.inputs
+        self.response = ResponseReader(containers, training, settled)
         self._axes: dict[str, Axes] = {}
+        by_position = training.quirks.columns_by_position
         for name in containers.needed:
             holder = containers.of_rows[name]
-            dims = self._structure.dims.get(name, ())
-            by_position = training.quirks.columns_by_position
-            self._axes[name] = Axes.of(name, holder.ndim, dims, coords, by_position)
-            self._axes[name] = self._learned(training, name, held.get(holder))
+            dims = containers.structure.dims.get(name, ())
+            self._axes[name] = Axes.of(name, holder.ndim, dims, containers.coords, by_position)
+            held = None if settled else containers.held[holder]
+            self._axes[name] = self._learned(training, name, held)
 
     def is_given(self, table: Table, name: str) -> bool:
         """Whether the table has all columns of a container."""

@@ -18,8 +18,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.blockwise import Blockwise
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 
+from pacbayes_pymc.classes.pymc.caching import exclusive
 from pacbayes_pymc.classes.pymc.interpreter.dependence import MEASURES
-from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
 
 Kernel = Callable[..., Any]
 

@@ -11,7 +11,7 @@ from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.random.type import RandomType
 
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
+from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
 
 Feed = Mapping[Variable, Any]
 

@@ -14,6 +14,7 @@ from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 
+from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     Kernel,
@@ -21,7 +22,6 @@ from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     may_be_ragged,
     takes_turns,
 )
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import (
     Feed,
     Original,

@@ -17,7 +17,7 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.interpreter.locking import exclusive
+from pacbayes_pymc.classes.pymc.caching import exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed, is_generator
 from pacbayes_pymc.core.versions import inner_graph
 
@@ -74,6 +74,12 @@ def _fits(old: Variable, new: Variable) -> bool:
     )
 
 
+def inlined(node: Apply) -> list[Variable]:
+    """Return the outputs of a node's inner graph, as functions of the node's inputs."""
+    inner = inner_graph(node.op)
+    return substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
+
+
 def with_common_shapes(outputs: Sequence[Variable], stacks: Feed) -> list[Variable]:
     """Batch a graph, as `vectorize_graph` does, but leave each shape one for all particles.
 
@@ -101,8 +107,7 @@ def with_common_shapes(outputs: Sequence[Variable], stacks: Feed) -> list[Variab
 @node_rewriter([OpFromGraph])
 def _inline(fgraph: FunctionGraph, node: Apply) -> list[Variable]:
     # PyMC 5's own inlining copies the node's parents, which would then be drawn a second time.
-    inner = inner_graph(node.op)
-    return substitute(inner.outputs, dict(zip(inner.inputs, node.inputs, strict=True)))
+    return inlined(node)
 
 
 @node_rewriter([RandomVariable])

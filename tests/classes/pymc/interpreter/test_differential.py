@@ -120,7 +120,7 @@ def test_as_a_likelihood(case):
 @pytest.mark.slow
 def test_indexing_and_linear_algebra_also_in_threads(case):
     binding, _ = compare_with_pymc(expression_model(case))
-    assert binding.separate
+    assert binding.model.separate
     batches = np.random.default_rng(7).normal(size=(8, 60, 15))
     energy = binding.model.energy(binding.rows, None, None).values
     interval = sys.getswitchinterval()

@@ -38,7 +38,7 @@ def failing(x):
 def test_a_broken_kernel_is_caught(monkeypatch, broken):
     monkeypatch.setitem(kernels._SCALAR, "Sigmoid", broken)
     binding = Binding(Reading(curve()), None)
-    assert "does not reproduce" in binding.slowness
+    assert "does not reproduce" in binding.model.slowness
     sent = cloudpickle.loads(cloudpickle.dumps(binding.model))  # as to another process
     with ThreadPoolExecutor(4) as pool:
         calls = [
@@ -61,7 +61,7 @@ def test_the_slow_path_gives_the_same_fit_and_is_reported(monkeypatch):
 def test_broken_prior_draws_are_caught(monkeypatch):
     monkeypatch.setitem(kernels._SCALAR, "Second", lambda model, x: 1 + kernels._second(model, x))
     binding = Binding(Reading(curve()), None)
-    assert "prior draws" in binding.slowness
+    assert "prior draws" in binding.model.slowness
     draws = binding.parameters.draw(500, np.random.default_rng(0))
     assert stats.kstest(draws[:, 0], "norm").pvalue > 1e-3
 
@@ -81,7 +81,7 @@ def test_a_model_is_checked_once(monkeypatch):
     Binding(Reading(model), None)
     calls = []
     monkeypatch.setattr(original.Original, "__call__", lambda *at: calls.append(at))
-    assert Binding(Reading(model), None).slowness is None
+    assert Binding(Reading(model), None).model.slowness is None
     assert not calls
 
 
@@ -89,7 +89,7 @@ def test_a_model_is_checked_once(monkeypatch):
     ("case", "reason"), [("sort", "no fast code for Sort"), ("mask of a parameter", "at once")]
 )
 def test_a_node_without_a_fast_kernel_is_reported(case, reason):
-    assert reason in Binding(Reading(expression_model(case)), None).slowness
+    assert reason in Binding(Reading(expression_model(case)), None).model.slowness
 
 
 def test_selections_of_different_lengths_are_not_batched():

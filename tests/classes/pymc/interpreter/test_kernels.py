@@ -72,7 +72,7 @@ def test_densities_and_gradients_match_pymc(build):
     step = 1e-6 * np.random.default_rng(2).normal(size=theta.shape)
     change = (log_density(theta + step) - log_density(theta - step)) / 2
     np.testing.assert_allclose((gradient(target, theta) * step).sum(axis=1), change, rtol=1e-3)
-    assert binding.separate
+    assert binding.model.separate
     simulated = binding.model.simulate(theta[[0] * 400], rows, np.random.default_rng(3))
     if binding.outcome.labels is None and build is not student:
         error = simulated.mean(axis=0) - binding.model.predict(theta[:1], rows)[0]

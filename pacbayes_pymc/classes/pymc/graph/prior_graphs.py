@@ -7,6 +7,7 @@ import copy
 from collections.abc import Mapping
 from typing import Any
 
+import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.transforms import _default_transform
@@ -16,11 +17,11 @@ from pytensor.graph.traversal import toposort
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.distributions.means import resized
+from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once, exclusive, kept_with
+from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.distributions.kinds import resized
 from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.inputs import roles
-from pacbayes_pymc.classes.pymc.interpreter.locking import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Program, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
@@ -72,7 +73,7 @@ def log_density_of(
     natural = transform.backward(value, *parameters) if transform else value
     natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
     try:
-        log_density = roles.logp(conditional, natural).sum()
+        log_density = kinds.logp(conditional, natural).sum()
     except NotImplementedError:
         raise PacBayesError(f"PyMC knows no density for {rv.name!r}. Replace it.") from None
     if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
@@ -88,6 +89,7 @@ class PriorGraphs:
     @exclusive
     def __init__(self, structure: Structure) -> None:
         self.structure = structure
+        self._given_response = structure.observations.given
         self.values: list[TensorVariable] = []
         self.natural: dict[Variable, TensorVariable] = dict(self._given_response)
         self.log_densities: list[TensorVariable] = []
@@ -97,25 +99,27 @@ class PriorGraphs:
             for x in structure.containers.values()
             if isinstance(x, TensorVariable)
         }
-        self._redraws: dict[tuple[TensorVariable, ...], Sampler] = {}
-        self._terms: dict[Variable, TensorVariable] = {}
-        self._partial_densities: dict[frozenset[str], Scalar] = {}
-        self._expressions: dict[tuple[Variable, ...], Batched | None] = {}
         for rv in structure.free:
             self._add(rv)
-
-    @property
-    def _given_response(self) -> dict[Variable, TensorVariable]:
-        return self.structure.observations.given
 
     def _add(self, rv: TensorVariable) -> None:
         (conditional,) = substitute([rv], self.natural)
         transform = self.structure.transforms[rv]
         dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
-        like = transform.forward(conditional, *conditional.owner.inputs) if transform else rv
+        like = _unconstrained(conditional, transform) if transform else rv
         self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
         self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
         self.log_densities.append(log_density)
+
+    @built_for_each
+    def function(self, *outputs: TensorVariable) -> Batched:
+        """Return graphs of the `values` as a function of many particles."""
+        return Batched(self.values, stabilised(outputs))
+
+    @built_for_each
+    def total(self, *terms: TensorVariable) -> Scalar:
+        """Return the sum of such graphs, each of which gives one number."""
+        return Scalar(self.values, pt.add(0.0, *terms))
 
     @built_once
     def count(self) -> Program:
@@ -134,8 +138,8 @@ class PriorGraphs:
         ]
 
     @built_once
-    def log_prior(self) -> list[Scalar]:
-        """The parts of the free variables' log density, with the Jacobian.
+    def log_prior(self) -> list[list[TensorVariable]]:
+        """The free variables' log densities, in the groups in which they are summed.
 
         Whole numbers come first and one by one, since one outside its support must not be used as
         an index.
@@ -143,19 +147,7 @@ class PriorGraphs:
         pairs = list(zip(self.values, self.log_densities, strict=True))
         whole = [density for value, density in pairs if not value.dtype.startswith("float")]
         real = [density for value, density in pairs if value.dtype.startswith("float")]
-        parts = [[density] for density in whole]
-        if real:
-            parts.append(real)
-        return [Scalar(self.values, pt.add(0.0, *part)) for part in parts]
-
-    @exclusive
-    def log_density(self, names: frozenset[str]) -> Scalar:
-        """The part of `log_prior` that belongs to some variables."""
-        if names not in self._partial_densities:
-            pairs = zip(self.structure.free, self.log_densities, strict=True)
-            total = pt.add(0.0, *(density for rv, density in pairs if rv.name in names))
-            self._partial_densities[names] = Scalar(self.values, total)
-        return self._partial_densities[names]
+        return [[density] for density in whole] + ([real] if real else [])
 
     @built_once
     def potentials(self) -> list[TensorVariable]:
@@ -163,34 +155,23 @@ class PriorGraphs:
         return [x.sum() for x in substitute(self.structure.potentials, self.natural)]
 
     @built_once
-    def log_potential(self) -> Scalar | None:
-        """Their sum."""
-        return Scalar(self.values, pt.add(0.0, *self.potentials)) if self.potentials else None
-
-    @built_once
-    def further(self) -> TensorVariable | None:
-        """The log-likelihood of the observed variables that are not the response."""
+    def further(self) -> list[TensorVariable]:
+        """The log-likelihoods of the observed variables that are not the response."""
         terms = [self.terms_of(own.rv).sum() for own in self.structure.observations.further]
-        return pt.add(0.0, *substitute(terms, self.natural)) if terms else None
+        return substitute(terms, self.natural)
 
-    @built_once
-    def log_further(self) -> Scalar | None:
-        """The same as a function."""
-        return None if self.further is None else Scalar(self.values, self.further)
-
-    @exclusive
+    @built_for_each
     def terms_of(self, rv: TensorVariable) -> TensorVariable:
         """Return the log-likelihood of one of the further observed variables."""
-        if rv not in self._terms:
-            self._terms[rv] = roles.logp(rv, self._given_response[rv])
-        return self._terms[rv]
+        return kinds.logp(rv, self._given_response[rv])
+
+    def _given_others(self, rv: TensorVariable) -> TensorVariable:
+        """Return a variable's distribution at the values of its parents."""
+        return substitute([rv], {x: value for x, value in self.natural.items() if x is not rv})[0]
 
     @property
     def _forward(self) -> list[TensorVariable]:
-        return [
-            transform.forward(rv, *rv.owner.inputs) if transform else rv
-            for rv, transform in self.structure.transforms.items()
-        ]
+        return [_unconstrained(*pair) for pair in self.structure.transforms.items()]
 
     @built_once
     def sampler(self) -> Sampler:
@@ -202,33 +183,25 @@ class PriorGraphs:
             (own,) = substitute([rv], drawn)
             wide = _widened(own)
             drawn[rv] = pt.cast(wide, rv.dtype)
-            values.append(transform.forward(own, *own.owner.inputs) if transform else wide)
+            values.append(_unconstrained(own, transform) if transform else wide)
         return Sampler([], [*values, *(drawn[rv] for rv in self.structure.free)])
 
-    @exclusive
+    @built_for_each
     def sampler_given_others(self, variables: tuple[TensorVariable, ...]) -> Sampler:
         """All values, with those of some variables drawn afresh from their priors."""
-        if variables not in self._redraws:
-            natural = dict(self.natural)
-            values = []
-            for (rv, transform), value in zip(
-                self.structure.transforms.items(), self.values, strict=True
-            ):
-                if rv in variables:
-                    del natural[rv]
-                    (own,) = substitute([rv], natural)
-                    natural[rv] = own
-                    value = transform.forward(own, *own.owner.inputs) if transform else own
-                values.append(value)
-            self._redraws[variables] = Sampler(self.values, values)
-        return self._redraws[variables]
+        natural = dict(self.natural)
+        values = list(self.values)
+        for place, (rv, transform) in enumerate(self.structure.transforms.items()):
+            if rv in variables:
+                del natural[rv]
+                (natural[rv],) = substitute([rv], natural)
+                values[place] = _unconstrained(natural[rv], transform)
+        return Sampler(self.values, values)
 
     @exclusive
     def simulation_of(self, rv: TensorVariable, shape: tuple[int, ...]) -> Sampler:
         """New values, in this shape, of one of the further observed variables."""
-        others = {x: value for x, value in self.natural.items() if x is not rv}
-        (own,) = substitute([rv], others)
-        sized = resized(own, shape[: rv.ndim - rv.owner.op.ndim_supp])
+        sized = resized(self._given_others(rv), shape[: rv.ndim - rv.owner.op.ndim_supp])
         return Sampler(self.values, [drawable(sized)])
 
     @exclusive
@@ -239,11 +212,8 @@ class PriorGraphs:
     @built_once
     def natural_densities(self) -> Batched:
         """Each free variable's log density by element, as PyMC's `log_prior` group has it."""
-        densities = []
-        for rv in self.structure.free:
-            others = {x: value for x, value in self.natural.items() if x is not rv}
-            densities.append(roles.logp(substitute([rv], others)[0], self.natural[rv]))
-        return Batched(self.values, stabilised(densities))
+        free = self.structure.free
+        return self.function(*(kinds.logp(self._given_others(rv), self.natural[rv]) for rv in free))
 
     @built_once
     def unconstrain(self) -> Batched:
@@ -257,16 +227,34 @@ class PriorGraphs:
         """From unconstrained space to the free variables as a trace holds them."""
         return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
 
-    @exclusive
     def expression(self, variable: TensorVariable, feed: Feed) -> Batched | None:
         """A Deterministic, or None if it draws random numbers of its own."""
-        real = {x: place for x, place in self.as_real.items() if place in feed}
-        key = (variable, *real)
-        if key not in self._expressions:
-            outputs = substitute([variable], self.natural | real)
-            random = any(map(is_random, toposort(outputs)))
-            self._expressions[key] = None if random else Batched(self.values, stabilised(outputs))
-        return self._expressions[key]
+        return self._expression(variable, *(x for x, own in self.as_real.items() if own in feed))
+
+    @built_for_each
+    def _expression(self, variable: TensorVariable, *real: Variable) -> Batched | None:
+        outputs = substitute([variable], self.natural | {x: self.as_real[x] for x in real})
+        return None if any(map(is_random, toposort(outputs))) else self.function(*outputs)
+
+
+def graphs_of(
+    model: pm.Model,
+    prediction: str | None,
+    raw_predictions: bool = False,
+    response: tuple[str, ...] | None = None,
+) -> PriorGraphs:
+    """Return the graphs of a model as it stands now. They live as long as it does."""
+    options = prediction, raw_predictions, response
+    return kept_with(
+        model,
+        options,
+        lambda: PriorGraphs(Structure(model, *options)),
+        lambda graphs: graphs.structure.is_current(model),
+    )
+
+
+def _unconstrained(rv: TensorVariable, transform: Any) -> TensorVariable:
+    return transform.forward(rv, *rv.owner.inputs) if transform else rv
 
 
 def _widened(rv: TensorVariable) -> TensorVariable:
