@@ -124,9 +124,10 @@ class Subsets(SubsetsOptions, Specification):
         return str(column) in used - written
 
     def _response_names(self) -> list[str]:
-        from pacbayes_pymc.classes.subsets.formula.parsing import response_column
+        from pacbayes_pymc.classes.subsets.formula.parsing import parse
 
-        return [response_column(self.formula)]
+        response = parse(self.formula).response
+        return response.variables(None)[:1] or [response.text]
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.classes.subsets.history.summaries import kind_of

@@ -62,6 +62,8 @@ class Columns:
             )
         self.computes = any(factor.kind == "python" for factor in self._factors)
         self.levels: dict[Any, list[Any]] = {}
+        self.names = [term_name(term) for term in terms]
+        self.owners = np.arange(len(terms))
         self._readers: list[FactorReader] = []
         self._spec: ModelSpec | None = None
 
@@ -75,8 +77,6 @@ class Columns:
         self.levels = {own.name: own.levels for own in variables.values() if own.levels}
         self.plain = not (self.levels or self.computes) and all(len(t) == 1 for t in self.terms)
         if self.plain:  # formulaic would take longer than enumerating 15 predictors does
-            self.names = [term_name(term) for term in self.terms]
-            self.owners = np.arange(len(self.terms))
             return self.read(table)
         self._readers = [
             FactorReader(factor, variables, known_levels, self._quirks) for factor in self._factors

@@ -28,7 +28,6 @@ FUNCTIONS: dict[str, Any] = {
 # R's word for what formulaic calls C.
 MARKER = "factor"
 
-_PYMC = "Write it as a PyMC model, or as a bambi.Model, and pass that as the class."
 _SPLINE = "Use bs(x, df=4) or cr(x, df=4). A spline keeps the certificate if you state its knots."
 _ADVICE = {
     "cbind": (
@@ -107,6 +106,7 @@ def check_operator(symbol: str) -> None:
     """Refuse the bar of a random effect."""
     if symbol.startswith("|"):
         raise PacBayesError(
-            f"A formula here has no effects by group, such as (1 | g). {_PYMC} For a fixed effect "
-            "of each group, write C(g)."
+            "A formula here has no effects by group, such as (1 | g). Write it as a PyMC model, or "
+            "as a bambi.Model, and pass that as the class. For a fixed effect of each group, write "
+            "C(g)."
         )

@@ -67,14 +67,14 @@ class DesignMatrix:
         self._check_removed(parsed, table, columns_vary=known_levels is not None)
         extras = self.extras.learn(table)
         response = self._learn_response(parsed.response.text, table, options)
-        self.cases = self._checked(Rows(extras, response, index))
+        self.cases = Cases(response, **extras)
+        self.family.check(self.outcome.name, self.cases)
         self._find_structure(options.always, options.heredity)
         matrix = (
             self.columns.learn(table, known_levels) if self.terms else np.empty((len(index), 0))
         )
         self.levels = self.columns.levels
         self._find_scales(matrix, keep_constant=known_levels is not None)
-        self.aliased = self._apart = np.zeros(0, dtype=int)
         if slab_of(options).dense and not quirks.keeps_redundant_columns:
             self._find_aliased(matrix, options, keep=known_levels is not None)
         self.free = np.unique(self.owners[~self.forced[self.owners]])
@@ -113,11 +113,6 @@ class DesignMatrix:
         self.outcome = self.family.outcome(name, source, column)
         return self._response(table)
 
-    def _checked(self, rows: Rows) -> Cases:
-        cases = Cases.of(rows)
-        self.family.check(self.outcome.name, cases)
-        return cases
-
     def _response_source(self, table: Table, name: str) -> tuple[Table, Any]:
         if not self._left.computes:
             return table, self._left.variables[0]
@@ -147,7 +142,7 @@ class DesignMatrix:
             if len(pieces) > 1 and all(piece in self.terms for piece in pieces):
                 flags |= self.flags(pieces, argument)
                 continue
-            for term in parse(f"_ ~ {text or 1}", ()).terms:
+            for term in parse(f"_ ~ {text or 1}").terms:
                 factors = frozenset(term)
                 if factors not in self._factors:
                     raise PacBayesError(
@@ -158,10 +153,8 @@ class DesignMatrix:
         return flags
 
     def _find_scales(self, matrix: np.ndarray, keep_constant: bool) -> None:
-        self.names = self.columns.names if self.terms else []
-        self.names = [name + "_" * (name == "Intercept") for name in self.names]
-        owners = self.columns.owners if self.terms else np.zeros(0, dtype=int)
-        self.all_owners = owners
+        self.names = [name + "_" * (name == "Intercept") for name in self.columns.names]
+        self.all_owners = owners = self.columns.owners
         low = matrix.min(axis=0)
         high = matrix.max(axis=0)
         varies = high - low > _ROUNDING * np.maximum(np.abs(low), np.abs(high))
@@ -174,6 +167,7 @@ class DesignMatrix:
         shares = self.family.shares(self.cases)
         moments = [_moments(matrix[:, j], shares) if varies[j] else (low[j], 1) for j in self.order]
         self.means, self.spreads = np.reshape(moments, (-1, 2)).T.astype(float)
+        self.aliased = self._apart = np.zeros(0, dtype=int)
 
     def _find_aliased(self, matrix: np.ndarray, options: SubsetsOptions, keep: bool) -> None:
         together = np.full(self.needs.shape, options.max_terms != 1)
@@ -194,23 +188,19 @@ class DesignMatrix:
 
     def _inputs(self, matrix: np.ndarray) -> dict[str, np.ndarray]:
         apart = {"aliased": matrix[:, self._apart]} if len(self._apart) else {}
-        return {"x": self._standardise(matrix)} | apart
-
-    def _standardise(self, matrix: np.ndarray) -> np.ndarray:
         if not np.array_equal(self.order, np.arange(matrix.shape[1])):
             matrix = matrix[:, self.order]
         matrix -= self.means
         matrix /= self.spreads
-        return matrix
+        return {"x": matrix} | apart
 
     def read(self, table: Table, response: bool) -> Rows:
         """Check and convert new rows."""
         left = self._left.variables if response else []
         index = table.require([*left, *self.columns.variables, *self.extras.needed(table)])
         matrix = self.columns.read(table) if self.terms else np.empty((len(index), 0))
-        if not (
-            self._separate_predictors or self.quirks.unchecked_terms or self._is_training(matrix)
-        ):
+        is_safe = self._separate_predictors or self.quirks.unchecked_terms
+        if not (is_safe or self._is_training(matrix)):
             raise PacBayesError(
                 "The formula computes a row from other rows, as rank() or cumsum() do, so a "
                 "prediction would depend on its batch. Make that term a column of the data."
@@ -218,7 +208,7 @@ class DesignMatrix:
         inputs = self._inputs(matrix) | self.extras.read(table)
         rows = Rows(inputs, self._response(table) if response else None, index)
         if response:
-            self._checked(rows)
+            self.family.check(self.outcome.name, Cases.of(rows))
         return rows
 
     def _is_training(self, matrix: np.ndarray) -> bool:
@@ -228,8 +218,8 @@ class DesignMatrix:
     def source(self) -> dict[Any, Any]:
         """The training columns as they came, and zeros for those that the formula removes."""
         index = self.rows.index
-        stand_ins = {name: pd.Series(0.0, index) for name in self._removed}
-        return {name: values.set_axis(index) for name, values in self._raw.items()} | stand_ins
+        zeros = {name: pd.Series(0.0, index) for name in self._removed}
+        return {name: values.set_axis(index) for name, values in self._raw.items()} | zeros
 
     @cached_property
     def _separate_predictors(self) -> bool:
@@ -270,7 +260,6 @@ class DesignMatrix:
         elif self.terms:
             matrix = self.columns.read(table)
         own._find_scales(matrix, keep_constant=True)
-        own.aliased = own._apart = np.zeros(0, dtype=int)
         own.free = np.unique(own.owners[~own.forced[own.owners]])
         own.rows = Rows(own._inputs(matrix) | own.cases.inputs, response, self.rows.index[rows])
         return own

@@ -3,7 +3,6 @@
 import itertools
 from collections.abc import Callable, Collection, Iterable
 from dataclasses import dataclass
-from functools import lru_cache
 from typing import Any, NamedTuple
 
 from formulaic import Formula
@@ -61,14 +60,7 @@ def term_name(term: Term) -> str:
     return ":".join(factor.text for factor in term)
 
 
-def response_column(formula: str) -> str:
-    """Return the column that a formula's left side reads."""
-    response = parse(formula, ()).response
-    return next(iter(response.variables(None)), response.text)
-
-
-@lru_cache(maxsize=64)
-def parse(formula: str, columns: tuple[str, ...], apart: tuple[str, ...] = ()) -> Parsed:
+def parse(formula: str, columns: Collection[str] = (), apart: Collection[str] = ()) -> Parsed:
     """Read a formula, in which a dot stands for the `columns` that have no other role.
 
     Those are not `apart`, and neither the response nor an offset reads them.

@@ -251,10 +251,11 @@ class Chains(Solution):
 
     @lazy
     def error(self) -> float:
-        if importance.effective_draws(self._importance) < _FEWEST_EFFECTIVE:
+        effective = importance.effective_draws(self._importance)
+        if effective < _FEWEST_EFFECTIVE:
             return math.nan
-        draws = math.prod(self._batches) * len(self._importance)
-        return importance.standard_error(self._importance, draws)
+        variance = len(self._importance) / effective - 1 / math.prod(self._batches)
+        return pooled([own.log_normalizer for own in self._importance], [max(variance, 0.0)])[1]
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         subsets, counts = np.unique(self._chains.flat()[0], axis=0, return_counts=True)

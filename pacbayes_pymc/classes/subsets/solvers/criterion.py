@@ -157,12 +157,11 @@ class ByCriterion(Solution):
 
     def _normal(self, place: int) -> _Normal:
         if place not in self._normals:
-            found = self._refitted(place, tamed=False)
-            self._normals[place] = found or self._refitted(place, tamed=True)  # type: ignore[assignment]
+            self._normals[place] = self._refitted(place, tamed=False)
         return self._normals[place]
 
-    def _refitted(self, place: int, tamed: bool) -> _Normal | None:
-        """Return None if the likelihood alone has no maximum."""
+    def _refitted(self, place: int, tamed: bool) -> _Normal:
+        """If the likelihood alone has no maximum, the fit is `tamed` by a weak prior."""
         target = self._fits.target
         model = target.model
         columns = columns_of(target.space, self._subsets[place])
@@ -176,7 +175,7 @@ class ByCriterion(Solution):
         _, precision = target.find_mode(columns, beta, np.zeros(len(beta)), precisions)
         lower, failed = scipy.linalg.lapack.dpotrf(precision, lower=True)
         if not tamed and (failed or _is_unbounded(target, lower, x)):
-            return None
+            return self._refitted(place, tamed=True)
         lower = math.sqrt(self._rate) * lower
         if target.has_noise:
             columns = np.append(columns, len(beta) - 1)

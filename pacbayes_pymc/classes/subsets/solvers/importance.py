@@ -8,7 +8,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.solvers.solution import State
-from pacbayes_pymc.core.weights import choose, effective_share, log_mean, log_sum, normalise, pooled
+from pacbayes_pymc.core.weights import choose, effective_share, log_mean, log_sum, normalise
 from pacbayes_pymc.engines.frozen_schedule import require_survivors
 
 # A few groups follow how a subset's size goes with its node, and each still has many visits.
@@ -143,13 +143,3 @@ def effective_draws(estimates: list[Estimate]) -> float:
     """Return the effective sample size of all chains' weights together."""
     total = log_sum(np.array([own.log_normalizer for own in estimates]))
     return math.exp(2 * total - log_sum(np.array([own.log_squares for own in estimates])))
-
-
-def standard_error(estimates: list[Estimate], draws: int) -> float:
-    """Return the error of ln Z from so many draws in all.
-
-    A few chains can agree by chance, so the error is at least what the weights' spread implies.
-    """
-    between = pooled([own.log_normalizer for own in estimates])[1]
-    within = math.sqrt(max(1 / effective_draws(estimates) - 1 / draws, 0.0))
-    return float(np.fmax(between, within))

@@ -275,9 +275,8 @@ class Laplace(Solution):
         self._probabilities = np.bincount(places, weights, len(subsets))
         self.inclusion = np.clip(self._probabilities @ subsets, 0, 1)
         self.mean = (weights @ np.vstack([own.betas for own in self._runs]))[:-1]
-        self.log_normalizer, between = pooled(self._log_normalizers)
         share = effective_share(log_weights)
-        self.error = float(np.fmax(between, math.sqrt((1 / share - 1) / len(weights))))
+        self.log_normalizer, self.error = pooled(self._log_normalizers, [(1 / share - 1) / size])
         self.inclusion_error = self._errors(places, weights)
         if final and share < _LETDOWN * budget.share:
             self.warnings = (
