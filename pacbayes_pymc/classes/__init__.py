@@ -5,13 +5,13 @@ from typing import Any
 
 from pacbayes_pymc.classes.estimators import Estimator
 from pacbayes_pymc.classes.pymc.bambi.specification import BambiClass, is_bambi
+from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.history.applying import applied_model
 from pacbayes_pymc.classes.pymc.history.summaries import (
     summary_of_normals,
     summary_of_trace,
     variables_in,
 )
-from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.specification import ModelClass
 from pacbayes_pymc.classes.subsets import Subsets
 from pacbayes_pymc.core.protocols import Specification

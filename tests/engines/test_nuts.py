@@ -14,7 +14,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.pymc import choice
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner

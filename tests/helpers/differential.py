@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 3))

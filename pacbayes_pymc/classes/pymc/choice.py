@@ -2,8 +2,8 @@
 
 from pytensor.graph.traversal import ancestors
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 from pacbayes_pymc.engines.problem import MOST_DENSE

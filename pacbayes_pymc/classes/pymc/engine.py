@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from pacbayes_pymc.classes.pymc import choice
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.history.carrying import components
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.remarks import remarks_on
 from pacbayes_pymc.classes.pymc.traces import check_rows, hypotheses
 from pacbayes_pymc.core.class_prior import ClassPrior

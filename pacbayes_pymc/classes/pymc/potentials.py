@@ -12,12 +12,12 @@ from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.copying import copy_variables
 from pacbayes_pymc.classes.pymc.distributions.means import as_probabilities
+from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.graph.structure import Structure, TemperingTag
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
-from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError, check_number

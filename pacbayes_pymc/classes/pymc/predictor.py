@@ -7,13 +7,13 @@ from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc import traces
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
-from pacbayes_pymc.classes.pymc.distributions.measure import Support, is_opaque, measure_of
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
+from pacbayes_pymc.classes.pymc.guards.measure import Support, is_opaque, measure_of
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
 from pacbayes_pymc.core.draws import Variables

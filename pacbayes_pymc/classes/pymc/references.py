@@ -11,10 +11,10 @@ from functools import cached_property
 
 import numpy as np
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.guards.separation import likelihood_knows_other_rows
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.draws import Draws, Sampling
 from pacbayes_pymc.core.execution import Seed

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.errors import listing
 

@@ -7,12 +7,12 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
-from pacbayes_pymc.classes.pymc.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.own_potentials import with_likelihood
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior

@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table

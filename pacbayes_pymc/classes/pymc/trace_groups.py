@@ -5,9 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.quadrature import can_draw
 from pacbayes_pymc.classes.pymc.graph.observations import Form, value_of
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.predictor import TraceGroups
 

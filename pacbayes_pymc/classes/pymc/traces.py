@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.errors import PacBayesError

@@ -7,20 +7,20 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_normalised
-from pacbayes_pymc.classes.pymc.distributions.measure import (
+from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.graph.factors import Factors
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
+from pacbayes_pymc.classes.pymc.guards import separation
+from pacbayes_pymc.classes.pymc.guards.measure import (
     UNKNOWN,
     Measure,
     by_dtype,
     is_opaque,
     measure_of,
 )
-from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
-from pacbayes_pymc.classes.pymc.graph.factors import Factors
-from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
-from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.own_potentials import reshaping
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences

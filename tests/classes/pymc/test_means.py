@@ -7,8 +7,8 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.distributions.means import mean
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.interpreter.program import Program
 from pacbayes_pymc.data import Table
 from tests.helpers.differential import drawn_by_pymc

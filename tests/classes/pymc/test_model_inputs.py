@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.data import Table
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from tests.helpers.models import DEFAULT
 
 X = np.array([0.5, 1.0, 3.0])

@@ -23,8 +23,8 @@ from pytensor.graph.traversal import toposort
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
 from pacbayes_pymc.classes.pymc.caching import exclusive
-from pacbayes_pymc.classes.pymc.copying import copy_coords, copy_variables
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
+from pacbayes_pymc.classes.pymc.graph.copying import copy_coords, copy_variables
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.errors import PacBayesError, listing

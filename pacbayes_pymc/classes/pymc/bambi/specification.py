@@ -21,9 +21,9 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     twin_of,
     weighed,
 )
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.inputs.responses import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior

@@ -10,6 +10,7 @@ import pandas as pd
 import scipy
 from pytensor.graph.basic import Constant
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.guards.likeness import (
     FEWEST_TO_COMPARE,
@@ -22,7 +23,6 @@ from pacbayes_pymc.classes.pymc.guards.likeness import (
     is_transform,
     pairings,
 )
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing

@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.pymc.copying import copy_variables
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening
 from pacbayes_pymc.classes.pymc.history.learner import learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, with_mixture
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.history.learner import Learner, learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import SHARES
 from pacbayes_pymc.classes.pymc.history.summaries import REFERENCES, summary_of
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary, component_table
 from pacbayes_pymc.core.draws import Posterior

@@ -9,7 +9,7 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc.copying import copy_variables, fresh_generator
+from pacbayes_pymc.classes.pymc.graph.copying import copy_variables, fresh_generator
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import log_density_of
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening, shaped_by
 from pacbayes_pymc.classes.pymc.history.learner import STAND_IN_DEGREES, Learner, learner_for

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pacbayes_pymc.classes.pymc.inputs.axes import Axes
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers
-from pacbayes_pymc.classes.pymc.inputs.labels import Axes
 from pacbayes_pymc.classes.pymc.inputs.responses import (
     ResponseReader,
     mapped_columns,

@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.classes.pymc.interpreter import kernels, original, program
 from tests.helpers.differential import X, Y, expression_model
 

@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pacbayes_pymc.classes.pymc.inputs.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding, Reading
 from pacbayes_pymc.engines.particles import gradient
 
 RNG = np.random.default_rng(0)

@@ -10,9 +10,14 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Constant
 
-from pacbayes_pymc.classes.pymc.copying import copy_variables
-from pacbayes_pymc.classes.pymc.graph import own_data
-from pacbayes_pymc.classes.pymc.graph.layout import (
+from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
+from pacbayes_pymc.classes.pymc.guards import separation
+from pacbayes_pymc.classes.pymc.inputs import own_data
+from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
+from pacbayes_pymc.classes.pymc.inputs.group_codes import GroupCodes
+from pacbayes_pymc.classes.pymc.inputs.layout import (
     FixedRowsError,
     Layout,
     first_layout,
@@ -20,13 +25,8 @@ from pacbayes_pymc.classes.pymc.graph.layout import (
     try_rows,
     whole_layout,
 )
-from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
-from pacbayes_pymc.classes.pymc.graph.populations import Populations
-from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
-from pacbayes_pymc.classes.pymc.guards import separation
-from pacbayes_pymc.classes.pymc.inputs.codes import GroupCodes
-from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
+from pacbayes_pymc.classes.pymc.new_groups import Populations
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace

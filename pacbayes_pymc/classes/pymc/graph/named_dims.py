@@ -13,7 +13,7 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import kept_with
-from pacbayes_pymc.classes.pymc.copying import copy_coords
+from pacbayes_pymc.classes.pymc.graph.copying import copy_coords
 from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import rewritten, substitute
 from pacbayes_pymc.errors import PacBayesError
