@@ -79,7 +79,7 @@ def test_moves_keep_their_target(move):
     assert (particles.theta != first.theta).mean() > 0.8
 
 
-def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of():
+def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of(monkeypatch):
     class Walk(Move):
         @classmethod
         def offered(cls, survey, last):
@@ -88,7 +88,8 @@ def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of():
         def propose(self, theta, target, rng):
             return Proposal(theta + rng.standard_normal(theta.shape))
 
-    run = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0), kinds=(Walk,))
+    monkeypatch.setattr("pacbayes_pymc.engines.smc.adaptive_run.MOVES", (Walk,))
+    run = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0))
     cloud = run.arrive(run.begin(START), {PRIOR: 1.0, ENERGY: 3.0})
     assert {type(move) for stage in cloud.schedule.stages for move in stage.moves} == {Walk}
     assert cloud.particles.theta.mean() == pytest.approx(0.75, abs=0.05)

@@ -17,7 +17,7 @@ _IDENTIFYING = 0.5
 _EXACT_WHOLES = 2**23
 
 
-class _Column:
+class _Feature:
     """A predictor with one value per row. Later rows get the dtype of the training rows."""
 
     def __init__(self, table: Table, name: Any) -> None:
@@ -88,7 +88,7 @@ class Features:
         table.require([self._target, *self._names])
         self._shapes = [np.shape(table.column(name))[1:] for name in self._names]
         self._wide = any(self._shapes)
-        self._columns = [] if self._wide else [_Column(table, name) for name in self._names]
+        self._columns = [] if self._wide else [_Feature(table, name) for name in self._names]
         self.levels = {own.name: own.levels for own in self._columns if own.levels}
         self.dates = [own.name for own in self._columns if own.dates]
         self.outcome = Outcome(str(self._target))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.estimators.features import Features
-from pacbayes_pymc.classes.estimators.listening import held_open
+from pacbayes_pymc.classes.estimators.isolation import held_open
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
 from pacbayes_pymc.classes.estimators.schedule import TrainingSchedule, all_plans
 from pacbayes_pymc.classes.estimators.training import (

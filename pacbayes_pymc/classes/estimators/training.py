@@ -3,7 +3,7 @@
 import textwrap
 import warnings
 from collections.abc import Iterator
-from contextlib import AbstractContextManager, nullcontext
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -16,8 +16,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from pacbayes_pymc.classes.estimators import torch_networks
-from pacbayes_pymc.classes.estimators.generators import seeded
-from pacbayes_pymc.classes.estimators.listening import listening
+from pacbayes_pymc.classes.estimators.isolation import listening, seeded
 
 Network = dict[str, list[np.ndarray]]
 # scikit-learn may list every level of an identifier in one message.
@@ -45,15 +44,16 @@ class Trained:
 
     def outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         """Return predictions, the second of two labels' probability, or all labels'."""
+
+        def job() -> np.ndarray:
+            with torch_networks.generator(0) if self.uses_torch else nullcontext():
+                return self._outputs(x.copy(), label_count)
+
         with listening() as caught:
-            found = seeded(partial(self._seeded_outputs, x, label_count), 0)
+            found = seeded(job, 0)
         for own in caught:
             warnings.warn_explicit(own.message, own.category, own.filename, own.lineno)
         return found
-
-    def _seeded_outputs(self, x: Any, label_count: int | None) -> np.ndarray:
-        with _torch_generator(self.uses_torch, 0):
-            return self._outputs(x.copy(), label_count)
 
     def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         estimator = self.estimator
@@ -110,10 +110,6 @@ def _parts(part: Any) -> Iterator[Any]:
 def networks_in(part: Any) -> list[Any]:
     """Return skorch's networks at any depth."""
     return list(filter(torch_networks.is_torch, _parts(part)))
-
-
-def _torch_generator(is_used: bool, seed: int) -> AbstractContextManager[None]:
-    return torch_networks.generator(seed) if is_used else nullcontext()
 
 
 def comes_fitted(part: Any) -> bool:
@@ -193,7 +189,8 @@ def train(
                 own.set_params(verbose=0)
                 if converts:
                     torch_networks.adapt(own)
-            with listening() as caught, _torch_generator(bool(networks), seed):
+            generator = torch_networks.generator(seed) if networks else nullcontext()
+            with listening() as caught, generator:
                 if is_torch:
                     torch_networks.fit(estimator, last_step(estimator), network, x.copy(), y)
                 else:

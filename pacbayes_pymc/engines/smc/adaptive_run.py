@@ -90,14 +90,12 @@ class Cloud:
 class AdaptiveRun:
     """Leads clouds from target to target. Its own particles are never certified.
 
-    It asks each of the `kinds` of move what it offers for a cloud. `undefined` counts the NaN
-    values that it has met.
+    `undefined` counts the NaN values that it has met.
     """
 
     discrete: np.ndarray
     size: int
     rng: np.random.Generator
-    kinds: tuple[type[Move], ...] = MOVES
     undefined: int = field(default=0, init=False)
     _last: dict[type[Move], Move] = field(default_factory=dict, init=False, repr=False)
 
@@ -191,7 +189,7 @@ class AdaptiveRun:
         return particles, tuple(made), correlation, sweep > calm
 
     def _offered(self, survey: Survey) -> list[Move]:
-        return [move for kind in self.kinds for move in kind.offered(survey, self._last.get(kind))]
+        return [move for kind in MOVES for move in kind.offered(survey, self._last.get(kind))]
 
     def _sweep(
         self, particles: Particles, moves: list[Move], target: Target

@@ -324,5 +324,5 @@ class Stride(Move):
         """Withdraw, as the cloud has arrived."""
 
 
-# The kinds of move that an adaptive run asks by default, in the order of a sweep.
+# The kinds of move that an adaptive run asks for, in the order of a sweep.
 MOVES: tuple[type[Move], ...] = (Autoregressive, Dilation, Hamiltonian, Lattice, Stride)
