@@ -24,9 +24,9 @@ _TYPICAL_ODDS = 20.0
 _LOG_ODDS_SPREAD = 0.9
 # The rest is spread by the arcsine law, which covers every bet at a price of about ln √rows.
 _TYPICAL_SHARE = 0.75
-# A wrong hunch costs at most 1.9 nats. Its log odds are off through its guess at the KL, and
-# through its estimate of the losses' spread.
-_HUNCH_SHARE = 0.85
+# A wrong guess at the bet costs at most 1.9 nats. Its log odds are off through its estimates of
+# the KL and of the losses' spread.
+_GUESS_SHARE = 0.85
 _LEAST_DOUBT = 0.2
 _DOUBT_OF_ONE_UNIT = 2.0
 
@@ -115,22 +115,24 @@ def likely_bets(seen: LossSpread, units: int, nats: float, n: int) -> np.ndarray
     return np.mean(guesses, axis=0)
 
 
-def _log_shares(n: int, hunch: np.ndarray | None) -> np.ndarray:
+def _log_shares(n: int, bet_guess: np.ndarray | None) -> np.ndarray:
     """Spread a stake over the bets, knowing of the rows nothing but their number."""
     typical = _around(math.log(_TYPICAL_ODDS / math.sqrt(n)), _LOG_ODDS_SPREAD)
     arcsine = np.sqrt(_BETS * (1 - _BETS))
     shares = _TYPICAL_SHARE * typical + (1 - _TYPICAL_SHARE) * arcsine / arcsine.sum()
-    return np.log(shares if hunch is None else _HUNCH_SHARE * hunch + (1 - _HUNCH_SHARE) * shares)
+    if bet_guess is not None:
+        shares = _GUESS_SHARE * bet_guess + (1 - _GUESS_SHARE) * shares
+    return np.log(shares)
 
 
 def mixed_bets_bound(
-    spread: LossSpread, nats: float, n: int, hunch: np.ndarray | None = None
+    spread: LossSpread, nats: float, n: int, bet_guess: np.ndarray | None = None
 ) -> float:
     """Return the risk at which the wealth of all bets together would be exp(nats).
 
-    A `hunch` is what `likely_bets` makes of other rows.
+    A `bet_guess` is what `likely_bets` makes of other rows.
     """
-    log_wealth = _log_shares(n, hunch) + n * spread.log_wealth(_BETS)
+    log_wealth = _log_shares(n, bet_guess) + n * spread.log_wealth(_BETS)
 
     def too_rich(risk: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(log_wealth - n * np.log1p(-_BETS * risk)) > nats

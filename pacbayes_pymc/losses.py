@@ -60,6 +60,8 @@ class Loss(ABC):
     _smooth: ClassVar[bool] = True
     # Whether the "prediction" that it scores is the density that a draw gives the response.
     _reads_density: ClassVar[bool] = False
+    # What a certificate calls its mean.
+    _measure: ClassVar[str]
 
     def __call__(self, prediction: ArrayLike, observed: ArrayLike) -> np.ndarray:
         """Return the loss of each prediction."""
@@ -72,9 +74,9 @@ class Loss(ABC):
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         """Compute the loss with `xp`, which is NumPy or `pytensor.tensor`."""
 
-    @abstractmethod
     def _in_words(self, risk: float) -> str:
         """Name the loss and its bound `risk`, first in the response's units if it has some."""
+        return f"expected {self._measure} is at most {_up(risk)}"
 
     def _in_units(self, risk: float) -> float:
         """Convert a risk to the units that `_in_words` leads with."""
@@ -166,9 +168,17 @@ def _step_of(size: float) -> float:
 class _Clipped(_Automatic):
     scale: float | Literal["auto"] = "auto"
     _size_name: ClassVar[str] = "scale"
+    _power: ClassVar[str]
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}(scale={self.scale!r})"
+
+    def _in_words(self, risk: float) -> str:
+        cap = _down(float(self.scale))
+        return (
+            f"capped {self._measure} is at most {_up(self._in_units(risk))}, counting errors above "
+            f"{cap} as {cap} (a clipped {self._power} loss of at most {_up(risk)})"
+        )
 
 
 class ClippedSquared(_Clipped):
@@ -187,15 +197,11 @@ class ClippedSquared(_Clipped):
     [0.25, 1.0]
     """
 
+    _measure = "root mean squared error"
+    _power = "squared"
+
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         return xp.minimum(xp.square((prediction - observed) / self.scale), 1.0)
-
-    def _in_words(self, risk: float) -> str:
-        cap = _down(float(self.scale))
-        return (
-            f"capped root mean squared error is at most {_up(self._in_units(risk))}, counting "
-            f"errors above {cap} as {cap} (a clipped squared loss of at most {_up(risk)})"
-        )
 
     def _in_units(self, risk: float) -> float:
         return float(self.scale) * math.sqrt(risk)
@@ -216,15 +222,11 @@ class ClippedAbsolute(_Clipped):
     [0.5, 1.0]
     """
 
+    _measure = "mean absolute error"
+    _power = "absolute"
+
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         return xp.minimum(xp.abs(prediction - observed) / self.scale, 1.0)
-
-    def _in_words(self, risk: float) -> str:
-        cap = _down(float(self.scale))
-        return (
-            f"capped mean absolute error is at most {_up(self._in_units(risk))}, counting errors "
-            f"above {cap} as {cap} (a clipped absolute loss of at most {_up(risk)})"
-        )
 
     def _in_units(self, risk: float) -> float:
         return float(self.scale) * risk
@@ -298,14 +300,12 @@ class ZeroOne(Loss):
 
     _for_labels: ClassVar[bool] = True
     _smooth: ClassVar[bool] = False
+    _measure = "error rate"
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         many = prediction.ndim > observed.ndim
         label = xp.argmax(prediction, axis=-1) if many else prediction > 0.5
         return xp.not_equal(label, observed) if xp is np else xp.neq(label, observed)
-
-    def _in_words(self, risk: float) -> str:
-        return f"expected error rate is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)
@@ -323,15 +323,13 @@ class Brier(Loss):
 
     convex: ClassVar[bool] = True
     _for_labels: ClassVar[bool] = True
+    _measure = "Brier score"
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         if prediction.ndim <= observed.ndim:
             return xp.square(xp.clip(prediction, 0.0, 1.0) - observed)
         gap = prediction - _one_hot(xp, prediction, observed)
         return xp.minimum(xp.square(gap).sum(axis=-1) / 2, 1.0)
-
-    def _in_words(self, risk: float) -> str:
-        return f"expected Brier score is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)
@@ -349,6 +347,7 @@ class Hinge(Loss):
     """
 
     _for_labels: ClassVar[bool] = True
+    _measure = "clipped hinge loss"
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         true = _true_probability(xp, prediction, observed)
@@ -358,9 +357,6 @@ class Hinge(Loss):
             rival = 1 - true
         margin = xp.log(xp.maximum(true, 1e-12)) - xp.log(xp.maximum(rival, 1e-12))
         return xp.clip(1 - margin, 0.0, 1.0)
-
-    def _in_words(self, risk: float) -> str:
-        return f"expected clipped hinge loss is at most {_up(risk)}"
 
 
 @dataclass(frozen=True)

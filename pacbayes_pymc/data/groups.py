@@ -83,6 +83,11 @@ def row_weights(size: int, codes: np.ndarray | None) -> np.ndarray:
     return np.ones(size) if codes is None else 1 / np.bincount(codes)[codes]
 
 
+def group_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
+    """Return the mean of the values that have each code."""
+    return np.bincount(codes, values) / np.bincount(codes)
+
+
 def column_named_by(groups: Any) -> Any:
     """Return the column's name, if the argument `groups` is one."""
     if isinstance(groups, str):

@@ -1,6 +1,6 @@
 """Checked, numeric rows, as one class reads them."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -31,6 +31,14 @@ class Rows:
     origin: "tuple[Rows, Any] | None" = None
     # Whether some may be of groups for which a class has no parameters.
     new_groups: bool = False
+
+    @classmethod
+    def joined(cls, parts: Sequence["Rows"], first: int = 0) -> "Rows":
+        """Stack rows with responses, numbered from `first`. Keep the inputs that all have."""
+        names = [name for name in parts[0].inputs if all(name in own.inputs for own in parts)]
+        inputs = {name: np.concatenate([own.inputs[name] for own in parts]) for name in names}
+        response = np.concatenate([own.y for own in parts])
+        return cls(inputs, response, pd.RangeIndex(first, first + len(response)))
 
     def __len__(self) -> int:
         return len(self.index)

@@ -114,15 +114,8 @@ class Memory:
 
     def _joined(self) -> Rows:
         """Batches often number their rows from 0, so these are numbered as the stream is."""
-        batches = self.waiting
-        inputs = {
-            name: np.concatenate([batch.inputs[name] for batch in batches])
-            for name in batches[0].inputs
-        }
-        index = batches[0].index
-        if len(batches) > 1:
-            index = pd.RangeIndex(self.rows, self.rows + self.waiting_rows)
-        return Rows(inputs, np.concatenate([batch.y for batch in batches]), index)
+        rows = Rows.joined(self.waiting, self.rows)
+        return rows if len(self.waiting) > 1 else replace(rows, index=self.waiting[0].index)
 
     def _entries_of_first(self, window: Fingerprint, level: float) -> float:
         """Estimate a window's entries of the first records, from those of the rare ones."""

@@ -7,8 +7,7 @@ import pytest
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.data import Fingerprint, Rows
-from pacbayes_pymc.data.overlap.recoded import with_recoded_response
-from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data.overlap.repeats import count_shared, with_recoded_response
 from pacbayes_pymc.history.reading import read_tasks
 from tests.helpers.models import TINY
 

@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.data.dependence.columns import MANY_LEVELS, Column, correlation
+from pacbayes_pymc.data.groups import group_means
 
 # A column is sorted although this share of its steps go the wrong way, as after a few corrections.
 # It must then follow the rows' positions so closely, which the rising curves of a panel do not.
@@ -78,7 +79,7 @@ class Sorting:
 
 def less_means(values: np.ndarray, codes: np.ndarray) -> np.ndarray:
     """Take from each value the mean of those with its code."""
-    return values - (np.bincount(codes, values) / np.bincount(codes))[codes]
+    return values - group_means(values, codes)[codes]
 
 
 def _cut(blocks: np.ndarray, keys: list[Column]) -> np.ndarray:

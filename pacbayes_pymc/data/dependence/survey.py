@@ -11,6 +11,7 @@ import pandas as pd
 from pacbayes_pymc.data.dependence import levels, order
 from pacbayes_pymc.data.dependence.columns import Column, autocorrelation, correlation
 from pacbayes_pymc.data.dependence.sorting import Sorting
+from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.data.table import as_pandas
 
 # A long table is surveyed in so many runs of so many consecutive rows.
@@ -81,10 +82,8 @@ class RowSurvey:
         """Return each unit's first row, with the unit's mean response and residual."""
         codes = pd.factorize(units)[0]
         firsts = np.unique(codes, return_index=True)[1]
-        means = (
-            np.bincount(codes, x) / np.bincount(codes) for x in (self.response, self.residuals)
-        )
-        return RowSurvey(next(means), next(means), [own.take(firsts) for own in self.columns])
+        response, residuals = (group_means(x, codes) for x in (self.response, self.residuals))
+        return RowSurvey(response, residuals, [own.take(firsts) for own in self.columns])
 
     @cached_property
     def clocks(self) -> list[Column]:

@@ -139,8 +139,8 @@ class Fingerprint:
         _, first, which, counts = np.unique(
             self.keyed, return_index=True, return_inverse=True, return_counts=True
         )
-        predictors = [_rounded(column[first]) for _, column in self.predictors()]
-        chances = match_chances([*predictors, _rounded(self.rows.y[first])], counts)
+        predictors = [in_single_precision(column[first]) for _, column in self.predictors()]
+        chances = match_chances([*predictors, in_single_precision(self.rows.y[first])], counts)
         # Zero stands for "none" in columns of any resolution, and often in all of them at once.
         blank = ~np.any(predictors, axis=0) if predictors else np.zeros(len(first), dtype=bool)
         chances[blank] = np.maximum(chances, (counts - 1) / len(self))[blank]
@@ -149,7 +149,7 @@ class Fingerprint:
 
 def is_distinct(column: np.ndarray) -> bool:
     """Whether no two values of a column, or of a matrix's first, have the same hash."""
-    values = np.sort(_rounded(column if column.ndim == 1 else column[:, 0]))
+    values = np.sort(in_single_precision(column if column.ndim == 1 else column[:, 0]))
     return bool((values[1:] != values[:-1]).all())
 
 
@@ -161,14 +161,15 @@ def overlap(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(len(second) and (second[places] == first).any())
 
 
-def _rounded(column: np.ndarray) -> np.ndarray:
+def in_single_precision(values: np.ndarray) -> np.ndarray:
+    """Round values as the hashes do."""
     with np.errstate(over="ignore"):
-        return column.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0
+        return values.astype(np.float32) + np.float32(0)  # adding 0 turns -0 into 0
 
 
 def _hash(column: np.ndarray) -> np.ndarray:
     # Zero hashes to zero, so a further level of a factor leaves the other rows as they were.
-    return _scramble(_rounded(column).view(np.uint32).astype(np.uint64))
+    return _scramble(in_single_precision(column).view(np.uint32).astype(np.uint64))
 
 
 def _response_term(response: np.ndarray) -> np.ndarray:

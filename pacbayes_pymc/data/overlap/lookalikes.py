@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 from numpy.lib.stride_tricks import sliding_window_view
 
-from pacbayes_pymc.data.overlap.fingerprint import Fingerprint
+from pacbayes_pymc.data.overlap.fingerprint import Fingerprint, in_single_precision
+from pacbayes_pymc.data.overlap.patterns import log_chance_of_sequence
 from pacbayes_pymc.data.overlap.repeats import FALSE_ALARMS, copies_among
-from pacbayes_pymc.data.overlap.unscaling import unscaled_rows
 from pacbayes_pymc.data.rows import Rows
 
 # Many arrays are compared in one model, so each match must be this unlikely by chance.
@@ -28,6 +28,22 @@ _OVERLAP = 0.75
 _MOSTLY = 0.8
 # The decimals to which steps are compared, as a share of the range. Single precision keeps these.
 _STEP_DECIMALS = 6
+# A selection's least and greatest values are looked for among this many of the table's. One row in
+# ten leaves out so many at an end about once in a thousand times.
+_ENDS = 64
+# Rounding to single precision moves a value by less than this share of its column's range, unless
+# the column lies far from zero.
+_TOLERANCE = 2e-6
+# Where levels are dense, a value must be nearer still: within this share of their mean gap, over
+# this many levels on either side. Otherwise any value would fit.
+_OF_A_GAP = 0.01
+_AROUND = 4
+# A coarse column fits in several ways. This many are kept, for the next columns to decide.
+_MOST_READINGS = 16
+# Some values of a column are tried one at a time, which rules out most scales at little cost.
+_FIRST_TRIED = 8
+# Any two values fit any two others, and a few more distinct ones fit by accident.
+_FEWEST_ROWS = 8
 
 
 def holds_copy(columns: np.ndarray, original: np.ndarray) -> bool:
@@ -51,7 +67,7 @@ def gives_away(columns: np.ndarray, response: np.ndarray) -> bool:
 
     A predictor may well equal its own row's response most of the time, as an asking price does.
     """
-    equal = _single(columns) == _single(response)
+    equal = in_single_precision(columns) == in_single_precision(response)
     is_close = np.array([_is_most(same, response) for same in equal], dtype=bool)
     others = columns[~is_close]
     if len(others) and (holds_copy(others, response) or holds_reordered(others, response)):
@@ -100,7 +116,7 @@ def holds_scaled_part(columns: np.ndarray, original: np.ndarray) -> bool:
 def _is_scaled_part(first: np.ndarray, second: np.ndarray) -> bool:
     """Whether the shorter matrix has only rows of the longer, once each column is rescaled."""
     part, whole = sorted((first, second), key=len)
-    restored = unscaled_rows(part, whole)
+    restored = _unscaled_rows(part, whole)
     return restored is not None and _share_rows(restored, whole)
 
 
@@ -108,16 +124,11 @@ def _is_among(columns: np.ndarray, original: np.ndarray) -> bool:
     """Whether a column's values were picked from the original, or the other way round."""
     if not _is_fine(original):
         return False
-    columns = _single(columns)
-    original = _single(original)
+    columns = in_single_precision(columns)
+    original = in_single_precision(original)
     found = np.isin(columns, original).sum(axis=1)
     suspects = columns[found >= _MOSTLY * min(columns.shape[1], len(original))]
     return any(_share_rows(column[:, None], original[:, None]) for column in suspects)
-
-
-def _single(values: np.ndarray) -> np.ndarray:
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32)
 
 
 def _share_rows(first: np.ndarray, second: np.ndarray) -> bool:
@@ -135,8 +146,7 @@ def _is_fine(column: np.ndarray) -> bool:
 
 def _is_distinctive(column: np.ndarray, level: float = _BY_CHANCE) -> bool:
     """Whether another column of such values would hardly ever be the same by chance."""
-    counts = np.unique(column, return_counts=True)[1]
-    return bool(counts @ np.log(counts / len(column)) < np.log(level))
+    return bool(log_chance_of_sequence(column) < np.log(level))
 
 
 def _unit(columns: np.ndarray) -> np.ndarray:
@@ -186,3 +196,54 @@ def _is_irregular(column: np.ndarray) -> bool:
     """A trend, a grid or sorted labels fit many others, which says nothing of their source."""
     steps = np.round(np.diff(column) / np.ptp(column), _STEP_DECIMALS)
     return _is_distinctive(steps) and _is_distinctive(column) and len(np.unique(steps)) > 2
+
+
+def _unscaled_rows(part: np.ndarray, whole: np.ndarray) -> np.ndarray | None:
+    """Return rows of `whole` of which `part` is a linear image, column by column; else None."""
+    if len(part) < _FEWEST_ROWS or not (np.isfinite(part).all() and np.isfinite(whole).all()):
+        return None
+    # Rows that agree in the columns so far have one key. Each reading gives `part` such keys.
+    keys = np.zeros(len(whole), dtype=np.int64)
+    readings = [np.zeros(len(part), dtype=np.int64)]
+    for own, theirs in zip(part.T.astype(float), whole.T.astype(float), strict=True):
+        if np.ptp(own) == 0:
+            continue
+        levels, codes = np.unique(theirs, return_inverse=True)
+        keys, known = pd.factorize(keys * len(levels) + codes)
+        lookup = pd.Index(known).get_indexer
+        placings = _placings(own, levels)
+        longer = (lookup(old * len(levels) + new) for old in readings for new in placings)
+        readings = [reading for reading in longer if reading.min() >= 0][:_MOST_READINGS]
+        if not readings:
+            return None
+    if len(np.unique(readings[0])) < _FEWEST_ROWS:
+        return None
+    return whole[np.unique(keys, return_index=True)[1][readings[0]]]
+
+
+def _placings(column: np.ndarray, levels: np.ndarray) -> list[np.ndarray]:
+    """Return a column's positions among sorted levels, for the widest scales at which it fits."""
+    values, codes = np.unique(column, return_inverse=True)
+    if len(values) > len(levels):
+        return []
+    along = (values - values[0]) / np.ptp(values)
+    lows, highs = (grid.ravel() for grid in np.meshgrid(levels[:_ENDS], levels[-_ENDS:]))
+    ends = np.column_stack([lows, highs])[lows < highs]
+    ends = np.vstack([ends, ends[:, ::-1]])
+    for share in np.quantile(along, np.linspace(0, 1, _FIRST_TRIED + 2)[1:-1], method="nearest"):
+        ends = ends[_positions(ends @ [1 - share, share], levels, np.ptp(ends, axis=1)) >= 0]
+    widest = ends[np.argsort(-np.ptp(ends, axis=1), kind="stable")[:_MOST_READINGS]]
+    found = (
+        _positions(start + (stop - start) * along, levels, abs(stop - start))
+        for start, stop in widest
+    )
+    return [positions[codes] for positions in found if positions.min() >= 0]
+
+
+def _positions(values: np.ndarray, levels: np.ndarray, span: np.ndarray | float) -> np.ndarray:
+    """Return the position of each value among sorted levels, or -1 if it is none of them."""
+    above = np.clip(np.searchsorted(levels, values), 1, len(levels) - 1)
+    nearest = above - (values - levels[above - 1] < levels[above] - values)
+    room = levels.take(nearest + _AROUND, mode="clip") - levels.take(nearest - _AROUND, mode="clip")
+    tolerance = np.minimum(_TOLERANCE * span, _OF_A_GAP * room / (2 * _AROUND))
+    return np.where(np.abs(values - levels[nearest]) <= tolerance, nearest, -1)

@@ -86,6 +86,12 @@ def _commonest_lag(hashes: np.ndarray, response: np.ndarray) -> int:
     return int(np.bincount(lags[changes & (lags > 0)], minlength=1).argmax())
 
 
+def log_chance_of_sequence(values: np.ndarray) -> float:
+    """Return the log chance of drawing this very sequence from its own frequencies."""
+    counts = np.unique(values, return_counts=True)[1]
+    return float(counts @ np.log(counts / len(values)))
+
+
 def log_step_chances(values: np.ndarray) -> np.ndarray:
     """Return the log chance of each value but the first, given the one before it."""
     codes = pd.factorize(values)[0]

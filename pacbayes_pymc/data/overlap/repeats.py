@@ -14,7 +14,6 @@ import scipy
 
 from pacbayes_pymc.data.overlap import patterns
 from pacbayes_pymc.data.overlap.fingerprint import Fingerprint, is_distinct, overlap
-from pacbayes_pymc.data.overlap.recoded import with_recoded_response
 from pacbayes_pymc.data.overlap.resolution import singleton_chance
 from pacbayes_pymc.data.rows import Rows
 
@@ -44,6 +43,10 @@ _MOST_FRESH = 2
 # A column is fresh if it differs this often, beside the one that differs most. The first share
 # passes over rows that are alike by chance. The second allows for the indicators of 50 batches.
 _FRESH_SHARES = (0.5, 0.02)
+# Two runs of a smaller design may well rank their rows alike, if the noise is low.
+_FEWEST_ROWS = 20
+# Labels have at least this many rows each, on average. Rarer values could be mapped onto anything.
+_ROWS_PER_LABEL = 4
 
 
 def find_records(rows: Fingerprint, level: float = FALSE_ALARMS) -> np.ndarray | None:
@@ -172,10 +175,7 @@ def count_split_copies(first: Rows, second: Rows) -> int:
 
     Copies that were made on one side only, as by oversampling the training rows, do not count.
     """
-    names = [name for name in first.inputs if name in second.inputs]
-    inputs = {name: np.concatenate([first.inputs[name], second.inputs[name]]) for name in names}
-    response = np.concatenate([first.y, second.y])
-    records = find_records(Fingerprint.of(Rows(inputs, response, pd.RangeIndex(len(response)))))
+    records = find_records(Fingerprint.of(Rows.joined([first, second])))
     if records is None:
         return 0
     entries = np.bincount(records)
@@ -286,7 +286,7 @@ def _same_columns(new: Fingerprint, old: Fingerprint) -> bool:
 
 
 def _shared_by_hash(own: np.ndarray, sets: Sequence[np.ndarray], level: float) -> np.ndarray:
-    """Mark rows that recur under other columns. Only twins can show the resolution then."""
+    """Mark rows that recur under other columns. Only equal rows show the resolution then."""
     shared = np.zeros(len(own), dtype=bool)
     # Classes that read other columns still hold the same responses.
     parts = list({np.sort(theirs).tobytes(): theirs for theirs in sets}.values())
@@ -297,11 +297,11 @@ def _shared_by_hash(own: np.ndarray, sets: Sequence[np.ndarray], level: float) -
             continue
         counts = np.unique(max(theirs, own, key=len), return_counts=True)[1]
         if np.count_nonzero(counts == 1) >= counts.sum() / 2:  # else a match says too little
-            shared |= _more_than_twins(own, theirs, level / len(parts))
+            shared |= _more_than_within(own, theirs, level / len(parts))
     return shared
 
 
-def _more_than_twins(own: np.ndarray, theirs: np.ndarray, level: float) -> np.ndarray:
+def _more_than_within(own: np.ndarray, theirs: np.ndarray, level: float) -> np.ndarray:
     """Mark the hashes that another set has too, if the sets share more than one does in itself."""
     few, many = sorted((own, theirs), key=len)
     distinct, counts = np.unique(many, return_counts=True)
@@ -314,10 +314,9 @@ def _all_known(new: Fingerprint, old: Fingerprint, level: float) -> bool:
     if not np.isin(new.keyed, old.keyed).all():
         return False
     # Two runs of one design share their predictors, so the responses must tell.
-    counts = np.unique(new.responses, return_counts=True)[1]
-    if counts @ np.log(counts / len(new)) >= np.log(level):
+    if patterns.log_chance_of_sequence(new.responses) >= np.log(level):
         return False
-    return bool(_more_than_twins(new.keyed, old.keyed, level).any())
+    return bool(_more_than_within(new.keyed, old.keyed, level).any())
 
 
 def _same_places(new: Fingerprint, old: Fingerprint, level: float) -> np.ndarray:
@@ -346,11 +345,10 @@ def _same_sequence(new: Fingerprint, old: Fingerprint, level: float) -> bool:
     """Whether the responses are the same, in the same order, beyond chance."""
     if not np.array_equal(new.responses, old.responses):
         return False
-    codes, distinct = pd.factorize(new.responses)
-    counts = np.bincount(codes)
-    log_chance = counts @ np.log(counts / len(codes))
-    if len(distinct) ** 2 < len(codes):  # labels may be sorted, or take turns, by design
-        log_chance = patterns.log_step_chances(codes).sum() + np.log(len(codes))
+    responses = new.responses
+    log_chance = patterns.log_chance_of_sequence(responses)
+    if len(pd.unique(responses)) ** 2 < len(new):  # labels may be sorted, or take turns, by design
+        log_chance = patterns.log_step_chances(responses).sum() + np.log(len(new))
     return bool(log_chance < np.log(level))
 
 
@@ -361,3 +359,52 @@ def _same_tally(new: Fingerprint, old: Fingerprint, level: float) -> bool:
     counts = np.unique(new.values, return_counts=True)[1]
     log_chance = scipy.stats.multinomial.logpmf(counts, len(new), counts / len(new))
     return bool(log_chance < np.log(level))
+
+
+def with_recoded_response(
+    new: Fingerprint, sets: Sequence[Fingerprint], level: float
+) -> np.ndarray:
+    """Mark rows that have an earlier row's predictors, if their responses follow the earlier ones.
+
+    These may have been transformed, cut into classes or relabelled. Equal predictors alone prove
+    nothing, since an experiment may be run again.
+    """
+    shared = np.zeros(len(new), dtype=bool)
+    for old in (own for own in sets if len(own.inputs) and overlap(new.inputs, own.inputs)):
+        ours, theirs = _matches(new.inputs, old.inputs)
+        if len(ours) < _FEWEST_ROWS or (new.values[ours] == old.values[theirs]).all():
+            continue  # rows that are simply equal have tests of their own
+        response = new.rows.y[ours]
+        ranks = old.ranks[theirs].astype(float)
+        log_chance = max(map(patterns.log_chance_of_sequence, (response, ranks)))
+        # Growth curves, say, all rise with the time.
+        is_forced = any(_never_cross(column[ours], response) for _, column in new.predictors())
+        follows = _never_cross(ranks, response) or _is_relabelling(ranks, response)
+        shared[ours] |= follows and not is_forced and log_chance < np.log(level / len(sets))
+    return shared
+
+
+def _matches(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places, in each set, of the hashes that occur once in both."""
+    lone = []
+    for hashes in (new, old):
+        _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
+        lone.append(first[counts == 1])
+    _, ours, theirs = np.intersect1d(new[lone[0]], old[lone[1]], return_indices=True)
+    return lone[0][ours], lone[1][theirs]
+
+
+def _never_cross(first: np.ndarray, second: np.ndarray) -> bool:
+    """Whether no two rows are ordered one way by the first and the other way by the second.
+
+    The same holds if that is so for the second's negative. A constant first says nothing.
+    """
+    directed = (second, -second.astype(float))
+    rising = (np.diff(own[np.lexsort((own, first))]) >= 0 for own in directed)
+    return bool((first != first[0]).any()) and any(steps.all() for steps in rising)
+
+
+def _is_relabelling(old: np.ndarray, new: np.ndarray) -> bool:
+    labels = len(np.unique(old))
+    pairs = np.unique([old, new], axis=1).shape[1]
+    return pairs == labels and _ROWS_PER_LABEL * labels <= len(old)

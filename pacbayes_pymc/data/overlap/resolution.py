@@ -136,9 +136,9 @@ def singleton_chance(counts: np.ndarray, margin: float = 0.0) -> float:
     `margin` is the number of standard errors by which to lean upwards.
     """
     once = np.count_nonzero(counts == 1)
-    twins = 2 * np.count_nonzero(counts == 2)
-    twins_at_most = twins + margin * (1 + np.sqrt(2 * twins))
-    return float(min(1.0, twins_at_most / max(once, 1)) / counts.sum())
+    paired = 2 * np.count_nonzero(counts == 2)
+    paired_at_most = paired + margin * (1 + np.sqrt(2 * paired))
+    return float(min(1.0, paired_at_most / max(once, 1)) / counts.sum())
 
 
 def _value_chances(levels: np.ndarray, codes: np.ndarray, counts: np.ndarray) -> np.ndarray:
