@@ -9,7 +9,7 @@ from scipy import stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc._betting import LossSpread, holdout_bound, least_log_wealth
-from pacbayes_pymc.online.ledger import stream_bound
+from pacbayes_pymc.online.certificates import stream_bound
 
 some_losses = arrays(float, st.integers(2, 60), elements=st.floats(0, 1))
 bets = st.floats(0.01, 0.99)

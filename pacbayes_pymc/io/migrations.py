@@ -126,6 +126,8 @@ def _upgrade_summaries(summaries: dict[Any, Any]) -> None:
     for summary in summaries.values():
         if summary["kind"] == "estimator":
             _fill(summary, coded=True)
+        elif summary["kind"] == "PyMC":
+            _fill(summary, hierarchies=False)
 
 
 def _upgrade_second_prior(prior: dict[str, Any] | None) -> None:

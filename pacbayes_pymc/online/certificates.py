@@ -1,5 +1,6 @@
 """What a learner's ledger certifies."""
 
+import math
 from dataclasses import dataclass
 from functools import partial
 
@@ -7,9 +8,49 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
+from pacbayes_pymc._betting import least_log_wealth, single_bet_bound
 from pacbayes_pymc.certificates.certificate import Certificate
-from pacbayes_pymc.online.ledger import COMPLEXITY, ROWS, TEST, TRAINING, stream_bound
-from pacbayes_pymc.online.progress import Progress
+from pacbayes_pymc.online.progress import COMPLEXITY, ROWS, TEST, TRAINING, Progress
+
+FORMS = ("betting", "catoni", "hoeffding", "haddouche-guedj")
+# The best rate falls as the stream grows. The choice among these costs ln 32.
+RATES = 2.0 ** (np.arange(-26, 6) / 2)
+# What a rate costs: by Hoeffding's lemma, and as published.
+_SLOPES = {"hoeffding": 1 / 8, "haddouche-guedj": 1 / 2}
+# The published Rényi bound pays this many times for its confidence.
+_PUBLISHED_RENYI = 1.5
+
+
+def stream_bound(
+    form: str,
+    loss: float,
+    complexity: float,
+    rows: int,
+    delta: float,
+    renyi: bool = False,
+    squares: float = math.inf,
+) -> float:
+    """Bound the mean conditional risk, given the summed loss and the summed complexity in nats.
+
+    For each rate the exponentiated gap is a supermartingale, so by Ville's inequality the bound
+    holds at all times at once. The Rényi form pays for a Cauchy-Schwarz step. The betting form is
+    Catoni's, less what it gains if the losses' summed `squares` fall short of their sum.
+    """
+    confidence = math.log(len(RATES) / delta)
+    doubled = 2 if renyi else 1
+    if form in ("betting", "catoni"):
+        bets = -np.expm1(-doubled * RATES)
+        log_wealth = -doubled * RATES * loss / rows
+        if form == "betting":
+            log_wealth = least_log_wealth(loss / rows, squares / rows, bets)
+        with np.errstate(over="ignore"):
+            bounds = single_bet_bound(log_wealth, bets, doubled * (complexity + confidence), rows)
+    else:
+        slope = doubled * _SLOPES[form]
+        if renyi and form == "haddouche-guedj":
+            confidence *= _PUBLISHED_RENYI
+        bounds = (loss + (complexity + confidence) / RATES) / rows + slope * RATES
+    return float(np.clip(bounds.min(), 0, 1)) if np.isfinite(complexity) else 1.0
 
 
 @dataclass(frozen=True, repr=False)

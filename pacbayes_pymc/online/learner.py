@@ -15,9 +15,8 @@ from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
-from pacbayes_pymc.online.certificates import Audit, StreamCertificate
-from pacbayes_pymc.online.ledger import FORMS, ROWS, TEST
-from pacbayes_pymc.online.progress import Progress, State, Steps
+from pacbayes_pymc.online.certificates import FORMS, Audit, StreamCertificate
+from pacbayes_pymc.online.progress import ROWS, TEST, Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses, in_hindsight
 from pacbayes_pymc.online.responses import Responses
 from pacbayes_pymc.online.streamed import Streamed
@@ -221,18 +220,16 @@ class OnlineLearner(ABC):
         -------
         Series
         """
-        return self._fresh()._regret_from_start(X, y)
-
-    def _regret_from_start(self, X: Any, y: Any) -> pd.Series:
-        self.learn_many(X, y)
-        sums = self._progress.ledger.sums
+        replayed = self._fresh()
+        replayed.learn_many(X, y)
+        sums = replayed._progress.ledger.sums
         counted = int(sums[ROWS])
         if not counted:
             raise PacBayesError(f"Regret needs more rows than the burn-in of {self._burn_in}.")
-        rows = self._with_responses(self._read(X, False), _in_order_of(X, y))
+        rows = replayed._with_responses(replayed._read(X, False), _in_order_of(X, y))
         rows = rows.take(slice(-counted, None))
-        fixed, by_row = in_hindsight(self._hypotheses(rows), rows, self.loss, self._seed)
-        changing = np.minimum(by_row, self._lowest_losses(rows)).sum()
+        fixed, by_row = in_hindsight(replayed._hypotheses(rows), rows, replayed.loss, self._seed)
+        changing = np.minimum(by_row, replayed._lowest_losses(rows)).sum()
         total = sums[TEST]
         return pd.Series({"loss": total, "static": total - fixed, "dynamic": total - changing})
 
@@ -257,15 +254,15 @@ class OnlineLearner(ABC):
 
     def __copy__(self) -> Self:
         """Progress is replaced and never changed, so a shallow copy goes its own way."""
-        twin = object.__new__(type(self))
-        vars(twin).update(vars(self))
-        return twin
+        other = object.__new__(type(self))
+        vars(other).update(vars(self))
+        return other
 
     def _fresh(self) -> Self:
-        """Return a twin that has seen no row."""
-        twin = copy.copy(self)
-        twin._progress = twin._start
-        return twin
+        """Return a copy that has seen no row."""
+        fresh = copy.copy(self)
+        fresh._progress = self._start
+        return fresh
 
     def _make_room(self, names: Sequence[Any]) -> None:  # noqa: B027
         """Take in features that have been 0 so far, if the learner still can."""

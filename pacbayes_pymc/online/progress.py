@@ -7,11 +7,15 @@ import numpy as np
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.data.outliers import NORMAL_MAD
-from pacbayes_pymc.online.ledger import Ledger
 from pacbayes_pymc.online.memory import Memory
 
 # A learner's own arrays and plain values. Files hold them under their keys.
 State = dict[str, Any]
+# The places in a ledger's sums.
+ROWS, TEST, TRAINING, COMPLEXITY, TEST_SQUARES, TRAINING_SQUARES = range(6)
+_SUMS = 6
+# Enough for a smooth plot, however long the stream is.
+_MOST_POINTS = 512
 
 
 class Steps(NamedTuple):
@@ -29,6 +33,42 @@ class Steps(NamedTuple):
 def capped(loss: losses.Loss, predictions: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return draws × rows of losses, in which an undefined one counts as the worst."""
     return np.fmin(loss._of_draws(predictions, y), 1.0)
+
+
+@dataclass(frozen=True, eq=False)
+class Ledger:
+    """`sums` holds the rows, the test and training losses, the complexity, and the squared losses.
+
+    `points` keeps those sums at every `stride` rows, and is thinned as it fills.
+    """
+
+    sums: np.ndarray = field(default_factory=lambda: np.zeros(_SUMS))
+    points: np.ndarray = field(default_factory=lambda: np.zeros((0, _SUMS)))
+    stride: int = 1
+
+    def after(
+        self, test: np.ndarray, training: np.ndarray, complexity: np.ndarray, squares: np.ndarray
+    ) -> "Ledger":
+        """Return the ledger with more rows. `squares` are the mean squared training losses."""
+        steps = np.array([np.ones(len(test)), test, training, complexity, test * test, squares])
+        if self.sums[ROWS] % self.stride + len(test) < self.stride:  # no point is due
+            return Ledger(self.sums + steps.sum(axis=1), self.points, self.stride)
+        running = self.sums + np.cumsum(steps.T, axis=0)
+        points = self.points
+        stride = self.stride
+        while running[-1, ROWS] // stride > _MOST_POINTS:
+            stride *= 2
+            points = points[points[:, ROWS] % stride == 0]
+        due = running[running[:, ROWS] % stride == 0]
+        if len(due):
+            points = np.vstack([points, due])
+        return Ledger(running[-1].copy(), points, stride)
+
+    def path(self) -> np.ndarray:
+        """Return the points, ending in the latest sums."""
+        if self.sums[ROWS] % self.stride:
+            return np.vstack([self.points, self.sums])
+        return self.points
 
 
 @dataclass(frozen=True, eq=False)

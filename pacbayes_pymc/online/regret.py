@@ -43,7 +43,7 @@ def in_hindsight(
     by_row = np.ones(len(rows))
     for theta, predict in starts:
         losses_of = partial(_losses, predict, loss)
-        best, lowest = lowest_total(theta, losses_of, rows, seed.rng("regret"))
+        best, lowest = _lowest_total(theta, losses_of, rows, seed.rng("regret"))
         fixed = min(fixed, lowest)
         tried = np.vstack([theta, best])
         parts = blocks(len(rows), len(tried))
@@ -56,7 +56,7 @@ def _losses(predict: ByRow, loss: Loss, theta: np.ndarray, rows: Rows) -> np.nda
     return capped(loss, predict(theta, rows), rows.y)
 
 
-def lowest_total(
+def _lowest_total(
     theta: np.ndarray, losses_of: ByRow, rows: Rows, rng: np.random.Generator
 ) -> tuple[np.ndarray, float]:
     """Search from some hypotheses by the cross-entropy method; return the best, and its loss."""

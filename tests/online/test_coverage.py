@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.online.ledger import FORMS, RATES, stream_bound
+from pacbayes_pymc.online.certificates import FORMS, RATES, stream_bound
 from pacbayes_pymc.online.particles import filtering
 from tests.helpers.models import logistic
 

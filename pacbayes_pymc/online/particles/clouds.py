@@ -44,7 +44,7 @@ class Renewal:
     rivals: bool
 
     def afresh(self, known: int) -> bool:
-        """Whether `exactly`, after `known` rows, finds the whole ln Z in place of its gain.
+        """Whether an exact move after `known` rows finds the whole ln Z in place of its gain.
 
         While rows are about as few as parameters, a posterior can shrink faster than a cloud
         follows, and the gains' errors would stay in the class's weight for good.
@@ -52,19 +52,6 @@ class Renewal:
         stream = self.member.stream
         few = known < _FEW_PER_PARAMETER * len(stream.discrete) + _FEW_BESIDES
         return self.rivals and few and stream.is_normalised
-
-    def exactly(
-        self,
-        theta: np.ndarray,
-        rows: Rows,
-        known: int,
-        loss: Loss | None,
-        rate: float,
-        rng: np.random.Generator,
-    ) -> tuple[np.ndarray, float]:
-        """Lead a cloud from the first `known` rows to all; return it and ln Z, or its gain."""
-        own = self.member.own(rows)
-        return self.member.stream.carry(theta, own, known, loss, rate, self.afresh(known), rng)
 
     def through(
         self,

@@ -4,7 +4,7 @@ The state holds
 
 - ``theta``, each class's particles, and ``log_weights``, as classes × particles;
 - ``kept``, the rows, and ``known``, how many of them each cloud was last moved for exactly;
-- ``log_z``, each class's log weight, less what `Renewal.exactly` returns next;
+- ``log_z``, each class's log weight, less what its next exact move returns;
 - ``lumpy``, whether each cloud is so, once that has been tested;
 - ``anchor``, the clouds' moments some rows ago, and ``strayed``, whether they have since moved
   further than a normal can follow.
@@ -107,14 +107,6 @@ class ParticleFilter:
         found = [own.member.predict(theta, rows) for own, theta in pairs]
         return progress.loss._restrict(np.array(found))
 
-    def _with_log_likelihoods(
-        self, progress: Progress, rows: Rows
-    ) -> tuple[np.ndarray, np.ndarray]:
-        pairs = zip(self.renewals, progress.state["theta"], strict=True)
-        found = [own.member.predict_and_score(theta, rows) for own, theta in pairs]
-        predictions, terms = map(np.array, zip(*found, strict=True))
-        return progress.loss._restrict(predictions), np.where(terms < np.inf, terms, -np.inf)
-
     def predict(self, progress: Progress, rows: Rows) -> np.ndarray:
         """Return the weighted mean of the particles' predictions."""
         log_weights = progress.state["log_weights"]
@@ -139,7 +131,11 @@ class ParticleFilter:
         if energy:
             predictions = self._predictions(progress, rows)
         else:
-            predictions, terms = self._with_log_likelihoods(progress, rows)
+            pairs = zip(self.renewals, progress.state["theta"], strict=True)
+            found = [own.member.predict_and_score(theta, rows) for own, theta in pairs]
+            predictions, terms = map(np.array, zip(*found, strict=True))
+            predictions = progress.loss._restrict(predictions)
+            terms = np.where(terms < np.inf, terms, -np.inf)
         shape = predictions.shape[:3]
         if progress.loss._needs_scale:
             losses = np.zeros(shape)
@@ -307,12 +303,13 @@ class ParticleFilter:
     def _moved(self, state: State, k: int, loss: Loss, seen: int) -> tuple[np.ndarray, Any]:
         """Move class `k` exactly to the posterior of the early rows; return it with its weight."""
         renewal = self.renewals[k]
-        early = keeping.rows_of(state["kept"])
+        early = renewal.member.own(keeping.rows_of(state["kept"]))
+        known = state["known"][k]
         energy, rate = self._energy(loss)
         rng = self.seed.rng("renewal", k, seen)
         try:
-            theta, gain = renewal.exactly(
-                state["theta"][k], early, state["known"][k], energy, rate, rng
+            theta, gain = renewal.member.stream.carry(
+                state["theta"][k], early, known, energy, rate, renewal.afresh(known), rng
             )
         except PacBayesError as error:
             raise PacBayesError(

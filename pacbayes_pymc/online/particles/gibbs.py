@@ -24,10 +24,9 @@ from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.first_rows import FirstRows, Unread, columns_of
 from pacbayes_pymc.online.learner import OnlineLearner
-from pacbayes_pymc.online.ledger import Ledger
 from pacbayes_pymc.online.particles.clouds import Renewal
 from pacbayes_pymc.online.particles.filtering import EXACT_ROWS, ParticleFilter
-from pacbayes_pymc.online.progress import Progress, State, Steps
+from pacbayes_pymc.online.progress import Ledger, Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses
 from pacbayes_pymc.online.streamed import Streamed, require_row
 from pacbayes_pymc.online.waiting import MOST_WAITING, Range, flat

@@ -67,7 +67,7 @@ class Learner:
         known = variables_in(prior.summaries.values())
         wanted = known if prior.var_names is None else known & set(prior.var_names)
         self._lacking: set[Any] = set()
-        if all(HIERARCHIES in summary for summary in prior.summaries.values()):
+        if all(summary[HIERARCHIES] for summary in prior.summaries.values()):
             if prior.var_names is None:
                 wanted -= {rv.name for rv in self._new_effects()}
             own = {rv for rv in structure.free if rv.name in graphs.restricted or is_lkj(rv)}
@@ -199,7 +199,7 @@ class Learner:
                 name in learned or summary["values"].get(name, own[0]).shape[1:] == own.shape[1:]
             )
             natural[name] = self._matched(summary if usable else {"values": {}}, name, size, own)
-        for rv in self.learned if HIERARCHIES in summary else ():
+        for rv in self.learned if summary[HIERARCHIES] else ():
             # What the task lacks follows its hyperparameters, and not those of the model's prior.
             gaps = self._matched(summary, rv.name, size, np.nan * self._own_draws[rv.name])
             if np.isnan(gaps).any() and set(ancestors(rv.owner.inputs)) & set(self.learned):

@@ -15,8 +15,8 @@ KIND = "PyMC"
 REFERENCES = "reference levels"
 MOST_DRAWS = 1000  # of each variable in a summary: enough for a mixture, and small in a file
 _DRAWS_OF_NORMALS = 8000
-# Summaries from format 1 lack this key. Fits under them have their draws laid out for the variables
-# that were learned then: all effects by group, and nothing `ordered` or LKJ.
+# False in some saved summaries. Fits under those have their draws laid out for other variables: all
+# effects by group are learned, and nothing `ordered` or LKJ.
 HIERARCHIES = "hierarchies"
 
 
