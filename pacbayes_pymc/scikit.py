@@ -15,7 +15,6 @@ from pacbayes_pymc.classes import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.fitting import entry as fitting
-from pacbayes_pymc.results.result import inside
 
 # The least probability that still wins when it is stored in single precision.
 _JUST_OVER_HALF = 0.5 + 1e-6
@@ -72,7 +71,7 @@ class _OverSubsets(BaseEstimator):
         self.certificate_ = fit.certificate
         self.learning_rate_ = fit.learning_rate
         self._loss = fit.loss
-        average = inside(fit).average
+        average = fit._average
         theta = average.posteriors["model"].draws.theta
         drawn = average.ensemble.first.variables(theta, by_row=False).values
         self._draws = np.column_stack([drawn["Intercept"], drawn["beta"]])

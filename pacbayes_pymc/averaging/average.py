@@ -2,11 +2,13 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
@@ -18,6 +20,8 @@ from pacbayes_pymc.losses import Loss
 
 # A class with less weight cannot change a sum in double precision.
 NEGLIGIBLE = 1e-16
+
+Found = TypeVar("Found")
 
 
 class Weighting(ABC):
@@ -91,6 +95,29 @@ class Average:
     tempering: Tempering
     posteriors: dict[str, Posterior]
     weighting: Weighting = EVIDENCE
+    _by_class: dict[Any, list[Any]] = field(default_factory=dict, init=False, repr=False)
+
+    def weighed_by(self, weighting: Weighting) -> "Average":
+        """Return the same draws under another rule for the classes' weights."""
+        other = replace(self, weighting=weighting)
+        other._by_class.update(self._by_class)
+        return other
+
+    def alone(self, name: str) -> "Average":
+        """Return one class as an average of its own."""
+        own = Ensemble({name: self.ensemble.classes[name]}, np.ones(1), self.ensemble.split)
+        return Average(own, self.tempering, {name: self.posteriors[name]})
+
+    def by_class(self, function: Callable[["Average"], Found]) -> list[Found]:
+        """Apply a function to each class alone. That takes a pass over all draws, so it is kept."""
+        if function not in self._by_class:
+            self._by_class[function] = [function(self.alone(name)) for name in self.posteriors]
+        return self._by_class[function]
+
+    @property
+    def settled_weights(self) -> Stored:
+        """The weights as a rule that gives other draws the same."""
+        return Stored(self.log_weights, self.weighting.errors(self), self.weighting.name)
 
     @cached_property
     def log_weights(self) -> np.ndarray:
@@ -113,6 +140,20 @@ class Average:
     def log_normalizer(self) -> float:
         """ln Z of all classes together."""
         return float(log_sum(EVIDENCE.log_weights(self)))
+
+    @cached_property
+    def components(self) -> pd.DataFrame | None:
+        """A learned prior's components with their prior and posterior weights, over all classes."""
+        weights = zip(self.ensemble.prior_weights, self.weights, strict=True)
+        parts = [
+            posterior.components() * list(pair)
+            for posterior, pair in zip(self.posteriors.values(), weights, strict=True)
+            if posterior.components
+        ]
+        if not parts:
+            return None
+        table = pd.concat(parts).groupby(level=0, sort=False).sum().rename_axis("component")
+        return table.div(table.sum().clip(lower=1e-300)).sort_values("posterior", ascending=False)
 
     def counting(self, above: float = NEGLIGIBLE) -> Iterator[tuple[str, float]]:
         """Yield the name and the weight of each class whose weight is above a limit."""
@@ -152,7 +193,7 @@ class Average:
         posteriors: dict[str, Posterior] = {}
         for name, own in self.posteriors.items():
             posteriors[name] = own
-            if dict(self.counting()).get(name) and own.draws.trace_size is None:
+            if dict(self.counting()).get(name) and not own.draws.is_exact:
                 kept = slice(None, None, math.ceil(len(own.draws.theta) / most))
                 weights = own.draws.weights[kept]
                 draws = Draws(own.draws.theta[kept], weights / weights.sum(), weights)
@@ -200,9 +241,9 @@ class Average:
 def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVIDENCE) -> Average:
     """Return a rough average, to guide a choice."""
     posteriors = {}
-    for name, own in ensemble.classes.items():
+    for name, engine in ensemble.engines.items():
         with naming(name):
-            posteriors[name] = own.engine.preview(tempering)
+            posteriors[name] = engine.preview(tempering)
     return Average(ensemble, tempering, posteriors, weighting)
 
 

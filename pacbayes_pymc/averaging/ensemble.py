@@ -1,45 +1,33 @@
 """The classes of an average with their rows, before any is fitted."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.held_back import on_held_back_rows
-from pacbayes_pymc.averaging.measures import to_round
-from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.averaging.reading import (
+    WHY_DROPPED,
+    OwnData,
+    ReadTable,
+    read,
+    table_for,
+    usable_rows,
+)
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import Sampling, Variables
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, naming
-from pacbayes_pymc.data import Outcome, Rows, Table
-from pacbayes_pymc.data.dependence.survey import excerpt
-from pacbayes_pymc.data.groups import Groups, column_named_by
-from pacbayes_pymc.data.outliers import FAR, distances
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Engine, Specification, naming
+from pacbayes_pymc.data import Outcome, Rows
 from pacbayes_pymc.data.overlap.fingerprint import is_distinct
 from pacbayes_pymc.data.split import ReservedRows, Split
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, warn
+from pacbayes_pymc.io.text_labels import restated, texts_in
 
 ByClass = Mapping[str, Rows]
-WHY_DROPPED = "each for a missing value or a weight or trials of 0"
-# Two classes may hold the same response, one of them in single precision.
-_SINGLE_PRECISION = 1e-6
-
-
-class OwnData(dict[str, Any]):
-    """Data by class, for classes that give one name to different containers."""
-
-
-def data_for(name: str, data: object) -> object:
-    """Return the data that are meant for one class."""
-    return data[name] if isinstance(data, OwnData) else data
-
-
-def table_for(name: str, data: object) -> Table:
-    """Return the table that one class reads."""
-    return Table(data_for(name, data))
 
 
 def take(rows: ByClass, which: object) -> ByClass:
@@ -73,8 +61,16 @@ Member = ClassWithData | SavedClass
 class Ensemble:
     """The classes by name, their prior weights, which sum to 1, and the split of their rows.
 
-    `dropped` counts the rows of the user's table that some class could not use. `excerpt` has some
-    rows of all its columns, which may show that the rows depend on each other. No file holds it.
+    Attributes
+    ----------
+    dropped
+        How many rows of the user's table some class could not use.
+    excerpt
+        Some rows of all its columns, which may show that rows depend on each other. No file has it.
+    sampling
+        How to draw, if the classes are to be fitted.
+    reopened
+        Whether the rows come from a file, which may have kept only the text of some labels.
     """
 
     members: Mapping[str, Member]
@@ -82,20 +78,33 @@ class Ensemble:
     split: Split
     dropped: int = 0
     excerpt: Mapping[Any, Any] = field(default_factory=dict)
+    sampling: Sampling | None = None
+    reopened: bool = False
 
     @property
-    def has_code(self) -> bool:
-        """False for classes that were loaded from a file alone."""
-        return all(isinstance(member, ClassWithData) for member in self.members.values())
+    def classes(self) -> Mapping[str, ClassWithData]:
+        """The members, for all that needs their code."""
+        return cast(Mapping[str, ClassWithData], self.members)
+
+    def sampled_by(self, sampling: Sampling) -> "Ensemble":
+        """Return the classes with engines. These refuse at once what they cannot draw."""
+        ensemble = replace(self, sampling=sampling)
+        ensemble.engines  # noqa: B018
+        return ensemble
+
+    def sampling_of(self, name: str) -> Sampling:
+        """Return how to draw one class, with a random stream of its own."""
+        assert self.sampling is not None
+        return replace(self.sampling, seed=self.sampling.seed.child("class", name))
 
     @cached_property
-    def classes(self) -> dict[str, ClassWithData]:
-        """The members, for all that needs their code."""
-        if not self.has_code:
-            raise PacBayesError(
-                "A file holds no code, so this needs the classes: use pb.load(path, classes)."
-            )
-        return {name: own for name, own in self.members.items() if isinstance(own, ClassWithData)}
+    def engines(self) -> dict[str, Engine]:
+        """What finds each class's posteriors."""
+        engines = {}
+        for name, own in self.classes.items():
+            with naming(name):
+                engines[name] = own.engine(self.sampling_of(name))
+        return engines
 
     @property
     def first(self) -> ClassWithData:
@@ -148,15 +157,25 @@ class Ensemble:
         return bool(len(pd.unique(hashes)) < self.split.record_count)
 
     @property
-    def by_density(self) -> bool:
-        """Whether some class is to be judged by its density, and not by its mean."""
-        return any(own.predictor.by_density for own in self.classes.values())
+    def predicts_means(self) -> bool:
+        """Whether every class can be judged by its mean. Otherwise all are by their density."""
+        return not any(own.predictor.by_density for own in self.classes.values())
 
     @property
-    def joint(self) -> str | None:
-        """Why some class has no result for each row, if one has none."""
-        reasons = (own.predictor.joint for own in self.classes.values())
-        return next(filter(None, reasons), None)
+    def scores_rows(self) -> bool:
+        """Whether every class has a likelihood and a prediction for each row."""
+        return not any(own.predictor.joint for own in self.classes.values())
+
+    def require_row_scores(self, refusal: str, remedy: str = "") -> None:
+        """Unless every class has those, give the `refusal` with its reason."""
+        for own in self.classes.values():
+            if reason := own.predictor.joint:
+                raise PacBayesError(f"{refusal}, because {reason}. {remedy}".strip())
+
+    @property
+    def adapts_its_prior(self) -> bool:
+        """Whether there is one class, which fits the size of its prior to the rows."""
+        return [own.adapts_prior for own in self.engines.values()] == [True]
 
     @property
     def has_rows(self) -> bool:
@@ -168,7 +187,7 @@ class Ensemble:
         if data is None:
             return None, groups
         marks = {name: partial(own.unusable, response=response) for name, own in self.data.items()}
-        data, groups, dropped = _usable(marks, data, groups)
+        data, groups, dropped = usable_rows(marks, data, groups)
         if dropped:
             warn(f"{dropped} of these rows are left out, {WHY_DROPPED}.")
         return data, groups
@@ -200,6 +219,8 @@ class Ensemble:
         """Check and convert the user's rows; None means the training rows."""
         if data is None:
             return self.rows
+        if self.reopened and not isinstance(data, OwnData):
+            data = restated(data, self._texts)
         found = {}
         for name, own in self.classes.items():
             with naming(name):
@@ -207,185 +228,69 @@ class Ensemble:
                 found[name] = read(table_for(name, data), response)
         return found
 
-
-def bind(
-    named: Mapping[str, Specification],
-    data: Any,
-    weights: np.ndarray,
-    sampling: Sampling,
-    groups: Any = None,
-    by_likelihood: bool = True,
-) -> Ensemble:
-    """Let every class read the table, check that all see the same responses, and split the rows.
-
-    Classes that are to be weighed `by_likelihood` are brought to one measure.
-    """
-    dropped = 0
-    if data is not None:
-        marks = {name: own._unusable for name, own in named.items()}
-        data, groups, dropped = _usable(marks, data, groups)
-    read = {}
-    for name, specification in named.items():
-        with naming(name):
-            table = None if data is None else table_for(name, data)
-            read[name] = specification._read(_without_groups(specification, table, groups))
-    read = in_one_order(read)
-    _check_alike(read)
-    rounded = to_round(read) if by_likelihood else []
-    name, first = next(iter(read.items()))
-    grouping = None
-    if groups is not None:
-        held = {key: values for own in read.values() for key, values in own.source.items()}
-        table = Table(held) if data is None else table_for(name, data)
-        column = column_named_by(groups)
-        if data is None and column is not None and column not in table:
-            raise PacBayesError(
-                f"groups names {column!r}, but the models hold only {listing(held)}. Pass the "
-                "table as `data`, or each row's label as `groups`."
-            )
-        grouping = groups_of(first, groups, table)
-    records = records_of(read, {name: own.rows for name, own in read.items()}, grouping)
-    split = split_of(read, records, grouping, sampling)
-    seen = {} if data is None else excerpt(data_for(name, data), len(first.rows), first.kept)
-    return Ensemble(bound_classes(read, split, sampling, rounded), weights, split, dropped, seen)
+    @cached_property
+    def _texts(self) -> dict[Any, frozenset[str]]:
+        texts = {}
+        for own in self.data.values():
+            for name, values in own.source.items():
+                has_labels = np.ndim(values) == 1 and values.dtype.kind == "O"
+                texts[name] = texts_in(pd.Series(values).unique() if has_labels else ())
+        return texts
 
 
-def _usable(
-    marks: Mapping[str, Callable[[Table], np.ndarray | None]], data: Any, groups: Any
-) -> tuple[Any, Any, int]:
-    """Drop for all classes the rows that any marks, so that they are compared on the same ones."""
-    found = []
-    for name, mark in marks.items():
-        with naming(name):
-            found.append(mark(table_for(name, data)))
-    masks = [own for own in found if own is not None and own.any()]
-    if not masks:
-        return data, groups, 0
-    unusable = np.any(masks, axis=0)
-    if unusable.all():
+class SavedEnsemble(Ensemble):
+    """Classes that were loaded from a file alone. They have their draws, and predict nothing."""
+
+    @property
+    def classes(self) -> Mapping[str, ClassWithData]:
         raise PacBayesError(
-            f"All {len(unusable)} rows would be dropped, {WHY_DROPPED}. Leave out the columns "
-            "that are mostly missing."
+            "A file holds no code, so this needs the classes: use pb.load(path, classes)."
         )
-    if isinstance(data, OwnData):
-        data = OwnData({name: Table(own).without(unusable) for name, own in data.items()})
-    else:
-        data = Table(data).without(unusable)
-    is_matched = isinstance(groups, pd.Series) and groups.index.is_unique
-    if np.shape(groups) == unusable.shape and not is_matched:
-        has_index = isinstance(groups, pd.Series)  # which is still to be checked
-        groups = (groups if has_index else np.asarray(groups, dtype=object))[~unusable]
-    return data, groups, int(unusable.sum())
+
+    @property
+    def scores_rows(self) -> bool:
+        return False
 
 
-def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
-    """Match the variables of a response by their names, in the order of the first class."""
-    order = next(iter(read.values())).variables
-    return {
-        name: own.in_order(order)
-        if own.variables != order and set(own.variables) == set(order)
-        else own
-        for name, own in read.items()
-    }
-
-
-def groups_of(own: ClassData, groups: Any, table: Table) -> Groups | None:
-    """Read the groups of the rows that a class has kept of this table."""
-    if own.kept is None:
-        return Groups.read(groups, table, own.rows.index)
-    assert own.rows.origin is not None
-    found = Groups.read(groups, table, own.rows.origin[0].index)
-    if found is None or found.labels is None:
-        return found
-    return replace(found, labels=found.labels[own.kept])
-
-
-def _without_groups(specification: Specification, table: Table | None, groups: Any) -> Table | None:
-    """The column that names the groups is no predictor, unless the class asks for it."""
-    column = column_named_by(groups)
-    if table is None or column is None or not specification._takes_unasked(column, table):
-        return table
-    return Table({name: table.column(name) for name in table.names if name != column})
-
-
-def split_of(
-    read: Mapping[str, ClassData],
-    records: np.ndarray | None,
-    groups: Groups | None,
-    sampling: Sampling,
-) -> Split:
-    """Set aside what the classes claim. A file's classes must find the same split again."""
-    count = len(next(iter(read.values())).rows) if records is None else int(records.max()) + 1
-    claims = {}
-    for name, own in read.items():
+def split(table: ReadTable, weights: np.ndarray, seed: Seed) -> Ensemble:
+    """Set aside what the classes reserve. A file's classes must find the same split again."""
+    rows = _split_of(table, seed)
+    classes = {}
+    for name, own in table.data.items():
         with naming(name):
-            claims[name] = own.claim(count)
-    training = {claim.training for claim in claims.values() if claim.training}
+            found = own.bind(rows, seed.child("class", name))
+            found = as_counts(found) if name in table.rounded else found
+            classes[name] = on_held_back_rows(found, rows)
+            if found.prior:
+                found.prior.check_labels(own.outcome.labels)
+    return Ensemble(classes, weights, rows, table.dropped, table.excerpt)
+
+
+def _split_of(table: ReadTable, seed: Seed) -> Split:
+    records = table.records
+    count = len(next(iter(table.data.values())).rows) if records is None else int(records.max()) + 1
+    wanted = []
+    for name, own in table.data.items():
+        with naming(name):
+            wanted.append(own.reserve(count))
+    training = {own.training for own in wanted if own.training}
     if len(training) > 1:
         sizes = ", ".join(str(count - own) for own in sorted(training))
         raise PacBayesError(
             f"The classes have different numbers of rows to weigh on ({sizes}). Weights compare "
             "classes only on the same rows, so give all the same `holdout`."
         )
-    claim = ReservedRows(max(training, default=0), max(claim.scaling for claim in claims.values()))
-    order = sampling.seed.rng("reserved").permutation(count)
-    return Split(order if records is None else order[records], records, claim, groups)
+    reserved = ReservedRows(max(training, default=0), max(own.scaling for own in wanted))
+    return Split.shuffled(count, records, reserved, table.groups, seed.rng("reserved"))
 
 
-def bound_classes(
-    read: Mapping[str, ClassData], split: Split, sampling: Sampling, rounded: Collection[str]
-) -> dict[str, ClassWithData]:
-    """Give each class the split, and a random stream of its own."""
-    classes = {}
-    for name, own in read.items():
-        with naming(name):
-            seed = sampling.seed.child("class", name)
-            bound = own.bind(split, replace(sampling, seed=seed))
-            classes[name] = on_held_back_rows(as_counts(bound) if name in rounded else bound, split)
-            if prior := classes[name].prior:
-                prior.check_labels(own.outcome.labels)
-    return classes
-
-
-def _check_alike(read: Mapping[str, ClassData]) -> None:
-    (first_name, first), *others = read.items()
-    for name, other in others:
-        if difference := _difference(first, other):
-            raise PacBayesError(
-                f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
-                f"only on the same rows of the same response.{first.hint or other.hint}"
-            )
-
-
-def _difference(first: ClassData, other: ClassData) -> str | None:
-    mine, theirs = first.own_labels, other.own_labels
-    if mine is not None and theirs is not None and not mine.equals(theirs):
-        return (
-            "rows with different labels (pass the table as `data`; a row that one class drops is "
-            "then left out for all)"
-        )
-    if len(first.rows) != len(other.rows):
-        return f"different numbers of rows to weigh on ({len(first.rows)}, {len(other.rows)})"
-    labels = first.outcome.labels or (), other.outcome.labels or ()
-    if labels[0] != labels[1] and set(labels[0]) == set(labels[1]):
-        return (
-            f"their labels in different orders ({listing(labels[0])} and {listing(labels[1])}; "
-            "state the order by a pandas Categorical, or in Bambi the event by y['yes'])"
-        )
-    if labels[0] != labels[1]:
-        return "different kinds of response, or different labels"
-    columns = [own.rows.y.reshape(len(own.rows), -1).T for own in (first, other)]
-    if len(columns[0]) != len(columns[1]) or not all(map(_are_alike, *columns)):
-        return "different responses"
-    further = [np.sort(np.concatenate([[0], *map(np.ravel, x.further)])) for x in (first, other)]
-    if len(further[0]) != len(further[1]) or not _are_alike(*further):
-        return "likelihoods for different observations besides the response"
-    if not np.allclose(first.powers, other.powers):
-        return "different weights for their rows"
-    return None
-
-
-def _are_alike(y: np.ndarray, other: np.ndarray) -> bool:
-    # An outlier widens the tolerance for its own row only.
-    spread = np.maximum(np.ptp(y[distances(y) <= FAR]), np.abs(y - np.median(y)))
-    return not (np.abs(y - other) > _SINGLE_PRECISION * spread).any()
+def bind(
+    named: Mapping[str, Specification],
+    data: Any,
+    seed: Seed | None = None,
+    groups: Any = None,
+    by_likelihood: bool = True,
+) -> Ensemble:
+    """Read and split, for those who need the classes with their rows and equal weights."""
+    table = read(named, data, groups, by_likelihood)
+    return split(table, np.full(len(named), 1 / len(named)), seed or Seed(0))

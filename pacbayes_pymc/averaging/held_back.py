@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import ClassWithData, Engine
 from pacbayes_pymc.data.split import Split
 
@@ -14,7 +14,10 @@ def on_held_back_rows(own: ClassWithData, split: Split) -> ClassWithData:
     """Return the class with the split's weighed rows as its own."""
     if len(own.rows) == np.count_nonzero(split.weighed):
         return own
-    engine = _GivenTraining(own.engine, split.weighed)
+
+    def engine(sampling: Sampling) -> Engine:
+        return _GivenTraining(own.engine(sampling), split.weighed)
+
     rows = own.rows.take(split.weighed)
     return replace(own, rows=rows, engine=engine, parameters=None, terms=None)
 

@@ -10,7 +10,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
 from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
-from pacbayes_pymc.certificates.measuring import group_sums
+from pacbayes_pymc.averaging.records import group_sums
 from pacbayes_pymc.core.draws import Draws
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
@@ -91,6 +91,8 @@ class _Undone(NamedTuple):
     log_ratios: np.ndarray
 
 
+# Gives draws × rows of values, and any further axes.
+OfDraws = Callable[[Predictor, np.ndarray, Rows], Any]
 # Gives each row's change in the class's ln Z, and further values by row.
 _Estimate = Callable[[_Undone], tuple[np.ndarray, np.ndarray]]
 
@@ -150,13 +152,12 @@ def _by_block(
             own = slice(cuts[place] - len(thetas[place]), cuts[place])
             weights = draws[place].weights
             log_ratios = np.log(weights[weights > 0])[:, None] - factors[own]
-            bound = classes[place]
             log_gain, further = estimate(
                 _Undone(
-                    bound.predictor,
+                    classes[place].predictor,
                     draws[place],
                     thetas[place],
-                    bound.rows.take(rows),
+                    classes[place].rows.take(rows),
                     found[own],
                     factors[own],
                     log_ratios,
@@ -174,10 +175,17 @@ def _truncated(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     return log_gain, normalise(np.minimum(own.log_ratios, log_gain - math.log(len(own.theta)) / 2))
 
 
-def _truncated_mean(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-    log_gain, ratios = _truncated(own)
-    predictions = own.predictor.predict(own.theta, own.rows)
-    return log_gain, np.einsum("jn,jn...->n...", ratios, predictions)
+def _expectation(function: OfDraws) -> _Estimate:
+    def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+        log_gain, ratios = _truncated(own)
+        values = function(own.predictor, own.theta, own.rows)
+        return log_gain, np.einsum("jn,jn...->n...", ratios, values)
+
+    return estimate
+
+
+def _mixed(log_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    return np.einsum("kn,kn...->n...", np.exp(log_weights), values)
 
 
 def _truncated_density(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -200,9 +208,7 @@ def _left_out(
 
 def left_out_means(average: Average) -> np.ndarray:
     """Return each row's mean prediction, when it is left out."""
-    return _left_out(
-        average, _truncated_mean, lambda w, own: np.einsum("kn,kn...->n...", np.exp(w), own)
-    )
+    return _left_out(average, _expectation(lambda own, *at: own.predict(*at)), _mixed)
 
 
 def left_out_log_densities(average: Average) -> np.ndarray:
@@ -210,25 +216,14 @@ def left_out_log_densities(average: Average) -> np.ndarray:
     return _left_out(average, _truncated_density, lambda w, own: log_sum(w + own, axis=0))
 
 
-def left_out_expectations(
-    average: Average, positions: np.ndarray, function: Callable[[Predictor, np.ndarray, Rows], Any]
-) -> np.ndarray:
-    """Return, for some rows, the mean of a function of draws and rows when that row is left out.
-
-    The function returns draws × rows, and any further axes.
-    """
-
-    def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-        log_gain, ratios = _truncated(own)
-        values = function(own.predictor, own.theta, own.rows)
-        return log_gain, np.einsum("jn,jn...->n...", ratios, values)
-
-    found = _by_block(average, NEGLIGIBLE, estimate, positions=positions)
-    return np.concatenate([np.einsum("kn,kn...->n...", np.exp(w), own) for _, w, own in found])
+def left_out_expectations(average: Average, positions: np.ndarray, function: OfDraws) -> np.ndarray:
+    """Return, for some rows, the mean of a function of the draws when that row is left out."""
+    found = _by_block(average, NEGLIGIBLE, _expectation(function), positions=positions)
+    return np.concatenate([_mixed(log_weights, own) for _, log_weights, own in found])
 
 
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-    exact = own.draws.trace_size is not None
+    exact = own.draws.is_exact
     smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios.T), exact)
     # Leaving a row out divides the class's Z by that row's mean factor.
     log_gain = -log_sum(smoothed + own.log_factors.T, axis=1)
@@ -245,8 +240,7 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "
             "loss, such as σ, keep their prior. Use fit.risk on held-out rows."
         )
-    if joint := average.ensemble.joint:
-        raise PacBayesError(f"No row can be left out, because {joint}.")
+    average.ensemble.require_row_scores("No row can be left out")
     scores = []
     shapes = []
     for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score, None, positions):

@@ -12,7 +12,7 @@ from typing import Any, cast
 
 import numpy as np
 
-from pacbayes_pymc.core.draws import Posterior, Tempering
+from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.predictor import Predictor, has_point_mass
 from pacbayes_pymc.core.protocols import ClassWithData, Engine
 from pacbayes_pymc.core.weights import log_of, log_sum
@@ -43,7 +43,10 @@ def as_counts(own: ClassWithData) -> ClassWithData:
             'a discrete one; a pm.CustomDist that is one needs dtype="int64".'
         )
     predictor = rounded(own.predictor)
-    engine = _OfCounts(own.engine, predictor, own.rows)
+
+    def engine(sampling: Sampling) -> Engine:
+        return _OfCounts(own.engine(sampling), predictor, own.rows)
+
     return replace(own, predictor=predictor, engine=engine, terms=None)
 
 

@@ -1,13 +1,11 @@
-"""Rules for the classes' weights, other than their evidence."""
+"""Weights for the classes that follow their left-out scores, and not their evidence."""
 
 from dataclasses import dataclass
-from weakref import WeakKeyDictionary
 
 import numpy as np
-import pandas as pd
 import scipy
 
-from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored, Weighting
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import (
     WEIGHT_THAT_MATTERS,
@@ -16,7 +14,6 @@ from pacbayes_pymc.averaging.loo import (
     left_out_log_densities,
     left_out_means,
 )
-from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.losses import _Clipped
 
@@ -29,54 +26,17 @@ _LEAST_WEIGHT = 5e-4
 # Gives the weights a Monte Carlo error of at most 0.03.
 _BOOTSTRAPS = 300
 # Weights from nine tenths of the rows are nearly those from all.
-_FOLDS = 10
-# In standard errors. Stacking loses little where one class is right, so a modest gain suffices.
-_CLEAR_GAIN = 1.0
-# For each row, this much log score is worth giving up probabilities for: 1% of a squared error.
-_WORTHWHILE_GAIN = 0.005
-# With few rows the standard error is itself unsure, and less than this in all shows nothing.
-_LEAST_TOTAL_GAIN = 1.5
-# Classes are twins if their rows' log scores, or their errors over the typical one, differ by less
-# than this in root mean square, and by less than the last number in sum.
-_TWIN_SCORES = 0.03
-_TWIN_ERRORS = 0.03
-_TWIN_TOTAL = 1.5
-# An error of this size in ln Z moves a weight by half, and ln Z may be so many errors off.
-_NOISY_ERROR = 0.5
-_ERRORS_OF_REACH = 3
-# Stands in for the error of a ln Z that may lack any number of modes.
-_UNKNOWN_ERROR = 100.0
-# The scores take a pass over all draws and rows, and several results need them.
-_OWN_LOOS: WeakKeyDictionary[Posterior, LeaveOneOut] = WeakKeyDictionary()
-_ROUGH_SCORES: WeakKeyDictionary[Draws, np.ndarray] = WeakKeyDictionary()
-
-
-def alone(average: Average, name: str) -> Average:
-    """Return one of an average's classes as an average of its own."""
-    ensemble = average.ensemble
-    own = Ensemble({name: ensemble.classes[name]}, np.ones(1), ensemble.split)
-    return Average(own, average.tempering, {name: average.posteriors[name]})
-
-
-def own_loos(average: Average) -> list[LeaveOneOut]:
-    """Return each class's own leave-one-out score."""
-    for name, posterior in average.posteriors.items():
-        if posterior not in _OWN_LOOS:
-            _OWN_LOOS[posterior] = leave_one_out(alone(average, name))
-    return [_OWN_LOOS[posterior] for posterior in average.posteriors.values()]
-
-
-def _own_scores(average: Average) -> np.ndarray:
-    """Return classes × rows of those scores, each counted once."""
-    return np.array([own.pointwise for own in own_loos(average)]) / average.ensemble.powers
+FOLDS = 10
+# Classes are equivalent if their rows' log scores, or their errors over the typical one, differ by
+# less than this in root mean square, and by less than the last number in sum.
+_SAME_SCORES = 0.03
+_SAME_ERRORS = 0.03
+_SAME_TOTAL = 1.5
 
 
 def _rough_scores(average: Average) -> np.ndarray:
-    """The same without smoothing, which is quicker; and with whole groups left out."""
-    for name, posterior in average.posteriors.items():
-        if posterior.draws not in _ROUGH_SCORES:
-            _ROUGH_SCORES[posterior.draws] = left_out_log_densities(alone(average, name))
-    return np.array([_ROUGH_SCORES[own.draws] for own in average.posteriors.values()])
+    """Return classes × rows of left-out scores: unsmoothed, and with whole groups left out."""
+    return np.array(average.by_class(left_out_log_densities))
 
 
 class Best(Weighting):
@@ -101,10 +61,13 @@ class Stacking(Weighting):
         return log_of(_by_squared_error(average))
 
 
+STACKING = Stacking()
+
+
 def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
     """Return classes × rows of stacking weights, each fitted without that row's fold."""
     units = np.arange(ensemble.size) if ensemble.records is None else ensemble.records
-    folds = (np.random.default_rng(0).permutation(units.max() + 1) % _FOLDS)[units]
+    folds = (np.random.default_rng(0).permutation(units.max() + 1) % FOLDS)[units]
     weights = np.empty_like(scores)
     # Of a row that stands for many cases, a fold holds only one.
     held = 1.0 if ensemble.split.grouped else 1 / ensemble.repeats
@@ -118,41 +81,21 @@ def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
 
 def stacked_loo(average: Average) -> LeaveOneOut:
     """Score each row under stacking weights that were fitted without it."""
-    loos = own_loos(average)
-    scores = _own_scores(average)
+    loos = average.by_class(leave_one_out)
+    scores = np.array([own.pointwise for own in loos]) / average.ensemble.powers
     weights = _cross_fitted(scores, average.ensemble)
     shapes = np.where(weights > WEIGHT_THAT_MATTERS, [own.pareto_k for own in loos], -np.inf)
     mixed = log_sum(log_of(weights) + scores, axis=0)
     return LeaveOneOut.of(average.ensemble, mixed, shapes.max(axis=0))
 
 
-def better_stack(average: Average) -> Weighting | None:
-    """Return the stacking weights of these draws, if they clearly predict better than evidence."""
-    ensemble = average.ensemble
+def stacking_gains(average: Average) -> np.ndarray:
+    """Return each row's gain in left-out score, by weights that were stacked without it."""
     scores = _rough_scores(average)
-    stacked = log_sum(log_of(_cross_fitted(scores, ensemble)) + scores, axis=0)
+    stacked = log_sum(log_of(_cross_fitted(scores, average.ensemble)) + scores, axis=0)
     with np.errstate(invalid="ignore"):
         gains = np.nan_to_num(stacked - left_out_log_densities(average), posinf=0, neginf=0)
-    gains *= ensemble.powers
-    repeats = ensemble.repeats
-    if ensemble.records is not None:
-        gains = np.bincount(pd.factorize(ensemble.records)[0], gains)
-        repeats = np.ones(len(gains))
-    error = np.sqrt(repeats @ np.square(gains / repeats - gains.sum() / repeats.sum()))
-    worthwhile = max(_WORTHWHILE_GAIN * ensemble.powers.sum(), _LEAST_TOTAL_GAIN)
-    if repeats.sum() < _FOLDS or gains.sum() < max(_CLEAR_GAIN * error, worthwhile):
-        return None
-    weights = stacking_weights(scores, ensemble.prior_weights, ensemble.powers)
-    return Stored(log_of(weights), np.full(len(weights), np.nan), Stacking.name)
-
-
-def has_noisy_evidence(average: Average) -> bool:
-    """Whether the Monte Carlo error of some ln Z could decide the weights."""
-    errors = np.nan_to_num([own.error for own in average.posteriors.values()], nan=_UNKNOWN_ERROR)
-    log_weights = EVIDENCE.log_weights(average)
-    reach = log_weights + _ERRORS_OF_REACH * errors
-    rivals = reach > (log_weights - _ERRORS_OF_REACH * errors).max() + np.log(WEIGHT_THAT_MATTERS)
-    return bool(rivals.sum() > 1 and (errors[rivals] > _NOISY_ERROR).any())
+    return gains * average.ensemble.powers
 
 
 def stacking_weights(
@@ -168,8 +111,8 @@ def stacking_weights(
     scores = scores[:, used]
     shares = counts[used] / counts[used].sum()
     with np.errstate(invalid="ignore"):
-        twins = _first_twins(scores, prior, _TWIN_SCORES)
-    leaders = np.unique(twins[prior > 0])
+        firsts = _equivalent_classes(scores, prior, _SAME_SCORES)
+    leaders = np.unique(firsts[prior > 0])
     densities = normalise(scores[leaders])
     weights = np.full(len(leaders), 1 / len(leaders))
     for _ in range(_MOST_EM_STEPS if densities.size else 0):
@@ -177,13 +120,13 @@ def stacking_weights(
         weights = weights * slopes
         if slopes.max() < 1 + _STACKING_TOLERANCE:  # this bounds what is still to gain
             break
-    return _shared(weights, leaders, twins, prior)
+    return _shared(weights, leaders, firsts, prior)
 
 
 def _by_squared_error(average: Average) -> np.ndarray:
     ensemble = average.ensemble
     prior = ensemble.prior_weights
-    means = np.array([left_out_means(alone(average, name)) for name in average.posteriors])
+    means = np.array(average.by_class(left_out_means))
     width = ensemble.outcome.width
     errors = means - (ensemble.y if width == 1 else np.eye(width)[ensemble.y])
     loss = average.tempering.loss
@@ -194,34 +137,34 @@ def _by_squared_error(average: Average) -> np.ndarray:
     errors = errors[:, near] if near.any() else errors
     errors = np.nan_to_num(errors.reshape(len(prior), -1))
     errors /= np.sqrt(np.square(errors[prior > 0]).mean(axis=1).min()) or 1.0
-    twins = _first_twins(errors, prior, _TWIN_ERRORS)
-    leaders = np.unique(twins[prior > 0])
+    firsts = _equivalent_classes(errors, prior, _SAME_ERRORS)
+    leaders = np.unique(firsts[prior > 0])
     # With weights that sum to 1 the errors are linear in them, so only their sum needs fixing.
     system = np.vstack([errors[leaders].T / np.sqrt(errors.shape[1]), np.ones(len(leaders))])
     weights = scipy.optimize.nnls(system, np.append(np.zeros(errors.shape[1]), 1.0))[0]
-    return _shared(weights / weights.sum(), leaders, twins, prior)
+    return _shared(weights / weights.sum(), leaders, firsts, prior)
 
 
-def _first_twins(results: np.ndarray, prior: np.ndarray, tolerance: float) -> np.ndarray:
+def _equivalent_classes(results: np.ndarray, prior: np.ndarray, tolerance: float) -> np.ndarray:
     """Return for each class the first whose results differ from its own by sampling alone."""
-    twins = np.arange(len(results))
+    firsts = np.arange(len(results))
     for later in range(len(results)):
-        for first in np.unique(twins[:later][prior[:later] > 0]):
+        for first in np.unique(firsts[:later][prior[:later] > 0]):
             gaps = results[later] - results[first]
-            if gaps @ gaps <= tolerance**2 * len(gaps) and abs(gaps.sum()) < _TWIN_TOTAL:
-                twins[later] = first
+            if gaps @ gaps <= tolerance**2 * len(gaps) and abs(gaps.sum()) < _SAME_TOTAL:
+                firsts[later] = first
                 break
-    return twins
+    return firsts
 
 
 def _shared(
-    weights: np.ndarray, leaders: np.ndarray, twins: np.ndarray, prior: np.ndarray
+    weights: np.ndarray, leaders: np.ndarray, firsts: np.ndarray, prior: np.ndarray
 ) -> np.ndarray:
-    """Divide each leader's weight among its twins, as their prior weights do."""
-    totals = np.zeros(len(twins))
+    """Divide each leader's weight among its equivalents, as their prior weights do."""
+    totals = np.zeros(len(firsts))
     totals[leaders] = np.where(weights > _LEAST_WEIGHT, weights, 0)
-    shares = prior / np.maximum(np.bincount(twins, prior)[twins], np.finfo(float).tiny)
-    return totals[twins] * shares / totals.sum()
+    shares = prior / np.maximum(np.bincount(firsts, prior)[firsts], np.finfo(float).tiny)
+    return totals[firsts] * shares / totals.sum()
 
 
 @dataclass(frozen=True, eq=False)

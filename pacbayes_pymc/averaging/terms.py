@@ -6,11 +6,10 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.core.draws import LazyTable
-from pacbayes_pymc.core.weights import normalise
+from pacbayes_pymc.core.weights import normalise, weighted_quantiles
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.results.export import equally_weighted
-from pacbayes_pymc.results.prediction import weighted_quantiles
 
 # A term whose prior probability is this near to 0 or 1 has no odds.
 _SURE = 1e-12

@@ -10,13 +10,13 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average, Share
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
+from pacbayes_pymc.averaging.excerpts import some_draws
 from pacbayes_pymc.certificates.certificate import Capping, Certificate
 from pacbayes_pymc.certificates.exposure import exposures, with_inputs_of
 from pacbayes_pymc.data import Outcome, blocks
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.losses import Loss, _Clipped
-from pacbayes_pymc.tuning.scale import some_draws
 
 # A clipped loss can have a minimum near each mode of the responses, so all these are tried.
 _QUANTILES = np.linspace(0, 1, 41)
@@ -67,12 +67,9 @@ class Guessing:
     @cached_property
     def _known(self) -> dict[str, set[str]]:
         """By class, the offsets and trials. An estimator has learned all that it knows."""
-        average = self.average
         return {
-            own.name: set()
-            if average.posteriors[own.name].draws.trace_size
-            else exposures(own, self.rows[own.name])
-            for own in average.shares
+            own.name: exposures(own, self.rows[own.name]) if own.predictor.parametric else set()
+            for own in self.average.shares
         }
 
     def _weights(self, which: np.ndarray) -> np.ndarray:

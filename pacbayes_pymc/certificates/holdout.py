@@ -11,7 +11,10 @@ import scipy
 
 from pacbayes_pymc._betting import holdout_bound
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, table_for
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of
+from pacbayes_pymc.averaging.excerpts import some_rows
+from pacbayes_pymc.averaging.points import point, votes
+from pacbayes_pymc.averaging.reading import table_for
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.baseline import Guessing
 from pacbayes_pymc.certificates.certificate import Certificate
@@ -28,8 +31,6 @@ from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
-from pacbayes_pymc.results import prediction
-from pacbayes_pymc.tuning.scale import SAMPLED_ROWS, some_rows
 
 PREDICTORS = ("draw", "mean", "median", "label")
 _UNSEEN = "these rows had no part in making or picking this fit"
@@ -131,9 +132,14 @@ def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | No
 
 
 def certificate(
-    training: RowSample, fresh: RowSample, loss: Loss, predictor: str, delta: float
+    training: RowSample,
+    fresh: RowSample,
+    loss: Loss,
+    predictor: str,
+    delta: float,
+    pool: Fingerprint | None,
 ) -> Certificate:
-    """Bound the risk by fresh rows alone."""
+    """Bound the risk by fresh rows alone. They must not be left over from a design's `pool`."""
     average, rows, groups = fresh.average, fresh.rows, fresh.groups
     ensemble = average.ensemble
     for name, own in ensemble.classes.items():
@@ -146,6 +152,11 @@ def certificate(
     unseen, doubtful = _check_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
     if sign := fresh.obstacle or _inherited_dependence(training, fresh):
         raise PacBayesError(f"No theorem covers these rows, because {sign}.")
+    if pool is not None and not vouched and count_shared(predictors_of(ensemble, rows), [pool]):
+        raise PacBayesError(
+            "These rows are from the design's pool, whose leftovers are not random either. "
+            "Certify on rows that were set aside before the pool was passed."
+        )
     codes = None if groups is None else groups.codes
     ours = ensemble.split.groups
     if groups is not None and not vouched and (ours is None or ours.column != groups.column):
@@ -197,9 +208,9 @@ def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.n
         with np.errstate(over="ignore"):
             scored = np.exp(average.log_densities(rows))
     elif predictor == "label":
-        return 1.0 * (prediction.votes(average, rows) != y)
+        return 1.0 * (votes(average, rows) != y)
     else:
-        scored = prediction.point(average, rows, loss, predictor)
+        scored = point(average, rows, loss, predictor)
     return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
 
 
@@ -215,7 +226,7 @@ def _variance_share(average: Average, loss: Loss, predictor: str) -> float:
     """Guess, from the training rows, the losses' variance over that of coin flips."""
     if not loss._smooth:  # such a loss may be all but 0 on those rows, and 0 or 1 on new ones
         return 1.0
-    losses = _losses(average, some_rows(average.ensemble.rows, SAMPLED_ROWS), loss, predictor)
+    losses = _losses(average, some_rows(average.ensemble.rows), loss, predictor)
     most = losses.mean() * (1 - losses.mean())
     return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
 

@@ -1,6 +1,5 @@
 """The losses of an average on independent units, as a bound needs them."""
 
-from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -8,11 +7,9 @@ import numpy as np
 from pacbayes_pymc._betting import LossSpread
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, take
+from pacbayes_pymc.averaging.records import CACHED_LOSSES, group_sums
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.losses import Loss
-
-# Blocks of this many losses stay in the processor's cache.
-_CELLS = 2**17
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,36 +34,6 @@ class Measured:
         return max(spread.mean for spread in self.spreads)
 
 
-def group_sums(
-    values: Callable[[np.ndarray], np.ndarray],
-    positions: np.ndarray,
-    groups: np.ndarray,
-    width: int,
-    fewest: int = 1,
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Sum draws × rows of `values` within groups, holding only a block at a time.
-
-    Yield the positions of some whole groups, group after group; each one's size; and their sums.
-    """
-    positions = positions[np.argsort(groups[positions], kind="stable")]
-    starts = np.flatnonzero(np.diff(groups[positions], prepend=-1))
-    ends = np.append(starts[1:], len(positions))
-    step = max(1, fewest, _CELLS // width)
-    cuts = np.flatnonzero(np.diff(ends // step, prepend=-1))
-    for first, last in zip(cuts, [*cuts[1:], len(starts)], strict=True):
-        own = positions[starts[first] : ends[last - 1]]
-        sizes = ends[first:last] - starts[first:last]
-        owners = np.repeat(np.arange(len(sizes)), sizes)
-        sums = None
-        for part in blocks(len(own), width, _CELLS, fewest):
-            found = values(own[part])
-            sums = np.zeros((len(found), len(sizes))) if sums is None else sums
-            present, firsts = np.unique(owners[part], return_index=True)
-            sums[:, present] += np.add.reduceat(found, firsts, axis=1)
-        assert sums is not None
-        yield own, sizes, sums
-
-
 def measure(
     average: Average, loss: Loss, rows: ByClass, which: np.ndarray, groups: np.ndarray | None
 ) -> LossSpread:
@@ -79,7 +46,7 @@ def measure(
         return average.draw_losses(take(rows, some), loss)
 
     if groups is None:
-        cuts = blocks(len(positions), width, _CELLS, average.fewest_rows)
+        cuts = blocks(len(positions), width, CACHED_LOSSES, average.fewest_rows)
         parts = (losses(positions[part]) for part in cuts)
     else:
         found = group_sums(losses, positions, groups, width, average.fewest_rows)

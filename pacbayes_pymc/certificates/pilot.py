@@ -4,6 +4,7 @@ Nothing here may come from the other rows: no rate, no scale of the loss, no war
 """
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -15,10 +16,10 @@ from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.certificates.measuring import measure
 from pacbayes_pymc.core.draws import Sampling, Tempering
-from pacbayes_pymc.core.protocols import PilotClass
+from pacbayes_pymc.core.protocols import Engine, PilotClass
 from pacbayes_pymc.core.reference import PilotFit, Reference
 from pacbayes_pymc.core.weights import log_sum
-from pacbayes_pymc.data.split import ReservedRows, Split
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import _STEPS, Loss, _Automatic, _step_of
 from pacbayes_pymc.tuning import rates, scale
@@ -45,7 +46,7 @@ _OTHER_NATS = 3.0
 
 @dataclass(frozen=True, eq=False)
 class StatedOptions:
-    """What was said about a fit before any row was seen.
+    """What was said about a fit before any row was seen. It is all that a reference may know.
 
     Attributes
     ----------
@@ -60,47 +61,47 @@ class StatedOptions:
     loss: Loss
     energy: Loss | None
     rate: float | None
+    bound: str
+    reference: str
+    delta: float
     sampling: Sampling
 
-    @classmethod
-    def of(
-        cls, loss: Loss, energy: Loss | None, rate: float | str, sampling: Sampling
-    ) -> "StatedOptions":
-        """Forget what rows may have chosen."""
-        stated = None if isinstance(rate, str) else rate
-        return cls(_unchosen(loss), energy and _unchosen(energy), stated, sampling)
 
-
-def _unchosen(loss: Loss) -> Loss:
+def unchosen(loss: Loss) -> Loss:
+    """Forget a size that rows have chosen."""
     return loss._unchosen() if isinstance(loss, _Automatic) else loss
 
 
 def pilot_records(ensemble: Ensemble) -> int:
     """Return the size of the pilot share, from counts alone; 0 if no pilot could help."""
     split = ensemble.split
-    if split.claim.training:
+    if split.holds_back:
         return split.set_aside
-    records = max(math.ceil(_SHARE * split.record_count), split.claim.scaling)
+    records = max(math.ceil(_SHARE * split.record_count), split.set_aside)
     fewest = min(own.parameters or 0 for own in ensemble.classes.values())
     return records if records >= max(_FEWEST_RECORDS, _RECORDS_PER_PARAMETER * fewest) else 0
+
+
+def _always(engine: Engine) -> Callable[[Sampling], Engine]:
+    return lambda _: engine
 
 
 class _Trial:
     """Some pilot classes that weigh on the same rows, fitted on first use."""
 
-    def __init__(self, ensemble: Ensemble, plan: StatedOptions) -> None:
+    def __init__(self, ensemble: Ensemble, stated: StatedOptions) -> None:
         self.ensemble = ensemble
-        self._plan = plan
+        self._stated = stated
 
     @cached_property
     def averages(self) -> list[tuple[float, Average]]:
         """The previews with their shares, the main one first. Empty if these rows allow none."""
-        plan = self._plan
+        stated = self._stated
         found = []
         try:
-            energy = plan.energy and scale.scaled_for_learning(self.ensemble, plan.energy)
-            rate = plan.rate or rates.likelihood_like_rate(self.ensemble, energy)
-            for factor, share in ({1.0: 1.0} if plan.rate else _RATE_SHARES).items():
+            energy = stated.energy and scale.scaled_on_previews(self.ensemble, stated.energy, True)
+            rate = stated.rate or rates.likelihood_like_rate(self.ensemble, energy)
+            for factor, share in ({1.0: 1.0} if stated.rate else _RATE_SHARES).items():
                 found.append((share, preview(self.ensemble, Tempering(factor * rate, energy))))
         except PacBayesError:
             pass  # a constant response, say, or too few rows for the lower rate
@@ -119,44 +120,43 @@ class _Trial:
         """The size that these rows would give an automatic loss."""
         if not self.averages:
             return None
-        return scale.size_for(self.averages[0][1], self._plan.loss)
+        return scale.size_for(self.averages[0][1], self._stated.loss)
 
 
 class Pilot:
     """The classes on the first `records` of the split. One that those cannot fit is left out."""
 
-    def __init__(self, ensemble: Ensemble, records: int, plan: StatedOptions) -> None:
+    def __init__(self, ensemble: Ensemble, records: int, stated: StatedOptions) -> None:
         self.records = records
         self._ensemble = ensemble
-        self._plan = plan
+        self._stated = stated
         self._classes: dict[str, PilotClass] = {}
         for name, own in ensemble.classes.items():
-            sampling = replace(plan.sampling, seed=plan.sampling.seed.child("pilot rows", name))
+            sampling = replace(stated.sampling, seed=stated.sampling.seed.child("pilot rows", name))
             try:
                 self._classes[name] = own.references.pilot(records, sampling)
             except PacBayesError:
                 continue
         # An estimator has to hold some of the pilot rows back, so then each class stands alone.
         teams = [[name] for name in self._classes]
-        if self._classes and not ensemble.split.claim.training:
+        if self._classes and not ensemble.split.holds_back:
             teams = [list(self._classes)]
-        self._trials = [_Trial(self._team(names), plan) for names in teams]
+        self._trials = [_Trial(self._team(names), stated) for names in teams]
 
     def _team(self, names: list[str]) -> Ensemble:
         members = {}
         for name in names:
             own = self._classes[name]
-            members[name] = replace(
-                self._ensemble.classes[name],
-                rows=own.rows,
-                predictor=own.predictor,
-                engine=own.engine,
+            whole = self._ensemble.classes[name]
+            found = replace(
+                whole, rows=own.rows, predictor=own.predictor, engine=_always(own.engine)
             )
-            if self._ensemble.classes[name].predictor.rounded:
-                members[name] = as_counts(members[name])
+            members[name] = as_counts(found) if whole.predictor.rounded else found
         weights = self._ensemble.prior_weights[self._places(names)]
         weights = weights / weights.sum() if weights.any() else np.full(len(names), 1 / len(names))
-        return Ensemble(members, weights, Split(np.arange(len(own.rows)), None, ReservedRows()))
+        return Ensemble(members, weights, Split(np.arange(len(own.rows)))).sampled_by(
+            self._stated.sampling
+        )
 
     def _places(self, names: list[str]) -> list[int]:
         return [list(self._ensemble.members).index(name) for name in names]
@@ -167,7 +167,7 @@ class Pilot:
         found = {}
         for trial in self._trials:
             for name in trial.ensemble.members:
-                own = self._classes[name].reference(partial(trial.fits, name), self._plan.loss)
+                own = self._classes[name].reference(partial(trial.fits, name), self._stated.loss)
                 if own is not None:
                     found[name] = own
         return found
@@ -188,7 +188,7 @@ class Pilot:
     def _size(self) -> float | None:
         """A scale follows the best class's residuals, and a density's top the sharpest class."""
         sizes = [trial.size for trial in self._trials if trial.size is not None]
-        return (max if self._plan.loss._reads_density else min)(sizes, default=None)
+        return (max if self._stated.loss._reads_density else min)(sizes, default=None)
 
     def own_loss(self) -> Loss | None:
         """Return the automatic loss at the pilot's size, where that serves as well as any.
@@ -196,20 +196,20 @@ class Pilot:
         An estimator's own residuals are in-sample or certified, and a density's top need not be
         accurate. The size then costs nothing.
         """
-        loss = self._plan.loss
-        serves = loss._reads_density or self._ensemble.split.claim.training
+        loss = self._stated.loss
+        serves = loss._reads_density or self._ensemble.split.holds_back
         if not (serves and isinstance(loss, _Automatic) and loss._needs_scale):
             return None
         return None if self._size is None else loss._near(self._size)
 
-    def hunch(self, loss: Loss, n: int, delta: float) -> np.ndarray | None:
+    def bet_guess(self, loss: Loss, n: int, delta: float) -> np.ndarray | None:
         """Guess the best bet on `n` other units, from the pilot's losses on its own rows."""
         split = self._ensemble.split
-        if split.claim.training or not self._trials or not self._trials[0].averages:
+        if split.holds_back or not self._trials or not self._trials[0].averages:
             return None
         average = self._trials[0].averages[0][1]
         groups = split.group_codes
-        groups = None if groups is None else groups[split.ranks < self.records]
+        groups = None if groups is None else groups[split.first(self.records)]
         rows = average.ensemble.rows
         seen = measure(average, loss, rows, np.ones(average.ensemble.size, dtype=bool), groups)
         counts = [own.parameters or 0 for own in average.ensemble.classes.values()]

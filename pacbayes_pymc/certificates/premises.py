@@ -38,14 +38,12 @@ def obstacle(ensemble: Ensemble, loss: Loss) -> str | None:
 def certified_count(ensemble: Ensemble) -> int:
     """Return the number of units that no class's own prior has seen."""
     split = ensemble.split
-    if not (countable := countable_rows(ensemble)).all():
-        return len(np.unique(split.ranks[split.certified & countable]))
-    return split.record_count - min(split.set_aside, split.record_count)
+    return split.count(split.certified & countable_rows(ensemble))
 
 
 def countable_rows(ensemble: Ensemble) -> np.ndarray:
     """Mark the table's rows that every class predicts as it would a new one."""
-    countable = np.ones(len(ensemble.split.ranks), dtype=bool)
+    countable = np.ones(ensemble.split.size, dtype=bool)
     for own in ensemble.classes.values():
         if own.provenance.uncertified is not None:
             countable &= ~own.provenance.uncertified

@@ -1,4 +1,4 @@
-"""From an average's draws to its certificate."""
+"""PAC-Bayes certificates from the training rows, against the prior or against a pilot."""
 
 import math
 from collections.abc import Iterator
@@ -31,7 +31,7 @@ _PRIOR_SHARE = 0.03
 
 @dataclass(frozen=True, eq=False)
 class CandidateBound:
-    """One way to certify: a reference over all classes, and the weighed `rows` it has not seen."""
+    """One way to certify: a reference over all classes, and the table's `rows` it has not seen."""
 
     name: str
     rows: np.ndarray
@@ -62,17 +62,14 @@ class Certifier:
     """
 
     ensemble: Ensemble
-    plan: StatedOptions
-    bound: str
-    reference: str
-    delta: float
-    sized_by_pilot: bool = False
+    stated: StatedOptions
+    sized_by_pilot: bool
 
     @cached_property
     def pilot(self) -> Pilot | None:
         """The classes on the pilot rows, if one was asked for and could help."""
-        records = pilot_records(self.ensemble) if self.reference == "pilot" else 0
-        return Pilot(self.ensemble, records, self.plan) if records else None
+        records = pilot_records(self.ensemble) if self.stated.reference == "pilot" else 0
+        return Pilot(self.ensemble, records, self.stated) if records else None
 
     @cached_property
     def pilot_loss(self) -> Loss | None:
@@ -80,56 +77,52 @@ class Certifier:
         return self.pilot.own_loss() if self.sized_by_pilot and self.pilot else None
 
     @cached_property
-    def bases(self) -> list[CandidateBound]:
+    def candidates(self) -> list[CandidateBound]:
         """The ways to certify, each on more rows than the one before."""
         ensemble = self.ensemble
         split = ensemble.split
-        thrifty = self.reference == "pilot"
+        thrifty = self.stated.reference == "pilot"
         priors = {}
         for name, own in ensemble.classes.items():
             with naming(name):
-                priors[name] = own.references.own_prior(self.plan.loss, thrifty)
+                priors[name] = own.references.own_prior(self.stated.loss, thrifty)
         countable = premises.countable_rows(ensemble)
-        certified = (split.certified & countable)[split.weighed]
-        prior = CandidateBound("prior", certified, priors, ensemble.prior_weights)
+        prior = CandidateBound("prior", split.certified & countable, priors, ensemble.prior_weights)
         if self.pilot is None:
             return [prior]
-        rows = ((split.ranks >= self.pilot.records) & countable)[split.weighed]
-        if (
-            not countable.all()
-            and len(set(split.ranks[split.weighed][rows])) < premises.FEWEST_UNITS
-        ):
+        rows = ~split.first(self.pilot.records) & countable
+        if not countable.all() and split.count(rows) < premises.FEWEST_UNITS:
             return [prior]
         blends = {
             name: Blend(reference, priors[name], _PRIOR_SHARE)
             for name, reference in self.pilot.references.items()
         }
         pilot = CandidateBound("pilot", rows, priors | blends, self.pilot.class_weights)
-        if split.claim.training:  # the prior could be certified on no more rows
+        if split.holds_back:  # the prior could be certified on no more rows
             return [pilot]
         learned = any(own.prior and own.prior.summaries for own in ensemble.classes.values())
         share = _LEARNED_PRIOR_DELTA_SHARE if learned else _PRIOR_DELTA_SHARE
         return [replace(pilot, delta_share=1 - share), replace(prior, delta_share=share)]
 
-    def _scale_price(self, basis: CandidateBound, loss: Loss) -> float:
-        if basis.name == "prior" or self.pilot is None:
+    def _scale_price(self, candidate: CandidateBound, loss: Loss) -> float:
+        if candidate.name == "prior" or self.pilot is None:
             return loss._price
         return 0.0 if loss == self.pilot_loss else self.pilot.price(loss)
 
     def _risk_bound(
-        self, basis: CandidateBound, loss: Loss, measured: Measured, kl: float
+        self, candidate: CandidateBound, loss: Loss, measured: Measured, kl: float
     ) -> float:
         n = measured.n
-        if self.bound != "betting":
-            return PAC_BAYES_BOUNDS[self.bound](measured.risk, kl, n, self.delta)
-        hunch = None
-        if self.pilot and basis.name == "pilot":
-            hunch = self.pilot.hunch(loss, n, self.delta)
-        nats = kl + math.log(1 / self.delta)
-        return max(mixed_bets_bound(spread, nats, n, hunch) for spread in measured.spreads)
+        if self.stated.bound != "betting":
+            return PAC_BAYES_BOUNDS[self.stated.bound](measured.risk, kl, n, self.stated.delta)
+        guess = None
+        if self.pilot and candidate.name == "pilot":
+            guess = self.pilot.bet_guess(loss, n, self.stated.delta)
+        nats = kl + math.log(1 / self.stated.delta)
+        return max(mixed_bets_bound(spread, nats, n, guess) for spread in measured.spreads)
 
     def _measured(self, average: Average, loss: Loss) -> Iterator[Measured]:
-        """Yield the losses for each basis, measuring each row once.
+        """Yield the losses for each candidate, measuring each row once.
 
         A frequent row that was taken for copies may have fallen among the rows that are set aside.
         So the copies come from the whole table.
@@ -141,39 +134,44 @@ class Certifier:
         if split.copies.any():
             copies = measure(average, loss, ensemble.table, split.copies, codes)
         codes = None if codes is None else codes[split.weighed]
-        done = split.copies[split.weighed]
+        done = split.copies
         spreads = []
-        for basis in self.bases:
-            if (basis.rows & ~done).any():
-                spreads.append(measure(average, loss, ensemble.rows, basis.rows & ~done, codes))
-            done = done | basis.rows
-            n = len(np.unique(split.ranks[split.weighed][basis.rows]))
-            yield Measured(sum(spreads[1:], spreads[0]), n, copies)
+        for candidate in self.candidates:
+            if (new := (candidate.rows & ~done)[split.weighed]).any():
+                spreads.append(measure(average, loss, ensemble.rows, new, codes))
+            done = done | candidate.rows
+            yield Measured(sum(spreads[1:], spreads[0]), split.count(candidate.rows), copies)
 
     def objective(self, average: Average, loss: Loss) -> Certificate:
         """Return the lowest bound, without its premises. It is a certificate only with those."""
         if premises.certified_count(self.ensemble) < premises.FEWEST_UNITS:
-            return Certificate(1.0, np.nan, np.nan, 0, self.delta, self.bound, loss, ())
+            return Certificate(
+                1.0, np.nan, np.nan, 0, self.stated.delta, self.stated.bound, loss, ()
+            )
         found = []
-        for basis, measured in zip(self.bases, self._measured(average, loss), strict=True):
-            kl = basis.kl(average) + self._scale_price(basis, loss) - math.log(basis.delta_share)
-            risk_bound = self._risk_bound(basis, loss, measured, kl)
-            numbers = risk_bound, measured.risk, kl, measured.n, self.delta
-            found.append(Certificate(*numbers, self.bound, loss, (), reference=basis.name))
+        for candidate, measured in zip(self.candidates, self._measured(average, loss), strict=True):
+            kl = (
+                candidate.kl(average)
+                + self._scale_price(candidate, loss)
+                - math.log(candidate.delta_share)
+            )
+            risk_bound = self._risk_bound(candidate, loss, measured, kl)
+            numbers = risk_bound, measured.risk, kl, measured.n, self.stated.delta
+            found.append(
+                Certificate(*numbers, self.stated.bound, loss, (), reference=candidate.name)
+            )
         return min(found, key=lambda own: (own.risk_bound, own.kl / own.n))
 
     def certificate(self, average: Average, loss: Loss) -> Certificate:
         """Return the bound with its premises. The caller must have ruled out any obstacle."""
         ensemble = self.ensemble
         found = self.objective(average, loss)
-        (basis,) = (own for own in self.bases if own.name == found.reference)
+        (candidate,) = (own for own in self.candidates if own.name == found.reference)
         split = ensemble.split
-        rows = np.zeros_like(split.weighed)
-        rows[split.weighed] = basis.rows
         copied = bool(split.copies.any())
         assumptions = premises.of_training_rows(
-            ensemble, loss, self._scale_price(basis, loss), basis.name == "pilot"
+            ensemble, loss, self._scale_price(candidate, loss), candidate.name == "pilot"
         )
         found = replace(found, assumptions=assumptions, units=premises.units(split.groups, copied))
         guesses = Guessing(average, ensemble.table, split.group_codes, split.copies)
-        return guesses.beside(found, rows, Average.row_losses, split.weighed)
+        return guesses.beside(found, candidate.rows, Average.row_losses, split.weighed)

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, OwnData, bind
+from pacbayes_pymc.averaging.ensemble import bind
+from pacbayes_pymc.averaging.reading import WHY_DROPPED, OwnData
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import by_case, deal, records_in, select
 from pacbayes_pymc.comparison.peers import PEERS
 from pacbayes_pymc.comparison.tally import CONSTANT, Tally
-from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.data.outcome import ConstantResponseError
@@ -24,13 +24,9 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
-from pacbayes_pymc.fitting import entry as fitting
-from pacbayes_pymc.fitting.entry import METHODS
-from pacbayes_pymc.fitting.options import Options
-from pacbayes_pymc.results.fitted import Fitted
-
-# The whole table is only read and dealt into folds, but binding asks for a number of draws.
-_UNUSED_DRAWS = 8
+from pacbayes_pymc.fitting.entry import METHODS, options_of
+from pacbayes_pymc.fitting.stages import run
+from pacbayes_pymc.results.result import Fit
 
 
 def compare(
@@ -97,11 +93,10 @@ def compare(
     folds = check_count("folds", folds, 2)
     if fixed := {"temper", "learning_rate", "weighting"} & set(options):
         raise PacBayesError(f"Each method sets {listing(fixed)} for itself. Leave that out.")
-    Options.of(**options)  # refuses a bad one before any work
+    options_of(**options)  # refuses a bad one before any work
     named = specifications(classes)
     seed = Seed.of(random_seed)
-    weights = np.ones(len(named)) / len(named)
-    whole = bind(named, data, weights, Sampling(_UNUSED_DRAWS, 1, seed), options.get("groups"))
+    whole = bind(named, data, seed, options.get("groups"))
     for name, own in whole.classes.items():
         with naming(name):
             own.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
@@ -109,7 +104,7 @@ def compare(
         warn(f"{whole.dropped} rows were dropped, {WHY_DROPPED}.")
     if whole.count_column is not None and not whole.split.grouped:
         options["groups"] = "rows"
-        whole = bind(named, by_case(whole), weights, Sampling(_UNUSED_DRAWS, 1, seed), "rows")
+        whole = bind(named, by_case(whole), seed, "rows")
     assigned = deal(whole, folds, seed.rng("folds"))
     try:
         whole.read(select(whole, seed.rng("trial").permutation(len(assigned))[1:]), response=True)
@@ -138,10 +133,10 @@ def compare(
 
 def _fit(
     named: dict[str, Specification], train: OwnData, options: dict[str, Any], where: str
-) -> Fitted:
+) -> Fit:
     """An error says that it is about one fold, since it may not be true of the whole table."""
     try:
-        return fitting.run(named, train, Options.of(**options))
+        return run(named, train, options_of(**options))
     except ConstantResponseError:
         raise PacBayesError(
             f"{where}, those that a class holds back all have the same response. The others are "

@@ -5,7 +5,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.ensemble import Ensemble, OwnData
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.reading import OwnData
 from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError

@@ -8,9 +8,9 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.stacking import Best, PseudoBma, Stacking
+from pacbayes_pymc.averaging.stacking import STACKING, Best, PseudoBma
 from pacbayes_pymc.comparison.soil import soil
-from pacbayes_pymc.core.draws import KnownPosterior, Posterior
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import blocks
@@ -23,20 +23,22 @@ _STACKED_SUBSETS = 12
 class _Peer:
     """`members` gives what stands for a class, which is nothing if the peer does not apply."""
 
-    members: Callable[[ClassWithData, Posterior, Seed], list[Posterior]]
+    members: Callable[[ClassWithData, Posterior, Sampling], list[Posterior]]
     weighting: Callable[[np.random.Generator], Weighting] = lambda rng: EVIDENCE
     takes_several_classes: bool = True
     # Whether it uses the BMA fit's results, and so is charged that fit's time.
     needs_bma: bool = True
 
 
-def _single_models(most: int, own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
-    return own.terms.single_models(whole, most) if own.terms else [whole]
+def _single_models(
+    most: int, own: ClassWithData, whole: Posterior, sampling: Sampling
+) -> list[Posterior]:
+    return own.terms.single_models(whole, most, sampling) if own.terms else [whole]
 
 
-def _by_bic(own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
+def _by_bic(own: ClassWithData, whole: Posterior, sampling: Sampling) -> list[Posterior]:
     if own.terms:
-        return list(filter(None, [own.terms.by_bic()]))
+        return list(filter(None, [own.terms.by_bic(sampling)]))
     if own.parameters is None:
         return []
     theta = whole.draws.theta
@@ -48,15 +50,17 @@ def _by_bic(own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]
     return [KnownPosterior(best - own.parameters * np.log(n) / 2, whole.draws)]
 
 
-def _by_soil(arm: bool, own: ClassWithData, whole: Posterior, seed: Seed) -> list[Posterior]:
+def _by_soil(
+    arm: bool, own: ClassWithData, whole: Posterior, sampling: Sampling
+) -> list[Posterior]:
     x = own.terms.linear_columns() if own.terms else None
-    return [] if x is None else [soil(x, own.rows.y, arm, seed.rng("soil"))]
+    return [] if x is None else [soil(x, own.rows.y, arm, sampling.seed.rng("soil"))]
 
 
 PEERS = {
     "bic": _Peer(_by_bic),
     "best": _Peer(partial(_single_models, 1), lambda rng: Best()),
-    "stacking": _Peer(partial(_single_models, _STACKED_SUBSETS), lambda rng: Stacking()),
+    "stacking": _Peer(partial(_single_models, _STACKED_SUBSETS), lambda rng: STACKING),
     "pseudo-bma": _Peer(partial(_single_models, _STACKED_SUBSETS), PseudoBma),
     "soil-bic": _Peer(partial(_by_soil, False), takes_several_classes=False, needs_bma=False),
     "soil-arm": _Peer(partial(_by_soil, True), takes_several_classes=False, needs_bma=False),
@@ -69,7 +73,7 @@ def peer_average(method: str, bma: Average, seed: Seed) -> tuple[Average, list[s
     classes = bma.ensemble.classes
     priors = dict(zip(classes, bma.ensemble.prior_weights, strict=True))
     by_class = {
-        name: peer.members(own, bma.posteriors[name], seed.child("class", name))
+        name: peer.members(own, bma.posteriors[name], bma.ensemble.sampling_of(name))
         for name, own in classes.items()
         if priors[name]
     }

@@ -17,7 +17,7 @@ from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
-from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.results.result import Fit
 
 CONSTANT = "constant"
 _WEIGHT = "weight"
@@ -59,13 +59,13 @@ class Tally:
 
     def add_fold(
         self,
-        runs: Mapping[str, Callable[[], Fitted]],
+        runs: Mapping[str, Callable[[], Fit]],
         whole: Ensemble,
         held_out: np.ndarray,
         runner: Runner,
     ) -> None:
         """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
-        fits: dict[str, tuple[Fitted, float]] = {}
+        fits: dict[str, tuple[Fit, float]] = {}
         rows: ByClass | None = None
         weights = whole.case_weights(whole.table)
         masses = any((own.events() & Event.NEAR == 0).any() for own in whole.data.values())
@@ -77,7 +77,7 @@ class Tally:
                 fits[base] = self._timed_fit(runs[base], base)
             fit, seconds = fits[base]
             if rows is None:
-                trained = fit.average.ensemble
+                trained = fit._average.ensemble
                 usable = _readable(trained, whole, np.flatnonzero(held_out))
                 if not len(usable):
                     return
@@ -95,21 +95,21 @@ class Tally:
             if fold is None:
                 self._drop(method)
             else:
-                if has_masses and (method == CONSTANT or fit.average.tempering.loss):
+                if has_masses and (method == CONSTANT or fit._average.tempering.loss):
                     fold.scores["log_score"] = np.nan  # a density, beside probabilities
                 fold.scores[_WEIGHT] = weights[usable]
                 fold.scores.index = pd.Index(records)
                 self._folds[method].append(fold)
 
-    def _of_fit(self, fit: Fitted, seconds: float, rows: ByClass) -> _Fold:
-        settings = fit.settings
-        widening = fit.widening(self._prob)
-        scores = row_scores(fit.average, rows, settings.loss, self._prob, settings.seed, widening)
+    def _of_fit(self, fit: Fit, seconds: float, rows: ByClass) -> _Fold:
+        widening = fit._diagnosis.widening(self._prob)
+        loss = fit._certification.unsized
+        scores = row_scores(fit._average, rows, loss, self._prob, fit._seed, widening)
         return _Fold(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
 
-    def _of_peer(self, method: str, bma: Fitted, bma_seconds: float, rows: ByClass) -> _Fold | None:
+    def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> _Fold | None:
         start = time.perf_counter()
-        peer = peer_average(method, bma.average, bma.settings.seed)
+        peer = peer_average(method, bma._average, bma._seed)
         if peer is None:
             return None
         seconds = time.perf_counter() - start
@@ -117,15 +117,15 @@ class Tally:
             seconds += bma_seconds
         average, owners = peer
         own_rows = {str(place): rows[name] for place, name in enumerate(owners)}
-        scores = row_scores(average, own_rows, ClippedSquared(), self._prob, bma.settings.seed)
+        scores = row_scores(average, own_rows, ClippedSquared(), self._prob, bma._seed)
         return _Fold(scores, np.nan, seconds)
 
-    def _timed_fit(self, run: Callable[[], Fitted], method: str) -> tuple[Fitted, float]:
+    def _timed_fit(self, run: Callable[[], Fit], method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
             fit = run()
-        if any(map(fit.warnings, fit.average.posteriors)):
+        if any(map(fit._diagnosis.warnings, fit._average.posteriors)):
             self._troubled.add(method)
         return fit, time.perf_counter() - start
 

@@ -83,6 +83,11 @@ class Draws:
         return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains)
 
     @property
+    def is_exact(self) -> bool:
+        """Whether these are all hypotheses with their very weights, and no sample."""
+        return self.trace_size is not None
+
+    @property
     def weighted(self) -> np.ndarray:
         """The hypotheses that have weight. They are copied only if some have none."""
         kept = self.weights > 0

@@ -79,6 +79,8 @@ class Predictor(ABC):
         Whether its rows are those of a table, and not merely all values that it observes.
     joint
         Why its likelihood has no term for each of them, if it has none.
+    parametric
+        Whether hypotheses are values of parameters, whose spread is the mean's uncertainty.
     rounded
         Whether it scores whole numbers by the chance of rounding to them.
     """
@@ -86,6 +88,7 @@ class Predictor(ABC):
     by_density: bool = False
     has_rows: bool = True
     joint: str | None = None
+    parametric: bool = True
     rounded: bool = False
 
     @abstractmethod

@@ -16,6 +16,7 @@ import pymc as pm
 
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Event, Predictor
 from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
@@ -32,7 +33,18 @@ _PARAMETERS_PER_ROW = 4
 
 
 class Engine(ABC):
-    """Finds posteriors. It starts each from those before, so it alone is mutable."""
+    """Finds posteriors. It starts each from those before, so it alone is mutable.
+
+    Attributes
+    ----------
+    adapts_prior
+        Whether the size of the class's prior follows the rows, which guards against overfitting.
+    previews_quickly
+        Whether a preview saves enough time to be worth its roughness, where either would do.
+    """
+
+    adapts_prior: bool = False
+    previews_quickly: bool = True
 
     @abstractmethod
     def preview(self, tempering: Tempering) -> Posterior:
@@ -124,11 +136,11 @@ class Terms(ABC):
     """Opens up a class that is itself an average, over the subsets of some terms."""
 
     @abstractmethod
-    def single_models(self, posterior: Posterior, most: int) -> list[Posterior]:
+    def single_models(self, posterior: Posterior, most: int, sampling: Sampling) -> list[Posterior]:
         """Return the leading subsets' own posteriors, each with its share of ln Z."""
 
     @abstractmethod
-    def by_bic(self) -> Posterior | None:
+    def by_bic(self, sampling: Sampling) -> Posterior | None:
         """Return the average under BIC weights, if they apply."""
 
     @abstractmethod
@@ -220,13 +232,13 @@ class ClassData(ABC):
         """Mark the new rows that the class leaves out, if it leaves out any."""
         return None
 
-    def claim(self, records: int) -> ReservedRows:
+    def reserve(self, records: int) -> ReservedRows:
         """Say how many of the table's records the class needs set aside."""
         return ReservedRows()
 
     @abstractmethod
-    def bind(self, split: Split, sampling: Sampling) -> "ClassWithData":
-        """Return the class, ready to be fitted. This does none of the long work."""
+    def bind(self, split: Split, seed: Seed) -> "ClassWithData":
+        """Return the class with its share of the rows. This does none of the long work."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -237,6 +249,8 @@ class ClassWithData:
     ----------
     rows
         The rows that the split weighs on.
+    engine
+        Makes the engine, for those who fit the class.
     prior
         The learned prior in use, if any.
     tempered
@@ -252,7 +266,7 @@ class ClassWithData:
     data: ClassData
     rows: Rows
     predictor: Predictor
-    engine: Engine
+    engine: Callable[[Sampling], Engine]
     provenance: Provenance
     references: References
     history: History

@@ -63,3 +63,15 @@ def log_of(weights: np.ndarray) -> np.ndarray:
     """Return the logarithms of weights, of which some may be 0."""
     with np.errstate(divide="ignore"):
         return np.log(weights)
+
+
+def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
+    """Return levels × rows: the first of each row's sorted draws to reach that share of weight."""
+    values = np.ascontiguousarray(values.T, dtype=float)
+    if np.ptp(weights) == 0:
+        places = np.clip(np.ceil(np.multiply(levels, len(weights))).astype(int) - 1, 0, None)
+        return np.sort(values, axis=1)[:, places].T
+    order = np.argsort(values, axis=1)
+    reached = np.cumsum(weights[order], axis=1)
+    places = np.column_stack([(reached < level * reached[:, -1:]).sum(axis=1) for level in levels])
+    return np.take_along_axis(values, np.take_along_axis(order, places, axis=1), axis=1).T

@@ -35,13 +35,13 @@ class ReservedRows:
 
 @dataclass(frozen=True, eq=False)
 class Split:
-    """The records in a random order, of which those that are set aside come first.
+    """The records in an order, of which those that are set aside come first.
 
     All rows of a record fall on the same side of any cut. The masks cover the whole table.
 
     Attributes
     ----------
-    ranks
+    _ranks
         For each row, its record's place in that order.
     records
         The independent unit of each row, numbered from 0: its group, or else the record that it is
@@ -50,10 +50,41 @@ class Split:
         What the user said of the rows' dependence, if anything.
     """
 
-    ranks: np.ndarray
-    records: np.ndarray | None
-    claim: ReservedRows
+    _ranks: np.ndarray
+    records: np.ndarray | None = None
+    reserved: ReservedRows = ReservedRows()
     groups: Groups | None = None
+
+    @classmethod
+    def shuffled(
+        cls,
+        count: int,
+        records: np.ndarray | None,
+        reserved: ReservedRows,
+        groups: Groups | None,
+        rng: np.random.Generator,
+    ) -> "Split":
+        """Put this many records in a random order."""
+        order = rng.permutation(count)
+        return cls(order if records is None else order[records], records, reserved, groups)
+
+    @property
+    def size(self) -> int:
+        """The number of rows."""
+        return len(self._ranks)
+
+    def first(self, records: int) -> np.ndarray:
+        """Mark the rows of the first so many records."""
+        return self._ranks < records
+
+    def count(self, rows: np.ndarray) -> int:
+        """Return the number of records to which the marked rows belong."""
+        return int(np.count_nonzero(np.bincount(self._ranks[rows])))
+
+    @property
+    def holds_back(self) -> bool:
+        """Whether some class trains on the first records, so that all are weighed on the rest."""
+        return self.reserved.training > 0
 
     @property
     def grouped(self) -> bool:
@@ -68,7 +99,7 @@ class Split:
     @property
     def record_count(self) -> int:
         """The number of records."""
-        return len(self.ranks) if self.records is None else int(self.records.max()) + 1
+        return self.size if self.records is None else int(self.records.max()) + 1
 
     @property
     def group_codes(self) -> np.ndarray | None:
@@ -78,22 +109,22 @@ class Split:
     @cached_property
     def copies(self) -> np.ndarray:
         """The rows, or the whole groups, that repeat an earlier record."""
-        return copies_in(len(self.ranks), self.records, self.group_codes)
+        return copies_in(self.size, self.records, self.group_codes)
 
     @cached_property
     def weighed(self) -> np.ndarray:
         """The rows on which the classes are weighed."""
-        return self.ranks >= self.claim.training
+        return ~self.first(self.reserved.training)
 
     @property
     def set_aside(self) -> int:
-        """The number of records that some class has claimed."""
-        return max(self.claim.training, self.claim.scaling)
+        """The number of records that some class has reserved."""
+        return max(self.reserved.training, self.reserved.scaling)
 
     @cached_property
     def scaling_rows(self) -> np.ndarray:
         """The rows that a class's own prior may know."""
-        return self.ranks < self.set_aside
+        return self.first(self.set_aside)
 
     @property
     def certified(self) -> np.ndarray:

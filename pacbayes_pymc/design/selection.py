@@ -6,9 +6,9 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.excerpts import residual_sample
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
-from pacbayes_pymc.tuning.scale import residual_sample
 
 # Enough to know a variance within about 6%, which is all that a ranking needs.
 _DRAWS = 500

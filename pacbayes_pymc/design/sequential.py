@@ -21,9 +21,9 @@ from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.setup import Setup
 from pacbayes_pymc.design.state import State
 from pacbayes_pymc.errors import PacBayesError, listing, warn
-from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.io.text_labels import restated, texts_in
-from pacbayes_pymc.results.result import Fit, inside
+from pacbayes_pymc.results.result import Fit
 
 _COLUMNS = ["batch", "rows", "volatility", "learning_rate", "empirical_risk", "kl", "objective"]
 
@@ -88,7 +88,7 @@ class SequentialDesign:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
         rule = BatchRule.of(batch_size, threshold, random_share, strategy)
-        setup = Setup.of(classes, pool, bounds, rule, Options.of(**{"bound": "kl", **options}))
+        setup = Setup.of(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
         self._begin(setup, State(np.ones(len(setup.pool or ()), dtype=bool), setup.levels))
 
     def _begin(self, setup: Setup, state: State) -> None:
@@ -98,7 +98,7 @@ class SequentialDesign:
 
     @property
     def _average(self) -> Average:
-        return inside(self.fit).average
+        return self.fit._average
 
     def ask(self) -> Any:
         """Return the next batch of rows, none of which was asked for or told before.
@@ -190,7 +190,6 @@ class SequentialDesign:
     def _updated(self, state: State) -> State:
         assert state.measured is not None
         classes = self._setup.classes
-        options = classes.options
         try:
             ensemble = classes.bind(state.measured, state.levels, "update")
             ensemble.outcome.check_varies(ensemble.y)
@@ -198,10 +197,8 @@ class SequentialDesign:
             return state  # the rows are kept, and count towards the next update
         batch = state.measured.take(slice(len(state.rates), None))
         volatility = self._volatility(batch) if len(state.rates) else np.nan
-        settings = options.settings(ensemble, classes.seed.child("update", len(state.measured)))
-        rates, loss, found = updating.update(
-            ensemble, state.rates, options.from_loss, options.rate, settings
-        )
+        seed = classes.seed.child("update", len(state.measured))
+        rates, loss, found = updating.update(ensemble, state.rates, classes.options, seed)
         row = {"batch": state.batches[-1], "rows": len(batch), "volatility": volatility} | found
         return replace(state, rates=rates, loss=loss, history=(*state.history, row), stopped=None)
 

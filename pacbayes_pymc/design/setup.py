@@ -7,14 +7,17 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, bind
+from pacbayes_pymc.averaging import reading
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, split
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.design.choosing import BatchRule, read
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
 from pacbayes_pymc.design.sources import Ranges, levels_of, ordered_in
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.history import MixturePrior
 
@@ -40,14 +43,18 @@ class DesignClasses:
         """The root of all the design's randomness."""
         return self.options.sampling.seed
 
+    @property
+    def sampling(self) -> Sampling:
+        """How to draw. A runner lets go of its executor, so each fit gets a new one."""
+        sampling = self.options.sampling
+        return replace(sampling, runner=Runner(sampling.runner.executor))
+
     def bind(self, rows: RawRows, levels: Levels, stream: str) -> Ensemble:
         """Bind the classes to rows, with the random stream of that name."""
-        sampling = self.options.sampling
         seed = self.seed.child(stream, len(rows))
-        own = replace(sampling, seed=seed, runner=Runner(sampling.runner.executor))
-        data = rows.for_user(levels, self.ordered)
         weighs = stream != "rehearsal" and not self.options.from_loss
-        return bind(self.named, data, self.weights, own, by_likelihood=weighs)
+        table = reading.read(self.named, rows.for_user(levels, self.ordered), by_likelihood=weighs)
+        return split(table, self.weights, seed).sampled_by(replace(self.sampling, seed=seed))
 
     def with_any_response(self, raw: RawRows) -> RawRows:
         """Give candidates made-up responses."""
@@ -59,7 +66,7 @@ class DesignClasses:
         picked = rng.permutation(len(raw))[:_REHEARSED_ROWS]
         sample = raw.take(np.resize(picked, max(2, len(picked))))
         ensemble = self.bind(self.with_any_response(sample), levels, "rehearsal")
-        if ensemble.split.claim.training:
+        if ensemble.split.holds_back:
             raise PacBayesError("A design takes PyMC classes and formulas, but no Estimator.")
         for start in range(0, len(raw), _READ_AT_ONCE):
             read(ensemble, raw, slice(start, start + _READ_AT_ONCE))
@@ -171,7 +178,7 @@ class Setup:
         pool = RawRows.from_record(record["pool"])
         table = pool and pool.for_user(levels, record["ordered"])
         rule = BatchRule.of(**record["design"])
-        setup = cls.of(classes, table, record["bounds"], rule, Options.of(**arguments))
+        setup = cls.of(classes, table, record["bounds"], rule, options_of(**arguments))
         return replace(setup, pool=pool, reopened=True)
 
 

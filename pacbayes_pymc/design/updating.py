@@ -13,11 +13,12 @@ from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.results.fitted import Settings
 from pacbayes_pymc.tuning import rates
-from pacbayes_pymc.tuning.scale import scaled_for_learning, scaled_for_likelihood
+from pacbayes_pymc.tuning.scale import scaled_on_previews
 
 # In effect. With fewer, a formula's posterior is its prior.
 _FEWEST_ROWS = 1.5
@@ -42,7 +43,7 @@ class _Step:
     old_rates: np.ndarray
     energy: Loss | None
     loss: Loss
-    settings: Settings
+    options: Options
 
     @property
     def size(self) -> int:
@@ -74,12 +75,12 @@ class _Step:
         )
         kl = max(0.0, before - average.log_normalizer - rate * mean_energy) if rate else 0.0
         risk = average.risk(batch, self.loss)
-        bound = PAC_BAYES_BOUNDS[self.settings.bound if self.size > 1 else "kl"]
+        bound = PAC_BAYES_BOUNDS[self.options.bound if self.size > 1 else "kl"]
         return {
             "learning_rate": rate,
             "empirical_risk": risk,
             "kl": kl,
-            "objective": bound(risk, kl, self.size, self.settings.delta),
+            "objective": bound(risk, kl, self.size, self.options.delta),
         }
 
     def lowest_objective(self) -> dict[str, float]:
@@ -99,27 +100,23 @@ class _Step:
 
 
 def update(
-    ensemble: Ensemble,
-    old_rates: np.ndarray,
-    from_loss: bool,
-    rate: float | str,
-    settings: Settings,
+    ensemble: Ensemble, old_rates: np.ndarray, options: Options, seed: Seed
 ) -> tuple[np.ndarray, Loss, dict[str, float]]:
     """Return every row's rate, the loss with its scale, and the new batch's objective.
 
     The rows that `old_rates` does not reach are the new batch.
     """
-    loss = settings.loss
+    loss = options.loss_for(ensemble)
     if loss._needs_scale:
-        scaled = scaled_for_learning if from_loss else scaled_for_likelihood
-        loss = scaled(ensemble, loss)
-    energy = loss if from_loss else None
+        loss = scaled_on_previews(ensemble, loss, options.from_loss)
+    energy = loss if options.from_loss else None
+    rate = options.rate
     if rate == "auto":
-        rate = rates.by_prediction(ensemble, Tempering(1.0, energy), settings.seed)[0]
+        rate = rates.by_prediction(ensemble, Tempering(1.0, energy), seed)[0]
     if isinstance(rate, str):
-        step = _Step(ensemble, old_rates, energy, loss, settings)
+        step = _Step(ensemble, old_rates, energy, loss, options)
         best = step.lowest_objective()
     else:
-        step = _Step(ensemble, np.full(len(old_rates), rate), energy, loss, settings)
+        step = _Step(ensemble, np.full(len(old_rates), rate), energy, loss, options)
         best = step.objective(rate)
     return step.row_rates(best["learning_rate"]), loss, best

@@ -120,8 +120,8 @@ class Calibration:
         """Return None for a fit that has no distribution for one observed number."""
         ensemble = average.ensemble
         outcome = ensemble.outcome
-        is_number = outcome.labels is None and outcome.values is None and not ensemble.joint
         predictors = [own.predictor for own in ensemble.classes.values()]
+        is_number = outcome.labels is None and outcome.values is None and ensemble.scores_rows
         if not is_number or average.tempering.loss is not None:
             return None
         if any(own.censoring_inputs() is not None for own in predictors):

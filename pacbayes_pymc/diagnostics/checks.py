@@ -14,7 +14,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.outliers import robust_spread
-from pacbayes_pymc.diagnostics import signs as diagnostics
+from pacbayes_pymc.diagnostics import signs
 from pacbayes_pymc.diagnostics.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.diagnostics.columns import EXACT
 from pacbayes_pymc.diagnostics.independence import RowSample
@@ -70,7 +70,7 @@ def table(
     with np.errstate(all="ignore"):
         if calibration is not None:
             found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
-        if not average.ensemble.joint:
+        if average.ensemble.scores_rows:
             found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
         if average.ensemble.has_rows:
             found += _independence(sample)
@@ -181,12 +181,12 @@ def _chances(predictor: Predictor, theta: np.ndarray, rows: Rows) -> np.ndarray:
 
 def _of_predictions(average: Average) -> Iterator[Check]:
     ensemble = average.ensemble
-    if ensemble.by_density:
+    if not ensemble.predicts_means:
         return
     found = Predictions.of(average)
     has_likelihood = average.tempering.loss is None
     if ensemble.outcome.labels is None:
-        message = diagnostics.exact_fit(average)
+        message = signs.exact_fit(average)
         value = np.sqrt(np.nanmean(np.square(found.y - found.fitted))) / robust_spread(found.y)
         yield Check(EXACT_FIT, value, EXACT, message is None, message or "")
         if has_likelihood and message is None:

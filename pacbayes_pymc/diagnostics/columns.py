@@ -80,7 +80,7 @@ def explaining(ensemble: Ensemble) -> Iterator[None]:
     try:
         yield
     except PacBayesError as error:
-        numbers = ensemble.outcome.labels is None and not ensemble.by_density
+        numbers = ensemble.outcome.labels is None and ensemble.predicts_means
         if numbers and (cause := _cause_of_failure(ensemble)):
             error.args = (f"{error} {cause}",)
         raise

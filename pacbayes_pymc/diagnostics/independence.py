@@ -9,7 +9,8 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, data_for, take
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.averaging.reading import data_for
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.dependence.order import Neighbours

@@ -10,7 +10,7 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
-from pacbayes_pymc.certificates.measuring import group_sums
+from pacbayes_pymc.averaging.records import group_sums
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.core.weights import resample
@@ -114,7 +114,7 @@ def _of_class(average: Average, name: str) -> Influence:
                 tempered(part)
             by_unit = by_row
         # The argument is about a smooth likelihood, and not about a loss or a set of trainings.
-        smooth = tempering.loss is None and tempering.weights is None and draws.trace_size is None
+        smooth = tempering.loss is None and tempering.weights is None and not draws.is_exact
         parameters = 2 * np.mean(totals**2)
         # Residuals of a fit are smaller than errors, and so is each row's pull on it.
         shrinkage = (1 - min(parameters / repeats.sum(), _MOST_LEVERAGE)) ** 2

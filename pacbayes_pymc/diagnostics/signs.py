@@ -3,17 +3,13 @@
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
-from pacbayes_pymc.averaging.stacking import Stacking, alone
+from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
+from pacbayes_pymc.averaging.excerpts import residual_sample, some_draws, some_rows
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
 from pacbayes_pymc.diagnostics.columns import EXACT, hidden_effect
-from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.losses import ZeroOne, _Clipped
-from pacbayes_pymc.tuning.rates import counts_errors, label_odds
-from pacbayes_pymc.tuning.scale import residual_sample, some_draws, some_rows
+from pacbayes_pymc.losses import BoundedLog, Brier, LogScore, Loss, ZeroOne, _Clipped
 
 # Enough rows to tell each of these signs, which are all gross.
 _ROWS = 500
@@ -29,8 +25,9 @@ _SMOOTH_RATE = 1.5
 # its variance leaves about this share there. So many rows must show it, too.
 _MOST_OUTSIDE = 0.07
 _FEWEST_OUTSIDE = 6
-# A smaller share of doubtful scores hardly moves the stacking weights.
-_MOST_UNRELIABLE = 0.05
+# These keep odds finite and above 1 where a fit is perfect, or no better than chance.
+_LEAST_ERROR_RATE = 1e-3
+_LEAST_ODDS = 1.01
 
 
 def problems(average: Average, adapts: bool) -> list[str]:
@@ -42,8 +39,8 @@ def problems(average: Average, adapts: bool) -> list[str]:
     checks = [_astray, _constant, exact_fit, _dragged, _overdispersed, hidden_effect]
     if ensemble.outcome.labels is not None:
         checks = [_rugged, hidden_effect]
-    elif ensemble.by_density:
-        checks = [] if ensemble.joint or ensemble.outcome.values else [_overdispersed]
+    elif not ensemble.predicts_means:
+        checks = [_overdispersed] if ensemble.scores_rows and not ensemble.outcome.values else []
     checks = [own for own in checks if not (adapts and own is _overdispersed)]
     with np.errstate(all="ignore"):  # a comparison with an undefined value finds nothing
         return [message for check in checks if (message := check(average))]
@@ -82,24 +79,6 @@ def _separation(average: Average) -> list[str]:
     ]
 
 
-def unreliable_stack(average: Average) -> str | None:
-    """Look for a stacked class of which many left-out scores cannot be trusted."""
-    if average.weighting.name != Stacking.name or len(average.posteriors) == 1:
-        return None
-    if average.tempering.loss is not None:
-        return None
-    for name, _ in average.counting(WEIGHT_THAT_MATTERS):
-        own = alone(average, name)
-        count = unreliable_rows(own, Influence.of(own))
-        if count > max(_FEWEST_OUTSIDE, _MOST_UNRELIABLE * min(average.ensemble.size, _ROWS)):
-            return (
-                f"Stacking would flatter class {name!r}: at least {count} of its leave-one-out "
-                f"scores have a Pareto k above {RELIABLE_SHAPE}. Weigh the classes by their "
-                "evidence, as pb.fit and pb.certify do by default, or compare them by pb.compare."
-            )
-    return None
-
-
 def _astray(average: Average) -> str | None:
     """Look for draws that miss over three quarters of the rows by the loss's scale."""
     if not isinstance(loss := average.tempering.loss, _Clipped):
@@ -126,8 +105,10 @@ def _constant(average: Average) -> str | None:
 
 
 def _may_fit_exactly(average: Average) -> bool:
-    classes = average.ensemble.classes.values()
-    return any(own.engine.may_fit_exactly(average.tempering) for own in classes)
+    ensemble = average.ensemble
+    return ensemble.sampling is None or any(
+        own.may_fit_exactly(average.tempering) for own in ensemble.engines.values()
+    )
 
 
 def exact_fit(average: Average) -> str | None:
@@ -232,3 +213,16 @@ def _rugged(average: Average) -> str | None:
         "and inclusion can vary between seeds by more than their stated errors. Lower "
         "`learning_rate`, or leave it at 'auto'. The certificate holds regardless."
     )
+
+
+def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:
+    """Whether this is a loss on labels that may jump where the predicted label changes."""
+    labelled = ensemble.outcome.labels is not None
+    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog | LogScore)
+
+
+def label_odds(ensemble: Ensemble, error_rate: float) -> float:
+    """Return the odds of the predicted label against any one other, kept finite and above 1."""
+    rivals = max(ensemble.outcome.width, 2) - 1
+    error_rate = max(error_rate, _LEAST_ERROR_RATE)
+    return max(rivals * (1 - error_rate) / error_rate, _LEAST_ODDS)

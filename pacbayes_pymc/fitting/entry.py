@@ -1,37 +1,16 @@
 """`fit`, `rbm` and `bma`."""
 
-from collections.abc import Mapping
+import inspect
 from concurrent.futures import Executor
-from dataclasses import replace
-from functools import partial
 from typing import Any, Literal
 
-import numpy as np
-
-from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
-from pacbayes_pymc.averaging.ensemble import Ensemble, bind
-from pacbayes_pymc.averaging.measures import require_one_measure
-from pacbayes_pymc.averaging.stacking import Stacking, has_noisy_evidence
-from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.certificate import Certificate
-from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.execution import RandomSeed, Runner
-from pacbayes_pymc.core.protocols import Specification, naming
-from pacbayes_pymc.diagnostics import signs as diagnostics
-from pacbayes_pymc.diagnostics.columns import explaining
-from pacbayes_pymc.errors import PacBayesError, warn
+from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.fitting.options import ClassWeights, LearnedPrior, Options, Rate
+from pacbayes_pymc.fitting.stages import run
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.results.fitted import Fitted, Settings
 from pacbayes_pymc.results.result import Fit
-from pacbayes_pymc.tuning import rates
-from pacbayes_pymc.tuning.automatic import automatic
-from pacbayes_pymc.tuning.scale import scaled_for_learning, scaled_for_likelihood
 
-# Leaves room for sums of squares in double precision.
-_LARGEST_RESPONSE = 1e150
 # The options that each entry point sets.
 METHODS: dict[str, dict[str, Any]] = {
     "fit": {},
@@ -145,25 +124,8 @@ def fit(
     >>> fit.certificate.informative
     True
     """
-    options = Options.of(
-        temper=temper,
-        learning_rate=learning_rate,
-        loss=loss,
-        prior=prior,
-        class_weights=class_weights,
-        bound=bound,
-        delta=delta,
-        draws=draws,
-        chains=chains,
-        executor=executor,
-        random_seed=random_seed,
-        progressbar=progressbar,
-        reference=reference,
-        groups=groups,
-        engine=engine,
-        weighting=weighting,
-    )
-    return Fit(run(specifications(classes), data, options))
+    options = Options.of(locals())
+    return run(specifications(classes), data, options)
 
 
 def rbm(classes: Any, data: Any = None, **options: Any) -> Fit:
@@ -226,99 +188,8 @@ def bma(classes: Any, data: Any = None, **options: Any) -> Fit:
     return fit(classes, data, **(METHODS["bma"] | options))
 
 
-def run(named: Mapping[str, Specification], data: Any, options: Options) -> Fitted:
-    """Do the work of `fit`."""
-    named, weights = options.with_prior(named)
-    ensemble = bind(named, data, weights, options.sampling, options.groups, not options.from_loss)
-    for name, own in ensemble.classes.items():
-        if own.tempered:
-            raise PacBayesError(
-                f"Class {name!r} is tempered already. Pass the ordinary model with a "
-                "`learning_rate`, or sample this one and call pb.certify."
-            )
-    settings = options.settings(ensemble, options.sampling.seed)
-    if options.from_loss and settings.loss._reads_density:
-        require_one_measure(ensemble.data, "learning from LogScore")
-    runner = options.sampling.runner
-    with runner.showing("Averaging", len(named) + 1, options.progressbar), explaining(ensemble):
-        return _choose_and_draw(ensemble, options, settings)
-
-
-def _choose_and_draw(ensemble: Ensemble, options: Options, settings: Settings) -> Fitted:
-    """Make every choice on previews, and only then draw what is returned."""
-    from_loss = options.from_loss
-    rate = options.rate
-    runner = options.sampling.runner
-    loss = settings.loss
-    certifier = options.certifier(ensemble, loss)
-    rule = settings.rule
-    weighting = options.weighting_for(ensemble)
-    bounds_tried: dict[float, Certificate] = {}
-    errors_tried: dict[float, float] = {}
-    if ensemble.joint and (from_loss or rate == "bound"):
-        raise PacBayesError(
-            f"There is no loss to learn from or to bound, because {ensemble.joint}. Use pb.fit, "
-            "with a number as `learning_rate`."
-        )
-    if from_loss:
-        loss = scaled_for_learning(ensemble, certifier.pilot_loss or loss)
-    elif (largest := np.abs(ensemble.y).max()) > _LARGEST_RESPONSE:
-        raise PacBayesError(
-            f"A response of size {largest:g} overflows when it is squared. Use other units."
-        )
-    tempering = Tempering(1.0, loss if from_loss else None)
-    if rate == "bound" and premises.certified_count(ensemble) < premises.FEWEST_UNITS:
-        rate = rates.natural_rate(from_loss)
-        rule = "fixed"
-        warn(
-            f"{ensemble.size} rows are too few for a bound, so none could choose the "
-            f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
-        )
-    elif rate == "bound":
-        loss = scaled_for_likelihood(ensemble, certifier.pilot_loss or loss)
-        objective = partial(certifier.objective, loss=loss)
-        rate, bounds_tried = rates.by_bound(ensemble, tempering, objective)
-    elif rate == "auto":
-        choice = automatic(ensemble, tempering, options.weighting, settings.seed)
-        rate = choice.rate
-        rule = choice.rule
-        errors_tried = choice.errors
-        weighting = Stacking() if choice.stacks else weighting
-    runner.report(advance=1)
-    adapts = options.rate == "auto" and not (from_loss or ensemble.joint)
-    settings = replace(settings, loss=loss, rule=rule, widens=adapts)
-    average = sampled(ensemble, tempering.at(float(rate)), runner, weighting)
-    chooses_weighting = adapts and options.weighting == "auto"
-    if chooses_weighting and has_noisy_evidence(average):
-        average = replace(average, weighting=Stacking())
-    fitted = examined(average, settings, certifier, chooses_weighting)
-    return replace(fitted, bounds_tried=bounds_tried, errors_tried=errors_tried)
-
-
-def sampled(
-    ensemble: Ensemble, tempering: Tempering, runner: Runner, weighting: Weighting = EVIDENCE
-) -> Average:
-    """Sample each class's posterior."""
-    posteriors = {}
-    for name, own in ensemble.classes.items():
-        with naming(name):
-            posteriors[name] = own.engine.sample(tempering)
-        runner.report(advance=1)
-    return Average(ensemble, tempering, posteriors, weighting)
-
-
-def examined(
-    average: Average, settings: Settings, certifier: Certifier | None, may_unstack: bool = False
-) -> Fitted:
-    """Give up or refuse a stack that means nothing, and warn of what went badly."""
-    if flattery := diagnostics.unreliable_stack(average):
-        if not may_unstack:
-            raise PacBayesError(flattery)
-        average = replace(average, weighting=EVIDENCE)
-    for name, posterior in average.posteriors.items():
-        for message in posterior.warnings:
-            warn(f"Class {name!r}: {message}")
-    problems = diagnostics.problems(average, settings.widens)
-    for message in problems:
-        warn(message)
-    return Fitted(average, settings, certifier, (*problems, *diagnostics.remarks(average)))
+def options_of(**given: Any) -> Options:
+    """Check some keyword arguments of `fit`. The others take its defaults."""
+    arguments = inspect.signature(fit).bind(None, None, **given)
+    arguments.apply_defaults()
+    return Options.of(arguments.arguments)

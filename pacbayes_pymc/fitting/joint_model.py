@@ -8,8 +8,6 @@ from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.measures import require_one_measure
 from pacbayes_pymc.classes import ModelClass, specifications
 from pacbayes_pymc.classes.pymc.joint import join_models
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.errors import check_number, check_weights
 from pacbayes_pymc.fitting.options import ClassWeights
@@ -61,7 +59,7 @@ def joint_model(
         with naming(name):
             models[name] = specification._as_pymc(data)
     plain = {name: ModelClass(*pair, potentials="prior") for name, pair in models.items()}
-    ensemble = bind(plain, None, weights, Sampling(8, 1, Seed(0)), by_likelihood=False)
+    ensemble = bind(plain, None, by_likelihood=False)
     if loss is None or _check_loss(loss)._reads_density:
         require_one_measure(ensemble.data, "one joint model")
     return join_models(models, weights, rate, loss and checked_loss(ensemble, _check_loss(loss)))

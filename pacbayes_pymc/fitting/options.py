@@ -2,7 +2,6 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
-from concurrent.futures import Executor
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
@@ -10,16 +9,13 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.averaging.average import EVIDENCE, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.stacking import Stacking
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.certificates.pilot import StatedOptions
-from pacbayes_pymc.certificates.training import REFERENCES, Certifier
+from pacbayes_pymc.certificates.training import REFERENCES
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import ENGINES, Sampling, Tempering
-from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
+from pacbayes_pymc.core.draws import ENGINES, Sampling
+from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.errors import (
     PacBayesError,
@@ -28,15 +24,14 @@ from pacbayes_pymc.errors import (
     check_number,
     check_weights,
 )
-from pacbayes_pymc.results.fitted import Settings
 from pacbayes_pymc.tuning.scale import checked_loss
+from pacbayes_pymc.tuning.weighting import WEIGHTINGS
 
 # All draws are held at once, and this many take 80 MB for each parameter.
 MOST_DRAWS = 10**7
 # Each chain is a run of its own, with its own generator and job.
 MOST_CHAINS = 10**4
 
-WEIGHTINGS = ("auto", "evidence", "stacking")
 
 Rate = float | Literal["auto", "bound"]
 ClassWeights: TypeAlias = Mapping[str, float] | pd.Series | list[float] | np.ndarray | None
@@ -65,85 +60,46 @@ class Options:
     progressbar: bool
     reference: str
     groups: Any
-    weighting: str = "auto"
+    weighting: str
 
     @classmethod
-    def of(
-        cls,
-        *,
-        temper: str = "likelihood",
-        learning_rate: Rate = "auto",
-        loss: losses.Loss | None = None,
-        prior: LearnedPrior | None = None,
-        class_weights: ClassWeights = None,
-        bound: str = "betting",
-        delta: float = 0.05,
-        draws: int = 1000,
-        chains: int = 4,
-        executor: Executor | None = None,
-        random_seed: RandomSeed | Seed = None,
-        progressbar: bool = True,
-        reference: str | None = None,
-        groups: Any = None,
-        engine: str = "auto",
-        weighting: str = "auto",
-    ) -> "Options":
+    def of(cls, given: Mapping[str, Any]) -> "Options":
         """Check all that can be checked without the classes and the rows."""
-        if isinstance(learning_rate, str):
-            rate: float | str = check_choice(
-                "learning_rate, if not a number,", learning_rate, ("auto", "bound")
-            )
+        rate = given["learning_rate"]
+        if isinstance(rate, str):
+            rate = check_choice("learning_rate, if not a number,", rate, ("auto", "bound"))
         else:
-            rate = check_number("learning_rate", learning_rate, 0)
-        draws = check_count("draws", draws, 8, MOST_DRAWS)
-        chains = check_count("chains", chains, most=MOST_CHAINS)
+            rate = check_number("learning_rate", rate, 0)
+        draws = check_count("draws", given["draws"], 8, MOST_DRAWS)
+        chains = check_count("chains", given["chains"], most=MOST_CHAINS)
         check_count("draws × chains", draws * chains, most=MOST_DRAWS)
-        engine = check_choice("engine", engine, ENGINES)
+        engine = check_choice("engine", given["engine"], ENGINES)
+        reference = given["reference"]
         if reference is None:  # McAllester's bound is offered as the paper states it
-            reference = "prior" if bound == "mcallester" else "pilot"
+            reference = "prior" if given["bound"] == "mcallester" else "pilot"
+        runner = Runner(given["executor"])
         return cls(
-            check_choice("temper", temper, ("likelihood", "loss")) == "loss",
+            check_choice("temper", given["temper"], ("likelihood", "loss")) == "loss",
             rate,
-            None if loss is None else losses._check_loss(loss),
-            prior,
-            class_weights,
-            check_choice("bound", bound, PAC_BAYES_BOUNDS),
-            check_number("delta", delta, 0, 1),
-            Sampling(draws, chains, Seed.of(random_seed), Runner(executor), engine),
-            progressbar,
+            None if given["loss"] is None else losses._check_loss(given["loss"]),
+            given["prior"],
+            given["class_weights"],
+            check_choice("bound", given["bound"], PAC_BAYES_BOUNDS),
+            check_number("delta", given["delta"], 0, 1),
+            Sampling(draws, chains, Seed.of(given["random_seed"]), runner, engine),
+            given["progressbar"],
             check_choice("reference", reference, REFERENCES),
-            groups,
-            check_choice("weighting", weighting, WEIGHTINGS),
+            given["groups"],
+            check_choice("weighting", given["weighting"], WEIGHTINGS),
         )
 
-    def weighting_for(self, ensemble: Ensemble) -> Weighting:
-        """Return the weighting that was asked for by name; else that by evidence."""
-        if self.weighting != Stacking.name:
-            return EVIDENCE
-        if ensemble.joint:
-            raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
-        return Stacking()
-
-    def settings(self, ensemble: Ensemble, seed: Seed) -> Settings:
-        """Check the loss against the response, and return what a `Fit` keeps."""
-        rule = self.rate if isinstance(self.rate, str) else "fixed"
-        loss = self.loss
+    def loss_for(self, ensemble: Ensemble, default: losses.Loss | None = None) -> losses.Loss:
+        """Return the loss to certify, once it is known to suit the response."""
+        loss = self.loss or default
         is_count = ensemble.outcome.discrete and ensemble.outcome.labels is None
         if loss is None and is_count and not self.from_loss:
-            loss = losses.LogScore()
-        return Settings(checked_loss(ensemble, loss), self.bound, self.delta, rule, seed)
-
-    def certifier(
-        self, ensemble: Ensemble, loss: losses.Loss, written: Tempering | None = None
-    ) -> Certifier:
-        """Return what certifies `loss`, as asked for. `written` is a model's own tempering."""
-        if written is None:
-            plan = StatedOptions.of(
-                loss, loss if self.from_loss else None, self.rate, self.sampling
-            )
-        else:
-            plan = StatedOptions.of(loss, written.loss, written.rate, self.sampling)
-        return Certifier(ensemble, plan, self.bound, self.reference, self.delta, loss._needs_scale)
+            return losses.LogScore()
+        return checked_loss(ensemble, loss)
 
     def with_prior(
         self, named: Mapping[str, Specification]

@@ -3,34 +3,31 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import Ensemble, bind
-from pacbayes_pymc.averaging.stacking import Stacking
+from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
-from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
-from pacbayes_pymc.core.protocols import ClassWithData, Specification, naming
+from pacbayes_pymc.core.predictor import Predictor
+from pacbayes_pymc.core.protocols import Engine, Specification, naming
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.diagnostics import of_trace
-from pacbayes_pymc.errors import PacBayesError, check_weights, listing
-from pacbayes_pymc.fitting import entry as fitting
-from pacbayes_pymc.fitting.options import ClassWeights, Options
+from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.fitting.entry import options_of
+from pacbayes_pymc.fitting.options import ClassWeights
+from pacbayes_pymc.fitting.stages import Given, run
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.tuning.scale import checked_loss
 
 # Enough draws from an approximation to fit a density to.
 _ADVI_DRAWS = 2000
-_UNKNOWN_DENSITY = (
-    "the density of a sampler's own draws is unknown (fit.certify bounds their error on held-out "
-    "rows, and pb.certify makes new draws that need none)"
-)
 
 Models: TypeAlias = pm.Model | ModelClass | Mapping[str, pm.Model | ModelClass]
 
@@ -87,33 +84,10 @@ def certify(
     >>> pb.certify(idata, model, progressbar=False).certificate.n
     4
     """
-    options = Options.of(
-        learning_rate=1,
-        loss=loss,
-        bound=bound,
-        delta=delta,
-        draws=draws,
-        chains=chains,
-        executor=executor,
-        random_seed=random_seed,
-        reference=reference,
-        engine=engine,
-        weighting=weighting,
-    )
-    sampling = options.sampling
-    named, traces = _paired(idata, model, sampling.seed)
-    weights = check_weights("class_weights", list(named), class_weights)
-    ensemble = bind(named, None, weights, sampling, groups)
-    tempering = _written_tempering(ensemble)
-    settings = replace(options, loss=loss or tempering.loss).settings(ensemble, sampling.seed)
-    rule = options.weighting_for(ensemble)
-    with sampling.runner.showing("Certifying", len(named), progressbar):
-        for name, own in ensemble.classes.items():
-            with naming(name):
-                own.engine.start_from(traces[name], tempering)
-        certifier = options.certifier(ensemble, settings.loss, tempering)
-        average = fitting.sampled(ensemble, tempering, sampling.runner, rule)
-        return Fit(fitting.examined(average, settings, certifier))
+    given = {name: own for name, own in locals().items() if name not in ("idata", "model")}
+    options = options_of(learning_rate=1, **given)
+    named, traces = _paired(idata, model, options.sampling.seed)
+    return run(named, None, options, _Hints(traces))
 
 
 def from_traces(
@@ -159,47 +133,87 @@ def from_traces(
     >>> pb.from_traces(idata, model).certificate is None
     True
     """
-    options = Options.of(learning_rate=1, loss=loss, delta=delta, random_seed=random_seed)
-    seed = options.sampling.seed
-    named, traces = _paired(idata, model, seed)
-    weights = check_weights("class_weights", list(named), None)
-    ensemble = bind(named, None, weights, replace(options.sampling, draws=1, chains=1), groups)
-    tempering = _as_recorded(_written_tempering(ensemble), traces)
-    if ensemble.joint and len(named) > 1:
-        raise PacBayesError(f"Stacking leaves out rows, which it cannot do: {ensemble.joint}.")
-    settings = replace(options, loss=loss or tempering.loss).settings(ensemble, seed)
-    posteriors = {}
-    for name, own in ensemble.classes.items():
-        with naming(name):
-            posteriors[name] = _as_sampled(own, traces[name])
-    average = Average(ensemble, tempering, posteriors, Stacking())
-    return Fit(fitting.examined(average, replace(settings, obstacle=_UNKNOWN_DENSITY), None))
+    given = {"loss": loss, "delta": delta, "random_seed": random_seed, "groups": groups}
+    options = options_of(learning_rate=1, weighting="stacking", progressbar=False, **given)
+    named, traces = _paired(idata, model, options.sampling.seed)
+    return run(named, None, options, _VeryDraws(traces))
 
 
-def _as_recorded(written: Tempering, traces: Mapping[str, Trace]) -> Tempering:
-    """Take the learning rate from traces that record it, as those of a `Fit` do."""
-    rates = {trace.rate or written.rate for trace in traces.values()}
-    if written.rate != 1 or written.loss is not None:
-        rates.add(written.rate)
-    kinds = {trace.from_loss for trace in traces.values() if trace.rate}
-    if len(rates) > 1 or kinds - {written.loss is not None}:
-        raise PacBayesError(
-            "The traces were tempered differently from each other, or from their models. Pass "
-            "traces of one learning rate, and for a loss the models from pb.temper."
-        )
-    return written.at(rates.pop())
+@dataclass(eq=False)
+class _Hints(Given):
+    """Traces that show the engines where the posteriors lie."""
+
+    traces: Mapping[str, Trace]
+    activity = "Certifying"
+
+    def tempering(self, ensemble: Ensemble) -> Tempering:
+        first, *others = (own.tempered or Tempering(1.0) for own in ensemble.classes.values())
+        if any((other.rate, other.loss) != (first.rate, first.loss) for other in others):
+            raise PacBayesError(
+                "The models are tempered differently, so their weights would not be comparable. "
+                "Give all the same learning rate and loss."
+            )
+        return replace(first, loss=first.loss and checked_loss(ensemble, first.loss))
+
+    def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
+        tempering = self.tempering(ensemble)
+        ensemble = ensemble.sampled_by(sampling)
+        for name, engine in ensemble.engines.items():
+            with naming(name):
+                engine.start_from(self.traces[name], tempering)
+        return ensemble
 
 
-def _as_sampled(own: ClassWithData, trace: Trace) -> Posterior:
-    chains = own.predictor.sampled(trace)
-    if np.isnan(chains).any():
-        raise PacBayesError(
-            "Some draws are NaN, or outside their variable's support. Is the trace from this model?"
-        )
-    theta = chains.reshape(-1, chains.shape[2])
-    draws = Draws.equal(theta, np.full(len(theta), -np.inf), len(chains))
-    warnings = tuple(of_trace(chains, trace.diverged))
-    return KnownPosterior(math.nan, draws, math.nan, warnings)
+class _VeryDraws(_Hints):
+    """Traces that take the place of the engines."""
+
+    has_masses = False
+    withheld = (
+        "the density of a sampler's own draws is unknown (fit.certify bounds their error on "
+        "held-out rows, and pb.certify makes new draws that need none)"
+    )
+
+    def tempering(self, ensemble: Ensemble) -> Tempering:
+        """Take the learning rate from traces that record it, as those of a `Fit` do."""
+        written = super().tempering(ensemble)
+        rates = {trace.rate or written.rate for trace in self.traces.values()}
+        if written.rate != 1 or written.loss is not None:
+            rates.add(written.rate)
+        kinds = {trace.from_loss for trace in self.traces.values() if trace.rate}
+        if len(rates) > 1 or kinds - {written.loss is not None}:
+            raise PacBayesError(
+                "The traces were tempered differently from each other, or from their models. Pass "
+                "traces of one learning rate, and for a loss the models from pb.temper."
+            )
+        return written.at(rates.pop())
+
+    def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
+        members = {
+            name: replace(own, engine=partial(_AsSampled, own.predictor, self.traces[name]))
+            for name, own in ensemble.classes.items()
+        }
+        return replace(ensemble, members=members).sampled_by(sampling)
+
+
+class _AsSampled(Engine):
+    def __init__(self, predictor: Predictor, trace: Trace, sampling: Sampling) -> None:
+        self._predictor = predictor
+        self._trace = trace
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self.sample(tempering)
+
+    def sample(self, tempering: Tempering) -> Posterior:
+        chains = self._predictor.sampled(self._trace)
+        if np.isnan(chains).any():
+            raise PacBayesError(
+                "Some draws are NaN, or outside their variable's support. Is the trace from this "
+                "model?"
+            )
+        theta = chains.reshape(-1, chains.shape[2])
+        draws = Draws.equal(theta, np.full(len(theta), -np.inf), len(chains))
+        warnings = tuple(of_trace(chains, self._trace.diverged))
+        return KnownPosterior(math.nan, draws, math.nan, warnings)
 
 
 def _paired(
@@ -228,14 +242,3 @@ def _paired(
                 given = given.sample(_ADVI_DRAWS, random_seed=int(seed.rng("advi").integers(2**31)))
             traces[name] = Trace.of(given)
     return specifications(wrapped), traces
-
-
-def _written_tempering(ensemble: Ensemble) -> Tempering:
-    """Return the tempering that all the models have."""
-    first, *others = (own.tempered or Tempering(1.0) for own in ensemble.classes.values())
-    if any((other.rate, other.loss) != (first.rate, first.loss) for other in others):
-        raise PacBayesError(
-            "The models are tempered differently, so their weights would not be comparable. Give "
-            "all the same learning rate and loss."
-        )
-    return replace(first, loss=first.loss and checked_loss(ensemble, first.loss))

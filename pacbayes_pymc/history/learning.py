@@ -11,7 +11,8 @@ from typing import Any, Literal
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import WHY_DROPPED, Ensemble, OwnData, bind
+from pacbayes_pymc.averaging.ensemble import Ensemble, split
+from pacbayes_pymc.averaging.reading import WHY_DROPPED, OwnData, read
 from pacbayes_pymc.classes import Subsets, specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
@@ -112,7 +113,7 @@ def learn_prior(
         label: OwnData({n: own._completed(data) for n, own in named.items()})
         for label, data in read_tasks(tasks, task, columns).items()
     }
-    checked = {label: _checked(named, label, data, seed) for label, data in tables.items()}
+    checked = {label: _checked(named, label, data) for label, data in tables.items()}
     usable = [label for label, dropped in checked.items() if dropped is not None]
     if dropped := sum(filter(None, checked.values())):
         warn(f"{dropped} rows of the past tasks were dropped, {WHY_DROPPED}.")
@@ -190,17 +191,18 @@ def _bind(
     named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
 ) -> Ensemble:
     weights = np.full(len(named), 1 / len(named)) if weights is None else weights
-    return bind(named, data, weights, Sampling(_DRAWS, _CHAINS, seed.child("task", str(label))))
+    own = seed.child("task", str(label))
+    return split(read(named, data), weights, own).sampled_by(Sampling(_DRAWS, _CHAINS, own))
 
 
-def _checked(named: Classes, label: Any, data: OwnData, seed: Seed) -> int | None:
+def _checked(named: Classes, label: Any, data: OwnData) -> int | None:
     """Read a task before the long work, and count the rows that are dropped.
 
     Return None for a constant response, to which a formula cannot scale its priors.
     """
     with _naming(label):
         try:
-            return _bind(named, label, data, seed).dropped
+            return read(named, data).dropped
         except ConstantResponseError:
             return None
 
@@ -219,8 +221,8 @@ def _fit_tasks(
             ensemble = _bind(named, label, data, seed)
             rough = many and bool(found)
             posteriors = {}
-            for name, own in ensemble.classes.items():
-                draw = own.engine.preview if rough and not own.terms else own.engine.sample
+            for name, engine in ensemble.engines.items():
+                draw = engine.preview if rough and engine.previews_quickly else engine.sample
                 posteriors[name] = draw(tempering)
             task = PastTask.of_average(Average(ensemble, tempering, posteriors))
             found[label] = task, any(posterior.warnings for posterior in posteriors.values())

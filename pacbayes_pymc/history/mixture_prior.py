@@ -19,7 +19,6 @@ from pacbayes_pymc.classes import (
     summary_of_normals,
 )
 from pacbayes_pymc.core.class_prior import BASE, LABELS, POPULATION, ClassPrior
-from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.core.versions import MODEL_TYPES
@@ -246,9 +245,7 @@ class MixturePrior(LearnedPrior):
         _, prior = self._for_class(name, [name], 1 / len(self._classes))
         if isinstance(specification, Subsets):  # keeps the columns that these rows lack
             specification = specification._with_prior(prior)
-        sampling = Sampling(1, 1, Seed(0))
-        own = bind({name: specification}, data, np.ones(1), sampling).first
-        return effective_rows(own, prior, sampling.seed.rng())
+        return effective_rows(bind({name: specification}, data).first, prior, Seed(0).rng())
 
     @property
     def weights(self) -> pd.Series:

@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from typing import Any
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.classes import summary_of_trace, variables_in
 from pacbayes_pymc.core.class_prior import LABELS, SUBSETS_ONLY, TaskSummary
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.results.result import Fit, inside
+from pacbayes_pymc.results.result import Fit
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,8 +63,8 @@ class PastTask:
 def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
     """Summarise a `Fit` or ArviZ data, for the classes of these names."""
     is_fit = isinstance(given, Fit)
-    if is_fit and inside(given).average.ensemble.has_code:
-        task = PastTask.of_average(inside(given).average)
+    if is_fit and not isinstance(given._average.ensemble, SavedEnsemble):
+        task = PastTask.of_average(given._average)
         if len(names) > 1:
             return task
         own = next(iter(task.summaries)) if len(task.summaries) == 1 else names[0]

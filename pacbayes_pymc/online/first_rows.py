@@ -73,7 +73,7 @@ class FirstRows:
             return more
         with suppress(PacBayesError):  # so few rows may have no spread
             named = {"model": self.formulas[0]._for_partial_data()}
-            ensemble = bind(named, more.columns(slice(count)), np.ones(1), _SAMPLING)
+            ensemble = bind(named, more.columns(slice(count)), _SAMPLING.seed).sampled_by(_SAMPLING)
             more = replace(more, fit=preview(ensemble, Tempering(1.0)))
         return more
 

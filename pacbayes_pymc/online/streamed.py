@@ -9,8 +9,6 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import bind
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import energies, has_point_mass
 from pacbayes_pymc.core.protocols import ClassWithData, Specification, naming
 from pacbayes_pymc.core.provenance import Cause
@@ -22,9 +20,7 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.tuning.scale import checked_loss
 
 ONE_ROW = pd.RangeIndex(1)
-# Binding asks how to sample, but a stream's classes never sample their example rows.
 _TRIALS = 8
-_NO_SAMPLING = Sampling(8, 1, Seed(0))
 # The example rows are not the stream's, so they may well have shaped the priors. And a stream's
 # bound allows for earlier responses among the predictors.
 _HARMLESS = (Cause.KNOWN_ROWS, Cause.COPIED_RESPONSE)
@@ -105,7 +101,7 @@ class Streamed:
                 if specification._needs_examples() and examples is None:
                     raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
                 form = specification._for_streams(examples, self.joined.get(name))
-            alone.append(bind({name: form.specification}, None, np.ones(1), _NO_SAMPLING))
+            alone.append(bind({name: form.specification}, None))
             bound = alone[-1].first
             assert bound.stream is not None
             with naming(name):

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy
 
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.diagnostics.calibration import Predictions
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.plots.axes import given_or_new, legend_above, require
-from pacbayes_pymc.results.fitted import Fitted
-from pacbayes_pymc.results.result import Fit, inside
+from pacbayes_pymc.results.result import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -24,10 +24,10 @@ _NAMED = 5
 _FAR = 3
 
 
-def _predictions(fitted: Fitted) -> Predictions:
-    for own in fitted.average.ensemble.classes.values():
+def _predictions(average: Average) -> Predictions:
+    for own in average.ensemble.classes.values():
         own.predictor.require_numbers("This plot", "Use ArviZ's plots on fit.traces.")
-    return Predictions.of(fitted.average)
+    return Predictions.of(average)
 
 
 def _probability_name(labels: tuple[Any, ...]) -> str:
@@ -60,10 +60,9 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     >>> ax = pb.plot_calibration(fit)
     """
     require(fit, Fit)
-    fitted = inside(fit)
-    ensemble = fitted.average.ensemble
+    ensemble = fit._average.ensemble
     if ensemble.outcome.labels is not None:
-        bins = _predictions(fitted).bins
+        bins = _predictions(fit._average).bins
         stated = np.array([own.mean() for own, _ in bins])
         errors = _BAND * np.sqrt(stated * (1 - stated) / [len(own) for own, _ in bins])
         ax = given_or_new(ax)
@@ -71,7 +70,7 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
             stated, [hits.mean() for _, hits in bins], errors, fmt="o", label="rows, in bins"
         )
         ax.set(xlabel=_probability_name(ensemble.outcome.labels), ylabel="observed frequency")
-    elif (calibration := fitted.calibration) is not None:
+    elif (calibration := fit._diagnosis.calibration) is not None:
         ax = given_or_new(ax)
         chance = scipy.stats.binom(calibration.units, _PROBS)
         band = np.divide(chance.interval(1 - 2 * scipy.stats.norm.sf(_BAND)), calibration.units)
@@ -119,9 +118,8 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     >>> ax = pb.plot_residuals(fit)
     """
     require(fit, Fit)
-    fitted = inside(fit)
-    ensemble = fitted.average.ensemble
-    found = _predictions(fitted)
+    ensemble = fit._average.ensemble
+    found = _predictions(fit._average)
     predicted = found.left_out
     ax = given_or_new(ax)
     ax.axhline(0, color="0.3", linestyle=":")
@@ -132,7 +130,7 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
         ax.errorbar([own.mean() for own, _ in bins], gaps, errors, fmt="o")
         ax.set(xlabel=_probability_name(ensemble.outcome.labels), ylabel="mean residual of the bin")
         return ax
-    calibration = fitted.calibration
+    calibration = fit._diagnosis.calibration
     residuals = found.y - predicted if calibration is None else calibration.residuals
     ax.plot(predicted, residuals, "o", markersize=3.5, alpha=0.6)
     unit = 1.0

@@ -5,6 +5,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.averaging.ensemble import SavedEnsemble
+from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
@@ -16,8 +18,8 @@ from pacbayes_pymc.plots.axes import (
     named_rows,
     require,
 )
-from pacbayes_pymc.results.export import equally_weighted, scalars
-from pacbayes_pymc.results.result import Fit, inside
+from pacbayes_pymc.results.export import scalars
+from pacbayes_pymc.results.result import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -54,7 +56,7 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """
     require(fit, Fit)
     weights = fit.weights
-    average = inside(fit).average
+    average = fit._average
     ax, places = named_rows(ax, weights.index)
     by_evidence = average.weighting.follows_evidence
     errors = 2 * np.nan_to_num(average.weighting.errors(average))
@@ -186,7 +188,7 @@ def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "A
     """
     require(fit, Fit)
     weights = fit.component_weights.iloc[: check_count("most", most)]
-    components = inside(fit).components
+    components = fit._average.components
     assert components is not None
     ax, places = named_rows(ax, weights.index)
     ax.barh(places, weights, 0.6, label="posterior")
@@ -226,12 +228,12 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
     """
     require(fit, Fit)
     name = fit.weights.idxmax()
-    average = inside(fit).average
-    own = average.ensemble.classes[name] if average.ensemble.has_code else None
+    average = fit._average
+    own = None if isinstance(average.ensemble, SavedEnsemble) else average.ensemble.classes[name]
     if own is None or own.prior is None or not own.prior.summaries:
         raise PacBayesError("This plot needs a fit with `prior=`, and its classes.")
     after = scalars(own, equally_weighted(average.posteriors[name].draws))
-    rng = inside(fit).settings.seed.rng("prior")
+    rng = fit._seed.rng("prior")
     before = scalars(own, own.history.learned_draws(own.prior, _PRIOR_DRAWS, rng))
     parameter = parameter or next(iter(after))
     if f"beta[{parameter}]" in after:

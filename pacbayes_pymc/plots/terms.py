@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     STEPS,
@@ -15,8 +16,7 @@ from pacbayes_pymc.plots.axes import (
     named_rows,
     require,
 )
-from pacbayes_pymc.results.prediction import weighted_quantiles
-from pacbayes_pymc.results.result import Fit, inside
+from pacbayes_pymc.results.result import Fit
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -61,7 +61,7 @@ def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Ax
     """
     inclusion = _leading_terms(fit, most)
     ax, places = named_rows(ax, inclusion.index)
-    errors = 2 * inside(fit).terms.inclusion["error"][inclusion.index].fillna(0)
+    errors = 2 * fit._terms.inclusion["error"][inclusion.index].fillna(0)
     ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None, label="posterior")
     if (prior := fit.terms["prior"][inclusion.index]).notna().any():
         ax.vlines(prior, places - 0.45, places + 0.45, "C1", label="prior")
@@ -97,7 +97,7 @@ def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: i
     >>> ax = pb.plot_models(fit)
     """
     terms = _leading_terms(fit, most).index
-    top = inside(fit).terms.models.iloc[: check_count("models", models)]
+    top = fit._terms.models.iloc[: check_count("models", models)]
     ax = named_rows(ax, terms)[0]
     edges = np.append(0, np.cumsum(top.index))
     flags = top[terms].to_numpy().T
@@ -136,7 +136,7 @@ def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> 
     >>> ax = pb.plot_coefficients(fit)
     """
     require(fit, Fit)
-    table = fit.coefficients.mul(inside(fit).terms.column_spreads, axis=0).drop(index="Intercept")
+    table = fit.coefficients.mul(fit._terms.column_spreads, axis=0).drop(index="Intercept")
     order = np.argsort(-table["mean"].abs().to_numpy(), kind="stable")[: check_count("most", most)]
     shown = table.iloc[order]
     ax, places = named_rows(ax, shown.index)
@@ -178,7 +178,7 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
     from scipy.stats import gaussian_kde
 
     require(fit, Fit)
-    draws, weights = inside(fit).terms.draws
+    draws, weights = fit._terms.draws
     if name not in draws:
         raise PacBayesError(f"There is no coefficient {name!r}. There are {listing(draws, 12)}.")
     values = draws[name].to_numpy()

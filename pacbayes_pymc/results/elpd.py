@@ -8,9 +8,9 @@ from typing import Any
 import pandas as pd
 import xarray as xr
 
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, LeaveOneOut
 from pacbayes_pymc.core.versions import elpd_arguments, elpd_type
-from pacbayes_pymc.results.fitted import Fitted
 from pacbayes_pymc.results.netcdf import coordinate, free_name
 
 _ElpdData: Any = elpd_type()
@@ -66,10 +66,8 @@ class Elpd(_ElpdData):
     __str__ = __repr__
 
 
-def for_arviz(fitted: Fitted) -> Elpd:
+def for_arviz(average: Average, scores: LeaveOneOut) -> Elpd:
     """Return a fit's score."""
-    scores = fitted.loo
-    average = fitted.average
     ensemble = average.ensemble
     dim = free_name(next(iter(ensemble.members.values())).row_dim)
     index = scores.pointwise.index
@@ -79,7 +77,7 @@ def for_arviz(fitted: Fitted) -> Elpd:
         for own in (scores.pointwise, scores.pareto_k)
     )
     in_sample = (
-        ensemble.powers @ average.log_densities(ensemble.rows) if ensemble.has_code else math.nan
+        ensemble.powers @ average.log_densities(ensemble.rows) if ensemble.scores_rows else math.nan
     )
     found = Elpd(
         **elpd_arguments(

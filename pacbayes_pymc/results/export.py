@@ -11,12 +11,13 @@ import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, Member, any_of
+from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
-from pacbayes_pymc.core.draws import Draws, Variables
+from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.core.versions import as_inference_data
-from pacbayes_pymc.core.weights import choose, resample
+from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.diagnostics.widening import widen_draws
 from pacbayes_pymc.errors import PacBayesError, listing, warn
@@ -66,16 +67,6 @@ class Traces(Mapping[str, Any]):
 
     def __repr__(self) -> str:
         return f"ArviZ traces of {listing(self._names)}"
-
-
-def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
-    """Return the draws themselves if they weigh the same, else copies in their proportions."""
-    if draws.trace_size:
-        shares = draws.weights / draws.weights.sum()
-        return np.random.default_rng(0).choice(draws.theta, size or draws.trace_size, p=shares)
-    if np.ptp(draws.weights) == 0 and size in (None, len(draws.theta)):
-        return draws.theta
-    return draws.theta[resample(draws.weights, size or len(draws.theta), np.random.default_rng(0))]
 
 
 def class_trace(average: Average, name: str, seed: Seed) -> Any:
@@ -150,7 +141,7 @@ def average_trace(average: Average, seed: Seed) -> Any:
         {"class": names},
     )
     groups = {"posterior": dataset(variables, chains), **_data_groups(ensemble, names[0])}
-    if ensemble.has_code and not ensemble.joint and _room_for_rows(ensemble, len(picked)):
+    if ensemble.scores_rows and _room_for_rows(ensemble, len(picked)):
         arrays = [_row_arrays(average, name, theta, seed) for name, theta in thetas.items()]
         for group in arrays[0]:
             values = _in_order(picked, [own[group] for own in arrays])

@@ -1,7 +1,6 @@
 """Reading a fit back from its file."""
 
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -11,14 +10,14 @@ from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
 from pacbayes_pymc.averaging.ensemble import (
     Ensemble,
     SavedClass,
-    bound_classes,
-    in_one_order,
-    split_of,
+    SavedEnsemble,
+    split,
 )
 from pacbayes_pymc.averaging.loo import LeaveOneOut
-from pacbayes_pymc.averaging.reopened import ReopenedEnsemble
+from pacbayes_pymc.averaging.reading import ReadTable, in_one_order
 from pacbayes_pymc.certificates.baseline import baseline
 from pacbayes_pymc.certificates.certificate import Certificate
+from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -26,7 +25,6 @@ from pacbayes_pymc.core.draws import (
     Draws,
     KnownPosterior,
     Posterior,
-    Sampling,
     Tempering,
     TermResults,
     Variables,
@@ -36,10 +34,10 @@ from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.quirks import Quirks
-from pacbayes_pymc.data.split import ReservedRows, Split
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.results.fitted import Fitted, Saved, Settings
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.results.saving import OPTIONAL_TABLES, witness
 
@@ -77,12 +75,12 @@ def load(path: io.PathLike, classes: Any = None, *, loss: losses.Loss | None = N
     """
     given = None if classes is None else specifications(classes)
     with io.opened(path, "Fit") as record:
-        return Fit(_fitted(record, given, loss))
+        return _fit(record, given, loss)
 
 
-def _fitted(
+def _fit(
     record: dict[str, Any], given: dict[str, Specification] | None, loss: losses.Loss | None
-) -> Fitted:
+) -> Fit:
     """Undo `fit_record`."""
     stored = record["classes"]
     seed = Seed(*record["seed"])
@@ -97,24 +95,20 @@ def _fitted(
         {name: _posterior(own) for name, own in stored.items()},
         Stored(weights["log"], weights["errors"], weights["name"]) if weights else EVIDENCE,
     )
-    pool = record["pool"] and partial(Fingerprint.from_record, record["pool"])
-    settings = Settings(
-        loss,
-        record["bound"],
-        record["delta"],
-        record["rule"],
-        seed,
-        pool=pool,
-        widens=record["widens"],
+    diagnosis = Diagnosis(average, seed, record["widens"], has_checks=record["checks"] is not None)
+    certification = Certification(diagnosis, loss, record["bound"], record["delta"])
+    # What the file holds stands as it is, whatever this release would find.
+    if record["loo"]:
+        diagnosis.loo = LeaveOneOut(**record["loo"])
+    if diagnosis.has_checks:
+        diagnosis.checks = record["checks"]
+    certification.obstacle = record["obstacle"]
+    certification.path = record["path"]
+    certification.pool = record["pool"] and Fingerprint.from_record(record["pool"])
+    certification.certificate = record["certificate"] and _certificate(
+        record["certificate"], average.ensemble, loss
     )
-    saved = Saved(
-        record["obstacle"],
-        record["certificate"] and _certificate(record["certificate"], average.ensemble, loss),
-        record["path"],
-        record["loo"] and LeaveOneOut(**record["loo"]),
-        record["checks"],
-    )
-    return Fitted(average, settings, None, saved=saved)
+    return Fit(certification, record["rule"])
 
 
 def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
@@ -129,7 +123,6 @@ def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) 
 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
-    draws = record["draws"]
     tables = {name: table.copy for name, table in record["tables"].items()}
     terms = None
     if "inclusion" in tables:
@@ -142,13 +135,7 @@ def _posterior(record: dict[str, Any]) -> Posterior:
         )
     return KnownPosterior(
         record["log_normalizer"],
-        Draws(
-            draws["theta"],
-            draws["weights"],
-            draws["log_masses"],
-            draws["chains"],
-            draws["trace_size"],
-        ),
+        Draws(**record["draws"]),
         record["error"],
         record["warnings"],
         record["centre"],
@@ -161,18 +148,16 @@ def _posterior(record: dict[str, Any]) -> Posterior:
 def _without_code(record: dict[str, Any]) -> Ensemble:
     members = {}
     for name, own in record["classes"].items():
-        outcome = own["outcome"]
-        variables = own["variables"]
         members[name] = SavedClass(
-            Outcome(outcome["name"], outcome["discrete"], outcome["labels"], outcome["values"]),
+            Outcome(**own["outcome"]),
             Rows({}, own["response"], own["index"]),
             own["row_dim"],
-            Variables(variables["values"], variables["dims"], variables["coords"]),
+            Variables(**own["variables"]),
         )
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = Groups.from_record(record["groups"])
-    split = Split(np.zeros(0, dtype=int), record["records"], ReservedRows(), groups)
-    return Ensemble(members, record["prior_weights"], split, record["dropped"])
+    rows = Split(np.zeros(0, dtype=int), record["records"], groups=groups)
+    return SavedEnsemble(members, record["prior_weights"], rows, record["dropped"])
 
 
 def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
@@ -181,16 +166,16 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
     for name, own in stored.items():
         with naming(name):
             read[name] = _read_again(given[name], own)
-    read = in_one_order(read)
-    sampling = Sampling(1, 1, seed)
-    split = split_of(read, record["records"], Groups.from_record(record["groups"]), sampling)
-    classes = {}
     rounded = [name for name, own in stored.items() if own["rounded"]]
-    for name, own in bound_classes(read, split, sampling, rounded).items():
+    groups = Groups.from_record(record["groups"])
+    table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
+    ensemble = split(table, record["prior_weights"], seed)
+    classes = {}
+    for name, own in ensemble.classes.items():
         with naming(name):
             _check_same(own, stored[name])
         classes[name] = replace(own, quirks=Quirks(**stored[name]["quirks"]))
-    return ReopenedEnsemble(classes, record["prior_weights"], split, record["dropped"])
+    return replace(ensemble, members=classes, reopened=True)
 
 
 def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:

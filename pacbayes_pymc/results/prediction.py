@@ -7,7 +7,9 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.points import exact_mean_serves, point, probabilities, vote
 from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.diagnostics.widening import widened_ends
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
@@ -45,47 +47,6 @@ def predict(
     return table.set_axis(any_of(rows).index)
 
 
-def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray:
-    """Return the `mean` or the `median` of `predict`; for labels, the averaged probabilities."""
-    weights = average.draw_weights
-    labels = average.ensemble.outcome.labels
-    if labels is None and which == "mean" and _exact_mean_serves(loss):
-        return average.mean(rows)
-    parts = []
-    for block in average.blocks(rows):
-        if labels is not None:
-            parts.append(np.tensordot(weights, _probabilities(average, block), 1))
-            continue
-        draws = loss._restrict(average.predictions(block))
-        parts.append(
-            weights @ draws if which == "mean" else weighted_quantiles(draws, weights, [0.5])[0]
-        )
-    return np.concatenate(parts)
-
-
-def _exact_mean_serves(loss: Loss) -> bool:
-    """Where a certificate covers the mean of the very draws, that one has to be shown."""
-    return loss._reads_density or not loss.convex
-
-
-def votes(average: Average, rows: ByClass) -> np.ndarray:
-    """Return the code of `predict`'s `label`."""
-    blocks = average.blocks(rows)
-    return np.concatenate([_vote(average, _probabilities(average, block)) for block in blocks])
-
-
-def _probabilities(average: Average, block: ByClass) -> np.ndarray:
-    # An undefined draw is certified at the worst loss, so any probability may stand in.
-    even = 1 / max(average.ensemble.outcome.width, 2)
-    return np.clip(np.nan_to_num(average.predictions(block), nan=even), 0, 1)
-
-
-def _vote(average: Average, draws: np.ndarray) -> np.ndarray:
-    choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
-    codes = range(max(average.ensemble.outcome.width, 2))
-    return np.argmax([average.draw_weights @ (choices == code) for code in codes], axis=0)
-
-
 def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
     """Return evenly spread residuals in random order, for draws that know no noise of their own."""
     rows = average.ensemble.rows
@@ -121,9 +82,8 @@ def _framed(average: Average, columns: dict[str, np.ndarray]) -> pd.DataFrame:
 
 def learns_no_noise(average: Average) -> bool:
     """Whether new responses must come from the residuals, as the fit has learned means alone."""
-    return average.tempering.loss is not None and not (
-        average.ensemble.by_density and average.tempering.loss._reads_density
-    )
+    loss = average.tempering.loss
+    return loss is not None and (average.ensemble.predicts_means or not loss._reads_density)
 
 
 def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.ndarray:
@@ -131,7 +91,7 @@ def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.nd
     if average.ensemble.outcome.width > 1:
         raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
     levels = [(1 - prob) / 2, (1 + prob) / 2]
-    drawn = (_probabilities(average, block) for block in average.blocks(rows))
+    drawn = (probabilities(average, block) for block in average.blocks(rows))
     return np.hstack([weighted_quantiles(own, average.draw_weights, levels) for own in drawn]).T
 
 
@@ -176,7 +136,7 @@ def _numbers(
     names = ["mean", "median", "lower", "upper", "volatility"]
     table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
     exact = any(posterior.centre is not None for posterior in average.posteriors.values())
-    return table.assign(mean=average.mean(rows)) if exact and _exact_mean_serves(loss) else table
+    return table.assign(mean=average.mean(rows)) if exact and exact_mean_serves(loss) else table
 
 
 def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
@@ -185,25 +145,13 @@ def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.D
     voted = []
     spreads = []
     for block in average.blocks(rows):
-        draws = _probabilities(average, block)
+        draws = probabilities(average, block)
         mean = np.tensordot(weights, draws, 1)
         spread = np.tensordot(weights, np.square(draws - mean), 1)
-        voted.append(_vote(average, draws))
+        voted.append(vote(average, draws))
         means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
         spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
     table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])
     table.insert(0, "volatility", np.concatenate(spreads))
     table.insert(0, "label", pd.Index(labels)[np.concatenate(voted)])
     return table
-
-
-def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    """Return levels × rows: the first of each row's sorted draws to reach that share of weight."""
-    values = np.ascontiguousarray(values.T, dtype=float)
-    if np.ptp(weights) == 0:
-        places = np.clip(np.ceil(np.multiply(levels, len(weights))).astype(int) - 1, 0, None)
-        return np.sort(values, axis=1)[:, places].T
-    order = np.argsort(values, axis=1)
-    reached = np.cumsum(weights[order], axis=1)
-    places = np.column_stack([(reached < level * reached[:, -1:]).sum(axis=1) for level in levels])
-    return np.take_along_axis(values, np.take_along_axis(order, places, axis=1), axis=1).T

@@ -1,7 +1,7 @@
 """The result of a fit."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import cloudpickle
@@ -9,18 +9,16 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io
-from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.ensemble import ByClass
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
-from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import holdout
 from pacbayes_pymc.certificates.certificate import Certificate
+from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.data.groups import row_weights
-from pacbayes_pymc.data.overlap.repeats import count_shared
-from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
-from pacbayes_pymc.results.fitted import Fitted
 from pacbayes_pymc.results.layout import Summary
 from pacbayes_pymc.results.summary import summarise
 
@@ -33,7 +31,7 @@ class Fit:
 
     Parameters
     ----------
-    fitted
+    certification, rule
         For the package's own use. Make a fit with one of those functions.
 
     Attributes
@@ -53,10 +51,16 @@ class Fit:
 
     design: Any = None
 
-    def __init__(self, fitted: Fitted) -> None:
-        self._fitted = fitted
-        self._average = fitted.average
-        self._settings = fitted.settings
+    def __init__(self, certification: Certification, rule: str) -> None:
+        self._certification = certification
+        self._diagnosis = certification.diagnosis
+        self._average = certification.average
+        self._seed = self._diagnosis.seed
+        self._rule = rule
+
+    @cached_property
+    def _terms(self) -> TermTables:
+        return TermTables(self._average)
 
     def _by_class(self, values: Any, name: str) -> pd.Series:
         return pd.Series(
@@ -79,7 +83,7 @@ class Fit:
 
         The columns are `value`, `limit`, `passed` and, for a check that failed, `remedy`.
         """
-        return self._fitted.checks.copy()
+        return self._diagnosis.checks.copy()
 
     @property
     def log_normalizer(self) -> pd.Series:
@@ -95,12 +99,12 @@ class Fit:
     @property
     def loss(self) -> Loss:
         """The loss that is certified, with its scale filled in."""
-        return self._fitted.loss
+        return self._certification.loss
 
     @property
     def certificate(self) -> Certificate | None:
         """The bound on the risk, or None where no theorem applies; `summary` then says why."""
-        return self._fitted.certificate
+        return self._certification.certificate
 
     @property
     def path(self) -> pd.DataFrame:
@@ -109,7 +113,7 @@ class Fit:
         Only the row of the rate in use can be a certificate. The others come from the pilot run.
         Where there is no certificate, the column `risk_bound` is called `objective`.
         """
-        return self._fitted.path
+        return self._certification.path
 
     def predict(
         self,
@@ -146,17 +150,15 @@ class Fit:
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))
         rows = self._unlabelled(data, new_groups)
-        draws = (self._average.posteriors[name].draws for name, _ in self._average.counting())
-        if interval == "mean" and any(own.trace_size for own in draws):
+        if interval == "mean" and not all(own.predictor.parametric for own in self._average.shares):
             raise PacBayesError(
                 "An estimator's trainings differ by their settings alone, and do not show how "
                 "uncertain the mean is. Leave out `interval`."
             )
-        widening = self._fitted.widening(prob) if interval == "response" else None
+        widening = self._diagnosis.widening(prob) if interval == "response" else None
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
-        loss = self._settings.loss
-        seed = self._settings.seed
-        return prediction.predict(self._average, rows, loss, prob, seed, interval, widening)
+        loss = self._certification.unsized
+        return prediction.predict(self._average, rows, loss, prob, self._seed, interval, widening)
 
     def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
         """Return the average's draws of new responses, as ArviZ data.
@@ -175,17 +177,12 @@ class Fit:
         InferenceData or DataTree
         """
         rows = self._unlabelled(data, new_groups)
-        residuals = self._fitted.wider_residuals
-        return export.predictive_trace(self._average, rows, self._settings.seed, residuals)
+        residuals = self._diagnosis.wider_residuals
+        return export.predictive_trace(self._average, rows, self._seed, residuals)
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
         return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
-
-    def _labelled(self, data: Any, new_groups: bool) -> ByClass:
-        rows = self._average.ensemble.read(data, response=True, new_groups=new_groups)
-        self.loss._check_response(any_of(rows).y)
-        return rows
 
     def risk(self, data: Any = None, *, new_groups: bool = False) -> float:
         """Measure what the certificate bounds, the draws' mean loss, on labelled rows.
@@ -206,7 +203,7 @@ class Fit:
             On the loss's scale from 0 to 1.
         """
         data = self._average.ensemble.usable(data, True)[0]
-        rows = self._labelled(data, new_groups)
+        rows = self._certification.labelled(data, new_groups)
         codes = holdout.group_codes(self._average.ensemble, data, rows)
         losses = self._average.row_losses(rows, self.loss)
         return float(np.average(losses, weights=row_weights(len(losses), codes)))
@@ -246,37 +243,20 @@ class Fit:
                 "A hold-out bound needs rows that the fit never saw, and None means the training "
                 "rows. Pass fresh rows, or read `fit.certificate`."
             )
-        delta = self._settings.delta if delta is None else check_number("delta", delta, 0, 1)
-        ensemble = self._average.ensemble
-        loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
-        data, groups = ensemble.usable(data, True, groups)
-        rows = self._labelled(data, holdout.names_groups(ensemble, groups))
-        grouping = holdout.fresh_groups(ensemble, data, rows, groups)
-        records = records_of(ensemble.data, rows, grouping)
-        fresh = RowSample.of_fresh(self._average, data, rows, records, grouping)
-        certificate = holdout.certificate(self._fitted.sample, fresh, loss, predictor, delta)
-        pool = self._settings.pool
-        vouched = grouping is not None and grouping.labels is None
-        if pool and not vouched and count_shared(holdout.predictors_of(ensemble, rows), [pool()]):
-            raise PacBayesError(
-                "These rows are from the design's pool, whose leftovers are not random either. "
-                "Certify on rows that were set aside before the pool was passed."
-            )
-        return certificate
+        found = self._certification
+        delta = found.delta if delta is None else check_number("delta", delta, 0, 1)
+        return found.on_fresh_rows(data, groups, predictor, delta)
 
     @cached_property
     def traces(self) -> Mapping[str, Any]:
         """The ArviZ data of each class, by name."""
-        average = self._average
-        seed = self._settings.seed
-        return export.Traces(
-            list(average.posteriors), lambda name: export.class_trace(average, name, seed)
-        )
+        build = partial(export.class_trace, self._average, seed=self._seed)
+        return export.Traces(list(self._average.posteriors), build)
 
     @cached_property
     def idata(self) -> Any:
         """The ArviZ data of the average. `model_class` is each draw's position in `weights`."""
-        return export.average_trace(self._average, self._settings.seed)
+        return export.average_trace(self._average, self._seed)
 
     def loo(self) -> Any:
         """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
@@ -294,14 +274,14 @@ class Fit:
         Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
         cross-validation and WAIC.
         """
-        if poor := int((self._fitted.loo.pareto_k > RELIABLE_SHAPE).sum()):
+        if poor := int((self._diagnosis.loo.pareto_k > RELIABLE_SHAPE).sum()):
             warn(
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
                 f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
             )
         from pacbayes_pymc.results.elpd import for_arviz
 
-        return for_arviz(self._fitted)
+        return for_arviz(self._average, self._diagnosis.loo)
 
     @property
     def inclusion(self) -> pd.Series:
@@ -309,7 +289,7 @@ class Fit:
 
         With other classes in the average, this and the next results are given a `Subsets` class.
         """
-        return self._fitted.terms.inclusion["probability"].rename("inclusion").copy()
+        return self._terms.inclusion["probability"].rename("inclusion").copy()
 
     @property
     def terms(self) -> pd.DataFrame:
@@ -317,12 +297,12 @@ class Fit:
 
         That is the posterior odds of the term over its prior odds, so it says what the rows add.
         """
-        return self._fitted.terms.evidence.copy()
+        return self._terms.evidence.copy()
 
     @property
     def model_size(self) -> pd.DataFrame:
         """The `prior` and the `posterior` probability of each number of terms."""
-        return self._fitted.terms.sizes.copy()
+        return self._terms.sizes.copy()
 
     @property
     def coefficients(self) -> pd.DataFrame:
@@ -330,7 +310,7 @@ class Fit:
 
         A model without the term counts as a coefficient of zero.
         """
-        return self._fitted.terms.coefficients.copy()
+        return self._terms.coefficients.copy()
 
     def top_models(self, n: int = 5) -> pd.DataFrame:
         """Return the `n` most probable subsets, as `model` and `probability`.
@@ -344,12 +324,12 @@ class Fit:
         -------
         DataFrame
         """
-        return self._fitted.terms.top_models(check_count("n", n))
+        return self._terms.top_models(check_count("n", n))
 
     @property
     def best_model(self) -> tuple[str, ...]:
         """The terms of the most probable subset."""
-        first = self._fitted.terms.models.iloc[0]
+        first = self._terms.models.iloc[0]
         return tuple(first.index[first])
 
     @property
@@ -371,14 +351,14 @@ class Fit:
 
         It is sought among the leading subsets, and for a link function on the link's scale.
         """
-        return self._fitted.terms.best_predictive
+        return self._terms.best_predictive
 
     @property
     def component_weights(self) -> pd.Series:
         """Under a learned prior, how much this task resembles each past one, most alike first."""
-        if self._fitted.components is None:
+        if self._average.components is None:
             raise PacBayesError("Only a fit with `prior=` has component weights.")
-        return self._fitted.components["posterior"].rename("weight").copy()
+        return self._average.components["posterior"].rename("weight").copy()
 
     def summary(self) -> Summary:
         """Return the weights, the certificate and the diagnostics, as printable text.
@@ -387,7 +367,7 @@ class Fit:
         -------
         str
         """
-        return summarise(self._fitted)
+        return summarise(self._certification, self._rule)
 
     def __getstate__(self) -> bytes:
         """A fit holds closures, which only cloudpickle can carry to another process."""
@@ -410,9 +390,4 @@ class Fit:
         path
             The file's name.
         """
-        io.save(path, "Fit", saving.fit_record(self._fitted))
-
-
-def inside(fit: Fit) -> Fitted:
-    """Return what is behind a fit, for the parts of this package that users hand one to."""
-    return fit._fitted
+        io.save(path, "Fit", saving.fit_record(self._certification, self._rule))

@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.averaging.ensemble import SavedEnsemble
+from pacbayes_pymc.averaging.excerpts import equally_weighted
+from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.draws import Posterior
 from pacbayes_pymc.core.protocols import ClassWithData
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.results.export import MOST_CELLS, equally_weighted
-from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.results.export import MOST_CELLS
 
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
@@ -19,7 +22,7 @@ OPTIONAL_TABLES = ("prior_inclusion", "sizes", "best_predictive")
 
 
 def witness(own: ClassWithData, theta: np.ndarray) -> np.ndarray:
-    """Return a few predictions, by which `load` recognises the class that was fitted."""
+    """Return a few predictions, by which `load` recognises the class that was certification."""
     n = len(own.rows)
     rows = own.rows.take(np.linspace(0, n - 1, min(n, _WITNESS_ROWS)).astype(int))
     return own.predictor.witness(theta[:: max(1, len(theta) // _WITNESS_DRAWS)], rows)
@@ -38,16 +41,16 @@ def _tables(posterior: Posterior) -> dict[str, Any]:
     return tables
 
 
-def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
-    own = fitted.average.ensemble.classes[name]
-    posterior = fitted.average.posteriors[name]
+def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
+    own = diagnosis.average.ensemble.classes[name]
+    posterior = diagnosis.average.posteriors[name]
     draws = posterior.draws
     variables = own.variables(equally_weighted(draws), by_row=False)
     outcome = own.outcome
     return {
         "log_normalizer": posterior.log_normalizer,
         "error": posterior.error,
-        "warnings": fitted.warnings(name),
+        "warnings": diagnosis.warnings(name),
         "centre": posterior.centre,
         "tables": _tables(posterior),
         "shrinks": bool(posterior.terms and posterior.terms.shrinks),
@@ -58,11 +61,7 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
             "chains": draws.chains,
             "trace_size": draws.trace_size,
         },
-        "variables": {
-            "values": variables.values,
-            "dims": variables.dims,
-            "coords": variables.coords,
-        },
+        "variables": dict(vars(variables)),
         "source": dict(own.data.source),
         "shown": own.data.shown,
         "witness": witness(own, draws.theta),
@@ -82,20 +81,20 @@ def _class_record(fitted: Fitted, name: str) -> dict[str, Any]:
     }
 
 
-def fit_record(fitted: Fitted) -> dict[str, Any]:
+def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
     """Describe a fit in plain values and arrays."""
-    average = fitted.average
-    settings = fitted.settings
+    average = certification.average
+    diagnosis = certification.diagnosis
     ensemble = average.ensemble
     tempering = average.tempering
-    if not ensemble.has_code:
+    if isinstance(ensemble, SavedEnsemble):
         raise PacBayesError(
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
     affordable = ensemble.size * len(average.draw_weights) <= MOST_CELLS
-    loo = fitted.loo if affordable and tempering.loss is None and not ensemble.joint else None
+    loo = diagnosis.loo if affordable and tempering.loss is None and ensemble.scores_rows else None
     return {
-        "classes": {name: _class_record(fitted, name) for name in average.posteriors},
+        "classes": {name: _class_record(diagnosis, name) for name in average.posteriors},
         "prior_weights": ensemble.prior_weights,
         "weights": {
             "log": average.log_weights,
@@ -108,16 +107,16 @@ def fit_record(fitted: Fitted) -> dict[str, Any]:
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
-        "loss": loss_records.to_record(fitted.loss),
-        "bound": settings.bound,
-        "delta": settings.delta,
-        "rule": settings.rule,
-        "seed": (settings.seed.entropy, settings.seed.path),
-        "pool": settings.pool and settings.pool().to_record(),
-        "obstacle": fitted.obstacle,
-        "certificate": fitted.certificate and fitted.certificate._to_record(),
-        "path": fitted.path,
-        "checks": fitted.checks,
-        "widens": settings.widens,
+        "loss": loss_records.to_record(certification.loss),
+        "bound": certification.bound,
+        "delta": certification.delta,
+        "rule": rule,
+        "seed": (diagnosis.seed.entropy, diagnosis.seed.path),
+        "pool": certification.pool and certification.pool.to_record(),
+        "obstacle": certification.obstacle,
+        "certificate": certification.certificate and certification.certificate._to_record(),
+        "path": certification.path,
+        "checks": diagnosis.checks,
+        "widens": diagnosis.widens,
         "loo": loo and dict(vars(loo)),
     }

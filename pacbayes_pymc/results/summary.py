@@ -3,13 +3,14 @@
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
-from pacbayes_pymc.averaging.ensemble import WHY_DROPPED
+from pacbayes_pymc.averaging.reading import WHY_DROPPED
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.certificate import wrapped
+from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
-from pacbayes_pymc.results.fitted import Fitted
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.results.layout import Section, Summary, bullets
 
 # So that a summary fits on a screen.
@@ -30,36 +31,37 @@ _RULES = {
 }
 
 
-def summarise(fitted: Fitted) -> Summary:
+def summarise(certification: Certification, rule: str) -> Summary:
     """Return the weights, the certificate and the diagnostics."""
-    average = fitted.average
+    average = certification.average
     sections = [_weights(average)]
     if TermTables.exist(average):
-        leading = fitted.terms.leading(_SHOWN_TERMS)
+        terms = TermTables(average)
+        leading = terms.leading(_SHOWN_TERMS)
         heading = "Terms, with Monte Carlo errors"
         if not average.weighting.follows_evidence and len(average.posteriors) > 1:
             heading = "Terms, by their share of the stack (which is no probability)"
-        notes = [_SELECTION] if fitted.terms.shrinks else []
+        notes = [_SELECTION] if terms.shrinks else []
         labels = average.ensemble.outcome.labels
         if labels is not None and labels != (0, 1):
             notes.insert(
                 0, f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}."
             )
         sections.append(Section(heading, leading, " ".join(notes)))
-    if fitted.components is not None:
-        leading = fitted.components.head(_SHOWN_COMPONENTS).rename_axis(None)
+    if average.components is not None:
+        leading = average.components.head(_SHOWN_COMPONENTS).rename_axis(None)
         sections.append(Section("Components of the prior that fit best", leading))
-    statement = repr(fitted.certificate)
-    if fitted.certificate is None:
-        statement = wrapped(f"No certificate: {fitted.obstacle}.")
+    statement = repr(certification.certificate)
+    if certification.certificate is None:
+        statement = wrapped(f"No certificate: {certification.obstacle}.")
     sections.append(Section("Certificate", statement))
-    sections.append(Section("Diagnostics", _diagnostics(fitted)))
-    return Summary.of(_title(fitted), sections)
+    sections.append(Section("Diagnostics", _diagnostics(certification)))
+    return Summary.of(_title(average, rule), sections)
 
 
-def _title(fitted: Fitted) -> str:
-    ensemble = fitted.average.ensemble
-    tempering = fitted.average.tempering
+def _title(average: Average, rule: str) -> str:
+    ensemble = average.ensemble
+    tempering = average.tempering
     count = len(ensemble.members)
     dropped = f" ({ensemble.dropped} rows were dropped, {WHY_DROPPED})" if ensemble.dropped else ""
     # A Potential that is the whole likelihood has one value, which stands for unknown rows.
@@ -67,7 +69,7 @@ def _title(fitted: Fitted) -> str:
     return (
         f"Average of {count} class{'es' * (count > 1)} for {ensemble.outcome.name!r}"
         f"{rows}{dropped}: the {'loss' if tempering.loss else 'likelihood'} at "
-        f"learning rate {tempering.rate:.3g}{_RULES.get(fitted.settings.rule, '')}"
+        f"learning rate {tempering.rate:.3g}{_RULES.get(rule, '')}"
     )
 
 
@@ -85,16 +87,17 @@ def _weights(average: Average) -> Section:
     return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
 
 
-def _diagnostics(fitted: Fitted) -> str:
-    remarks = _remarks(fitted)
-    if not fitted.has_checks:
+def _diagnostics(certification: Certification) -> str:
+    diagnosis = certification.diagnosis
+    remarks = _remarks(diagnosis)
+    if not diagnosis.has_checks:
         return bullets(
             [*remarks, "The file holds no checks. With its classes, fit.checks runs them."]
         )
-    checks = fitted.checks
+    checks = diagnosis.checks
     # These two only gather warnings that stand among the remarks already.
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
-    if INDEPENDENCE in failed and str(fitted.obstacle) in failed[INDEPENDENCE]:
+    if INDEPENDENCE in failed and str(certification.obstacle) in failed[INDEPENDENCE]:
         failed[INDEPENDENCE] = TOO_SURE  # the cause stands above
     passed = ", ".join(checks.index[checks["passed"]])
     verdict = (
@@ -106,14 +109,14 @@ def _diagnostics(fitted: Fitted) -> str:
     return "\n".join(filter(None, lines))
 
 
-def _remarks(fitted: Fitted) -> list[str]:
+def _remarks(diagnosis: Diagnosis) -> list[str]:
     by_class = [
         f"{name}: {remark}"
-        for name, posterior in fitted.average.posteriors.items()
-        for remark in (*fitted.warnings(name), *posterior.notes)
+        for name, posterior in diagnosis.average.posteriors.items()
+        for remark in (*diagnosis.warnings(name), *posterior.notes)
     ]
-    copies = premises.copies_note(fitted.average.ensemble)
-    return list(filter(None, [_conflict(fitted.components), *by_class, copies]))
+    copies = premises.copies_note(diagnosis.average.ensemble)
+    return list(filter(None, [_conflict(diagnosis.average.components), *by_class, copies]))
 
 
 def _conflict(components: pd.DataFrame | None) -> str | None:

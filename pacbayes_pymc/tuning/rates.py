@@ -2,22 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import replace
-from functools import partial
+from dataclasses import dataclass, field
 
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
+from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
-from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.losses import BoundedLog, Brier, Hinge, LogScore, Loss, ZeroOne, _Clipped
-from pacbayes_pymc.tuning.scale import NATURAL_RATE, SAMPLED_ROWS, likelihood_guide, some_rows
+from pacbayes_pymc.diagnostics.influence import Influence
+from pacbayes_pymc.diagnostics.signs import counts_errors, label_odds
+from pacbayes_pymc.losses import Hinge, LogScore, Loss, ZeroOne, _Clipped
+from pacbayes_pymc.tuning.scale import NATURAL_RATE, likelihood_guide
 
-Objective = Callable[[Average], Certificate]
 Fitter = Callable[[Tempering], Average]
 
 # At the lowest rate all rows together weigh as much as this many.
@@ -41,14 +41,28 @@ _HALVINGS = 4
 # A smaller gain does not justify the wider posterior, however regular it is from row to row.
 _WORTHWHILE = 0.02
 
+# Rates that answer over-confidence lie on a grid, so that the seed seldom changes them.
+_STEPS_PER_HALVING = 4
+# The search is spared where a prior that adapts leaves fewer effective parameters than this for
+# each row, and no over-confidence at all. A lower rate has nothing to mend there.
+_FEW_PARAMETERS_PER_ROW = 0.2
+_SLIGHT_EXCESS = 1.2
+
 # By chance a useless term saves about √n errors, which at this rate times √n is weak evidence.
 _CHANCE_NATS = 3.0
 # The rows that a small change relabels lie at the boundary, and are noisier than the average row.
 _BOUNDARY_SHARE = 2 / 3
-# These keep a rate finite and positive where a fit is perfect, or no better than chance.
+# Keeps a rate finite where a fit is perfect.
 _LEAST_RISK = 1e-6
-_LEAST_ERROR_RATE = 1e-3
-_LEAST_ODDS = 1.01
+
+
+@dataclass(frozen=True)
+class Rate:
+    """A learning rate, the `rule` that gave it, and the cross-validated `errors` of those tried."""
+
+    value: float
+    rule: str
+    errors: dict[float, float] = field(default_factory=dict)
 
 
 def natural_rate(from_loss: bool) -> float:
@@ -62,15 +76,15 @@ def lowest_rate(ensemble: Ensemble) -> float:
 
 
 def by_bound(
-    ensemble: Ensemble, tempering: Tempering, objective: Objective
-) -> tuple[float, dict[float, Certificate]]:
-    """Return the rate with the lowest bound, and the objective at each rate tried.
+    ensemble: Ensemble, tempering: Tempering, objective: Callable[[Average], float]
+) -> float:
+    """Return the rate whose preview has the lowest bound.
 
     There can be several local minima, so the way down is walked to its end.
     """
     start = natural_rate(tempering.loss is not None)
     floor = max(lowest_rate(ensemble), _LOWEST_BOUND_RATE / math.sqrt(ensemble.size))
-    tried: dict[float, Certificate] = {}
+    tried: dict[float, float] = {}
     lost: dict[float, bool] = {}
 
     def rate_at(step: int) -> float:
@@ -83,7 +97,7 @@ def by_bound(
 
     def rank(rate: float) -> tuple[bool, float, float]:
         # Among vacuous bounds, the natural rate is the best guide that is left.
-        return lost[rate], min(tried[rate].risk_bound, _VACUOUS), abs(math.log(rate / start))
+        return lost[rate], min(tried[rate], _VACUOUS), abs(math.log(rate / start))
 
     def best() -> float:
         return min(tried, key=rank)
@@ -96,7 +110,7 @@ def by_bound(
     while rate_at(step) <= _HIGHEST_RATE and (rate_at(step) < _FAR_ABOVE * best() or lost[best()]):
         visit(rate_at(step))
         step += 1
-    return best(), tried
+    return best()
 
 
 def _may_stray(average: Average) -> bool:
@@ -109,6 +123,32 @@ def _may_stray(average: Average) -> bool:
     total_rate = average.tempering.row_rates(average.ensemble.size).sum()
     highest = max(own.log_normalizer for own in average.posteriors.values())
     return bool(highest + total_rate < _CLEAR_NATS)
+
+
+def for_a_loss(ensemble: Ensemble, tempering: Tempering, seed: Seed, weighting: Weighting) -> Rate:
+    """Return the rate at which a loss predicts best."""
+    rate, errors = by_prediction(ensemble, tempering, seed, weighting)
+    return Rate(rate, "noise" if counts_errors(ensemble, tempering.loss) else "auto", errors)
+
+
+def honest(first: Average, seed: Seed) -> Rate:
+    """Lower the likelihood's rate if that predicts better, or if its preview is over-confident."""
+    ensemble = first.ensemble
+    influence = Influence.of(first)
+    excess = influence.excess or 1.0
+    rate = 1.0
+    errors: dict[float, float] = {}
+    is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
+    if not (is_calm and ensemble.adapts_its_prior):
+        # Stacking weights hardly change with the rate, so those at rate 1 serve its search.
+        weighting = EVIDENCE if first.weighting.follows_evidence else first.settled_weights
+        rate, errors = by_prediction(ensemble, first.tempering, seed, weighting, first)
+    if excess > influence.most_excess():
+        steps = round(_STEPS_PER_HALVING * math.log2(excess))
+        lowered = max(2 ** (-steps / _STEPS_PER_HALVING), min(1, lowest_rate(ensemble)))
+        if lowered < rate:
+            return Rate(lowered, "confidence", errors)
+    return Rate(rate, "auto" if rate < 1 else "kept", errors)
 
 
 def by_prediction(
@@ -130,25 +170,27 @@ def by_prediction(
     floor = top if counts_errors(ensemble, loss) else lowest_rate(ensemble)
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
-    cheap = all(own.engine.refits_cheaply(tempering) for own in ensemble.classes.values())
+    cheap = all(own.refits_cheaply(tempering) for own in ensemble.engines.values())
 
     def fitted(own: Tempering) -> Average:
         if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:
-            return replace(known, weighting=weighting)
+            return known.weighed_by(weighting)
         return preview(ensemble, own, weighting)
 
     case_weights = ensemble.case_weights(ensemble.rows)
-    held_out = partial(_by_leaving_one_out, fitted)
     units = np.arange(n)
     if ensemble.split.grouped:
         units = pd.factorize(ensemble.records)[0]
     count = units.max() + 1
-    if cheap and count >= 2 * _FOLDS:
-        folds = seed.rng("folds").permutation(count) % _FOLDS
-        held_out = partial(_by_folds, ensemble, fitted, folds[units])
+
+    def held_out(own: Tempering) -> np.ndarray:
+        if cheap and count >= 2 * _FOLDS:
+            folds = seed.rng("folds").permutation(count) % _FOLDS
+            return _by_folds(ensemble, fitted, folds[units], own)
+        return left_out_means(fitted(own))
 
     def errors(rate: float) -> np.ndarray:
-        if ensemble.by_density:
+        if not ensemble.predicts_means:
             found = -left_out_log_densities(fitted(tempering.at(rate)))
         else:
             found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
@@ -159,7 +201,7 @@ def by_prediction(
     reference = errors(top)
     scores = {top: float(reference.mean())}
     # A normal's log score changes by half the share by which its squared error does.
-    worthwhile = _WORTHWHILE * (0.5 if ensemble.by_density else scores[top])
+    worthwhile = _WORTHWHILE * (scores[top] if ensemble.predicts_means else 0.5)
     chosen = top
     for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
         if rate < floor or count < 2:
@@ -185,16 +227,6 @@ def _by_folds(
     return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
 
-def _by_leaving_one_out(fitted: Fitter, tempering: Tempering) -> np.ndarray:
-    return left_out_means(fitted(tempering))
-
-
-def counts_errors(ensemble: Ensemble, loss: Loss | None) -> bool:
-    """Whether this is a loss on labels that may jump where the predicted label changes."""
-    labelled = ensemble.outcome.labels is not None
-    return labelled and loss is not None and not isinstance(loss, Brier | BoundedLog | LogScore)
-
-
 def likelihood_like_rate(ensemble: Ensemble, loss: Loss | None) -> float:
     """Return the rate at which a loss weighs a row about as the likelihood does."""
     if loss is None:
@@ -214,20 +246,13 @@ def _power_of_two(rate: float) -> float:
     return float(2.0 ** round(math.log2(rate)))
 
 
-def label_odds(ensemble: Ensemble, error_rate: float) -> float:
-    """Return the odds of the predicted label against any one other, kept finite and above 1."""
-    rivals = max(ensemble.outcome.width, 2) - 1
-    error_rate = max(error_rate, _LEAST_ERROR_RATE)
-    return max(rivals * (1 - error_rate) / error_rate, _LEAST_ODDS)
-
-
 def _rate_for_labels(ensemble: Ensemble, loss: Loss) -> float:
     """Match the loss to the likelihood of labels that are wrong as often as the draws are.
 
     There a wrong prediction costs the log odds more than a right one, which is nothing for coin
     flips. So the noisier the labels, the lower the rate of a loss that counts errors.
     """
-    rows = some_rows(ensemble.rows, SAMPLED_ROWS)
+    rows = some_rows(ensemble.rows)
     odds = label_odds(ensemble, preview(ensemble, Tempering(1.0)).risk(rows, ZeroOne()))
     count = max(ensemble.outcome.width, 2)
     chances = (1 + (odds - 1) * np.eye(count)) / (odds + count - 1)
@@ -249,12 +274,3 @@ def rates_around(ensemble: Ensemble, rate: float, tried: Iterable[float]) -> lis
     halved = [rate / 2**step for step in range(1, _HALVINGS + 2)]
     lower = [own for own in halved if own >= lowest_rate(ensemble)]
     return sorted({rate, 2 * rate, *lower, *tried}, key=lambda other: (other > rate, -other))
-
-
-def path_table(points: dict[float, Certificate], errors: dict[float, float]) -> pd.DataFrame:
-    """Lay out risk, KL and bound by rate."""
-    table = pd.DataFrame(
-        [(rate, c.empirical_risk, c.kl, c.risk_bound) for rate, c in sorted(points.items())],
-        columns=["learning_rate", "empirical_risk", "kl", "risk_bound"],
-    )
-    return table.assign(cv_error=table["learning_rate"].map(errors)) if errors else table

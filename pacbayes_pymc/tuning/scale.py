@@ -1,13 +1,11 @@
 """Choosing and checking the loss."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Share, preview
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, take
+from pacbayes_pymc.averaging.excerpts import residual_sample, some_draws, some_rows
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data.outliers import FAR, NORMAL_MAD, distances, robust_spread, trusted_rows
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import (
@@ -27,9 +25,6 @@ from pacbayes_pymc.losses import (
 NATURAL_RATE = 4.0
 # From about this share of the rows on, one value of the response decides the median residual.
 _MANY_TIES = 0.4
-# Enough rows and draws to find a scale or an error rate within a few percent.
-SAMPLED_ROWS = 4000
-_SAMPLED_DRAWS = 200
 # A scale near the rounding error would leave a loss so narrow that nothing can pay for it.
 _NARROWEST = 1e-9
 # Where most counts are 0, a cap below this would score every event alike.
@@ -68,7 +63,7 @@ def suitable_loss(loss: Loss | None, labelled: bool, response: str = "the respon
 def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) -> Loss:
     """Return the loss to certify, once it is known to suit the response."""
     labelled = ensemble.outcome.labels is not None
-    if loss is None and ensemble.by_density and not labelled:
+    if loss is None and not (ensemble.predicts_means or labelled):
         return LogScore()
     loss = suitable_loss(loss, labelled, f"the response {ensemble.outcome.name!r}")
     if ensemble.outcome.values and not loss._reads_density:
@@ -103,44 +98,13 @@ def _check_custom(loss: Custom, response: np.ndarray, width: int, labelled: bool
             )
 
 
-def some_rows(rows: ByClass, most: int) -> ByClass:
-    """Return the rows, or a fixed random choice of `most` of them."""
-    n = len(any_of(rows))
-    if n <= most:
-        return rows
-    return take(rows, np.sort(np.random.default_rng(0).choice(n, most, replace=False)))
-
-
-def some_draws(average: Average, size: int = _SAMPLED_DRAWS) -> Iterator[tuple[Share, np.ndarray]]:
-    """Yield some equally weighted draws, class by class."""
-    weights = average.draw_weights
-    picked = resample(weights, size, np.random.default_rng(0))
-    counts = np.bincount(picked, minlength=len(weights))
-    ends = np.cumsum([len(share.theta) for share in average.shares])
-    for share, own in zip(average.shares, np.split(counts, ends[:-1]), strict=True):
-        if own.any():
-            yield share, np.repeat(share.theta, own, axis=0)
-
-
-def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray:
-    """Return the residuals of some draws on some rows.
-
-    A draw's residuals, unlike those of the mean, do not shrink as the classes grow more flexible.
-    """
-    rows = some_rows(rows or average.ensemble.rows, SAMPLED_ROWS)
-    y = any_of(rows).y
-    return np.concatenate(
-        [y - s.predictor.predict(theta, rows[s.name]) for s, theta in some_draws(average)]
-    )
-
-
 def size_for(average: Average, loss: Loss, rows: ByClass | None = None) -> float:
     """Return an automatic loss's size before it is rounded.
 
     A scale is three robust standard deviations of the residuals, and a top a high density.
     """
     if isinstance(loss, LogScore):
-        rows = some_rows(average.ensemble.rows, SAMPLED_ROWS)
+        rows = some_rows(average.ensemble.rows)
         found = [s.predictor.log_density(t, rows[s.name]) for s, t in some_draws(average)]
         log_densities = np.clip(
             np.nan_to_num(np.concatenate(found), nan=-np.inf), -_LN_MAX, _LN_MAX
@@ -162,22 +126,23 @@ def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss
     return loss
 
 
-def scaled_for_likelihood(ensemble: Ensemble, loss: Loss) -> Loss:
-    """Fill in an automatic scale before the likelihood's fit is drawn."""
+def scaled_on_previews(ensemble: Ensemble, loss: Loss, from_loss: bool) -> Loss:
+    """Fill in an automatic scale before the fit is drawn."""
+    if from_loss:
+        return _scaled_for_learning(ensemble, loss)
     return scaled_to(preview(ensemble, Tempering(1.0)), loss) if loss._needs_scale else loss
 
 
-def likelihood_guide(ensemble: Ensemble, weights: np.ndarray | None = None) -> Average:
+def likelihood_guide(ensemble: Ensemble) -> Average:
     """Preview the likelihood's fit without the responses that would spoil it.
 
     The samplers start from their latest preview, so this also leads them to a loss's posterior.
     """
 
     def on(rows: np.ndarray) -> Average:
-        own = weights if rows.all() else rows * (1.0 if weights is None else weights)
-        return preview(ensemble, Tempering(1.0, None, own))
+        return preview(ensemble, Tempering(1.0, None, None if rows.all() else 1.0 * rows))
 
-    if ensemble.by_density:
+    if not ensemble.predicts_means:
         return on(np.ones(ensemble.size, dtype=bool))
     return on(trusted_rows(ensemble.y, lambda rows: on(rows).mean(ensemble.rows)))
 
@@ -194,7 +159,7 @@ def _untied_rows(ensemble: Ensemble) -> ByClass:
     return take(ensemble.rows, y != values[counts.argmax()])
 
 
-def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | None = None) -> Loss:
+def _scaled_for_learning(ensemble: Ensemble, loss: Loss) -> Loss:
     """Fill in the automatic scale of a loss that is learned from.
 
     Outliers drag the likelihood's fit and inflate its residuals. So the scale is tightened for as
@@ -202,16 +167,16 @@ def scaled_for_learning(ensemble: Ensemble, loss: Loss, weights: np.ndarray | No
     """
     if not loss._needs_scale:
         if ensemble.outcome.labels is None and distances(ensemble.y.ravel()).max() > FAR:
-            likelihood_guide(ensemble, weights)
+            likelihood_guide(ensemble)
         return loss
     if loss._reads_density:
-        return scaled_to(likelihood_guide(ensemble, weights), loss)
+        return scaled_to(likelihood_guide(ensemble), loss)
     rows = _untied_rows(ensemble)
-    first = scaled_to(likelihood_guide(ensemble, weights), loss, rows)
+    first = scaled_to(likelihood_guide(ensemble), loss, rows)
     assert isinstance(first, _Clipped)
     best = first
     for _ in range(_MOST_TIGHTENINGS):
-        trial = scaled_to(preview(ensemble, Tempering(NATURAL_RATE, best, weights)), loss, rows)
+        trial = scaled_to(preview(ensemble, Tempering(NATURAL_RATE, best)), loss, rows)
         assert isinstance(trial, _Clipped)
         if trial._size >= best._size:
             break

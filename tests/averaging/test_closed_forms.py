@@ -46,7 +46,7 @@ def test_a_strong_signal_with_unknown_noise(d, noise, indicators):
     exact = special.logsumexp(exact, b=1 / len(exact))
     fit = pb.bma(unknown_noise(x, y, indicators), **DEFAULT)
     assert fit.log_normalizer["model"] == pytest.approx(exact, abs=0.1)
-    rough = fit._average.ensemble.first.engine.preview(fit._average.tempering)
+    rough = fit._average.ensemble.engines["model"].preview(fit._average.tempering)
     assert rough.log_normalizer == pytest.approx(exact, abs=1.5)
 
 

@@ -63,7 +63,7 @@ def model_of(kind, y):
 
 
 def log_normalizers(fit):
-    return np.array([own.log_normalizer for own in fit._fitted.average.posteriors.values()])
+    return np.array([own.log_normalizer for own in fit._average.posteriors.values()])
 
 
 def on_grid(y, mu, sigma, censored=False):
@@ -247,7 +247,7 @@ def test_a_prior_needs_no_constant(with_indicator):
     fit = pb.bma({"plain": regression(pm.Normal), "bare": regression(bare)}, **SOME)
     assert np.ptp(log_normalizers(fit)) < 0.2
     if not with_indicator:  # the masses add up to the prior's, of wherever the draws are
-        plain, other = (own.draws.log_masses for own in fit._fitted.average.posteriors.values())
+        plain, other = (own.draws.log_masses for own in fit._average.posteriors.values())
         assert np.median(other) == pytest.approx(np.median(plain), abs=0.5)
 
 

@@ -53,7 +53,7 @@ def test_certificate_can_be_recomputed(bound):
 def test_a_betting_certificate_can_be_recomputed():
     x, y = linear_data(100, 2)
     fit = pb.bma(conjugate(x, y, spread=100), delta=0.01, **QUICK)
-    c, rows = fit.certificate, fit._fitted.certifier.bases[0].rows
+    c, rows = fit.certificate, fit._certification.certifier.candidates[0].rows
     losses = c.loss(draws_of(fit.traces["model"], "beta") @ x[rows].T, y[None, rows])
     assert (c.reference, c.n) == ("pilot", 70)
     assert c.empirical_risk == pytest.approx(losses.mean())

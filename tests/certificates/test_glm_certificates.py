@@ -70,7 +70,9 @@ def test_masses_integrate_a_known_density(family, route, monkeypatch):
     average = pb.bma(subsets, cases(family, 40, seed=2), draws=3000, **DEFAULT)._average
     draws = average.posteriors["model"].draws
     coefficients = draws.theta[:, :-1]
-    log_ratios = draws.log_masses - average.ensemble.first.engine.priors.log_reference(coefficients)
+    log_ratios = draws.log_masses - average.ensemble.engines["model"].priors.log_reference(
+        coefficients
+    )
     for with_c in (False, True):
         own = (coefficients[:, -1] != 0) == with_c
         points = coefficients[own, : 3 + with_c]

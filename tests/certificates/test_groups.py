@@ -8,7 +8,6 @@ from scipy import stats
 from sklearn.tree import DecisionTreeRegressor
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.results.result import inside
 from tests.helpers.models import QUICK, TINY, draws_of, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -56,7 +55,7 @@ def test_enough_groups_say_something_and_each_counts_the_same():
     c = fit.certificate
     assert list(fit.inclusion.index) == ["x0"]
     assert (c.n, c.units) == (108, "groups")
-    certified = data[inside(fit).average.ensemble.split.certified]
+    certified = data[fit._average.ensemble.split.certified]
     by_group = [fit.risk(rows) for _, rows in certified.groupby("site")]
     assert fit.risk(certified) == pytest.approx(np.mean(by_group))
     assert fit.risk() == pytest.approx(fit.risk(data))
@@ -71,7 +70,7 @@ def test_every_share_takes_whole_groups():
     tree = pb.Estimator(DecisionTreeRegressor(), {"max_depth": [2, 30]}, target="y", trainings=2)
     for classes in ("y ~ .", tree):
         fit = pb.fit(classes, data, groups="site", **QUICK)
-        ranks = pd.Series(inside(fit).average.ensemble.split.ranks)
+        ranks = pd.Series(fit._average.ensemble.split._ranks)
         assert (ranks.groupby(data["site"]).nunique() == 1).all()
         assert fit.certificate.risk_bound > fit.risk(clustered(300, 1, seed=1))
 
@@ -158,7 +157,7 @@ def test_a_frequent_row_counts_also_if_it_falls_among_the_pilot_rows():
         fit = pb.bma("y ~ .", data, loss=LOSS, **TINY | {"random_seed": seed})
         assert fit.risk(fresh) < fit.certificate.risk_bound
         assert "copies count as one" in " ".join(fit.certificate.assumptions)
-        set_aside.append(not inside(fit).certifier.bases[0].rows[data["y"] == 9].any())
+        set_aside.append(not fit._certification.certifier.candidates[0].rows[data["y"] == 9].any())
     assert any(set_aside)
 
 

@@ -85,7 +85,7 @@ def test_every_kind_is_scored_by_its_own_density(kind, tmp_path):
 def test_a_formulas_sigma_is_paid_for():
     """The masses must average a function of σ as the reference's own density does."""
     fit = pb.bma("y ~ x", curve_data(100), loss=LogScore(0.4), draws=2000, random_seed=1)
-    reference = fit._fitted.certifier.pilot.references["model"]
+    reference = fit._certification.certifier.pilot.references["model"]
     draws = fit._average.posteriors["model"].draws
     sigma = draws.theta[:, -1]
     near = np.exp(-np.square((draws.theta - draws.theta.mean(0)) / draws.theta.std(0)))

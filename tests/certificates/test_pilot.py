@@ -11,7 +11,6 @@ from scipy import stats
 import pacbayes_pymc as pb
 from pacbayes_pymc.certificates import pilot
 from pacbayes_pymc.classes.subsets.priors.units import Units
-from pacbayes_pymc.results.result import inside
 from tests.helpers.formulas import table
 from tests.helpers.models import (
     DEFAULT,
@@ -33,7 +32,7 @@ RELEASED = {"bound": "kl", "reference": "prior"}
 
 
 def certifier(fit):
-    return inside(fit).certifier
+    return fit._certification.certifier
 
 
 def all_that_the_pilot_knows(fit):
@@ -55,7 +54,7 @@ def all_that_the_pilot_knows(fit):
 
 def with_other_certified_rows(fit, data):
     others = 7 * curve_data(len(data), seed=5) + 3
-    return data.mask(np.tile(certifier(fit).bases[0].rows[:, None], 2), others)
+    return data.mask(np.tile(certifier(fit).candidates[0].rows[:, None], 2), others)
 
 
 @pytest.mark.parametrize("case", ["fit", "rbm", "learned prior", "groups"])
@@ -100,7 +99,7 @@ def test_a_pymc_reference_integrates_to_one_and_the_masses_follow_it(labelled):
     x, y = linear_data(60, 2)
     fit = pb.bma(logistic(x, y > 0) if labelled else conjugate(x, y), draws=2000, **DEFAULT)
     reference = certifier(fit).pilot.references["model"]
-    draws = inside(fit).average.posteriors["model"].draws
+    draws = fit._average.posteriors["model"].draws
     centre, spread = draws.theta.mean(axis=0), draws.theta.std(axis=0)
     axes = [heavy_grid(*own, 400) for own in zip(centre / 2, 3 * spread, strict=True)]
     assert total_mass(reference.density.log_density, axes) == pytest.approx(1, abs=0.005)
@@ -124,7 +123,7 @@ def test_a_formulas_reference_integrates_to_one_and_not_without_its_jacobian(fam
         data["y"] = 1 * (data["y"] + 3 * np.random.default_rng(1).normal(size=70) > 1)
     fit = pb.bma(pb.Subsets("y ~ x0 + x1", family=family), data, **QUICK)
     reference = certifier(fit).pilot.references["model"]
-    level, *slopes = inside(fit).average.posteriors["model"].draws.theta[:, :3].mean(axis=0)
+    level, *slopes = fit._average.posteriors["model"].draws.theta[:, :3].mean(axis=0)
     absent = np.zeros(1), np.ones(1)
     choices = [(absent, heavy_grid(slope, 0.7, 40)) for slope in slopes]
 
@@ -154,7 +153,7 @@ def test_the_released_certificate_is_still_there():
 def test_the_two_references_share_delta():
     x, y = linear_data(60, 3)
     fit = pb.bma(conjugate(x, y), loss=FIXED, **QUICK)
-    bases = certifier(fit).bases
+    bases = certifier(fit).candidates
     assert sum(basis.delta_share for basis in bases) == 1
     (used,) = (basis for basis in bases if basis.name == fit.certificate.reference)
     assert fit.certificate.n == used.rows.sum()
@@ -183,14 +182,14 @@ def test_wide_priors_cost_nothing():
 def test_sigma_is_free_unless_the_loss_reads_it():
     x, y = linear_data(60, 2)
     fit = pb.bma(unknown_noise(x, y), loss=FIXED, **DEFAULT)
-    prior = certifier(fit).bases[-1]
+    prior = certifier(fit).candidates[-1]
     beta = fit._average.posteriors["model"].draws.theta[:, :2]
     covariance = np.cov(beta.T) / 100
     squares = np.square(beta.mean(axis=0)).sum() / 100
     marginal = (np.trace(covariance) + squares - 2 - np.linalg.slogdet(covariance)[1]) / 2
     assert prior.kl(fit._average) == pytest.approx(marginal, abs=0.2)
     dense = pb.bma(unknown_noise(x, y), loss=pb.losses.LogScore(0.5), **DEFAULT)
-    assert certifier(dense).bases[-1].kl(dense._average) > marginal + 2
+    assert certifier(dense).candidates[-1].kl(dense._average) > marginal + 2
 
 
 def test_an_ordered_prior_is_normalised():
@@ -212,7 +211,7 @@ def test_levels_that_the_pilot_lacks_cost_no_more_than_others():
     data = pd.DataFrame({"g": codes.astype(str), "y": 2 * rng.normal(size=30)[codes]})
     data = data.assign(g="level " + data["g"], y=data["y"] + rng.normal(size=150))
     fit = pb.bma("y ~ g", data, loss=FIXED, **QUICK)
-    pilot_basis, prior_basis = certifier(fit).bases
+    pilot_basis, prior_basis = certifier(fit).candidates
     assert data["g"][~pilot_basis.rows].nunique() <= 27
     released = pb.bma("y ~ g", data, loss=FIXED, **RELEASED, **QUICK).certificate.kl
     assert pilot_basis.kl(fit._average) < prior_basis.kl(fit._average) < released - 5

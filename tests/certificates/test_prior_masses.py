@@ -26,7 +26,7 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     subsets = pb.Subsets("y ~ x0", family=family)
     fit = pb.fit(subsets, data.assign(y=y), learning_rate=0.2, draws=2000, **DEFAULT)
     own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    pilot, size = own.engine.scaling_rows, 400_000
+    pilot, size = fit._average.ensemble.split.scaling_rows, 400_000
 
     def f(means):
         return np.exp(-12 * np.square(means - y).mean(axis=1) / y.var())
@@ -62,14 +62,13 @@ def test_a_learned_reference_ignores_every_row_outside_the_pilot():
     prior = pb.learn_prior("y ~ .", [table(30, 2, seed) for seed in (1, 2)], splits=1, **DEFAULT)
     data = table()
     ensemble = pb.bma("y ~ .", data, prior=prior, **QUICK)._average.ensemble
-    first = ensemble.first
     changed = data.mask(np.tile(ensemble.split.certified[:, None], 5), 9 * data + 4)
-    second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble.first
+    second = pb.bma("y ~ .", changed, prior=prior, **QUICK)._average.ensemble
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0.5]), []
-    for own in (first, second):
-        means, spreads = own.data.design.means, own.data.design.spreads
+    for engine in (ensemble.engines["model"], second.engines["model"]):
+        means, spreads = engine.design.means, engine.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
-        densities = [part.priors.log_reference(standardised[None]) for part in own.engine._parts]
+        densities = [part.priors.log_reference(standardised[None]) for part in engine._parts]
         found.append(np.array(densities) + np.log(spreads[[0, 2, 3]]).sum())
     assert len(found[0]) == 5
     np.testing.assert_allclose(*found)

@@ -8,12 +8,10 @@ import pytest
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging import ensemble
+from pacbayes_pymc.averaging import ensemble, reading
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.comparison import cross_validation
 from pacbayes_pymc.comparison.folds import deal
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.fitting import entry as fitting
 from tests.helpers.models import TINY, curve_data, polynomial, tolerate_warnings
 
 BINARY = pb.Subsets("y ~ x", family="binomial")
@@ -21,7 +19,7 @@ COUNTS = pb.Subsets("y ~ x", family="poisson")
 
 
 def bound(classes, data):
-    return ensemble.bind(specifications(classes), data, np.ones(1), Sampling(8, 1, Seed(0)))
+    return ensemble.bind(specifications(classes), data)
 
 
 def rare(values, n=200):
@@ -39,7 +37,7 @@ def test_each_fold_gets_its_share_of_rare_responses(classes, values):
 
 @pytest.mark.parametrize("classes", [BINARY, COUNTS, "y ~ x"])
 def test_one_positive_is_refused_before_any_fit(classes, monkeypatch):
-    monkeypatch.delattr(fitting, "run")
+    monkeypatch.delattr(cross_validation, "run")
     with pytest.raises(pb.PacBayesError, match="same in all but 1 of the records, so the folds"):
         pb.compare(classes, rare([1]), **TINY)
 
@@ -74,7 +72,7 @@ def test_copies_count_once_in_the_scores(monkeypatch):
     def records_of(read, rows, groups):
         return pd.factorize(rows["model"].y)[0]
 
-    monkeypatch.setattr(ensemble, "records_of", records_of)
+    monkeypatch.setattr(reading, "records_of", records_of)
     data = curve_data(20)
     once, thrice = (
         pb.compare(pb.Subsets("y ~ x", always="x"), pd.concat([data] * copies), "bic", **TINY)

@@ -216,11 +216,11 @@ def test_the_reference_ignores_every_row_outside_the_pilot_and_one_compilation_s
     model = hierarchy(table, True)
     first = pb.fit(model, table, **SHORT)
     ensemble = first._average.ensemble
-    outside = ensemble.split.ranks >= first._fitted.certifier.pilot.records
+    outside = ~ensemble.split.first(first._certification.certifier.pilot.records)
     second = pb.fit(model, table.assign(y=table.y + 3 * outside), **SHORT)
     draws = first._average.posteriors["model"].draws
     masses = [
-        fit._fitted.certifier.bases[0].references["model"].log_masses(draws)
+        fit._certification.certifier.candidates[0].references["model"].log_masses(draws)
         for fit in (first, second)
     ]
     np.testing.assert_array_equal(*masses)

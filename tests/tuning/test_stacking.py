@@ -14,8 +14,9 @@ from sklearn.linear_model import Ridge
 from sklearn.pipeline import make_pipeline
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.averaging.stacking import has_noisy_evidence, stacking_weights
+from pacbayes_pymc.averaging.stacking import stacking_weights
 from pacbayes_pymc.core.draws import KnownPosterior
+from pacbayes_pymc.tuning.weighting import has_noisy_evidence
 from tests.helpers.models import DEFAULT, QUICK, tolerate_warnings
 
 slow = pytest.mark.slow
@@ -99,7 +100,7 @@ def test_the_stacks_loo_is_that_of_new_rows():
         fit = pb.bma(HALVES, rows(40, seed), weighting="stacking", **QUICK)
         average = fit._average
         fresh = average.log_densities(average.ensemble.read(FRESH[:1000], response=True))
-        gaps.append(fit._fitted.loo.elpd / 40 - fresh.mean())
+        gaps.append(fit._diagnosis.loo.elpd / 40 - fresh.mean())
     assert abs(np.mean(gaps)) < 2.5 * np.std(gaps) / np.sqrt(30) + 0.01
 
 

@@ -11,7 +11,7 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.classes.noise import NoisyDraws, log_noise_density
 from pacbayes_pymc.core.class_prior import ClassPrior, component_table
-from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Tempering
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.weights import log_sum, normalise
@@ -27,8 +27,10 @@ _NOISE_DRAWS = 2000
 class EstimatorEngine(Engine):
     """No choice can bias exact weights, so a preview differs only in its draws of σ."""
 
-    def __init__(self, trainings: Trainings) -> None:
+    def __init__(self, trainings: Trainings, sampling: Sampling) -> None:
         self._trainings = trainings
+        self._sampling = sampling
+        trainings.runner = sampling.runner
         self._labels = trainings.features.outcome.labels
 
     def preview(self, tempering: Tempering) -> Posterior:
@@ -44,7 +46,7 @@ class EstimatorEngine(Engine):
                 "Use pb.fit with that loss, or learn from ClippedSquared()."
             )
         trainings = self._trainings
-        sampling = trainings.sampling
+        sampling = self._sampling
         places = np.array(list(trainings.working))
         theta = np.column_stack([places, np.zeros(len(places))])
         rates = tempering.row_rates(len(trainings.held))

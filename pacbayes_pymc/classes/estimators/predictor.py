@@ -16,8 +16,8 @@ from pacbayes_pymc.classes.estimators.training import (
     labels_for_training,
     train,
 )
-from pacbayes_pymc.core.draws import Sampling, Variables
-from pacbayes_pymc.core.execution import Seed, lazy
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.execution import Runner, Seed, lazy
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.data import Rows, Table
@@ -31,6 +31,8 @@ _PROGRESS = 0.9
 
 class TrainedSet(Predictor):
     """A hypothesis is a position among the `trained`, and σ."""
+
+    parametric = False
 
     def __init__(self, features: Features, trained: list[Trained]) -> None:
         self.features = features
@@ -97,7 +99,7 @@ class Trainings(TrainedSet):
         features: Features,
         training: Rows,
         held: Rows,
-        sampling: Sampling,
+        seed: Seed,
         most: int | None = None,
     ) -> None:
         self._most = most
@@ -105,18 +107,19 @@ class Trainings(TrainedSet):
         self.features = features
         self.training = training
         self.held = held
-        self.sampling = sampling
+        self._seed = seed
+        self.runner = Runner()
         self.response_spread = float(training.y.std()) or 1.0
 
     @cached_property
     def plans(self) -> list[TrainingSchedule]:
         """What each training is; if there may be `most`, an even selection."""
-        plans = all_plans(self.options, self.sampling.seed.rng("plans"))
+        plans = all_plans(self.options, self._seed.rng("plans"))
         return plans[:: math.ceil(len(plans) / self._most)] if self._most else plans
 
     @lazy
     def trained(self) -> list[Trained]:
-        return self.train(self.plans, self.training, self.sampling.seed.rng("trainings"))
+        return self.train(self.plans, self.training, self._seed.rng("trainings"))
 
     def train(
         self, plans: list[TrainingSchedule], rows: Rows, rng: np.random.Generator
@@ -124,8 +127,7 @@ class Trainings(TrainedSet):
         """Run some trainings on some rows."""
         options = self.options
         x = self.features.for_estimator(rows)
-        runner = self.sampling.runner
-        runner.report(f"training {len(plans)} estimators")
+        self.runner.report(f"training {len(plans)} estimators")
         labels = self.features.outcome.labels
         quirks = self.features.quirks
         given = None if quirks.trains_on_codes else labels_for_training(labels)
@@ -144,7 +146,7 @@ class Trainings(TrainedSet):
             for plan in plans
         ]
         with held_open():
-            return runner.map(jobs, advance=_PROGRESS / len(plans))
+            return self.runner.map(jobs, advance=_PROGRESS / len(plans))
 
     @cached_property
     def _tried(self) -> tuple[dict[int, np.ndarray], list[str]]:

@@ -34,21 +34,22 @@ class EstimatorReferences(References):
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
         whole = self._trainings
         split = self._split
-        trained = round(_TRIAL_SHARE * split.claim.training)
-        if split.claim.training - trained < _FEWEST_TRIED:
+        trained = round(_TRIAL_SHARE * split.reserved.training)
+        if split.reserved.training - trained < _FEWEST_TRIED:
             raise PacBayesError("The training share is too small to hold some of it back.")
-        tried = split.ranks[~split.weighed] >= trained
+        tried = ~split.first(trained)[~split.weighed]
         training, held = (replace(whole.training.take(own), origin=None) for own in (~tried, tried))
         return _EstimatorPilot(
-            Trainings(whole.options, whole.features, training, held, sampling, _TRIALS)
+            Trainings(whole.options, whole.features, training, held, sampling.seed, _TRIALS),
+            sampling,
         )
 
 
 class _EstimatorPilot(PilotClass):
-    def __init__(self, trainings: Trainings) -> None:
+    def __init__(self, trainings: Trainings, sampling: Sampling) -> None:
         self.rows = trainings.held
         self.predictor = trainings
-        self.engine = EstimatorEngine(trainings)
+        self.engine = EstimatorEngine(trainings, sampling)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
         return None

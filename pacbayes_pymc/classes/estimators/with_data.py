@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -16,8 +16,7 @@ from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.classes.estimators.references import EstimatorReferences
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
 from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.protocols import ClassData, ClassWithData
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -55,7 +54,7 @@ class EstimatorData(ClassData):
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return self._features.fingerprint(rows)
 
-    def claim(self, records: int) -> ReservedRows:
+    def reserve(self, records: int) -> ReservedRows:
         share = self._options.holdout
         held = round(share * records)
         if min(held, records - held) < 2:
@@ -65,15 +64,15 @@ class EstimatorData(ClassData):
             )
         return ReservedRows(training=records - held)
 
-    def bind(self, split: Split, sampling: Sampling) -> ClassWithData:
+    def bind(self, split: Split, seed: Seed) -> ClassWithData:
         held = replace(self.rows.take(split.weighed), origin=None)
         training = replace(self.rows.take(~split.weighed), origin=None)
-        trainings = Trainings(self._options, self._features, training, held, sampling)
+        trainings = Trainings(self._options, self._features, training, held, seed)
         return ClassWithData(
             self,
             held,
             trainings,
-            EstimatorEngine(trainings),
+            partial(EstimatorEngine, trainings),
             EstimatorProvenance(self, trainings, split),
             EstimatorReferences(trainings, split),
             EstimatorHistory(trainings),

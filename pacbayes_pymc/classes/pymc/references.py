@@ -124,7 +124,7 @@ class PymcReferences(References):
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
         if likelihood_knows_other_rows(self._binding.model, self._binding.rows):
             raise PacBayesError("The pilot's likelihood would know the certified rows.")
-        rows = self._binding.rows.take(self._split.ranks < records)
+        rows = self._binding.rows.take(self._split.first(records))
         return _PymcPilot(self._binding, self._factors, rows, sampling)
 
 

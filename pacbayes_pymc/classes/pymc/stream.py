@@ -12,12 +12,15 @@ from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
 from pacbayes_pymc.engines.particles import Particles, Target
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun, Cloud
+from pacbayes_pymc.engines.smc.annealing import SmcAnnealer
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -32,10 +35,16 @@ class PymcStream(Stream):
     """
 
     def __init__(
-        self, binding: Binding, engine: PymcEngine, obstacle: Obstacle | None, entangled: bool
+        self,
+        binding: Binding,
+        engine: Callable[[Sampling], PymcEngine],
+        seed: Seed,
+        obstacle: Obstacle | None,
+        entangled: bool,
     ) -> None:
         self._binding = binding
         self._engine = engine
+        self._seed = seed
         self._obstacle = obstacle
         self._entangled = entangled
         parameters = binding.parameters
@@ -62,7 +71,12 @@ class PymcStream(Stream):
         binding.read(Table(binding.source), response=False)  # refuses plain arrays
 
     def prior_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
-        return self._engine.annealer.prior_draws(size, rng)
+        return self._annealer.prior_draws(size, rng)
+
+    @cached_property
+    def _annealer(self) -> SmcAnnealer:
+        """It only leads the way into a constrained prior, for which its fewest particles do."""
+        return self._engine(Sampling(1, 1, self._seed)).annealer
 
     def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         return self._binding.model.both(theta, rows)

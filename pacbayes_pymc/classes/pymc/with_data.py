@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +28,8 @@ from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.classes.pymc.trace_groups import row_dim
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Sampling, Tempering
-from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.protocols import ClassData, ClassWithData
 from pacbayes_pymc.core.provenance import Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -223,10 +224,10 @@ class PymcData(ClassData):
     def source(self) -> Mapping[Any, Any]:
         return self._binding.source
 
-    def bind(self, split: Split, sampling: Sampling) -> ClassWithData:
+    def bind(self, split: Split, seed: Seed) -> ClassWithData:
         binding = self._binding
         predictor = PymcPredictor(binding)
-        engine = PymcEngine(binding, self._prior, sampling, problem_of(binding, self.rows))
+        engine = partial(PymcEngine, binding, self._prior, problem=problem_of(binding, self.rows))
         provenance = PymcProvenance(binding, split, self._original)
         provenance.assumptions += self._assumptions
         tag = binding.structure.tempering
@@ -236,10 +237,12 @@ class PymcData(ClassData):
             predictor,
             engine,
             provenance,
-            PymcReferences(binding, split, sampling.seed),
+            PymcReferences(binding, split, seed),
             PymcHistory(predictor, learned=self._prior is not None),
             prior=self._prior,
             tempered=Tempering(tag.rate, tag.loss) if tag else None,
             parameters=len(binding.parameters.discrete),
-            stream=PymcStream(binding, engine, provenance.obstacle, bool(provenance.entangled)),
+            stream=PymcStream(
+                binding, engine, seed, provenance.obstacle, bool(provenance.entangled)
+            ),
         )

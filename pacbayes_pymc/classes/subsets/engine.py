@@ -2,10 +2,7 @@
 
 from collections.abc import Iterator
 
-import numpy as np
-
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
@@ -21,20 +18,17 @@ _EXACT_SIGNAL = 100.0
 class SubsetsEngine(Engine):
     """Fits on all rows. The draws' masses are for a prior that knows only the `scaling_rows`."""
 
-    def __init__(
-        self,
-        options: SubsetsOptions,
-        design: DesignMatrix,
-        scaling_rows: np.ndarray,
-        sampling: Sampling,
-    ) -> None:
-        self.options = options
-        self.design = design
-        self.scaling_rows = scaling_rows
+    adapts_prior = True
+    previews_quickly = False
+
+    def __init__(self, priors: OwnPriors, sampling: Sampling) -> None:
+        self.priors = priors
+        self.options = priors.options
+        self.design = design = priors.design
+        self.scaling_rows = priors.scaling_rows
         self.sampling = sampling
         sampling.check_room(len(design.order) + 2)
-        self.priors = OwnPriors(options, design, scaling_rows)
-        self.solver = Solver(options, Statistics(design), self.priors.model_prior, sampling)
+        self.solver = Solver(self.options, Statistics(design), priors.model_prior, sampling)
         self._notes = tuple(_remarks(design))
 
     def preview(self, tempering: Tempering) -> Posterior:

@@ -16,6 +16,7 @@ from pacbayes_pymc.classes.subsets.priors.fitted import (
     Quadratic,
     Summary,
 )
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.reference import ScaledPrior, included_terms, log_zeros
 from pacbayes_pymc.classes.subsets.priors.units import Units
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -57,23 +58,23 @@ class _Thrifty(Reference):
 
 @dataclass(frozen=True, eq=False)
 class PilotReference(Reference):
-    """The pilot's density, at the draws of an `engine` whose design has other units and columns.
+    """The pilot's density, at the draws under `priors` whose design has other units and columns.
 
     Attributes
     ----------
     places
-        The position of each of the engine's columns among the pilot's.
+        The position of each of that design's columns among the pilot's.
     """
 
-    engine: SubsetsEngine
+    priors: OwnPriors
     units: Units
     places: np.ndarray
     patterns: Patterns
     coefficients: FittedCoefficients
 
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
-        """Return the log density of the intercept and the engine's standardised slopes."""
-        design = self.engine.design
+        """Return the log density of the intercept and that design's standardised slopes."""
+        design = self.priors.design
         own = coefficients[:, 1:]
         level, mapped, log_jacobians = self.units.convert(coefficients)
         slopes = np.zeros((len(own), len(design.names)))
@@ -85,7 +86,7 @@ class PilotReference(Reference):
             math.log1p(-_MODEL_PRIOR_SHARE)
             + self.patterns.log_probability(subsets)
             + log_zeros(design, own),
-            math.log(_MODEL_PRIOR_SHARE) + self.engine.priors.reference.log_pattern(own),
+            math.log(_MODEL_PRIOR_SHARE) + self.priors.reference.log_pattern(own),
         )
         return log_pattern + self.coefficients.log_density(level, slopes, active) + log_jacobians
 
@@ -97,30 +98,30 @@ class PilotReference(Reference):
 class SubsetsReferences(References):
     """All are densities over the raw coefficients, whatever units the fit uses."""
 
-    def __init__(self, engine: SubsetsEngine, prior: ClassPrior | None, split: Split) -> None:
-        self._engine = engine
+    def __init__(self, priors: OwnPriors, prior: ClassPrior | None, split: Split) -> None:
+        self._priors = priors
         self._prior = prior
         self._split = split
 
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
-        scaled = self._engine.priors.reference
+        scaled = self._priors.reference
         learned = self._prior is not None and self._prior.summaries
         reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
-        family = self._engine.design.family
+        family = self._priors.design.family
         if loss._reads_density and family.noise_name:
             spread = _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
             return WithNoise(reference, NoisePrior(math.log(scaled.noise), spread))
         return reference
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
-        return _SubsetsPilot(self._engine, self._prior, self._split.ranks < records, sampling)
+        return _SubsetsPilot(self._priors, self._prior, self._split.first(records), sampling)
 
 
 class _SubsetsPilot(PilotClass):
     engine: SubsetsEngine
 
     def __init__(
-        self, whole: SubsetsEngine, prior: ClassPrior | None, rows: np.ndarray, sampling: Sampling
+        self, whole: OwnPriors, prior: ClassPrior | None, rows: np.ndarray, sampling: Sampling
     ) -> None:
         self._whole = whole
         self._mask = rows
@@ -130,7 +131,8 @@ class _SubsetsPilot(PilotClass):
         self.predictor = LinearPredictor(design)
         # Only the independent prior can take columns that are constant or collinear in these rows.
         options = replace(whole.options, coefficient_prior="independent", g=None)
-        self.engine = engine_for(options, design, np.ones(len(self.rows), bool), sampling, prior)
+        priors = OwnPriors(options, design, np.ones(len(self.rows), bool))
+        self.engine = engine_for(priors, prior, sampling)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
         whole = self._whole

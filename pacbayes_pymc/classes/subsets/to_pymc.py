@@ -21,11 +21,8 @@ from pacbayes_pymc.classes.subsets.priors.model_prior import (
     all_subsets,
     inclusion_chances,
 )
-from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.classes.subsets.with_data import SubsetsData
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError
 
@@ -40,7 +37,6 @@ def build_model(data: SubsetsData) -> pm.Model:
     family = design.family
     y = data.rows.y
     model_prior = ModelPrior.of(options, design, design.free)
-    solver = Solver(options, Statistics(design), model_prior, Sampling(1, 1, Seed(0)))
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()
@@ -66,7 +62,7 @@ def build_model(data: SubsetsData) -> pm.Model:
         }
         level, unit, noise = _level_and_noise(family, design.cases, scaled, own)
         included = pm.Deterministic(own("included"), _indicators(data, model_prior, own), dims=term)
-        slopes = _slopes(solver, included[design.owners], pm.Normal(own("z"), dims=column), own)
+        slopes = _slopes(data, included[design.owners], pm.Normal(own("z"), dims=column), own)
         beta = pm.Deterministic(own("beta"), unit * slopes / scaled(design.spreads), dims=column)
         pm.Deterministic(own("Intercept"), level - beta @ design.means)
         matrix = pt.stack([held[name] for name in columns], axis=1)
@@ -136,20 +132,20 @@ def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str])
 
 
 def _slopes(
-    solver: Solver,
+    data: SubsetsData,
     active: TensorVariable,
     z: TensorVariable,
     own: Callable[[str], str],
 ) -> TensorVariable:
     """Return the standardised slopes, over their unit."""
-    slab = slab_of(solver.options)
-    family = solver.statistics.family
-    cases = solver.statistics.cases
+    slab = slab_of(data.options)
+    family = data.design.family
+    cases = data.design.cases
     n = family.size(cases)
     if not slab.dense:
         return active * z * slab.variable(n, own)
     g = slab.variable(n, own)
-    gram = solver.statistics.gram
+    gram = Statistics(data.design).gram
     # With the identity in place of the absent columns, one factorisation serves every subset.
     lower = pt.linalg.cholesky(active[:, None] * active * gram + (1 - active) * np.eye(len(gram)))
     weight = n * family.information(cases) * family.unit(cases) ** 2

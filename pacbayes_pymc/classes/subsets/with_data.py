@@ -2,11 +2,11 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
@@ -15,13 +15,13 @@ from pacbayes_pymc.classes.subsets.history.learned import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.reference import count_scaling_rows
 from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
 from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.core.protocols import ClassData, ClassWithData
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
@@ -86,22 +86,22 @@ class SubsetsData(ClassData):
     def unusable(self, table: Table, response: bool) -> np.ndarray | None:
         return unusable_rows(self.options, table, response)
 
-    def claim(self, records: int) -> ReservedRows:
+    def reserve(self, records: int) -> ReservedRows:
         return ReservedRows(scaling=count_scaling_rows(records))
 
-    def bind(self, split: Split, sampling: Sampling) -> ClassWithData:
-        engine = engine_for(self.options, self.design, split.scaling_rows, sampling, self.prior)
+    def bind(self, split: Split, seed: Seed) -> ClassWithData:
+        priors = OwnPriors(self.options, self.design, split.scaling_rows)
         predictor = LinearPredictor(self.design)
         return ClassWithData(
             self,
             self.rows,
             predictor,
-            engine,
-            SubsetsProvenance(self, engine, split.vouched),
-            SubsetsReferences(engine, self.prior, split),
-            SubsetsHistory(predictor, engine),
+            partial(engine_for, priors, self.prior),
+            SubsetsProvenance(self, priors, split.vouched),
+            SubsetsReferences(priors, self.prior, split),
+            SubsetsHistory(predictor, priors, seed),
             prior=self.prior,
-            terms=SubsetsTerms(engine, among_tasks=self.prior is not None),
+            terms=SubsetsTerms(priors, among_tasks=self.prior is not None),
         )
 
 
@@ -122,18 +122,18 @@ def _scope(options: SubsetsOptions) -> tuple[str, ...]:
 class SubsetsProvenance(Provenance):
     """Reads the formula's transforms and levels."""
 
-    def __init__(self, data: SubsetsData, engine: SubsetsEngine, vouched: bool) -> None:
+    def __init__(self, data: SubsetsData, priors: OwnPriors, vouched: bool) -> None:
         self._data = data
         self._vouched = vouched
         self._design = data.design
-        self._engine = engine
+        self._priors = priors
         self.scope = _scope(data.options)
 
     @lazy
     def assumptions(self) -> tuple[str, ...]:
         formula = (
             "the formula was written without looking at the rows "
-            f"({self._engine.scaling_rows.sum()} random ones set the prior's scales, and are not "
+            f"({self._priors.scaling_rows.sum()} random ones set the prior's scales, and are not "
             "certified)"
         )
         if self._design.levels or self._design.columns.lone_levels:
@@ -168,7 +168,7 @@ class SubsetsProvenance(Provenance):
         for name, once in self._design.columns.lone_levels.items():
             if once > _MOST_LONE_LEVELS * len(self._design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
-        return self._engine.priors.reference.units.obstacle
+        return self._priors.reference.units.obstacle
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         return {name: self._data.source[name] for name in self._design.levels}

@@ -19,7 +19,8 @@ from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
-from pacbayes_pymc.fitting.options import ClassWeights, Options
+from pacbayes_pymc.fitting.entry import options_of
+from pacbayes_pymc.fitting.options import ClassWeights
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.first_rows import FirstRows, Unread, columns_of
@@ -121,7 +122,7 @@ class OnlineGibbs(OnlineLearner):
         self._configure(
             bound, delta, burn_in, random_seed, forgetting=forgetting, particles=particles, **own
         )
-        options = Options.of(prior=prior, **own)
+        options = options_of(prior=prior, **own)
         if isinstance(classes, str) and (labels is not None or (loss and loss._for_labels)):
             classes = Subsets(classes, family="binomial")
         self._named, weights = options.with_prior(specifications(classes))

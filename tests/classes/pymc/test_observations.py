@@ -147,7 +147,8 @@ def test_a_named_response_keeps_the_others_in_ln_z_and_out_of_the_pilot(engine):
     assert log_z(other) != pytest.approx(exact, abs=1)
     draws = fit._average.posteriors["model"].draws
     masses = [
-        x._fitted.certifier.bases[0].references["model"].log_masses(draws) for x in (fit, other)
+        x._certification.certifier.candidates[0].references["model"].log_masses(draws)
+        for x in (fit, other)
     ]
     np.testing.assert_array_equal(*masses)
 

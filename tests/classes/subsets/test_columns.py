@@ -264,8 +264,8 @@ def test_leaving_out_a_column_changes_neither_a_fingerprint_nor_the_reference():
     drawn = np.random.default_rng(0).normal(size=(5, 1 + len(narrow.data.design.order)))
     padded = np.column_stack([drawn, np.zeros(5)])
     np.testing.assert_allclose(
-        narrow.engine.priors.reference.log_density(drawn),
-        full.engine.priors.reference.log_density(padded),
+        narrow.provenance._priors.reference.log_density(drawn),
+        full.provenance._priors.reference.log_density(padded),
     )
 
 
@@ -281,6 +281,6 @@ def test_bic_as_a_peer_of_the_default_prior_finds_the_interaction_too():
     data = cells_without("ap")
     average = pb.bma("y ~ a * b", data, **QUICK)._average
     own = average.ensemble.first
-    peer = own.terms.by_bic()
+    peer = own.terms.by_bic(average.ensemble.sampling_of("model"))
     fitted = own.predictor.predict(peer.centre[None], own.rows)[0]
     np.testing.assert_allclose(fitted, data.groupby(["a", "b"])["y"].transform("mean"), atol=1e-6)

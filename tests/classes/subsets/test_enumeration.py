@@ -57,7 +57,7 @@ def test_growth_data():
     fit = pb.bma(subsets, shared_table("data/growth_fls.csv"), **DEFAULT)
     expected = shared_table("reference/growth_inclusion.csv").set_index("term")["inclusion"]
     assert (fit.inclusion - expected).abs().max(skipna=False) < 0.02
-    assert 0 < fit._fitted.terms.inclusion["error"].max() < 0.01
+    assert 0 < fit._terms.inclusion["error"].max() < 0.01
 
 
 @pytest.mark.parametrize("kind", ["independent", "g", "hyper-g", "zellner-siow"])

@@ -28,7 +28,11 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
     fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
     own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    y, pilot, rng = data["y"].to_numpy(), own.engine.scaling_rows, np.random.default_rng(0)
+    y, pilot, rng = (
+        data["y"].to_numpy(),
+        fit._average.ensemble.split.scaling_rows,
+        np.random.default_rng(0),
+    )
 
     def f(predictions):
         return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
@@ -57,16 +61,14 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
 def test_reference_ignores_every_row_outside_the_pilot():
     data = table()
     ensemble = pb.bma("y ~ .", data, **QUICK)._average.ensemble
-    first = ensemble.first
     changed = data.mask(np.tile(ensemble.split.certified[:, None], 5), 9 * data + 4)
-    second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble.first
+    second = pb.bma("y ~ .", changed, **QUICK)._average.ensemble
     raw, found = np.array([0.3, 1.0, 0, -2.0, 0]), []
-    for own in (first, second):
-        means, spreads = own.data.design.means, own.data.design.spreads
+    for engine in (ensemble.engines["model"], second.engines["model"]):
+        means, spreads = engine.design.means, engine.design.spreads
         standardised = np.r_[raw[0] + raw[1:] @ means, raw[1:] * spreads]
         found.append(
-            own.engine.priors.reference.log_density(standardised[None])
-            + np.log(spreads[[0, 2]]).sum()
+            engine.priors.reference.log_density(standardised[None]) + np.log(spreads[[0, 2]]).sum()
         )
     np.testing.assert_allclose(*found)
 

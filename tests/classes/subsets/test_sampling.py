@@ -134,7 +134,7 @@ def test_subsets_beside_a_pymc_class_share_the_certified_rows():
     data = table(80, 3).assign(x=lambda d: d["x0"])
     classes = {"terms": "y ~ x0 + x1 + x2", "other": "y ~ x0 + I(x1**2)", "line": polynomial(data)}
     fit = pb.fit(classes, data, weighting="evidence", **QUICK)
-    assert [basis.rows.sum() for basis in fit._fitted.certifier.bases] == [56, 72]
+    assert [basis.rows.sum() for basis in fit._certification.certifier.candidates] == [56, 72]
     np.testing.assert_allclose(fit.weights, special.softmax(fit.log_normalizer))
     alone = {name: pb.bma(classes[name], data, **QUICK) for name in classes}
     pooled = sum(fit.weights[name] * own.predict(data)["mean"] for name, own in alone.items())

@@ -9,8 +9,10 @@ from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoeffici
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for, summary_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
-from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.draws import Posterior, Sampling
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import History, Recalled
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError
@@ -19,17 +21,19 @@ from pacbayes_pymc.errors import PacBayesError
 class SubsetsHistory(History):
     """A task's summary is each term's chance, and each coefficient's mean and variance."""
 
-    def __init__(self, predictor: LinearPredictor, engine: SubsetsEngine) -> None:
+    def __init__(self, predictor: LinearPredictor, priors: OwnPriors, seed: Seed) -> None:
         self._predictor = predictor
-        self._options = engine.options
-        self._design = engine.design
-        self._solver = engine.solver
-        self._listed = engine.solver.prior.listed
+        self._options = priors.options
+        self._design = priors.design
+        self._priors = priors
+        self._seed = seed
+        self._listed = priors.model_prior.listed
 
     def summarise(self, posterior: Posterior) -> TaskSummary:
         assert posterior.terms is not None
         inclusion = posterior.terms.inclusion()["probability"].to_numpy()
-        return summary_of(self._solver, self._design, posterior.draws.theta, inclusion)
+        solver = SubsetsEngine(self._priors, Sampling(1, 1, self._seed)).solver
+        return summary_of(solver, self._design, posterior.draws.theta, inclusion)
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator

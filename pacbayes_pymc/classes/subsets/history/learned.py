@@ -8,12 +8,10 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients, LearnedPriors
 from pacbayes_pymc.classes.subsets.history.learned_solver import LearnedSolver
 from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.solver import PREVIEW_CHAINS, Solver
@@ -33,15 +31,8 @@ _PREVIEW_DRAWS = 300
 class LearnedEngine(SubsetsEngine):
     """Mixes the solutions under each component of a `prior` that has learned something."""
 
-    def __init__(
-        self,
-        options: SubsetsOptions,
-        design: DesignMatrix,
-        scaling_rows: np.ndarray,
-        sampling: Sampling,
-        prior: ClassPrior,
-    ) -> None:
-        super().__init__(options, design, scaling_rows, sampling)
+    def __init__(self, priors: OwnPriors, sampling: Sampling, prior: ClassPrior) -> None:
+        super().__init__(priors, sampling)
         self._prior = prior
 
     def _part(self, component: Any, weight: float, pattern_only: bool) -> Part:
@@ -105,14 +96,8 @@ class LearnedEngine(SubsetsEngine):
         return SubsetsPosterior(mixed, self.design, mixed, self._notes, solvers, mixed.components)
 
 
-def engine_for(
-    options: SubsetsOptions,
-    design: DesignMatrix,
-    scaling_rows: np.ndarray,
-    sampling: Sampling,
-    prior: ClassPrior | None,
-) -> SubsetsEngine:
-    """Return the engine that suits the prior, if there is one."""
+def engine_for(priors: OwnPriors, prior: ClassPrior | None, sampling: Sampling) -> SubsetsEngine:
+    """Return the engine that suits the learned `prior`, if there is one."""
     if prior and prior.summaries:
-        return LearnedEngine(options, design, scaling_rows, sampling, prior)
-    return SubsetsEngine(options, design, scaling_rows, sampling)
+        return LearnedEngine(priors, sampling, prior)
+    return SubsetsEngine(priors, sampling)

@@ -1,0 +1,50 @@
+"""An average's point predictions, which users read and hold-out bounds score."""
+
+import numpy as np
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass
+from pacbayes_pymc.core.weights import weighted_quantiles
+from pacbayes_pymc.losses import Loss
+
+
+def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray:
+    """Return the `mean` or the `median` of `predict`; for labels, the averaged probabilities."""
+    weights = average.draw_weights
+    labels = average.ensemble.outcome.labels
+    if labels is None and which == "mean" and exact_mean_serves(loss):
+        return average.mean(rows)
+    parts = []
+    for block in average.blocks(rows):
+        if labels is not None:
+            parts.append(np.tensordot(weights, probabilities(average, block), 1))
+            continue
+        draws = loss._restrict(average.predictions(block))
+        parts.append(
+            weights @ draws if which == "mean" else weighted_quantiles(draws, weights, [0.5])[0]
+        )
+    return np.concatenate(parts)
+
+
+def exact_mean_serves(loss: Loss) -> bool:
+    """Where a certificate covers the mean of the very draws, that one has to be shown."""
+    return loss._reads_density or not loss.convex
+
+
+def votes(average: Average, rows: ByClass) -> np.ndarray:
+    """Return the code of `predict`'s `label`."""
+    blocks = average.blocks(rows)
+    return np.concatenate([vote(average, probabilities(average, block)) for block in blocks])
+
+
+def probabilities(average: Average, block: ByClass) -> np.ndarray:
+    """Return each draw's. An undefined one is certified at the worst loss, so any may stand in."""
+    even = 1 / max(average.ensemble.outcome.width, 2)
+    return np.clip(np.nan_to_num(average.predictions(block), nan=even), 0, 1)
+
+
+def vote(average: Average, draws: np.ndarray) -> np.ndarray:
+    """Return the code of the label that most draws find the likeliest."""
+    choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
+    codes = range(max(average.ensemble.outcome.width, 2))
+    return np.argmax([average.draw_weights @ (choices == code) for code in codes], axis=0)

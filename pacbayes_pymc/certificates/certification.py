@@ -1,0 +1,137 @@
+"""All that is proven about a finished fit, or why nothing is."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average, preview
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.certificates import holdout, premises
+from pacbayes_pymc.certificates.certificate import Certificate
+from pacbayes_pymc.certificates.training import Certifier
+from pacbayes_pymc.data import Fingerprint
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
+from pacbayes_pymc.diagnostics.independence import RowSample
+from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.tuning.rates import rates_around
+from pacbayes_pymc.tuning.scale import scaled_to
+
+
+@dataclass(eq=False)
+class Certification:
+    """Each result is computed on first use, unless a file has set it.
+
+    Attributes
+    ----------
+    unsized
+        The loss, which may still lack its automatic size.
+    certifier
+        None if the draws have no masses: they come from another sampler, or from a file.
+    withheld
+        Why no theorem applies, if the way in which the fit came about says so already.
+    candidates
+        The columns of a pool that the rows were chosen from. What is left of it is not random.
+    bounds_tried, errors_tried
+        By rate, what the search for it found: objectives, or cross-validated errors.
+    """
+
+    diagnosis: Diagnosis
+    unsized: Loss
+    bound: str
+    delta: float
+    certifier: Certifier | None = None
+    withheld: str | None = None
+    candidates: Any = None
+    bounds_tried: Mapping[float, Certificate] = field(default_factory=dict)
+    errors_tried: Mapping[float, float] = field(default_factory=dict)
+
+    @property
+    def average(self) -> Average:
+        """What is certified."""
+        return self.diagnosis.average
+
+    @cached_property
+    def loss(self) -> Loss:
+        """The loss with its size. One that follows the draws is paid for in the bound."""
+        loss = self.unsized
+        if not loss._needs_scale:
+            return loss
+        if not self.average.ensemble.scores_rows:
+            return loss._with_size(1.0)
+        return (self.certifier and self.certifier.pilot_loss) or scaled_to(self.average, loss)
+
+    @cached_property
+    def obstacle(self) -> str | None:
+        """Why there is no certificate, if there is none."""
+        found = self.withheld or premises.obstacle(self.average.ensemble, self.unsized)
+        return found or self.diagnosis.sample.obstacle
+
+    @cached_property
+    def certificate(self) -> Certificate | None:
+        """The bound on the risk, unless there is an `obstacle`."""
+        if self.obstacle or self.certifier is None:
+            return None
+        found = self.certifier.certificate(self.average, self.loss)
+        return replace(found, scope=self.diagnosis.sample.scope())
+
+    @cached_property
+    def path(self) -> pd.DataFrame:
+        """Risk, KL and bound along the learning rate."""
+        average = self.average
+        ensemble = average.ensemble
+        if self.certifier and ensemble.scores_rows:
+            points = sorted(self._objectives(self.certifier).items())
+            rows = [(rate, own.empirical_risk, own.kl, own.risk_bound) for rate, own in points]
+        else:
+            risk = average.risk(ensemble.rows, self.loss) if ensemble.scores_rows else math.nan
+            rows = [(average.tempering.rate, risk, math.nan, math.nan)]
+        last = "risk_bound" if self.certificate else "objective"
+        table = pd.DataFrame(rows, columns=["learning_rate", "empirical_risk", "kl", last])
+        if self.errors_tried:
+            table["cv_error"] = table["learning_rate"].map(self.errors_tried)
+        return table
+
+    def _objectives(self, certifier: Certifier) -> dict[float, Certificate]:
+        average = self.average
+        ensemble = average.ensemble
+        tempering = average.tempering
+        # Other weights than those by evidence hardly change with the rate.
+        weights = (
+            average.weighting if average.weighting.follows_evidence else average.settled_weights
+        )
+        found = dict(self.bounds_tried) or {
+            rate: certifier.objective(preview(ensemble, tempering.at(rate), weights), self.loss)
+            for rate in rates_around(ensemble, tempering.rate, self.errors_tried)
+            if rate != tempering.rate
+        }
+        return found | {tempering.rate: self.certificate or certifier.objective(average, self.loss)}
+
+    @cached_property
+    def pool(self) -> Fingerprint | None:
+        """The hashes of the `candidates`."""
+        if self.candidates is None:
+            return None
+        ensemble = self.average.ensemble
+        return holdout.predictors_of(ensemble, ensemble.read(self.candidates, response=False))
+
+    def labelled(self, data: Any, new_groups: bool) -> ByClass:
+        """Read rows with responses that the loss can score."""
+        rows = self.average.ensemble.read(data, response=True, new_groups=new_groups)
+        self.loss._check_response(any_of(rows).y)
+        return rows
+
+    def on_fresh_rows(self, data: Any, groups: Any, predictor: str, delta: float) -> Certificate:
+        """Return a hold-out certificate."""
+        ensemble = self.average.ensemble
+        loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
+        data, groups = ensemble.usable(data, True, groups)
+        rows = self.labelled(data, holdout.names_groups(ensemble, groups))
+        grouping = holdout.fresh_groups(ensemble, data, rows, groups)
+        records = records_of(ensemble.data, rows, grouping)
+        fresh = RowSample.of_fresh(self.average, data, rows, records, grouping)
+        return holdout.certificate(self.diagnosis.sample, fresh, loss, predictor, delta, self.pool)

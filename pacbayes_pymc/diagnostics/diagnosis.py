@@ -1,0 +1,88 @@
+"""All that the training rows say about a finished fit."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.stacking import STACKING, stacked_loo
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.diagnostics import checks, signs
+from pacbayes_pymc.diagnostics.calibration import Calibration
+from pacbayes_pymc.diagnostics.independence import RowSample
+from pacbayes_pymc.errors import warn
+
+
+@dataclass(eq=False)
+class Diagnosis:
+    """Each result is computed on first use, unless a file has set it.
+
+    Attributes
+    ----------
+    widens
+        Whether intervals that clearly fail are to be widened.
+    findings
+        The warnings and remarks on the average as a whole.
+    has_checks
+        False for a file that was saved without any.
+    """
+
+    average: Average
+    seed: Seed
+    widens: bool
+    findings: tuple[str, ...] = ()
+    has_checks: bool = True
+
+    @classmethod
+    def with_warnings(cls, average: Average, seed: Seed, widens: bool) -> "Diagnosis":
+        """Look at new draws, and warn of what went badly."""
+        for name, posterior in average.posteriors.items():
+            for message in posterior.warnings:
+                warn(f"Class {name!r}: {message}")
+        problems = signs.problems(average, widens)
+        for message in problems:
+            warn(message)
+        return cls(average, seed, widens, (*problems, *signs.remarks(average)))
+
+    def warnings(self, name: str) -> tuple[str, ...]:
+        """Return what went badly for one class. The heaviest answers for the whole average."""
+        shared = self.findings if self.findings and name == self.average.heaviest else ()
+        return (*self.average.posteriors[name].warnings, *shared)
+
+    @cached_property
+    def sample(self) -> RowSample:
+        """The training rows, with what shows of how they came about."""
+        return RowSample.of_training(self.average)
+
+    @cached_property
+    def loo(self) -> LeaveOneOut:
+        """The leave-one-out score."""
+        if self.average.weighting.name == STACKING.name and len(self.average.posteriors) > 1:
+            return stacked_loo(self.average)
+        return leave_one_out(self.average)
+
+    @cached_property
+    def calibration(self) -> Calibration | None:
+        """The responses beside their left-out predictions, if each is one number."""
+        return Calibration.of(self.average, self.seed)
+
+    def widening(self, prob: float | None) -> tuple[float, float] | None:
+        """Return the ends, in spreads from the mean, to which intervals are to be widened."""
+        if prob is None or not self.widens or self.calibration is None:
+            return None
+        return self.calibration.widening(prob)
+
+    @property
+    def wider_residuals(self) -> np.ndarray | None:
+        """The standardised residuals to which predictive draws are to be widened, if they are."""
+        if self.widening(checks.PROB) is None or self.calibration is None:
+            return None
+        return self.calibration.residuals
+
+    @cached_property
+    def checks(self) -> pd.DataFrame:
+        """Whether the rows bear out the fit."""
+        return checks.table(self.sample, self.calibration, self.widens, self.seed)

@@ -1,0 +1,103 @@
+"""The stages of every fit: read, split, tune, draw, certify.
+
+A certificate is valid only if nothing about the draws that it covers was chosen by looking at them.
+So `tune` asks the engines for previews alone, and `draw` takes nothing but its `Choices`.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble, split
+from pacbayes_pymc.averaging.reading import read
+from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.protocols import Specification, naming
+from pacbayes_pymc.diagnostics.columns import explaining
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.fitting.choices import Choices, tune
+from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.results.result import Fit
+from pacbayes_pymc.tuning.weighting import reliably_weighed
+
+
+class Given:
+    """What a fit has besides its classes, its rows and its options. `pb.fit` has nothing.
+
+    Attributes
+    ----------
+    activity
+        The progress bar's title.
+    stream
+        The name of the random stream for the split and the draws.
+    has_masses
+        Whether the draws will have the prior masses that a bound needs.
+    withheld, candidates
+        As in a `Certification`.
+    """
+
+    activity = "Averaging"
+    stream: tuple[str | int, ...] = ()
+    has_masses = True
+    withheld: str | None = None
+    candidates: Any = None
+
+    def tempering(self, ensemble: Ensemble) -> Tempering | None:
+        """Return the tempering, if it is not left to the options."""
+        for name, own in ensemble.classes.items():
+            if own.tempered:
+                raise PacBayesError(
+                    f"Class {name!r} is tempered already. Pass the ordinary model with a "
+                    "`learning_rate`, or sample this one and call pb.certify."
+                )
+        return None
+
+    def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
+        """Return the classes with their engines."""
+        return ensemble.sampled_by(sampling)
+
+
+def run(
+    named: Mapping[str, Specification], data: Any, options: Options, given: Given | None = None
+) -> Fit:
+    """Take classes and a table through all stages."""
+    given = given or Given()
+    sampling = replace(options.sampling, seed=options.sampling.seed.child(*given.stream))
+    named, weights = options.with_prior(named)
+    with sampling.runner.showing(given.activity, len(named), options.progressbar):
+        table = read(named, data, options.groups, by_likelihood=not options.from_loss)
+        ensemble = split(table, weights, sampling.seed)
+        choices = tune(given.started(ensemble, sampling), options, given.tempering(ensemble))
+        average = draw(choices)
+        return certify(average, choices, given)
+
+
+def draw(choices: Choices) -> Average:
+    """Sample each class's posterior, once."""
+    ensemble = choices.ensemble
+    posteriors = {}
+    for name, engine in ensemble.engines.items():
+        with explaining(ensemble), naming(name):
+            posteriors[name] = engine.sample(choices.tempering)
+        choices.stated.sampling.runner.report(advance=1)
+    average = Average(ensemble, choices.tempering, posteriors, choices.weighting)
+    return reliably_weighed(average, choices.may_reweigh)
+
+
+def certify(average: Average, choices: Choices, given: Given) -> Fit:
+    """Warn of what went badly, and return the fit. It computes its certificate on first use."""
+    stated = choices.stated
+    certification = Certification(
+        Diagnosis.with_warnings(average, stated.sampling.seed, choices.widens),
+        choices.loss,
+        stated.bound,
+        stated.delta,
+        choices.certifier if given.has_masses else None,
+        given.withheld,
+        given.candidates,
+        choices.bounds_tried,
+        choices.errors_tried,
+    )
+    return Fit(certification, choices.rule)
