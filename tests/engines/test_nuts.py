@@ -19,8 +19,9 @@ from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.frozen_schedule import Start
-from pacbayes_pymc.engines.nuts import sampler as pilot
+from pacbayes_pymc.engines.nuts import sampler
 from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
+from pacbayes_pymc.engines.nuts.frozen_annealing import Ends
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import Problem
 from tests.helpers.hierarchies import by_quadrature, grouped, hierarchy
@@ -147,23 +148,24 @@ def plain_problem():
 
 @slow
 @pytest.mark.parametrize("twin", [None, "the better of two runs", "no volume"])
-def test_masses_are_unbiased_whatever_the_pilot_did(twin, monkeypatch):
-    """The pilot's draws are in the wrong place, and the run has three stages."""
+def test_masses_are_unbiased_whatever_the_warmup_did(twin, monkeypatch):
+    """The warm-up's draws are in the wrong place, and the run has three stages."""
     rng = np.random.default_rng(0)
     wrong = rng.normal(-0.3, 1, (4, 50, 3))
-    monkeypatch.setattr(pilot, "run", lambda *_: pilot.NutsChains(wrong))
+    monkeypatch.setattr(sampler, "run", lambda *_: sampler.NutsChains(wrong))
     annealer = NutsAnnealer(plain_problem(), Sampling(20, 1, Seed(0)))
-    frozen = annealer._warmups.at(Tempering(1.0)).frozen
+    warmup = annealer._warmups.at(Tempering(1.0))
     hierarchy = replace(
-        frozen.preconditioner.hierarchy,
+        warmup.preconditioner.hierarchy,
         leaders=np.array([0]),
         centre=np.zeros(1),
         whitening=np.ones((1, 1)),
         means=np.zeros((2, 3)),
         log_scales=np.array([[0, 0.3, 0.1]]),
     )
-    normal = frozen.preconditioner.normal.standard(3)._replace(mean=np.full(3, -0.3))
-    frozen = replace(frozen, preconditioner=Preconditioner(normal, hierarchy), stages=3)
+    normal = warmup.preconditioner.normal.standard(3)._replace(mean=np.full(3, -0.3))
+    ends = Ends(Preconditioner(normal, hierarchy), warmup.density, warmup.fold)
+    frozen = replace(warmup.frozen, ends=ends, stages=3)
     if twin == "no volume":
         colour = Preconditioner.colour
         monkeypatch.setattr(
@@ -235,7 +237,7 @@ def test_one_seed_gives_one_result_whatever_runs_it(monkeypatch, tmp_path):
     model = hierarchy(table, False)
     fit = pb.bma(model, **SHORT)
     theta = fit._average.posteriors["model"].draws.theta
-    monkeypatch.setattr(pilot, "is_slow", lambda *_: True)
+    monkeypatch.setattr(sampler, "is_slow", lambda *_: True)
     for executor in (None, ThreadPoolExecutor(2), ProcessPoolExecutor(1, get_context("spawn"))):
         again = pb.bma(model, executor=executor, **SHORT)
         np.testing.assert_array_equal(again._average.posteriors["model"].draws.theta, theta)
@@ -327,8 +329,8 @@ def test_separate_modes_and_divergences_reach_the_summary(monkeypatch):
     assert any("ln Z is unreliable" in str(own.message) for own in caught)
     assert np.isnan(fit._average.posteriors["model"].error)
     assert "chains disagree on 'b'" in " ".join(str(fit).split())
-    run = pilot.run
-    monkeypatch.setattr(pilot, "run", lambda *given: replace(run(*given), diverged=0.05))
+    run = sampler.run
+    monkeypatch.setattr(sampler, "run", lambda *given: replace(run(*given), diverged=0.05))
     with pytest.warns(pb.PacBayesWarning, match=r"5.0% of the NUTS draws diverged.*non-centring"):
         fit = pb.bma(regression(4, 200)[0], engine="nuts", **DEFAULT)
     assert "diverged" in str(fit)

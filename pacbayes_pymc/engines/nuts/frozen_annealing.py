@@ -1,7 +1,7 @@
 """The frozen run: a few particles anneal from a fitted normal, and go on as long chains."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -64,7 +64,7 @@ def _log_normal(white: np.ndarray) -> np.ndarray:
     return -(squared_lengths(white) + white.shape[1] * math.log(2 * math.pi)) / 2
 
 
-class _Ends:
+class Ends:
     """The two log factors between which a run anneals, for white points."""
 
     def __init__(self, preconditioner: Preconditioner, density: Density, fold: Fold) -> None:
@@ -73,6 +73,7 @@ class _Ends:
         def values(white: np.ndarray) -> np.ndarray:
             return both(white)[0] + fold.log_gain(preconditioner.colour(white)[0])
 
+        self.preconditioner = preconditioner
         columns = len(preconditioner.normal.mean)
         self.normal = LogFactor(_log_normal, np.negative)
         self.posterior = LogFactor(values, lambda white: both(white)[1])
@@ -80,6 +81,7 @@ class _Ends:
         self.end = {self.posterior: 1.0}
 
     def at(self, share: float) -> Target:
+        """Return the target at this share of the way."""
         return {self.normal: 1 - share, self.posterior: share}
 
 
@@ -87,73 +89,65 @@ class _Ends:
 class FrozenAnnealing:
     """Everything that a run does, fixed before it starts."""
 
-    preconditioner: Preconditioner
-    density: Density
-    fold: Fold
+    ends: Ends
     move: Orbit
     stages: int
 
     @classmethod
-    def planned(
-        cls,
-        preconditioner: Preconditioner,
-        density: Density,
-        fold: Fold,
-        theta: np.ndarray,
-        rng: np.random.Generator,
-    ) -> "FrozenAnnealing":
+    @np.errstate(all="ignore")
+    def tuned(cls, ends: Ends, theta: np.ndarray, rng: np.random.Generator) -> "FrozenAnnealing":
         """Tune the move on the warm-up's draws, and take more stages the worse the start fits."""
-        ends = _Ends(preconditioner, density, fold)
-        white = preconditioner.whiten(theta)
+        white = ends.preconditioner.whiten(theta)
         length = math.pi / 2 * float(np.clip(white.std(axis=0).max(), 1, _WIDEST))
         both = ends.at(0.5)
-        with np.errstate(all="ignore"):
-            there = Particles.at(rng.choice(white, _TUNING_PARTICLES), both)
-            here = ends.start.particles(_TUNING_PARTICLES, rng).scored(both)
-            ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
-            gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
-            move = _tuned(there, ends.end, length, rng)
+        there = Particles.at(rng.choice(white, _TUNING_PARTICLES), both)
+        here = ends.start.particles(_TUNING_PARTICLES, rng).scored(both)
+        ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
+        gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
+        move = _tuned_orbit(there, ends.end, length, rng)
         most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
         stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
-        return cls(preconditioner, density, fold, move, stages)
+        return cls(ends, move, stages)
 
     def rough_log_normalizer(self, rng: np.random.Generator) -> float:
         """Return ln Ẑ of one short run."""
-        short = replace(self, stages=math.ceil(_PREVIEW_SHARE * self.stages))
-        ends = _Ends(self.preconditioner, self.density, self.fold)
-        return short._schedule(ends).run(_FEWEST_PARTICLES, rng).log_normalizer
+        short = self._schedule(math.ceil(_PREVIEW_SHARE * self.stages))
+        return short.run(_FEWEST_PARTICLES, rng).log_normalizer
 
-    def _schedule(self, ends: _Ends) -> FrozenSchedule:
+    def _schedule(self, count: int) -> FrozenSchedule:
         """Short stages at both ends suit a start whose tails are too heavy, or too light."""
-        shares = np.sin(np.linspace(0, math.pi / 2, self.stages + 1)[1:-1]) ** 2
+        ends = self.ends
+        shares = np.sin(np.linspace(0, math.pi / 2, count + 1)[1:-1]) ** 2
         stages = [Stage(ends.at(share), (self.move.on_the_way(share),)) for share in shares]
         return FrozenSchedule(ends.start, (*stages, Stage(ends.end, (self.move,))))
 
+    @np.errstate(all="ignore")
     def run(self, draws: int, rng: np.random.Generator) -> Run:
         """Return draws whose mean of any f, times Ẑ, is unbiased for the target's integral of f.
 
         That holds for the last particles, and an invariant move keeps it true of each later state.
         """
-        ends = _Ends(self.preconditioner, self.density, self.fold)
+        ends = self.ends
         size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
-        run = self._schedule(ends).run(size, rng)
+        run = self._schedule(self.stages).run(size, rng)
         particles = Particles(run.theta, {ends.posterior: run.log_densities})
         # The last states are left over, so no particle may be more likely than another to be last.
         particles = particles.take(rng.permutation(size), ends.end)
         states = math.ceil(draws / size)
         theta = np.empty((size, states, particles.theta.shape[1]))
         log_densities = np.empty((size, states))
-        with np.errstate(all="ignore"):
-            for state in range(states):
-                for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self.move.leaps)):
-                    particles = advance(self.move, particles, ends.end, rng)[0]
-                theta[:, state], log_volumes = self.preconditioner.colour(particles.theta)
-                log_densities[:, state] = particles.values[ends.posterior] - log_volumes
+        for state in range(states):
+            for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self.move.leaps)):
+                particles = advance(self.move, particles, ends.end, rng)[0]
+            theta[:, state], log_volumes = ends.preconditioner.colour(particles.theta)
+            log_densities[:, state] = particles.values[ends.posterior] - log_volumes
         flat = theta.reshape(size * states, -1)
         return run._replace(theta=flat[:draws], log_densities=log_densities.ravel()[:draws])
 
 
-def _tuned(particles: Particles, target: Target, length: float, rng: np.random.Generator) -> Orbit:
+def _tuned_orbit(
+    particles: Particles, target: Target, length: float, rng: np.random.Generator
+) -> Orbit:
     """Find the step, given draws of the target and the length of a trajectory."""
     steps = [_STEPS.longest / 2]
     for _ in range(_TUNING_ROUNDS):

@@ -12,7 +12,7 @@ from pacbayes_pymc.engines.annealer import WarmupCache
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.folding import Fold, SortedFold, best_fold
 from pacbayes_pymc.engines.nuts import sampler
-from pacbayes_pymc.engines.nuts.frozen_annealing import FrozenAnnealing
+from pacbayes_pymc.engines.nuts.frozen_annealing import Ends, FrozenAnnealing
 from pacbayes_pymc.engines.problem import Density, Problem, evaluate
 from pacbayes_pymc.errors import PacBayesError
 
@@ -57,10 +57,8 @@ class Warmup:
     @cached_property
     def frozen(self) -> FrozenAnnealing:
         """The frozen run."""
-        rng = self.seed.rng("plan")
-        return FrozenAnnealing.planned(
-            self.preconditioner, self.density, self.fold, self.theta, rng
-        )
+        ends = Ends(self.preconditioner, self.density, self.fold)
+        return FrozenAnnealing.tuned(ends, self.theta, self.seed.rng("plan"))
 
     def folded(self, problem: Problem, tempering: Tempering) -> "Warmup":
         """Return the warm-up on one order of any labels that can be switched."""
@@ -112,10 +110,8 @@ class NutsWarmupCache(WarmupCache[Warmup]):
         departure = self._departure(tempering)
         density = self._density(tempering)
         if departure is None:
-            starts = self._first_starts(density)
-            warmup = self._warmup(
-                sampler.run(density, starts, sampler.FROM_AFAR, self._rng), density
-            )
+            chains = sampler.run(density, self._first_starts(density), sampler.FROM_AFAR, self._rng)
+            warmup = self._warmup(chains, density)
         else:
             warmup = self._after(departure, density, sampler.NEARBY)
         for _ in range(_MOST_REPEATS):

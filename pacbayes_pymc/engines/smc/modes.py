@@ -18,7 +18,7 @@ from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
 
 # A run whose own ln Z is further off than this had few particles in places that matter.
 _USUAL_GAP = 0.5
-# Further runs run until one has less than this share of its draws in new places.
+# Further runs are made until one has less than this share of its draws in new places.
 _FEW_NEW = 0.005
 _MOST_CHECKS = 5
 # A place is new if the start would weigh it by so many nats more than nearly all known ones.

@@ -77,6 +77,7 @@ class SmcWarmupCache(WarmupCache[Cloud]):
         energy = self.energy(tempering)
         end = self._posterior(tempering)
         clouds = self._reached[tempering.energy_key]
+        # Only a flat loss sets out from another energy. The others begin at the prior.
         departure = self._departure(tempering) if clouds or self._may_be_flat(tempering) else None
         for cloud in self.run.travel(departure or self.origin, end):
             self.sampling.runner.report(f"pilot, stage {len(cloud.schedule.stages)}")
