@@ -1,6 +1,6 @@
 """A model joined to its training rows, which can then read other rows too."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any
@@ -27,7 +27,8 @@ from pacbayes_pymc.classes.pymc.inputs.layout import (
 )
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
 from pacbayes_pymc.classes.pymc.new_groups import Populations
-from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.classes.pymc.own_potentials import reshaping
+from pacbayes_pymc.core.draws import Tempering, Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -131,6 +132,12 @@ class Binding:
             if is_own:
                 own_data.check_lengths(containers)
             raise
+
+    @property
+    def tempered(self) -> Tempering | None:
+        """How the model tempers its own posterior, if it does."""
+        tag = self.structure.tempering
+        return Tempering(tag.rate, tag.loss) if tag else None
 
     @cached_property
     def populations(self) -> Populations:
@@ -277,3 +284,45 @@ class Binding:
         for container in self.containers.of_rows.values():
             copies[container].set_value(self.parameters.feed[container])
         return result
+
+    def remarks(self) -> Iterator[str]:
+        """Yield what a summary has to say about the way in which the model was read."""
+        observations = self.observations
+        names = listing(own.name for own in observations.response)
+        further = [own.name for own in observations.further if not own.is_potential]
+        if observations.potential:
+            yield (
+                f"The Potential {observations.potential!r} counts as likelihood, so there are no "
+                "leave-one-out scores, and the learning rate cannot be chosen for you."
+            )
+        elif observations.form is Form.JOINT:
+            yield (
+                f"The likelihood of {names} is joint, so there are no predictions and no "
+                "leave-one-out scores, and the learning rate cannot be chosen for you."
+            )
+        elif observations.form is Form.VALUES:
+            yield f"There are no predictions for new rows, because {lack_of_rows(observations)}."
+        elif len(observations.response) > 1:
+            yield (
+                f"One row is a value of each of {names}, paired by position. To predict and "
+                "certify one of them, name it, as in pb.ModelClass(model, response=...)."
+            )
+        if further:
+            yield (
+                f"Predictions and scores are for {names}. The weights and the posterior also "
+                f"learn from {listing(further)}."
+            )
+        if reshaped := reshaping(self.parameters):
+            yield (
+                f"The Potential {listing(reshaped)} counts as part of the prior. If it holds "
+                'observations, pass pb.ModelClass(model, potentials="likelihood").'
+            )
+        if self.structure.predicts_uncensored:
+            yield f"The response is censored. Predictions are of {names} as it would be uncensored."
+        if self.kept is not None:
+            yield (
+                f"{(~self.kept).sum()} rows lack the response. They tell the fit nothing, and "
+                "the trace has draws of their values."
+            )
+        if reason := self.model.slowness:
+            yield f"This class takes a slow path, because {reason}. Only speed suffers."

@@ -13,8 +13,7 @@ from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.history.carrying import components
-from pacbayes_pymc.classes.pymc.remarks import remarks_on
-from pacbayes_pymc.classes.pymc.traces import check_rows, hypotheses
+from pacbayes_pymc.classes.pymc.traces import as_hints
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
@@ -68,7 +67,7 @@ class PymcEngine(Engine):
         self._sampling = sampling
         self._problem = problem
         sampling.check_room(len(binding.parameters.discrete))
-        self._notes = tuple(remarks_on(binding))
+        self._notes = tuple(binding.remarks())
         self._reasons: dict[Loss | None, str | None] = {}
 
     @cached_property
@@ -132,8 +131,7 @@ class PymcEngine(Engine):
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
         wide = len(self._binding.parameters.discrete) > MOST_DENSE
-        chains = hypotheses(self._binding, trace.thinned(_HINTS_IF_WIDE if wide else _ENOUGH_HINTS))
-        check_rows(self._binding, trace, is_hint=True)
+        chains = as_hints(self._binding, trace, _HINTS_IF_WIDE if wide else _ENOUGH_HINTS)
         finite = np.isfinite(chains).all(axis=2)
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:

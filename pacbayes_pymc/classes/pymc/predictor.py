@@ -6,7 +6,6 @@ import numpy as np
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.variable import TensorVariable
 
-from pacbayes_pymc.classes.pymc import traces
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
@@ -16,6 +15,7 @@ from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
 from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
+from pacbayes_pymc.classes.pymc.traces import as_sampled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor, TraceGroups
@@ -73,9 +73,7 @@ class PymcPredictor(Predictor):
         return (model.log_likelihood if self.by_density else model.predict)(theta, rows)
 
     def sampled(self, trace: Trace) -> np.ndarray:
-        traces.check_labels(self.binding, trace)
-        traces.check_rows(self.binding, trace, is_hint=False)
-        return traces.hypotheses(self.binding, trace)
+        return as_sampled(self.binding, trace)
 
     def censoring_inputs(self) -> set[str] | None:
         model = self.binding.model

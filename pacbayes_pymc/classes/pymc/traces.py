@@ -6,21 +6,36 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.inputs.own_data import SINGLE_PRECISION, are_close
+from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.particles import Particles
 from pacbayes_pymc.errors import PacBayesError
 
-# A trace may hold its data in single precision.
-_SINGLE_PRECISION = 1e-6
 # The log densities of so many draws are compared. They may differ by a constant, and besides by
 # this share of their spread.
 _COMPARED_DRAWS = 50
 _DENSITY_TOLERANCE = 0.02
 
 
-def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
-    """Return chains × draws × parameters. Elements go by their labels, if those are the model's."""
+def as_sampled(binding: Binding, trace: Trace) -> np.ndarray:
+    """Return chains × draws × parameters of a trace that must be of this very posterior."""
     trace = binding.taken(trace)
+    _check_labels(binding, trace)
+    _check_rows(binding, trace, is_hint=False)
+    return _hypotheses(binding, trace)
+
+
+def as_hints(binding: Binding, trace: Trace, enough: int) -> np.ndarray:
+    """Return the same, thinned, for a trace that only shows where to start."""
+    trace = binding.taken(trace)
+    chains = _hypotheses(binding, trace.thinned(enough))
+    _check_rows(binding, trace, is_hint=True)
+    return chains
+
+
+def _hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
+    """Return chains × draws × parameters. Elements go by their labels, if those are the model's."""
     values = {}
     for name in set(binding.parameters.names) & set(trace.values):
         values[name] = trace.values[name]
@@ -33,7 +48,6 @@ def hypotheses(binding: Binding, trace: Trace) -> np.ndarray:
 
 def _check_record(binding: Binding, trace: Trace) -> None:
     """Refuse a trace that shows other data than the model holds."""
-    trace = binding.taken(trace)
     feed = binding.parameters.feed
     structure = binding.structure
     held = {name: feed[x] for name, x in structure.containers.items()}
@@ -42,7 +56,7 @@ def _check_record(binding: Binding, trace: Trace) -> None:
     if binding.kept is not None:
         held[structure.name] = binding.rows.y
     for name, ours in held.items():
-        if name in trace.data and not _are_equal(trace.data[name], np.asarray(ours)):
+        if name in trace.data and not are_close(trace.data[name], np.asarray(ours)):
             raise PacBayesError(
                 f"The trace was sampled with other values of {name!r} than the model holds now. "
                 "After pm.set_data, put the training rows back. For the values that it holds, use "
@@ -50,9 +64,8 @@ def _check_record(binding: Binding, trace: Trace) -> None:
             )
 
 
-def check_labels(binding: Binding, trace: Trace) -> None:
+def _check_labels(binding: Binding, trace: Trace) -> None:
     """Refuse a trace that shows other labels than the model has."""
-    trace = binding.taken(trace)
     for name in set(binding.parameters.names) & set(trace.values):
         for _, theirs, ours in _labelled_axes(binding, trace, name):
             numbered = theirs.equals(pd.RangeIndex(len(theirs)))
@@ -63,7 +76,7 @@ def check_labels(binding: Binding, trace: Trace) -> None:
                 )
 
 
-def check_rows(binding: Binding, trace: Trace, is_hint: bool) -> None:
+def _check_rows(binding: Binding, trace: Trace, is_hint: bool) -> None:
     """Refuse a trace of other rows than the model holds. A mere hint may have other priors.
 
     Predictive draws may have replaced the trace's record of its rows, and then only its log
@@ -89,25 +102,20 @@ def check_rows(binding: Binding, trace: Trace, is_hint: bool) -> None:
 
 def _check_densities(binding: Binding, trace: Trace) -> None:
     """Refuse draws to which their sampler gave other densities than the model does now."""
-    parameters = binding.parameters
     assert trace.log_densities is not None
     some = np.s_[:1, :: max(1, trace.log_densities.shape[1] // _COMPARED_DRAWS)]
     values = {name: own[some] for name, own in trace.values.items()}
-    (theta,) = hypotheses(binding, replace(trace, values=values))
+    (theta,) = _hypotheses(binding, replace(trace, values=values))
     (theirs,) = trace.log_densities[some]
     if len(theta) != len(theirs) or not np.isfinite(theta).all():
         _check_record(binding, trace)
         return
-    tag = binding.structure.tempering
-    target = dict(parameters.prior.target)
-    energy = binding.model.energy(binding.rows, tag.loss if tag else None, None)
-    target[energy] = tag.rate if tag else 1.0
-    if parameters.potential:
-        target[parameters.potential] = 1.0
+    tempering = binding.tempered or Tempering(1.0)
+    target = binding.model.target((binding.rows, tempering.loss, tempering.rate))
     with np.errstate(all="ignore"):
         ours = Particles(theta, {}).scored(target).log_density(target)
         misfit = min(np.std(ours - theirs), np.std(ours + theirs))  # some report an energy
-    if not misfit <= _DENSITY_TOLERANCE * theirs.std() + _SINGLE_PRECISION * np.abs(theirs).max():
+    if not misfit <= _DENSITY_TOLERANCE * theirs.std() + SINGLE_PRECISION * np.abs(theirs).max():
         raise PacBayesError(
             "The trace's log densities are not this model's, so it was sampled with other rows, "
             "priors or tempering. After pm.set_data, put the training rows back."
@@ -129,9 +137,3 @@ def _labelled_axes(
 def _is_reordering(theirs: pd.Index, ours: pd.Index) -> bool:
     unique = theirs.is_unique and ours.is_unique
     return unique and len(theirs) == len(ours) and bool(ours.isin(theirs).all())
-
-
-def _are_equal(theirs: np.ndarray, ours: np.ndarray) -> bool:
-    if theirs.size != ours.size:
-        return False
-    return np.allclose(theirs.ravel(), ours.ravel(), _SINGLE_PRECISION, atol=0, equal_nan=True)

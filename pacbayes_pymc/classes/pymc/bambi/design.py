@@ -1,6 +1,6 @@
 """The arrays that Bambi makes of a table, made again for any rows.
 
-Bambi builds them into its PyMC model as constants. `twin` puts containers in their place.
+Bambi builds them into its PyMC model as constants. `plain_model` puts containers in their place.
 """
 
 from collections.abc import Callable, Iterator

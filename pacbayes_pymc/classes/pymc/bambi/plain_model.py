@@ -11,7 +11,6 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 import pandas as pd
@@ -22,7 +21,7 @@ from pytensor.graph.traversal import toposort
 
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
-from pacbayes_pymc.classes.pymc.caching import exclusive
+from pacbayes_pymc.classes.pymc.caching import kept_with
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.copying import copy_coords, copy_variables
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
@@ -49,6 +48,8 @@ class PlainModel:
         See `design.references` and `design.group_scales`.
     fixed
         Why some predictors' values stay in the model, if they do.
+    state
+        The priors and names that Bambi's model had once it was built, which reshapes some priors.
     """
 
     model: pm.Model
@@ -59,20 +60,12 @@ class PlainModel:
     references: dict[str, list[str]]
     scales: dict[str, str]
     fixed: str | None
+    state: str
 
 
-# With each twin, the priors that Bambi's model had when it was made.
-_TWINS: WeakKeyDictionary[Any, tuple[str, PlainModel]] = WeakKeyDictionary()
-
-
-@exclusive
-def twin_of(bambi: Any) -> PlainModel:
-    """Return the twin of a Bambi model as it stands now."""
-    state = _state(bambi)
-    if _TWINS.get(bambi, (None,))[0] != state:
-        twin = _twin(bambi)
-        _TWINS[bambi] = _state(bambi), twin  # building reshapes some priors
-    return _TWINS[bambi][1]
+def plain_model_of(bambi: Any) -> PlainModel:
+    """Return the plain model of a Bambi model as it stands now."""
+    return kept_with(bambi, None, lambda: _plain_model(bambi), lambda x: x.state == _state(bambi))
 
 
 def _state(bambi: Any) -> str:
@@ -122,7 +115,7 @@ def _built(
     return built.backend.model, {x: marks[x] if x.held else x.make(rows) for x in arrays}
 
 
-def _twin(bambi: Any) -> PlainModel:
+def _plain_model(bambi: Any) -> PlainModel:
     rows = design.own_rows(bambi)
     name = design.label_of(design.response_term(bambi))
     left = list(design.response_arrays(bambi, rows))
@@ -149,7 +142,7 @@ def _twin(bambi: Any) -> PlainModel:
         dims = source.named_vars_to_dims.get(name)
         pm.Deterministic(name, model[name + CENTRED] - shift, model=model, dims=dims)
     named = design.references(bambi), design.group_scales(bambi)
-    return PlainModel(model, containers, left[0], rows, shifts, *named, fixed)
+    return PlainModel(model, containers, left[0], rows, shifts, *named, fixed, _state(bambi))
 
 
 def _equal(made: np.ndarray, held: np.ndarray) -> bool:
@@ -210,10 +203,10 @@ def _containers(
     return [replace(own, name=used[own]) for own in marks if own in used], places, fixed
 
 
-def joined(bambi: Any, twin: PlainModel) -> list[Array]:
+def joined(bambi: Any, plain: PlainModel) -> list[Array]:
     """Return the containers as format 2 filled them, which took equal arrays for one."""
-    made = {own: np.asarray(own.make(twin.rows)) for own in twin.containers}
-    bounds = [own.name for own in design.bounds_of(bambi, twin.rows).values()]
+    made = {own: np.asarray(own.make(plain.rows)) for own in plain.containers}
+    bounds = [own.name for own in design.bounds_of(bambi, plain.rows).values()]
     found = []
     for own, values in made.items():
         first = next(other for other in made if _equal(made[other], values))

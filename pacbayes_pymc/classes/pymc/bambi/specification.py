@@ -1,4 +1,4 @@
-"""A Bambi model as a class: its twin, fed from tables as the user has them."""
+"""A Bambi model as a class: its plain model, fed from tables as the user has them."""
 
 import sys
 from collections.abc import Iterator
@@ -18,7 +18,7 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     ROWS,
     PlainModel,
     joined,
-    twin_of,
+    plain_model_of,
     weighed,
 )
 from pacbayes_pymc.classes.pymc.binding import Binding, Reading
@@ -55,67 +55,67 @@ class BambiClass(Specification):
     prior: ClassPrior | None = None
 
     def _read(self, table: Table | None) -> ClassData:
-        twin = twin_of(self.bambi)
-        original = _BambiBinding(self.bambi, twin, twin.model, table)
+        plain = plain_model_of(self.bambi)
+        original = _BambiBinding(self.bambi, plain, plain.model, table)
         dropped = self.bambi.dropna * ("new rows are like those without a missing value",)
         if self.prior is None:
             data = PymcData(original, table, assumptions=dropped)
         else:
             if not isinstance(table, SavedTable):
-                check_references(self.prior, twin)
-            model = cached_learned_model(twin.model, None, self.prior)
-            binding = _BambiBinding(self.bambi, twin, model, table)
+                check_references(self.prior, plain)
+            model = cached_learned_model(plain.model, None, self.prior)
+            binding = _BambiBinding(self.bambi, plain, model, table)
             data = PymcData(binding, table, self.prior, original, dropped)
-        if table is None and not twin.rows.index.equals(pd.RangeIndex(len(self.bambi.data))):
-            data.own_labels = twin.rows.index
+        if table is None and not plain.rows.index.equals(pd.RangeIndex(len(self.bambi.data))):
+            data.own_labels = plain.rows.index
         return data
 
     def _unusable(self, table: Table) -> np.ndarray | None:
         if not self.bambi.dropna:
             return None
-        names = [name for name in twin_of(self.bambi).rows if name in table]
+        names = [name for name in plain_model_of(self.bambi).rows if name in table]
         return pd.DataFrame({name: table.vector(name).isna() for name in names}).any(axis=1).values
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
-        twin = twin_of(self.bambi)
+        plain = plain_model_of(self.bambi)
         if data is None:
-            return twin.model, None
+            return plain.model, None
         if (unusable := self._unusable(Table(data))) is not None and unusable.any():
             data = Table(data).without(unusable)
-        return _BambiBinding(self.bambi, twin, twin.model, Table(data)).filled_copy(), None
+        return _BambiBinding(self.bambi, plain, plain.model, Table(data)).filled_copy(), None
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
-        twin = twin_of(self.bambi)
-        check_references(prior, twin)
-        return values_under(twin.model, None, recentred(prior, twin), size, rng)
+        plain = plain_model_of(self.bambi)
+        check_references(prior, plain)
+        return values_under(plain.model, None, recentred(prior, plain), size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if set(prior.weights) == {BASE}:
             return self
-        return replace(self, prior=recentred(prior, twin_of(self.bambi)))
+        return replace(self, prior=recentred(prior, plain_model_of(self.bambi)))
 
     def _response_names(self) -> list[str]:
-        return sorted(twin_of(self.bambi).response.columns)
+        return sorted(plain_model_of(self.bambi).response.columns)
 
 
 class _BambiBinding(Binding):
-    """Turns each table into the arrays of the twin, or of a `model` that was made from it."""
+    """Turns each table into the arrays of the `plain` model, or of a `model` made from it."""
 
     transforms_tables = True
 
-    def __init__(self, bambi: Any, twin: PlainModel, model: pm.Model, table: Table | None) -> None:
-        self._twin = twin
-        self._everything = [*twin.containers, twin.response]
+    def __init__(self, bambi: Any, plain: PlainModel, model: pm.Model, table: Table | None) -> None:
+        self._plain = plain
+        self._everything = [*plain.containers, plain.response]
         training = self._everything
         if table is not None and table.quirks.merges_equal_arrays:
-            training = [*joined(bambi, twin), twin.response]
-        self._frame = self._columns(
-            Table(twin.rows) if table is None else table, _read_by(training)
+            training = [*joined(bambi, plain), plain.response]
+        self._training_table = self._columns(
+            Table(plain.rows) if table is None else table, _read_by(training)
         )
         self._is_weighted = design.response_term(bambi).is_weighted
         if table is not None and not isinstance(table, SavedTable):
             self._require_own_rows(table, "fitted only to")
-        super().__init__(Reading(model), self._arrays(self._frame, training, False))
+        super().__init__(Reading(model), self._arrays(self._training_table, training, False))
         self._mixes_rows = self._first_to_mix_rows(training)
         causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:
@@ -136,9 +136,9 @@ class _BambiBinding(Binding):
 
     def _require_own_rows(self, table: Table, limit: str) -> None:
         """Refuse other rows, if the likelihood holds values of the model's own."""
-        twin = self._twin
-        if reason := _WEIGHTED if self._is_weighted else twin.fixed:
-            given, own = (self._columns(x, list(twin.rows)) for x in (table, Table(twin.rows)))
+        plain = self._plain
+        if reason := _WEIGHTED if self._is_weighted else plain.fixed:
+            given, own = (self._columns(x, list(plain.rows)) for x in (table, Table(plain.rows)))
             if not np.array_equal(given, own):
                 raise PacBayesError(
                     f"The model can be {limit} its own rows, because {reason}. Leave out `data`."
@@ -150,8 +150,8 @@ class _BambiBinding(Binding):
 
     def _columns(self, table: Table, names: list[str]) -> pd.DataFrame:
         """Return some columns. Numbers must be numbers, as Bambi saw them."""
-        index = table.require(names, infinite=self._twin.response.columns)
-        seen = self._twin.rows
+        index = table.require(names, infinite=self._plain.response.columns)
+        seen = self._plain.rows
         columns = {}
         for name in names:
             given = table.vector(name)
@@ -164,9 +164,9 @@ class _BambiBinding(Binding):
         return pd.DataFrame(columns, index)
 
     @staticmethod
-    def _arrays(frame: pd.DataFrame, arrays: list[Array], new_groups: bool) -> Table:
+    def _arrays(columns: pd.DataFrame, arrays: list[Array], new_groups: bool) -> Table:
         found = {}
-        rows = frame.reset_index(drop=True)
+        rows = columns.reset_index(drop=True)
         for own in arrays:
             try:
                 values = own.make(rows)
@@ -180,12 +180,12 @@ class _BambiBinding(Binding):
                     f"{own.name!r} has the unseen levels {listing(labels.unique())}. To predict "
                     "for new groups, pass new_groups=True."
                 )
-            found[own.name] = with_index(values, frame.index)
-        return Table(found or {"no predictor": pd.Series(0, frame.index)})
+            found[own.name] = with_index(values, columns.index)
+        return Table(found or {"no predictor": pd.Series(0, columns.index)})
 
     def _first_to_mix_rows(self, arrays: list[Array]) -> str | None:
         """Say which array gives some rows other values when they come alone, if one does."""
-        rows = self._frame.reset_index(drop=True)
+        rows = self._training_table.reset_index(drop=True)
         order = np.random.default_rng(0).permutation(len(rows))
         picks = [*np.array_split(order, 2), *order[:_SINGLE_ROWS, None]]
         for own in arrays:
@@ -198,20 +198,20 @@ class _BambiBinding(Binding):
         return None
 
     def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
-        if reason := self._mixes_rows or self._twin.fixed:
+        if reason := self._mixes_rows or self._plain.fixed:
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
         if response:
             self._require_own_rows(table, "scored only on")
         needed = self.containers.needed_to_predict
         arrays = self._everything
         if not response:
-            arrays = [own for own in self._twin.containers if own.name in needed]
+            arrays = [own for own in self._plain.containers if own.name in needed]
         made = self._arrays(self._columns(table, _read_by(arrays)), arrays, new_groups)
         return super().read(made, response, new_groups)
 
     @property
     def source(self) -> dict[str, Any]:
-        return dict(self._frame.items())
+        return dict(self._training_table.items())
 
     @cached_property
     def _turned(self) -> dict[str, list[int]]:
@@ -234,14 +234,14 @@ class _BambiBinding(Binding):
     def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Add the intercepts at zero, which mean the same in any table."""
         found = dict(values)
-        for name, means in self._twin.shifts.items():
+        for name, means in self._plain.shifts.items():
             shift = sum(weighed(mean, values[term], np, 1) for term, mean in means.items())
             found[name] = values[name + CENTRED] - shift
         return found
 
     @property
     def references(self) -> dict[str, list[str]]:
-        return self._twin.references
+        return self._plain.references
 
     def taken(self, trace: Trace) -> Trace:
         """Also find again what Bambi leaves out: the centred intercepts, and the offsets."""
@@ -251,12 +251,12 @@ class _BambiBinding(Binding):
             back = np.argsort(self._turned[name])
             values[name] = values[name].transpose(0, 1, *(back + 2))
             labels[name] = [labels[name][axis] for axis in back]
-        for name, means in self._twin.shifts.items():
+        for name, means in self._plain.shifts.items():
             if {name, *means} <= set(values):
                 shift = sum(weighed(mean, values[term], np, 2) for term, mean in means.items())
                 values[name + CENTRED] = values[name] + shift
                 labels[name + CENTRED] = labels[name]
-        for name, scale in self._twin.scales.items():
+        for name, scale in self._plain.scales.items():
             offset = name + _OFFSET
             if offset in set(self.parameters.names) - set(values) and {name, scale} <= set(values):
                 values[offset] = values[name] / values[scale][:, :, None]

@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.data import Rows, blocks
-from pacbayes_pymc.engines.particles import LogFactor
+from pacbayes_pymc.engines.particles import LogFactor, Target
 from pacbayes_pymc.engines.problem import Density
 from pacbayes_pymc.losses import Loss, _Automatic
 
@@ -185,6 +185,14 @@ class RowModel:
     def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
         """Return minus the weighted sum of the rows' energies, as a factor of a target."""
         return self.with_further(self._row_energy(rows, loss, weights))
+
+    def target(self, *parts: tuple[Rows, Loss | None, float]) -> Target:
+        """Return the prior with its Potentials, times the energy of some rows at each rate."""
+        target = dict(self.parameters.prior.target)
+        if self.parameters.potential:
+            target[self.parameters.potential] = 1.0
+        energies = {self.energy(rows, loss, None): rate for rows, loss, rate in parts if len(rows)}
+        return target | energies
 
     def with_further(self, own: LogFactor) -> LogFactor:
         """Add the likelihood of the further observed variables, if those count."""
