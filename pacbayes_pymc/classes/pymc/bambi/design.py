@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.classes.pymc.bambi import expressions
-from pacbayes_pymc.classes.pymc.bambi.expressions import raw, settled
+from pacbayes_pymc.classes.pymc.bambi.expressions import HoldsFormulas, raw, settled
 from pacbayes_pymc.errors import PacBayesError, listing
 
 _LEFT = -1  # Bambi's code for a left-censored row
@@ -20,7 +20,7 @@ _RIGHT = 1
 
 
 @dataclass(frozen=True, eq=False)
-class Array:
+class Array(HoldsFormulas):
     """How to make one array from a table, and the `columns` that it reads.
 
     Attributes
@@ -93,12 +93,13 @@ def _columns_of(rows: pd.DataFrame, *terms: Any) -> frozenset[str]:
 def _common(model: Any, name: str, parameter: Any, rows: pd.DataFrame) -> Array:
     terms = list(parameter.common_terms.values())
     parts = [settled(term.term, rows) for term in terms]
+    centred = is_centred(model, parameter)
 
     def stacked() -> np.ndarray:
         return np.column_stack([term.data for term in terms])
 
     def centre() -> Any:
-        return stacked().mean(axis=0) if is_centred(model, parameter) else 0
+        return stacked().mean(axis=0) if centred else 0
 
     own_centre = centre()
     return Array(

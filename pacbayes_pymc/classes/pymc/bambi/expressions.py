@@ -4,8 +4,12 @@ formulae's own `C` and `binary` take their levels from the rows at hand, and rai
 """
 
 import copy
+import io
+import pickle
+import re
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -29,6 +33,32 @@ class _Binary:
 _FUNCTIONS = dict.fromkeys("CST", _uncoded) | dict.fromkeys(("B", "binary"), _Binary)
 
 
+def _named_by(component: Any) -> dict[str, Any]:
+    """Return the user's variables and functions that a call mentions."""
+    live = component.env.namespace
+    return {name: live[name] for name in re.findall(r"\w+", component.name) if name in live}
+
+
+class _Pickler(cloudpickle.Pickler):
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj).__module__.startswith("formulae.") and (env := getattr(obj, "env", None)):
+            namespaces = [_named_by(obj)] if hasattr(obj, "call") else []
+            return object.__new__, (type(obj),), vars(obj) | {"env": type(env)(namespaces)}
+        return super().reducer_override(obj)
+
+
+class HoldsFormulas:
+    """Is pickled without all else that formulae keeps of the scope in which a model was made."""
+
+    def __getstate__(self) -> bytes:
+        buffer = io.BytesIO()
+        _Pickler(buffer).dump(vars(self))
+        return buffer.getvalue()
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(pickle.loads(state))
+
+
 def settled(term: Any, rows: pd.DataFrame) -> Any:
     """Return a copy of a term of formulae that keeps its variables, and the levels of `rows`."""
     term = copy.copy(term)
@@ -36,9 +66,7 @@ def settled(term: Any, rows: pd.DataFrame) -> Any:
     for own in term.components:
         if hasattr(own, "call"):
             own.call = copy.deepcopy(own.call)
-            live = own.env.namespace
-            values = {name: live[name] for name in own.var_names if name in live}
-            own.env = type(own.env)([_FUNCTIONS, values, live])
+            own.env = type(own.env)([_FUNCTIONS, _named_by(own)])
             raw(own, rows)
     return term
 

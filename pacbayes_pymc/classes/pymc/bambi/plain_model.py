@@ -200,7 +200,9 @@ def _containers(
         if constant.data.shape != made[found].shape:
             shaped = shaped.reshape((shaped.shape[0], *constant.data.shape[1:]))
         places[constant] = pt.specify_shape(shaped, (None, *constant.data.shape[1:]))
-    return [replace(own, name=used[own]) for own in marks if own in used], places, fixed
+    # `held` would keep Bambi's own terms alive, and through their scope its model.
+    containers = [replace(own, name=used[own], held=None) for own in marks if own in used]
+    return containers, places, fixed
 
 
 def joined(bambi: Any, plain: PlainModel) -> list[Array]:

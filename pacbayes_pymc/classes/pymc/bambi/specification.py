@@ -12,6 +12,7 @@ import pymc as pm
 
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
+from pacbayes_pymc.classes.pymc.bambi.expressions import HoldsFormulas
 from pacbayes_pymc.classes.pymc.bambi.history import check_references, recentred
 from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     CENTRED,
@@ -48,7 +49,7 @@ def is_bambi(value: Any) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class BambiClass(Specification):
+class BambiClass(HoldsFormulas, Specification):
     """A `bambi.Model`, perhaps under a learned `prior`."""
 
     bambi: Any

@@ -1,8 +1,14 @@
 """Each array of a Bambi model is made from its own columns, whatever it happens to equal."""
 
+import gc
+import inspect
+import pickle
+import threading
+import weakref
 from pathlib import Path
 
 import numpy as np
+import pymc as pm
 import pytest
 from scipy import optimize, stats
 
@@ -142,3 +148,32 @@ def test_history_is_refused_where_a_factor_is_measured_against_another_level(bmb
     ]:
         with pytest.raises(pb.PacBayesError, match=message):
             pb.MixturePrior.from_traces(history, model(FRESH.replace(changes)))
+
+
+def made_in_a_function(bmb, formula):
+    def squashed(x, width):
+        return np.tanh(x / width)
+
+    width, lock = 9, threading.Lock()  # noqa: F841
+    model = bmb.Model(formula, TRAIN)
+    return model  # noqa: RET504
+
+
+@pytest.mark.parametrize("term", ["scale(x) + C(kind) + (1 | g)", "hsgp(x, m=3, c=2)"])
+def test_a_fit_is_pickled_without_the_scope_of_its_formula(bmb, term):
+    if "hsgp" in term and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:
+        pytest.skip("Bambi cannot build an HSGP under this PyMC")
+    model = made_in_a_function(bmb, f"np.abs(y) ~ squashed(x, width) + {term}")
+    fit = pb.bma(model, TRAIN, **SMALL)
+    sent = pickle.loads(pickle.dumps(fit))
+    np.testing.assert_allclose(sent.predict(FRESH), fit.predict(FRESH))
+    assert sent.risk(FRESH) == pytest.approx(fit.risk(FRESH))
+
+
+def test_nothing_keeps_a_model_alive(bmb):
+    model = made_in_a_function(bmb, "y ~ squashed(x, width) + (1 | g)")
+    pb.bma(model, **SMALL)
+    alive = weakref.ref(model)
+    del model
+    gc.collect()
+    assert alive() is None
