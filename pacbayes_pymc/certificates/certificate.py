@@ -5,10 +5,9 @@ import textwrap
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass
 from decimal import ROUND_FLOOR, Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from pacbayes_pymc import bounds, losses
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.losses import Loss, _up
 
 # Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
@@ -278,40 +277,3 @@ class Certificate:
         if self.reference == "pilot":
             evidence += " from a fit to the others"
         return f"({self.bound} bound; {evidence}.)"
-
-    def _to_record(self) -> dict[str, Any]:
-        return {
-            "risk_bound": self.risk_bound,
-            "empirical_risk": self.empirical_risk,
-            "kl": self.kl,
-            "n": self.n,
-            "delta": self.delta,
-            "bound": self.bound,
-            "loss": loss_records.to_record(self.loss),
-            "assumptions": self.assumptions,
-            "baseline": self.baseline,
-            "reference": self.reference,
-            "units": self.units,
-            "scope": self.scope,
-            "knows_exposure": self.knows_exposure,
-            "capping": self.capping and tuple(self.capping),
-        }
-
-    @classmethod
-    def _from_record(cls, record: dict[str, Any], loss: Loss) -> "Certificate":
-        return cls(
-            record["risk_bound"],
-            record["empirical_risk"],
-            record["kl"],
-            record["n"],
-            record["delta"],
-            record["bound"],
-            loss,
-            record["assumptions"],
-            baseline=record["baseline"],
-            reference=record["reference"],
-            units=record["units"],
-            scope=record["scope"],
-            knows_exposure=record["knows_exposure"],
-            capping=record["capping"] and Capping(*record["capping"]),
-        )

@@ -105,22 +105,6 @@ class ClassPrior:
         counts = rng.multinomial(size, np.array(list(weights.values())) / sum(weights.values()))
         return {name: int(count) for name, count in zip(weights, counts, strict=True) if count}
 
-    def to_record(self) -> dict[str, Any]:
-        """Describe the prior in plain values and arrays."""
-        seen = [rows.to_record() for rows in self.seen]
-        return {
-            "weights": self.weights,
-            "lessons": self.summaries,
-            "var_names": self.var_names,
-            "seen": seen,
-        }
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "ClassPrior":
-        """Undo `to_record`."""
-        seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
-        return cls(record["weights"], record["lessons"], record["var_names"], seen)
-
 
 def component_table(prior: ClassPrior, posterior: dict[Any, float]) -> pd.DataFrame:
     """Lay out the components' weights before and after the rows."""

@@ -68,15 +68,6 @@ class Groups:
             known |= numbers[0].isin(numbers[1].dropna())
         return list(ours[known])
 
-    def to_record(self) -> dict[str, Any]:
-        """Describe the groups in plain values and arrays."""
-        return {"labels": self.labels, "column": self.column}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any] | None) -> "Groups | None":
-        """Undo `to_record`."""
-        return None if record is None else cls(record["labels"], record["column"])
-
 
 def row_weights(size: int, codes: np.ndarray | None) -> np.ndarray:
     """Weigh rows so that each group counts the same, as it does in a bound."""

@@ -26,16 +26,6 @@ class RawRows:
         columns = {name: np.array(table.column(name)) for name in table.names}
         return cls(columns, table.index(columns))
 
-    def to_record(self, unread: Collection[Any]) -> dict[str, Any]:
-        """Describe the rows in arrays, without the `unread` columns."""
-        columns = {name: x for name, x in self.columns.items() if name not in unread}
-        return {"columns": columns, "index": self.index}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any] | None) -> "RawRows | None":
-        """Undo `to_record`."""
-        return None if record is None else cls(record["columns"], record["index"])
-
     def __len__(self) -> int:
         return len(self.index)
 
@@ -47,6 +37,10 @@ class RawRows:
     def only(self, names: Collection[Any]) -> "RawRows":
         """Keep those of the columns that are named."""
         return RawRows({name: x for name, x in self.columns.items() if name in names}, self.index)
+
+    def without(self, names: Collection[Any]) -> "RawRows":
+        """Leave out the columns that are named."""
+        return self.only([name for name in self.columns if name not in names])
 
     def followed_by(self, other: "RawRows") -> "RawRows":
         """Append rows, keeping the columns that both have."""

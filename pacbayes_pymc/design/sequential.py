@@ -272,8 +272,7 @@ class SequentialDesign:
         state = self._state
         if state.pending:  # a pool may have the responses, as in a trial run
             state = replace(state, pending=state.pending.only(setup.inputs))
-        levels = {name: own for name, own in state.levels.items() if name not in unread}
-        record = {"state": state.to_record(unread), "levels": levels}
+        record = {"state": io.to_record(state.without(unread))}
         io.save(path, "SequentialDesign", record | setup.to_record(unread))
 
     @classmethod
@@ -295,8 +294,10 @@ class SequentialDesign:
         """
         custom = loss if isinstance(loss, losses.Custom) else None
         with io.opened(path, "SequentialDesign") as record:
-            setup = Setup.from_record(record, record["levels"], classes, loss)
-            state = State.from_record(record["state"], record["levels"], custom)
+            saved = record["state"]
+            setup = Setup.from_record(record, saved["levels"], classes, loss)
+            chosen = saved["loss"] and io.saved_loss(saved["loss"], custom)
+            state = io.from_record(State, saved, loss=chosen)
         design = cls.__new__(cls)
         design._begin(setup, state)
         return design

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc import losses
+from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging import reading
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, split
 from pacbayes_pymc.classes import specifications
@@ -155,7 +155,7 @@ class Setup:
         """Describe all but the levels, which measured rows add to, in plain values and arrays."""
         prior = self.classes.options.prior
         return {
-            "pool": self.pool and self.pool.to_record([*unread, *self.classes.responses]),
+            "pool": self.pool and io.to_record(self.pool.without(unread + self.classes.responses)),
             "bounds": self.ranges and self.ranges.bounds,
             "ordered": [name for name in self.classes.ordered if name not in unread],
             "classes": list(self.classes.named),
@@ -175,7 +175,7 @@ class Setup:
             )
         arguments = Options.from_record(record["options"], loss)
         arguments["prior"] = record["prior"] and MixturePrior._from_record(record["prior"])
-        pool = RawRows.from_record(record["pool"])
+        pool = io.from_record(RawRows, record["pool"])
         table = pool and pool.for_user(levels, record["ordered"])
         rule = BatchRule.of(**record["design"])
         setup = cls.of(classes, table, record["bounds"], rule, options_of(**arguments))

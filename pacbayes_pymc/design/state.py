@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc import losses
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
 from pacbayes_pymc.design.sources import positions_in
 
@@ -70,36 +69,11 @@ class State:
         batches = np.append(self.batches, numbers)
         return replace(self, measured=measured, batches=batches, levels=levels)
 
-    def to_record(self, unread: list[Any]) -> dict[str, Any]:
-        """Describe all but the levels in plain values and arrays."""
-        return {
-            "unused": self.unused,
-            "measured": self.measured.to_record(unread) if self.measured else None,
-            "pending": self.pending.to_record(unread) if self.pending else None,
-            "batches": self.batches,
-            "rates": self.rates,
-            "loss": self.loss and loss_records.to_record(self.loss),
-            "history": self.history,
-            "asks": self.asks,
-            "issued": self.issued,
-            "stopped": self.stopped,
-        }
-
-    @classmethod
-    def from_record(
-        cls, record: dict[str, Any], levels: Levels, custom: losses.Custom | None
-    ) -> "State":
-        """Undo `to_record`, given the levels and any custom loss again."""
-        return cls(
-            unused=record["unused"],
-            levels=levels,
-            measured=RawRows.from_record(record["measured"]),
-            pending=RawRows.from_record(record["pending"]),
-            batches=record["batches"],
-            rates=record["rates"],
-            loss=record["loss"] and loss_records.restored(record["loss"], custom),
-            history=record["history"],
-            asks=record["asks"],
-            issued=record["issued"],
-            stopped=record["stopped"],
+    def without(self, names: list[Any]) -> "State":
+        """Leave out the columns that are named."""
+        return replace(
+            self,
+            levels={name: own for name, own in self.levels.items() if name not in names},
+            measured=self.measured.without(names) if self.measured else None,
+            pending=self.pending.without(names) if self.pending else None,
         )

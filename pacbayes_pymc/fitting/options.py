@@ -8,11 +8,10 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc import losses
+from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.certificates.training import REFERENCES
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import ENGINES, Sampling
 from pacbayes_pymc.core.execution import Runner, Seed
@@ -128,7 +127,7 @@ class Options:
         return {
             "temper": "loss" if self.from_loss else "likelihood",
             "learning_rate": self.rate,
-            "loss": self.loss and loss_records.to_record(self.loss),
+            "loss": io.to_record(self.loss),
             "class_weights": self.class_weights,
             "bound": self.bound,
             "delta": self.delta,
@@ -142,5 +141,5 @@ class Options:
     @staticmethod
     def from_record(record: dict[str, Any], loss: losses.Loss | None) -> dict[str, Any]:
         """Return the arguments that `to_record` described."""
-        restored = record["loss"] and loss_records.restored(record["loss"], loss)
+        restored = record["loss"] and io.saved_loss(record["loss"], loss)
         return record | {"loss": restored, "random_seed": Seed(*record["random_seed"])}

@@ -1,7 +1,6 @@
 """What a learned prior says of each variable, in a form that needs the classes no longer."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,10 +46,6 @@ class Description:
         ]
         index = pd.Index(self.names, name="variable")
         return pd.DataFrame(rows, index, ["mean", "sd", "lower", "upper"], dtype=float)
-
-    def to_record(self) -> dict[str, Any]:
-        """Return the arguments that make it again."""
-        return {"names": self.names, "whole": self.whole, "learned": self.learned}
 
 
 def _figures(draws: pd.DataFrame, weights: np.ndarray) -> np.ndarray:

@@ -322,17 +322,17 @@ class MixturePrior(LearnedPrior):
         return f"Mixture prior from {source}. Heaviest:\n{top.to_string()}"
 
     def _to_record(self) -> dict[str, Any]:
-        tasks = {label: task.to_record() for label, task in self._tasks.items()}
+        tasks = {label: io.to_record(task) for label, task in self._tasks.items()}
         return {
             "weights": self._weights,
             "tasks": tasks,
             "var_names": self._var_names,
-            "descriptions": {name: own.to_record() for name, own in self._descriptions.items()},
+            "descriptions": {name: io.to_record(own) for name, own in self._descriptions.items()},
         }
 
     @classmethod
     def _from_record(cls, record: dict[str, Any]) -> "MixturePrior":
-        tasks = {label: PastTask.from_record(task) for label, task in record["tasks"].items()}
+        tasks = {label: io.from_record(PastTask, task) for label, task in record["tasks"].items()}
         prior = cls(record["weights"], tasks, record["var_names"])
         described = record["descriptions"]
         prior._descriptions = {name: Description(**own) for name, own in described.items()}

@@ -21,17 +21,6 @@ class PastTask:
     summaries: dict[str, TaskSummary]
     seen: list[Fingerprint]
 
-    def to_record(self) -> dict[str, Any]:
-        """Describe the task in plain values and arrays."""
-        seen = [rows.to_record() for rows in self.seen]
-        return {"weights": self.weights, "lessons": self.summaries, "seen": seen}
-
-    @classmethod
-    def from_record(cls, record: dict[str, Any]) -> "PastTask":
-        """Undo `to_record`."""
-        seen = [Fingerprint.from_record(rows) for rows in record["seen"]]
-        return cls(record["weights"], record["lessons"], seen)
-
     @classmethod
     def of_average(cls, average: Average) -> "PastTask":
         """Summarise a fit."""

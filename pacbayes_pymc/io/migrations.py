@@ -198,6 +198,8 @@ def _within_third(kind: str, content: Any) -> None:
     if kind == "Fit":
         _fill(content["certificate"], predictor="draw")
         _fill(content["loo"], repeats=None)
+    elif kind == "SequentialDesign" and "levels" in content:
+        content["state"]["levels"] = content.pop("levels")
     elif kind.startswith("Online") and "waiting_rows" not in content["progress"]["memory"]:
         memory = content["progress"]["memory"]
         rows = memory["waiting"]

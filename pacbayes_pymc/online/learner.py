@@ -10,7 +10,6 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io, losses
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
@@ -316,7 +315,7 @@ class OnlineLearner(ABC):
         The learner
         """
         with io.opened(path, cls.__name__) as record:
-            first = loss_records.restored(record["first_loss"], loss)
+            first = io.saved_loss(record["first_loss"], loss)
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
             # Only an automatic scale makes the loss differ from the first.

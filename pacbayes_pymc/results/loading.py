@@ -19,7 +19,6 @@ from pacbayes_pymc.certificates.baseline import baseline
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.classes import specifications
-from pacbayes_pymc.core import loss_records
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import (
     Draws,
@@ -86,7 +85,7 @@ def _fit(
     seed = Seed(*record["seed"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
-    loss = loss_records.restored(record["loss"], loss)
+    loss = io.saved_loss(record["loss"], loss)
     energy = loss if record["learned_from_loss"] else None
     weights = record["weights"]
     average = Average(
@@ -104,7 +103,7 @@ def _fit(
         diagnosis.checks = record["checks"]
     certification.obstacle = record["obstacle"]
     certification.path = record["path"]
-    certification.pool = record["pool"] and Fingerprint.from_record(record["pool"])
+    certification.pool = io.from_record(Fingerprint, record["pool"])
     certification.certificate = record["certificate"] and _certificate(
         record["certificate"], average.ensemble, loss
     )
@@ -113,7 +112,7 @@ def _fit(
 
 def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
     """Where a file's baseline is NaN, for unknown, its responses give one."""
-    certificate = Certificate._from_record(record, loss)
+    certificate = io.from_record(Certificate, record, loss=loss)
     if certificate.baseline is None or not np.isnan(certificate.baseline):
         return certificate
     try:
@@ -135,7 +134,7 @@ def _posterior(record: dict[str, Any]) -> Posterior:
         )
     return KnownPosterior(
         record["log_normalizer"],
-        Draws(**record["draws"]),
+        io.from_record(Draws, record["draws"]),
         record["error"],
         record["warnings"],
         record["centre"],
@@ -155,7 +154,7 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
             Variables(**own["variables"]),
         )
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
-    groups = Groups.from_record(record["groups"])
+    groups = io.from_record(Groups, record["groups"])
     rows = Split(np.zeros(0, dtype=int), record["records"], groups=groups)
     return SavedEnsemble(members, record["prior_weights"], rows, record["dropped"])
 
@@ -167,7 +166,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
         with naming(name):
             read[name] = _read_again(given[name], own)
     rounded = [name for name, own in stored.items() if own["rounded"]]
-    groups = Groups.from_record(record["groups"])
+    groups = io.from_record(Groups, record["groups"])
     table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
     ensemble = split(table, record["prior_weights"], seed)
     classes = {}
@@ -180,7 +179,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
 
 def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:
     if record["prior"]:
-        specification = specification._with_prior(ClassPrior.from_record(record["prior"]))
+        specification = specification._with_prior(io.from_record(ClassPrior, record["prior"]))
     table = SavedTable(record["source"], Quirks(**record["quirks"]), record["shown"])
     return specification._read(table)
 

@@ -4,11 +4,11 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.certificates.certification import Certification
-from pacbayes_pymc.core import loss_records
-from pacbayes_pymc.core.draws import Posterior
+from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
@@ -22,7 +22,7 @@ OPTIONAL_TABLES = ("prior_inclusion", "sizes", "best_predictive")
 
 
 def witness(own: ClassWithData, theta: np.ndarray) -> np.ndarray:
-    """Return a few predictions, by which `load` recognises the class that was certification."""
+    """Return a few predictions, by which `load` recognises the class that was fitted."""
     n = len(own.rows)
     rows = own.rows.take(np.linspace(0, n - 1, min(n, _WITNESS_ROWS)).astype(int))
     return own.predictor.witness(theta[:: max(1, len(theta) // _WITNESS_DRAWS)], rows)
@@ -46,7 +46,6 @@ def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
     posterior = diagnosis.average.posteriors[name]
     draws = posterior.draws
     variables = own.variables(equally_weighted(draws), by_row=False)
-    outcome = own.outcome
     return {
         "log_normalizer": posterior.log_normalizer,
         "error": posterior.error,
@@ -54,29 +53,18 @@ def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
         "centre": posterior.centre,
         "tables": _tables(posterior),
         "shrinks": bool(posterior.terms and posterior.terms.shrinks),
-        "draws": {
-            "theta": draws.theta,
-            "weights": draws.weights,
-            "log_masses": draws.log_masses,
-            "chains": draws.chains,
-            "trace_size": draws.trace_size,
-        },
-        "variables": dict(vars(variables)),
+        "draws": io.to_record(draws, Draws),
+        "variables": io.to_record(variables),
         "source": dict(own.data.source),
         "shown": own.data.shown,
         "witness": witness(own, draws.theta),
-        "outcome": {
-            "name": outcome.name,
-            "discrete": outcome.discrete,
-            "labels": outcome.labels,
-            "values": outcome.values,
-        },
+        "outcome": io.to_record(own.outcome),
         "response": own.rows.y,
         "index": own.rows.index,
         "notes": posterior.notes,
-        "prior": own.prior and own.prior.to_record(),
+        "prior": io.to_record(own.prior),
         "row_dim": own.row_dim,
-        "quirks": vars(own.quirks),
+        "quirks": io.to_record(own.quirks),
         "rounded": own.predictor.rounded,
     }
 
@@ -102,21 +90,21 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
             "name": average.weighting.name,
         },
         "records": ensemble.split.records,
-        "groups": ensemble.split.groups and ensemble.split.groups.to_record(),
+        "groups": io.to_record(ensemble.split.groups),
         "dropped": ensemble.dropped,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
-        "loss": loss_records.to_record(certification.loss),
+        "loss": io.to_record(certification.loss),
         "bound": certification.bound,
         "delta": certification.delta,
         "rule": rule,
         "seed": (diagnosis.seed.entropy, diagnosis.seed.path),
-        "pool": certification.pool and certification.pool.to_record(),
+        "pool": io.to_record(certification.pool),
         "obstacle": certification.obstacle,
-        "certificate": certification.certificate and certification.certificate._to_record(),
+        "certificate": io.to_record(certification.certificate),
         "path": certification.path,
         "checks": diagnosis.checks,
         "widens": diagnosis.widens,
-        "loo": loo and dict(vars(loo)),
+        "loo": io.to_record(loo),
     }

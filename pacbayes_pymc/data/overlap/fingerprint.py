@@ -34,30 +34,30 @@ class Fingerprint:
     @classmethod
     def of_responses(cls, response: np.ndarray) -> "Fingerprint":
         """Hash rows whose predictors are unknown."""
-        return cls.from_record({"responses": _response_hashes(response)})
+        return cls.of_hashes({"responses": _response_hashes(response)})
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> "Fingerprint":
-        """Undo `to_record`."""
+    def of_hashes(cls, hashes: Mapping[str, Any]) -> "Fingerprint":
+        """Undo `hashes`."""
         fingerprint = cls(None)
         for name in _STORED:
-            setattr(fingerprint, name, record.get(name, _NOTHING))
+            setattr(fingerprint, name, hashes.get(name, _NOTHING))
         return fingerprint
 
     @classmethod
     def joined(cls, parts: Sequence["Fingerprint"]) -> "Fingerprint":
         """Return the hashes of several sets of rows together."""
-        return cls.from_record(
+        return cls.of_hashes(
             {name: np.concatenate([getattr(own, name) for own in parts]) for name in _STORED}
         )
 
-    def to_record(self) -> dict[str, np.ndarray]:
+    def hashes(self) -> dict[str, np.ndarray]:
         """Return the arrays that a file holds."""
         return {name: getattr(self, name) for name in _STORED}
 
     def without_rows(self) -> "Fingerprint":
         """Return the hashes alone, for whatever outlives the rows."""
-        return self.from_record(self.to_record())
+        return self.of_hashes(self.hashes())
 
     def __len__(self) -> int:
         return len(self.responses if self._rows is None else self._rows)
