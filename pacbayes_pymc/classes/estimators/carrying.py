@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.estimators.options import KIND
 from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
-from pacbayes_pymc.classes.estimators.schedule import plan_from
+from pacbayes_pymc.classes.estimators.schedule import schedule_from
 from pacbayes_pymc.classes.estimators.training import network_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior
@@ -30,22 +30,22 @@ class EstimatorHistory(History):
         self._trainings = trainings
 
     def summarise(self, posterior: Posterior) -> TaskSummary:
-        plans = self._trainings.plans
+        schedules = self._trainings.schedules
         draws = posterior.draws
-        weights = np.bincount(draws.theta[:, 0].astype(int), draws.weights, len(plans))
+        weights = np.bincount(draws.theta[:, 0].astype(int), draws.weights, len(schedules))
         best = self._trainings.trained[weights.argmax()]
         return {
             "kind": KIND,
             "space": self._trainings.options._space.description,
-            "draws": np.array([plan.draw for plan in plans]),
+            "draws": np.array([schedule.draw for schedule in schedules]),
             "weights": weights / weights.sum(),
             "network": network_of(best.estimator),
             "coded": best.labels is None,
         }
 
     def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
-        plans = self._trainings.plans
-        places = [place for place, plan in enumerate(plans) if plan.component != BASE]
+        schedules = self._trainings.schedules
+        places = [place for place, schedule in enumerate(schedules) if schedule.component != BASE]
         return np.column_stack([places, np.ones(len(places))])
 
     def recall(
@@ -54,12 +54,12 @@ class EstimatorHistory(History):
         """Train a few of a component's draws on this task."""
         trainings = self._trainings
         space = trainings.options._space
-        plans = [plan_from(space, prior, component, without, rng) for _ in range(_TRIALS)]
+        schedules = [schedule_from(space, prior, component, without, rng) for _ in range(_TRIALS)]
         rows = trainings.training
-        if plans[0].network is not None:
-            plans = plans[:1]
+        if schedules[0].network is not None:
+            schedules = schedules[:1]
             rows = rows.take(rng.permutation(len(rows))[:_NETWORK_ROWS])
-        trained = [own for own in trainings.train(plans, rows, rng) if not own.failure]
+        trained = [own for own in trainings.train(schedules, rows, rng) if not own.failure]
         predictor = TrainedSet(trainings.features, trained)
         if not trained:
             return Recalled(predictor, np.zeros((0, 2)))

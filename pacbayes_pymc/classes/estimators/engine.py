@@ -66,7 +66,7 @@ class EstimatorEngine(Engine):
             chi_squares = sampling.seed.rng(stream).chisquare(degrees, len(owner))
             theta[:, 1] = np.sqrt(squares[owner] / chi_squares)
             noise_density = log_noise_density(chi_squares, degrees)
-        count = len(trainings.plans)
+        count = len(trainings.schedules)
         masses = -np.log(count * copies)[owner]
         size = sampling.chains * sampling.draws
         prior = trainings.options._prior
@@ -114,8 +114,9 @@ class EstimatorEngine(Engine):
     def _warnings(self) -> Iterator[str]:
         if failures := self._trainings.failures:
             yield (
-                f"{len(failures)} of {len(self._trainings.plans)} trainings failed and got weight "
-                f"zero. Narrow the hyperparameters' distributions. The first: {failures[0]}"
+                f"{len(failures)} of {len(self._trainings.schedules)} trainings failed and got "
+                "weight zero. Narrow the hyperparameters' distributions. The first: "
+                f"{failures[0]}"
             )
 
     def _components(
@@ -123,5 +124,5 @@ class EstimatorEngine(Engine):
     ) -> pd.DataFrame:
         after = dict.fromkeys(prior.weights, 0.0)
         for place, weight in zip(places, weights, strict=True):
-            after[self._trainings.plans[place].component] += weight
+            after[self._trainings.schedules[place].component] += weight
         return component_table(prior, after)

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.isolation import held_open
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.schedule import TrainingSchedule, all_plans
+from pacbayes_pymc.classes.estimators.schedule import TrainingSchedule, all_schedules
 from pacbayes_pymc.classes.estimators.training import (
     Trained,
     described,
@@ -68,22 +68,19 @@ class TrainedSet(Predictor):
         if self.features.outcome.labels is not None:
             return np.log(self._probabilities(theta, rows)[:, np.arange(len(rows)), rows.y])
         noise = theta[:, 1:]
-        return -np.square((rows.y - self.predict(theta, rows)) / noise) / 2 - np.log(
-            math.sqrt(2 * math.pi) * noise
-        )
+        errors = (rows.y - self.predict(theta, rows)) / noise
+        return -np.square(errors) / 2 - np.log(math.sqrt(2 * math.pi) * noise)
 
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         if self.features.outcome.labels is None:
-            return self.predict(theta, rows) + theta[:, 1:] * rng.standard_normal(
-                (len(theta), len(rows))
-            )
+            errors = rng.standard_normal((len(theta), len(rows)))
+            return self.predict(theta, rows) + theta[:, 1:] * errors
         chances = self._probabilities(theta, rows)
         return choose(chances.reshape(-1, chances.shape[-1]), rng).reshape(chances.shape[:2])
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
-        return self.predict(theta, rows) + theta[:, 1:] * seed.rng().standard_normal(
-            (len(theta), 1)
-        )
+        errors = seed.rng().standard_normal((len(theta), 1))
+        return self.predict(theta, rows) + theta[:, 1:] * errors
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         noise = {"noise": theta[:, 1]} if theta[:, 1].any() else {}
@@ -112,22 +109,22 @@ class Trainings(TrainedSet):
         self.response_spread = float(training.y.std()) or 1.0
 
     @cached_property
-    def plans(self) -> list[TrainingSchedule]:
+    def schedules(self) -> list[TrainingSchedule]:
         """What each training is; if there may be `most`, an even selection."""
-        plans = all_plans(self.options, self._seed.rng("plans"))
-        return plans[:: math.ceil(len(plans) / self._most)] if self._most else plans
+        schedules = all_schedules(self.options, self._seed.rng("plans"))
+        return schedules[:: math.ceil(len(schedules) / self._most)] if self._most else schedules
 
     @lazy
     def trained(self) -> list[Trained]:
-        return self.train(self.plans, self.training, self._seed.rng("trainings"))
+        return self.train(self.schedules, self.training, self._seed.rng("trainings"))
 
     def train(
-        self, plans: list[TrainingSchedule], rows: Rows, rng: np.random.Generator
+        self, schedules: list[TrainingSchedule], rows: Rows, rng: np.random.Generator
     ) -> list[Trained]:
         """Run some trainings on some rows."""
         options = self.options
         x = self.features.for_estimator(rows)
-        self.runner.report(f"training {len(plans)} estimators")
+        self.runner.report(f"training {len(schedules)} estimators")
         labels = self.features.outcome.labels
         quirks = self.features.quirks
         given = None if quirks.trains_on_codes else labels_for_training(labels)
@@ -135,18 +132,18 @@ class Trainings(TrainedSet):
             partial(
                 train,
                 options.estimator,
-                options._space.settings(plan.draw),
-                plan.network,
+                options._space.settings(schedule.draw),
+                schedule.network,
                 x,
                 rows.y,
                 int(rng.integers(2**31)),
-                None if plan.coded else given,
+                None if schedule.coded else given,
                 not quirks.response_as_column,
             )
-            for plan in plans
+            for schedule in schedules
         ]
         with held_open():
-            return self.runner.map(jobs, advance=_PROGRESS / len(plans))
+            return self.runner.map(jobs, advance=_PROGRESS / len(schedules))
 
     @cached_property
     def _tried(self) -> tuple[dict[int, np.ndarray], list[str]]:
@@ -198,6 +195,6 @@ class Trainings(TrainedSet):
         return np.array([self.working[place][part] for place in places])
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
-        draws = np.array([plan.draw for plan in self.plans])[theta[:, 0].astype(int)]
+        draws = np.array([schedule.draw for schedule in self.schedules])[theta[:, 0].astype(int)]
         values = self.options._space.for_trace(draws) | super().variables(theta, by_row).values
         return Variables(values, {}, {})

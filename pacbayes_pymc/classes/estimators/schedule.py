@@ -30,7 +30,7 @@ class TrainingSchedule:
     coded: bool = False
 
 
-def plan_from(
+def schedule_from(
     space: Hyperparameters,
     prior: ClassPrior,
     component: Any,
@@ -51,13 +51,13 @@ def plan_from(
     return TrainingSchedule(space.near(draw, spread, rng), component, network, coded)
 
 
-def all_plans(options: EstimatorOptions, rng: np.random.Generator) -> list[TrainingSchedule]:
+def all_schedules(options: EstimatorOptions, rng: np.random.Generator) -> list[TrainingSchedule]:
     """Draw the class's trainings, or list every combination if there are few enough."""
     space = options._space
     if (prior := options._prior) is not None:
         components = list(prior.weights)
         picked = resample(np.array(list(prior.weights.values())), options.trainings, rng)
-        return [plan_from(space, prior, components[place], None, rng) for place in picked]
+        return [schedule_from(space, prior, components[place], None, rng) for place in picked]
     random = bool(networks_in(options.estimator)) or any(
         name.endswith("random_state") and value is None
         for name, value in options.estimator.get_params().items()

@@ -124,13 +124,9 @@ def fit(
     estimator.fit(x, y)
 
 
-def outputs(estimator: Any, x: Any, label_count: int | None) -> np.ndarray:
-    """Return what `Trained.outputs` does."""
-    method = estimator.predict if label_count is None else estimator.predict_proba
-    found = np.asarray(method(inputs_for(estimator, x)), dtype=float)
-    if label_count is None:
-        return found.reshape(len(x))
+def probabilities(estimator: Any, x: Any, label_count: int) -> np.ndarray:
+    """Return rows × labels, which sum to 1 in double precision."""
+    found = np.asarray(estimator.predict_proba(x), dtype=float)
     if found.shape != (len(x), label_count) or found.min() < 0:
         raise ValueError(f"the network must give each row {label_count} probabilities")
-    found /= found.sum(axis=1, keepdims=True)
-    return found if label_count > 2 else found[:, 1]
+    return found / found.sum(axis=1, keepdims=True)

@@ -57,11 +57,13 @@ class Trained:
 
     def _outputs(self, x: Any, label_count: int | None) -> np.ndarray:
         estimator = self.estimator
-        if torch_networks.is_torch(last_step(estimator)):
-            return torch_networks.outputs(estimator, x, label_count)
+        if is_torch := torch_networks.is_torch(last_step(estimator)):
+            x = torch_networks.inputs_for(estimator, x)
         if label_count is None:
             return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
-        if hasattr(estimator, "predict_proba"):
+        if is_torch:
+            found = torch_networks.probabilities(estimator, x, label_count)
+        elif hasattr(estimator, "predict_proba"):
             found = np.zeros((len(x), label_count))
             found[:, self._codes(estimator.classes_)] = estimator.predict_proba(x)
         else:

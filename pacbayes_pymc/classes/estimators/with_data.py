@@ -1,4 +1,4 @@
-"""An estimator with its rows."""
+"""An estimator with its rows, and what a certificate needs to know of it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -13,22 +13,35 @@ from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
 from pacbayes_pymc.classes.estimators.predictor import Trainings
-from pacbayes_pymc.classes.estimators.references import EstimatorReferences
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
 from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step
+from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, PilotClass, References
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
+from pacbayes_pymc.core.reference import OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.overlap.repeats import count_shared
 from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Loss
 
 # Enough rows to show a prediction that depends on its batch.
 _PROBED_ROWS = 20
 # Shares of the predictions' range and size, which allow for estimators in single precision.
 _RANGE_SLACK = 1e-4
 _SIZE_SLACK = 1e-6
+# To size a loss, so many estimators are trained again on this part of the training share, and tried
+# on the rest, which needs a few records.
+_TRIALS = 8
+_TRIAL_SHARE = 0.7
+_FEWEST_TRIED = 5
+
+
+def _parted(rows: Rows, held: np.ndarray) -> tuple[Rows, Rows]:
+    """Return the rows to train on and those that are held back, each as a table of its own."""
+    return replace(rows.take(~held), origin=None), replace(rows.take(held), origin=None)
 
 
 class EstimatorData(ClassData):
@@ -65,8 +78,7 @@ class EstimatorData(ClassData):
         return ReservedRows(training=records - held)
 
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
-        held = replace(self.rows.take(split.weighed), origin=None)
-        training = replace(self.rows.take(~split.weighed), origin=None)
+        training, held = _parted(self.rows, split.weighed)
         trainings = Trainings(self._options, self._features, training, held, seed)
         return ClassWithData(
             self,
@@ -113,7 +125,7 @@ class EstimatorProvenance(Provenance):
         options = trainings.options
         if self._entangled:
             return self._entangled
-        settings = [options._space.settings(plan.draw) for plan in trainings.plans]
+        settings = [options._space.settings(schedule.draw) for schedule in trainings.schedules]
         if comes_fitted([options.estimator, settings]):
             return Obstacle(
                 Cause.UNTRACED_ROWS,
@@ -130,3 +142,42 @@ class EstimatorProvenance(Provenance):
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         return self._entangled
+
+
+class EstimatorReferences(References):
+    """The trained set has seen only the training share, and so is a reference already.
+
+    The pilot serves only to find the size of an automatic loss.
+    """
+
+    def __init__(self, trainings: Trainings, split: Split) -> None:
+        self._trainings = trainings
+        self._split = split
+
+    def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
+        if loss._reads_density and self._trainings.features.outcome.labels is None:
+            return WithNoise(OwnPrior(), NoisePrior.below(self._trainings.response_spread))
+        return OwnPrior()
+
+    def pilot(self, records: int, sampling: Sampling) -> PilotClass:
+        whole = self._trainings
+        split = self._split
+        trained = round(_TRIAL_SHARE * split.reserved.training)
+        if split.reserved.training - trained < _FEWEST_TRIED:
+            raise PacBayesError("The training share is too small to hold some of it back.")
+        tried = ~split.first(trained)[~split.weighed]
+        training, held = _parted(whole.training, tried)
+        return _EstimatorPilot(
+            Trainings(whole.options, whole.features, training, held, sampling.seed, _TRIALS),
+            sampling,
+        )
+
+
+class _EstimatorPilot(PilotClass):
+    def __init__(self, trainings: Trainings, sampling: Sampling) -> None:
+        self.rows = trainings.held
+        self.predictor = trainings
+        self.engine = EstimatorEngine(trainings, sampling)
+
+    def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
+        return None
