@@ -10,7 +10,7 @@ from scipy import stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.certificates import pilot
-from pacbayes_pymc.classes.subsets.priors.units import Units
+from pacbayes_pymc.classes.subsets.priors.reference import Units
 from tests.helpers.formulas import table
 from tests.helpers.models import (
     DEFAULT,
@@ -39,13 +39,13 @@ def all_that_the_pilot_knows(fit):
     own = certifier(fit).pilot
     points = np.random.default_rng(0).normal(size=(5, 9))
     found = [own.class_weights, [own.price(pb.losses.ClippedSquared()._near(3.0))]]
-    found.append(own.hunch(FIXED, 40, 0.05))
+    found.append(own.bet_guess(FIXED, 40, 0.05))
     assert found[-1].sum() == pytest.approx(1)
     for reference in own.references.values():
-        if hasattr(reference, "patterns"):
-            slopes = points[:, : len(reference.places)]
-            found.append(reference.patterns.chances.ravel())
-            found.append(reference.coefficients.log_density(points[:, -1], slopes, slopes > -1))
+        if hasattr(reference, "summary"):
+            slopes = points[:, : len(reference.summary.design.order)]
+            found.append(reference.summary._chances.ravel())
+            found.append(reference._given_subset(points[:, -1], slopes, slopes > -1))
         else:
             columns = reference.factors.columns(reference.learned).sum()
             found.append(reference.density.log_density(points[:, :columns]))

@@ -1,6 +1,7 @@
 """A solver's solution as the protocol's posterior, with its tables."""
 
 import math
+from abc import abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Protocol
@@ -14,6 +15,7 @@ from pacbayes_pymc.classes.subsets.solvers.solution import Solution
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.core.draws import Draws, LazyTable, Posterior, TermResults
 from pacbayes_pymc.core.execution import lazy
+from pacbayes_pymc.core.reference import Reference
 from pacbayes_pymc.errors import listing
 
 # The table of models ends here, as a table of all may not fit in memory.
@@ -40,6 +42,18 @@ class SubsetsDraws(NoisyDraws):
     """Added to any log density of the coefficients, `log_volumes` give its log masses."""
 
     log_volumes: np.ndarray
+
+
+class DensityReference(Reference):
+    """A reference that has a density over the coefficients."""
+
+    @abstractmethod
+    def log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        """Return the log density of the intercept and the standardised slopes."""
+
+    def log_masses(self, draws: Draws) -> np.ndarray:
+        assert isinstance(draws, SubsetsDraws)
+        return self.log_density(draws.theta[:, :-1]) + draws.log_volumes
 
 
 class SubsetsPosterior(Posterior):

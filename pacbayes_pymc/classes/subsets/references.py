@@ -8,26 +8,21 @@ import numpy as np
 from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.history.learned import engine_for
-from pacbayes_pymc.classes.subsets.posterior import SubsetsDraws
+from pacbayes_pymc.classes.subsets.posterior import DensityReference
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.fitted import (
-    FittedCoefficients,
-    Patterns,
-    Quadratic,
-    Summary,
+from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, Quadratic, Summary
+from pacbayes_pymc.classes.subsets.priors.reference import (
+    OwnPriors,
+    ScaledPrior,
+    Units,
 )
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
-from pacbayes_pymc.classes.subsets.priors.reference import ScaledPrior, included_terms, log_zeros
-from pacbayes_pymc.classes.subsets.priors.units import Units
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Draws, Sampling
+from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.protocols import PilotClass, References
 from pacbayes_pymc.core.reference import OwnPrior, PilotFit, PilotFits, Reference
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.losses import Loss
 
-# The share of the subsets' probability that follows the model prior, with its rules and its list.
-_MODEL_PRIOR_SHARE = 0.15
 # A share of the coefficients' density goes to a slab this many times as wide as the pilot's own,
 # since a g-prior, or more rows, allow larger slopes.
 _WIDE_SLAB = 3.0
@@ -48,51 +43,11 @@ _SHAPE_SPREAD = 2.0
 
 
 @dataclass(frozen=True, eq=False)
-class _Thrifty(Reference):
+class _Thrifty(DensityReference):
     prior: ScaledPrior
 
-    def log_masses(self, draws: Draws) -> np.ndarray:
-        assert isinstance(draws, SubsetsDraws)
-        return self.prior.log_density(draws.theta[:, :-1], thrifty=True) + draws.log_volumes
-
-
-@dataclass(frozen=True, eq=False)
-class PilotReference(Reference):
-    """The pilot's density, at the draws under `priors` whose design has other units and columns.
-
-    Attributes
-    ----------
-    places
-        The position of each of that design's columns among the pilot's.
-    """
-
-    priors: OwnPriors
-    units: Units
-    places: np.ndarray
-    patterns: Patterns
-    coefficients: FittedCoefficients
-
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
-        """Return the log density of the intercept and that design's standardised slopes."""
-        design = self.priors.design
-        own = coefficients[:, 1:]
-        level, mapped, log_jacobians = self.units.convert(coefficients)
-        slopes = np.zeros((len(own), len(design.names)))
-        slopes[:, self.places] = mapped
-        active = np.zeros(slopes.shape, dtype=bool)
-        active[:, self.places] = own != 0
-        subsets = included_terms(design, own)[:, ~design.forced]
-        log_pattern = np.logaddexp(
-            math.log1p(-_MODEL_PRIOR_SHARE)
-            + self.patterns.log_probability(subsets)
-            + log_zeros(design, own),
-            math.log(_MODEL_PRIOR_SHARE) + self.priors.reference.log_pattern(own),
-        )
-        return log_pattern + self.coefficients.log_density(level, slopes, active) + log_jacobians
-
-    def log_masses(self, draws: Draws) -> np.ndarray:
-        assert isinstance(draws, SubsetsDraws)
-        return self.log_density(draws.theta[:, :-1]) + draws.log_volumes
+        return self.prior.log_density(coefficients, thrifty=True)
 
 
 class SubsetsReferences(References):
@@ -153,19 +108,7 @@ class _SubsetsPilot(PilotClass):
         if self._learned:
             parts.append(summaries[0].marginal())
             shares = np.append((1 - _MARGINAL_SHARE) * shares, _MARGINAL_SHARE)
-        reference = PilotReference(
-            whole,
-            units,
-            np.argsort(design.order)[whole.design.order],
-            Patterns.of(summaries[0].inclusion[~design.forced]),
-            FittedCoefficients(
-                shares,
-                parts,
-                ~design.varies & ~design.indicators,
-                unit,
-                design.outcome.labels is not None,
-            ),
-        )
+        reference = PilotReference(whole, units, summaries[0], shares, parts)
         if loss._reads_density and design.family.noise_name:
             return WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
         return reference

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.engine import SubsetsTerms
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
@@ -15,11 +16,9 @@ from pacbayes_pymc.classes.subsets.history.learned import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
-from pacbayes_pymc.classes.subsets.priors.reference import count_scaling_rows
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors, count_scaling_rows
 from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
 from pacbayes_pymc.classes.subsets.references import SubsetsReferences
-from pacbayes_pymc.classes.subsets.terms import SubsetsTerms
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event

@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoeffici
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for, summary_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed

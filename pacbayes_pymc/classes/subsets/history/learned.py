@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.subsets.history.learned_solver import LearnedSolver
 from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.solver import PREVIEW_CHAINS, Solver
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering

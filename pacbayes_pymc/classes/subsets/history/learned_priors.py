@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.conjugate import student
 from pacbayes_pymc.core.class_prior import TaskSummary
 

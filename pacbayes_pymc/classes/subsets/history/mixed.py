@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.priors.own import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.core.draws import Sampling, Tempering

@@ -1,6 +1,6 @@
 """A normalised density over subsets and coefficients, made from a fit to the pilot rows.
 
-Everything here is in the pilot's own standardised columns, all of which its design keeps.
+It is in the pilot's own standardised columns, all of which its design keeps.
 """
 
 import math
@@ -11,12 +11,21 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.priors.reference import included_terms, log_without_unit
+from pacbayes_pymc.classes.subsets.posterior import DensityReference
+from pacbayes_pymc.classes.subsets.priors.reference import (
+    OwnPriors,
+    Units,
+    included_terms,
+    log_without_unit,
+    log_zeros,
+)
 from pacbayes_pymc.classes.subsets.solvers.conjugate import student
 from pacbayes_pymc.core.reference import stretches
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import blocks
 
+# The share of the subsets' probability that follows the model prior, with its rules and its list.
+_MODEL_PRIOR_SHARE = 0.15
 # More rows bring in terms that the pilot left out. So each term's chance is moved towards the mean
 # of all by these shares, whose mixture has these weights.
 _SMOOTHING = np.array([0.06, 0.25, 0.6])
@@ -35,24 +44,6 @@ _LEVEL_SPREAD = 10.0
 _JITTER = 1e-10
 # The median of a squared standard normal.
 _CHI_MEDIAN = 0.455
-
-
-@dataclass(frozen=True, eq=False)
-class Patterns:
-    """Terms are in or out independently, with `chances` by mixture component × term."""
-
-    chances: np.ndarray
-
-    @classmethod
-    def of(cls, inclusion: np.ndarray) -> "Patterns":
-        """Smooth the pilot's inclusion probabilities."""
-        typical = (inclusion.sum() + 1) / (len(inclusion) + 2)
-        return cls(inclusion + _SMOOTHING[:, None] * (typical - inclusion))
-
-    def log_probability(self, subsets: np.ndarray) -> np.ndarray:
-        """Return the log probability of draws × terms of flags."""
-        terms = subsets @ np.log(self.chances).T + ~subsets @ np.log1p(-self.chances).T
-        return log_sum(terms + np.log(_SMOOTHING_WEIGHTS), axis=1)
 
 
 @dataclass(frozen=True, eq=False)
@@ -136,8 +127,8 @@ class Summary:
     """What one set of pilot draws says about each coefficient, given that it is in."""
 
     def __init__(self, design: DesignMatrix, theta: np.ndarray, unit: float) -> None:
-        self._design = design
-        self._unit = unit
+        self.design = design
+        self.unit = unit
         slopes = theta[:, 1:-1]
         counts = np.count_nonzero(slopes, axis=0)
         self._known = design.varies & (counts >= _FEWEST_DRAWS)
@@ -148,15 +139,22 @@ class Summary:
         self.slab_variance = (_UNKNOWN_SLOPE * unit) ** 2
         if (seen := counts * design.varies).sum() >= _FEWEST_DRAWS:
             self.slab_variance = float(seen @ self._squares / seen.sum())
-        self.inclusion = included_terms(design, slopes).mean(axis=0)
+        inclusion = included_terms(design, slopes).mean(axis=0)[~design.forced]
+        typical = (inclusion.sum() + 1) / (len(inclusion) + 2)
+        self._chances = inclusion + _SMOOTHING[:, None] * (typical - inclusion)
+
+    def log_subsets(self, subsets: np.ndarray) -> np.ndarray:
+        """Return their log probabilities, in a mixture of terms that are independent."""
+        terms = subsets @ np.log(self._chances).T + ~subsets @ np.log1p(-self._chances).T
+        return log_sum(terms + np.log(_SMOOTHING_WEIGHTS), axis=1)
 
     def _priors(self, width: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each slope's prior mean and variance. An absent level is like the others."""
-        design = self._design
+        design = self.design
         means = np.zeros(len(design.order))
         variances = np.full(len(means), width**2 * self.slab_variance)
         absent = design.indicators & ~design.varies
-        variances[absent] = self._unit**2
+        variances[absent] = self.unit**2
         for term in np.unique(design.owners[absent]):
             others = (design.owners == term) & self._known
             if others.any():
@@ -179,7 +177,7 @@ class Summary:
         So a subset that the pilot never visited also gets the right centre and correlations.
         """
         means, variances = self._priors(width)
-        level_variance = (_LEVEL_SPREAD * self._unit) ** 2
+        level_variance = (_LEVEL_SPREAD * self.unit) ** 2
         return self._quadratic(
             energy, np.append(self._level, means), np.append(level_variance, variances)
         )
@@ -194,23 +192,46 @@ class Summary:
 
 
 @dataclass(frozen=True, eq=False)
-class FittedCoefficients:
-    """A mixture of quadratics. Columns that are `without_unit` stand apart from them."""
+class PilotReference(DensityReference):
+    """The subsets of a `summary`, with a mixture of quadratics for their coefficients.
 
+    It is read at the coefficients of the `whole` fit, whose design has other `units` and columns.
+    """
+
+    whole: OwnPriors
+    units: Units
+    summary: Summary
     shares: np.ndarray
     parts: list[Quadratic]
-    without_unit: np.ndarray
-    unit: float
-    labelled: bool
 
-    def log_density(self, level: np.ndarray, slopes: np.ndarray, active: np.ndarray) -> np.ndarray:
-        """Return the density of the level and the `active` slopes."""
-        apart = self.without_unit
-        total = log_without_unit(slopes[:, apart] / self.unit, active[:, apart])
-        total -= active[:, apart].sum(axis=1) * math.log(self.unit)
+    def log_density(self, coefficients: np.ndarray) -> np.ndarray:
+        design = self.whole.design
+        places = np.argsort(self.summary.design.order)[design.order]
+        own = coefficients[:, 1:]
+        level, mapped, log_jacobians = self.units.convert(coefficients)
+        slopes = np.zeros((len(own), len(design.names)))
+        slopes[:, places] = mapped
+        active = np.zeros(slopes.shape, dtype=bool)
+        active[:, places] = own != 0
+        fitted = self.summary.log_subsets(included_terms(design, own)[:, ~design.forced])
+        log_pattern = np.logaddexp(
+            math.log1p(-_MODEL_PRIOR_SHARE) + fitted + log_zeros(design, own),
+            math.log(_MODEL_PRIOR_SHARE) + self.whole.reference.log_pattern(own),
+        )
+        return log_pattern + self._given_subset(level, slopes, active) + log_jacobians
+
+    def _given_subset(
+        self, level: np.ndarray, slopes: np.ndarray, active: np.ndarray
+    ) -> np.ndarray:
+        """Columns that have no unit in the pilot rows stand apart from the quadratics."""
+        design = self.summary.design
+        unit = self.summary.unit
+        apart = ~design.varies & ~design.indicators
+        total = log_without_unit(slopes[:, apart] / unit, active[:, apart])
+        total -= active[:, apart].sum(axis=1) * math.log(unit)
         values = np.column_stack([level, slopes])
         used = np.column_stack([np.ones(len(level), dtype=bool), active & ~apart])
-        factors, log_shares = stretches(self.labelled)
+        factors, log_shares = stretches(design.outcome.labels is not None)
         terms = np.array([part.log_densities(values, used, factors) for part in self.parts])
         terms += np.add.outer(np.log(self.shares), log_shares)[:, :, None]
         return total + log_sum(terms.reshape(-1, len(level)), axis=0)
