@@ -345,26 +345,31 @@ class Specification(ABC):
         """Return a past task's columns, with stand-ins for those that the class can do without."""
         return task
 
-    def _needs_examples(self) -> bool:
-        """Whether a stream must show the class some rows first. Refuse one that cannot stream."""
+    def _for_streams(self) -> "StreamFormula | None":
+        """Refuse a class that cannot stream. None says that it offers a `stream` as it stands."""
         raise PacBayesError(
             "Online learners take PyMC models, and formulas without a learned prior."
         )
 
-    def _as_examples(self, table: Table) -> Mapping[Any, Any]:
-        """Check a stream's first rows, and return the columns that the class needs of them."""
-        return {}
 
-    def _for_streams(self, examples: Table | None, joined: Any = None) -> "StreamForm":
-        """Return the class with example rows and what has `joined` since. It offers a `stream`."""
-        return StreamForm(self)
+class StreamFormula(NamedTuple):
+    """A class that has no parameters until a stream has shown it some rows.
 
-
-class StreamForm(NamedTuple):
-    """`translate` turns the user's rows, or one if `single`, into those that the class reads."""
+    Attributes
+    ----------
+    description
+        By which a file recognises it.
+    examples
+        Checks the first rows, and returns the columns that the class needs of them.
+    model
+        Given those rows and what has joined since, returns a class that offers a `stream`.
+    """
 
     specification: Specification
-    translate: Translator | None = None
+    description: str
+    has_labels: bool
+    examples: Callable[[Table], Mapping[Any, Any]]
+    model: Callable[[Table, Any], tuple[Specification, Translator]]
 
 
 @contextmanager

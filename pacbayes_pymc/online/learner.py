@@ -13,11 +13,11 @@ from pacbayes_pymc import io, losses
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
+from pacbayes_pymc.data.text import respelled
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 from pacbayes_pymc.online.certificates import FORMS, Audit, StreamCertificate
 from pacbayes_pymc.online.progress import ROWS, TEST, Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses, in_hindsight
-from pacbayes_pymc.online.responses import Responses
 from pacbayes_pymc.online.streamed import Streamed
 
 # A learner is offered this many rows at a time, which bounds the memory that it needs.
@@ -29,6 +29,50 @@ def _in_order_of(x: Any, y: Any) -> Any:
     columns = x.values() if isinstance(x, Mapping) else [x]
     first = next((own for own in columns if isinstance(own, pd.Series | pd.DataFrame)), None)
     return y if first is None else aligned(y, first.index, "y")
+
+
+class _Responses:
+    """Numbers, or `count` labels, which are 0, 1 and so on unless they have `names`."""
+
+    def __init__(self, count: int | None, names: Sequence[Any] | None) -> None:
+        self.names: list[Any] | None = None
+        if names is not None:
+            self.names = [x.item() if isinstance(x, np.generic) else x for x in names]
+            if not len(self.names) == len(set(self.names)) == count:
+                raise PacBayesError(
+                    f"labels must name the response's {count or 'no'} labels, in the order of "
+                    "their codes."
+                )
+        self.labels = None if count is None else tuple(self.names or range(count))
+        self._codes = {label: code for code, label in enumerate(self.labels or ())}
+
+    def read(self, y: Any, n: int, loss: losses.Loss) -> np.ndarray:
+        """Return the numbers or the labels' codes of `n` rows."""
+        values = self._flat(y)
+        if len(values) != n:
+            raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
+        if self.labels is not None:
+            try:
+                labels = respelled(values, self.labels)
+                return np.fromiter(map(self._codes.__getitem__, labels), np.int64, n)
+            except (KeyError, TypeError) as error:
+                raise PacBayesError(
+                    f"The label {error} is not one of {listing(self.labels)}. Name yours with "
+                    "`labels`."
+                ) from None
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise PacBayesError(
+                "The response must be a finite number, but is missing, infinite or text."
+            )
+        loss._check_response(values)
+        return values.astype(float)
+
+    def _flat(self, y: Any) -> np.ndarray:
+        if self.labels is None:
+            return np.asarray(y).ravel()
+        if isinstance(self.labels[0], tuple):  # NumPy would take these apart
+            return np.fromiter([y] if isinstance(y, tuple) else y, dtype=object)
+        return np.asarray(y, dtype=object).ravel()
 
 
 class OnlineLearner(ABC):
@@ -60,7 +104,7 @@ class OnlineLearner(ABC):
                 f"{loss!r} scores a density, and an online learner is certified on the predictions "
                 "that it made. Use BoundedLog() for labels, or a clipped loss for numbers."
             )
-        self._responses = Responses(count, labels)
+        self._responses = _Responses(count, labels)
         self._labels = self._responses.labels
         self._arguments["labels"] = self._responses.names
         self._start = Progress(state, loss)

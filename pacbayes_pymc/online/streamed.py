@@ -20,6 +20,7 @@ from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.tuning.scale import checked_loss
 
 ONE_ROW = pd.RangeIndex(1)
+# So many draws from the prior show whether a likelihood has a point mass.
 _TRIALS = 8
 # The example rows are not the stream's, so they may well have shaped the priors. And a stream's
 # bound allows for earlier responses among the predictors.
@@ -40,7 +41,7 @@ class StreamedClass:
 
     name: str
     prefix: str
-    bound: ClassWithData
+    with_data: ClassWithData
     stream: Stream
     translate: Translator | None
 
@@ -55,7 +56,7 @@ class StreamedClass:
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return hypotheses × rows of predictions."""
-        return self.bound.predictor.predict(theta, self.own(rows))
+        return self.with_data.predictor.predict(theta, self.own(rows))
 
     def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return the predictions and the log-likelihoods, in one pass."""
@@ -63,22 +64,22 @@ class StreamedClass:
 
     def measure(self) -> str:
         """Say what the likelihood is for. Rows are yet to come, so only 0 can be tried."""
-        bound = self.bound
+        own = self.with_data
         with naming(self.name):
-            bound.data.check_weighable()
-        if bound.outcome.discrete:
+            own.data.check_weighable()
+        if own.outcome.discrete:
             return "counts"
         theta = self.stream.prior_draws(_TRIALS, np.random.default_rng(0))
 
         def log_likelihood(y: np.ndarray) -> np.ndarray:
-            return bound.predictor.log_likelihood(theta, replace(bound.rows, response=y))
+            return own.predictor.log_likelihood(theta, replace(own.rows, response=y))
 
-        has_zeros = has_point_mass(log_likelihood, np.zeros(len(bound.rows))).any()
+        has_zeros = has_point_mass(log_likelihood, np.zeros(len(own.rows))).any()
         return "amounts with exact zeros" if has_zeros else "measurements"
 
     def log_factors(self, theta: np.ndarray, row: Rows, loss: Loss | None) -> np.ndarray:
         """Return each hypothesis's log-likelihood of one row, or minus its loss."""
-        return -energies(self.bound.predictor, theta, self.own(row), loss)[:, 0]
+        return -energies(self.with_data.predictor, theta, self.own(row), loss)[:, 0]
 
 
 class Streamed:
@@ -97,18 +98,18 @@ class Streamed:
         self.classes: list[StreamedClass] = []
         alone = []
         for place, (name, specification) in enumerate(named.items()):
+            translate = None
             with naming(name):
-                if specification._needs_examples() and examples is None:
-                    raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
-                form = specification._for_streams(examples, self.joined.get(name))
-            alone.append(bind({name: form.specification}, None))
-            bound = alone[-1].first
-            assert bound.stream is not None
+                if formula := specification._for_streams():
+                    if examples is None:
+                        raise PacBayesError("This learner takes a PyMC model. Use OnlineGibbs.")
+                    specification, translate = formula.model(examples, self.joined.get(name))
+            alone.append(bind({name: specification}, None))
+            own = alone[-1].first
+            assert own.stream is not None
             with naming(name):
-                bound.stream.check()
-            self.classes.append(
-                StreamedClass(name, f"{place} ", bound, bound.stream, form.translate)
-            )
+                own.stream.check()
+            self.classes.append(StreamedClass(name, f"{place} ", own, own.stream, translate))
         counts = {len(own.outcome.labels or ()) for own in alone}
         if len(counts) > 1:
             raise PacBayesError("The classes have different kinds of response.")
@@ -116,7 +117,7 @@ class Streamed:
         self._example = alone[0]
         self.discrete = self._example.outcome.discrete
         self.is_positive = all(own.stream.is_positive for own in self.classes)
-        self._shaping = [own.bound.earlier_rows() for own in self.classes]
+        self._shaping = [own.with_data.earlier_rows() for own in self.classes]
 
     @cached_property
     def _measures(self) -> dict[str, str]:
@@ -139,7 +140,7 @@ class Streamed:
     def obstacle(self) -> str | None:
         """Why the first prior may know rows that are still to come, if it may."""
         for own in self.classes:
-            obstacle = own.bound.provenance.obstacle
+            obstacle = own.with_data.provenance.obstacle
             if obstacle and obstacle.cause not in _HARMLESS:
                 return f"in class {own.name!r} {obstacle}"
         return None
@@ -162,7 +163,7 @@ class Streamed:
             found = own.stream.read_one(given) if single else None
             if found is None:
                 table = Table.of_row(given) if single else Table(given)
-                rows = own.bound.predictor.read(table, response=False)
+                rows = own.with_data.predictor.read(table, response=False)
                 found = rows.inputs
                 index = rows.index
             inputs |= {own.prefix + name: values for name, values in found.items()}

@@ -97,8 +97,8 @@ class ModelClass(Specification):
         _compare(binding, table)
         return PymcData(binding, table, potentials_stated=self.potentials is not None)
 
-    def _needs_examples(self) -> bool:
-        return False
+    def _for_streams(self) -> None:
+        return None
 
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:

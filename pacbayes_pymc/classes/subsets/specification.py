@@ -4,8 +4,8 @@ The rest of this folder is imported on first use, so that users of PyMC classes 
 for Numba and formulaic.
 """
 
-from collections.abc import Mapping
 from dataclasses import dataclass
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -14,7 +14,7 @@ import pymc as pm
 
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification, StreamForm
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification, StreamFormula
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -145,22 +145,17 @@ class Subsets(SubsetsOptions, Specification):
 
         return PriorValues(values_under(self, prior, size, rng), {})
 
-    def _needs_examples(self) -> bool:
-        from pacbayes_pymc.classes.subsets.streaming import check_streamable
+    def _for_streams(self) -> StreamFormula:
+        from pacbayes_pymc.classes.subsets import streaming
 
-        check_streamable(self)
-        return True
-
-    def _as_examples(self, table: Table) -> Mapping[Any, Any]:
-        from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-
-        return DesignMatrix(self, table, known_levels={}).source
-
-    def _for_streams(self, examples: Table | None, joined: Any = None) -> StreamForm:
-        from pacbayes_pymc.classes.subsets.streaming import form_for
-
-        assert examples is not None
-        return form_for(self, examples, joined)
+        streaming.check_streamable(self)
+        return StreamFormula(
+            self,
+            f"{''.join(self.formula.split())} {self.family} {self.trials}",
+            self.family == "binomial" and self.trials is None,
+            partial(streaming.examples_for, self),
+            partial(streaming.model_for, self),
+        )
 
     def _for_partial_data(self) -> Specification:
         return _AmongTasks(self, ClassPrior())

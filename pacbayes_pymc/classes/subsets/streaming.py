@@ -24,7 +24,6 @@ from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.formula.parsing import parse
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.slabs import INTERCEPT_SPREAD
-from pacbayes_pymc.core.protocols import StreamForm
 from pacbayes_pymc.core.stream import NewsError, Translator
 from pacbayes_pymc.data import Table, text
 from pacbayes_pymc.data.table import UnseenLevelsError
@@ -162,12 +161,19 @@ def check_streamable(options: SubsetsOptions) -> None:
         )
 
 
-def form_for(options: SubsetsOptions, examples: Table, joined: dict[str, Any] | None) -> StreamForm:
+def examples_for(options: SubsetsOptions, table: Table) -> dict[Any, Any]:
+    """Check a stream's first rows, and return the columns that the formula needs of them."""
+    return DesignMatrix(options, table, known_levels={}).source
+
+
+def model_for(
+    options: SubsetsOptions, examples: Table, joined: dict[str, Any] | None
+) -> tuple[ModelClass, StreamColumns]:
     """Return the PyMC model, with what turns the user's rows into its inputs."""
     columns = StreamColumns(options, examples, joined)
     model = _model(columns)
     as_they_are = {own.name: own.name for own in model.data_vars}
-    return StreamForm(ModelClass(model, inputs=as_they_are), columns)
+    return ModelClass(model, inputs=as_they_are), columns
 
 
 def _model(columns: StreamColumns) -> pm.Model:

@@ -114,7 +114,7 @@ class OnlineDisintegrated(LinearLearner):
     ) -> None:
         member, *others = streamed.classes
         stream = member.stream
-        if others or stream.discrete.any() or stream.gradient(member.bound.rows) is None:
+        if others or stream.discrete.any() or stream.gradient(member.with_data.rows) is None:
             raise PacBayesError(
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
@@ -235,7 +235,7 @@ class OnlineDisintegrated(LinearLearner):
         """The current mean: the intercept and slopes, or a PyMC class's variables."""
         if self._streamed is None:
             return super().coefficients
-        values = scalars(self._member.bound, self._progress.state["w"][None])
+        values = scalars(self._member.with_data, self._progress.state["w"][None])
         return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
 
     def _hypotheses(self, rows: Rows) -> list[Hypotheses]:

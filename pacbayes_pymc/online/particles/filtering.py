@@ -293,7 +293,7 @@ class ParticleFilter:
     def _padded(self, inputs: dict[str, np.ndarray], rows: int) -> dict[str, np.ndarray]:
         found = {}
         for member in (own.member for own in self.renewals):
-            for name, example in member.bound.rows.inputs.items():
+            for name, example in member.with_data.rows.inputs.items():
                 given = inputs.get(member.prefix + name, np.zeros((rows, 0)))
                 if given.shape[1:] != example.shape[1:]:
                     given = np.pad(given, ((0, 0), (0, example.shape[1] - given.shape[1])))

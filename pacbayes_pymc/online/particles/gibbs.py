@@ -12,7 +12,6 @@ import pandas as pd
 from pacbayes_pymc.classes import Subsets, specifications
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import RandomSeed
-from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.stream import NewsError
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise
@@ -23,14 +22,14 @@ from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import ClassWeights
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.online.first_rows import FirstRows, Unread, columns_of
 from pacbayes_pymc.online.learner import OnlineLearner
 from pacbayes_pymc.online.particles.clouds import Renewal
 from pacbayes_pymc.online.particles.filtering import EXACT_ROWS, ParticleFilter
+from pacbayes_pymc.online.particles.first_rows import FirstRows, Unread, columns_of
+from pacbayes_pymc.online.particles.waiting import MOST_WAITING, Range, flat
 from pacbayes_pymc.online.progress import Ledger, Progress, State, Steps
 from pacbayes_pymc.online.regret import Hypotheses
 from pacbayes_pymc.online.streamed import Streamed, require_row
-from pacbayes_pymc.online.waiting import MOST_WAITING, Range, flat
 from pacbayes_pymc.results.export import dataset
 from pacbayes_pymc.tuning.rates import natural_rate
 from pacbayes_pymc.tuning.scale import suitable_loss
@@ -140,12 +139,12 @@ class OnlineGibbs(OnlineLearner):
             switch=None,
             seed=self._seed,
         )
-        formulas = [own for own in self._named.values() if own._needs_examples()]
+        formulas = list(filter(None, (own._for_streams() for own in self._named.values())))
         if not formulas:
             self._make_particles(None, loss, labels)
             return
         self._first_rows = FirstRows(formulas)
-        has_labels = _has_labels(formulas[0])
+        has_labels = formulas[0].has_labels
         self._begin({}, suitable_loss(loss, has_labels), 2 if has_labels else None, labels)
 
     def _make_particles(
@@ -153,8 +152,8 @@ class OnlineGibbs(OnlineLearner):
     ) -> None:
         streamed = Streamed(self._named, examples)
         for member in streamed.classes:
-            if member.bound.prior:
-                member.bound.prior.check_labels(labels)
+            if member.with_data.prior:
+                member.with_data.prior.check_labels(labels)
         loss = streamed.checked_loss(loss)
         switch = self._burn_in if self._filter.from_loss and loss._needs_scale else None
         self._filter = replace(self._filter, switch=switch)
@@ -232,9 +231,9 @@ class OnlineGibbs(OnlineLearner):
             assert self._first_rows is not None
             return self._first_rows.predict(rows.table, 0.0 if self._labels is None else 0.5)
         if isinstance(rows, Unread):
-            twin = copy.copy(self)
-            twin._join(rows.table)
-            return twin._predict(twin._classes.read(columns_of(rows.table), single=False))
+            trial = copy.copy(self)
+            trial._join(rows.table)
+            return trial._predict(trial._classes.read(columns_of(rows.table), single=False))
         return self._filter.predict(self._progress, rows)
 
     def _check_one_measure(self) -> None:
@@ -245,12 +244,12 @@ class OnlineGibbs(OnlineLearner):
     def _learn(self, predictors: Rows, y: Any) -> None:
         self._check_one_measure()
         if isinstance(predictors, Unread):
-            twin = copy.copy(self)  # so that a failure leaves this learner as it was
+            trial = copy.copy(self)  # so that a failure leaves this learner as it was
             x, responses = predictors.table, self._with_responses(predictors, y).y
-            held = 0 if self._streamed else twin._hold(x, responses)
-            twin._check_one_measure()
-            twin._learn_with_news(x[held:], responses[held:])
-            vars(self).update(vars(twin))
+            held = 0 if self._streamed else trial._hold(x, responses)
+            trial._check_one_measure()
+            trial._learn_with_news(x[held:], responses[held:])
+            vars(self).update(vars(trial))
         elif len(predictors) == 1 and self._classes.is_positive:
             self._learn_or_wait(predictors, y)
         else:
@@ -311,12 +310,12 @@ class OnlineGibbs(OnlineLearner):
         return [*self._first_rows.x.select_dtypes("number"), *late]
 
     def _fresh(self) -> Self:
-        twin = super()._fresh()
-        if twin._first_rows is not None:
-            twin._first_rows = FirstRows(twin._first_rows.formulas)
-            twin._streamed = None
-        twin._range = None
-        return twin
+        fresh = super()._fresh()
+        if fresh._first_rows is not None:
+            fresh._first_rows = FirstRows(fresh._first_rows.formulas)
+            fresh._streamed = None
+        fresh._range = None
+        return fresh
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
         block = self._filter.block(progress.seen, rows)
@@ -337,7 +336,9 @@ class OnlineGibbs(OnlineLearner):
         if self._shown is None or self._shown[0] is not self._progress:
             self._shown = self._progress, self._filter.posteriors(self._progress)
         pairs = zip(classes, self._shown[1], strict=True)
-        return {own.name: _trace(own.bound.variables(theta, by_row=False)) for own, theta in pairs}
+        return {
+            own.name: _trace(own.with_data.variables(theta, by_row=False)) for own, theta in pairs
+        }
 
     @property
     def idata(self) -> Any:
@@ -361,7 +362,7 @@ class OnlineGibbs(OnlineLearner):
         return {
             "layout": self._streamed and self._streamed.layout(),
             "prior": prior,
-            "formulas": [_spelled(own) for own in self._named.values() if isinstance(own, Subsets)],
+            "formulas": [own.description for own in first.formulas] if first else [],
             "first_rows": first
             and {"x": columns_of(first.x), "y": first.y, "quirks": vars(first.quirks)},
             "joined": self._streamed and self._streamed.joined,
@@ -390,14 +391,6 @@ class OnlineGibbs(OnlineLearner):
                 "These are not the saved learner's classes: their parameters differ."
             )
         return learner
-
-
-def _spelled(formula: Subsets) -> str:
-    return f"{''.join(formula.formula.split())} {formula.family} {formula.trials}"
-
-
-def _has_labels(formula: Specification) -> bool:
-    return isinstance(formula, Subsets) and formula.family == "binomial" and formula.trials is None
 
 
 def _trace(variables: Variables) -> Any:

@@ -13,7 +13,7 @@ from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import Specification
+from pacbayes_pymc.core.protocols import StreamFormula
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.data.quirks import NO_QUIRKS, Quirks
 from pacbayes_pymc.errors import PacBayesError
@@ -54,7 +54,7 @@ def columns_of(table: pd.DataFrame) -> dict[Any, Any]:
 class FirstRows:
     """The responses so far, and the predictors that `formulas` read. The first one predicts."""
 
-    formulas: Sequence[Specification]
+    formulas: Sequence[StreamFormula]
     x: pd.DataFrame = field(default_factory=pd.DataFrame)
     y: np.ndarray = field(default_factory=lambda: np.zeros(0))
     fit: Average | None = None
@@ -72,7 +72,7 @@ class FirstRows:
         if count == _fitted_count(len(self.y)):
             return more
         with suppress(PacBayesError):  # so few rows may have no spread
-            named = {"model": self.formulas[0]._for_partial_data()}
+            named = {"model": self.formulas[0].specification._for_partial_data()}
             ensemble = bind(named, more.columns(slice(count)), _SAMPLING.seed).sampled_by(_SAMPLING)
             more = replace(more, fit=preview(ensemble, Tempering(1.0)))
         return more
@@ -80,7 +80,7 @@ class FirstRows:
     def _read(self) -> pd.DataFrame:
         """A column that one formula removes is zeros, unless another reads it."""
         table = self.table()
-        examples = [own._as_examples(table) for own in self.formulas]
+        examples = [own.examples(table) for own in self.formulas]
         read = {}
         for name in self.x:
             needed = [own[name] for own in examples if name in own]
@@ -90,7 +90,7 @@ class FirstRows:
 
     @property
     def _responses(self) -> list[Any]:
-        return [own._response_names()[0] for own in self.formulas]
+        return [own.specification._response_names()[0] for own in self.formulas]
 
     def columns(self, which: slice = slice(None)) -> dict[Any, Any]:
         """Return some, with the response under each name that a formula has for it."""
