@@ -8,7 +8,7 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.subsets.history.mixed import Mixed, Part
+from pacbayes_pymc.classes.subsets.history.engine import Mixed, Part
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed

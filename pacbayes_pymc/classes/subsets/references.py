@@ -7,7 +7,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.history.learned import engine_for
+from pacbayes_pymc.classes.subsets.history.engine import engine_for
 from pacbayes_pymc.classes.subsets.posterior import DensityReference
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, Quadratic, Summary

@@ -12,7 +12,7 @@ from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.carrying import SubsetsHistory
-from pacbayes_pymc.classes.subsets.history.learned import engine_for
+from pacbayes_pymc.classes.subsets.history.engine import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor

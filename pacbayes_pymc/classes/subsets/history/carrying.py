@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.history.learned_priors import LearnedCoefficients
+from pacbayes_pymc.classes.subsets.history.coefficients import LearnedCoefficients
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for, summary_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
@@ -50,7 +50,7 @@ class SubsetsHistory(History):
             included[:, design.free] = self._listed[picked]
         else:
             included &= 1.0 * ~included @ design.needs.T == 0
-        coefficients = LearnedCoefficients.of(summary, design, slice(None))
+        coefficients = LearnedCoefficients.of(summary, design)
         return Recalled(self._predictor, coefficients.draw(included[:, design.owners], rng))
 
     def learned_columns(self, prior: ClassPrior) -> np.ndarray:
