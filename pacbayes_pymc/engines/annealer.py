@@ -14,7 +14,7 @@ from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling,
 from pacbayes_pymc.core.weights import pooled
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.folding import Fold
-from pacbayes_pymc.engines.frozen_schedule import Run
+from pacbayes_pymc.engines.frozen_schedule import FrozenRun
 from pacbayes_pymc.engines.particles import log_density
 from pacbayes_pymc.engines.prior_mass import LogEstimate, log_representable
 from pacbayes_pymc.engines.problem import Problem
@@ -107,8 +107,8 @@ class Annealer(ABC):
         return log_representable(self.problem, self._sampling.seed.rng("underflow"))
 
     def _each_chain(
-        self, run: Callable[[int, np.random.Generator], Run], stream: str, threads: bool
-    ) -> list[Run]:
+        self, run: Callable[[int, np.random.Generator], FrozenRun], stream: str, threads: bool
+    ) -> list[FrozenRun]:
         """Make a frozen run for each chain, with fresh randomness."""
         sampling = self._sampling
         generators = [sampling.seed.rng(stream, chain) for chain in range(sampling.chains)]
@@ -116,7 +116,7 @@ class Annealer(ABC):
         return sampling.runner.map(jobs, threads=threads)
 
     @np.errstate(all="ignore")
-    def _posterior(self, runs: list[Run], fold: Fold, rough: np.ndarray) -> KnownPosterior:
+    def _posterior(self, runs: list[FrozenRun], fold: Fold, rough: np.ndarray) -> KnownPosterior:
         """Pool runs on a fold's space, in which the warm-up's `rough` draws lie too."""
         rng = self._sampling.seed.rng("unfold")
         theta, log_chances = fold.unfolded(np.concatenate([run.theta for run in runs]), rng)
@@ -140,7 +140,7 @@ class Annealer(ABC):
         return log_ratios + np.concatenate(log_priors) - math.log(len(theta))
 
 
-def log_integral(runs: list[Run]) -> LogEstimate:
+def log_integral(runs: list[FrozenRun]) -> LogEstimate:
     """Return ln of their mean Ẑ."""
     return LogEstimate(
         *pooled([run.log_normalizer for run in runs], [run.variance for run in runs])

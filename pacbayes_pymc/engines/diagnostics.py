@@ -37,7 +37,7 @@ def of_adaptive_runs(missed: float, undefined: int) -> Iterator[str]:
         )
     elif missed > _NOISY_ERROR:
         yield (
-            "The posterior has more modes, or a longer funnel, than the pilots have covered. The "
+            "The posterior has more modes, or a longer funnel, than the warm-up has covered. The "
             f"error of ln Z includes {missed:.2f} for that. Raise `draws`, remove the model's "
             "symmetries, or reparametrise it. The certificate holds regardless."
         )

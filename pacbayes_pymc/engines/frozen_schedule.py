@@ -74,7 +74,7 @@ class Stage:
     moves: tuple[Move, ...]
 
 
-class Run(NamedTuple):
+class FrozenRun(NamedTuple):
     """Equally weighted draws, the target's unnormalised log density at each, and ln Ẑ.
 
     The `variance` is an estimate of that of ln Ẑ.
@@ -99,7 +99,7 @@ class FrozenSchedule:
         return self.stages[-1].target if self.stages else self.start.target
 
     @np.errstate(all="ignore")
-    def run(self, size: int, rng: np.random.Generator) -> Run:
+    def run(self, size: int, rng: np.random.Generator) -> FrozenRun:
         """Anneal `size` particles.
 
         Nothing adapts here. So Ẑ times the particles' mean of f has an expectation of at most the
@@ -122,7 +122,7 @@ class FrozenSchedule:
             for move in stage.moves:
                 particles = advance(move, particles, target, rng)[0]
         variance = float(added @ added)
-        return Run(particles.theta, particles.log_density(target), log_normalizer, variance)
+        return FrozenRun(particles.theta, particles.log_density(target), log_normalizer, variance)
 
 
 def reweight(

@@ -47,7 +47,7 @@ class Survey:
 
 
 @dataclass(frozen=True)
-class Proposal:
+class ProposedStep:
     """New positions, ln of the backward over the forward density, and who took a long jump."""
 
     theta: np.ndarray
@@ -64,10 +64,10 @@ class Move(ABC):
         return []
 
     @abstractmethod
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Propose a new position for every particle."""
 
-    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
+    def tuned(self, proposal: ProposedStep, accepted: np.ndarray) -> Self:
         """Return the move to try next."""
         return self
 
@@ -81,7 +81,7 @@ class Move(ABC):
 
 def advance(
     move: Move, particles: Particles, target: Target, rng: np.random.Generator
-) -> tuple[Particles, Proposal, np.ndarray]:
+) -> tuple[Particles, ProposedStep, np.ndarray]:
     """Make one Metropolis-Hastings step for every particle."""
     stop_if_abandoned()
     proposal = move.propose(particles.theta, target, rng)

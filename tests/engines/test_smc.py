@@ -11,7 +11,7 @@ from scipy import integrate, stats
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Stage, Start
-from pacbayes_pymc.engines.metropolis import Move, Proposal, advance
+from pacbayes_pymc.engines.metropolis import Move, ProposedStep, advance
 from pacbayes_pymc.engines.particles import LogFactor, Particles
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun
 from pacbayes_pymc.engines.smc.moves import (
@@ -86,7 +86,7 @@ def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of(monkeypatch):
             return [cls()]
 
         def propose(self, theta, target, rng):
-            return Proposal(theta + rng.standard_normal(theta.shape))
+            return ProposedStep(theta + rng.standard_normal(theta.shape))
 
     monkeypatch.setattr("pacbayes_pymc.engines.smc.adaptive_run.MOVES", (Walk,))
     run = AdaptiveRun(np.array([False]), 2000, np.random.default_rng(0))

@@ -11,7 +11,7 @@ from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Temper
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.engines import diagnostics
 from pacbayes_pymc.engines.annealer import AnnealedDraws, Annealer, log_integral
-from pacbayes_pymc.engines.frozen_schedule import Run
+from pacbayes_pymc.engines.frozen_schedule import FrozenRun
 from pacbayes_pymc.engines.nuts import sampler
 from pacbayes_pymc.engines.nuts.warmup_cache import NutsWarmupCache, Warmup
 from pacbayes_pymc.engines.prior_mass import (
@@ -39,7 +39,7 @@ class NutsAnnealer(Annealer):
         self._warmups.start_from(sampler.NutsChains(theta, diverged), tempering)
 
     def _warmup(self, tempering: Tempering) -> Warmup:
-        self._sampling.runner.report("pilot, by NUTS")
+        self._sampling.runner.report("warm-up, by NUTS")
         return self._warmups.at(tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
@@ -62,7 +62,7 @@ class NutsAnnealer(Annealer):
         notes = tuple(diagnostics.few_divergences(diverged))
         return replace(found, error=error, warnings=warnings, notes=notes)
 
-    def _runs(self, warmup: Warmup, stream: str) -> list[Run]:
+    def _runs(self, warmup: Warmup, stream: str) -> list[FrozenRun]:
         slow = sampler.is_slow(warmup.density, warmup.theta[0])
         return self._each_chain(warmup.frozen.run, stream, slow)
 

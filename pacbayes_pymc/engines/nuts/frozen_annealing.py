@@ -9,8 +9,8 @@ import numpy as np
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.densities.scales import squared_lengths
 from pacbayes_pymc.engines.folding import Fold
-from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Run, Stage, Start
-from pacbayes_pymc.engines.metropolis import Move, Proposal, StepRule, advance, orbit
+from pacbayes_pymc.engines.frozen_schedule import FrozenRun, FrozenSchedule, Stage, Start
+from pacbayes_pymc.engines.metropolis import Move, ProposedStep, StepRule, advance, orbit
 from pacbayes_pymc.engines.particles import LogFactor, Particles, Target, gradient
 from pacbayes_pymc.engines.problem import Density
 
@@ -55,9 +55,9 @@ class Orbit(Move):
         """Return the move for a target that is only this share of the way from the normal."""
         return self.spanning(math.pi / 2, self.step / share**_SOFTENING)
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Follow the gradient."""
-        return Proposal(*orbit(theta, partial(gradient, target), self.step, self.leaps, rng))
+        return ProposedStep(*orbit(theta, partial(gradient, target), self.step, self.leaps, rng))
 
 
 def _log_normal(white: np.ndarray) -> np.ndarray:
@@ -122,7 +122,7 @@ class FrozenAnnealing:
         return FrozenSchedule(ends.start, (*stages, Stage(ends.end, (self.move,))))
 
     @np.errstate(all="ignore")
-    def run(self, draws: int, rng: np.random.Generator) -> Run:
+    def run(self, draws: int, rng: np.random.Generator) -> FrozenRun:
         """Return draws whose mean of any f, times Ẑ, is unbiased for the target's integral of f.
 
         That holds for the last particles, and an invariant move keeps it true of each later state.

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.engines import diagnostics, prior_mass
 from pacbayes_pymc.engines.annealer import AnnealedDraws, Annealer, log_integral
-from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Run, Stage
+from pacbayes_pymc.engines.frozen_schedule import FrozenRun, FrozenSchedule, Stage
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.prior_mass import Constant, LogEstimate
 from pacbayes_pymc.engines.problem import Problem
@@ -69,7 +69,7 @@ class SmcAnnealer(Annealer):
         )
         return replace(found, error=math.hypot(found.error, missed), warnings=warnings)
 
-    def _runs(self, schedule: FrozenSchedule, stream: str) -> list[Run]:
+    def _runs(self, schedule: FrozenSchedule, stream: str) -> list[FrozenRun]:
         threads = self._sampling.draws * self.problem.rows >= _CELLS_FOR_THREADS
         return self._each_chain(schedule.run, stream, threads)
 

@@ -9,7 +9,7 @@ import numpy as np
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 from pacbayes_pymc.engines.densities.mixture import Mixture, heavy_tailed
 from pacbayes_pymc.engines.densities.scales import TINY, matrix_power, robust_units, squared_lengths
-from pacbayes_pymc.engines.metropolis import Move, Proposal, StepRule, Survey, jitter, orbit
+from pacbayes_pymc.engines.metropolis import Move, ProposedStep, StepRule, Survey, jitter, orbit
 from pacbayes_pymc.engines.particles import Target, gradient, is_smooth
 
 # A random walk does best at about this acceptance. Longer steps would be jumps in all but name.
@@ -40,7 +40,7 @@ class Autoregressive(Move):
             return []
         return [replace(last, mixture=survey.student) if last else cls(survey.real, survey.student)]
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Shrink towards the particle's component and add noise, or draw afresh."""
         mixture = self.mixture
         size = len(theta)
@@ -60,9 +60,9 @@ class Autoregressive(Move):
         position = mixture.colour(moved, own)
         result = theta.copy()
         result[:, self.columns] = position
-        return Proposal(result, log_sum(joint, axis=0) - mixture.log_density(position), jumped)
+        return ProposedStep(result, log_sum(joint, axis=0) - mixture.log_density(position), jumped)
 
-    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
+    def tuned(self, proposal: ProposedStep, accepted: np.ndarray) -> Self:
         """Tune the step, and jump the more often the more jumps succeed."""
         assert proposal.jumped is not None
         steps = accepted[~proposal.jumped]
@@ -134,7 +134,7 @@ class Dilation(Move):
         clear = correlation > _CLEAR_CORRELATION + _NOISE_MARGIN * math.sqrt(d / size)
         return cls(columns, student, axis, slope) if clear and d > 1 else None
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Go up or down the funnel."""
         size = len(theta)
         white = self.student.whiten(theta[:, self.columns])[0]
@@ -144,9 +144,9 @@ class Dilation(Move):
         white += np.outer(along + self.slope * change, self.axis)
         result = theta.copy()
         result[:, self.columns] = self.student.colour(white, np.zeros(size, int))
-        return Proposal(result, (len(self.columns) - 1) * change)
+        return ProposedStep(result, (len(self.columns) - 1) * change)
 
-    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
+    def tuned(self, proposal: ProposedStep, accepted: np.ndarray) -> Self:
         """Tune the step."""
         return replace(self, step=_DILATION_STEPS.after(self.step, accepted.mean()))
 
@@ -207,7 +207,7 @@ class Hamiltonian(Move):
             step,
         )
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Travel about a quarter turn."""
         result = theta.copy()
 
@@ -222,9 +222,9 @@ class Hamiltonian(Move):
             min(_MOST_LEAPS, math.ceil(_TRAJECTORY / self.step)),
             rng,
         )
-        return Proposal(placed(white), correction)
+        return ProposedStep(placed(white), correction)
 
-    def tuned(self, proposal: Proposal, accepted: np.ndarray) -> Self:
+    def tuned(self, proposal: ProposedStep, accepted: np.ndarray) -> Self:
         """Tune the step."""
         return replace(self, step=_HAMILTONIAN_STEPS.after(self.step, accepted.mean()))
 
@@ -264,7 +264,7 @@ class Lattice(Move):
         low = np.where(low == 1, 0, low)
         return cls(columns, low, np.maximum(values.max(axis=0) - low + 1, 2), values.std(axis=0))
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Change one parameter of each particle, or swap it with another."""
         size = len(theta)
         count = len(self.columns)
@@ -279,7 +279,7 @@ class Lattice(Move):
             second = (swap, partners[swap])
             result[first] = theta[second]
             result[second] = theta[first]
-        return Proposal(result)
+        return ProposedStep(result)
 
     def _changed(self, old: np.ndarray, which: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Pick another value of the seen range, or take a step that may leave it."""
@@ -315,10 +315,10 @@ class Stride(Move):
         direction = survey.drift * ~survey.discrete
         return [cls(direction)] if direction.any() else []
 
-    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> Proposal:
+    def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Draw each particle's length on the log scale."""
         lengths = rng.choice([-1, 1], len(theta)) * _LONGEST_STRIDE ** rng.random(len(theta))
-        return Proposal(theta + np.outer(lengths, self.direction))
+        return ProposedStep(theta + np.outer(lengths, self.direction))
 
     def settled(self, theta: np.ndarray, refit: bool) -> None:
         """Withdraw, as the cloud has arrived."""

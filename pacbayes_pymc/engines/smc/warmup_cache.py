@@ -80,7 +80,7 @@ class SmcWarmupCache(WarmupCache[Cloud]):
         # Only a flat loss sets out from another energy. The others begin at the prior.
         departure = self._departure(tempering) if clouds or self._may_be_flat(tempering) else None
         for cloud in self.run.travel(departure or self.origin, end):
-            self.sampling.runner.report(f"pilot, stage {len(cloud.schedule.stages)}")
+            self.sampling.runner.report(f"warm-up, stage {len(cloud.schedule.stages)}")
             if cloud.schedule.target.keys() == end.keys():
                 clouds[cloud.schedule.target[energy]] = cloud
         return cloud

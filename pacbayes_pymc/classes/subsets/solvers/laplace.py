@@ -55,7 +55,7 @@ _STEP_PER_SPREAD = 1.2
 # In nanoseconds: what a draw may cost where that buys accuracy, and the work of one job.
 _WORK_PER_DRAW = 1e5
 _JOB_WORK = 2e7
-# Particles for each draw: the most, and the fewest effective ones that leave few copies.
+# WeightedStates for each draw: the most, and the fewest effective ones that leave few copies.
 _MOST_PARTICLES = 4
 _FEWEST_EFFECTIVE = 1.2
 # Annealed particles are dear. There may be fewer, and then the copies move apart so many times.
@@ -153,7 +153,7 @@ class LaplaceTable:
 
 
 @dataclass(frozen=True, eq=False)
-class Particles:
+class WeightedStates:
     """Weighted states. `places` are those of their subsets in the table."""
 
     places: np.ndarray
@@ -162,9 +162,9 @@ class Particles:
     targets: np.ndarray
     log_weights: np.ndarray
 
-    def take(self, which: np.ndarray) -> "Particles":
+    def take(self, which: np.ndarray) -> "WeightedStates":
         """Select some."""
-        return Particles(*(values[which] for values in vars(self).values()))
+        return WeightedStates(*(values[which] for values in vars(self).values()))
 
 
 @dataclass(frozen=True, eq=False)
@@ -176,15 +176,15 @@ class ImportanceBudget:
     step: float = 1.0
     share: float = 1.0
 
-    def run(self, size: int, seed: Seed) -> Particles:
+    def run(self, size: int, seed: Seed) -> WeightedStates:
         """Draw particles whose mean weight is unbiased for Z."""
         places, nodes, log_ratios = self.table.draw(size, seed.rng("subsets"))
         empty = np.zeros((size, self.table.target.columns))
-        found = self.moved(Particles(places, nodes, empty, log_ratios, log_ratios), True, seed)
+        found = self.moved(WeightedStates(places, nodes, empty, log_ratios, log_ratios), True, seed)
         log_weights = np.nan_to_num(found.log_weights, nan=-np.inf, neginf=-np.inf) + log_ratios
         return replace(found, log_weights=log_weights + self.table.target.constant)
 
-    def moved(self, particles: Particles, fresh: bool, seed: Seed) -> Particles:
+    def moved(self, particles: WeightedStates, fresh: bool, seed: Seed) -> WeightedStates:
         """Anneal `fresh` particles, or part copies. Equal states should be neighbours."""
         target = self.table.target
         moves = self.moves if fresh else _PARTING_MOVES
@@ -302,7 +302,7 @@ class Laplace(Solution):
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         return self.target.subset_means(subsets)
 
-    def _resampled(self, chain: int) -> Particles:
+    def _resampled(self, chain: int) -> WeightedStates:
         """Copies stay neighbours, so that ArviZ sees their dependence. All else is shuffled."""
         seed = self._sampling.seed.child("draws", chain)
         rng = seed.rng()
@@ -320,7 +320,7 @@ class Laplace(Solution):
     def sample(self) -> Sample:
         chains = [self._resampled(chain) for chain in range(len(self._runs))]
         parts = zip(*(vars(own).values() for own in chains), strict=True)
-        drawn = Particles(*map(np.concatenate, parts))
+        drawn = WeightedStates(*map(np.concatenate, parts))
         sample = self.target.sample_of(drawn.betas, drawn.targets)
         # The node is no part of the hypothesis, so it is summed out.
         log_density = sample.log_density + self._budget.table.listing.log_priors[drawn.places]
