@@ -125,3 +125,18 @@ def test_format_3_keeps_a_rounded_class_a_prior_and_a_design():
     design = pb.SequentialDesign.load(FOLDER / "design-v3.nc", "y ~ x")
     assert list(design.measured.index) == [6, 8, 5, 11]
     assert not {6, 8, 5, 11} & set(design.ask().index)
+
+
+@pytest.mark.parametrize("version", [1, 2, 3])
+def test_designs_learners_and_priors_save_again(version, tmp_path):
+    again = tmp_path / "again.nc"
+    for name, kind, classes in [
+        ("design", pb.SequentialDesign, ["y ~ x"]),
+        ("gibbs", pb.OnlineGibbs, [MODEL]),
+        ("disintegrated", pb.OnlineDisintegrated, []),
+        ("descent", pb.OnlineGradientDescent, []),
+        ("prior-pymc5" if version == 1 else "prior", pb.MixturePrior, []),
+    ]:
+        first = kind.load(FOLDER / f"{name}-v{version}.nc", *classes)
+        first.save(again)
+        assert repr(kind.load(again, *classes)) == repr(first)

@@ -206,7 +206,7 @@ def _containers(
 
 
 def joined(bambi: Any, plain: PlainModel) -> list[Array]:
-    """Return the containers as format 2 filled them, which took equal arrays for one."""
+    """Return the containers under the quirk `merges_equal_arrays`."""
     made = {own: np.asarray(own.make(plain.rows)) for own in plain.containers}
     bounds = [own.name for own in design.bounds_of(bambi, plain.rows).values()]
     found = []
