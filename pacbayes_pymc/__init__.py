@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.classes import Estimator, ModelClass, Subsets
-from pacbayes_pymc.classes.pymc.potentials import LossPotential, TemperedLikelihood, temper
+from pacbayes_pymc.classes.pymc.tempering import LossPotential, TemperedLikelihood, temper
 from pacbayes_pymc.comparison import compare
 from pacbayes_pymc.design import SequentialDesign, sbs
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning

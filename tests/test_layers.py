@@ -99,9 +99,9 @@ def test_nothing_above_the_classes_imports_from_inside_a_kind():
     }
     assert reaching_in <= {
         # The public `temper` and its Potentials are written into a user's own PyMC model.
-        ("__init__", "pymc.potentials"),
+        ("__init__", "pymc.tempering"),
         # `joint_model` returns a PyMC model, whatever the kinds of its classes.
-        ("fitting.joint_model", "pymc.joint"),
+        ("fitting.joint_model", "pymc.tempering"),
         # A trace's summary leaves out the helper variables of a learned PyMC prior.
         ("results.export", "pymc.history.mixture_model"),
     }

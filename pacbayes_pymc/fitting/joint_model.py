@@ -7,7 +7,7 @@ import pymc as pm
 from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.measures import require_one_measure
 from pacbayes_pymc.classes import ModelClass, specifications
-from pacbayes_pymc.classes.pymc.joint import join_models
+from pacbayes_pymc.classes.pymc.tempering import join_models
 from pacbayes_pymc.core.protocols import naming
 from pacbayes_pymc.errors import check_number, check_weights
 from pacbayes_pymc.fitting.options import ClassWeights

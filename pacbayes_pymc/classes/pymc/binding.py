@@ -1,7 +1,7 @@
 """A model joined to its training rows, which can then read other rows too."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,9 +11,11 @@ import pymc as pm
 from pytensor.graph.basic import Constant
 
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
+from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.guards import separation
+from pacbayes_pymc.classes.pymc.guards.measure import Measure, measure_of
 from pacbayes_pymc.classes.pymc.inputs import own_data
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
 from pacbayes_pymc.classes.pymc.inputs.group_codes import GroupCodes
@@ -27,12 +29,13 @@ from pacbayes_pymc.classes.pymc.inputs.layout import (
 )
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
 from pacbayes_pymc.classes.pymc.new_groups import Populations
-from pacbayes_pymc.classes.pymc.own_potentials import reshaping
+from pacbayes_pymc.classes.pymc.potentials import reshaping
 from pacbayes_pymc.core.draws import Tempering, Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.engines.problem import Marginal
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
@@ -70,11 +73,14 @@ class Binding:
     shaping_rows, shaping_table, shaping
         The rows that have shaped the priors, their table if it is at hand, and what to say if the
         training rows are among them.
+    assumptions
+        What a certificate must assume about how the table meets the model.
     transforms_tables
         Whether the containers are computed from a table's columns, and not filled with them.
     """
 
     transforms_tables = False
+    assumptions: tuple[str, ...] = ()
     obstacle: Obstacle | None = None
     shaping_table: Table | None = None
     shaping = "its priors were scaled to, or learned from, these same rows"
@@ -89,6 +95,7 @@ class Binding:
         )
         self.coords = containers.coords
         self.row_dims = containers.row_dims
+        self.row_dim = min(self.row_dims, default=f"{self.structure.name}_dim_0")
         self.has_own_rows = table is None
         self.stale: set[str] = set()
         self.kept: np.ndarray | None = None
@@ -143,6 +150,27 @@ class Binding:
     def populations(self) -> Populations:
         """What predicts for new groups."""
         return Populations(self.model, self.all_rows, self.containers)
+
+    @cached_property
+    def factors(self) -> Factors:
+        """The prior, variable by variable."""
+        return Factors(self.model)
+
+    @property
+    def doubtful(self) -> Marginal | None:
+        """The part of the prior that may lack its constant, if there is one."""
+        return None if self.structure.is_normalised else self.factors.doubtful()
+
+    @cached_property
+    def measure(self) -> Measure | None:
+        """What the likelihood of each value is of, unless it lacks its constant."""
+        return measure_of(self.model, self.rows)
+
+    def fingerprint(self, rows: Rows) -> Fingerprint:
+        """New rows need not bring what only the further observed variables read."""
+        further = self.containers.further
+        inputs = {name: values for name, values in rows.inputs.items() if name not in further}
+        return Fingerprint.of(replace(rows, inputs=inputs) if further else rows)
 
     def response_columns(self, table: Table) -> list[Any]:
         """Return the names under which a table holds the response."""

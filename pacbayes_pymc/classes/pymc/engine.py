@@ -7,12 +7,15 @@ from functools import cached_property, partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from pytensor.graph.traversal import ancestors
 
-from pacbayes_pymc.classes.pymc import choice
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.graph.factors import Factors
+from pacbayes_pymc.classes.pymc.distributions.kinds import MIXTURES, kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.history.carrying import components
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 from pacbayes_pymc.classes.pymc.traces import as_hints
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
@@ -22,7 +25,7 @@ from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
 
 if TYPE_CHECKING:
@@ -32,19 +35,29 @@ if TYPE_CHECKING:
 _FEWEST_HINTS = 20
 _FEWEST_FOR_NUTS = 400
 _ENOUGH_HINTS = 4000
-_HINTS_IF_WIDE = 1000  # as many as the NUTS pilot makes
+_HINTS_IF_WIDE = 1000  # as many as a warm-up of NUTS makes
 _LONGEST_CAUSE = 200  # Numba's messages run to pages
+# From so many parameters, or rows, SMC takes longer than a first compilation and NUTS together.
+_MANY_PARAMETERS = 25
+_MANY_ROWS = 10_000
+_PERIODIC = ("Sin", "Cos", "Tan", "Mod")
+# Their gradient is 0 wherever it exists, and says nothing of their steps.
+_STEPPED = ("Floor", "Ceil", "Trunc", "RoundHalfToEven", "RoundHalfAwayFromZero")
 
 
-def problem_of(binding: Binding, rows: Rows, further: bool = True) -> Problem:
-    """Describe the model's posteriors on these rows, and on any `further` observed variables."""
-    model = replace(binding.model, further=further)
+def _problem_of(binding: Binding, pilot: Rows | None) -> Problem:
+    """Describe the model's posteriors on all that it observes, or on a `pilot`'s rows alone."""
     structure = binding.structure
     parameters = binding.parameters
+    # Potentials and the further observed variables may tell a pilot of the certified rows.
+    sees_all = pilot is None
+    model = replace(binding.model, further=sees_all)
+    rows = binding.rows if pilot is None else pilot
+    potentials = [x.name for x in structure.potentials if sees_all]
     return Problem(
         prior=parameters.prior,
-        potential=parameters.potential,
-        constraints=(*(x.name for x in structure.potentials), *parameters.graphs.restricted),
+        potential=parameters.potential if sees_all else None,
+        constraints=(*potentials, *parameters.graphs.restricted),
         energy=partial(model.energy, rows),
         labels=parameters.labels,
         discrete=parameters.discrete,
@@ -53,40 +66,45 @@ def problem_of(binding: Binding, rows: Rows, further: bool = True) -> Problem:
         rows=len(rows),
         smooth=partial(model.density, rows),
         variables=parameters,
+        doubtful=binding.doubtful,
     )
 
 
+def _smc(problem: Problem, sampling: Sampling) -> SmcAnnealer:
+    return (SmcAnnealer if problem.doubtful is None else WithConstant)(problem, sampling)
+
+
 class PymcEngine(Engine):
-    """Hands the model's densities to an annealer, whose pilot is SMC or NUTS."""
+    """Hands the model's densities to an annealer, which adapts by SMC or by NUTS.
+
+    Only the model and its rows decide which, so one seed gives one result.
+    """
 
     def __init__(
-        self, binding: Binding, prior: ClassPrior | None, sampling: Sampling, problem: Problem
+        self,
+        binding: Binding,
+        sampling: Sampling,
+        prior: ClassPrior | None = None,
+        pilot: Rows | None = None,
     ) -> None:
         self._binding = binding
         self._prior = prior
         self._sampling = sampling
-        self._problem = problem
+        self._problem = _problem_of(binding, pilot)
         sampling.check_room(len(binding.parameters.discrete))
         self._notes = tuple(binding.remarks())
         self._reasons: dict[Loss | None, str | None] = {}
 
     @cached_property
     def annealer(self) -> SmcAnnealer:
-        """The annealer with the SMC pilot."""
-        return self._annealer_of(self._problem, self._sampling)
-
-    def _annealer_of(self, problem: Problem, sampling: Sampling) -> SmcAnnealer:
-        doubtful = None if problem.normalised else Factors(self._binding.model).doubtful()
-        if doubtful is None:
-            return SmcAnnealer(problem, sampling)
-        return WithConstant(replace(problem, doubtful=doubtful), sampling)
+        """The annealer that adapts by SMC."""
+        return _smc(self._problem, self._sampling)
 
     @cached_property
     def _nuts(self) -> "NutsAnnealer":
         from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
 
-        doubtful = Factors(self._binding.model).doubtful()
-        return NutsAnnealer(replace(self._problem, doubtful=doubtful), self._sampling)
+        return NutsAnnealer(self._problem, self._sampling)
 
     def _uses_nuts(self, tempering: Tempering) -> bool:
         observations = self._binding.observations
@@ -99,13 +117,11 @@ class PymcEngine(Engine):
         parameters = self._binding.parameters
         if wish == "smc":
             parameters.require_few("engine='smc'", "Leave `engine` at 'auto'.")
-        if wish == "smc" or (wish == "auto" and not choice.prefers_nuts(self._binding)):
+        if wish == "smc" or (wish == "auto" and not prefers_nuts(self._binding)):
             return False
         loss = tempering.loss
         if loss not in self._reasons:
-            self._reasons[loss] = choice.against_nuts(self._binding, loss) or self._failure(
-                tempering
-            )
+            self._reasons[loss] = _against_nuts(parameters, loss) or self._failure(tempering)
         if (reason := self._reasons[loss]) is None:
             return True
         if wish == "nuts":
@@ -160,4 +176,43 @@ class PymcEngine(Engine):
         energy = self._binding.model.with_further(LogFactor(log_likelihood))
         problem = replace(self._problem, energy=lambda *_: energy)
         sampling = replace(self._sampling, seed=self._sampling.seed.child("other likelihood"))
-        return self._annealer_of(problem, sampling).sample(Tempering(rate))
+        return _smc(problem, sampling).sample(Tempering(rate))
+
+
+def _against_nuts(parameters: Parameters, loss: Loss | None) -> str | None:
+    """Say why NUTS cannot be used, if that can be seen without compiling."""
+    if parameters.discrete.any():
+        names = dict.fromkeys(parameters.labels[parameters.discrete].tolist())
+        return f"{listing(names)} takes whole numbers (sum them out, as pm.Mixture does)"
+    if loss is not None and not loss._smooth:
+        return f"the loss {loss!r} has no gradient (learn from the likelihood, or a smooth loss)"
+    return None
+
+
+def prefers_nuts(binding: Binding) -> bool:
+    """Whether the model is large enough to pay for compiling, and shows no sign of modes."""
+    count = len(binding.parameters.discrete)
+    if count > MOST_DENSE:
+        return True
+    large = count >= _MANY_PARAMETERS or len(binding.rows) >= _MANY_ROWS
+    return large and not _may_have_modes(binding)
+
+
+def _may_have_modes(binding: Binding) -> bool:
+    """Look for mixtures whose labels may switch, and for periodic or stepped functions."""
+    structure = binding.structure
+    free = set(structure.free)
+    further = [own.rv for own in structure.observations.further]
+    results = [*structure.row_outputs, *further, *structure.free, *structure.potentials]
+    for variable in ancestors(results):
+        node = variable.owner
+        if node is None:
+            continue
+        # A zero-inflated distribution is a mixture with a point, which cannot switch.
+        inflated = any(x.owner and kind_of(x) == "DiracDelta" for x in node.inputs)
+        if is_random(node) and kind_of(variable) in MIXTURES and not inflated:
+            return True
+        function = type(getattr(node.op, "scalar_op", None)).__name__
+        if function in (*_PERIODIC, *_STEPPED) and free & set(read_by_value([variable])):
+            return True
+    return False

@@ -1,6 +1,6 @@
 """What a PyMC model's draws say about rows."""
 
-from functools import cached_property, partial
+from functools import partial
 
 import numpy as np
 from pytensor.tensor.random.op import RandomVariable
@@ -10,7 +10,7 @@ from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
-from pacbayes_pymc.classes.pymc.guards.measure import Support, is_opaque, measure_of
+from pacbayes_pymc.classes.pymc.guards.measure import Support
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
@@ -39,12 +39,13 @@ class PymcPredictor(Predictor):
         self.by_density = not plain or structure.is_integrated
 
     def read(self, table: Table, response: bool) -> Rows:
-        return self._compared(table, self.binding.read(table, response))
+        return self._read(table, response, new_groups=False)
 
     def read_new_groups(self, table: Table, response: bool) -> Rows:
-        return self._compared(table, self.binding.read(table, response, new_groups=True))
+        return self._read(table, response, new_groups=True)
 
-    def _compared(self, table: Table, rows: Rows) -> Rows:
+    def _read(self, table: Table, response: bool, new_groups: bool) -> Rows:
+        rows = self.binding.read(table, response, new_groups)
         compare_new(self.binding, table, rows)
         return rows
 
@@ -85,15 +86,9 @@ class PymcPredictor(Predictor):
         read = reaching([x for rv in graphs.likelihoods for x in uncensored(rv)])
         return {name for name, holder in model.holders.items() if graphs.inputs[holder] not in read}
 
-    @cached_property
-    def _support(self) -> Support:
-        binding = self.binding
-        is_own = any(map(is_opaque, binding.observations.response))
-        found = measure_of(binding.model, binding.rows) if is_own else None
-        return found.support if found else (-np.inf, np.inf)
-
     def limits(self, rows: Rows) -> Support:
-        return self._support
+        measure = self.binding.measure if self.binding.observations.has_own_logp else None
+        return measure.support if measure else super().limits(rows)
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution

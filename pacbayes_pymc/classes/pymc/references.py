@@ -6,15 +6,14 @@ of these factors and keeps the others, so the masses change by the ratio of what
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import dataclass
 
 import numpy as np
 
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
-from pacbayes_pymc.classes.pymc.guards.separation import likelihood_knows_other_rows
+from pacbayes_pymc.classes.pymc.guards.provenance import likelihood_knows_other_rows
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.core.draws import Draws, Sampling
 from pacbayes_pymc.core.execution import Seed
@@ -93,15 +92,13 @@ class PymcReferences(References):
         self._split = split
         self._seed = seed
 
-    @cached_property
-    def _factors(self) -> Factors:
-        return Factors(self._binding.model)
-
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
         if not thrifty:
             return OwnPrior()
-        unread = self._factors.unread(loss, learned=())
-        return _Replacing(self._factors, unread, log_scale=self._log_normaliser())
+        factors = self._binding.factors
+        return _Replacing(
+            factors, factors.unread(loss, learned=()), log_scale=self._log_normaliser()
+        )
 
     def _log_normaliser(self) -> float:
         """Return ln of an unbiased, or too low, estimate of 1 / the mass that `ordered` leaves.
@@ -111,7 +108,7 @@ class PymcReferences(References):
         parameters = self._binding.parameters
         if not parameters.graphs.restricted:
             return 0.0
-        columns = self._factors.columns(parameters.graphs.restricted)
+        columns = self._binding.factors.columns(parameters.graphs.restricted)
         rng = self._seed.rng("ordered")
         inside = np.zeros(0, dtype=bool)
         while inside.sum() < _ORDERED_DRAWS and len(inside) * len(columns) < _MOST_VALUES:
@@ -125,20 +122,16 @@ class PymcReferences(References):
         if likelihood_knows_other_rows(self._binding.model, self._binding.rows):
             raise PacBayesError("The pilot's likelihood would know the certified rows.")
         rows = self._binding.rows.take(self._split.first(records))
-        return _PymcPilot(self._binding, self._factors, rows, sampling)
+        return _PymcPilot(self._binding, rows, sampling)
 
 
 class _PymcPilot(PilotClass):
-    def __init__(self, binding: Binding, factors: Factors, rows: Rows, sampling: Sampling) -> None:
-        self._factors = factors
+    def __init__(self, binding: Binding, rows: Rows, sampling: Sampling) -> None:
+        self._factors = binding.factors
         self._labelled = binding.outcome.labels is not None
         self.rows = rows
         self.predictor = PymcPredictor(binding)
-        restricted = tuple(binding.parameters.graphs.restricted)
-        # The further observed variables may tell of the certified rows, as Potentials may.
-        problem = problem_of(binding, rows, further=False)
-        problem = replace(problem, potential=None, constraints=restricted)
-        self.engine = PymcEngine(binding, None, sampling, problem)
+        self.engine = PymcEngine(binding, sampling, pilot=rows)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
         found = [own for own in (self._dense(fits, loss), self._layered(fits, loss)) if own]

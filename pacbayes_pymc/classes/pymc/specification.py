@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
-from pacbayes_pymc.classes.pymc.own_potentials import with_likelihood
+from pacbayes_pymc.classes.pymc.potentials import with_likelihood
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
@@ -92,10 +92,15 @@ class ModelClass(Specification):
         raw = table is not None and table.quirks.raw_predictions
         return Reading(self._model, self.prediction, self.inputs, response, raw)
 
-    def _read(self, table: Table | None) -> ClassData:
+    def _binding(self, table: Table | None) -> Binding:
         binding = Binding(self._reading(table), table)
-        _compare(binding, table)
-        return PymcData(binding, table, potentials_stated=self.potentials is not None)
+        # A file's rows were compared with the model when they were fitted.
+        if table is not None and not isinstance(table, SavedTable):
+            compare_training(binding, table)
+        return binding
+
+    def _read(self, table: Table | None) -> ClassData:
+        return PymcData(self._binding(table), table, potentials_stated=self.potentials is not None)
 
     def _for_streams(self) -> None:
         return None
@@ -103,10 +108,7 @@ class ModelClass(Specification):
     def _as_pymc(self, data: Any) -> tuple[pm.Model, str | None]:
         if data is None:
             return self._model, self.prediction
-        table = Table(data)
-        binding = Binding(self._reading(table), table)
-        compare_training(binding, table)
-        return binding.filled_copy(), self.prediction
+        return self._binding(Table(data)).filled_copy(), self.prediction
 
     def _response_names(self) -> list[str]:
         return response_names(self._reading(None).graphs.structure, self.inputs or {})
@@ -130,14 +132,7 @@ class _Learned(ModelClass):
     original: ModelClass
 
     def _read(self, table: Table | None) -> ClassData:
-        original = Binding(self.original._reading(table), table)
-        _compare(original, table)
+        original = self.original._binding(table)
         stated = self.original.potentials is not None
         binding = Binding(self._reading(table), table)
-        return PymcData(binding, table, self.prior, original, (), stated)
-
-
-def _compare(binding: Binding, table: Table | None) -> None:
-    """A file's rows were compared with the model when they were fitted."""
-    if table is not None and not isinstance(table, SavedTable):
-        compare_training(binding, table)
+        return PymcData(binding, table, self.prior, original, stated)

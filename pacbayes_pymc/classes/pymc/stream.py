@@ -12,9 +12,9 @@ from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.stream import Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
@@ -29,24 +29,13 @@ _POSITIVE = ("Normal", "StudentT", "Laplace", "Bernoulli", "Poisson", "NegativeB
 
 
 class PymcStream(Stream):
-    """Evaluates the model's graphs, and carries draws by SMC.
+    """Evaluates the model's graphs, and carries draws by SMC."""
 
-    `obstacle` is the provenance's, and `entangled` says whether rows depend on each other.
-    """
-
-    def __init__(
-        self,
-        binding: Binding,
-        engine: Callable[[Sampling], PymcEngine],
-        seed: Seed,
-        obstacle: Obstacle | None,
-        entangled: bool,
-    ) -> None:
+    def __init__(self, binding: Binding, seed: Seed, provenance: PymcProvenance) -> None:
         self._binding = binding
-        self._engine = engine
+        self._model = binding.model
         self._seed = seed
-        self._obstacle = obstacle
-        self._entangled = entangled
+        self._provenance = provenance
         parameters = binding.parameters
         self.labels = parameters.labels
         self.discrete = parameters.discrete
@@ -64,8 +53,8 @@ class PymcStream(Stream):
             reason = "it has no mean to score (name a `prediction`)"
         elif binding.structure.tempering:
             reason = "it is tempered already"
-        elif self._entangled or not binding.model.sliceable:
-            reason = self._obstacle or "it fixes its number of rows"
+        elif self._provenance.entangled or not binding.model.sliceable:
+            reason = self._provenance.obstacle or "it fixes its number of rows"
         if reason:
             raise PacBayesError(f"It cannot take one row at a time, because {reason}.")
         binding.read(Table(binding.source), response=False)  # refuses plain arrays
@@ -76,10 +65,10 @@ class PymcStream(Stream):
     @cached_property
     def _annealer(self) -> SmcAnnealer:
         """It only leads the way into a constrained prior, for which its fewest particles do."""
-        return self._engine(Sampling(1, 1, self._seed)).annealer
+        return PymcEngine(self._binding, Sampling(1, 1, self._seed)).annealer
 
     def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-        return self._binding.model.both(theta, rows)
+        return self._model.both(theta, rows)
 
     def carry(
         self,
@@ -91,38 +80,28 @@ class PymcStream(Stream):
         afresh: bool,
         rng: np.random.Generator,
     ) -> tuple[np.ndarray, float]:
-        old = self._target((rows.take(slice(known)), loss, rate))
-        new = {**old, self._binding.model.energy(rows.take(slice(known, None)), loss, None): rate}
-        pilot = AdaptiveRun(self.discrete, len(theta), rng)
-        cloud = pilot.arrive(self._cloud(theta, old), new)
+        old = self._model.target((rows.take(slice(known)), loss, rate))
+        new = {**old, self._model.energy(rows.take(slice(known, None)), loss, None): rate}
+        run = AdaptiveRun(self.discrete, len(theta), rng)
+        cloud = run.arrive(self._cloud(theta, old), new)
         if afresh:
-            cloud = pilot.shortcut(cloud.particles.theta, new)
+            cloud = run.shortcut(cloud.particles.theta, new)
         return cloud.particles.theta, cloud.log_normalizer
 
     def solve(
         self, theta: np.ndarray, parts: Sequence[Tempered], afar: bool, rng: np.random.Generator
     ) -> tuple[np.ndarray, float]:
-        pilot = AdaptiveRun(self.discrete, len(theta), rng)
-        target = self._target(*parts)
+        run = AdaptiveRun(self.discrete, len(theta), rng)
+        target = self._model.target(*parts)
         if afar:
-            prior = self._cloud(self.prior_draws(len(theta), rng), self._target())
-            theta = pilot.arrive(prior, target).particles.theta
-        cloud = pilot.shortcut(theta, target)
+            prior = self._cloud(self.prior_draws(len(theta), rng), self._model.target())
+            theta = run.arrive(prior, target).particles.theta
+        cloud = run.shortcut(theta, target)
         return cloud.particles.theta, cloud.log_normalizer
 
     def _cloud(self, theta: np.ndarray, target: Target) -> Cloud:
-        route = FrozenSchedule(Start(self._binding.parameters.draw, target))
-        return Cloud(Particles(theta, {}).scored(target), route)
-
-    def _target(self, *parts: Tempered) -> Target:
-        parameters = self._binding.parameters
-        target = dict(parameters.prior.target)
-        if parameters.potential:
-            target[parameters.potential] = 1.0
-        for rows, loss, rate in parts:
-            if len(rows):
-                target[self._binding.model.energy(rows, loss, None)] = rate
-        return target
+        schedule = FrozenSchedule(Start(self._binding.parameters.draw, target))
+        return Cloud(Particles(theta, {}).scored(target), schedule)
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
         return self._binding.read_one(row)
@@ -138,7 +117,7 @@ class PymcStream(Stream):
 
     @cached_property
     def _with_gradients(self) -> RowModel:
-        """A twin of the model, which by itself builds gradients only for many parameters."""
+        """A copy of the model, which by itself builds gradients only for many parameters."""
         parameters = copy.copy(self._binding.parameters)
         parameters.wants_gradients = True
-        return replace(self._binding.model, parameters=parameters)
+        return replace(self._model, parameters=parameters)

@@ -12,11 +12,6 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.predictor import TraceGroups
 
 
-def row_dim(binding: Binding) -> str:
-    """Name the rows' axis."""
-    return min(binding.row_dims, default=f"{binding.structure.name}_dim_0")
-
-
 def labelled(
     binding: Binding, values: Mapping[str, np.ndarray], index: pd.Index | None = None
 ) -> Variables:
@@ -26,8 +21,8 @@ def labelled(
     if binding.observations.form is Form.ROWS:
         with_rows = {*binding.containers.of_rows, *(x.name for x in binding.observations.response)}
         unnamed = [name for name in with_rows & set(values) if not any(dims[name][:1])]
-        dims |= {name: (row_dim(binding), *dims[name][1:]) for name in unnamed}
-        row_dims.add(row_dim(binding))
+        dims |= {name: (binding.row_dim, *dims[name][1:]) for name in unnamed}
+        row_dims.add(binding.row_dim)
     index = binding.all_rows.index if index is None else index
     return Variables(dict(values), dims, binding.coords | dict.fromkeys(row_dims, index))
 

@@ -58,15 +58,14 @@ class BambiClass(HoldsFormulas, Specification):
     def _read(self, table: Table | None) -> ClassData:
         plain = plain_model_of(self.bambi)
         original = _BambiBinding(self.bambi, plain, plain.model, table)
-        dropped = self.bambi.dropna * ("new rows are like those without a missing value",)
         if self.prior is None:
-            data = PymcData(original, table, assumptions=dropped)
+            data = PymcData(original, table)
         else:
             if not isinstance(table, SavedTable):
                 check_references(self.prior, plain)
             model = cached_learned_model(plain.model, None, self.prior)
             binding = _BambiBinding(self.bambi, plain, model, table)
-            data = PymcData(binding, table, self.prior, original, dropped)
+            data = PymcData(binding, table, self.prior, original)
         if table is None and not plain.rows.index.equals(pd.RangeIndex(len(self.bambi.data))):
             data.own_labels = plain.rows.index
         return data
@@ -106,6 +105,7 @@ class _BambiBinding(Binding):
 
     def __init__(self, bambi: Any, plain: PlainModel, model: pm.Model, table: Table | None) -> None:
         self._plain = plain
+        self.assumptions = bambi.dropna * ("new rows are like those without a missing value",)
         self._everything = [*plain.containers, plain.response]
         training = self._everything
         if table is not None and table.quirks.merges_equal_arrays:

@@ -227,6 +227,12 @@ class Observations:
         return next((x.name for x in (*self.response, *self.further) if x.is_potential), None)
 
     @property
+    def has_own_logp(self) -> bool:
+        """Whether part of the response has a logp of the user's, which may lack its constant."""
+        custom = [own.rv for own in self.response if own.rv is not None and is_custom(own.rv)]
+        return not all(getattr(rv.owner.op, "inline_logprob", False) for rv in custom)
+
+    @property
     def is_outdated(self) -> bool:
         """Whether `pm.set_data` has changed a length on which the form may rest."""
         observed = [*self.response, *self.further]

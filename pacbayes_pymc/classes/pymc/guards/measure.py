@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, is_custom
+from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored
 from pacbayes_pymc.classes.pymc.distributions.quadrature import totals
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
@@ -25,12 +25,6 @@ _SUPPORTS = ((-np.inf, np.inf), (0, np.inf), (1, np.inf), (0, 1))
 
 UNKNOWN = Event.NEAR | Event.EXACT | Event.BEYOND
 Support = tuple[float, float]
-
-
-def is_opaque(own: Observed) -> bool:
-    """Whether a distribution has a logp of the user's."""
-    is_own = own.rv is not None and is_custom(own.rv)
-    return is_own and not getattr(own.rv.owner.op, "inline_logprob", False)
 
 
 def by_dtype(own: Observed) -> Event:
@@ -57,10 +51,10 @@ def measure_of(model: RowModel, rows: Rows) -> Measure | None:
     y = rows.y
     events = [np.full(values.shape, by_dtype(own)) for own, values in observations.split(y).items()]
     if observations.form is Form.JOINT or not model.graphs.likelihoods:
-        is_open = any(map(is_opaque, response)) and (y != y.round()).any()
+        is_open = observations.has_own_logp and (y != y.round()).any()
         return Measure(np.full(y.size, UNKNOWN) if is_open else observations.joined(events).ravel())
     theta = _trials(model)
-    is_own = observations.is_vector and is_opaque(response[0])
+    is_own = observations.is_vector and observations.has_own_logp
 
     def terms(place: int, near: np.ndarray) -> np.ndarray:
         found = model.terms(theta, replace(rows, response=near))[place]

@@ -1,13 +1,12 @@
 """A learned prior for PyMC's own samplers, in coordinates that start them in the bulk."""
 
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.binding import Binding, Reading
-from pacbayes_pymc.classes.pymc.engine import PymcEngine, problem_of
+from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening
 from pacbayes_pymc.classes.pymc.history.learner import learner_for
@@ -35,9 +34,8 @@ def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
         return copy, 1
     learner = learner_for(model, None, prior)
     binding = Binding(Reading(with_mixture(model, learner)), None)
-    engine = PymcEngine(binding, None, _SAMPLING, problem_of(binding, binding.rows))
-    tag: Any = binding.structure.tempering
-    draws = engine.preview(Tempering(tag.rate, tag.loss) if tag else Tempering(1.0)).draws
+    engine = PymcEngine(binding, _SAMPLING)
+    draws = engine.preview(binding.tempered or Tempering(1.0)).draws
     theta = draws.theta[resample(draws.weights, len(draws.theta), _SAMPLING.seed.rng())]
     vectors = binding.parameters.constrain(theta)[MIXTURE]
     posterior = Normals.of_draws(vectors, np.full(vectors.shape[1], _LEAST_SPREAD))
