@@ -55,7 +55,7 @@ _STEP_PER_SPREAD = 1.2
 # In nanoseconds: what a draw may cost where that buys accuracy, and the work of one job.
 _WORK_PER_DRAW = 1e5
 _JOB_WORK = 2e7
-# WeightedStates for each draw: the most, and the fewest effective ones that leave few copies.
+# Particles for each draw: the most, and the fewest effective ones that leave few copies.
 _MOST_PARTICLES = 4
 _FEWEST_EFFECTIVE = 1.2
 # Annealed particles are dear. There may be fewer, and then the copies move apart so many times.
