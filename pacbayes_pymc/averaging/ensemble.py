@@ -147,6 +147,10 @@ class Ensemble:
         records = self.split.records
         return None if records is None else records[self.split.weighed]
 
+    def folds(self, count: int) -> np.ndarray:
+        """Return the fold of each of `rows`."""
+        return self.split.folds(count)[self.split.weighed]
+
     @cached_property
     def has_ties(self) -> bool:
         """Whether some records are equal to every class, and were taken for distinct."""

@@ -1,11 +1,9 @@
 """Weights for the classes that follow their left-out scores, and not their evidence."""
 
-from dataclasses import dataclass
-
 import numpy as np
 import scipy
 
-from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
+from pacbayes_pymc.averaging.average import Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import (
     WEIGHT_THAT_MATTERS,
@@ -23,8 +21,6 @@ _MOST_EM_STEPS = 5000
 _STACKING_TOLERANCE = 1e-5
 # A smaller weight is what EM has left on its way to 0.
 _LEAST_WEIGHT = 5e-4
-# Gives the weights a Monte Carlo error of at most 0.03.
-_BOOTSTRAPS = 300
 # Weights from nine tenths of the rows are nearly those from all.
 FOLDS = 10
 # Classes are equivalent if their rows' log scores, or their errors over the typical one, differ by
@@ -37,13 +33,6 @@ _SAME_TOTAL = 1.5
 def _rough_scores(average: Average) -> np.ndarray:
     """Return classes × rows of left-out scores: unsmoothed, and with whole groups left out."""
     return np.array(average.by_class(left_out_log_densities))
-
-
-class Best(Weighting):
-    """All weight on the class with the most evidence."""
-
-    def log_weights(self, average: Average) -> np.ndarray:
-        return log_of(np.eye(len(average.posteriors))[EVIDENCE.log_weights(average).argmax()])
 
 
 class Stacking(Weighting):
@@ -66,8 +55,7 @@ STACKING = Stacking()
 
 def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
     """Return classes × rows of stacking weights, each fitted without that row's fold."""
-    units = np.arange(ensemble.size) if ensemble.records is None else ensemble.records
-    folds = (np.random.default_rng(0).permutation(units.max() + 1) % FOLDS)[units]
+    folds = ensemble.folds(FOLDS)
     weights = np.empty_like(scores)
     # Of a row that stands for many cases, a fold holds only one.
     held = 1.0 if ensemble.split.grouped else 1 / ensemble.repeats
@@ -165,17 +153,3 @@ def _shared(
     totals[leaders] = np.where(weights > _LEAST_WEIGHT, weights, 0)
     shares = prior / np.maximum(np.bincount(firsts, prior)[firsts], np.finfo(float).tiny)
     return totals[firsts] * shares / totals.sum()
-
-
-@dataclass(frozen=True, eq=False)
-class PseudoBma(Weighting):
-    """Weights from the leave-one-out score, averaged over a Bayesian bootstrap of the rows."""
-
-    rng: np.random.Generator
-
-    def log_weights(self, average: Average) -> np.ndarray:
-        scores = _rough_scores(average)
-        ensemble = average.ensemble
-        totals = ensemble.repeats.sum() * scores * ensemble.powers / ensemble.repeats
-        resampled = [totals @ self.rng.dirichlet(ensemble.repeats) for _ in range(_BOOTSTRAPS)]
-        return log_of(normalise(np.array(resampled), axis=1).mean(axis=0))

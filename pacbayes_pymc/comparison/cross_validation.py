@@ -105,7 +105,7 @@ def compare(
     if whole.count_column is not None and not whole.split.grouped:
         options["groups"] = "rows"
         whole = bind(named, by_case(whole), seed, "rows")
-    assigned = deal(whole, folds, seed.rng("folds"))
+    assigned = deal(whole, folds)
     try:
         whole.read(select(whole, seed.rng("trial").permutation(len(assigned))[1:]), response=True)
     except PacBayesError as error:

@@ -49,20 +49,17 @@ def _table_of(own: ClassData, rows: np.ndarray) -> dict[Any, Any]:
     return Table(own.source).take(rows if own.kept is None else np.flatnonzero(own.kept)[rows])
 
 
-def deal(ensemble: Ensemble, folds: int, rng: np.random.Generator) -> np.ndarray:
+def deal(ensemble: Ensemble, folds: int) -> np.ndarray:
     """Return each row's fold. Copies of a record share one, and each stratum is spread evenly."""
-    records = records_in(ensemble)
-    first_rows = np.unique(records, return_index=True)[1]
-    count = len(first_rows)
-    if folds > count:
-        units = "rows" if ensemble.split.records is None else "distinct records"
-        units = "groups" if ensemble.split.grouped else units
-        raise PacBayesError(f"folds is {folds}, but there are only {count} {units}.")
-    order = np.lexsort((rng.permutation(count), _strata(ensemble, first_rows)))
-    assigned = np.empty(count, dtype=int)
-    assigned[order] = np.arange(count) % folds
-    _check_varies(ensemble, assigned[records], folds)
-    return assigned[records]
+    split = ensemble.split
+    if folds > split.record_count:
+        units = "rows" if split.records is None else "distinct records"
+        units = "groups" if split.grouped else units
+        raise PacBayesError(f"folds is {folds}, but there are only {split.record_count} {units}.")
+    _, first_rows, records = np.unique(records_in(ensemble), return_index=True, return_inverse=True)
+    assigned = split.folds(folds, _strata(ensemble, first_rows)[records])
+    _check_varies(ensemble, assigned, folds)
+    return assigned
 
 
 def _response_groups(ensemble: Ensemble, y: np.ndarray) -> np.ndarray:

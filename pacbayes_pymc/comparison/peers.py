@@ -8,15 +8,40 @@ import numpy as np
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.stacking import STACKING, Best, PseudoBma
+from pacbayes_pymc.averaging.loo import left_out_log_densities
+from pacbayes_pymc.averaging.stacking import STACKING
 from pacbayes_pymc.comparison.soil import soil
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassWithData
+from pacbayes_pymc.core.weights import log_of, normalise
 from pacbayes_pymc.data import blocks
 
 # Each subset needs a fit and a leave-one-out score of its own, so only the leading ones compete.
 _STACKED_SUBSETS = 12
+# Gives the weights a Monte Carlo error of at most 0.03.
+_BOOTSTRAPS = 300
+
+
+class Best(Weighting):
+    """All weight on the class with the most evidence."""
+
+    def log_weights(self, average: Average) -> np.ndarray:
+        return log_of(np.eye(len(average.posteriors))[EVIDENCE.log_weights(average).argmax()])
+
+
+@dataclass(frozen=True, eq=False)
+class PseudoBma(Weighting):
+    """Weights from the leave-one-out score, averaged over a Bayesian bootstrap of the rows."""
+
+    rng: np.random.Generator
+
+    def log_weights(self, average: Average) -> np.ndarray:
+        scores = np.array(average.by_class(left_out_log_densities))
+        ensemble = average.ensemble
+        totals = ensemble.repeats.sum() * scores * ensemble.powers / ensemble.repeats
+        resampled = [totals @ self.rng.dirichlet(ensemble.repeats) for _ in range(_BOOTSTRAPS)]
+        return log_of(normalise(np.array(resampled), axis=1).mean(axis=0))
 
 
 @dataclass(frozen=True)

@@ -81,6 +81,17 @@ class Split:
         """Return the number of records to which the marked rows belong."""
         return int(np.count_nonzero(np.bincount(self._ranks[rows])))
 
+    def folds(self, count: int, strata: np.ndarray | None = None) -> np.ndarray:
+        """Deal the records in their order, and return each row's fold.
+
+        The records of one of the rows' `strata` are dealt together, and so are spread evenly.
+        """
+        if strata is None:
+            return self._ranks % count
+        firsts = np.unique(self._ranks, return_index=True)[1]
+        places = np.argsort(np.argsort(strata[firsts], kind="stable"))
+        return places[self._ranks] % count
+
     @property
     def holds_back(self) -> bool:
         """Whether some class trains on the first records, so that all are weighed on the rest."""

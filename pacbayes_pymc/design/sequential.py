@@ -197,8 +197,7 @@ class SequentialDesign:
             return state  # the rows are kept, and count towards the next update
         batch = state.measured.take(slice(len(state.rates), None))
         volatility = self._volatility(batch) if len(state.rates) else np.nan
-        seed = classes.seed.child("update", len(state.measured))
-        rates, loss, found = updating.update(ensemble, state.rates, classes.options, seed)
+        rates, loss, found = updating.update(ensemble, state.rates, classes.options)
         row = {"batch": state.batches[-1], "rows": len(batch), "volatility": volatility} | found
         return replace(state, rates=rates, loss=loss, history=(*state.history, row), stopped=None)
 

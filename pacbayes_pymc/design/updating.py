@@ -13,7 +13,6 @@ from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.losses import Loss
@@ -100,7 +99,7 @@ class _Step:
 
 
 def update(
-    ensemble: Ensemble, old_rates: np.ndarray, options: Options, seed: Seed
+    ensemble: Ensemble, old_rates: np.ndarray, options: Options
 ) -> tuple[np.ndarray, Loss, dict[str, float]]:
     """Return every row's rate, the loss with its scale, and the new batch's objective.
 
@@ -112,7 +111,7 @@ def update(
     energy = loss if options.from_loss else None
     rate = options.rate
     if rate == "auto":
-        rate = rates.by_prediction(ensemble, Tempering(1.0, energy), seed)[0]
+        rate = rates.by_prediction(ensemble, Tempering(1.0, energy))[0]
     if isinstance(rate, str):
         step = _Step(ensemble, old_rates, energy, loss, options)
         best = step.lowest_objective()

@@ -146,14 +146,13 @@ def _by_bound(choices: Choices) -> Choices:
 
 def _automatic(choices: Choices, options: Options) -> Choices:
     ensemble = choices.ensemble
-    seed = options.sampling.seed
     if not ensemble.scores_rows:
         return choices.at(rates.Rate(1.0, "fixed"))
     if options.from_loss:
-        return choices.at(rates.for_a_loss(ensemble, choices.tempering, seed, choices.weighting))
+        return choices.at(rates.for_a_loss(ensemble, choices.tempering, choices.weighting))
     first = preview(ensemble, choices.tempering, choices.weighting)
     is_open = options.weighting == "auto"
     if is_open and weighting.stacks_better(first):
         first = first.weighed_by(STACKING)
     choices = replace(choices, weighting=first.weighting, widens=True, may_reweigh=is_open)
-    return choices.at(rates.honest(first, seed))
+    return choices.at(rates.honest(first))

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,6 @@ from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
 from pacbayes_pymc.core.draws import Tempering
-from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.diagnostics.influence import Influence
 from pacbayes_pymc.diagnostics.signs import counts_errors, label_odds
 from pacbayes_pymc.losses import Hinge, LogScore, Loss, ZeroOne, _Clipped
@@ -125,13 +124,13 @@ def _may_stray(average: Average) -> bool:
     return bool(highest + total_rate < _CLEAR_NATS)
 
 
-def for_a_loss(ensemble: Ensemble, tempering: Tempering, seed: Seed, weighting: Weighting) -> Rate:
+def for_a_loss(ensemble: Ensemble, tempering: Tempering, weighting: Weighting) -> Rate:
     """Return the rate at which a loss predicts best."""
-    rate, errors = by_prediction(ensemble, tempering, seed, weighting)
+    rate, errors = by_prediction(ensemble, tempering, weighting)
     return Rate(rate, "noise" if counts_errors(ensemble, tempering.loss) else "auto", errors)
 
 
-def honest(first: Average, seed: Seed) -> Rate:
+def honest(first: Average) -> Rate:
     """Lower the likelihood's rate if that predicts better, or if its preview is over-confident."""
     ensemble = first.ensemble
     influence = Influence.of(first)
@@ -142,7 +141,7 @@ def honest(first: Average, seed: Seed) -> Rate:
     if not (is_calm and ensemble.adapts_its_prior):
         # Stacking weights hardly change with the rate, so those at rate 1 serve its search.
         weighting = EVIDENCE if first.weighting.follows_evidence else first.settled_weights
-        rate, errors = by_prediction(ensemble, first.tempering, seed, weighting, first)
+        rate, errors = by_prediction(ensemble, first.tempering, weighting, first)
     if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))
         lowered = max(2 ** (-steps / _STEPS_PER_HALVING), min(1, lowest_rate(ensemble)))
@@ -154,7 +153,6 @@ def honest(first: Average, seed: Seed) -> Rate:
 def by_prediction(
     ensemble: Ensemble,
     tempering: Tempering,
-    seed: Seed,
     weighting: Weighting = EVIDENCE,
     known: Average | None = None,
 ) -> tuple[float, dict[float, float]]:
@@ -171,6 +169,7 @@ def by_prediction(
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
     cheap = all(own.refits_cheaply(tempering) for own in ensemble.engines.values())
+    has_folds = cheap and ensemble.split.count(ensemble.split.weighed) >= 2 * _FOLDS
 
     def fitted(own: Tempering) -> Average:
         if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:
@@ -184,10 +183,7 @@ def by_prediction(
     count = units.max() + 1
 
     def held_out(own: Tempering) -> np.ndarray:
-        if cheap and count >= 2 * _FOLDS:
-            folds = seed.rng("folds").permutation(count) % _FOLDS
-            return _by_folds(ensemble, fitted, folds[units], own)
-        return left_out_means(fitted(own))
+        return _by_folds(ensemble, fitted, own) if has_folds else left_out_means(fitted(own))
 
     def errors(rate: float) -> np.ndarray:
         if not ensemble.predicts_means:
@@ -216,13 +212,11 @@ def by_prediction(
     return chosen, scores
 
 
-def _by_folds(
-    ensemble: Ensemble, fitted: Fitter, folds: np.ndarray, tempering: Tempering
-) -> np.ndarray:
-    own = 1.0 if tempering.weights is None else tempering.weights
+def _by_folds(ensemble: Ensemble, fitted: Fitter, tempering: Tempering) -> np.ndarray:
+    folds = ensemble.folds(_FOLDS)
     parts = []
     for fold in range(_FOLDS):
-        others = Tempering(tempering.rate, tempering.loss, own * (folds != fold).astype(float))
+        others = replace(tempering, weights=1.0 * (folds != fold))
         parts.append(fitted(others).mean(take(ensemble.rows, folds == fold)))
     return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 

@@ -12,14 +12,16 @@ from pacbayes_pymc.averaging import ensemble, reading
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison import cross_validation
 from pacbayes_pymc.comparison.folds import deal
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.data.split import Split
 from tests.helpers.models import TINY, curve_data, polynomial, tolerate_warnings
 
 BINARY = pb.Subsets("y ~ x", family="binomial")
 COUNTS = pb.Subsets("y ~ x", family="poisson")
 
 
-def bound(classes, data):
-    return ensemble.bind(specifications(classes), data)
+def bound(classes, data, seed=0):
+    return ensemble.bind(specifications(classes), data, Seed(seed))
 
 
 def rare(values, n=200):
@@ -28,9 +30,8 @@ def rare(values, n=200):
 
 @pytest.mark.parametrize(("classes", "values"), [(BINARY, [1] * 5), (COUNTS, [1, 1, 2, 3, 7])])
 def test_each_fold_gets_its_share_of_rare_responses(classes, values):
-    classes = bound(classes, rare(values))
     for seed in range(10):
-        folds = deal(classes, 5, np.random.default_rng(seed))
+        folds = deal(bound(classes, rare(values), seed), 5)
         assert sorted(folds[:5]) == [0, 1, 2, 3, 4]
         assert np.bincount(folds).tolist() == [40] * 5
 
@@ -50,21 +51,20 @@ def test_two_positives_are_enough():
 
 def test_levels_of_two_rows_are_always_split():
     levels = [f"pair {k // 2}" for k in range(20)] + ["common"] * 40
-    classes = bound("y ~ x + g", curve_data(60).assign(g=levels))
     for seed in range(10):
-        folds = deal(classes, 2, np.random.default_rng(seed))
+        folds = deal(bound("y ~ x + g", curve_data(60).assign(g=levels), seed), 2)
         assert (folds[0:20:2] != folds[1:20:2]).all()
 
 
 def test_copies_share_a_fold():
     records = np.arange(60) % 20
     classes = bound("y ~ x", curve_data(60))
-    classes = replace(classes, split=replace(classes.split, records=records))
-    folds = deal(classes, 5, np.random.default_rng(0))
+    classes = replace(classes, split=Split(records, records))
+    folds = deal(classes, 5)
     assert (folds.reshape(3, 20) == folds[:20]).all()
     assert np.bincount(folds).tolist() == [12] * 5
     with pytest.raises(pb.PacBayesError, match="only 20 distinct records"):
-        deal(classes, 21, np.random.default_rng(0))
+        deal(classes, 21)
 
 
 @tolerate_warnings
