@@ -13,7 +13,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import prefers_nuts
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import Seed
@@ -70,7 +70,7 @@ def inflated(mean, y):
 )
 def test_the_model_decides_on_its_pilot(columns, rows, likelihood, expected):
     model, _, _ = regression(columns, rows, likelihood=likelihood)
-    assert prefers_nuts(Binding(Reading(model), None)) == expected
+    assert prefers_nuts(Binding(model)) == expected
 
 
 def test_what_a_pilot_cannot_do_is_refused_with_its_cause():

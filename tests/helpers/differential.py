@@ -6,7 +6,7 @@ import pytensor
 import pytensor.tensor as pt
 from pytensor.compile.mode import Mode
 
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 
 RNG = np.random.default_rng(0)
 X = RNG.normal(size=(12, 3))
@@ -185,7 +185,7 @@ def by_pymc(model, outputs, parameters, theta):
 
 def compare_with_pymc(model, prediction=None):
     """Check the log density and its gradient; return the binding and the draws that were used."""
-    binding = Binding(Reading(model, prediction), None)
+    binding = Binding(model, prediction=prediction)
     parameters = binding.parameters
     parameters.wants_gradients = True
     theta = parameters.draw(6, np.random.default_rng(1))

@@ -1,7 +1,7 @@
 """A model joined to its training rows, which can then read other rows too."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -39,27 +39,13 @@ from pacbayes_pymc.engines.problem import Marginal
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
-@dataclass(frozen=True, eq=False)
-class Reading:
-    """A model, and how it is to be read."""
-
-    model: pm.Model
-    prediction: str | None = None
-    inputs: Inputs | None = None
-    response: tuple[str, ...] | None = None
-    raw_predictions: bool = False
-
-    @property
-    def graphs(self) -> PriorGraphs:
-        """The graphs of the model as it stands now."""
-        return graphs_of(self.model, self.prediction, self.raw_predictions, self.response)
-
-
 class Binding:
     """A model with its training rows. Later changes to the model or the data do not reach it.
 
     Attributes
     ----------
+    pymc_model, prediction
+        The model as it was given, and the name of the variable to predict with.
     model
         The functions of particles and rows.
     all_rows, rows, kept
@@ -85,14 +71,21 @@ class Binding:
     shaping_table: Table | None = None
     shaping = "its priors were scaled to, or learned from, these same rows"
 
-    def __init__(self, reading: Reading, table: Table | None) -> None:
-        graphs = reading.graphs
-        self.reading = reading
+    def __init__(
+        self,
+        model: pm.Model,
+        table: Table | None = None,
+        prediction: str | None = None,
+        inputs: Inputs | None = None,
+        response: tuple[str, ...] | None = None,
+    ) -> None:
+        raw_predictions = table is not None and table.quirks.raw_predictions
+        graphs = graphs_of(model, prediction, raw_predictions, response)
+        self.pymc_model = model
+        self.prediction = prediction
         self.structure = graphs.structure
         self.observations = graphs.structure.observations
-        self.containers = containers = Containers(
-            graphs.structure, reading.inputs or {}, reading.model.coords
-        )
+        self.containers = containers = Containers(graphs.structure, inputs or {}, model.coords)
         self.coords = containers.coords
         self.row_dims = containers.row_dims
         self.row_dim = min(self.row_dims, default=f"{self.structure.name}_dim_0")
@@ -302,7 +295,7 @@ class Binding:
     def filled_copy(self) -> pm.Model:
         """Return a copy of the model whose containers hold the training rows."""
         result = pm.Model(model=None)
-        copies = copy_variables(self.reading.model, result)
+        copies = copy_variables(self.pymc_model, result)
         self.structure.require_plain("A model with other rows")
         observed = self.structure.observed
         if isinstance(observed, Constant) and not np.array_equal(observed.data, self.rows.y):

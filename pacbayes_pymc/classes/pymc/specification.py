@@ -7,8 +7,9 @@ from typing import Any, Literal
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import graphs_of
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
@@ -87,13 +88,12 @@ class ModelClass(Specification):
         model = ordinary(self.model)
         return with_likelihood(model) if self.potentials == "likelihood" else model
 
-    def _reading(self, table: Table | None) -> Reading:
-        response = None if self.response is None else (self.response,)
-        raw = table is not None and table.quirks.raw_predictions
-        return Reading(self._model, self.prediction, self.inputs, response, raw)
+    @property
+    def _response(self) -> tuple[str, ...] | None:
+        return None if self.response is None else (self.response,)
 
     def _binding(self, table: Table | None) -> Binding:
-        binding = Binding(self._reading(table), table)
+        binding = Binding(self._model, table, self.prediction, self.inputs, self._response)
         # A file's rows were compared with the model when they were fitted.
         if table is not None and not isinstance(table, SavedTable):
             compare_training(binding, table)
@@ -111,7 +111,8 @@ class ModelClass(Specification):
         return self._binding(Table(data)).filled_copy(), self.prediction
 
     def _response_names(self) -> list[str]:
-        return response_names(self._reading(None).graphs.structure, self.inputs or {})
+        graphs = graphs_of(self._model, self.prediction, response=self._response)
+        return response_names(graphs.structure, self.inputs or {})
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
         return values_under(self._model, self.prediction, prior, size, rng)
@@ -134,5 +135,5 @@ class _Learned(ModelClass):
     def _read(self, table: Table | None) -> ClassData:
         original = self.original._binding(table)
         stated = self.original.potentials is not None
-        binding = Binding(self._reading(table), table)
+        binding = Binding(self._model, table, self.prediction, self.inputs, self._response)
         return PymcData(binding, table, self.prior, original, stated)

@@ -126,7 +126,7 @@ def LossPotential(
     observed = _responses(name, observed)
     prediction = pt.as_tensor_variable(prediction)
     tag = TemperingTag(rate, loss, name, prediction, observed, None, _as_tuple(dims))
-    return _add_loss(name, tag)
+    return _add_loss(tag)
 
 
 def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> pm.Model:
@@ -169,15 +169,40 @@ def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> p
             _add_power(result, result.observed_RVs, model.observed_RVs[0].name, rate)
         else:
             structure.require_plain("Tempering by a loss")
-            rv = copies[structure.distribution]
-            observed = copies.get(structure.observed, structure.observed)
-            (prediction,) = substitute(
-                [structure.stated_prediction(structure.observed.shape[0])], copies
-            )
-            dims = structure.dims.get(structure.name, ())
-            tag = TemperingTag(rate, loss, structure.name, prediction, observed, rv, dims)
-            _add_loss(structure.name, tag)
+            _add_loss(_tag_for(structure, copies, rate, loss))
     return result
+
+
+def join_models(
+    models: Mapping[str, tuple[pm.Model, str | None]],
+    weights: np.ndarray,
+    rate: float,
+    loss: Loss | None,
+) -> pm.Model:
+    """Return the joint model of (model, prediction) pairs. Idle classes follow their priors."""
+    joint = pm.Model(coords={"class": list(models)}, model=None)
+    with joint:
+        picked = pm.Categorical("model_class", weights)
+    total: TensorVariable = pt.constant(0.0, dtype="float64")
+    for place, (name, (model, prediction)) in enumerate(models.items()):
+        structure = _ordinary_structure(model, prediction)
+        structure.require_plain(f"Class {name!r}: a joint model")
+        constraints = [x.name for x in structure.potentials] + PriorGraphs(structure).restricted
+        if constraints:
+            raise PacBayesError(
+                f"Class {name!r} constrains its prior through {listing(constraints)}, which one "
+                "joint model cannot normalise. Use pb.fit, which does."
+            )
+        copies = copy_variables(model, joint, prefix=f"{name.replace('/', '_')}::", observe=False)
+        if loss is None:
+            rv, observed = substitute([structure.distribution, structure.observed], copies)
+            energy = -_log_densities(rv, observed).sum()
+        else:
+            energy = _total_loss(_tag_for(structure, copies, rate, loss))
+        total += pt.switch(pt.eq(picked, place), energy, 0.0)
+    with joint:
+        pm.Potential("energy", -rate * total)
+    return joint
 
 
 def _ordinary_structure(model: Any, prediction: str | None = None) -> Structure:
@@ -211,29 +236,38 @@ def _add_power(model: pm.Model, rvs: list[TensorVariable], name: str, rate: floa
     )
 
 
-def _add_loss(name: str, tag: TemperingTag) -> TensorVariable:
+def _tag_for(
+    structure: Structure, copies: Mapping[Variable, Variable], rate: float, loss: Loss
+) -> TemperingTag:
+    """Describe a loss on the response of a model that has been copied."""
+    stated = structure.stated_prediction(structure.observed.shape[0])
+    prediction, observed, rv = substitute(
+        [stated, structure.observed, structure.distribution], copies
+    )
+    dims = structure.dims.get(structure.name, ())
+    return TemperingTag(rate, loss, structure.name, prediction, observed, rv, dims)
+
+
+def _add_loss(tag: TemperingTag) -> TensorVariable:
+    potential = pm.Potential(tag.name, -tag.rate * _total_loss(tag))
+    potential.tag.pacbayes = tag
+    return potential
+
+
+def _total_loss(tag: TemperingTag) -> TensorVariable:
+    """Return the graph of the rows' summed loss."""
     loss = _check_loss(tag.loss)
-    prediction = as_probabilities(tag.prediction) if tag.scores_probabilities else tag.prediction
+    observed: Any = tag.observed
+    prediction: Any = tag.prediction
+    if tag.scores_probabilities:
+        prediction = as_probabilities(prediction)
     if loss._reads_density:
         if tag.distribution is None:
             raise PacBayesError(
                 f"{loss!r} scores a likelihood's density, and a LossPotential has no likelihood. "
                 "Write the ordinary model, and pass it to pb.temper with this loss."
             )
-        prediction = pt.exp(_log_densities(tag.distribution, tag.observed))
-    energy = _total_loss(loss, prediction, tag.observed)
-    potential = pm.Potential(name, -tag.rate * energy)
-    potential.tag.pacbayes = tag
-    return potential
-
-
-def _log_densities(rv: TensorVariable, observed: TensorVariable) -> TensorVariable:
-    """Return the graph of each row's log-likelihood."""
-    return pm.logp(rv, pt.cast(observed, rv.dtype), warn_rvs=False)
-
-
-def _total_loss(loss: Loss, prediction: TensorVariable, observed: TensorVariable) -> TensorVariable:
-    """Return the graph of the rows' summed loss."""
+        prediction = pt.exp(_log_densities(tag.distribution, observed))
     loss._require_scale()
     if prediction.ndim > observed.ndim and loss._for_labels is False:
         raise PacBayesError(
@@ -244,6 +278,11 @@ def _total_loss(loss: Loss, prediction: TensorVariable, observed: TensorVariable
     if isinstance(loss, Custom):
         return _CustomLoss(loss)(prediction, observed)
     return loss._formula(pt, prediction, observed).sum()
+
+
+def _log_densities(rv: TensorVariable, observed: TensorVariable) -> TensorVariable:
+    """Return the graph of each row's log-likelihood."""
+    return pm.logp(rv, pt.cast(observed, rv.dtype), warn_rvs=False)
 
 
 class _CustomLoss(Op):
@@ -262,39 +301,3 @@ class _CustomLoss(Op):
         if prediction.shape[1:] == (2,):
             prediction = prediction[:, 1]
         output_storage[0][0] = np.asarray(self.loss(prediction, observed).sum())
-
-
-def join_models(
-    models: Mapping[str, tuple[pm.Model, str | None]],
-    weights: np.ndarray,
-    rate: float,
-    loss: Loss | None,
-) -> pm.Model:
-    """Return the joint model of (model, prediction) pairs. Idle classes follow their priors."""
-    joint = pm.Model(coords={"class": list(models)}, model=None)
-    with joint:
-        picked = pm.Categorical("model_class", weights)
-    total: TensorVariable = pt.constant(0.0, dtype="float64")
-    for place, (name, (model, prediction)) in enumerate(models.items()):
-        structure = _ordinary_structure(model, prediction)
-        structure.require_plain(f"Class {name!r}: a joint model")
-        constraints = [x.name for x in structure.potentials] + PriorGraphs(structure).restricted
-        if constraints:
-            raise PacBayesError(
-                f"Class {name!r} constrains its prior through {listing(constraints)}, which one "
-                "joint model cannot normalise. Use pb.fit, which does."
-            )
-        copies = copy_variables(model, joint, prefix=f"{name.replace('/', '_')}::", observe=False)
-        observed = copies.get(structure.observed, structure.observed)
-        rv = copies[structure.distribution]
-        if loss is None:
-            energy = -_log_densities(rv, observed).sum()
-        elif loss._reads_density:
-            energy = _total_loss(loss, pt.exp(_log_densities(rv, observed)), observed)
-        else:
-            (predicted,) = substitute([structure.prediction(structure.observed.shape[0])], copies)
-            energy = _total_loss(loss, predicted, observed)
-        total += pt.switch(pt.eq(picked, place), energy, 0.0)
-    with joint:
-        pm.Potential("energy", -rate * total)
-    return joint

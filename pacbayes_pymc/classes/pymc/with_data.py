@@ -1,7 +1,6 @@
 """A PyMC model with its rows."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -99,7 +98,8 @@ class PymcData(ClassData):
             )
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
-        binding = Binding(replace(self._binding.reading, response=names), self._table)
+        old = self._binding
+        binding = Binding(old.pymc_model, self._table, old.prediction, old.containers.inputs, names)
         return PymcData(binding, self._table, self._prior, self._original, self._potentials_stated)
 
     @lazy

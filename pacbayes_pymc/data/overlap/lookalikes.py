@@ -55,7 +55,7 @@ def holds_copy(columns: np.ndarray, original: np.ndarray) -> bool:
     if columns.shape[1] == len(original) and _is_distinctive(original, FALSE_ALARMS / len(columns)):
         with np.errstate(all="ignore"):
             forms = [original, *(transform(original) for transform in _TRANSFORMS)]
-        if any(_are_linear_in(columns, form, _ROUNDED_OFF).any() for form in forms):
+        if any(are_linear_in(columns, form, _ROUNDED_OFF).any() for form in forms):
             return True
         if _spells_labels(columns, original):
             return True
@@ -92,7 +92,7 @@ def holds_reordered(columns: np.ndarray, original: np.ndarray) -> bool:
     if not _is_irregular(ordered):  # all ranks are alike once sorted
         return False
     own = np.sort(columns, axis=1)
-    return bool(_are_linear_in(np.vstack([own, own[:, ::-1]]), ordered).any())
+    return bool(are_linear_in(np.vstack([own, own[:, ::-1]]), ordered).any())
 
 
 def holds_rows_of(matrix: np.ndarray, original: np.ndarray) -> bool:
@@ -156,9 +156,10 @@ def _unit(columns: np.ndarray) -> np.ndarray:
         return np.nan_to_num(centred / np.linalg.norm(centred, axis=-1, keepdims=True))
 
 
-def _are_linear_in(
+def are_linear_in(
     columns: np.ndarray, original: np.ndarray, slack: float = _ROUNDING
 ) -> np.ndarray:
+    """Mark which of columns × rows differ from the original by a shift and a factor alone."""
     return np.abs(_unit(columns) @ _unit(original[None])[0]) > 1 - slack
 
 
@@ -167,7 +168,7 @@ def _spells_labels(columns: np.ndarray, original: np.ndarray) -> bool:
     labels = np.unique(original)
     if not 2 < len(labels) <= len(columns) + 1:
         return False
-    spelled = sum(_are_linear_in(columns, 1.0 * (original == label)).any() for label in labels)
+    spelled = sum(are_linear_in(columns, 1.0 * (original == label)).any() for label in labels)
     return bool(spelled >= len(labels) - 1)
 
 
@@ -183,11 +184,7 @@ def _overlaps(columns: np.ndarray, original: np.ndarray, least_lag: int = 0) -> 
         lag = int(likeness[place].argmax()) - start
         ours = columns[place, max(0, -lag) : len(original) - lag]
         theirs = original[max(0, lag) :][: len(ours)]
-        if (
-            abs(lag) >= least_lag
-            and _is_irregular(theirs)
-            and _are_linear_in(ours[None], theirs)[0]
-        ):
+        if abs(lag) >= least_lag and _is_irregular(theirs) and are_linear_in(ours[None], theirs)[0]:
             return True
     return False
 

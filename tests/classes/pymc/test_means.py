@@ -7,7 +7,7 @@ import pytensor.tensor as pt
 import pytest
 from scipy import special, stats
 
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.means import mean
 from pacbayes_pymc.classes.pymc.interpreter.program import Program
 from pacbayes_pymc.data import Table
@@ -92,7 +92,7 @@ def test_a_truncated_response_is_predicted_by_the_mean_of_pymcs_draws(family):
     with pm.Model() as model:
         s = pt.exp(pm.Normal("b", 0, 0.1) * pm.Data("x", [0.0, 0.5, 1.0]))
         pm.Truncated("y", make(s), 1, pm.Data("top", [4.0, 5.0, INF]), observed=[1, 2, 3])
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     assert binding.model.separate
     assert binding.model.slowness is None
     rows = binding.read(Table({"x": [1.0, 1.0], "top": [3.0, INF]}), False)

@@ -11,7 +11,7 @@ import xarray as xr
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.data import Table
 
@@ -25,7 +25,7 @@ SLOPES = np.array([[3.0, -1.0]])
 
 
 def bound(model, prediction=None, data=None):
-    return Binding(Reading(model, prediction), data and Table(data))
+    return Binding(model, data and Table(data), prediction)
 
 
 def advertising(labelled=True):
@@ -100,7 +100,7 @@ def test_training_columns_are_put_in_the_order_of_the_values_that_the_model_hold
 def test_coords_name_the_columns_of_a_table_and_of_an_unlabelled_container():
     new = SWAPPED + 1
     np.testing.assert_array_equal(bound(advertising()).read(Table(new), False).inputs["x"], ADS + 1)
-    trained = Binding(Reading(advertising()), Table(new.assign(y=SALES)))
+    trained = Binding(advertising(), Table(new.assign(y=SALES)))
     np.testing.assert_array_equal(trained.rows.inputs["x"], ADS + 1)
     with pm.Model(coords={"medium": ["tv", "radio"]}) as model:
         pm.Normal("y", pm.Data("x", ADS) @ pm.Normal("b", dims="medium"), observed=SALES)
@@ -118,8 +118,8 @@ def test_one_labelled_column_needs_no_warning():
 def test_the_columns_in_inputs_label_a_container(training):
     model = advertising(labelled=False)
     inputs = {"x": ["tv", "radio"]}
-    first = Binding(Reading(model, inputs=inputs), None if training is None else Table(training))
-    for binding in (first, Binding(Reading(model, inputs=inputs), Table(first.source))):
+    first = Binding(model, None if training is None else Table(training), inputs=inputs)
+    for binding in (first, Binding(model, Table(first.source), inputs=inputs)):
         np.testing.assert_array_equal(binding.read(Table({"x": SWAPPED}), False).inputs["x"], ADS)
 
 

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from scipy import integrate, special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from tests.helpers.models import DEFAULT
 
 X = np.array([0.5, 1.0, 3.0])
@@ -18,7 +18,7 @@ X = np.array([0.5, 1.0, 3.0])
 def binding(likelihood):
     with pm.Model() as model:
         likelihood(pm.Normal("b") * pm.Data("x", X), {"observed": np.ones(3)})
-    return Binding(Reading(model), None)
+    return Binding(model)
 
 
 def custom(logp, dtype="float64"):
@@ -91,7 +91,7 @@ def test_means_and_draws_agree_with_formulas(name):
     drawn = own.model.simulate(np.ones((4000, 1)), own.rows, np.random.default_rng(0), False)
     errors = drawn.std(axis=0) / np.sqrt(len(drawn))
     assert (np.abs(drawn.mean(axis=0) - expected[0]) < 4 * errors).all()
-    assert own.separate
+    assert own.model.separate
 
 
 @pytest.fixture(scope="module")

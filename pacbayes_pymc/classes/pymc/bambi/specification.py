@@ -22,7 +22,7 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     plain_model_of,
     weighed,
 )
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.responses import with_index
@@ -116,13 +116,13 @@ class _BambiBinding(Binding):
         self._is_weighted = design.response_term(bambi).is_weighted
         if table is not None and not isinstance(table, SavedTable):
             self._require_own_rows(table, "fitted only to")
-        super().__init__(Reading(model), self._arrays(self._training_table, training, False))
+        super().__init__(model, self._arrays(self._training_table, training, False))
         self._mixes_rows = self._first_to_mix_rows(training)
         causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:
             self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
         elif causes:
-            own = Fingerprint.of(Binding(self.reading, None).rows)
+            own = Fingerprint.of(Binding(model).rows)
             self.shaping_rows = [*self.shaping_rows, own]
             self.shaping_table = Table(bambi.data)
             self.shaping = (

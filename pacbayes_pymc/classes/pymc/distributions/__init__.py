@@ -1,1 +1,1 @@
-"""What PyMC does not say of its distributions: means, quantiles and their measure."""
+"""PyMC's distributions: their kinds, and the means and quantiles that it lacks."""

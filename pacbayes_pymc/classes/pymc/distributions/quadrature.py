@@ -45,6 +45,8 @@ _CELLS = 2**16
 # The density at 0 is taken for a probability if it completes the integral to 1 within this.
 _ATOM_TOLERANCE = 0.01
 
+LogDensities = Callable[[np.ndarray], np.ndarray]
+
 
 class Quadrature(Op):
     """From a distribution's parameters to each row's mean, or to its quantile at the last input.
@@ -82,9 +84,8 @@ class Quadrature(Op):
             found = np.where(found < np.inf, found, -np.inf)
             return np.ascontiguousarray(np.moveaxis(found, 1, 2)).reshape(nodes.shape)
 
-        nodes = np.clip(centres[..., None] + _FIRST_GRID, lower[..., None], upper[..., None])
-        nodes = nodes.reshape(-1, NODES)
-        nodes, logs = _settled(nodes.round() if whole else nodes, log_densities, whole)
+        support = lower[..., None], upper[..., None]
+        nodes, logs = _settled(log_densities, centres, whole, support)
         atoms = np.exp(log_densities(np.zeros((len(nodes), 1)))[:, 0]) * (not whole)
         wanted = np.full(len(nodes), np.nan) if levels is None else levels.ravel()
         found = grids.summarise(nodes, logs, atoms, wanted, whole, _ATOM_TOLERANCE)
@@ -92,11 +93,13 @@ class Quadrature(Op):
 
 
 def _settled(
-    nodes: np.ndarray, log_densities: Callable[[np.ndarray], np.ndarray], whole: bool
+    log_densities: LogDensities, centres: np.ndarray, whole: bool, support: tuple[Any, Any]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each grid and its log densities, moved once more and halved when it is fine enough."""
     from pacbayes_pymc.classes.pymc.distributions import grids
 
+    nodes = np.clip(centres[..., None] + _FIRST_GRID, *support).reshape(-1, NODES)
+    nodes = nodes.round() if whole else nodes
     moving = np.ones(len(nodes), dtype=bool)
     logs = log_densities(nodes)
     for _ in range(_MOST_ROUNDS):
@@ -111,16 +114,12 @@ def _settled(
 
 
 def totals(
-    log_densities: Callable[[np.ndarray], np.ndarray],
-    centres: np.ndarray,
-    whole: bool,
-    support: tuple[float, float],
+    log_densities: LogDensities, centres: np.ndarray, whole: bool, support: tuple[float, float]
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return what each density integrates to, or if `whole` sums to, and its logs along a grid."""
     from pacbayes_pymc.classes.pymc.distributions import grids
 
-    nodes = np.clip(centres[:, None] + _FIRST_GRID, *support)
-    nodes, logs = _settled(nodes.round() if whole else nodes, log_densities, whole)
+    nodes, logs = _settled(log_densities, centres, whole, support)
     return grids.totals(nodes, logs, whole), logs
 
 
@@ -168,8 +167,8 @@ def _applied(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
         centre = 0.0
     rows = pt.zeros((_size_of(rv)[0],))
     centre = pt.switch(pt.abs(centre) < np.inf, centre, 0.0)
-    frame = [pt.cast(rows + x, "float64") for x in (pt.clip(centre, lower, upper), lower, upper)]
-    return Quadrature(density, bool(levels))(*frame, *density.parameters, *levels)
+    spans = [pt.cast(rows + x, "float64") for x in (pt.clip(centre, lower, upper), lower, upper)]
+    return Quadrature(density, bool(levels))(*spans, *density.parameters, *levels)
 
 
 def integrated_mean(rv: TensorVariable) -> TensorVariable:

@@ -1,1 +1,1 @@
-"""Refusing a model or a table that would be read otherwise than it was meant."""
+"""Finding out whether a model and its table are what they are taken for."""

@@ -12,7 +12,9 @@ from pytensor.graph.basic import Constant
 
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.graph.observations import Form
-from pacbayes_pymc.classes.pymc.guards.likeness import (
+from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
+from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data.overlap.likeness import (
     FEWEST_TO_COMPARE,
     are_equal,
     column_order,
@@ -23,8 +25,6 @@ from pacbayes_pymc.classes.pymc.guards.likeness import (
     is_transform,
     pairings,
 )
-from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
 # Other rows may have fewer responses in common, and rank alike there by chance.
@@ -94,7 +94,7 @@ def compare_new(binding: Binding, table: Table, rows: Rows) -> None:
 
 
 def _refuse(binding: Binding, changed: list[str], remedy: str) -> None:
-    inputs = binding.reading.inputs or {}
+    inputs = binding.containers.inputs
     if names := [name for name in dict.fromkeys(changed) if inputs.get(name) != name]:
         stated = {name: name for name in names}
         raise PacBayesError(

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pymc as pm
 
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening
@@ -33,7 +33,7 @@ def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
         copy_variables(model, copy)
         return copy, 1
     learner = learner_for(model, None, prior)
-    binding = Binding(Reading(with_mixture(model, learner)), None)
+    binding = Binding(with_mixture(model, learner))
     engine = PymcEngine(binding, _SAMPLING)
     draws = engine.preview(binding.tempered or Tempering(1.0)).draws
     theta = draws.theta[resample(draws.weights, len(draws.theta), _SAMPLING.seed.rng())]

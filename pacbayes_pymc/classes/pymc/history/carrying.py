@@ -88,8 +88,7 @@ class PymcHistory(History):
         return np.vstack([density.gradient(points[own]) for own in rows])
 
     def _learner(self, prior: ClassPrior) -> Learner:
-        reading = self._binding.reading
-        return learner_for(reading.model, reading.prediction, prior)
+        return learner_for(self._binding.pymc_model, self._binding.prediction, prior)
 
     def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
         theta = self._binding.parameters.draw(size, rng)

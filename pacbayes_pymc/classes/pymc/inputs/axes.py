@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pacbayes_pymc.classes.pymc.guards.likeness import column_order
+from pacbayes_pymc.data.overlap.likeness import column_order
 from pacbayes_pymc.errors import PacBayesError, listing
 
 

@@ -10,10 +10,10 @@ from pymc.distributions.transforms import Ordered
 
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.guards.likeness import columns_of, is_sorted, pairings
 from pacbayes_pymc.classes.pymc.inputs.axes import Axes
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs, is_whole
 from pacbayes_pymc.data import Outcome, Rows, Table
+from pacbayes_pymc.data.overlap.likeness import columns_of, is_sorted, pairings
 from pacbayes_pymc.errors import PacBayesError, listing
 
 

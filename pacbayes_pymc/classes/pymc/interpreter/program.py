@@ -40,7 +40,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
 
 Values = Sequence[np.ndarray]
 Random = np.random.Generator | None
-Route = Callable[[Values, Feed, int, Random], list[np.ndarray]]
+Evaluator = Callable[[Values, Feed, int, Random], list[np.ndarray]]
 
 # Enough to meet both sides of most switches, and few enough for PyTensor's slow Python code.
 CHECKED_PARTICLES = 5
@@ -131,11 +131,11 @@ def _sampler(node: Apply) -> Kernel:
     )
 
 
-class _Fenced:
-    """Evaluates outputs for many particles by the fastest route that can be trusted.
+class _WithFallback:
+    """Evaluates outputs for many particles by the fastest path that can be trusted.
 
-    The routes are the interpreter on all particles at once, the interpreter on one at a time, and
-    PyTensor. A route that raises hands over to the next. The first call is compared with PyTensor,
+    The paths are the interpreter on all particles at once, the interpreter on one at a time, and
+    PyTensor. A path that raises hands over to the next. The first call is compared with PyTensor,
     and after a difference only PyTensor is used.
     """
 
@@ -186,10 +186,10 @@ class _Fenced:
     def _by_pytensor(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
         return _in_a_loop(self._reference, self._inputs, values, feed, size, rng)
 
-    def _routes(self) -> list[Route]:
+    def _paths(self) -> list[Evaluator]:
         if self.differs:
             return [self._by_pytensor]
-        slow: list[Route] = [self._one_by_one, self._by_pytensor]
+        slow: list[Evaluator] = [self._one_by_one, self._by_pytensor]
         return slow if self._program is None else [self._at_once, *slow]
 
     @exclusive
@@ -200,18 +200,18 @@ class _Fenced:
         try:
             self.differs = not self._agrees(values, feed)
         except Exception:
-            # PyTensor has no answer. If no route has one, the input is at fault: try the next.
+            # PyTensor has no answer. If no path has one, the input is at fault: try the next.
             _first_to_work(
-                self._routes(), [x[:1] for x in values], feed, 1, np.random.default_rng(0)
+                self._paths(), [x[:1] for x in values], feed, 1, np.random.default_rng(0)
             )
         self.checked = True
 
 
-def _first_to_work(routes: Sequence[Callable[..., Any]], *arguments: Any) -> list[np.ndarray]:
+def _first_to_work(paths: Sequence[Callable[..., Any]], *arguments: Any) -> list[np.ndarray]:
     errors = []
-    for route in routes:
+    for path in paths:
         try:
-            return route(*arguments)
+            return path(*arguments)
         except MemoryError:
             raise
         except Exception as error:
@@ -247,7 +247,7 @@ def _repeated(x: np.ndarray, size: int, ndim: int) -> np.ndarray:
     return np.broadcast_to(x, (size, *x.shape[x.ndim - ndim :]))
 
 
-class Batched(_Fenced):
+class Batched(_WithFallback):
     """Outputs with a leading axis of particles, for inputs that have one too."""
 
     def _vectorised(self) -> list[Variable]:
@@ -264,7 +264,7 @@ class Batched(_Fenced):
         # The graph as it stands is quicker to set up, but may overflow where PyMC's would not.
         expected = _in_a_loop(Original(self._outputs), self._inputs, *arguments)
         try:
-            found = self._routes()[0](*arguments)
+            found = self._paths()[0](*arguments)
         except Exception:
             vars(self)["_program"] = None
             try:
@@ -287,7 +287,7 @@ class Batched(_Fenced):
         """Evaluate at each particle's `values`."""
         if not self.checked:
             self.check(values, feed)
-        return _first_to_work(self._routes(), values, feed, len(values[0]), None)
+        return _first_to_work(self._paths(), values, feed, len(values[0]), None)
 
 
 def _all_agree(found: Values, expected: Values) -> bool:
@@ -295,7 +295,7 @@ def _all_agree(found: Values, expected: Values) -> bool:
     return all(all(map(agree, ours, theirs)) for ours, theirs in pairs)
 
 
-class Sampler(_Fenced):
+class Sampler(_WithFallback):
     """Draws random outputs independently for each particle; at once, where the graph allows."""
 
     def __init__(self, inputs: Sequence[Variable], outputs: Sequence[Variable]) -> None:
@@ -329,9 +329,9 @@ class Sampler(_Fenced):
         """Given equal generators, one draw has to be the very one that PyTensor makes."""
         sources = [x for x in ancestors(self._outputs) if x.owner is None and is_generator(x)]
 
-        def draw(route: Route) -> list[np.ndarray]:
+        def draw(path: Evaluator) -> list[np.ndarray]:
             seeded = {x: np.random.default_rng(seed) for seed, x in enumerate(sources)}
-            return route([x[:1] for x in values], {**feed, **seeded}, 1, None)
+            return path([x[:1] for x in values], {**feed, **seeded}, 1, None)
 
         # Two nodes with one generator would be independent here, but alike in PyTensor.
         nodes = {x.owner for x in read_by_value(self._outputs) if x.owner}
@@ -339,7 +339,7 @@ class Sampler(_Fenced):
         if len(set(used)) < len(used):
             return False
         expected = draw(self._by_pytensor)
-        return _all_agree(_first_to_work([partial(draw, r) for r in self._routes()]), expected)
+        return _all_agree(_first_to_work([partial(draw, x) for x in self._paths()]), expected)
 
     def __call__(
         self, values: Values, feed: Feed, size: int, rng: np.random.Generator
@@ -347,4 +347,4 @@ class Sampler(_Fenced):
         """Return `size` draws, each given one particle's `values`."""
         if not self.checked:
             self.check(values, feed)
-        return _first_to_work(self._routes(), values, feed, size, rng)
+        return _first_to_work(self._paths(), values, feed, size, rng)

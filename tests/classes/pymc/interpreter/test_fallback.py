@@ -12,7 +12,7 @@ import pytest
 from scipy import special, stats
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.interpreter import kernels, original, program
 from tests.helpers.differential import X, Y, expression_model
 
@@ -37,7 +37,7 @@ def failing(x):
 @pytest.mark.parametrize("broken", [lambda x: special.expit(1.01 * x), failing])
 def test_a_broken_kernel_is_caught(monkeypatch, broken):
     monkeypatch.setitem(kernels._SCALAR, "Sigmoid", broken)
-    binding = Binding(Reading(curve()), None)
+    binding = Binding(curve())
     assert "does not reproduce" in binding.model.slowness
     sent = cloudpickle.loads(cloudpickle.dumps(binding.model))  # as to another process
     with ThreadPoolExecutor(4) as pool:
@@ -60,7 +60,7 @@ def test_the_slow_path_gives_the_same_fit_and_is_reported(monkeypatch):
 
 def test_broken_prior_draws_are_caught(monkeypatch):
     monkeypatch.setitem(kernels._SCALAR, "Second", lambda model, x: 1 + kernels._second(model, x))
-    binding = Binding(Reading(curve()), None)
+    binding = Binding(curve())
     assert "prior draws" in binding.model.slowness
     draws = binding.parameters.draw(500, np.random.default_rng(0))
     assert stats.kstest(draws[:, 0], "norm").pvalue > 1e-3
@@ -71,17 +71,17 @@ def test_a_kernel_that_fails_only_later_hands_over(monkeypatch):
         return failing(x) if np.abs(x).max() > 50 else special.expit(x)
 
     monkeypatch.setitem(kernels._SCALAR, "Sigmoid", fussy)
-    binding = Binding(Reading(curve()), None)
+    binding = Binding(curve())
     found = binding.model.log_likelihood(100 * THETA, binding.rows)
     np.testing.assert_allclose(found, exact(100 * THETA))
 
 
 def test_a_model_is_checked_once(monkeypatch):
     model = curve()
-    Binding(Reading(model), None)
+    Binding(model)
     calls = []
     monkeypatch.setattr(original.Original, "__call__", lambda *at: calls.append(at))
-    assert Binding(Reading(model), None).model.slowness is None
+    assert Binding(model).model.slowness is None
     assert not calls
 
 
@@ -89,14 +89,14 @@ def test_a_model_is_checked_once(monkeypatch):
     ("case", "reason"), [("sort", "no fast code for Sort"), ("mask of a parameter", "at once")]
 )
 def test_a_node_without_a_fast_kernel_is_reported(case, reason):
-    assert reason in Binding(Reading(expression_model(case)), None).model.slowness
+    assert reason in Binding(expression_model(case)).model.slowness
 
 
 def test_selections_of_different_lengths_are_not_batched():
     with pm.Model() as model:
         b = pm.HalfNormal("b", shape=2)
         pm.Normal("y", b[b < 50].sum() * X[:, 0], observed=Y)  # no prior draw is left out
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     found = binding.model.predict(np.log([[1, 2], [1, 99]]), binding.rows)
     np.testing.assert_allclose(found, np.outer([3, 1], X[:, 0]))
 
@@ -125,10 +125,12 @@ def test_a_hierarchy_and_its_gradient_take_all_particles_at_once(centred, monkey
             effects = centre + spread * pm.Normal("offsets", dims="group")
         groups = pm.Data("groups", np.arange(len(Y)) % 15, dims="row")
         pm.Normal("y", effects[groups], pm.Exponential("sigma", 1), observed=Y, dims="row")
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     theta = binding.parameters.draw(7, np.random.default_rng(0))
     slow_calls = []
-    monkeypatch.setattr(program._Fenced, "_one_by_one", lambda *arguments: slow_calls.append(1))
+    monkeypatch.setattr(
+        program._WithFallback, "_one_by_one", lambda *arguments: slow_calls.append(1)
+    )
     for term in [*binding.parameters.prior.target, binding.model.energy(binding.rows, None, None)]:
         assert np.isfinite(term.gradient(theta)).all()
     assert not slow_calls

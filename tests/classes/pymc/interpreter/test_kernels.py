@@ -5,7 +5,7 @@ import pymc as pm
 import pytensor.tensor as pt
 import pytest
 
-from pacbayes_pymc.classes.pymc.binding import Binding, Reading
+from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.engines.particles import gradient
 
 RNG = np.random.default_rng(0)
@@ -56,7 +56,7 @@ def inflated():
 def test_densities_and_gradients_match_pymc(build):
     with pm.Model() as model:
         build()
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     parameters, rows = binding.parameters, binding.rows
     parameters.wants_gradients = True
     theta = parameters.draw(5, np.random.default_rng(1))
@@ -82,7 +82,7 @@ def test_densities_and_gradients_match_pymc(build):
 def test_one_invalid_particle_spoils_no_other():
     with pm.Model() as model:
         pm.Normal("y", 0, pm.Normal("s", 1, 1), observed=Y)
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     values = binding.model.log_likelihood(np.array([[1.0], [-1.0]]), binding.rows)
     assert np.isfinite(values[0]).all()
     assert not np.isfinite(values[1]).any()
@@ -91,5 +91,5 @@ def test_one_invalid_particle_spoils_no_other():
 def test_wide_logits_stay_finite():
     with pm.Model() as model:
         pm.Bernoulli("y", logit_p=pm.Normal("a") * X[:, 0], observed=Y > 0)
-    binding = Binding(Reading(model), None)
+    binding = Binding(model)
     assert np.isfinite(binding.model.log_likelihood(np.array([[5000.0]]), binding.rows)).all()

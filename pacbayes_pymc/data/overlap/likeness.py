@@ -4,6 +4,9 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
+from pacbayes_pymc.data.overlap.fingerprint import in_single_precision
+from pacbayes_pymc.data.overlap.lookalikes import are_linear_in
+
 # Fewer rows could match by chance.
 FEWEST_TO_COMPARE = 10
 # So many rows and columns are searched for values by which to pair the rows.
@@ -11,8 +14,6 @@ _KEY_ROWS = 10_000
 _KEY_COLUMNS = 12
 # Values are equal if they differ by this share of their spread, as after rounding.
 _ROUNDING = 1e-3
-# A correlation falls short of 1 by less than this through single precision, but not through noise.
-_EXACT = 1e-10
 # A grid, a dilution series or a factorial design has fewer different steps from row to row, and
 # fewer different lengths of its runs of one value.
 _FEWEST_STEPS = 8
@@ -40,18 +41,12 @@ def pairings(
 def _by_value(held: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Pair the values that occur once on each side."""
     found = [
-        np.unique(_single(own[:_KEY_ROWS]), return_index=True, return_counts=True)
+        np.unique(in_single_precision(own[:_KEY_ROWS]), return_index=True, return_counts=True)
         for own in (held, given)
     ]
     (ours, here), (theirs, there) = ((x[count == 1], at[count == 1]) for x, at, count in found)
     _, one, other = np.intersect1d(ours, theirs, return_indices=True)
     return here[one], there[other]
-
-
-def _single(values: np.ndarray) -> np.ndarray:
-    """The model may hold its data in single precision."""
-    with np.errstate(over="ignore"):
-        return values.astype(np.float32)
 
 
 def column_order(held: np.ndarray, given: np.ndarray) -> np.ndarray | None:
@@ -63,8 +58,10 @@ def column_order(held: np.ndarray, given: np.ndarray) -> np.ndarray | None:
     if len(held) == len(given):
         views.append((np.sort(held, axis=0), np.sort(given, axis=0)))
     for ours, theirs in views:
-        places = {column.tobytes(): place for place, column in enumerate(_single(theirs.T))}
-        order = [places.get(column.tobytes(), -1) for column in _single(ours.T)]
+        places = {
+            column.tobytes(): place for place, column in enumerate(in_single_precision(theirs.T))
+        }
+        order = [places.get(column.tobytes(), -1) for column in in_single_precision(ours.T)]
         if sorted(order) == list(range(len(order))):
             return np.array(order)
     return None
@@ -93,17 +90,12 @@ def is_irregular(column: np.ndarray) -> bool:
         return all(len(np.unique(own)) >= _FEWEST_STEPS for own in steps)
 
 
-def is_linear(one: np.ndarray, other: np.ndarray) -> bool:
-    """Whether two columns differ by a shift and a factor alone."""
-    with np.errstate(all="ignore"):
-        return bool(abs(np.corrcoef(one, other)[0, 1]) > 1 - _EXACT)
-
-
 def is_transform(held: np.ndarray, given: np.ndarray) -> bool:
     """Whether a column is linear in another, or in one of the usual functions of it."""
     forms = (np.positive, np.log, np.log1p, np.sqrt, np.square, np.reciprocal)
     with np.errstate(all="ignore"):
-        return any(is_linear(held, form(given.astype(float))) for form in forms)
+        columns = np.array([form(given.astype(float)) for form in forms])
+        return bool(are_linear_in(columns, held).any())
 
 
 def is_function(held: np.ndarray, given: np.ndarray) -> bool:
