@@ -1,6 +1,5 @@
 """Choosing which rows to measure next (the method SBS)."""
 
-from pacbayes_pymc.design.one_call import sbs
-from pacbayes_pymc.design.sequential import SequentialDesign
+from pacbayes_pymc.design.sequential import SequentialDesign, sbs
 
 __all__ = ["SequentialDesign", "sbs"]

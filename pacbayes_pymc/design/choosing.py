@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -26,11 +25,6 @@ _LEAST_NOISE = 0.05
 
 class BelowThresholdError(Exception):
     """No batch is worth measuring. The design stops, and the user never sees this exception."""
-
-
-def read(ensemble: Ensemble, raw: RawRows, which: Any = slice(None)) -> ByClass:
-    """Return some rows' predictors, as each class reads them."""
-    return ensemble.read(raw.take(which).columns, response=False)
 
 
 @dataclass(frozen=True)
@@ -80,13 +74,11 @@ class BatchRule:
         earlier = [rows for rows in (state.measured, state.pending) if rows]
         taken = sum(map(len, earlier))
         if self.strategy == "volatility":
-            points = np.vstack(
-                [_points(read(ensemble, part)) for part in [*earlier, raw.take(free)]]
-            )
+            points = _points([part.read_by(ensemble) for part in [*earlier, raw.take(free)]])
             return free[selection.maximin(points, taken, size)]
         free = free[: max(_TYPICAL, _OFFERED_PER_ROW * size)]
         parts = [*earlier, raw.take(free), _typical(raw, rng)]
-        points = np.vstack([_points(read(ensemble, part)) for part in parts])
+        points = _points([part.read_by(ensemble) for part in parts])
         counts = 0, taken, len(free), len(parts[-1])
         # Before any fit, the classes are taken as linear, with slopes as large as the noise.
         noise = np.ones(len(points))
@@ -103,9 +95,9 @@ class BatchRule:
     ) -> np.ndarray:
         """Pick among the `free` rows those from which the average has most to learn."""
         size = min(self.size, len(free))
-        reader = partial(read, average.ensemble)
+        ensemble = average.ensemble
         uncertainty = selection.Uncertainty(average, rng)
-        volatility = uncertainty.volatility(partial(reader, raw), free)
+        volatility = uncertainty.volatility(raw, free)
         needed = self._threshold(state.asks)
         top = np.argpartition(-volatility, size - 1)[:size]
         if volatility[top].mean() <= needed:
@@ -118,11 +110,11 @@ class BatchRule:
         if self.strategy == "robust":
             listed = np.union1d(listed, rng.permutation(len(free))[:_TYPICAL])
         listed = np.setdiff1d(listed, picked)
-        promised = [reader(rows) for rows in (state.pending, raw.take(free[picked])) if rows]
+        promised = [own.read_by(ensemble) for own in (state.pending, raw.take(free[picked])) if own]
         if len(picked) < size:
-            offered = reader(raw, free[listed])
+            offered = raw.take(free[listed]).read_by(ensemble)
             if self.strategy == "robust":
-                parts = [average.ensemble.rows, *promised, offered, reader(_typical(raw, rng))]
+                parts = [ensemble.rows, *promised, offered, _typical(raw, rng).read_by(ensemble)]
                 chosen = _robustly(uncertainty, parts, size - len(picked), rng)
             else:
                 chosen = uncertainty.pick(offered, promised, size - len(picked))
@@ -144,17 +136,19 @@ def _robustly(
     counts = first, sum(between), offered, typical
     factors, noise, trend = map(np.concatenate, zip(*map(uncertainty.factors, parts), strict=True))
     noise = np.sqrt(np.maximum(noise, _LEAST_NOISE * noise.mean() or factors.var() or 1.0))
-    points = np.vstack(list(map(_points, parts)))
     residuals = uncertainty.residuals(parts[0])
-    return robust.pick(factors, noise, points, trend, residuals, counts, size, rng)
+    return robust.pick(factors, noise, _points(parts), trend, residuals, counts, size, rng)
 
 
 def _typical(raw: RawRows, rng: np.random.Generator) -> RawRows:
     return raw.take(rng.permutation(len(raw))[:_TYPICAL])
 
 
-def _points(rows: ByClass) -> np.ndarray:
+def _points(parts: list[ByClass]) -> np.ndarray:
     """Return all classes' inputs side by side, after zeros in case there are none."""
-    n = len(any_of(rows))
-    arrays = [x.reshape(n, -1) for own in rows.values() for x in own.inputs.values()]
-    return np.hstack([np.zeros((n, 1)), *arrays])
+    found = []
+    for rows in parts:
+        n = len(any_of(rows))
+        arrays = [x.reshape(n, -1) for own in rows.values() for x in own.inputs.values()]
+        found.append(np.hstack([np.zeros((n, 1)), *arrays]))
+    return np.vstack(found)

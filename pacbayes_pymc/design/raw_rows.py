@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble
 from pacbayes_pymc.data import Fingerprint, Rows, Table, text
 
 Levels = dict[Any, list[Any]]
@@ -61,6 +62,10 @@ class RawRows:
         if all(values.ndim == 1 for values in columns.values()):
             return pd.DataFrame(columns, self.index)
         return {name: values.copy() for name, values in columns.items()}
+
+    def read_by(self, ensemble: Ensemble) -> ByClass:
+        """Return the predictors, as each class reads them."""
+        return ensemble.read(self.columns, response=False)
 
     def keys(self, names: list[Any]) -> np.ndarray:
         """Hash each row's values, loosely enough to survive a trip through a spreadsheet."""

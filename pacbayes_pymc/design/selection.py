@@ -1,7 +1,5 @@
 """Picking a batch: spread out at first, then volatile without being redundant."""
 
-from collections.abc import Callable
-
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
@@ -9,6 +7,7 @@ from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.excerpts import residual_sample
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.data import blocks
+from pacbayes_pymc.design.raw_rows import RawRows
 
 # Enough to know a variance within about 6%, which is all that a ranking needs.
 _DRAWS = 500
@@ -19,8 +18,6 @@ _LISTED_PER_ROW = 4
 _CELLS = 2**22
 # The median of a squared standard normal.
 _MEDIAN_SQUARE = 0.455
-
-Reader = Callable[[np.ndarray], ByClass]
 
 
 def standardised(points: np.ndarray) -> np.ndarray:
@@ -50,6 +47,7 @@ class Uncertainty:
     def __init__(self, average: Average, rng: np.random.Generator) -> None:
         for own in average.ensemble.classes.values():
             own.predictor.require_numbers("A design", "Choose its rows by a simpler class.")
+        self._ensemble = average.ensemble
         self._labelled = average.ensemble.outcome.labels is not None
         picked = resample(average.draw_weights, _DRAWS, rng)
         starts = np.cumsum([0, *(len(share.theta) for share in average.shares)])
@@ -57,7 +55,6 @@ class Uncertainty:
             (share, share.theta[picked[(start <= picked) & (picked < stop)] - start])
             for share, start, stop in zip(average.shares, starts, starts[1:], strict=False)
         ]
-        self._width = average.ensemble.outcome.width
         self._noise = 0.0
         if not self._labelled:
             self._noise = float(np.nanmedian(residual_sample(average) ** 2)) / _MEDIAN_SQUARE
@@ -66,11 +63,12 @@ class Uncertainty:
         parts = [s.predictor.predict(theta, rows[s.name]) for s, theta in self._draws if len(theta)]
         return np.concatenate(parts)
 
-    def volatility(self, read: Reader, positions: np.ndarray) -> np.ndarray:
+    def volatility(self, raw: RawRows, positions: np.ndarray) -> np.ndarray:
         """Return each row's variance over the draws, in linear time and little memory."""
         parts = []
-        for part in blocks(len(positions), _DRAWS * self._width, _CELLS):
-            spread = self._predictions(read(positions[part])).var(axis=0)
+        for part in blocks(len(positions), _DRAWS * self._ensemble.outcome.width, _CELLS):
+            rows = raw.take(positions[part]).read_by(self._ensemble)
+            spread = self._predictions(rows).var(axis=0)
             parts.append(spread if spread.ndim == 1 else spread.sum(axis=1) / 2)
         return np.nan_to_num(np.concatenate(parts), posinf=0.0)
 

@@ -1,26 +1,25 @@
-"""`SequentialDesign`."""
+"""`SequentialDesign`, and `sbs`, which runs a whole one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal
 
 import cloudpickle
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io, losses
-from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.data.outcome import ConstantResponseError
 from pacbayes_pymc.data.table import as_pandas
 from pacbayes_pymc.design import selection, updating
-from pacbayes_pymc.design.choosing import BatchRule, BelowThresholdError, read
-from pacbayes_pymc.design.fitting import fit_of
+from pacbayes_pymc.design.choosing import BatchRule, BelowThresholdError
 from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.setup import Setup
 from pacbayes_pymc.design.state import State
-from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_count, listing, warn
 from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.io.text_labels import restated, texts_in
 from pacbayes_pymc.results.result import Fit
@@ -88,17 +87,13 @@ class SequentialDesign:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
         rule = BatchRule.of(batch_size, threshold, random_share, strategy)
-        setup = Setup.of(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
+        setup = Setup(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
         self._begin(setup, State(np.ones(len(setup.pool or ()), dtype=bool), setup.levels))
 
     def _begin(self, setup: Setup, state: State) -> None:
         self._setup = setup
         self._state = state
         self._fit: Fit | None = None
-
-    @property
-    def _average(self) -> Average:
-        return self.fit._average
 
     def ask(self) -> Any:
         """Return the next batch of rows, none of which was asked for or told before.
@@ -112,15 +107,16 @@ class SequentialDesign:
         """
         setup = self._setup
         state = self._state
-        rng = setup.classes.seed.rng("ask", state.asks)
-        raw, free = setup.candidates(state.unused, rng)
+        rng = setup.seed.rng("ask", state.asks)
+        raw = setup.candidates(rng)
+        free = np.arange(len(raw)) if setup.ranges else np.flatnonzero(state.unused)
         if not len(free):
             raise PacBayesError(
                 f"The pool is exhausted: all its {len(raw)} rows were asked for or told."
             )
         if len(state.rates):
             try:
-                picked = setup.rule.informed(self._average, state, raw, free, rng)
+                picked = setup.rule.informed(self.fit._average, state, raw, free, rng)
             except BelowThresholdError as reason:
                 self._state = replace(state, stopped=str(reason))
                 warn(str(reason))
@@ -129,7 +125,7 @@ class SequentialDesign:
             raw = setup.ranges.space_filling(setup.rule.size, rng)
             picked = np.arange(len(raw))
         else:
-            picked = setup.rule.spread(setup.scout, state, raw, free, rng)
+            picked = setup.rule.spread(setup.rehearsed, state, raw, free, rng)
         return self._hand_out(raw, picked)
 
     def _hand_out(self, raw: RawRows, picked: np.ndarray) -> Any:
@@ -162,7 +158,7 @@ class SequentialDesign:
     def _with_rows(self, measured_rows: Any) -> State:
         """Check the rows, and return the state that has them but has not learned from them."""
         setup = self._setup
-        names = setup.classes.responses
+        names = setup.responses
         if isinstance(as_pandas(measured_rows), pd.Series | np.ndarray | list):
             raise PacBayesError(
                 "A design needs the rows together with their responses, as in "
@@ -173,11 +169,11 @@ class SequentialDesign:
             raise PacBayesError(f"The rows lack the response, {listing(names)}.")
         # A failed measurement that the formula drops is no longer pending either.
         tried = RawRows.of(measured_rows)
-        measured_rows, _ = setup.scout.usable(measured_rows, response=True)
+        measured_rows, _ = setup.rehearsed.usable(measured_rows, response=True)
         table = Table(measured_rows)
         table.require([response])
         told = RawRows.of(measured_rows)
-        setup.scout.read(measured_rows, response=False)
+        setup.rehearsed.read(measured_rows, response=False)
         levels = self._state.levels
         is_stated = isinstance(getattr(table.column(response), "dtype", None), pd.CategoricalDtype)
         if is_stated and not len(self._state.rates):  # an update fixes the labels' codes
@@ -189,25 +185,22 @@ class SequentialDesign:
 
     def _updated(self, state: State) -> State:
         assert state.measured is not None
-        classes = self._setup.classes
         try:
-            ensemble = classes.bind(state.measured, state.levels, "update")
+            ensemble = self._setup.bind(state.measured, state.levels, "update")
             ensemble.outcome.check_varies(ensemble.y)
         except ConstantResponseError:
             return state  # the rows are kept, and count towards the next update
         batch = state.measured.take(slice(len(state.rates), None))
         volatility = self._volatility(batch) if len(state.rates) else np.nan
-        rates, loss, found = updating.update(ensemble, state.rates, classes.options)
+        rates, loss, found = updating.update(ensemble, state.rates, self._setup.options)
         row = {"batch": state.batches[-1], "rows": len(batch), "volatility": volatility} | found
         return replace(state, rates=rates, loss=loss, history=(*state.history, row), stopped=None)
 
     def _volatility(self, batch: RawRows) -> float:
         """Return the mean volatility of rows that the fit has not learned from yet."""
-        average = self._average
-        uncertainty = selection.Uncertainty(average, self._setup.classes.seed.rng("volatility"))
-        reader = partial(read, average.ensemble, batch)
+        uncertainty = selection.Uncertainty(self.fit._average, self._setup.seed.rng("volatility"))
         try:
-            return uncertainty.volatility(reader, np.arange(len(batch))).mean()
+            return uncertainty.volatility(batch, np.arange(len(batch))).mean()
         except PacBayesError:  # a level may be new to the last fit
             return np.nan
 
@@ -215,7 +208,7 @@ class SequentialDesign:
     def fit(self) -> Fit:
         """The average of all rows so far. It has no certificate, but `fit.certify` gives one."""
         if self._fit is None:
-            self._fit = fit_of(self._setup, self._state)
+            self._fit = updating.fit_of(self._setup, self._state)
         return self._fit
 
     @property
@@ -302,13 +295,96 @@ class SequentialDesign:
         return design
 
 
-class Parts(NamedTuple):
-    """What is fixed in a design, and what has happened so far."""
+def sbs(
+    classes: Any,
+    pool: Any,
+    measure: Callable[[Any], Any],
+    *,
+    batches: int = 5,
+    batch_size: int = 10,
+    **options: Any,
+) -> Fit:
+    """Run a whole `SequentialDesign`, and return its last fit, with the design as `fit.design`.
 
-    setup: Setup
-    state: State
+    If anything raises on the way, the exception has the attribute `design`, which holds all that
+    was measured, and `responses` if the last ones could not be told.
+
+    Parameters
+    ----------
+    classes, pool, batch_size, **options
+        As in `SequentialDesign`. With `bounds`, pass None as the pool.
+    measure
+        A function from a batch of rows to their responses.
+    batches
+        The most batches to measure.
+
+    Returns
+    -------
+    Fit
+
+    References
+    ----------
+    Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+    Algorithm 2.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> pool, truth = patients[["bmi", "bp"]], patients["target"]
+    >>> fit = pb.sbs("target ~ .", pool, lambda rows: truth[rows.index], progressbar=False)
+    >>> len(fit.design.measured)
+    50
+    """
+    if not callable(measure):
+        raise PacBayesError("measure must be a function from rows to their responses.")
+    count = check_count("batches", batches)
+    design = SequentialDesign(classes, pool, batch_size=batch_size, **options)
+    setup = design._setup
+    runner = Runner()
+    responses = None
+    try:
+        with runner.showing("Measuring", count, setup.options.progressbar):
+            for _ in range(count):
+                state = design._state
+                if setup.pool and not state.unused.any():
+                    warn(f"The pool is exhausted after {len(state.batches)} rows.")
+                    break
+                rows = design.ask()
+                responses = None
+                if design.stopped:
+                    break
+                responses = measure(rows.copy())
+                design.tell(_with_responses(rows, responses, setup.responses))
+                runner.report(advance=1)
+            fit = design.fit
+    except BaseException as error:
+        vars(error).update(design=design, responses=responses)
+        error.add_note(
+            "Nothing measured is lost: this exception's `design` and `responses` hold it."
+        )
+        raise
+    fit.design = design
+    return fit
 
 
-def parts_of(design: SequentialDesign) -> Parts:
-    """Open a design to the rest of this package, without adding to its public interface."""
-    return Parts(design._setup, design._state)
+def _with_responses(rows: Any, responses: Any, names: list[str]) -> Any:
+    is_foreign = as_pandas(responses) is not responses
+    responses = as_pandas(responses)
+    if isinstance(responses, pd.DataFrame | dict):
+        responses = next((responses[name] for name in names if name in responses), responses)
+    n = len(next(iter(dict(rows.items()).values())))
+    if isinstance(rows, pd.DataFrame) and not is_foreign:  # whose index would be positions
+        responses = aligned(responses, rows.index, "The response")
+    if np.size(responses) != n:
+        raise PacBayesError(
+            f"measure must return one response for each of {n} rows, but returned shape "
+            f"{np.shape(responses)}."
+        )
+    if isinstance(responses, pd.Series):
+        responses = responses.array
+    elif not isinstance(responses, pd.Categorical):
+        responses = np.ravel(responses)
+    column = {names[0]: responses}
+    return rows.assign(**column) if isinstance(rows, pd.DataFrame) else rows | column

@@ -7,7 +7,6 @@ import numpy as np
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
-from pacbayes_pymc.design.sources import positions_in
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,11 +53,11 @@ class State:
         pending = self.pending
         unused = self.unused.copy()
         if pending:
-            places = positions_in(pending, told, np.ones(len(pending), dtype=bool))
+            places = _positions_in(pending, told, np.ones(len(pending), dtype=bool))
             pending = pending.take(np.setdiff1d(np.arange(len(pending)), places))
             told = told.take(places < 0)
         if pool and len(told):
-            places = positions_in(pool, told, unused)
+            places = _positions_in(pool, told, unused)
             unused[places[places >= 0]] = False
         return replace(self, pending=pending, unused=unused)
 
@@ -77,3 +76,29 @@ class State:
             measured=self.measured.without(names) if self.measured else None,
             pending=self.pending.without(names) if self.pending else None,
         )
+
+
+def _positions_in(raw: RawRows, rows: RawRows, eligible: np.ndarray) -> np.ndarray:
+    """Return where each of `rows` stands among the `eligible` rows of `raw`, or −1.
+
+    Rows are matched by their values. Among equal ones, the one with the same label is taken.
+    """
+    names = [name for name in raw.columns if name in rows.columns]
+    wanted = rows.keys(names)
+    found = np.full(len(rows), -1)
+    free = eligible.copy()
+    if raw.index.is_unique and len(raw):
+        places = raw.index.get_indexer(rows.index)
+        for row in np.flatnonzero((places >= 0) & (raw.take(places).keys(names) == wanted)):
+            if free[places[row]]:
+                found[row] = places[row]
+                free[places[row]] = False
+    if (found >= 0).all() or not len(raw):  # this spares hashing the whole pool
+        return found
+    keys = raw.keys(names)
+    for row in np.flatnonzero((found < 0) & np.isin(wanted, keys)):
+        equal = np.flatnonzero(free & (keys == wanted[row]))
+        if len(equal):
+            found[row] = equal[0]
+            free[equal[0]] = False
+    return found

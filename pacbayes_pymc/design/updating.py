@@ -1,10 +1,10 @@
-"""One step of the chain, in which the last posterior is the next prior.
+"""The chain of updates, in which the last posterior is the next prior, and the fit at its end.
 
 The whole chain equals one posterior with a rate for each row, so no density is estimated.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -12,10 +12,15 @@ import numpy as np
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
-from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.predictor import energies
+from pacbayes_pymc.design.setup import Setup
+from pacbayes_pymc.design.state import State
+from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.fitting.stages import Given, run
 from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.tuning import rates
 from pacbayes_pymc.tuning.scale import scaled_on_previews
 
@@ -27,7 +32,7 @@ _POWERS = (0, 1, -1, -2, -3)
 _CONFIDENCE_NATS = 5
 
 
-def tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
+def _tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
     """Express a rate for each row as their mean and weights."""
     if np.ptp(row_rates) == 0:
         return Tempering(float(row_rates[0]), loss)
@@ -57,7 +62,7 @@ class _Step:
         return np.append(self.old_rates, np.full(self.size, rate))
 
     def _at(self, rate: float) -> Average:
-        return preview(self.ensemble, tempering_for(self.row_rates(rate), self.energy))
+        return preview(self.ensemble, _tempering_for(self.row_rates(rate), self.energy))
 
     @cached_property
     def _log_normalizer_before(self) -> float:
@@ -119,3 +124,43 @@ def update(
         step = _Step(ensemble, np.full(len(old_rates), rate), energy, loss, options)
         best = step.objective(rate)
     return step.row_rates(best["learning_rate"]), loss, best
+
+
+class _ChosenRows(Given):
+    """Rows that a design has chosen, each with the rate of its batch."""
+
+    withheld = (
+        "the rows were chosen and not drawn at random, so the objective bounds nothing. "
+        "fit.certify(fresh_random_rows) gives a certificate"
+    )
+
+    def __init__(self, setup: Setup, tempering: Tempering, rows: int) -> None:
+        self.stream = "fit", rows
+        self.candidates = None if setup.pool is None else setup.pool.columns
+        self._reopened = setup.reopened
+        self._tempering = tempering
+
+    def tempering(self, ensemble: Ensemble) -> Tempering:
+        return self._tempering
+
+    def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
+        return replace(ensemble, reopened=self._reopened).sampled_by(sampling)
+
+
+def fit_of(setup: Setup, state: State) -> Fit:
+    """Draw from the posterior at the end of the chain."""
+    if state.measured is None or state.loss is None:
+        raise PacBayesError(
+            "There is no fit yet. Tell the design some rows whose responses differ."
+        )
+    options = replace(
+        setup.options,
+        loss=state.loss,
+        prior=None,  # the classes have it already
+        class_weights=setup.weights,
+        sampling=setup.sampling,
+        progressbar=False,
+    )
+    tempering = _tempering_for(state.rates, state.loss if options.from_loss else None)
+    data = state.measured.for_user(state.levels, setup.ordered)
+    return run(setup.named, data, options, _ChosenRows(setup, tempering, len(state.measured)))

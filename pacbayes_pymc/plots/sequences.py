@@ -6,7 +6,7 @@ import numpy as np
 
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.design.raw_rows import RawRows
-from pacbayes_pymc.design.sequential import SequentialDesign, parts_of
+from pacbayes_pymc.design.sequential import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.online import OnlineLearner
 from pacbayes_pymc.plots.axes import (
@@ -132,7 +132,7 @@ def plot_points(
     >>> ax = pb.plot_points(design, "bmi", "bp")
     """
     require(design, SequentialDesign)
-    setup, state = parts_of(design)
+    state = design._state
     if state.measured is None:
         raise PacBayesError("Nothing has been measured yet.")
     columns = _flat(state.measured.columns)
@@ -141,7 +141,7 @@ def plot_points(
     if x not in columns or y not in columns:
         raise PacBayesError(f"The measured columns are {listing(columns)}.")
     ax = given_or_new(ax)
-    pool = _background(setup.pool, {x, y})
+    pool = _background(design._setup.pool, {x, y})
     places = []
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
         values = np.concatenate([columns[name], pool[name]]) if pool else columns[name]

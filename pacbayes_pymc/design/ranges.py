@@ -1,15 +1,13 @@
-"""Where a design's rows come from: a pool, or ranges."""
+"""The ranges from which a design without a pool takes its rows."""
 
 from collections.abc import Mapping
-from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import pandas as pd
 import scipy
 
-from pacbayes_pymc.data import Table
-from pacbayes_pymc.design.raw_rows import Levels, RawRows
+from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.errors import PacBayesError, check_number
 
 # Enough Sobol points to cover a few ranges finely, and to leave a choice for each row of a batch.
@@ -59,49 +57,3 @@ def _checked_range(name: Any, own: Any) -> list[Any]:
         )
     low = check_number(f"The lower bound of {name!r}", values[0])
     return [low, check_number(f"The upper bound of {name!r}", values[1], low)]
-
-
-def positions_in(raw: RawRows, rows: RawRows, eligible: np.ndarray) -> np.ndarray:
-    """Return where each of `rows` stands among the `eligible` rows of `raw`, or −1.
-
-    Rows are matched by their values. Among equal ones, the one with the same label is taken.
-    """
-    names = [name for name in raw.columns if name in rows.columns]
-    wanted = rows.keys(names)
-    found = np.full(len(rows), -1)
-    free = eligible.copy()
-    if raw.index.is_unique and len(raw):
-        places = raw.index.get_indexer(rows.index)
-        for row in np.flatnonzero((places >= 0) & (raw.take(places).keys(names) == wanted)):
-            if free[places[row]]:
-                found[row] = places[row]
-                free[places[row]] = False
-    if (found >= 0).all() or not len(raw):  # this spares hashing the whole pool
-        return found
-    keys = raw.keys(names)
-    for row in np.flatnonzero((found < 0) & np.isin(wanted, keys)):
-        equal = np.flatnonzero(free & (keys == wanted[row]))
-        if len(equal):
-            found[row] = equal[0]
-            free[equal[0]] = False
-    return found
-
-
-def levels_of(pool: Any) -> Levels:
-    """Return the levels of the pool's factors, which a small batch will not all show."""
-    table = Table(pool)
-    levels: Levels = {}
-    for name in table.names:
-        column = table.column(name)
-        if np.ndim(column) == 1 and column.dtype.kind == "O" and not pd.isna(column).any():
-            with suppress(PacBayesError):  # a class that reads the column will say what is wrong
-                if table.is_text(name):
-                    levels[name] = table.levels(name)
-    return levels
-
-
-def ordered_in(pool: Any) -> list[Any]:
-    """Return the pool's ordered categoricals, which a formula may compare."""
-    table = Table(pool)
-    dtypes = {name: getattr(table.column(name), "dtype", None) for name in table.names}
-    return [name for name, dtype in dtypes.items() if getattr(dtype, "ordered", False)]
