@@ -1,26 +1,63 @@
+"""The code in the README and the manual runs, and prints what they show."""
+
 import re
 from contextlib import nullcontext
 
+import pymc as pm
 import pytest
 
 import pacbayes_pymc as pb
-from examples.manual import BLOCK, PAGES, ROOT, run
+from examples.manual import PAGES, ROOT, run
+from tests.helpers.printed import other_draws, outdated, outputs
 
 # Pages that show a wrong model on purpose, with the warning that they speak of.
 WARNINGS = {"case-counts": "counts vary more"}
+PAGE = """```python
+import pacbayes_pymc as pb
+from tests.helpers.models import QUICK, curve_data
+
+fit = pb.bma("y ~ x", curve_data(100), **QUICK)
+print(f"{fit.risk():.5f} on 100 rows. It beats guessing: {fit.certificate.informative}")
+```
+"""
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
-def test_code_runs_and_draws_the_figures_that_the_page_shows(page, tmp_path):
+def test_a_page_shows_what_its_code_prints_and_draws(page, tmp_path):
     before = page.read_text(encoding="utf-8")
     expected = WARNINGS.get(page.stem)
     with pytest.warns(pb.PacBayesWarning, match=expected) if expected else nullcontext():
         after, drawn = run(page, tmp_path)
     assert drawn == re.findall(r"figures/([\w-]+\.png)", before)
-    # Last digits differ between machines, so only the presence of each output is compared.
-    printing = [[bool(output) for _, output in BLOCK.findall(text)] for text in (before, after)]
-    assert printing[0] == printing[1]
+    assert list(map(bool, outputs(before))) == list(map(bool, outputs(after)))
+    if not pm.__version__.startswith("5."):  # the manual shows the tables of ArviZ 1
+        found = outdated(page, after, tmp_path)
+        assert not found, "\n".join([f"Run python examples/manual.py {page.stem}", *found])
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        ("", ""),
+        (r"0\.\d{5}", lambda risk: f"{1.1 * float(risk[0]):.5f}"),
+        ("100 rows", "102 rows"),
+        ("True", "False"),
+        (" guessing", ""),
+        ("True", "True for now"),
+    ],
+    ids=["unchanged", "stale estimate", "stale count", "other word", "word lost", "words added"],
+)
+def test_another_run_passes_for_the_output_and_an_outdated_one_does_not(old, new, tmp_path):
+    page = tmp_path / "page.md"
+    page.write_text(PAGE, encoding="utf-8")
+    here = run(page, tmp_path)[0]
+    with other_draws(0):
+        (elsewhere,) = outputs(run(page, tmp_path)[0])
+    assert [elsewhere] != outputs(here)
+    page.write_text(f"{PAGE}\n```text\n{re.sub(old, new, elsewhere)}```\n", encoding="utf-8")
+    assert bool(outdated(page, here, tmp_path)) == bool(old)
 
 
 def test_links_lead_somewhere():
