@@ -1,4 +1,4 @@
-"""Whole procedures cover a known risk, and the same procedures with the KL set to 0 do not.
+"""Whole procedures cover a known risk, and their bounds with the KL set to 0 do not.
 
 Each meets a task with rows to spare, where the bound must say something, and one with about as many
 predictors as rows, where the draws fit their own rows far better than new ones.
@@ -10,7 +10,7 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
-from tests.helpers.certificates import kl_set_to_zero
+from tests.helpers.certificates import with_kl_set_to_zero
 from tests.helpers.models import DEFAULT, TINY, conjugate, draws_of, linear_data, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -44,23 +44,23 @@ def true_risk(fit, truth):
 
 
 def bounds_and_risks(method, kind, n, repeats, **options):
+    """Return each fit's bound, that of its broken twin, and its risk."""
     rng, found = np.random.default_rng(0), []
     for seed in range(repeats):
         truth, data = task(kind, n, rng)
         fit = method(CLASSES[kind], data, **TINY | {"random_seed": seed}, **options)
-        found.append([fit.certificate.risk_bound, true_risk(fit, truth)])
+        twin = with_kl_set_to_zero(fit)
+        found.append([fit.certificate.risk_bound, twin.risk_bound, true_risk(fit, truth)])
     return np.transpose(found)
 
 
 def check_coverage(method, kind, repeats, **options):
-    bounds, risks = bounds_and_risks(method, kind, PLENTY[kind], repeats // 2, **options)
+    bounds, _, risks = bounds_and_risks(method, kind, PLENTY[kind], repeats // 2, **options)
     assert (risks < bounds).all()
     assert bounds.max() < 0.8
-    bounds, risks = bounds_and_risks(method, kind, SCARCE[kind], repeats, **options)
+    bounds, twins, risks = bounds_and_risks(method, kind, SCARCE[kind], repeats, **options)
     assert np.mean(bounds < risks) <= 0.05
-    with kl_set_to_zero():
-        bounds, risks = bounds_and_risks(method, kind, SCARCE[kind], repeats, **options)
-    assert np.mean(bounds < risks) > 0.25
+    assert np.mean(twins < risks) > 0.25
 
 
 @pytest.mark.parametrize("method", [pb.fit, pb.rbm])

@@ -7,7 +7,7 @@ from scipy import special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.subsets.solvers import laplace
-from tests.helpers.certificates import kl_set_to_zero
+from tests.helpers.certificates import with_kl_set_to_zero
 from tests.helpers.formulas import cases, class_for
 from tests.helpers.models import DEFAULT, QUICK, TINY, draws_of, tolerate_warnings
 
@@ -32,6 +32,7 @@ def rows(kind, truth, n, rng):
 
 
 def bounds_and_risks(kind, n, repeats):
+    """Return each fit's bound, that of its broken twin, and its risk."""
     rng, found = np.random.default_rng(0), []
     for seed in range(repeats):
         truth = rng.normal(0, SLOPES[kind], len(COLUMNS))
@@ -42,21 +43,20 @@ def bounds_and_risks(kind, n, repeats):
         means += draws_of(trace, "Intercept")[:, None]
         means = np.exp(means) if kind == "offset" else means
         losses = np.minimum(np.square((means - new["y"].to_numpy()) / fit.loss.scale), 1)
-        found.append([fit.certificate.risk_bound, losses.mean()])
+        twin = with_kl_set_to_zero(fit)
+        found.append([fit.certificate.risk_bound, twin.risk_bound, losses.mean()])
     return np.transpose(found)
 
 
 @pytest.mark.parametrize("kind", CLASSES)
 @pytest.mark.parametrize("repeats", [2, pytest.param(20, marks=pytest.mark.slow)])
 def test_coverage_and_its_broken_twin(kind, repeats):
-    bounds, risks = bounds_and_risks(kind, 500, repeats // 2)
+    bounds, _, risks = bounds_and_risks(kind, 500, repeats // 2)
     assert (risks < bounds).all()
     assert bounds.max() < 0.8
-    bounds, risks = bounds_and_risks(kind, 29, repeats)
+    bounds, twins, risks = bounds_and_risks(kind, 29, repeats)
     assert np.mean(bounds < risks) <= 0.05
-    with kl_set_to_zero():
-        bounds, risks = bounds_and_risks(kind, 29, repeats)
-    assert np.mean(bounds < risks) > 0.25
+    assert np.mean(twins < risks) > 0.25
 
 
 @pytest.mark.parametrize("family", ["poisson", "negative-binomial", "student-t", "gamma"])

@@ -11,7 +11,7 @@ from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.losses import LogScore
-from tests.helpers.certificates import kl_set_to_zero
+from tests.helpers.certificates import with_kl_set_to_zero
 from tests.helpers.models import QUICK, TINY, curve_data, draws_of, polynomial, tolerate_warnings
 
 pytestmark = tolerate_warnings
@@ -35,7 +35,7 @@ def poisson(d):
     return model
 
 
-def bound_and_risk(model, n, d, seed, mean_of):
+def fit_and_risk(model, n, d, seed, mean_of):
     rng = np.random.default_rng(seed)
     x, new = rng.normal(size=(n, d)), rng.normal(size=(300, d))
     data = {"x": x, "y": rng.poisson(mean_of(x))}
@@ -44,26 +44,21 @@ def bound_and_risk(model, n, d, seed, mean_of):
     means = np.exp(2 + draws_of(fit.traces["model"], "beta")[::3] @ new.T)
     losses = fit.loss(stats.poisson.pmf(counts[:, None], means), 0).mean(axis=1)
     chances = stats.poisson.pmf(counts, mean_of(new))
-    return fit.certificate, 1 - ((1 - losses) * chances).sum(axis=0).mean()
+    return fit, 1 - ((1 - losses) * chances).sum(axis=0).mean()
 
 
-@pytest.mark.parametrize("repeats", [pytest.param(25, marks=pytest.mark.slow)])
-def test_counts_are_covered_and_only_thanks_to_the_kl(repeats):
+@pytest.mark.slow
+def test_counts_are_covered_and_only_thanks_to_the_kl():
     def mean_of(x):
         return np.exp(2 + 0.7 * x[:, 0])
 
     narrow, wide = poisson(2), poisson(30)
-    for seed in range(repeats // 2):
-        certificate, risk = bound_and_risk(narrow, 400, 2, seed, mean_of)
-        assert risk < certificate.risk_bound < certificate.baseline
-
-    def failures():
-        found = [bound_and_risk(wide, 25, 30, seed, mean_of) for seed in range(repeats)]
-        return np.mean([certificate.risk_bound < risk for certificate, risk in found])
-
-    assert failures() <= 0.05
-    with kl_set_to_zero():
-        assert failures() > 0.4
+    for seed in range(12):
+        fit, risk = fit_and_risk(narrow, 400, 2, seed, mean_of)
+        assert risk < fit.certificate.risk_bound < fit.certificate.baseline
+    found = [fit_and_risk(wide, 25, 30, seed, mean_of) for seed in range(25)]
+    assert np.mean([fit.certificate.risk_bound < risk for fit, risk in found]) <= 0.05
+    assert np.mean([with_kl_set_to_zero(fit).risk_bound < risk for fit, risk in found]) > 0.4
 
 
 @pytest.mark.parametrize("kind", ["pymc", "formula", "estimator"])

@@ -34,11 +34,12 @@ def test_masses_of_other_families_integrate_a_test_function(family):
     events = y[pilot].sum() + 0.5
     centre = np.log(events / (pilot.sum() + 1 - events if family == "binomial" else pilot.sum()))
     slopes = rng.integers(2, size=size) * 0.5 * rng.standard_cauchy(size) * rng.normal(size=size)
-    linear = np.outer(slopes, (x - x[pilot].mean()) / x[pilot].std())
-    linear += centre + rng.standard_cauchy((size, 1))
-    plain = special.expit(linear) if family == "binomial" else np.exp(np.minimum(linear, 30))
+    z, intercepts = (x - x[pilot].mean()) / x[pilot].std(), centre + rng.standard_cauchy((size, 1))
+    mean = special.expit if family == "binomial" else lambda linear: np.exp(np.minimum(linear, 30))
+    blocks = zip(np.split(intercepts, 200), np.split(slopes, 200), strict=True)
+    plain = np.mean([f(mean(a + np.outer(b, z))) for a, b in blocks])
     ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
-    assert 0.75 < ours / f(plain).mean() < 1.2
+    assert 0.75 < ours / plain < 1.2
 
 
 @tolerate_warnings

@@ -28,11 +28,8 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
     fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
     own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
-    y, pilot, rng = (
-        data["y"].to_numpy(),
-        fit._average.ensemble.split.scaling_rows,
-        np.random.default_rng(0),
-    )
+    y, rng = data["y"].to_numpy(), np.random.default_rng(0)
+    pilot = fit._average.ensemble.split.scaling_rows
 
     def f(predictions):
         return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
@@ -52,10 +49,11 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     slopes = included * 0.5 * rng.standard_cauchy((size, 1)) * rng.normal(size=(size, 3))
     logs = np.minimum(3 * rng.standard_cauchy((size, 3)), 50)
     slopes = np.where(blind, included * np.exp(logs) * rng.choice([-1, 1], (size, 3)), slopes)
-    plain = y[pilot].mean() + y[pilot].std() * (rng.standard_cauchy((size, 1)) + slopes @ z.T)
+    blocks = zip(np.split(rng.standard_cauchy((size, 1)), 500), np.split(slopes, 500), strict=True)
+    plain = np.mean([f(y[pilot].mean() + y[pilot].std() * (a + b @ z.T)) for a, b in blocks])
     ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
     # An unbiased estimate with a long upper tail usually falls short, which is the safe side.
-    assert (0.75 if engine == "jumps" else 0.88) < ours / f(plain).mean() < 1.12
+    assert (0.75 if engine == "jumps" else 0.88) < ours / plain < 1.12
 
 
 def test_reference_ignores_every_row_outside_the_pilot():
