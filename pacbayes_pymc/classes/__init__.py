@@ -19,7 +19,6 @@ from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.errors import PacBayesError
 
 __all__ = [
-    "BambiClass",
     "Estimator",
     "ModelClass",
     "Subsets",

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -309,6 +309,10 @@ class ClassWithData:
 class Specification(ABC):
     """A class as the user describes it, before it meets any rows."""
 
+    # Whether it averages over subsets of terms, and whether its parameters are named variables.
+    _has_terms: ClassVar[bool] = False
+    _has_variables: ClassVar[bool] = False
+
     @abstractmethod
     def _read(self, table: Table | None) -> ClassData:
         """Check and convert the rows. None means those that the class holds itself."""
@@ -326,7 +330,8 @@ class Specification(ABC):
         """Return the names that the response's column may have, the usual one first."""
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
-        """Draw what a prior has learned, without any rows."""
+        """Draw what a prior has learned, without any rows. Refuse one that does not suit."""
+        self._with_prior(prior)
         return PriorValues({}, {})
 
     def _unusable(self, table: Table) -> np.ndarray | None:

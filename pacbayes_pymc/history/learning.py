@@ -13,7 +13,7 @@ import numpy as np
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble, split
 from pacbayes_pymc.averaging.reading import WHY_DROPPED, OwnData, read
-from pacbayes_pymc.classes import Subsets, specifications
+from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
@@ -106,7 +106,7 @@ def learn_prior(
     runner = Runner(executor)
     subsets_only = check_choice("carry", carry, ("everything", "subsets")) == "subsets"
     given = specifications(classes)
-    if subsets_only and not all(isinstance(own, Subsets) for own in given.values()):
+    if subsets_only and not all(own._has_terms for own in given.values()):
         raise PacBayesError("Only formulas have subsets. For a PyMC model, use `var_names`.")
     named = {name: own._for_partial_data() for name, own in given.items()}
     tables = {

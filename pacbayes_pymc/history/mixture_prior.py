@@ -10,9 +10,6 @@ import pymc as pm
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.classes import (
-    BambiClass,
-    ModelClass,
-    Subsets,
     applied_model,
     ordinary,
     specifications,
@@ -161,7 +158,7 @@ class MixturePrior(LearnedPrior):
         """
         named = specifications(model)
         share = check_share(base_share)
-        if not all(isinstance(own, ModelClass | BambiClass) for own in named.values()):
+        if not all(own._has_variables for own in named.values()):
             raise PacBayesError(
                 "from_estimates needs a PyMC model, with a variable for the effect."
             )
@@ -178,8 +175,6 @@ class MixturePrior(LearnedPrior):
                 part = self._for_class(name, named, 1 / len(named))[1]
                 orders = (own[LABELS] for own in part.summaries.values() if LABELS in own)
                 part.check_labels(next(orders, None))
-                if not isinstance(specification, ModelClass):  # a model's graph takes time
-                    specification._with_prior(part)
                 self._descriptions[name] = Description.of(specification, part)
         return self
 
@@ -243,7 +238,7 @@ class MixturePrior(LearnedPrior):
             model = model[check_choice("name", name, model)]
         (specification,) = specifications({name: model}).values()
         _, prior = self._for_class(name, [name], 1 / len(self._classes))
-        if isinstance(specification, Subsets):  # keeps the columns that these rows lack
+        if specification._has_terms:  # keeps the columns that these rows lack
             specification = specification._with_prior(prior)
         return effective_rows(bind({name: specification}, data).first, prior, Seed(0).rng())
 

@@ -16,7 +16,7 @@ from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_mode
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
 from pacbayes_pymc.classes.pymc.potentials import with_likelihood
 from pacbayes_pymc.classes.pymc.with_data import PymcData
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.versions import MODEL_TYPES
 from pacbayes_pymc.data import Table
@@ -67,6 +67,7 @@ class ModelClass(Specification):
     inputs: Mapping[str, str | Sequence[str]] | None = None
     response: str | None = None
     potentials: Literal["prior", "likelihood"] | None = field(default=None, kw_only=True)
+    _has_variables = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, MODEL_TYPES):
@@ -118,7 +119,7 @@ class ModelClass(Specification):
         return values_under(self._model, self.prediction, prior, size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
-        if set(prior.weights) == {BASE}:
+        if not prior.learned_weights:
             return self
         model = cached_learned_model(self._model, self.prediction, prior)
         options = self.prediction, self.inputs, self.response

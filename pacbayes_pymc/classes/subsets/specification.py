@@ -81,6 +81,8 @@ class Subsets(SubsetsOptions, Specification):
     ('bmi', 's5')
     """
 
+    _has_terms = True
+
     def to_pymc(self, data: Any) -> pm.Model:
         """Return this class on `data` as a PyMC model, with the indicators `included`.
 
@@ -132,12 +134,7 @@ class Subsets(SubsetsOptions, Specification):
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.classes.subsets.history.summaries import kind_of
 
-        kinds = {summary["kind"] for summary in prior.summaries.values()}
-        if other := kinds - {kind_of(self.family)}:
-            raise PacBayesError(
-                f"The prior was learned for a {other.pop()} class, which this is not. To learn "
-                "from earlier fits of a formula, pass the Fit objects and not their traces."
-            )
+        prior.check_kind(kind_of(self.family))
         return _AmongTasks(self, prior)
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:

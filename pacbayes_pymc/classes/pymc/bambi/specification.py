@@ -27,7 +27,7 @@ from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.responses import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
-from pacbayes_pymc.core.class_prior import BASE, ClassPrior
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
 from pacbayes_pymc.core.provenance import Cause, Obstacle
@@ -54,6 +54,7 @@ class BambiClass(HoldsFormulas, Specification):
 
     bambi: Any
     prior: ClassPrior | None = None
+    _has_variables = True
 
     def _read(self, table: Table | None) -> ClassData:
         plain = plain_model_of(self.bambi)
@@ -90,7 +91,7 @@ class BambiClass(HoldsFormulas, Specification):
         return values_under(plain.model, None, recentred(prior, plain), size, rng)
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
-        if set(prior.weights) == {BASE}:
+        if not prior.learned_weights:
             return self
         return replace(self, prior=recentred(prior, plain_model_of(self.bambi)))
 

@@ -191,6 +191,7 @@ def values_under(
     options: SubsetsOptions, prior: ClassPrior, size: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """A slope is 0 in the draws of a task that says nothing of it. Without sizes, give terms."""
+    prior.check_kind(kind_of(options.family))
     counts = prior.learned_counts(size, rng)
     if not counts:
         return {}
