@@ -10,7 +10,7 @@ from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.history.engine import engine_for
 from pacbayes_pymc.classes.subsets.posterior import DensityReference
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, Quadratic, Summary
+from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, PilotSummary, Quadratic
 from pacbayes_pymc.classes.subsets.priors.reference import (
     OwnPriors,
     ScaledPrior,
@@ -96,7 +96,7 @@ class _SubsetsPilot(PilotClass):
         if units.obstacle or not fits():
             return None
         unit = self.engine.priors.reference.unit
-        summaries = [Summary(design, fit.draws.theta, unit) for fit in fits()]
+        summaries = [PilotSummary(design, fit.draws.theta, unit) for fit in fits()]
         energies = [self.engine.solver.quadratic(fit.tempering, fit.draws.theta) for fit in fits()]
         parts = [own.updated(energy, 1.0) for own, energy in zip(summaries, energies, strict=True)]
         parts.append(summaries[0].updated(energies[0], _WIDE_SLAB))
@@ -113,7 +113,7 @@ class _SubsetsPilot(PilotClass):
             return WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
         return reference
 
-    def _tamed(self, fit: PilotFit, summary: Summary, slab: float) -> Quadratic:
+    def _tamed(self, fit: PilotFit, summary: PilotSummary, slab: float) -> Quadratic:
         """Fit a normal to the posterior under a narrower slab, by damped fixed-point steps."""
         width = slab / math.sqrt(summary.slab_variance)
         solver = self.engine.solver

@@ -26,7 +26,7 @@ from pacbayes_pymc.core.compiling import compiled, inner, lean
 _EXTRA_DEGREES = 6.0
 
 
-class Proposal(NamedTuple):
+class StudentProposal(NamedTuple):
     """A t-distribution for some `columns` and, if it has one more dimension, for the noise."""
 
     columns: np.ndarray
@@ -40,7 +40,7 @@ class Proposal(NamedTuple):
 @inner
 def proposal_of(
     model: Target, matrix: np.ndarray, columns: np.ndarray, lower: np.ndarray
-) -> Proposal:
+) -> StudentProposal:
     """Factorise the surrogate in `matrix`. `log_peak` is NaN if that is singular."""
     log_determinant, _, mean = normal_of(matrix, columns, lower)
     k = len(columns)
@@ -50,11 +50,11 @@ def proposal_of(
     degrees = _EXTRA_DEGREES + k
     log_peak = math.lgamma((degrees + k) / 2) - math.lgamma(degrees / 2)
     log_peak += (log_determinant - k * math.log(degrees * math.pi)) / 2
-    return Proposal(columns, mean, lower, k, degrees, log_peak)
+    return StudentProposal(columns, mean, lower, k, degrees, log_peak)
 
 
 @inner
-def whitened(model: Target, proposal: Proposal, beta: np.ndarray) -> np.ndarray:
+def whitened(model: Target, proposal: StudentProposal, beta: np.ndarray) -> np.ndarray:
     """Return the coordinates of a state in which the proposal is a standard t."""
     white = np.zeros(proposal.dimensions)
     for a, column in enumerate(proposal.columns):
@@ -68,7 +68,7 @@ def whitened(model: Target, proposal: Proposal, beta: np.ndarray) -> np.ndarray:
 
 
 @inner
-def place(model: Target, proposal: Proposal, white: np.ndarray, beta: np.ndarray) -> float:
+def place(model: Target, proposal: StudentProposal, white: np.ndarray, beta: np.ndarray) -> float:
     """Undo `whitened` into `beta`, and return the proposal's log density there."""
     offset = white[: len(proposal.columns)].copy()
     solve_upper(proposal.lower, offset)
@@ -80,7 +80,7 @@ def place(model: Target, proposal: Proposal, white: np.ndarray, beta: np.ndarray
 
 
 @lean
-def log_density(proposal: Proposal, white: np.ndarray) -> float:
+def log_density(proposal: StudentProposal, white: np.ndarray) -> float:
     """Return the proposal's log density at the state with these coordinates."""
     power = (proposal.degrees + proposal.dimensions) / 2
     return proposal.log_peak - power * math.log1p(squared_norm(white) / proposal.degrees)
@@ -88,7 +88,7 @@ def log_density(proposal: Proposal, white: np.ndarray) -> float:
 
 @inner
 def shaken(
-    proposal: Proposal, white: np.ndarray, step: float, rng: np.random.Generator
+    proposal: StudentProposal, white: np.ndarray, step: float, rng: np.random.Generator
 ) -> np.ndarray:
     """Take a Crank-Nicolson step, which is reversible under the proposal."""
     gamma = rng.standard_gamma((proposal.degrees + proposal.dimensions) / 2)
@@ -100,7 +100,7 @@ def shaken(
 
 
 @inner
-def _drawn(proposal: Proposal, rng: np.random.Generator) -> np.ndarray:
+def _drawn(proposal: StudentProposal, rng: np.random.Generator) -> np.ndarray:
     spread = math.sqrt(proposal.degrees / (2 * rng.standard_gamma(proposal.degrees / 2)))
     white = np.empty(proposal.dimensions)
     for a in range(len(white)):

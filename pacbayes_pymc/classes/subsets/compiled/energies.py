@@ -34,7 +34,7 @@ LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = 
 _EXPONENTIAL_WORK = 12
 
 
-class Responses(NamedTuple):
+class FamilyRows(NamedTuple):
     """The rows of one family, each counted `weights` times.
 
     `sizes` are precisions or trials. `values` are the distinct counts, or the distinct sizes, and
@@ -65,7 +65,7 @@ def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> float:
 
 
 @lean
-def _of_noise(rows: Responses, log_noise: float) -> float:
+def _of_noise(rows: FamilyRows, log_noise: float) -> float:
     """Return the part that no coefficient changes."""
     noise = math.exp(log_noise)
     total = 0.0
@@ -82,7 +82,7 @@ def _of_noise(rows: Responses, log_noise: float) -> float:
 
 
 @lean
-def likelihood_energy(rows: Responses, linear: np.ndarray, log_noise: float) -> float:
+def likelihood_energy(rows: FamilyRows, linear: np.ndarray, log_noise: float) -> float:
     """Return the rows' weighted negative log-likelihood. Spoils `linear`."""
     y = rows.y
     weights = rows.weights
@@ -115,7 +115,7 @@ def likelihood_energy(rows: Responses, linear: np.ndarray, log_noise: float) -> 
 
 @lean
 def derivatives(
-    rows: Responses, linear: np.ndarray, log_noise: float, convex: bool, out: np.ndarray
+    rows: FamilyRows, linear: np.ndarray, log_noise: float, convex: bool, out: np.ndarray
 ) -> None:
     """Write each row's weighted slope and curvature. If `convex`, no curvature is negative."""
     noise = math.exp(log_noise)
@@ -152,7 +152,7 @@ class Energy(NamedTuple):
     For `CALLBACK`, `address` is that of a C function from the predictor's address to the sum.
     """
 
-    rows: Responses
+    rows: FamilyRows
     kind: int
     first: float
     second: float

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.algebra import copy_into
-from pacbayes_pymc.classes.subsets.compiled.gaussian import Gaussian, floor_of, score
+from pacbayes_pymc.classes.subsets.compiled.gaussian import GaussianModel, floor_of, score
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.core.compiling import compiled, lean
 
@@ -47,7 +47,7 @@ def _log_add(first: float, second: float) -> float:
 
 
 @lean
-def _over_nodes(model: Gaussian, k: int, rss: float, scratch: np.ndarray) -> float:
+def _over_nodes(model: GaussianModel, k: int, rss: float, scratch: np.ndarray) -> float:
     top = -np.inf
     for node in range(len(scratch)):
         scratch[node] = score(model, node, k, rss, 0.0)
@@ -61,7 +61,7 @@ def _over_nodes(model: Gaussian, k: int, rss: float, scratch: np.ndarray) -> flo
 
 @compiled
 def enumerate_block(
-    model: Gaussian, space: Space, fixed: int, prefix: int, out: np.ndarray
+    model: GaussianModel, space: Space, fixed: int, prefix: int, out: np.ndarray
 ) -> None:
     """Write the log weight of each subset whose first `fixed` terms are the bits of `prefix`.
 

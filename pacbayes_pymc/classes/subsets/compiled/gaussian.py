@@ -28,7 +28,7 @@ _LEAST_CHI_SQUARED = 1e-200
 _MOST_KEPT = 1 - 1e-9
 
 
-class Gaussian(NamedTuple):
+class GaussianModel(NamedTuple):
     """Sufficient statistics, and a prior whose hyperparameter takes one of several *nodes*.
 
     At node t, a subset of k columns has A = gram + ridge[t] · diag(precision), and
@@ -57,7 +57,7 @@ class Gaussian(NamedTuple):
 
 
 @lean
-def kept_share(model: Gaussian, node: int, k: int, rss: float) -> float:
+def kept_share(model: GaussianModel, node: int, k: int, rss: float) -> float:
     """Return the share of the explained squares that the prior takes back."""
     if not model.local:
         return model.kept[node]
@@ -67,14 +67,14 @@ def kept_share(model: Gaussian, node: int, k: int, rss: float) -> float:
 
 
 @lean
-def residual(model: Gaussian, node: int, k: int, rss: float) -> float:
+def residual(model: GaussianModel, node: int, k: int, rss: float) -> float:
     """Return S."""
     kept = kept_share(model, node, k, rss)
     return kept * model.total + (1 - kept) * max(rss, ROUNDING * model.total)
 
 
 @lean
-def penalty(model: Gaussian, node: int, k: int, rss: float) -> float:
+def penalty(model: GaussianModel, node: int, k: int, rss: float) -> float:
     """Return what k columns add to the score, besides their fit."""
     return k * (
         math.log(kept_share(model, node, k, rss)) / 2 if model.local else model.penalty[node]
@@ -82,7 +82,7 @@ def penalty(model: Gaussian, node: int, k: int, rss: float) -> float:
 
 
 @lean
-def score(model: Gaussian, node: int, k: int, rss: float, log_determinant: float) -> float:
+def score(model: GaussianModel, node: int, k: int, rss: float, log_determinant: float) -> float:
     """Return the log weight of a subset and a node, without the subset's prior."""
     fit = model.exponent * math.log(residual(model, node, k, rss))
     volume = log_determinant / 2 if model.ridge[node] > 0 else 0.0
@@ -90,14 +90,14 @@ def score(model: Gaussian, node: int, k: int, rss: float, log_determinant: float
 
 
 @lean
-def floor_of(model: Gaussian) -> float:
+def floor_of(model: GaussianModel) -> float:
     """Return the pivot at which a subset counts as singular. With a ridge none is."""
     return 0.0 if model.ridge[0] > 0 else SINGULAR
 
 
 @inner
 def solve(
-    model: Gaussian, columns: np.ndarray, node: int, lower: np.ndarray
+    model: GaussianModel, columns: np.ndarray, node: int, lower: np.ndarray
 ) -> tuple[float, float, np.ndarray]:
     """Factorise A into `lower`; return rss, ln det A (NaN if singular) and L⁻¹ cross."""
     ridge = model.ridge[node] * model.precision
@@ -112,7 +112,7 @@ def solve(
 
 
 @lean
-def _differs(model: Gaussian, subsets: np.ndarray, nodes: np.ndarray, j: int) -> bool:
+def _differs(model: GaussianModel, subsets: np.ndarray, nodes: np.ndarray, j: int) -> bool:
     """Whether a subset needs another factorisation than the one before it."""
     if model.ridge[0] > 0 and nodes[j] != nodes[j - 1]:
         return True
@@ -120,7 +120,7 @@ def _differs(model: Gaussian, subsets: np.ndarray, nodes: np.ndarray, j: int) ->
 
 
 @compiled
-def least_squares(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndarray:
+def least_squares(model: GaussianModel, space: Space, subsets: np.ndarray) -> np.ndarray:
     """Return each subset's rss, or NaN if it is singular."""
     found = np.empty(len(subsets))
     lower = np.ones(model.matrix.shape)
@@ -132,7 +132,7 @@ def least_squares(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndar
 
 @compiled
 def subset_means(
-    model: Gaussian, space: Space, subsets: np.ndarray, shares: np.ndarray
+    model: GaussianModel, space: Space, subsets: np.ndarray, shares: np.ndarray
 ) -> np.ndarray:
     """Return each subset's mean coefficients, given subsets × nodes of `shares`."""
     found = np.empty((len(subsets), len(model.matrix)))
@@ -145,7 +145,7 @@ def subset_means(
 
 @compiled
 def score_pairs(
-    model: Gaussian, space: Space, subsets: np.ndarray, nodes: np.ndarray
+    model: GaussianModel, space: Space, subsets: np.ndarray, nodes: np.ndarray
 ) -> np.ndarray:
     """Return the score of each subset at its own node."""
     scores = np.full(len(subsets), -np.inf)
@@ -160,7 +160,7 @@ def score_pairs(
 
 
 @compiled
-def score_table(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndarray:
+def score_table(model: GaussianModel, space: Space, subsets: np.ndarray) -> np.ndarray:
     """Return subsets × nodes of scores."""
     scores = np.full((len(subsets), len(model.ridge)), -np.inf)
     lower = np.ones(model.matrix.shape)
@@ -178,7 +178,7 @@ def score_table(model: Gaussian, space: Space, subsets: np.ndarray) -> np.ndarra
 
 @compiled
 def moments(
-    model: Gaussian,
+    model: GaussianModel,
     space: Space,
     subsets: np.ndarray,
     weights: np.ndarray,
@@ -239,7 +239,11 @@ def moments(
 
 @compiled
 def draw(
-    model: Gaussian, space: Space, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    model: GaussianModel,
+    space: Space,
+    subsets: np.ndarray,
+    nodes: np.ndarray,
+    rng: np.random.Generator,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Draw the coefficients of each subset at its node.
 

@@ -147,9 +147,10 @@ def _next_node(
     rng: np.random.Generator,
 ) -> int:
     """Rescale the slopes together with their prior, and then draw the node given the slopes."""
+    prior = model.prior
     other = node + (1 if rng.random() < 0.5 else -1)
-    if 0 <= other < len(model.prior.scales):
-        ratio = model.prior.scales[other] / model.prior.scales[node]
+    if 0 <= other < len(prior.scales):
+        ratio = prior.scales[other] / prior.scales[node]
         trial = beta * ratio
         kept = rng.random() < 0.5
         trial[0] = beta[0] if kept else trial[0]
@@ -158,12 +159,10 @@ def _next_node(
         proposed = log_target(model, trial, other, linear, volume)
         if -rng.standard_exponential() < proposed - current + jacobian:
             copy_into(beta, trial)
-    k, form, rest = prior_parts(model.prior, beta, volume)
+    k, form, rest = prior_parts(prior, beta, volume)
     best = -np.inf
-    for candidate in range(len(model.prior.scales)):
-        value = log_prior(model.prior, candidate, k, form, rest) - math.log(
-            rng.standard_exponential()
-        )
+    for candidate in range(len(prior.scales)):
+        value = log_prior(prior, candidate, k, form, rest) - math.log(rng.standard_exponential())
         if value > best:
             node = candidate
             best = value
@@ -194,6 +193,7 @@ def _sweep_work(model: Target, k: int, evaluations: int) -> float:
 @compiled
 def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.Generator) -> None:
     """Fill the record's states, `thin` sweeps apart."""
+    prior = model.prior
     subset = record.subsets[0].copy()
     node = record.nodes[0]
     beta = record.betas[0].copy()
@@ -212,7 +212,7 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
             fill(model, node, sweep.matrix)
             restart(sweep, columns_of(space, subset))
             built = node
-        volume = prior_volume(model.prior, beta, lower)
+        volume = prior_volume(prior, beta, lower)
         current = log_target(model, beta, node, linear, volume)
         evaluations = 0
         for step in range(
@@ -236,7 +236,7 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
                 length = _queue_changes(space, subset, goal, queue)
                 copy_into(trial, beta)
                 gain += _shear(sweep, queue, length, trial, rng)
-                new_volume = prior_volume(model.prior, trial, lower)
+                new_volume = prior_volume(prior, trial, lower)
                 proposed = log_target(model, trial, node, linear, new_volume)
                 gain += proposed - current
                 evaluations += 1
@@ -259,7 +259,7 @@ def walk(model: Target, space: Space, record: Record, thin: int, rng: np.random.
         current = _refresh(
             model, sweep.matrix, columns, beta, node, current, linear, volume, lower, rng
         )
-        if len(model.prior.scales) > 1:
+        if len(prior.scales) > 1:
             node = _next_node(model, beta, node, current, linear, volume, rng)
         record.work[0] += _sweep_work(model, len(columns), evaluations)
         for j, value in enumerate(beta):

@@ -14,7 +14,7 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
 from pacbayes_pymc.classes.subsets.compiled.design import Design, predictor, product, weighted_gram
 from pacbayes_pymc.classes.subsets.compiled.energies import (
     NEGATIVE_BINOMIAL,
-    Responses,
+    FamilyRows,
     derivatives,
     likelihood_energy,
 )
@@ -38,7 +38,7 @@ _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
 @compiled
 def smoothed_derivatives(
-    rows: Responses, linear: np.ndarray, spread: np.ndarray, log_noise: float
+    rows: FamilyRows, linear: np.ndarray, spread: np.ndarray, log_noise: float
 ) -> np.ndarray:
     """Return each row's slope and curvature, averaged over a normal linear predictor."""
     found = np.zeros((2, len(linear)))
@@ -51,7 +51,7 @@ def smoothed_derivatives(
 
 @lean
 def _energy(
-    design: Design, rows: Responses, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
+    design: Design, rows: FamilyRows, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
 ) -> float:
     """Return the energy with the prior's. Leave the linear predictor in `work[0]`."""
     predictor(design, beta, work[0])
@@ -64,7 +64,7 @@ def _energy(
 
 @inner
 def _noise_step(
-    rows: Responses, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
+    rows: FamilyRows, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
 ) -> tuple[float, float]:
     """Return a step for the last parameter, and the gain that it promises."""
     values = np.empty(3)
@@ -84,7 +84,7 @@ def _noise_step(
 @inner
 def _slopes_step(
     design: Design,
-    rows: Responses,
+    rows: FamilyRows,
     columns: np.ndarray,
     beta: np.ndarray,
     prior: np.ndarray,
@@ -115,7 +115,7 @@ def _slopes_step(
 @compiled
 def find_mode(
     design: Design,
-    rows: Responses,
+    rows: FamilyRows,
     columns: np.ndarray,
     beta: np.ndarray,
     prior: np.ndarray,
@@ -154,7 +154,7 @@ def find_mode(
 @compiled
 def fit_subsets(
     design: Design,
-    rows: Responses,
+    rows: FamilyRows,
     space: Space,
     subsets: np.ndarray,
     betas: np.ndarray,

@@ -14,7 +14,7 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import (
     toggle,
 )
 from pacbayes_pymc.classes.subsets.compiled.gaussian import (
-    Gaussian,
+    GaussianModel,
     floor_of,
     kept_share,
     penalty,
@@ -59,7 +59,9 @@ class Record(NamedTuple):
 
 
 @inner
-def _rebuild(model: Gaussian, space: Space, sweep: Sweep, subset: np.ndarray, node: int) -> float:
+def _rebuild(
+    model: GaussianModel, space: Space, sweep: Sweep, subset: np.ndarray, node: int
+) -> float:
     """Sweep the subset afresh at a node, and return its rss."""
     for j in range(len(model.matrix)):
         sweep.matrix[j, j] = model.matrix[j, j] + model.ridge[node] * model.precision[j]
@@ -70,7 +72,7 @@ def _rebuild(model: Gaussian, space: Space, sweep: Sweep, subset: np.ndarray, no
 
 @lean
 def _try_queue(
-    model: Gaussian, sweep: Sweep, queue: np.ndarray, count: int, rss: float
+    model: GaussianModel, sweep: Sweep, queue: np.ndarray, count: int, rss: float
 ) -> tuple[float, float, int]:
     """Return the rss and the change in ln det after the queue, and how much of it was applied.
 
@@ -103,7 +105,7 @@ def _try_queue(
 
 @inner
 def _next_node(
-    model: Gaussian,
+    model: GaussianModel,
     sweep: Sweep,
     node: int,
     rss: float,
@@ -129,7 +131,7 @@ def _next_node(
 
 @lean
 def _sweep_terms(
-    model: Gaussian,
+    model: GaussianModel,
     space: Space,
     sweep: Sweep,
     record: Record,
@@ -194,7 +196,7 @@ def _sweep_terms(
 
 @compiled
 def walk(
-    model: Gaussian, space: Space, record: Record, thin: int, rng: np.random.Generator
+    model: GaussianModel, space: Space, record: Record, thin: int, rng: np.random.Generator
 ) -> None:
     """Fill the record's states, `thin` sweeps apart."""
     subset = record.subsets[0].copy()

@@ -109,25 +109,25 @@ def log_target(
     model: Target, beta: np.ndarray, node: int, linear: np.ndarray, volume: float
 ) -> float:
     """Return the log prior of the node and the coefficients, less the energy."""
-    k, form, rest = prior_parts(model.prior, beta, volume)
+    prior = model.prior
+    k, form, rest = prior_parts(prior, beta, volume)
     if math.isnan(rest):
         return -np.inf
     predictor(model.design, beta, linear)
-    found = log_prior(model.prior, node, k, form, rest) - total_energy(
-        model.energy, linear, beta[-1]
-    )
+    found = log_prior(prior, node, k, form, rest) - total_energy(model.energy, linear, beta[-1])
     return -np.inf if math.isnan(found) else found
 
 
 @compiled
 def log_targets(model: Target, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Return `log_target` of many states."""
+    prior = model.prior
     found = np.empty(len(betas))
-    lower = np.ones(model.prior.precision.shape)
+    lower = np.ones(prior.precision.shape)
     linear = np.empty(len(model.design.offset))
     for j in range(len(betas)):
         if j == 0 or differ(betas[j] == 0, betas[j - 1] == 0):
-            volume = prior_volume(model.prior, betas[j], lower)
+            volume = prior_volume(prior, betas[j], lower)
         found[j] = log_target(model, betas[j], nodes[j], linear, volume)
     return found
 
@@ -182,25 +182,26 @@ def laplace(
 
     If `means` has rows, write each subset's mean coefficients there, averaged over the nodes.
     """
+    prior = model.prior
     p = len(model.surrogate)
     scores = np.full((len(subsets), len(nodes)), -np.inf)
     matrix = model.surrogate.copy()
     lower = np.ones((p, p))
     origin = np.zeros(p + 1)
-    origin[-1] = model.prior.noise_centre
+    origin[-1] = prior.noise_centre
     modes = np.zeros((len(nodes), p))
     for j in range(len(subsets)):
         columns = columns_of(space, subsets[j])
         origin[:p] = 0.0
         for column in columns[1:]:
             origin[column] = 1e-200  # counts as in the subset, and is as good as 0
-        k, form, rest = prior_parts(model.prior, origin, prior_volume(model.prior, origin, lower))
+        k, form, rest = prior_parts(prior, origin, prior_volume(prior, origin, lower))
         modes[:] = 0.0
         for place, node in enumerate(nodes):
             fill(model, node, matrix)
             log_determinant, depth, mean = normal_of(matrix, columns, lower)
             volume = (k * math.log(2 * math.pi) - log_determinant) / 2
-            score = log_prior(model.prior, node, k, form, rest) + depth + volume
+            score = log_prior(prior, node, k, form, rest) + depth + volume
             if not math.isnan(score):
                 scores[j, place] = score
                 for a, column in enumerate(columns):

@@ -39,7 +39,7 @@ class Use(Enum):
 
 
 @dataclass(frozen=True)
-class Reading:
+class Mention:
     """One mention of a column. Whole numbers that open a C() name its levels, and stay whole."""
 
     column: str
@@ -120,10 +120,10 @@ class Expression:
                 node.func = ast.copy_location(ast.Name("C", ast.Load()), node.func)
         rewriter = _Rewriter(tree, quoted, columns)
         self._code = ast.unparse(rewriter.visit(tree))
-        self._readings = rewriter.readings
-        self.variables = list(dict.fromkeys(own.column for own in self._readings.values()))
+        self._mentions = rewriter.mentions
+        self.variables = list(dict.fromkeys(own.column for own in self._mentions.values()))
 
-    def evaluate(self, read: Callable[[Reading], pd.Series], rows: int, memory: CodeState) -> Any:
+    def evaluate(self, read: Callable[[Mention], pd.Series], rows: int, memory: CodeState) -> Any:
         """Return the code's value. The first call fills `memory`, and later ones use it."""
 
         def remembered(place: int, value: Any) -> Any:
@@ -132,7 +132,7 @@ class Expression:
             return memory.summaries.get(place, value)
 
         helpers = self._functions | {"_remembered": remembered}
-        columns = {alias: read(reading) for alias, reading in self._readings.items()}
+        columns = {alias: read(mention) for alias, mention in self._mentions.items()}
         with np.errstate(all="ignore"):
             value = stateful_eval(
                 self._code, TRANSFORMS | helpers | columns, None, memory.states, None
@@ -178,7 +178,7 @@ class _Rewriter(ast.NodeTransformer):
     def __init__(
         self, tree: ast.AST, quoted: dict[str, str], columns: Collection[str] | None
     ) -> None:
-        self.readings: dict[str, Reading] = {}
+        self.mentions: dict[str, Mention] = {}
         self._quoted = quoted
         self._columns = columns
         self._calls = 0
@@ -192,13 +192,13 @@ class _Rewriter(ast.NodeTransformer):
     def visit(self, node: ast.AST) -> Any:
         column = self._column(node)
         if column is not None:
-            alias = f"_column_{len(self.readings)}_"
-            self.readings[alias] = Reading(column, self._use(node), self._opens_factor(node))
+            alias = f"_column_{len(self.mentions)}_"
+            self.mentions[alias] = Mention(column, self._use(node), self._opens_factor(node))
             return ast.Name(alias)
         arithmetic = self._use(node) is Use.ARITHMETIC and not self._opens_factor(node)
-        before = len(self.readings)
+        before = len(self.mentions)
         result: Any = self.generic_visit(node)
-        if len(self.readings) == before or self._in_own_scope(node):
+        if len(self.mentions) == before or self._in_own_scope(node):
             return result
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
             result = _call("_either", result.left, result.right)

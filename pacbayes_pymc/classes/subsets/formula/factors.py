@@ -11,7 +11,7 @@ from pacbayes_pymc.classes.subsets.formula.expression import (
     CodeState,
     Expression,
     Marked,
-    Reading,
+    Mention,
     Use,
 )
 from pacbayes_pymc.classes.subsets.formula.parsing import Factor
@@ -74,17 +74,17 @@ class Variable:
         elif self._kind == "O":
             self._kind = "M" if table.has_dates(name) else _inferred_kind(table.vector(name))
 
-    def read(self, table: Table, reading: Reading) -> pd.Series:
+    def read(self, table: Table, mention: Mention) -> pd.Series:
         """Return the column in the dtype that suits its use."""
         if self.levels is not None:
-            return self._labels(table, self.levels, reading.use)
+            return self._labels(table, self.levels, mention.use)
         if self._kind in "mM":
             return table.vector(self.name)
         values = numbers(table, self.name)
         whole = (values == values.round()).all() and np.abs(values).max() < _INTEGER_LIMIT
-        if reading.names_levels and whole and (self._kind != "b" or reading.use is Use.FACTOR):
+        if mention.names_levels and whole and (self._kind != "b" or mention.use is Use.FACTOR):
             return pd.Series(values.astype(np.int64))
-        if self._floats_in_code or reading.use is Use.ARITHMETIC or not whole:
+        if self._floats_in_code or mention.use is Use.ARITHMETIC or not whole:
             return pd.Series(values)
         if self._kind == "b" and np.isin(values, (0, 1)).all():
             return pd.Series(values.astype(bool))

@@ -202,7 +202,7 @@ class LearnedSolver(Solver):
         matrix[:, -1] += means
         guess = degrees * (noise / unit) ** 2
         exponent = (size + degrees) / 2
-        model = gaussian.Gaussian(
+        model = gaussian.GaussianModel(
             matrix=matrix,
             total=float(second[-1, -1] + guess / size),
             precision=np.ones(len(scales)),

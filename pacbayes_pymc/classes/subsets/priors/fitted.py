@@ -123,7 +123,7 @@ def _factorised(
     return lower[:, :-1, :-1], lower[:, -1, :-1]
 
 
-class Summary:
+class PilotSummary:
     """What one set of pilot draws says about each coefficient, given that it is in."""
 
     def __init__(self, design: DesignMatrix, theta: np.ndarray, unit: float) -> None:
@@ -200,7 +200,7 @@ class PilotReference(DensityReference):
 
     whole: OwnPriors
     units: Units
-    summary: Summary
+    summary: PilotSummary
     shares: np.ndarray
     parts: list[Quadratic]
 

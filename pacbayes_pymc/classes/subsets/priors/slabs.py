@@ -45,7 +45,7 @@ Grid = tuple[np.ndarray, np.ndarray]
 
 
 class Nodes(NamedTuple):
-    """The fields of `compiled.gaussian.Gaussian` that have a value for each node."""
+    """The fields of `compiled.gaussian.GaussianModel` that have a value for each node."""
 
     ridge: np.ndarray
     kept: np.ndarray

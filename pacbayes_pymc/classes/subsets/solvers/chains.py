@@ -15,7 +15,7 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.solvers import importance
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
-from pacbayes_pymc.classes.subsets.solvers.importance import Estimate, SubsetProposal
+from pacbayes_pymc.classes.subsets.solvers.importance import ChainEstimate, SubsetProposal
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, State
 from pacbayes_pymc.core.draws import Sampling
@@ -67,7 +67,7 @@ _STRETCHES = 8  # of each chain, whose means show its noise
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
+class ChainRun:
     """Chains × states, each chain's Rao-Blackwellised means, and the work of one sweep.
 
     `stretches` holds the inclusion probabilities of each part of each chain.
@@ -102,7 +102,7 @@ def _run_chains(
     thin: int,
     work: float,
     parts: int = 1,
-) -> Run:
+) -> ChainRun:
     """Keep `keep` states of each chain, `thin` sweeps apart. `work` is a guess for one sweep."""
     subsets, nodes, betas = (
         np.repeat(np.array(x)[:, None], keep + 1, axis=1) for x in zip(*starts, strict=True)
@@ -126,12 +126,12 @@ def _run_chains(
         stretches.append((sums[0] - before) / (min(stretch, keep - first) * thin))
     inclusion, mean, spent = (x / (keep * thin) for x in sums)
     work = max(_LEAST_WORK, spent.mean())
-    return Run(
+    return ChainRun(
         subsets[:, 1:], nodes[:, 1:], betas[:, 1:], inclusion, mean, work, np.array(stretches)
     )
 
 
-def _inclusion_error(run: Run) -> np.ndarray:
+def _inclusion_error(run: ChainRun) -> np.ndarray:
     """A few chains can agree by chance, so their stretches are compared too."""
     chains, states, _ = run.subsets.shape
     means = [run.inclusion, np.concatenate(run.stretches)]
@@ -162,7 +162,7 @@ class Chains(Solution):
 
     def _run_warmup(
         self, target: ChainTarget, starts: list[State] | None
-    ) -> tuple[ChainTarget, Run]:
+    ) -> tuple[ChainTarget, ChainRun]:
         rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(_WARMUP_CHAINS)]
         states = starts or [target.first_state()] * _WARMUP_CHAINS
         guess = _FIRST_WORK * target.columns**2 + 1
@@ -205,7 +205,7 @@ class Chains(Solution):
         return size, importance.batches_needed(self._weighed, size, most, rng)
 
     @cached_property
-    def _importance(self) -> list[Estimate]:
+    def _importance(self) -> list[ChainEstimate]:
         size, batches = self._batches
         self._proposal  # noqa: B018 - builds it before the threads share it
         seed = self._sampling.seed
@@ -236,7 +236,7 @@ class Chains(Solution):
         every = _STATES_PER_DRAW if sweeps >= 2 * _STATES_PER_DRAW else 1
         return sweeps // every, every
 
-    def _run_frozen(self) -> Run:
+    def _run_frozen(self) -> ChainRun:
         sampling = self._sampling
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
         starts = [own.state for own in self._importance]

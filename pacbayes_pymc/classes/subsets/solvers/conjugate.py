@@ -42,7 +42,7 @@ class Conjugate:
     `size` is the rate times the number of rows, and `constant` turns a summed score into ln Z.
     """
 
-    model: gaussian.Gaussian
+    model: gaussian.GaussianModel
     space: Space
     moments: Moments
     size: float
@@ -70,7 +70,7 @@ class Conjugate:
         matrix = moments.covariance[:p].copy()
         forced = np.arange(space.starts[0])
         matrix[forced, forced] = np.maximum(matrix[forced, forced], _LEAST_FORCED_VARIANCE)
-        model = gaussian.Gaussian(
+        model = gaussian.GaussianModel(
             matrix,
             max(float(moments.covariance[p, p]), _LEAST_RESPONSE_VARIANCE),
             np.ones(p),

@@ -14,7 +14,7 @@ import numpy as np
 from pacbayes_pymc import losses
 from pacbayes_pymc.classes.subsets.compiled import energies
 from pacbayes_pymc.classes.subsets.compiled.algebra import TINY
-from pacbayes_pymc.classes.subsets.compiled.energies import Energy, Responses
+from pacbayes_pymc.classes.subsets.compiled.energies import Energy, FamilyRows
 from pacbayes_pymc.classes.subsets.compiled.newton import smoothed_derivatives
 from pacbayes_pymc.classes.subsets.compiled.target import Target
 from pacbayes_pymc.classes.subsets.families import Cases, Family
@@ -72,7 +72,7 @@ class Callback:
             return np.nan
 
 
-def _responses(family: Family, cases: Cases, rates: np.ndarray) -> Responses:
+def _responses(family: Family, cases: Cases, rates: np.ndarray) -> FamilyRows:
     """Return the rows for the likelihood, each tempered by its rate."""
     y = family.compiled_response(cases)
     shares = or_one(family.shares(cases))
@@ -83,7 +83,7 @@ def _responses(family: Family, cases: Cases, rates: np.ndarray) -> Responses:
         by_value = y if family.code == energies.NEGATIVE_BINOMIAL else sizes
         values, which = np.unique(by_value, return_inverse=True)
         counts = np.bincount(which, weights)
-    return Responses(family.code, y.astype(float), weights, sizes, values, counts)
+    return FamilyRows(family.code, y.astype(float), weights, sizes, values, counts)
 
 
 def energy_of(
@@ -104,7 +104,7 @@ def energy_of(
         )
     weights = rates * or_one(cases.weights) / np.mean(or_one(cases.weights))
     trials = np.full(len(rates), or_one(cases.trials), dtype=float)
-    rows = Responses(family.code, cases.y.astype(float), weights, trials, np.zeros(0), np.zeros(0))
+    rows = FamilyRows(family.code, cases.y.astype(float), weights, trials, np.zeros(0), np.zeros(0))
     if type(loss) in COMPILED_LOSSES:
         return Energy(rows, *COMPILED_LOSSES[type(loss)](loss), 0), None
     callback = Callback(family, loss, cases, weights)

@@ -42,7 +42,7 @@ def enumeration_work(problem: Conjugate) -> float:
     return _work(problem.model, problem.space)
 
 
-def _work(model: gaussian.Gaussian, space: Space) -> float:
+def _work(model: gaussian.GaussianModel, space: Space) -> float:
     terms = len(space.log_odds)
     if terms > _MOST_TERMS:
         return np.inf
@@ -52,7 +52,7 @@ def _work(model: gaussian.Gaussian, space: Space) -> float:
     return 2.0**terms * (15 + 10 * len(model.ridge) + 5 * width**3)
 
 
-def _enumerated(model: gaussian.Gaussian, space: Space) -> np.ndarray:
+def _enumerated(model: gaussian.GaussianModel, space: Space) -> np.ndarray:
     """Return each subset's log weight. The first term is the highest bit of its position."""
     terms = len(space.log_odds)
     work = _work(model, space)

@@ -106,7 +106,7 @@ class SubsetProposal:
 
 
 @dataclass(frozen=True, eq=False)
-class Estimate:
+class ChainEstimate:
     """One chain's ln Ẑ, a state drawn in proportion to its weight, and ln Σ (weight/draws)²."""
 
     log_normalizer: float
@@ -121,7 +121,7 @@ def batches_needed(weigh: Weigher, size: int, most: int, rng: np.random.Generato
     return min(math.ceil(_WANTED / (size * effective_share(log_weights))), most)
 
 
-def estimate(weigh: Weigher, size: int, batches: int, rng: np.random.Generator) -> Estimate:
+def estimate(weigh: Weigher, size: int, batches: int, rng: np.random.Generator) -> ChainEstimate:
     """Pick a state from each batch, and then a batch, so that one batch at a time is in memory."""
     log_means = []
     log_squares = []
@@ -136,10 +136,10 @@ def estimate(weigh: Weigher, size: int, batches: int, rng: np.random.Generator) 
     means = np.array(log_means)
     picked = rng.choice(batches, p=normalise(means)) if batches > 1 else 0
     squares = log_sum(np.array(log_squares)) - 2 * math.log(size * batches)
-    return Estimate(log_mean(means), states[picked], float(squares))
+    return ChainEstimate(log_mean(means), states[picked], float(squares))
 
 
-def effective_draws(estimates: list[Estimate]) -> float:
+def effective_draws(estimates: list[ChainEstimate]) -> float:
     """Return the effective sample size of all chains' weights together."""
     total = log_sum(np.array([own.log_normalizer for own in estimates]))
     return math.exp(2 * total - log_sum(np.array([own.log_squares for own in estimates])))

@@ -24,7 +24,7 @@ class WideTerm:
         The term's place among the free ones, or −1 for the forced columns together.
     """
 
-    def __init__(self, model: gaussian.Gaussian, space: Space, term: int) -> None:
+    def __init__(self, model: gaussian.GaussianModel, space: Space, term: int) -> None:
         self._model = model
         self.term = term
         start, stop = np.append(0, space.starts)[term + 1 : term + 3]
@@ -34,14 +34,14 @@ class WideTerm:
         self.space = space._replace(starts=starts)
 
     @classmethod
-    def of(cls, model: gaussian.Gaussian, space: Space) -> "WideTerm | None":
+    def of(cls, model: gaussian.GaussianModel, space: Space) -> "WideTerm | None":
         """Return the widest term, if that pays."""
         widths = np.diff(space.starts, prepend=0)
         if not model.ridge[0] > 0 or widths.max() < _WIDE:
             return None
         return cls(model, space, int(widths.argmax()) - 1)
 
-    def _small(self, square: np.ndarray) -> gaussian.Gaussian:
+    def _small(self, square: np.ndarray) -> gaussian.GaussianModel:
         """Make a model of the second moments of the kept columns and the response."""
         model = self._model
         place = self._own[0]
@@ -61,12 +61,12 @@ class WideTerm:
         return whole[np.ix_(self._kept, self._kept)]
 
     @cached_property
-    def without(self) -> gaussian.Gaussian:
+    def without(self) -> gaussian.GaussianModel:
         """The model of the subsets that lack the term."""
         return self._small(self._square.copy())
 
     @cached_property
-    def by_node(self) -> list[gaussian.Gaussian]:
+    def by_node(self) -> list[gaussian.GaussianModel]:
         """For each node, the model of the subsets that have it. One eigenbasis serves all."""
         model = self._model
         own = self._own
