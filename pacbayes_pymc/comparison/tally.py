@@ -4,6 +4,7 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from functools import cache, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -19,11 +20,12 @@ from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
 from pacbayes_pymc.losses import ClippedSquared
 from pacbayes_pymc.results.result import Fit
 
+Runs = Mapping[str, Callable[[], Fit]]
 CONSTANT = "constant"
 _WEIGHT = "weight"
 
 
-class _Fold(NamedTuple):
+class _Scored(NamedTuple):
     """One method on one fold. `scores` has a row for each held-out one."""
 
     scores: pd.DataFrame
@@ -54,40 +56,30 @@ class Tally:
         self._methods = methods
         self._insist = insist
         self._prob = prob
-        self._folds: dict[str, list[_Fold]] = defaultdict(list)
+        self._folds: dict[str, list[_Scored]] = defaultdict(list)
         self._troubled: set[str] = set()
 
-    def add_fold(
-        self,
-        runs: Mapping[str, Callable[[], Fit]],
-        whole: Ensemble,
-        held_out: np.ndarray,
-        runner: Runner,
-    ) -> None:
+    def add_fold(self, runs: Runs, whole: Ensemble, held_out: np.ndarray, runner: Runner) -> None:
         """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
-        fits: dict[str, tuple[Fit, float]] = {}
-        rows: ByClass | None = None
+        timed = cache(partial(self._timed_fit, runs))
+        bases = {method: method if method in runs else "bma" for method in self._methods}
+        runner.report(self._methods[0])
+        trained = timed(bases[self._methods[0]])[0]._average.ensemble
+        usable = _readable(trained, whole, np.flatnonzero(held_out))
+        if not len(usable):
+            return
+        rows = trained.read(select(whole, usable), response=True)
         weights = whole.case_weights(whole.table)
         masses = any((own.events() & Event.NEAR == 0).any() for own in whole.data.values())
         has_masses = masses and whole.outcome.labels is None
-        for method in list(self._methods):
+        for method, base in bases.items():
             runner.report(method)
-            base = method if method in runs else "bma"
-            if base not in fits:
-                fits[base] = self._timed_fit(runs[base], base)
-            fit, seconds = fits[base]
-            if rows is None:
-                trained = fit._average.ensemble
-                usable = _readable(trained, whole, np.flatnonzero(held_out))
-                if not len(usable):
-                    return
-                rows = trained.read(select(whole, usable), response=True)
-                records = records_in(whole)[usable]
+            fit, seconds = timed(base)
             if method == CONSTANT:
                 y = whole.first.data.rows.y
                 training = y[~held_out], weights[~held_out]
                 scores = constant_scores(whole.outcome, *training, y[usable], self._prob)
-                fold: _Fold | None = _Fold(scores, np.nan, 0.0)
+                fold: _Scored | None = _Scored(scores, np.nan, 0.0)
             elif method in PEERS:
                 fold = self._of_peer(method, fit, seconds, rows)
             else:
@@ -98,16 +90,16 @@ class Tally:
                 if has_masses and (method == CONSTANT or fit._average.tempering.loss):
                     fold.scores["log_score"] = np.nan  # a density, beside probabilities
                 fold.scores[_WEIGHT] = weights[usable]
-                fold.scores.index = pd.Index(records)
+                fold.scores.index = pd.Index(records_in(whole)[usable])
                 self._folds[method].append(fold)
 
-    def _of_fit(self, fit: Fit, seconds: float, rows: ByClass) -> _Fold:
+    def _of_fit(self, fit: Fit, seconds: float, rows: ByClass) -> _Scored:
         widening = fit._diagnosis.widening(self._prob)
         loss = fit._certification.unsized
         scores = row_scores(fit._average, rows, loss, self._prob, fit._seed, widening)
-        return _Fold(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
+        return _Scored(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
 
-    def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> _Fold | None:
+    def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> _Scored | None:
         start = time.perf_counter()
         peer = peer_average(method, bma._average, bma._seed)
         if peer is None:
@@ -118,13 +110,13 @@ class Tally:
         average, owners = peer
         own_rows = {str(place): rows[name] for place, name in enumerate(owners)}
         scores = row_scores(average, own_rows, ClippedSquared(), self._prob, bma._seed)
-        return _Fold(scores, np.nan, seconds)
+        return _Scored(scores, np.nan, seconds)
 
-    def _timed_fit(self, run: Callable[[], Fit], method: str) -> tuple[Fit, float]:
+    def _timed_fit(self, runs: Runs, method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
-            fit = run()
+            fit = runs[method]()
         if any(map(fit._diagnosis.warnings, fit._average.posteriors)):
             self._troubled.add(method)
         return fit, time.perf_counter() - start
