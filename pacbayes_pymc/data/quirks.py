@@ -25,6 +25,7 @@ class Quirks:
         `pmin` and `pmax` are NumPy's, which ignore a third argument, and `factor` is `C`.
     floats_in_code
         A formula's code gets only floats and categoricals, and pandas matches their levels.
+        Whole numbers stay whole, in all terms, only if some term passes them to `C`.
     unchecked_terms
         A formula may use identifiers, dates, other rows and ^, and remove what the table lacks.
     fixed_units

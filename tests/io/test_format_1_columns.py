@@ -58,6 +58,13 @@ def test_formulas_keep_their_columns(tmp_path):
         )
 
 
+def test_a_column_that_some_term_takes_for_a_factor_is_whole_in_all():
+    fit = pb.load(FOLDER / "whole-numbers-v1.nc", "y ~ I(k & 1):g + C(k)")
+    np.testing.assert_allclose(
+        fit.predict(rows(1)[:2])["mean"], [1.2161274302618312, 3.4409194421013494]
+    )
+
+
 def test_an_estimator_is_trained_on_codes_and_floats_again():
     fit = pb.load(FOLDER / "class-weight-v1.nc", WEIGHTED)
     np.testing.assert_allclose(

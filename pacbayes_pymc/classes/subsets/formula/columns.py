@@ -71,8 +71,9 @@ class Columns:
         self, table: Table, known_levels: Mapping[Any, list[Any]] | None = None
     ) -> np.ndarray:
         """Return the training columns, and remember what is needed for new rows."""
+        code = " ".join(factor.text for factor in self._factors)
         variables = {
-            name: Variable(table, label, known_levels) for name, label in self._labels.items()
+            name: Variable(table, label, known_levels, code) for name, label in self._labels.items()
         }
         self.levels = {own.name: own.levels for own in variables.values() if own.levels}
         self.plain = not (self.levels or self.computes) and all(len(t) == 1 for t in self.terms)

@@ -1,5 +1,6 @@
 """The values of a formula's factors, read from new rows as they were from the training rows."""
 
+import re
 from collections.abc import Mapping
 from typing import Any
 
@@ -48,14 +49,17 @@ class Variable:
     """A column of the training rows. Whatever its dtype in later rows, code gets this one.
 
     `levels` are those that occur, or with `known_levels` all that the history or the dtype has.
-    They are `stated` unless they come from plain text.
+    They are `stated` unless they come from plain text. `code` is that of all the factors.
     """
 
     def __init__(
-        self, table: Table, name: Any, known_levels: Mapping[Any, list[Any]] | None
+        self, table: Table, name: Any, known_levels: Mapping[Any, list[Any]] | None, code: str
     ) -> None:
         self.name = name
         self._floats_in_code = table.quirks.floats_in_code
+        self._always_whole = self._floats_in_code and bool(
+            re.search(rf"C\(`?{re.escape(str(name))}\b", code)
+        )
         self._dtype: Any = getattr(table.column(name), "dtype", np.dtype(float))
         self._kind = self._dtype.kind
         self.levels: list[Any] | None = None
@@ -82,7 +86,8 @@ class Variable:
             return table.vector(self.name)
         values = numbers(table, self.name)
         whole = (values == values.round()).all() and np.abs(values).max() < _INTEGER_LIMIT
-        if mention.names_levels and whole and (self._kind != "b" or mention.use is Use.FACTOR):
+        names_levels = mention.names_levels and (self._kind != "b" or mention.use is Use.FACTOR)
+        if whole and (names_levels or self._always_whole):
             return pd.Series(values.astype(np.int64))
         if self._floats_in_code or mention.use is Use.ARITHMETIC or not whole:
             return pd.Series(values)
