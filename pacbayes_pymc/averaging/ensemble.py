@@ -163,17 +163,17 @@ class Ensemble:
     @property
     def predicts_means(self) -> bool:
         """Whether every class can be judged by its mean. Otherwise all are by their density."""
-        return not any(own.predictor.by_density for own in self.classes.values())
+        return all(own.predictor.predicts_means for own in self.classes.values())
 
     @property
     def scores_rows(self) -> bool:
         """Whether every class has a likelihood and a prediction for each row."""
-        return not any(own.predictor.joint for own in self.classes.values())
+        return not any(own.predictor.why_no_row_scores for own in self.classes.values())
 
     def require_row_scores(self, refusal: str, remedy: str = "") -> None:
         """Unless every class has those, give the `refusal` with its reason."""
         for own in self.classes.values():
-            if reason := own.predictor.joint:
+            if reason := own.predictor.why_no_row_scores:
                 raise PacBayesError(f"{refusal}, because {reason}. {remedy}".strip())
 
     @property

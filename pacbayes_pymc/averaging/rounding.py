@@ -36,7 +36,7 @@ _LARGEST_ERROR = 0.25
 
 def as_counts(own: ClassWithData) -> ClassWithData:
     """Return the class as one for whole numbers."""
-    if own.predictor.joint or not own.predictor.has_rows or own.rows.y.ndim > 1:
+    if own.predictor.why_no_row_scores or not own.predictor.has_rows or own.rows.y.ndim > 1:
         raise PacBayesError(
             "It has a density where another class has the probability of whole numbers. Only a "
             "likelihood with one value and one term for each row can be rounded to match. Give it "

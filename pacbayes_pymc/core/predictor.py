@@ -72,12 +72,12 @@ class Predictor(ABC):
 
     Attributes
     ----------
-    by_density
-        Whether it is to be judged by its density, as its mean is slow to find, or is not that of
-        one observed number.
+    predicts_means
+        Whether it can be judged by its mean: that is quick to find, and is of one observed number.
+        Otherwise it is judged by its density.
     has_rows
         Whether its rows are those of a table, and not merely all values that it observes.
-    joint
+    why_no_row_scores
         Why its likelihood has no term for each of them, if it has none.
     parametric
         Whether hypotheses are values of parameters, whose spread is the mean's uncertainty.
@@ -85,9 +85,9 @@ class Predictor(ABC):
         Whether it scores whole numbers by the chance of rounding to them.
     """
 
-    by_density: bool = False
+    predicts_means: bool = True
     has_rows: bool = True
-    joint: str | None = None
+    why_no_row_scores: str | None = None
     parametric: bool = True
     rounded: bool = False
 
@@ -117,7 +117,7 @@ class Predictor(ABC):
 
     def require_numbers(self, purpose: str, remedy: str) -> None:
         """Refuse a class whose means cannot be compared with one response for each row."""
-        if self.by_density and (not self.has_rows or self.censoring_inputs() is not None):
+        if not self.predicts_means and (not self.has_rows or self.censoring_inputs() is not None):
             raise PacBayesError(
                 f"{purpose} needs rows with one uncensored response each, which this class does "
                 f"not have. {remedy}"

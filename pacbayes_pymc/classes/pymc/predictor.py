@@ -31,12 +31,14 @@ class PymcPredictor(Predictor):
         self.binding = binding
         structure = binding.structure
         if potential := binding.observations.potential:
-            self.joint = f"the Potential {potential!r} is a likelihood with no term for each row"
+            self.why_no_row_scores = (
+                f"the Potential {potential!r} is a likelihood with no term for each row"
+            )
         elif binding.observations.form is Form.JOINT:
-            self.joint = lack_of_rows(binding.observations)
+            self.why_no_row_scores = lack_of_rows(binding.observations)
         self.has_rows = binding.observations.form is Form.ROWS
         plain = binding.observations.is_vector and not structure.predicts_uncensored
-        self.by_density = not plain or structure.is_integrated
+        self.predicts_means = plain and not structure.is_integrated
 
     def read(self, table: Table, response: bool) -> Rows:
         return self._read(table, response, new_groups=False)
@@ -53,7 +55,9 @@ class PymcPredictor(Predictor):
         self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None = None
     ) -> np.ndarray:
         if self.binding.observations.form is Form.JOINT:
-            raise PacBayesError(f"There is no result for each row, because {self.joint}.")
+            raise PacBayesError(
+                f"There is no result for each row, because {self.why_no_row_scores}."
+            )
         if rows.new_groups:
             return self.binding.populations.evaluate(function, theta, rows, seed)
         return function(theta, rows)
@@ -71,7 +75,7 @@ class PymcPredictor(Predictor):
             terms, *others = model.terms(theta, whole)
             if not others and terms.shape[1:] == whole.y.shape:  # each reads other values too
                 return terms[:, which]
-        return (model.log_likelihood if self.by_density else model.predict)(theta, rows)
+        return (model.predict if self.predicts_means else model.log_likelihood)(theta, rows)
 
     def sampled(self, trace: Trace) -> np.ndarray:
         return as_sampled(self.binding, trace)
@@ -92,7 +96,7 @@ class PymcPredictor(Predictor):
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution
-        if distribution is None or kind_of(distribution) != "Normal" or self.by_density:
+        if distribution is None or kind_of(distribution) != "Normal" or not self.predicts_means:
             return None
         return self.binding.model.sigma(theta, rows)
 
