@@ -34,7 +34,9 @@ class SubsetsEngine(Engine):
         self.scaling_rows = priors.scaling_rows
         self.sampling = sampling
         sampling.check_room(len(design.order) + 2)
-        self.solver = Solver(self.options, Statistics(design), priors.model_prior, sampling)
+        self.solver = Solver(
+            slab_of(self.options), Statistics(design), priors.model_prior, sampling
+        )
         self._notes = tuple(_remarks(design))
 
     def preview(self, tempering: Tempering) -> Posterior:

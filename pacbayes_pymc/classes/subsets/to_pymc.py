@@ -37,6 +37,7 @@ def build_model(data: SubsetsData) -> pm.Model:
     family = design.family
     y = data.rows.y
     model_prior = ModelPrior.of(options, design, design.free)
+    Statistics(design).space(model_prior, slab_of(options).dense)  # refuses what a fit refuses
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
     x = design.raw_columns()

@@ -169,3 +169,9 @@ def test_three_labels_are_sent_to_a_categorical_model():
     rows = pd.DataFrame({"x": np.arange(9.0), "y": list("abc") * 3})
     with pytest.raises(pb.PacBayesError, match=r"Merge them into 2, or .* pm\.Categorical"):
         pb.fit(pb.Subsets("y ~ x", family="binomial"), rows)
+
+
+def test_the_pymc_form_refuses_forced_terms_that_are_collinear():
+    subsets = pb.Subsets("y ~ x0 + double", always="x0 + double", coefficient_prior="g")
+    with pytest.raises(pb.PacBayesError, match="`always` are collinear"):
+        subsets.to_pymc(CLEAN.assign(double=2 * CLEAN["x0"]))

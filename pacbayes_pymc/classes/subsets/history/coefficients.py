@@ -8,7 +8,6 @@ from scipy.special import gammaln
 
 from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
-from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.cases import or_one
@@ -162,20 +161,14 @@ class LearnedSolver(Solver):
 
     def __init__(
         self,
-        options: SubsetsOptions,
         statistics: Statistics,
         prior: ModelPrior,
         sampling: Sampling,
         learned: LearnedCoefficients,
     ) -> None:
-        super().__init__(options, statistics, prior, sampling)
+        # Whatever the options say of the base prior.
+        super().__init__(Independent(), statistics, prior, sampling)
         self._learned = learned
-        self.slab = Independent()  # whatever the options say of the base prior
-
-    def _space(self) -> Space:
-        return self.prior.space(
-            self.statistics.starts, self.statistics.x.shape[1], self.statistics.pairs
-        )
 
     def design(self) -> np.ndarray:
         return self.statistics.with_ones - np.append(0, self._learned.centres)[:, None]

@@ -170,11 +170,11 @@ class LearnedEngine(SubsetsEngine):
         if pattern_only:
             chances = chances_of(summary, options, design)
             priors = OwnPriors(options, design, self.scaling_rows, chances)
-            solver = Solver(options, statistics, priors.model_prior, sampling)
+            solver = Solver(self.solver.slab, statistics, priors.model_prior, sampling)
             return self._without_sizes(Part(component, weight, solver, origin, priors))
         priors = LearnedPriors(options, design, self.scaling_rows, summary)
         learned = LearnedCoefficients.of(summary, design)
-        solver = LearnedSolver(options, statistics, priors.model_prior, sampling, learned)
+        solver = LearnedSolver(statistics, priors.model_prior, sampling, learned)
         return Part(component, weight, solver, learned.centres, priors)
 
     def _without_sizes(self, part: Part) -> Part:
@@ -185,7 +185,7 @@ class LearnedEngine(SubsetsEngine):
         summary = summary_for(self._prior, POPULATION)
         vague = LearnedCoefficients.of(summary, design).vague()
         own = part.solver
-        solver = LearnedSolver(self.options, own.statistics, own.prior, self.sampling, vague)
+        solver = LearnedSolver(own.statistics, own.prior, self.sampling, vague)
         return replace(part, solver=solver, centres=vague.centres)
 
     @cached_property

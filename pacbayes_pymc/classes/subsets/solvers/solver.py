@@ -7,18 +7,14 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
-from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
-from pacbayes_pymc.classes.subsets.formula.aliasing import COLLINEAR
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.priors.slabs import (
     INTERCEPT_SPREAD,
-    SPARE_ROWS,
     Criterion,
     FixedG,
     Independent,
@@ -34,7 +30,6 @@ from pacbayes_pymc.classes.subsets.solvers.solution import Solution, State
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.data.outliers import FAR, distances, trusted_rows
-from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
 # Enumeration is exact, so it is preferred for as long as it takes no more than seconds. The
@@ -82,34 +77,18 @@ class Solver:
     """Each chain starts where the last one under the same kind of energy ended."""
 
     def __init__(
-        self, options: SubsetsOptions, statistics: Statistics, prior: ModelPrior, sampling: Sampling
+        self, slab: Slab, statistics: Statistics, prior: ModelPrior, sampling: Sampling
     ) -> None:
-        self.options = options
+        self.slab = slab
         self.statistics = statistics
         self.prior = prior
+        self.space = statistics.space(prior, slab.dense)
         self._sampling = sampling
         self._previews = 0
         self._latest: Solution | None = None
         self._latest_search: Chains | None = None
         self._by_energy: dict[Loss | bytes, dict[float, Solution]] = {}
         self._fits: dict[bytes | None, Fits] = {}
-        self.slab = slab_of(options)
-        self.space = self._space()
-
-    def _space(self) -> Space:
-        statistics = self.statistics
-        n = max(int(statistics.family.size(statistics.cases)), len(statistics.x))
-        p = statistics.x.shape[1]
-        if not self.slab.dense:
-            return self.prior.space(statistics.starts, p, statistics.pairs)
-        forced = statistics.gram[: statistics.starts[0], : statistics.starts[0]]
-        most = max(n - SPARE_ROWS, 0)
-        if len(forced) and (len(forced) > most or np.linalg.eigvalsh(forced)[0] < COLLINEAR):
-            raise PacBayesError(
-                "The terms in `always` are collinear or too many for these rows, which a g-prior "
-                "cannot have. Use coefficient_prior='independent'."
-            )
-        return self.prior.space(statistics.starts, most, statistics.pairs)
 
     @property
     def most_terms(self) -> int:

@@ -6,8 +6,13 @@ from functools import cached_property
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.compiled.space import Space
+from pacbayes_pymc.classes.subsets.formula.aliasing import COLLINEAR
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
+from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
 from pacbayes_pymc.data import blocks
+from pacbayes_pymc.errors import PacBayesError
 
 # So many numbers stay in the processor's cache while they are multiplied.
 CACHED_NUMBERS = 2**17
@@ -118,7 +123,7 @@ class Statistics:
         return design
 
     @cached_property
-    def pairs(self) -> np.ndarray:
+    def _pairs(self) -> np.ndarray:
         """Terms worth swapping: each with its closest rivals, and with the next in order."""
         terms = len(self.starts) - 1
         firsts = self.starts[:-1]
@@ -129,3 +134,17 @@ class Statistics:
         rivals = np.column_stack([rivals, np.roll(np.arange(terms), -1)])
         pairs = np.column_stack([np.repeat(np.arange(terms), rivals.shape[1]), rivals.ravel()])
         return np.unique(np.sort(pairs, axis=1), axis=0).astype(np.int64)
+
+    def space(self, prior: ModelPrior, dense: bool) -> Space:
+        """Return the subsets that these rows allow, under a `dense` prior of slopes or another."""
+        if not dense:
+            return prior.space(self.starts, self.x.shape[1], self._pairs)
+        forced = self.gram[: self.starts[0], : self.starts[0]]
+        n = max(int(self.family.size(self.cases)), len(self.x))
+        most = max(n - SPARE_ROWS, 0)
+        if len(forced) and (len(forced) > most or np.linalg.eigvalsh(forced)[0] < COLLINEAR):
+            raise PacBayesError(
+                "The terms in `always` are collinear or too many for these rows, which a g-prior "
+                "cannot have. Use coefficient_prior='independent'."
+            )
+        return prior.space(self.starts, most, self._pairs)
