@@ -7,6 +7,7 @@ import numpy as np
 
 from pacbayes_pymc.core.versions import effective_size, r_hat
 from pacbayes_pymc.engines.densities.scales import TINY
+from pacbayes_pymc.engines.problem import Marginal
 from pacbayes_pymc.errors import listing
 
 # An error of this size in ln Z moves a class's weight by about a quarter.
@@ -102,8 +103,7 @@ def of_nuts(mixing: Mixing, diverged: float, labels: np.ndarray) -> Iterator[str
             "the model's symmetries; or for a small model use engine='smc'. The certificate holds "
             "regardless."
         )
-    if diverged > _MANY_DIVERGED:
-        yield _diverged(diverged)
+    yield from of_divergences(diverged)
 
 
 def of_trace(theta: np.ndarray, diverged: float) -> Iterator[str]:
@@ -114,31 +114,28 @@ def of_trace(theta: np.ndarray, diverged: float) -> Iterator[str]:
             f"The trace's chains disagree (R-hat up to {worst:.2f}). Sample for longer, or "
             "reparametrise the model. A hold-out certificate holds regardless."
         )
-    if diverged > _MANY_DIVERGED:
-        yield _diverged(diverged)
+    yield from of_divergences(diverged)
 
 
-def few_divergences(diverged: float) -> Iterator[str]:
-    """Mention divergences that are too few for a warning."""
-    if 0 < diverged <= _MANY_DIVERGED:
-        yield _diverged(diverged)
+def of_divergences(share: float, few: bool = False) -> Iterator[str]:
+    """Warn of many divergences, or mention those that are too `few` for a warning."""
+    if share > 0 and (share <= _MANY_DIVERGED) == few:
+        yield (
+            f"{share:.1%} of the NUTS draws diverged, so a narrow part of the posterior may be "
+            "missing. Reparametrise the model, for instance by non-centring, or tighten its "
+            "priors. A certificate holds regardless."
+        )
 
 
-def _diverged(share: float) -> str:
-    return (
-        f"{share:.1%} of the NUTS draws diverged, so a narrow part of the posterior may be "
-        "missing. Reparametrise the model, for instance by non-centring, or tighten its priors. A "
-        "certificate holds regardless."
-    )
-
-
-def of_unknown_constant(names: tuple[str, ...]) -> str:
+def of_constant(doubtful: Marginal | None, log_constant: float) -> Iterator[str]:
     """Say what follows if a prior's normalising constant cannot be estimated."""
-    return (
-        f"The density of {listing(names)} is not known to integrate to 1, and has too many values "
-        "for that to be measured. ln Z is right only if it does, and the certificate is vacuous. "
-        "Write this prior with PyMC's own distributions, or use fit.certify on held-out rows."
-    )
+    if doubtful is not None and not np.isfinite(log_constant):
+        yield (
+            f"The density of {listing(doubtful.names)} is not known to integrate to 1, and has too "
+            "many values for that to be measured. ln Z is right only if it does, and the "
+            "certificate is vacuous. Write this prior with PyMC's own distributions, or use "
+            "fit.certify on held-out rows."
+        )
 
 
 def are_draws_of(theta: np.ndarray, forces: np.ndarray) -> bool:

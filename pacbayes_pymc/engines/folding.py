@@ -1,20 +1,14 @@
 """A posterior with one mode for each order of its labels, folded on to a single order."""
 
 from dataclasses import dataclass, field
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 
 import numpy as np
 
 from pacbayes_pymc.core.weights import choose, log_sum, normalise
 from pacbayes_pymc.engines.densities.mixture import fit_mixture
-from pacbayes_pymc.engines.particles import (
-    LogFactor,
-    Target,
-    gradient,
-    is_smooth,
-    log_density,
-)
+from pacbayes_pymc.engines.particles import LogFactor, Target, gradient, is_smooth, log_density
 from pacbayes_pymc.engines.problem import Problem
 from pacbayes_pymc.engines.symmetries import Symmetry, symmetries
 
@@ -22,16 +16,14 @@ _MOST_SYMMETRIES = 4
 _MOST_KEYS = 8
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Fold:
-    """Leaves a prior as it is. Its subclass serves where labels can be switched."""
+    """A `prior` on a folded space. With any energy it has the normaliser of the unfolded one.
 
-    unfolded_prior: Target = field(default_factory=dict)
+    This class leaves the space as it is. Its subclass serves where labels can be switched.
+    """
 
-    @property
-    def prior(self) -> Target:
-        """The prior on the folded space. With any energy it has the same normaliser."""
-        return self.unfolded_prior
+    prior: Target = field(default_factory=dict)
 
     def folded(self, theta: np.ndarray) -> np.ndarray:
         """Map particles to that space."""
@@ -48,17 +40,13 @@ class Fold:
         return theta, np.zeros(len(theta))
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
 class SortedFold(Fold):
     """Keeps the points whose `key` columns ascend, and gives each the prior of all its images."""
 
-    symmetry: Symmetry
-    key: np.ndarray
-
-    @cached_property
-    def prior(self) -> Target:
-        own = self.unfolded_prior
-        return {LogFactor(self._log_prior, partial(gradient, own) if is_smooth(own) else None): 1.0}
+    def __init__(self, prior: Target, symmetry: Symmetry, key: np.ndarray) -> None:
+        slope = partial(gradient, prior) if is_smooth(prior) else None
+        super().__init__({LogFactor(self._log_prior, slope): 1.0})
+        self.unfolded_prior, self.symmetry, self.key = prior, symmetry, key
 
     def _log_prior(self, theta: np.ndarray) -> np.ndarray:
         if self.symmetry.exact:
@@ -90,6 +78,7 @@ class SortedFold(Fold):
         return images[taken], np.log(chances[taken])
 
 
+@np.errstate(all="ignore")
 def best_fold(
     problem: Problem, energy: LogFactor, theta: np.ndarray, rng: np.random.Generator
 ) -> Fold:
@@ -102,12 +91,11 @@ def best_fold(
         return float(np.mean(fitted - log_density(fold.prior, draws)))
 
     best, best_gain = plain, 0.0
-    with np.errstate(all="ignore"):
-        for symmetry in islice(symmetries(problem, energy, theta), _MOST_SYMMETRIES):
-            for key in islice(symmetry.keys(real), _MOST_KEYS):
-                fold = SortedFold(plain.prior, symmetry=symmetry, key=key)
-                folded = fold.folded(theta)
-                gain = score(fold, folded) - score(plain, fold.unfolded(folded, rng)[0])
-                if best_gain < gain < np.inf:
-                    best, best_gain = fold, gain
+    for symmetry in islice(symmetries(problem, energy, theta), _MOST_SYMMETRIES):
+        for key in islice(symmetry.keys(real), _MOST_KEYS):
+            fold = SortedFold(plain.prior, symmetry, key)
+            folded = fold.folded(theta)
+            gain = score(fold, folded) - score(plain, fold.unfolded(folded, rng)[0])
+            if best_gain < gain < np.inf:
+                best, best_gain = fold, gain
     return best

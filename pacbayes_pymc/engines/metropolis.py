@@ -28,7 +28,7 @@ class Survey:
     theta: np.ndarray
     target: Target
     discrete: np.ndarray
-    drift: np.ndarray | None = None
+    drift: np.ndarray | float = 0.0
 
     @property
     def real(self) -> np.ndarray:

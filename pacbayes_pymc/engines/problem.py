@@ -72,7 +72,7 @@ class Problem:
     doubtful
         The variables that keep the prior from being `normalised`, together with their ancestors.
     variables
-        Without them, no labels are found that can be switched.
+        Among them, labels are sought that can be switched.
     """
 
     prior: Start
@@ -83,10 +83,10 @@ class Problem:
     discrete: np.ndarray
     normalised: bool
     flat_loss: bool
-    rows: int = 0
-    smooth: Callable[[Tempering, bool], Density] | None = None
-    doubtful: Marginal | None = None
-    variables: Parametrisation | None = None
+    rows: int
+    smooth: Callable[[Tempering, bool], Density]
+    doubtful: Marginal | None
+    variables: Parametrisation
 
     @property
     def constrained_prior(self) -> Target:

@@ -9,7 +9,7 @@ from itertools import combinations, islice
 import numpy as np
 
 from pacbayes_pymc.engines.particles import LogFactor, Target, log_density
-from pacbayes_pymc.engines.problem import MOST_DENSE, Parametrisation, Problem
+from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 
 # A longer axis is not searched. Under a prior that tells the labels apart, each evaluation goes
 # through all their orders.
@@ -18,6 +18,8 @@ _MOST_UNEQUAL_LABELS = 5
 _MOST_CANDIDATES = 256
 _PROBES = 4
 _ROUNDING = 1e-9
+# Where labels may be: along a variable's axis, or without one in its values.
+Place = tuple[str, int | None]
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,41 +98,34 @@ def _exchanged(values: np.ndarray, axis: int, label: int) -> np.ndarray:
     return values.take(order, axis)
 
 
-@dataclass(frozen=True)
-class _Place:
-    """Where labels may be: along a variable's axis, or without one in its values."""
-
-    name: str
-    axis: int | None
-
-    def swap(self, problem: Problem, variables: Parametrisation, label: int) -> Swap | None:
-        """Return None if the map is not linear, as under `ordered` or unequal bounds."""
-        unit = np.eye(len(problem.labels))
-        if self.axis is None:
-            return Swap(label, unit, problem.labels == self.name)
-        mixed = np.where(problem.discrete, 1.0, np.sin(1 + np.arange(len(unit))))
-        natural = variables.constrain(np.vstack([unit, mixed]))
-        natural[self.name] = _exchanged(natural[self.name], self.axis, label)
-        images = variables.unconstrain(natural)
-        # Other variables stay as they are, and rounding must not blur a mere exchange of columns.
-        matrix = np.where(problem.labels == self.name, images[:-1], unit)
-        matrix = np.where(np.abs(matrix - matrix.round()) < _ROUNDING, matrix.round(), matrix)
-        linear = np.allclose(mixed @ matrix, images[-1], _ROUNDING, _ROUNDING)
-        return Swap(label, matrix, np.zeros(len(unit), dtype=bool)) if linear else None
+def _swap_at(place: Place, label: int, problem: Problem) -> Swap | None:
+    """Return None if the map is not linear, as under `ordered` or unequal bounds."""
+    name, axis = place
+    unit = np.eye(len(problem.labels))
+    if axis is None:
+        return Swap(label, unit, problem.labels == name)
+    mixed = np.where(problem.discrete, 1.0, np.sin(1 + np.arange(len(unit))))
+    natural = problem.variables.constrain(np.vstack([unit, mixed]))
+    natural[name] = _exchanged(natural[name], axis, label)
+    images = problem.variables.unconstrain(natural)
+    # Other variables stay as they are, and rounding must not blur a mere exchange of columns.
+    matrix = np.where(problem.labels == name, images[:-1], unit)
+    matrix = np.where(np.abs(matrix - matrix.round()) < _ROUNDING, matrix.round(), matrix)
+    linear = np.allclose(mixed @ matrix, images[-1], _ROUNDING, _ROUNDING)
+    return Swap(label, matrix, np.zeros(len(unit), dtype=bool)) if linear else None
 
 
-def _places(variables: Parametrisation, theta: np.ndarray) -> dict[int, list[_Place]]:
+def _places(natural: dict[str, np.ndarray]) -> dict[int, list[Place]]:
     """Return the places by the number of labels. Only a number that some axis has is tried."""
-    natural = variables.constrain(theta)
-    found: dict[int, list[_Place]] = {}
+    found: dict[int, list[Place]] = {}
     for name, values in natural.items():
         for axis, size in enumerate(values.shape):
             if axis and 1 < size <= _MOST_LABELS:
-                found.setdefault(size, []).append(_Place(name, axis))
+                found.setdefault(size, []).append((name, axis))
     for size, places in found.items():
         for name, values in natural.items():
             if values.dtype.kind != "f" and values.min() >= 0 and values.max() < size:
-                places.append(_Place(name, None))
+                places.append((name, None))
     return found
 
 
@@ -141,17 +136,16 @@ def _keeps(swap: Swap, target: Target, theta: np.ndarray) -> bool:
 
 def symmetries(problem: Problem, energy: LogFactor, theta: np.ndarray) -> Iterator[Symmetry]:
     """Try switching labels in several variables at once, at some of a posterior's draws."""
-    variables = problem.variables
-    if variables is None or theta.shape[1] > MOST_DENSE:
+    if theta.shape[1] > MOST_DENSE:
         return
     probes = theta[np.linspace(0, len(theta) - 1, _PROBES).astype(int)]
-    for size, places in _places(variables, probes).items():
-        firsts = {place: own for place in places if (own := place.swap(problem, variables, 0))}
+    for size, places in _places(problem.variables.constrain(probes)).items():
+        firsts = {place: own for place in places if (own := _swap_at(place, 0, problem))}
         subsets = (own for n in range(len(firsts), 0, -1) for own in combinations(firsts, n))
         for subset in islice(subsets, _MOST_CANDIDATES):
             if not _keeps(reduce(Swap.then, map(firsts.__getitem__, subset)), {energy: 1}, probes):
                 continue
-            parts = [[own.swap(problem, variables, k) for own in subset] for k in range(size - 1)]
+            parts = [[_swap_at(own, k, problem) for own in subset] for k in range(size - 1)]
             if not all(map(all, parts)):
                 continue
             swaps = [reduce(Swap.then, filter(None, own)) for own in parts]

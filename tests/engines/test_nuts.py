@@ -21,7 +21,7 @@ from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.nuts import sampler
 from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
-from pacbayes_pymc.engines.nuts.frozen_annealing import Ends
+from pacbayes_pymc.engines.nuts.frozen_annealing import FrozenAnnealing
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import Problem
 from tests.helpers.hierarchies import by_quadrature, grouped, hierarchy
@@ -142,7 +142,10 @@ def plain_problem():
         discrete=np.zeros(3, dtype=bool),
         normalised=True,
         flat_loss=False,
+        rows=0,
         smooth=lambda tempering, potential: density,
+        doubtful=None,
+        variables=None,
     )
 
 
@@ -164,8 +167,9 @@ def test_masses_are_unbiased_whatever_the_warmup_did(twin, monkeypatch):
         log_scales=np.array([[0, 0.3, 0.1]]),
     )
     normal = warmup.preconditioner.normal.standard(3)._replace(mean=np.full(3, -0.3))
-    ends = Ends(Preconditioner(normal, hierarchy), warmup.density, warmup.fold)
-    frozen = replace(warmup.frozen, ends=ends, stages=3)
+    askew = Preconditioner(normal, hierarchy)
+    frozen = FrozenAnnealing(askew, warmup.density, warmup.fold, warmup.theta, Seed(1).rng())
+    frozen._move, frozen.stages = warmup.frozen._move, 3
     if twin == "no volume":
         colour = Preconditioner.colour
         monkeypatch.setattr(

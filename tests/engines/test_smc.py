@@ -11,7 +11,7 @@ from scipy import integrate, stats
 from pacbayes_pymc.core.weights import resample
 from pacbayes_pymc.engines.densities.mixture import Mixture, fit_mixture
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Stage, Start
-from pacbayes_pymc.engines.metropolis import Move, ProposedStep, advance
+from pacbayes_pymc.engines.metropolis import Move, ProposedStep, Survey, advance
 from pacbayes_pymc.engines.particles import LogFactor, Particles
 from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun
 from pacbayes_pymc.engines.smc.moves import (
@@ -99,12 +99,12 @@ def test_an_adaptive_run_takes_a_move_that_it_has_never_heard_of(monkeypatch):
 def test_dilation_finds_and_keeps_a_funnel_only_with_its_jacobian(broken, monkeypatch):
     rng = np.random.default_rng(0)
     theta = rng.standard_normal((20_000, 5))
-    assert Dilation.fitted(theta, np.arange(5), fit_mixture(theta)) is None
+    assert not Dilation.offered(Survey(theta, {}, np.zeros(5, bool)), None)
     theta[:, 1:] *= np.exp(theta[:, :1])
     funnel = LogFactor(
         lambda t: PRIOR.values(t[:, :1]) + PRIOR.values(t[:, 1:] / np.exp(t[:, :1])) - 4 * t[:, 0]
     )
-    move = Dilation.fitted(theta, np.arange(5), fit_mixture(theta))
+    (move,) = Dilation.offered(Survey(theta, {}, np.zeros(5, bool)), None)
     if broken:
         right = Dilation.propose
         monkeypatch.setattr(Dilation, "propose", lambda *at: replace(right(*at), correction=0.0))
@@ -144,7 +144,7 @@ def test_whole_number_moves_keep_their_target_beyond_the_seen_range():
         {LogFactor(lambda t: stats.poisson.logpmf(t[:, 0], 3)): 1.0},
     )
     particles = Particles(rng.poisson(3, (40_000, 1)).astype(float), {}).scored(target)
-    move = Lattice.fitted(np.array([[2.0], [4.0]]), FIRST)
+    (move,) = Lattice.offered(Survey(np.array([[2.0], [4.0]]), target, np.ones(1, bool)), None)
     with np.errstate(all="ignore"):
         for _ in range(10):
             particles = advance(move, particles, target, rng)[0]
@@ -156,7 +156,7 @@ def test_swaps_keep_a_target_with_unequal_marginals():
     rng, means = np.random.default_rng(0), np.array([0.5, 2.0, 4.0])
     target = {LogFactor(lambda t: stats.poisson.logpmf(t, means).sum(axis=1)): 1.0}
     particles = Particles(rng.poisson(means, (40_000, 3)).astype(float), {}).scored(target)
-    move = Lattice.fitted(particles.theta[:20], np.arange(3))
+    move = Lattice.offered(Survey(particles.theta[:20], target, np.ones(3, bool)), None)[0]
     with np.errstate(all="ignore"):
         for _ in range(15):
             particles = advance(move, particles, target, rng)[0]

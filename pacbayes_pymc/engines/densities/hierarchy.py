@@ -48,10 +48,8 @@ class Hierarchy:
     @classmethod
     def none(cls, columns: int) -> "Hierarchy":
         """Return the map that changes nothing."""
-        nobody = np.zeros(0, dtype=np.intp)
-        return cls(
-            nobody, np.zeros(0), np.zeros((0, 0)), np.zeros((1, columns)), np.zeros((0, columns))
-        )
+        means = np.zeros((1, columns))
+        return cls(np.zeros(0, dtype=np.intp), np.zeros(0), np.zeros((0, 0)), means, means[1:])
 
     @classmethod
     def fitted(
@@ -63,13 +61,14 @@ class Hierarchy:
         covariance = unit.T @ unit / len(unit) + _RIDGE * np.eye(len(leaders))
         whitening = matrix_power(covariance, -0.5) if len(leaders) else covariance
         means = np.zeros((1 + len(leaders), theta.shape[1]))
-        found = cls(leaders, centre, whitening / spread[:, None], means, np.zeros_like(means[1:]))
-        regression = _Regression(found._lead(theta), theta, forces)
+        log_scales = np.zeros_like(means[1:])
+        found = cls(leaders, centre, whitening / spread[:, None], means, log_scales)
+        lead = found._lead(theta)
         following = np.ones(len(labels), dtype=bool)
         following[leaders] = False
         for label in np.unique(labels[following]):
             columns = np.flatnonzero(following & (labels == label))
-            found.means[:, columns], found.log_scales[:, columns] = regression.of(columns)
+            means[:, columns], log_scales[:, columns] = _regression(lead, theta, forces, columns)
         return found
 
     def _lead(self, theta: np.ndarray) -> np.ndarray:
@@ -84,46 +83,37 @@ class Hierarchy:
         return residuals * np.exp(-log_scales), log_scales.sum(axis=1)
 
 
-class _Regression:
-    """Of one variable's columns on the whitened leaders."""
+def _regression(
+    lead: np.ndarray, theta: np.ndarray, forces: np.ndarray | None, columns: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Regress the means and the log scales of one variable's columns on the whitened leaders."""
+    design = np.column_stack([np.ones(len(lead)), lead])
+    size, width = design.shape
+    products = (design[:, :, None] * design[:, None, :]).reshape(size, -1)
+    log_scales = np.zeros((lead.shape[1], len(columns)))
 
-    def __init__(self, lead: np.ndarray, theta: np.ndarray, forces: np.ndarray | None) -> None:
-        self._lead = lead
-        self._design = np.column_stack([np.ones(len(lead)), lead])
-        self._theta = theta
-        self._forces = forces
-
-    def of(self, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Return the coefficients of the means and of the log scales."""
-        parts = list(blocks(len(columns), len(self._lead)))
-        log_scales = np.zeros((self._lead.shape[1], len(columns)))
-        for _ in range(_ROUNDS):
-            found = [self._round(columns[part], log_scales[:, part]) for part in parts]
-            _, misses, variances = (np.hstack(own) for own in zip(*found, strict=True))
-            log_scales = _pooled(log_scales + misses, variances)
-        means = [self._round(columns[part], log_scales[:, part])[0] for part in parts]
-        return np.hstack(means), log_scales
-
-    def _round(self, columns: np.ndarray, log_scales: np.ndarray) -> tuple[np.ndarray, ...]:
+    def one_round(part: slice) -> tuple[np.ndarray, ...]:
         """Return the means given the scales, what the scales still miss, and its variance."""
-        design = self._design
-        size, width = design.shape
-        scales = np.exp(self._lead @ log_scales)
-        theta = self._theta[:, columns]
-        aim = theta
-        if self._forces is not None:
-            forces = self._forces[:, columns] * scales
+        scales = np.exp(lead @ log_scales[:, part])
+        aim = own = theta[:, columns[part]]
+        if forces is not None:
+            pull = forces[:, columns[part]] * scales
             # For a normal this step along the gradient leads to the very mean.
-            aim = theta + scales * forces / (np.square(forces).mean(axis=0) + TINY)
+            aim = own + scales * pull / (np.square(pull).mean(axis=0) + TINY)
         weights = scales**-2
-        products = (design[:, :, None] * design[:, None, :]).reshape(size, -1)
         normal = (weights.T @ products).reshape(-1, width, width) + _RIDGE * np.eye(width)
         means = np.linalg.solve(normal, ((weights * aim).T @ design)[:, :, None])[:, :, 0].T
-        sizes = _relative((theta - design @ means) / scales)
+        sizes = _relative((own - design @ means) / scales)
         # As a scale grows, the residuals grow and the gradients shrink.
-        excess = sizes - 1 if self._forces is None else (sizes - _relative(forces)) / 2
-        variances = _DEPENDENCE * np.square(self._lead).T @ np.square(excess) / size**2
-        return means, self._lead.T @ excess / size, variances
+        excess = sizes - 1 if forces is None else (sizes - _relative(pull)) / 2
+        variances = _DEPENDENCE * np.square(lead).T @ np.square(excess) / size**2
+        return means, lead.T @ excess / size, variances
+
+    parts = list(blocks(len(columns), size))
+    for _ in range(_ROUNDS):
+        _, misses, variances = map(np.hstack, zip(*map(one_round, parts), strict=True))
+        log_scales = _pooled(log_scales + misses, variances)
+    return np.hstack([one_round(part)[0] for part in parts]), log_scales
 
 
 def _relative(values: np.ndarray) -> np.ndarray:

@@ -117,17 +117,12 @@ def fit_mixture(theta: np.ndarray, most: int = 1, degrees: float | None = None) 
     start = _maximise(tame, np.ones((1, size)), np.ones((1, size)), degrees or _DEGREES[-1])
     best, score, shares = _refine(unit, start, _FIRST_ROUNDS, degrees)
     price = _PARAMETER_PRICE * (1 + d + d * (d + 1) / 2) + np.log(size)
-    while len(best.weights) < most:
-        split = _split(unit, shares)
-        if split is None:
-            break
+    while len(best.weights) < most and (split := _split(unit, shares)) is not None:
         trial = _maximise(unit, split, np.ones_like(split), best.degrees)
         trial, trial_score, trial_shares = _refine(unit, trial, _SPLIT_ROUNDS, degrees)
         if not trial_score > score + price or trial_shares.sum(axis=1).min() < d + _SPARE_TO_KEEP:
             break
-        best = trial
-        score = trial_score
-        shares = trial_shares
+        best, score, shares = trial, trial_score, trial_shares
     return replace(best, means=centre + best.means * spread, factors=best.factors * spread[:, None])
 
 
@@ -145,17 +140,13 @@ def _refine(
     for round_ in range(rounds + 1):
         radii = squared_lengths(mixture.whiten(unit))
         if degrees is None and round_ in (0, rounds):
-            mixture = _best_tails(mixture, radii)
+            tails = map(mixture.with_degrees, _DEGREES)
+            mixture = max(tails, key=lambda own: own.log_joint(radii).max(axis=0).sum())
         joint = mixture.log_joint(radii)
         shares = normalise(joint)
         if round_ < rounds:
             mixture = _maximise(unit, shares, mixture.precisions(radii), mixture.degrees)
     return mixture, float(log_sum(joint, axis=0).sum()), shares
-
-
-def _best_tails(mixture: Mixture, radii: np.ndarray) -> Mixture:
-    options = [mixture.with_degrees(degrees) for degrees in _DEGREES]
-    return max(options, key=lambda option: option.log_joint(radii).max(axis=0).sum())
 
 
 def _maximise(unit: np.ndarray, shares: np.ndarray, trust: np.ndarray, degrees: float) -> Mixture:

@@ -75,19 +75,15 @@ class Layered:
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
         """Return the normalised log density."""
-        parts = blocks(len(theta), theta.shape[1])
-        found = np.concatenate([self._of_followers(theta[part]) for part in parts])
-        if self.of_leaders is None:
-            return found
-        return found + self.of_leaders.log_density(theta[:, self.hierarchy.leaders])
-
-    def _of_followers(self, theta: np.ndarray) -> np.ndarray:
-        inner, log_volumes = self.hierarchy.undo(theta)
-        spreads = np.delete(self.spreads, self.hierarchy.leaders)
-        squares = np.square(np.delete(inner, self.hierarchy.leaders, axis=1) / spreads)
-        df = _FOLLOWER_DEGREES
+        leaders, df = self.hierarchy.leaders, _FOLLOWER_DEGREES
+        spreads = np.delete(self.spreads, leaders)
         constants = len(spreads) * log_student_constant(df, 1) - np.log(spreads).sum()
-        return constants - log_volumes - (df + 1) / 2 * np.log1p(squares / df).sum(axis=1)
+        found = np.empty(len(theta))
+        for part in blocks(*theta.shape):
+            inner, log_volumes = self.hierarchy.undo(theta[part])
+            tails = np.log1p(np.square(np.delete(inner, leaders, axis=1) / spreads) / df)
+            found[part] = constants - log_volumes - (df + 1) / 2 * tails.sum(axis=1)
+        return found + self.of_leaders.log_density(theta[:, leaders]) if self.of_leaders else found
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,5 +1,6 @@
 """A distribution of whole and real numbers together, for a run to start from."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -102,9 +103,11 @@ class WithWholeNumbers:
                 theta[np.ix_(picked == k, self._real)] = mixture.draw(count, rng)
         return theta
 
-    def _matches(self, theta: np.ndarray) -> list[np.ndarray]:
+    def _by_pattern(self, theta: np.ndarray) -> Iterator[tuple[np.ndarray, float, Mixture | None]]:
+        """Yield the particles that have each pattern, its share and its mixture."""
         whole = theta[:, self._whole]
-        return [(whole == pattern).all(axis=1) for pattern in self._patterns]
+        matches = [(whole == pattern).all(axis=1) for pattern in self._patterns]
+        return zip(matches, self._shares, self._mixtures, strict=True)
 
     def log_density(self, theta: np.ndarray) -> np.ndarray:
         """Return the normalised log density."""
@@ -112,9 +115,7 @@ class WithWholeNumbers:
         total = np.full(len(theta), np.log1p(-self._shares.sum()))
         total += self._rest.log_density(real) if self._rest else 0.0
         total += sum(marginal.log_mass(theta[:, j]) for j, marginal in self._marginals.items())
-        for own, share, mixture in zip(
-            self._matches(theta), self._shares, self._mixtures, strict=True
-        ):
+        for own, share, mixture in self._by_pattern(theta):
             if own.any():
                 part = np.log(share) + (mixture.log_density(real[own]) if mixture else 0.0)
                 total[own] = np.logaddexp(total[own], part)
@@ -124,9 +125,7 @@ class WithWholeNumbers:
         """Return the gradient of each particle's leading part, which is enough for a move."""
         slopes = np.zeros_like(theta)
         everyone = np.ones(len(theta), dtype=bool)
-        for own, mixture in zip(
-            [everyone, *self._matches(theta)], [self._rest, *self._mixtures], strict=True
-        ):
+        for own, _, mixture in [(everyone, 1.0, self._rest), *self._by_pattern(theta)]:
             if mixture and own.any():
                 slopes[np.ix_(own, self._real)] = mixture.gradient(theta[np.ix_(own, self._real)])
         return slopes

@@ -1,8 +1,7 @@
 """Answers for a large, smooth class: previews from NUTS, draws from frozen runs."""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -44,7 +43,7 @@ class NutsAnnealer(Annealer):
 
     def preview(self, tempering: Tempering) -> Posterior:
         warmup = self._warmup(tempering)
-        return self._previews.setdefault(warmup, _Preview(self, warmup))
+        return self._previews.setdefault(warmup, _Preview(_RoughDraws(self, warmup)))
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         warmup = self._warmup(tempering).folded(self.problem, tempering)
@@ -55,11 +54,11 @@ class NutsAnnealer(Annealer):
         error = math.nan if warmup.mixing.r_hat.max() > diagnostics.APART else found.error
         labels, diverged = self.problem.labels, warmup.chains.diverged
         warnings = (
-            *self._of_prior(),
+            *diagnostics.of_constant(self.problem.doubtful, self._constant.safe),
             *diagnostics.of_nuts(warmup.mixing, diverged, labels),
             *diagnostics.of_runs(np.array([run.theta for run in runs]), labels, error),
         )
-        notes = tuple(diagnostics.few_divergences(diverged))
+        notes = tuple(diagnostics.of_divergences(diverged, few=True))
         return replace(found, error=error, warnings=warnings, notes=notes)
 
     def _runs(self, warmup: Warmup, stream: str) -> list[FrozenRun]:
@@ -86,41 +85,32 @@ class NutsAnnealer(Annealer):
         mass = log_integral(self._runs(warmups.at(Tempering(0.0)), "constraints"))
         return LogEstimate(-mass.value, mass.error)
 
-    def _of_prior(self) -> Iterator[str]:
-        doubtful = self.problem.doubtful
-        if doubtful is not None and not np.isfinite(self._constant.safe):
-            yield diagnostics.of_unknown_constant(doubtful.names)
-
-
-class _Preview(Posterior):
-    """Many choices need only the draws, so the short run for ln Z waits until it is asked for."""
-
-    def __init__(self, annealer: NutsAnnealer, warmup: Warmup) -> None:
-        self._annealer = annealer
-        self._warmup = warmup
-        self.draws = _RoughDraws(warmup.theta, self._log_masses)
-
-    @cached_property
-    def _log_integral(self) -> float:
-        return self._warmup.frozen.rough_log_normalizer(self._warmup.seed.rng("preview"))
-
-    @lazy
-    def log_normalizer(self) -> float:
-        return self._log_integral + self._annealer.shift.value
-
-    def _log_masses(self) -> np.ndarray:
-        theta = self._warmup.theta
-        log_ratios = self._log_integral - evaluate(self._warmup.density, theta)[0]
-        return self._annealer.log_masses(theta, log_ratios)
-
 
 class _RoughDraws(AnnealedDraws):
-    """Equally weighted draws, whose masses are found on first use."""
+    """Many choices need only the draws, so the short run for ln Z waits until it is asked for."""
 
-    def __init__(self, theta: np.ndarray, log_masses: Callable[[], np.ndarray]) -> None:
-        weights = np.full(len(theta), 1 / len(theta))
-        vars(self).update(theta=theta, weights=weights, rough=theta, find_log_masses=log_masses)
+    annealer: NutsAnnealer
+    warmup: Warmup
+
+    def __init__(self, annealer: NutsAnnealer, warmup: Warmup) -> None:
+        theta = warmup.theta
+        vars(self).update(theta=theta, weights=np.full(len(theta), 1 / len(theta)), rough=theta)
+        vars(self).update(annealer=annealer, warmup=warmup)
+
+    @cached_property
+    def log_integral(self) -> float:
+        return self.warmup.frozen.rough_log_normalizer(self.warmup.seed.rng("preview"))
 
     @lazy
     def log_masses(self) -> np.ndarray:
-        return vars(self)["find_log_masses"]()
+        log_ratios = self.log_integral - evaluate(self.warmup.density, self.theta)[0]
+        return self.annealer.log_masses(self.theta, log_ratios)
+
+
+@dataclass(eq=False)
+class _Preview(Posterior):
+    draws: _RoughDraws
+
+    @lazy
+    def log_normalizer(self) -> float:
+        return self.draws.log_integral + self.draws.annealer.shift.value

@@ -64,50 +64,41 @@ def _log_normal(white: np.ndarray) -> np.ndarray:
     return -(squared_lengths(white) + white.shape[1] * math.log(2 * math.pi)) / 2
 
 
-class Ends:
-    """The two log factors between which a run anneals, for white points."""
+class FrozenAnnealing:
+    """All that a run does on its way from white normal points, fixed before it starts."""
 
-    def __init__(self, preconditioner: Preconditioner, density: Density, fold: Fold) -> None:
-        both = partial(preconditioner.evaluate, density)
+    @np.errstate(all="ignore")
+    def __init__(
+        self,
+        preconditioner: Preconditioner,
+        density: Density,
+        fold: Fold,
+        theta: np.ndarray,
+        rng: np.random.Generator,
+    ) -> None:
+        """Tune the move on the warm-up's draws, and take more stages the worse the start fits."""
+        evaluate = partial(preconditioner.evaluate, density)
 
         def values(white: np.ndarray) -> np.ndarray:
-            return both(white)[0] + fold.log_gain(preconditioner.colour(white)[0])
+            return evaluate(white)[0] + fold.log_gain(preconditioner.colour(white)[0])
 
-        self.preconditioner = preconditioner
-        columns = len(preconditioner.normal.mean)
-        self.normal = LogFactor(_log_normal, np.negative)
-        self.posterior = LogFactor(values, lambda white: both(white)[1])
-        self.start = Start(lambda size, rng: rng.standard_normal((size, columns)), {self.normal: 1})
-        self.end = {self.posterior: 1.0}
-
-    def at(self, share: float) -> Target:
-        """Return the target at this share of the way."""
-        return {self.normal: 1 - share, self.posterior: share}
-
-
-@dataclass(frozen=True, eq=False)
-class FrozenAnnealing:
-    """Everything that a run does, fixed before it starts."""
-
-    ends: Ends
-    move: Orbit
-    stages: int
-
-    @classmethod
-    @np.errstate(all="ignore")
-    def tuned(cls, ends: Ends, theta: np.ndarray, rng: np.random.Generator) -> "FrozenAnnealing":
-        """Tune the move on the warm-up's draws, and take more stages the worse the start fits."""
-        white = ends.preconditioner.whiten(theta)
+        self._preconditioner = preconditioner
+        self._posterior = LogFactor(values, lambda white: evaluate(white)[1])
+        self._end = {self._posterior: 1.0}
+        self._normal = normal = LogFactor(_log_normal, np.negative)
+        columns = theta.shape[1]
+        self._start = Start(lambda size, rng: rng.standard_normal((size, columns)), {normal: 1})
+        white = preconditioner.whiten(theta)
         length = math.pi / 2 * float(np.clip(white.std(axis=0).max(), 1, _WIDEST))
-        both = ends.at(0.5)
+        both = {normal: 0.5, self._posterior: 0.5}
         there = Particles.at(rng.choice(white, _TUNING_PARTICLES), both)
-        here = ends.start.particles(_TUNING_PARTICLES, rng).scored(both)
-        ratios = [own.log_ratio(ends.end, ends.start.target) for own in (there, here)]
+        here = self._start.particles(_TUNING_PARTICLES, rng).scored(both)
+        ratios = [own.log_ratio(self._end, self._start.target) for own in (there, here)]
         gap = np.nan_to_num(np.median(ratios[0]) - np.median(ratios[1]), nan=np.inf)
-        move = _tuned_orbit(there, ends.end, length, rng)
-        most = _MOST_LEAPS_ON_THE_WAY // (move.on_the_way(0.5).leaps + 1)
-        stages = math.ceil(np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most))
-        return cls(ends, move, stages)
+        self._move = _tuned_orbit(there, self._end, length, rng)
+        most = _MOST_LEAPS_ON_THE_WAY // (self._move.on_the_way(0.5).leaps + 1)
+        stages = np.clip(_STAGES_PER_NAT * float(min(gap, most)), _FEWEST_STAGES, most)
+        self.stages = math.ceil(stages)
 
     def rough_log_normalizer(self, rng: np.random.Generator) -> float:
         """Return ln Ẑ of one short run."""
@@ -116,10 +107,11 @@ class FrozenAnnealing:
 
     def _schedule(self, count: int) -> FrozenSchedule:
         """Short stages at both ends suit a start whose tails are too heavy, or too light."""
-        ends = self.ends
-        shares = np.sin(np.linspace(0, math.pi / 2, count + 1)[1:-1]) ** 2
-        stages = [Stage(ends.at(share), (self.move.on_the_way(share),)) for share in shares]
-        return FrozenSchedule(ends.start, (*stages, Stage(ends.end, (self.move,))))
+        stages = []
+        for share in np.sin(np.linspace(0, math.pi / 2, count + 1)[1:-1]) ** 2:
+            target = {self._normal: 1 - share, self._posterior: share}
+            stages.append(Stage(target, (self._move.on_the_way(share),)))
+        return FrozenSchedule(self._start, (*stages, Stage(self._end, (self._move,))))
 
     @np.errstate(all="ignore")
     def run(self, draws: int, rng: np.random.Generator) -> FrozenRun:
@@ -127,20 +119,19 @@ class FrozenAnnealing:
 
         That holds for the last particles, and an invariant move keeps it true of each later state.
         """
-        ends = self.ends
         size = max(_FEWEST_PARTICLES, math.ceil(draws / _DRAWS_PER_PARTICLE))
         run = self._schedule(self.stages).run(size, rng)
-        particles = Particles(run.theta, {ends.posterior: run.log_densities})
+        particles = Particles(run.theta, {self._posterior: run.log_densities})
         # The last states are left over, so no particle may be more likely than another to be last.
-        particles = particles.take(rng.permutation(size), ends.end)
+        particles = particles.take(rng.permutation(size), self._end)
         states = math.ceil(draws / size)
         theta = np.empty((size, states, particles.theta.shape[1]))
         log_densities = np.empty((size, states))
         for state in range(states):
-            for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self.move.leaps)):
-                particles = advance(self.move, particles, ends.end, rng)[0]
-            theta[:, state], log_volumes = ends.preconditioner.colour(particles.theta)
-            log_densities[:, state] = particles.values[ends.posterior] - log_volumes
+            for _ in range(math.ceil(_FEWEST_LEAPS_PER_DRAW / self._move.leaps)):
+                particles = advance(self._move, particles, self._end, rng)[0]
+            theta[:, state], log_volumes = self._preconditioner.colour(particles.theta)
+            log_densities[:, state] = particles.values[self._posterior] - log_volumes
         flat = theta.reshape(size * states, -1)
         return run._replace(theta=flat[:draws], log_densities=log_densities.ravel()[:draws])
 

@@ -12,7 +12,7 @@ from pacbayes_pymc.engines.annealer import WarmupCache
 from pacbayes_pymc.engines.densities.preconditioner import Preconditioner
 from pacbayes_pymc.engines.folding import Fold, SortedFold, best_fold
 from pacbayes_pymc.engines.nuts import sampler
-from pacbayes_pymc.engines.nuts.frozen_annealing import Ends, FrozenAnnealing
+from pacbayes_pymc.engines.nuts.frozen_annealing import FrozenAnnealing
 from pacbayes_pymc.engines.problem import Density, Problem, evaluate
 from pacbayes_pymc.errors import PacBayesError
 
@@ -57,8 +57,8 @@ class Warmup:
     @cached_property
     def frozen(self) -> FrozenAnnealing:
         """The frozen run."""
-        ends = Ends(self.preconditioner, self.density, self.fold)
-        return FrozenAnnealing.tuned(ends, self.theta, self.seed.rng("plan"))
+        rng = self.seed.rng("plan")
+        return FrozenAnnealing(self.preconditioner, self.density, self.fold, self.theta, rng)
 
     def folded(self, problem: Problem, tempering: Tempering) -> "Warmup":
         """Return the warm-up on one order of any labels that can be switched."""
@@ -103,7 +103,6 @@ class NutsWarmupCache(WarmupCache[Warmup]):
             self._restart(self._warmup(chains, density), tempering)
 
     def _density(self, tempering: Tempering) -> Density:
-        assert self.problem.smooth is not None
         return self.problem.smooth(tempering, self.problem.potential is not None)
 
     def _reach(self, tempering: Tempering) -> Warmup:

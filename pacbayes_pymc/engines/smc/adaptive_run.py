@@ -1,6 +1,7 @@
 """The adaptive run, which picks the temperatures, proposals and move counts of a schedule."""
 
 import math
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
@@ -108,6 +109,7 @@ class AdaptiveRun:
         self, cloud: Cloud, end: Target, aims: AdaptationTargets = _FROM_PRIOR
     ) -> Iterator[Cloud]:
         """Yield the cloud after each stage on the way to `end`; there is at least one."""
+        start = cloud.schedule.start
         for _ in range(_MOST_STAGES):
             with np.errstate(all="ignore"):
                 here = cloud.schedule.target
@@ -117,9 +119,7 @@ class AdaptiveRun:
                 target = blend(here, end, share)
                 particles, log_weights, _ = reweight(particles, here, target, self.size, self.rng)
                 particles, moves, correlation, lagged = self._mix(particles, target, aims)
-            schedule = replace(
-                cloud.schedule, stages=(*cloud.schedule.stages, Stage(target, moves))
-            )
+            schedule = FrozenSchedule(start, (*cloud.schedule.stages, Stage(target, moves)))
             log_normalizer = cloud.log_normalizer + log_mean(log_weights)
             cloud = Cloud(particles, schedule, log_normalizer, correlation, lagged or cloud.lagged)
             yield cloud
@@ -132,9 +132,7 @@ class AdaptiveRun:
 
     def arrive(self, cloud: Cloud, end: Target, aims: AdaptationTargets = _FROM_PRIOR) -> Cloud:
         """Return the cloud at `end`."""
-        for reached in self.travel(cloud, end, aims):
-            cloud = reached
-        return cloud
+        return deque(self.travel(cloud, end, aims), maxlen=1).pop()
 
     def shortcut(self, theta: np.ndarray, end: Target, reserve: Start | None = None) -> Cloud:
         """Reach `end` from a density fitted to rough draws of it, in place of the prior.
@@ -172,12 +170,14 @@ class AdaptiveRun:
         made: list[Move] = []
         calm = 0  # sweeps without drift, which alone count towards the limit
         for sweep in range(_MOST_SWEEPS):
-            particles, moves = self._sweep(particles, moves, target)
+            for place, move in enumerate(moves):
+                particles, proposal, accepted = advance(move, particles, target, self.rng)
+                moves[place] = self._last[type(move)] = move.tuned(proposal, accepted)
             made += moves
             correlation, drift = resemblance.compare(particles)
             if drift is not None:
                 # One sweep that drifts is usual after resampling, and no sign of a long way.
-                heading = drift if sweep else None
+                heading = drift if sweep else 0.0
                 moves = self._offered(Survey(particles.theta, target, self.discrete, heading))
                 continue
             calm += 1
@@ -190,17 +190,6 @@ class AdaptiveRun:
 
     def _offered(self, survey: Survey) -> list[Move]:
         return [move for kind in MOVES for move in kind.offered(survey, self._last.get(kind))]
-
-    def _sweep(
-        self, particles: Particles, moves: list[Move], target: Target
-    ) -> tuple[Particles, list[Move]]:
-        """Make each move once; return the particles and the tuned moves."""
-        tuned = []
-        for move in moves:
-            particles, proposal, accepted = advance(move, particles, target, self.rng)
-            tuned.append(move.tuned(proposal, accepted))
-        self._last |= {type(move): move for move in tuned}
-        return particles, tuned
 
 
 def next_share(log_ratio: np.ndarray, kept: float) -> float:
@@ -240,11 +229,8 @@ class _Resemblance:
     def _features(self, particles: Particles) -> np.ndarray:
         return np.column_stack([particles.theta, particles.log_density(self._target)])
 
-    def _tame(self, features: np.ndarray) -> np.ndarray:
-        return self._units.tamed(features, _FARTHEST)
-
     def _standardise(self, features: np.ndarray) -> np.ndarray:
-        tame = self._tame(features)
+        tame = self._units.tamed(features, _FARTHEST)
         tame -= tame.mean(axis=0)
         return tame / (np.linalg.norm(tame, axis=0) + _LEAST_NORM)
 
@@ -258,7 +244,8 @@ class _Resemblance:
         # The largest of this many chance correlations.
         noise = math.sqrt(2 * math.log(features.shape[1]) / len(features))
         correlation = (self._first * self._standardise(features)).sum(axis=0).max()
-        shift = (self._tame(features) - self._tame(self._latest)).mean(axis=0)
+        now, before = (self._units.tamed(own, _FARTHEST) for own in (features, self._latest))
+        shift = (now - before).mean(axis=0)
         shift[np.abs(shift) < _LEAST_DRIFT + _NOISE_MARGIN * noise] = 0
         self._latest = features
         drift = None

@@ -55,12 +55,12 @@ class SmcAnnealer(Annealer):
         return KnownPosterior(cloud.log_normalizer - log_mass, AnnealedDraws.of(draws, theta))
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
-        fold, cloud, missed, fitted = search(self._warmup, tempering)
+        fold, cloud, missed = search(self._warmup, tempering)
         self._sampling.runner.report("sampling")
         runs = self._runs(cloud.final_schedule(), "chain")
         found = self._posterior(runs, fold, cloud.particles.theta)
         chains = np.array([run.theta for run in runs])
-        if fitted:
+        if cloud.schedule.start.target is not self.problem.prior.target:  # a fitted start
             deep = beyond_reach(cloud.schedule, np.concatenate(chains), self.problem.discrete)
             missed = math.hypot(missed, deep)
         warnings = (
@@ -88,15 +88,11 @@ class WithConstant(SmcAnnealer):
     start keeps up, once the constant has been estimated. A bounded loss has no strong signal.
     """
 
-    def __init__(self, problem: Problem, sampling: Sampling) -> None:
-        super().__init__(problem, sampling)
-        self._own_sampling = replace(sampling, seed=sampling.seed.child("with constant"))
-
     @cached_property
     def _constant(self) -> Constant:
         marginal = self.problem.doubtful
         assert marginal is not None
-        rng = self._own_sampling.seed.rng()
+        rng = self._sampling.seed.child("with constant").rng()
         if self.problem.discrete.any():
             return prior_mass.missing_constant_with_whole_numbers(marginal, rng)
         return prior_mass.missing_constant(marginal, rng)
@@ -106,7 +102,8 @@ class WithConstant(SmcAnnealer):
         value = self._constant.likely.value
         constant = LogFactor(lambda theta: np.full(len(theta), value), np.zeros_like)
         prior = replace(self.problem.prior, target={**self.problem.prior.target, constant: 1.0})
-        return SmcAnnealer(replace(self.problem, prior=prior, normalised=True), self._own_sampling)
+        sampling = replace(self._sampling, seed=self._sampling.seed.child("with constant"))
+        return SmcAnnealer(replace(self.problem, prior=prior, normalised=True), sampling)
 
     def _applies(self, tempering: Tempering) -> bool:
         return tempering.loss is None and math.isfinite(self._constant.safe)

@@ -1,7 +1,6 @@
 """The search for a posterior's modes by independent runs, and what a start may still miss."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -34,26 +33,17 @@ _ONE_SD_BELOW = 0.16
 _NECK = 0.2  # the share of a funnel's draws that count as its neck
 
 
-class Found(NamedTuple):
-    """A cloud with the schedule to freeze, on a fold's space, and what its ln Z may still lack.
-
-    That is NaN if nothing tells it. A start that is not `fitted` is the prior.
-    """
-
-    fold: Fold
-    cloud: Cloud
-    missed: float = 0.0
-    fitted: bool = True
-
-
 @np.errstate(all="ignore")
-def search(warmup: SmcWarmupCache, tempering: Tempering) -> Found:
-    """Fit a start to the warm-up's draws, and to those of others while they find more."""
+def search(warmup: SmcWarmupCache, tempering: Tempering) -> tuple[Fold, Cloud, float]:
+    """Fit a start to the warm-up's draws, and to those of others while they find more.
+
+    Return a cloud with the schedule to freeze, on a fold's space, and what its ln Z may still lack.
+    That is NaN if nothing tells it.
+    """
     problem, sampling = warmup.problem, warmup.sampling
     first = warmup.at(tempering)
     if not (problem.allows_shortcuts or _meets_constraints(problem, first, sampling)):
-        lost = math.nan if first.lagged else 0.0
-        return Found(Fold(problem.constrained_prior), first, lost, fitted=False)
+        return Fold(problem.constrained_prior), first, math.nan if first.lagged else 0.0
 
     def independent_draws(number: int) -> np.ndarray:
         return SmcWarmupCache(problem, sampling, number).at(tempering).particles.theta
@@ -65,7 +55,7 @@ def search(warmup: SmcWarmupCache, tempering: Tempering) -> Found:
     cloud = warmup.shortcut(theta, tempering, fold.prior)
     # A loss is reached by way of earlier fits, which a fresh run lacks.
     if tempering.loss is not None or not _may_have_modes(warmup, first, cloud):
-        return Found(fold, cloud)
+        return fold, cloud, 0.0
     for number in range(runs, runs + _MOST_CHECKS):
         other = fold.folded(independent_draws(number))
         new = _new_share(cloud, other)
@@ -73,7 +63,7 @@ def search(warmup: SmcWarmupCache, tempering: Tempering) -> Found:
             break
         theta = np.vstack([theta, other])
         cloud = warmup.shortcut(theta, tempering, fold.prior)
-    return Found(fold, cloud, -math.log(max(1 - new, _TAIL)))
+    return fold, cloud, -math.log(max(1 - new, _TAIL))
 
 
 @np.errstate(all="ignore")

@@ -80,6 +80,7 @@ class Autoregressive(Move):
 
 # A random walk along one line does best at about this acceptance.
 _DILATION_STEPS = StepRule(acceptance=0.45, gain=2, longest=2.0)
+_FIRST_DILATION = 0.4
 # Whitened positions are cut off here, so that strays do not set the axis.
 _FARTHEST_ON_AXIS = 4
 # A second round measures the widths across the axis that the first has found.
@@ -101,24 +102,16 @@ class Dilation(Move):
     student: Mixture
     axis: np.ndarray
     slope: float
-    step: float = 0.4
+    step: float
 
     @classmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
-        """Serve a cloud that is shaped like a funnel."""
+        """Serve a cloud that clearly widens in some direction."""
         # Beside weak moves in many dimensions, a dilation would hide how little they achieve.
         weak = survey.wants_gradients and not is_smooth(survey.target)
-        if weak or not len(survey.real):
+        if weak or len(survey.real) < 2:
             return []
-        move = cls.fitted(survey.theta, survey.real, survey.student)
-        if move is None:
-            return []
-        return [replace(move, step=last.step) if last else move]
-
-    @classmethod
-    def fitted(cls, theta: np.ndarray, columns: np.ndarray, student: Mixture) -> Self | None:
-        """Find the direction in which the cloud widens, if it clearly does."""
-        white = student.whiten(theta[:, columns])[0]
+        white = survey.student.whiten(survey.theta[:, survey.real])[0]
         size, d = white.shape
         tame = np.clip(white, -_FARTHEST_ON_AXIS, _FARTHEST_ON_AXIS)
         tame -= tame.mean(axis=0)
@@ -132,7 +125,8 @@ class Dilation(Move):
             across = white - np.outer(white @ axis, axis)
         correlation = slope * widths.std() / (tame @ axis).std()
         clear = correlation > _CLEAR_CORRELATION + _NOISE_MARGIN * math.sqrt(d / size)
-        return cls(columns, student, axis, slope) if clear and d > 1 else None
+        step = last.step if last else _FIRST_DILATION
+        return [cls(survey.real, survey.student, axis, slope, step)] if clear else []
 
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Go up or down the funnel."""
@@ -178,34 +172,26 @@ class Hamiltonian(Move):
 
     @classmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
-        """Serve a smooth target with many continuous columns."""
+        """Serve a smooth target with many continuous columns.
+
+        The normal is fitted to positions and gradients together, which is exact if the target is
+        one. Its covariance S solves S · cov(gradients) · S = cov(positions).
+        """
         if not (survey.wants_gradients and is_smooth(survey.target)):
             return []
-        step = last.step if last else _FIRST_STEP
-        return [cls.fitted(survey.theta, survey.target, survey.real, step)]
-
-    @classmethod
-    def fitted(cls, theta: np.ndarray, target: Target, columns: np.ndarray, step: float) -> Self:
-        """Fit the normal to positions and gradients together, which is exact if the target is one.
-
-        Its covariance S solves S · cov(gradients) · S = cov(positions).
-        """
+        theta, columns = survey.theta, survey.real
         centre, spread = units = robust_units(theta[:, columns])
         position = units.tamed(theta[:, columns], _FARTHEST)
-        force = gradient(target, theta)[:, columns]
+        force = gradient(survey.target, theta)[:, columns]
         force_units = robust_units(force)
         force = force_units.tamed(force, _FARTHEST) * force_units.spread * spread
-        covariance = np.atleast_2d(np.cov(position.T))
+        covariance = np.cov(position.T)
         root = matrix_power(covariance, 0.5)
-        curvature = np.atleast_2d(np.cov((force @ root).T))
-        curvature += _LEAST_CURVATURE * np.eye(len(columns))
-        return cls(
-            columns,
-            centre + spread * position.mean(axis=0),
-            spread[:, None] * (root @ matrix_power(curvature, -0.25)),
-            matrix_power(curvature, 0.25) @ matrix_power(covariance, -0.5) / spread,
-            step,
-        )
+        curvature = np.cov((force @ root).T) + _LEAST_CURVATURE * np.eye(len(columns))
+        mean = centre + spread * position.mean(axis=0)
+        factor = spread[:, None] * (root @ matrix_power(curvature, -0.25))
+        inverse = matrix_power(curvature, 0.25) @ matrix_power(covariance, -0.5) / spread
+        return [cls(columns, mean, factor, inverse, last.step if last else _FIRST_STEP)]
 
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Travel about a quarter turn."""
@@ -249,20 +235,16 @@ class Lattice(Move):
 
     @classmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
-        """Serve any whole-numbered columns."""
+        """Serve any whole-numbered columns, with the range and the spread that the cloud has."""
         whole = np.flatnonzero(survey.discrete)
         if not len(whole):
             return []
-        return [cls.fitted(survey.theta, whole)] * math.ceil(len(whole) / _COLUMNS_PER_MOVE)
-
-    @classmethod
-    def fitted(cls, theta: np.ndarray, columns: np.ndarray) -> Self:
-        """Take the range and the spread of each parameter from the cloud."""
-        values = theta[:, columns]
+        values = survey.theta[:, whole]
         low = values.min(axis=0)
         # A parameter stuck at 1 may well be an indicator, whose other value is 0.
         low = np.where(low == 1, 0, low)
-        return cls(columns, low, np.maximum(values.max(axis=0) - low + 1, 2), values.std(axis=0))
+        move = cls(whole, low, np.maximum(values.max(axis=0) - low + 1, 2), values.std(axis=0))
+        return [move] * math.ceil(len(whole) / _COLUMNS_PER_MOVE)
 
     def propose(self, theta: np.ndarray, target: Target, rng: np.random.Generator) -> ProposedStep:
         """Change one parameter of each particle, or swap it with another."""
@@ -310,8 +292,6 @@ class Stride(Move):
     @classmethod
     def offered(cls, survey: Survey, last: Self | None) -> list[Self]:
         """Serve a cloud whose continuous columns drift."""
-        if survey.drift is None:
-            return []
         direction = survey.drift * ~survey.discrete
         return [cls(direction)] if direction.any() else []
 
