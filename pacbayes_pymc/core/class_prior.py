@@ -41,9 +41,14 @@ class ClassPrior:
     def _built(self) -> dict[Hashable, Any]:
         return {}
 
-    def built(self, key: Hashable, build: Callable[[], Built], anew: bool = False) -> Built:
+    def built(
+        self,
+        key: Hashable,
+        build: Callable[[], Built],
+        is_outdated: Callable[[Built], bool] = lambda _: False,
+    ) -> Built:
         """Return what `build` makes of this prior, which keeps it. No copy or pickle does."""
-        if anew or key not in self._built:
+        if key not in self._built or is_outdated(self._built[key]):
             self._built[key] = build()
         return self._built[key]
 

@@ -1,3 +1,6 @@
+import gc
+import weakref
+
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -152,3 +155,15 @@ def test_relabelled_coords_are_matched_afresh(rng):
     model.set_dim("g", 2, ["v", "u"])
     means = draws_of(pb.bma(model, prior=prior, **QUICK).traces["model"], "a").mean(axis=0)
     np.testing.assert_allclose(means, [-5, 5], atol=0.1)
+
+
+def test_a_prior_is_freed_with_all_that_was_built_from_it():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("effect", 0, 3), 0.3, observed=[0.1, 0.2])
+    prior = pb.MixturePrior.from_estimates([0.4, 0.2], [0.2, 0.1], model)
+    pb.bma(model, prior=prior, **QUICK)
+    part = weakref.ref(prior._for_class("model", ["model"], 1.0)[1])
+    assert part()._built
+    del prior
+    gc.collect()
+    assert part() is None

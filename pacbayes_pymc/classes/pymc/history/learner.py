@@ -1,6 +1,7 @@
 """Draws from earlier fits, matched to a model's variables by name and label."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from itertools import product
 from typing import Any
@@ -50,8 +51,6 @@ class Learner:
     stand_ins
         For a learned variable whose own density does not integrate to 1, such as an `ordered` one,
         the centres and spreads of the independent t's that take its place in the base component.
-    model
-        The model under the prior, once a fit has needed it.
     """
 
     def __init__(self, model: pm.Model, graphs: PriorGraphs, prior: ClassPrior) -> None:
@@ -97,7 +96,6 @@ class Learner:
             if rv in self._lacking
         }
         self._normals: dict[Any, Normals] = {}
-        self.model: pm.Model | None = None
 
     def is_outdated(self, model: pm.Model) -> bool:
         """Whether the model's labels or `pm.Data` have changed, of which this holds copies."""
@@ -301,9 +299,10 @@ class Learner:
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
     """Return what turns the prior's summaries into normals over this model's parameters."""
     graphs = graphs_of(model, prediction)
-    build = partial(Learner, model, graphs, prior)
-    learner = prior.built(graphs, build)
-    return prior.built(graphs, build, anew=True) if learner.is_outdated(model) else learner
+    # The learner gets a copy. The graphs of a model that it makes refer to it, and are kept for as
+    # long as that model lives, so the prior that owns the model would never be freed.
+    build = partial(Learner, model, graphs, replace(prior))
+    return prior.built(graphs, build, lambda own: own.is_outdated(model))
 
 
 def values_under(

@@ -186,6 +186,9 @@ def with_mixture(model: pm.Model, learner: Learner, whitening: Whitening | None 
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:
     """Return the model under a learned prior, so that its graphs too are built only once."""
     learner = learner_for(model, prediction, prior)
-    if learner.model is None:
-        learner.model = with_mixture(model, learner)
-    return learner.model
+    _, result = prior.built(
+        (MIXTURE, learner.graphs),
+        lambda: (learner, with_mixture(model, learner)),
+        lambda made: made[0] is not learner,
+    )
+    return result
