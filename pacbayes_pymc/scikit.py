@@ -1,6 +1,7 @@
 """`Subsets` behind scikit-learn's interface."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
@@ -22,31 +23,18 @@ _JUST_OVER_HALF = 0.5 + 1e-6
 _FOR_SUBSETS = ("coefficient_prior", "model_prior", "max_terms")
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class _OverSubsets(BaseEstimator):
-    def __init__(
-        self,
-        *,
-        coefficient_prior: str = "independent",
-        model_prior: Any = "beta-binomial",
-        max_terms: int | None = None,
-        temper: Any = "likelihood",
-        learning_rate: Any = "auto",
-        loss: Any = None,
-        delta: float = 0.05,
-        draws: int = 500,
-        chains: int = 2,
-        random_state: Any = None,
-    ) -> None:
-        self.coefficient_prior = coefficient_prior
-        self.model_prior = model_prior
-        self.max_terms = max_terms
-        self.temper = temper
-        self.learning_rate = learning_rate
-        self.loss = loss
-        self.delta = delta
-        self.draws = draws
-        self.chains = chains
-        self.random_state = random_state
+    coefficient_prior: str = "independent"
+    model_prior: Any = "beta-binomial"
+    max_terms: int | None = None
+    temper: Any = "likelihood"
+    learning_rate: Any = "auto"
+    loss: Any = None
+    delta: float = 0.05
+    draws: int = 500
+    chains: int = 2
+    random_state: Any = None
 
     def _average(self, X: np.ndarray, y: np.ndarray, family: str, sample_weight: Any) -> None:
         options = self.get_params(deep=False)
@@ -78,12 +66,9 @@ class _OverSubsets(BaseEstimator):
 
     def _over_draws(self, X: np.ndarray, each: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """Average a function of each draw's linear predictor."""
-        intercepts = self._draws[:, 0]
-        slopes = self._draws[:, 1:]
-        parts = blocks(len(X), len(self._draws))
-        return np.concatenate(
-            [each(intercepts + X[part] @ slopes.T).mean(axis=1) for part in parts]
-        )
+        intercepts, slopes = self._draws[:, 0], self._draws[:, 1:]
+        scores = (intercepts + X[part] @ slopes.T for part in blocks(len(X), len(slopes)))
+        return np.concatenate([each(own).mean(axis=1) for own in scores])
 
     def _checked(self, X: Any) -> np.ndarray:
         check_is_fitted(self)

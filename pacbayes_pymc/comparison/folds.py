@@ -1,13 +1,10 @@
 """Dealing rows into folds, so that each fold's fit sees what is rare."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.reading import OwnData
-from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -25,7 +22,11 @@ def records_in(ensemble: Ensemble) -> np.ndarray:
 
 def select(ensemble: Ensemble, rows: np.ndarray) -> OwnData:
     """Return some rows of the table, as data for each class."""
-    return OwnData({name: _table_of(own, rows) for name, own in ensemble.data.items()})
+    tables = {}
+    for name, own in ensemble.data.items():
+        places = rows if own.kept is None else np.flatnonzero(own.kept)[rows]
+        tables[name] = Table(own.source).take(places)
+    return OwnData(tables)
 
 
 def by_case(ensemble: Ensemble) -> OwnData:
@@ -45,10 +46,6 @@ def by_case(ensemble: Ensemble) -> OwnData:
     )
 
 
-def _table_of(own: ClassData, rows: np.ndarray) -> dict[Any, Any]:
-    return Table(own.source).take(rows if own.kept is None else np.flatnonzero(own.kept)[rows])
-
-
 def deal(ensemble: Ensemble, folds: int) -> np.ndarray:
     """Return each row's fold. Copies of a record share one, and each stratum is spread evenly."""
     split = ensemble.split
@@ -58,47 +55,34 @@ def deal(ensemble: Ensemble, folds: int) -> np.ndarray:
         raise PacBayesError(f"folds is {folds}, but there are only {split.record_count} {units}.")
     _, first_rows, records = np.unique(records_in(ensemble), return_index=True, return_inverse=True)
     assigned = split.folds(folds, _strata(ensemble, first_rows)[records])
-    _check_varies(ensemble, assigned, folds)
-    return assigned
-
-
-def _response_groups(ensemble: Ensemble, y: np.ndarray) -> np.ndarray:
-    """Group by label; numbers only if most are the same, as with counts that are mostly zero."""
-    _, codes, counts = np.unique(y, return_inverse=True, return_counts=True)
-    if ensemble.outcome.labels is not None:
-        return codes
-    return 1 * (codes == counts.argmax()) if 2 * counts.max() > len(y) else np.zeros_like(codes)
-
-
-def _factors(ensemble: Ensemble) -> list[Any]:
-    everyone = np.arange(len(ensemble.first.data.rows))
-    columns = {n: x for own in select(ensemble, everyone).values() for n, x in own.items()}
-    return [x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"]
-
-
-def _strata(ensemble: Ensemble, rows: np.ndarray) -> np.ndarray:
-    """A row's stratum is its response's group or, unless that is rare, its rarest rare level."""
-    strata = _response_groups(ensemble, ensemble.first.data.rows.y[rows])
-    sizes = np.where(np.bincount(strata)[strata] > _RARE, _RARE + 1, 0)
-    for column in _factors(ensemble):
-        codes = pd.factorize(np.asarray(column, dtype=object)[rows], use_na_sentinel=False)[0]
-        counts = np.bincount(codes)[codes]
-        rarer = (counts > 1) & (counts < sizes)  # a level that occurs once cannot be spread
-        strata = np.where(rarer, strata.max() + 1 + codes, strata)
-        sizes = np.where(rarer, counts, sizes)
-    return strata
-
-
-def _check_varies(ensemble: Ensemble, assigned: np.ndarray, folds: int) -> None:
     y = ensemble.first.data.rows.y
     ensemble.outcome.check_varies(y)
     for fold in range(folds):
         rest = y[assigned != fold]
         if np.ptp(rest) == 0:
-            odd = len(np.unique(records_in(ensemble)[y != rest[0]]))
+            odd = len(np.unique(records[y != rest[0]]))
             raise PacBayesError(
                 f"The response {ensemble.outcome.name!r} is the same in all but {odd} of the "
                 "records, so the folds that are left to fit on would show one value only. "
                 "Cross-validation needs at least two records that differ from the rest. Collect "
                 "more, or use pb.fit on all rows."
             )
+    return assigned
+
+
+def _strata(ensemble: Ensemble, rows: np.ndarray) -> np.ndarray:
+    """A row's stratum is its response's group or, unless that is rare, its rarest rare level."""
+    y = ensemble.first.data.rows.y
+    _, strata, counts = np.unique(y[rows], return_inverse=True, return_counts=True)
+    if ensemble.outcome.labels is None:
+        # Numbers form a group only if most are the same, as with counts that are mostly zero.
+        strata = 1 * ((strata == counts.argmax()) & (2 * counts.max() > len(rows)))
+    sizes = np.where(np.bincount(strata)[strata] > _RARE, _RARE + 1, 0)
+    columns = {n: x for own in select(ensemble, np.arange(len(y))).values() for n, x in own.items()}
+    for column in (x for x in columns.values() if np.ndim(x) == 1 and x.dtype.kind in "OU"):
+        codes = pd.factorize(np.asarray(column, dtype=object)[rows], use_na_sentinel=False)[0]
+        counts = np.bincount(codes)[codes]
+        rarer = (counts > 1) & (counts < sizes)  # a level that occurs once cannot be spread
+        strata = np.where(rarer, strata.max() + 1 + codes, strata)
+        sizes = np.where(rarer, counts, sizes)
+    return strata

@@ -1,5 +1,7 @@
 """How well an average predicts held-out rows."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 import scipy
@@ -12,6 +14,7 @@ from pacbayes_pymc.data.outliers import NORMAL_MAD
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import prediction
 
+_COLUMNS = ("error", "log_score", "coverage", "volatility")
 # Stands in for a probability of 0, so that the mean log score stays finite.
 _LEAST_PROBABILITY = 1e-300
 # Enough training residuals for a smooth density.
@@ -41,20 +44,15 @@ def row_scores(
         if average.tempering.loss is None:
             log_score = average.log_densities(rows)
         else:
-            log_score = _from_residuals(average, y - mean, seed)
+            # A fit from a loss has no likelihood, so its training residuals are smoothed into one.
+            residuals = prediction.residual_noise(average, _RESIDUALS, seed)
+            log_score = _smoothed(outcome, residuals, average.ensemble.size, y - mean)
     else:
         probabilities = table.iloc[:, 2:].to_numpy()
         mean = probabilities if outcome.width > 1 else probabilities[:, 1]
         covered = np.nan
         log_score = np.log(np.maximum(probabilities[np.arange(len(y)), y], _LEAST_PROBABILITY))
-    return pd.DataFrame(
-        {
-            "error": outcome.squared_error(mean, y),
-            "log_score": log_score,
-            "coverage": 1.0 * covered,
-            "volatility": table["volatility"],
-        }
-    )
+    return _table(outcome.squared_error(mean, y), log_score, covered, table["volatility"])
 
 
 def constant_scores(
@@ -65,23 +63,18 @@ def constant_scores(
     if outcome.labels is None:
         mean = np.full(len(y), np.average(training, weights=weights))
         lower, upper = np.quantile(training, [(1 - prob) / 2, (1 + prob) / 2])
-        covered = 1.0 * ((lower <= y) & (y <= upper))
+        covered = (lower <= y) & (y <= upper)
         spread = np.quantile(training, (np.arange(_RESIDUALS) + 0.5) / _RESIDUALS)
         log_score = _smoothed(outcome, spread, len(training), y)
     else:
         shares = np.bincount(training, weights, len(outcome.labels)) / weights.sum()
         mean = np.tile(shares, (len(y), 1)) if outcome.width > 1 else np.full(len(y), shares[1])
         log_score = np.log(np.maximum(shares[y], _LEAST_PROBABILITY))
-    errors = outcome.squared_error(mean, y)
-    return pd.DataFrame(
-        {"error": errors, "log_score": log_score, "coverage": covered, "volatility": 0.0}
-    )
+    return _table(outcome.squared_error(mean, y), log_score, covered, 0.0)
 
 
-def _from_residuals(average: Average, errors: np.ndarray, seed: Seed) -> np.ndarray:
-    """A fit from a loss has no likelihood, so its training residuals are smoothed into one."""
-    residuals = prediction.residual_noise(average, _RESIDUALS, seed)
-    return _smoothed(average.ensemble.outcome, residuals, average.ensemble.size, errors)
+def _table(*scores: Any) -> pd.DataFrame:
+    return pd.DataFrame(dict(zip(_COLUMNS, scores, strict=True)), dtype=float)
 
 
 def _smoothed(outcome: Outcome, residuals: np.ndarray, rows: int, errors: np.ndarray) -> np.ndarray:

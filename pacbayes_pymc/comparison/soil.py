@@ -30,9 +30,13 @@ def soil(x: np.ndarray, y: np.ndarray, arm: bool, rng: np.random.Generator) -> K
     complexity = sizes * np.log(np.e * p / np.maximum(sizes, 1)) + 2 * np.log(sizes + 2)
     fits, noise = _least_squares(x, y, subsets)
     if arm:
-        weights = np.mean(
-            [_arm_weights(x, y, subsets, complexity, rng) for _ in range(_SPLITS)], axis=0
-        )
+        by_split = []
+        for _ in range(_SPLITS):  # fit on a random half, and weigh by the likelihood of the other
+            train, test = np.array_split(rng.permutation(n), 2)
+            own, sigma = _least_squares(x[train], y[train], subsets)
+            rss = np.square(y[test] - own[:, :1] - own[:, 1:] @ x[test].T).sum(axis=1)
+            by_split.append(-len(test) * np.log(sigma) - rss / (2 * sigma**2) - complexity)
+        weights = normalise(np.array(by_split), axis=1).mean(axis=0)
     else:
         log_rss = np.log(noise**2 * (n - sizes - 1))
         weights = normalise(-(n * log_rss + sizes * np.log(n)) / 2 - complexity)
@@ -69,17 +73,3 @@ def _least_squares(
     rss = np.maximum(total - fits @ cross, _LEAST_RSS_SHARE * total + _TINY)
     noise = np.sqrt(rss / np.maximum(len(y) - subsets.sum(axis=1) - 1, 1))
     return np.column_stack([y.mean() - fits @ means, fits]), noise
-
-
-def _arm_weights(
-    x: np.ndarray,
-    y: np.ndarray,
-    subsets: np.ndarray,
-    complexity: np.ndarray,
-    rng: np.random.Generator,
-) -> np.ndarray:
-    """Fit on a random half, and weigh by the likelihood of the other."""
-    train, test = np.array_split(rng.permutation(len(y)), 2)
-    fits, noise = _least_squares(x[train], y[train], subsets)
-    rss = np.square(y[test] - fits[:, :1] - fits[:, 1:] @ x[test].T).sum(axis=1)
-    return normalise(-len(test) * np.log(noise) - rss / (2 * noise**2) - complexity)

@@ -4,8 +4,8 @@ import time
 import warnings
 from collections import defaultdict
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from functools import cache, partial
-from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -25,14 +25,6 @@ CONSTANT = "constant"
 _WEIGHT = "weight"
 
 
-class _Scored(NamedTuple):
-    """One method on one fold. `scores` has a row for each held-out one."""
-
-    scores: pd.DataFrame
-    certificate: float
-    seconds: float
-
-
 def _readable(trained: Ensemble, whole: Ensemble, rows: np.ndarray) -> np.ndarray:
     """Return the rows that a fold's fit can predict, which those of a rare level are not."""
     try:
@@ -49,68 +41,68 @@ def _standard_errors(values: pd.DataFrame, weights: pd.Series) -> pd.Series:
     return np.sqrt(squares * len(weights) / max(len(weights) - 1, 1))
 
 
+@dataclass(eq=False)
 class Tally:
     """Collects the methods' scores. One that does not apply is dropped, unless we `insist`."""
 
-    def __init__(self, methods: list[str], insist: bool, prob: float) -> None:
-        self._methods = methods
-        self._insist = insist
-        self._prob = prob
-        self._folds: dict[str, list[_Scored]] = defaultdict(list)
-        self._troubled: set[str] = set()
+    methods: list[str]
+    insist: bool
+    prob: float
+    # By method and fold: the scores of each held-out row, the certificate and the seconds.
+    _folds: dict[str, list[tuple]] = field(default_factory=lambda: defaultdict(list))
+    _troubled: set[str] = field(default_factory=set)
 
     def add_fold(self, runs: Runs, whole: Ensemble, held_out: np.ndarray, runner: Runner) -> None:
         """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
         timed = cache(partial(self._timed_fit, runs))
-        bases = {method: method if method in runs else "bma" for method in self._methods}
-        runner.report(self._methods[0])
-        trained = timed(bases[self._methods[0]])[0]._average.ensemble
+        bases = {method: method if method in runs else "bma" for method in self.methods}
+        runner.report(self.methods[0])
+        trained = timed(bases[self.methods[0]])[0]._average.ensemble
         usable = _readable(trained, whole, np.flatnonzero(held_out))
         if not len(usable):
             return
         rows = trained.read(select(whole, usable), response=True)
-        weights = whole.case_weights(whole.table)
+        y, weights, prob = whole.first.data.rows.y, whole.case_weights(whole.table), self.prob
         masses = any((own.events() & Event.NEAR == 0).any() for own in whole.data.values())
         has_masses = masses and whole.outcome.labels is None
         for method, base in bases.items():
             runner.report(method)
             fit, seconds = timed(base)
+            certificate = np.nan
             if method == CONSTANT:
-                y = whole.first.data.rows.y
                 training = y[~held_out], weights[~held_out]
-                scores = constant_scores(whole.outcome, *training, y[usable], self._prob)
-                fold: _Scored | None = _Scored(scores, np.nan, 0.0)
-            elif method in PEERS:
-                fold = self._of_peer(method, fit, seconds, rows)
+                scores, seconds = constant_scores(whole.outcome, *training, y[usable], prob), 0.0
+            elif method not in PEERS:
+                loss, widening = fit._certification.unsized, fit._diagnosis.widening(prob)
+                scores = row_scores(fit._average, rows, loss, prob, fit._seed, widening)
+                certificate = fit.certificate.risk_bound if fit.certificate else np.nan
+            elif found := self._of_peer(method, fit, seconds, rows):
+                scores, seconds = found
             else:
-                fold = self._of_fit(fit, seconds, rows)
-            if fold is None:
-                self._drop(method)
-            else:
-                if has_masses and (method == CONSTANT or fit._average.tempering.loss):
-                    fold.scores["log_score"] = np.nan  # a density, beside probabilities
-                fold.scores[_WEIGHT] = weights[usable]
-                fold.scores.index = pd.Index(records_in(whole)[usable])
-                self._folds[method].append(fold)
+                continue
+            if has_masses and (method == CONSTANT or fit._average.tempering.loss):
+                scores["log_score"] = np.nan  # a density, beside probabilities
+            scores[_WEIGHT] = weights[usable]
+            scores.index = pd.Index(records_in(whole)[usable])
+            self._folds[method].append((scores, certificate, seconds))
 
-    def _of_fit(self, fit: Fit, seconds: float, rows: ByClass) -> _Scored:
-        widening = fit._diagnosis.widening(self._prob)
-        loss = fit._certification.unsized
-        scores = row_scores(fit._average, rows, loss, self._prob, fit._seed, widening)
-        return _Scored(scores, fit.certificate.risk_bound if fit.certificate else np.nan, seconds)
-
-    def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> _Scored | None:
+    def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> tuple | None:
+        """Return its scores and its seconds, or drop it."""
         start = time.perf_counter()
         peer = peer_average(method, bma._average, bma._seed)
+        seconds = time.perf_counter() - start + (bma_seconds if PEERS[method].needs_bma else 0)
+        if peer is None and self.insist:
+            raise PacBayesError(
+                f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
+                "formula without weights or an offset; BIC weights need a formula to have more "
+                "rows than columns, and no estimator in the average."
+            )
         if peer is None:
+            self.methods.remove(method)
             return None
-        seconds = time.perf_counter() - start
-        if PEERS[method].needs_bma:
-            seconds += bma_seconds
         average, owners = peer
         own_rows = {str(place): rows[name] for place, name in enumerate(owners)}
-        scores = row_scores(average, own_rows, ClippedSquared(), self._prob, bma._seed)
-        return _Scored(scores, np.nan, seconds)
+        return row_scores(average, own_rows, ClippedSquared(), self.prob, bma._seed), seconds
 
     def _timed_fit(self, runs: Runs, method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
@@ -121,47 +113,33 @@ class Tally:
             self._troubled.add(method)
         return fit, time.perf_counter() - start
 
-    def _drop(self, method: str) -> None:
-        if self._insist:
-            raise PacBayesError(
-                f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
-                "formula without weights or an offset; BIC weights need a formula to have more "
-                "rows than columns, and no estimator in the average."
-            )
-        self._methods.remove(method)
-
     def table(self, n: int) -> pd.DataFrame:
         """Return what `compare` does, for a table of `n` rows."""
         if not self._folds:
             raise PacBayesError("No held-out row could be predicted: each has a level of its own.")
-        folds = {method: self._folds[method] for method in self._methods}
-        by_row = {method: pd.concat([f.scores for f in own]) for method, own in folds.items()}
-        self._warn(skipped=n - len(by_row[self._methods[0]]))
-        # Copies count once, or the standard errors would be too small.
-        scores = {method: table.groupby(level=0).mean() for method, table in by_row.items()}
-        weights = scores[self._methods[0]][_WEIGHT]
-        weights = weights / weights.sum()
-        means = pd.DataFrame({method: weights @ own for method, own in scores.items()}).T
-        errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
-        excess = errors.sub(errors[means["error"].idxmin()], axis=0)
-        table = pd.DataFrame(
-            {
-                "error": means["error"],
-                "error_se": _standard_errors(errors, weights),
-                "excess": weights @ excess,
-                "excess_se": _standard_errors(excess, weights),
-            }
-        )
-        table = table.join(means.drop(columns=["error", _WEIGHT]))
-        table["certificate"] = [np.mean([f.certificate for f in own]) for own in folds.values()]
-        table["seconds"] = [np.mean([f.seconds for f in own]) for own in folds.values()]
-        return table.rename_axis("method")
-
-    def _warn(self, skipped: int) -> None:
-        if skipped:
+        by_row, by_fold = {}, {}
+        for method in self.methods:
+            tables, certificates, seconds = zip(*self._folds[method], strict=True)
+            by_row[method] = pd.concat(tables)
+            by_fold[method] = {"certificate": np.mean(certificates), "seconds": np.mean(seconds)}
+        if skipped := n - len(by_row[self.methods[0]]):
             warn(
                 f"{skipped} rows were not scored, because the other folds lack their levels or "
                 "range."
             )
         if self._troubled:
             warn(f"In some fold, {listing(sorted(self._troubled))} sampled poorly. Raise `draws`.")
+        # Copies count once, or the standard errors would be too small.
+        scores = {method: table.groupby(level=0).mean() for method, table in by_row.items()}
+        weights = scores[self.methods[0]][_WEIGHT]
+        weights = weights / weights.sum()
+        means = pd.DataFrame({method: weights @ own for method, own in scores.items()}).T
+        errors = pd.DataFrame({method: table["error"] for method, table in scores.items()})
+        excess = errors.sub(errors[means["error"].idxmin()], axis=0)
+        table = means[["error"]].assign(
+            error_se=_standard_errors(errors, weights),
+            excess=weights @ excess,
+            excess_se=_standard_errors(excess, weights),
+        )
+        others = [means.drop(columns=["error", _WEIGHT]), pd.DataFrame(by_fold).T]
+        return table.join(others).rename_axis("method")

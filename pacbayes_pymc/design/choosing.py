@@ -1,7 +1,5 @@
 """Which candidates make up the next batch."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -15,7 +13,6 @@ from pacbayes_pymc.errors import check_choice, check_count, check_number
 
 # A first batch is spread among this many random candidates. More would only take time.
 _SPREAD_AMONG = 20_000
-STRATEGIES = ("robust", "volatility")
 # So many random rows stand for the pool, and at least so many are on offer for each of a batch.
 _TYPICAL = 2000
 _OFFERED_PER_ROW = 4
@@ -27,38 +24,15 @@ class BelowThresholdError(Exception):
     """No batch is worth measuring. The design stops, and the user never sees this exception."""
 
 
-@dataclass(frozen=True)
 class BatchRule:
-    """A batch's size, the volatility that each must exceed, its random share and its strategy."""
+    """The user's arguments, checked. Files hold these attributes, to pass them again."""
 
-    size: int
-    thresholds: list[float]
-    random_share: float
-    strategy: str
-
-    @classmethod
-    def of(
-        cls,
-        batch_size: int,
-        threshold: float | Sequence[float] | None,
-        random_share: float,
-        strategy: str,
-    ) -> "BatchRule":
-        """Check the user's arguments."""
-        size = check_count("batch_size", batch_size)
-        share = check_number("random_share", random_share, 0, 1, closed=True)
+    def __init__(self, batch_size: int, threshold: Any, random_share: float, strategy: str) -> None:
+        self.batch_size = check_count("batch_size", batch_size)
         given: Any = [] if threshold is None else np.atleast_1d(np.array(threshold, dtype=object))
-        thresholds = [check_number("threshold", own, 0, closed=True) for own in given]
-        return cls(size, thresholds, share, check_choice("strategy", strategy, STRATEGIES))
-
-    def to_record(self) -> dict[str, Any]:
-        """Return the arguments of `of`."""
-        return {
-            "batch_size": self.size,
-            "threshold": self.thresholds or None,
-            "random_share": self.random_share,
-            "strategy": self.strategy,
-        }
+        self.threshold = [check_number("threshold", own, 0, closed=True) for own in given] or None
+        self.random_share = check_number("random_share", random_share, 0, 1, closed=True)
+        self.strategy = check_choice("strategy", strategy, ("robust", "volatility"))
 
     def spread(
         self,
@@ -69,7 +43,7 @@ class BatchRule:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Pick among the `free` rows without a fit, to cover them together with earlier ones."""
-        size = min(self.size, len(free))
+        size = min(self.batch_size, len(free))
         free = rng.permutation(free)[: max(_SPREAD_AMONG, size)]
         earlier = [rows for rows in (state.measured, state.pending) if rows]
         taken = sum(map(len, earlier))
@@ -94,11 +68,12 @@ class BatchRule:
         rng: np.random.Generator,
     ) -> np.ndarray:
         """Pick among the `free` rows those from which the average has most to learn."""
-        size = min(self.size, len(free))
+        size = min(self.batch_size, len(free))
         ensemble = average.ensemble
         uncertainty = selection.Uncertainty(average, rng)
         volatility = uncertainty.volatility(raw, free)
-        needed = self._threshold(state.asks)
+        # The last threshold stands for all later batches.
+        needed = self.threshold[: state.asks + 1][-1] if self.threshold else -np.inf
         top = np.argpartition(-volatility, size - 1)[:size]
         if volatility[top].mean() <= needed:
             raise BelowThresholdError(
@@ -120,12 +95,6 @@ class BatchRule:
                 chosen = uncertainty.pick(offered, promised, size - len(picked))
             picked = np.append(listed[chosen], picked)
         return free[picked if volatility[picked].mean() > needed else top]
-
-    def _threshold(self, asks: int) -> float:
-        """The last threshold stands for all later batches."""
-        if not self.thresholds:
-            return -np.inf
-        return self.thresholds[min(asks, len(self.thresholds) - 1)]
 
 
 def _robustly(

@@ -72,6 +72,8 @@ class SequentialDesign:
     (10, 10)
     """
 
+    _fit: Fit | None = None
+
     def __init__(
         self,
         classes: Any,
@@ -86,14 +88,9 @@ class SequentialDesign:
     ) -> None:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
-        rule = BatchRule.of(batch_size, threshold, random_share, strategy)
-        setup = Setup(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
-        self._begin(setup, State(np.ones(len(setup.pool or ()), dtype=bool), setup.levels))
-
-    def _begin(self, setup: Setup, state: State) -> None:
-        self._setup = setup
-        self._state = state
-        self._fit: Fit | None = None
+        rule = BatchRule(batch_size, threshold, random_share, strategy)
+        self._setup = Setup(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
+        self._state = State(np.ones(len(self._setup.pool or ()), dtype=bool), self._setup.levels)
 
     def ask(self) -> Any:
         """Return the next batch of rows, none of which was asked for or told before.
@@ -122,7 +119,7 @@ class SequentialDesign:
                 warn(str(reason))
                 return raw.take(free[:0]).for_user()
         elif setup.ranges:
-            raw = setup.ranges.space_filling(setup.rule.size, rng)
+            raw = setup.ranges.space_filling(setup.rule.batch_size, rng)
             picked = np.arange(len(raw))
         else:
             picked = setup.rule.spread(setup.rehearsed, state, raw, free, rng)
@@ -136,7 +133,9 @@ class SequentialDesign:
             batch = replace(batch, index=pd.RangeIndex(state.issued, state.issued + len(batch)))
         else:
             unused[picked] = False
-        self._state = state.asked(batch, unused)
+        pending = state.pending.followed_by(batch) if state.pending else batch
+        state = replace(state, asks=state.asks + 1, issued=state.issued + len(batch))
+        self._state = replace(state, unused=unused, pending=pending, stopped=None)
         return batch.for_user()
 
     def tell(self, measured_rows: Any) -> None:
@@ -181,7 +180,9 @@ class SequentialDesign:
         state = self._state.ticked_off(tried.only(setup.inputs), setup.pool)
         inputs = told.only(setup.inputs).columns
         batch = RawRows(inputs | {names[0]: told.columns[response]}, told.index)
-        return state.with_batch(batch, levels)
+        batches = np.append(state.batches, np.full(len(batch), state.batches.max(initial=0) + 1))
+        measured = state.measured.followed_by(batch) if state.measured else batch
+        return replace(state, measured=measured, batches=batches, levels=levels)
 
     def _updated(self, state: State) -> State:
         assert state.measured is not None
@@ -262,10 +263,14 @@ class SequentialDesign:
         setup = self._setup
         unread = setup.unread()
         state = self._state
-        if state.pending:  # a pool may have the responses, as in a trial run
-            state = replace(state, pending=state.pending.only(setup.inputs))
-        record = {"state": io.to_record(state.without(unread))}
-        io.save(path, "SequentialDesign", record | setup.to_record(unread))
+        state = replace(
+            state,
+            levels={name: own for name, own in state.levels.items() if name not in unread},
+            measured=state.measured.without(unread) if state.measured else None,
+            # A pool may have the responses, as in a trial run.
+            pending=state.pending.only(setup.inputs).without(unread) if state.pending else None,
+        )
+        io.save(path, "SequentialDesign", {"state": io.to_record(state)} | setup.to_record(unread))
 
     @classmethod
     def load(
@@ -291,7 +296,7 @@ class SequentialDesign:
             chosen = saved["loss"] and io.saved_loss(saved["loss"], custom)
             state = io.from_record(State, saved, loss=chosen)
         design = cls.__new__(cls)
-        design._begin(setup, state)
+        design._setup, design._state = setup, state
         return design
 
 

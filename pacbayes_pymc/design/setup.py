@@ -1,11 +1,13 @@
 """All that stays fixed in a design: its classes, and the rows to choose from."""
 
+from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import scipy
 
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging import reading
@@ -15,9 +17,8 @@ from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.design.choosing import BatchRule
-from pacbayes_pymc.design.ranges import Ranges
 from pacbayes_pymc.design.raw_rows import Levels, RawRows
-from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number, listing
 from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.history import MixturePrior
@@ -27,6 +28,53 @@ _MOST_IN_BATCH = 20_000
 # The rehearsal binds the classes to this many candidates, and reads the rest in blocks.
 _REHEARSED_ROWS = 2000
 _READ_AT_ONCE = 50_000
+# Enough Sobol points to cover a few ranges finely, and to leave a choice for each row of a batch.
+_CANDIDATES = 4096
+_PER_ROW = 16
+
+
+class Ranges:
+    """A (low, high) pair for each numeric column, or a list of words for a factor."""
+
+    def __init__(self, bounds: Any) -> None:
+        if not isinstance(bounds, Mapping) or not bounds:
+            raise PacBayesError("bounds must map columns to ranges, such as {'dose': (0, 10)}.")
+        self.bounds = {name: _checked_range(name, own) for name, own in bounds.items()}
+        self.levels = {name: own for name, own in self.bounds.items() if isinstance(own[0], str)}
+
+    def _rows(self, unit: np.ndarray) -> RawRows:
+        """Map points of the unit cube to the ranges."""
+        columns = {}
+        for (name, own), share in zip(self.bounds.items(), unit.T, strict=True):
+            if name in self.levels:
+                codes = np.minimum(share * len(own), len(own) - 1).astype(int)
+                columns[name] = np.array(own, dtype=object)[codes]
+            else:
+                columns[name] = own[0] + share * (own[1] - own[0])
+        return RawRows(columns, pd.RangeIndex(len(unit)))
+
+    def space_filling(self, size: int, rng: np.random.Generator) -> RawRows:
+        """Return a Latin hypercube, optimised unless it is too small to be rearranged."""
+        method = "random-cd" if size > 2 and len(self.bounds) > 1 else None
+        cube = scipy.stats.qmc.LatinHypercube(len(self.bounds), optimization=method, rng=rng)
+        return self._rows(cube.random(size))
+
+    def candidates(self, size: int, rng: np.random.Generator) -> RawRows:
+        """Return fresh Sobol points, enough to choose a batch of `size` from."""
+        power = int(np.ceil(np.log2(max(_CANDIDATES, _PER_ROW * size))))
+        return self._rows(scipy.stats.qmc.Sobol(len(self.bounds), rng=rng).random_base2(power))
+
+
+def _checked_range(name: Any, own: Any) -> list[Any]:
+    values = [] if isinstance(own, str) or not np.iterable(own) else list(own)
+    if values and all(isinstance(value, str) for value in values):
+        return values
+    if len(values) != 2:
+        raise PacBayesError(
+            f"bounds[{name!r}] must be (low, high) or a list of words, but is {own!r}."
+        )
+    low = check_number(f"The lower bound of {name!r}", values[0])
+    return [low, check_number(f"The upper bound of {name!r}", values[1], low)]
 
 
 class Setup:
@@ -69,11 +117,10 @@ class Setup:
         self.named = {name: own._for_partial_data() for name, own in named.items()}
         self.ranges = None if bounds is None else Ranges(bounds)
         self.pool = None if pool is None else RawRows.of(pool)
-        largest = min(rule.size, len(self.pool)) if self.pool else rule.size
+        largest = min(rule.batch_size, len(self.pool)) if self.pool else rule.batch_size
         check_count("batch_size", largest, most=_MOST_IN_BATCH)
-        levels = self.ranges.levels if self.ranges else _levels_of(pool)
+        levels, self.ordered = (self.ranges.levels, []) if self.ranges else _factors_of(pool)
         self.levels = {name: own for name, own in levels.items() if name not in self.responses}
-        self.ordered = [] if pool is None else _ordered_in(pool)
         rng = self.seed.rng("rehearsal")
         candidates = self.candidates(rng)
         self.inputs = list(candidates.without(self.responses).columns)
@@ -111,7 +158,7 @@ class Setup:
     def candidates(self, rng: np.random.Generator) -> RawRows:
         """Return the pool, or fresh rows from the ranges."""
         if self.ranges is not None:
-            return self.ranges.candidates(self.rule.size, rng)
+            return self.ranges.candidates(self.rule.batch_size, rng)
         assert self.pool is not None
         return self.pool
 
@@ -136,7 +183,7 @@ class Setup:
             "bounds": self.ranges and self.ranges.bounds,
             "ordered": [name for name in self.ordered if name not in unread],
             "classes": list(self.named),
-            "design": self.rule.to_record(),
+            "design": dict(vars(self.rule)),
             "options": self.options.to_record(),
             "prior": prior._to_record() if isinstance(prior, MixturePrior) else None,
         }
@@ -154,7 +201,7 @@ class Setup:
         arguments["prior"] = record["prior"] and MixturePrior._from_record(record["prior"])
         pool = io.from_record(RawRows, record["pool"])
         table = pool and pool.for_user(levels, record["ordered"])
-        rule = BatchRule.of(**record["design"])
+        rule = BatchRule(**record["design"])
         setup = cls(classes, table, record["bounds"], rule, options_of(**arguments))
         setup.pool = pool
         setup.reopened = True
@@ -168,21 +215,17 @@ def _are_equal(first: ByClass, second: ByClass) -> bool:
     )
 
 
-def _levels_of(pool: Any) -> Levels:
-    """Return the levels of the pool's factors, which a small batch will not all show."""
+def _factors_of(pool: Any) -> tuple[Levels, list[Any]]:
+    """Return the pool's levels, which a small batch will not all show, and which are ordered."""
     table = Table(pool)
     levels: Levels = {}
+    ordered = []
     for name in table.names:
         column = table.column(name)
+        if getattr(getattr(column, "dtype", None), "ordered", False):  # a formula may compare it
+            ordered.append(name)
         if np.ndim(column) == 1 and column.dtype.kind == "O" and not pd.isna(column).any():
             with suppress(PacBayesError):  # a class that reads the column will say what is wrong
                 if table.is_text(name):
                     levels[name] = table.levels(name)
-    return levels
-
-
-def _ordered_in(pool: Any) -> list[Any]:
-    """Return the pool's ordered categoricals, which a formula may compare."""
-    table = Table(pool)
-    dtypes = {name: getattr(table.column(name), "dtype", None) for name in table.names}
-    return [name for name, dtype in dtypes.items() if getattr(dtype, "ordered", False)]
+    return levels, ordered

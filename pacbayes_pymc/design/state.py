@@ -1,7 +1,6 @@
 """All that changes in a design."""
 
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 
@@ -37,17 +36,6 @@ class State:
     issued: int = 0
     stopped: str | None = None
 
-    def asked(self, batch: RawRows, unused: np.ndarray) -> "State":
-        """Return the state after a batch was handed out."""
-        return replace(
-            self,
-            unused=unused,
-            pending=self.pending.followed_by(batch) if self.pending else batch,
-            asks=self.asks + 1,
-            issued=self.issued + len(batch),
-            stopped=None,
-        )
-
     def ticked_off(self, told: RawRows, pool: RawRows | None) -> "State":
         """Strike rows from those that are pending, or else from the pool."""
         pending = self.pending
@@ -60,22 +48,6 @@ class State:
             places = _positions_in(pool, told, unused)
             unused[places[places >= 0]] = False
         return replace(self, pending=pending, unused=unused)
-
-    def with_batch(self, told: RawRows, levels: Levels) -> "State":
-        """Add measured rows, as a batch of their own."""
-        numbers = np.full(len(told), self.batches.max(initial=0) + 1)
-        measured = self.measured.followed_by(told) if self.measured else told
-        batches = np.append(self.batches, numbers)
-        return replace(self, measured=measured, batches=batches, levels=levels)
-
-    def without(self, names: list[Any]) -> "State":
-        """Leave out the columns that are named."""
-        return replace(
-            self,
-            levels={name: own for name, own in self.levels.items() if name not in names},
-            measured=self.measured.without(names) if self.measured else None,
-            pending=self.pending.without(names) if self.pending else None,
-        )
 
 
 def _positions_in(raw: RawRows, rows: RawRows, eligible: np.ndarray) -> np.ndarray:

@@ -4,13 +4,12 @@ The whole chain equals one posterior with a rate for each row, so no density is 
 """
 
 import math
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average, preview
-from pacbayes_pymc.averaging.ensemble import Ensemble, take
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.predictor import energies
@@ -39,68 +38,25 @@ def _tempering_for(row_rates: np.ndarray, loss: Loss | None) -> Tempering:
     return Tempering(float(row_rates.mean()), loss, row_rates / row_rates.mean())
 
 
-@dataclass(frozen=True, eq=False)
-class _Step:
-    """The rows that `old_rates` does not reach are the new batch. `energy` is what is tempered."""
+def _rates_to_try(from_loss: bool, has_learned: bool, size: int) -> list[float]:
+    """Once there is a posterior, leaving the batch out is one choice."""
+    grid = [rates.natural_rate(from_loss) * 2.0**power for power in _POWERS]
+    return [*grid, 0.0] if has_learned else [rate for rate in grid if rate * size >= _FEWEST_ROWS]
 
-    ensemble: Ensemble
-    old_rates: np.ndarray
-    energy: Loss | None
-    loss: Loss
-    options: Options
 
-    @property
-    def size(self) -> int:
-        return self.ensemble.size - len(self.old_rates)
-
-    @property
-    def has_learned(self) -> bool:
-        """Whether the earlier rows have moved the prior."""
-        return bool(self.old_rates.sum() >= _FEWEST_ROWS)
-
-    def row_rates(self, rate: float) -> np.ndarray:
-        return np.append(self.old_rates, np.full(self.size, rate))
-
-    def _at(self, rate: float) -> Average:
-        return preview(self.ensemble, _tempering_for(self.row_rates(rate), self.energy))
-
-    @cached_property
-    def _log_normalizer_before(self) -> float:
-        return self._at(0.0).log_normalizer if self.has_learned else 0.0
-
-    def objective(self, rate: float) -> dict[str, float]:
-        """Return the batch's risk, its KL from the last posterior, and the bound's formula."""
-        before = self._log_normalizer_before
-        average = self._at(rate)
-        batch = take(self.ensemble.rows, slice(len(self.old_rates), self.ensemble.size))
-        mean_energy = sum(
-            s.weights @ energies(s.predictor, s.theta, batch[s.name], self.energy).sum(axis=1)
-            for s in average.shares
-        )
-        kl = max(0.0, before - average.log_normalizer - rate * mean_energy) if rate else 0.0
-        risk = average.risk(batch, self.loss)
-        bound = PAC_BAYES_BOUNDS[self.options.bound if self.size > 1 else "kl"]
-        return {
-            "learning_rate": rate,
-            "empirical_risk": risk,
-            "kl": kl,
-            "objective": bound(risk, kl, self.size, self.options.delta),
-        }
-
-    def lowest_objective(self) -> dict[str, float]:
-        """Try several rates. Once there is a posterior, leaving the batch out is one choice."""
-        natural = rates.natural_rate(self.energy is not None)
-        grid = [natural * 2.0**power for power in _POWERS]
-        if self.has_learned:
-            grid.append(0.0)
-        else:
-            grid = [rate for rate in grid if rate * self.size >= _FEWEST_ROWS]
-        return min(map(self.objective, grid), key=self._rank)
-
-    def _rank(self, found: dict[str, float]) -> tuple[float, float]:
-        """A small batch may leave every bound at 1. The unclipped form still tells them apart."""
-        gap = math.sqrt((found["kl"] + _CONFIDENCE_NATS) / (2 * self.size))
-        return found["objective"], found["empirical_risk"] + gap
+def _objective(
+    average: Average, batch: ByClass, rate: float, before: float, loss: Loss, options: Options
+) -> dict[str, float]:
+    """Return the batch's risk, its KL from the posterior whose ln Z was `before`, and the bound."""
+    size, energy = len(any_of(batch)), average.tempering.loss
+    mean_energy = sum(
+        s.weights @ energies(s.predictor, s.theta, batch[s.name], energy).sum(axis=1)
+        for s in average.shares
+    )
+    kl = max(0.0, before - average.log_normalizer - rate * mean_energy) if rate else 0.0
+    risk = average.risk(batch, loss)
+    bound = PAC_BAYES_BOUNDS[options.bound if size > 1 else "kl"](risk, kl, size, options.delta)
+    return {"learning_rate": rate, "empirical_risk": risk, "kl": kl, "objective": bound}
 
 
 def update(
@@ -117,13 +73,24 @@ def update(
     rate = options.rate
     if rate == "auto":
         rate = rates.by_prediction(ensemble, Tempering(1.0, energy))[0]
-    if isinstance(rate, str):
-        step = _Step(ensemble, old_rates, energy, loss, options)
-        best = step.lowest_objective()
-    else:
-        step = _Step(ensemble, np.full(len(old_rates), rate), energy, loss, options)
-        best = step.objective(rate)
-    return step.row_rates(best["learning_rate"]), loss, best
+    if not isinstance(rate, str):
+        old_rates = np.full(len(old_rates), rate)
+    size = ensemble.size - len(old_rates)
+    batch = take(ensemble.rows, slice(len(old_rates), ensemble.size))
+
+    def at(rate: float) -> Average:
+        return preview(ensemble, _tempering_for(np.append(old_rates, np.full(size, rate)), energy))
+
+    def rank(found: dict[str, float]) -> tuple[float, float]:
+        """A small batch may leave every bound at 1. The unclipped form still tells them apart."""
+        gap = math.sqrt((found["kl"] + _CONFIDENCE_NATS) / (2 * size))
+        return found["objective"], found["empirical_risk"] + gap
+
+    has_learned = old_rates.sum() >= _FEWEST_ROWS
+    before = at(0.0).log_normalizer if has_learned else 0.0
+    grid = _rates_to_try(options.from_loss, has_learned, size) if isinstance(rate, str) else [rate]
+    best = min((_objective(at(own), batch, own, before, loss, options) for own in grid), key=rank)
+    return np.append(old_rates, np.full(size, best["learning_rate"])), loss, best
 
 
 class _ChosenRows(Given):

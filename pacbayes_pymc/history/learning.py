@@ -1,11 +1,11 @@
 """`learn_prior`: fit each past task, then weigh the fits by how they serve the other tasks."""
 
 import math
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain
+from itertools import chain, compress
 from typing import Any, Literal
 
 import numpy as np
@@ -113,15 +113,19 @@ def learn_prior(
         label: OwnData({n: own._completed(data) for n, own in named.items()})
         for label, data in read_tasks(tasks, task, columns).items()
     }
-    checked = {label: _checked(named, label, data) for label, data in tables.items()}
-    usable = [label for label, dropped in checked.items() if dropped is not None]
-    if dropped := sum(filter(None, checked.values())):
-        warn(f"{dropped} rows of the past tasks were dropped, {WHY_DROPPED}.")
+    dropped = {}
+    for label, data in tables.items():
+        # Read before the long work. A formula cannot scale its priors to a constant response.
+        with _naming(label), suppress(ConstantResponseError):
+            dropped[label] = read(named, data).dropped
+    if count := sum(dropped.values()):
+        warn(f"{count} rows of the past tasks were dropped, {WHY_DROPPED}.")
+    usable = list(dropped)
     if not usable:
         raise PacBayesError(f"No task can be fitted: each has a constant response.{_FOR_ONE_ROW}")
     for own in _bind(named, usable[0], tables[usable[0]], seed).classes.values():
         own.history.check_size(var_names)
-    groups = [_batches(tables, group) for group in _groups(usable, seed)]
+    groups = _groups({label: tables[label] for label in usable}, seed)
     batches = [batch for group in groups for batch in group]
     with runner.showing("Learning from history", 2 * len(batches), progressbar):
         jobs = [partial(_fit_tasks, named, batch, seed, len(groups) > 1) for batch in batches]
@@ -136,7 +140,7 @@ def learn_prior(
             if len(learned) == 1:
                 scores.append(scoring.Verdict(dict.fromkeys(peers, 1.0), np.zeros(0)))
                 continue
-            scorer = _Scorer(named, peers, names, population, splits, seed)
+            scorer = _scorer(named, peers, names, population, splits, seed)
             scores += chain.from_iterable(runner.map([partial(scorer, own) for own in group], 1))
     if troubled := [label for label in usable if fitted[label][1]]:
         warn(f"The tasks {listing(troubled)} were sampled poorly. Fit one with pb.bma to see why.")
@@ -162,18 +166,12 @@ def _mean_weights(
     return weights
 
 
-def _groups(labels: list[Any], seed: Seed) -> list[list[Any]]:
-    """Deal the tasks at random into groups of about equal size, keeping their order."""
-    count = math.ceil(len(labels) / _MOST_PEERS)
-    dealt = seed.rng("groups").permutation(len(labels)) % count
-    return [[labels[place] for place in np.flatnonzero(dealt == own)] for own in range(count)]
-
-
-def _batches(tables: Batch, labels: list[Any]) -> list[Batch]:
-    return [
-        {label: tables[label] for label in labels[start : start + _BATCH]}
-        for start in range(0, len(labels), _BATCH)
-    ]
+def _groups(tasks: Batch, seed: Seed) -> list[list[Batch]]:
+    """Deal the tasks at random into groups of about equal size, each in batches and in order."""
+    count = math.ceil(len(tasks) / _MOST_PEERS)
+    dealt = seed.rng("groups").permutation(len(tasks)) % count
+    groups = [list(compress(tasks.items(), dealt == own)) for own in range(count)]
+    return [[dict(own[j : j + _BATCH]) for j in range(0, len(own), _BATCH)] for own in groups]
 
 
 @contextmanager
@@ -193,18 +191,6 @@ def _bind(
     weights = np.full(len(named), 1 / len(named)) if weights is None else weights
     own = seed.child("task", str(label))
     return split(read(named, data), weights, own).sampled_by(Sampling(_DRAWS, _CHAINS, own))
-
-
-def _checked(named: Classes, label: Any, data: OwnData) -> int | None:
-    """Read a task before the long work, and count the rows that are dropped.
-
-    Return None for a constant response, to which a formula cannot scale its priors.
-    """
-    with _naming(label):
-        try:
-            return read(named, data).dropped
-        except ConstantResponseError:
-            return None
 
 
 def _fit_tasks(
@@ -229,53 +215,36 @@ def _fit_tasks(
     return found
 
 
-class _Scorer:
-    """Lets each task of a batch weigh its `peers`."""
+def _scorer(
+    named: Classes,
+    peers: dict[Any, PastTask],
+    var_names: list[str] | None,
+    population: bool,
+    splits: int,
+    seed: Seed,
+) -> Callable[[Batch], list[scoring.Verdict]]:
+    """Return the job in which each task of a batch weighs its `peers`."""
+    by_task = {label: task.weights for label, task in peers.items()}
+    priors = {}
+    for name in named:
+        summaries = {label: task.summaries[name] for label, task in peers.items()}
+        priors[name] = ClassPrior({}, summaries, var_names)
 
-    def __init__(
-        self,
-        named: Classes,
-        peers: dict[Any, PastTask],
-        var_names: list[str] | None,
-        population: bool,
-        splits: int,
-        seed: Seed,
-    ) -> None:
-        self.named = named
-        self.priors: dict[str, ClassPrior] = {}
-        for name in named:
-            summaries = {label: task.summaries[name] for label, task in peers.items()}
-            self.priors[name] = ClassPrior({}, summaries, var_names)
-        self.weights = {label: task.weights for label, task in peers.items()}
-        self.population = population
-        self.splits = splits
-        self.seed = seed
+    def score(label: Any, data: OwnData) -> scoring.Verdict:
+        weights = dict(by_task)
+        if population:
+            others = [own for other, own in by_task.items() if other != label]
+            weights[POPULATION] = {n: float(np.mean([own[n] for own in others])) for n in named}
 
-    def __call__(self, batch: Batch) -> list[scoring.Verdict]:
-        return [self._score(label, data) for label, data in batch.items()]
+        def rebind(component: Any) -> Ensemble:
+            under = {n: named[n]._with_prior(priors[n].only(component, label)) for n in named}
+            by_class = np.array([weights[component][name] for name in named])
+            return _bind(under, label, data, seed.child(str(component)), by_class)
 
-    def _score(self, label: Any, data: OwnData) -> scoring.Verdict:
-        weights = dict(self.weights)
-        if self.population:
-            others = [own for other, own in weights.items() if other != label]
-            weights[POPULATION] = {
-                name: float(np.mean([own[name] for own in others])) for name in self.named
-            }
-        rebind = partial(self._under_component, label, data, weights)
         with _naming(label):
-            ensemble = _bind(self.named, label, data, self.seed)
-            rng = self.seed.rng("splits", str(label))
-            held_out = scoring.split_rows(ensemble.size, self.splits, rng)
-            return scoring.component_weights(
-                ensemble, label, self.priors, weights, held_out, rebind, rng
-            )
+            own = _bind(named, label, data, seed)
+            rng = seed.rng("splits", str(label))
+            held_out = scoring.split_rows(own.size, splits, rng)
+            return scoring.component_weights(own, label, priors, weights, held_out, rebind, rng)
 
-    def _under_component(
-        self, label: Any, data: OwnData, weights: dict[Any, dict[str, float]], component: Any
-    ) -> Ensemble:
-        named = {
-            name: own._with_prior(self.priors[name].only(component, label))
-            for name, own in self.named.items()
-        }
-        by_class = np.array([weights[component][name] for name in named])
-        return _bind(named, label, data, self.seed.child(str(component)), by_class)
+    return lambda batch: [score(label, data) for label, data in batch.items()]

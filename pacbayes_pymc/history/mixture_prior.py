@@ -9,12 +9,7 @@ import pymc as pm
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import bind
-from pacbayes_pymc.classes import (
-    applied_model,
-    ordinary,
-    specifications,
-    summary_of_normals,
-)
+from pacbayes_pymc.classes import applied_model, ordinary, specifications, summary_of_normals
 from pacbayes_pymc.core.class_prior import BASE, LABELS, POPULATION, ClassPrior
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import Specification, naming
@@ -256,19 +251,15 @@ class MixturePrior(LearnedPrior):
         return pd.Series(weights, pd.Index(self._classes, name="class"), name="weight")
 
     def _for_class(self, name: str, names: Any, base_weight: float) -> tuple[float, ClassPrior]:
+        """Return a class's share of the mixture, and the mixture given that class."""
         if len(names) == len(self._classes) == 1:  # a lone class may go by any name
             name = self._classes[0]
         elif not set(names) & set(self._classes):
             raise PacBayesError(
                 f"The prior knows the classes {listing(self._classes)}, and not {listing(names)}."
             )
-        key = (name, base_weight)
-        if key not in self._parts:
-            self._parts[key] = self._part(name, base_weight)
-        return self._parts[key]
-
-    def _part(self, name: str, base_weight: float) -> tuple[float, ClassPrior]:
-        """Return a class's share of the mixture, and the mixture given that class."""
+        if (name, base_weight) in self._parts:
+            return self._parts[name, base_weight]
         tasks = {label: task for label, task in self._tasks.items() if name in task.summaries}
         shares = {label: task.weights[name] for label, task in tasks.items()}
         shares[POPULATION] = float(np.mean(list(shares.values()))) if shares else 0.0
@@ -278,7 +269,8 @@ class MixturePrior(LearnedPrior):
         weights = {label: own / total for label, own in joint.items() if own > _NEGLIGIBLE * total}
         summaries = {label: task.summaries[name] for label, task in tasks.items()}
         seen = [rows for task in self._tasks.values() for rows in task.seen]
-        return total, ClassPrior(weights or {BASE: 1.0}, summaries, self._var_names, seen)
+        part = ClassPrior(weights or {BASE: 1.0}, summaries, self._var_names, seen)
+        return self._parts.setdefault((name, base_weight), (total, part))
 
     def apply(self, model: pm.Model, name: str = "model") -> pm.Model:
         """Return a copy of a model with this prior, for ``pm.sample`` and prior predictive draws.

@@ -35,14 +35,6 @@ class PastTask:
             [rows.without_rows() for own in classes.values() for rows in own.seen()],
         )
 
-    @classmethod
-    def of_trace(cls, trace: Any, name: str) -> "PastTask":
-        """Summarise ArviZ data, as a posterior of the class `name`."""
-        observed = trace.observed_data.data_vars.values() if hasattr(trace, "observed_data") else ()
-        seen = [Fingerprint.of_responses(response.to_numpy()) for response in observed]
-        by_row = {dim for response in observed for dim in response.dims}
-        return cls({name: 1.0}, {name: summary_of_trace(trace, by_row)}, seen)
-
     def without_sizes(self) -> "PastTask":
         """Return a formula's task as one that tells only which terms mattered."""
         marked = {name: own | {SUBSETS_ONLY: True} for name, own in self.summaries.items()}
@@ -64,7 +56,11 @@ def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
         raise PacBayesError(
             f"Say which class {label!r} is for: pass one model, and fit.traces[name]."
         )
-    return PastTask.of_trace(traces[0], names[0])
+    trace, name = traces[0], names[0]
+    observed = trace.observed_data.data_vars.values() if hasattr(trace, "observed_data") else ()
+    seen = [Fingerprint.of_responses(response.to_numpy()) for response in observed]
+    by_row = {dim for response in observed for dim in response.dims}
+    return PastTask({name: 1.0}, {name: summary_of_trace(trace, by_row)}, seen)
 
 
 def check_names(var_names: Any, tasks: Mapping[Any, PastTask]) -> list[str] | None:

@@ -55,7 +55,8 @@ def read_tasks(
         table = Table(tasks)
         table.require([task])
         task = table.label(task)
-        tasks = _by_task(table, task)
+        codes, labels = pd.factorize(table.identifiers(task))
+        tasks = {x: table.take(np.flatnonzero(codes == j)) for j, x in enumerate(labels.tolist())}
     elif isinstance(as_pandas(tasks), pd.DataFrame):
         raise PacBayesError(
             "For one long table, name the column that tells the tasks apart: task='school'."
@@ -67,14 +68,6 @@ def read_tasks(
     for name in dict.fromkeys(name for own in found.values() for name in own):
         _share_levels([own for own in found.values() if name in own], name)
     return found
-
-
-def _by_task(table: Table, task: Any) -> dict[Any, Any]:
-    codes, labels = pd.factorize(table.identifiers(task))
-    return {
-        label: table.take(np.flatnonzero(codes == code))
-        for code, label in enumerate(labels.tolist())
-    }
 
 
 def _columns_of(table: Table, label: Any, task: Any, columns: Mapping[Any, Any]) -> dict[Any, Any]:

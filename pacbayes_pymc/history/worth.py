@@ -37,9 +37,14 @@ def effective_rows(own: ClassWithData, prior: ClassPrior, rng: np.random.Generat
     theta = rng.permutation(np.vstack([part.theta for part in recalled]))
     theta = theta[np.isfinite(theta).all(axis=1)]
     columns = columns[np.ptp(theta[:, columns], axis=0) > 0]
-    units = theta[:, columns].std(axis=0)
-    known = own.history.learned_slopes(prior, theta[:, columns])
-    information = _fitted(theta[:, columns] / units) if known is None else _square(known * units)
+    points = theta[:, columns]
+    units = points.std(axis=0)
+    if (slopes := own.history.learned_slopes(prior, points)) is not None:
+        information = _square(slopes * units)
+    elif (points == 0).any():  # a spike, as of a term that is out, has moments but no density
+        information = np.linalg.inv(np.atleast_2d(np.cov((points / units).T)))
+    else:
+        information = _square(fit_mixture(points / units, _COMPONENTS).gradient(points / units))
     lower = np.linalg.cholesky(information)
     steps = np.zeros((len(columns), theta.shape[1]))
     steps[:, columns] = np.linalg.inv(lower) * units
@@ -51,13 +56,6 @@ def effective_rows(own: ClassWithData, prior: ClassPrior, rng: np.random.Generat
             "hierarchy, so no number of rows stands for them."
         )
     return (1 - prior.base_share) / float(ratios[ratios > _UNSEEN * ratios[-1]].mean())
-
-
-def _fitted(points: np.ndarray) -> np.ndarray:
-    """A spike, as of a term that is out, has no density. Its moments have to do."""
-    if (points == 0).any():
-        return np.linalg.inv(np.atleast_2d(np.cov(points.T)))
-    return _square(fit_mixture(points, _COMPONENTS).gradient(points))
 
 
 def _square(slopes: np.ndarray) -> np.ndarray:

@@ -9,6 +9,8 @@ from pacbayes_pymc.errors import PacBayesError
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
+else:
+    Axes = Any  # for the annotations of all plots
 
 NO_CERTIFICATE = "objective (no certificate)"
 # In inches: a figure's width, and the least of it that long names must leave to the plot.

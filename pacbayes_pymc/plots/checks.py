@@ -1,6 +1,6 @@
 """Pictures of how the rows bear out a fit."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy
@@ -9,11 +9,8 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.diagnostics.calibration import Predictions
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.plots.axes import given_or_new, legend_above, require
+from pacbayes_pymc.plots.axes import Axes, given_or_new, legend_above, require
 from pacbayes_pymc.results.result import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 _PROBS = np.linspace(0.02, 0.98, 49)
 # The band that chance allows, in standard errors.

@@ -1,7 +1,5 @@
 """Pictures of a `Fit`, and of a comparison of fits."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -11,6 +9,7 @@ from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
     STEPS,
+    Axes,
     counted_title,
     given_or_new,
     legend_above,
@@ -20,9 +19,6 @@ from pacbayes_pymc.plots.axes import (
 )
 from pacbayes_pymc.results.export import scalars
 from pacbayes_pymc.results.result import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A learned prior's histogram: its draws, its bins' edges, and the quantiles at which it is cut off.
 _PRIOR_DRAWS = 4000

@@ -1,6 +1,6 @@
 """Pictures of what learns step by step: a design, or an online learner."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -12,14 +12,12 @@ from pacbayes_pymc.online import OnlineLearner
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
     STEPS,
+    Axes,
     given_or_new,
     legend_above,
     require,
     say_if_empty,
 )
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # More names than this on one axis would touch, and more grey points would only take time.
 _LEVEL_NAMES = 14

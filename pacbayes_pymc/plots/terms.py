@@ -1,7 +1,5 @@
 """Pictures of a formula's terms, subsets and coefficients."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
@@ -9,6 +7,7 @@ from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     STEPS,
+    Axes,
     counted_title,
     given_or_new,
     legend_above,
@@ -17,9 +16,6 @@ from pacbayes_pymc.plots.axes import (
     require,
 )
 from pacbayes_pymc.results.result import Fit
-
-if TYPE_CHECKING:
-    from matplotlib.axes import Axes
 
 # A coefficient's curve: its points, the quantiles between which it runs, and the fewest draws.
 _POINTS = 200

@@ -6,7 +6,6 @@ import numpy as np
 
 from pacbayes_pymc.classes.estimators.options import KIND
 from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
-from pacbayes_pymc.classes.estimators.schedule import schedule_from
 from pacbayes_pymc.classes.estimators.training import network_of
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior
@@ -53,8 +52,9 @@ class EstimatorHistory(History):
     ) -> Recalled:
         """Train a few of a component's draws on this task."""
         trainings = self._trainings
-        space = trainings.options._space
-        schedules = [schedule_from(space, prior, component, without, rng) for _ in range(_TRIALS)]
+        schedules = [
+            trainings.schedule_from(prior, component, without, rng) for _ in range(_TRIALS)
+        ]
         rows = trainings.training
         if schedules[0].network is not None:
             schedules = schedules[:1]

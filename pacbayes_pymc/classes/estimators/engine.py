@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from functools import partial
 
 import numpy as np
-import pandas as pd
 from scipy.special import gammaln
 
 from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.classes.noise import NoisyDraws, log_noise_density
-from pacbayes_pymc.core.class_prior import ClassPrior, component_table
+from pacbayes_pymc.core.class_prior import component_table
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import Engine
@@ -68,21 +67,20 @@ class EstimatorEngine(Engine):
             noise_density = log_noise_density(chi_squares, degrees)
         count = len(trainings.schedules)
         masses = -np.log(count * copies)[owner]
-        size = sampling.chains * sampling.draws
-        prior = trainings.options._prior
+        chains, size = sampling.chains, sampling.chains * sampling.draws
+        shares = (weights / copies)[owner]
+        components = None
+        if prior := trainings.options._prior:
+            after = dict.fromkeys(prior.weights, 0.0)
+            for place, weight in zip(places, weights, strict=True):
+                after[trainings.schedules[place].component] += weight
+            components = partial(component_table, prior, after)
         return KnownPosterior(
             float(log_sum(scores)) - math.log(count),
-            NoisyDraws(
-                theta,
-                (weights / copies)[owner],
-                masses,
-                sampling.chains,
-                size,
-                noise_log_density=noise_density,
-            ),
+            NoisyDraws(theta, shares, masses, chains, size, noise_log_density=noise_density),
             warnings=tuple(self._warnings()),
             notes=tuple(self._notes()),
-            components=partial(self._components, prior, places, weights) if prior else None,
+            components=components,
         )
 
     def _over_noise(
@@ -118,11 +116,3 @@ class EstimatorEngine(Engine):
                 "weight zero. Narrow the hyperparameters' distributions. The first: "
                 f"{failures[0]}"
             )
-
-    def _components(
-        self, prior: ClassPrior, places: np.ndarray, weights: np.ndarray
-    ) -> pd.DataFrame:
-        after = dict.fromkeys(prior.weights, 0.0)
-        for place, weight in zip(places, weights, strict=True):
-            after[self._trainings.schedules[place].component] += weight
-        return component_table(prior, after)

@@ -1,6 +1,7 @@
 """A finite set of trained estimators. Being trained on other rows, it is a legal prior."""
 
 import math
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from typing import Any
 
@@ -9,17 +10,20 @@ import numpy as np
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.isolation import held_open
 from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.schedule import TrainingSchedule, all_schedules
 from pacbayes_pymc.classes.estimators.training import (
+    Network,
     Trained,
     described,
     labels_for_training,
+    networks_in,
     train,
+    unseeded,
 )
+from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Runner, Seed, lazy
 from pacbayes_pymc.core.predictor import Predictor
-from pacbayes_pymc.core.weights import choose
+from pacbayes_pymc.core.weights import choose, resample
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -27,6 +31,23 @@ from pacbayes_pymc.errors import PacBayesError
 _FLOOR = 1e-3
 # The trainings' part of a class's step on the progress bar.
 _PROGRESS = 0.9
+# How far a draw strays from a past task's. The population must also cover tasks unlike any of them.
+_TASK_SPREAD = 0.3
+_POPULATION_SPREAD = 0.6
+
+
+@dataclass(frozen=True, eq=False)
+class TrainingSchedule:
+    """One training: its hyperparameters, where they came from, and the weights to start from.
+
+    Weights that were trained on the labels' codes have their outputs in that order, so they are
+    trained on `coded` labels again.
+    """
+
+    draw: np.ndarray
+    component: Any = BASE
+    network: Network | None = None
+    coded: bool = False
 
 
 class TrainedSet(Predictor):
@@ -87,66 +108,82 @@ class TrainedSet(Predictor):
         return Variables({"training": theta[:, 0].astype(int)} | noise, {}, {})
 
 
+@dataclass(eq=False)
 class Trainings(TrainedSet):
-    """The class's own set, trained on first use. It keeps its predictions of the `held` rows."""
+    """The class's own set, trained on first use. It keeps its predictions of the `held` rows.
 
-    def __init__(
-        self,
-        options: EstimatorOptions,
-        features: Features,
-        training: Rows,
-        held: Rows,
-        seed: Seed,
-        most: int | None = None,
-    ) -> None:
-        self._most = most
-        self.options = options
-        self.features = features
-        self.training = training
-        self.held = held
-        self._seed = seed
-        self.runner = Runner()
-        self.response_spread = float(training.y.std()) or 1.0
+    Once it is known which are `working`, the `failures` say why the others gave none.
+    """
+
+    options: EstimatorOptions
+    features: Features
+    training: Rows
+    held: Rows
+    seed: Seed
+    most: int | None = None
+    runner: Runner = field(default_factory=Runner)
+    failures: list[str] = field(default_factory=list)
+
+    @cached_property
+    def response_spread(self) -> float:
+        """That of the training rows."""
+        return float(self.training.y.std()) or 1.0
 
     @cached_property
     def schedules(self) -> list[TrainingSchedule]:
-        """What each training is; if there may be `most`, an even selection."""
-        schedules = all_schedules(self.options, self._seed.rng("plans"))
-        return schedules[:: math.ceil(len(schedules) / self._most)] if self._most else schedules
+        """Drawn trainings, or every combination of a few; of more than `most` an even selection."""
+        options, space, rng = self.options, self.options._space, self.seed.rng("plans")
+        if (prior := options._prior) is not None:
+            components = list(prior.weights)
+            picked = resample(np.array(list(prior.weights.values())), options.trainings, rng)
+            found = [self.schedule_from(prior, components[place], None, rng) for place in picked]
+        else:
+            random = networks_in(options.estimator) or unseeded(options.estimator)
+            grid = space.grid(options.trainings) if space.names or not random else None
+            draws = space.draw(options.trainings, rng) if grid is None else grid
+            found = [TrainingSchedule(draw) for draw in draws]
+        return found[:: math.ceil(len(found) / self.most)] if self.most else found
+
+    def schedule_from(
+        self, prior: ClassPrior, component: Any, without: Any, rng: np.random.Generator
+    ) -> TrainingSchedule:
+        """Draw a training from one component; the population is made `without` that task."""
+        space = self.options._space
+        if component == BASE:
+            return TrainingSchedule(space.draw(1, rng)[0])
+        tasks = prior.tasks_of(component, without)
+        summary = prior.summaries[tasks[rng.integers(len(tasks))]]
+        draw = summary["draws"][rng.choice(len(summary["weights"]), p=summary["weights"])]
+        network = summary["network"]
+        if network is not None:  # choices may set the architecture
+            draw = np.where(space.listed, summary["draws"][summary["weights"].argmax()], draw)
+        spread = _POPULATION_SPREAD if component == POPULATION else _TASK_SPREAD
+        coded = network is not None and summary["coded"]
+        return TrainingSchedule(space.near(draw, spread, rng), component, network, coded)
 
     @lazy
     def trained(self) -> list[Trained]:
-        return self.train(self.schedules, self.training, self._seed.rng("trainings"))
+        return self.train(self.schedules, self.training, self.seed.rng("trainings"))
 
     def train(
         self, schedules: list[TrainingSchedule], rows: Rows, rng: np.random.Generator
     ) -> list[Trained]:
         """Run some trainings on some rows."""
-        options = self.options
-        x = self.features.for_estimator(rows)
+        features, quirks = self.features, self.features.quirks
+        x = features.for_estimator(rows)
         self.runner.report(f"training {len(schedules)} estimators")
-        labels = self.features.outcome.labels
-        quirks = self.features.quirks
-        given = None if quirks.trains_on_codes else labels_for_training(labels)
-        jobs = [
-            partial(
-                train,
-                options.estimator,
-                options._space.settings(schedule.draw),
-                schedule.network,
-                x,
-                rows.y,
-                int(rng.integers(2**31)),
-                None if schedule.coded else given,
-                not quirks.response_as_column,
-            )
-            for schedule in schedules
-        ]
+        given = None if quirks.trains_on_codes else labels_for_training(features.outcome.labels)
+        job = partial(train, self.options.estimator, x, rows.y, not quirks.response_as_column)
+        jobs = []
+        for own in schedules:
+            settings, seed = self.options._space.settings(own.draw), int(rng.integers(2**31))
+            jobs.append(partial(job, settings, own.network, seed, None if own.coded else given))
         with held_open():
             return self.runner.map(jobs, advance=_PROGRESS / len(schedules))
 
     @cached_property
-    def _tried(self) -> tuple[dict[int, np.ndarray], list[str]]:
+    def working(self) -> dict[int, np.ndarray]:
+        """The predictions of the held rows, by the position of each estimator that gave some."""
         x = self.features.for_estimator(self.held)
         working = {}
         failures = []
@@ -163,17 +200,8 @@ class Trainings(TrainedSet):
                 f"All {len(failures)} trainings failed. The first: {failures[0].rstrip('.')}."
                 + self.features.advice(len(self.training) + len(self.held))
             )
-        return working, failures
-
-    @property
-    def working(self) -> dict[int, np.ndarray]:
-        """The predictions of the held rows, by the position of each estimator that gave some."""
-        return self._tried[0]
-
-    @property
-    def failures(self) -> list[str]:
-        """Why the others gave none."""
-        return self._tried[1]
+        self.failures = failures
+        return working
 
     def read(self, table: Table, response: bool) -> Rows:
         rows = super().read(table, response)

@@ -32,12 +32,6 @@ def has_built_module(network: Any) -> bool:
     return hasattr(network.module, "state_dict") and not isinstance(network.module, type)
 
 
-def weights_of(network: Any) -> dict[str, list[np.ndarray]]:
-    """Return its parameters and buffers as arrays."""
-    state = network.module_.state_dict()
-    return {name: [values.detach().cpu().numpy()] for name, values in state.items()}
-
-
 def inputs_for(estimator: Any, x: Any) -> Any:
     """Return single precision. A pipeline's first steps may still need a table's names."""
     return np.array(x, dtype=np.float32) if is_torch(estimator) or isinstance(x, np.ndarray) else x
@@ -122,11 +116,3 @@ def fit(
                 {name: torch.tensor(own) for name, (own,) in start.items()}
             )
     estimator.fit(x, y)
-
-
-def probabilities(estimator: Any, x: Any, label_count: int) -> np.ndarray:
-    """Return rows × labels, which sum to 1 in double precision."""
-    found = np.asarray(estimator.predict_proba(x), dtype=float)
-    if found.shape != (len(x), label_count) or found.min() < 0:
-        raise ValueError(f"the network must give each row {label_count} probabilities")
-    return found / found.sum(axis=1, keepdims=True)

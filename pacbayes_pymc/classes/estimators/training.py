@@ -62,7 +62,10 @@ class Trained:
         if label_count is None:
             return np.asarray(estimator.predict(x), dtype=float).reshape(len(x))
         if is_torch:
-            found = torch_networks.probabilities(estimator, x, label_count)
+            found = np.asarray(estimator.predict_proba(x), dtype=float)
+            if found.shape != (len(x), label_count) or found.min() < 0:
+                raise ValueError(f"the network must give each row {label_count} probabilities")
+            found = found / found.sum(axis=1, keepdims=True)  # now in double precision
         elif hasattr(estimator, "predict_proba"):
             found = np.zeros((len(x), label_count))
             found[:, self._codes(estimator.classes_)] = estimator.predict_proba(x)
@@ -126,7 +129,8 @@ def network_of(estimator: Any) -> Network | None:
     """Return the weights of an estimator that can be trained further. They are not copied."""
     last = last_step(estimator)
     if torch_networks.is_torch(last):
-        return torch_networks.weights_of(last)
+        state = last.module_.state_dict()
+        return {name: [values.detach().cpu().numpy()] for name, values in state.items()}
     if not hasattr(type(last), "partial_fit"):
         return None
     if not {"warm_start", "max_iter"} <= set(last.get_params()):
@@ -155,26 +159,21 @@ def _continue_from(estimator: Any, network: Network, x: Any, y: np.ndarray) -> N
     last.set_params(max_iter=passes, warm_start=same)
 
 
-def _configured(prototype: Any, settings: dict[str, Any], seed: int) -> Any:
-    """Return a clone with these settings, and with a seed wherever it has none."""
-    estimator = clone(prototype)
-    if estimator is prototype:  # a frozen one, which is still the user's own object
-        return estimator
-    estimator.set_params(**clone(settings, safe=False))
+def unseeded(estimator: Any) -> list[str]:
+    """Name the parameters that take a seed, and have none."""
     own = estimator.get_params()
-    unseeded = [name for name in own if name.endswith("random_state") and own[name] is None]
-    return estimator.set_params(**dict.fromkeys(unseeded, seed))
+    return [name for name in own if name.endswith("random_state") and own[name] is None]
 
 
 def train(
     prototype: Any,
-    settings: dict[str, Any],
-    network: Network | None,
     x: Any,
     y: np.ndarray,
+    converts: bool,
+    settings: dict[str, Any],
+    network: Network | None,
     seed: int,
     labels: np.ndarray | None,
-    converts: bool,
 ) -> Trained:
     """Fit a clone, to `labels[y]` if there are labels. Its networks may have to convert their rows.
 
@@ -185,7 +184,10 @@ def train(
     def attempt(labels: np.ndarray | None) -> Trained:
         response = y if labels is None else labels[y]
         try:
-            estimator = _configured(prototype, settings, seed)
+            estimator = clone(prototype)
+            if estimator is not prototype:  # a frozen one is still the user's own object
+                estimator.set_params(**clone(settings, safe=False))
+                estimator.set_params(**dict.fromkeys(unseeded(estimator), seed))
             networks = networks_in(estimator)
             for own in networks:
                 own.set_params(verbose=0)

@@ -167,10 +167,8 @@ class EstimatorReferences(References):
             raise PacBayesError("The training share is too small to hold some of it back.")
         tried = ~split.first(trained)[~split.weighed]
         training, held = _parted(whole.training, tried)
-        return _EstimatorPilot(
-            Trainings(whole.options, whole.features, training, held, sampling.seed, _TRIALS),
-            sampling,
-        )
+        trials = Trainings(whole.options, whole.features, training, held, sampling.seed, _TRIALS)
+        return _EstimatorPilot(trials, sampling)
 
 
 class _EstimatorPilot(PilotClass):
