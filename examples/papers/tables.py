@@ -59,10 +59,8 @@ def scores(train: pd.DataFrame, test: pd.DataFrame, seed: int, **others: pb.Fit)
     }
     tables = {name: fit.predict(test) for name, fit in fits.items()}
     # `pb.compare` offers SOIL only under cross-validation, so this reaches inside the package.
-    soil = peer_average("soil-bic", bma._average, bma._settings.seed)[0]
-    tables["SOIL"] = predict(
-        soil, soil.ensemble.read(test, False), bma.loss, 0.9, bma._settings.seed
-    )
+    soil = peer_average("soil-bic", bma._average, bma._seed)[0]
+    tables["SOIL"] = predict(soil, soil.ensemble.read(test, False), bma.loss, 0.9, bma._seed)
     return pd.DataFrame(
         {
             n: {"MSPE": np.mean((t["mean"] - test["y"]) ** 2), "volatility": t["volatility"].mean()}
