@@ -61,13 +61,6 @@ def _dots(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     return np.einsum("ij,ij->i", first, second)
 
 
-def _directions(factors: np.ndarray, typical: slice) -> np.ndarray:
-    """Turn rows × draws, whose products are covariances, into rows × a few directions."""
-    values, vectors = np.linalg.eigh(factors[typical].T @ factors[typical])
-    kept = values >= _LEAST_VARIANCE * values[-1]
-    return factors @ vectors[:, kept][:, -_DIRECTIONS:]
-
-
 def pick(
     factors: np.ndarray,
     noise: np.ndarray,
@@ -86,7 +79,9 @@ def pick(
     """
     ends = np.cumsum([0, *counts]).tolist()
     measured, promised, offered, typical = map(slice, ends, ends[1:])
-    basis = _directions(factors, typical)
+    # Rows × draws become rows × a few directions, with nearly the same products.
+    values, vectors = np.linalg.eigh(factors[typical].T @ factors[typical])
+    basis = factors @ vectors[:, values >= _LEAST_VARIANCE * values[-1]][:, -_DIRECTIONS:]
     x = basis / noise[:, None]
     waves = departure.waves(points, trend, typical, x, rng)
     some = rng.permutation(len(residuals))[:_TELLING_ROWS]

@@ -68,7 +68,7 @@ class Problem:
     rows
         How many rows an energy goes through.
     smooth
-        Makes a posterior's density for NUTS, with or without the potential.
+        Makes a posterior's density for NUTS.
     doubtful
         The variables that keep the prior from being `normalised`, together with their ancestors.
     variables
@@ -84,7 +84,7 @@ class Problem:
     normalised: bool
     flat_loss: bool
     rows: int
-    smooth: Callable[[Tempering, bool], Density]
+    smooth: Callable[[Tempering], Density]
     doubtful: Marginal | None
     variables: Parametrisation
 

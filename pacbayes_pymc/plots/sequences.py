@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.data import Table
-from pacbayes_pymc.design.raw_rows import RawRows
 from pacbayes_pymc.design.sequential import SequentialDesign
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.online import OnlineLearner
@@ -139,7 +138,9 @@ def plot_points(
     if x not in columns or y not in columns:
         raise PacBayesError(f"The measured columns are {listing(columns)}.")
     ax = given_or_new(ax)
-    pool = _background(design._setup.pool, {x, y})
+    rows = design._setup.pool
+    pool = _flat(rows.take(np.s_[:: max(1, len(rows) // _POOL_POINTS)]).columns) if rows else {}
+    pool = pool if {x, y} <= set(pool) else {}
     places = []
     for axis, name in ((ax.xaxis, x), (ax.yaxis, y)):
         values = np.concatenate([columns[name], pool[name]]) if pool else columns[name]
@@ -156,15 +157,6 @@ def plot_points(
         for label in ax.get_xticklabels():
             label.set(rotation=30, horizontalalignment="right", rotation_mode="anchor")
     return ax
-
-
-def _background(pool: RawRows | None, names: set[Any]) -> dict[Any, np.ndarray]:
-    """Return some of the pool's rows, if it has all these columns."""
-    if not pool:
-        return {}
-    step = max(1, len(pool) // _POOL_POINTS)
-    columns = _flat(pool.take(slice(None, None, step)).columns)
-    return columns if names <= set(columns) else {}
 
 
 def _placed(axis: Any, values: np.ndarray, levels: list[Any] | None) -> np.ndarray:

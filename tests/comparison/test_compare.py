@@ -5,7 +5,7 @@ from scipy import optimize, special
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.averaging.stacking import stacking_weights
-from pacbayes_pymc.comparison.soil import soil
+from pacbayes_pymc.comparison.peers import soil
 from tests.helpers.formulas import table, with_factor
 from tests.helpers.models import QUICK, TINY
 

@@ -143,7 +143,7 @@ def plain_problem():
         normalised=True,
         flat_loss=False,
         rows=0,
-        smooth=lambda tempering, potential: density,
+        smooth=lambda tempering: density,
         doubtful=None,
         variables=None,
     )

@@ -1,4 +1,4 @@
-"""An estimator with its rows, and what a certificate needs to know of it."""
+"""An estimator with its rows, and what certificates and later tasks need to know of it."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -8,17 +8,24 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
-from pacbayes_pymc.classes.estimators.carrying import EstimatorHistory
 from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
 from pacbayes_pymc.classes.estimators.features import Features
-from pacbayes_pymc.classes.estimators.options import EstimatorOptions
-from pacbayes_pymc.classes.estimators.predictor import Trainings
+from pacbayes_pymc.classes.estimators.options import KIND, EstimatorOptions
+from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
-from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step
+from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step, network_of
 from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
-from pacbayes_pymc.core.draws import Sampling
+from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
+from pacbayes_pymc.core.draws import Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, PilotClass, References
+from pacbayes_pymc.core.protocols import (
+    ClassData,
+    ClassWithData,
+    History,
+    PilotClass,
+    Recalled,
+    References,
+)
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.core.reference import OwnPrior, PilotFits, Reference
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -37,6 +44,13 @@ _SIZE_SLACK = 1e-6
 _TRIALS = 8
 _TRIAL_SHARE = 0.7
 _FEWEST_TRIED = 5
+# Every component is tried on every task, so a trial is a few trainings; a network's is one, short.
+_RECALLED = 3
+_NETWORK_ROWS = 500
+# Labels have no σ to draw, but enough copies keep their effective number from asking for a refit.
+_LABEL_DRAWS = 48
+# ln(σ / the responses' spread), from a nearly exact fit to a useless one.
+_LOG_NOISE_RANGE = (-7, 1)
 
 
 def _parted(rows: Rows, held: np.ndarray) -> tuple[Rows, Rows]:
@@ -179,3 +193,51 @@ class _EstimatorPilot(PilotClass):
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
         return None
+
+
+class EstimatorHistory(History):
+    """A task's summary is its weighted hyperparameters, and any weights of its best network."""
+
+    recalls_cheaply = False
+
+    def __init__(self, trainings: Trainings) -> None:
+        self._trainings = trainings
+
+    def summarise(self, posterior: Posterior) -> TaskSummary:
+        schedules = self._trainings.schedules
+        draws = posterior.draws
+        weights = np.bincount(draws.theta[:, 0].astype(int), draws.weights, len(schedules))
+        best = self._trainings.trained[weights.argmax()]
+        return {
+            "kind": KIND,
+            "space": self._trainings.options._space.description,
+            "draws": np.array([schedule.draw for schedule in schedules]),
+            "weights": weights / weights.sum(),
+            "network": network_of(best.estimator),
+            "coded": best.labels is None,
+        }
+
+    def learned_draws(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> np.ndarray:
+        schedules = self._trainings.schedules
+        places = [place for place, schedule in enumerate(schedules) if schedule.component != BASE]
+        return np.column_stack([places, np.ones(len(places))])
+
+    def recall(
+        self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator
+    ) -> Recalled:
+        """Train a few of a component's draws on this task."""
+        trainings = self._trainings
+        schedules = [
+            trainings.schedule_from(prior, component, without, rng) for _ in range(_RECALLED)
+        ]
+        rows = trainings.training
+        if schedules[0].network is not None:
+            schedules = schedules[:1]
+            rows = rows.take(rng.permutation(len(rows))[:_NETWORK_ROWS])
+        trained = [own for own in trainings.train(schedules, rows, rng) if not own.failure]
+        predictor = TrainedSet(trainings.features, trained)
+        if not trained:
+            return Recalled(predictor, np.zeros((0, 2)))
+        size = _LABEL_DRAWS if trainings.features.outcome.labels else size
+        noise = trainings.response_spread * np.exp(rng.uniform(*_LOG_NOISE_RANGE, size))
+        return Recalled(predictor, np.column_stack([np.arange(size) % len(trained), noise]))

@@ -54,9 +54,10 @@ def _problem_of(binding: Binding, pilot: Rows | None) -> Problem:
     model = replace(binding.model, further=sees_all)
     rows = binding.rows if pilot is None else pilot
     potentials = [x.name for x in structure.potentials if sees_all]
+    potential = parameters.potential if sees_all else None
     return Problem(
         prior=parameters.prior,
-        potential=parameters.potential if sees_all else None,
+        potential=potential,
         constraints=(*potentials, *parameters.graphs.restricted),
         energy=partial(model.energy, rows),
         labels=parameters.labels,
@@ -64,7 +65,7 @@ def _problem_of(binding: Binding, pilot: Rows | None) -> Problem:
         normalised=structure.is_normalised,
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
         rows=len(rows),
-        smooth=partial(model.density, rows),
+        smooth=partial(model.density, rows, potential=potential is not None),
         variables=parameters,
         doubtful=binding.doubtful,
     )
@@ -131,11 +132,9 @@ class PymcEngine(Engine):
 
     def _failure(self, tempering: Tempering) -> str | None:
         """Compile the density, and say what went wrong."""
-        problem = self._problem
-        assert problem.smooth is not None
         self._sampling.runner.report("compiling")
         try:
-            problem.smooth(tempering, problem.potential is not None)
+            self._problem.smooth(tempering)
         except (PacBayesError, MemoryError):
             raise
         except Exception as error:  # PyTensor and Numba have many ways to say that they cannot

@@ -95,19 +95,16 @@ class NutsWarmupCache(WarmupCache[Warmup]):
 
     def start_from(self, chains: sampler.NutsChains, tempering: Tempering) -> None:
         """Take another sampler's draws in place of a run, if they are as good as one."""
-        density = self._density(tempering)
+        density = self.problem.smooth(tempering)
         theta = chains.positions.reshape(-1, chains.positions.shape[2])
         values, forces = evaluate(density, theta)
         valid = np.isfinite(values + forces.sum(axis=1))
         if valid.all() and diagnostics.are_draws_of(theta, forces):
             self._restart(self._warmup(chains, density), tempering)
 
-    def _density(self, tempering: Tempering) -> Density:
-        return self.problem.smooth(tempering, self.problem.potential is not None)
-
     def _reach(self, tempering: Tempering) -> Warmup:
         departure = self._departure(tempering)
-        density = self._density(tempering)
+        density = self.problem.smooth(tempering)
         if departure is None:
             chains = sampler.run(density, self._first_starts(density), sampler.FROM_AFAR, self._rng)
             warmup = self._warmup(chains, density)
