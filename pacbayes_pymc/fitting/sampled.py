@@ -19,6 +19,7 @@ from pacbayes_pymc.core.protocols import Engine, Specification, naming
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.diagnostics import of_trace
 from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.fitting.choices import Choices
 from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import ClassWeights
 from pacbayes_pymc.fitting.stages import Given, run
@@ -155,13 +156,10 @@ class _Hints(Given):
             )
         return replace(first, loss=first.loss and checked_loss(ensemble, first.loss))
 
-    def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
-        tempering = self.tempering(ensemble)
-        ensemble = ensemble.sampled_by(sampling)
-        for name, engine in ensemble.engines.items():
+    def guide(self, choices: Choices) -> None:
+        for name, engine in choices.ensemble.engines.items():
             with naming(name):
-                engine.start_from(self.traces[name], tempering)
-        return ensemble
+                engine.start_from(self.traces[name], choices.tempering)
 
 
 class _VeryDraws(_Hints):

@@ -58,6 +58,9 @@ class Given:
         """Return the classes with their engines."""
         return ensemble.sampled_by(sampling)
 
+    def guide(self, choices: Choices) -> None:
+        """Show the engines where the posteriors lie. It takes time, so it follows all checks."""
+
 
 def run(
     named: Mapping[str, Specification], data: Any, options: Options, given: Given | None = None
@@ -70,6 +73,7 @@ def run(
         table = read(named, data, options.groups, by_likelihood=not options.from_loss)
         ensemble = split(table, weights, sampling.seed)
         choices = tune(given.started(ensemble, sampling), options, given.tempering(ensemble))
+        given.guide(choices)
         average = draw(choices)
         return certify(average, choices, given)
 

@@ -8,6 +8,7 @@ import xarray as xr
 from scipy import optimize, special, stats
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.engines.nuts import sampler as pilot
 from tests.helpers.hierarchies import by_quadrature, grouped, hierarchy
@@ -192,3 +193,10 @@ def test_a_trace_from_pymc_is_taken_until_the_model_holds_other_rows():
         pm.sample_posterior_predictive(trace, extend_inferencedata=True, progressbar=False)
     with pytest.raises(pb.PacBayesError, match="put the training rows back"):
         pb.from_traces(trace, model)
+
+
+def test_an_unsuitable_loss_is_refused_before_the_warm_up(monkeypatch):
+    model, trace = model_and_trace(COLUMNS["left"])
+    monkeypatch.setattr(PymcEngine, "start_from", lambda *_: pytest.fail("The warm-up began."))
+    with pytest.raises(pb.PacBayesError, match="does not suit"):
+        pb.certify(trace, model, pb.losses.ZeroOne(), **DEFAULT)
