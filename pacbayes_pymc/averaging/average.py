@@ -13,8 +13,8 @@ import pandas as pd
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.predictor import Predictor, energies
-from pacbayes_pymc.core.protocols import ClassWithData, naming
-from pacbayes_pymc.core.weights import log_sum, normalise
+from pacbayes_pymc.core.protocols import for_each
+from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss
 
@@ -49,8 +49,7 @@ class Evidence(Weighting):
 
     def log_weights(self, average: "Average") -> np.ndarray:
         log_normalizers = [own.log_normalizer for own in average.posteriors.values()]
-        with np.errstate(divide="ignore"):
-            return np.log(average.ensemble.prior_weights) + log_normalizers
+        return log_of(average.ensemble.prior_weights) + log_normalizers
 
     def errors(self, average: "Average") -> np.ndarray:
         """By the delta method."""
@@ -115,9 +114,16 @@ class Average:
         return self._by_class[function]
 
     @property
-    def settled_weights(self) -> Stored:
-        """The weights as a rule that gives other draws the same."""
+    def settled_weights(self) -> Weighting:
+        """The rule for other rates. Only weights by evidence change much with the rate."""
+        if self.weighting.follows_evidence:
+            return self.weighting
         return Stored(self.log_weights, self.weighting.errors(self), self.weighting.name)
+
+    @property
+    def is_stack(self) -> bool:
+        """Whether several classes are stacked."""
+        return not self.weighting.follows_evidence and len(self.posteriors) > 1
 
     @cached_property
     def log_weights(self) -> np.ndarray:
@@ -155,21 +161,19 @@ class Average:
         table = pd.concat(parts).groupby(level=0, sort=False).sum().rename_axis("component")
         return table.div(table.sum().clip(lower=1e-300)).sort_values("posterior", ascending=False)
 
-    def counting(self, above: float = NEGLIGIBLE) -> Iterator[tuple[str, float]]:
-        """Yield the name and the weight of each class whose weight is above a limit."""
+    def counting(self, above: float = NEGLIGIBLE) -> dict[str, float]:
+        """Return the weights that are above a limit, by class."""
         pairs = zip(self.posteriors, self.weights, strict=True)
-        return ((name, weight) for name, weight in pairs if weight > above)
+        return {name: weight for name, weight in pairs if weight > above}
 
     @cached_property
     def shares(self) -> list[Share]:
         """The draws that count. Predictions and certificates both rest on exactly these."""
         shares = []
-        for name, weight in self.counting():
+        for name, weight in self.counting().items():
             draws = self.posteriors[name].draws
-            kept = draws.weights > 0
             predictor = self.ensemble.classes[name].predictor
-            weights = weight * draws.weights[kept]
-            shares.append(Share(name, predictor, draws.weighted, weights))
+            shares.append(Share(name, predictor, draws.weighted, weight * draws.positive_weights))
         return shares
 
     @cached_property
@@ -190,16 +194,14 @@ class Average:
 
     def thinned(self, most: int) -> "Average":
         """Return the average with the same weights, and evenly spaced draws of each class."""
-        posteriors: dict[str, Posterior] = {}
-        for name, own in self.posteriors.items():
-            posteriors[name] = own
-            if dict(self.counting()).get(name) and not own.draws.is_exact:
+        posteriors = dict(self.posteriors)
+        for name in self.counting():
+            if not (own := posteriors[name]).draws.is_exact:
                 kept = slice(None, None, math.ceil(len(own.draws.theta) / most))
                 weights = own.draws.weights[kept]
                 draws = Draws(own.draws.theta[kept], weights / weights.sum(), weights)
                 posteriors[name] = KnownPosterior(math.nan, draws, centre=own.centre)
-        unknown = np.full(len(posteriors), np.nan)
-        weighting = Stored(self.log_weights, unknown, self.weighting.name)
+        weighting = Stored(self.log_weights, np.full(len(posteriors), np.nan), self.weighting.name)
         return Average(self.ensemble, self.tempering, posteriors, weighting)
 
     def predictions(self, rows: ByClass) -> np.ndarray:
@@ -208,11 +210,19 @@ class Average:
 
     def mean(self, rows: ByClass) -> np.ndarray:
         """Return the averaged prediction; exactly, for a class that knows its posterior mean."""
-        parts = [
-            weight * class_mean(self.ensemble.classes[name], self.posteriors[name], rows[name])
-            for name, weight in self.counting()
-        ]
-        return np.sum(parts, axis=0)
+        counting = self.counting().items()
+        return np.sum([weight * self.mean_of(name, rows[name]) for name, weight in counting], 0)
+
+    def mean_of(self, name: str, rows: Rows) -> np.ndarray:
+        """Return one class's posterior mean prediction."""
+        own, posterior = self.ensemble.classes[name], self.posteriors[name]
+        if posterior.centre is not None:
+            theta, weights = posterior.centre[None], np.ones(1)
+        else:
+            theta, weights = posterior.draws.weighted, posterior.draws.positive_weights
+        parts = blocks(len(rows), len(theta) * own.outcome.width, fewest=own.fewest_rows)
+        predictions = (own.predictor.predict(theta, rows.take(part)) for part in parts)
+        return np.concatenate([np.tensordot(weights, found, 1) for found in predictions])
 
     def draw_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
         """Return all draws × a block's rows of losses. An undefined prediction has the worst, 1."""
@@ -240,23 +250,5 @@ class Average:
 
 def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVIDENCE) -> Average:
     """Return a rough average, to guide a choice."""
-    posteriors = {}
-    for name, engine in ensemble.engines.items():
-        with naming(name):
-            posteriors[name] = engine.preview(tempering)
+    posteriors = for_each(ensemble.engines, lambda _, engine: engine.preview(tempering))
     return Average(ensemble, tempering, posteriors, weighting)
-
-
-def class_mean(own: ClassWithData, posterior: Posterior, rows: Rows) -> np.ndarray:
-    """Return one class's posterior mean prediction."""
-    if posterior.centre is not None:
-        theta = posterior.centre[None]
-        weights = np.ones(1)
-    else:
-        kept = posterior.draws.weights > 0
-        theta = posterior.draws.weighted
-        weights = posterior.draws.weights[kept]
-    parts = blocks(len(rows), len(theta) * own.outcome.width, fewest=own.fewest_rows)
-    return np.concatenate(
-        [np.tensordot(weights, own.predictor.predict(theta, rows.take(part)), 1) for part in parts]
-    )

@@ -1,6 +1,6 @@
 """The classes of an average with their rows, before any is fitted."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any, cast
@@ -8,7 +8,6 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.held_back import on_held_back_rows
 from pacbayes_pymc.averaging.reading import (
     WHY_DROPPED,
     OwnData,
@@ -18,9 +17,16 @@ from pacbayes_pymc.averaging.reading import (
     usable_rows,
 )
 from pacbayes_pymc.averaging.rounding import as_counts
-from pacbayes_pymc.core.draws import Sampling, Variables
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Engine, Specification, naming
+from pacbayes_pymc.core.protocols import (
+    ClassData,
+    ClassWithData,
+    Engine,
+    Specification,
+    for_each,
+    naming,
+)
 from pacbayes_pymc.data import Outcome, Rows
 from pacbayes_pymc.data.overlap.fingerprint import is_distinct
 from pacbayes_pymc.data.split import ReservedRows, Split
@@ -100,11 +106,7 @@ class Ensemble:
     @cached_property
     def engines(self) -> dict[str, Engine]:
         """What finds each class's posteriors."""
-        engines = {}
-        for name, own in self.classes.items():
-            with naming(name):
-                engines[name] = own.engine(self.sampling_of(name))
-        return engines
+        return for_each(self.classes, lambda name, own: own.engine(self.sampling_of(name)))
 
     @property
     def first(self) -> ClassWithData:
@@ -177,11 +179,6 @@ class Ensemble:
                 raise PacBayesError(f"{refusal}, because {reason}. {remedy}".strip())
 
     @property
-    def adapts_its_prior(self) -> bool:
-        """Whether there is one class, which fits the size of its prior to the rows."""
-        return [own.adapts_prior for own in self.engines.values()] == [True]
-
-    @property
     def has_rows(self) -> bool:
         """Whether every class scores the rows of a table, one by one."""
         return all(own.predictor.has_rows for own in self.classes.values())
@@ -225,12 +222,11 @@ class Ensemble:
             return self.rows
         if self.reopened and not isinstance(data, OwnData):
             data = restated(data, self._texts)
-        found = {}
-        for name, own in self.classes.items():
-            with naming(name):
-                read = own.predictor.read_new_groups if new_groups else own.predictor.read
-                found[name] = read(table_for(name, data), response)
-        return found
+        readers = {
+            name: own.predictor.read_new_groups if new_groups else own.predictor.read
+            for name, own in self.classes.items()
+        }
+        return for_each(readers, lambda name, read: read(table_for(name, data), response))
 
     @cached_property
     def _texts(self) -> dict[Any, frozenset[str]]:
@@ -258,25 +254,23 @@ class SavedEnsemble(Ensemble):
 
 def split(table: ReadTable, weights: np.ndarray, seed: Seed) -> Ensemble:
     """Set aside what the classes reserve. A file's classes must find the same split again."""
-    rows = _split_of(table, seed)
+    records = table.records
+    count = len(next(iter(table.data.values())).rows) if records is None else int(records.max()) + 1
+    reserved = _reserved(table.data, count)
+    rows = Split.shuffled(count, records, reserved, table.groups, seed.rng("reserved"))
     classes = {}
     for name, own in table.data.items():
         with naming(name):
             found = own.bind(rows, seed.child("class", name))
             found = as_counts(found) if name in table.rounded else found
-            classes[name] = on_held_back_rows(found, rows)
+            classes[name] = _on_held_back_rows(found, rows.weighed)
             if found.prior:
                 found.prior.check_labels(own.outcome.labels)
     return Ensemble(classes, weights, rows, table.dropped, table.excerpt)
 
 
-def _split_of(table: ReadTable, seed: Seed) -> Split:
-    records = table.records
-    count = len(next(iter(table.data.values())).rows) if records is None else int(records.max()) + 1
-    wanted = []
-    for name, own in table.data.items():
-        with naming(name):
-            wanted.append(own.reserve(count))
+def _reserved(read: Mapping[str, ClassData], count: int) -> ReservedRows:
+    wanted = for_each(read, lambda _, own: own.reserve(count)).values()
     training = {own.training for own in wanted if own.training}
     if len(training) > 1:
         sizes = ", ".join(str(count - own) for own in sorted(training))
@@ -284,8 +278,7 @@ def _split_of(table: ReadTable, seed: Seed) -> Split:
             f"The classes have different numbers of rows to weigh on ({sizes}). Weights compare "
             "classes only on the same rows, so give all the same `holdout`."
         )
-    reserved = ReservedRows(max(training, default=0), max(own.scaling for own in wanted))
-    return Split.shuffled(count, records, reserved, table.groups, seed.rng("reserved"))
+    return ReservedRows(max(training, default=0), max(own.scaling for own in wanted))
 
 
 def bind(
@@ -298,3 +291,52 @@ def bind(
     """Read and split, for those who need the classes with their rows and equal weights."""
     table = read(named, data, groups, by_likelihood)
     return split(table, np.full(len(named), 1 / len(named)), seed or Seed(0))
+
+
+def _on_held_back_rows(own: ClassWithData, weighed: np.ndarray) -> ClassWithData:
+    """Weigh a class that learns from all rows on the same as one that holds some back."""
+    if len(own.rows) == np.count_nonzero(weighed):
+        return own
+
+    def engine(sampling: Sampling) -> Engine:
+        return _GivenTraining(own.engine(sampling), weighed)
+
+    return replace(own, rows=own.rows.take(weighed), engine=engine, parameters=None, terms=None)
+
+
+@dataclass(eq=False)
+class _GivenTraining(Engine):
+    """Its Z is that of the held-back rows given the training rows: Z(all) / Z(training)."""
+
+    engine: Engine
+    weighed: np.ndarray
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self._given_training(self.engine.preview, tempering)
+
+    def sample(self, tempering: Tempering) -> Posterior:
+        return self._given_training(self.engine.sample, tempering)
+
+    def _with_weights(self, tempering: Tempering, held_back: np.ndarray | float) -> Tempering:
+        weights = np.ones(len(self.weighed))
+        weights[self.weighed] = held_back
+        return replace(tempering, weights=weights)
+
+    def _given_training(
+        self, solve: Callable[[Tempering], Posterior], tempering: Tempering
+    ) -> Posterior:
+        whole = tempering
+        if tempering.weights is not None:
+            whole = self._with_weights(tempering, tempering.weights)
+        after = solve(whole)  # first, so that the other run cannot guide the certified draws
+        before = solve(self._with_weights(tempering, 0.0))
+        return KnownPosterior(
+            after.log_normalizer - before.log_normalizer,
+            after.draws,
+            float(np.hypot(after.error, before.error)),
+            after.warnings,
+            after.centre,
+            after.notes,
+            after.terms,
+            after.components,
+        )

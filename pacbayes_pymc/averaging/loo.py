@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -79,16 +80,18 @@ class LeaveOneOut:
 class _Undone(NamedTuple):
     """One class on a block of rows. Each row's factor, exp(−rate · energy), is to be undone.
 
-    `energies`, `log_factors` and `log_ratios` are draws × rows.
+    `energies` and `log_factors` are draws × rows.
     """
 
     predictor: Predictor
+    rows: Rows
     draws: Draws
     theta: np.ndarray
-    rows: Rows
     energies: np.ndarray
     log_factors: np.ndarray
-    log_ratios: np.ndarray
+
+    def log_ratios(self) -> np.ndarray:
+        return np.log(self.draws.positive_weights)[:, None] - self.log_factors
 
 
 # Gives draws × rows of values, and any further axes.
@@ -111,7 +114,7 @@ def _by_block(
     """
     ensemble = average.ensemble
     rates = average.tempering.row_rates(ensemble.size)
-    counting = dict(average.counting(above))
+    counting = average.counting(above)
     draws = [average.posteriors[name].draws for name in counting]
     thetas = [own.weighted for own in draws]
     classes = [ensemble.classes[name] for name in counting]
@@ -145,25 +148,13 @@ def _by_block(
             for part in blocks(len(rows), width, fewest=average.fewest_rows):
                 yield rows[part], all_energies(rows[part]), sums[:, owners[part]]
 
+    follows = average.weighting.follows_evidence
     for rows, found, factors in factors_by_block():
         log_weights = []
         values = []
-        for place, weight in enumerate(counting.values()):
-            own = slice(cuts[place] - len(thetas[place]), cuts[place])
-            weights = draws[place].weights
-            log_ratios = np.log(weights[weights > 0])[:, None] - factors[own]
-            log_gain, further = estimate(
-                _Undone(
-                    classes[place].predictor,
-                    draws[place],
-                    thetas[place],
-                    classes[place].rows.take(rows),
-                    found[own],
-                    factors[own],
-                    log_ratios,
-                )
-            )
-            follows = average.weighting.follows_evidence
+        by_class = draws, thetas, np.split(found, cuts[:-1]), np.split(factors, cuts[:-1])
+        for own, weight, *parts in zip(classes, counting.values(), *by_class, strict=True):
+            log_gain, further = estimate(_Undone(own.predictor, own.rows.take(rows), *parts))
             log_weights.append(np.log(weight) + (log_gain if follows else np.zeros(len(rows))))
             values.append(further)
         yield rows, np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
@@ -171,17 +162,15 @@ def _by_block(
 
 def _truncated(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     """No draw may carry more than 1/√draws of the weight. This is quicker than smoothing."""
-    log_gain = log_sum(own.log_ratios, axis=0)
-    return log_gain, normalise(np.minimum(own.log_ratios, log_gain - math.log(len(own.theta)) / 2))
+    log_ratios = own.log_ratios()
+    log_gain = log_sum(log_ratios, axis=0)
+    return log_gain, normalise(np.minimum(log_ratios, log_gain - math.log(len(own.theta)) / 2))
 
 
-def _expectation(function: OfDraws) -> _Estimate:
-    def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-        log_gain, ratios = _truncated(own)
-        values = function(own.predictor, own.theta, own.rows)
-        return log_gain, np.einsum("jn,jn...->n...", ratios, values)
-
-    return estimate
+def _expectation(function: OfDraws, own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+    log_gain, ratios = _truncated(own)
+    values = function(own.predictor, own.theta, own.rows)
+    return log_gain, np.einsum("jn,jn...->n...", ratios, values)
 
 
 def _mixed(log_weights: np.ndarray, values: np.ndarray) -> np.ndarray:
@@ -208,7 +197,7 @@ def _left_out(
 
 def left_out_means(average: Average) -> np.ndarray:
     """Return each row's mean prediction, when it is left out."""
-    return _left_out(average, _expectation(lambda own, *at: own.predict(*at)), _mixed)
+    return _left_out(average, partial(_expectation, lambda own, *at: own.predict(*at)), _mixed)
 
 
 def left_out_log_densities(average: Average) -> np.ndarray:
@@ -218,13 +207,12 @@ def left_out_log_densities(average: Average) -> np.ndarray:
 
 def left_out_expectations(average: Average, positions: np.ndarray, function: OfDraws) -> np.ndarray:
     """Return, for some rows, the mean of a function of the draws when that row is left out."""
-    found = _by_block(average, NEGLIGIBLE, _expectation(function), positions=positions)
+    found = _by_block(average, NEGLIGIBLE, partial(_expectation, function), positions=positions)
     return np.concatenate([_mixed(log_weights, own) for _, log_weights, own in found])
 
 
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-    exact = own.draws.is_exact
-    smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios.T), exact)
+    smoothed, shape = smooth_ratios(np.ascontiguousarray(own.log_ratios().T), own.draws.is_exact)
     # Leaving a row out divides the class's Z by that row's mean factor.
     log_gain = -log_sum(smoothed + own.log_factors.T, axis=1)
     scores = -own.energies

@@ -2,14 +2,16 @@
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field, replace
+from functools import partial
+from itertools import permutations
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.measures import to_round
 from pacbayes_pymc.averaging.records import records_of
-from pacbayes_pymc.core.protocols import ClassData, Specification, naming
+from pacbayes_pymc.core.predictor import Event
+from pacbayes_pymc.core.protocols import ClassData, Specification, for_each
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.dependence.survey import excerpt
 from pacbayes_pymc.data.groups import Groups, column_named_by
@@ -65,17 +67,17 @@ def read(
     if data is not None:
         marks = {name: own._unusable for name, own in named.items()}
         data, groups, dropped = usable_rows(marks, data, groups)
-    found = {}
-    for name, specification in named.items():
-        with naming(name):
-            table = None if data is None else table_for(name, data)
-            found[name] = specification._read(_without_groups(specification, table, groups))
-    found = in_one_order(found)
-    _check_alike(found)
-    rounded = to_round(found) if by_likelihood else []
+    found = in_one_order(for_each(named, partial(_read_one, data, groups)))
+    (name, first), *others = found.items()
+    for other_name, other in others:
+        if difference := _difference(first, other):
+            raise PacBayesError(
+                f"Classes {name!r} and {other_name!r} have {difference}. Weights compare classes "
+                f"only on the same rows of the same response.{first.hint or other.hint}"
+            )
+    rounded = _to_round(found) if by_likelihood else []
     grouping = None if groups is None else _groups_of(found, groups, data)
     records = records_of(found, {name: own.rows for name, own in found.items()}, grouping)
-    name, first = next(iter(found.items()))
     seen = {} if data is None else excerpt(data_for(name, data), len(first.rows), first.kept)
     return ReadTable(found, rounded, records, grouping, dropped, seen)
 
@@ -84,10 +86,7 @@ def usable_rows(
     marks: Mapping[str, Callable[[Table], np.ndarray | None]], data: Any, groups: Any
 ) -> tuple[Any, Any, int]:
     """Drop for all classes the rows that any marks, so that they are compared on the same ones."""
-    found = []
-    for name, mark in marks.items():
-        with naming(name):
-            found.append(mark(table_for(name, data)))
+    found = for_each(marks, lambda name, mark: mark(table_for(name, data))).values()
     masks = [own for own in found if own is not None and own.any()]
     if not masks:
         return data, groups, 0
@@ -111,12 +110,9 @@ def usable_rows(
 def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
     """Match the variables of a response by their names, in the order of the first class."""
     order = next(iter(read.values())).variables
-    return {
-        name: own.in_order(order)
-        if own.variables != order and set(own.variables) == set(order)
-        else own
-        for name, own in read.items()
-    }
+    unordered = {name: own for name, own in read.items() if own.variables != order}
+    alike = {name: own for name, own in unordered.items() if set(own.variables) == set(order)}
+    return {**read, **{name: own.in_order(order) for name, own in alike.items()}}
 
 
 def _groups_of(read: Mapping[str, ClassData], groups: Any, data: Any) -> Groups | None:
@@ -139,22 +135,13 @@ def _groups_of(read: Mapping[str, ClassData], groups: Any, data: Any) -> Groups 
     return replace(found, labels=found.labels[own.kept])
 
 
-def _without_groups(specification: Specification, table: Table | None, groups: Any) -> Table | None:
+def _read_one(data: Any, groups: Any, name: str, specification: Specification) -> ClassData:
     """The column that names the groups is no predictor, unless the class asks for it."""
+    table = None if data is None else table_for(name, data)
     column = column_named_by(groups)
-    if table is None or column is None or not specification._takes_unasked(column, table):
-        return table
-    return Table({name: table.column(name) for name in table.names if name != column})
-
-
-def _check_alike(read: Mapping[str, ClassData]) -> None:
-    (first_name, first), *others = read.items()
-    for name, other in others:
-        if difference := _difference(first, other):
-            raise PacBayesError(
-                f"Classes {first_name!r} and {name!r} have {difference}. Weights compare classes "
-                f"only on the same rows of the same response.{first.hint or other.hint}"
-            )
+    if table is not None and column is not None and specification._takes_unasked(column, table):
+        table = Table({own: table.column(own) for own in table.names if own != column})
+    return specification._read(table)
 
 
 def _difference(first: ClassData, other: ClassData) -> str | None:
@@ -189,3 +176,62 @@ def _are_alike(y: np.ndarray, other: np.ndarray) -> bool:
     # An outlier widens the tolerance for its own row only.
     spread = np.maximum(np.ptp(y[distances(y) <= FAR]), np.abs(y - np.median(y)))
     return not (np.abs(y - other) > _SINGLE_PRECISION * spread).any()
+
+
+def _to_round(read: Mapping[str, ClassData]) -> list[str]:
+    """Name the classes that have densities for what another counts.
+
+    A density changes with the response's unit, and so cannot be compared with a probability.
+    Refuse classes that no rounding brings to one measure.
+    """
+    if len(read) < 2:
+        return []
+    for_each(read, lambda _, own: own.check_weighable())
+    powers = {name: own.written_powers() for name, own in read.items()}
+    for first, second in permutations(read, 2):
+        if not np.allclose(powers[first], powers[second]):
+            raise PacBayesError(
+                f"The likelihoods of classes {first!r} and {second!r} give their rows different "
+                "weights, so they count different observations. Write the same into both."
+            )
+    events = {name: own.events() for name, own in read.items()}
+    y = next(iter(read.values())).rows.y.ravel()
+    responses = {name: own[: len(y)] for name, own in events.items()}
+    is_unweighted = all(np.allclose(own, 1) for own in powers.values())
+    dense = [name for name, own in responses.items() if (own == Event.NEAR).any()]
+    counts = any((own == Event.EXACT).any() for name, own in responses.items() if name not in dense)
+    rounded = dense if (y == y.round()).all() and counts and is_unweighted else []
+    for name in rounded:
+        responses[name][responses[name] == Event.NEAR] = Event.EXACT
+    for first, second in permutations(events, 2):
+        differ = (events[first] & events[second] == 0) & (events[first] > events[second])
+        if differ.any():
+            is_density = (events[second][differ] == Event.NEAR).any()
+            raise _mismatch(first, second, y[differ[: len(y)]], is_density)
+    return rounded
+
+
+def _mismatch(first: str, second: str, values: np.ndarray, is_density: bool) -> PacBayesError:
+    which = "values besides the response"
+    if len(values):
+        which = f"{len(values)} observed values ({listing(np.unique(values), 3)})"
+    if not is_density:
+        return PacBayesError(
+            f"Class {first!r} takes {which} for censored, and class {second!r} for exact. Weights "
+            "compare classes only on the same observations, so censor them in both."
+        )
+    return PacBayesError(
+        f"Class {first!r} gives a probability to {which}, and class {second!r} a density, so their "
+        "weights would change with the unit of measurement. Give those values a probability in "
+        "every class, as a hurdle, pm.Censored or a discrete likelihood does, or in none."
+    )
+
+
+def require_one_measure(read: Mapping[str, ClassData], purpose: str) -> None:
+    """Refuse also the classes that rounding would bring to one measure."""
+    if rounded := _to_round(read):
+        raise PacBayesError(
+            f"Class {listing(rounded)} has a density where another has the probability of a count, "
+            f"and {purpose} cannot compare those. Use pb.fit, which rounds the density, or give "
+            "every class a likelihood for counts."
+        )

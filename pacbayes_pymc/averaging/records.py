@@ -17,7 +17,7 @@ CACHED_LOSSES = 2**17
 
 
 def records_of(
-    read: Mapping[str, ClassData], rows: Mapping[str, Rows], groups: Groups | None = None
+    read: Mapping[str, ClassData], rows: Mapping[str, Rows], groups: Groups | None
 ) -> np.ndarray | None:
     """Number the unit of each row; None if each row is one.
 
@@ -67,7 +67,7 @@ def group_sums(
     positions: np.ndarray,
     groups: np.ndarray,
     width: int,
-    fewest: int = 1,
+    fewest: int,
 ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
     """Sum draws × rows of `values` within groups, holding only a block at a time.
 

@@ -6,7 +6,7 @@ The class keeps its posterior. Its scores, its predictive draws and its Z become
 import copy
 import math
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, cast
 
@@ -109,55 +109,55 @@ class _Rounded:
         return self._real.simulate_alike(*arguments).round() + 0.0
 
 
+@dataclass(eq=False)
 class _OfCounts(Engine):
     """Its Z is the prior mean of the counts' chance, found from the draws under their density."""
 
-    def __init__(self, engine: Engine, predictor: Predictor, rows: Rows) -> None:
-        self._engine = engine
-        self._predictor = predictor
-        self._rows = rows
+    engine: Engine
+    predictor: Predictor
+    rows: Rows
 
     def may_fit_exactly(self, tempering: Tempering) -> bool:
-        return self._engine.may_fit_exactly(tempering)
+        return self.engine.may_fit_exactly(tempering)
 
     def start_from(self, *arguments: Any) -> None:
-        self._engine.start_from(*arguments)
+        self.engine.start_from(*arguments)
 
     def preview(self, tempering: Tempering) -> Posterior:
-        found = self._engine.preview(tempering)
+        found = self.engine.preview(tempering)
         if tempering.loss is not None:
             return found
         return _with(found, *self._reweighted({1.0: found}, tempering, _FEW_DRAWS))
 
     def sample(self, tempering: Tempering) -> Posterior:
-        found = self._engine.sample(tempering)
+        found = self.engine.sample(tempering)
         if tempering.loss is not None:
             return found
         log_normalizer, error = self._reweighted({1.0: found}, tempering, _FEW_DRAWS)
         if error <= _SMALL_ERROR:
             return _with(found, log_normalizer, math.hypot(error, found.error))
-        chances = partial(self._total, self._predictor.log_likelihood, tempering)
-        if (again := self._engine.sample_under(chances, tempering.rate)) is not None:
+        chances = partial(self._total, self.predictor.log_likelihood, tempering)
+        if (again := self.engine.sample_under(chances, tempering.rate)) is not None:
             return _with(found, again.log_normalizer, again.error, again.warnings)
         return _with(found, *self._from_flatter(found, tempering))
 
     def _total(
         self, function: Callable[..., np.ndarray], tempering: Tempering, theta: np.ndarray
     ) -> np.ndarray:
-        weights = tempering.at(1.0).row_rates(len(self._rows))
+        weights = tempering.at(1.0).row_rates(len(self.rows))
         counted = np.flatnonzero(weights)
         parts = [counted[part] for part in blocks(len(counted), len(theta), 2**18)]
-        return np.sum([function(theta, self._rows.take(x)) @ weights[x] for x in parts], axis=0)
+        return np.sum([function(theta, self.rows.take(x)) @ weights[x] for x in parts], axis=0)
 
     def _from_flatter(self, found: Posterior, tempering: Tempering) -> tuple[float, float]:
         stages = {1.0: found}
-        rows = tempering.row_rates(len(self._rows)).sum()
+        rows = tempering.row_rates(len(self.rows)).sum()
         for factor in _FLATTENING ** -np.arange(1.0, _MOST_STAGES):
             if factor * rows >= _FEWEST_ROWS:
-                stages[factor] = self._engine.sample(tempering.at(factor * tempering.rate))
+                stages[factor] = self.engine.sample(tempering.at(factor * tempering.rate))
         log_normalizer, error = self._reweighted(stages, tempering)
         # Two neighbouring counts fit any narrower density at their border, where no draw goes.
-        if not error <= _LARGEST_ERROR or np.ptp(self._rows.y) <= 1:
+        if not error <= _LARGEST_ERROR or np.ptp(self.rows.y) <= 1:
             raise PacBayesError(
                 "Beside a class for counts it is weighed by the chance of rounding to each count, "
                 "and its density is too narrow for that to be found. Leave it out, give it a "
@@ -172,14 +172,14 @@ class _OfCounts(Engine):
         thetas = []
         shares = []
         for own in stages.values():
-            weights = own.draws.weights[own.draws.weights > 0]
+            weights = own.draws.positive_weights
             kept = slice(None, None, math.ceil(len(weights) / most) if most else None)
             thetas.append(own.draws.weighted[kept])
             shares.append(weights[kept] / weights[kept].sum())
         theta = np.vstack(thetas)
         chances, densities = (
             tempering.rate * self._total(function, tempering, theta)
-            for function in (self._predictor.log_likelihood, self._predictor.log_factors)
+            for function in (self.predictor.log_likelihood, self.predictor.log_factors)
         )
         proposed = np.array([k * densities - own.log_normalizer for k, own in stages.items()])
         weights = np.concatenate(shares)

@@ -61,9 +61,7 @@ def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
     held = 1.0 if ensemble.split.grouped else 1 / ensemble.repeats
     for fold in np.unique(folds):
         counts = ensemble.powers * (1 - held * (folds == fold))
-        weights[:, folds == fold] = stacking_weights(scores, ensemble.prior_weights, counts)[
-            :, None
-        ]
+        weights.T[folds == fold] = stacking_weights(scores, ensemble.prior_weights, counts)
     return weights
 
 

@@ -48,6 +48,8 @@ class TermTables:
         # From the logarithms, since beside other classes all of these may have a weight of 0.
         weights = normalise(np.maximum(average.log_weights[having], -1e300))
         self._weights = dict(zip(self._terms, weights, strict=True))
+        prior = average.ensemble.prior_weights[having]
+        self._prior_weights = prior / prior.sum() if prior.any() else weights
 
     @staticmethod
     def exist(average: Average) -> bool:
@@ -63,14 +65,8 @@ class TermTables:
     @cached_property
     def inclusion(self) -> pd.DataFrame:
         """Each term's `probability`, and its Monte Carlo `error`."""
-        (weight, first), *others = self._aligned([own.inclusion() for own in self._terms.values()])
-        return sum((w * table for w, table in others), weight * first) if others else first
-
-    @cached_property
-    def _prior_weights(self) -> np.ndarray:
-        having = [name in self._terms for name in self._average.posteriors]
-        weights = self._average.ensemble.prior_weights[having]
-        return weights / weights.sum() if weights.any() else np.array([*self._weights.values()])
+        parts = self._aligned([own.inclusion() for own in self._terms.values()])
+        return sum(weight * table for weight, table in parts)
 
     @cached_property
     def evidence(self) -> pd.DataFrame:
@@ -81,11 +77,9 @@ class TermTables:
             table = own.prior_inclusion and own.prior_inclusion()["prior"]
             before += np.nan if table is None else weight * table.reindex(after.index, fill_value=0)
         is_open = (before > _SURE) & (before < 1 - _SURE)
-        factors = (after / (1 - after).where(after < 1 - _SURE, 0.0) * (1 - before) / before).where(
-            is_open
-        )
+        factors = after / (1 - after).where(after < 1 - _SURE, 0.0) * (1 - before) / before
         table = {"inclusion": after, "error": self.inclusion["error"], "prior": before}
-        return pd.DataFrame(table | {"bayes_factor": factors})
+        return pd.DataFrame(table | {"bayes_factor": factors.where(is_open)})
 
     @property
     def shrinks(self) -> bool:
@@ -102,8 +96,7 @@ class TermTables:
         table = table.rename_axis(None)
         if len(table) <= most:
             return table
-        top = table.nlargest(most, "inclusion")
-        return top.rename_axis(columns=f"top {most} of {len(table)}")
+        return table.nlargest(most, "inclusion").rename_axis(columns=f"top {most} of {len(table)}")
 
     @cached_property
     def sizes(self) -> pd.DataFrame:
@@ -144,10 +137,8 @@ class TermTables:
         for name, weight in self._weights.items():
             theta = equally_weighted(self._average.posteriors[name].draws)
             named = self._average.ensemble.members[name].variables(theta, by_row=False)
-            own = pd.DataFrame(
-                np.column_stack([named.values["Intercept"], named.values["beta"]]),
-                columns=["Intercept", *named.coords["column"]],
-            )
+            values = np.column_stack([named.values["Intercept"], named.values["beta"]])
+            own = pd.DataFrame(values, columns=["Intercept", *named.coords["column"]])
             draws.append(own.reindex(columns=index, fill_value=0.0))
             weights.append(np.full(len(theta), weight / len(theta)))
         return pd.concat(draws), np.concatenate(weights)
@@ -163,10 +154,8 @@ class TermTables:
         terms = list(self.inclusion.index)
         tables = []
         for name, weight in self._weights.items():
-            table = self._terms[name].models()
-            tables.append(
-                table.reindex(columns=terms, fill_value=False).set_axis(weight * table.index)
-            )
+            table = self._terms[name].models().reindex(columns=terms, fill_value=False)
+            tables.append(table.set_axis(weight * table.index))
         if len(tables) == 1:
             return tables[0]
         stacked = pd.concat(tables)

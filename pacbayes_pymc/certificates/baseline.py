@@ -1,6 +1,7 @@
 """The loss of guessing: of the best prediction that has learned nothing from the predictors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -12,10 +13,10 @@ from pacbayes_pymc.averaging.average import Average, Share
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
 from pacbayes_pymc.averaging.excerpts import some_draws
 from pacbayes_pymc.certificates.certificate import Capping, Certificate
-from pacbayes_pymc.certificates.exposure import exposures, with_inputs_of
-from pacbayes_pymc.data import Outcome, blocks
+from pacbayes_pymc.data import Outcome, Rows, blocks
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.data.outliers import robust_spread
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.losses import Loss, _Clipped
 
 # A clipped loss can have a minimum near each mode of the responses, so all these are tried.
@@ -30,6 +31,11 @@ _SHUFFLES = 50
 _UNCAPPED_DRAWS = 250
 # No error reaches a cap that is this many times as high.
 _NO_CAP = 1e100
+_PROBED_DRAWS = 5
+_PROBED_ROWS = 200
+# A given effect differs between draws by rounding alone, and a learned one by far more.
+_ROUNDING = 1e-9
+_FAR = 1e4
 
 # Each row's loss, of the predictor that is certified.
 RowLosses = Callable[[Average, ByClass, Loss], np.ndarray]
@@ -41,50 +47,47 @@ class Guessing:
 
     average: Average
     rows: ByClass
-    groups: np.ndarray | None
-    copies: np.ndarray
+    split: Split
 
     def beside(
         self,
         certificate: Certificate,
         certified: np.ndarray,
         losses: RowLosses,
-        measured: np.ndarray | None = None,
     ) -> Certificate:
-        """Add the baseline on the `certified` rows, and what a cap hides on the `measured` ones."""
+        """Add the baseline on the `certified` rows, and what a cap hides on the weighed ones."""
         loss = certificate.loss
         varies = np.ptp(any_of(self.rows).y[certified], axis=0).any()
-        found = replace(
+        return replace(
             certificate,
             baseline=self._score(loss, certified) if varies else None,
             knows_exposure=any(self._known.values()),
+            capping=self._capping(loss, losses, certificate.predictor),
         )
-        if not isinstance(loss, _Clipped):
-            return found
-        which = certified if measured is None else measured
-        return replace(found, capping=self._capping(loss, which, losses, certificate.predictor))
 
     @cached_property
     def _known(self) -> dict[str, set[str]]:
         """By class, the offsets and trials. An estimator has learned all that it knows."""
         return {
-            own.name: exposures(own, self.rows[own.name]) if own.predictor.parametric else set()
+            own.name: _exposures(own, self.rows[own.name]) if own.predictor.parametric else set()
             for own in self.average.shares
         }
 
-    def _weights(self, which: np.ndarray) -> np.ndarray:
-        return row_weights(which.sum(), None if self.groups is None else self.groups[which])
+    def _groups(self, which: np.ndarray) -> np.ndarray | None:
+        codes = self.split.group_codes
+        return None if codes is None else codes[which]
 
-    def _capping(
-        self, loss: _Clipped, which: np.ndarray, losses: RowLosses, predictor: str
-    ) -> Capping:
+    def _mean(self, losses: np.ndarray, which: np.ndarray) -> float:
+        return float(np.average(losses, weights=row_weights(len(losses), self._groups(which))))
+
+    def _capping(self, loss: Loss, losses: RowLosses, predictor: str) -> Capping | None:
+        if not isinstance(loss, _Clipped):
+            return None
         average = self.average.thinned(_UNCAPPED_DRAWS) if predictor == "draw" else self.average
+        which = self.split.weighed
         rows = take(self.rows, which)
         reached, uncapped = _Reached(loss.scale), loss._with_size(_NO_CAP * loss._size)
-        share, error = (
-            float(np.average(losses(average, rows, own), weights=self._weights(which)))
-            for own in (reached, uncapped)
-        )
+        share, error = (self._mean(losses(average, rows, x), which) for x in (reached, uncapped))
         guess = self._score(uncapped, which)
         return Capping(share, uncapped._in_units(error), uncapped._in_units(guess))
 
@@ -94,18 +97,17 @@ class Guessing:
         Oversampling a rare label makes guessing look much worse than it is on new rows.
         """
         y = any_of(self.rows).y
-        masks = [which, which & ~self.copies] if self.copies.any() else [which]
+        masks = [which, which & ~self.split.copies] if self.split.copies.any() else [which]
         guesses = self._marginal_densities() if loss._reads_density else self._typical_rows()
         found = []
         for guess in guesses:
             losses = np.fmin(loss._of_draws(guess[None], y)[0], 1)
-            found += [float(np.average(losses[own], weights=self._weights(own))) for own in masks]
+            found += [self._mean(losses[own], own) for own in masks]
         # Only the fit's own density can score censored responses.
         shares = self.average.shares if loss._reads_density else ()
         if all(share.predictor.censoring_inputs() is None for share in shares):
-            for mask in masks:
-                groups = None if self.groups is None else self.groups[mask]
-                found.append(baseline(loss, self.average.ensemble.outcome, y[mask], groups))
+            outcome = self.average.ensemble.outcome
+            found += [baseline(loss, outcome, y[own], self._groups(own)) for own in masks]
         return min(found)
 
     def _draws(self) -> Iterator[tuple[Share, np.ndarray]]:
@@ -118,7 +120,7 @@ class Guessing:
         for share, theta in self._draws() if any(self._known.values()) else ():
             rows = self.rows[share.name]
             learned = set(rows.inputs) - self._known[share.name]
-            alike = with_inputs_of(rows, np.full(len(rows), rng.integers(len(rows))), learned)
+            alike = _with_inputs_of(rows, np.full(len(rows), rng.integers(len(rows))), learned)
             with np.errstate(all="ignore"):
                 yield share.predictor.predict(theta, alike)[0]
 
@@ -130,7 +132,7 @@ class Guessing:
         for share, theta in self._draws():
             rows = self.rows[share.name]
             own = {*(share.predictor.censoring_inputs() or ()), *self._known[share.name]}
-            shuffled = with_inputs_of(rows, rng.permutation(n), set(rows.inputs) - own)
+            shuffled = _with_inputs_of(rows, rng.permutation(n), set(rows.inputs) - own)
             with np.errstate(all="ignore"):
                 total += np.nan_to_num(np.exp(share.predictor.log_density(theta, shuffled)[0]))
         yield total / _SHUFFLES
@@ -160,20 +162,16 @@ def baseline(
 
     def risk(constant: np.ndarray | float, rows: np.ndarray | slice = some) -> float:
         prediction = np.broadcast_to(constant, (1, len(y[rows]), *np.shape(constant)))
-        return float(
-            np.average(np.fmin(loss._of_draws(prediction, y[rows])[0], 1), None, weights[rows])
-        )
+        losses = np.fmin(loss._of_draws(prediction, y[rows])[0], 1)
+        return float(np.average(losses, weights=weights[rows]))
 
     if outcome.labels is not None:
         return min(risk(own, slice(None)) for own in _probabilities(outcome, y, weights))
     grid = np.unique(np.quantile(y[some], _QUANTILES))
     place = int(np.argmin([risk(own) for own in grid]))
-    low = grid[max(place - 1, 0)]
-    high = grid[min(place + 1, len(grid) - 1)]
-    share = scipy.optimize.minimize_scalar(
-        lambda s: risk((1 - s) * low + s * high), bounds=(0, 1)
-    ).x
-    return min(risk(own, slice(None)) for own in (grid[place], (1 - share) * low + share * high))
+    low, high = grid.take([place - 1, place + 1], mode="clip")
+    s = scipy.optimize.minimize_scalar(lambda s: risk((1 - s) * low + s * high), bounds=(0, 1)).x
+    return min(risk(own, slice(None)) for own in (grid[place], (1 - s) * low + s * high))
 
 
 def _probabilities(outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
@@ -206,3 +204,43 @@ def _kernel(gaps: np.ndarray, width: float, discrete: bool) -> np.ndarray:
         return 1.0 * (gaps == 0)
     height = np.tanh(0.5 / width) if discrete else 0.5 / width
     return height * np.exp(-gaps / width)
+
+
+def _with_inputs_of(rows: Rows, positions: np.ndarray, names: Collection[str]) -> Rows:
+    """Give the rows some inputs of other rows."""
+    inputs = {name: x[positions] if name in names else x for name, x in rows.inputs.items()}
+    return replace(rows, inputs=inputs, origin=None)
+
+
+def _exposures(share: Share, rows: Rows) -> set[str]:
+    """Name offsets and trials: inputs that shift all predictions alike, under some link."""
+    theta = np.unique(share.theta[:: 1 + len(share.theta) // _PROBED_DRAWS], axis=0)
+    if len(theta) < _PROBED_DRAWS or rows.y.ndim > 1:
+        return set()
+    names = [name for name, values in rows.inputs.items() if values.ndim == 1]
+    found = {name for name in names if _is_given(share, theta, rows, name)}
+    # With one trial a row, predictions are probabilities, on whose odds an offset acts.
+    single = replace(rows, inputs=rows.inputs | {x: np.ones_like(rows.inputs[x]) for x in found})
+    rest = [name for name in names if name not in found] if found else []
+    return found | {name for name in rest if _is_given(share, theta, single, name)}
+
+
+def _is_given(share: Share, theta: np.ndarray, rows: Rows, name: str) -> bool:
+    alike = _with_inputs_of(rows, np.zeros(len(rows), dtype=int), set(rows.inputs) - {name})
+    values = rows.inputs[name]
+    # A truncated count follows its exposure only where it is large, on one scale or the other.
+    far = [values * _FAR, values + np.log(_FAR)] if values.dtype.kind == "f" else []
+    some = slice(None, None, 1 + len(rows) // _PROBED_ROWS)
+    probes = (replace(alike, inputs=alike.inputs | {name: x}).take(some) for x in (values, *far))
+    with np.errstate(all="ignore"), suppress(IndexError):  # the input picks groups' effects
+        return any(_shifts_alike(share.predictor.predict(theta, own)) for own in probes)
+    return False
+
+
+def _shifts_alike(predictions: np.ndarray) -> bool:
+    for link in (np.positive, np.log, scipy.special.logit):
+        shifts = link(predictions) - link(predictions[:, :1])
+        size = np.abs(shifts).max()
+        if size > _ROUNDING and np.ptp(shifts, axis=0).max() < _ROUNDING * size:
+            return True
+    return False

@@ -142,25 +142,14 @@ class Certificate:
         """Whether the bound is below the `baseline`, if there is one, and not just by its cap."""
         if self.baseline is None:
             return None
-        return bool(self.risk_bound < self.baseline) and not self._loses_uncapped
-
-    @property
-    def _loses_uncapped(self) -> bool:
-        found = self.capping
-        return found is not None and found.share > 0 and found.error >= found.guessing
+        cap = self.capping
+        loses_uncapped = cap is not None and cap.share > 0 and cap.error >= cap.guessing
+        return bool(self.risk_bound < self.baseline) and not loses_uncapped
 
     def __repr__(self) -> str:
-        sentences = [
-            self._claim(),
-            self._cap(),
-            self._verdict(),
-            self._consequence(),
-            self._evidence(),
-        ]
-        lines = [wrapped(" ".join(filter(None, sentences)))]
-        for assumption in self.assumptions:
-            lines.append(wrapped(f"- Assumes that {assumption}.", indent="  "))
-        return "\n".join(lines)
+        parts = self._claim(), self._cap(), self._verdict(), self._consequence(), self._evidence()
+        assumptions = [wrapped(f"- Assumes that {own}.", indent="  ") for own in self.assumptions]
+        return "\n".join([wrapped(" ".join(filter(None, parts))), *assumptions])
 
     def _claim(self) -> str:
         if self.vacuous:
@@ -171,16 +160,13 @@ class Certificate:
         )
 
     def _subject(self) -> str:
+        mean = "averaged probabilities'" if self.loss._for_labels else "averaged prediction's"
         owners = {
             "draw": "a random posterior draw's",
-            "mean": "the averaged probabilities'"
-            if self.loss._for_labels
-            else "the averaged prediction's",
+            "mean": "the whole posterior's" if self.loss._reads_density else f"the {mean}",
             "median": "the `median` prediction's",
             "label": "the majority vote's (`label`)",
         }
-        if self.loss._reads_density:
-            owners["mean"] = "the whole posterior's"
         scope = f" {self.scope}," if self.scope else ""
         units = "groups" if self.units == "groups" else "rows"
         return f"on new {units}{scope} {owners[self.predictor]}"
@@ -198,11 +184,6 @@ class Certificate:
             f"uncapped, the error there is {_rounded(error)}, and guessing's {_rounded(guessing)}."
         )
 
-    def _averaged(self) -> str:
-        if self.loss._reads_density:
-            return "predictive density"
-        return "probabilities" if self.loss._for_labels else "prediction"
-
     def _verdict(self) -> str:
         """Compare with guessing, and say what would help if the bound does not beat it."""
         if self.baseline is None:
@@ -210,11 +191,9 @@ class Certificate:
         guess = _rounded(self.loss._in_units(self.baseline))
         if self.loss._in_units(self.baseline) != self.baseline:
             guess += f" ({self.baseline:.3g})"
-        basis = (
-            "from the offset or trials alone" if self.knows_exposure else "without the predictors"
-        )
+        how = "from the offset or trials alone" if self.knows_exposure else "without the predictors"
         capped = " under the cap" if self.capping and self.capping.share else ""
-        opening = f"Guessing {basis} scores {guess}{capped}"
+        opening = f"Guessing {how} scores {guess}{capped}"
         if self.informative:
             return f"{opening}, so this beats guessing."
         if self.risk_bound < self.baseline:
@@ -250,7 +229,10 @@ class Certificate:
         if self.vacuous or self.predictor != "draw" or self.informative is False:
             return ""
         if self.loss.convex:
-            average = self._averaged() + " (`mean`)" * (self.loss._for_labels is False)
+            average = "probabilities" if self.loss._for_labels else "prediction"
+            if self.loss._reads_density:
+                average = "predictive density"
+            average += " (`mean`)" * (self.loss._for_labels is False)
             return f"The loss is convex, so the same bound covers the averaged {average}."
         if isinstance(self.loss, losses.Custom):
             return "No average, median or vote of the draws is covered."

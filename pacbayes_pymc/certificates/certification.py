@@ -9,14 +9,11 @@ from typing import Any
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average, preview
-from pacbayes_pymc.averaging.ensemble import ByClass, any_of
-from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.certificates import holdout, premises
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
-from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.tuning.rates import rates_around
 from pacbayes_pymc.tuning.scale import scaled_to
@@ -100,10 +97,7 @@ class Certification:
         average = self.average
         ensemble = average.ensemble
         tempering = average.tempering
-        # Other weights than those by evidence hardly change with the rate.
-        weights = (
-            average.weighting if average.weighting.follows_evidence else average.settled_weights
-        )
+        weights = average.settled_weights
         found = dict(self.bounds_tried) or {
             rate: certifier.objective(preview(ensemble, tempering.at(rate), weights), self.loss)
             for rate in rates_around(ensemble, tempering.rate, self.errors_tried)
@@ -118,20 +112,3 @@ class Certification:
             return None
         ensemble = self.average.ensemble
         return holdout.predictors_of(ensemble, ensemble.read(self.candidates, response=False))
-
-    def labelled(self, data: Any, new_groups: bool) -> ByClass:
-        """Read rows with responses that the loss can score."""
-        rows = self.average.ensemble.read(data, response=True, new_groups=new_groups)
-        self.loss._check_response(any_of(rows).y)
-        return rows
-
-    def on_fresh_rows(self, data: Any, groups: Any, predictor: str, delta: float) -> Certificate:
-        """Return a hold-out certificate."""
-        ensemble = self.average.ensemble
-        loss = holdout.checked_loss(predictor, self.loss, ensemble.outcome)
-        data, groups = ensemble.usable(data, True, groups)
-        rows = self.labelled(data, holdout.names_groups(ensemble, groups))
-        grouping = holdout.fresh_groups(ensemble, data, rows, groups)
-        records = records_of(ensemble.data, rows, grouping)
-        fresh = RowSample.of_fresh(self.average, data, rows, records, grouping)
-        return holdout.certificate(self.diagnosis.sample, fresh, loss, predictor, delta, self.pool)

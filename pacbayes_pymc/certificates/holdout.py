@@ -27,7 +27,6 @@ from pacbayes_pymc.data.overlap.repeats import (
     count_split_copies,
     is_same_table,
 )
-from pacbayes_pymc.data.split import copies_in
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
 from pacbayes_pymc.losses import Loss, ZeroOne
@@ -46,7 +45,7 @@ _LEAST_VARIANCE_SHARE = 0.02
 _FEWEST_LEVELS = 3
 
 
-def checked_loss(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
+def _loss_of(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
     """Return the loss by which a predictor is certified, if the response has that predictor."""
     check_choice("predictor", predictor, PREDICTORS)
     if predictor == "label" and outcome.labels is None:
@@ -61,7 +60,7 @@ def checked_loss(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
     return ZeroOne() if predictor == "label" else loss
 
 
-def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> Groups | None:
+def _fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> Groups | None:
     """Read the groups of fresh rows, by default as the fit's were. They must be new."""
     ours = ensemble.split.groups
     if groups is None and (ours is None or ours.labels is None):
@@ -71,8 +70,7 @@ def fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> G
             "The fit has groups, so these rows need theirs: pass `groups`. If these rows are "
             "independent of each other and of the fit's, pass groups='rows'."
         )
-    name = next(iter(rows))
-    table = table_for(name, data)
+    table = table_for(next(iter(rows)), data)
     column = ours and ours.column
     theirs = Groups.read(column if groups is None else groups, table, any_of(rows).index)
     if theirs and (known := _known_groups(ensemble, rows, theirs)):
@@ -111,13 +109,6 @@ def _lies_within(levels: np.ndarray, groups: np.ndarray) -> bool:
     return len(spans) >= _FEWEST_LEVELS and bool((spans == 1).all())
 
 
-def names_groups(ensemble: Ensemble, groups: Any) -> bool:
-    """Whether fresh rows are to come in groups, which then have to be new."""
-    if groups is None:
-        return ensemble.split.grouped
-    return not (isinstance(groups, str) and groups == EACH_ROW)
-
-
 def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | None:
     """Return the groups of any rows, as far as the fit's own `groups` can tell them."""
     split = ensemble.split
@@ -133,22 +124,50 @@ def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | No
 
 def certificate(
     training: RowSample,
-    fresh: RowSample,
+    data: Any,
+    groups: Any,
     loss: Loss,
     predictor: str,
     delta: float,
     pool: Fingerprint | None,
 ) -> Certificate:
     """Bound the risk by fresh rows alone. They must not be left over from a design's `pool`."""
-    average, rows, groups = fresh.average, fresh.rows, fresh.groups
+    average = training.average
     ensemble = average.ensemble
+    fit_loss, loss = loss, _loss_of(predictor, loss, ensemble.outcome)
+    data, groups = ensemble.usable(data, True, groups)
+    by_row = isinstance(groups, str) and groups == EACH_ROW
+    rows = ensemble.read(data, True, ensemble.split.grouped if groups is None else not by_row)
+    fit_loss._check_response(any_of(rows).y)
+    fresh = RowSample.of_fresh(average, data, rows, _fresh_groups(ensemble, data, rows, groups))
+    split = fresh.split
+    unseen, doubtful = _check_fresh(training, fresh, loss, pool)
+    losses = partial(_losses, predictor=predictor)
+    measured = measured_once(np.where(doubtful, 1.0, losses(average, rows, loss)), split)
+    if isinstance(loss, ZeroOne) and predictor != "draw" and not split.grouped:
+        risk_bound = _clopper_pearson(measured, delta)
+    else:
+        share = _variance_share(average, loss, predictor)
+        risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
+    numbers = risk_bound, measured.risk, 0.0, measured.n, delta
+    assumptions = (*premises.of_any_rows(ensemble, loss, split), *unseen)
+    found = Certificate(*numbers, "holdout", loss, assumptions, predictor=predictor)
+    found = replace(found, units=premises.units(split), scope=fresh.scope(training))
+    return Guessing(average, rows, split).beside(found, split.certified, losses)
+
+
+def _check_fresh(
+    training: RowSample, fresh: RowSample, loss: Loss, pool: Fingerprint | None
+) -> tuple[list[str], np.ndarray]:
+    """Refuse rows that no theorem covers. Return the assumptions, and doubtful rows."""
+    ensemble, rows, groups = fresh.average.ensemble, fresh.rows, fresh.split.groups
     for name, own in ensemble.classes.items():
         reason = own.provenance.holdout_obstacle(rows[name])
         if loss._reads_density:
             reason = reason or own.provenance.density_obstacle(rows[name])
         if reason:
             raise PacBayesError(f"No theorem covers class {name!r}, because {reason}.")
-    vouched = groups is not None and groups.labels is None
+    vouched = fresh.split.vouched
     unseen, doubtful = _check_vouched(ensemble, rows) if vouched else _check_unseen(ensemble, rows)
     if sign := fresh.obstacle or _inherited_dependence(training, fresh):
         raise PacBayesError(f"No theorem covers these rows, because {sign}.")
@@ -157,39 +176,15 @@ def certificate(
             "These rows are from the design's pool, whose leftovers are not random either. "
             "Certify on rows that were set aside before the pool was passed."
         )
-    codes = None if groups is None else groups.codes
     ours = ensemble.split.groups
     if groups is not None and not vouched and (ours is None or ours.column != groups.column):
         unseen.append("no training row belongs to one of these groups")
-    losses = np.where(doubtful, 1.0, _losses(average, rows, loss, predictor))
-    copies = copies_in(len(losses), fresh.records, codes)
-    copied = bool(copies.any())
-    measured = measured_once(losses, copies, codes)
-    if isinstance(loss, ZeroOne) and predictor != "draw" and codes is None:
-        risk_bound = _clopper_pearson(measured, delta)
-    else:
-        share = _variance_share(average, loss, predictor)
-        risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
-    found = Certificate(
-        risk_bound,
-        measured.risk,
-        0.0,
-        measured.n,
-        delta,
-        "holdout",
-        loss,
-        (*premises.of_any_rows(ensemble, loss, groups, copied), *unseen),
-        predictor=predictor,
-        units=premises.units(groups, copied),
-        scope=fresh.scope(training),
-    )
-    guesses = Guessing(average, rows, codes, copies)
-    return guesses.beside(found, np.ones_like(copies), partial(_losses, predictor=predictor))
+    return unseen, doubtful
 
 
 def _inherited_dependence(training: RowSample, fresh: RowSample) -> str | None:
     """Take rows that are too few to show the training rows' dependence to have it too."""
-    if fresh.groups is not None or training.groups is not None:
+    if fresh.split.groups is not None or training.split.groups is not None:
         return None
     assert training.neighbours is not None
     assert fresh.neighbours is not None

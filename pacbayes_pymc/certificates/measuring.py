@@ -9,6 +9,7 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, take
 from pacbayes_pymc.averaging.records import CACHED_LOSSES, group_sums
 from pacbayes_pymc.data import blocks
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.losses import Loss
 
 
@@ -55,9 +56,10 @@ def measure(
     return sum(spreads, next(spreads))
 
 
-def measured_once(losses: np.ndarray, copied: np.ndarray, groups: np.ndarray | None) -> Measured:
-    """Gather one predictor's losses on rows, of which some may be `copied`."""
-    if groups is not None:
+def measured_once(losses: np.ndarray, split: Split) -> Measured:
+    """Gather one predictor's losses on all rows of a split."""
+    copied = split.copies
+    if (groups := split.group_codes) is not None:
         losses = np.minimum(np.bincount(groups, losses) / np.bincount(groups), 1)
         copied = np.bincount(groups, copied) > 0
     copies = LossSpread.of(losses[copied]) if copied.any() else None

@@ -5,6 +5,7 @@ Nothing here may come from the other rows: no rate, no scale of the loss, no war
 
 import math
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 
@@ -86,25 +87,23 @@ def _always(engine: Engine) -> Callable[[Sampling], Engine]:
     return lambda _: engine
 
 
+@dataclass(eq=False)
 class _Trial:
     """Some pilot classes that weigh on the same rows, fitted on first use."""
 
-    def __init__(self, ensemble: Ensemble, stated: StatedOptions) -> None:
-        self.ensemble = ensemble
-        self._stated = stated
+    ensemble: Ensemble
+    stated: StatedOptions
 
     @cached_property
     def averages(self) -> list[tuple[float, Average]]:
         """The previews with their shares, the main one first. Empty if these rows allow none."""
-        stated = self._stated
+        stated = self.stated
         found = []
-        try:
+        with suppress(PacBayesError):  # a constant response, or too few rows for the lower rate
             energy = stated.energy and scale.scaled_on_previews(self.ensemble, stated.energy, True)
             rate = stated.rate or rates.likelihood_like_rate(self.ensemble, energy)
             for factor, share in ({1.0: 1.0} if stated.rate else _RATE_SHARES).items():
                 found.append((share, preview(self.ensemble, Tempering(factor * rate, energy))))
-        except PacBayesError:
-            pass  # a constant response, say, or too few rows for the lower rate
         total = sum(share for share, _ in found)
         return [(share / total, average) for share, average in found]
 
@@ -114,13 +113,6 @@ class _Trial:
             PilotFit(share, average.tempering, average.posteriors[name].draws)
             for share, average in self.averages
         ]
-
-    @cached_property
-    def size(self) -> float | None:
-        """The size that these rows would give an automatic loss."""
-        if not self.averages:
-            return None
-        return scale.size_for(self.averages[0][1], self._stated.loss)
 
 
 class Pilot:
@@ -133,10 +125,8 @@ class Pilot:
         self._classes: dict[str, PilotClass] = {}
         for name, own in ensemble.classes.items():
             sampling = replace(stated.sampling, seed=stated.sampling.seed.child("pilot rows", name))
-            try:
+            with suppress(PacBayesError):
                 self._classes[name] = own.references.pilot(records, sampling)
-            except PacBayesError:
-                continue
         # An estimator has to hold some of the pilot rows back, so then each class stands alone.
         teams = [[name] for name in self._classes]
         if self._classes and not ensemble.split.holds_back:
@@ -148,15 +138,13 @@ class Pilot:
         for name in names:
             own = self._classes[name]
             whole = self._ensemble.classes[name]
-            found = replace(
-                whole, rows=own.rows, predictor=own.predictor, engine=_always(own.engine)
-            )
+            engine = _always(own.engine)
+            found = replace(whole, rows=own.rows, predictor=own.predictor, engine=engine)
             members[name] = as_counts(found) if whole.predictor.rounded else found
         weights = self._ensemble.prior_weights[self._places(names)]
         weights = weights / weights.sum() if weights.any() else np.full(len(names), 1 / len(names))
-        return Ensemble(members, weights, Split(np.arange(len(own.rows)))).sampled_by(
-            self._stated.sampling
-        )
+        team = Ensemble(members, weights, Split(np.arange(len(own.rows))))
+        return team.sampled_by(self._stated.sampling)
 
     def _places(self, names: list[str]) -> list[int]:
         return [list(self._ensemble.members).index(name) for name in names]
@@ -187,8 +175,9 @@ class Pilot:
     @cached_property
     def _size(self) -> float | None:
         """A scale follows the best class's residuals, and a density's top the sharpest class."""
-        sizes = [trial.size for trial in self._trials if trial.size is not None]
-        return (max if self._stated.loss._reads_density else min)(sizes, default=None)
+        loss = self._stated.loss
+        sizes = [scale.size_for(own.averages[0][1], loss) for own in self._trials if own.averages]
+        return (max if loss._reads_density else min)(sizes, default=None)
 
     def own_loss(self) -> Loss | None:
         """Return the automatic loss at the pilot's size, where that serves as well as any.

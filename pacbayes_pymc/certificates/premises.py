@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.protocols import ClassWithData
-from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.losses import Loss, Squared, _Automatic
 
 # McAllester's bound divides by one less.
@@ -30,15 +30,15 @@ def obstacle(ensemble: Ensemble, loss: Loss) -> str | None:
             reason = reason or own.provenance.density_obstacle(own.data.rows)
         if reason:
             return f"no theorem covers class {name!r}, because {reason}"
-    if certified_count(ensemble) < FEWEST_UNITS:
+    if has_too_few_units(ensemble):
         return f"too few {'groups' if ensemble.split.grouped else 'rows'} are left to certify on"
     return None
 
 
-def certified_count(ensemble: Ensemble) -> int:
-    """Return the number of units that no class's own prior has seen."""
+def has_too_few_units(ensemble: Ensemble) -> bool:
+    """Whether a bound needs more units than those that no class's own prior has seen."""
     split = ensemble.split
-    return split.count(split.certified & countable_rows(ensemble))
+    return split.count(split.certified & countable_rows(ensemble)) < FEWEST_UNITS
 
 
 def countable_rows(ensemble: Ensemble) -> np.ndarray:
@@ -111,16 +111,17 @@ def copies_note(ensemble: Ensemble) -> str | None:
     )
 
 
-def units(groups: Groups | None, copied: bool) -> str:
+def units(split: Split) -> str:
     """Name what a certificate counts."""
-    if groups is not None and groups.labels is not None:
+    if split.grouped:
         return "groups"
-    return "records" if copied else "rows"
+    return "records" if split.copies.any() else "rows"
 
 
-def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: bool) -> list[str]:
-    """Return what every bound assumes of its units, of which some may have been `copied`."""
-    if groups is not None and groups.labels is not None:
+def of_any_rows(ensemble: Ensemble, loss: Loss, split: Split) -> list[str]:
+    """Return what every bound assumes of its units."""
+    copied = split.copies.any()
+    if split.grouped:
         merged = "; groups that share a record count as one" if copied else ""
         found = [
             "the groups are independent draws from the same distribution as new groups (each "
@@ -136,7 +137,7 @@ def of_any_rows(ensemble: Ensemble, loss: Loss, groups: Groups | None, copied: b
             "the rows are independent draws from the same distribution as new rows, which later "
             "times and other places seldom are"
         ]
-    if groups is not None and groups.labels is None:
+    if split.vouched:
         found.append("every row is a record of its own, whatever it equals (groups='rows')")
     if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):
         found.append("the likelihood's logp includes its normalising constant")
@@ -150,7 +151,7 @@ def of_training_rows(
     ensemble: Ensemble, loss: Loss, scale_price: float, piloted: bool
 ) -> tuple[str, ...]:
     """Return what a PAC-Bayes bound assumes."""
-    found = of_any_rows(ensemble, loss, ensemble.split.groups, bool(ensemble.split.copies.any()))
+    found = of_any_rows(ensemble, loss, ensemble.split)
     if ensemble.has_ties:
         found.append(NOT_COPIED)
     for own in ensemble.classes.values():

@@ -15,7 +15,7 @@ from pacbayes_pymc.certificates.baseline import Guessing
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS, Certificate
 from pacbayes_pymc.certificates.measuring import Measured, measure
 from pacbayes_pymc.certificates.pilot import Pilot, StatedOptions, pilot_records
-from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.protocols import for_each, naming
 from pacbayes_pymc.core.reference import Blend, Reference
 from pacbayes_pymc.core.weights import log_of
 from pacbayes_pymc.losses import Loss
@@ -82,10 +82,8 @@ class Certifier:
         ensemble = self.ensemble
         split = ensemble.split
         thrifty = self.stated.reference == "pilot"
-        priors = {}
-        for name, own in ensemble.classes.items():
-            with naming(name):
-                priors[name] = own.references.own_prior(self.stated.loss, thrifty)
+        loss = self.stated.loss
+        priors = for_each(ensemble.classes, lambda _, own: own.references.own_prior(loss, thrifty))
         countable = premises.countable_rows(ensemble)
         prior = CandidateBound("prior", split.certified & countable, priors, ensemble.prior_weights)
         if self.pilot is None:
@@ -109,17 +107,21 @@ class Certifier:
             return loss._price
         return 0.0 if loss == self.pilot_loss else self.pilot.price(loss)
 
-    def _risk_bound(
-        self, candidate: CandidateBound, loss: Loss, measured: Measured, kl: float
-    ) -> float:
-        n = measured.n
-        if self.stated.bound != "betting":
-            return PAC_BAYES_BOUNDS[self.stated.bound](measured.risk, kl, n, self.stated.delta)
-        guess = None
-        if self.pilot and candidate.name == "pilot":
-            guess = self.pilot.bet_guess(loss, n, self.stated.delta)
-        nats = kl + math.log(1 / self.stated.delta)
-        return max(mixed_bets_bound(spread, nats, n, guess) for spread in measured.spreads)
+    def _bound(
+        self, candidate: CandidateBound, average: Average, loss: Loss, measured: Measured
+    ) -> Certificate:
+        bound, delta, n = self.stated.bound, self.stated.delta, measured.n
+        kl = candidate.kl(average) + self._scale_price(candidate, loss)
+        kl -= math.log(candidate.delta_share)
+        if bound == "betting":
+            pilot = self.pilot if candidate.name == "pilot" else None
+            guess = pilot.bet_guess(loss, n, delta) if pilot else None
+            nats = kl + math.log(1 / delta)
+            risk_bound = max(mixed_bets_bound(own, nats, n, guess) for own in measured.spreads)
+        else:
+            risk_bound = PAC_BAYES_BOUNDS[bound](measured.risk, kl, n, delta)
+        numbers = risk_bound, measured.risk, kl, n, delta
+        return Certificate(*numbers, bound, loss, (), reference=candidate.name)
 
     def _measured(self, average: Average, loss: Loss) -> Iterator[Measured]:
         """Yield the losses for each candidate, measuring each row once.
@@ -144,22 +146,11 @@ class Certifier:
 
     def objective(self, average: Average, loss: Loss) -> Certificate:
         """Return the lowest bound, without its premises. It is a certificate only with those."""
-        if premises.certified_count(self.ensemble) < premises.FEWEST_UNITS:
-            return Certificate(
-                1.0, np.nan, np.nan, 0, self.stated.delta, self.stated.bound, loss, ()
-            )
-        found = []
-        for candidate, measured in zip(self.candidates, self._measured(average, loss), strict=True):
-            kl = (
-                candidate.kl(average)
-                + self._scale_price(candidate, loss)
-                - math.log(candidate.delta_share)
-            )
-            risk_bound = self._risk_bound(candidate, loss, measured, kl)
-            numbers = risk_bound, measured.risk, kl, measured.n, self.stated.delta
-            found.append(
-                Certificate(*numbers, self.stated.bound, loss, (), reference=candidate.name)
-            )
+        stated = self.stated
+        if premises.has_too_few_units(self.ensemble):
+            return Certificate(1.0, np.nan, np.nan, 0, stated.delta, stated.bound, loss, ())
+        pairs = zip(self.candidates, self._measured(average, loss), strict=True)
+        found = [self._bound(candidate, average, loss, measured) for candidate, measured in pairs]
         return min(found, key=lambda own: (own.risk_bound, own.kl / own.n))
 
     def certificate(self, average: Average, loss: Loss) -> Certificate:
@@ -167,11 +158,8 @@ class Certifier:
         ensemble = self.ensemble
         found = self.objective(average, loss)
         (candidate,) = (own for own in self.candidates if own.name == found.reference)
-        split = ensemble.split
-        copied = bool(split.copies.any())
-        assumptions = premises.of_training_rows(
-            ensemble, loss, self._scale_price(candidate, loss), candidate.name == "pilot"
-        )
-        found = replace(found, assumptions=assumptions, units=premises.units(split.groups, copied))
-        guesses = Guessing(average, ensemble.table, split.group_codes, split.copies)
-        return guesses.beside(found, candidate.rows, Average.row_losses, split.weighed)
+        price = self._scale_price(candidate, loss)
+        assumptions = premises.of_training_rows(ensemble, loss, price, candidate.name == "pilot")
+        found = replace(found, assumptions=assumptions, units=premises.units(ensemble.split))
+        guesses = Guessing(average, ensemble.table, ensemble.split)
+        return guesses.beside(found, candidate.rows, Average.row_losses)

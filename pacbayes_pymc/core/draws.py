@@ -93,6 +93,11 @@ class Draws:
         kept = self.weights > 0
         return self.theta if kept.all() else self.theta[kept]
 
+    @property
+    def positive_weights(self) -> np.ndarray:
+        """Their weights."""
+        return self.weights[self.weights > 0]
+
 
 @dataclass(frozen=True, eq=False)
 class TermResults:

@@ -8,7 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -30,6 +30,9 @@ from pacbayes_pymc.losses import Loss
 
 # A row takes about as long as this many parameters.
 _PARAMETERS_PER_ROW = 4
+
+Own = TypeVar("Own")
+Found = TypeVar("Found")
 
 
 class Engine(ABC):
@@ -385,3 +388,12 @@ def naming(name: str) -> Iterator[None]:
     except PacBayesError as error:
         error.args = (f"Class {name!r}: {error}",)
         raise
+
+
+def for_each(named: Mapping[str, Own], function: Callable[[str, Own], Found]) -> dict[str, Found]:
+    """Apply a function to each class's name and value, `naming` the class in any error."""
+    found = {}
+    for name, own in named.items():
+        with naming(name):
+            found[name] = function(name, own)
+    return found

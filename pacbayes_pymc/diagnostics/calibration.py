@@ -8,7 +8,7 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import take
+from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.averaging.loo import left_out_expectations
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
@@ -32,18 +32,14 @@ _ROWS_PER_BIN = 20
 _SLIGHT_PULL = 0.08
 
 
-def some_positions(average: Average, most: int = _ROWS) -> np.ndarray:
-    """Return the position of each case's row, for all cases or a fixed random choice of them."""
-    ends = np.cumsum(average.ensemble.repeats)
+def _some_cases(ensemble: Ensemble) -> tuple[np.ndarray, int]:
+    """Return the rows of all cases or of a fixed random choice, and how many units those are."""
+    ends = np.cumsum(ensemble.repeats)
     size = int(ends[-1])
-    cases = np.sort(np.random.default_rng(0).choice(size, min(size, most), replace=False))
-    return np.searchsorted(ends, cases, side="right")
-
-
-def unit_count(average: Average, positions: np.ndarray) -> int:
-    """Count the independent units among some rows."""
-    records = average.ensemble.records
-    return len(positions) if records is None else len(np.unique(records[positions]))
+    cases = np.sort(np.random.default_rng(0).choice(size, min(size, _ROWS), replace=False))
+    positions = np.searchsorted(ends, cases, side="right")
+    records = ensemble.records
+    return positions, len(positions if records is None else np.unique(records[positions]))
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,14 +55,11 @@ class Predictions:
     @classmethod
     def of(cls, average: Average) -> "Predictions":
         """Predict a fixed choice of rows."""
-        positions = some_positions(average)
+        positions, units = _some_cases(average.ensemble)
         thinned = average.thinned(_DRAWS)
         fitted = thinned.mean(take(average.ensemble.rows, positions))
-        left_out = left_out_expectations(
-            thinned, positions, lambda own, theta, rows: own.predict(theta, rows)
-        )
-        y = average.ensemble.y[positions]
-        return cls(positions, y, fitted, left_out, unit_count(average, positions))
+        left_out = left_out_expectations(thinned, positions, lambda own, *at: own.predict(*at))
+        return cls(positions, average.ensemble.y[positions], fitted, left_out, units)
 
     @cached_property
     def bins(self) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -120,13 +113,12 @@ class Calibration:
         """Return None for a fit that has no distribution for one observed number."""
         ensemble = average.ensemble
         outcome = ensemble.outcome
-        predictors = [own.predictor for own in ensemble.classes.values()]
         is_number = outcome.labels is None and outcome.values is None and ensemble.scores_rows
         if not is_number or average.tempering.loss is not None:
             return None
-        if any(own.censoring_inputs() is not None for own in predictors):
+        if any(own.predictor.censoring_inputs() is not None for own in ensemble.classes.values()):
             return None
-        positions = some_positions(average)
+        positions, units = _some_cases(ensemble)
         thinned = average.thinned(_DRAWS)
         rng = seed.rng("calibration")
 
@@ -137,7 +129,6 @@ class Calibration:
         with np.errstate(all="ignore"):
             gap, square, below, up_to = left_out_expectations(thinned, positions, moments).T
             spread = np.sqrt(np.maximum(square - gap**2, 0))
-            units = unit_count(average, positions)
             most = _most_dispersion(thinned, positions, units, rng)
         y = ensemble.y[positions]
         return cls(positions, y, y + gap, _floored(spread), below, up_to, units, most)

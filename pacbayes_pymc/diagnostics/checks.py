@@ -1,7 +1,7 @@
 """Whether the rows bear out a fit. Each check has a value, a limit and a remedy."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -50,11 +50,10 @@ _CLEARLY_BETTER = 0.9
 _HEAVIER = {False: ("student-t", "StudentT"), True: ("negative-binomial", "NegativeBinomial")}
 
 
-@dataclass(frozen=True)
-class Check:
+class Check(NamedTuple):
     """One row of `Fit.checks`."""
 
-    name: str
+    check: str
     value: float
     limit: float
     passed: bool
@@ -66,52 +65,47 @@ def table(
 ) -> pd.DataFrame:
     """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
     average = sample.average
-    found = []
+    found: list[Check] = []
     with np.errstate(all="ignore"):
         if calibration is not None:
-            found += [_coverage(calibration, widens), _dispersion(calibration, average, widens)]
+            found += _of_intervals(calibration, average.ensemble.outcome.discrete, widens)
         if average.ensemble.scores_rows:
             found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
-        if average.ensemble.has_rows:
-            found += _independence(sample)
-    found.append(_mixing(average))
-    frame = pd.DataFrame(map(asdict, found)).set_index("name").rename_axis("check")
+        if average.ensemble.has_rows and (alike := sample.neighbours) is not None:
+            remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
+            passed = not sample.obstacle
+            found.append(Check(INDEPENDENCE, alike.correlation, alike.limit, passed, remedy))
+    warnings = [message for own in average.posteriors.values() for message in own.warnings]
+    found.append(Check(MIXING, len(warnings), 0, not warnings, " ".join(dict.fromkeys(warnings))))
+    frame = pd.DataFrame(found).set_index("check")
     frame["remedy"] = frame["remedy"].where(~frame["passed"], "")
     return frame
 
 
-def _on_intervals(calibration: Calibration, widens: bool) -> str:
+def _of_intervals(calibration: Calibration, discrete: bool, widens: bool) -> Iterator[Check]:
     if not widens:
-        return "pb.fit with its automatic rate would widen the intervals."
-    if calibration.widening(PROB) is None:
-        return "The 90% intervals hold nonetheless."
-    return "Intervals and predictive draws are widened, to hold on average."
-
-
-def _coverage(calibration: Calibration, widens: bool) -> Check:
-    value = calibration.coverage(PROB)
-    limit = calibration.least_coverage(PROB)
+        outlook = "pb.fit with its automatic rate would widen the intervals."
+    elif calibration.widening(PROB) is None:
+        outlook = "The 90% intervals hold nonetheless."
+    else:
+        outlook = "Intervals and predictive draws are widened, to hold on average."
+    coverage, least = calibration.coverage(PROB), calibration.least_coverage(PROB)
     remedy = (
-        f"The likelihood's 90% intervals hold only {value:.0%} of the responses that are left out. "
-        f"{_on_intervals(calibration, widens)}"
+        f"The likelihood's 90% intervals hold only {coverage:.0%} of the responses that are left "
+        f"out. {outlook}"
     )
-    return Check("interval coverage", value, limit, value >= limit, remedy)
-
-
-def _dispersion(calibration: Calibration, average: Average, widens: bool) -> Check:
-    value = calibration.dispersion
-    limit = calibration.most_dispersion
+    yield Check("interval coverage", coverage, least, coverage >= least, remedy)
+    value, limit = calibration.dispersion, calibration.most_dispersion
     better = (
-        "a likelihood with more noise or heavier tails, such as family='student-t' or pm.StudentT"
+        "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
+        if discrete
+        else "a likelihood with more noise or heavier tails, such as family='student-t' or "
+        "pm.StudentT"
     )
-    if average.ensemble.outcome.discrete:
-        better = (
-            "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
-        )
     remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
-    if calibration.coverage(PROB) >= calibration.least_coverage(PROB):
-        remedy += f" {_on_intervals(calibration, widens)}"
-    return Check("over-dispersion", value, limit, not value > limit, remedy)
+    if coverage >= least:
+        remedy += f" {outlook}"
+    yield Check("over-dispersion", value, limit, not value > limit, remedy)
 
 
 def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[Check]:
@@ -129,12 +123,9 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         limit = influence.most_excess(_ALARMING_ERRORS)
         yield Check("over-confidence", value, limit, value <= limit, remedy)
     rows = _dominant_rows(average, influence, seed)
-    family, heavier = _HEAVIER[average.ensemble.outcome.discrete]
-    other = (
-        f", family='{family}' or a class with pm.{heavier}"
-        if average.ensemble.outcome.labels is None
-        else ""
-    )
+    outcome = average.ensemble.outcome
+    family, heavier = _HEAVIER[outcome.discrete]
+    other = f", family='{family}' or a class with pm.{heavier}" if outcome.labels is None else ""
     names = listing(any_of(average.ensemble.rows).index[rows])
     remedy = (
         f"Surprising rows dominate the fit. Their index is {names}. Check them for errors. To "
@@ -241,9 +232,8 @@ def _trend(found: Predictions) -> Check:
         f"The residuals follow the predictions, which explain {share:.0%} of their variance (see "
         "pb.plot_residuals). Try curved terms, interactions or a transform of the response."
     )
-    return Check(
-        "residual trend", value, limit, not value > limit or share < _HARMLESS_TREND, remedy
-    )
+    passed = not value > limit or share < _HARMLESS_TREND
+    return Check("residual trend", value, limit, passed, remedy)
 
 
 def _label_calibration(found: Predictions) -> Check:
@@ -257,14 +247,3 @@ def _label_calibration(found: Predictions) -> Check:
         "Try curved terms, interactions or another link."
     )
     return Check("calibration", value, limit, value <= limit or gap < _HARMLESS_GAP, remedy)
-
-
-def _independence(sample: RowSample) -> Iterator[Check]:
-    if (found := sample.neighbours) is not None:
-        remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
-        yield Check(INDEPENDENCE, found.correlation, found.limit, not sample.obstacle, remedy)
-
-
-def _mixing(average: Average) -> Check:
-    warnings = [message for own in average.posteriors.values() for message in own.warnings]
-    return Check(MIXING, len(warnings), 0, not warnings, " ".join(dict.fromkeys(warnings)))

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, class_mean
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data.outliers import FAR, WILD, distances, robust_spread
@@ -62,7 +62,7 @@ def hidden_effect(average: Average) -> str | None:
         if not 0 < _INFLATION * column[near].std() < column.std() or _is_response(column, rows.y):
             continue
         near = near[:: 1 + len(near) // _ROWS]
-        residuals = rows.y[near] - class_mean(own, average.posteriors[name], rows.take(near))
+        residuals = rows.y[near] - average.mean_of(name, rows.take(near))
         signs = np.sign(residuals - np.median(residuals))
         centred = column[near] - column[near].mean()
         if abs(signs @ centred) > _CLEAR_TREND * np.linalg.norm(centred):

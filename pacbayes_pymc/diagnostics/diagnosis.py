@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
-from pacbayes_pymc.averaging.stacking import STACKING, stacked_loo
+from pacbayes_pymc.averaging.stacking import stacked_loo
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.diagnostics import checks, signs
 from pacbayes_pymc.diagnostics.calibration import Calibration
@@ -60,9 +60,7 @@ class Diagnosis:
     @cached_property
     def loo(self) -> LeaveOneOut:
         """The leave-one-out score."""
-        if self.average.weighting.name == STACKING.name and len(self.average.posteriors) > 1:
-            return stacked_loo(self.average)
-        return leave_one_out(self.average)
+        return (stacked_loo if self.average.is_stack else leave_one_out)(self.average)
 
     @cached_property
     def calibration(self) -> Calibration | None:

@@ -11,12 +11,13 @@ import pandas as pd
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.averaging.reading import data_for
+from pacbayes_pymc.averaging.records import records_of
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.dependence.order import Neighbours
 from pacbayes_pymc.data.dependence.survey import RowSurvey, excerpt, surveyed_rows
 from pacbayes_pymc.data.groups import Groups
-from pacbayes_pymc.data.split import copies_in
+from pacbayes_pymc.data.split import Split, copies_in
 from pacbayes_pymc.errors import listing
 
 # Residuals need only a rough mean.
@@ -33,15 +34,14 @@ class RowSample:
     ----------
     columns
         The surveyed rows of the user's columns, whether a class reads them or not.
-    records
-        The unit of each row, unless each is one.
+    split
+        Their records and groups.
     """
 
     average: Average
     rows: ByClass
     columns: Mapping[Any, Any]
-    records: np.ndarray | None
-    groups: Groups | None
+    split: Split
 
     @classmethod
     def of_training(cls, average: Average) -> "RowSample":
@@ -50,28 +50,17 @@ class RowSample:
         columns = dict(ensemble.excerpt)
         for own in ensemble.data.values():
             columns |= excerpt(own.source, len(own.rows), own.kept)
-        return cls(average, ensemble.table, columns, ensemble.split.records, ensemble.split.groups)
+        return cls(average, ensemble.table, columns, ensemble.split)
 
     @classmethod
     def of_fresh(
-        cls,
-        average: Average,
-        data: Any,
-        rows: ByClass,
-        records: np.ndarray | None,
-        groups: Groups | None,
+        cls, average: Average, data: Any, rows: ByClass, groups: Groups | None
     ) -> "RowSample":
-        """Take rows that were read from new `data`."""
-        columns = excerpt(data_for(next(iter(rows)), data), len(any_of(rows)))
-        return cls(average, rows, columns, records, groups)
-
-    @property
-    def _is_grouped(self) -> bool:
-        return self.groups is not None and self.groups.labels is not None
-
-    @property
-    def _is_vouched(self) -> bool:
-        return self.groups is not None and self.groups.labels is None
+        """Take rows that were read from new `data`. None of them is set aside."""
+        size = len(any_of(rows))
+        records = records_of(average.ensemble.data, rows, groups)
+        split = Split(np.arange(size) if records is None else records, records, groups=groups)
+        return cls(average, rows, excerpt(data_for(next(iter(rows)), data), size), split)
 
     @cached_property
     def _survey(self) -> RowSurvey:
@@ -89,19 +78,20 @@ class RowSample:
         } | dict(self.columns)
         for columns in (read, unread):
             columns.pop(ensemble.outcome.name, None)
-        survey = RowSurvey.of(*_residuals(self.average, rows), read, unread, _factors(ensemble))
-        if self.records is None or self._is_grouped:
+        factors = {name for own in ensemble.classes.values() for name in own.provenance.factors()}
+        survey = RowSurvey.of(*_residuals(self.average, rows), read, unread, factors)
+        if self.split.records is None or self.split.grouped:
             return survey
-        return survey.take(~copies_in(len(positions), self.records[positions], None))
+        return survey.take(~copies_in(len(positions), self.split.records[positions], None))
 
     @cached_property
     def neighbours(self) -> Neighbours | None:
         """How alike neighbouring units are, unless the user has vouched for them."""
-        if self._is_vouched:
+        if self.split.vouched:
             return None
-        if self.records is None or not self._is_grouped:
+        if (records := self.split.records) is None or not self.split.grouped:
             return self._survey.neighbours
-        return self._survey.of_units(self.records[surveyed_rows(len(self.records))]).neighbours
+        return self._survey.of_units(records[surveyed_rows(len(records))]).neighbours
 
     @property
     def is_series(self) -> bool:
@@ -116,9 +106,9 @@ class RowSample:
         found = self.neighbours
         if found is None:
             return None
-        memorable = None if self._is_grouped else self._survey.memorable_groups
+        memorable = None if self.split.grouped else self._survey.memorable_groups
         if found.are_alike:
-            units = "groups" if self._is_grouped else "rows"
+            units = "groups" if self.split.grouped else "rows"
             order = f" in the order of {self._named(found.along)}" if found.reordered else ""
             sign = f"neighbours{order} are alike (correlation {found.correlation:.2f})"
             finding = f"the {units} seem to depend on each other: {sign}"
@@ -164,9 +154,9 @@ class RowSample:
         """The columns that new rows must stay within: their groups, and their ranges."""
         survey = self._survey
         groups = [x for x in survey.columns if x.role == "factor" and x.levels >= _FEWEST_GROUPS]
-        if self._is_vouched:
+        if self.split.vouched:
             return groups, []
-        if self._is_grouped:
+        if self.split.grouped:
             return [], survey.clocks
         groups = groups or list(filter(None, [survey.grouping]))
         sizes = {own.levels for own in groups}  # their own numbers say nothing more
@@ -181,7 +171,7 @@ class RowSample:
         """
         groups, spans = self._limits
         parts = []
-        if training is not None and self.groups is None:
+        if training is not None and self.split.groups is None:
             groups = groups + training._limits[0]
             names = {own.name for own in training._limits[1] if own.name in self.columns}
             spans = [own for own in self._survey.columns if own in spans or own.name in names]
@@ -210,10 +200,6 @@ def _predictors(ensemble: Ensemble, rows: ByClass) -> dict[Any, Any]:
     """Return the columns that the classes learn from, in their own units."""
     found = (own.fingerprint(rows[name]).rows.inputs for name, own in ensemble.data.items())
     return {name: values for inputs in found for name, values in inputs.items()}
-
-
-def _factors(ensemble: Ensemble) -> set[Any]:
-    return {name for own in ensemble.classes.values() for name in own.provenance.factors()}
 
 
 def _residuals(average: Average, rows: ByClass) -> tuple[np.ndarray, np.ndarray]:

@@ -62,7 +62,7 @@ class Influence:
     @classmethod
     def of(cls, average: Average) -> "Influence":
         """Go once through all rows."""
-        counting = dict(average.counting(WEIGHT_THAT_MATTERS / len(average.posteriors)))
+        counting = average.counting(WEIGHT_THAT_MATTERS / len(average.posteriors))
         parts = [_of_class(average, name) for name in counting]
         weights = np.array(list(counting.values())) / sum(counting.values())
         by_row = weights @ [own.by_row for own in parts]
@@ -95,10 +95,10 @@ def _of_class(average: Average, name: str) -> Influence:
     repeats = ensemble.repeats if tempering.loss is None else np.ones(ensemble.size)
 
     def tempered(rows: np.ndarray | slice) -> np.ndarray:
-        found = _centred_energies(average, own, theta, rows)
-        by_row[rows] = (
-            np.einsum("jn,jn->n", found, found) / len(theta) * (rates[rows] / repeats[rows]) ** 2
-        )
+        found = energies(own.predictor, theta, own.rows.take(rows), tempering.loss)
+        found = found - found.mean(axis=0)
+        variances = np.einsum("jn,jn->n", found, found) / len(theta)
+        by_row[rows] = variances * (rates[rows] / repeats[rows]) ** 2
         totals[:] += found @ rates[rows]
         return found
 
@@ -152,13 +152,6 @@ def _worst_for_the_mean(own: ClassWithData, theta: np.ndarray) -> float:
         found -= found.mean(axis=0)
         products += found @ found.T
     return float(np.linalg.eigvalsh(np.nan_to_num(products))[-1]) / len(theta)
-
-
-def _centred_energies(
-    average: Average, own: ClassWithData, theta: np.ndarray, rows: np.ndarray | slice
-) -> np.ndarray:
-    found = energies(own.predictor, theta, own.rows.take(rows), average.tempering.loss)
-    return found - found.mean(axis=0)
 
 
 def unreliable_rows(average: Average, influence: Influence) -> int:

@@ -28,6 +28,11 @@ _FEWEST_OUTSIDE = 6
 # These keep odds finite and above 1 where a fit is perfect, or no better than chance.
 _LEAST_ERROR_RATE = 1e-3
 _LEAST_ODDS = 1.01
+_SEPARATED = (
+    "The fit separates the labels completely, so the priors and not the rows limit the "
+    "coefficients and how sure the probabilities are. Check that no predictor gives the "
+    "response away."
+)
 
 
 def problems(average: Average, adapts: bool) -> list[str]:
@@ -48,7 +53,7 @@ def problems(average: Average, adapts: bool) -> list[str]:
 
 def remarks(average: Average) -> list[str]:
     """Return what belongs in the summary, but is too often harmless for a warning."""
-    found = _separation(average)
+    found = [_SEPARATED] if _separates(average) else []
     if (column := average.ensemble.count_column) is not None:
         found.append(
             "The rows look like the cells of a table of counts. A certificate, and a rate that it "
@@ -58,25 +63,15 @@ def remarks(average: Average) -> list[str]:
     return found
 
 
-def _separation(average: Average) -> list[str]:
+def _separates(average: Average) -> bool:
     ensemble = average.ensemble
     if ensemble.outcome.labels is None or average.tempering.loss is not None:
-        return []
-    if not _may_fit_exactly(average):
-        return []
+        return False
     rows = some_rows(ensemble.rows, _ROWS)
     labels = any_of(rows).y
-    if len(labels) - np.bincount(labels).max() < _FEWEST_OF_A_LABEL:
-        return []
-    if ZeroOne()(average.mean(rows), labels).any():
-        return []
-    if ZeroOne()(average.mean(ensemble.rows), ensemble.y).any():
-        return []
-    return [
-        "The fit separates the labels completely, so the priors and not the rows limit the "
-        "coefficients and how sure the probabilities are. Check that no predictor gives the "
-        "response away."
-    ]
+    has_enough = len(labels) - int(np.bincount(labels).max()) >= _FEWEST_OF_A_LABEL
+    errs = (ZeroOne()(average.mean(own), any_of(own).y).any() for own in (rows, ensemble.rows))
+    return has_enough and _may_fit_exactly(average) and not any(errs)
 
 
 def _astray(average: Average) -> str | None:
@@ -157,9 +152,7 @@ def _dragged(average: Average) -> str | None:
     """Look for wild responses that leave the fit of the others worse than their median."""
     y = average.ensemble.y
     distance = distances(y)
-    if average.tempering.loss is not None or distance.max() < WILD:
-        return None
-    if np.mean(distance > FAR) > _MOST_OUTLIERS:
+    if average.tempering.loss or distance.max() < WILD or np.mean(distance > FAR) > _MOST_OUTLIERS:
         return None
     if np.median(np.abs(residual_sample(average))) < 3 * robust_spread(y):
         return None

@@ -5,9 +5,9 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from pacbayes_pymc.averaging.average import Average, Weighting, preview
+from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
-from pacbayes_pymc.averaging.measures import require_one_measure
+from pacbayes_pymc.averaging.reading import require_one_measure
 from pacbayes_pymc.averaging.stacking import STACKING
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.certificate import Certificate
@@ -15,6 +15,7 @@ from pacbayes_pymc.certificates.pilot import StatedOptions, unchosen
 from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.diagnostics.columns import explaining
+from pacbayes_pymc.diagnostics.signs import counts_errors
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.fitting.options import Options
 from pacbayes_pymc.losses import Loss
@@ -58,15 +59,10 @@ class Choices:
         """The classes, with their engines."""
         return self.certifier.ensemble
 
-    @property
-    def stated(self) -> StatedOptions:
-        """What was said before any row was seen."""
-        return self.certifier.stated
-
-    def at(self, rate: rates.Rate) -> "Choices":
+    def at(self, rate: float, rule: str, errors: Mapping[float, float] | None = None) -> "Choices":
         """Return the same choices at another rate."""
-        tempering = self.tempering.at(rate.value)
-        return replace(self, tempering=tempering, rule=rate.rule, errors_tried=rate.errors)
+        tempering = self.tempering.at(rate)
+        return replace(self, tempering=tempering, rule=rule, errors_tried=errors or {})
 
 
 def tune(ensemble: Ensemble, options: Options, given: Tempering | None) -> Choices:
@@ -99,8 +95,10 @@ def _as_stated(ensemble: Ensemble, options: Options, given: Tempering | None) ->
         options.sampling,
     )
     certifier = Certifier(ensemble, stated, sized_by_pilot=loss._needs_scale)
-    weights = weighting.asked_for(options.weighting, ensemble)
-    return Choices(certifier, loss, tempering, weights, rule)
+    stacks = options.weighting == STACKING.name  # an automatic weighting starts from the evidence
+    if stacks and len(ensemble.classes) > 1:
+        ensemble.require_row_scores("Stacking leaves out rows, which it cannot do")
+    return Choices(certifier, loss, tempering, STACKING if stacks else EVIDENCE, rule)
 
 
 def _check_learnable(choices: Choices, options: Options) -> None:
@@ -126,13 +124,13 @@ def _sized(choices: Choices) -> Loss:
 def _by_bound(choices: Choices) -> Choices:
     ensemble = choices.ensemble
     from_loss = choices.tempering.loss is not None
-    if premises.certified_count(ensemble) < premises.FEWEST_UNITS:
+    if premises.has_too_few_units(ensemble):
         rate = rates.natural_rate(from_loss)
         warn(
             f"{ensemble.size} rows are too few for a bound, so none could choose the "
             f"learning rate, and it is {rate:g}. Pass more rows, or a `learning_rate`."
         )
-        return choices.at(rates.Rate(rate, "fixed"))
+        return choices.at(rate, "fixed")
     loss = choices.loss if from_loss else _sized(choices)
     tried = {}
 
@@ -140,19 +138,21 @@ def _by_bound(choices: Choices) -> Choices:
         tried[average.tempering.rate] = found = choices.certifier.objective(average, loss)
         return found.risk_bound
 
-    best = rates.Rate(rates.by_bound(ensemble, choices.tempering, objective), "bound")
-    return replace(choices.at(best), loss=loss, bounds_tried=tried)
+    best = rates.by_bound(ensemble, choices.tempering, objective)
+    return replace(choices.at(best, "bound"), loss=loss, bounds_tried=tried)
 
 
 def _automatic(choices: Choices, options: Options) -> Choices:
     ensemble = choices.ensemble
     if not ensemble.scores_rows:
-        return choices.at(rates.Rate(1.0, "fixed"))
+        return choices.at(1.0, "fixed")
     if options.from_loss:
-        return choices.at(rates.for_a_loss(ensemble, choices.tempering, choices.weighting))
+        rate, errors = rates.by_prediction(ensemble, choices.tempering, choices.weighting)
+        rule = "noise" if counts_errors(ensemble, choices.loss) else "auto"
+        return choices.at(rate, rule, errors)
     first = preview(ensemble, choices.tempering, choices.weighting)
     is_open = options.weighting == "auto"
     if is_open and weighting.stacks_better(first):
         first = first.weighed_by(STACKING)
     choices = replace(choices, weighting=first.weighting, widens=True, may_reweigh=is_open)
-    return choices.at(rates.honest(first))
+    return choices.at(*rates.honest(first))

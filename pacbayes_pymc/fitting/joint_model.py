@@ -5,7 +5,7 @@ from typing import Any
 import pymc as pm
 
 from pacbayes_pymc.averaging.ensemble import bind
-from pacbayes_pymc.averaging.measures import require_one_measure
+from pacbayes_pymc.averaging.reading import require_one_measure
 from pacbayes_pymc.classes import ModelClass, specifications
 from pacbayes_pymc.classes.pymc.tempering import join_models
 from pacbayes_pymc.core.protocols import naming

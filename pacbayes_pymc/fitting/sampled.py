@@ -193,16 +193,14 @@ class _VeryDraws(_Hints):
         return replace(ensemble, members=members).sampled_by(sampling)
 
 
+@dataclass(eq=False)
 class _AsSampled(Engine):
-    def __init__(self, predictor: Predictor, trace: Trace, sampling: Sampling) -> None:
-        self._predictor = predictor
-        self._trace = trace
-
-    def preview(self, tempering: Tempering) -> Posterior:
-        return self.sample(tempering)
+    predictor: Predictor
+    trace: Trace
+    sampling: Sampling
 
     def sample(self, tempering: Tempering) -> Posterior:
-        chains = self._predictor.sampled(self._trace)
+        chains = self.predictor.sampled(self.trace)
         if np.isnan(chains).any():
             raise PacBayesError(
                 "Some draws are NaN, or outside their variable's support. Is the trace from this "
@@ -210,8 +208,10 @@ class _AsSampled(Engine):
             )
         theta = chains.reshape(-1, chains.shape[2])
         draws = Draws.equal(theta, np.full(len(theta), -np.inf), len(chains))
-        warnings = tuple(of_trace(chains, self._trace.diverged))
+        warnings = tuple(of_trace(chains, self.trace.diverged))
         return KnownPosterior(math.nan, draws, math.nan, warnings)
+
+    preview = sample
 
 
 def _paired(
@@ -221,8 +221,7 @@ def _paired(
     if not isinstance(model, Mapping):
         if isinstance(idata, Mapping) and not hasattr(idata, "posterior"):
             raise PacBayesError("Several traces need several models: pass {name: model} too.")
-        idata = {"model": idata}
-        model = {"model": model}
+        idata, model = {"model": idata}, {"model": model}
     if hasattr(idata, "posterior") or not isinstance(idata, Mapping):
         raise PacBayesError("Several models need a trace each: pass {name: idata} too.")
     if set(idata) != set(model):

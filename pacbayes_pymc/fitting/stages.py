@@ -74,8 +74,7 @@ def run(
         ensemble = split(table, weights, sampling.seed)
         choices = tune(given.started(ensemble, sampling), options, given.tempering(ensemble))
         given.guide(choices)
-        average = draw(choices)
-        return certify(average, choices, given)
+        return certify(draw(choices), choices, given)
 
 
 def draw(choices: Choices) -> Average:
@@ -85,14 +84,14 @@ def draw(choices: Choices) -> Average:
     for name, engine in ensemble.engines.items():
         with explaining(ensemble), naming(name):
             posteriors[name] = engine.sample(choices.tempering)
-        choices.stated.sampling.runner.report(advance=1)
+        choices.certifier.stated.sampling.runner.report(advance=1)
     average = Average(ensemble, choices.tempering, posteriors, choices.weighting)
     return reliably_weighed(average, choices.may_reweigh)
 
 
 def certify(average: Average, choices: Choices, given: Given) -> Fit:
     """Warn of what went badly, and return the fit. It computes its certificate on first use."""
-    stated = choices.stated
+    stated = choices.certifier.stated
     certification = Certification(
         Diagnosis.with_warnings(average, stated.sampling.seed, choices.widens),
         choices.loss,

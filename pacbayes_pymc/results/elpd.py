@@ -76,23 +76,22 @@ def for_arviz(average: Average, scores: LeaveOneOut) -> Elpd:
         xr.DataArray(own.to_numpy(), coords, [dim], own.name)
         for own in (scores.pointwise, scores.pareto_k)
     )
-    in_sample = (
-        ensemble.powers @ average.log_densities(ensemble.rows) if ensemble.scores_rows else math.nan
+    in_sample = math.nan
+    if ensemble.scores_rows:
+        in_sample = ensemble.powers @ average.log_densities(ensemble.rows)
+    arguments = elpd_arguments(
+        elpd=scores.elpd,
+        se=scores.se,
+        p=in_sample - scores.elpd,
+        n_samples=max(len(own.draws.theta) for own in average.posteriors.values()),
+        n_data_points=len(index),
+        warning=bool((scores.pareto_k > RELIABLE_SHAPE).any()),
+        elpd_i=pointwise,
+        pareto_k=shapes,
+        scale="log",
+        good_k=RELIABLE_SHAPE,
     )
-    found = Elpd(
-        **elpd_arguments(
-            elpd=scores.elpd,
-            se=scores.se,
-            p=in_sample - scores.elpd,
-            n_samples=max(len(own.draws.theta) for own in average.posteriors.values()),
-            n_data_points=len(index),
-            warning=bool((scores.pareto_k > RELIABLE_SHAPE).any()),
-            elpd_i=pointwise,
-            pareto_k=shapes,
-            scale="log",
-            good_k=RELIABLE_SHAPE,
-        )
-    )
+    found = Elpd(**arguments)
     found._scores = scores
     found._shapes = shapes
     return found

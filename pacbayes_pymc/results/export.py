@@ -69,14 +69,8 @@ class Traces(Mapping[str, Any]):
         return f"ArviZ traces of {listing(self._names)}"
 
 
-def class_trace(average: Average, name: str, seed: Seed) -> Any:
+def class_trace(average: Average, name: str, seed: Seed, picked: np.ndarray | None = None) -> Any:
     """Return one class's posterior, with its densities, its predictive draws and its data."""
-    return _bundle(average, _class_groups(average, name, seed))
-
-
-def _class_groups(
-    average: Average, name: str, seed: Seed, picked: np.ndarray | None = None
-) -> dict[str, xr.Dataset]:
     member = average.ensemble.members[name]
     draws = average.posteriors[name].draws
     theta = equally_weighted(draws)
@@ -85,22 +79,21 @@ def _class_groups(
     posterior = posterior if picked is None else _with_model_class(posterior, picked)
     groups = {"posterior": dataset(posterior, draws.chains), **_data_groups(average.ensemble, name)}
     if not isinstance(member, ClassWithData):
-        return groups
+        return _bundle(average, groups)
     own = member.predictor.trace_groups()
-    rng = seed.child(name).rng("further")
     if own is not None:
         groups["log_prior"] = dataset(own.log_priors(theta), draws.chains)
     if by_row and not (own and own.has_response):
         for group, values in _row_arrays(average, name, theta, seed).items():
             groups[group] = _by_row(member, values, member.rows.index, draws.chains, group)
     if by_row and own is not None:
-        further = {"posterior_predictive": own.replicates(theta, rng)}
+        further = {"posterior_predictive": own.replicates(theta, seed.rng(name, "further"))}
         if average.tempering.loss is None:
             further["log_likelihood"] = own.log_likelihoods(theta)
         for group, variables in further.items():
             if variables.values:
                 groups[group] = _joined(groups.get(group), dataset(variables, draws.chains))
-    return groups
+    return _bundle(average, groups)
 
 
 def _joined(first: xr.Dataset | None, second: xr.Dataset) -> xr.Dataset:
@@ -109,23 +102,18 @@ def _joined(first: xr.Dataset | None, second: xr.Dataset) -> xr.Dataset:
 
 def _picked_draws(average: Average, seed: Seed) -> tuple[np.ndarray, dict[str, np.ndarray], int]:
     """Return each draw's class, the hypotheses of each class that has any, and the chains."""
-    names = list(average.posteriors)
     longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
     size = longest.trace_size or len(longest.theta)
-    picked = choose(np.broadcast_to(average.weights, (size, len(names))), seed.rng("class"))
+    picked = choose(
+        np.broadcast_to(average.weights, (size, len(average.weights))), seed.rng("class")
+    )
     # A draw keeps its place in its chain, so that any dependence between neighbours shows.
     thetas = {
-        names[place]: equally_weighted(average.posteriors[names[place]].draws, size)[
-            picked == place
-        ]
-        for place in np.unique(picked)
+        name: equally_weighted(own.draws, size)[picked == place]
+        for place, (name, own) in enumerate(average.posteriors.items())
+        if place in picked
     }
     return picked, thetas, longest.chains
-
-
-def _in_order(picked: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
-    """Put the results of `_picked_draws`' hypotheses back in the order of the draws."""
-    return np.concatenate(parts)[np.argsort(np.argsort(picked, kind="stable"))]
 
 
 def average_trace(average: Average, seed: Seed) -> Any:
@@ -134,20 +122,17 @@ def average_trace(average: Average, seed: Seed) -> Any:
     names = list(ensemble.members)
     picked, thetas, chains = _picked_draws(average, seed)
     if len(names) == 1:
-        return _bundle(average, _class_groups(average, names[0], seed, picked))
-    variables = Variables(
-        {"model_class": picked, "in_class": 1.0 * (picked[:, None] == np.arange(len(names)))},
-        {"in_class": ("class",)},
-        {"class": names},
-    )
+        return class_trace(average, names[0], seed, picked)
+    drawn = {"model_class": picked, "in_class": np.eye(len(names))[picked]}
+    variables = Variables(drawn, {"in_class": ("class",)}, {"class": names})
     groups = {"posterior": dataset(variables, chains), **_data_groups(ensemble, names[0])}
     if ensemble.scores_rows and _room_for_rows(ensemble, len(picked)):
         arrays = [_row_arrays(average, name, theta, seed) for name, theta in thetas.items()]
+        in_order = np.argsort(np.argsort(picked, kind="stable"))
+        first = ensemble.first
         for group in arrays[0]:
-            values = _in_order(picked, [own[group] for own in arrays])
-            groups[group] = _by_row(
-                ensemble.first, values, ensemble.first.rows.index, chains, group
-            )
+            values = np.concatenate([own[group] for own in arrays])[in_order]
+            groups[group] = _by_row(first, values, first.rows.index, chains, group)
     return _bundle(average, groups, mixes=True)
 
 
@@ -221,9 +206,7 @@ def _responses(
         return with_noise(average, {name: rows}, predictions, noise)
     if predictions.ndim == 2:
         predictions = np.stack([1 - predictions, predictions], axis=-1)
-    return choose(predictions.reshape(-1, predictions.shape[-1]), rng).reshape(
-        predictions.shape[:2]
-    )
+    return choose(predictions.reshape(-1, predictions.shape[-1]), rng).reshape(len(theta), -1)
 
 
 def _by_row(
@@ -268,9 +251,8 @@ def _columns(own: ClassWithData, weighed: np.ndarray) -> Variables:
 
 def _without_draws(variables: Variables) -> xr.Dataset:
     values = {name: np.array(own)[None] for name, own in variables.values.items()}
-    return dataset(replace(variables, values=values), 1).isel(
-        chain=0, draw=0, drop=True, missing_dims="ignore"
-    )
+    one_draw = dataset(replace(variables, values=values), 1)
+    return one_draw.isel(chain=0, draw=0, drop=True, missing_dims="ignore")
 
 
 def _bundle(average: Average, groups: dict[str, xr.Dataset], mixes: bool = False) -> Any:
@@ -282,29 +264,21 @@ def _bundle(average: Average, groups: dict[str, xr.Dataset], mixes: bool = False
             learning_rate=tempering.rate,
             tempered="likelihood" if tempering.loss is None else "loss",
         )
-    is_stack = mixes and not average.weighting.follows_evidence
-    if "log_likelihood" in groups and (is_stack or not _follows_bayes(average)):
+    is_stack = mixes and average.is_stack
+    is_plain = tempering.rate == 1 and tempering.weights is None and not is_stack
+    if "log_likelihood" in groups and not (is_plain and (average.ensemble.powers == 1).all()):
         # ArviZ would take it for the factor that made the posterior, and has no word for a rate.
         groups["untempered_log_likelihood"] = groups.pop("log_likelihood")
     return as_inference_data(groups)
-
-
-def _follows_bayes(average: Average) -> bool:
-    """Whether each row has weighed on the draws by its own likelihood, once."""
-    tempering = average.tempering
-    is_plain = tempering.rate == 1 and tempering.weights is None
-    return is_plain and not (average.ensemble.powers != 1).any()
 
 
 def scalars(member: Member, theta: np.ndarray) -> dict[str, np.ndarray]:
     """Return the draws of each element of the user's own variables, named as ArviZ would."""
     found = {}
     for name, values in dataset(member.variables(theta, by_row=False), 1).data_vars.items():
+        draws = np.moveaxis(values.to_numpy()[0], 0, -1)
+        axes = [values[dim].to_numpy() for dim in values.dims[2:]]
         for place in np.ndindex(values.shape[2:]) if name not in (MIXTURE, SHARES) else ():
-            labels = [
-                str(values[d].to_numpy()[i]) for d, i in zip(values.dims[2:], place, strict=True)
-            ]
-            found[f"{name}[{', '.join(labels)}]" if labels else str(name)] = np.moveaxis(
-                values.to_numpy()[0], 0, -1
-            )[place]
+            labels = ", ".join(str(axis[i]) for axis, i in zip(axes, place, strict=True))
+            found[f"{name}[{labels}]" if axes else str(name)] = draws[place]
     return found

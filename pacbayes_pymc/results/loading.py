@@ -7,12 +7,7 @@ import numpy as np
 
 from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
-from pacbayes_pymc.averaging.ensemble import (
-    Ensemble,
-    SavedClass,
-    SavedEnsemble,
-    split,
-)
+from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, SavedEnsemble, split
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reading import ReadTable, in_one_order
 from pacbayes_pymc.certificates.baseline import baseline
@@ -29,7 +24,7 @@ from pacbayes_pymc.core.draws import (
     Variables,
 )
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, naming
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Specification, for_each
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows
 from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.quirks import Quirks
@@ -38,7 +33,7 @@ from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.results.result import Fit
-from pacbayes_pymc.results.saving import OPTIONAL_TABLES, witness
+from pacbayes_pymc.results.saving import witness
 
 # Another machine or library may sum in another order: shares of a prediction, and of their spread.
 _RELATIVE_TOLERANCE = 1e-6
@@ -123,15 +118,7 @@ def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) 
 
 def _posterior(record: dict[str, Any]) -> Posterior:
     tables = {name: table.copy for name, table in record["tables"].items()}
-    terms = None
-    if "inclusion" in tables:
-        terms = TermResults(
-            tables["inclusion"],
-            tables["coefficients"],
-            tables["models"],
-            shrinks=record["shrinks"],
-            **{name: tables.get(name) for name in OPTIONAL_TABLES},
-        )
+    components = tables.pop("components", None)
     return KnownPosterior(
         record["log_normalizer"],
         io.from_record(Draws, record["draws"]),
@@ -139,41 +126,30 @@ def _posterior(record: dict[str, Any]) -> Posterior:
         record["warnings"],
         record["centre"],
         record["notes"],
-        terms,
-        tables.get("components"),
+        TermResults(**tables, shrinks=record["shrinks"]) if tables else None,
+        components,
     )
 
 
 def _without_code(record: dict[str, Any]) -> Ensemble:
     members = {}
     for name, own in record["classes"].items():
-        members[name] = SavedClass(
-            Outcome(**own["outcome"]),
-            Rows({}, own["response"], own["index"]),
-            own["row_dim"],
-            Variables(**own["variables"]),
-        )
+        outcome, rows = Outcome(**own["outcome"]), Rows({}, own["response"], own["index"])
+        members[name] = SavedClass(outcome, rows, own["row_dim"], Variables(**own["variables"]))
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = io.from_record(Groups, record["groups"])
-    rows = Split(np.zeros(0, dtype=int), record["records"], groups=groups)
-    return SavedEnsemble(members, record["prior_weights"], rows, record["dropped"])
+    unknown = Split(np.zeros(0, dtype=int), record["records"], groups=groups)
+    return SavedEnsemble(members, record["prior_weights"], unknown, record["dropped"])
 
 
 def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
     stored = record["classes"]
-    read = {}
-    for name, own in stored.items():
-        with naming(name):
-            read[name] = _read_again(given[name], own)
+    read = for_each(stored, lambda name, own: _read_again(given[name], own))
     rounded = [name for name, own in stored.items() if own["rounded"]]
     groups = io.from_record(Groups, record["groups"])
     table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
     ensemble = split(table, record["prior_weights"], seed)
-    classes = {}
-    for name, own in ensemble.classes.items():
-        with naming(name):
-            _check_same(own, stored[name])
-        classes[name] = replace(own, quirks=Quirks(**stored[name]["quirks"]))
+    classes = for_each(ensemble.classes, lambda name, own: _recognised(own, stored[name]))
     return replace(ensemble, members=classes, reopened=True)
 
 
@@ -184,7 +160,7 @@ def _read_again(specification: Specification, record: dict[str, Any]) -> ClassDa
     return specification._read(table)
 
 
-def _check_same(own: ClassWithData, record: dict[str, Any]) -> None:
+def _recognised(own: ClassWithData, record: dict[str, Any]) -> ClassWithData:
     theta = record["draws"]["theta"]
     expected = record["witness"]
     try:
@@ -199,3 +175,4 @@ def _check_same(own: ClassWithData, record: dict[str, Any]) -> None:
             "This is not the class that was fitted: it predicts differently from the saved draws. "
             "Pass the same model, or load without `classes`."
         )
+    return replace(own, quirks=Quirks(**record["quirks"]))

@@ -53,9 +53,8 @@ def coordinate(dim: str, labels: Any, length: int) -> xr.Variable:
         return xr.Variable(dim, values)
     texts = np.array([_text(label) for label in values], dtype=str)
     # NumPy makes the text when the file is written, and it would take these apart or keep the NUL.
-    if any(isinstance(x, tuple | range | bytes) or "\0" in str(x) for x in values):
-        return xr.Variable(dim, texts)
-    if all(isinstance(label, str) for label in values):
+    is_fragile = any(isinstance(x, tuple | range | bytes) or "\0" in str(x) for x in values)
+    if is_fragile or all(isinstance(label, str) for label in values):
         return xr.Variable(dim, texts)
     return xr.IndexVariable(dim, pd.Index(values, dtype=object), encoding={"dtype": texts.dtype})
 

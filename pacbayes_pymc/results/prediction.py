@@ -30,9 +30,7 @@ def predict(
     """
     labels = average.ensemble.outcome.labels
     if labels is not None:
-        table = _labels(average, rows, labels)
-        if interval == "mean" and prob is not None:
-            table[["lower", "upper"]] = _probability_interval(average, rows, prob)
+        table = _labels(average, rows, labels, prob if interval == "mean" else None)
     elif prob is None:
         table = _framed(average, {"mean": point(average, rows, loss, "mean")})
     else:
@@ -51,9 +49,8 @@ def residual_noise(average: Average, size: int, seed: Seed) -> np.ndarray:
     """Return evenly spread residuals in random order, for draws that know no noise of their own."""
     rows = average.ensemble.rows
     residuals = any_of(rows).y - average.mean(rows)
-    return seed.rng("residuals").permutation(
-        np.nanquantile(residuals, (np.arange(size) + 0.5) / size)
-    )
+    quantiles = np.nanquantile(residuals, (np.arange(size) + 0.5) / size)
+    return seed.rng("residuals").permutation(quantiles)
 
 
 def with_noise(
@@ -64,9 +61,8 @@ def with_noise(
     responses = predictions + noise
     if ensemble.outcome.discrete:
         responses = np.maximum(np.round(responses), 0 if ensemble.y.min() >= 0 else -np.inf)
-    lows, highs = zip(
-        *(ensemble.classes[name].predictor.limits(own) for name, own in rows.items()), strict=True
-    )
+    limits = (ensemble.classes[name].predictor.limits(own) for name, own in rows.items())
+    lows, highs = zip(*limits, strict=True)
     return np.clip(responses, reduce(np.minimum, lows), reduce(np.maximum, highs))
 
 
@@ -75,24 +71,14 @@ def _framed(average: Average, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     names = average.ensemble.outcome.values
     if names is None:
         return pd.DataFrame(columns)
-    return pd.concat(
-        {key: pd.DataFrame(own, columns=names) for key, own in columns.items()}, axis=1
-    )
+    tables = {key: pd.DataFrame(own, columns=names) for key, own in columns.items()}
+    return pd.concat(tables, axis=1)
 
 
 def learns_no_noise(average: Average) -> bool:
     """Whether new responses must come from the residuals, as the fit has learned means alone."""
     loss = average.tempering.loss
     return loss is not None and (average.ensemble.predicts_means or not loss._reads_density)
-
-
-def _probability_interval(average: Average, rows: ByClass, prob: float) -> np.ndarray:
-    """Return rows × 2 of the ends of an interval for the second label's probability."""
-    if average.ensemble.outcome.width > 1:
-        raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
-    levels = [(1 - prob) / 2, (1 + prob) / 2]
-    drawn = (probabilities(average, block) for block in average.blocks(rows))
-    return np.hstack([weighted_quantiles(own, average.draw_weights, levels) for own in drawn]).T
 
 
 def _numbers(
@@ -106,22 +92,19 @@ def _numbers(
 ) -> pd.DataFrame:
     weights = average.draw_weights
     parts = []
-    noise = (
-        residual_noise(average, len(weights), seed)[:, None] if learns_no_noise(average) else None
-    )
+    noise = residual_noise(average, len(weights), seed) if learns_no_noise(average) else None
     for block in average.blocks(rows):
         draws = loss._restrict(average.predictions(block))
         if interval == "mean":
             responses = draws
         elif noise is not None:
-            responses = with_noise(average, block, draws, noise)
+            responses = with_noise(average, block, draws, noise[:, None])
         else:
-            responses = np.concatenate(
-                [
-                    s.predictor.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
-                    for s in average.shares
-                ]
-            )
+            simulated = [
+                s.predictor.simulate_alike(s.theta, block[s.name], seed.child("noise", s.name))
+                for s in average.shares
+            ]
+            responses = np.concatenate(simulated)
         shape = draws.shape[1:]
         draws = draws.reshape(len(weights), -1)
         responses = responses.reshape(draws.shape)
@@ -139,8 +122,12 @@ def _numbers(
     return table.assign(mean=average.mean(rows)) if exact and exact_mean_serves(loss) else table
 
 
-def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.DataFrame:
+def _labels(average: Average, rows: ByClass, labels: tuple, prob: float | None) -> pd.DataFrame:
+    """With `prob`, add an interval for the second label's probability."""
+    if prob and average.ensemble.outcome.width > 1:
+        raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
     weights = average.draw_weights
+    ends = []
     means = []
     voted = []
     spreads = []
@@ -151,7 +138,11 @@ def _labels(average: Average, rows: ByClass, labels: tuple[object, ...]) -> pd.D
         voted.append(vote(average, draws))
         means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
         spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
+        if prob:
+            ends.append(weighted_quantiles(draws, weights, [(1 - prob) / 2, (1 + prob) / 2]))
     table = pd.DataFrame(np.vstack(means), columns=[f"p({label})" for label in labels])
     table.insert(0, "volatility", np.concatenate(spreads))
     table.insert(0, "label", pd.Index(labels)[np.concatenate(voted)])
+    if ends:
+        table[["lower", "upper"]] = np.hstack(ends).T
     return table

@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io
-from pacbayes_pymc.averaging.ensemble import ByClass
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import holdout
@@ -19,8 +19,7 @@ from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
-from pacbayes_pymc.results.layout import Summary
-from pacbayes_pymc.results.summary import summarise
+from pacbayes_pymc.results.summary import Summary, summarise
 
 
 class Fit:
@@ -63,9 +62,8 @@ class Fit:
         return TermTables(self._average)
 
     def _by_class(self, values: Any, name: str) -> pd.Series:
-        return pd.Series(
-            values, pd.Index(self._average.posteriors, name="class"), name=name, copy=True
-        )
+        index = pd.Index(self._average.posteriors, name="class")
+        return pd.Series(values, index, name=name, copy=True)
 
     @property
     def weights(self) -> pd.Series:
@@ -202,9 +200,11 @@ class Fit:
         float
             On the loss's scale from 0 to 1.
         """
-        data = self._average.ensemble.usable(data, True)[0]
-        rows = self._certification.labelled(data, new_groups)
-        codes = holdout.group_codes(self._average.ensemble, data, rows)
+        ensemble = self._average.ensemble
+        data = ensemble.usable(data, True)[0]
+        rows = ensemble.read(data, response=True, new_groups=new_groups)
+        self.loss._check_response(any_of(rows).y)
+        codes = holdout.group_codes(ensemble, data, rows)
         losses = self._average.row_losses(rows, self.loss)
         return float(np.average(losses, weights=row_weights(len(losses), codes)))
 
@@ -245,7 +245,8 @@ class Fit:
             )
         found = self._certification
         delta = found.delta if delta is None else check_number("delta", delta, 0, 1)
-        return found.on_fresh_rows(data, groups, predictor, delta)
+        training = self._diagnosis.sample
+        return holdout.certificate(training, data, groups, self.loss, predictor, delta, found.pool)
 
     @cached_property
     def traces(self) -> Mapping[str, Any]:

@@ -17,8 +17,6 @@ from pacbayes_pymc.results.export import MOST_CELLS
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
 _WITNESS_DRAWS = 8
-# The results by term that a posterior may lack.
-OPTIONAL_TABLES = ("prior_inclusion", "sizes", "best_predictive")
 
 
 def witness(own: ClassWithData, theta: np.ndarray) -> np.ndarray:
@@ -29,23 +27,14 @@ def witness(own: ClassWithData, theta: np.ndarray) -> np.ndarray:
 
 
 def _tables(posterior: Posterior) -> dict[str, Any]:
-    tables = {}
-    if terms := posterior.terms:
-        tables["inclusion"] = terms.inclusion()
-        tables["coefficients"] = terms.coefficients()
-        tables["models"] = terms.models()
-        optional = {name: getattr(terms, name) for name in OPTIONAL_TABLES}
-        tables |= {name: table() for name, table in optional.items() if table}
-    if posterior.components:
-        tables["components"] = posterior.components()
-    return tables
+    lazy = (vars(posterior.terms) if posterior.terms else {}) | {"components": posterior.components}
+    return {name: table() for name, table in lazy.items() if callable(table)}
 
 
 def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
     own = diagnosis.average.ensemble.classes[name]
     posterior = diagnosis.average.posteriors[name]
     draws = posterior.draws
-    variables = own.variables(equally_weighted(draws), by_row=False)
     return {
         "log_normalizer": posterior.log_normalizer,
         "error": posterior.error,
@@ -54,7 +43,7 @@ def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
         "tables": _tables(posterior),
         "shrinks": bool(posterior.terms and posterior.terms.shrinks),
         "draws": io.to_record(draws, Draws),
-        "variables": io.to_record(variables),
+        "variables": io.to_record(own.variables(equally_weighted(draws), by_row=False)),
         "source": dict(own.data.source),
         "shown": own.data.shown,
         "witness": witness(own, draws.theta),

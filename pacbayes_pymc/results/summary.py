@@ -1,8 +1,13 @@
-"""What the summary of a fit says."""
+"""The summary of a fit, as text and as HTML."""
 
+import textwrap
+from dataclasses import dataclass
+from html import escape
+
+import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import EVIDENCE, Average
+from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.reading import WHY_DROPPED
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import premises
@@ -11,11 +16,11 @@ from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
-from pacbayes_pymc.results.layout import Section, Summary, bullets
 
 # So that a summary fits on a screen.
 _SHOWN_TERMS = 15
 _SHOWN_COMPONENTS = 5
+_NUMBER = "{:.3f}".format
 # The usual threshold of substantial evidence, here for the base prior against the history.
 _CONFLICT_BAYES_FACTOR = 3
 _SELECTION = (
@@ -31,6 +36,49 @@ _RULES = {
 }
 
 
+@dataclass(frozen=True, eq=False)
+class Section:
+    """A heading with a table or with lines of text, and perhaps a note on how to read it."""
+
+    heading: str
+    body: pd.DataFrame | str
+    note: str = ""
+
+
+class Summary(str):
+    """Text that shows itself without quotes, and as HTML in a notebook."""
+
+    _html: str = ""
+    __slots__ = ("__dict__",)
+
+    @classmethod
+    def of(cls, title: str, sections: list[Section]) -> "Summary":
+        """Lay out a title and its sections."""
+        text = [wrapped(title)]
+        html = [f"<p><strong>{escape(title)}</strong></p>"]
+        for section in sections:
+            html.append(f"<p><strong>{escape(section.heading)}</strong></p>")
+            if isinstance(body := section.body, str):
+                html.append(f'<p style="white-space: pre-wrap">{escape(body)}</p>')
+            else:
+                body = body.apply(_rounded_up)
+                html.append(body.to_html(float_format=_NUMBER, na_rep="n/a"))
+                body = body.to_string(float_format=_NUMBER, na_rep="n/a", index_names=False)
+            if section.note:
+                html.append(f"<p>{escape(section.note)}</p>")
+                body += "\n" + wrapped(section.note)
+            text.append(f"{section.heading}\n{textwrap.indent(body, '  ')}")
+        summary = cls("\n\n".join(text))
+        summary._html = "\n".join(html)
+        return summary
+
+    def __repr__(self) -> str:
+        return str(self)
+
+    def _repr_html_(self) -> str:
+        return self._html
+
+
 def summarise(certification: Certification, rule: str) -> Summary:
     """Return the weights, the certificate and the diagnostics."""
     average = certification.average
@@ -39,14 +87,13 @@ def summarise(certification: Certification, rule: str) -> Summary:
         terms = TermTables(average)
         leading = terms.leading(_SHOWN_TERMS)
         heading = "Terms, with Monte Carlo errors"
-        if not average.weighting.follows_evidence and len(average.posteriors) > 1:
+        if average.is_stack:
             heading = "Terms, by their share of the stack (which is no probability)"
-        notes = [_SELECTION] if terms.shrinks else []
-        labels = average.ensemble.outcome.labels
-        if labels is not None and labels != (0, 1):
-            notes.insert(
-                0, f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}."
-            )
+        notes = []
+        if (labels := average.ensemble.outcome.labels) is not None and labels != (0, 1):
+            notes.append(f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}.")
+        if terms.shrinks:
+            notes.append(_SELECTION)
         sections.append(Section(heading, leading, " ".join(notes)))
     if average.components is not None:
         leading = average.components.head(_SHOWN_COMPONENTS).rename_axis(None)
@@ -82,7 +129,7 @@ def _weights(average: Average) -> Section:
         "± ln Z": [posterior.error for posterior in posteriors],
     }
     frame = pd.DataFrame(table, list(average.posteriors))
-    if average.weighting.name == EVIDENCE.name:
+    if average.weighting.follows_evidence:
         return Section("Weights, with Monte Carlo errors", frame)
     return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
 
@@ -91,21 +138,18 @@ def _diagnostics(certification: Certification) -> str:
     diagnosis = certification.diagnosis
     remarks = _remarks(diagnosis)
     if not diagnosis.has_checks:
-        return bullets(
-            [*remarks, "The file holds no checks. With its classes, fit.checks runs them."]
-        )
+        remarks.append("The file holds no checks. With its classes, fit.checks runs them.")
+        return _bullets(remarks)
     checks = diagnosis.checks
     # These two only gather warnings that stand among the remarks already.
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
     if INDEPENDENCE in failed and str(certification.obstacle) in failed[INDEPENDENCE]:
         failed[INDEPENDENCE] = TOO_SURE  # the cause stands above
     passed = ", ".join(checks.index[checks["passed"]])
-    verdict = (
-        f"Checked without a finding: {passed}."
-        if remarks or not checks["passed"].all()
-        else f"No problem was found. Checked: {passed}."
-    )
-    lines = [bullets([*remarks, *failed]), wrapped(verdict) if passed else ""]
+    verdict = f"No problem was found. Checked: {passed}."
+    if remarks or not checks["passed"].all():
+        verdict = f"Checked without a finding: {passed}."
+    lines = [_bullets([*remarks, *failed]), wrapped(verdict) if passed else ""]
     return "\n".join(filter(None, lines))
 
 
@@ -129,3 +173,13 @@ def _conflict(components: pd.DataFrame | None) -> str | None:
         f"The data conflict with the history: the base prior's weight rose from {before:.2f} to "
         f"{after:.2f}, so the past tasks count for little. Check that they are comparable."
     )
+
+
+def _bullets(lines: list[str]) -> str:
+    """Wrap each line as an item of a list."""
+    return "\n".join(wrapped(f"- {line}", indent="  ") for line in lines)
+
+
+def _rounded_up(column: pd.Series) -> pd.Series:
+    """Only what is exact shows an error of 0.000."""
+    return np.ceil(1000 * column) / 1000 if str(column.name).startswith("±") else column

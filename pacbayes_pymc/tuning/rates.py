@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,6 @@ from pacbayes_pymc.diagnostics.influence import Influence
 from pacbayes_pymc.diagnostics.signs import counts_errors, label_odds
 from pacbayes_pymc.losses import Hinge, LogScore, Loss, ZeroOne, _Clipped
 from pacbayes_pymc.tuning.scale import NATURAL_RATE, likelihood_guide
-
-Fitter = Callable[[Tempering], Average]
 
 # At the lowest rate all rows together weigh as much as this many.
 _FEWEST_ROWS = 4
@@ -55,15 +53,6 @@ _BOUNDARY_SHARE = 2 / 3
 _LEAST_RISK = 1e-6
 
 
-@dataclass(frozen=True)
-class Rate:
-    """A learning rate, the `rule` that gave it, and the cross-validated `errors` of those tried."""
-
-    value: float
-    rule: str
-    errors: dict[float, float] = field(default_factory=dict)
-
-
 def natural_rate(from_loss: bool) -> float:
     """Return the rate at which a row counts about as it does in Bayes' rule."""
     return NATURAL_RATE if from_loss else 1.0
@@ -83,33 +72,28 @@ def by_bound(
     """
     start = natural_rate(tempering.loss is not None)
     floor = max(lowest_rate(ensemble), _LOWEST_BOUND_RATE / math.sqrt(ensemble.size))
-    tried: dict[float, float] = {}
-    lost: dict[float, bool] = {}
+    ranks: dict[float, tuple[bool, float, float]] = {}
 
-    def rate_at(step: int) -> float:
-        return start * 2 ** (step / 2)
-
-    def visit(rate: float) -> None:
+    def visit(rate: float) -> float:
+        """Try a rate, and return the best so far."""
         average = preview(ensemble, tempering.at(rate))
-        tried[rate] = objective(average)
-        lost[rate] = _may_stray(average)
-
-    def rank(rate: float) -> tuple[bool, float, float]:
+        bound = min(objective(average), _VACUOUS)
         # Among vacuous bounds, the natural rate is the best guide that is left.
-        return lost[rate], min(tried[rate], _VACUOUS), abs(math.log(rate / start))
-
-    def best() -> float:
-        return min(tried, key=rank)
+        ranks[rate] = _may_stray(average), bound, abs(math.log(rate / start))
+        return min(ranks, key=ranks.__getitem__)
 
     step = 0
-    while step == 0 or rate_at(step) >= floor:
-        visit(rate_at(step))
-        step -= 1 if rate_at(step) > best() / _FAR_BELOW else 2
+    while (rate := start * 2 ** (step / 2)) >= floor or step == 0:
+        best = visit(rate)
+        step -= 1 if rate > best / _FAR_BELOW else 2
     step = 1
-    while rate_at(step) <= _HIGHEST_RATE and (rate_at(step) < _FAR_ABOVE * best() or lost[best()]):
-        visit(rate_at(step))
+    while (rate := start * 2 ** (step / 2)) <= _HIGHEST_RATE:
+        may_stray = ranks[best][0]
+        if rate >= _FAR_ABOVE * best and not may_stray:
+            break
+        best = visit(rate)
         step += 1
-    return best()
+    return best
 
 
 def _may_stray(average: Average) -> bool:
@@ -124,30 +108,26 @@ def _may_stray(average: Average) -> bool:
     return bool(highest + total_rate < _CLEAR_NATS)
 
 
-def for_a_loss(ensemble: Ensemble, tempering: Tempering, weighting: Weighting) -> Rate:
-    """Return the rate at which a loss predicts best."""
-    rate, errors = by_prediction(ensemble, tempering, weighting)
-    return Rate(rate, "noise" if counts_errors(ensemble, tempering.loss) else "auto", errors)
+def honest(first: Average) -> tuple[float, str, dict[float, float]]:
+    """Lower the likelihood's rate if that predicts better, or if its preview is over-confident.
 
-
-def honest(first: Average) -> Rate:
-    """Lower the likelihood's rate if that predicts better, or if its preview is over-confident."""
+    Return the rate, the rule that gave it, and the cross-validated errors of those tried.
+    """
     ensemble = first.ensemble
     influence = Influence.of(first)
     excess = influence.excess or 1.0
     rate = 1.0
     errors: dict[float, float] = {}
     is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
-    if not (is_calm and ensemble.adapts_its_prior):
-        # Stacking weights hardly change with the rate, so those at rate 1 serve its search.
-        weighting = EVIDENCE if first.weighting.follows_evidence else first.settled_weights
-        rate, errors = by_prediction(ensemble, first.tempering, weighting, first)
+    engine, *others = ensemble.engines.values()
+    if others or not (is_calm and engine.adapts_prior):
+        rate, errors = by_prediction(ensemble, first.tempering, first.settled_weights, first)
     if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))
         lowered = max(2 ** (-steps / _STEPS_PER_HALVING), min(1, lowest_rate(ensemble)))
         if lowered < rate:
-            return Rate(lowered, "confidence", errors)
-    return Rate(rate, "auto" if rate < 1 else "kept", errors)
+            return lowered, "confidence", errors
+    return rate, "auto" if rate < 1 else "kept", errors
 
 
 def by_prediction(
@@ -162,14 +142,14 @@ def by_prediction(
     preview of one rate may be `known`.
     """
     loss = tempering.loss
-    n = ensemble.size
+    split = ensemble.split
     top = likelihood_like_rate(ensemble, loss)
     # A count of errors does not fix the probabilities, so their score would be a matter of luck.
     floor = top if counts_errors(ensemble, loss) else lowest_rate(ensemble)
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
     cheap = all(own.refits_cheaply(tempering) for own in ensemble.engines.values())
-    has_folds = cheap and ensemble.split.count(ensemble.split.weighed) >= 2 * _FOLDS
+    has_folds = cheap and split.count(split.weighed) >= 2 * _FOLDS
 
     def fitted(own: Tempering) -> Average:
         if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:
@@ -177,13 +157,18 @@ def by_prediction(
         return preview(ensemble, own, weighting)
 
     case_weights = ensemble.case_weights(ensemble.rows)
-    units = np.arange(n)
-    if ensemble.split.grouped:
-        units = pd.factorize(ensemble.records)[0]
+    units = pd.factorize(ensemble.records)[0] if split.grouped else np.arange(ensemble.size)
     count = units.max() + 1
 
     def held_out(own: Tempering) -> np.ndarray:
-        return _by_folds(ensemble, fitted, own) if has_folds else left_out_means(fitted(own))
+        if not has_folds:
+            return left_out_means(fitted(own))
+        folds = ensemble.folds(_FOLDS)
+        parts = []
+        for fold in range(_FOLDS):
+            others = replace(own, weights=1.0 * (folds != fold))
+            parts.append(fitted(others).mean(take(ensemble.rows, folds == fold)))
+        return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
     def errors(rate: float) -> np.ndarray:
         if not ensemble.predicts_means:
@@ -210,15 +195,6 @@ def by_prediction(
         if gain.mean() < -noise:
             break
     return chosen, scores
-
-
-def _by_folds(ensemble: Ensemble, fitted: Fitter, tempering: Tempering) -> np.ndarray:
-    folds = ensemble.folds(_FOLDS)
-    parts = []
-    for fold in range(_FOLDS):
-        others = replace(tempering, weights=1.0 * (folds != fold))
-        parts.append(fitted(others).mean(take(ensemble.rows, folds == fold)))
-    return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
 
 def likelihood_like_rate(ensemble: Ensemble, loss: Loss | None) -> float:

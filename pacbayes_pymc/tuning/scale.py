@@ -72,11 +72,10 @@ def checked_loss(ensemble: Ensemble, loss: Loss | None, with_rows: bool = True) 
             f"{ensemble.outcome.width}. Use pb.losses.LogScore(), or name one observed variable, "
             "as in pb.ModelClass(model, response=...)."
         )
-    response = ensemble.y
     if with_rows:
-        loss._check_response(response)
+        loss._check_response(ensemble.y)
     if isinstance(loss, Custom):
-        _check_custom(loss, response[:_PROBED_ROWS], ensemble.outcome.width, labelled)
+        _check_custom(loss, ensemble.y[:_PROBED_ROWS], ensemble.outcome.width, labelled)
     return loss
 
 
@@ -106,9 +105,7 @@ def size_for(average: Average, loss: Loss, rows: ByClass | None = None) -> float
     if isinstance(loss, LogScore):
         rows = some_rows(average.ensemble.rows)
         found = [s.predictor.log_density(t, rows[s.name]) for s, t in some_draws(average)]
-        log_densities = np.clip(
-            np.nan_to_num(np.concatenate(found), nan=-np.inf), -_LN_MAX, _LN_MAX
-        )
+        log_densities = np.fmax(np.concatenate(found), -_LN_MAX).clip(max=_LN_MAX)
         low, high = np.quantile(log_densities, [_LOW_DENSITIES, _BELOW_TOP])
         return float(np.exp(min(high, low + _LOW_DEPTH * loss.span)))
     sizes = np.abs(residual_sample(average, rows))
@@ -126,13 +123,6 @@ def scaled_to(average: Average, loss: Loss, rows: ByClass | None = None) -> Loss
     return loss
 
 
-def scaled_on_previews(ensemble: Ensemble, loss: Loss, from_loss: bool) -> Loss:
-    """Fill in an automatic scale before the fit is drawn."""
-    if from_loss:
-        return _scaled_for_learning(ensemble, loss)
-    return scaled_to(preview(ensemble, Tempering(1.0)), loss) if loss._needs_scale else loss
-
-
 def likelihood_guide(ensemble: Ensemble) -> Average:
     """Preview the likelihood's fit without the responses that would spoil it.
 
@@ -143,7 +133,7 @@ def likelihood_guide(ensemble: Ensemble) -> Average:
         return preview(ensemble, Tempering(1.0, None, None if rows.all() else 1.0 * rows))
 
     if not ensemble.predicts_means:
-        return on(np.ones(ensemble.size, dtype=bool))
+        return preview(ensemble, Tempering(1.0))
     return on(trusted_rows(ensemble.y, lambda rows: on(rows).mean(ensemble.rows)))
 
 
@@ -159,12 +149,14 @@ def _untied_rows(ensemble: Ensemble) -> ByClass:
     return take(ensemble.rows, y != values[counts.argmax()])
 
 
-def _scaled_for_learning(ensemble: Ensemble, loss: Loss) -> Loss:
-    """Fill in the automatic scale of a loss that is learned from.
+def scaled_on_previews(ensemble: Ensemble, loss: Loss, from_loss: bool) -> Loss:
+    """Fill in an automatic scale before the fit is drawn.
 
-    Outliers drag the likelihood's fit and inflate its residuals. So the scale is tightened for as
-    long as fits under the loss itself leave smaller ones.
+    Outliers drag the likelihood's fit and inflate its residuals. So the scale of a loss that is
+    learned from is tightened for as long as fits under the loss itself leave smaller ones.
     """
+    if not from_loss:
+        return scaled_to(preview(ensemble, Tempering(1.0)), loss) if loss._needs_scale else loss
     if not loss._needs_scale:
         if ensemble.outcome.labels is None and distances(ensemble.y.ravel()).max() > FAR:
             likelihood_guide(ensemble)

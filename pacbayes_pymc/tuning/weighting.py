@@ -6,8 +6,7 @@ A certificate holds under any weights, also under those that follow the draws wh
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
-from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
 from pacbayes_pymc.averaging.stacking import FOLDS, STACKING, stacking_gains
 from pacbayes_pymc.diagnostics.independence import RowSample
@@ -30,15 +29,6 @@ _UNKNOWN_ERROR = 100.0
 _FEW_UNRELIABLE = 6
 _UNRELIABLE_SHARE = 0.05
 _MOST_COUNTED = 500
-
-
-def asked_for(name: str, ensemble: Ensemble) -> Weighting:
-    """Return the weighting of that name. An automatic one starts from the evidence."""
-    if name != STACKING.name:
-        return EVIDENCE
-    if len(ensemble.classes) > 1:
-        ensemble.require_row_scores("Stacking leaves out rows, which it cannot do")
-    return STACKING
 
 
 def stacks_better(average: Average) -> bool:
@@ -78,16 +68,12 @@ def has_noisy_evidence(average: Average) -> bool:
 
 def _unreliable_stack(average: Average) -> str | None:
     """Look for a stacked class of which many left-out scores cannot be trusted."""
-    if average.weighting.name != STACKING.name or len(average.posteriors) == 1:
+    if not average.is_stack or average.tempering.loss is not None:
         return None
-    if average.tempering.loss is not None:
-        return None
-    for name, _ in average.counting(WEIGHT_THAT_MATTERS):
+    most = max(_FEW_UNRELIABLE, _UNRELIABLE_SHARE * min(average.ensemble.size, _MOST_COUNTED))
+    for name in average.counting(WEIGHT_THAT_MATTERS):
         own = average.alone(name)
-        count = unreliable_rows(own, Influence.of(own))
-        if count > max(
-            _FEW_UNRELIABLE, _UNRELIABLE_SHARE * min(average.ensemble.size, _MOST_COUNTED)
-        ):
+        if (count := unreliable_rows(own, Influence.of(own))) > most:
             return (
                 f"Stacking would flatter class {name!r}: at least {count} of its leave-one-out "
                 f"scores have a Pareto k above {RELIABLE_SHAPE}. Weigh the classes by their "

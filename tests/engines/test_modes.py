@@ -10,7 +10,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.engines.folding import SortedFold
-from pacbayes_pymc.results.layout import Section, Summary
+from pacbayes_pymc.results.summary import Section, Summary
 from tests.helpers.history import trace
 from tests.helpers.models import (
     DEFAULT,
