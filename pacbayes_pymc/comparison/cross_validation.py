@@ -122,21 +122,22 @@ def compare(
                 shared["groups"] = records_in(whole)[assigned != fold]
             train = select(whole, np.flatnonzero(assigned != fold))
             where = f"On the {np.sum(assigned != fold)} rows outside fold {fold + 1} of {folds}"
-            runs = {
-                name: partial(_fit, named, train, shared | own, where)
-                for name, own in METHODS.items()
-            }
-            tally.add_fold(runs, whole, assigned == fold, runner)
+            fit = partial(_fit, named, train, shared, where)
+            tally.add_fold(fit, whole, assigned == fold, runner)
             runner.report(advance=1)
     return tally.table(len(assigned))
 
 
 def _fit(
-    named: dict[str, Specification], train: OwnData, options: dict[str, Any], where: str
+    named: dict[str, Specification],
+    train: OwnData,
+    options: dict[str, Any],
+    where: str,
+    method: str,
 ) -> Fit:
     """An error says that it is about one fold, since it may not be true of the whole table."""
     try:
-        return run(named, train, options_of(**options))
+        return run(named, train, options_of(**options | METHODS[method]))
     except ConstantResponseError:
         raise PacBayesError(
             f"{where}, those that a class holds back all have the same response. The others are "

@@ -63,9 +63,8 @@ class _Peer:
 
     members: Callable[[ClassWithData, Posterior, Sampling], list[Posterior]]
     weighting: Callable[[np.random.Generator], Weighting] = lambda rng: EVIDENCE
-    takes_several_classes: bool = True
-    # Whether it uses the BMA fit's results, and so is charged that fit's time.
-    needs_bma: bool = True
+    # If so, it takes one class only, and is not charged the BMA fit's time.
+    fits_by_itself: bool = False
 
 
 def _single_models(
@@ -156,8 +155,8 @@ PEERS = {
     "best": _Peer(partial(_single_models, 1), lambda rng: Best()),
     "stacking": _Peer(partial(_single_models, _STACKED_SUBSETS), lambda rng: STACKING),
     "pseudo-bma": _Peer(partial(_single_models, _STACKED_SUBSETS), PseudoBma),
-    "soil-bic": _Peer(partial(_by_soil, False), takes_several_classes=False, needs_bma=False),
-    "soil-arm": _Peer(partial(_by_soil, True), takes_several_classes=False, needs_bma=False),
+    "soil-bic": _Peer(partial(_by_soil, False), fits_by_itself=True),
+    "soil-arm": _Peer(partial(_by_soil, True), fits_by_itself=True),
 }
 
 
@@ -171,7 +170,7 @@ def peer_average(method: str, bma: Average, seed: Seed) -> tuple[Average, list[s
         for name, own in classes.items()
         if priors[name]
     }
-    if not all(by_class.values()) or (len(by_class) > 1 and not peer.takes_several_classes):
+    if not all(by_class.values()) or (len(by_class) > 1 and peer.fits_by_itself):
         return None
     owners = [name for name, members in by_class.items() for _ in members]
     members = [member for own in by_class.values() for member in own]

@@ -3,7 +3,7 @@
 import time
 import warnings
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cache, partial
 
@@ -17,10 +17,11 @@ from pacbayes_pymc.comparison.scores import constant_scores, row_scores
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.errors import PacBayesError, PacBayesWarning, listing, warn
+from pacbayes_pymc.fitting.entry import METHODS
 from pacbayes_pymc.losses import ClippedSquared
 from pacbayes_pymc.results.result import Fit
 
-Runs = Mapping[str, Callable[[], Fit]]
+Run = Callable[[str], Fit]
 CONSTANT = "constant"
 _WEIGHT = "weight"
 
@@ -52,10 +53,10 @@ class Tally:
     _folds: dict[str, list[tuple]] = field(default_factory=lambda: defaultdict(list))
     _troubled: set[str] = field(default_factory=set)
 
-    def add_fold(self, runs: Runs, whole: Ensemble, held_out: np.ndarray, runner: Runner) -> None:
-        """Score every method on the `held_out` rows. `runs` fit this package's own to the rest."""
-        timed = cache(partial(self._timed_fit, runs))
-        bases = {method: method if method in runs else "bma" for method in self.methods}
+    def add_fold(self, run: Run, whole: Ensemble, held_out: np.ndarray, runner: Runner) -> None:
+        """Score every method on the `held_out` rows. `run` fits this package's own to the rest."""
+        timed = cache(partial(self._timed_fit, run))
+        bases = {method: method if method in METHODS else "bma" for method in self.methods}
         runner.report(self.methods[0])
         trained = timed(bases[self.methods[0]])[0]._average.ensemble
         usable = _readable(trained, whole, np.flatnonzero(held_out))
@@ -90,7 +91,7 @@ class Tally:
         """Return its scores and its seconds, or drop it."""
         start = time.perf_counter()
         peer = peer_average(method, bma._average, bma._seed)
-        seconds = time.perf_counter() - start + (bma_seconds if PEERS[method].needs_bma else 0)
+        seconds = time.perf_counter() - start + (0 if PEERS[method].fits_by_itself else bma_seconds)
         if peer is None and self.insist:
             raise PacBayesError(
                 f"The method {method!r} does not apply to these classes. SOIL needs one Gaussian "
@@ -104,11 +105,11 @@ class Tally:
         own_rows = {str(place): rows[name] for place, name in enumerate(owners)}
         return row_scores(average, own_rows, ClippedSquared(), self.prob, bma._seed), seconds
 
-    def _timed_fit(self, runs: Runs, method: str) -> tuple[Fit, float]:
+    def _timed_fit(self, run: Run, method: str) -> tuple[Fit, float]:
         start = time.perf_counter()
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", PacBayesWarning)  # said once, at the end
-            fit = runs[method]()
+            fit = run(method)
         if any(map(fit._diagnosis.warnings, fit._average.posteriors)):
             self._troubled.add(method)
         return fit, time.perf_counter() - start
