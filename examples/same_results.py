@@ -315,8 +315,8 @@ CASES = {
     "compare a formula": lambda: {"table": pb.compare("y ~ .", DATA, folds=2, **SMALL)},
     "compare pymc": lambda: {"table": pb.compare(LINES, DATA, folds=2, **SMALL)},
     "compare estimators": lambda: {"table": pb.compare(RIDGE, DATA, folds=2, **SMALL)},
-    "design of a formula": lambda: designed("y ~ ."),
-    "design by the bound": lambda: designed(LINES["one"], **BY_BOUND),
+    "design of a formula": lambda: designed("y ~ .", bound="kl"),
+    "design by the bound": lambda: designed(LINES["one"], bound="kl", **BY_BOUND),
     "gibbs": lambda: streamed(pb.OnlineGibbs(LINES, particles=60, random_seed=1), LINES),
     "disintegrated": lambda: streamed(pb.OnlineDisintegrated(loss=SQUARED, random_seed=1)),
     "disintegrated pymc": lambda: streamed(

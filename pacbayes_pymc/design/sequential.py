@@ -89,7 +89,7 @@ class SequentialDesign:
         if (pool is None) == (bounds is None):
             raise PacBayesError("Give either `pool`, the rows to choose from, or `bounds`.")
         rule = BatchRule(batch_size, threshold, random_share, strategy)
-        self._setup = Setup(classes, pool, bounds, rule, options_of(**{"bound": "kl", **options}))
+        self._setup = Setup(classes, pool, bounds, rule, options_of(**options))
         self._state = State(np.ones(len(self._setup.pool or ()), dtype=bool), self._setup.levels)
 
     def ask(self) -> Any:
