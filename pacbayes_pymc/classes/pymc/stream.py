@@ -25,7 +25,7 @@ from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
 # Likelihoods whose support does not move with their parameters.
-_POSITIVE = ("Normal", "StudentT", "Laplace", "Bernoulli", "Poisson", "NegativeBinomial", "Gamma")
+_POSITIVE = ("Normal", "StudentT", "Laplace", "Bernoulli", "Poisson", "NegBinomial", "Gamma")
 
 
 class PymcStream(Stream):
