@@ -16,7 +16,6 @@ from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_o
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.guards.measure import Measure, measure_of
-from pacbayes_pymc.classes.pymc.inputs import own_data
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
 from pacbayes_pymc.classes.pymc.inputs.group_codes import GroupCodes
 from pacbayes_pymc.classes.pymc.inputs.layout import (
@@ -29,7 +28,6 @@ from pacbayes_pymc.classes.pymc.inputs.layout import (
 )
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
 from pacbayes_pymc.classes.pymc.new_groups import Populations
-from pacbayes_pymc.classes.pymc.potentials import reshaping
 from pacbayes_pymc.core.draws import Tempering, Variables
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
@@ -61,12 +59,18 @@ class Binding:
         training rows are among them.
     assumptions
         What a certificate must assume about how the table meets the model.
+    references
+        For each variable that is known to hold contrasts, their reference level.
+    what_was_shown
+        What a binding that is made again from `source` would not know.
     transforms_tables
         Whether the containers are computed from a table's columns, and not filled with them.
     """
 
     transforms_tables = False
     assumptions: tuple[str, ...] = ()
+    references: Mapping[str, list[str]] = {}
+    what_was_shown: dict[str, Any] | None = None
     obstacle: Obstacle | None = None
     shaping_table: Table | None = None
     shaping = "its priors were scaled to, or learned from, these same rows"
@@ -96,10 +100,11 @@ class Binding:
         if self.observations.form is Form.ROWS:
             layout = self._read_training(graphs, table)
         else:
-            layout = whole_layout(graphs, containers, own_data.values_as_rows(containers, table))
+            layout = whole_layout(graphs, containers, containers.values_as_rows(table))
         self.model, self.all_rows, self.outcome = layout
         self.parameters = self.model.parameters
         self.rows = self.all_rows if self.kept is None else self.all_rows.take(self.kept)
+        self.populations = Populations(self.model, self.all_rows, containers)
 
     def _read_training(self, graphs: PriorGraphs, table: Table | None) -> Layout:
         containers = self.containers
@@ -114,23 +119,24 @@ class Binding:
         elif is_saved or self.transforms_tables:
             self._codes.labelled = dict.fromkeys(containers.needed, False)
         if table is None:
-            table = own_data.own_table(containers)
+            table = containers.own_table()
         else:
             table = self._codes.coded(table, training=True)
-            own_data.check_kept_data(containers, table)
+            containers.check_kept_data(table)
             responses = {own.holder.name for own in self.observations.response}
             self.stale = {*containers.of_rows} - {*containers.needed} - responses
-        table = own_data.with_own_gaps(self.observations, table)
-        self._reader = Reader(containers, table, settled)
+        self.what_was_shown = {"own_rows": self.has_own_rows, "labelled": self._codes.labelled}
+        table = containers.with_own_gaps(table)
+        self.reader = Reader(containers, table, settled)
         if not is_saved:
-            self._reader.check_inputs()
+            self.reader.check_inputs()
         if self.observations.imputed_response:
-            table, self.kept = own_data.without_gaps(table, self._reader.response.column(table))
+            table, self.kept = self.reader.response.without_gaps(table)
         try:
-            return first_layout(graphs, containers, self._reader, table)
+            return first_layout(graphs, containers, self.reader, table)
         except FixedRowsError:
             if is_own:
-                own_data.check_lengths(containers)
+                containers.check_lengths()
             raise
 
     @property
@@ -138,11 +144,6 @@ class Binding:
         """How the model tempers its own posterior, if it does."""
         tag = self.structure.tempering
         return Tempering(tag.rate, tag.loss) if tag else None
-
-    @cached_property
-    def populations(self) -> Populations:
-        """What predicts for new groups."""
-        return Populations(self.model, self.all_rows, self.containers)
 
     @cached_property
     def factors(self) -> Factors:
@@ -167,7 +168,7 @@ class Binding:
 
     def response_columns(self, table: Table) -> list[Any]:
         """Return the names under which a table holds the response."""
-        response = self._reader.response
+        response = self.reader.response
         return [name for own in response.observed for name in response.columns(table, own)]
 
     def values_of(self, own: Observed) -> np.ndarray:
@@ -178,11 +179,6 @@ class Binding:
     def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Return draws of the variables, with any others that a later task needs to read them."""
         return values
-
-    @property
-    def references(self) -> dict[str, list[str]]:
-        """For each variable that is known to hold contrasts, their reference level."""
-        return {}
 
     def shown(self, variables: Variables) -> Variables:
         """Return draws in the form that a trace is to have."""
@@ -198,7 +194,7 @@ class Binding:
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
         if self.model.has_plain_rows:
             raise fixed_rows()
-        reader = self._reader
+        reader = self.reader
         containers = self.containers
         table = self._codes.coded(table, new_groups)
         for own in self.observations.imputed_predictors:  # no new row has a parameter for a gap
@@ -208,8 +204,7 @@ class Binding:
         if response or (new_groups and self.model.row_effects):
             # The same inputs as in training, so that old rows can be recognised.
             given = [name for name in containers.needed if reader.is_given(table, name)]
-            needed = containers.needed_to_score if response else names
-            needed = needed if response or not new_groups else containers.needed_by_priors(needed)
+            needed = containers.needed_to_score if response else names + containers.needed_by_priors
             names = [name for name in containers.needed if name in (*needed, *given)]
         table, index = reader.checked(table, names, response)
         encoded = reader.response.encoded(table, self.outcome) if response else None
@@ -235,8 +230,15 @@ class Binding:
             self.populations.evaluate(predict, theta, rows)
         else:
             predict(theta, rows)
-        if not self.model.separate and self._reads_neighbours:
-            separation.require_continuation(self.model, self.all_rows, rows)
+        is_tied = not self.model.separate and self._reads_neighbours
+        if is_tied and not separation.continues(self.model, self.all_rows, rows):
+            raise PacBayesError(
+                "The model makes a row's result depend on the rows that come with it, so it cannot "
+                "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
+                "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
+                "rows followed by the new ones, or give each lag a column. For a series that "
+                "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
+            )
 
     @cached_property
     def _reads_neighbours(self) -> bool:
@@ -244,28 +246,13 @@ class Binding:
 
     def _are_training_rows(self, table: Table, rows: Rows) -> bool:
         own = self.all_rows
-        if not rows.inputs:
-            return False
-        if not all(np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()):
+        same = [np.array_equal(x, own.inputs[name]) for name, x in rows.inputs.items()]
+        if not (same and all(same)):
             return False
         # A repeated experiment has the same predictors, and only its responses tell.
-        response = self._reader.response
+        response = self.reader.response
         is_given = any(name in table for name in response.names)
         return not is_given or np.array_equal(response.encoded(table, self.outcome), own.y)
-
-    def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
-        """Read one row of plain floats quickly, or return None to leave it to `read`."""
-        graphs = self.model.graphs
-        found = {}
-        for name in self.containers.needed_to_predict:
-            container = self.containers.of_rows[name]
-            if container in graphs.counts or graphs.inputs[container].dtype != "float64":
-                return None
-            values = self._reader.plain_row(row, name)
-            if values is None:
-                return None
-            found[name] = values
-        return found
 
     @property
     def source(self) -> dict[str, Any]:
@@ -275,22 +262,15 @@ class Binding:
         if observations.form is not Form.ROWS:
             pairs = observations.split(rows.y).items()
             return {own.name: np.atleast_1d(values) for own, values in pairs}
-        columns = self._codes.unmistakable(self._reader.source(rows), rows.index)
+        columns = self._codes.unmistakable(self.reader.source(rows), rows.index)
         columns |= {own.name: own.values for own in observations.imputed_predictors}
         if observations.is_wide:
-            return columns | self._reader.response.source(rows)
+            return columns | self.reader.response.source(rows)
         response: Any = rows.y if self.kept is None else np.where(self.kept, rows.y, np.nan)
         if self.outcome.labels is not None:
             codes = np.nan_to_num(response, nan=-1).astype(int)
             response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels), ordered=True)
         return columns | {self.structure.name: pd.Series(response, rows.index)}
-
-    @property
-    def what_was_shown(self) -> dict[str, Any] | None:
-        """What a binding that is made again from `source` would not know."""
-        if self.observations.form is not Form.ROWS:
-            return None
-        return {"own_rows": self.has_own_rows, "labelled": self._codes.labelled}
 
     def filled_copy(self) -> pm.Model:
         """Return a copy of the model whose containers hold the training rows."""
@@ -333,7 +313,7 @@ class Binding:
                 f"Predictions and scores are for {names}. The weights and the posterior also "
                 f"learn from {listing(further)}."
             )
-        if reshaped := reshaping(self.parameters):
+        if reshaped := self.parameters.reshaping():
             yield (
                 f"The Potential {listing(reshaped)} counts as part of the prior. If it holds "
                 'observations, pass pb.ModelClass(model, potentials="likelihood").'

@@ -10,9 +10,8 @@ import numpy as np
 from pytensor.graph.traversal import ancestors
 
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.distributions.kinds import MIXTURES, kind_of
+from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
-from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.history.carrying import components
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
@@ -122,7 +121,7 @@ class PymcEngine(Engine):
             return False
         loss = tempering.loss
         if loss not in self._reasons:
-            self._reasons[loss] = _against_nuts(parameters, loss) or self._failure(tempering)
+            self._reasons[loss] = self._against_nuts(tempering)
         if (reason := self._reasons[loss]) is None:
             return True
         if wish == "nuts":
@@ -130,8 +129,14 @@ class PymcEngine(Engine):
         parameters.require_few("SMC", f"NUTS cannot be used, because {reason}.")
         return False
 
-    def _failure(self, tempering: Tempering) -> str | None:
-        """Compile the density, and say what went wrong."""
+    def _against_nuts(self, tempering: Tempering) -> str | None:
+        """Say why NUTS cannot be used. If nothing else shows it, try to compile the density."""
+        if (discrete := self._problem.discrete).any():
+            names = dict.fromkeys(self._problem.labels[discrete].tolist())
+            return f"{listing(names)} takes whole numbers (sum them out, as pm.Mixture does)"
+        if (loss := tempering.loss) is not None and not loss._smooth:
+            remedy = "learn from the likelihood, or a smooth loss"
+            return f"the loss {loss!r} has no gradient ({remedy})"
         self._sampling.runner.report("compiling")
         try:
             self._problem.smooth(tempering)
@@ -178,16 +183,6 @@ class PymcEngine(Engine):
         return _smc(problem, sampling).sample(Tempering(rate))
 
 
-def _against_nuts(parameters: Parameters, loss: Loss | None) -> str | None:
-    """Say why NUTS cannot be used, if that can be seen without compiling."""
-    if parameters.discrete.any():
-        names = dict.fromkeys(parameters.labels[parameters.discrete].tolist())
-        return f"{listing(names)} takes whole numbers (sum them out, as pm.Mixture does)"
-    if loss is not None and not loss._smooth:
-        return f"the loss {loss!r} has no gradient (learn from the likelihood, or a smooth loss)"
-    return None
-
-
 def prefers_nuts(binding: Binding) -> bool:
     """Whether the model is large enough to pay for compiling, and shows no sign of modes."""
     count = len(binding.parameters.discrete)
@@ -209,7 +204,7 @@ def _may_have_modes(binding: Binding) -> bool:
             continue
         # A zero-inflated distribution is a mixture with a point, which cannot switch.
         inflated = any(x.owner and kind_of(x) == "DiracDelta" for x in node.inputs)
-        if is_random(node) and kind_of(variable) in MIXTURES and not inflated:
+        if is_random(node) and kind_of(variable) == "Mixture" and not inflated:
             return True
         function = type(getattr(node.op, "scalar_op", None)).__name__
         if function in (*_PERIODIC, *_STEPPED) and free & set(read_by_value([variable])):

@@ -6,7 +6,7 @@ those variables, given all the others.
 """
 
 import copy
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from itertools import combinations, islice
 
@@ -19,7 +19,7 @@ from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate, RowModel, alone
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
-from pacbayes_pymc.classes.pymc.interpreter.original import agree
+from pacbayes_pymc.classes.pymc.interpreter.program import agree
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError
 
@@ -28,9 +28,6 @@ _MOST_TRIALS = 500
 # They are tried at so many mild parameter values, of this spread.
 _PROBES = 3
 _MILD = 0.5
-
-Axis = tuple[TensorVariable, int]
-Reorder = Callable[[np.ndarray], Rows]
 
 
 class Populations:
@@ -41,11 +38,7 @@ class Populations:
         self._rows = training
         self._parameters = model.parameters
         self._containers = containers
-        self._factors = [
-            name
-            for name, holder in containers.of_rows.items()
-            if holder in model.graphs.indexes and name in training.inputs
-        ]
+        self._factors = [x for x in model.indexes if x in containers.needed]
 
     @built_once
     def _probes(self) -> np.ndarray:
@@ -57,19 +50,15 @@ class Populations:
     @built_for_each
     def _level_count(self, name: str) -> int:
         """Return the first code that has no parameters. It is the length of some axis."""
-        highest = int(self._rows.inputs[name].max())
+        codes = self._rows.inputs[name]
         natural = self._parameters.constrain(self._probes).values()
-        lengths = sorted({length for x in natural for length in x.shape[1:] if length > highest})
-        return next((own for own in lengths if self._is_beyond(name, own)), highest + 1)
-
-    def _is_beyond(self, name: str, code: int) -> bool:
-        rows = self._rows
-        inputs = rows.inputs | {name: np.full_like(rows.inputs[name], code)}
-        try:
-            self._model.telling[-1](self._probes[:1], replace(rows, inputs=inputs))
-        except IndexError:
-            return True
-        return False
+        for length in sorted({own for x in natural for own in x.shape[1:] if own > codes.max()}):
+            inputs = self._rows.inputs | {name: np.full_like(codes, length)}
+            try:
+                self._model.telling[-1](self._probes[:1], replace(self._rows, inputs=inputs))
+            except IndexError:
+                return length
+        return int(codes.max()) + 1
 
     def _unseen(self, rows: Rows) -> dict[str, np.ndarray]:
         """Return, for each container that has any, which of its codes are of new groups."""
@@ -128,7 +117,7 @@ class Populations:
         return found
 
     def _search(
-        self, length: int, reorder: Reorder, moves_rows: bool
+        self, length: int, reorder: Callable[[np.ndarray], Rows], moves_rows: bool
     ) -> tuple[TensorVariable, ...] | None:
         order = np.random.default_rng(0).permutation(length)
         order[order.copy()] = np.roll(order, 1)  # one cycle, so that nothing keeps its place
@@ -136,27 +125,24 @@ class Populations:
         model = self._for_rows(rows) if moves_rows else self._model
         expected = self._results(self._model, self._probes, self._rows)
         expected[1:] = [own[:, order] if moves_rows else own for own in expected[1:]]
-        for axes in islice(self._trials(length), _MOST_TRIALS):
-            natural = self._parameters.constrain(self._probes)
+        probes = self._parameters.constrain(self._probes)
+        # The axes of this length, along which a prior's elements are independent.
+        candidates = [
+            (rv, axis)
+            for rv in self._model.structure.free
+            for axis, own in enumerate(probes[rv.name].shape[1:])
+            if own == length
+            and (axis < rv.ndim - rv.owner.op.ndim_supp or kind_of(rv) == "ZeroSumNormal")
+        ]
+        trials = (x for n in range(len(candidates)) for x in combinations(candidates, n + 1))
+        for axes in islice(trials, _MOST_TRIALS):
+            natural = dict(probes)
             for rv, axis in axes:
                 natural[rv.name] = natural[rv.name].take(order, axis + 1)
             found = self._results(model, model.parameters.unconstrain(natural), rows)
             if all(map(agree, found, expected)):
                 return tuple(rv for rv, _ in axes)
         return None
-
-    def _trials(self, length: int) -> Iterator[tuple[Axis, ...]]:
-        """Yield sets of axes of this length, along which a prior's elements are independent."""
-        natural = self._parameters.constrain(self._probes)
-        axes = [
-            (rv, axis)
-            for rv in self._model.structure.free
-            for axis, own in enumerate(natural[rv.name].shape[1:])
-            if own == length
-            and (axis < rv.ndim - rv.owner.op.ndim_supp or kind_of(rv) == "ZeroSumNormal")
-        ]
-        for size in range(1, len(axes) + 1):
-            yield from combinations(axes, size)
 
     @staticmethod
     def _results(model: RowModel, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
@@ -171,14 +157,6 @@ class Populations:
         parameters = copy.copy(self._parameters)
         parameters.feed = self._containers.feed(rows.inputs, len(rows), parameters.graphs.as_real)
         return replace(self._model, parameters=parameters)
-
-    def _redrawn(
-        self, model: RowModel, theta: np.ndarray, name: str | None, key: list[int]
-    ) -> np.ndarray:
-        parameters = model.parameters
-        sampler = parameters.graphs.sampler_given_others(self._effects_of(name))
-        rng = np.random.default_rng(key)
-        return parameters.join(sampler(parameters.split(theta), parameters.feed, len(theta), rng))
 
     def evaluate(
         self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None = None
@@ -196,7 +174,8 @@ class Populations:
             positions = np.arange(len(rows))[part]
             padded = alone(rows, np.resize(positions, size))
             model = self._for_rows(self._borrowing(padded, self._unseen(padded), seed)[0])
-            fresh = self._redrawn(model, theta, None, [seed or 0, part.start])
+            rng = np.random.default_rng([seed or 0, part.start])
+            fresh = model.parameters.redrawn(theta, self._effects_of(None), rng)
             parts.append(self._by_group(function, fresh, padded, seed)[:, : len(positions)])
         return np.concatenate(parts, axis=1)
 
@@ -226,7 +205,8 @@ class Populations:
         for number, pattern in enumerate(patterns):
             fresh = theta
             for name, turn in zip(unseen, pattern, strict=True):
-                key = [seed or 0, 1 + self._factors.index(name), turn]
-                fresh = self._redrawn(self._model, fresh, name, key) if turn else fresh
+                if turn:
+                    rng = np.random.default_rng([seed or 0, 1 + self._factors.index(name), turn])
+                    fresh = self._parameters.redrawn(fresh, self._effects_of(name), rng)
             parts.append(function(fresh, known.take(which == number)))
         return np.concatenate(parts, axis=1)[:, np.argsort(np.argsort(which, kind="stable"))]

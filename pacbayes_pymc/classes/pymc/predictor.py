@@ -1,20 +1,22 @@
-"""What a PyMC model's draws say about rows."""
+"""What a PyMC model's draws say about rows, and what a trace holds of them in PyMC's shapes."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
+import pandas as pd
 from pytensor.tensor.random.op import RandomVariable
-from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
-from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows
+from pacbayes_pymc.classes.pymc.distributions.quadrature import can_draw
+from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows, value_of
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
 from pacbayes_pymc.classes.pymc.guards.measure import Support
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_new
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching, read_by_value
-from pacbayes_pymc.classes.pymc.trace_groups import PymcGroups, imputed_response, labelled
+from pacbayes_pymc.classes.pymc.interpreter.program import Random
 from pacbayes_pymc.classes.pymc.traces import as_sampled
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
@@ -40,25 +42,23 @@ class PymcPredictor(Predictor):
         plain = binding.observations.is_vector and not structure.predicts_uncensored
         self.predicts_means = plain and not structure.is_integrated
 
-    def read(self, table: Table, response: bool) -> Rows:
-        return self._read(table, response, new_groups=False)
-
-    def read_new_groups(self, table: Table, response: bool) -> Rows:
-        return self._read(table, response, new_groups=True)
-
-    def _read(self, table: Table, response: bool, new_groups: bool) -> Rows:
+    def read(self, table: Table, response: bool, new_groups: bool = False) -> Rows:
         rows = self.binding.read(table, response, new_groups)
         compare_new(self.binding, table, rows)
         return rows
 
+    def read_new_groups(self, table: Table, response: bool) -> Rows:
+        return self.read(table, response, new_groups=True)
+
     def _evaluate(
-        self, function: Evaluate, theta: np.ndarray, rows: Rows, seed: int | None = None
+        self, function: Evaluate, theta: np.ndarray, rows: Rows, rng: Random = None
     ) -> np.ndarray:
         if self.binding.observations.form is Form.JOINT:
             raise PacBayesError(
                 f"There is no result for each row, because {self.why_no_row_scores}."
             )
         if rows.new_groups:
+            seed = None if rng is None else int(rng.integers(2**63))
             return self.binding.populations.evaluate(function, theta, rows, seed)
         return function(theta, rows)
 
@@ -106,13 +106,11 @@ class PymcPredictor(Predictor):
     def predict_jointly(
         self, theta: np.ndarray, rows: Rows, rng: np.random.Generator
     ) -> np.ndarray:
-        seed = int(rng.integers(2**63)) if rows.new_groups else None
-        return self._evaluate(self.binding.model.predict, theta, rows, seed)
+        return self._evaluate(self.binding.model.predict, theta, rows, rng)
 
     def simulate_new(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         draw = partial(self.binding.model.simulate, rng=rng, censored=False)
-        seed = int(rng.integers(2**63)) if rows.new_groups else None
-        return self._evaluate(draw, theta, rows, seed)
+        return self._evaluate(draw, theta, rows, rng)
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
         model = self.binding.model
@@ -123,31 +121,113 @@ class PymcPredictor(Predictor):
         return self._evaluate(partial(self.simulate_new, rng=seed.rng()), theta, rows)
 
     def trace_groups(self) -> TraceGroups:
-        return PymcGroups(self.binding)
+        return _PymcGroups(self.binding)
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         binding = self.binding
-        values = {name: np.array(x) for name, x in binding.parameters.constrain(theta).items()}
+        parameters = binding.parameters
+        rows = len(binding.all_rows)
+        values = {name: np.array(x) for name, x in parameters.constrain(theta).items()}
+        # A Deterministic is left out if it is stale, random, or by row and unwanted.
         for variable in binding.structure.deterministics:
-            found = self._deterministic(variable, theta, by_row)
-            if found is not None:
-                values[variable.name] = found
+            is_stale = any(x.name in binding.stale for x in read_by_value([variable]))
+            if is_stale or not (function := parameters.expression(variable)):
+                continue
+            (first,) = parameters.evaluate(function, theta[:1])
+            if by_row or rows not in first.shape[1:]:
+                width = max(first.size, rows)
+                (values[variable.name],) = parameters.evaluate(function, theta, width)
         for name in (own for own in (MIXTURE, SHARES) if own in values):
             values[name] = values.pop(name)  # the user's own variables come first
-        return binding.shown(labelled(binding, values | imputed_response(binding, theta, by_row)))
+        return binding.shown(_labelled(binding, values | _imputed_response(binding, theta, by_row)))
 
-    def _deterministic(
-        self, variable: TensorVariable, theta: np.ndarray, by_row: bool
-    ) -> np.ndarray | None:
-        """Return a Deterministic's draws, unless it is stale, random, or by row and unwanted."""
-        parameters = self.binding.parameters
-        rows = len(self.binding.all_rows)
-        if any(x.name in self.binding.stale for x in read_by_value([variable])):
-            return None
-        function = parameters.graphs.expression(variable, parameters.feed)
-        if function is None:
-            return None
-        (first,) = parameters.evaluate(function, theta[:1])
-        if not by_row and rows in first.shape[1:]:
-            return None
-        return parameters.evaluate(function, theta, max(first.size, rows))[0]
+
+def _labelled(
+    binding: Binding, values: Mapping[str, np.ndarray], index: pd.Index | None = None
+) -> Variables:
+    """Give arrays the dims and coords of the model's variables of their names."""
+    dims = {name: binding.structure.dims.get(name, ()) for name in values}
+    row_dims = set(binding.row_dims)
+    if binding.observations.form is Form.ROWS:
+        with_rows = {*binding.containers.of_rows, *(x.name for x in binding.observations.response)}
+        unnamed = [name for name in with_rows & set(values) if not any(dims[name][:1])]
+        dims |= {name: (binding.row_dim, *dims[name][1:]) for name in unnamed}
+        row_dims.add(binding.row_dim)
+    index = binding.all_rows.index if index is None else index
+    return Variables(dict(values), dims, binding.coords | dict.fromkeys(row_dims, index))
+
+
+def _imputed_response(binding: Binding, theta: np.ndarray, by_row: bool) -> dict[str, np.ndarray]:
+    """Draw the responses that are missing, under the names that PyMC has for them."""
+    gaps = binding.observations.imputed_response
+    if gaps is None or binding.kept is None:
+        return {}
+    rows = binding.all_rows
+    drawn = binding.model.simulate(theta, rows.take(~binding.kept), np.random.default_rng(0))
+    if not by_row:
+        return {gaps.unobserved.name: drawn}
+    joined = np.tile(rows.y.astype(drawn.dtype), (len(theta), 1))
+    joined[:, ~binding.kept] = drawn
+    return {gaps.unobserved.name: drawn, gaps.name: joined}
+
+
+class _PymcGroups(TraceGroups):
+    """Covers the further observed variables, and a response that is no plain vector."""
+
+    def __init__(self, binding: Binding) -> None:
+        self._binding = binding
+        self._parameters = binding.parameters
+        self._observations = binding.observations
+        self.has_response = not binding.observations.is_vector
+
+    def constants(self) -> Variables:
+        binding = self._binding
+        feed = self._parameters.feed
+        values = {
+            x.name: feed[x] if x in feed else value_of(x)
+            for x in binding.structure.data
+            if x in binding.structure.shared and x.name not in binding.stale
+        }
+        return _labelled(binding, values)
+
+    def log_priors(self, theta: np.ndarray) -> Variables:
+        found = self._parameters.evaluate(self._parameters.graphs.natural_densities, theta)
+        return _labelled(self._binding, dict(zip(self._parameters.names, found, strict=True)))
+
+    def further(self) -> Variables:
+        values = {own.name: self._binding.values_of(own) for own in self._observations.further}
+        return _labelled(self._binding, values)
+
+    def _parts(self, responses: np.ndarray) -> dict[str, np.ndarray]:
+        parts = self._observations.split(responses, leading=responses.shape[:-1])
+        return {own.name: values.astype(own.rv.dtype) for own, values in parts.items()}
+
+    def named(self, responses: np.ndarray, index: pd.Index) -> Variables:
+        return _labelled(self._binding, self._parts(responses), index)
+
+    def log_likelihoods(self, theta: np.ndarray) -> Variables:
+        binding = self._binding
+        values = {}
+        if self.has_response:
+            names = (own.name for own in self._observations.response)
+            values = dict(zip(names, binding.model.terms(theta, binding.rows), strict=True))
+        for own in self._observations.further:
+            function = self._parameters.expression(self._parameters.graphs.terms_of(own.rv))
+            assert function is not None
+            (values[own.name],) = self._parameters.evaluate(function, theta, len(binding.rows))
+        return _labelled(binding, values)
+
+    def replicates(self, theta: np.ndarray, rng: np.random.Generator) -> Variables:
+        binding = self._binding
+        observations = self._observations
+        values = {}
+        if self.has_response and all(map(can_draw, observations.response)):
+            is_series = binding.model.graphs.simulation(False).steps_through_a_series
+            if observations.form is Form.JOINT and is_series:
+                return _labelled(binding, {})  # it would take minutes, and PyMC can compile it
+            values = self._parts(binding.model.simulate(theta, binding.rows, rng))
+        for own in filter(can_draw, observations.further):
+            sampler = self._parameters.graphs.simulation_of(own.rv, binding.values_of(own).shape)
+            draw = partial(sampler, rng=rng)
+            (values[own.name],) = self._parameters.evaluate(draw, theta, len(binding.rows))
+        return _labelled(binding, values)

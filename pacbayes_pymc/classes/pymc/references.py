@@ -6,7 +6,7 @@ of these factors and keeps the others, so the masses change by the ratio of what
 
 import math
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -47,17 +47,20 @@ class _Replacing(Reference):
     unread
         Variables that neither the loss nor any kept factor reads. Whatever normalised density they
         have given the others, the others' stays the same. So it may follow the fit to all rows.
-    learned, density
-        Variables that take their joint density from the pilot.
+    density
+        The joint density of the `learned` variables, from the pilot.
     log_scale
         What normalises a prior that a transform has cut.
     """
 
     factors: Factors
     unread: Collection[str]
-    learned: Collection[str] = ()
     density: Widened | Layered | None = None
     log_scale: float = 0.0
+
+    @property
+    def learned(self) -> list[str]:
+        return [name for name in self.factors.replaceable if name not in self.unread]
 
     def log_masses(self, draws: Draws) -> np.ndarray:
         assert isinstance(draws, AnnealedDraws)
@@ -96,9 +99,7 @@ class PymcReferences(References):
         if not thrifty:
             return OwnPrior()
         factors = self._binding.factors
-        return _Replacing(
-            factors, factors.unread(loss, learned=()), log_scale=self._log_normaliser()
-        )
+        return _Replacing(factors, factors.unread(loss, ()), log_scale=self._log_normaliser())
 
     def _log_normaliser(self) -> float:
         """Return ln of an unbiased, or too low, estimate of 1 / the mass that `ordered` leaves.
@@ -127,36 +128,26 @@ class PymcReferences(References):
 
 class _PymcPilot(PilotClass):
     def __init__(self, binding: Binding, rows: Rows, sampling: Sampling) -> None:
-        self._factors = binding.factors
-        self._labelled = binding.outcome.labels is not None
+        self._binding = binding
         self.rows = rows
         self.predictor = PymcPredictor(binding)
         self.engine = PymcEngine(binding, sampling, pilot=rows)
 
     def reference(self, fits: PilotFits, loss: Loss) -> Reference | None:
-        found = [own for own in (self._dense(fits, loss), self._layered(fits, loss)) if own]
-        if len(found) == 2:
-            return Blend(found[0], found[1], 0.5)
-        return found[0] if found else None
-
-    def _dense(self, fits: PilotFits, loss: Loss) -> Reference | None:
-        """Learn all correlations, and leave out whatever the loss does not read."""
-        factors = self._factors
-        unread = factors.unread(loss, learned=factors.replaceable)
-        learned = [name for name in factors.replaceable if name not in unread]
-        columns = factors.columns(learned)
-        if not 0 < columns.sum() <= MOST_DENSE or not fits():
-            return None
-        clouds = [(fit.share, fit.draws.theta[:, columns]) for fit in fits()]
-        return _Replacing(factors, unread, learned, Widened.fitted(clouds, self._labelled))
-
-    def _layered(self, fits: PilotFits, loss: Loss) -> Reference | None:
-        """Learn how many effects follow their hyperparameters, which takes far fewer draws."""
-        factors = self._factors
-        unread = factors.unread(loss, learned=())
-        learned = [name for name in factors.replaceable if name not in unread]
-        columns = factors.columns(learned)
-        if columns.sum() < _MANY_COLUMNS or not fits():
-            return None
-        theta = fits()[0].draws.theta[:, columns]
-        return _Replacing(factors, unread, learned, Layered.fitted(theta, factors.labels[columns]))
+        factors = self._binding.factors
+        found = []
+        # Learn all correlations, and leave out whatever the loss does not read.
+        dense = _Replacing(factors, factors.unread(loss, learned=factors.replaceable))
+        columns = factors.columns(dense.learned)
+        if 0 < columns.sum() <= MOST_DENSE and fits():
+            clouds = [(fit.share, fit.draws.theta[:, columns]) for fit in fits()]
+            labelled = self._binding.outcome.labels is not None
+            found.append(replace(dense, density=Widened.fitted(clouds, labelled)))
+        # Learn how many effects follow their hyperparameters, which takes far fewer draws.
+        layered = _Replacing(factors, factors.unread(loss, learned=()))
+        columns = factors.columns(layered.learned)
+        if columns.sum() >= _MANY_COLUMNS and fits():
+            labels = self._binding.parameters.labels[columns]
+            density = Layered.fitted(fits()[0].draws.theta[:, columns], labels)
+            found.append(replace(layered, density=density))
+        return Blend(found[0], found[1], 0.5) if len(found) == 2 else next(iter(found), None)

@@ -6,15 +6,19 @@ from typing import Any, Literal
 
 import numpy as np
 import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import graphs_of
+from pacbayes_pymc.classes.pymc.graph.structure import tempering_of
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
-from pacbayes_pymc.classes.pymc.potentials import with_likelihood
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
@@ -87,7 +91,7 @@ class ModelClass(Specification):
     @property
     def _model(self) -> pm.Model:
         model = ordinary(self.model)
-        return with_likelihood(model) if self.potentials == "likelihood" else model
+        return _with_likelihood(model) if self.potentials == "likelihood" else model
 
     @property
     def _response(self) -> tuple[str, ...] | None:
@@ -138,3 +142,27 @@ class _Learned(ModelClass):
         stated = self.original.potentials is not None
         binding = Binding(self._model, table, self.prediction, self.inputs, self._response)
         return PymcData(binding, table, self.prior, original, stated)
+
+
+def _with_likelihood(model: pm.Model) -> pm.Model:
+    """Return a copy in which the Potentials are one observed variable, but for mere constraints."""
+    own = [x for x in model.potentials if tempering_of(x) is None]
+    if not own:
+        raise PacBayesError('potentials="likelihood" needs a pm.Potential, and the model has none.')
+    if len(own) > 1:
+        with_response = model if model.observed_RVs else _observing(model, [])
+        graphs = graphs_of(with_response, None)
+        names = Parameters(graphs, graphs.structure.held()).reshaping()
+        own = [x for x in own if x.name in names] or own
+    return _observing(model, own)
+
+
+def _observing(model: pm.Model, potentials: list[Variable]) -> pm.Model:
+    result = pm.Model(model=None)
+    copies = copy_variables(model, result, without=potentials)
+    total = pt.add(0.0, *(copies[x].sum() for x in potentials))
+    name = potentials[0].name if potentials else "no likelihood"
+    with result:
+        rv = pm.CustomDist(name, total, logp=lambda _, own: own.sum(), observed=np.zeros(1))
+    rv.owner.op.stands_for_potentials = True
+    return result

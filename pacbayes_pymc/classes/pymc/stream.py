@@ -104,7 +104,15 @@ class PymcStream(Stream):
         return Cloud(Particles(theta, {}).scored(target), schedule)
 
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
-        return self._binding.read_one(row)
+        graphs = self._model.graphs
+        found = {}
+        for name in self._binding.containers.needed_to_predict:
+            holder = self._model.holders[name]
+            is_real = holder not in graphs.counts and graphs.inputs[holder].dtype == "float64"
+            if not is_real or (values := self._binding.reader.plain_row(row, name)) is None:
+                return None
+            found[name] = values
+        return found
 
     def allows(self, theta: np.ndarray) -> np.ndarray:
         potential = self._binding.parameters.potential

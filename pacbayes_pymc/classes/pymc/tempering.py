@@ -125,8 +125,7 @@ def LossPotential(
     rate = check_number("learning_rate", learning_rate, 0)
     observed = _responses(name, observed)
     prediction = pt.as_tensor_variable(prediction)
-    tag = TemperingTag(rate, loss, name, prediction, observed, None, _as_tuple(dims))
-    return _add_loss(tag)
+    return _add_loss(TemperingTag(rate, loss, name, prediction, observed, None, _as_tuple(dims)))
 
 
 def temper(model: pm.Model, learning_rate: float, loss: Loss | None = None) -> pm.Model:
@@ -231,9 +230,8 @@ def _add_power(model: pm.Model, rvs: list[TensorVariable], name: str, rate: floa
     total = sum(pm.logp(rv, model.rvs_to_values[rv], warn_rvs=False).sum() for rv in rvs)
     # Where the likelihood is zero, a negative power of it would make the sum NaN.
     extra = pt.switch(pt.isinf(total), 0.0, (rate - 1) * total)
-    pm.Potential(f"{name}_tempering", extra).tag.pacbayes = TemperingTag(
-        rate, observed_count=len(rvs)
-    )
+    potential = pm.Potential(f"{name}_tempering", extra)
+    potential.tag.pacbayes = TemperingTag(rate, observed_count=len(rvs))
 
 
 def _tag_for(
@@ -241,11 +239,9 @@ def _tag_for(
 ) -> TemperingTag:
     """Describe a loss on the response of a model that has been copied."""
     stated = structure.stated_prediction(structure.observed.shape[0])
-    prediction, observed, rv = substitute(
-        [stated, structure.observed, structure.distribution], copies
-    )
+    prediction, y, rv = substitute([stated, structure.observed, structure.distribution], copies)
     dims = structure.dims.get(structure.name, ())
-    return TemperingTag(rate, loss, structure.name, prediction, observed, rv, dims)
+    return TemperingTag(rate, loss, structure.name, prediction, y, rv, dims)
 
 
 def _add_loss(tag: TemperingTag) -> TensorVariable:

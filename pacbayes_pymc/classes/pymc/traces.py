@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.inputs.own_data import SINGLE_PRECISION, are_close
+from pacbayes_pymc.classes.pymc.inputs.containers import SINGLE_PRECISION, are_close
 from pacbayes_pymc.core.draws import Tempering
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.particles import Particles
@@ -21,7 +21,14 @@ _DENSITY_TOLERANCE = 0.02
 def as_sampled(binding: Binding, trace: Trace) -> np.ndarray:
     """Return chains × draws × parameters of a trace that must be of this very posterior."""
     trace = binding.taken(trace)
-    _check_labels(binding, trace)
+    for name in set(binding.parameters.names) & set(trace.values):
+        for _, theirs, ours in _labelled_axes(binding, trace, name):
+            numbered = theirs.equals(pd.RangeIndex(len(theirs)))
+            if not (numbered or theirs.equals(ours) or _is_reordering(theirs, ours)):
+                raise PacBayesError(
+                    f"{name!r} has other labels in the trace than in the model. Is the trace from "
+                    "this model?"
+                )
     _check_rows(binding, trace, is_hint=False)
     return _hypotheses(binding, trace)
 
@@ -62,18 +69,6 @@ def _check_record(binding: Binding, trace: Trace) -> None:
                 "After pm.set_data, put the training rows back. For the values that it holds, use "
                 "pb.fit."
             )
-
-
-def _check_labels(binding: Binding, trace: Trace) -> None:
-    """Refuse a trace that shows other labels than the model has."""
-    for name in set(binding.parameters.names) & set(trace.values):
-        for _, theirs, ours in _labelled_axes(binding, trace, name):
-            numbered = theirs.equals(pd.RangeIndex(len(theirs)))
-            if not (numbered or theirs.equals(ours) or _is_reordering(theirs, ours)):
-                raise PacBayesError(
-                    f"{name!r} has other labels in the trace than in the model. Is the trace from "
-                    "this model?"
-                )
 
 
 def _check_rows(binding: Binding, trace: Trace, is_hint: bool) -> None:

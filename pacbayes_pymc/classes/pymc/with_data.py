@@ -1,6 +1,7 @@
 """A PyMC model with its rows."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -11,7 +12,6 @@ from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.guards.measure import UNKNOWN, by_dtype
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
-from pacbayes_pymc.classes.pymc.potentials import reshaping
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
@@ -24,25 +24,21 @@ from pacbayes_pymc.engines.problem import MOST_DENSE
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
+@dataclass(eq=False)
 class PymcData(ClassData):
     """A model that was generated from a learned `prior` comes with its `original`.
 
     Unless `potentials_stated`, it is open whether the model's Potentials belong to its prior.
     """
 
-    def __init__(
-        self,
-        binding: Binding,
-        table: Table | None,
-        prior: ClassPrior | None = None,
-        original: Binding | None = None,
-        potentials_stated: bool = True,
-    ) -> None:
-        self._potentials_stated = potentials_stated
-        self._binding = binding
-        self._table = table
-        self._prior = prior
-        self._original = original
+    binding: Binding
+    table: Table | None
+    prior: ClassPrior | None = None
+    original: Binding | None = None
+    potentials_stated: bool = True
+
+    def __post_init__(self) -> None:
+        binding = self.binding
         self.outcome = binding.outcome
         self.rows = binding.rows
         self.kept = binding.kept
@@ -59,22 +55,22 @@ class PymcData(ClassData):
             )
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
-        return self._binding.fingerprint(rows)
+        return self.binding.fingerprint(rows)
 
     def events(self) -> np.ndarray:
-        pairs = zip(self._binding.observations.further, self.further, strict=True)
+        pairs = zip(self.binding.observations.further, self.further, strict=True)
         further = [np.full(values.size, by_dtype(own)) for own, values in pairs]
-        measure = (self._original or self._binding).measure
+        measure = (self.original or self.binding).measure
         own = measure.events if measure else np.full(self.rows.y.size, UNKNOWN)
         return np.concatenate([own, *sorted(further, key=np.max)])
 
     def written_powers(self) -> np.ndarray | float:
-        measure = (self._original or self._binding).measure
+        measure = (self.original or self.binding).measure
         return measure.powers if measure else 1.0
 
     def check_weighable(self) -> None:
-        binding = self._original or self._binding
-        if not self._potentials_stated and (names := reshaping(binding.parameters)):
+        binding = self.original or self.binding
+        if not self.potentials_stated and (names := binding.parameters.reshaping()):
             raise PacBayesError(
                 f"The Potential {listing(names)} does more than rule values out, and the class's "
                 "weight depends on what it stands for. If it holds observations, such as censored "
@@ -98,27 +94,27 @@ class PymcData(ClassData):
             )
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
-        old = self._binding
-        binding = Binding(old.pymc_model, self._table, old.prediction, old.containers.inputs, names)
-        return PymcData(binding, self._table, self._prior, self._original, self._potentials_stated)
+        old = self.binding
+        binding = Binding(old.pymc_model, self.table, old.prediction, old.containers.inputs, names)
+        return replace(self, binding=binding)
 
     @lazy
     def source(self) -> Mapping[Any, Any]:
-        return self._binding.source
+        return self.binding.source
 
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
-        binding = self._binding
+        binding = self.binding
         predictor = PymcPredictor(binding)
-        provenance = PymcProvenance(binding, split, self._original)
+        provenance = PymcProvenance(binding, split, self.original)
         return ClassWithData(
             self,
             self.rows,
             predictor,
-            partial(PymcEngine, binding, prior=self._prior),
+            partial(PymcEngine, binding, prior=self.prior),
             provenance,
             PymcReferences(binding, split, seed),
-            PymcHistory(predictor, learned=self._prior is not None),
-            prior=self._prior,
+            PymcHistory(predictor, learned=self.prior is not None),
+            prior=self.prior,
             tempered=binding.tempered,
             parameters=len(binding.parameters.discrete),
             stream=PymcStream(binding, seed, provenance),

@@ -39,7 +39,7 @@ def read(model, rows=None, **options):
 
 
 def read_new(data, rows, response=False):
-    return PymcPredictor(data._binding).read(Table(rows), response)
+    return PymcPredictor(data.binding).read(Table(rows), response)
 
 
 def with_array(array):

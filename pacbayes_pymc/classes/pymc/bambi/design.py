@@ -43,14 +43,17 @@ class Array(HoldsFormulas):
 
 def predicted_parameters(model: Any) -> dict[str, Any]:
     """Return the likelihood's parameters that have a formula."""
-    named = model.parameters if hasattr(model, "parameters") else model.components
-    return {name: own for name, own in named.items() if hasattr(own, "common_terms")}
+    return {name: own for name, own in _parameters(model).items() if hasattr(own, "common_terms")}
 
 
-def fixed_parameters(model: Any) -> list[Any]:
-    """Return the others."""
-    named = model.parameters if hasattr(model, "parameters") else model.components
-    return [own for own in named.values() if not hasattr(own, "common_terms")]
+def _parameters(model: Any) -> dict[str, Any]:
+    return model.parameters if hasattr(model, "parameters") else model.components
+
+
+def parts_with_priors(model: Any) -> list[Any]:
+    """Return the terms of all formulas, and the parameters that have none."""
+    terms = [term for own in predicted_parameters(model).values() for term in own.terms.values()]
+    return terms + [own for own in _parameters(model).values() if not hasattr(own, "common_terms")]
 
 
 def response_term(model: Any) -> Any:
@@ -95,19 +98,18 @@ def _common(model: Any, name: str, parameter: Any, rows: pd.DataFrame) -> Array:
     parts = [settled(term.term, rows) for term in terms]
     centred = is_centred(model, parameter)
 
-    def stacked() -> np.ndarray:
-        return np.column_stack([term.data for term in terms])
+    centre = np.column_stack([term.data for term in terms]).mean(axis=0) if centred else 0
 
-    def centre() -> Any:
-        return stacked().mean(axis=0) if centred else 0
+    def held() -> np.ndarray:
+        stacked = np.column_stack([term.data for term in terms])
+        return stacked - (stacked.mean(axis=0) if centred else 0)
 
-    own_centre = centre()
     return Array(
         f"{name}_design",
         _columns_of(rows, *parts),
-        lambda table: np.column_stack([own.eval_new_data(table) for own in parts]) - own_centre,
+        lambda table: np.column_stack([own.eval_new_data(table) for own in parts]) - centre,
         tuple(own.name for own in parts),
-        lambda: stacked() - centre(),
+        held,
     )
 
 
@@ -138,15 +140,10 @@ def _spelled(values: Any) -> np.ndarray:
 
 def _grouping(term: Any, table: pd.DataFrame) -> Array:
     factor = settled(term.term.factor, table)
-
-    def labels(rows: pd.DataFrame) -> pd.Index:
-        parts = [_spelled(raw(component, rows)) for component in factor.components]
-        return pd.MultiIndex.from_arrays(parts)
-
     known = pd.MultiIndex.from_product([_spelled(own.levels) for own in factor.components])
 
     def make(rows: pd.DataFrame) -> np.ndarray:
-        given = labels(rows)
+        given = pd.MultiIndex.from_arrays([_spelled(raw(own, rows)) for own in factor.components])
         codes = known.get_indexer(given)
         codes[codes < 0] = len(known) + pd.factorize(given[codes < 0].to_numpy())[0]
         return codes
@@ -190,13 +187,9 @@ def bounds_of(model: Any, rows: pd.DataFrame) -> dict[int, Array]:
     found = {}
     for place, keyword in ((1, "lb"), (2, "ub")):
         if (given := expressions.argument(call, place, keyword)) is not None:
-            name = f"{label_of(term)}_{place}"
-            found[place] = _argument(name, call, given, rows, partial(_held_part, term, place))
+            held = partial(lambda column: term.term.data[:, column], place)
+            found[place] = _argument(f"{label_of(term)}_{place}", call, given, rows, held)
     return {place: own for place, own in found.items() if own.columns}
-
-
-def _held_part(term: Any, place: int) -> np.ndarray:
-    return term.term.data[:, place]
 
 
 def response_arrays(model: Any, own: pd.DataFrame) -> Iterator[Array]:
@@ -228,7 +221,7 @@ def response_arrays(model: Any, own: pd.DataFrame) -> Iterator[Array]:
         yield from bounds_of(model, own).values()
     elif component.kind == "proportion":
         trials = expressions.argument(component, 1, "trials")
-        yield _argument(f"{name}_trials", component, trials, own, partial(_held_part, term, 1))
+        yield _argument(f"{name}_trials", component, trials, own, lambda: term.term.data[:, 1])
     else:
         yield array("_total", lambda rows: values(rows).sum(axis=1))
         for place in range(1, term.term.data.shape[1]):
@@ -261,11 +254,8 @@ def labelled_response(model: Any, rows: pd.DataFrame, codes: np.ndarray) -> Arra
 def learned_transforms(model: Any) -> list[str]:
     """Name the calls in the formulas that take numbers from the rows, as `scale` and `bs` do."""
     terms = [response_term(model).term]
-    for parameter in predicted_parameters(model).values():
-        own = [term.term for term in parameter.terms.values()]
-        terms += [
-            part for x in own for part in ((x.expr, x.factor) if hasattr(x, "expr") else (x,))
-        ]
+    for own in (x.term for x in parts_with_priors(model) if hasattr(x, "term")):
+        terms += [own.expr, own.factor] if hasattr(own, "expr") else [own]
     components = [own for term in terms for own in getattr(term, "components", ())]
     learning = (x.name for x in components if expressions.has_state(getattr(x, "call", None)))
     return list(dict.fromkeys(learning))

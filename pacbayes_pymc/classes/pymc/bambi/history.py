@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from pacbayes_pymc.classes.pymc.bambi.plain_model import CENTRED, PlainModel, weighed
+from pacbayes_pymc.classes.pymc.bambi.plain_model import CENTRED, PlainModel, shift_by
 from pacbayes_pymc.classes.pymc.history.summaries import REFERENCES
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -68,8 +68,7 @@ def _moved(summary: TaskSummary, plain: PlainModel) -> TaskSummary:
         values.pop(name + CENTRED, None)
         slopes = {term: _slopes(summary, term, plain) for term in means}
         if all(own is not None and own[0].size >= means[x].size for x, own in slopes.items()):
-            shift = sum(weighed(mean, slopes[term], np, 1) for term, mean in means.items())
-            values[name + CENTRED] = values[name] + shift
+            values[name + CENTRED] = values[name] + shift_by(means, slopes, 1)
             dims[name + CENTRED] = dims[name]
     return summary | {"values": values, "dims": dims}
 

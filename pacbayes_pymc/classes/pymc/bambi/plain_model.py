@@ -9,7 +9,6 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,7 +21,7 @@ from pytensor.graph.traversal import toposort
 from pacbayes_pymc.classes.pymc.bambi import design
 from pacbayes_pymc.classes.pymc.bambi.design import Array
 from pacbayes_pymc.classes.pymc.caching import kept_with
-from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
+from pacbayes_pymc.classes.pymc.distributions.kinds import LABELLED, kind_of
 from pacbayes_pymc.classes.pymc.graph.copying import copy_coords, copy_variables
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
@@ -70,8 +69,7 @@ def plain_model_of(bambi: Any) -> PlainModel:
 
 def _state(bambi: Any) -> str:
     parameters = design.predicted_parameters(bambi).values()
-    terms = [term for own in parameters for term in own.terms.values()]
-    parts = [*terms, *design.fixed_parameters(bambi), *parameters, design.response_term(bambi)]
+    parts = [*design.parts_with_priors(bambi), *parameters, design.response_term(bambi)]
     names = ("alias", "hyperprior_alias", "prior")
     return repr([_exact(getattr(own, name, None)) for own in parts for name in names])
 
@@ -122,8 +120,8 @@ def _plain_model(bambi: Any) -> PlainModel:
     arrays = [*design.predictor_arrays(bambi, rows), *(x for x in left if x.name != name)]
     source, marks = _built(bambi, arrays, rows)
     (rv,) = source.observed_RVs
-    observed = Observed.of(rv.name, rv, source.rvs_to_values[rv], ()).holder.data
-    if kind_of(rv) in ("Bernoulli", "Categorical"):
+    observed = Observed.of(rv.name, rv, source.rvs_to_values[rv]).holder.data
+    if kind_of(rv) in LABELLED:
         left = [design.labelled_response(bambi, rows, observed)]
     elif not (left := [own for own in left if _equal(own.make(rows), observed)]):
         raise PacBayesError(
@@ -131,16 +129,15 @@ def _plain_model(bambi: Any) -> PlainModel:
             "call model.build() and pass model.backend.model."
         )
     model = pm.Model(model=None)
-    copy_coords(source, model, "")
+    copy_coords(source, model)
     containers, places, fixed = _containers(source, model, marks, rows)
     if any(term.by_levels is not None for term in design.terms_of(bambi, "hsgp")):
         fixed = "Bambi builds the rows of hsgp(..., by=...) into it"
     shifts = _shifts(bambi)
     copy_variables(source, model, replace=places, names={name: name + CENTRED for name in shifts})
     for name, means in shifts.items():
-        shift = sum(weighed(mean, model[term], pt) for term, mean in means.items())
-        dims = source.named_vars_to_dims.get(name)
-        pm.Deterministic(name, model[name + CENTRED] - shift, model=model, dims=dims)
+        at_zero = model[name + CENTRED] - shift_by(means, model, 0, pt)
+        pm.Deterministic(name, at_zero, model=model, dims=source.named_vars_to_dims.get(name))
     named = design.references(bambi), design.group_scales(bambi)
     return PlainModel(model, containers, left[0], rows, shifts, *named, fixed, _state(bambi))
 
@@ -209,21 +206,15 @@ def joined(bambi: Any, plain: PlainModel) -> list[Array]:
     """Return the containers under the quirk `merges_equal_arrays`."""
     made = {own: np.asarray(own.make(plain.rows)) for own in plain.containers}
     bounds = [own.name for own in design.bounds_of(bambi, plain.rows).values()]
-    found = []
-    for own, values in made.items():
+
+    def merged(own: Array, values: np.ndarray) -> Array:
         first = next(other for other in made if _equal(made[other], values))
         if own.name in bounds and (values == values[0]).all():
-            first = replace(own, make=partial(_repeated, values[0]))
-        found.append(replace(own, columns=first.columns, make=partial(_shaped, first, values)))
-    return found
+            first = replace(own, make=lambda rows: np.full(len(rows), values[0]))
+        shape = (-1, *values.shape[1:])
+        return replace(own, columns=first.columns, make=lambda x: np.reshape(first.make(x), shape))
 
-
-def _repeated(value: float, rows: pd.DataFrame) -> np.ndarray:
-    return np.full(len(rows), value)
-
-
-def _shaped(array: Array, like: np.ndarray, rows: pd.DataFrame) -> np.ndarray:
-    return np.reshape(array.make(rows), (-1, *like.shape[1:]))
+    return [merged(own, values) for own, values in made.items()]
 
 
 def _row_counts(rv: Variable, rows: int) -> list[Variable]:
@@ -246,8 +237,7 @@ def _shifts(bambi: Any) -> dict[str, dict[str, np.ndarray]]:
     }
 
 
-def weighed(means: np.ndarray, coefficients: Any, xp: Any, axis: int = 0) -> Any:
-    """Return what a term adds at the means of its columns, which lie along an axis if several."""
-    if not np.ndim(means):
-        return means * coefficients
-    return xp.tensordot(coefficients, means, axes=([axis], [0]))
+def shift_by(means: dict[str, np.ndarray], coefficients: Any, axis: int, xp: Any = np) -> Any:
+    """Return what terms add at the means of their columns, which lie along an axis if several."""
+    pairs = ((coefficients[term], mean) for term, mean in means.items())
+    return sum(xp.tensordot(b, x, axes=([axis], [0])) if np.ndim(x) else x * b for b, x in pairs)

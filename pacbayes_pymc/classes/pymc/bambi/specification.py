@@ -20,12 +20,12 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     PlainModel,
     joined,
     plain_model_of,
-    weighed,
+    shift_by,
 )
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
-from pacbayes_pymc.classes.pymc.inputs.responses import with_index
+from pacbayes_pymc.classes.pymc.inputs.axes import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Variables
@@ -106,14 +106,13 @@ class _BambiBinding(Binding):
 
     def __init__(self, bambi: Any, plain: PlainModel, model: pm.Model, table: Table | None) -> None:
         self._plain = plain
+        self.references = plain.references
         self.assumptions = bambi.dropna * ("new rows are like those without a missing value",)
-        self._everything = [*plain.containers, plain.response]
-        training = self._everything
+        training = [*plain.containers, plain.response]
         if table is not None and table.quirks.merges_equal_arrays:
             training = [*joined(bambi, plain), plain.response]
-        self._training_table = self._columns(
-            Table(plain.rows) if table is None else table, _read_by(training)
-        )
+        given = Table(plain.rows) if table is None else table
+        self._training_table = self._columns(given, _read_by(training))
         self._is_weighted = design.response_term(bambi).is_weighted
         if table is not None and not isinstance(table, SavedTable):
             self._require_own_rows(table, "fitted only to")
@@ -204,10 +203,9 @@ class _BambiBinding(Binding):
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
         if response:
             self._require_own_rows(table, "scored only on")
-        needed = self.containers.needed_to_predict
-        arrays = self._everything
+        arrays = [*self._plain.containers, self._plain.response]
         if not response:
-            arrays = [own for own in self._plain.containers if own.name in needed]
+            arrays = [own for own in arrays[:-1] if own.name in self.containers.needed_to_predict]
         made = self._arrays(self._columns(table, _read_by(arrays)), arrays, new_groups)
         return super().read(made, response, new_groups)
 
@@ -235,15 +233,8 @@ class _BambiBinding(Binding):
 
     def for_history(self, values: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Add the intercepts at zero, which mean the same in any table."""
-        found = dict(values)
-        for name, means in self._plain.shifts.items():
-            shift = sum(weighed(mean, values[term], np, 1) for term, mean in means.items())
-            found[name] = values[name + CENTRED] - shift
-        return found
-
-    @property
-    def references(self) -> dict[str, list[str]]:
-        return self._plain.references
+        shifts = self._plain.shifts
+        return values | {x: values[x + CENTRED] - shift_by(shifts[x], values, 1) for x in shifts}
 
     def taken(self, trace: Trace) -> Trace:
         """Also find again what Bambi leaves out: the centred intercepts, and the offsets."""
@@ -255,8 +246,7 @@ class _BambiBinding(Binding):
             labels[name] = [labels[name][axis] for axis in back]
         for name, means in self._plain.shifts.items():
             if {name, *means} <= set(values):
-                shift = sum(weighed(mean, values[term], np, 2) for term, mean in means.items())
-                values[name + CENTRED] = values[name] + shift
+                values[name + CENTRED] = values[name] + shift_by(means, values, 2)
                 labels[name + CENTRED] = labels[name]
         for name, scale in self._plain.scales.items():
             offset = name + _OFFSET
@@ -281,8 +271,7 @@ def _makes(array: Array, rows: pd.DataFrame, expected: np.ndarray) -> bool:
 def _uses_of_rows(bambi: Any) -> Iterator[str]:
     """Name what Bambi has taken from its own table, besides the levels of factors."""
     parameters = design.predicted_parameters(bambi).values()
-    terms = [term for own in parameters for term in own.terms.values()]
-    priors = [getattr(own, "prior", None) for own in (*terms, *design.fixed_parameters(bambi))]
+    priors = [getattr(own, "prior", None) for own in design.parts_with_priors(bambi)]
     # `set_priors` takes the mark off the priors that were scaled before it.
     unmarked = getattr(bambi, "_added_priors", True)
     if bambi.auto_scale and (unmarked or any(getattr(x, "auto_scale", False) for x in priors)):

@@ -13,10 +13,14 @@ from pytensor.tensor.elemwise import DimShuffle
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import COUNTS, applied, is_random, substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    COUNTS,
+    applied,
+    is_generator,
+    is_random,
+    substitute,
+)
 
-MIXTURES = ("Mixture", "MarginalMixture")
 LABELLED = ("Bernoulli", "Categorical")
 _NORMALISED_MODULES = (
     "pytensor.tensor.random.basic",
@@ -27,7 +31,6 @@ _NORMALISED_KINDS = (
     "AutoRegressive",
     "Censored",
     "DiracDelta",
-    "MarginalMixture",
     "Mixture",
     "MvStudentT",
     "RandomWalk",
@@ -135,13 +138,10 @@ def is_index(holder: Variable, outputs: list[Variable]) -> bool:
     )
 
 
-def counts(outputs: Iterable[Variable]) -> set[Variable]:
+def counts(outputs: list[Variable]) -> set[Variable]:
     """Return the variables that are a distribution's number of trials."""
-    found = set()
-    for node in toposort(list(outputs)):
-        for variable in node.inputs[2 : 2 + COUNTS.get(type(node.op).__name__, 0)]:
-            found.add(unshuffled(variable))
-    return found
+    parts = (n.inputs[2 : 2 + COUNTS.get(type(n.op).__name__, 0)] for n in toposort(outputs))
+    return {unshuffled(x) for part in parts for x in part}
 
 
 def mere_bounds(outputs: list[Variable]) -> set[Variable]:

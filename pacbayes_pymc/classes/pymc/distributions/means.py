@@ -12,14 +12,13 @@ from pytensor.tensor.variable import TensorVariable
 from pacbayes_pymc.classes.pymc.distributions import truncation
 from pacbayes_pymc.classes.pymc.distributions.kinds import (
     LABELLED,
-    MIXTURES,
     is_censored,
     is_custom,
     kind_of,
     name_of,
     unshuffled,
 )
-from pacbayes_pymc.classes.pymc.distributions.quadrature import integrated_mean
+from pacbayes_pymc.classes.pymc.distributions.quadrature import integrated
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import inlined, is_random
 
 # Added to each label's share, so that shares which all underflow give equal probabilities.
@@ -39,13 +38,13 @@ def centre_of(rv: TensorVariable, uncorrected: bool) -> TensorVariable:
         return moments.mean(rv) if uncorrected else mean(rv)
     except (NotImplementedError, pm.exceptions.UndefinedMomentException):
         univariate = rv.ndim == 1 and not rv.owner.op.ndim_supp
-        return integrated_mean(rv) if univariate else pt.constant(np.nan)
+        return integrated(rv) if univariate else pt.constant(np.nan)
 
 
 def mean(rv: TensorVariable) -> TensorVariable:
     """Return a distribution's mean: PyMC's formula, unless some version lacks it or errs."""
     kind = kind_of(rv)
-    if kind in MIXTURES:
+    if kind == "Mixture":
         _, weights, *components = rv.owner.inputs
         means = [mean(component) for component in components]
         axis = -1 - components[0].owner.op.ndim_supp
@@ -53,7 +52,7 @@ def mean(rv: TensorVariable) -> TensorVariable:
         return (weights * (pt.stack(means, axis=axis) if means[1:] else means[0])).sum(axis=axis)
     if is_custom(rv) and hasattr(rv.owner.op, "inner_outputs"):
         return mean(drawn_from(rv))
-    if kind == "Censored":
+    if is_censored(rv):
         return mean(rv.owner.inputs[0])
     if kind == "_Hurdle":
         _, weights, _, positive = rv.owner.inputs
@@ -64,8 +63,7 @@ def mean(rv: TensorVariable) -> TensorVariable:
         found = _CORRECTED[kind](*rv.owner.op.dist_params(rv.owner))
     else:
         return moments.mean(rv)
-    _, size, *_ = rv.owner.inputs
-    return pt.broadcast_to(found, tuple(size))
+    return pt.broadcast_to(found, tuple(rv.owner.inputs[1]))
 
 
 def drawn_from(rv: TensorVariable) -> TensorVariable:
@@ -81,9 +79,9 @@ def _truncated(rv: TensorVariable) -> TensorVariable:
     if kind not in truncation.BETWEEN_BOUNDS:
         raise NotImplementedError
     _, _, *parameters, lower, upper = rv.owner.inputs
-    if kind in truncation.WITHOUT_ZERO and _is_always(lower, 1) and _is_always(upper, np.inf):
-        return truncation.WITHOUT_ZERO[kind](*(pt.cast(x, "float64") for x in parameters))
     arguments = [pt.cast(x, "float64") for x in (*parameters, lower, upper)]
+    if kind in truncation.WITHOUT_ZERO and _is_always(lower, 1) and _is_always(upper, np.inf):
+        return truncation.WITHOUT_ZERO[kind](*arguments[:-2])
     return truncation.BETWEEN_BOUNDS[kind](*arguments)
 
 

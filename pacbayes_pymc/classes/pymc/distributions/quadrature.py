@@ -4,7 +4,7 @@ Each is found on a grid that is moved until no cell holds much of the mass. A re
 own parameters alone, so it is a prediction like any other.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -21,10 +21,10 @@ from pacbayes_pymc.classes.pymc.caching import built_once
 from pacbayes_pymc.classes.pymc.distributions import kinds
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     INLINE,
+    is_generator,
     is_random,
     rewritten,
     stabilised,
@@ -80,25 +80,25 @@ class Quadrature(Op):
         whole = self.density.whole
 
         def log_densities(nodes: np.ndarray) -> np.ndarray:
-            found = self.density(parameters, np.moveaxis(nodes.reshape(*centres.shape, -1), 2, 1))
+            by_draw = np.moveaxis(nodes.reshape(*centres.shape, -1), 2, 1)
+            (found,) = self.density.function([*parameters, by_draw], {})
             found = np.where(found < np.inf, found, -np.inf)
             return np.ascontiguousarray(np.moveaxis(found, 1, 2)).reshape(nodes.shape)
 
-        support = lower[..., None], upper[..., None]
-        nodes, logs = _settled(log_densities, centres, whole, support)
+        nodes, logs = settled(log_densities, centres, whole, lower[..., None], upper[..., None])
         atoms = np.exp(log_densities(np.zeros((len(nodes), 1)))[:, 0]) * (not whole)
         wanted = np.full(len(nodes), np.nan) if levels is None else levels.ravel()
         found = grids.summarise(nodes, logs, atoms, wanted, whole, _ATOM_TOLERANCE)
         return found.reshape(centres.shape)
 
 
-def _settled(
-    log_densities: LogDensities, centres: np.ndarray, whole: bool, support: tuple[Any, Any]
+def settled(
+    log_densities: LogDensities, centres: np.ndarray, whole: bool, lower: Any, upper: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return each grid and its log densities, moved once more and halved when it is fine enough."""
     from pacbayes_pymc.classes.pymc.distributions import grids
 
-    nodes = np.clip(centres[..., None] + _FIRST_GRID, *support).reshape(-1, NODES)
+    nodes = np.clip(centres[..., None] + _FIRST_GRID, lower, upper).reshape(-1, NODES)
     nodes = nodes.round() if whole else nodes
     moving = np.ones(len(nodes), dtype=bool)
     logs = log_densities(nodes)
@@ -111,16 +111,6 @@ def _settled(
     middles = np.floor(middles) if whole else middles
     places = np.arange(1, NODES)
     return np.insert(nodes, places, middles, 1), np.insert(logs, places, log_densities(middles), 1)
-
-
-def totals(
-    log_densities: LogDensities, centres: np.ndarray, whole: bool, support: tuple[float, float]
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return what each density integrates to, or if `whole` sums to, and its logs along a grid."""
-    from pacbayes_pymc.classes.pymc.distributions import grids
-
-    nodes, logs = _settled(log_densities, centres, whole, support)
-    return grids.totals(nodes, logs, whole), logs
 
 
 @_vectorize_node.register(Quadrature)
@@ -140,13 +130,11 @@ class _Density:
         (self._rv,) = substitute([rv], dict(zip(self.parameters, self._places, strict=True)))
 
     @built_once
-    def _function(self) -> Batched:
+    def function(self) -> Batched:
+        """Takes the parameters, and then the nodes."""
         nodes = pt.dmatrix()
         log_densities = kinds.logp(self._rv, pt.cast(nodes, "int64") if self.whole else nodes)
         return Batched([*self._places, nodes], stabilised([log_densities]))
-
-    def __call__(self, parameters: Sequence[np.ndarray], nodes: np.ndarray) -> np.ndarray:
-        return self._function([*parameters, nodes], {})[0]
 
 
 def _parameters_of(rv: Variable) -> Iterator[Variable]:
@@ -158,7 +146,8 @@ def _parameters_of(rv: Variable) -> Iterator[Variable]:
             yield own
 
 
-def _applied(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
+def integrated(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
+    """Return the mean of each element of a vector's distribution, or its quantile at a level."""
     density = _Density(rv)
     lower, upper = kinds.bounds_of(rv.owner) or (-np.inf, np.inf)
     try:
@@ -171,16 +160,11 @@ def _applied(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
     return Quadrature(density, bool(levels))(*spans, *density.parameters, *levels)
 
 
-def integrated_mean(rv: TensorVariable) -> TensorVariable:
-    """Return the mean of each element of a vector's distribution."""
-    return _applied(rv)
-
-
 def drawable(rv: TensorVariable) -> TensorVariable:
     """Return a distribution or, if PyMC draws it poorly or not at all, a random quantile of it."""
     if not (_lacks_sampler(rv) or _rejects(rv)) or rv.ndim != 1 or rv.owner.op.ndim_supp:
         return rv
-    return pt.cast(_applied(rv, pm.Uniform.dist(size=_size_of(rv))), rv.dtype)
+    return pt.cast(integrated(rv, pm.Uniform.dist(size=_size_of(rv))), rv.dtype)
 
 
 def _lacks_sampler(rv: TensorVariable) -> bool:

@@ -5,7 +5,7 @@ that x times a density is the mean times another density of the same family.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
@@ -22,20 +22,14 @@ _BELOW_ONE = np.nextafter(1.0, 0.0)
 Tails = Callable[[Any], tuple[Any, Any]]
 
 
-class _Window(NamedTuple):
+class _Window:
     """A standard normal between two bounds, mirrored by `sign` so that `near` is the lower one.
 
     The `drop` in density from there to the other bound, and the `mass` between them, are both
     divided by exp(−near²/2).
     """
 
-    sign: Any
-    near: Any
-    drop: Any
-    mass: Any
-
-    @classmethod
-    def of(cls, mu: Any, sigma: Any, lower: Any, upper: Any) -> "_Window":
+    def __init__(self, mu: Any, sigma: Any, lower: Any, upper: Any) -> None:
         mode = _within(mu, lower, upper)
         low = (pt.maximum(lower, mode - _REACH * sigma) - mu) / sigma
         high = (pt.minimum(upper, mode + _REACH * sigma) - mu) / sigma
@@ -44,12 +38,10 @@ class _Window(NamedTuple):
         far = pt.switch(mirrored, -low, high)
         exponent = (near - far) * (near + far) / 2
         mass = (pt.erfcx(near / np.sqrt(2)) - pt.exp(exponent) * pt.erfcx(far / np.sqrt(2))) / 2
-        drop = -pt.expm1(exponent) / np.sqrt(2 * np.pi)
-        return cls(pt.switch(mirrored, -1.0, 1.0), near, drop, pt.maximum(mass, _LEAST_MASS))
-
-    @property
-    def log_mass(self) -> Any:
-        return pt.log(self.mass) - self.near**2 / 2
+        self.sign = pt.switch(mirrored, -1.0, 1.0)
+        self.drop = -pt.expm1(exponent) / np.sqrt(2 * np.pi)
+        self.mass = pt.maximum(mass, _LEAST_MASS)
+        self.log_mass = pt.log(self.mass) - near**2 / 2
 
 
 def _within(value: Any, lower: Any, upper: Any) -> TensorVariable:
@@ -57,7 +49,7 @@ def _within(value: Any, lower: Any, upper: Any) -> TensorVariable:
 
 
 def _normal(mu: Any, sigma: Any, lower: Any, upper: Any) -> TensorVariable:
-    window = _Window.of(mu, sigma, lower, upper)
+    window = _Window(mu, sigma, lower, upper)
     return _within(mu + sigma * window.sign * window.drop / window.mass, lower, upper)
 
 
@@ -67,8 +59,8 @@ def _half_normal(loc: Any, sigma: Any, lower: Any, upper: Any) -> TensorVariable
 
 def _log_normal(mu: Any, sigma: Any, lower: Any, upper: Any) -> TensorVariable:
     bounds = (pt.log(pt.maximum(lower, 0.0)), pt.log(upper))
-    plain = _Window.of(mu, sigma, *bounds)
-    biased = _Window.of(mu + sigma**2, sigma, *bounds)
+    plain = _Window(mu, sigma, *bounds)
+    biased = _Window(mu + sigma**2, sigma, *bounds)
     return _within(pt.exp(mu + sigma**2 / 2 + biased.log_mass - plain.log_mass), lower, upper)
 
 

@@ -18,8 +18,7 @@ from pytensor.graph.traversal import graph_inputs
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
-from pacbayes_pymc.classes.pymc.interpreter.original import Feed
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import stabilised, substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import Feed, stabilised, substitute
 
 
 @contextmanager
@@ -46,13 +45,10 @@ class Compiled:
         for value, shape, start, end in zip(values, shapes, [0, *ends], ends, strict=False):
             part = theta[start:end].reshape(shape) if shape else theta[start]
             places[value] = value.type.filter_variable(part)
-        self.fed = [
-            x for x in graph_inputs(outputs) if not isinstance(x, Constant) and x not in places
-        ]
-        self._inputs = [theta, *(x.type() for x in self.fed)]
-        self._outputs = substitute(
-            outputs, places | dict(zip(self.fed, self._inputs[1:], strict=True))
-        )
+        inputs = [x for x in graph_inputs(outputs) if not isinstance(x, Constant)]
+        self.fed = {x: x.type() for x in inputs if x not in places}
+        self._inputs = [theta, *self.fed.values()]
+        self._outputs = substitute(outputs, places | self.fed)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process compiles for itself, or reads PyTensor's cache."""
@@ -73,7 +69,10 @@ class CompiledDensity:
     @exclusive
     def __init__(self, compiled: Compiled, feed: Feed, columns: int) -> None:
         self._compiled = compiled
-        self._arguments = tuple(_as_argument(x, feed[x]) for x in compiled.fed)
+        self._arguments = tuple(
+            np.array(feed[x], x.dtype, order="C") if isinstance(x, TensorVariable) else feed[x]
+            for x in compiled.fed
+        )
         self._nothing = np.zeros(columns)
         self._function = compiled.function
         with _compiling():
@@ -94,9 +93,3 @@ class CompiledDensity:
             return -math.inf, self._nothing
         found = float(value)
         return found if found < math.inf else -math.inf, force
-
-
-def _as_argument(variable: Variable, value: Any) -> Any:
-    if isinstance(variable, TensorVariable):
-        return np.array(value, dtype=variable.dtype, order="C")
-    return value

@@ -12,20 +12,13 @@ from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors, toposort
 
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, is_generator, substitute
 
 
 def fresh_generator(variable: SharedVariable) -> SharedVariable:
     """Return a generator of its own, in the same state."""
     value = copy.deepcopy(variable.get_value(borrow=True))
     return type(variable)(type=variable.type, value=value, strict=False)
-
-
-def _fresh_shared(variable: SharedVariable) -> SharedVariable:
-    if is_generator(variable):
-        return fresh_generator(variable)
-    return pytensor.shared(variable.get_value(), variable.name, shape=variable.type.shape)
 
 
 def copy_variables(
@@ -44,26 +37,31 @@ def copy_variables(
     Free variables in `replace` become Deterministics. `names` gives some variables new ones.
     """
     replace = replace or {}
-    dims = copy_coords(source, target, prefix)
-    copies = _copy_graph(source, target, dims, replace)
+    copy_coords(source, target, prefix)
+    copies = _copy_graph(source, target, prefix, replace)
     for name, old in source.named_vars.items():
         if old in without:
             continue
         new = copies[old]
         new.name = prefix + (names or {}).get(name, name)
-        own_dims = source.named_vars_to_dims.get(name)
-        named = own_dims and tuple(dims.get(dim) for dim in own_dims)
+        dims = source.named_vars_to_dims.get(name)
+        named = dims and tuple(prefix + dim if dim in source.coords else None for dim in dims)
         if old in replace:
             target.deterministics.append(new)
             target.add_named_variable(new, named)
         elif old in source.free_RVs:
-            _register_free(source, target, old, new, named, copies)
+            initval = source.rvs_to_initial_values.get(old)
+            if isinstance(initval, Variable):
+                (initval,) = substitute([initval], copies)
+            target.free_RVs.append(new)
+            transform = source.rvs_to_transforms[old]
+            target.create_value_var(new, default_transform=transform, transform=pm.util.UNSET)
+            target.add_named_variable(new, named)
+            target.set_initval(new, initval)
         elif old in source.observed_RVs:
+            held = source.rvs_to_values[old]
             if observe:
-                observed = source.rvs_to_values[old]
-                target.register_rv(
-                    new, new.name, observed=copies.get(observed, observed), dims=named
-                )
+                target.register_rv(new, new.name, observed=copies.get(held, held), dims=named)
         else:
             for kind in ("deterministics", "potentials", "data_vars"):
                 if old in getattr(source, kind):
@@ -73,19 +71,19 @@ def copy_variables(
 
 
 def _copy_graph(
-    source: pm.Model,
-    target: pm.Model,
-    dims: Mapping[str, str],
-    replace: Mapping[Variable, Variable],
+    source: pm.Model, target: pm.Model, prefix: str, replace: Mapping[Variable, Variable]
 ) -> dict[Variable, Variable]:
-    """Return the copy of each node, with the target's lengths for the renamed `dims`."""
+    """Return the copy of each node, with the target's lengths for the dims."""
     observations = [source.rvs_to_values[rv] for rv in source.observed_RVs]
     outputs = [*source.named_vars.values(), *observations]
-    copies = {source.dim_lengths[old]: target.dim_lengths[new] for old, new in dims.items()}
+    copies = {source.dim_lengths[dim]: target.dim_lengths[prefix + dim] for dim in source.coords}
     copies = {old: new for old, new in copies.items() if isinstance(old, SharedVariable)}
     for variable in ancestors(outputs):
-        if isinstance(variable, SharedVariable) and variable not in copies:
-            copies[variable] = _fresh_shared(variable)
+        if isinstance(variable, SharedVariable) and is_generator(variable):
+            copies[variable] = fresh_generator(variable)
+        elif isinstance(variable, SharedVariable) and variable not in copies:
+            value = variable.get_value()
+            copies[variable] = pytensor.shared(value, variable.name, shape=variable.type.shape)
         elif variable.owner is None and variable.name in source.named_vars:
             copies.setdefault(variable, variable.clone())
     copies |= {old: new.copy() for old, new in replace.items()}
@@ -97,31 +95,9 @@ def _copy_graph(
     return copies
 
 
-def copy_coords(source: pm.Model, target: pm.Model, prefix: str) -> dict[str, str]:
-    """Add the source's dims, each under the prefix; return their new names."""
+def copy_coords(source: pm.Model, target: pm.Model, prefix: str = "") -> None:
+    """Add the source's dims, each under the prefix."""
     for dim, values in source.coords.items():
-        length = (
-            None if values is not None else int(source.dim_lengths[dim].eval(mode="FAST_COMPILE"))
-        )
         if prefix + dim not in target.coords:
-            target.add_coord(prefix + dim, values, length=length)
-    return {dim: prefix + dim for dim in source.coords}
-
-
-def _register_free(
-    source: pm.Model,
-    target: pm.Model,
-    old: Variable,
-    new: Variable,
-    dims: tuple[str | None, ...] | None,
-    copies: Mapping[Variable, Variable],
-) -> None:
-    initval = source.rvs_to_initial_values.get(old)
-    if isinstance(initval, Variable):
-        (initval,) = substitute([initval], copies)
-    target.free_RVs.append(new)
-    target.create_value_var(
-        new, default_transform=source.rvs_to_transforms[old], transform=pm.util.UNSET
-    )
-    target.add_named_variable(new, dims)
-    target.set_initval(new, initval)
+            length = source.dim_lengths[dim].eval(mode="FAST_COMPILE") if values is None else None
+            target.add_coord(prefix + dim, values, length=None if length is None else int(length))

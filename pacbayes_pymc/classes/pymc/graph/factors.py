@@ -25,25 +25,18 @@ class Factors:
     def __init__(self, model: RowModel) -> None:
         self._model = model
         self._parameters = model.parameters
-        self.labels = model.parameters.labels
         graphs = model.parameters.graphs
         free = graphs.structure.free
         self._names = {value: rv.name for rv, value in zip(free, graphs.values, strict=True)}
+        self._names |= {rv: rv.name for rv in free}
+        # A CustomDist's draws may read what its density does not.
         self._parents = {
-            rv.name: self._read_by([density]) - {rv.name}
+            rv.name: self._read_by([density, rv]) - {rv.name}
             for rv, density in zip(free, graphs.log_densities, strict=True)
         }
-        # A CustomDist's draws may read what its density does not.
-        for rv in free:
-            self._parents[rv.name] |= {x.name for x in reaching([rv]) if x in free and x is not rv}
         self._unknown = [rv.name for rv in free if not is_normalised([rv], given=free)]
-        self.replaceable = [
-            rv.name
-            for rv in free
-            if rv.dtype.startswith("float")
-            and rv.name not in self._unknown
-            and self.columns([rv.name]).any()
-        ]
+        real = [rv.name for rv in free if rv.dtype.startswith("float")]
+        self.replaceable = [x for x in real if x not in self._unknown and self.columns([x]).any()]
 
     def doubtful(self) -> Marginal | None:
         """Return the variables whose density may lack its constant, with their ancestors."""
@@ -73,7 +66,7 @@ class Factors:
 
     def columns(self, names: Collection[str]) -> np.ndarray:
         """Mark the columns of some variables."""
-        return np.isin(self.labels, list(names))
+        return np.isin(self._parameters.labels, list(names))
 
     def log_density(self, names: Collection[str], theta: np.ndarray) -> np.ndarray:
         """Return the sum of some variables' log densities, each given its parents."""

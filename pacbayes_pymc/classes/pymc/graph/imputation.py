@@ -16,7 +16,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
-from pacbayes_pymc.classes.pymc.interpreter.original import Original
+from pacbayes_pymc.classes.pymc.interpreter.program import Original
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 
 _NO_GAP = -1
@@ -43,8 +43,9 @@ class Imputed:
 
     @cached_property
     def container(self) -> Variable:
-        """Holds the values, with a stand-in for each missing one."""
-        return pytensor.shared(filled(self.values).astype(self.joined.dtype), self.name)
+        """Holds the values, with the first known one in the place of each missing one."""
+        filled = np.where(self.missing, self.values[~self.missing][0], self.values)
+        return pytensor.shared(filled.astype(self.joined.dtype), self.name)
 
     @cached_property
     def places(self) -> Variable:
@@ -83,12 +84,6 @@ class Imputed:
         return self.observed.owner.op.make_node(rng, size, *substitute(parameters, selections)).out
 
 
-def filled(values: np.ndarray) -> np.ndarray:
-    """Put the first known value in the place of each missing one."""
-    missing = np.isnan(values)
-    return np.where(missing, values[~missing][0], values)
-
-
 def imputed_in(model: pm.Model) -> dict[TensorVariable, Imputed]:
     """Return the imputed variables, by their observed parts."""
     found = {}
@@ -110,9 +105,6 @@ def imputed_in(model: pm.Model) -> dict[TensorVariable, Imputed]:
 def _shape_of(joined: TensorVariable, model: pm.Model) -> tuple[int, ...]:
     if None not in joined.type.shape:
         return joined.type.shape
-    empty = next(
-        x
-        for x in ancestors([joined], blockers=model.basic_RVs)
-        if x.owner and type(x.owner.op).__name__ == "AllocEmpty"
-    )
-    return tuple(pt.as_tensor(empty.owner.inputs).eval(mode="FAST_COMPILE"))
+    nodes = (x.owner for x in ancestors([joined], blockers=model.basic_RVs) if x.owner)
+    empty = next(node for node in nodes if type(node.op).__name__ == "AllocEmpty")
+    return tuple(pt.as_tensor(empty.inputs).eval(mode="FAST_COMPILE"))

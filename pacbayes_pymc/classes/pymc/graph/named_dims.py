@@ -14,8 +14,7 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import kept_with
 from pacbayes_pymc.classes.pymc.graph.copying import copy_coords
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import rewritten, substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_generator, rewritten, substitute
 from pacbayes_pymc.errors import PacBayesError
 
 # A shorter constant may be a shape, which rewrites have to see.
@@ -35,21 +34,16 @@ def ordinary(model: pm.Model) -> pm.Model:
     return kept_with(model, "ordinary", lambda: (held, _Lowering(model).plain), is_current)[1]
 
 
-def _has_dims(variable: Variable) -> bool:
-    return hasattr(variable.type, "dims")
-
-
 class _Lowering:
     """Rewrites one variable after the other, each given the copies of those before it."""
 
     def __init__(self, model: pm.Model) -> None:
         self.plain = pm.Model(model=None)
-        self._model = model
-        copy_coords(model, self.plain, "")
+        copy_coords(model, self.plain)
         lengths = model.dim_lengths.items()
         self._copies = {x: self.plain.dim_lengths[dim] for dim, x in lengths if x.owner is None}
         for name, variable in model.named_vars.items():
-            self._copies[variable] = self._add(name, variable)
+            self._copies[variable] = self._add(model, name, variable)
 
     def _lowered(self, variable: Variable) -> TensorVariable:
         from pytensor.xtensor import as_xtensor
@@ -64,11 +58,11 @@ class _Lowering:
         known = self._copies | arrays
         stand_ins = {old: new.type() for old, new in known.items()}
         places = {
-            old: as_xtensor(new, dims=old.type.dims) if _has_dims(old) else new
+            old: as_xtensor(new, dims=old.type.dims) if hasattr(old.type, "dims") else new
             for old, new in stand_ins.items()
         }
-        (graph,) = substitute([variable.values if _has_dims(variable) else variable], places)
-        (graph,) = rewritten([graph], ("lower_xtensor", "canonicalize"))
+        bare = variable.values if hasattr(variable.type, "dims") else variable
+        (graph,) = rewritten(substitute([bare], places), ("lower_xtensor", "canonicalize"))
         generators = {
             x: pytensor.shared(np.random.default_rng(0))
             for x in ancestors([graph])
@@ -77,17 +71,15 @@ class _Lowering:
         copies = {stand_ins[old]: new for old, new in known.items()}
         return substitute([graph], copies | generators)[0]
 
-    def _add(self, name: str, variable: Variable) -> TensorVariable:
-        model = self._model
-        plain = self.plain
+    def _add(self, model: pm.Model, name: str, variable: Variable) -> TensorVariable:
         dims = model.named_vars_to_dims.get(name)
         if isinstance(variable, SharedVariable):
-            return pm.Data(name, variable.get_value(), dims=dims, model=plain)
+            return pm.Data(name, variable.get_value(), dims=dims, model=self.plain)
         lowered = self._lowered(variable)
         if variable in model.potentials:
-            return pm.Potential(name, lowered.copy(), model=plain)
+            return pm.Potential(name, lowered.copy(), model=self.plain)
         if variable not in model.basic_RVs:
-            return pm.Deterministic(name, lowered, model=plain, dims=dims)
+            return pm.Deterministic(name, lowered, model=self.plain, dims=dims)
         # A distribution has its own order of axes, in which it has to be registered.
         order = tuple(range(lowered.ndim))
         if isinstance(lowered.owner.op, DimShuffle):
@@ -98,10 +90,10 @@ class _Lowering:
         if variable in model.observed_RVs:
             values = self._lowered(model.rvs_to_values[variable])
             values = values if order == tuple(sorted(order)) else values.eval().transpose(back)
-            rv = plain.register_rv(lowered, name, observed=values, dims=dims)
+            rv = self.plain.register_rv(lowered, name, observed=values, dims=dims)
         else:
             transform = _transform(lowered, name, model.rvs_to_transforms[variable])
-            rv = plain.register_rv(lowered, name, dims=dims, default_transform=transform)
+            rv = self.plain.register_rv(lowered, name, dims=dims, default_transform=transform)
         return rv if order == tuple(sorted(order)) else rv.dimshuffle(order)
 
 

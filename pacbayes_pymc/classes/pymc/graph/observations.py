@@ -14,13 +14,20 @@ import pytensor.tensor as pt
 from pytensor.compile.sharedvalue import SharedVariable
 from pytensor.graph.basic import Constant, Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar.basic import Cast, Identity
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_custom, kind_of
 from pacbayes_pymc.classes.pymc.graph.imputation import Imputed, imputed_in
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.original import Feed, Original, is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.classes.pymc.interpreter.program import Original
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    Feed,
+    is_generator,
+    is_random,
+    stabilised,
+    substitute,
+)
 from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -29,6 +36,7 @@ Dims = tuple[str | None, ...]
 DRAWING_ERRORS = (NotImplementedError, ValueError, TypeError, IndexError)
 # The prior draws at which a user's own logp is tried.
 _TRIALS = 8
+_COPIES = (Cast, Identity)
 
 
 class Form(Enum):
@@ -65,19 +73,18 @@ class Observed:
     dims: Dims = ()
 
     @classmethod
-    def of(cls, name: str, rv: TensorVariable | None, values: Variable, dims: Dims) -> "Observed":
+    def of(
+        cls, name: str, rv: TensorVariable | None, values: Variable, dims: Any = ()
+    ) -> "Observed":
         """Look through PyMC's copy of the values, and its change of their dtype."""
-        while values.owner:
-            scalar_op = getattr(values.owner.op, "scalar_op", None)
-            if type(scalar_op).__name__ not in ("Cast", "Identity"):
-                break
+        while values.owner and isinstance(getattr(values.owner.op, "scalar_op", None), _COPIES):
             values = values.owner.inputs[0]
         if not isinstance(values, SharedVariable | Constant):
             raise PacBayesError(
                 f"The response {name!r} is computed inside the model, or is a minibatch. "
                 "Pass an array or a pm.Data as `observed`, and transform it beforehand."
             )
-        return cls(name, rv, values, dims)
+        return cls(name, rv, values, tuple(dims))
 
     @cached_property
     def shape(self) -> tuple[int, ...]:
@@ -154,7 +161,11 @@ class Observations:
         self.imputed_response: Imputed | None = None
         self.imputed_predictors: list[Imputed] = []
         self.given = {x.rv: pt.cast(x.holder, x.rv.dtype) for x in response if x.rv is not None}
-        self.form = _form_of(self.response)
+        self.form = Form.JOINT
+        if all(own.term_axes and response[0].shares_rows_with(own) for own in response):
+            self.form = Form.ROWS
+        elif all(own.term_axes == own.holder.ndim for own in response):
+            self.form = Form.VALUES
         self._predictors: dict[Variable, Variable] = {}
 
     @classmethod
@@ -166,17 +177,18 @@ class Observations:
                 'pb.ModelClass(model, potentials="likelihood").'
             )
         imputed = imputed_in(model)
+        dims = model.named_vars_to_dims
         everything = [
-            Observed.of(rv.name, rv, model.rvs_to_values[rv], _dims_of(model, rv.name))
+            Observed.of(rv.name, rv, model.rvs_to_values[rv], dims.get(rv.name, ()))
             for rv in model.observed_RVs
         ]
         response = _named(everything, imputed, names) if names else _unread(everything, model)
         further = [own for own in everything if own not in response]
         gaps = imputed.get(response[0].rv)
-        if gaps and (len(response) > 1 or gaps.whole is None or _is_read(gaps, model)):
+        if gaps and len(response) == 1 and gaps.whole is not None and not _is_read(gaps, model):
+            response = [Observed.of(gaps.name, gaps.whole, gaps.container, dims.get(gaps.name, ()))]
+        else:
             gaps = None
-        if gaps:
-            response = [Observed(gaps.name, gaps.whole, gaps.container, _dims_of(model, gaps.name))]
         for own in imputed.values():
             if own is not gaps and kind_of(own.observed) == "PartialObserved":
                 raise PacBayesError(
@@ -185,7 +197,9 @@ class Observations:
                     "simple distributions, one for each column."
                 )
         found = cls(response)
-        if found.form is Form.ROWS and not _lack_the_same(response, imputed):
+        # Unless they lack the same rows, the values that are left no longer line up.
+        masks: list[Any] = [imputed[x.rv].missing if x.rv in imputed else None for x in response]
+        if found.form is Form.ROWS and not all(np.array_equal(x, masks[0]) for x in masks):
             found.form = Form.VALUES if all(x.holder.ndim == 1 for x in response) else Form.JOINT
         found.imputed_response = gaps
         found.given |= {x.rv: pt.cast(x.holder, x.rv.dtype) for x in everything}
@@ -286,23 +300,6 @@ def lack_of_rows(observations: Observations) -> str | None:
             f"pb.ModelClass(model, response={observations.response[0].name!r}))"
         )
     return f"{names} is a single value" if observations.form is Form.VALUES else None
-
-
-def _dims_of(model: pm.Model, name: str) -> Dims:
-    return tuple(model.named_vars_to_dims.get(name, ()))
-
-
-def _form_of(response: list[Observed]) -> Form:
-    lead = response[0]
-    if all(own.term_axes and lead.shares_rows_with(own) for own in response):
-        return Form.ROWS
-    return Form.VALUES if all(x.term_axes == x.holder.ndim for x in response) else Form.JOINT
-
-
-def _lack_the_same(response: list[Observed], imputed: dict[Variable, Imputed]) -> bool:
-    """Whether the values that are left of several variables still line up."""
-    masks = [imputed[own.rv].missing if own.rv in imputed else None for own in response]
-    return all(np.array_equal(mask, masks[0]) for mask in masks)  # type: ignore[arg-type]
 
 
 def _named(

@@ -8,6 +8,7 @@ from pytensor.graph.basic import Variable
 from pacbayes_pymc.classes.pymc.caching import built_once
 from pacbayes_pymc.classes.pymc.graph.observations import DRAWING_ERRORS
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs
+from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.engines.frozen_schedule import Start
 from pacbayes_pymc.engines.metropolis import GRADIENTS_FROM
@@ -22,6 +23,9 @@ _LARGEST_WHOLE = 1e12  # beyond it, rounding spoils a log mass such as the Poiss
 _TRANSFORM_DRAWS = 2000
 _RELATIVE_ERROR = 1e-6
 _ABSOLUTE_ERROR = 1e-9
+_POTENTIAL_DRAWS = 400
+# A constraint may use a large number for infinity. The exponential of this one is 0.
+_RULED_OUT = -750.0
 
 
 class Parameters:
@@ -40,6 +44,7 @@ class Parameters:
         sample = self._first_draws(2)[: len(self.names)]
         self.shapes = [x.shape[1:] for x in sample]
         self._sizes = [x[0].size for x in sample]
+        self.labels = np.repeat(self.names, self._sizes)  # the variable of each column
         self._dtypes = [x.dtype for x in graphs.values]
         self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
         self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
@@ -70,8 +75,7 @@ class Parameters:
     def _check_transforms(self) -> None:
         """Refuse a transform that projects the prior, where `ordered` only cuts it."""
         draws = self._first_draws(_TRANSFORM_DRAWS)
-        values = draws[: len(self.names)]
-        natural = draws[len(self.names) :]
+        values, natural = draws[: len(self.names)], draws[len(self.names) :]
         inside = np.isfinite(self.join(values)).all(axis=1)
         again = self.graphs.constrain(values, self.feed)
         for name, value, before, after in zip(self.names, values, natural, again, strict=True):
@@ -81,11 +85,6 @@ class Parameters:
                     f"The transform of {name!r} changes its prior in a way that cannot be "
                     "normalised. Use a distribution with that support, such as pm.Dirichlet."
                 )
-
-    @property
-    def labels(self) -> np.ndarray:
-        """The variable that each column belongs to."""
-        return np.repeat(self.names, self._sizes)
 
     def require_few(self, purpose: str, remedy: str) -> None:
         """Refuse more parameters than full covariance matrices allow."""
@@ -118,9 +117,21 @@ class Parameters:
         found = [function(self.split(theta[part]), self.feed) for part in parts]
         return [np.concatenate(own) for own in zip(*found, strict=True)]
 
+    def expression(self, variable: Variable) -> Batched | None:
+        """Return a Deterministic as such a function, or None if it draws numbers of its own."""
+        real = (x for x, own in self.graphs.as_real.items() if own in self.feed)
+        return self.graphs.expression(variable, *real)
+
     def draw(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Return exact prior draws; NaN for one that a transform such as `ordered` rules out."""
         return self.join(self.graphs.sampler([], self.feed, size, rng)[: len(self.names)])
+
+    def redrawn(
+        self, theta: np.ndarray, variables: tuple[Variable, ...], rng: np.random.Generator
+    ) -> np.ndarray:
+        """Draw some variables afresh from their priors, given the others."""
+        sampler = self.graphs.sampler_given_others(variables)
+        return self.join(sampler(self.split(theta), self.feed, len(theta), rng))
 
     def constrain(self, theta: np.ndarray) -> dict[str, np.ndarray]:
         """Return the free variables as a trace holds them."""
@@ -183,7 +194,23 @@ class Parameters:
         """The user's Potentials."""
         return self._log_factor(self.graphs.potentials) if self.graphs.potentials else None
 
+    def reshaping(self) -> list[str]:
+        """Name the Potentials that do more than rule values out."""
+        if not self.graphs.potentials:
+            return []
+        # What `ordered` rules out is as good a point as any.
+        theta = np.nan_to_num(self.draw(_POTENTIAL_DRAWS, np.random.default_rng(0)))
+        width = max(map(np.size, self.feed.values()))
+        values = self.evaluate(self.graphs.function(*self.graphs.potentials), theta, width)
+        pairs = zip(self.structure.potentials, values, strict=True)
+        return [potential.name for potential, own in pairs if not _only_rules_out(own)]
+
     @built_once
     def further(self) -> LogFactor | None:
         """The likelihood of the observed variables that are not the response."""
         return self._log_factor(self.graphs.further) if self.graphs.further else None
+
+
+def _only_rules_out(values: np.ndarray) -> bool:
+    others = values[np.isfinite(values) & (values != 0)]
+    return not others.size or bool((values == 0).any() and others.max() < _RULED_OUT)

@@ -22,7 +22,6 @@ from pacbayes_pymc.classes.pymc.distributions import kinds
 from pacbayes_pymc.classes.pymc.distributions.kinds import resized
 from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.interpreter.original import Feed
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Program, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     INLINE,
@@ -52,9 +51,7 @@ class Scalar:
         """The gradient by variable (0 for whole numbers), or None if PyTensor has none."""
         real = [x for x in self._values if x.dtype.startswith("float")]
         try:
-            found = pytensor.grad(
-                self._output, real, disconnected_inputs="ignore", return_disconnected="zero"
-            )
+            found = pytensor.grad(self._output, real, disconnected_inputs="ignore")
         except (NotImplementedError, TypeError):
             return None
         slopes = dict(zip(real, found, strict=True))
@@ -64,14 +61,23 @@ class Scalar:
         return slope
 
 
+def unconstrained(rv: TensorVariable, transform: Any) -> TensorVariable:
+    """Return a draw in unconstrained space."""
+    return transform.forward(rv, *rv.owner.inputs) if transform else rv
+
+
+def constrained(rv: Variable, conditional: Variable, transform: Any, value: Variable) -> Variable:
+    """Undo that, in the type of `rv`. It is `conditional` on the values of its parents."""
+    natural = transform.backward(value, *conditional.owner.inputs) if transform else value
+    return rv.type.clone(dtype=natural.dtype).filter_variable(natural)
+
+
 def log_density_of(
     rv: TensorVariable, transform: Any, value: TensorVariable, parents: Mapping[Variable, Variable]
 ) -> tuple[TensorVariable, TensorVariable]:
     """Return a variable's natural value and its log density, with the Jacobian."""
     (conditional,) = substitute([rv], parents)
-    parameters = conditional.owner.inputs
-    natural = transform.backward(value, *parameters) if transform else value
-    natural = rv.type.clone(dtype=natural.dtype).filter_variable(natural)
+    natural = constrained(rv, conditional, transform, value)
     try:
         log_density = kinds.logp(conditional, natural).sum()
     except NotImplementedError:
@@ -79,7 +85,7 @@ def log_density_of(
     if isinstance(transform, CircularTransform):  # periodic, so one turn must be singled out
         log_density += pt.switch(pt.all(pt.abs(value) <= pt.pi), 0.0, -pt.inf)
     elif transform:
-        log_density += transform.log_jac_det(value, *parameters).sum()
+        log_density += transform.log_jac_det(value, *conditional.owner.inputs).sum()
     return natural, log_density
 
 
@@ -100,16 +106,13 @@ class PriorGraphs:
             if isinstance(x, TensorVariable)
         }
         for rv in structure.free:
-            self._add(rv)
-
-    def _add(self, rv: TensorVariable) -> None:
-        (conditional,) = substitute([rv], self.natural)
-        transform = self.structure.transforms[rv]
-        dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
-        like = _unconstrained(conditional, transform) if transform else rv
-        self.values.append(pt.tensor(dtype=dtype, shape=like.type.shape))
-        self.natural[rv], log_density = log_density_of(rv, transform, self.values[-1], self.natural)
-        self.log_densities.append(log_density)
+            transform = structure.transforms[rv]
+            like = unconstrained(substitute([rv], self.natural)[0], transform) if transform else rv
+            dtype = "float64" if rv.dtype.startswith("float") else rv.dtype
+            value = pt.tensor(dtype=dtype, shape=like.type.shape)
+            self.natural[rv], log_density = log_density_of(rv, transform, value, self.natural)
+            self.values.append(value)
+            self.log_densities.append(log_density)
 
     @built_for_each
     def function(self, *outputs: TensorVariable) -> Batched:
@@ -171,7 +174,7 @@ class PriorGraphs:
 
     @property
     def _forward(self) -> list[TensorVariable]:
-        return [_unconstrained(*pair) for pair in self.structure.transforms.items()]
+        return [unconstrained(*pair) for pair in self.structure.transforms.items()]
 
     @built_once
     def sampler(self) -> Sampler:
@@ -183,19 +186,20 @@ class PriorGraphs:
             (own,) = substitute([rv], drawn)
             wide = _widened(own)
             drawn[rv] = pt.cast(wide, rv.dtype)
-            values.append(_unconstrained(own, transform) if transform else wide)
+            values.append(unconstrained(own, transform) if transform else wide)
         return Sampler([], [*values, *(drawn[rv] for rv in self.structure.free)])
 
     @built_for_each
     def sampler_given_others(self, variables: tuple[TensorVariable, ...]) -> Sampler:
         """All values, with those of some variables drawn afresh from their priors."""
-        natural = dict(self.natural)
+        natural = dict(self._given_response)
         values = list(self.values)
         for place, (rv, transform) in enumerate(self.structure.transforms.items()):
+            (own,) = substitute([rv], natural)
             if rv in variables:
-                del natural[rv]
-                (natural[rv],) = substitute([rv], natural)
-                values[place] = _unconstrained(natural[rv], transform)
+                natural[rv], values[place] = own, unconstrained(own, transform)
+            else:
+                natural[rv] = constrained(rv, own, transform, values[place])
         return Sampler(self.values, values)
 
     @exclusive
@@ -227,12 +231,9 @@ class PriorGraphs:
         """From unconstrained space to the free variables as a trace holds them."""
         return Batched(self.values, [self.natural[rv] for rv in self.structure.free])
 
-    def expression(self, variable: TensorVariable, feed: Feed) -> Batched | None:
-        """A Deterministic, or None if it draws random numbers of its own."""
-        return self._expression(variable, *(x for x, own in self.as_real.items() if own in feed))
-
     @built_for_each
-    def _expression(self, variable: TensorVariable, *real: Variable) -> Batched | None:
+    def expression(self, variable: TensorVariable, *real: Variable) -> Batched | None:
+        """A Deterministic with fractions in the `real` containers, unless it draws numbers."""
         outputs = substitute([variable], self.natural | {x: self.as_real[x] for x in real})
         return None if any(map(is_random, toposort(outputs))) else self.function(*outputs)
 
@@ -251,10 +252,6 @@ def graphs_of(
         lambda: PriorGraphs(Structure(model, *options)),
         lambda graphs: graphs.structure.is_current(model),
     )
-
-
-def _unconstrained(rv: TensorVariable, transform: Any) -> TensorVariable:
-    return transform.forward(rv, *rv.owner.inputs) if transform else rv
 
 
 def _widened(rv: TensorVariable) -> TensorVariable:

@@ -14,7 +14,7 @@ from pacbayes_pymc.classes.pymc.graph.compiled import Compiled
 from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Sampler
+from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
@@ -51,10 +51,9 @@ class RowGraphs:
             return substitute(outputs, {**others, **placed})
 
         try:  # a container that was made from whole numbers should still take fractions
-            self.stated, self.predicted, *likelihood = with_inputs(set(holders) - self.indexes)
+            self.stated, self.predicted, *self.likelihoods = with_inputs({*holders} - self.indexes)
         except (TypeError, IndexError, NotImplementedError):
-            self.stated, self.predicted, *likelihood = with_inputs(set())
-        self.likelihoods: list[TensorVariable] = likelihood
+            self.stated, self.predicted, *self.likelihoods = with_inputs(set())
         if any(is_random(x.owner) for x in read_by_value([self.predicted]) if x.owner):
             raise PacBayesError(
                 "The prediction draws random numbers that are not variables of the model. Name "
@@ -99,23 +98,11 @@ class RowGraphs:
         except NotImplementedError:
             return None
 
-    @built_once
-    def bounds(self) -> Batched:
-        """The lower and the upper bound of a censored response."""
-        return Batched(self._prior.values, kinds.bounds_of(self.likelihoods[0].owner))
-
-    @built_once
-    def simulation(self) -> Sampler:
-        """A new value of each of the response's variables, as it would be observed."""
-        return Sampler(self._prior.values, [drawable(rv) for rv in self.likelihoods])
-
-    @built_once
-    def prediction_noise(self) -> Sampler:
-        """The same for what is predicted, which no bound censors."""
-        if not self._prior.structure.predicts_uncensored:
-            return self.simulation
-        bare = [kinds.uncensored(rv)[0] for rv in self.likelihoods]
-        return Sampler(self._prior.values, [drawable(rv) for rv in bare])
+    @built_for_each
+    def simulation(self, uncensored: bool) -> Sampler:
+        """A new value of each of the response's variables: as observed, or `uncensored`."""
+        rvs = [kinds.uncensored(rv)[0] if uncensored else rv for rv in self.likelihoods]
+        return Sampler(self._prior.values, [drawable(rv) for rv in rvs])
 
     @built_for_each
     def energy(self, loss: Loss | None) -> Scalar:

@@ -2,10 +2,12 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from pytensor.graph.basic import Constant, Variable
 
+from pacbayes_pymc.classes.pymc.distributions.kinds import bounds_of
 from pacbayes_pymc.classes.pymc.graph.compiled import CompiledDensity
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.row_graphs import RowGraphs
@@ -60,6 +62,11 @@ class RowModel:
     def has_plain_rows(self) -> bool:
         """Whether some rows are in a plain array, which no table can fill."""
         return any(isinstance(holder, Constant) for holder in self.holders.values())
+
+    @property
+    def indexes(self) -> list[str]:
+        """The holders that pick elements, as group codes do."""
+        return [name for name, holder in self.holders.items() if holder in self.graphs.indexes]
 
     def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
         feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
@@ -133,10 +140,8 @@ class RowModel:
 
     def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
-        graphs = self.graphs
-        predictions, log_likelihoods = self._run(
-            theta, rows, graphs.predicted, graphs.log_likelihoods
-        )
+        outputs = self.graphs.predicted, self.graphs.log_likelihoods
+        predictions, log_likelihoods = self._run(theta, rows, *outputs)
         return _short(predictions), log_likelihoods
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
@@ -154,14 +159,14 @@ class RowModel:
 
     def bounds(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each row's lower and upper censoring bound, at one particle."""
-        found = self.graphs.bounds(self.parameters.split(theta), self._feed(rows))
+        found = self._run(theta, rows, *bounds_of(self.graphs.likelihoods[0].owner))
         return [np.broadcast_to(own[0], len(rows)) for own in found]
 
     def simulate(
         self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
     ) -> np.ndarray:
         """Return particles × rows of new responses, and × values if a row has several."""
-        sampler = self.graphs.simulation if censored else self.graphs.prediction_noise
+        sampler = self.graphs.simulation(not censored and self.structure.predicts_uncensored)
         is_wide = self.structure.observations.is_wide
 
         def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
@@ -177,15 +182,6 @@ class RowModel:
         found = [self._run(theta[part], rows, *self.graphs.terms) for part in parts]
         return [np.concatenate(own) for own in zip(*found, strict=True)]
 
-    def _losses(self, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        if loss._reads_density:
-            return loss._of_draws(np.exp(self.log_likelihood(theta, rows)), rows.y)
-        return loss._of_draws(self.predict(theta, rows), rows.y)
-
-    def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
-        """Return minus the weighted sum of the rows' energies, as a factor of a target."""
-        return self.with_further(self._row_energy(rows, loss, weights))
-
     def target(self, *parts: tuple[Rows, Loss | None, float]) -> Target:
         """Return the prior with its Potentials, times the energy of some rows at each rate."""
         target = dict(self.parameters.prior.target)
@@ -197,9 +193,16 @@ class RowModel:
     def with_further(self, own: LogFactor) -> LogFactor:
         """Add the likelihood of the further observed variables, if those count."""
         further = self.parameters.further if self.further else None
-        return own if further is None else _sum(own, further)
+        if further is None:
+            return own
 
-    def _row_energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
+        def summed(first: Any, second: Any) -> Any:
+            return first and second and (lambda theta: first(theta) + second(theta))
+
+        return LogFactor(summed(own.values, further.values), summed(own.gradient, further.gradient))
+
+    def energy(self, rows: Rows, loss: Loss | None, weights: np.ndarray | None) -> LogFactor:
+        """Return minus the weighted sum of the rows' energies, as a factor of a target."""
         weights = np.ones(len(rows)) if weights is None else weights
         if not weights.all():
             rows = rows.take(weights > 0)
@@ -209,24 +212,26 @@ class RowModel:
             pieces = [(rows.take(part), weights[part]) for part in blocks(len(rows), 1, _ROWS)]
 
         def tiles(size: int) -> Iterator[tuple[slice, Rows, np.ndarray]]:
-            for piece, weight in pieces:
-                for part in blocks(size, len(piece), _CELLS):
-                    yield part, piece, weight
+            return ((part, x, w) for x, w in pieces for part in blocks(size, len(x), _CELLS))
 
         def values(theta: np.ndarray) -> np.ndarray:
             total = np.zeros(len(theta))
             for part, piece, weight in tiles(len(theta)):
                 if loss is None:
                     total[part] += self.log_likelihood(theta[part], piece) @ weight
+                elif loss._reads_density:
+                    densities = np.exp(self.log_likelihood(theta[part], piece))
+                    total[part] -= loss._of_draws(densities, piece.y) @ weight
                 else:
-                    total[part] -= self._losses(loss, theta[part], piece) @ weight
+                    predictions = self.predict(theta[part], piece)
+                    total[part] -= loss._of_draws(predictions, piece.y) @ weight
             return total
 
         wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
         smooth = loss is None or loss._smooth
         slope = self.graphs.energy(loss).gradient if wanted and smooth else None
         if slope is None:
-            return LogFactor(values)
+            return self.with_further(LogFactor(values))
 
         def gradient(theta: np.ndarray) -> np.ndarray:
             total = np.zeros_like(theta)
@@ -235,7 +240,7 @@ class RowModel:
                 total[part] -= self.parameters.join(slope(self.parameters.split(theta[part]), feed))
             return total
 
-        return LogFactor(values, gradient)
+        return self.with_further(LogFactor(values, gradient))
 
     def density(self, rows: Rows, tempering: Tempering, potential: bool) -> Density:
         """Return a posterior's compiled density."""
@@ -250,23 +255,12 @@ class RowModel:
             weights = among_all
         graphs = self.graphs
         loss = tempering.loss
-        compiled = graphs.posterior(
-            loss and loss._with_size(1.0), potential, tuple(self.parameters.shapes)
-        )
+        unsized = loss and loss._with_size(1.0)
+        compiled = graphs.posterior(unsized, potential, tuple(self.parameters.shapes))
         size = loss._size if isinstance(loss, _Automatic) else 1.0
         feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
         feed[graphs.further_weight] = tempering.rate * self.further
         return CompiledDensity(compiled, feed, len(self.parameters.discrete))
-
-
-def _sum(first: LogFactor, second: LogFactor) -> LogFactor:
-    def values(theta: np.ndarray) -> np.ndarray:
-        return first.values(theta) + second.values(theta)
-
-    slopes = [own.gradient for own in (first, second) if own.gradient is not None]
-    if len(slopes) < 2:
-        return LogFactor(values)
-    return LogFactor(values, lambda theta: slopes[0](theta) + slopes[1](theta))
 
 
 def alone(rows: Rows, positions: np.ndarray) -> Rows:

@@ -120,22 +120,17 @@ class Structure:
     ) -> None:
         self._raw_predictions = raw_predictions
         self._parts = _parts_of(model)
-        tags = list(filter(None, map(tempering_of, model.potentials)))
-        if len(tags) > 1:
-            raise PacBayesError("The model is tempered twice. It needs one response.")
-        self.tempering = tags[0] if tags else None
+        self.tempering, self.observations = _tempering_and_observations(model, response)
         self.count = pt.scalar("rows", dtype="int64")
-        self.observations = observations = self._observations(model, response)
+        observations = self.observations
         lead = observations.response[0]
         self.name = lead.name
         self.distribution = lead.rv
         self.observed = lead.holder
         gaps = observations.imputed_response
         self.free = [rv for rv in model.free_RVs if gaps is None or rv is not gaps.unobserved]
-        transforms = {rv: model.rvs_to_transforms.get(rv) for rv in self.free}
-        self.transforms = {
-            rv: None if isinstance(own, Whitening) else own for rv, own in transforms.items()
-        }
+        kept = {rv: x for rv, x in model.rvs_to_transforms.items() if not isinstance(x, Whitening)}
+        self.transforms = {rv: kept.get(rv) for rv in self.free}
         self.potentials = [x for x in model.potentials if tempering_of(x) is None]
         self.deterministics = list(model.deterministics)
         self.data = list(model.data_vars)
@@ -161,20 +156,6 @@ class Structure:
         responses = (own.holder for own in self.observations.response)
         return {x: value_of(x) for x in (*self.shared, *responses)}
 
-    def _observations(self, model: pm.Model, response: Sequence[str] | None) -> Observations:
-        tag = self.tempering
-        if tag and tag.observed_count != len(model.observed_RVs):
-            raise PacBayesError(
-                "Some of the model's observed variables are not tempered. Write the ordinary "
-                "model, and pass it to pb.temper."
-            )
-        if tag is None or tag.name is None:
-            return Observations.of(model, response)
-        found = Observations([Observed.of(tag.name, tag.distribution, tag.observed, tag.dims)])
-        if not found.is_vector:
-            raise PacBayesError(f"The loss {tag.name!r} needs one response for each row.")
-        return found
-
     def _check_priors(self) -> None:
         if not self.free:
             raise PacBayesError("The model has no free variable. Give a parameter a prior.")
@@ -188,9 +169,8 @@ class Structure:
                 raise PacBayesError(
                     f"{rv.name!r} takes whole numbers, so it cannot have a transform. Remove it."
                 )
-            if not self.transforms[rv] and getattr(
-                _default_transform(rv.owner.op, rv), "ndim_supp", False
-            ):
+            lacking = None if self.transforms[rv] else _default_transform(rv.owner.op, rv)
+            if getattr(lacking, "ndim_supp", False):
                 raise PacBayesError(
                     f"{rv.name!r} has no density without its default transform. Keep it."
                 )
@@ -263,27 +243,19 @@ class Structure:
 
     @built_once
     def row_outputs(self) -> list[TensorVariable]:
-        """The prediction and the response's distributions, for `count` rows."""
-        return [self.prediction(self.count), *self.likelihoods(self.count)]
+        """For `count` rows: the prediction, or valid probabilities; then the distributions."""
+        prediction = self._unsized_prediction(self.count)
+        if self.has_labels and not self._raw_predictions:
+            prediction = as_probabilities(prediction)
+        rvs = self._resized(self.count)
+        rvs = [with_unit_sum(rv) if kind_of(rv) == "Categorical" else rv for rv in rvs]
+        return [_for_rows(prediction, self.count), *rvs]
 
     def _resized(self, rows: Any) -> list[TensorVariable]:
         if self.observations.form is not Form.ROWS:
             return self.distributions
-        return [
-            resized(own.rv, (rows, *own.shape[1 : own.rv.ndim - own.rv.owner.op.ndim_supp]))
-            for own in self.observations.response
-            if own.rv is not None
-        ]
-
-    def likelihoods(self, rows: Any) -> list[TensorVariable]:
-        """Return the response's distributions, resized to a number of rows if they have rows."""
-        return [with_unit_sum(x) if kind_of(x) == "Categorical" else x for x in self._resized(rows)]
-
-    def prediction(self, rows: Any) -> TensorVariable:
-        """Return one draw's prediction: a number per value, or the labels' probabilities."""
-        found = self._unsized_prediction(rows)
-        valid = self.has_labels and not self._raw_predictions
-        return _for_rows(as_probabilities(found) if valid else found, rows)
+        pairs = ((own.rv, own.shape) for own in self.observations.response if own.rv is not None)
+        return [resized(x, (rows, *shape[1 : x.ndim - x.owner.op.ndim_supp])) for x, shape in pairs]
 
     def stated_prediction(self, rows: Any) -> TensorVariable:
         """Return the prediction as the model has it, before probabilities are made valid."""
@@ -312,6 +284,26 @@ class Structure:
             shape = (rows, *own.shape[1:]) if observations.is_wide else own.shape
             parts.append(pt.broadcast_to(pt.cast(centre, "float64"), shape))
         return observations.joined(parts, pt)
+
+
+def _tempering_and_observations(
+    model: pm.Model, response: Sequence[str] | None
+) -> tuple[TemperingTag | None, Observations]:
+    tags = list(filter(None, map(tempering_of, model.potentials)))
+    tag = tags[0] if tags else None
+    if len(tags) > 1:
+        raise PacBayesError("The model is tempered twice. It needs one response.")
+    if tag and tag.observed_count != len(model.observed_RVs):
+        raise PacBayesError(
+            "Some of the model's observed variables are not tempered. Write the ordinary "
+            "model, and pass it to pb.temper."
+        )
+    if tag is None or tag.name is None:
+        return tag, Observations.of(model, response)
+    found = Observations([Observed.of(tag.name, tag.distribution, tag.observed, tag.dims)])
+    if not found.is_vector:
+        raise PacBayesError(f"The loss {tag.name!r} needs one response for each row.")
+    return tag, found
 
 
 def _parts_of(model: pm.Model) -> tuple[Any, ...]:

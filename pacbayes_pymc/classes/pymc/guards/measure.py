@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored
-from pacbayes_pymc.classes.pymc.distributions.quadrature import totals
+from pacbayes_pymc.classes.pymc.distributions.quadrature import settled
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
 from pacbayes_pymc.core.predictor import Event, has_point_mass
@@ -105,17 +105,31 @@ def _trials(model: RowModel) -> np.ndarray:
 
 def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support) -> Measure | None:
     """Tell from its sum and its integral what a logp gives some of the rows."""
+    from pacbayes_pymc.classes.pymc.distributions import grids
+
     whole = by_dtype(model.structure.observations.response[0]) is Event.EXACT
     order = np.argsort(rows.y, kind="stable")
     picked = np.unique(order[np.linspace(0, len(rows) - 1, _ROWS).astype(int)])
     some = rows.take(picked)
 
-    def successes(whole: bool) -> tuple[np.ndarray, np.ndarray]:
-        found = [_totals(model, some, one[None], whole, support) for one in theta]
-        masses, tails = map(np.array, zip(*found, strict=True))
-        return (np.abs(masses - 1) < _TOLERANCE).sum(axis=0), tails.sum(axis=0)
+    def log_densities(one: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        found = [model.log_likelihood(one[None], replace(some, response=x))[0] for x in nodes.T]
+        return np.ascontiguousarray(np.where(np.less(found, np.inf), found, -np.inf).T)
 
-    nothing = (np.zeros(len(some)),) * 2
+    def successes(whole: bool) -> np.ndarray:
+        """Count how often each row's total is 1, and how often it is a tail's, as if censored."""
+        counts = np.zeros((2, len(some)))
+        for one in theta:
+            with np.errstate(all="ignore"):
+                y = some.y.astype(float)
+                nodes, logs = settled(partial(log_densities, one), y, whole, *support)
+                steps = np.diff(np.where(np.isfinite(logs), logs, np.nan), axis=1)
+            steady = ~(steps > 0).any(axis=1) | ~(steps < 0).any(axis=1)
+            counts[0] += np.abs(grids.totals(nodes, logs, whole) - 1) < _TOLERANCE
+            counts[1] += steady & (np.abs(logs.max(axis=1)) < _TOLERANCE)
+        return counts
+
+    nothing = np.zeros((2, len(some)))
     sums, tails = successes(True) if (rows.y == rows.y.round()).all() else nothing
     integrals, tails = (nothing[0], tails) if whole else successes(False)
     best = np.maximum(sums, integrals)
@@ -128,19 +142,3 @@ def _by_totals(model: RowModel, rows: Rows, theta: np.ndarray, support: Support)
         Event.EXACT | Event.NEAR,
     )
     return Measure(events, support)
-
-
-def _totals(
-    model: RowModel, rows: Rows, theta: np.ndarray, whole: bool, support: Support
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each row's total, and whether its likelihood is a tail's, as for a censored value."""
-
-    def log_densities(nodes: np.ndarray) -> np.ndarray:
-        found = [model.log_likelihood(theta, replace(rows, response=x))[0] for x in nodes.T]
-        return np.ascontiguousarray(np.where(np.less(found, np.inf), found, -np.inf).T)
-
-    with np.errstate(all="ignore"):
-        found, logs = totals(log_densities, rows.y.astype(float), whole, support)
-        steps = np.diff(np.where(np.isfinite(logs), logs, np.nan), axis=1)
-    steady = ~(steps > 0).any(axis=1) | ~(steps < 0).any(axis=1)
-    return found, steady & (np.abs(logs.max(axis=1)) < _TOLERANCE)

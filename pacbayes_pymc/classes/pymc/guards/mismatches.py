@@ -120,11 +120,8 @@ def _columns(
     binding: Binding, inputs: dict[str, np.ndarray], response: np.ndarray | None
 ) -> list[_Column]:
     containers = binding.containers
-    arrays = [
-        (name, held, inputs[name], False)
-        for name, held in containers.own_inputs.items()
-        if name in inputs
-    ]
+    own = containers.own_inputs
+    arrays = [(name, own[name], inputs[name], False) for name in own if name in inputs]
     if response is not None:
         arrays.insert(0, (binding.structure.name, containers.own_response, response, True))
     return [

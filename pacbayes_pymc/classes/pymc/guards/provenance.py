@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from functools import cache
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -41,8 +42,6 @@ class PymcProvenance(Provenance):
 
     def __init__(self, binding: Binding, split: Split, original: Binding | None = None) -> None:
         self._binding = binding
-        self._model = binding.model
-        self._rows = binding.rows
         self.shaping_rows = binding.shaping_rows
         structure = binding.structure
         self.normalised = is_normalised(structure.distributions, given=structure.free)
@@ -77,10 +76,8 @@ class PymcProvenance(Provenance):
         self.assumptions += binding.assumptions
 
     def factors(self) -> Mapping[Any, np.ndarray]:
-        holders = self._model.holders
-        indexes = self._model.graphs.indexes
-        inputs = self._rows.inputs.items()
-        return {name: own for name, own in inputs if holders[name] in indexes and own.ndim == 1}
+        inputs = self._binding.rows.inputs.items()
+        return {key: x for key, x in inputs if key in self._binding.model.indexes and x.ndim == 1}
 
     def density_obstacle(self, rows: Rows) -> Obstacle | None:
         if self._binding.observations.has_own_logp and self._binding.measure is None:
@@ -89,13 +86,35 @@ class PymcProvenance(Provenance):
                 "its logp does not integrate or sum to 1, so LogScore has no density to score "
                 "(give it its constant, and -inf outside its support; or pass another `loss`)",
             )
-        return _likelihood_obstacle(self._model, self._rows, rows)
+        model = self._binding.model
+        graphs = model.graphs
+        if not graphs.likelihoods:
+            return None
+        # Only a censoring bound may know the response.
+        outputs = [x for rv in graphs.likelihoods for x in uncensored(rv)]
+        responses = {graphs.inputs.get(own.holder) for own in self._binding.observations.response}
+        read = set(reaching(outputs))
+        spreads = read - set(reaching([graphs.predicted]))
+        follows = any(
+            _follows_size(column, response)
+            for name, values in rows.inputs.items()
+            if graphs.inputs[model.holders[name]] in spreads
+            for column, response in product(_columns(values), _columns(rows.y))
+        )
+        if follows or responses & read or _copied_response(model, rows, outputs):
+            why = "its likelihood's parameters read the response"
+            return Obstacle(Cause.COPIED_RESPONSE, f"{why}, so LogScore has no density to score")
+        if rows is self._binding.rows and likelihood_knows_other_rows(model, rows):
+            return Obstacle(
+                Cause.UNTRACED_ROWS, "its likelihood is built from a copy of the training rows"
+            )
+        return None
 
     def holdout_obstacle(self, rows: Rows) -> Obstacle | None:
         if self.entangled:
             known = self.obstacle is not None and self.obstacle.cause is Cause.KNOWN_ROWS
             return self.entangled if known else self.obstacle
-        return _copied_response(self._model, rows)
+        return _copied_response(self._binding.model, rows)
 
 
 def _prior_obstacle(binding: Binding, views: list[Rows], split: Split) -> Obstacle | None:
@@ -124,19 +143,15 @@ def _prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
     for name, holder in model.holders.items():
         if graphs.inputs[holder] not in read:
             continue
-        if holder in responses:
-            return "its prediction reads the response"
         values = rows.inputs.get(name, np.zeros(0))
         fixed = isinstance(holder, Constant)
-        if fixed and np.array_equal(values.ravel(), rows.y.ravel()):
+        if holder in responses or (fixed and np.array_equal(values.ravel(), rows.y.ravel())):
             return "its prediction reads the response"
         if holder in graphs.indexes and values.ndim == 1 and len(np.unique(values)) == len(rows):
             return "it has one variable per row"
         if fixed and values.shape == (len(rows),) * 2 and _links_rows(values):
             return "it links the rows through a covariance matrix"
-    if responses & read:
-        return "its prediction reads the response"
-    return None
+    return "its prediction reads the response" if responses & read else None
 
 
 def _copied_response(
@@ -144,12 +159,12 @@ def _copied_response(
 ) -> Obstacle | None:
     """Say which input of `outputs`, by default the prediction, holds these rows' responses."""
     read = set(reaching(outputs or [model.graphs.predicted]))
-    responses = _columns(rows.y, 0)
+    responses = _columns(rows.y)
     for name, values in rows.inputs.items():
         holder = model.holders[name]
         if model.graphs.inputs[holder] not in read:
             continue
-        columns = _columns(values, 0)
+        columns = _columns(values)
         # New rows bring their own values for a container, but a plain array stays as it is.
         fixed = isinstance(holder, Constant)
         reveals = _has_image if fixed else lookalikes.gives_away
@@ -209,35 +224,6 @@ def likelihood_knows_other_rows(model: RowModel, training: Rows) -> bool:
     return any(map(_data_test(model, training), reaching(model.graphs.likelihoods)))
 
 
-def _likelihood_obstacle(model: RowModel, training: Rows, rows: Rows) -> Obstacle | None:
-    """Say why the likelihood is no density. Only a censoring bound may know the response."""
-    graphs = model.graphs
-    if not graphs.likelihoods:
-        return None
-    outputs = [x for rv in graphs.likelihoods for x in uncensored(rv)]
-    observed = model.structure.observations.response
-    responses = {graphs.inputs.get(own.holder) for own in observed}
-    read = set(reaching(outputs))
-    spreads = read - set(reaching([graphs.predicted]))
-    follows = any(
-        _follows_size(column, response)
-        for name, values in rows.inputs.items()
-        if graphs.inputs[model.holders[name]] in spreads
-        for column in _columns(values, 0)
-        for response in _columns(rows.y, 0)
-    )
-    if follows or responses & read or _copied_response(model, rows, outputs):
-        return Obstacle(
-            Cause.COPIED_RESPONSE,
-            "its likelihood's parameters read the response, so LogScore has no density to score",
-        )
-    if rows is training and likelihood_knows_other_rows(model, training):
-        return Obstacle(
-            Cause.UNTRACED_ROWS, "its likelihood is built from a copy of the training rows"
-        )
-    return None
-
-
 def _follows_size(column: np.ndarray, y: np.ndarray) -> bool:
     """Whether a column rises or falls with the responses' size, as a relative error bar does."""
     steps = np.diff(column[np.argsort(np.abs(y), kind="stable")])
@@ -251,7 +237,7 @@ def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
         return False
     if values.ndim > 2:
         values = values.squeeze()  # drops the axes that serve broadcasting
-    originals = np.vstack([_columns(own, 0) for own in (rows.y, *rows.inputs.values())])
+    originals = np.vstack([_columns(own) for own in (rows.y, *rows.inputs.values())])
     matrices = list(rows.inputs.values())
     if len(matrices) > 1:
         matrices.append(originals[rows.y[0].size :].T)
@@ -259,7 +245,7 @@ def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
         return True
     layouts = [_columns(values, axis) for axis in range(values.ndim)]
     if values.ndim > 1:
-        layouts.append(_columns(values.ravel(), 0))
+        layouts.append(_columns(values.ravel()))
     layouts = [columns for columns in layouts if columns.shape[1] >= _FEWEST_VALUES]
     longest = max(layouts[: values.ndim], key=lambda columns: columns.shape[1])
     return any(
@@ -273,6 +259,6 @@ def _has_image(columns: np.ndarray, original: np.ndarray) -> bool:
     return lookalikes.holds_copy(columns, original) or lookalikes.holds_reordered(columns, original)
 
 
-def _columns(values: np.ndarray, axis: int) -> np.ndarray:
+def _columns(values: np.ndarray, axis: int = 0) -> np.ndarray:
     """Return an array as columns × the length of one axis."""
     return np.moveaxis(values.astype(float), axis, -1).reshape(-1, values.shape[axis])

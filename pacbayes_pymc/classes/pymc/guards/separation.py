@@ -7,9 +7,8 @@ import numpy as np
 
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel, alone
-from pacbayes_pymc.classes.pymc.interpreter.original import agree
+from pacbayes_pymc.classes.pymc.interpreter.program import agree
 from pacbayes_pymc.data import Rows
-from pacbayes_pymc.errors import PacBayesError
 
 SHAPE_ERRORS = (ValueError, IndexError, AssertionError)
 # The rows are compared at this many prior draws, and at as many mild values, whose sizes run from
@@ -86,9 +85,7 @@ def treats_rows_separately(
                 return False, False
     except SHAPE_ERRORS:
         return False, False
-    other_length = n // 2 + 2
-    if other_length == n:
-        other_length += 1
+    other_length = n // 2 + (3 if n // 2 + 2 == n else 2)
     shorter = [np.array([n // 2]), rng.integers(n, size=other_length)]
     try:
         agrees = _agrees(model, theta, rows, shorter, strict)
@@ -125,25 +122,11 @@ def reads_neighbours(model: RowModel, rows: Rows) -> bool:
     )
 
 
-def require_continuation(model: RowModel, training: Rows, rows: Rows) -> None:
-    """Refuse rows whose results would depend on which rows were passed with them."""
-    if rows.new_groups or not _continues(model, training, rows):
-        raise PacBayesError(
-            "The model makes a row's result depend on the rows that come with it, so it cannot "
-            "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
-            "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
-            "rows followed by the new ones, or give each lag a column. For a series that "
-            "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
-        )
-
-
-def _continues(model: RowModel, training: Rows, rows: Rows) -> bool:
+def continues(model: RowModel, training: Rows, rows: Rows) -> bool:
     """Whether rows begin as the training rows do, and are predicted alike as far as those go."""
     shared = slice(min(len(training), len(rows)))
-    if not all(
-        np.allclose(x[shared], training.inputs[name][shared], atol=0)
-        for name, x in rows.inputs.items()
-    ):
+    pairs = ((x[shared], training.inputs[name][shared]) for name, x in rows.inputs.items())
+    if rows.new_groups or not all(np.allclose(new, old, atol=0) for new, old in pairs):
         return False
     theta = probes(model.parameters)
     old, new = (model.predict(theta, own)[:, shared] for own in (training, rows))

@@ -22,11 +22,10 @@ _POWER_OF_HALF = 0.3
 
 def _component_shares(binding: Binding, theta: np.ndarray) -> np.ndarray:
     """Return draws × components of probabilities, the base component last."""
-    parameters = binding.parameters
     (shares,) = (x for x in binding.structure.deterministics if x.name == SHARES)
-    function = parameters.graphs.expression(shares, parameters.feed)
+    function = binding.parameters.expression(shares)
     assert function is not None
-    return function(parameters.split(theta), parameters.feed)[0]
+    return function(binding.parameters.split(theta), binding.parameters.feed)[0]
 
 
 def components(binding: Binding, prior: ClassPrior, theta: np.ndarray) -> pd.DataFrame:
@@ -59,7 +58,7 @@ class PymcHistory(History):
         else:
             values = binding.parameters.constrain(theta)
         summary = summary_of(binding.for_history(values), binding.structure.dims, binding.coords)
-        return summary | {REFERENCES: binding.references}
+        return summary | {REFERENCES: dict(binding.references)}
 
     def recall(
         self, prior: ClassPrior, component: Any, without: Any, size: int, rng: np.random.Generator

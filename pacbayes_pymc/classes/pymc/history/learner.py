@@ -1,6 +1,6 @@
 """Draws from earlier fits, matched to a model's variables by name and label."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -9,17 +9,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
+from pymc.distributions.transforms import Ordered
+from pytensor.graph.basic import Variable
 from pytensor.graph.traversal import ancestors
+from pytensor.scalar import Mul
 
-from pacbayes_pymc.classes.pymc.caching import built_once
+from pacbayes_pymc.classes.pymc.caching import built_for_each
 from pacbayes_pymc.classes.pymc.distributions.kinds import is_normalised, kind_of
 from pacbayes_pymc.classes.pymc.graph.observations import value_of
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
-from pacbayes_pymc.classes.pymc.history.effects import group_effects, is_lkj, is_ordered
+from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.history.summaries import HIERARCHIES, KIND, MOST_DRAWS, variables_in
-from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
 from pacbayes_pymc.core.protocols import PriorValues
 from pacbayes_pymc.engines.densities.normals import Normals
@@ -59,9 +60,7 @@ class Learner:
         self.prior = prior
         structure = graphs.structure
         self._coords = _coords_of(model)
-        self.parameters = Parameters(
-            graphs, {x: value_of(x) for x in [*structure.shared, structure.observed]}
-        )
+        self.parameters = Parameters(graphs, structure.held())
         self.shapes = dict(zip(structure.free, self.parameters.shapes, strict=True))
         known = variables_in(prior.summaries.values())
         wanted = known if prior.var_names is None else known & set(prior.var_names)
@@ -69,7 +68,7 @@ class Learner:
         if all(summary[HIERARCHIES] for summary in prior.summaries.values()):
             if prior.var_names is None:
                 wanted -= {rv.name for rv in self._new_effects()}
-            own = {rv for rv in structure.free if rv.name in graphs.restricted or is_lkj(rv)}
+            own = {rv for rv in structure.free if rv.name in graphs.restricted or _is_lkj(rv)}
             self._lacking = {rv for rv in own if rv.name in wanted}
         self.learned = [rv for rv in structure.free if rv.name in wanted and self._can_learn(rv)]
         if not self.learned:
@@ -77,9 +76,8 @@ class Learner:
                 f"The history has none of the variables {listing(self.parameters.names)} in a form "
                 "that can be learned. Check the names, and `var_names`."
             )
-        self.columns = np.flatnonzero(
-            np.isin(self.parameters.labels, [rv.name for rv in self.learned])
-        )
+        labels = self.parameters.labels
+        self.columns = np.flatnonzero(np.isin(labels, [rv.name for rv in self.learned]))
         if len(self.columns) > MOST_DENSE:
             raise PacBayesError(
                 f"The history would set a prior on {len(self.columns):,} parameters, and the limit "
@@ -90,12 +88,8 @@ class Learner:
         self._own_draws = self.parameters.constrain(theta)
         low, high = np.quantile(theta[:, self.columns], _QUANTILES, axis=0)
         self._floor = _NARROWEST * (high - low)
-        self.stand_ins = {
-            rv: robust_units(theta[:, self.parameters.labels == rv.name])
-            for rv in self.learned
-            if rv in self._lacking
-        }
-        self._normals: dict[Any, Normals] = {}
+        lacking = [rv for rv in self.learned if rv in self._lacking]
+        self.stand_ins = {rv: robust_units(theta[:, labels == rv.name]) for rv in lacking}
 
     def is_outdated(self, model: pm.Model) -> bool:
         """Whether the model's labels or `pm.Data` have changed, of which this holds copies."""
@@ -108,7 +102,7 @@ class Learner:
     def _new_effects(self) -> Iterator[Any]:
         """Yield the effects of groups that no past task names. Positions are no names."""
         structure = self.graphs.structure
-        for rv in group_effects(structure, self.shapes):
+        for rv in _group_effects(structure, self.shapes):
             dims = structure.dims.get(rv.name) or (None,) * rv.ndim
             labels = pd.Index(self._coords.get(dims[np.argmax(self.shapes[rv])], []))
             past = (
@@ -117,14 +111,15 @@ class Learner:
                 for dim in summary["dims"].get(rv.name, ())
                 if dim in summary["coords"]
             )
-            if _are_positions(labels) or not any(labels.isin(own).any() for own in past):
+            counts = [list(range(first, first + len(labels))) for first in (0, 1)]
+            if labels.tolist() in counts or not any(labels.isin(own).any() for own in past):
                 yield rv
 
     def _own_prior(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Draw all parameters. Few draws of a long `ordered` one would be in order by chance."""
         parameters = self.parameters
         transforms = self.graphs.structure.transforms
-        ordered = [rv.name for rv in self._lacking if is_ordered(transforms[rv])]
+        ordered = [rv.name for rv in self._lacking if _is_ordered(transforms[rv])]
         if not ordered:
             return parameters.draw(size, rng)
         drawn = self.graphs.sampler([], parameters.feed, size, rng)[len(parameters.names) :]
@@ -193,28 +188,23 @@ class Learner:
         learned = {rv.name for rv in self.learned}
         natural = {}
         for name, own in self._own_draws.items():
-            usable = (
-                name in learned or summary["values"].get(name, own[0]).shape[1:] == own.shape[1:]
-            )
-            natural[name] = self._matched(summary if usable else {"values": {}}, name, size, own)
+            fits = summary["values"].get(name, own[0]).shape[1:] == own.shape[1:]
+            usable = summary if fits or name in learned else {"values": {}}
+            natural[name] = self._matched(usable, name, size, own)
         for rv in self.learned if summary[HIERARCHIES] else ():
             # What the task lacks follows its hyperparameters, and not those of the model's prior.
             gaps = self._matched(summary, rv.name, size, np.nan * self._own_draws[rv.name])
             if np.isnan(gaps).any() and set(ancestors(rv.owner.inputs)) & set(self.learned):
-                given = parameters.split(parameters.unconstrain(natural))
-                sampler = self.graphs.sampler_given_others((rv,))
-                fresh = sampler(given, parameters.feed, size, np.random.default_rng(0))
-                own = parameters.constrain(parameters.join(fresh))[rv.name]
+                theta = parameters.unconstrain(natural)
+                fresh = parameters.redrawn(theta, (rv,), np.random.default_rng(0))
+                own = parameters.constrain(fresh)[rv.name]
                 natural[rv.name] = np.where(np.isnan(gaps), own, gaps)
         return parameters.unconstrain(natural)
 
+    @built_for_each
     def of_task(self, task: Any) -> Normals:
         """Return one task's posterior."""
-        if task not in self._normals:
-            self._normals[task] = self._fitted(task, self.prior.summaries[task])
-        return self._normals[task]
-
-    def _fitted(self, task: Any, summary: TaskSummary) -> Normals:
+        summary = self.prior.summaries[task]
         if "normals" in summary:
             if len(self.columns) > 1:
                 raise PacBayesError(
@@ -251,8 +241,8 @@ class Learner:
         theta[:, self.columns] = normals.density.draw(size, rng)
         if len(self.columns) == theta.shape[1]:
             return theta
-        parameters = self.parameters
-        return parameters.join(self._sampler(parameters.split(theta), parameters.feed, size, rng))
+        others = tuple(rv for rv in self.graphs.structure.free if rv not in self.learned)
+        return self.parameters.redrawn(theta, others, rng)
 
     def base_draws(self, size: int, rng: np.random.Generator) -> np.ndarray:
         """Return all parameters, as the base component has them."""
@@ -271,29 +261,10 @@ class Learner:
             dims = self.graphs.structure.dims.get(rv.name) or (None,) * rv.ndim
             pairs = zip(dims, values.shape[1:], strict=True)
             axes = [self._coords.get(dim, range(length)) for dim, length in pairs]
-            for labels, draws in zip(
-                product(*axes), values.reshape(len(values), -1).T, strict=True
-            ):
+            elements = values.reshape(len(values), -1).T
+            for labels, draws in zip(product(*axes), elements, strict=True):
                 found[f"{rv.name}[{', '.join(map(str, labels))}]" if labels else rv.name] = draws
         return found
-
-    @built_once
-    def _sampler(self) -> Sampler:
-        """Keeps the learned variables, and draws the others given them."""
-        structure = self.graphs.structure
-        natural: dict[Any, Any] = {}
-        outputs = []
-        for rv, value in zip(structure.free, self.graphs.values, strict=True):
-            (drawn,) = substitute([rv], natural)
-            transform = structure.transforms[rv]
-            given = drawn.owner.inputs
-            if rv in self.learned:
-                outputs.append(value)
-                natural[rv] = transform.backward(value, *given) if transform else value
-            else:
-                outputs.append(transform.forward(drawn, *given) if transform else drawn)
-                natural[rv] = drawn
-        return Sampler(self.graphs.values, outputs)
 
 
 def learner_for(model: pm.Model, prediction: str | None, prior: ClassPrior) -> Learner:
@@ -318,9 +289,47 @@ def values_under(
     return PriorValues(*map(learner.named, (np.vstack(parts), learner.base_draws(size, rng))))
 
 
-def _are_positions(labels: pd.Index) -> bool:
-    return any(labels.tolist() == list(range(first, first + len(labels))) for first in (0, 1))
-
-
 def _coords_of(model: pm.Model) -> dict[str, tuple[Any, ...]]:
     return {dim: tuple(labels) for dim, labels in model.coords.items() if labels is not None}
+
+
+def _group_effects(
+    structure: Structure, shapes: Mapping[Variable, tuple[int, ...]]
+) -> set[Variable]:
+    """Return the variables that rows pick from by their group, and that have a population.
+
+    That population is in their own prior, or in a variable that multiplies them.
+    """
+    free = set(structure.free)
+    graph = [x for x in ancestors(structure.row_outputs, free) if x.owner and x not in free]
+
+    def behind(variable: Variable) -> set[Variable]:
+        return free.intersection(ancestors([variable], blockers=free))
+
+    picked = set()
+    for x in graph:
+        if type(x.owner.op).__name__.startswith("AdvancedSubtensor"):
+            source, *codes = x.owner.inputs
+            arrays = {rv for rv in behind(source) if shapes[rv]}
+            longest = max((max(shapes[rv]) for rv in arrays), default=0)
+            if not any(map(behind, codes)):
+                picked |= {rv for rv in arrays if longest in shapes[rv] and not _is_lkj(rv)}
+    pooled = {rv for rv in picked if any(map(behind, rv.owner.inputs))}
+    for x in graph:
+        is_product = isinstance(getattr(x.owner.op, "scalar_op", None), Mul)
+        if is_product or "Dot" in type(getattr(x.owner.op, "core_op", x.owner.op)).__name__:
+            factors = list(map(behind, x.owner.inputs))
+            if any(own and not own & picked for own in factors):
+                pooled |= picked & set().union(*factors)
+    return pooled
+
+
+def _is_lkj(rv: Variable) -> bool:
+    """Whether this is a matrix of correlations, or a packed factor of covariances."""
+    return "LKJ" in type(rv.owner.op).__name__
+
+
+def _is_ordered(transform: Any) -> bool:
+    """Whether a transform keeps the elements in ascending order."""
+    parts = getattr(transform, "transform_list", [transform])
+    return any(isinstance(own, Ordered) and getattr(own, "ascending", True) for own in parts)

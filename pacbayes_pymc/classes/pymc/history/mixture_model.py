@@ -10,12 +10,11 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables, fresh_generator
-from pacbayes_pymc.classes.pymc.graph.prior_graphs import log_density_of
+from pacbayes_pymc.classes.pymc.graph.prior_graphs import constrained, log_density_of, unconstrained
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening, shaped_by
 from pacbayes_pymc.classes.pymc.history.learner import STAND_IN_DEGREES, Learner, learner_for
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.original import is_generator
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import substitute
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_generator, substitute
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior
 from pacbayes_pymc.data import Fingerprint
 from pacbayes_pymc.errors import PacBayesError
@@ -39,17 +38,14 @@ class _JointPrior:
         self._learner = learner
         self._transforms = structure.transforms
         self.variables = [rv for rv in structure.free if rv in ancestors(learner.learned)]
-        if any(x in structure.containers.values() for x in read_by_value(self.variables)):
+        read = read_by_value(self.variables)
+        if any(x in structure.containers.values() for x in read):
             raise PacBayesError(
                 "A prior that reads a pm.Data cannot become part of a learned one. Write its "
                 "parameters as plain numbers, or leave it out of `var_names`."
             )
         # Lengths of dims are fixed here, as a distribution's inner graph can hold no shared value.
-        self._fixed = {
-            x: pt.constant(v, dtype=x.dtype)
-            for x, v in parameters.feed.items()
-            if x in structure.shared
-        }
+        self._fixed = {x: pt.constant(parameters.feed[x], dtype=x.dtype) for x in structure.shared}
         self._shapes = learner.shapes
         self._share = prior.base_share
         self.normals = learner.mixture()
@@ -58,18 +54,12 @@ class _JointPrior:
         self.components = [*map(str, prior.learned_weights), *base]
         self._counts = np.array(sizes + [1] * len(base))
         # A prior that reads a copy of the responses would be hidden in the inner graph.
-        arrays = [
-            x.data
-            for x in read_by_value(self.variables)
-            if isinstance(x, Constant) and np.ndim(x.data) == 1
-        ]
-        self._means = shaped_by(
-            self.normals.means, *prior.seen, *map(Fingerprint.of_responses, arrays)
-        )
+        arrays = [x.data for x in read if isinstance(x, Constant) and np.ndim(x.data) == 1]
+        seen = [*prior.seen, *map(Fingerprint.of_responses, arrays)]
+        self._means = shaped_by(self.normals.means, *seen)
         start = np.zeros(len(parameters.discrete))
         start[learner.columns] = self.normals.means[self.normals.weights.argmax()]
         self.start = start[np.isin(parameters.labels, [rv.name for rv in self.variables])]
-        self.size = len(self.start)
 
     def _pieces(self, vector: TensorVariable, variables: list[Any]) -> dict[Any, TensorVariable]:
         ends = np.cumsum([0, *(int(np.prod(self._shapes[rv])) for rv in variables)]).tolist()
@@ -94,9 +84,7 @@ class _JointPrior:
         for rv, value in self._pieces(vector, self.variables).items():
             transform = self._transforms[rv]
             if (stand_in := self._stand_in(rv)) is not None:
-                (own,) = substitute([rv], natural)
-                found = transform.backward(value, *own.owner.inputs) if transform else value
-                natural[rv] = rv.type.clone(dtype=found.dtype).filter_variable(found)
+                natural[rv] = constrained(rv, substitute([rv], natural)[0], transform, value)
                 densities[rv] = pm.logp(stand_in, value).sum()
             else:
                 natural[rv], densities[rv] = log_density_of(rv, transform, value, natural)
@@ -146,20 +134,17 @@ class _JointPrior:
         normal = picked @ density.means + (factor * pm.Normal.dist(size=d)).sum(axis=1)
         learned = self._pieces(normal, self._learner.learned)
         values = []
-        natural = self._fixed | {
-            x: fresh_generator(x)
-            for x in ancestors(self.variables)
-            if x.owner is None and is_generator(x)
-        }
+        sources = [x for x in ancestors(self.variables) if x.owner is None and is_generator(x)]
+        natural = self._fixed | {x: fresh_generator(x) for x in sources}
         for rv in self.variables:
             (own,) = substitute([rv], natural)
             transform = self._transforms[rv]
             if (value := self._stand_in(rv)) is None:
-                value = transform.forward(own, *own.owner.inputs) if transform else own
+                value = unconstrained(own, transform)
             value = pt.switch(uniform < ends[-1], learned[rv], value) if rv in learned else value
             natural[rv] = transform.backward(value, *own.owner.inputs) if transform else value
             values.append(value.ravel())
-        return pt.specify_shape(pt.concatenate(values), (self.size,))
+        return pt.specify_shape(pt.concatenate(values), self.start.shape)
 
 
 def with_mixture(model: pm.Model, learner: Learner, whitening: Whitening | None = None) -> pm.Model:

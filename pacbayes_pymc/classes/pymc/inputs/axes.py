@@ -12,16 +12,19 @@ from pacbayes_pymc.data.overlap.likeness import column_order
 from pacbayes_pymc.errors import PacBayesError, listing
 
 
+def with_index(values: np.ndarray, index: pd.Index | None) -> Any:
+    """Attach the rows' labels to an array, if pandas can hold it."""
+    if values.ndim > 2:
+        return values
+    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index)
+
+
 def _meaningful(labels: Any) -> pd.Index | None:
     """Return labels as an index, or None if there are none or they merely count from 0."""
     if labels is None:
         return None
     index = pd.Index(labels)
     return None if index.equals(pd.RangeIndex(len(index))) else index
-
-
-def _further_labels(array: xr.DataArray) -> list[pd.Index | None]:
-    return [array.indexes.get(dim) for dim in array.dims[1:]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,14 +57,12 @@ class Axes:
     def learned_from(self, values: Any, held: np.ndarray | None = None) -> "Axes":
         """Take the labels that the model lacks from the training data, in the order of `held`."""
         array = self._labelled(values)
-        if array is None or all(_meaningful(x) is None for x in _further_labels(array)):
+        given = [] if array is None else [_meaningful(array.indexes.get(x)) for x in array.dims[1:]]
+        if array is None or all(own is None for own in given):
             return replace(self, held=np.asarray(values) if len(self.dims) == 2 else None)
-        given = [_meaningful(own) for own in _further_labels(array)]
         if held is not None:
-            orders = [replace(self, held=held)._recognised(array, own) for own in given]
-            given = [
-                x if x is None or at is None else x[at] for x, at in zip(given, orders, strict=True)
-            ]
+            orders = [(x, replace(self, held=held)._recognised(array, x)) for x in given]
+            given = [x if x is None or order is None else x[order] for x, order in orders]
         pairs = zip(self.labels, given, strict=True)
         labels = tuple(theirs if own is None else own for own, theirs in pairs)
         return replace(self, labels=labels, learned=any(own is None for own in self.labels))
@@ -97,11 +98,8 @@ class Axes:
         rows = array.indexes.get(array.dims[0], rows)
         for dim, wanted in zip(array.dims[1:], self.labels, strict=True):
             if dim in array.indexes:
-                given = array.indexes[dim]
-                array = array.isel({dim: self._places(array, given, wanted)})
-        if rows is None or array.ndim > 2:
-            return array.to_numpy()
-        return (pd.Series if array.ndim == 1 else pd.DataFrame)(array.to_numpy(), index=rows)
+                array = array.isel({dim: self._places(array, array.indexes[dim], wanted)})
+        return array.to_numpy() if rows is None else with_index(array.to_numpy(), rows)
 
     def _recognised(self, array: xr.DataArray, given: pd.Index | None) -> np.ndarray | None:
         """Return the order for an axis without labels, if the model's values or coords show it."""

@@ -36,11 +36,8 @@ class GroupCodes:
                 dims = _indexed_dims(containers, holder) & set(coords) - containers.row_dims
                 highest = containers.held[holder].max()
                 labels = {dim: pd.Index(list(coords[dim]), tupleize_cols=False) for dim in dims}
-                self._labels[name] = {
-                    dim: own
-                    for dim, own in sorted(labels.items())
-                    if len(own) > highest and own.is_unique
-                }
+                fitting = [dim for dim, x in labels.items() if len(x) > highest and x.is_unique]
+                self._labels[name] = {dim: labels[dim] for dim in sorted(fitting)}
 
     def coded(self, table: Table, new_groups: bool = False, training: bool = False) -> Table:
         """Return the table with codes for labels. Those of new groups come after the known."""
@@ -65,7 +62,7 @@ class GroupCodes:
                     _check_against_labels(table, column, dims[0], choices[dims[0]])
             if pairs:
                 source, labels = max(pairs, key=lambda own: table.vector(own[0]).isin(own[1]).sum())
-                found[column] = codes_of(table, source, labels, new_groups)
+                found[column] = _codes_of(table, source, labels, new_groups)
         return table.with_columns(found) if found else table
 
     def unmistakable(self, columns: dict[str, Any], index: pd.Index) -> dict[str, Any]:
@@ -138,12 +135,8 @@ def _indexed_dims(containers: Containers, holder: Variable) -> set[Any]:
     nodes = list(toposort(structure.row_outputs))
     steps = ((node, getattr(node.op, "scalar_op", None)) for node in nodes)
     computed = [node.outputs[0] for node, op in steps if op and not isinstance(op, Cast | Identity)]
-    arrays = [
-        node.inputs[0]
-        for node in nodes
-        if "Subtensor" in type(node.op).__name__
-        and holder in read_by_value(node.inputs[1:], blockers=computed)
-    ]
+    picks = (node.inputs for node in nodes if "Subtensor" in type(node.op).__name__)
+    arrays = [array for array, *index in picks if holder in read_by_value(index, computed)]
     named = read_by_value(arrays, blockers=structure.free)
     return {dim for x in named for dim in structure.dims.get(x.name, ())}
 
@@ -188,7 +181,7 @@ def _are_labels(table: Table, column: Any, labels: pd.Index) -> bool:
     return not labels.isin(range(len(labels))).any() and bool(labels.isin(values).any())
 
 
-def codes_of(table: Table, column: Any, labels: pd.Index, new_groups: bool) -> Any:
+def _codes_of(table: Table, column: Any, labels: pd.Index, new_groups: bool) -> Any:
     """Return each row's place among the labels, with the index that its column has."""
     table.require([column])
     values = table.spelled_as(column, labels.tolist())

@@ -2,16 +2,14 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import NamedTuple
 
 import numpy as np
-from pytensor.graph.basic import Constant, Variable
+from pytensor.graph.basic import Constant
 
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs
 from pacbayes_pymc.classes.pymc.graph.row_graphs import row_graphs_of
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
-from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, is_whole
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
@@ -28,19 +26,15 @@ _RANGE_TOLERANCE = 1e-9
 _SUM_TOLERANCE = 1e-6
 
 
-class Layout(NamedTuple):
-    """A model that can be evaluated on the training rows."""
-
-    model: RowModel
-    rows: Rows
-    outcome: Outcome
+# A model that can be evaluated on the training rows, with those and their kind of response.
+Layout = tuple[RowModel, Rows, Outcome]
 
 
 def whole_layout(graphs: PriorGraphs, containers: Containers, rows: Rows) -> Layout:
     """Return the layout of a model whose values have no rows that could be told apart."""
     model = RowModel(Parameters(graphs, containers.held), row_graphs_of(graphs, ()), {})
     model.check(_varied(separation.probes(model.parameters)), rows)
-    return Layout(model, rows, containers.observations.outcome)
+    return model, rows, containers.observations.outcome
 
 
 def first_layout(
@@ -66,39 +60,34 @@ def first_layout(
         _check_probabilities(model, theta, own_rows)
         outcome = reader.response.outcome(table, rows, *predictions.shape[2:3])
         own_rows = replace(own_rows, response=reader.response.encoded(table, outcome))
-        layout = Layout(_examined(model, theta, own_rows), own_rows, outcome)
-        if layout.model.separate:
+        model = _examined(model, theta, own_rows)
+        layout = model, own_rows, outcome
+        if model.separate:
             return layout
     if layout is None:
         raise errors[0] if errors else fixed_rows()
-    effects = separation.row_effects(layout.model, theta, layout.rows)
-    return layout._replace(model=replace(layout.model, row_effects=effects))
-
-
-def _row_arrays(structure: Structure, n: int) -> Iterator[dict[Variable, int]]:
-    """Yield guesses at which plain arrays in the graph hold rows, and along which axis.
-
-    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
-    to prove itself in `_examined`.
-    """
-    used = read_by_value(structure.row_outputs, blockers=structure.free)
-    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
-    axes = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
-    guesses = [
-        {x: found[side] for x, found in axes.items() if x.ndim >= least}
-        for least in (1, 2, np.inf)  # all arrays, the matrices alone, or none
-        for side in (0, -1)
-    ]
-    for place, guess in enumerate(guesses):
-        if guess not in guesses[:place]:
-            yield guess
+    model, rows, outcome = layout
+    return replace(model, row_effects=separation.row_effects(model, theta, rows)), rows, outcome
 
 
 def _guesses(
     containers: Containers, parameters: Parameters, rows: Rows
 ) -> Iterator[tuple[RowModel, Rows]]:
-    """Yield the model and its rows, for each of those guesses."""
-    for axes in _row_arrays(containers.structure, len(containers.own_response)):
+    """Yield the model and its rows, for each guess at which plain arrays hold rows on which axis.
+
+    Only a length tells, and a model may well have as many coefficients as rows. So each guess has
+    to prove itself in `_examined`.
+    """
+    n = len(containers.own_response)
+    used = read_by_value(containers.structure.row_outputs, blockers=containers.structure.free)
+    arrays = [x for x in used if isinstance(x, Constant) and n in np.shape(x.data)]
+    found = {x: [axis for axis, length in enumerate(x.data.shape) if length == n] for x in arrays}
+    guesses = dict.fromkeys(
+        tuple((x, axes[side]) for x, axes in found.items() if x.ndim >= least)
+        for least in (1, 2, np.inf)  # all arrays, the matrices alone, or none
+        for side in (0, -1)
+    )
+    for axes in map(dict, guesses):
         holders = dict.fromkeys(containers.of_rows.values(), 0) | axes
         graphs = row_graphs_of(parameters.graphs, tuple(holders.items()), *containers.lengths)
         constants = {f"array {place}": x for place, x in enumerate(axes)}
@@ -145,42 +134,35 @@ def _check_probabilities(model: RowModel, theta: np.ndarray, rows: Rows) -> None
 
 def try_rows(model: RowModel, containers: Containers, theta: np.ndarray, rows: Rows) -> np.ndarray:
     """Predict once, to turn what the graph would raise later into advice now."""
+    graphs = model.graphs
     for name, values in rows.inputs.items():
-        _check_whole_numbers(model, containers.held, name, values)
+        holder = model.holders[name]
+        if holder in graphs.counts and not (is_whole(values) and values.min() >= 0):
+            raise PacBayesError(
+                f"{name!r} is a number of trials, but holds fractions or negative numbers."
+            )
+        if graphs.inputs[holder].dtype == "float64" or isinstance(holder, Constant):
+            continue
+        negative = holder in graphs.indexes and values.min() < 0 <= containers.held[holder].min()
+        if negative or not is_whole(values):
+            raise PacBayesError(
+                f"The container {name!r} takes whole numbers, such as group codes from 0, but the "
+                "data hold fractions or negative codes (pandas codes an unseen level as -1, for "
+                "which new_groups=True predicts)."
+            )
     try:
         found = model.predict(theta[:CHECKED_PARTICLES], rows)
     except IndexError as error:
-        indexes = [name for name, x in model.holders.items() if x in model.graphs.indexes]
         raise PacBayesError(
-            f"{listing(indexes) or 'An index'} holds an unseen level ({error}). The model has "
-            "no parameter for it: predict with new_groups=True, or list every level in the model's "
-            "coords before fitting."
+            f"{listing(model.indexes) or 'An index'} holds an unseen level ({error}). The model "
+            "has no parameter for it: predict with new_groups=True, or list every level in the "
+            "model's coords before fitting."
         ) from error
     except separation.SHAPE_ERRORS as error:
         raise fixed_rows() from error
     if found.shape[1] != len(rows):
         raise fixed_rows()
     return found
-
-
-def _check_whole_numbers(
-    model: RowModel, held: dict[Variable, np.ndarray], name: str, values: np.ndarray
-) -> None:
-    graphs = model.graphs
-    holder = model.holders[name]
-    if holder in graphs.counts and not (is_whole(values) and values.min() >= 0):
-        raise PacBayesError(
-            f"{name!r} is a number of trials, but holds fractions or negative numbers."
-        )
-    if graphs.inputs[holder].dtype == "float64" or isinstance(holder, Constant):
-        return
-    negative = holder in graphs.indexes and values.min() < 0 <= held[holder].min()
-    if negative or not is_whole(values):
-        raise PacBayesError(
-            f"The container {name!r} takes whole numbers, such as group codes from 0, but the data "
-            "hold fractions or negative codes (pandas codes an unseen level as -1, for which "
-            "new_groups=True predicts)."
-        )
 
 
 class FixedRowsError(PacBayesError):

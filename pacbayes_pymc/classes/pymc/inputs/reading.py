@@ -9,11 +9,7 @@ import xarray as xr
 
 from pacbayes_pymc.classes.pymc.inputs.axes import Axes
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers
-from pacbayes_pymc.classes.pymc.inputs.responses import (
-    ResponseReader,
-    mapped_columns,
-    stacked,
-)
+from pacbayes_pymc.classes.pymc.inputs.responses import ResponseReader, mapped_columns, stacked
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -33,9 +29,15 @@ class Reader:
         for name in containers.needed:
             holder = containers.of_rows[name]
             dims = containers.structure.dims.get(name, ())
-            self._axes[name] = Axes.of(name, holder.ndim, dims, containers.coords, by_position)
-            held = None if settled else containers.held[holder]
-            self._axes[name] = self._learned(training, name, held)
+            axes = Axes.of(name, holder.ndim, dims, containers.coords, by_position)
+            self._axes[name] = axes
+            # Add to the model's labels those of the training data or of `inputs`.
+            columns = self._sources(training, name)
+            if len(columns) == 1 and columns[0] in training:
+                held = None if settled else containers.held[holder]
+                axes = axes.learned_from(training._data[columns[0]], held)
+                columns = mapped_columns(self._inputs, name)
+            self._axes[name] = axes.filled_from(columns)
 
     def is_given(self, table: Table, name: str) -> bool:
         """Whether the table has all columns of a container."""
@@ -57,18 +59,6 @@ class Reader:
         labels = self._axes[name].labels
         return list(labels[0]) if len(labels) == 1 and labels[0] is not None else []
 
-    def _columns(self, table: Table, names: list[str]) -> list[Any]:
-        return [column for name in names for column in self._sources(table, name)]
-
-    def _learned(self, table: Table, name: str, held: np.ndarray | None) -> Axes:
-        """Add to the model's labels for a container those of the training data or of `inputs`."""
-        axes = self._axes[name]
-        columns = self._sources(table, name)
-        if len(columns) == 1 and columns[0] in table:
-            axes = axes.learned_from(table._data[columns[0]], held)
-            columns = mapped_columns(self._inputs, name)
-        return axes.filled_from(columns)
-
     def check_inputs(self) -> None:
         """Refuse `inputs` that list a matrix's columns in another order than its labels do."""
         for name in self._axes:
@@ -83,40 +73,34 @@ class Reader:
 
     def checked(self, table: Table, names: list[str], response: bool) -> tuple[Table, pd.Index]:
         """Return a complete table whose arrays are in their containers' order, and its index."""
-        given = {
-            own: self.response.columns(table, own) for own in self.response.observed if response
-        }
+        given = {x: self.response.columns(table, x) for x in self.response.observed if response}
         columns = [column for own in given.values() for column in own]
         if not isinstance(table._data, pd.DataFrame):
             axes = {column: Axes(column, (None,), ()) for column in columns}
-            for own, sources in given.items():
-                if own in self.response.axes and len(sources) == 1:
-                    axes[sources[0]] = self.response.axes[own]
-            for name in names:
-                sources = self._sources(table, name)
-                if len(sources) == 1:
-                    axes[sources[0]] = self._axes[name]
+            known = [(given[own], x) for own, x in self.response.axes.items() if response]
+            known += [(self._sources(table, name), self._axes[name]) for name in names]
+            axes |= {sources[0]: own for sources, own in known if len(sources) == 1}
             matched = {c: own.matched(table._data[c]) for c, own in axes.items() if c in table}
             table = Table({**table._data, **matched})
         mere_bounds = self._containers.bounds
-        columns += self._columns(table, [name for name in names if name not in mere_bounds])
-        bounds = self._columns(table, [name for name in names if name in mere_bounds])
+        columns += [c for x in names if x not in mere_bounds for c in self._sources(table, x)]
+        bounds = [c for x in names if x in mere_bounds for c in self._sources(table, x)]
         return table, table.require([*columns, *bounds], infinite=set(bounds) - set(columns))
 
     def arrays(self, table: Table, names: list[str]) -> dict[str, np.ndarray]:
         """Read what these containers should hold, from a `checked` table."""
-        return {name: self._array(table, name) for name in names}
-
-    def _array(self, table: Table, name: str) -> np.ndarray:
-        values = stacked([table.numbers(column) for column in self._sources(table, name)])
-        wanted = self._containers.row_shape(name)
-        if values.shape[1:] != wanted and not values[0].size == np.prod(wanted) == 1:
-            raise PacBayesError(
-                f"Each row of the container {name!r} has shape {wanted}, but the data give "
-                f"{values.shape[1:]}. To fill a matrix from columns, use "
-                f"pb.ModelClass(model, inputs={{{name!r}: [...]}})."
-            )
-        return values.reshape(len(values), *wanted)
+        found = {}
+        for name in names:
+            values = stacked(table, self._sources(table, name))
+            wanted = self._containers.row_shape(name)
+            if values.shape[1:] != wanted and not values[0].size == np.prod(wanted) == 1:
+                raise PacBayesError(
+                    f"Each row of the container {name!r} has shape {wanted}, but the data give "
+                    f"{values.shape[1:]}. To fill a matrix from columns, use "
+                    f"pb.ModelClass(model, inputs={{{name!r}: [...]}})."
+                )
+            found[name] = values.reshape(len(values), *wanted)
+        return found
 
     def plain_row(self, row: Mapping[Any, Any], name: str) -> np.ndarray | None:
         """Return one row of a container, if it is given as finite numbers without labels."""

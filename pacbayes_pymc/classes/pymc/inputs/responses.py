@@ -10,7 +10,7 @@ from pymc.distributions.transforms import Ordered
 
 from pacbayes_pymc.classes.pymc.graph.observations import Observed
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
-from pacbayes_pymc.classes.pymc.inputs.axes import Axes
+from pacbayes_pymc.classes.pymc.inputs.axes import Axes, with_index
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs, is_whole
 from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.data.overlap.likeness import columns_of, is_sorted, pairings
@@ -22,17 +22,7 @@ def response_names(structure: Structure, inputs: Inputs, own: Observed | None = 
     own = own or structure.observations.response[0]
     names = [own.name, own.holder.name] if own.holder.name in structure.containers else [own.name]
     mapped = [inputs[name] for name in names if name in inputs]
-    return [
-        *(np.atleast_1d(mapped[-1]).tolist() if mapped and own.holder.ndim == 1 else []),
-        *names,
-    ]
-
-
-def with_index(values: np.ndarray, index: pd.Index | None) -> Any:
-    """Attach the rows' labels to an array, if pandas can hold it."""
-    if values.ndim > 2:
-        return values
-    return (pd.Series if values.ndim == 1 else pd.DataFrame)(values, index)
+    return np.atleast_1d(mapped[-1]).tolist() + names if mapped and own.holder.ndim == 1 else names
 
 
 def mapped_columns(inputs: Inputs, name: str) -> list[Any]:
@@ -41,8 +31,9 @@ def mapped_columns(inputs: Inputs, name: str) -> list[Any]:
     return [mapped] if isinstance(mapped, str) else list(mapped)
 
 
-def stacked(parts: list[np.ndarray]) -> np.ndarray:
-    """Put several columns side by side. One array stays as it is."""
+def stacked(table: Table, columns: list[Any]) -> np.ndarray:
+    """Put the numbers of several columns side by side. One array stays as it is."""
+    parts = [table.numbers(column) for column in columns]
     return parts[0] if len(parts) == 1 else np.column_stack(parts)
 
 
@@ -68,6 +59,18 @@ class ResponseReader:
     def column(self, table: Table) -> Any:
         """Return the name under which this table holds a response of one value for each row."""
         return self.columns(table, self.observed[0])[0]
+
+    def without_gaps(self, table: Table) -> tuple[Table, np.ndarray | None]:
+        """Return the table with stand-ins for missing responses, and a mask of the others."""
+        column = self.column(table)
+        values = table.vector(column)
+        known = values.notna().to_numpy()
+        if known.all() or not known.any():
+            return table, None
+        given = table.column(column)
+        filled = values.fillna(values[known].iloc[0])
+        filled = filled.set_axis(given.index) if isinstance(given, pd.Series) else filled.to_numpy()
+        return table.with_columns({column: filled}), known
 
     def columns(self, table: Table, own: Observed) -> list[Any]:
         """A matrix may also come as the columns that `inputs` or its labels name."""
@@ -101,11 +104,35 @@ class ResponseReader:
         if not self._structure.has_labels:
             names = self._value_names() if observations.is_wide else None
             return replace(observations.outcome, values=names)
-        column = self.column(table)
-        outcome = Outcome.of_labels(self._structure.name, labels, table, column)
-        if self._settled:
+        outcome = Outcome.of_labels(self._structure.name, labels, table, self.column(table))
+        return outcome if self._settled else self._in_model_order(outcome, table, rows)
+
+    def _in_model_order(self, outcome: Outcome, table: Table, rows: Rows) -> Outcome:
+        """Order a table's labels by the model's codes for the same rows, or else by its coords."""
+        labels = list(outcome.labels or ())
+        if set(labels) == set(range(len(labels))):  # these are codes themselves
             return outcome
-        return _in_model_order(outcome, table, column, rows.inputs, self._containers)
+        is_text = isinstance(labels[0], str)
+        is_stated = getattr(table.column(self.column(table)).dtype, "ordered", False)
+        # Coords of two labels often name something else, since one probability needs no dim.
+        coords = self._containers.coords.values()
+        listed = {tuple(own) for own in coords if is_text and set(own) == set(labels)}
+        order = _by_codes(labels, self.encoded(table, outcome), rows.inputs, self._containers)
+        order = order or (list(listed.pop()) if len(listed) == 1 and len(labels) > 2 else None)
+        is_alphabetical = is_text and not is_stated and labels == sorted(labels, key=str)
+        if not order and is_alphabetical and outcome.width > 2 and _is_ordinal(self._structure):
+            raise PacBayesError(
+                f"The likelihood of {outcome.name!r} is for ordered labels, but nothing shows "
+                f"whether their order is the alphabet's ({listing(labels)}) or another. State it "
+                "by pd.Categorical(column, [lowest, ..., highest], ordered=True)."
+            )
+        if order and is_stated and order != labels:
+            raise PacBayesError(
+                f"The data order the labels of {outcome.name!r} as {listing(labels)}, but the "
+                f"model has them in the order {listing(order)}. For the model's order, pass "
+                f"pd.Categorical(column, {order}). For the data's, build the model on its codes."
+            )
+        return replace(outcome, labels=tuple(order)) if order else outcome
 
     def _value_names(self) -> tuple[str, ...]:
         """Name each value in a row of the response."""
@@ -125,8 +152,7 @@ class ResponseReader:
             return outcome.encode(table, self.column(table))
         parts = []
         for own in self.observed:
-            columns = self.columns(table, own)
-            values = stacked([table.numbers(column) for column in columns])
+            values = stacked(table, self.columns(table, own))
             if values.shape[1:] != own.shape[1:]:
                 raise PacBayesError(
                     f"Each row of the response {own.name!r} has shape {own.shape[1:]}, but the "
@@ -149,46 +175,6 @@ class ResponseReader:
         return found
 
 
-def _in_model_order(
-    outcome: Outcome,
-    table: Table,
-    column: Any,
-    inputs: dict[str, np.ndarray],
-    containers: Containers,
-) -> Outcome:
-    """Order a table's labels by the model's codes for the same rows, or else by its coords."""
-    labels = list(outcome.labels or ())
-    if set(labels) == set(range(len(labels))):  # these are codes themselves
-        return outcome
-    is_text = isinstance(labels[0], str)
-    is_stated = getattr(table.column(column).dtype, "ordered", False)
-    # Coords of two labels often name something else, since one probability needs no dim.
-    coords = containers.coords.values()
-    listed = {tuple(own) for own in coords if is_text and set(own) == set(labels)}
-    order = _by_codes(labels, outcome.encode(table, column), inputs, containers)
-    order = order or (list(listed.pop()) if len(listed) == 1 and len(labels) > 2 else None)
-    if order is None:
-        if (
-            is_text
-            and not is_stated
-            and labels == sorted(labels, key=str)
-            and _is_ordinal(outcome, containers)
-        ):
-            raise PacBayesError(
-                f"The likelihood of {outcome.name!r} is for ordered labels, but nothing shows "
-                f"whether their order is the alphabet's ({listing(labels)}) or another. State it "
-                "by pd.Categorical(column, [lowest, ..., highest], ordered=True)."
-            )
-        return outcome
-    if is_stated and order != labels:
-        raise PacBayesError(
-            f"The data order the labels of {outcome.name!r} as {listing(labels)}, but the model "
-            f"has them in the order {listing(order)}. For the model's order, pass "
-            f"pd.Categorical(column, {order}). For the data's, build the model on its codes."
-        )
-    return replace(outcome, labels=tuple(order))
-
-
 def _by_codes(
     labels: list[Any], codes: np.ndarray, inputs: dict[str, np.ndarray], containers: Containers
 ) -> list[Any] | None:
@@ -209,9 +195,7 @@ def _by_codes(
     return None
 
 
-def _is_ordinal(outcome: Outcome, containers: Containers) -> bool:
+def _is_ordinal(structure: Structure) -> bool:
     """PyMC's ordered likelihoods are plain Categoricals, but for a Deterministic or their cuts."""
-    structure = containers.structure
-    names = [own.name for own in structure.deterministics]
     has_cuts = any(isinstance(own, Ordered) for own in structure.transforms.values())
-    return outcome.width > 2 and (has_cuts or f"{outcome.name}_probs" in names)
+    return has_cuts or any(x.name == f"{structure.name}_probs" for x in structure.deterministics)

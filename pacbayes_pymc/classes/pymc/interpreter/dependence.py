@@ -1,6 +1,6 @@
 """Which values reach a result, by any route in a graph."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.traversal import ancestors
@@ -25,49 +25,37 @@ def reaching(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> 
     A length counts as free of the values only if it is known to be: that of ``y[y > 0]`` is not.
     Constants inside an inner graph, such as a Scan's, are included.
     """
-    return _walk(outputs, blockers, _all_reads)
+    return _walk(outputs, blockers, everywhere=True)
 
 
 def read_by_value(outputs: Iterable[Variable], blockers: Iterable[Variable] = ()) -> list[Variable]:
     """Return the variables of the outer graph that reach the outputs other than through a shape."""
-    return _walk(outputs, blockers, _value_reads)
+    return _walk(outputs, blockers, everywhere=False)
 
 
 def _walk(
-    outputs: Iterable[Variable],
-    blockers: Iterable[Variable],
-    reads: Callable[[Apply, bool], Iterable[Read]],
+    outputs: Iterable[Variable], blockers: Iterable[Variable], everywhere: bool
 ) -> list[Variable]:
-    """Follow what each node `reads`, and return the variables that are read by value."""
+    """Return what is read by value; if `everywhere`, also for a shape or in an inner graph."""
     visited: dict[Read, None] = {}
     stack = [(output, True) for output in outputs]
     ends = set(blockers)
     while stack:
-        read = stack.pop()
-        if read in visited:
+        variable, by_value = read = stack.pop()
+        if read in visited or not (by_value or everywhere):
             continue
         visited[read] = None
-        variable, by_value = read
-        if variable.owner is not None and variable not in ends:
-            stack += reads(variable.owner, by_value)
+        if (node := variable.owner) is not None and variable not in ends:
+            stack += _read_for_values(node) if by_value else _read_for_shape(node)
+            if by_value and everywhere:
+                stack += [(constant, True) for constant in _inner_constants(node)]
     return [variable for variable, by_value in visited if by_value]
 
 
-def _value_reads(node: Apply, by_value: bool) -> list[Read]:
-    return [(variable, True) for variable, matters in _read_for_values(node) if matters]
-
-
-def _all_reads(node: Apply, by_value: bool) -> Iterable[Read]:
-    if not by_value:
-        return _read_for_shape(node)
-    return [*_read_for_values(node), *((constant, True) for constant in _inner_constants(node))]
-
-
-def _read_for_values(node: Apply) -> Iterator[Read]:
+def _read_for_values(node: Apply) -> list[Read]:
     measures = type(node.op).__name__ in MEASURES
     fills = type(getattr(node.op, "scalar_op", None)).__name__ == "Second"
-    for place, variable in enumerate(node.inputs):
-        yield variable, not (measures or (fills and place == 0))
+    return [(x, not (measures or (fills and place == 0))) for place, x in enumerate(node.inputs)]
 
 
 def _read_for_shape(node: Apply) -> Iterator[Read]:

@@ -33,25 +33,22 @@ def kernel(node: Apply) -> Kernel:
     if isinstance(op, Elemwise) and (function := _elementwise(node)) is not None:
         return function
     if isinstance(op, DimShuffle):
-        return _shuffle(op)
+        order = [*op.shuffle, *op.drop]
+        index = [None if axis == "x" else slice(None) for axis in op.new_order] + [0] * len(op.drop)
+        return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
     if isinstance(op, Blockwise):
         return _stacked(node) or _performed(node)
     name = type(op).__name__
     if name in _REDUCTIONS:
-        reduction = _REDUCTIONS[name]
         dtype = node.outputs[0].dtype
-        return lambda x: _reduce(reduction, np.asarray(x, dtype), op.axis)
+        return lambda x: _reduce(_REDUCTIONS[name], np.asarray(x, dtype), op.axis)
     if name in ("Softmax", "LogSoftmax"):
         return lambda x: _softmax(x, op.axis, name == "LogSoftmax")
     if name.startswith("AdvancedIncSubtensor"):
         return _scatter(node)
-    if _has_inner_graph(op):
+    if name in ("Scan", "IfElse") or hasattr(op, "inner_outputs"):
         return _compiled(node)
     return _performed(node)
-
-
-def _has_inner_graph(op: Any) -> bool:
-    return type(op).__name__ in ("Scan", "IfElse") or hasattr(op, "inner_outputs")
 
 
 def takes_turns(node: Apply) -> bool:
@@ -63,11 +60,8 @@ def takes_turns(node: Apply) -> bool:
 
 def _reads_values(variable: Variable, stacks: Collection[Variable]) -> bool:
     """Whether a variable depends on the particles other than through a shape."""
-    shapes = [
-        x
-        for x in ancestors([variable])
-        if x.owner and type(getattr(x.owner.op, "core_op", x.owner.op)).__name__ in MEASURES
-    ]
+    ops = {x: x.owner.op for x in ancestors([variable]) if x.owner}
+    shapes = [x for x, op in ops.items() if type(getattr(op, "core_op", op)).__name__ in MEASURES]
     return any(x in stacks for x in ancestors([variable], blockers=shapes))
 
 
@@ -86,23 +80,7 @@ def may_be_ragged(node: Apply, stacks: Collection[Variable]) -> bool:
         return any(cuts or x.dtype == "bool" for x in varying)
     if name in ("Alloc", "Repeat", "Reshape", "Split"):
         return bool(varying)
-    return name in ("ARange", "Bartlett", "Eye", "Nonzero", "Tri", "Unique")
-
-
-def _sigmoid(x: np.ndarray) -> np.ndarray:
-    return 1 / (1 + np.exp(-x))
-
-
-def _softplus(x: np.ndarray) -> np.ndarray:
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
-
-
-def _log1mexp(x: np.ndarray) -> np.ndarray:
-    return np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x)))
-
-
-def _second(model: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return np.broadcast_to(x, np.broadcast(model, x).shape)
+    return name in ("ARange", "Bartlett", "Eye", "Nonzero", "Unique")
 
 
 def _switch(condition: np.ndarray, yes: np.ndarray, no: np.ndarray) -> np.ndarray:
@@ -120,17 +98,13 @@ def _clip(x: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
     return np.where(x < low, low, np.where(x > high, high, x))
 
 
-def _fold(ufunc: np.ufunc) -> Kernel:
-    return lambda *terms: reduce(ufunc, sorted(terms, key=np.size))
-
-
 _SCALAR: dict[str, Kernel] = {
-    "Add": _fold(np.add),
-    "Mul": _fold(np.multiply),
-    "Sigmoid": _sigmoid,
-    "Softplus": _softplus,
-    "Log1mexp": _log1mexp,
-    "Second": _second,
+    "Add": lambda *terms: reduce(np.add, sorted(terms, key=np.size)),
+    "Mul": lambda *terms: reduce(np.multiply, sorted(terms, key=np.size)),
+    "Sigmoid": lambda x: 1 / (1 + np.exp(-x)),
+    "Softplus": lambda x: np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x))),
+    "Log1mexp": lambda x: np.where(x < -np.log(2), np.log1p(-np.exp(x)), np.log(-np.expm1(x))),
+    "Second": lambda model, x: np.broadcast_to(x, np.broadcast(model, x).shape),
     "Switch": _switch,
     "Cast": np.asarray,
     "Identity": np.asarray,
@@ -164,13 +138,6 @@ def _softmax(x: np.ndarray, axis: Any, log: bool) -> np.ndarray:
     return shifted - np.log(total) if log else powers / total
 
 
-def _library_function(path: str) -> Kernel:
-    library, _, rest = path.partition(".")
-    if library == "scipy":
-        return attrgetter(rest)(scipy)
-    return attrgetter(rest if library == "numpy" else path)(np)
-
-
 def _elementwise(node: Apply) -> Kernel | None:
     scalar_op = node.op.scalar_op
     dtype = np.dtype(node.outputs[0].dtype)
@@ -179,7 +146,8 @@ def _elementwise(node: Apply) -> Kernel | None:
         spec = getattr(scalar_op, "nfunc_spec", None)
         if spec is None or spec[1:] != (len(node.inputs), 1):
             return None
-        function = _library_function(spec[0])
+        path = spec[0].removeprefix("numpy.")
+        function = attrgetter(path.removeprefix("scipy."))(scipy if "scipy." in path else np)
     if len(node.inputs) == 2:
         function = _PAIRS.get(type(scalar_op).__name__, function)
     # A ufunc that gives the right array by itself needs no wrapper, which costs as much again.
@@ -190,12 +158,6 @@ def _elementwise(node: Apply) -> Kernel | None:
     if dtype.kind != "b" and all(np.dtype(x.dtype).kind in "biu" for x in node.inputs):
         return lambda *xs: np.asarray(function(*(np.asarray(x, dtype) for x in xs)), dtype)
     return lambda *xs: np.asarray(function(*xs), dtype)
-
-
-def _shuffle(op: DimShuffle) -> Kernel:
-    order = [*op.shuffle, *op.drop]
-    index = (*(None if axis == "x" else slice(None) for axis in op.new_order), *[0] * len(op.drop))
-    return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
 
 
 def _matmul(a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -251,20 +213,15 @@ def _stacked(node: Apply) -> Kernel | None:
     return None
 
 
-def _array_places(op: Any, inputs: int) -> range:
-    """Return the places of the inputs that hold values, and not axes, indices or lengths."""
-    name = type(op).__name__
-    if name == "Join":
-        return range(0 if hasattr(op, "axis") else 1, inputs)
-    return range(2 if "IncSubtensor" in name else 1)
-
-
 def _with_particles_last(node: Apply) -> Kernel:
     """Batch an operation that addresses leading axes, by hiding the particles behind them."""
     core = node.op.core_op
     name = type(core).__name__
     looped = _performed(node)
-    moving = _array_places(core, len(node.inputs))
+    # The places of the inputs that hold values, and not axes, indices or lengths.
+    moving = range(2 if "IncSubtensor" in name else 1)
+    if name == "Join":
+        moving = range(0 if hasattr(core, "axis") else 1, len(node.inputs))
     inputs = [
         x.type.clone(shape=(None,) * x.ndim if place in moving else x.type.shape[1:])()
         for place, x in enumerate(node.inputs)
@@ -305,9 +262,8 @@ def _scatter(node: Apply) -> Kernel:
     count = len(layout) - first
     plain = not any(isinstance(x, slice) or x is None for x in layout[first:])
     arrays = node.inputs[-count:]
-    if not plain or any(getattr(x, "ndim", 2) > 1 or x.dtype == "bool" for x in arrays):
-        return general
-    if not any(x.ndim for x in arrays):
+    plain = plain and all(getattr(x, "ndim", 2) <= 1 and x.dtype != "bool" for x in arrays)
+    if not (plain and any(x.ndim for x in arrays)):
         return general
 
     def scatter(x: np.ndarray, y: np.ndarray, *indices: Any) -> np.ndarray:

@@ -6,11 +6,13 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import pytensor
 import pytensor.tensor as pt
+from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
-from pytensor.graph.replace import vectorize_graph
-from pytensor.graph.traversal import ancestors, toposort
+from pytensor.graph.replace import clone_replace, vectorize_graph
+from pytensor.graph.traversal import ancestors, graph_inputs, toposort
 from pytensor.tensor.random.basic import CategoricalRV
 from pytensor.tensor.random.op import RandomVariable
 
@@ -22,17 +24,12 @@ from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     may_be_ragged,
     takes_turns,
 )
-from pacbayes_pymc.classes.pymc.interpreter.original import (
-    Feed,
-    Original,
-    agree,
-    is_generator,
-    spawned,
-)
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     FOR_DRAWING,
     INLINE,
     SIMPLIFY,
+    Feed,
+    is_generator,
     is_random,
     rewritten,
     with_common_shapes,
@@ -44,6 +41,8 @@ Evaluator = Callable[[Values, Feed, int, Random], list[np.ndarray]]
 
 # Enough to meet both sides of most switches, and few enough for PyTensor's slow Python code.
 CHECKED_PARTICLES = 5
+# Far above rounding, also of float32 constants, and far below what a wrong formula gives.
+_TOLERANCE = 1e-5
 
 
 class Program:
@@ -52,17 +51,12 @@ class Program:
     def __init__(self, outputs: Sequence[Variable]) -> None:
         self._graph = list(outputs)
         nodes = list(toposort(outputs))
-        slots = {variable: place for place, variable in enumerate(ancestors(outputs))}
-        for node in nodes:
-            for output in node.outputs:
-                slots.setdefault(output, len(slots))
+        variables = dict.fromkeys([*ancestors(outputs), *(x for n in nodes for x in n.outputs)])
+        slots = {variable: place for place, variable in enumerate(variables)}
         self._initial = [x.data if isinstance(x, Constant) else None for x in slots]
-        self._inputs = [
-            (x, place)
-            for x, place in slots.items()
-            if x.owner is None and not isinstance(x, Constant) and not is_generator(x)
-        ]
-        self._generators = [(x, slots[x]) for x in slots if x.owner is None and is_generator(x)]
+        fed = [x for x in slots if x.owner is None and not isinstance(x, Constant)]
+        self._inputs = [(x, slots[x]) for x in fed if not is_generator(x)]
+        self._generators = [(x, slots[x]) for x in fed if is_generator(x)]
         self.slow_steps = [str(getattr(n.op, "core_op", n.op)) for n in nodes if takes_turns(n)]
         self._outputs = [slots[output] for output in outputs]
         last_use = {slots[x]: node for node in nodes for x in node.inputs}
@@ -124,11 +118,56 @@ def _sampler(node: Apply) -> Kernel:
     inner = kernel(node)
     generators = [is_generator(x) for x in node.inputs]
     return lambda rng, *values: inner(
-        *(
-            spawned(rng) if rng and generator else value
-            for generator, value in zip(generators, values, strict=True)
-        )
+        *(_spawned(rng) if rng and own else x for own, x in zip(generators, values, strict=True))
     )
+
+
+def _spawned(rng: np.random.Generator) -> np.random.Generator:
+    """Return an independent generator, since PyTensor copies the one that it is given."""
+    return np.random.default_rng(rng.integers(2**63, size=2))
+
+
+class Original:
+    """Evaluates outputs for one parameter value by PyTensor's Python code. Nothing is compiled."""
+
+    def __init__(self, outputs: Sequence[Variable]) -> None:
+        self._outputs = list(outputs)
+        self._inputs = [x for x in graph_inputs(outputs) if not isinstance(x, Constant)]
+
+    def __reduce__(self) -> tuple[type, tuple[list[Variable]]]:
+        return Original, (self._outputs,)
+
+    @built_once
+    def _function(self) -> Any:
+        places = {x: x.type() for x in self._inputs}
+        return pytensor.function(
+            list(places.values()),
+            clone_replace(self._outputs, places),
+            mode=Mode(linker="py", optimizer=None),
+            accept_inplace=True,
+            trust_input=True,
+        )
+
+    @exclusive
+    def __call__(self, feed: Feed, rng: np.random.Generator | None = None) -> list[np.ndarray]:
+        """Return the outputs. Without `rng`, the feed has to hold the graph's generators too."""
+        values = [_spawned(rng) if rng and is_generator(x) else feed[x] for x in self._inputs]
+        arguments = [x if isinstance(x, np.random.Generator) else np.asarray(x) for x in values]
+        with np.errstate(all="ignore"):
+            return [np.array(x) for x in self._function(*arguments)]
+
+
+def agree(found: np.ndarray, expected: np.ndarray) -> bool:
+    """Whether two results differ by rounding only. All that is not finite counts as alike."""
+    finite = np.isfinite(expected)
+    if found.shape != expected.shape or (np.isfinite(found) != finite).any():
+        return False
+    if not finite.any():
+        return True
+    wanted = expected[finite].astype(float)
+    # A value near zero may be the difference of terms as large as its neighbours.
+    slack = _TOLERANCE * np.median(np.abs(wanted)) + _TOLERANCE**2
+    return bool(np.allclose(found[finite], wanted, rtol=_TOLERANCE, atol=slack))
 
 
 class _WithFallback:
@@ -175,16 +214,33 @@ class _WithFallback:
     def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
         assert self._program is not None
         results = self._program({**feed, **dict(zip(self._stacks, values, strict=True))}, rng)
-        return [
-            x if x.ndim > output.ndim and len(x) == size else _repeated(x, size, output.ndim)
-            for x, output in zip(results, self._outputs, strict=True)
-        ]
+        for place, (x, output) in enumerate(zip(results, self._outputs, strict=True)):
+            if x.ndim == output.ndim or len(x) != size:  # it is the same for all particles
+                results[place] = np.broadcast_to(x, (size, *x.shape[x.ndim - output.ndim :]))
+        return results
 
     def _one_by_one(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
-        return _in_a_loop(self._single, self._inputs, values, feed, size, rng)
+        return self._loop(self._single, values, feed, size, rng)
 
     def _by_pytensor(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
-        return _in_a_loop(self._reference, self._inputs, values, feed, size, rng)
+        return self._loop(self._reference, values, feed, size, rng)
+
+    def _loop(
+        self, function: Program | Original, values: Values, feed: Feed, size: int, rng: Random
+    ) -> list[np.ndarray]:
+        """Evaluate particle by particle. A singular matrix spoils its own particle only."""
+        results = {}
+        for j in range(size):
+            own = {x: stack[j, ...] for x, stack in zip(self._inputs, values, strict=True)}
+            try:
+                # A view would keep all steps of a loop in memory.
+                results[j] = [x.copy() for x in function({**feed, **own}, rng)]
+            except np.linalg.LinAlgError:
+                if not results and j == size - 1:
+                    raise
+        spoiled = [np.full(x.shape, np.nan) for x in next(iter(results.values()))]
+        columns = zip(*(results.get(j, spoiled) for j in range(size)), strict=True)
+        return [np.stack(column) for column in columns]
 
     def _paths(self) -> list[Evaluator]:
         if self.differs:
@@ -201,10 +257,18 @@ class _WithFallback:
             self.differs = not self._agrees(values, feed)
         except Exception:
             # PyTensor has no answer. If no path has one, the input is at fault: try the next.
-            _first_to_work(
-                self._paths(), [x[:1] for x in values], feed, 1, np.random.default_rng(0)
-            )
+            first = [x[:1] for x in values]
+            _first_to_work(self._paths(), first, feed, 1, np.random.default_rng(0))
         self.checked = True
+
+    def __call__(
+        self, values: Values, feed: Feed, size: int | None = None, rng: Random = None
+    ) -> list[np.ndarray]:
+        """Evaluate at each particle's `values`. A `Sampler` may have none, so it takes a size."""
+        if not self.checked:
+            self.check(values, feed)
+        size = len(values[0]) if size is None else size
+        return _first_to_work(self._paths(), values, feed, size, rng)
 
 
 def _first_to_work(paths: Sequence[Callable[..., Any]], *arguments: Any) -> list[np.ndarray]:
@@ -218,33 +282,6 @@ def _first_to_work(paths: Sequence[Callable[..., Any]], *arguments: Any) -> list
             errors.append(error)
     # The interpreter's error for one particle is the plainest, where there is one.
     raise errors[-2:][0]
-
-
-def _in_a_loop(
-    function: Program | Original,
-    inputs: Sequence[Variable],
-    values: Values,
-    feed: Feed,
-    size: int,
-    rng: Random,
-) -> list[np.ndarray]:
-    """Evaluate particle by particle. A singular matrix spoils its own particle only."""
-    results = {}
-    for j in range(size):
-        own = {x: stack[j, ...] for x, stack in zip(inputs, values, strict=True)}
-        try:
-            # A view would keep all steps of a loop in memory.
-            results[j] = [x.copy() for x in function({**feed, **own}, rng)]
-        except np.linalg.LinAlgError:
-            if not results and j == size - 1:
-                raise
-    spoiled = [np.full(x.shape, np.nan) for x in next(iter(results.values()))]
-    columns = zip(*(results.get(j, spoiled) for j in range(size)), strict=True)
-    return [np.stack(column) for column in columns]
-
-
-def _repeated(x: np.ndarray, size: int, ndim: int) -> np.ndarray:
-    return np.broadcast_to(x, (size, *x.shape[x.ndim - ndim :]))
 
 
 class Batched(_WithFallback):
@@ -262,7 +299,7 @@ class Batched(_WithFallback):
         few = [x[:CHECKED_PARTICLES] for x in values]
         arguments = (few, feed, len(few[0]), None)
         # The graph as it stands is quicker to set up, but may overflow where PyMC's would not.
-        expected = _in_a_loop(Original(self._outputs), self._inputs, *arguments)
+        expected = self._loop(Original(self._outputs), *arguments)
         try:
             found = self._paths()[0](*arguments)
         except Exception:
@@ -282,12 +319,6 @@ class Batched(_WithFallback):
             return "its graph cannot be evaluated for many draws at once"
         steps = dict.fromkeys(step.partition("{")[0] for step in self._program.slow_steps)
         return f"there is no fast code for {', '.join(steps)}" if steps else None
-
-    def __call__(self, values: Values, feed: Feed) -> list[np.ndarray]:
-        """Evaluate at each particle's `values`."""
-        if not self.checked:
-            self.check(values, feed)
-        return _first_to_work(self._paths(), values, feed, len(values[0]), None)
 
 
 def _all_agree(found: Values, expected: Values) -> bool:
@@ -340,11 +371,3 @@ class Sampler(_WithFallback):
             return False
         expected = draw(self._by_pytensor)
         return _all_agree(_first_to_work([partial(draw, x) for x in self._paths()]), expected)
-
-    def __call__(
-        self, values: Values, feed: Feed, size: int, rng: np.random.Generator
-    ) -> list[np.ndarray]:
-        """Return `size` draws, each given one particle's `values`."""
-        if not self.checked:
-            self.check(values, feed)
-        return _first_to_work(self._paths(), values, feed, size, rng)

@@ -1,7 +1,7 @@
 """Changes to a graph before it is evaluated. The user's own graph stays as it is."""
 
 import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pytensor.tensor as pt
@@ -14,15 +14,22 @@ from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
 from pytensor.tensor.random.op import RandomVariable
+from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import exclusive
-from pacbayes_pymc.classes.pymc.interpreter.original import Feed, is_generator
 from pacbayes_pymc.core.versions import inner_graph
+
+Feed = Mapping[Variable, Any]
 
 # How many leading parameters of a distribution are counts, which NumPy takes as integers only.
 COUNTS = {"BinomialRV": 1, "BetaBinomialRV": 1, "MultinomialRV": 1, "HyperGeometricRV": 3}
+
+
+def is_generator(variable: Variable) -> bool:
+    """Whether a variable holds a random generator."""
+    return isinstance(variable.type, RandomType)
 
 
 def is_random(node: Apply) -> bool:
@@ -34,14 +41,12 @@ def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable
     """Return the outputs with some of their ancestors replaced. The originals stay as they are."""
     outputs = list(outputs)
     used = set(ancestors(outputs, blockers=list(replacements)))
-    pairs = {old: new for old, new in replacements.items() if old in used}
-    if not pairs:
+    memo = {old: new for old, new in replacements.items() if old in used}
+    if not memo:
         return outputs
-    memo = dict(pairs)
-    for node in toposort(outputs, blockers=list(pairs)):
+    for node in toposort(outputs, blockers=list(memo)):
         if any(x in memo for x in node.inputs):
-            inputs = [memo.get(x, x) for x in node.inputs]
-            clone = applied(node, inputs)
+            clone = applied(node, [memo.get(x, x) for x in node.inputs])
             for old, new in zip(node.outputs, clone.outputs, strict=True):
                 new.name = old.name
                 memo.setdefault(old, new)

@@ -13,7 +13,7 @@ from scipy import special, stats
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.interpreter import kernels, original, program
+from pacbayes_pymc.classes.pymc.interpreter import kernels, program
 from tests.helpers.differential import X, Y, expression_model
 
 SMALL = {"draws": 50, "chains": 2, "random_seed": 1, "progressbar": False}
@@ -59,7 +59,8 @@ def test_the_slow_path_gives_the_same_fit_and_is_reported(monkeypatch):
 
 
 def test_broken_prior_draws_are_caught(monkeypatch):
-    monkeypatch.setitem(kernels._SCALAR, "Second", lambda model, x: 1 + kernels._second(model, x))
+    second = kernels._SCALAR["Second"]
+    monkeypatch.setitem(kernels._SCALAR, "Second", lambda model, x: 1 + second(model, x))
     binding = Binding(curve())
     assert "prior draws" in binding.model.slowness
     draws = binding.parameters.draw(500, np.random.default_rng(0))
@@ -80,7 +81,7 @@ def test_a_model_is_checked_once(monkeypatch):
     model = curve()
     Binding(model)
     calls = []
-    monkeypatch.setattr(original.Original, "__call__", lambda *at: calls.append(at))
+    monkeypatch.setattr(program.Original, "__call__", lambda *at: calls.append(at))
     assert Binding(model).model.slowness is None
     assert not calls
 
