@@ -160,14 +160,13 @@ class Audit:
     def history(self) -> pd.DataFrame:
         """Return the average losses and their bounds, by the number of rows seen."""
         points = self.progress.ledger.path()
-        table = {"loss": points[:, TEST] / points[:, ROWS], "bound": self._bounds(points, False)}
+
+        def bounds(training: bool) -> list[float]:
+            return [np.nan if self.reason else self._bound_at(sums, training) for sums in points]
+
+        table = {"loss": points[:, TEST] / points[:, ROWS], "bound": bounds(training=False)}
         if self.trains:
             table["training_loss"] = points[:, TRAINING] / points[:, ROWS]
-            table["training_bound"] = self._bounds(points, True)
+            table["training_bound"] = bounds(training=True)
         rows = (points[:, ROWS] + self._left_out).astype(int)
-        return pd.DataFrame(table, pd.Index(rows, name="rows"))
-
-    def _bounds(self, points: np.ndarray, training: bool) -> np.ndarray:
-        if self.reason:
-            return np.full(len(points), np.nan)
-        return np.array([self._bound_at(sums, training) for sums in points])
+        return pd.DataFrame(table, pd.Index(rows, name="rows"), dtype=float)

@@ -17,7 +17,6 @@ from pacbayes_pymc.data.text import respelled
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 from pacbayes_pymc.online.certificates import FORMS, Audit, StreamCertificate
 from pacbayes_pymc.online.progress import ROWS, TEST, Progress, State, Steps
-from pacbayes_pymc.online.regret import Hypotheses, in_hindsight
 from pacbayes_pymc.online.streamed import Streamed
 
 # A learner is offered this many rows at a time, which bounds the memory that it needs.
@@ -29,50 +28,6 @@ def _in_order_of(x: Any, y: Any) -> Any:
     columns = x.values() if isinstance(x, Mapping) else [x]
     first = next((own for own in columns if isinstance(own, pd.Series | pd.DataFrame)), None)
     return y if first is None else aligned(y, first.index, "y")
-
-
-class _Responses:
-    """Numbers, or `count` labels, which are 0, 1 and so on unless they have `names`."""
-
-    def __init__(self, count: int | None, names: Sequence[Any] | None) -> None:
-        self.names: list[Any] | None = None
-        if names is not None:
-            self.names = [x.item() if isinstance(x, np.generic) else x for x in names]
-            if not len(self.names) == len(set(self.names)) == count:
-                raise PacBayesError(
-                    f"labels must name the response's {count or 'no'} labels, in the order of "
-                    "their codes."
-                )
-        self.labels = None if count is None else tuple(self.names or range(count))
-        self._codes = {label: code for code, label in enumerate(self.labels or ())}
-
-    def read(self, y: Any, n: int, loss: losses.Loss) -> np.ndarray:
-        """Return the numbers or the labels' codes of `n` rows."""
-        values = self._flat(y)
-        if len(values) != n:
-            raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
-        if self.labels is not None:
-            try:
-                labels = respelled(values, self.labels)
-                return np.fromiter(map(self._codes.__getitem__, labels), np.int64, n)
-            except (KeyError, TypeError) as error:
-                raise PacBayesError(
-                    f"The label {error} is not one of {listing(self.labels)}. Name yours with "
-                    "`labels`."
-                ) from None
-        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
-            raise PacBayesError(
-                "The response must be a finite number, but is missing, infinite or text."
-            )
-        loss._check_response(values)
-        return values.astype(float)
-
-    def _flat(self, y: Any) -> np.ndarray:
-        if self.labels is None:
-            return np.asarray(y).ravel()
-        if isinstance(self.labels[0], tuple):  # NumPy would take these apart
-            return np.fromiter([y] if isinstance(y, tuple) else y, dtype=object)
-        return np.asarray(y, dtype=object).ravel()
 
 
 class OnlineLearner(ABC):
@@ -104,11 +59,41 @@ class OnlineLearner(ABC):
                 f"{loss!r} scores a density, and an online learner is certified on the predictions "
                 "that it made. Use BoundedLog() for labels, or a clipped loss for numbers."
             )
-        self._responses = _Responses(count, labels)
-        self._labels = self._responses.labels
-        self._arguments["labels"] = self._responses.names
-        self._start = Progress(state, loss)
-        self._progress = self._start
+        if labels is not None:
+            labels = [x.item() if isinstance(x, np.generic) else x for x in labels]
+            if not len(labels) == len(set(labels)) == count:
+                raise PacBayesError(
+                    f"labels must name the response's {count or 'no'} labels, in the order of "
+                    "their codes."
+                )
+        self._arguments["labels"] = labels
+        self._labels = None if count is None else tuple(labels or range(count))
+        self._codes = {label: code for code, label in enumerate(self._labels or ())}
+        self._progress = self._start = Progress(state, loss)
+
+    def _responses(self, y: Any, n: int, loss: losses.Loss) -> np.ndarray:
+        """Return the numbers or the labels' codes of `n` rows."""
+        if self._labels and isinstance(self._labels[0], tuple):  # NumPy would take these apart
+            values = np.fromiter([y] if isinstance(y, tuple) else y, dtype=object)
+        else:
+            values = np.asarray(y, dtype=object if self._labels else None).ravel()
+        if len(values) != n:
+            raise PacBayesError(f"There are {len(values)} responses for {n} rows.")
+        if self._labels is not None:
+            try:
+                labels = respelled(values, self._labels)
+                return np.fromiter(map(self._codes.__getitem__, labels), np.int64, n)
+            except (KeyError, TypeError) as error:
+                raise PacBayesError(
+                    f"The label {error} is not one of {listing(self._labels)}. Name yours with "
+                    "`labels`."
+                ) from None
+        if values.dtype.kind not in "biuf" or not np.isfinite(values).all():
+            raise PacBayesError(
+                "The response must be a finite number, but is missing, infinite or text."
+            )
+        loss._check_response(values)
+        return values.astype(float)
 
     @abstractmethod
     def _read(self, x: Any, single: bool) -> Rows:
@@ -123,12 +108,8 @@ class OnlineLearner(ABC):
         """Return the state after one or more of the first rows, leaving the old one untouched."""
 
     @abstractmethod
-    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        """Return, for each class, hypotheses to search from and the way they predict."""
-
-    def _lowest_losses(self, rows: Rows) -> np.ndarray:
-        """Return each row's lowest possible loss, where that is known in closed form."""
-        return np.ones(len(rows))
+    def _in_hindsight(self, rows: Rows) -> tuple[float, np.ndarray]:
+        """Return the lowest total loss of a fixed hypothesis, and each row's lowest loss."""
 
     def predict_one(self, x: Any) -> Any:
         """Predict one row, given as a dict: a number, or the most probable label.
@@ -190,14 +171,10 @@ class OnlineLearner(ABC):
         self._learn(self._read(X, False), _in_order_of(X, y))
 
     def _with_responses(self, rows: Rows, y: Any) -> Rows:
-        return Rows(rows.inputs, self._responses.read(y, len(rows), self.loss), rows.index)
-
-    def _before(self, rows: Rows) -> Progress:
-        """Return the progress that these rows continue."""
-        return self._progress
+        return Rows(rows.inputs, self._responses(y, len(rows), self.loss), rows.index)
 
     def _learn(self, predictors: Rows, y: Any) -> None:
-        self._progress = self._after(self._before(predictors), self._with_responses(predictors, y))
+        self._progress = self._after(self._progress, self._with_responses(predictors, y))
 
     def _after(self, progress: Progress, rows: Rows) -> Progress:
         done = 0
@@ -210,14 +187,11 @@ class OnlineLearner(ABC):
                 taken = len(steps.predictions)
                 progress = progress.after(state, steps, block.y[:taken], self._burn_in)
                 done += taken
-        return progress.remembering(progress.memory.after(rows, self._known_to_prior))
-
-    def _known_to_prior(self, rows: Rows, level: float) -> int:
-        return self._streamed.known_to_prior(rows, level) if self._streamed else 0
+        return progress.remembering(progress.memory.after(rows, self._streamed))
 
     def _audit(self) -> Audit:
         progress = self._progress
-        tested = progress.remembering(progress.memory.tested(self._known_to_prior))
+        tested = progress.remembering(progress.memory.tested(self._streamed))
         obstacle = self._streamed.obstacle if self._streamed else None
         joined = self._streamed.joined.values() if self._streamed else ()
         units = sum(len(own["units"]) for own in joined)
@@ -270,19 +244,16 @@ class OnlineLearner(ABC):
         if not counted:
             raise PacBayesError(f"Regret needs more rows than the burn-in of {self._burn_in}.")
         rows = replayed._with_responses(replayed._read(X, False), _in_order_of(X, y))
-        rows = rows.take(slice(-counted, None))
-        fixed, by_row = in_hindsight(replayed._hypotheses(rows), rows, replayed.loss, self._seed)
-        changing = np.minimum(by_row, replayed._lowest_losses(rows)).sum()
+        fixed, by_row = replayed._in_hindsight(rows.take(slice(-counted, None)))
         total = sums[TEST]
-        return pd.Series({"loss": total, "static": total - fixed, "dynamic": total - changing})
+        return pd.Series({"loss": total, "static": total - fixed, "dynamic": total - by_row.sum()})
 
     def __repr__(self) -> str:
         head = f"{type(self).__name__} after {self.rows_seen} rows"
         audit = self._audit()
         if audit.reason:
             return f"{head}. No certificate, because {audit.reason}."
-        certificate = audit.certificate(training=False)
-        if certificate:
+        if certificate := audit.certificate(training=False):
             return f"{head}\n{certificate}"
         if self.rows_seen:
             return f"{head}. No certificate yet: the first {self._burn_in} rows set the scales."

@@ -14,14 +14,12 @@ import pandas as pd
 from pacbayes_pymc.data import Fingerprint, Rows
 from pacbayes_pymc.data.overlap.fingerprint import overlap
 from pacbayes_pymc.data.overlap.repeats import FALSE_ALARMS, copies_among, find_records
+from pacbayes_pymc.online.streamed import Streamed
 
 # Enough rows to show each column's resolution, and few enough to test in a millisecond or two.
 WINDOW = 2048
 # Only first rows that chance would repeat less often than this in a window are followed.
 _RARE = 0.05
-
-# Counts the rows of a window that shaped the first prior, at a given chance of a false alarm.
-PriorCheck = Callable[[Rows, float], int]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,12 +64,12 @@ class Memory:
             return False
         return len(pd.unique(self.first.keyed)) < len(self.first) / 2
 
-    def after(self, rows: Rows, check: PriorCheck) -> "Memory":
+    def after(self, rows: Rows, classes: Streamed | None) -> "Memory":
         """Return the memory with more rows, having tested each window that is full."""
         memory = self
         while memory.waiting_rows + len(rows) >= WINDOW:
             room = WINDOW - memory.waiting_rows
-            memory = memory._holding(rows.take(slice(room))).tested(check)
+            memory = memory._holding(rows.take(slice(room))).tested(classes)
             rows = rows.take(slice(room, None))
         return memory._holding(rows) if len(rows) else memory
 
@@ -88,11 +86,11 @@ class Memory:
             self, waiting=(*self.waiting, rows), waiting_rows=self.waiting_rows + len(rows)
         )
 
-    def tested(self, check: PriorCheck) -> "Memory":
+    def tested(self, classes: Streamed | None) -> "Memory":
         """Return the memory with no row left waiting."""
         if not self.waiting:
             return self
-        rows = self._joined()
+        (rows,) = self.compact().waiting
         window = Fingerprint.of(rows)
         # These levels sum to the allowed share of false alarms, however long the stream is.
         level = FALSE_ALARMS / ((self.windows + 1) * (self.windows + 2))
@@ -105,17 +103,14 @@ class Memory:
             records=self.records + count,
             first_records=self.first_records or count,
             first_entries=self.first_entries + self._entries_of_first(window, level),
-            known=self.known + check(rows, level),
+            known=self.known + (classes.known_to_prior(rows, level) if classes else 0),
         )
 
     def compact(self) -> "Memory":
-        """Return the memory with the rows that are waiting in one batch."""
-        return replace(self, waiting=(self._joined(),)) if self.waiting else self
-
-    def _joined(self) -> Rows:
-        """Batches often number their rows from 0, so these are numbered as the stream is."""
-        rows = Rows.joined(self.waiting, self.rows)
-        return rows if len(self.waiting) > 1 else replace(rows, index=self.waiting[0].index)
+        """Put the waiting batches in one. Each may count from 0, so number it as the stream is."""
+        if len(self.waiting) < 2:
+            return self
+        return replace(self, waiting=(Rows.joined(self.waiting, self.rows),))
 
     def _entries_of_first(self, window: Fingerprint, level: float) -> float:
         """Estimate a window's entries of the first records, from those of the rare ones."""

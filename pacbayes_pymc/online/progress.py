@@ -60,9 +60,7 @@ class Ledger:
             stride *= 2
             points = points[points[:, ROWS] % stride == 0]
         due = running[running[:, ROWS] % stride == 0]
-        if len(due):
-            points = np.vstack([points, due])
-        return Ledger(running[-1].copy(), points, stride)
+        return Ledger(running[-1].copy(), np.vstack([points, due]), stride)
 
     def path(self) -> np.ndarray:
         """Return the points, ending in the latest sums."""

@@ -1,8 +1,7 @@
 """The best fixed hypothesis in hindsight, for a loss that may be neither convex nor smooth."""
 
-from collections.abc import Callable
-from functools import partial
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from typing import Any
 
 import numpy as np
 
@@ -25,49 +24,27 @@ _RIDGE = 0.01
 _LOG_LENGTH = (-0.3, 0.7)
 _TINY = 1e-300
 
-ByRow = Callable[[np.ndarray, Rows], np.ndarray]
-
-
-class Hypotheses(NamedTuple):
-    """Some of one class's hypotheses, and the way they predict."""
-
-    theta: np.ndarray
-    predict: ByRow
+# Gives hypotheses × rows of predictions.
+Predict = Callable[[np.ndarray, Rows], np.ndarray]
 
 
 def in_hindsight(
-    starts: list[Hypotheses], rows: Rows, loss: Loss, seed: Seed
+    starts: np.ndarray, predict: Predict, rows: Rows, loss: Loss, seed: Seed
 ) -> tuple[float, np.ndarray]:
-    """Return the lowest total loss of a fixed hypothesis, and each row's lowest loss."""
-    fixed = np.inf
-    by_row = np.ones(len(rows))
-    for theta, predict in starts:
-        losses_of = partial(_losses, predict, loss)
-        best, lowest = _lowest_total(theta, losses_of, rows, seed.rng("regret"))
-        fixed = min(fixed, lowest)
-        tried = np.vstack([theta, best])
-        parts = blocks(len(rows), len(tried))
-        own = [losses_of(tried, rows.take(part)).min(axis=0) for part in parts]
-        by_row = np.minimum(by_row, np.concatenate(own))
-    return fixed, by_row
+    """Search from some hypotheses of one class by the cross-entropy method.
 
+    Return the lowest total loss of a fixed hypothesis, and each row's lowest loss.
+    """
 
-def _losses(predict: ByRow, loss: Loss, theta: np.ndarray, rows: Rows) -> np.ndarray:
-    return capped(loss, predict(theta, rows), rows.y)
+    def losses(theta: np.ndarray) -> Iterator[np.ndarray]:
+        for part in map(rows.take, blocks(len(rows), len(theta))):
+            yield capped(loss, predict(theta, part), part.y)
 
+    def totals(theta: np.ndarray) -> Any:
+        return sum(own.sum(axis=1) for own in losses(theta))
 
-def _lowest_total(
-    theta: np.ndarray, losses_of: ByRow, rows: Rows, rng: np.random.Generator
-) -> tuple[np.ndarray, float]:
-    """Search from some hypotheses by the cross-entropy method; return the best, and its loss."""
-
-    def totals(theta: np.ndarray) -> np.ndarray:
-        total = np.zeros(len(theta))
-        for part in blocks(len(rows), len(theta)):
-            total += losses_of(theta, rows.take(part)).sum(axis=1)
-        return total
-
-    scores = totals(theta)
+    rng = seed.rng("regret")
+    theta, scores = starts, totals(starts)
     size = max(_POPULATION, _PER_PARAMETER * theta.shape[1])
     whole = (theta == np.round(theta)).all(axis=0)
     for _ in range(_ROUNDS):
@@ -75,7 +52,8 @@ def _lowest_total(
         children = _children(theta[elite], whole, size, rng)
         theta = np.vstack([theta[elite], children])
         scores = np.append(scores[elite], totals(children))
-    return theta[scores.argmin()], float(scores.min())
+    tried = np.vstack([starts, theta[scores.argmin()]])
+    return float(scores.min()), np.concatenate([own.min(axis=0) for own in losses(tried)])
 
 
 def _children(

@@ -169,10 +169,6 @@ class Streamed:
             inputs |= {own.prefix + name: values for name, values in found.items()}
         return Rows(inputs, None, index)
 
-    def joined_by(self, row: Table) -> dict[str, Any]:
-        """Return `joined` with what a row brings."""
-        return {own.name: own.translate.joined_by(row) for own in self.classes if own.translate}
-
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""
         if self.discrete and (y != np.round(y)).any():

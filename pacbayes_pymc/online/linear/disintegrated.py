@@ -13,7 +13,7 @@ from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
 from pacbayes_pymc.online.linear.learner import CHECKED_ROWS, LARGE_FEATURE, LinearLearner
 from pacbayes_pymc.online.progress import Progress, State, Steps, capped
-from pacbayes_pymc.online.regret import Hypotheses
+from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.streamed import Streamed, StreamedClass
 from pacbayes_pymc.results.export import scalars
 
@@ -106,19 +106,14 @@ class OnlineDisintegrated(LinearLearner):
         if model is None:
             self._limit = max(LARGE_FEATURE, _HARMLESS_NOISE / self._sigma)
             self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
-        else:
-            self._begin_class(Streamed(specifications(model)), loss, labels)
-
-    def _begin_class(
-        self, streamed: Streamed, loss: losses.Loss, labels: Sequence[Any] | None
-    ) -> None:
+            return
+        streamed = self._streamed = Streamed(specifications(model))
         member, *others = streamed.classes
         stream = member.stream
         if others or stream.discrete.any() or stream.gradient(member.with_data.rows) is None:
             raise PacBayesError(
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
-        self._streamed = streamed
         w = np.median(stream.prior_draws(_FIRST_DRAWS, self._seed.rng("first")), axis=0)
         state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
         self._begin(state, streamed.checked_loss(loss), streamed.label_count, labels)
@@ -151,10 +146,14 @@ class OnlineDisintegrated(LinearLearner):
             before, after, length, product = self._class_step(w, h, rows, *noise[0])
             state |= self._watch_noise(progress, w, after, rows)
         else:
-            state["scales"] = self._scales(state)
-            before, after, length, product = self._linear_steps(
-                w, h, rows, noise, state["scales"], progress.seen
+            from pacbayes_pymc.online.linear.updates import disintegrate
+
+            x, y, seen = rows.inputs["x"], rows.y.astype(float), progress.seen
+            scales = state["scales"] = self._scales(state)
+            *scores, length, product = disintegrate(
+                w, h, x, y, self._kind, self._step, noise, self._shifts, scales, seen, self._limit
             )
+            before, after = map(self._link, scores)
         self._require_finite(w)
         state.update(w=w, h=h, noise=self._rng.bit_generator.state)
         if progress.loss._needs_scale:
@@ -164,29 +163,10 @@ class OnlineDisintegrated(LinearLearner):
         paid = length if self._renyi else length + 2 * product
         return state, Steps(before, training, paid / (2 * self._sigma**2))
 
-    def _linear_steps(
-        self,
-        w: np.ndarray,
-        h: np.ndarray,
-        rows: Rows,
-        noise: np.ndarray,
-        scales: np.ndarray,
-        seen: int,
-    ) -> tuple[np.ndarray, ...]:
-        """Update `w` and `h`; return what `disintegrate` does, with predictions for scores."""
-        from pacbayes_pymc.online.linear.updates import disintegrate
-
-        x = rows.inputs["x"]
-        y = rows.y.astype(float)
-        found = disintegrate(
-            w, h, x, y, self._kind, self._step, noise, self._shifts, scales, seen, self._limit
-        )
-        return self._link(found[0]), self._link(found[1]), found[2], found[3]
-
     def _class_step(
         self, w: np.ndarray, h: np.ndarray, row: Rows, seen_noise: np.ndarray, noise: np.ndarray
     ) -> tuple[np.ndarray, ...]:
-        """Do for one row what `_linear_steps` does. The optimiser sees `seen_noise`."""
+        """Do for one row what `disintegrate` does. The optimiser sees `seen_noise`."""
         if self._shifts:
             move = self._best_move(w, row) - seen_noise
         else:
@@ -238,17 +218,15 @@ class OnlineDisintegrated(LinearLearner):
         values = scalars(self._member.with_data, self._progress.state["w"][None])
         return pd.Series({name: draws[0] for name, draws in values.items()}, name="coefficient")
 
-    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
+    def _in_hindsight(self, rows: Rows) -> tuple[float, np.ndarray]:
         if self._streamed is None:
-            return super()._hypotheses(rows)
+            return super()._in_hindsight(rows)
         rng = self._seed.rng("starts")
         w = self._progress.state["w"]
         near = w + _NEAR * rng.standard_normal((_NEAR_STARTS, len(w)))
         far = self._member.stream.prior_draws(_PRIOR_STARTS, rng)
-        return [Hypotheses(np.vstack([w, near, far]), self._member.predict)]
-
-    def _lowest_losses(self, rows: Rows) -> np.ndarray:
-        return np.ones(len(rows)) if self._streamed else super()._lowest_losses(rows)
+        starts = np.vstack([w, near, far])
+        return in_hindsight(starts, self._member.predict, rows, self.loss, self._seed)
 
     def _extras(self) -> dict[str, Any]:
         return super()._extras() | {"layout": self._streamed and self._streamed.layout()}

@@ -1,6 +1,7 @@
 """Projected gradient descent on a linear predictor."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Any, Self
 
 import numpy as np
@@ -81,19 +82,16 @@ class OnlineGradientDescent(LinearLearner):
         scores = descend(w, x, y, self._kind, steps, self._radius, scales, seen, self._limit)
         self._require_finite(w, scores)
         if self._radius < np.inf and seen < CHECKED_ROWS <= seen + n:
-            self._check_sizes(progress.state["names"], scales, seen + n)
+            means, squares, _ = scales[:, 1:]
+            is_large = means**2 + squares / (seen + n) > self._largest**2
+            if large := listing(compress(progress.state["names"], is_large)):
+                warn(
+                    f"The features {large} are too large for the steps, so predictions may be far "
+                    "off. Scale them to about 1, or leave out `radius`, and they are standardised "
+                    "for you. The certificate holds regardless."
+                )
         state = progress.state | {"w": w, "scales": scales}
         return state, Steps(self._link(scores), np.zeros(n), np.zeros(n))
-
-    def _check_sizes(self, names: list[Any], scales: np.ndarray, count: int) -> None:
-        means, squares, _ = scales[:, 1:]
-        large = np.flatnonzero(means**2 + squares / count > self._largest**2)
-        if len(large):
-            warn(
-                f"The features {listing(names[j] for j in large)} are too large for the steps, so "
-                "predictions may be far off. Scale them to about 1, or leave out `radius`, and "
-                "they are standardised for you. The certificate holds regardless."
-            )
 
     @classmethod
     def _rebuilt(cls, classes: Any, arguments: dict[str, Any], extras: dict[str, Any]) -> Self:

@@ -13,7 +13,7 @@ from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.online.learner import OnlineLearner
 from pacbayes_pymc.online.progress import Progress, State
-from pacbayes_pymc.online.regret import Hypotheses
+from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.streamed import ONE_ROW, require_row
 
 # A feature whose root mean square is below this is taken as scaled by the user, and left alone.
@@ -62,21 +62,25 @@ class LinearLearner(OnlineLearner):
         self._begin({"names": None, "w": None, **state}, loss, label_count, labels)
 
     def _read(self, x: Any, single: bool) -> Rows:
+        """The features take the order that they had in the first row that was learned."""
         known = self._progress.state["names"]
         if single:
             require_row(x)
-            return _read_row(x, _features(list(x.keys()), known))
-        if isinstance(x, np.ndarray) and x.ndim == 2:
+        elif isinstance(x, np.ndarray) and x.ndim == 2:
             x = pd.DataFrame(x, columns=known if known and len(known) == x.shape[1] else None)
-        table = Table(x)
-        return _read_table(table, _features(table.names, known))
+        table = None if single else Table(x)
+        given = list(x.keys()) if table is None else table.names
+        names = given if known is None else known
+        if given != names and set(given) != set(names):
+            raise PacBayesError(f"The features must be {listing(names)}, but are {listing(given)}.")
+        return _read_row(x, names) if table is None else _read_table(table, names)
 
-    def _before(self, rows: Rows) -> Progress:
+    def _learn(self, predictors: Rows, y: Any) -> None:
         progress = self._progress
-        if not isinstance(rows, _Named) or progress.state["names"] is not None:
-            return progress
-        first = {"names": rows.names, "w": np.zeros(1 + len(rows.names))}
-        return Progress(progress.state | first, progress.loss)
+        if isinstance(predictors, _Named) and progress.state["names"] is None:
+            first = {"names": predictors.names, "w": np.zeros(1 + len(predictors.names))}
+            progress = Progress(progress.state | first, progress.loss)
+        self._progress = self._after(progress, self._with_responses(predictors, y))
 
     def _feature_names(self) -> list[Any]:
         return list(self._progress.state["names"] or ())
@@ -131,37 +135,25 @@ class LinearLearner(OnlineLearner):
             raise PacBayesError("No row has been learned yet.")
         return pd.Series(state["w"], ["Intercept", *state["names"]], name="coefficient", copy=True)
 
-    def _within_radius(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
+    def _in_ball(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Predict with hypotheses that are first projected to the ball."""
         lengths = np.linalg.norm(theta, axis=1, keepdims=True) + _TINY
         return self._link((theta * np.minimum(1, self._radius / lengths)) @ rows.inputs["x"].T)
 
-    def _wanted_scores(self, rows: Rows, label_score: float) -> np.ndarray:
-        return rows.y if self._labels is None else label_score * (2 * rows.y - 1)
-
-    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        x = rows.inputs["x"]
-        fitted = np.linalg.lstsq(x, self._wanted_scores(rows, _LABEL_SCORE))[0]
+    def _in_hindsight(self, rows: Rows) -> tuple[float, np.ndarray]:
+        x, y = rows.inputs["x"], rows.y
+        are_numbers = self._labels is None
+        fitted = np.linalg.lstsq(x, y if are_numbers else _LABEL_SCORE * (2 * y - 1))[0]
         starts = np.repeat([fitted, self._progress.state["w"]], _STARTS, axis=0)
         sizes = np.sqrt(np.mean(x**2, axis=0) * x.shape[1]) + _LEAST_SPREAD
         spread = _START_SPREAD * ((x @ fitted).std() + _LEAST_SPREAD) / sizes
         noise = spread * self._seed.rng("starts").standard_normal(starts.shape)
         noise[::_STARTS] = 0  # the guesses themselves
-        return [Hypotheses(starts + noise, self._within_radius)]
-
-    def _lowest_losses(self, rows: Rows) -> np.ndarray:
-        reach = self._radius * np.linalg.norm(rows.inputs["x"], axis=1)
-        scores = np.clip(self._wanted_scores(rows, _CERTAIN_SCORE), -reach, reach)
-        return self.loss._of_draws(self._link(scores)[None], rows.y)[0]
-
-
-def _features(given: list[Any], known: list[Any] | None) -> list[Any]:
-    """Return the features in the order of the first row that was learned."""
-    if known is None:
-        return given
-    if given != known and set(given) != set(known):
-        raise PacBayesError(f"The features must be {listing(known)}, but are {listing(given)}.")
-    return known
+        fixed, found = in_hindsight(starts + noise, self._in_ball, rows, self.loss, self._seed)
+        # One row's best score is known in closed form.
+        reach = self._radius * np.linalg.norm(x, axis=1)
+        best = np.clip(y if are_numbers else _CERTAIN_SCORE * (2 * y - 1), -reach, reach)
+        return fixed, np.minimum(found, self.loss._of_draws(self._link(best)[None], y)[0])
 
 
 def _read_row(x: Any, names: list[Any]) -> Rows:

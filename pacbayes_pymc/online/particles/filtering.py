@@ -11,6 +11,7 @@ The state holds
 """
 
 import math
+from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -50,12 +51,11 @@ _GROWTH = 1.25
 _FARTHEST = 2.5
 
 
-class _Reweighted(NamedTuple):
-    """Rows, the log weights without and with the last of them, and which clouds are worn."""
+class _LastRows(NamedTuple):
+    """Rows, the log weights without the last of them, and which clouds it has worn."""
 
     rows: Rows
     before: np.ndarray
-    after: np.ndarray
     worn: np.ndarray
 
 
@@ -63,13 +63,13 @@ class _Reweighted(NamedTuple):
 class ParticleFilter:
     """The Gibbs update. After `switch` rows, if any, the energy changes to the loss."""
 
-    renewals: list[Renewal]
     log_priors: np.ndarray
     from_loss: bool
     rate: float
     forgetting: float
-    switch: int | None
     seed: Seed
+    switch: int | None = None
+    renewals: Sequence[Renewal] = ()
 
     def first_state(self) -> State:
         """Return the state before any row."""
@@ -166,7 +166,7 @@ class ParticleFilter:
         state = dict(
             progress.state, log_weights=after, log_z=progress.state["log_z"] - common.sum()
         )
-        self._renew(state, progress, _Reweighted(taken, before, after, worn))
+        self._renew(state, progress, _LastRows(taken, before, worn))
         if progress.seen + len(kl) == self._exact_rows:
             state["anchor"] = self._anchor(state, self._exact_rows)
         top = state["log_weights"].max()
@@ -174,7 +174,7 @@ class ParticleFilter:
         state["log_z"] = state["log_z"] - top
         return state, Steps(averaged.reshape(-1, *predictions.shape[3:]), trained, kl, squares)
 
-    def _renew(self, state: State, progress: Progress, last: _Reweighted) -> None:
+    def _renew(self, state: State, progress: Progress, last: _LastRows) -> None:
         """Make `state` the next prior. The ledger has the reweighted cloud, never this one."""
         seen = progress.seen + len(last.rows)
         exact = progress.seen < self._exact_rows
@@ -187,9 +187,11 @@ class ParticleFilter:
             state[name] = list(state[name])
         kept = (1 - self.forgetting) ** self._period if forgets else 1.0
         for k, renewal in enumerate(self.renewals):
-            if not np.isfinite(log_sum(last.after[k])):  # the class cannot explain this row
+            if not np.isfinite(
+                log_sum(state["log_weights"][k])
+            ):  # the class cannot explain this row
                 theta = renewal.first
-                total = log_sum(last.after) - _RESTART_NATS
+                total = log_sum(state["log_weights"]) - _RESTART_NATS
                 state["known"][k] = _RESTARTED
             elif not (forgets or last.worn[k]):
                 continue
@@ -241,22 +243,18 @@ class ParticleFilter:
     def _solved(self, state: State, k: int, loss: Loss, seen: int) -> tuple[np.ndarray, float]:
         """Return class `k`'s posterior of the kept rows, and its ln Z."""
         if state["known"][k] == _RESTARTED:
-            return _resampled(state, k), -np.inf
+            return resampled(state, k), -np.inf
         member = self.renewals[k].member
         rows = member.own(keeping.rows_of(state["kept"]))
         before = rows.index < (self.switch or 0)
         parts = [(rows.take(before), None, 1.0), (rows.take(~before), *self._energy(loss))]
         rng = self.seed.rng("solve", k, seen)
-        return member.stream.solve(_resampled(state, k), parts, bool(state["lumpy"][k]), rng)
-
-    def clouds(self, progress: Progress) -> list[np.ndarray]:
-        """Return each class's particles, equally weighted."""
-        return [_resampled(progress.state, k) for k in range(len(self.renewals))]
+        return member.stream.solve(resampled(state, k), parts, bool(state["lumpy"][k]), rng)
 
     def posteriors(self, progress: Progress) -> list[np.ndarray]:
-        """Do the same, but go back to the kept rows where a redrawn cloud cannot be trusted."""
+        """Return each class's equally weighted cloud, or go back to the kept rows if in doubt."""
         state = progress.state
-        found = self.clouds(progress)
+        found = [resampled(state, k) for k in range(len(self.renewals))]
         if not state["kept"] or self.forgetting:
             return found
         strayed = self._has_strayed(state)
@@ -322,7 +320,7 @@ class ParticleFilter:
         return theta, total
 
     def _redrawn(
-        self, state: State, k: int, loss: Loss, seen: int, last: _Reweighted, kept: float
+        self, state: State, k: int, loss: Loss, seen: int, last: _LastRows, kept: float
     ) -> tuple[np.ndarray, Any]:
         """Redraw class `k` from its moments; return it with its weight."""
         renewal = self.renewals[k]
@@ -331,8 +329,8 @@ class ParticleFilter:
             state["lumpy"][k] = renewal.is_lumpy(theta)
         lumpy = state["lumpy"][k]
         rng = self.seed.rng("renewal", k, seen)
-        weights = normalise(last.after[k])
-        total: Any = log_sum(last.after[k])
+        weights = normalise(state["log_weights"][k])
+        total: Any = log_sum(state["log_weights"][k])
         if last.worn[k] and weights @ weights > 1 / (_SURPRISE * len(theta)):
             row = last.rows.take(slice(-1, None))
             energy, rate = self._energy(loss)
@@ -348,7 +346,8 @@ def _moments(theta: np.ndarray, log_weights: np.ndarray) -> np.ndarray:
     return np.array([mean, np.sqrt(weights @ np.square(theta - mean))])
 
 
-def _resampled(state: State, k: int) -> np.ndarray:
+def resampled(state: State, k: int) -> np.ndarray:
+    """Return class `k`'s particles, equally weighted."""
     theta = state["theta"][k]
     return theta[resample(normalise(state["log_weights"][k]), len(theta), np.random.default_rng(0))]
 

@@ -1,6 +1,7 @@
 """The Gibbs update on a cloud of particles (the method OPB)."""
 
 import copy
+import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -24,11 +25,10 @@ from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.learner import OnlineLearner
 from pacbayes_pymc.online.particles.clouds import Renewal
-from pacbayes_pymc.online.particles.filtering import EXACT_ROWS, ParticleFilter
+from pacbayes_pymc.online.particles.filtering import EXACT_ROWS, ParticleFilter, resampled
 from pacbayes_pymc.online.particles.first_rows import FirstRows, Unread, columns_of
-from pacbayes_pymc.online.particles.waiting import MOST_WAITING, Range, flat
 from pacbayes_pymc.online.progress import Ledger, Progress, State, Steps
-from pacbayes_pymc.online.regret import Hypotheses
+from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.streamed import Streamed, require_row
 from pacbayes_pymc.results.export import dataset
 from pacbayes_pymc.tuning.rates import natural_rate
@@ -44,6 +44,8 @@ _MOST_VALUES = 10**7
 _MOST_FORGETTING = 0.5
 # Stands in for a class weight of 0, so that its logarithm is finite.
 _LEAST_WEIGHT = 1e-300
+# So many single rows wait to be learned together, which hides the cost of a call.
+_MOST_WAITING = 256
 
 
 class OnlineGibbs(OnlineLearner):
@@ -92,8 +94,11 @@ class OnlineGibbs(OnlineLearner):
     _first_rows: FirstRows | None = None
     _filter: ParticleFilter
     _learned: Progress
+    # Single rows, each as its numbers with the response last, and the shapes of their inputs.
     _waiting: tuple[np.ndarray, ...] = ()
-    _range: Range | None = None
+    _shapes: dict[str, tuple[int, ...]]
+    # The least and the largest of each number, among the single rows that were learned at once.
+    _range: tuple[np.ndarray, np.ndarray] | None = None
     _shown: tuple[Progress, list[np.ndarray]] | None = None
 
     def __init__(
@@ -131,12 +136,10 @@ class OnlineGibbs(OnlineLearner):
         self._prior = prior
         self._size = check_count("particles", particles, _FEWEST_PARTICLES, most=_MOST_PARTICLES)
         self._filter = ParticleFilter(
-            [],
             log_priors=np.log(np.maximum(weights, _LEAST_WEIGHT)),
             from_loss=options.from_loss,
             rate=rate,
             forgetting=check_number("forgetting", forgetting, 0, _MOST_FORGETTING, closed=True),
-            switch=None,
             seed=self._seed,
         )
         formulas = list(filter(None, (own._for_streams() for own in self._named.values())))
@@ -179,7 +182,8 @@ class OnlineGibbs(OnlineLearner):
         assert self._first_rows is not None
         progress = self._progress
         before = self._filter
-        joined = self._classes.joined_by(Table(columns_of(row)))
+        news, classes = Table(columns_of(row)), self._classes.classes
+        joined = {own.name: own.translate.joined_by(news) for own in classes if own.translate}
         self._use(Streamed(self._named, self._first_rows.table(), joined))
         self._progress = self._filter.widened(progress, before)
         self._range = None
@@ -194,9 +198,14 @@ class OnlineGibbs(OnlineLearner):
         return self._streamed
 
     def _catch_up(self) -> None:
-        assert self._range is not None
-        dtype = float if self._labels is None else np.int64
-        rows = self._range.rows(self._waiting, self._learned.seen, dtype)
+        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
+        *parts, y = np.split(np.array(self._waiting), ends, axis=1)
+        pairs = zip(self._shapes.items(), parts, strict=True)
+        rows = Rows(
+            {name: part.reshape(len(part), *shape) for (name, shape), part in pairs},
+            y[:, 0].astype(float if self._labels is None else np.int64),
+            pd.RangeIndex(self._learned.seen, self._learned.seen + len(y)),
+        )
         self._waiting = ()
         try:
             self._learned = self._after(self._learned, rows)
@@ -256,20 +265,27 @@ class OnlineGibbs(OnlineLearner):
             super()._learn(predictors, y)
 
     def _learn_or_wait(self, row: Rows, y: Any) -> None:
+        """A row costs some eight times as much alone as in a block, with the same results.
+
+        Only a row within the range waits, since any other may have to be refused at once.
+        """
         # A float within the range needs no other check.
         is_plain = isinstance(y, float) and self._labels is None and not self._classes.discrete
         value = y if is_plain else self._checked(y)[0]
-        may_wait = self._learned.seen >= max(EXACT_ROWS, self._burn_in)
-        if may_wait and self._range and self._range.holds(values := flat(row.inputs, value)):
+        values = np.concatenate([*(own.ravel() for own in row.inputs.values()), [value]])
+        low, high = self._range or (values, values)
+        may_wait = self._range and self._learned.seen >= max(EXACT_ROWS, self._burn_in)
+        if may_wait and np.count_nonzero((low <= values) & (values <= high)) == len(values):
             self._waiting = (*self._waiting, values)
-            if len(self._waiting) == MOST_WAITING:
+            if len(self._waiting) == _MOST_WAITING:
                 self._catch_up()
             return
         self._progress = self._after(self._progress, Rows(row.inputs, self._checked(y), row.index))
-        self._range = Range.with_row(self._range, row.inputs, value)
+        self._range = np.minimum(low, values), np.maximum(high, values)
+        self._shapes = {name: own.shape[1:] for name, own in row.inputs.items()}
 
     def _checked(self, y: Any) -> np.ndarray:
-        responses = self._responses.read(y, 1, self._learned.loss)
+        responses = self._responses(y, 1, self._learned.loss)
         self._classes.check_responses(responses)
         return responses
 
@@ -280,7 +296,7 @@ class OnlineGibbs(OnlineLearner):
         first = self._first_rows = self._first_rows.with_rows(x[:room], y[:room])
         self._progress = replace(self._start, seen=len(first.y))
         if len(first.y) == self._burn_in:
-            self._make_particles(first.table(), self.loss, self._responses.names)
+            self._make_particles(first.table(), self.loss, self._arguments["labels"])
             learned = self._after(self._start, self._numbered(first.x, first.y.astype(y.dtype)))
             self._progress = replace(learned, ledger=Ledger())  # the priors have seen these rows
         return room
@@ -346,22 +362,22 @@ class OnlineGibbs(OnlineLearner):
         weights = self.weights
         if len(weights) == 1:
             return self.traces[weights.index[0]]
-        size = len(self._filter.renewals[0].first)
-        picked = self._seed.rng("class").choice(len(weights), size, p=weights)
+        picked = self._seed.rng("class").choice(len(weights), self._size, p=weights)
         return _trace(Variables({"model_class": picked}, {}, {}))
 
-    def _hypotheses(self, rows: Rows) -> list[Hypotheses]:
-        pairs = zip(self._filter.renewals, self._filter.clouds(self._progress), strict=True)
-        return [
-            Hypotheses(np.vstack([theta, own.first]), own.member.predict) for own, theta in pairs
-        ]
+    def _in_hindsight(self, rows: Rows) -> tuple[float, np.ndarray]:
+        found = []
+        for k, own in enumerate(self._filter.renewals):
+            starts = np.vstack([resampled(self._progress.state, k), own.first])
+            found.append(in_hindsight(starts, own.member.predict, rows, self.loss, self._seed))
+        fixed, by_row = zip(*found, strict=True)
+        return min(fixed), np.min(by_row, axis=0)
 
     def _extras(self) -> dict[str, Any]:
-        prior = self._prior and self._prior._to_record()
         first = self._first_rows
         return {
             "layout": self._streamed and self._streamed.layout(),
-            "prior": prior,
+            "prior": self._prior and self._prior._to_record(),
             "formulas": [own.description for own in first.formulas] if first else [],
             "first_rows": first
             and {"x": columns_of(first.x), "y": first.y, "quirks": vars(first.quirks)},
