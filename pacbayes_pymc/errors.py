@@ -73,16 +73,12 @@ def check_number(
         number = float(value)
         if low < number < high or (closed and number in (low, high)):
             return number
-    span = _span(low, high, closed)
-    raise PacBayesError(f"{name} must be a finite number{span}, but is {value!r}.")
-
-
-def _span(low: float, high: float, closed: bool) -> str:
+    span = ""
     if math.isfinite(high):
-        return f" from {low:g} to {high:g}" if closed else f" strictly between {low:g} and {high:g}"
-    if math.isfinite(low):
-        return f" of at least {low:g}" if closed else f" above {low:g}"
-    return ""
+        span = f" from {low:g} to {high:g}" if closed else f" strictly between {low:g} and {high:g}"
+    elif math.isfinite(low):
+        span = f" of at least {low:g}" if closed else f" above {low:g}"
+    raise PacBayesError(f"{name} must be a finite number{span}, but is {value!r}.")
 
 
 def check_count(name: str, value: Any, least: int = 1, most: int | None = None) -> int:

@@ -146,18 +146,16 @@ class _Automatic(Loss):
     def _near(self, size: float) -> Self:
         """Return this loss at the grid's nearest size."""
         step = min(max(round(_step_of(size)), -_LARGEST_STEP), _LARGEST_STEP)
-        changes: dict[str, Any] = {self._size_name: 10 ** (step / _STEPS_PER_DECADE)}
-        return replace(self, _chosen=True, **changes)
+        return self._with_size(10 ** (step / _STEPS_PER_DECADE), chosen=True)
 
-    def _with_size(self, size: Any) -> Self:
-        resized = replace(self, _chosen=False)
+    def _with_size(self, size: Any, chosen: bool = False) -> Self:
+        resized = replace(self, _chosen=chosen)
         object.__setattr__(resized, self._size_name, size)
         return resized
 
     def _unchosen(self) -> Self:
         """Return the loss as it was before any rows chose its size."""
-        changes: dict[str, Any] = {self._size_name: "auto"}
-        return replace(self, _chosen=False, **changes) if self._chosen else self
+        return self._with_size("auto") if self._chosen else self
 
 
 def _step_of(size: float) -> float:
@@ -169,9 +167,6 @@ class _Clipped(_Automatic):
     scale: float | Literal["auto"] = "auto"
     _size_name: ClassVar[str] = "scale"
     _power: ClassVar[str]
-
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}(scale={self.scale!r})"
 
     def _in_words(self, risk: float) -> str:
         cap = _down(float(self.scale))
@@ -430,9 +425,6 @@ class LogScore(_Automatic):
     def __post_init__(self) -> None:
         super().__post_init__()
         object.__setattr__(self, "span", check_number("span", self.span, 0, _WIDEST_SPAN))
-
-    def __repr__(self) -> str:
-        return f"LogScore(top={self.top!r}, span={self.span!r})"
 
     @property
     def _range(self) -> float:

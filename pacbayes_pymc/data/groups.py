@@ -46,7 +46,13 @@ class Groups:
             table.require([column])
             return cls(_labels(table, column, len(index)), column)
         if isinstance(groups, pd.Series) and not groups.index.equals(index):
-            groups = _aligned(groups, index)
+            if groups.index.is_unique and index.isin(groups.index).all():
+                groups = groups.loc[index]
+            elif not index.equals(pd.RangeIndex(len(groups))):  # plain arrays have no labels
+                raise PacBayesError(
+                    "The index of `groups` does not match that of the rows. Align them, or pass a "
+                    "plain array to match them by position."
+                )
         given = Table({"groups": groups})
         given.require(["groups"])
         return cls(_labels(given, "groups", len(index)))
@@ -84,17 +90,6 @@ def column_named_by(groups: Any) -> Any:
     if isinstance(groups, str):
         return None if groups == EACH_ROW else groups
     return groups if isinstance(groups, int | np.integer) else None
-
-
-def _aligned(groups: pd.Series, index: pd.Index) -> pd.Series:
-    if groups.index.is_unique and index.isin(groups.index).all():
-        return groups.loc[index]
-    if index.equals(pd.RangeIndex(len(groups))):  # rows from plain arrays have no labels to match
-        return groups
-    raise PacBayesError(
-        "The index of `groups` does not match that of the rows. Align them, or pass a plain array "
-        "to match them by position."
-    )
 
 
 def _labels(table: Table, name: Any, rows: int) -> pd.Index:

@@ -48,7 +48,13 @@ def trusted_rows(y: np.ndarray, fitted: Callable[[np.ndarray], np.ndarray]) -> n
 
     `fitted` fits the marked rows, and predicts all. It is called only if the answer is in doubt.
     """
-    choices = _choices(distances(y))
+    distance, limit = distances(y), FAR
+    choices = [distance <= limit]  # growing sets of rows, the first without any far row
+    while limit < distance.max():
+        limit *= _NEXT_GROUP
+        rows = distance <= limit
+        if rows.sum() >= choices[-1].sum() + _SMALLEST_GROUP:
+            choices.append(rows)
     if len(choices) == 1:
         return choices[0]
     errors = [np.abs(y - fitted(choices[0]))]
@@ -61,15 +67,3 @@ def trusted_rows(y: np.ndarray, fitted: Callable[[np.ndarray], np.ndarray]) -> n
     scale = _CLIP * NORMAL_MAD * typical + _LEAST_CLIP * robust_spread(y)
     totals = np.square(np.fmin(errors, scale) / scale).sum(axis=1)
     return choices[np.flatnonzero(totals <= totals.min() + _TIE)[-1]]
-
-
-def _choices(distance: np.ndarray) -> list[np.ndarray]:
-    """Return growing sets of rows, the first without any far row."""
-    limit = FAR
-    choices = [distance <= limit]
-    while limit < distance.max():
-        limit *= _NEXT_GROUP
-        rows = distance <= limit
-        if rows.sum() >= choices[-1].sum() + _SMALLEST_GROUP:
-            choices.append(rows)
-    return choices

@@ -153,21 +153,19 @@ class Table:
         lengths = {name: len(values) for name, values in columns.items()}
         if len(set(lengths.values())) > 1:
             raise PacBayesError(f"The columns differ in their number of rows: {lengths}.")
-        index = self._index(columns)
+        labelled = [own for own in columns.values() if isinstance(own, pd.Series | pd.DataFrame)]
+        if isinstance(self._data, pd.DataFrame):
+            index = self._data.index
+        elif labelled:
+            index = labelled[0].index
+            for name, values in columns.items():
+                require_order(values, index, repr(name))
+        else:
+            arrays = list(columns.values()) or [self.column(name) for name in self.names[:1]]
+            index = pd.RangeIndex(len(arrays[0]) if arrays else 0)
         if len(index) == 0:
             raise PacBayesError("The data have no rows.")
         return index
-
-    def _index(self, columns: Mapping[Any, Any]) -> pd.Index:
-        if isinstance(self._data, pd.DataFrame):
-            return self._data.index
-        indexes = [v.index for v in columns.values() if isinstance(v, pd.Series | pd.DataFrame)]
-        for name, values in columns.items() if indexes else ():
-            require_order(values, indexes[0], repr(name))
-        if indexes:
-            return indexes[0]
-        arrays = list(columns.values()) or [self.column(name) for name in self.names[:1]]
-        return pd.RangeIndex(len(arrays[0]) if arrays else 0)
 
     def column(self, name: Any) -> Any:
         """Return a column as a pandas or NumPy object with at least one axis."""
@@ -377,12 +375,10 @@ def _gaps(values: Any, may_be_infinite: bool) -> int:
     array = np.asarray(values)
     if array.dtype.kind in "biu":
         return 0
-    if may_be_infinite:
-        bad = pd.isna(array)
-    elif array.dtype.kind == "f":
+    if array.dtype.kind == "f" and not may_be_infinite:
         bad = ~np.isfinite(array)
     else:
         bad = pd.isna(array)
-        if array.dtype.kind == "O":
+        if array.dtype.kind == "O" and not may_be_infinite:
             bad[~bad] = (array[~bad] == np.inf) | (array[~bad] == -np.inf)
     return int(bad.any(axis=tuple(range(1, bad.ndim))).sum())

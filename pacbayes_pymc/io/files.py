@@ -14,7 +14,7 @@ import xarray as xr
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.io import migrations
-from pacbayes_pymc.io.encoding import decode, encode
+from pacbayes_pymc.io.encoding import encode
 
 FORMAT_VERSION = 3
 _MARK = "pacbayes_pymc"
@@ -73,8 +73,7 @@ def opened(path: PathLike, kind: str) -> Iterator[Any]:
             version = _checked_version(dataset.attrs, kind, name)
             arrays = {key: variable.to_numpy() for key, variable in dataset.data_vars.items()}
         manifest = json.loads(arrays["manifest"].tobytes())
-        content = decode(manifest, arrays, migrations.readers(version))
-        migrations.upgrade(version, kind, content)
+        content = migrations.upgraded(manifest, arrays, version, kind)
     except PacBayesError:
         raise
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:

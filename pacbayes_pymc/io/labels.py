@@ -42,10 +42,6 @@ def describe(value: Any) -> tuple[Any, ...]:
     for tag, kind in _BY_TEXT.items():
         if isinstance(value, kind):
             return tag, str(value)
-    return _describe_time(value) or ("text", str(value))
-
-
-def _describe_time(value: Any) -> tuple[Any, ...] | None:
     if isinstance(value, np.datetime64 | np.timedelta64):
         return "scalar", np.asarray(value)
     if isinstance(value, pd.Period):
@@ -64,7 +60,7 @@ def _describe_time(value: Any) -> tuple[Any, ...] | None:
         return "timedelta", value.days, value.seconds, value.microseconds
     if isinstance(value, datetime.tzinfo):
         return _describe_zone(value)
-    return None
+    return "text", str(value)
 
 
 def _describe_zone(zone: datetime.tzinfo) -> tuple[Any, ...]:

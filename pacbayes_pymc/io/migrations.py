@@ -4,14 +4,13 @@ Nothing else knows of versions. What an older release did otherwise is written i
 the value that a missing key stood for, or as `Quirks`.
 """
 
-from collections.abc import Callable, Iterator
 from decimal import Decimal, InvalidOperation
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.io.encoding import READERS, Readers
+from pacbayes_pymc.io.encoding import READERS, Readers, decode
 
 _SECOND_QUIRKS = (
     "exact_text",
@@ -45,6 +44,7 @@ def _first_index(values: np.ndarray, names: list[Any]) -> pd.Index:
 
 # Format 1 kept no dtype of pandas, so these leave pandas to guess it.
 _FIRST_READERS: Readers = {
+    **READERS,
     "index": _first_index,
     "series": lambda values, index, name: pd.Series(values, index=index, name=name),
     "frame": lambda index, names, columns: READERS["frame"](
@@ -52,11 +52,6 @@ _FIRST_READERS: Readers = {
     ),
     "time": pd.Timestamp,
 }
-
-
-def readers(version: int) -> Readers:
-    """Return the reader of each tag, as this version meant it."""
-    return {**READERS, **_FIRST_READERS} if version == 1 else READERS
 
 
 def _with_decimals(column: Any) -> Any:
@@ -75,18 +70,12 @@ def _with_decimals(column: Any) -> Any:
 
 
 def _upgrade_first_fit(content: dict[str, Any]) -> None:
-    content["records"] = None
-    content["groups"] = None
+    content.update(records=None, groups=None, weights=None)  # the weights follow from ln Z
     if content["certificate"]:
         content["certificate"] |= {"baseline": None, "reference": "prior", "units": "rows"}
-    content["weights"] = None  # they follow from ln Z
     for own in content["classes"].values():
         own["conventions"] = 1
         own["source"] = {name: _with_decimals(values) for name, values in own["source"].items()}
-
-
-def _has_decimal_point(values: np.ndarray) -> bool:
-    return values.dtype.kind == "O" and any("." in str(item) for item in values.flat)
 
 
 def _upgrade_first_design(content: dict[str, Any]) -> None:
@@ -95,16 +84,9 @@ def _upgrade_first_design(content: dict[str, Any]) -> None:
     for raw in filter(None, tables):
         for name, values in raw["columns"].items():
             # A design also carries columns that no class reads, so "007" may be an identifier.
-            if name not in content["levels"] and _has_decimal_point(values):
+            is_text = name not in content["levels"] and values.dtype.kind == "O"
+            if is_text and any("." in str(item) for item in values.flat):
                 raw["columns"][name] = _with_decimals(values)
-
-
-def _upgrade_first_learner(progress: dict[str, Any]) -> None:
-    counts = ("windows", "rows", "records", "first_records", "first_entries", "known")
-    progress["memory"] = {"waiting": None, "first": None} | dict.fromkeys(counts, 0)
-    # A ledger now ends in the squared test and training losses, which the losses bound from above.
-    for name in ("sums", "points"):
-        progress["ledger"][name] = progress["ledger"][name][..., [0, 1, 2, 3, 1, 2]]
 
 
 def _from_first(kind: str, content: Any) -> None:
@@ -113,7 +95,12 @@ def _from_first(kind: str, content: Any) -> None:
     elif kind == "SequentialDesign":
         _upgrade_first_design(content)
     elif kind.startswith("Online"):
-        _upgrade_first_learner(content["progress"])
+        counts = ("windows", "rows", "records", "first_records", "first_entries", "known")
+        content["progress"]["memory"] = {"waiting": None, "first": None} | dict.fromkeys(counts, 0)
+        ledger = content["progress"]["ledger"]
+        # It now ends in the squared test and training losses, which the losses bound from above.
+        for name in ("sums", "points"):
+            ledger[name] = ledger[name][..., [0, 1, 2, 3, 1, 2]]
 
 
 def _fill(record: dict[str, Any] | None, **meant: Any) -> None:
@@ -182,22 +169,21 @@ def _from_second(kind: str, content: Any) -> None:
         _fill(content["extras"], standardises=False)
 
 
-def _with_rows(kind: str, content: Any) -> Iterator[dict[str, Any]]:
-    """Yield the records that hold rows, which a class will read again."""
-    if kind == "Fit":
-        yield from content["classes"].values()
-    elif kind == "OnlineGibbs" and content["extras"]["first_rows"]:
-        yield content["extras"]["first_rows"]
+def _name_quirks(record: dict[str, Any] | None) -> None:
+    """Upgrade a record that holds rows, which a class will read again."""
+    if record and "conventions" in record:
+        record["quirks"] = dict.fromkeys(_QUIRKS[record.pop("conventions")], True)
 
 
 def _within_third(kind: str, content: Any) -> None:
     """Make the changes that format 3 has had since its first files."""
-    for record in _with_rows(kind, content):
-        if "conventions" in record:
-            record["quirks"] = dict.fromkeys(_QUIRKS[record.pop("conventions")], True)
+    if kind == "OnlineGibbs":
+        _name_quirks(content["extras"]["first_rows"])
     if kind == "Fit":
         _fill(content["certificate"], predictor="draw")
         _fill(content["loo"], repeats=None)
+        for own in content["classes"].values():
+            _name_quirks(own)
     elif kind == "SequentialDesign" and "levels" in content:
         content["state"]["levels"] = content.pop("levels")
     elif kind.startswith("Online") and "waiting_rows" not in content["progress"]["memory"]:
@@ -208,14 +194,12 @@ def _within_third(kind: str, content: Any) -> None:
 
 
 # For each version: what changes its content, in place, into that of the next, or into today's.
-UPGRADES: dict[int, Callable[[str, Any], None]] = {
-    1: _from_first,
-    2: _from_second,
-    3: _within_third,
-}
+UPGRADES = {1: _from_first, 2: _from_second, 3: _within_third}
 
 
-def upgrade(version: int, kind: str, content: Any) -> None:
-    """Change a file's content, in place, into today's."""
+def upgraded(manifest: Any, arrays: dict[Any, np.ndarray], version: int, kind: str) -> Any:
+    """Decode a file's content as its version meant it, and change it into today's."""
+    content = decode(manifest, arrays, _FIRST_READERS if version == 1 else READERS)
     for own in range(version, len(UPGRADES) + 1):
         UPGRADES[own](kind, content)
+    return content

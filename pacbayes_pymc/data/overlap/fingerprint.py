@@ -161,6 +161,14 @@ def overlap(first: np.ndarray, second: np.ndarray) -> bool:
     return bool(len(second) and (second[places] == first).any())
 
 
+def lone_matches(first: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the places, in each array, of the values that occur once in both."""
+    found = (np.unique(own, return_index=True, return_counts=True) for own in (first, second))
+    here, there = (places[counts == 1] for _, places, counts in found)
+    _, ours, theirs = np.intersect1d(first[here], second[there], return_indices=True)
+    return here[ours], there[theirs]
+
+
 def in_single_precision(values: np.ndarray) -> np.ndarray:
     """Round values as the hashes do."""
     with np.errstate(over="ignore"):

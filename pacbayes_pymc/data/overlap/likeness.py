@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 import numpy as np
 
-from pacbayes_pymc.data.overlap.fingerprint import in_single_precision
+from pacbayes_pymc.data.overlap.fingerprint import in_single_precision, lone_matches
 from pacbayes_pymc.data.overlap.lookalikes import are_linear_in
 
 # Fewer rows could match by chance.
@@ -32,21 +32,13 @@ def pairings(
     first = np.arange(min(len(held[0]), len(given[0])))
     if len(first) >= FEWEST_TO_COMPARE:
         yield first, first
-        keys = map(_by_value, held[:_KEY_COLUMNS], given[:_KEY_COLUMNS])
+        keys = (
+            lone_matches(in_single_precision(x[:_KEY_ROWS]), in_single_precision(y[:_KEY_ROWS]))
+            for x, y in zip(held[:_KEY_COLUMNS], given, strict=False)
+        )
         ours, theirs = max(keys, key=lambda places: len(places[0]))
         if len(ours) >= FEWEST_TO_COMPARE:
             yield np.sort(ours), theirs[np.argsort(ours)]
-
-
-def _by_value(held: np.ndarray, given: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Pair the values that occur once on each side."""
-    found = [
-        np.unique(in_single_precision(own[:_KEY_ROWS]), return_index=True, return_counts=True)
-        for own in (held, given)
-    ]
-    (ours, here), (theirs, there) = ((x[count == 1], at[count == 1]) for x, at, count in found)
-    _, one, other = np.intersect1d(ours, theirs, return_indices=True)
-    return here[one], there[other]
 
 
 def column_order(held: np.ndarray, given: np.ndarray) -> np.ndarray | None:

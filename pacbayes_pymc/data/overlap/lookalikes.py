@@ -55,9 +55,8 @@ def holds_copy(columns: np.ndarray, original: np.ndarray) -> bool:
     if columns.shape[1] == len(original) and _is_distinctive(original, FALSE_ALARMS / len(columns)):
         with np.errstate(all="ignore"):
             forms = [original, *(transform(original) for transform in _TRANSFORMS)]
-        if any(are_linear_in(columns, form, _ROUNDED_OFF).any() for form in forms):
-            return True
-        if _spells_labels(columns, original):
+        is_copy = any(are_linear_in(columns, form, _ROUNDED_OFF).any() for form in forms)
+        if is_copy or _spells_labels(columns, original):
             return True
     return _overlaps(columns, original)
 

@@ -13,7 +13,7 @@ import pandas as pd
 import scipy
 
 from pacbayes_pymc.data.overlap import patterns
-from pacbayes_pymc.data.overlap.fingerprint import Fingerprint, is_distinct, overlap
+from pacbayes_pymc.data.overlap.fingerprint import Fingerprint, is_distinct, lone_matches, overlap
 from pacbayes_pymc.data.overlap.resolution import singleton_chance
 from pacbayes_pymc.data.rows import Rows
 
@@ -190,7 +190,12 @@ def count_shared(
     new: Fingerprint, earlier: Iterable[Fingerprint], level: float = FALSE_ALARMS
 ) -> int:
     """Count the new rows that are among earlier ones, or 0 if chance explains the matches."""
-    sets = _distinct_sets(earlier)
+    # Classes that read the same columns bring the same set.
+    by_content = {
+        b"".join(np.sort(x).tobytes() for x in (old.keyed, old.values, old.responses)): old
+        for old in earlier
+    }
+    sets = list(by_content.values())
     if not sets:
         return 0
     shared = copies_among(new, sets, level) | with_recoded_response(new, sets, level * _INDIRECT)
@@ -229,23 +234,19 @@ def copies_among(new: Fingerprint, sets: Sequence[Fingerprint], level: float) ->
     groups = [[old] for old in sets]
     if len(sets) > 1:
         groups.append(sets)
-
-    def compared(hashes: np.ndarray, chances: np.ndarray, other: np.ndarray) -> np.ndarray:
-        distinct, first = np.unique(hashes, return_index=True)
-        places = np.minimum(np.searchsorted(pooled, distinct), len(pooled) - 1)
-        common = np.where(pooled[places] == distinct, frequencies[places], frequencies.min())
-        chances = _ALLOWANCE * np.maximum(chances[first], common)
-        return _unexplained(distinct, chances, other, level / len(groups))
-
     for group in groups:
         keyed = np.concatenate([old.keyed for old in group])
         if not np.isin(new.keyed, keyed).any():
             continue
         if len(new) > max(map(len, group)):  # the larger set shows the resolution better
-            found = compared(new.keyed, new.chances, keyed)
+            hashes, chances, other = new.keyed, new.chances, keyed
         else:
-            found = compared(keyed, np.concatenate([old.chances for old in group]), new.keyed)
-        shared |= np.isin(new.keyed, found)
+            hashes, chances, other = keyed, np.concatenate([x.chances for x in group]), new.keyed
+        distinct, first = np.unique(hashes, return_index=True)
+        places = np.minimum(np.searchsorted(pooled, distinct), len(pooled) - 1)
+        common = np.where(pooled[places] == distinct, frequencies[places], frequencies.min())
+        chances = _ALLOWANCE * np.maximum(chances[first], common)
+        shared |= np.isin(new.keyed, _unexplained(distinct, chances, other, level / len(groups)))
     return shared
 
 
@@ -269,15 +270,6 @@ def _unexplained(
     recurs = np.isin(distinct, other)
     of_recurring = -np.expm1(-len(other) * chances)
     return distinct[recurs & _beyond_chance(recurs, of_recurring, level)]
-
-
-def _distinct_sets(sets: Iterable[Fingerprint]) -> list[Fingerprint]:
-    """Drop a set that is there already, as it is when classes read the same columns."""
-    by_content = {
-        b"".join(np.sort(x).tobytes() for x in (own.keyed, own.values, own.responses)): own
-        for own in sets
-    }
-    return list(by_content.values())
 
 
 def _same_columns(new: Fingerprint, old: Fingerprint) -> bool:
@@ -371,7 +363,7 @@ def with_recoded_response(
     """
     shared = np.zeros(len(new), dtype=bool)
     for old in (own for own in sets if len(own.inputs) and overlap(new.inputs, own.inputs)):
-        ours, theirs = _matches(new.inputs, old.inputs)
+        ours, theirs = lone_matches(new.inputs, old.inputs)
         if len(ours) < _FEWEST_ROWS or (new.values[ours] == old.values[theirs]).all():
             continue  # rows that are simply equal have tests of their own
         response = new.rows.y[ours]
@@ -382,16 +374,6 @@ def with_recoded_response(
         follows = _never_cross(ranks, response) or _is_relabelling(ranks, response)
         shared[ours] |= follows and not is_forced and log_chance < np.log(level / len(sets))
     return shared
-
-
-def _matches(new: np.ndarray, old: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the places, in each set, of the hashes that occur once in both."""
-    lone = []
-    for hashes in (new, old):
-        _, first, counts = np.unique(hashes, return_index=True, return_counts=True)
-        lone.append(first[counts == 1])
-    _, ours, theirs = np.intersect1d(new[lone[0]], old[lone[1]], return_indices=True)
-    return lone[0][ours], lone[1][theirs]
 
 
 def _never_cross(first: np.ndarray, second: np.ndarray) -> bool:

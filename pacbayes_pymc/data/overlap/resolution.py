@@ -5,7 +5,6 @@ estimate here leans towards a high chance, since a low one would take honest dat
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
@@ -43,24 +42,6 @@ _SAME_GAP = 1.15
 _REGULAR_SHARE = 0.3
 
 
-@dataclass(frozen=True, eq=False)
-class _Column:
-    """Each distinct row's rank among a column's levels, and the chance of that level."""
-
-    codes: np.ndarray
-    chances: np.ndarray
-
-    @property
-    def levels(self) -> int:
-        return int(self.codes.max()) + 1
-
-    @property
-    def normal_scores(self) -> np.ndarray:
-        sizes = np.bincount(self.codes)
-        scores = scipy.special.ndtri((np.cumsum(sizes) - sizes / 2) / sizes.sum())[self.codes]
-        return (scores - scores.mean()) / scores.std()
-
-
 def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarray:
     """Return, for each distinct row, the chance that a fresh row equals it.
 
@@ -73,7 +54,8 @@ def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarr
     """
     studied = np.random.default_rng(0).permutation(len(counts))[:_MOST_STUDIED]
     product = np.ones(len(counts))
-    used: list[_Column] = []
+    # By column: each distinct row's rank among the levels, and the chance of its level.
+    ranks, chances = [], []
     earlier: list[np.ndarray] = []
     prefixes: list[np.ndarray] = []
     for levels, codes in islice(_informative(columns, counts, studied), _MOST_COLUMNS):
@@ -84,19 +66,20 @@ def match_chances(columns: Sequence[np.ndarray], counts: np.ndarray) -> np.ndarr
         product *= dependence + (1 - dependence) * alone
         if product.max() < _NEGLIGIBLE:
             return product
-        used.append(_Column(codes, alone))
+        ranks.append(codes)
+        chances.append(alone)
         earlier.append(own)
         prefix = _joined(prefixes[-1], own) if prefixes else own
         if _pairs(prefix):
             prefixes.append(prefix)
-    if not used:
+    if not ranks:
         return product
-    rarest = np.min([column.chances for column in used], axis=0)
+    rarest = np.min(chances, axis=0)
     estimates = [
         rarest * (product / rarest) ** _INDEPENDENCE,
         product,
-        _chances_by_correlation(used),
-        _chances_by_near_misses(used, counts),
+        _chances_by_correlation(ranks, chances),
+        _chances_by_near_misses(ranks, chances, counts),
     ]
     return np.max(estimates, axis=0)
 
@@ -152,20 +135,20 @@ def _value_chances(levels: np.ndarray, codes: np.ndarray, counts: np.ndarray) ->
     return np.where(holders > 1, shares, lone)[codes]
 
 
-def _chances_by_near_misses(columns: list[_Column], counts: np.ndarray) -> np.ndarray:
+def _chances_by_near_misses(
+    ranks: list[np.ndarray], chances: list[np.ndarray], counts: np.ndarray
+) -> np.ndarray:
     """Judge each row by those that differ from it in one column, whatever ties the others."""
     rng = np.random.default_rng(0)
-    tokens = [rng.integers(2**56, size=column.levels)[column.codes] for column in columns]
+    tokens = [rng.integers(2**56, size=codes.max() + 1)[codes] for codes in ranks]
     whole = sum(tokens)
-    chances = np.zeros(len(counts))
-    for token, column in zip(tokens, columns, strict=True):
+    found = np.zeros(len(counts))
+    for token, codes, alone in zip(tokens, ranks, chances, strict=True):
         rest = pd.factorize(whole - token)[0]
         # Rows with the same rest are sorted by this column, out of reach of any other rest.
-        places = rest * (column.levels + _REACH) + column.codes
-        near = _count_near(places, counts)
-        all_near = _count_near(column.codes, counts)
-        chances = np.maximum(chances, column.chances * near / np.maximum(all_near, 1))
-    return chances
+        near = _count_near(rest * (codes.max() + 1 + _REACH) + codes, counts)
+        found = np.maximum(found, alone * near / np.maximum(_count_near(codes, counts), 1))
+    return found
 
 
 def _count_near(places: np.ndarray, counts: np.ndarray) -> np.ndarray:
@@ -181,15 +164,21 @@ def _count_near(places: np.ndarray, counts: np.ndarray) -> np.ndarray:
     return within(_REACH) - within(0)
 
 
-def _chances_by_correlation(columns: list[_Column]) -> np.ndarray:
+def _normal_scores(codes: np.ndarray) -> np.ndarray:
+    sizes = np.bincount(codes)
+    scores = scipy.special.ndtri((np.cumsum(sizes) - sizes / 2) / sizes.sum())[codes]
+    return (scores - scores.mean()) / scores.std()
+
+
+def _chances_by_correlation(ranks: list[np.ndarray], chances: list[np.ndarray]) -> np.ndarray:
     """Join the columns by a normal copula. Extremes come together more often than apart."""
-    scores = np.array([column.normal_scores for column in columns])
-    size = scores.shape[1]
-    shrinkage = len(columns) / (len(columns) + size)
-    correlations = (1 - shrinkage) * scores @ scores.T / size + shrinkage * np.eye(len(columns))
+    scores = np.array([_normal_scores(codes) for codes in ranks])
+    width, size = scores.shape
+    shrinkage = width / (width + size)
+    correlations = (1 - shrinkage) * scores @ scores.T / size + shrinkage * np.eye(width)
     excess = (scores * (np.linalg.solve(correlations, scores) - scores)).sum(axis=0)
     log_ratio = -(np.linalg.slogdet(correlations)[1] + excess) / 2
-    log_chances = np.log([column.chances for column in columns])
+    log_chances = np.log(chances)
     return np.exp(np.minimum(log_chances.sum(axis=0) + log_ratio, log_chances.min(axis=0)))
 
 
