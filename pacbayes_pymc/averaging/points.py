@@ -31,12 +31,6 @@ def exact_mean_serves(loss: Loss) -> bool:
     return loss._reads_density or not loss.convex
 
 
-def votes(average: Average, rows: ByClass) -> np.ndarray:
-    """Return the code of `predict`'s `label`."""
-    blocks = average.blocks(rows)
-    return np.concatenate([vote(average, probabilities(average, block)) for block in blocks])
-
-
 def probabilities(average: Average, block: ByClass) -> np.ndarray:
     """Return each draw's. An undefined one is certified at the worst loss, so any may stand in."""
     even = 1 / max(average.ensemble.outcome.width, 2)

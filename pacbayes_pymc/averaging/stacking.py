@@ -30,11 +30,6 @@ _SAME_ERRORS = 0.03
 _SAME_TOTAL = 1.5
 
 
-def _rough_scores(average: Average) -> np.ndarray:
-    """Return classes × rows of left-out scores: unsmoothed, and with whole groups left out."""
-    return np.array(average.by_class(left_out_log_densities))
-
-
 class Stacking(Weighting):
     """The weights under which the mixture predicts best when each row is left out.
 
@@ -46,7 +41,8 @@ class Stacking(Weighting):
     def log_weights(self, average: Average) -> np.ndarray:
         prior = average.ensemble.prior_weights
         if average.tempering.loss is None or average.tempering.loss._reads_density:
-            return log_of(stacking_weights(_rough_scores(average), prior, average.ensemble.powers))
+            scores = np.array(average.by_class(left_out_log_densities))
+            return log_of(stacking_weights(scores, prior, average.ensemble.powers))
         return log_of(_by_squared_error(average))
 
 
@@ -77,7 +73,7 @@ def stacked_loo(average: Average) -> LeaveOneOut:
 
 def stacking_gains(average: Average) -> np.ndarray:
     """Return each row's gain in left-out score, by weights that were stacked without it."""
-    scores = _rough_scores(average)
+    scores = np.array(average.by_class(left_out_log_densities))
     stacked = log_sum(log_of(_cross_fitted(scores, average.ensemble)) + scores, axis=0)
     with np.errstate(invalid="ignore"):
         gains = np.nan_to_num(stacked - left_out_log_densities(average), posinf=0, neginf=0)

@@ -162,10 +162,3 @@ class TermTables:
         flags, which = np.unique(stacked.to_numpy(), axis=0, return_inverse=True)
         merged = pd.DataFrame(flags, np.bincount(which, stacked.index), terms)
         return merged.sort_index(ascending=False, kind="stable")
-
-    def top_models(self, n: int) -> pd.DataFrame:
-        """Name the first `n` of `models`."""
-        top = self.models.iloc[:n]
-        names = ["+".join(top.columns[flags]) or "1" for flags in top.to_numpy()]
-        ranks = pd.RangeIndex(1, len(top) + 1, name="rank")
-        return pd.DataFrame({"model": names, "probability": top.index.to_numpy()}, ranks)

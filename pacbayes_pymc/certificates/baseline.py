@@ -166,19 +166,15 @@ def baseline(
         return float(np.average(losses, weights=weights[rows]))
 
     if outcome.labels is not None:
-        return min(risk(own, slice(None)) for own in _probabilities(outcome, y, weights))
+        # The labels' frequencies are best for a proper score, and one sure label for a count.
+        count = max(outcome.width, 2)
+        options = np.vstack([np.bincount(y, weights, count) / weights.sum(), np.eye(count)])
+        return min(risk(own if count > 2 else own[1], slice(None)) for own in options)
     grid = np.unique(np.quantile(y[some], _QUANTILES))
     place = int(np.argmin([risk(own) for own in grid]))
     low, high = grid.take([place - 1, place + 1], mode="clip")
     s = scipy.optimize.minimize_scalar(lambda s: risk((1 - s) * low + s * high), bounds=(0, 1)).x
     return min(risk(own, slice(None)) for own in (grid[place], (1 - s) * low + s * high))
-
-
-def _probabilities(outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """The labels' frequencies are best for a proper score, and one sure label for a count."""
-    count = max(outcome.width, 2)
-    options = np.vstack([np.bincount(y, weights, count) / weights.sum(), np.eye(count)])
-    return options if count > 2 else options[:, 1]
 
 
 def _by_density(

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import pandas as pd
@@ -80,30 +80,23 @@ class Certification:
     def path(self) -> pd.DataFrame:
         """Risk, KL and bound along the learning rate."""
         average = self.average
-        ensemble = average.ensemble
+        ensemble, tempering = average.ensemble, average.tempering
         if self.certifier and ensemble.scores_rows:
-            points = sorted(self._objectives(self.certifier).items())
-            rows = [(rate, own.empirical_risk, own.kl, own.risk_bound) for rate, own in points]
+            objective = partial(self.certifier.objective, loss=self.loss)
+            found = dict(self.bounds_tried) or {
+                rate: objective(preview(ensemble, tempering.at(rate), average.settled_weights))
+                for rate in rates_around(ensemble, tempering.rate, self.errors_tried)
+            }
+            found[tempering.rate] = self.certificate or objective(average)
+            rows = sorted((rate, c.empirical_risk, c.kl, c.risk_bound) for rate, c in found.items())
         else:
             risk = average.risk(ensemble.rows, self.loss) if ensemble.scores_rows else math.nan
-            rows = [(average.tempering.rate, risk, math.nan, math.nan)]
+            rows = [(tempering.rate, risk, math.nan, math.nan)]
         last = "risk_bound" if self.certificate else "objective"
         table = pd.DataFrame(rows, columns=["learning_rate", "empirical_risk", "kl", last])
         if self.errors_tried:
             table["cv_error"] = table["learning_rate"].map(self.errors_tried)
         return table
-
-    def _objectives(self, certifier: Certifier) -> dict[float, Certificate]:
-        average = self.average
-        ensemble = average.ensemble
-        tempering = average.tempering
-        weights = average.settled_weights
-        found = dict(self.bounds_tried) or {
-            rate: certifier.objective(preview(ensemble, tempering.at(rate), weights), self.loss)
-            for rate in rates_around(ensemble, tempering.rate, self.errors_tried)
-            if rate != tempering.rate
-        }
-        return found | {tempering.rate: self.certificate or certifier.objective(average, self.loss)}
 
     @cached_property
     def pool(self) -> Fingerprint | None:

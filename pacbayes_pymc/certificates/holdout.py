@@ -13,7 +13,7 @@ from pacbayes_pymc._betting import holdout_bound
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of
 from pacbayes_pymc.averaging.excerpts import some_rows
-from pacbayes_pymc.averaging.points import point, votes
+from pacbayes_pymc.averaging.points import point, probabilities, vote
 from pacbayes_pymc.averaging.reading import table_for
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.baseline import Guessing
@@ -184,12 +184,10 @@ def _check_fresh(
 
 def _inherited_dependence(training: RowSample, fresh: RowSample) -> str | None:
     """Take rows that are too few to show the training rows' dependence to have it too."""
-    if fresh.split.groups is not None or training.split.groups is not None:
+    if fresh.split.groups or training.split.groups:
         return None
-    assert training.neighbours is not None
-    assert fresh.neighbours is not None
-    before = training.neighbours
-    if before.are_alike and before.correlation < _SURELY_SHOWN * fresh.neighbours.limit:
+    before, now = training.neighbours, fresh.neighbours
+    if before and now and before.are_alike and before.correlation < _SURELY_SHOWN * now.limit:
         return f"they are too few to check, and in the training table {training.dependence}"
     return None
 
@@ -203,7 +201,8 @@ def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.n
         with np.errstate(over="ignore"):
             scored = np.exp(average.log_densities(rows))
     elif predictor == "label":
-        return 1.0 * (votes(average, rows) != y)
+        votes = [vote(average, probabilities(average, block)) for block in average.blocks(rows)]
+        return 1.0 * (np.concatenate(votes) != y)
     else:
         scored = point(average, rows, loss, predictor)
     return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)

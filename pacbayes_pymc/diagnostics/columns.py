@@ -26,15 +26,11 @@ def _predictors(ensemble: Ensemble, own: ClassWithData) -> Iterator[tuple[Any, n
     """Yield each numeric column on the weighed rows, under the name of its container."""
     weighed = ensemble.split.weighed
     for name, values in own.data.source.items():
-        if getattr(getattr(values, "dtype", None), "kind", "O") not in "biuf":
-            continue
-        matrix = np.asarray(values, dtype=float)
-        if matrix.shape[:1] != weighed.shape:
-            continue
-        matrix = matrix if weighed.all() else matrix[weighed]
-        for column in matrix.reshape(len(matrix), -1).T:
-            if np.isfinite(column).all():
-                yield name, column
+        is_numeric = getattr(getattr(values, "dtype", None), "kind", "O") in "biuf"
+        if is_numeric and np.shape(values)[:1] == weighed.shape:
+            matrix = np.asarray(values, dtype=float).reshape(len(weighed), -1)
+            matrix = matrix if weighed.all() else matrix[weighed]
+            yield from ((name, column) for column in matrix.T if np.isfinite(column).all())
 
 
 def _is_response(column: np.ndarray, y: np.ndarray) -> bool:

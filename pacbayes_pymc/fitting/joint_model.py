@@ -8,7 +8,7 @@ from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.reading import require_one_measure
 from pacbayes_pymc.classes import ModelClass, specifications
 from pacbayes_pymc.classes.pymc.tempering import join_models
-from pacbayes_pymc.core.protocols import naming
+from pacbayes_pymc.core.protocols import for_each
 from pacbayes_pymc.errors import check_number, check_weights
 from pacbayes_pymc.fitting.options import ClassWeights
 from pacbayes_pymc.losses import Loss, _check_loss
@@ -54,10 +54,7 @@ def joint_model(
     rate = check_number("learning_rate", learning_rate, 0)
     named = specifications(classes)
     weights = check_weights("class_weights", list(named), class_weights)
-    models = {}
-    for name, specification in named.items():
-        with naming(name):
-            models[name] = specification._as_pymc(data)
+    models = for_each(named, lambda _, specification: specification._as_pymc(data))
     plain = {name: ModelClass(*pair, potentials="prior") for name, pair in models.items()}
     ensemble = bind(plain, None, by_likelihood=False)
     if loss is None or _check_loss(loss)._reads_density:

@@ -15,7 +15,7 @@ from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
 from pacbayes_pymc.core.predictor import Predictor
-from pacbayes_pymc.core.protocols import Engine, Specification, naming
+from pacbayes_pymc.core.protocols import Engine, Specification, for_each, naming
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.engines.diagnostics import of_trace
 from pacbayes_pymc.errors import PacBayesError, listing
@@ -157,9 +157,8 @@ class _Hints(Given):
         return replace(first, loss=first.loss and checked_loss(ensemble, first.loss))
 
     def guide(self, choices: Choices) -> None:
-        for name, engine in choices.ensemble.engines.items():
-            with naming(name):
-                engine.start_from(self.traces[name], choices.tempering)
+        engines, tempering = choices.ensemble.engines, choices.tempering
+        for_each(engines, lambda name, engine: engine.start_from(self.traces[name], tempering))
 
 
 class _VeryDraws(_Hints):

@@ -19,7 +19,7 @@ from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.data import Rows, blocks
-from pacbayes_pymc.diagnostics.widening import widen_draws
+from pacbayes_pymc.diagnostics.calibration import widen_draws
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.prediction import learns_no_noise, residual_noise, with_noise

@@ -99,16 +99,14 @@ def _fit(
     certification.obstacle = record["obstacle"]
     certification.path = record["path"]
     certification.pool = io.from_record(Fingerprint, record["pool"])
-    certification.certificate = record["certificate"] and _certificate(
-        record["certificate"], average.ensemble, loss
-    )
+    certification.certificate = _certificate(record["certificate"], average.ensemble, loss)
     return Fit(certification, record["rule"])
 
 
-def _certificate(record: dict[str, Any], ensemble: Ensemble, loss: losses.Loss) -> Certificate:
+def _certificate(record: Any, ensemble: Ensemble, loss: losses.Loss) -> Certificate | None:
     """Where a file's baseline is NaN, for unknown, its responses give one."""
-    certificate = io.from_record(Certificate, record, loss=loss)
-    if certificate.baseline is None or not np.isnan(certificate.baseline):
+    certificate = record and io.from_record(Certificate, record, loss=loss)
+    if certificate is None or certificate.baseline is None or not np.isnan(certificate.baseline):
         return certificate
     try:
         return replace(certificate, baseline=baseline(loss, ensemble.outcome, ensemble.y))

@@ -10,7 +10,7 @@ from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.points import exact_mean_serves, point, probabilities, vote
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import weighted_quantiles
-from pacbayes_pymc.diagnostics.widening import widened_ends
+from pacbayes_pymc.diagnostics.calibration import widened_ends
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.losses import Loss
 

@@ -325,7 +325,10 @@ class Fit:
         -------
         DataFrame
         """
-        return self._terms.top_models(check_count("n", n))
+        top = self._terms.models.iloc[: check_count("n", n)]
+        names = ["+".join(top.columns[flags]) or "1" for flags in top.to_numpy()]
+        ranks = pd.RangeIndex(1, len(top) + 1, name="rank")
+        return pd.DataFrame({"model": names, "probability": top.index.to_numpy()}, ranks)
 
     @property
     def best_model(self) -> tuple[str, ...]:

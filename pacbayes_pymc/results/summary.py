@@ -15,7 +15,6 @@ from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
-from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 
 # So that a summary fits on a screen.
 _SHOWN_TERMS = 15
@@ -136,7 +135,14 @@ def _weights(average: Average) -> Section:
 
 def _diagnostics(certification: Certification) -> str:
     diagnosis = certification.diagnosis
-    remarks = _remarks(diagnosis)
+    average = diagnosis.average
+    by_class = [
+        f"{name}: {remark}"
+        for name, posterior in average.posteriors.items()
+        for remark in (*diagnosis.warnings(name), *posterior.notes)
+    ]
+    copies = premises.copies_note(average.ensemble)
+    remarks = list(filter(None, [_conflict(average.components), *by_class, copies]))
     if not diagnosis.has_checks:
         remarks.append("The file holds no checks. With its classes, fit.checks runs them.")
         return _bullets(remarks)
@@ -151,16 +157,6 @@ def _diagnostics(certification: Certification) -> str:
         verdict = f"Checked without a finding: {passed}."
     lines = [_bullets([*remarks, *failed]), wrapped(verdict) if passed else ""]
     return "\n".join(filter(None, lines))
-
-
-def _remarks(diagnosis: Diagnosis) -> list[str]:
-    by_class = [
-        f"{name}: {remark}"
-        for name, posterior in diagnosis.average.posteriors.items()
-        for remark in (*diagnosis.warnings(name), *posterior.notes)
-    ]
-    copies = premises.copies_note(diagnosis.average.ensemble)
-    return list(filter(None, [_conflict(diagnosis.average.components), *by_class, copies]))
 
 
 def _conflict(components: pd.DataFrame | None) -> str | None:

@@ -171,11 +171,11 @@ def by_prediction(
         return np.concatenate(parts)[np.argsort(np.argsort(folds, kind="stable"))]
 
     def errors(rate: float) -> np.ndarray:
-        if not ensemble.predicts_means:
-            found = -left_out_log_densities(fitted(tempering.at(rate)))
+        own = tempering.at(rate)
+        if ensemble.predicts_means:
+            found = np.minimum(ensemble.outcome.squared_error(held_out(own), ensemble.y), worst)
         else:
-            found = ensemble.outcome.squared_error(held_out(tempering.at(rate)), ensemble.y)
-            found = np.minimum(found, worst)
+            found = -left_out_log_densities(fitted(own))
         found = np.where(np.isfinite(found), found, np.nanmax(found, initial=0.0))
         return np.bincount(units, found * case_weights) / np.bincount(units)
 
@@ -240,7 +240,7 @@ def _rate_for_labels(ensemble: Ensemble, loss: Loss) -> float:
 
 
 def rates_around(ensemble: Ensemble, rate: float, tried: Iterable[float]) -> list[float]:
-    """Return the rates for a path that no search has filled, downwards from the one in use."""
+    """Return the other rates for a path that no search has filled, first those below."""
     halved = [rate / 2**step for step in range(1, _HALVINGS + 2)]
     lower = [own for own in halved if own >= lowest_rate(ensemble)]
-    return sorted({rate, 2 * rate, *lower, *tried}, key=lambda other: (other > rate, -other))
+    return sorted({2 * rate, *lower, *tried} - {rate}, key=lambda other: (other > rate, -other))
