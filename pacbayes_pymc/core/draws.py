@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -78,9 +78,9 @@ class Draws:
     trace_size: int | None = None
 
     @classmethod
-    def equal(cls, theta: np.ndarray, log_masses: np.ndarray, chains: int = 1) -> "Draws":
-        """Give every draw the same weight."""
-        return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains)
+    def equal(cls, theta: np.ndarray, log_masses: np.ndarray, chains: int = 1, **more: Any) -> Self:
+        """Give every draw the same weight. A subclass may have `more` fields."""
+        return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains, **more)
 
     @property
     def is_exact(self) -> bool:

@@ -30,11 +30,6 @@ class AnnealedDraws(Draws):
 
     rough: np.ndarray
 
-    @classmethod
-    def of(cls, draws: Draws, rough: np.ndarray) -> "AnnealedDraws":
-        """Add the warm-up's draws that led to these."""
-        return cls(draws.theta, draws.weights, draws.log_masses, draws.chains, rough=rough)
-
 
 class WarmupCache(ABC, Generic[Reached]):
     """The posteriors that a warm-up has reached, so that each new one starts from the nearest."""
@@ -121,13 +116,12 @@ class Annealer(ABC):
         rng = self._sampling.seed.rng("unfold")
         theta, log_chances = fold.unfolded(np.concatenate([run.theta for run in runs]), rng)
         log_ratios = np.concatenate([run.log_normalizer - run.log_densities for run in runs])
-        draws = Draws.equal(theta, self.log_masses(theta, log_ratios - log_chances), len(runs))
+        log_masses = self.log_masses(theta, log_ratios - log_chances)
+        rough = fold.unfolded(rough, rng)[0]
+        draws = AnnealedDraws.equal(theta, log_masses, len(runs), rough=rough)
         integral = log_integral(runs)
-        return KnownPosterior(
-            integral.value + self.shift.value,
-            AnnealedDraws.of(draws, fold.unfolded(rough, rng)[0]),
-            math.hypot(integral.error, self.shift.error),
-        )
+        error = math.hypot(integral.error, self.shift.error)
+        return KnownPosterior(integral.value + self.shift.value, draws, error)
 
     def log_masses(self, theta: np.ndarray, log_ratios: np.ndarray) -> np.ndarray:
         """Return Ẑ · prior / (target · draws), given each draw's Ẑ / target.

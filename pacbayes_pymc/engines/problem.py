@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Protocol
 
 import numpy as np
 
@@ -37,13 +36,6 @@ class Marginal:
     log_density: Callable[[np.ndarray], np.ndarray]
 
 
-class Parametrisation(Protocol):
-    """Turns particles into the model's own variables, and back."""
-
-    def constrain(self, theta: np.ndarray) -> dict[str, np.ndarray]: ...
-    def unconstrain(self, natural: Mapping[str, np.ndarray]) -> np.ndarray: ...
-
-
 @dataclass(frozen=True, eq=False)
 class Problem:
     """A prior and some rows. It holds no state, so any number of annealers can share it.
@@ -71,8 +63,8 @@ class Problem:
         Makes a posterior's density for NUTS.
     doubtful
         The variables that keep the prior from being `normalised`, together with their ancestors.
-    variables
-        Among them, labels are sought that can be switched.
+    constrain, unconstrain
+        Turn particles into the model's own variables, and back.
     """
 
     prior: Start
@@ -86,7 +78,8 @@ class Problem:
     rows: int
     smooth: Callable[[Tempering], Density]
     doubtful: Marginal | None
-    variables: Parametrisation
+    constrain: Callable[[np.ndarray], dict[str, np.ndarray]]
+    unconstrain: Callable[[Mapping[str, np.ndarray]], np.ndarray]
 
     @property
     def constrained_prior(self) -> Target:

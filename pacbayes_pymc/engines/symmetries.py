@@ -105,9 +105,9 @@ def _swap_at(place: Place, label: int, problem: Problem) -> Swap | None:
     if axis is None:
         return Swap(label, unit, problem.labels == name)
     mixed = np.where(problem.discrete, 1.0, np.sin(1 + np.arange(len(unit))))
-    natural = problem.variables.constrain(np.vstack([unit, mixed]))
+    natural = problem.constrain(np.vstack([unit, mixed]))
     natural[name] = _exchanged(natural[name], axis, label)
-    images = problem.variables.unconstrain(natural)
+    images = problem.unconstrain(natural)
     # Other variables stay as they are, and rounding must not blur a mere exchange of columns.
     matrix = np.where(problem.labels == name, images[:-1], unit)
     matrix = np.where(np.abs(matrix - matrix.round()) < _ROUNDING, matrix.round(), matrix)
@@ -139,7 +139,7 @@ def symmetries(problem: Problem, energy: LogFactor, theta: np.ndarray) -> Iterat
     if theta.shape[1] > MOST_DENSE:
         return
     probes = theta[np.linspace(0, len(theta) - 1, _PROBES).astype(int)]
-    for size, places in _places(problem.variables.constrain(probes)).items():
+    for size, places in _places(problem.constrain(probes)).items():
         firsts = {place: own for place in places if (own := _swap_at(place, 0, problem))}
         subsets = (own for n in range(len(firsts), 0, -1) for own in combinations(firsts, n))
         for subset in islice(subsets, _MOST_CANDIDATES):

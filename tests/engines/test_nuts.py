@@ -145,7 +145,8 @@ def plain_problem():
         rows=0,
         smooth=lambda tempering: density,
         doubtful=None,
-        variables=None,
+        constrain=None,
+        unconstrain=None,
     )
 
 

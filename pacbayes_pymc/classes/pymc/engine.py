@@ -65,7 +65,8 @@ def _problem_of(binding: Binding, pilot: Rows | None) -> Problem:
         flat_loss=structure.distribution is not None and binding.outcome.labels is None,
         rows=len(rows),
         smooth=partial(model.density, rows, potential=potential is not None),
-        variables=parameters,
+        constrain=parameters.constrain,
+        unconstrain=parameters.unconstrain,
         doubtful=binding.doubtful,
     )
 

@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
+from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.engines import diagnostics, prior_mass
 from pacbayes_pymc.engines.annealer import AnnealedDraws, Annealer, log_integral
 from pacbayes_pymc.engines.frozen_schedule import FrozenRun, FrozenSchedule, Stage
@@ -50,9 +50,10 @@ class SmcAnnealer(Annealer):
         with np.errstate(all="ignore"):
             added = cloud.particles.log_ratio(cloud.schedule.target, problem.prior.target)
         # Ẑ W exp(−all that was added to the prior), for one run with equal weights W.
-        draws = Draws.equal(theta, cloud.log_normalizer - math.log(len(theta)) - added)
+        log_masses = cloud.log_normalizer - math.log(len(theta)) - added
+        draws = AnnealedDraws.equal(theta, log_masses, rough=theta)
         log_mass = warmup.origin.log_normalizer - self._underflow if problem.constraints else 0.0
-        return KnownPosterior(cloud.log_normalizer - log_mass, AnnealedDraws.of(draws, theta))
+        return KnownPosterior(cloud.log_normalizer - log_mass, draws)
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         fold, cloud, missed = search(self._warmup, tempering)
