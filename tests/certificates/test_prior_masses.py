@@ -90,7 +90,7 @@ class NoisySolver:
         return SimpleNamespace(
             log_normalizer=log_normalizer,
             warnings=(),
-            sample_at=lambda places: sample.take(np.round(20 * places).astype(int)),
+            sample_at=lambda at: Sample(*(x[np.round(20 * at).astype(int)] for x in sample)),
             **known,
         )
 

@@ -1,12 +1,12 @@
 """A formula's posteriors under its own priors, and those of its single subsets and of BIC."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.classes.subsets.options import slab_of
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
@@ -21,22 +21,20 @@ from pacbayes_pymc.errors import listing
 _EXACT_SIGNAL = 100.0
 
 
+@dataclass(eq=False)
 class SubsetsEngine(Engine):
-    """Fits on all rows. The draws' masses are for a prior that knows only the `scaling_rows`."""
+    """Fits on all rows. The draws' masses are for a prior that knows only the scaling rows."""
 
+    priors: OwnPriors
+    sampling: Sampling
     adapts_prior = True
     previews_quickly = False
 
-    def __init__(self, priors: OwnPriors, sampling: Sampling) -> None:
-        self.priors = priors
-        self.options = priors.options
-        self.design = design = priors.design
-        self.scaling_rows = priors.scaling_rows
-        self.sampling = sampling
-        sampling.check_room(len(design.order) + 2)
-        self.solver = Solver(
-            slab_of(self.options), Statistics(design), priors.model_prior, sampling
-        )
+    def __post_init__(self) -> None:
+        self.design = design = self.priors.design
+        self.sampling.check_room(len(design.order) + 2)
+        slab = slab_of(self.priors.options)
+        self.solver = Solver(slab, Statistics(design), self.priors.model_prior, self.sampling)
         self._notes = tuple(_remarks(design))
 
     def preview(self, tempering: Tempering) -> Posterior:
@@ -56,9 +54,8 @@ class SubsetsEngine(Engine):
 
     def _answer(self, tempering: Tempering, final: bool) -> Posterior:
         solution = self.solver.solve(tempering, final)
-        return SubsetsPosterior(
-            solution, self.design, self.priors, self._notes, [(1.0, self.solver)]
-        )
+        solvers = [(1.0, self.solver)]
+        return SubsetsPosterior(solution, self.design, self.priors, solvers, self._notes)
 
 
 def _remarks(design: DesignMatrix) -> Iterator[str]:
@@ -85,21 +82,13 @@ def _remarks(design: DesignMatrix) -> Iterator[str]:
     yield from design.family.remarks(design.outcome, design.cases)
 
 
+@dataclass(frozen=True, eq=False)
 class SubsetsTerms(Terms):
     """Fits the class again under other options. `among_tasks` says that it keeps all columns."""
 
-    def __init__(self, priors: OwnPriors, among_tasks: bool) -> None:
-        self._scaling_rows = priors.scaling_rows
-        self._options = priors.options
-        self._design = priors.design
-        self._among_tasks = among_tasks
-        self._singles: dict[bytes, Posterior] = {}
-
-    def _fitted(
-        self, options: SubsetsOptions, design: DesignMatrix, sampling: Sampling
-    ) -> Posterior:
-        engine = SubsetsEngine(OwnPriors(options, design, self._scaling_rows), sampling)
-        return engine.sample(Tempering(1.0))
+    priors: OwnPriors
+    among_tasks: bool
+    _singles: dict[bytes, Posterior] = field(default_factory=dict)
 
     def single_models(self, posterior: Posterior, most: int, sampling: Sampling) -> list[Posterior]:
         assert posterior.terms is not None
@@ -107,32 +96,32 @@ class SubsetsTerms(Terms):
         models = posterior.terms.models().iloc[:most]
         for probability, flags in zip(models.index, models.to_numpy(bool), strict=True):
             if bytes(flags) not in self._singles:
-                options = replace(self._options, candidates=[models.columns[flags]])
-                self._singles[bytes(flags)] = self._fitted(options, self._design, sampling)
+                options = replace(self.priors.options, candidates=[models.columns[flags]])
+                engine = SubsetsEngine(replace(self.priors, options=options), sampling)
+                self._singles[bytes(flags)] = engine.sample(Tempering(1.0))
             single = self._singles[bytes(flags)]
             log_normalizer = posterior.log_normalizer + np.log(probability)
             found.append(KnownPosterior(log_normalizer, single.draws, centre=single.centre))
         return found
 
     def linear_columns(self) -> np.ndarray | None:
-        x = self._design.rows.inputs["x"]
-        is_plain = self._design.family.closed_form and not self._design.cases.inputs
-        return x if is_plain and x.shape[1] else None
+        design = self.priors.design
+        is_plain = design.family.closed_form and not design.cases.inputs
+        return design.rows.inputs["x"] if is_plain and len(design.order) else None
 
     def by_bic(self, sampling: Sampling) -> Posterior | None:
-        design = self._design
+        design = self.priors.design
         # With more columns, BIC would prefer to interpolate.
         if not 0 < len(design.order) <= design.family.size(design.cases) - SPARE_ROWS:
             return None
-        options = replace(self._options, coefficient_prior="bic", g=None)
+        options = replace(self.priors.options, coefficient_prior="bic", g=None)
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
-        if not (slab_of(self._options).dense or self._among_tasks):
+        if not (slab_of(self.priors.options).dense or self.among_tasks):
             design = DesignMatrix(options, Table(design.source, design.quirks))
-        return self._widened(self._fitted(options, design, sampling), design)
-
-    def _widened(self, posterior: Posterior, design: DesignMatrix) -> Posterior:
-        """Give the hypotheses of a narrower design a slope of 0 for each column that it lacks."""
-        present = np.r_[True, np.isin(self._design.order, design.order), True]
+        engine = SubsetsEngine(replace(self.priors, options=options, design=design), sampling)
+        posterior = engine.sample(Tempering(1.0))
+        # The hypotheses get a slope of 0 for each column that a narrower design lacks.
+        present = np.r_[True, np.isin(self.priors.design.order, design.order), True]
         if present.all():
             return posterior
         spread = np.eye(len(present))[present]

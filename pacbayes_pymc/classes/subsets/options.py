@@ -38,15 +38,14 @@ class SubsetsOptions:
             )
         check_choice("family", self.family, FAMILIES)
         check_choice("coefficient_prior", self.coefficient_prior, SLABS)
-        slab = slab_of(self)
-        if slab.is_empirical and not FAMILIES[self.family].closed_form:
+        if slab_of(self).is_empirical and not FAMILIES[self.family].closed_form:
             raise PacBayesError(
                 f"coefficient_prior={self.coefficient_prior!r} is for the Gaussian family. Use "
                 "'hyper-g-n', which also learns g from the rows."
             )
         if self.g is not None:
             check_number("g", self.g, 0)
-            if not slab.takes_g:
+            if self.coefficient_prior != "g":
                 raise PacBayesError("g applies only with coefficient_prior='g'.")
         if self.max_terms is not None:
             check_count("max_terms", self.max_terms, 0)

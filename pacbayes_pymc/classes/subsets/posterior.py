@@ -56,27 +56,21 @@ class DensityReference(Reference):
         return self.log_density(draws.theta[:, :-1]) + draws.log_volumes
 
 
+@dataclass(eq=False)
 class SubsetsPosterior(Posterior):
     """A hypothesis is the intercept, the standardised slopes, and σ or a shape.
 
     `solvers` are those of all the prior's components, with their prior weights.
     """
 
-    def __init__(
-        self,
-        solution: Solution,
-        design: DesignMatrix,
-        priors: Priors,
-        notes: tuple[str, ...],
-        solvers: list[tuple[float, Solver]],
-        components: LazyTable | None = None,
-    ) -> None:
-        self.solution = solution
-        self._design = design
-        self._priors = priors
-        self.notes = notes
-        self.components = components
-        self._solvers = solvers
+    solution: Solution
+    design: DesignMatrix
+    priors: Priors
+    solvers: list[tuple[float, Solver]]
+    notes: tuple[str, ...] = ()
+    components: LazyTable | None = None
+
+    def __post_init__(self) -> None:
         self.terms = TermResults(
             self._inclusion,
             lambda: self._coefficients,
@@ -84,12 +78,12 @@ class SubsetsPosterior(Posterior):
             lambda: self._before[0],
             self._sizes,
             lambda: self._best_predictive,
-            shrinks=not solvers[0][1].slab.dense and components is None,
+            shrinks=not self.solvers[0][1].slab.dense and self.components is None,
         )
 
     @lazy
     def log_normalizer(self) -> float:
-        return self.solution.log_normalizer - self._priors.log_total
+        return self.solution.log_normalizer - self.priors.log_total
 
     @lazy
     def error(self) -> float:
@@ -97,7 +91,7 @@ class SubsetsPosterior(Posterior):
 
     @lazy
     def centre(self) -> np.ndarray | None:
-        return np.append(self.solution.mean, 0.0) if self._design.family.closed_form else None
+        return np.append(self.solution.mean, 0.0) if self.design.family.closed_form else None
 
     @lazy
     def draws(self) -> Draws:
@@ -107,44 +101,40 @@ class SubsetsPosterior(Posterior):
         return SubsetsDraws(
             np.column_stack([sample.coefficients, sample.noise]),
             np.full(size, 1 / size),
-            self._priors.log_reference(sample.coefficients) + log_volumes,
-            sample.chains,
+            self.priors.log_reference(sample.coefficients) + log_volumes,
+            self.solution.sampling.chains,
             log_volumes=log_volumes,
             noise_log_density=sample.noise_log_density,
         )
 
     @lazy
     def warnings(self) -> tuple[str, ...]:
-        return (*self.solution.warnings, *self._disagreement())
-
-    def _disagreement(self) -> tuple[str, ...]:
         errors = np.nan_to_num(self.solution.inclusion_error)
         doubtful = errors > _LARGEST_ERROR
         if not doubtful.any():
-            return ()
-        terms = np.array(self._design.terms)[self._design.free[doubtful]]
+            return self.solution.warnings
+        terms = np.array(self.design.terms)[self.design.free[doubtful]]
         return (
+            *self.solution.warnings,
             f"The chains disagree on the inclusion of {listing(terms)} (Monte Carlo error up to "
             f"{errors.max():.2f}). Raise `draws`. The certificate holds regardless.",
         )
 
     def _inclusion(self) -> pd.DataFrame:
-        design = self._design
-        solution = self.solution
+        design = self.design
         values = np.column_stack([design.forced, np.zeros(len(design.terms))])
-        values[design.free] = np.column_stack(
-            [np.minimum(solution.inclusion, 1), solution.inclusion_error]
-        )
+        values[design.free, 0] = np.minimum(self.solution.inclusion, 1)
+        values[design.free, 1] = self.solution.inclusion_error
         return pd.DataFrame(values, pd.Index(design.terms, name="term"), ["probability", "error"])
 
     @cached_property
     def _before(self) -> tuple[pd.DataFrame, np.ndarray]:
         """The prior probability of each term, and of each number of free terms."""
-        design = self._design
-        total = sum(weight for weight, _ in self._solvers)
+        design = self.design
+        total = sum(weight for weight, _ in self.solvers)
         terms = 1.0 * design.forced
         sizes = np.zeros(len(design.free) + 1)
-        for weight, solver in self._solvers:
+        for weight, solver in self.solvers:
             by_term, by_size = solver.prior.marginals(solver.most_terms)
             terms[design.free] += weight / total * by_term
             sizes += weight / total * by_size
@@ -154,42 +144,36 @@ class SubsetsPosterior(Posterior):
         before = self._before[1]
         subsets, weights = self.solution.weighted_models()
         after = np.bincount(subsets.sum(axis=1), weights / weights.sum(), len(before))
-        sizes = pd.Index(self._design.forced.sum() + np.arange(len(before)), name="size")
+        sizes = pd.Index(self.design.forced.sum() + np.arange(len(before)), name="size")
         return pd.DataFrame({"prior": before, "posterior": after}, sizes)
 
     @cached_property
     def _best_predictive(self) -> pd.DataFrame:
         """The leading subset whose linear predictor is nearest to the average's, over the rows."""
-        design = self._design
-        subsets, probabilities = self.solution.models()
-        solver = self._solvers[0][1]
-        columns = 1 + len(design.order)
+        solver = self.solvers[0][1]
+        columns = 1 + len(self.design.order)
         most = _NEAREST_WORK / (columns**3 * (1 if solver.slab.dense else _NODES))
-        order = np.argsort(-probabilities, kind="stable")[: int(max(most, _FEWEST_NEAREST))]
-        gaps = self.solution.subset_means(subsets[order]) - self.solution.mean
+        models = self._models(int(max(most, _FEWEST_NEAREST)))
+        subsets = np.ascontiguousarray(models.to_numpy(bool)[:, self.design.free])
+        gaps = self.solution.subset_means(subsets) - self.solution.mean
         slopes = gaps[:, 1:]
         distances = gaps[:, 0] ** 2 + np.sum(slopes @ solver.statistics.gram * slopes, axis=1)
-        best = order[[np.nanargmin(distances)]]
-        return self._as_flags(subsets[best], probabilities[best])
+        return models.iloc[[np.nanargmin(distances)]]
 
     @cached_property
     def _coefficients(self) -> pd.DataFrame:
-        design = self._design
+        design = self.design
         spreads = self.solution.spreads(-design.means / design.spreads)
-        raw = np.zeros(1 + len(design.names))
+        raw, columns = np.zeros((2, 1 + len(design.names)))
         raw[1 + design.order] = spreads[1:] / design.spreads
         raw[0] = spreads[0]
-        columns = np.zeros(len(raw))
         columns[1 + design.order] = design.spreads
         table = {"mean": design.raw_coefficients(self.solution.mean), "sd": raw, "spread": columns}
         return pd.DataFrame(table, pd.Index(["Intercept", *design.names], name="term"))
 
-    def _models(self) -> pd.DataFrame:
+    def _models(self, most: int = _MOST_MODELS) -> pd.DataFrame:
         subsets, probabilities = self.solution.models()
-        order = np.argsort(-probabilities, kind="stable")[:_MOST_MODELS]
-        return self._as_flags(subsets[order], probabilities[order])
-
-    def _as_flags(self, subsets: np.ndarray, probabilities: np.ndarray) -> pd.DataFrame:
-        flags = np.tile(self._design.forced, (len(subsets), 1))
-        flags[:, self._design.free] = subsets
-        return pd.DataFrame(flags, probabilities, self._design.terms)
+        order = np.argsort(-probabilities, kind="stable")[:most]
+        flags = np.tile(self.design.forced, (len(order), 1))
+        flags[:, self.design.free] = subsets[order]
+        return pd.DataFrame(flags, probabilities[order], self.design.terms)

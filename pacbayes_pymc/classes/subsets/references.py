@@ -7,15 +7,11 @@ import numpy as np
 
 from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
-from pacbayes_pymc.classes.subsets.history.engine import engine_for
+from pacbayes_pymc.classes.subsets.history.engine import LearnedEngine, engine_for
 from pacbayes_pymc.classes.subsets.posterior import DensityReference
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, PilotSummary, Quadratic
-from pacbayes_pymc.classes.subsets.priors.reference import (
-    OwnPriors,
-    ScaledPrior,
-    Units,
-)
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors, ScaledPrior, Units
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.protocols import PilotClass, References
@@ -50,26 +46,26 @@ class _Thrifty(DensityReference):
         return self.prior.log_density(coefficients, thrifty=True)
 
 
+@dataclass(frozen=True, eq=False)
 class SubsetsReferences(References):
     """All are densities over the raw coefficients, whatever units the fit uses."""
 
-    def __init__(self, priors: OwnPriors, prior: ClassPrior | None, split: Split) -> None:
-        self._priors = priors
-        self._prior = prior
-        self._split = split
+    priors: OwnPriors
+    prior: ClassPrior | None
+    split: Split
 
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
-        scaled = self._priors.reference
-        learned = self._prior is not None and self._prior.summaries
+        scaled = self.priors.reference
+        learned = self.prior is not None and self.prior.summaries
         reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
-        family = self._priors.design.family
+        family = self.priors.design.family
         if loss._reads_density and family.noise_name:
             spread = _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
             return WithNoise(reference, NoisePrior(math.log(scaled.noise), spread))
         return reference
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
-        return _SubsetsPilot(self._priors, self._prior, self._split.first(records), sampling)
+        return _SubsetsPilot(self.priors, self.prior, self.split.first(records), sampling)
 
 
 class _SubsetsPilot(PilotClass):
@@ -80,7 +76,6 @@ class _SubsetsPilot(PilotClass):
     ) -> None:
         self._whole = whole
         self._mask = rows
-        self._learned = prior is not None and bool(prior.summaries)
         design = whole.design.on_rows(rows)
         self.rows = design.rows
         self.predictor = LinearPredictor(design)
@@ -105,7 +100,7 @@ class _SubsetsPilot(PilotClass):
             parts += [self._tamed(fits()[0], summaries[0], slab) for slab in _TAME_SLABS]
             tame = np.full(len(_TAME_SLABS), _TAME_SHARE / len(_TAME_SLABS))
             shares = np.append((1 - _TAME_SHARE) * shares, tame)
-        if self._learned:
+        if isinstance(self.engine, LearnedEngine):
             parts.append(summaries[0].marginal())
             shares = np.append((1 - _MARGINAL_SHARE) * shares, _MARGINAL_SHARE)
         reference = PilotReference(whole, units, summaries[0], shares, parts)

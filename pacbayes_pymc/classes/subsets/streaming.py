@@ -56,7 +56,7 @@ class StreamColumns(Translator):
         rows = len(first_rows.index(first_rows.names))
         table = first_rows.with_columns({name: [x] * rows for name, x in joined["columns"]})
         self.design = design = DesignMatrix(options, table, joined["levels"])
-        names = [design.names[j] for j in design.order]
+        names = design.used
         self.names = [name for name in dict.fromkeys([*joined["names"], *names]) if name in names]
         self._order = pd.Index(names).get_indexer(self.names)
         self._units = np.array([joined["units"].get(name, 1.0) for name in self.names])

@@ -36,7 +36,7 @@ def build_model(data: SubsetsData) -> pm.Model:
     design = data.design
     family = design.family
     y = data.rows.y
-    model_prior = ModelPrior.of(options, design, design.free)
+    model_prior = ModelPrior(options, design, design.free)
     Statistics(design).space(model_prior, slab_of(options).dense)  # refuses what a fit refuses
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
@@ -46,7 +46,7 @@ def build_model(data: SubsetsData) -> pm.Model:
     def scaled(value: float | np.ndarray) -> TensorVariable:
         return shaped_by(value, rows)
 
-    columns = [design.names[j] for j in design.order]
+    columns = design.used
     response = _legal(design.outcome.name)
     extras = design.extras.by_name(design.cases)
     own = partial(_unused, taken={response, *columns, *(name for name, _ in extras.values())})

@@ -1,5 +1,6 @@
 """A formula with its rows."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
@@ -16,7 +17,7 @@ from pacbayes_pymc.classes.subsets.history.engine import engine_for
 from pacbayes_pymc.classes.subsets.history.summaries import levels_of
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
-from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors, count_scaling_rows
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
 from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -32,6 +33,10 @@ from pacbayes_pymc.data.split import ReservedRows, Split
 _MOST_LONE_LEVELS = 0.1
 # Undoing the standardisation leaves an error below this share of a column's spread.
 _ROUNDING = 1e-12
+# The reference has heavy tails, so a few rows set its scales well enough: one in ten, within these.
+_ROWS_PER_SCALING_ROW = 10
+_FEWEST_SCALING_ROWS = 4
+_MOST_SCALING_ROWS = 30
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
@@ -74,7 +79,7 @@ class SubsetsData(ClassData):
         raw += design.means
         for column, spread in zip(raw.T, design.spreads, strict=True):
             column[np.abs(column) < _ROUNDING * spread] = 0  # rounding has moved the zeros
-        columns = dict(zip((design.names[j] for j in design.order), raw.T, strict=True))
+        columns = dict(zip(design.used, raw.T, strict=True))
         if "aliased" in rows.inputs:
             names = (design.names[j] for j in design.aliased)
             columns |= zip(names, rows.inputs["aliased"].T, strict=True)
@@ -86,7 +91,8 @@ class SubsetsData(ClassData):
         return unusable_rows(self.options, table, response)
 
     def reserve(self, records: int) -> ReservedRows:
-        return ReservedRows(scaling=count_scaling_rows(records))
+        wanted = max(_FEWEST_SCALING_ROWS, math.ceil(records / _ROWS_PER_SCALING_ROW))
+        return ReservedRows(scaling=min(wanted, _MOST_SCALING_ROWS, records))
 
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
         priors = OwnPriors(self.options, self.design, split.scaling_rows)
@@ -98,7 +104,7 @@ class SubsetsData(ClassData):
             partial(engine_for, priors, self.prior),
             SubsetsProvenance(self, priors, split.vouched),
             SubsetsReferences(priors, self.prior, split),
-            SubsetsHistory(predictor, priors, seed),
+            SubsetsHistory(predictor, priors),
             prior=self.prior,
             terms=SubsetsTerms(priors, among_tasks=self.prior is not None),
         )
@@ -148,11 +154,8 @@ class SubsetsProvenance(Provenance):
                 Cause.UNTRACED_ROWS,
                 "a transform that learns from the rows changes what the history's slopes mean",
             )
-        if (
-            prior
-            and not self._vouched
-            and count_shared(self._data.fingerprint(design.rows), prior.seen)
-        ):
+        seen = prior.seen if prior and not self._vouched else []
+        if seen and count_shared(self._data.fingerprint(design.rows), seen):
             return LEARNED_FROM_THEM
         if not design.separate or design.summarises:
             return _FROM_OTHER_ROWS

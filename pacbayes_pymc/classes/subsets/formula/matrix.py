@@ -265,6 +265,11 @@ class DesignMatrix:
         return own
 
     @property
+    def used(self) -> list[str]:
+        """The names of the columns in use."""
+        return [self.names[j] for j in self.order]
+
+    @property
     def lacks_spread(self) -> bool:
         """Whether the priors take their unit from the responses, and those are all the same."""
         return self.family.has_sigma and not np.ptp(self.cases.y)

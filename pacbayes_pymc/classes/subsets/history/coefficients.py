@@ -12,17 +12,13 @@ from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.history.summaries import chances_of
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
-from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
-from pacbayes_pymc.classes.subsets.priors.slabs import Independent, Slab
+from pacbayes_pymc.classes.subsets.priors.slabs import Slab
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, student
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
-from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.class_prior import TaskSummary
-from pacbayes_pymc.core.draws import Sampling, Tempering
+from pacbayes_pymc.core.draws import Tempering
 
 # A slope that history lacks has this standardised spread, in units of σ.
 _NEW_SLOPE = 0.5
@@ -57,7 +53,7 @@ class LearnedCoefficients:
     ) -> "LearnedCoefficients":
         """Match columns by name. Only for those that the summary lacks, `rows` set the scale."""
         x = design.rows.inputs["x"][rows]
-        known = [summary["columns"].get(design.names[j], (np.nan,) * 3) for j in design.order]
+        known = [summary["columns"].get(name, (np.nan,) * 3) for name in design.used]
         raw_means, raw_variances, raw_centres = np.array(known).reshape(-1, 3).T
         log_noise, noise_variance = summary["noise"]
         noise = math.exp(log_noise)
@@ -112,21 +108,14 @@ class LearnedCoefficients:
         return np.column_stack([values, factor * self.noise])
 
 
+@dataclass(eq=False, kw_only=True)
 class LearnedPriors(OwnPriors):
     """The certificate's prior takes the coefficients' sizes from a summary too."""
 
-    def __init__(
-        self,
-        options: SubsetsOptions,
-        design: DesignMatrix,
-        scaling_rows: np.ndarray,
-        summary: TaskSummary,
-    ) -> None:
-        super().__init__(options, design, scaling_rows, chances_of(summary, options, design))
-        self._summary = summary
+    summary: TaskSummary
 
     def log_reference(self, coefficients: np.ndarray) -> np.ndarray:
-        learned = LearnedCoefficients.of(self._summary, self.design, self.scaling_rows)
+        learned = LearnedCoefficients.of(self.summary, self.design, self.scaling_rows)
         return learned.log_density(coefficients) + self.reference.log_pattern(coefficients[:, 1:])
 
 
@@ -156,31 +145,23 @@ class LearnedConjugate(Conjugate):
         )
 
 
+@dataclass(eq=False)
 class LearnedSolver(Solver):
     """Its solutions hold the level in place of the intercept."""
 
-    def __init__(
-        self,
-        statistics: Statistics,
-        prior: ModelPrior,
-        sampling: Sampling,
-        learned: LearnedCoefficients,
-    ) -> None:
-        # Whatever the options say of the base prior.
-        super().__init__(Independent(), statistics, prior, sampling)
-        self._learned = learned
+    learned: LearnedCoefficients
 
     def design(self) -> np.ndarray:
-        return self.statistics.with_ones - np.append(0, self._learned.centres)[:, None]
+        return self.statistics.with_ones - np.append(0, self.learned.centres)[:, None]
 
     def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
-        learned = self._learned
+        learned = self.learned
         precision = np.diag(1 / learned.variances)
         noise = math.log(learned.noise), (2 * learned.degrees) ** -0.5
         return NormalPrior(learned.means, precision, False, np.ones(1), np.zeros(1), *noise)
 
     def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
-        learned = self._learned
+        learned = self.learned
         moments = self.statistics.moments(tempering.weights)
         size = tempering.rate * moments.count
         unit = moments.unit

@@ -17,6 +17,7 @@ from pacbayes_pymc.classes.subsets.history.coefficients import (
 from pacbayes_pymc.classes.subsets.history.summaries import chances_of, summary_for
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.slabs import Independent
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.classes.subsets.solvers.solver import PREVIEW_CHAINS, Solver
 from pacbayes_pymc.core.class_prior import BASE, POPULATION, ClassPrior
@@ -74,7 +75,7 @@ class Mixed(Solution):
         solutions = [part.solver.solve(tempering, final=expected is not None) for part in parts]
         self._parts = parts
         self._solutions = solutions
-        self._sampling = sampling
+        self.sampling = sampling
         pairs = list(zip(parts, solutions, strict=True))
         scores = np.array(
             [np.log(p.weight) + s.log_normalizer - p.priors.log_total for p, s in pairs]
@@ -124,8 +125,8 @@ class Mixed(Solution):
 
     @lazy
     def _picked(self) -> np.ndarray:
-        size = self._sampling.draws * self._sampling.chains
-        return self._sampling.seed.rng("components").choice(len(self._parts), size, p=self.shares)
+        size = self.sampling.draws * self.sampling.chains
+        return self.sampling.seed.rng("components").choice(len(self._parts), size, p=self.shares)
 
     @lazy
     def sample(self) -> Sample:
@@ -139,62 +140,54 @@ class Mixed(Solution):
             coefficients[slots] = self._parts[c].converted(own.coefficients)
             facts[:, slots] = own.noise, own.noise_log_density, own.log_density
             facts[2, slots] += np.log(self.shares[c] / self._dealt[c])
-        return Sample(coefficients, facts[0], facts[1], facts[2], self._sampling.chains)
+        return Sample(coefficients, *facts)
 
     def components(self) -> pd.DataFrame:
         """Return each component's prior and posterior weight."""
-        table = pd.DataFrame(
-            {"prior": [part.weight for part in self._parts], "posterior": self.shares}
-        )
+        table = {"prior": [part.weight for part in self._parts], "posterior": self.shares}
         names = pd.Index([part.component for part in self._parts], dtype=object)
-        return table.groupby(names, sort=False).sum()
+        return pd.DataFrame(table).groupby(names, sort=False).sum()
 
 
+@dataclass(eq=False)
 class LearnedEngine(SubsetsEngine):
     """Mixes the solutions under each component of a `prior` that has learned something."""
 
-    def __init__(self, priors: OwnPriors, sampling: Sampling, prior: ClassPrior) -> None:
-        super().__init__(priors, sampling)
-        self._prior = prior
+    prior: ClassPrior
 
     def _part(self, component: Any, weight: float, pattern_only: bool) -> Part:
-        options = self.options
-        design = self.design
-        statistics = self.solver.statistics
-        origin = np.zeros(len(design.order))
         if component == BASE:
-            return self._without_sizes(Part(BASE, weight, self.solver, origin, self.priors))
+            return Part(BASE, weight, *self._without_sizes(self.solver), self.priors)
         seed = self.sampling.seed.child(str(component), pattern_only)
         sampling = replace(self.sampling, seed=seed)
-        summary = summary_for(self._prior, component)
+        summary = summary_for(self.prior, component)
+        options, design, rows = self.priors.options, self.design, self.priors.scaling_rows
+        chances = chances_of(summary, options, design)
         if pattern_only:
-            chances = chances_of(summary, options, design)
-            priors = OwnPriors(options, design, self.scaling_rows, chances)
-            solver = Solver(self.solver.slab, statistics, priors.model_prior, sampling)
-            return self._without_sizes(Part(component, weight, solver, origin, priors))
-        priors = LearnedPriors(options, design, self.scaling_rows, summary)
+            priors = OwnPriors(options, design, rows, chances)
+            solver = replace(self.solver, prior=priors.model_prior, sampling=sampling)
+            return Part(component, weight, *self._without_sizes(solver), priors)
+        priors = LearnedPriors(options, design, rows, chances, summary=summary)
         learned = LearnedCoefficients.of(summary, design)
-        solver = LearnedSolver(statistics, priors.model_prior, sampling, learned)
+        statistics = self.solver.statistics
+        solver = LearnedSolver(Independent(), statistics, priors.model_prior, sampling, learned)
         return Part(component, weight, solver, learned.centres, priors)
 
-    def _without_sizes(self, part: Part) -> Part:
+    def _without_sizes(self, own: Solver) -> tuple[Solver, np.ndarray]:
         """Such a part is scaled to the rows, or if they have no spread to the history."""
-        design = self.design
-        if not design.lacks_spread:
-            return part
-        summary = summary_for(self._prior, POPULATION)
-        vague = LearnedCoefficients.of(summary, design).vague()
-        own = part.solver
-        solver = LearnedSolver(own.statistics, own.prior, self.sampling, vague)
-        return replace(part, solver=solver, centres=vague.centres)
+        if not self.design.lacks_spread:
+            return own, np.zeros(len(self.design.order))
+        vague = LearnedCoefficients.of(summary_for(self.prior, POPULATION), self.design).vague()
+        solver = LearnedSolver(Independent(), own.statistics, own.prior, self.sampling, vague)
+        return solver, vague.centres
 
     @cached_property
     def _parts(self) -> list[Part]:
         """Part of the population keeps only which terms mattered, and none of their sizes."""
-        pattern = min(0.5, _DOUBTFUL_TASKS / (1 + len(self._prior.summaries)))
+        pattern = min(0.5, _DOUBTFUL_TASKS / (1 + len(self.prior.summaries)))
         parts = []
-        for component, weight in self._prior.weights.items():
-            if not self._prior.has_sizes:
+        for component, weight in self.prior.weights.items():
+            if not self.prior.has_sizes:
                 shares = {True: 1.0}
             elif component == POPULATION:
                 shares = {False: 1 - pattern, True: pattern}
@@ -214,7 +207,7 @@ class LearnedEngine(SubsetsEngine):
             parts = list(compress(self._parts, kept))
             mixed = Mixed(parts, tempering, self.sampling, mixed.shares[kept])
         solvers = [(part.weight, part.solver) for part in self._parts]
-        return SubsetsPosterior(mixed, self.design, mixed, self._notes, solvers, mixed.components)
+        return SubsetsPosterior(mixed, self.design, mixed, solvers, self._notes, mixed.components)
 
 
 def engine_for(priors: OwnPriors, prior: ClassPrior | None, sampling: Sampling) -> SubsetsEngine:

@@ -1,5 +1,6 @@
 """What past tasks say about terms and coefficients: each alone, and their population."""
 
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -10,8 +11,11 @@ from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.families.cases import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
-from pacbayes_pymc.classes.subsets.priors.model_prior import inclusion_chances
-from pacbayes_pymc.classes.subsets.solvers.solver import Solver
+from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances
+from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
+from pacbayes_pymc.classes.subsets.priors.slabs import Independent
+from pacbayes_pymc.classes.subsets.solvers.solver import Targets
+from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
 from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.engines.densities.pooling import between_tasks
@@ -40,24 +44,24 @@ def kind_of(family: str) -> str:
     return f"{family} formula"
 
 
-def summary_of(
-    solver: Solver, design: DesignMatrix, theta: np.ndarray, inclusion: np.ndarray
-) -> TaskSummary:
+def summary_of(priors: OwnPriors, theta: np.ndarray, inclusion: np.ndarray) -> TaskSummary:
     """Summarise draws in raw units. A column that was constant taught nothing, and is left out.
 
     The `level` is the linear predictor at the columns' means, where it is nearly uncorrelated with
     the slopes. A slope is described given that its term is in.
     """
+    design = priors.design
     if design.columns.learns or design.response_learns:
         raise PacBayesError(
             "A transform such as scale() or bs() learns from each task's rows, so its coefficients "
             "would not carry over. State its centres, knots and bounds as fixed numbers."
         )
+    names = design.used
     columns = {}
     for j in np.flatnonzero(design.varies):
         drawn = theta[theta[:, 1 + j] != 0, 1 + j] / design.spreads[j]
         moments = (drawn.mean(), drawn.var()) if len(drawn) >= _ENOUGH_DRAWS else (np.nan, np.nan)
-        columns[design.names[design.order[j]]] = (*moments, design.means[j])
+        columns[names[j]] = (*moments, design.means[j])
     taught = np.intersect1d(design.free, design.owners[design.varies])
     noise = np.log(theta[:, -1]) if theta[:, -1].all() else np.zeros(1)
     low, middle, high = np.quantile(theta[:, 0], _ONE_SD_QUANTILES)
@@ -66,11 +70,8 @@ def summary_of(
         "levels": dict(design.levels),
         "chances": {design.terms[j]: float(inclusion[j]) for j in taught},
         "columns": columns,
-        "terms": {
-            design.names[j]: design.terms[t]
-            for j, t in zip(design.order, design.owners, strict=True)
-        },
-        "estimates": _estimates(solver, design) if columns else {},
+        "terms": {name: design.terms[t] for name, t in zip(names, design.owners, strict=True)},
+        "estimates": _estimates(design, priors.model_prior) if columns else {},
         "level": (float(middle), float((high - low) ** 2 / 4)),
         "noise": (float(noise.mean()), float(noise.var())),
     }
@@ -85,7 +86,7 @@ def levels_of(prior: ClassPrior) -> dict[Any, list[Any]]:
     return levels
 
 
-def _estimates(solver: Solver, design: DesignMatrix) -> dict[str, tuple[float, float]]:
+def _estimates(design: DesignMatrix, prior: ModelPrior) -> dict[str, tuple[float, float]]:
     """Return maximum-likelihood slopes with their variances, if there are rows enough."""
     x = design.rows.inputs["x"][:, design.varies]
     n, p = x.shape
@@ -94,9 +95,10 @@ def _estimates(solver: Solver, design: DesignMatrix) -> dict[str, tuple[float, f
     if design.family.closed_form:
         slopes, variances = _least_squares(x, design)
     else:
-        slopes, variances = (own[1:][design.varies] for own in solver.estimates())
+        estimates = Targets(Independent(), Statistics(design), prior).estimates()
+        slopes, variances = (own[1:][design.varies] for own in estimates)
     spreads = design.spreads[design.varies]
-    names = [design.names[j] for j in design.order[design.varies]]
+    names = compress(design.used, design.varies)
     return dict(zip(names, zip(slopes / spreads, variances / spreads**2, strict=True), strict=True))
 
 

@@ -1,7 +1,6 @@
 """The prior over subsets."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -26,45 +25,36 @@ def beta_binomial(terms: int, first: float = 1.0, second: float = 1.0) -> np.nda
     return betaln(sizes + first, terms - sizes + second) - betaln(first, second)
 
 
-@dataclass(frozen=True, eq=False)
 class ModelPrior:
-    """A prior over subsets of some terms, with the fields of `Space`. It is not normalised."""
+    """A prior over subsets of some `terms`, with the fields of `Space`. It is not normalised.
 
-    log_odds: np.ndarray
-    log_size: np.ndarray
-    needs: np.ndarray
-    listed: np.ndarray
-    log_listed: np.ndarray
+    `chances`, one for each of the formula's terms, take the place of the options' `model_prior`.
+    """
 
-    @classmethod
-    def of(
-        cls,
+    def __init__(
+        self,
         options: SubsetsOptions,
         design: DesignMatrix,
         terms: np.ndarray,
         chances: np.ndarray | None = None,
-    ) -> "ModelPrior":
-        """Apply the options to the formula's `terms`. `chances` overrides `model_prior`."""
+    ) -> None:
         count = len(terms)
-        needs = design.needs[np.ix_(terms, terms)]
+        self.needs = np.ascontiguousarray(design.needs[np.ix_(terms, terms)])
         chances = inclusion_chances(options, design) if chances is None else chances
-        log_odds = np.zeros(count)
-        log_size = beta_binomial(count, *options._beta_shapes or ())
+        self.log_odds = np.zeros(count)
+        self.log_size = np.append(beta_binomial(count, *options._beta_shapes or ()), -np.inf)
         if chances is not None:
-            log_odds = np.log(chances[terms]) - np.log1p(-chances[terms])
-            log_size = np.full(count + 1, np.log1p(-chances[terms]).sum())
-        log_size = np.append(log_size, -np.inf)
+            self.log_odds = np.log(chances[terms]) - np.log1p(-chances[terms])
+            self.log_size[:-1] = np.log1p(-chances[terms]).sum()
         if options.max_terms is not None:
-            log_size[options.max_terms + 1 :] = -np.inf
-        if options.candidates is None:
-            return cls(log_odds, log_size, needs, np.zeros((0, count), dtype=bool), np.zeros(0))
-        listed = _listed(options, design, terms)
-        sizes = listed.sum(axis=1)
-        log_listed = listed @ log_odds
+            self.log_size[options.max_terms + 1 :] = -np.inf
+        self.listed = _listed(options, design, terms)
+        scores = self.listed @ self.log_odds
         if chances is None:  # each size keeps its probability, which its listed subsets share
-            by_size = log_size[sizes] + log_choices(count, sizes)
-            log_listed = by_size - np.log(np.bincount(sizes)[sizes])
-        return cls(log_odds, log_size, needs, listed, log_listed - log_sum(log_listed))
+            sizes = self.listed.sum(axis=1)
+            by_size = self.log_size[sizes] + log_choices(count, sizes)
+            scores = by_size - np.log(np.bincount(sizes)[sizes])
+        self.log_listed = scores - log_sum(scores) if len(scores) else scores
 
     def log_weights(self, subsets: np.ndarray) -> np.ndarray:
         """Return each subset's log prior, less `log_total`."""
@@ -156,7 +146,7 @@ class ModelPrior:
             starts,
             self.log_odds,
             self.log_size,
-            np.ascontiguousarray(self.needs),
+            self.needs,
             related,
             most_columns,
             np.ascontiguousarray(self.listed[fits]),
@@ -168,6 +158,11 @@ class ModelPrior:
 def all_subsets(numbers: np.ndarray, terms: int) -> np.ndarray:
     """Return the subsets with these numbers; the first term is the highest bit."""
     return (numbers[:, None] >> np.arange(terms - 1, -1, -1)) & 1 == 1
+
+
+def subsets_at(space: Space, places: np.ndarray) -> np.ndarray:
+    """Return the subsets at these places in the list, or else among all."""
+    return space.listed[places] if len(space.listed) else all_subsets(places, len(space.log_odds))
 
 
 def _parent_subsets(count: int) -> tuple[np.ndarray, np.ndarray]:
@@ -190,15 +185,11 @@ def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarr
     if isinstance(prior, str):
         return chances
     if isinstance(prior, Mapping):
-        given = np.zeros(len(chances), dtype=bool)
+        chances[free] = np.nan
         for term, chance in prior.items():
-            flags = design.flags([term], "model_prior")
-            chances[flags] = chance
-            given |= flags
-        if (free & ~given).any():
-            raise PacBayesError(
-                f"model_prior lacks {listing(np.array(design.terms)[free & ~given])}."
-            )
+            chances[design.flags([term], "model_prior")] = chance
+        if (lacking := np.isnan(chances)).any():
+            raise PacBayesError(f"model_prior lacks {listing(np.array(design.terms)[lacking])}.")
     elif np.shape(prior) in ((), (len(chances),)):
         chances[:] = prior
     elif np.shape(prior) == (free.sum(),):
@@ -212,7 +203,8 @@ def inclusion_chances(options: SubsetsOptions, design: DesignMatrix) -> np.ndarr
 
 
 def _listed(options: SubsetsOptions, design: DesignMatrix, terms: np.ndarray) -> np.ndarray:
-    assert options.candidates is not None
+    if options.candidates is None:
+        return np.zeros((0, len(terms)), dtype=bool)
     if options.candidates == "nested":
         listed = np.tri(len(terms) + 1, len(terms), -1, dtype=bool)
     else:

@@ -5,6 +5,7 @@ same hypotheses: subsets with their raw coefficients.
 """
 
 import math
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -25,21 +26,10 @@ _ADVICE = "state knots, bounds and centres as fixed numbers"
 # of an included term this chance of being zero, and each subset this share of a rule-free prior.
 _ZERO = 0.01
 _ANY_SUBSET = 0.1
-# The reference has heavy tails, so a few rows set its scales well enough: one in ten, within these.
-_ROWS_PER_SCALING_ROW = 10
-_FEWEST_SCALING_ROWS = 4
-_MOST_SCALING_ROWS = 30
 # The slopes' scale runs over all that the scaling rows' units could be wrong by.
 _SCALES = (1e-4, 1e6)
 # Where a column has no unit, ln |slope| is Cauchy with this scale.
 _LOG_SLOPE_SCALE = 3
-
-
-def count_scaling_rows(n: int) -> int:
-    """Return how many of `n` rows set the scales."""
-    return min(
-        max(_FEWEST_SCALING_ROWS, math.ceil(n / _ROWS_PER_SCALING_ROW)), _MOST_SCALING_ROWS, n
-    )
 
 
 def included_terms(design: DesignMatrix, slopes: np.ndarray) -> np.ndarray:
@@ -154,7 +144,7 @@ class ScaledPrior:
     def __init__(self, priors: "OwnPriors") -> None:
         self._design = design = priors.design
         self._terms = np.flatnonzero(~design.forced)
-        self._model_prior = ModelPrior.of(priors.options, design, self._terms, priors.chances)
+        self._model_prior = ModelPrior(priors.options, design, self._terms, priors.chances)
         family = design.family
         cases = design.cases.take(priors.scaling_rows)
         if design.outcome.labels is None:  # an outlier would set the unit
@@ -195,24 +185,20 @@ class ScaledPrior:
         return subset + log_zeros(self._design, slopes)
 
 
+@dataclass(eq=False)
 class OwnPriors:
     """The fit's prior over subsets, and the certificate's `reference`, which need no history.
 
     `chances`, one for each term, take the place of the options' `model_prior`.
     """
 
-    def __init__(
-        self,
-        options: SubsetsOptions,
-        design: DesignMatrix,
-        scaling_rows: np.ndarray,
-        chances: np.ndarray | None = None,
-    ) -> None:
-        self.options = options
-        self.design = design
-        self.scaling_rows = scaling_rows
-        self.chances = chances
-        self.model_prior = ModelPrior.of(options, design, design.free, chances)
+    options: SubsetsOptions
+    design: DesignMatrix
+    scaling_rows: np.ndarray
+    chances: np.ndarray | None = None
+
+    def __post_init__(self) -> None:
+        self.model_prior = ModelPrior(self.options, self.design, self.design.free, self.chances)
 
     @cached_property
     def reference(self) -> ScaledPrior:

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pymc as pm
@@ -42,15 +42,8 @@ _LOWEST_ZELLNER_SIOW = -7.5
 
 # The nodes' values, and their log weights, which sum to 1.
 Grid = tuple[np.ndarray, np.ndarray]
-
-
-class Nodes(NamedTuple):
-    """The fields of `compiled.gaussian.GaussianModel` that have a value for each node."""
-
-    ridge: np.ndarray
-    kept: np.ndarray
-    penalty: np.ndarray
-    log_nodes: np.ndarray
+# The `ridge`, `kept`, `penalty` and `log_nodes` of `compiled.gaussian.GaussianModel`.
+Nodes = tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -62,8 +55,6 @@ class Slab(ABC):
     dense
         Whether its precision follows the columns' correlations, so that it can have neither
         collinear columns nor more of them than rows.
-    takes_g
-        Whether the user may state `g`.
     is_empirical
         Whether it takes the g that fits the rows best, which needs the closed form.
     is_local
@@ -72,7 +63,6 @@ class Slab(ABC):
 
     g: float | None = None
     dense: ClassVar[bool] = True
-    takes_g: ClassVar[bool] = False
     is_empirical: ClassVar[bool] = False
     is_local: ClassVar[bool] = False
 
@@ -99,7 +89,7 @@ class Independent(Slab):
         high = min(_TAU_PER_SIGNAL * signal, math.sqrt(_WEAKEST_RIDGE / size))
         scales, log_nodes = half_cauchy(_LOWEST_TAU / math.sqrt(size), high)
         ridge = 1 / (size * scales**2)
-        return Nodes(ridge, np.zeros(len(ridge)), np.log(ridge) / 2, log_nodes)
+        return ridge, np.zeros(len(ridge)), np.log(ridge) / 2, log_nodes
 
     def scales(self, rows: float) -> Grid:
         return half_cauchy(_LOWEST_SAMPLED_TAU / math.sqrt(rows), _HIGHEST_SAMPLED_SCALE)
@@ -118,7 +108,7 @@ class _Zellner(Slab):
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
         high = _G_PER_SIGNAL * rows * signal**2 / min(rate, 1.0)
         g, log_nodes = self._values(rows, _G_STEP, high)
-        return Nodes(np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2, log_nodes)
+        return np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2, log_nodes
 
     def scales(self, rows: float) -> Grid:
         g, log_nodes = self._values(rows, _SAMPLED_G_STEP, _HIGHEST_SAMPLED_SCALE**2 * rows)
@@ -127,8 +117,6 @@ class _Zellner(Slab):
 
 class FixedG(_Zellner):
     """g is given, or else the number of rows."""
-
-    takes_g = True
 
     def _values(self, rows: float, step: float, high: float) -> Grid:
         return np.array([float(self.g or rows)]), np.zeros(1)
@@ -163,7 +151,6 @@ class HyperGN(HyperG):
 class GlobalEmpirical(FixedG):
     """The one g under which all subsets together fit best. The solver finds it, and fills it in."""
 
-    takes_g = False
     is_empirical = True
 
     def scales(self, rows: float) -> Grid:
@@ -203,7 +190,7 @@ class Criterion(Slab):
         """Return the nats that a parameter costs, if the rate times the rows is `size`."""
 
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
-        return Nodes(np.zeros(1), np.zeros(1), np.array([-self.price(rate * rows)]), np.zeros(1))
+        return np.zeros(1), np.zeros(1), np.array([-self.price(rate * rows)]), np.zeros(1)
 
     def scales(self, rows: float) -> Grid:
         raise PacBayesError(

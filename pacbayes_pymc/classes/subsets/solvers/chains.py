@@ -7,7 +7,7 @@ a frozen SMC run, whether or not the chain mixes.
 """
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -21,7 +21,8 @@ from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution, Sta
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.threads import on_all_cores
-from pacbayes_pymc.core.weights import pooled
+from pacbayes_pymc.core.weights import effective_share, pooled
+from pacbayes_pymc.engines.frozen_schedule import require_survivors
 
 # What a chain walks on. The two have the same methods for it.
 ChainTarget = Conjugate | ReversibleJump
@@ -53,6 +54,8 @@ _FINAL_EFFORT = 4
 _BATCH_WORK = 10 * _WARMUP_WORK
 _SMALLEST_BATCH = 200
 _LARGEST_PREVIEW_BATCH = 500
+# Effective draws for each chain, which put its ln Z within about 0.05.
+_WANTED = 400
 
 # The most sweeps between draws. The subsets of many terms take more to mix.
 _MANY_TERMS = 12
@@ -86,12 +89,10 @@ class ChainRun:
         """Where each chain ended."""
         return list(zip(self.subsets[:, -1], self.nodes[:, -1], self.betas[:, -1], strict=True))
 
-    def flat(self, every: int = 1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def flat(self, every: int = 1) -> list[np.ndarray]:
         """Return every so-manyth state, chain after chain."""
-        subsets, nodes, betas = (
-            np.concatenate(x[:, every - 1 :: every]) for x in (self.subsets, self.nodes, self.betas)
-        )
-        return subsets, nodes, betas
+        states = self.subsets, self.nodes, self.betas
+        return [np.concatenate(x[:, every - 1 :: every]) for x in states]
 
 
 def _run_chains(
@@ -114,14 +115,8 @@ def _run_chains(
     for first in range(0, keep, stretch):
         before = sums[0].copy()
         part = slice(first, min(first + stretch, keep) + 1)
-        records = [
-            Record(subsets[c, part], nodes[c, part], betas[c, part], *(x[c] for x in sums))
-            for c in range(chains)
-        ]
-        jobs = [
-            partial(target.walk, record, thin, rng)
-            for record, rng in zip(records, rngs, strict=True)
-        ]
+        records = map(Record, subsets[:, part], nodes[:, part], betas[:, part], *sums)
+        jobs = [partial(target.walk, own, thin, rngs[c]) for c, own in enumerate(records)]
         on_all_cores(jobs, work * thin * min(stretch, keep) * chains)
         stretches.append((sums[0] - before) / (min(stretch, keep - first) * thin))
     inclusion, mean, spent = (x / (keep * thin) for x in sums)
@@ -143,19 +138,13 @@ class Chains(Solution):
     """Without `final`, this is the warm-up alone: enough to guide a choice, and never certified."""
 
     def __init__(
-        self,
-        target: ChainTarget,
-        sampling: Sampling,
-        final: bool,
-        starts: list[State] | None = None,
+        self, target: ChainTarget, sampling: Sampling, final: bool, starts: list[State] | None
     ) -> None:
-        self._sampling = sampling
+        self.sampling = sampling
         self._final = final
         self.target, self.warmup = self._run_warmup(target, starts)
-        self._sweeps, self._every = self._spacing() if final else (1, 1)
-        self._chains = self._run_frozen() if final else self.warmup
-        inclusion = self._chains.inclusion
-        self.inclusion = np.clip(inclusion.mean(axis=0), 0, 1)
+        self._chains, self._every = self._run_frozen() if final else (self.warmup, 1)
+        self.inclusion = np.clip(self._chains.inclusion.mean(axis=0), 0, 1)
         self.inclusion_error = _inclusion_error(self._chains)
         self.mean = self.target.coefficients(self._chains.mean.mean(axis=0))
         self.warnings = (*target.warnings, *self._diagnose())
@@ -163,7 +152,7 @@ class Chains(Solution):
     def _run_warmup(
         self, target: ChainTarget, starts: list[State] | None
     ) -> tuple[ChainTarget, ChainRun]:
-        rngs = [self._sampling.seed.rng("pilot", chain) for chain in range(_WARMUP_CHAINS)]
+        rngs = [self.sampling.seed.rng("pilot", chain) for chain in range(_WARMUP_CHAINS)]
         states = starts or [target.first_state()] * _WARMUP_CHAINS
         guess = _FIRST_WORK * target.columns**2 + 1
         run = _run_chains(target, states, rngs, _MEASURING_SWEEPS, 1, guess)
@@ -185,15 +174,14 @@ class Chains(Solution):
         """Draw from the proposal; return log weights, subsets, nodes and coefficients."""
         subsets, nodes = self._proposal.draw(size, rng)
         log_weights, betas = self.target.weigh(subsets, nodes, rng)
-        log_weights += self.target.space.log_priors(subsets) - self._proposal.log_density(
-            subsets, nodes
-        )
+        log_priors = self.target.space.log_priors(subsets)
+        log_weights += log_priors - self._proposal.log_density(subsets, nodes)
         return log_weights, subsets, nodes, betas
 
     @cached_property
     def _batches(self) -> tuple[int, int]:
         """The size and the number of each chain's batches, fixed before any is drawn."""
-        largest = 2 * self._sampling.draws + _SMALLEST_BATCH
+        largest = 2 * self.sampling.draws + _SMALLEST_BATCH
         size = int(np.clip(_BATCH_WORK / self.warmup.work, _SMALLEST_BATCH, largest))
         if not self._final:
             return min(size, _LARGEST_PREVIEW_BATCH), 1
@@ -201,17 +189,19 @@ class Chains(Solution):
         most = int(_IMPORTANCE_WORK / work)
         if not self.target.rugged or most < 2:
             return size, 1
-        rng = self._sampling.seed.rng("trial")
-        return size, importance.batches_needed(self._weighed, size, most, rng)
+        # A trial batch is dropped, since stopping by its own weights would bias Ẑ.
+        trial = self._weighed(size, self.sampling.seed.rng("trial"))[0]
+        require_survivors(trial)
+        return size, min(math.ceil(_WANTED / (size * effective_share(trial))), most)
 
     @cached_property
     def _importance(self) -> list[ChainEstimate]:
         size, batches = self._batches
         self._proposal  # noqa: B018 - builds it before the threads share it
-        seed = self._sampling.seed
+        seed = self.sampling.seed
         jobs = [
             partial(importance.estimate, self._weighed, size, batches, seed.rng("importance", c))
-            for c in range(self._sampling.chains if self._final else _WARMUP_CHAINS)
+            for c in range(self.sampling.chains if self._final else _WARMUP_CHAINS)
         ]
         return on_all_cores(jobs, size * batches * self.warmup.work / _DRAWS_PER_SWEEP)
 
@@ -228,22 +218,18 @@ class Chains(Solution):
             "Lower `learning_rate`, or use the Brier loss. The certificate holds regardless.",
         )
 
-    def _spacing(self) -> tuple[int, int]:
-        """Return the sweeps between kept states, and the kept states for each draw."""
+    def _run_frozen(self) -> tuple[ChainRun, int]:
+        """Also return the number of kept states for each draw."""
         many = len(self.target.space.log_odds) > _MANY_TERMS
         most = _SWEEPS_FOR_MANY if many else _SWEEPS_FOR_FEW
         sweeps = int(np.clip(_WORK_PER_DRAW / self.warmup.work, 1, most))
         every = _STATES_PER_DRAW if sweeps >= 2 * _STATES_PER_DRAW else 1
-        return sweeps // every, every
-
-    def _run_frozen(self) -> ChainRun:
-        sampling = self._sampling
+        sampling = self.sampling
         rngs = [sampling.seed.rng("chain", chain) for chain in range(sampling.chains)]
         starts = [own.state for own in self._importance]
-        keep = sampling.draws * self._every
-        return _run_chains(
-            self.target, starts, rngs, keep, self._sweeps, self.warmup.work, _STRETCHES
-        )
+        keep, thin = sampling.draws * every, sweeps // every
+        run = _run_chains(self.target, starts, rngs, keep, thin, self.warmup.work, _STRETCHES)
+        return run, every
 
     @lazy
     def log_normalizer(self) -> float:
@@ -267,12 +253,10 @@ class Chains(Solution):
     @lazy
     def sample(self) -> Sample:
         subsets, nodes, betas = self._chains.flat(self._every)
-        drawn = self.target.complete(subsets, nodes, betas, self._sampling.seed.rng("draws"))
+        drawn = self.target.complete(subsets, nodes, betas, self.sampling.seed.rng("draws"))
         log_normalizers = [own.log_normalizer for own in self._importance]
         # The node is no part of the hypothesis. Any normalised guess keeps the masses unbiased.
-        log_prior = self.target.space.log_priors(subsets) - self._proposal.log_node_shares(
-            subsets, nodes
-        )
-        log_density = drawn.log_density + log_prior
+        guess = self._proposal.log_node_shares(subsets, nodes)
+        log_density = drawn.log_density + (self.target.space.log_priors(subsets) - guess)
         log_density -= np.repeat(log_normalizers, len(subsets) // len(log_normalizers))
-        return replace(drawn, log_density=log_density, chains=len(log_normalizers))
+        return drawn._replace(log_density=log_density)

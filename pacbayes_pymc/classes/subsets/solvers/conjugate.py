@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -192,7 +192,7 @@ class Conjugate:
     ) -> Sample:
         """Return draws with their unnormalised log density, but for the subset's prior."""
         drawn = self.draw(subsets, nodes, rng)
-        return replace(drawn, log_density=drawn.log_density + self.weigh(subsets, nodes, rng)[0])
+        return drawn._replace(log_density=drawn.log_density + self.weigh(subsets, nodes, rng)[0])
 
 
 def _log_flat_integral(size: float, exponent: float) -> float:

@@ -11,21 +11,18 @@ from pacbayes_pymc.classes.subsets.compiled import newton
 from pacbayes_pymc.classes.subsets.compiled.space import columns_of
 from pacbayes_pymc.classes.subsets.solvers.exact import thinned
 from pacbayes_pymc.classes.subsets.solvers.laplace import Listing
-from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump, in_parts
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
-from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import log_sum, normalise
-from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
 # A fit takes about as long as so many evaluations of the likelihood.
 _EVALUATIONS_PER_FIT = 12
-# In nanoseconds: all fits together, and one job. So many terms are enumerated whatever it takes,
-# and no more than the second number.
+# In nanoseconds: all fits together. So many terms are enumerated whatever it takes, and no more
+# than the second number.
 _WORK = 3e10
-_JOB_WORK = 2e7
 _FEW_TERMS = 10
 _MOST_TERMS = 18
 # The search fits the neighbours of so many subsets at a time, if they are within so many nats of
@@ -58,9 +55,10 @@ class Fits:
         self.subsets = np.zeros((0, terms), dtype=bool)
         self.betas = np.zeros((0, target.columns))
         self.log_likelihoods = self.log_priors = np.zeros(0)
+        self.unexplored = np.zeros(0, dtype=bool)
         listing = Listing.of(target.space, int(math.log2(self._most)))
         self._add(listing.subsets if listing else np.array([[False] * terms, [True] * terms]))
-        self.unexplored = np.full(len(self.subsets), listing is None)
+        self.unexplored &= listing is None
 
     def _add(self, subsets: np.ndarray) -> None:
         target = self.target
@@ -72,14 +70,15 @@ class Fits:
         subsets = subsets[regular]
         betas = np.pad(starts[regular], ((0, 0), (0, 1)), constant_values=model.noise_guess)
         fit = partial(newton.fit_subsets, model.design, model.energy.rows, target.space)
-        work = self._work * len(subsets)
-        parts = blocks(len(subsets), int(self._work), int(min(_JOB_WORK, work / 4)))
-        jobs = [partial(fit, subsets[part], betas[part], target.prior_state) for part in parts]
-        found = target.constant - np.concatenate([[], *on_all_cores(jobs, work)])
+        energies = in_parts(
+            lambda at: fit(subsets[at], betas[at], target.prior_state), len(subsets), self._work, 4
+        )
+        found = target.constant - np.concatenate([[], *energies])
         self.subsets = np.vstack([self.subsets, subsets])
         self.betas = np.vstack([self.betas, betas])
         self.log_likelihoods = np.append(self.log_likelihoods, found)
         self.log_priors = np.append(self.log_priors, log_priors[np.isfinite(log_priors)][regular])
+        self.unexplored = np.append(self.unexplored, np.ones(len(subsets), dtype=bool))
 
     def _scores(self, rate: float, price: float) -> np.ndarray:
         parameters = self.target.space.count_columns(self.subsets) + self.target.has_noise
@@ -100,8 +99,6 @@ class Fits:
             known.update(near)
             self._add(np.array(new, dtype=bool).reshape(-1, len(flips)))
             self.unexplored[best] = False
-            added = len(self.subsets) - len(self.unexplored)
-            self.unexplored = np.append(self.unexplored, np.ones(added, dtype=bool))
         return self._scores(rate, price)
 
 
@@ -120,7 +117,7 @@ class ByCriterion(Solution):
     def __init__(self, fits: Fits, rate: float, price: float, sampling: Sampling) -> None:
         self._fits = fits
         self._rate = rate
-        self._sampling = sampling
+        self.sampling = sampling
         self._normals: dict[int, _Normal] = {}
         scores = fits.scores(rate, price)
         if not len(scores):
@@ -139,9 +136,7 @@ class ByCriterion(Solution):
     def warnings(self) -> tuple[str, ...]:
         found = []
         leading = np.argsort(-self._weights)[:_JUDGED]
-        if any(
-            self._normal(place).tamed for place in leading if self._weights[place] > _UNEXPLORED
-        ):
+        if any(self._normal(j).tamed for j in leading if self._weights[j] > _UNEXPLORED):
             found.append(
                 "Some terms separate the responses, as a level with no event does, so a maximum-"
                 "likelihood fit has infinite slopes. The weights stand, but those slopes are held "
@@ -216,7 +211,7 @@ class ByCriterion(Solution):
     @lazy
     def sample(self) -> Sample:
         """Independent draws, from a density that is known."""
-        sampling = self._sampling
+        sampling = self.sampling
         rng = sampling.seed.rng("draws")
         picked = rng.choice(len(self._weights), sampling.draws * sampling.chains, p=self._weights)
         betas = np.zeros((len(picked), self._fits.target.columns))
@@ -233,7 +228,7 @@ class ByCriterion(Solution):
                 of_noise[slots] = terms[-1]
             log_density[slots] += terms.sum(axis=0) - of_noise[slots]
         noise = np.exp(betas[:, -1]) * self._fits.target.has_noise
-        return Sample(betas[:, :-1], noise, of_noise, log_density, sampling.chains)
+        return Sample(betas[:, :-1], noise, of_noise, log_density)
 
 
 def _is_unbounded(target: ReversibleJump, lower: np.ndarray, x: np.ndarray) -> bool:

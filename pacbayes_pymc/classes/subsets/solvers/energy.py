@@ -94,8 +94,7 @@ def energy_of(
     Under a loss, case weights are divided by their mean, so that a rate keeps its meaning.
     """
     if loss is None:
-        rows = _responses(family, cases, rates)
-        return Energy(rows, energies.LIKELIHOOD, 0.0, 0.0, 0), None
+        return Energy(_responses(family, cases, rates), energies.LIKELIHOOD, 0.0, 0.0, 0), None
     if loss._reads_density and family.noise_name:
         raise PacBayesError(
             f"Under a loss a {family.name} formula has no {'σ' if family.has_sigma else 'shape'}, "

@@ -1,6 +1,5 @@
 """The Gaussian posterior with every subset scored."""
 
-from dataclasses import replace
 from functools import cached_property, partial, reduce
 
 import numpy as np
@@ -8,7 +7,7 @@ import numpy as np
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.enumeration import enumerate_block
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
+from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets, subsets_at
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
@@ -65,6 +64,20 @@ def _enumerated(model: gaussian.GaussianModel, space: Space) -> np.ndarray:
     return out
 
 
+def _log_weights(problem: Conjugate) -> np.ndarray:
+    """Score the listed subsets, or else all."""
+    space, wide = problem.space, problem.wide
+    if len(space.listed):
+        return log_sum(problem.score_table(space.listed), axis=1) + space.log_listed
+    if wide is None:
+        return _enumerated(problem.model, space)
+    found = reduce(np.logaddexp, (_enumerated(own, wide.space) for own in wide.by_node))
+    if wide.term >= 0:
+        by_bit = (2**wide.term, 2, -1)
+        found.reshape(by_bit)[:, 0] = _enumerated(wide.without, wide.space).reshape(by_bit)[:, 0]
+    return found
+
+
 def thinned(weights: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
     """Return positions and weights of at most about `size` entries that stand for all.
 
@@ -92,9 +105,9 @@ class Exact(Solution):
 
     def __init__(self, problem: Conjugate, sampling: Sampling) -> None:
         self._problem = problem
-        self._sampling = sampling
+        self.sampling = sampling
         space = problem.space
-        weights = self._score_list() if len(space.listed) else self._enumerate()
+        weights = _log_weights(problem)
         top = weights.max()
         if not np.isfinite(top):
             raise PacBayesError(
@@ -112,34 +125,13 @@ class Exact(Solution):
         if len(weights) > _MOST_KEPT:
             self._table  # noqa: B018 - builds it, and so frees the large array
 
-    def _score_list(self) -> np.ndarray:
-        space = self._problem.space
-        return log_sum(self._problem.score_table(space.listed), axis=1) + space.log_listed
-
-    def _enumerate(self) -> np.ndarray:
-        wide = self._problem.wide
-        if wide is None:
-            return _enumerated(self._problem.model, self._problem.space)
-        found = reduce(np.logaddexp, (_enumerated(own, wide.space) for own in wide.by_node))
-        if wide.term >= 0:
-            by_bit = (2**wide.term, 2, -1)
-            without = _enumerated(wide.without, wide.space)
-            found.reshape(by_bit)[:, 0] = without.reshape(by_bit)[:, 0]
-        return found
-
     @cached_property
     def _table(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Subsets, weights with which they stand for all, and their own probabilities."""
-        space = self._problem.space
         probabilities = self._probabilities
         del self._probabilities
         positions, weights = thinned(probabilities, _TABLE)
-        subsets = (
-            space.listed[positions]
-            if len(space.listed)
-            else all_subsets(positions, len(space.log_odds))
-        )
-        return subsets, weights, probabilities[positions]
+        return subsets_at(self._problem.space, positions), weights, probabilities[positions]
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         return self._table[0], self._table[2]
@@ -153,19 +145,16 @@ class Exact(Solution):
     def _moments(self, contrast: np.ndarray | None) -> np.ndarray:
         problem = self._problem
         subsets, weights, _ = self._table
-        model = problem.model
-        space = problem.space
         if problem.ridged:
             positions, weights = thinned(weights, _RIDGED_TABLE)
             subsets = subsets[positions]
+        moments = partial(gaussian.moments, problem.model, problem.space)
         means = problem.moments.means[:-1]
         direction = np.zeros(problem.columns) if contrast is None else contrast - means
 
         def block(part: slice) -> np.ndarray:
             shares = problem.node_shares(subsets[part]) * weights[part, None]
-            return gaussian.moments(
-                model, space, subsets[part], shares, direction, contrast is not None
-            )
+            return moments(subsets[part], shares, direction, contrast is not None)
 
         jobs = [
             partial(block, part) for part in blocks(len(subsets), problem.nodes, _MOMENTS_IN_JOB)
@@ -183,21 +172,20 @@ class Exact(Solution):
 
     @lazy
     def sample(self) -> Sample:
-        return self.sample_at(np.zeros(self._sampling.draws * self._sampling.chains))
+        return self.sample_at(np.zeros(self.sampling.draws * self.sampling.chains))
 
     def sample_at(self, places: np.ndarray) -> Sample:
         """Independent draws. The table is a normalised q, whether or not it was thinned."""
         problem = self._problem
         subsets, weights, _ = self._table
-        rng = self._sampling.seed.rng("draws")
+        rng = self.sampling.seed.rng("draws")
         weights = weights / weights.sum()
         picked = rng.choice(len(weights), len(places), p=weights)
         distinct, which = np.unique(picked, return_inverse=True)
         shares = normalise(problem.score_table(subsets[distinct]), axis=1)
         # The node is no part of the hypothesis, so its conditional probability cancels.
         drawn = problem.draw(subsets[picked], choose(shares[which], rng), rng)
-        log_density = drawn.log_density + np.log(weights[picked])
-        return replace(drawn, log_density=log_density, chains=self._sampling.chains)
+        return drawn._replace(log_density=drawn.log_density + np.log(weights[picked]))
 
 
 def _bit_sums(weights: np.ndarray) -> np.ndarray:

@@ -2,13 +2,13 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.solvers.solution import State
-from pacbayes_pymc.core.weights import choose, effective_share, log_mean, log_sum, normalise
+from pacbayes_pymc.core.weights import choose, log_mean, log_sum, normalise
 from pacbayes_pymc.engines.frozen_schedule import require_survivors
 
 # A few groups follow how a subset's size goes with its node, and each still has many visits.
@@ -22,9 +22,6 @@ _TO_ALL_NODES = 0.01
 
 # Draws so many states, and returns their log weights, subsets, nodes and coefficients.
 Weigher = Callable[[int, np.random.Generator], tuple[np.ndarray, ...]]
-
-# Effective draws for each chain, which put its ln Z within about 0.05.
-_WANTED = 400
 
 
 def _keys(subsets: np.ndarray) -> list[bytes]:
@@ -45,12 +42,9 @@ class SubsetProposal:
         groups = np.array_split(order, min(_GROUPS, len(order)))
         self._visited = [subsets[group] for group in groups]
         overall = (subsets.sum(axis=0) + _IMAGINED_VISITS) / (len(subsets) + 2 * _IMAGINED_VISITS)
-        chances = []
-        for visited in self._visited:
-            trials = self._possible(visited).sum(axis=0)
-            hits = visited.sum(axis=0) + _POOLED_VISITS * overall
-            chances.append(hits / (trials + _POOLED_VISITS))
-        self._chances = np.array(chances)
+        hits = np.array([own.sum(axis=0) for own in self._visited])
+        trials = np.array([self._possible(own).sum(axis=0) for own in self._visited])
+        self._chances = (hits + _POOLED_VISITS * overall) / (trials + _POOLED_VISITS)
         counts = np.array(
             [np.bincount(nodes[group], minlength=node_count) for group in groups], float
         )
@@ -105,8 +99,7 @@ class SubsetProposal:
         return np.log(self._node_shares[np.searchsorted(largest, subsets.sum(axis=1)), nodes])
 
 
-@dataclass(frozen=True, eq=False)
-class ChainEstimate:
+class ChainEstimate(NamedTuple):
     """One chain's ln Ẑ, a state drawn in proportion to its weight, and ln Σ (weight/draws)²."""
 
     log_normalizer: float
@@ -114,29 +107,20 @@ class ChainEstimate:
     log_squares: float
 
 
-def batches_needed(weigh: Weigher, size: int, most: int, rng: np.random.Generator) -> int:
-    """Judge by a trial batch, which is then dropped: stopping by its own weights would bias Ẑ."""
-    log_weights = weigh(size, rng)[0]
-    require_survivors(log_weights)
-    return min(math.ceil(_WANTED / (size * effective_share(log_weights))), most)
-
-
 def estimate(weigh: Weigher, size: int, batches: int, rng: np.random.Generator) -> ChainEstimate:
     """Pick a state from each batch, and then a batch, so that one batch at a time is in memory."""
-    log_means = []
-    log_squares = []
+    log_means, log_squares = np.empty((2, batches))
     states = []
-    for _ in range(batches):
+    for batch in range(batches):
         log_weights, subsets, nodes, betas = weigh(size, rng)
         require_survivors(log_weights)
         first = rng.choice(size, p=normalise(log_weights))
         states.append((subsets[first].copy(), nodes[first], betas[first].copy()))
-        log_means.append(log_mean(log_weights))
-        log_squares.append(log_sum(2 * log_weights))
-    means = np.array(log_means)
-    picked = rng.choice(batches, p=normalise(means)) if batches > 1 else 0
-    squares = log_sum(np.array(log_squares)) - 2 * math.log(size * batches)
-    return ChainEstimate(log_mean(means), states[picked], float(squares))
+        log_means[batch] = log_mean(log_weights)
+        log_squares[batch] = log_sum(2 * log_weights)
+    picked = rng.choice(batches, p=normalise(log_means)) if batches > 1 else 0
+    squares = log_sum(log_squares) - 2 * math.log(size * batches)
+    return ChainEstimate(log_mean(log_means), states[picked], float(squares))
 
 
 def effective_draws(estimates: list[ChainEstimate]) -> float:

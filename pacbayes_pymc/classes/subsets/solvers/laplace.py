@@ -5,20 +5,20 @@ unbiased, and its resampled draws are the particles of a frozen SMC run, however
 """
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Iterable
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled import annealing
 from pacbayes_pymc.classes.subsets.compiled.space import Space
 from pacbayes_pymc.classes.subsets.compiled.target import log_node_shares
-from pacbayes_pymc.classes.subsets.priors.model_prior import all_subsets
-from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
+from pacbayes_pymc.classes.subsets.priors.model_prior import subsets_at
+from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump, in_parts
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import (
     choose,
     effective_share,
@@ -29,7 +29,6 @@ from pacbayes_pymc.core.weights import (
     pooled,
     resample,
 )
-from pacbayes_pymc.data import blocks
 
 # So many subsets show where the posterior lies, and those so many nats behind the best do not.
 _LEADING = 64
@@ -52,9 +51,8 @@ _GOOD_SHARE = 0.3
 _MOVES = (0, 4, 12, 36)
 # About half of the moves are accepted if their length is this over the log weights' spread.
 _STEP_PER_SPREAD = 1.2
-# In nanoseconds: what a draw may cost where that buys accuracy, and the work of one job.
+# In nanoseconds: what a draw may cost where that buys accuracy.
 _WORK_PER_DRAW = 1e5
-_JOB_WORK = 2e7
 # Particles for each draw: the most, and the fewest effective ones that leave few copies.
 _MOST_PARTICLES = 4
 _FEWEST_EFFECTIVE = 1.2
@@ -65,8 +63,7 @@ _PARTING_MOVES = 3
 _LETDOWN = 0.1
 
 
-@dataclass(frozen=True, eq=False)
-class Listing:
+class Listing(NamedTuple):
     """Subsets with their log priors."""
 
     subsets: np.ndarray
@@ -78,7 +75,7 @@ class Listing:
         terms = len(space.log_odds)
         if terms > most_terms and not len(space.listed):
             return None
-        subsets = space.listed if len(space.listed) else all_subsets(np.arange(2**terms), terms)
+        subsets = subsets_at(space, np.arange(len(space.listed) or 2**terms))
         log_priors = space.log_priors(subsets)
         allowed = np.isfinite(log_priors)
         return cls(subsets[allowed], log_priors[allowed])
@@ -97,35 +94,49 @@ def _defended(scores: np.ndarray, axis: int = 0) -> np.ndarray:
     return (1 - _DEFENSIVE_SHARE) * normalise(scores, axis) + flatter
 
 
-class LaplaceTable:
+class WeightedStates(NamedTuple):
+    """`places` are those of their subsets in the listing."""
+
+    places: np.ndarray
+    nodes: np.ndarray
+    betas: np.ndarray
+    targets: np.ndarray
+    log_weights: np.ndarray
+
+    @classmethod
+    def joined(cls, runs: Iterable["WeightedStates"]) -> "WeightedStates":
+        """Put one after another."""
+        return cls(*map(np.concatenate, zip(*runs, strict=True)))
+
+    def take(self, which: np.ndarray) -> "WeightedStates":
+        """Select some."""
+        return WeightedStates(*(values[which] for values in self))
+
+
+class LaplaceProposal:
     """A normalised distribution over subsets and nodes, from their Laplace approximations.
 
-    If some subsets are known to be `leading`, all are scored only at the nodes that suit those.
-
-    Attributes
-    ----------
-    chances
-        Of each subset in the `listing`.
+    All subsets are scored at only so many `nodes`, which suit the `leading` ones. Trials then set
+    the number of `moves` that lead to the target, their `step`, and the effective `share` of draws.
     """
 
+    moves = 0
+    step = 1.0
+    share = 1.0
+
     def __init__(
-        self,
-        target: ReversibleJump,
-        listing: Listing,
-        leading: Listing | None = None,
-        rough: bool = False,
+        self, target: ReversibleJump, listing: Listing, leading: Listing, nodes: int = _NODES
     ) -> None:
         self.target = target
-        self.listing = listing
-        self._node_shares = np.zeros((len(listing.subsets), target.nodes))
-        if leading is None or len(leading.subsets) == len(listing.subsets):
-            scores = self._scored(np.arange(len(listing.subsets)))
+        self.subsets, self.log_priors = listing
+        self._node_shares = np.zeros((len(self.subsets), target.nodes))
+        if len(leading.subsets) == len(self.subsets):
+            scores = self._scored(np.arange(len(self.subsets)))
         else:
-            nodes = self._heavy_nodes(leading, _ROUGH_NODES if rough else _NODES)
-            scores = target.laplace(listing.subsets, nodes)
-        scores = log_sum(scores, axis=1) + listing.log_priors
+            scores = target.laplace(self.subsets, self._heavy_nodes(leading, nodes))
+        scores = log_sum(scores, axis=1) + self.log_priors
         # If the surrogate has failed, no draw will have weight, and the trial shows it.
-        self.chances = _defended(scores if np.isfinite(scores.max()) else listing.log_priors)
+        self._chances = _defended(scores if np.isfinite(scores.max()) else self.log_priors)
 
     def _heavy_nodes(self, leading: Listing, most: int) -> np.ndarray:
         scores = self.target.laplace(leading.subsets, np.arange(self.target.nodes))
@@ -136,112 +147,72 @@ class LaplaceTable:
 
     def _scored(self, places: np.ndarray) -> np.ndarray:
         """Score some subsets at all nodes, and keep the nodes' shares."""
-        scores = self.target.laplace(self.listing.subsets[places], np.arange(self.target.nodes))
+        scores = self.target.laplace(self.subsets[places], np.arange(self.target.nodes))
         usable = np.isfinite(scores.max(axis=1, keepdims=True))
         self._node_shares[places] = _defended(np.where(usable, scores, 0.0), axis=1)
         return scores
 
-    def draw(self, size: int, rng: np.random.Generator) -> tuple[np.ndarray, ...]:
-        """Return places of subsets, nodes, and ln(prior/chance). Equal states are neighbours."""
-        places = resample(self.chances, size, rng)
+    def run(self, size: int, seed: Seed) -> WeightedStates:
+        """Draw particles whose mean weight is unbiased for Z."""
+        rng = seed.rng("subsets")
+        places = resample(self._chances, size, rng)
         distinct = np.unique(places)
         self._scored(distinct[~self._node_shares[distinct].any(axis=1)])
         nodes = choose(self._node_shares[places], rng)
         nodes = nodes[np.lexsort((nodes, places))]
-        chances = self.chances[places] * self._node_shares[places, nodes]
-        return places, nodes, self.listing.log_priors[places] - log_of(chances)
-
-
-@dataclass(frozen=True, eq=False)
-class WeightedStates:
-    """Weighted states. `places` are those of their subsets in the table."""
-
-    places: np.ndarray
-    nodes: np.ndarray
-    betas: np.ndarray
-    targets: np.ndarray
-    log_weights: np.ndarray
-
-    def take(self, which: np.ndarray) -> "WeightedStates":
-        """Select some."""
-        return WeightedStates(*(values[which] for values in vars(self).values()))
-
-
-@dataclass(frozen=True, eq=False)
-class ImportanceBudget:
-    """How to draw: from the `table`, and then by so many `moves` of this `step` to the target."""
-
-    table: LaplaceTable
-    moves: int = 0
-    step: float = 1.0
-    share: float = 1.0
-
-    def run(self, size: int, seed: Seed) -> WeightedStates:
-        """Draw particles whose mean weight is unbiased for Z."""
-        places, nodes, log_ratios = self.table.draw(size, seed.rng("subsets"))
-        empty = np.zeros((size, self.table.target.columns))
-        found = self.moved(WeightedStates(places, nodes, empty, log_ratios, log_ratios), True, seed)
+        chances = self._chances[places] * self._node_shares[places, nodes]
+        log_ratios = self.log_priors[places] - log_of(chances)
+        found = self.moved(places, nodes, np.zeros((size, self.target.columns)), True, seed)
         log_weights = np.nan_to_num(found.log_weights, nan=-np.inf, neginf=-np.inf) + log_ratios
-        return replace(found, log_weights=log_weights + self.table.target.constant)
+        return found._replace(log_weights=log_weights + self.target.constant)
 
-    def moved(self, particles: WeightedStates, fresh: bool, seed: Seed) -> WeightedStates:
-        """Anneal `fresh` particles, or part copies. Equal states should be neighbours."""
-        target = self.table.target
+    def moved(
+        self, places: np.ndarray, nodes: np.ndarray, betas: np.ndarray, fresh: bool, seed: Seed
+    ) -> WeightedStates:
+        """Anneal `fresh` particles, or part copies, in place. Equal states should be neighbours."""
         moves = self.moves if fresh else _PARTING_MOVES
-        subsets = self.table.listing.subsets[particles.places]
-        betas = particles.betas.copy()
-        work = (moves + 1) * target.work(subsets.mean(axis=0))
-        jobs = [
-            partial(
-                annealing.anneal,
-                target.model,
-                target.space,
-                subsets[part],
-                particles.nodes[part],
-                betas[part],
-                fresh,
-                moves,
-                self.step,
-                seed.rng("moves", part.start),
-            )
-            for part in blocks(len(betas), int(work), int(min(_JOB_WORK, work * len(betas) / 2)))
-        ]
-        targets, log_weights = np.hstack(on_all_cores(jobs, work * len(betas)))
-        return replace(particles, betas=betas, targets=targets, log_weights=log_weights)
+        subsets = self.subsets[places]
+        work = (moves + 1) * self.target.work(subsets.mean(axis=0))
+        anneal = partial(annealing.anneal, self.target.model, self.target.space)
+
+        def job(part: slice) -> tuple[np.ndarray, np.ndarray]:
+            rng = seed.rng("moves", part.start)
+            return anneal(subsets[part], nodes[part], betas[part], fresh, moves, self.step, rng)
+
+        return WeightedStates(places, nodes, betas, *np.hstack(in_parts(job, len(betas), work)))
 
     def particles_per_draw(self) -> float:
         """Say how many to weigh."""
-        table = self.table
-        work = (self.moves + 1) * table.target.work(table.chances @ table.listing.subsets)
+        work = (self.moves + 1) * self.target.work(self._chances @ self.subsets)
         fewest = _FEWEST_ANNEALED if self.moves else _FEWEST_EFFECTIVE / self.share
         return max(fewest, min(_WORK_PER_DRAW * (1 + bool(self.moves)) / work, _MOST_PARTICLES))
 
 
-def budget_for(
+def tuned_proposal(
     target: ReversibleJump, listing: Listing, seed: Seed, final: bool
-) -> ImportanceBudget | None:
+) -> LaplaceProposal | None:
     """Tune the surrogate, and find the fewest moves that carry it to the target, if any do."""
     leading = listing.leading(target)
     for round_ in range(_TUNING_ROUNDS):
-        trial = ImportanceBudget(LaplaceTable(target, leading)).run(
-            _TUNING_DRAWS, seed.child("tuning", round_)
-        )
+        proposal = LaplaceProposal(target, leading, leading)
+        trial = proposal.run(_TUNING_DRAWS, seed.child("tuning", round_))
         if not np.isfinite(trial.log_weights).any():
             return None
         picked = resample(_evened(trial.log_weights), _TUNING_DRAWS, seed.rng("tuning", round_))
         target = target.tuned(trial.betas[picked])
-    budget = ImportanceBudget(LaplaceTable(target, listing, leading, rough=not final))
+    proposal = LaplaceProposal(target, listing, leading, _NODES if final else _ROUGH_NODES)
     for moves in _MOVES:
-        budget = replace(budget, moves=moves)
-        log_weights = budget.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
+        proposal.moves = moves
+        log_weights = proposal.run(_TRIAL_DRAWS, seed.child("trial", moves)).log_weights
         if not np.isfinite(log_weights).mean() > _GOOD_SHARE:
             return None
-        if (share := effective_share(log_weights)) >= _GOOD_SHARE:
-            return replace(budget, share=share)
+        proposal.share = effective_share(log_weights)
+        if proposal.share >= _GOOD_SHARE:
+            return proposal
         if not moves:
             # Of a normal, the upper half's quantiles are one standard deviation apart.
             spread = np.ptp(np.quantile(log_weights[np.isfinite(log_weights)], [0.5, 0.84]))
-            budget = replace(budget, step=min(1.0, _STEP_PER_SPREAD / max(spread, 1.0)))
+            proposal.step = min(1.0, _STEP_PER_SPREAD / max(spread, 1.0))
     return None
 
 
@@ -257,28 +228,26 @@ def _evened(log_weights: np.ndarray) -> np.ndarray:
 class Laplace(Solution):
     """All particles give the probabilities and means. The draws are resampled from them."""
 
-    def __init__(self, budget: ImportanceBudget, sampling: Sampling, final: bool) -> None:
-        self._budget = budget
-        self._sampling = sampling
+    def __init__(self, proposal: LaplaceProposal, sampling: Sampling, final: bool) -> None:
+        self._proposal = proposal
+        self.sampling = sampling
         self._final = final
-        self.target = budget.table.target
-        each = budget.particles_per_draw() if final else min(1.0, budget.particles_per_draw())
+        each = min(proposal.particles_per_draw(), math.inf if final else 1.0)
         size = max(math.ceil(each * sampling.draws), _TUNING_DRAWS)
         self._runs = [
-            budget.run(size, sampling.seed.child("run", c)) for c in range(sampling.chains)
+            proposal.run(size, sampling.seed.child("run", c)) for c in range(sampling.chains)
         ]
         self._log_normalizers = [log_mean(own.log_weights) for own in self._runs]
-        log_weights = np.concatenate([own.log_weights for own in self._runs])
+        places, _, betas, _, log_weights = WeightedStates.joined(self._runs)
         weights = normalise(log_weights)
-        subsets = budget.table.listing.subsets
-        places = np.concatenate([own.places for own in self._runs])
+        subsets = proposal.subsets
         self._probabilities = np.bincount(places, weights, len(subsets))
         self.inclusion = np.clip(self._probabilities @ subsets, 0, 1)
-        self.mean = (weights @ np.vstack([own.betas for own in self._runs]))[:-1]
+        self.mean = (weights @ betas)[:-1]
         share = effective_share(log_weights)
         self.log_normalizer, self.error = pooled(self._log_normalizers, [(1 / share - 1) / size])
         self.inclusion_error = self._errors(places, weights)
-        if final and share < _LETDOWN * budget.share:
+        if final and share < _LETDOWN * proposal.share:
             self.warnings = (
                 f"Only {share * len(weights):.0f} of {len(weights)} importance draws count, so the "
                 "probabilities are noisy. Raise `draws`. The certificate holds regardless.",
@@ -286,7 +255,7 @@ class Laplace(Solution):
 
     def _errors(self, places: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """Subsets are drawn evenly, so the noise is that of the weights, and of rare subsets."""
-        subsets = self._budget.table.listing.subsets
+        subsets = self._proposal.subsets
         counts = np.bincount(places, minlength=len(subsets))
         squares = np.bincount(places, weights**2, len(subsets))
         even = self._probabilities**2 / np.maximum(counts, 1) * (counts > len(self._runs))
@@ -297,33 +266,30 @@ class Laplace(Solution):
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
         drawn = self._probabilities > 0
-        return self._budget.table.listing.subsets[drawn], self._probabilities[drawn]
+        return self._proposal.subsets[drawn], self._probabilities[drawn]
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
-        return self.target.subset_means(subsets)
+        return self._proposal.target.subset_means(subsets)
 
     def _resampled(self, chain: int) -> WeightedStates:
         """Copies stay neighbours, so that ArviZ sees their dependence. All else is shuffled."""
-        seed = self._sampling.seed.child("draws", chain)
+        seed = self.sampling.seed.child("draws", chain)
         rng = seed.rng()
         run = self._runs[chain]
         order = rng.permutation(len(run.places))
-        picked = order[resample(normalise(run.log_weights[order]), self._sampling.draws, rng)]
-        if not (self._budget.moves and self._final):
+        picked = order[resample(normalise(run.log_weights[order]), self.sampling.draws, rng)]
+        if not (self._proposal.moves and self._final):
             return run.take(picked)
         together = np.argsort(picked, kind="stable")
-        return self._budget.moved(run.take(picked[together]), False, seed).take(
-            np.argsort(together)
-        )
+        places, nodes, betas, _, _ = run.take(picked[together])
+        return self._proposal.moved(places, nodes, betas, False, seed).take(np.argsort(together))
 
     @lazy
     def sample(self) -> Sample:
-        chains = [self._resampled(chain) for chain in range(len(self._runs))]
-        parts = zip(*(vars(own).values() for own in chains), strict=True)
-        drawn = WeightedStates(*map(np.concatenate, parts))
-        sample = self.target.sample_of(drawn.betas, drawn.targets)
+        drawn = WeightedStates.joined(map(self._resampled, range(len(self._runs))))
+        sample = self._proposal.target.sample_of(drawn.betas, drawn.targets)
         # The node is no part of the hypothesis, so it is summed out.
-        log_density = sample.log_density + self._budget.table.listing.log_priors[drawn.places]
-        log_density -= log_node_shares(self.target.model.prior, drawn.betas, drawn.nodes)
-        log_density -= np.repeat(self._log_normalizers, self._sampling.draws)
-        return replace(sample, log_density=log_density, chains=len(chains))
+        log_density = sample.log_density + self._proposal.log_priors[drawn.places]
+        log_density -= log_node_shares(self._proposal.target.model.prior, drawn.betas, drawn.nodes)
+        log_density -= np.repeat(self._log_normalizers, self.sampling.draws)
+        return sample._replace(log_density=log_density)

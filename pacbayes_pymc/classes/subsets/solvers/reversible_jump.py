@@ -1,5 +1,6 @@
 """Subsets without a closed form: the other families' likelihoods, and every loss."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -9,12 +10,11 @@ import scipy
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.classes.subsets.compiled import annealing, energies, jumps, newton
-from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.search import Record
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior, Target, laplace, log_targets
+from pacbayes_pymc.classes.subsets.compiled.target import Target, laplace, log_targets
 from pacbayes_pymc.classes.subsets.families import Cases, Family
-from pacbayes_pymc.classes.subsets.solvers.energy import Callback, energy_of, surrogate_near
+from pacbayes_pymc.classes.subsets.solvers.energy import Callback, surrogate_near
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, State, like_together
 from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.data import blocks
@@ -25,14 +25,18 @@ _TUNING_DRAWS = 100
 _DIFFERENCE = 0.01
 # A chain starts from the best of so many draws, so that one from the tails does no harm.
 _FIRST_DRAWS = 8
-# A prior that only keeps Newton's steps finite.
-_FAINT_PRECISION = 1e-8
 # A loss in Python takes about this many times the work of a compiled one, in addition.
 _CALLBACK_WORK = 30
-# In nanoseconds: what any evaluation takes, a row's likelihood, and one job of Laplace scores.
+# In nanoseconds: what any evaluation takes, a row's likelihood, and one job for a thread.
 _LEAST_WORK = 800
 _ROW_WORK = 6
 _JOB_WORK = 2e7
+
+
+def in_parts(job: Callable[[slice], Any], count: int, work: float, fewest: int = 2) -> list[Any]:
+    """Share out `count` items of so many nanoseconds each, in at least the `fewest` jobs."""
+    parts = blocks(count, int(work), int(min(_JOB_WORK, work * count / fewest)))
+    return on_all_cores([partial(job, part) for part in parts], work * count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,34 +50,9 @@ class ReversibleJump:
     cases: Cases
     constant: float
     # The callback must outlive the model that holds its address.
-    callback: Callback | None = None
+    callback: Callback | None
     tuning_rounds = 1
     warnings = ()
-
-    @classmethod
-    def of(
-        cls,
-        family: Family,
-        loss: losses.Loss | None,
-        design: Design,
-        cases: Cases,
-        rates: np.ndarray,
-        prior: NormalPrior,
-        space: Space,
-    ) -> "ReversibleJump":
-        """Temper each row by its own rate."""
-        if not rates.all():
-            used = rates > 0
-            cases = cases.take(used)
-            design = design_of(design.columns[:, used], cases.offset)
-            rates = rates[used]
-        energy, callback = energy_of(family, loss, cases, rates)
-        p = len(design.columns)
-        if loss is not None or not family.noise_name:
-            prior = prior._replace(noise_centre=0.0, noise_spread=0.0)
-        model = Target(design, energy, prior, np.zeros((p, p + 1)))
-        constant = float(rates @ family.omitted(cases)) if loss is None else 0.0
-        return cls(model, space.with_intercept(), family, loss, cases, constant, callback)
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         """An address is good only for the callback and the process that gave it."""
@@ -153,23 +132,12 @@ class ReversibleJump:
         """Return the mode with all columns and its precision, under a prior `width` times wider."""
         prior = self.model.prior
         beta = self.prior_state
-        precisions = np.append(
-            np.diag(prior.precision) / width**2, (prior.noise_spread or 1.0) ** -2
-        )
+        precisions = np.r_[np.diag(prior.precision) / width**2, (prior.noise_spread or 1.0) ** -2]
         return beta, self.find_mode(np.arange(self.columns - 1), beta, beta, precisions)[1]
 
     def from_scratch(self) -> "ReversibleJump":
         """Fit a likelihood's surrogate at the ridge fit of all columns."""
         return self.tuned(self.ridge_fit()[0][None])
-
-    def may_separate(self) -> bool:
-        """False if all columns together leave a label wrong, however steep their slopes."""
-        p = self.columns - 1
-        if p >= len(self.cases.y):
-            return True
-        beta = self.prior_state
-        energy, _ = self.find_mode(np.arange(p), beta, beta, np.full(p + 1, _FAINT_PRECISION))
-        return bool(energy < np.log(2) * self.model.energy.rows.weights.min())
 
     def states(self, coefficients: np.ndarray, noise: np.ndarray) -> np.ndarray:
         """Return the states that hold these draws."""
@@ -183,10 +151,9 @@ class ReversibleJump:
         means = np.zeros((0, 0)) if means is None else means
         sizes = self.space.count_columns(subsets)
         work = len(nodes) * (_LEAST_WORK + float(np.mean(sizes**3.0)) / 20) if len(sizes) else 1.0
-        parts = blocks(len(subsets), int(work), int(min(_JOB_WORK, work * len(subsets) / 2)))
         score = partial(laplace, self.model, self.space)
-        jobs = [partial(score, subsets[part], nodes, means[part]) for part in parts]
-        return np.vstack([np.zeros((0, len(nodes))), *on_all_cores(jobs, work * len(subsets))])
+        scores = in_parts(lambda part: score(subsets[part], nodes, means[part]), len(subsets), work)
+        return np.vstack([np.zeros((0, len(nodes))), *scores])
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         """Return the intercept and slopes that each subset would have alone, by the surrogate."""
@@ -209,15 +176,13 @@ class ReversibleJump:
     def first_state(self) -> State:
         """Start with the smallest subset, at the surrogate's minimum."""
         space = self.space
-        model = self.model
         subset = np.zeros(len(space.log_odds), dtype=bool)
         if len(space.listed):
             subset = space.listed[space.listed.sum(axis=1).argmin()]
-        node = int(model.prior.log_nodes.argmax())
+        node = int(self.model.prior.log_nodes.argmax())
         subsets = np.tile(subset, (_FIRST_DRAWS, 1))
         nodes = np.full(_FIRST_DRAWS, node)
-        rng = np.random.default_rng(0)
-        betas, targets, _ = self._proposed(subsets, nodes, rng)
+        betas, targets, _ = self._proposed(subsets, nodes, np.random.default_rng(0))
         return subset, node, betas[targets.argmax()]
 
     def state_at(self, beta: np.ndarray) -> State:

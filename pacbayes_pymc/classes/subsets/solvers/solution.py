@@ -1,9 +1,11 @@
 """What a solver returns, whether it enumerates or runs chains."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
+
+from pacbayes_pymc.core.draws import Sampling
 
 # Where a chain is: a subset, a node and, unless they are integrated out, coefficients.
 State = tuple[np.ndarray, int, np.ndarray]
@@ -15,9 +17,8 @@ def like_together(subsets: np.ndarray, nodes: np.ndarray) -> tuple[np.ndarray, n
     return order, np.argsort(order)
 
 
-@dataclass(frozen=True, eq=False)
-class Sample:
-    """Equally weighted draws.
+class Sample(NamedTuple):
+    """Equally weighted draws, chain after chain.
 
     Attributes
     ----------
@@ -34,12 +35,6 @@ class Sample:
     noise: np.ndarray
     noise_log_density: np.ndarray
     log_density: np.ndarray
-    chains: int = 1
-
-    def take(self, slots: np.ndarray) -> "Sample":
-        """Select draws, as one chain."""
-        arrays = self.coefficients, self.noise, self.noise_log_density, self.log_density
-        return Sample(*(values[slots] for values in arrays))
 
 
 class Solution(ABC):
@@ -57,6 +52,7 @@ class Solution(ABC):
         What only the solver can tell, each with its remedy.
     """
 
+    sampling: Sampling
     log_normalizer: float
     error: float = 0.0
     inclusion: np.ndarray
@@ -81,7 +77,7 @@ class Solution(ABC):
         """Return the draws at these shares of the way through the sample."""
         whole = self.sample
         slots = np.round(places * len(whole.noise)).astype(int) % len(whole.noise)
-        return whole.take(slots)
+        return Sample(*(values[slots] for values in whole))
 
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
         """Return the sd of intercept + `contrast` · slopes, and then of each slope."""

@@ -1,13 +1,13 @@
 """Chooses between enumeration, importance sampling and chains."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
-from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
+from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior, Target
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
 from pacbayes_pymc.classes.subsets.families.cases import or_one
@@ -23,8 +23,9 @@ from pacbayes_pymc.classes.subsets.priors.slabs import (
 from pacbayes_pymc.classes.subsets.solvers.chains import Chains
 from pacbayes_pymc.classes.subsets.solvers.conjugate import Conjugate, best_g
 from pacbayes_pymc.classes.subsets.solvers.criterion import ByCriterion, Fits
+from pacbayes_pymc.classes.subsets.solvers.energy import energy_of
 from pacbayes_pymc.classes.subsets.solvers.exact import Exact, enumeration_work
-from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, Listing, budget_for
+from pacbayes_pymc.classes.subsets.solvers.laplace import Laplace, Listing, tuned_proposal
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump
 from pacbayes_pymc.classes.subsets.solvers.solution import Solution, State
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
@@ -51,6 +52,8 @@ _EVENTS_PER_COLUMN = 5
 _FEW_COLUMNS = 50
 # A slope with this prior sd is hardly shrunk, and is finite even where labels are separated.
 _FAINT_WIDTH = 3.0
+# A prior that only keeps Newton's steps finite.
+_FAINT_PRECISION = 1e-8
 # Under this g, for each case, a g-prior is as good as flat.
 _FLAT_G = 1e4
 
@@ -73,22 +76,18 @@ def _energy_key(tempering: Tempering) -> Loss | bytes:
     return b"" if tempering.weights is None else np.flatnonzero(tempering.weights == 0).tobytes()
 
 
-class Solver:
-    """Each chain starts where the last one under the same kind of energy ended."""
+@dataclass(eq=False)
+class Targets:
+    """Sets up the posteriors that the solvers work on, and draws nothing."""
 
-    def __init__(
-        self, slab: Slab, statistics: Statistics, prior: ModelPrior, sampling: Sampling
-    ) -> None:
-        self.slab = slab
-        self.statistics = statistics
-        self.prior = prior
-        self.space = statistics.space(prior, slab.dense)
-        self._sampling = sampling
-        self._previews = 0
-        self._latest: Solution | None = None
-        self._latest_search: Chains | None = None
-        self._by_energy: dict[Loss | bytes, dict[float, Solution]] = {}
-        self._fits: dict[bytes | None, Fits] = {}
+    slab: Slab
+    statistics: Statistics
+    prior: ModelPrior
+
+    def __post_init__(self) -> None:
+        self.family = self.statistics.family
+        self.cases = self.statistics.cases
+        self.space = self.statistics.space(self.prior, self.slab.dense)
 
     @property
     def most_terms(self) -> int:
@@ -98,11 +97,90 @@ class Solver:
 
     def has_closed_form(self, tempering: Tempering) -> bool:
         """Whether the coefficients can be integrated out."""
-        return self.statistics.family.closed_form and tempering.loss is None
+        return self.family.closed_form and tempering.loss is None
+
+    def design(self) -> np.ndarray:
+        """Return columns × rows, the intercept first."""
+        return self.statistics.with_ones
+
+    @cached_property
+    def _compiled_design(self) -> Design:
+        return design_of(self.design(), self.cases.offset)
+
+    def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
+        """Set up the closed form."""
+        moments = self.statistics.moments(tempering.weights)
+        return Conjugate.of(slab, self.space, moments, tempering.rate, self.statistics.signal)
+
+    def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
+        """Return the coefficients' prior where there is no closed form, scaled to some cases."""
+        family = self.family
+        gram = self.statistics.gram
+        scales, log_nodes = slab.scales(family.size(cases))
+        centre = np.append(family.level(cases), np.zeros(len(gram)))
+        precision = np.eye(len(centre)) / family.unit(cases) ** 2
+        precision[0, 0] /= INTERCEPT_SPREAD**2
+        if slab.dense:
+            precision[1:, 1:] = family.information(cases) * gram
+        noise = math.log(family.typical_noise(cases))
+        return NormalPrior(centre, precision, slab.dense, scales, log_nodes, noise, NOISE_SPREAD)
+
+    def target(self, tempering: Tempering, prior: NormalPrior) -> ReversibleJump:
+        """Set up what has no closed form. Each row is tempered by its own rate."""
+        family, cases, design, loss = self.family, self.cases, self._compiled_design, tempering.loss
+        rates = tempering.row_rates(len(cases.y))
+        if not (used := rates > 0).all():
+            cases, rates = cases.take(used), rates[used]
+            design = design_of(design.columns[:, used], cases.offset)
+        energy, callback = energy_of(family, loss, cases, rates)
+        if loss is not None or not family.noise_name:
+            prior = prior._replace(noise_centre=0.0, noise_spread=0.0)
+        p = len(design.columns)
+        model = Target(design, energy, prior, np.zeros((p, p + 1)))
+        constant = float(rates @ family.omitted(cases)) if loss is None else 0.0
+        space = self.space.with_intercept()
+        return ReversibleJump(model, space, family, loss, cases, constant, callback)
+
+    def _likelihood(self) -> ReversibleJump:
+        return self.target(Tempering(1.0), self.normal_prior(self.cases, Independent()))
+
+    @cached_property
+    def may_separate(self) -> bool:
+        """Whether the response is labels that the columns may tell apart without an error."""
+        if type(self.family) is not Binomial:
+            return False
+        target = self._likelihood()
+        p = target.columns - 1
+        if p >= len(self.cases.y):
+            return True
+        beta = target.prior_state
+        energy, _ = target.find_mode(np.arange(p), beta, beta, np.full(p + 1, _FAINT_PRECISION))
+        # A wrong label alone would cost this much.
+        return bool(energy < np.log(2) * target.model.energy.rows.weights.min())
+
+    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
+        """Without a closed form: all coefficients under a faint prior, and their variances."""
+        beta, precision = self._likelihood().ridge_fit(_FAINT_WIDTH)
+        return beta[:-1], np.diag(np.linalg.inv(precision))
+
+
+@dataclass(eq=False)
+class Solver(Targets):
+    """Each chain starts where the last one under the same kind of energy ended."""
+
+    sampling: Sampling
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self._previews = 0
+        self._latest: Solution | None = None
+        self._latest_search: Chains | None = None
+        self._by_energy: dict[Loss | bytes, dict[float, Solution]] = {}
+        self._fits: dict[bytes | None, Fits] = {}
 
     def solve(self, tempering: Tempering, final: bool) -> Solution:
         """Return the posterior. Only a `final` one has masses that are fit for a certificate."""
-        sampling = self._sampling
+        sampling = self.sampling
         if not final:
             self._previews += 1
             seed = sampling.seed.child("preview", self._previews)
@@ -117,37 +195,10 @@ class Solver:
             self._by_energy.setdefault(_energy_key(tempering), {})[tempering.rate] = self._latest
         return self._latest
 
-    def design(self) -> np.ndarray:
-        """Return columns × rows, the intercept first."""
-        return self.statistics.with_ones
-
-    @cached_property
-    def _compiled_design(self) -> Design:
-        return design_of(self.design(), self.statistics.cases.offset)
-
-    def conjugate(self, tempering: Tempering, slab: Slab) -> Conjugate:
-        """Set up the closed form."""
-        moments = self.statistics.moments(tempering.weights)
-        return Conjugate.of(slab, self.space, moments, tempering.rate, self.statistics.signal)
-
-    def normal_prior(self, cases: Cases, slab: Slab) -> NormalPrior:
-        """Return the coefficients' prior where there is no closed form, scaled to some cases."""
-        family = self.statistics.family
-        gram = self.statistics.gram
-        scales, log_nodes = slab.scales(family.size(cases))
-        centre = np.append(family.level(cases), np.zeros(len(gram)))
-        precision = np.eye(len(centre)) / family.unit(cases) ** 2
-        precision[0, 0] /= INTERCEPT_SPREAD**2
-        if slab.dense:
-            precision[1:, 1:] = family.information(cases) * gram
-        noise = math.log(family.typical_noise(cases))
-        return NormalPrior(centre, precision, slab.dense, scales, log_nodes, noise, NOISE_SPREAD)
-
     def _fitted(self, rows: np.ndarray) -> np.ndarray:
         """Fit some rows by the likelihood, and predict all."""
         solution = self.solve(Tempering(1.0, None, rows.astype(float)), final=False)
-        cases = self.statistics.cases
-        return self.statistics.family.mean(cases.shifted(solution.mean @ self.design()), cases)
+        return self.family.mean(self.cases.shifted(solution.mean @ self.design()), self.cases)
 
     @cached_property
     def _without_outliers(self) -> Cases:
@@ -155,18 +206,17 @@ class Solver:
 
         Predictions keep the spread that is due to extreme predictors, which the prior must allow.
         """
-        cases = self.statistics.cases
-        y = cases.y
+        y = self.cases.y
         if distances(y).max() <= FAR:
-            return cases
+            return self.cases
         trusted = trusted_rows(y, self._fitted)
         fitted = self._fitted(trusted)  # also the latest solution, from which a loss starts
-        return replace(cases, response=np.where(trusted, y, np.clip(fitted, y.min(), y.max())))
+        return replace(self.cases, response=np.where(trusted, y, fitted.clip(y.min(), y.max())))
 
     def _cases_for_prior(self, tempering: Tempering) -> Cases:
         if tempering.loss is not None:
             return self._without_outliers
-        cases = self.statistics.cases
+        cases = self.cases
         used = cases if tempering.weights is None else cases.take(tempering.weights > 0)
         return used if np.ptp(used.y) and np.ptp(used.net) else cases
 
@@ -203,7 +253,7 @@ class Solver:
 
     def quadratic(self, tempering: Tempering, theta: np.ndarray) -> np.ndarray:
         """Return [H | b], where ½ βᵀHβ − bᵀβ stands in for the tempered energy near some draws."""
-        cases = self.statistics.cases
+        cases = self.cases
         if self.has_closed_form(tempering):
             rates = tempering.row_rates(len(cases.y)) * or_one(cases.weights)
             weighted = self.design() * (rates * np.mean(theta[:, -1] ** -2.0))
@@ -212,33 +262,10 @@ class Solver:
         return target.tuned(target.states(theta[:, :-1], theta[:, -1])).model.surrogate
 
     def _target(self, tempering: Tempering, slab: Slab) -> ReversibleJump:
-        statistics = self.statistics
-        return ReversibleJump.of(
-            statistics.family,
-            tempering.loss,
-            self._compiled_design,
-            statistics.cases,
-            tempering.row_rates(len(statistics.x)),
-            self.normal_prior(self._cases_for_prior(tempering), slab),
-            self.space,
-        )
-
-    @cached_property
-    def may_separate(self) -> bool:
-        """Whether the response is labels that the columns may tell apart without an error."""
-        statistics = self.statistics
-        if type(statistics.family) is not Binomial:
-            return False
-        return self._target(Tempering(1.0), Independent()).may_separate()
-
-    def estimates(self) -> tuple[np.ndarray, np.ndarray]:
-        """Without a closed form: all coefficients under a faint prior, and their variances."""
-        beta, precision = self._target(Tempering(1.0), Independent()).ridge_fit(_FAINT_WIDTH)
-        return beta[:-1], np.diag(np.linalg.inv(precision))
+        return self.target(tempering, self.normal_prior(self._cases_for_prior(tempering), slab))
 
     def _maximise(self, slab: Criterion, tempering: Tempering, sampling: Sampling) -> Solution:
-        family = self.statistics.family
-        cases = self.statistics.cases
+        family, cases = self.family, self.cases
         key = tempering.energy_key[1]
         if key not in self._fits:
             flat = FixedG(_FLAT_G * family.size(cases))
@@ -253,8 +280,7 @@ class Solver:
 
     def _is_heavy_tailed(self, target: ReversibleJump) -> bool:
         """A trial of importance draws would seldom meet the rare ones that then outweigh all."""
-        events = self.statistics.family.events(self.statistics.cases)
-        is_sparse = events < _EVENTS_PER_COLUMN * (target.columns - 1)
+        is_sparse = self.family.events(self.cases) < _EVENTS_PER_COLUMN * (target.columns - 1)
         return target.columns <= _FEW_COLUMNS and (is_sparse or self.may_separate)
 
     def _simulate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
@@ -264,10 +290,10 @@ class Solver:
             target = target.from_scratch()
             seed = sampling.seed.child("laplace")
             listing = None if self._is_heavy_tailed(target) else self._listing
-            if listing and (budget := budget_for(target, listing, seed, final)):
-                return Laplace(budget, sampling, final)
+            if listing and (proposal := tuned_proposal(target, listing, seed, final)):
+                return Laplace(proposal, sampling, final)
             if not earlier:
-                return Chains(target, sampling, final)
+                return Chains(target, sampling, final, None)
         # A bounded loss is flat far from the data, so its chains start from the nearest fit.
         if earlier:
             guide = earlier[min(earlier, key=lambda rate: abs(np.log(rate / tempering.rate)))]

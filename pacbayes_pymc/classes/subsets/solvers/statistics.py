@@ -41,43 +41,6 @@ class Moments:
     typical_weight: float
     log_unit: float
 
-    @classmethod
-    def of(
-        cls, x: np.ndarray, y: np.ndarray, powers: np.ndarray | None, shares: np.ndarray | None
-    ) -> "Moments":
-        """Summarise rows a block at a time. `powers` temper the rows, and `shares` weigh them."""
-        weights = np.ones(len(y)) if powers is None else powers
-        count = float(weights.sum())
-        # A row without weight may be an outlier, beside which the others would be rounded away.
-        used = y[weights > 0]
-        unit = _standard_deviation(used if np.ptp(used) else y) or 1.0
-        log_unit = math.log(unit)
-        typical = 1.0
-        if shares is not None:
-            typical = float(weights @ shares) / count
-            log_unit -= float(weights @ np.log(shares / typical)) / (2 * count)
-            weights = weights * shares / typical
-        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
-        means = np.append(weights @ x, weights @ response) / count
-        covariance = np.zeros((len(means), len(means)))
-        for part in blocks(len(y), len(means), CACHED_NUMBERS):
-            block = np.column_stack([x[part], response[part]]) - means
-            block *= np.sqrt(weights[part])[:, None]
-            covariance += block.T @ block
-        means[-1] += used.mean() / unit
-        return cls(count, means, covariance / count, unit, typical, log_unit)
-
-    def signal_to_noise(self) -> float:
-        """Return the response's sd over that of the full model's residuals, or a high guess."""
-        p = len(self.means) - 1
-        if self.count < p + _ROWS_TO_TELL_SIGNAL:
-            return _HIGH_SIGNAL
-        gram = self.covariance[:p, :p]
-        cross = self.covariance[:p, p]
-        explained = cross @ np.linalg.solve(gram + _JITTER * np.eye(p), cross)
-        unexplained = 1 - explained / self.covariance[p, p]
-        return float(max(unexplained, _LEAST_UNEXPLAINED) ** -0.5)
-
 
 def _standard_deviation(values: np.ndarray) -> float:
     """Divide by a power of two first, which is exact, so that no square overflows."""
@@ -97,13 +60,35 @@ class Statistics:
         self.starts = np.cumsum([forced, *widths], dtype=np.int64)
         self._moments: dict[bytes | None, Moments] = {}
 
-    def moments(self, weights: np.ndarray | None = None) -> Moments:
-        """Return the rows' weighted moments."""
-        key = None if weights is None else weights.tobytes()
+    def moments(self, powers: np.ndarray | None = None) -> Moments:
+        """Return the moments of the rows, each tempered by its power."""
+        key = None if powers is None else powers.tobytes()
         if key not in self._moments:
-            shares = self.family.shares(self.cases)
-            self._moments[key] = Moments.of(self.x, self.cases.net, weights, shares)
+            weights = np.ones(len(self.x)) if powers is None else powers
+            self._moments[key] = self._summarised(weights)
         return self._moments[key]
+
+    def _summarised(self, weights: np.ndarray) -> Moments:
+        x, y = self.x, self.cases.net
+        count = float(weights.sum())
+        # A row without weight may be an outlier, beside which the others would be rounded away.
+        used = y[weights > 0]
+        unit = _standard_deviation(used if np.ptp(used) else y) or 1.0
+        log_unit = math.log(unit)
+        typical = 1.0
+        if (shares := self.family.shares(self.cases)) is not None:
+            typical = float(weights @ shares) / count
+            log_unit -= float(weights @ np.log(shares / typical)) / (2 * count)
+            weights = weights * shares / typical
+        response = np.where(weights > 0, y - used.mean(), 0.0) / unit
+        means = np.append(weights @ x, weights @ response) / count
+        covariance = np.zeros((len(means), len(means)))
+        for part in blocks(len(y), len(means), CACHED_NUMBERS):
+            block = np.column_stack([x[part], response[part]]) - means
+            block *= np.sqrt(weights[part])[:, None]
+            covariance += block.T @ block
+        means[-1] += used.mean() / unit
+        return Moments(count, means, covariance / count, unit, typical, log_unit)
 
     @property
     def gram(self) -> np.ndarray:
@@ -112,8 +97,14 @@ class Statistics:
 
     @cached_property
     def signal(self) -> float:
-        """How small the noise may be beside the response's spread."""
-        return self.moments().signal_to_noise()
+        """The response's sd over that of the full model's residuals, or a high guess."""
+        moments = self.moments()
+        p = len(self.gram)
+        if moments.count < p + _ROWS_TO_TELL_SIGNAL:
+            return _HIGH_SIGNAL
+        cross = moments.covariance[:p, p]
+        explained = cross @ np.linalg.solve(self.gram + _JITTER * np.eye(p), cross)
+        return float(max(1 - explained / moments.covariance[p, p], _LEAST_UNEXPLAINED) ** -0.5)
 
     @cached_property
     def with_ones(self) -> np.ndarray:

@@ -22,6 +22,8 @@ class WideTerm:
         The subsets, over those models' columns.
     term
         The term's place among the free ones, or −1 for the forced columns together.
+    without
+        The model of the subsets that lack the term.
     """
 
     def __init__(self, model: gaussian.GaussianModel, space: Space, term: int) -> None:
@@ -32,6 +34,9 @@ class WideTerm:
         self._kept = np.r_[: start + 1, stop : len(model.matrix) + 1]
         starts = np.where(space.starts > start, space.starts - (stop - start - 1), space.starts)
         self.space = space._replace(starts=starts)
+        whole = np.vstack([model.matrix, np.append(model.matrix[:, -1], model.total)])
+        self._square = whole[np.ix_(self._kept, self._kept)]
+        self.without = self._small(self._square.copy())
 
     @classmethod
     def of(cls, model: gaussian.GaussianModel, space: Space) -> "WideTerm | None":
@@ -53,17 +58,6 @@ class WideTerm:
         return model._replace(
             matrix=square[:-1].copy(), total=square[-1, -1], extra=extra, precision=precision
         )
-
-    @cached_property
-    def _square(self) -> np.ndarray:
-        matrix = self._model.matrix
-        whole = np.vstack([matrix, np.append(matrix[:, -1], self._model.total)])
-        return whole[np.ix_(self._kept, self._kept)]
-
-    @cached_property
-    def without(self) -> gaussian.GaussianModel:
-        """The model of the subsets that lack the term."""
-        return self._small(self._square.copy())
 
     @cached_property
     def by_node(self) -> list[gaussian.GaussianModel]:
