@@ -98,24 +98,20 @@ class SubsetsOptions:
             prior = dict(prior.items())
         elif isinstance(prior, Iterable):
             prior = tuple(prior)
-            if prior and isinstance(prior[0], str):
-                object.__setattr__(self, "model_prior", _beta_binomial(prior))
-                return
+        if isinstance(prior, tuple) and prior and isinstance(prior[0], str):
+            if prior[0] != _BETA_BINOMIAL or len(prior) != 3:
+                raise PacBayesError(
+                    f"model_prior with shapes must be ('beta-binomial', a, b), but is {prior!r}."
+                )
+            shapes = (check_number("Each shape in model_prior", shape, 0) for shape in prior[1:])
+            object.__setattr__(self, "model_prior", (_BETA_BINOMIAL, *shapes))
+            return
         values = prior.values() if isinstance(prior, dict) else prior
         for value in values if isinstance(values, Iterable) else [values]:
             check_number(
                 "Each probability in model_prior (force a term with `always`)", value, 0, 1
             )
         object.__setattr__(self, "model_prior", prior)
-
-
-def _beta_binomial(prior: tuple[Any, ...]) -> tuple[str, float, float]:
-    if prior[0] != _BETA_BINOMIAL or len(prior) != 3:
-        raise PacBayesError(
-            f"model_prior with shapes must be ('beta-binomial', a, b), but is {prior!r}."
-        )
-    first, second = (check_number("Each shape in model_prior", shape, 0) for shape in prior[1:])
-    return _BETA_BINOMIAL, first, second
 
 
 def slab_of(options: SubsetsOptions) -> Slab:

@@ -5,8 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.families import Cases
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, WEIGHTS
+from pacbayes_pymc.classes.subsets.families.family import OFFSET, WEIGHTS, Cases
 from pacbayes_pymc.classes.subsets.families.measurements import Measurements
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import included_terms

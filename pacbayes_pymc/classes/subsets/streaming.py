@@ -18,7 +18,7 @@ import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc.classes.pymc.specification import ModelClass
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, Cases
+from pacbayes_pymc.classes.subsets.families.family import OFFSET, TRIALS, Cases
 from pacbayes_pymc.classes.subsets.formula.extras import parsed_for
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.formula.parsing import parse
@@ -171,15 +171,7 @@ def model_for(
 ) -> tuple[ModelClass, StreamColumns]:
     """Return the PyMC model, with what turns the user's rows into its inputs."""
     columns = StreamColumns(options, examples, joined)
-    model = _model(columns)
-    as_they_are = {own.name: own.name for own in model.data_vars}
-    return ModelClass(model, inputs=as_they_are), columns
-
-
-def _model(columns: StreamColumns) -> pm.Model:
-    design = columns.design
-    family = design.family
-    cases = design.cases
+    family, cases = columns.design.family, columns.design.cases
     unit = family.unit(cases) or 1.0
     with pm.Model(coords={"column": columns.names}, model=None) as model:
         held = {name: pm.Data(name, own, dims="row") for name, own in cases.inputs.items()}
@@ -187,10 +179,9 @@ def _model(columns: StreamColumns) -> pm.Model:
         if columns.names:
             slopes = pm.Normal("standardised", 0, unit, dims="column")
             x = pm.Data("x", columns.examples, dims=("row", "column"))
+            beta = pm.Deterministic("beta", slopes / columns.spreads, dims="column")
             linear = intercept + x @ slopes
-            intercept -= (
-                pm.Deterministic("beta", slopes / columns.spreads, dims="column") @ columns.means
-            )
+            intercept -= beta @ columns.means
         pm.Deterministic("Intercept", intercept)
         noise = None
         if family.noise_name:
@@ -198,4 +189,4 @@ def _model(columns: StreamColumns) -> pm.Model:
             noise = pm.LogNormal(family.noise_name, middle, _NOISE_SPREAD)
         observed = Cases(pm.Data("held", cases.y, dims="row"), trials=held.get(TRIALS))
         family.observe("response", linear + held.get(OFFSET, 0), noise, observed, "row")
-    return model
+    return ModelClass(model, inputs={own.name: own.name for own in model.data_vars}), columns

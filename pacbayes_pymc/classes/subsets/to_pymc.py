@@ -11,9 +11,13 @@ import pytensor.tensor as pt
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.graph.structure import shaped_by
-from pacbayes_pymc.classes.subsets.families import Cases, Family
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, or_one
-from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
+from pacbayes_pymc.classes.subsets.families.family import (
+    NOISE_SPREAD,
+    OFFSET,
+    Cases,
+    Family,
+    or_one,
+)
 from pacbayes_pymc.classes.subsets.options import slab_of
 from pacbayes_pymc.classes.subsets.priors import slabs
 from pacbayes_pymc.classes.subsets.priors.model_prior import (
@@ -40,7 +44,6 @@ def build_model(data: SubsetsData) -> pm.Model:
     Statistics(design).space(model_prior, slab_of(options).dense)  # refuses what a fit refuses
     if not len(design.order):
         raise PacBayesError("The formula has no term that varies in these rows.")
-    x = design.raw_columns()
     rows = data.fingerprint(data.rows)
 
     def scaled(value: float | np.ndarray) -> TensorVariable:
@@ -49,18 +52,12 @@ def build_model(data: SubsetsData) -> pm.Model:
     columns = design.used
     response = _legal(design.outcome.name)
     extras = design.extras.by_name(design.cases)
-    own = partial(_unused, taken={response, *columns, *(name for name, _ in extras.values())})
-    row = own("row")
-    term = own("term")
-    column = own("column")
+    inputs = dict(extras.values()) | dict(zip(columns, design.raw_columns().T, strict=True))
+    own = partial(_unused, taken={response, *inputs})
+    row, term, column = map(own, ("row", "term", "column"))
     coords = {row: range(len(y)), term: design.terms, column: columns}
     with pm.Model(coords=coords, model=None) as model:
-        held = {
-            name: pm.Data(_legal(name), values, dims=row)
-            for name, values in (
-                dict(extras.values()) | dict(zip(columns, x.T, strict=True))
-            ).items()
-        }
+        held = {name: pm.Data(_legal(name), values, dims=row) for name, values in inputs.items()}
         level, unit, noise = _level_and_noise(family, design.cases, scaled, own)
         included = pm.Deterministic(own("included"), _indicators(data, model_prior, own), dims=term)
         slopes = _slopes(data, included[design.owners], pm.Normal(own("z"), dims=column), own)
@@ -114,10 +111,9 @@ def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str])
     elif len(prior.listed) or (ruled and count <= _MOST_LISTED_TERMS):
         listed = prior.listed if len(prior.listed) else all_subsets(np.arange(2**count), count)
         listed = listed[np.isfinite(prior.log_weights(listed))]
-        chosen = pt.as_tensor(listed.astype(np.int64))[0]
-        if len(listed) > 1:
-            picked = pm.Categorical(own("subset"), normalise(prior.log_weights(listed)))
-            chosen = pt.as_tensor(listed.astype(np.int64))[picked]
+        weights = normalise(prior.log_weights(listed))
+        picked = pm.Categorical(own("subset"), weights) if len(listed) > 1 else 0
+        chosen = pt.as_tensor(listed.astype(np.int64))[picked]
     else:
         chances = inclusion_chances(data.options, design)
         shapes = data.options._beta_shapes or ()
@@ -133,10 +129,7 @@ def _indicators(data: SubsetsData, prior: ModelPrior, own: Callable[[str], str])
 
 
 def _slopes(
-    data: SubsetsData,
-    active: TensorVariable,
-    z: TensorVariable,
-    own: Callable[[str], str],
+    data: SubsetsData, active: TensorVariable, z: TensorVariable, own: Callable[[str], str]
 ) -> TensorVariable:
     """Return the standardised slopes, over their unit."""
     slab = slab_of(data.options)

@@ -69,9 +69,8 @@ class SubsetsData(ClassData):
         return self.design.source
 
     def events(self) -> np.ndarray:
-        return np.full(
-            len(self.rows), Event.NEAR if self.design.family.has_density else Event.EXACT
-        )
+        event = Event.NEAR if self.design.family.has_density else Event.EXACT
+        return np.full(len(self.rows), event)
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
@@ -163,12 +162,12 @@ class SubsetsProvenance(Provenance):
         return None if reason is None else Obstacle(Cause.UNTRACED_ROWS, reason)
 
     def _learned_from_rows(self) -> str | None:
-        if self._design.response_learns:
-            return "its response is scaled by the rows" + " (or its offset is)" * bool(
-                self._design.extras.offsets.terms
-            )
-        for name, once in self._design.columns.lone_levels.items():
-            if once > _MOST_LONE_LEVELS * len(self._design.rows):
+        design = self._design
+        if design.response_learns:
+            also = " (or its offset is)" if design.extras.offsets.terms else ""
+            return f"its response is scaled by the rows{also}"
+        for name, once in design.columns.lone_levels.items():
+            if once > _MOST_LONE_LEVELS * len(design.rows):
                 return f"{once} levels of {name!r} occur only once, so new rows will have others"
         return self._priors.reference.units.obstacle
 

@@ -4,8 +4,7 @@ A new family is a class here, an entry in `FAMILIES`, and its branch in `compile
 """
 
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
-from pacbayes_pymc.classes.subsets.families.cases import Cases
-from pacbayes_pymc.classes.subsets.families.family import Family
+from pacbayes_pymc.classes.subsets.families.family import Cases, Family
 from pacbayes_pymc.classes.subsets.families.log_link import Gamma, NegativeBinomial, Poisson
 from pacbayes_pymc.classes.subsets.families.measurements import Gaussian, Student
 

@@ -6,8 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import gammaln
 
-from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
-from pacbayes_pymc.classes.subsets.families.family import Distribution, Family
+from pacbayes_pymc.classes.subsets.families.family import Cases, Distribution, Family, or_one
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -89,10 +88,18 @@ class Binomial(Family):
         return pm.Bernoulli, {"logit_p": linear}
 
 
-class Successes(Binomial):
-    """The response counts the successes among a row's trials."""
-
+class _Trials(Binomial):
     code = 3
+
+    def log_likelihood(
+        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
+    ) -> np.ndarray:
+        each = self.compiled_response(cases) * linear - _softplus(linear)
+        return or_one(self.shares(cases)) * each + self.omitted(cases)
+
+
+class Successes(_Trials):
+    """The response counts the successes among a row's trials."""
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
         return Outcome(name, discrete=True)
@@ -123,12 +130,6 @@ class Successes(Binomial):
     def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
         return super().mean(linear, cases) * cases.trials
 
-    def log_likelihood(
-        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
-    ) -> np.ndarray:
-        fit = self.shares(cases) * (self.compiled_response(cases) * linear - _softplus(linear))
-        return fit + self.omitted(cases)
-
     def omitted(self, cases: Cases) -> np.ndarray:
         return or_one(cases.weights) * log_choices(or_one(cases.trials), cases.y)
 
@@ -142,10 +143,9 @@ class Successes(Binomial):
         return pm.Binomial, {"n": held.trials, "logit_p": linear}
 
 
-class Shares(Binomial):
+class Shares(_Trials):
     """As in R: the response is the share of successes, and the weights are the trials."""
 
-    code = 3
     weights_set_spread = True
 
     def outcome(self, name: str, table: Table, column: Any) -> Outcome:
@@ -167,11 +167,6 @@ class Shares(Binomial):
             f"The shares {outcome.name!r} times their weights are no whole numbers. Check that the "
             "weights are the numbers of trials.",
         )
-
-    def log_likelihood(
-        self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
-    ) -> np.ndarray:
-        return or_one(cases.weights) * (cases.y * linear - _softplus(linear)) + self.omitted(cases)
 
     def omitted(self, cases: Cases) -> np.ndarray:
         trials = or_one(cases.weights)

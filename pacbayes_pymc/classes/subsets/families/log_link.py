@@ -7,8 +7,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from scipy.special import gammaln
 
-from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
-from pacbayes_pymc.classes.subsets.families.family import Distribution, Family
+from pacbayes_pymc.classes.subsets.families.family import Cases, Distribution, Family, or_one
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.errors import PacBayesError

@@ -6,8 +6,7 @@ import numpy as np
 import pymc as pm
 from scipy.special import betaln
 
-from pacbayes_pymc.classes.subsets.families.cases import Cases, or_one
-from pacbayes_pymc.classes.subsets.families.family import Distribution, Family
+from pacbayes_pymc.classes.subsets.families.family import Cases, Distribution, Family, or_one
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.errors import PacBayesError

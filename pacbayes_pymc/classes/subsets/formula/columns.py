@@ -84,22 +84,27 @@ class Columns:
         ]
         values = self._values(table)
         self._check_size(self._length(table), self._counted(values))
-        self._keys = _keys(self._factors)
-        terms = [self._formulaic_term(term) for term in [(INTERCEPT,), *self.terms]]
-        spec = ModelSpec(Formula(terms), output="numpy", na_action="ignore")
+        spec = ModelSpec(Formula(self._formulaic_terms()), output="numpy", na_action="ignore")
         matrix, self._spec = self._materialise(spec, values, self._length(table))
         parts = (self._spec.structure or [])[1:]
         self.names = [name for part in parts for name in part.columns]
         self.owners = np.repeat(np.arange(len(self.terms)), [len(part.columns) for part in parts])
         return self._checked(matrix)
 
-    def _formulaic_term(self, term: Term) -> types.Term:
-        return types.Term(
-            types.Factor(self._keys[factor], eval_method="lookup")
-            if factor in self._keys
-            else types.Factor(factor.text, eval_method="literal")
-            for factor in term
-        )
+    def _formulaic_terms(self) -> list[types.Term]:
+        """Name the factors for formulaic, which would take a column named 1 for the intercept."""
+        self._keys: dict[Factor, str] = {}
+        taken = {"1"}
+        for factor in self._factors:
+            key = factor.text
+            while key in taken:
+                key += " "
+            taken.add(key)
+            self._keys[factor] = key
+        terms = [(INTERCEPT,), *self.terms]
+        own = {f: types.Factor(f.text, eval_method="literal") for f in itertools.chain(*terms)}
+        own |= {f: types.Factor(key, eval_method="lookup") for f, key in self._keys.items()}
+        return [types.Term(own[factor] for factor in term) for term in terms]
 
     def _length(self, table: Table) -> int:
         return len(table.require(self.variables[:1]))
@@ -140,9 +145,7 @@ class Columns:
                     blocks.add(block)
                     total += math.prod(widths[factor] for factor in block)
                 if total > MOST_COLUMNS:
-                    widest = max(
-                        self.terms, key=lambda own: math.prod(widths.get(f, 1) for f in own)
-                    )
+                    widest = max(self.terms, key=lambda t: math.prod(widths.get(f, 1) for f in t))
                     raise PacBayesError(
                         f"The formula gives at least {total} columns, and the limit is "
                         f"{MOST_COLUMNS}. The widest term is {term_name(widest)!r}; leave out "
@@ -237,19 +240,6 @@ class Columns:
                 "transforms, such as the log of a number that is not positive, or drop those rows."
             )
         return np.array(matrix, order="F")
-
-
-def _keys(factors: Sequence[Factor]) -> dict[Factor, str]:
-    """Name the factors for formulaic, which would take a column named 1 for the intercept."""
-    keys = {}
-    taken = {"1"}
-    for factor in factors:
-        key = factor.text
-        while key in taken:
-            key += " "
-        taken.add(key)
-        keys[factor] = key
-    return keys
 
 
 def _width(value: Any) -> int:

@@ -198,7 +198,8 @@ class _Rewriter(ast.NodeTransformer):
         arithmetic = self._use(node) is Use.ARITHMETIC and not self._opens_factor(node)
         before = len(self.mentions)
         result: Any = self.generic_visit(node)
-        if len(self.mentions) == before or self._in_own_scope(node):
+        in_own_scope = any(isinstance(above, _OWN_SCOPES) for above in self._ancestors(node))
+        if len(self.mentions) == before or in_own_scope:
             return result
         if isinstance(node, ast.BinOp) and isinstance(node.op, ast.BitXor):
             result = _call("_either", result.left, result.right)
@@ -260,9 +261,6 @@ class _Rewriter(ast.NodeTransformer):
     def _ancestors(self, node: ast.AST) -> list[ast.AST]:
         parent = self._parents.get(node)
         return [] if parent is None else [parent, *self._ancestors(parent)]
-
-    def _in_own_scope(self, node: ast.AST) -> bool:
-        return any(isinstance(above, _OWN_SCOPES) for above in self._ancestors(node))
 
     def _opens_factor(self, node: ast.AST) -> bool:
         """Whether a node is the start of the first argument of C(), as k is in C(k % 2)."""

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.families.cases import OFFSET, TRIALS, WEIGHTS, Cases
+from pacbayes_pymc.classes.subsets.families.family import OFFSET, TRIALS, WEIGHTS, Cases
 from pacbayes_pymc.classes.subsets.formula.columns import Columns
 from pacbayes_pymc.classes.subsets.formula.factors import numbers
 from pacbayes_pymc.classes.subsets.formula.parsing import Parsed, parse
@@ -29,18 +29,16 @@ class Extras:
         The columns whose sum is the offset.
     weights
         The name of the weights' column, if there is one.
+    variables
+        The columns that training rows need.
     """
 
     def __init__(self, options: SubsetsOptions, parsed: Parsed, table: Table) -> None:
         self.offsets = Columns([(factor,) for factor in parsed.offsets], table)
         self.weights = options.weights
         self._trials = options.trials
-
-    @property
-    def variables(self) -> list[Any]:
-        """The columns that training rows need."""
-        named = [name for name in (self._trials, self.weights) if name is not None]
-        return [*self.offsets.variables, *named]
+        named = [name for name in (options.trials, options.weights) if name is not None]
+        self.variables = [*self.offsets.variables, *named]
 
     def needed(self, table: Table) -> list[Any]:
         """Return the columns to read from new rows, which can do without weights."""

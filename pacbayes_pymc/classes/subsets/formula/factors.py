@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -76,7 +77,9 @@ class Variable:
                 known = [own.get(level, level) for level in known_levels.get(name, [])]
                 self.levels = _after(known, self.levels)
         elif self._kind == "O":
-            self._kind = "M" if table.has_dates(name) else _inferred_kind(table.vector(name))
+            self._kind = (
+                "M" if table.has_dates(name) else table.vector(name).infer_objects().dtype.kind
+            )
 
     def read(self, table: Table, mention: Mention) -> pd.Series:
         """Return the column in the dtype that suits its use."""
@@ -113,10 +116,6 @@ class Variable:
         return categories(table, self.name, _after(levels, table.distinct(self.name)))
 
 
-def _inferred_kind(values: pd.Series) -> str:
-    return str(values.infer_objects().dtype.kind)
-
-
 def _occurring(levels: list[Any], table: Table, name: Any) -> list[Any]:
     return [levels[code] for code in np.unique(table.codes(name, levels))]
 
@@ -125,6 +124,7 @@ def _after(known: list[Any], levels: list[Any]) -> list[Any]:
     return list(dict.fromkeys([*known, *text.respelled(levels, known)]))
 
 
+@dataclass(eq=False)
 class FactorReader:
     """Computes one factor. The first call of `values` learns from its rows.
 
@@ -138,35 +138,29 @@ class FactorReader:
         How many of them occur in one training row only.
     """
 
-    def __init__(
-        self,
-        factor: Factor,
-        variables: Mapping[str, Variable],
-        known_levels: Mapping[Any, list[Any]] | None,
-        quirks: Quirks,
-    ) -> None:
-        self.factor = factor
-        self.memory = CodeState()
-        self.levels: list[Any] | None = None
-        self.lone_levels = 0
-        self._variables = variables
-        self._known_levels = known_levels
-        self._quirks = quirks
-        self._learned = False
-        self._code = None
-        if factor.kind == "python":
-            self._code = Expression(factor.text, variables, quirks)
+    factor: Factor
+    variables: Mapping[str, Variable]
+    known_levels: Mapping[Any, list[Any]] | None
+    quirks: Quirks
+    memory: CodeState = field(default_factory=CodeState)
+    levels: list[Any] | None = None
+    lone_levels: int = 0
+    _learned: bool = False
+
+    def __post_init__(self) -> None:
+        is_code = self.factor.kind == "python"
+        self._code = Expression(self.factor.text, self.variables, self.quirks) if is_code else None
 
     def values(self, table: Table, rows: int, memory: CodeState | None = None) -> Any:
         """Return what formulaic can encode: floats, a categorical, or a transform's columns."""
         if self._code is None:
-            variable = self._variables[self.factor.text]
+            variable = self.variables[self.factor.text]
             return self._encodable(table, variable.name, variable.levels, None)
         value = self._computed(self._code, table, rows, memory or self.memory)
         marked = value if isinstance(value, Marked) else None
         if marked is not None:
             value = marked.data
-        if marked is None and (hasattr(value, "__formulaic_metadata__") or np.ndim(value) > 1):
+        elif hasattr(value, "__formulaic_metadata__") or np.ndim(value) > 1:
             return value
         if isinstance(value, dict):
             return value
@@ -175,7 +169,7 @@ class FactorReader:
             raise PacBayesError(f"The term {name!r} must give one value for each row.")
         if isinstance(value, np.ndarray):
             value = np.asarray(value)  # a transform's wrapper would confuse pandas
-        own = Table({name: value}, self._quirks)
+        own = Table({name: value}, self.quirks)
         if marked is not None or own.has_labels(name):
             own.require([name])
         declared = None if marked is None or marked.levels is None else list(marked.levels)
@@ -183,11 +177,11 @@ class FactorReader:
 
     def _computed(self, code: Expression, table: Table, rows: int, memory: CodeState) -> Any:
         try:
-            return code.evaluate(lambda x: self._variables[x.column].read(table, x), rows, memory)
+            return code.evaluate(lambda x: self.variables[x.column].read(table, x), rows, memory)
         except PacBayesError:
             raise
         except Exception as error:  # the code is the user's, and may raise anything
-            read = [self._variables[name].name for name in code.variables]
+            read = [self.variables[name].name for name in code.variables]
             dated = [name for name in read if table.has_dates(name)]
             raise PacBayesError(
                 f"Cannot compute the term {self.factor.text!r}: {type(error).__name__}: {error}"
@@ -205,7 +199,7 @@ class FactorReader:
         values = categories(table, name, self.levels)
         if marked is None:
             return values
-        if self._quirks.floats_in_code:  # pandas takes no 1 for True
+        if self.quirks.floats_in_code:  # pandas takes no 1 for True
             values = marked.data
         return C(
             values, marked.contrasts, levels=self.levels, spans_intercept=marked.spans_intercept
@@ -215,12 +209,12 @@ class FactorReader:
         self, table: Table, name: Any, levels: list[Any] | None, marked: Marked | None
     ) -> None:
         is_declared = marked is not None and levels is not None
-        known = (self._known_levels or {}).get(name, [])
+        known = (self.known_levels or {}).get(name, [])
         if levels is None:
             levels = _after(known, table.levels(name, checked=False))
-        quirks = self._quirks
+        quirks = self.quirks
         keeps_all = quirks.keeps_declared_levels if is_declared else quirks.keeps_redundant_columns
-        if self._known_levels is None and not keeps_all:
+        if self.known_levels is None and not keeps_all:
             levels = _occurring(levels, table, name)
         self.levels = levels
         counts = np.bincount(table.codes(name, levels))
@@ -228,7 +222,7 @@ class FactorReader:
         if quirks.unchecked_terms:
             return
         read = self._code.variables if self._code else [self.factor.text]
-        if not (is_declared or all(self._variables[own].stated for own in read)):
+        if not (is_declared or all(self.variables[own].stated for own in read)):
             text.check_case(name, levels, known)
             if marked is None:
                 table.check_quantities(name)

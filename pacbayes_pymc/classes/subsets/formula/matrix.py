@@ -63,6 +63,7 @@ class DesignMatrix:
             raise PacBayesError(f"The response {listing(both)} is also among the predictors.")
         if self._left.variables and set(self._left.variables) <= set(self.extras.variables):
             raise PacBayesError("The response cannot be its own offset, weights or trials.")
+        self._variables = [*self._left.variables, *self.columns.variables, *self.extras.variables]
         index = table.require(self._variables)
         self._check_removed(parsed, table, columns_vary=known_levels is not None)
         extras = self.extras.learn(table)
@@ -99,10 +100,6 @@ class DesignMatrix:
                 f"{listing(table.names, _NAMES_SHOWN)}."
             )
 
-    @property
-    def _variables(self) -> list[Any]:
-        return [*self._left.variables, *self.columns.variables, *self.extras.variables]
-
     def _learn_response(self, name: str, table: Table, options: SubsetsOptions) -> np.ndarray:
         if self._left.computes:
             self._left.learn(table)
@@ -111,16 +108,12 @@ class DesignMatrix:
             source, column, options.weights is not None, options.trials is not None
         )
         self.outcome = self.family.outcome(name, source, column)
-        return self._response(table)
+        return self.family.encode(self.outcome, source, column)
 
     def _response_source(self, table: Table, name: str) -> tuple[Table, Any]:
         if not self._left.computes:
             return table, self._left.variables[0]
         return Table({name: self._left.read(table)}), name
-
-    def _response(self, table: Table) -> np.ndarray:
-        source, column = self._response_source(table, self.outcome.name)
-        return self.family.encode(self.outcome, source, column)
 
     def _find_structure(self, always: Sequence[str], heredity: bool) -> None:
         self._factors = [frozenset(term) for term in self.columns.terms]
@@ -206,9 +199,11 @@ class DesignMatrix:
                 "prediction would depend on its batch. Make that term a column of the data."
             )
         inputs = self._inputs(matrix) | self.extras.read(table)
-        rows = Rows(inputs, self._response(table) if response else None, index)
-        if response:
-            self.family.check(self.outcome.name, Cases.of(rows))
+        if not response:
+            return Rows(inputs, None, index)
+        y = self.family.encode(self.outcome, *self._response_source(table, self.outcome.name))
+        rows = Rows(inputs, y, index)
+        self.family.check(self.outcome.name, Cases.of(rows))
         return rows
 
     def _is_training(self, matrix: np.ndarray) -> bool:
@@ -268,11 +263,6 @@ class DesignMatrix:
     def used(self) -> list[str]:
         """The names of the columns in use."""
         return [self.names[j] for j in self.order]
-
-    @property
-    def lacks_spread(self) -> bool:
-        """Whether the priors take their unit from the responses, and those are all the same."""
-        return self.family.has_sigma and not np.ptp(self.cases.y)
 
     @property
     def indicators(self) -> np.ndarray:

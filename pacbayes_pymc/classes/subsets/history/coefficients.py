@@ -9,8 +9,7 @@ from scipy.special import gammaln
 from pacbayes_pymc.classes.noise import log_noise_density
 from pacbayes_pymc.classes.subsets.compiled import gaussian
 from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior
-from pacbayes_pymc.classes.subsets.families import Cases
-from pacbayes_pymc.classes.subsets.families.cases import or_one
+from pacbayes_pymc.classes.subsets.families.family import Cases, or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.slabs import Slab

@@ -72,14 +72,12 @@ class Mixed(Solution):
         sampling: Sampling,
         expected: np.ndarray | None = None,
     ) -> None:
-        solutions = [part.solver.solve(tempering, final=expected is not None) for part in parts]
+        final = expected is not None
         self._parts = parts
-        self._solutions = solutions
+        self._solutions = solutions = [part.solver.solve(tempering, final) for part in parts]
         self.sampling = sampling
-        pairs = list(zip(parts, solutions, strict=True))
-        scores = np.array(
-            [np.log(p.weight) + s.log_normalizer - p.priors.log_total for p, s in pairs]
-        )
+        scores = np.log([part.weight for part in parts]) + [s.log_normalizer for s in solutions]
+        scores -= [part.priors.log_total for part in parts]
         self.log_normalizer = float(log_sum(scores))
         self.shares = normalise(scores)
         guess = self.shares if expected is None else expected
@@ -175,7 +173,7 @@ class LearnedEngine(SubsetsEngine):
 
     def _without_sizes(self, own: Solver) -> tuple[Solver, np.ndarray]:
         """Such a part is scaled to the rows, or if they have no spread to the history."""
-        if not self.design.lacks_spread:
+        if not own.family.has_sigma or np.ptp(own.cases.y):
             return own, np.zeros(len(self.design.order))
         vague = LearnedCoefficients.of(summary_for(self.prior, POPULATION), self.design).vague()
         solver = LearnedSolver(Independent(), own.statistics, own.prior, self.sampling, vague)

@@ -8,7 +8,7 @@ import pandas as pd
 from scipy.stats import norm
 
 from pacbayes_pymc.classes.subsets.families import FAMILIES
-from pacbayes_pymc.classes.subsets.families.cases import or_one
+from pacbayes_pymc.classes.subsets.families.family import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances

@@ -165,10 +165,13 @@ class PilotSummary:
                 variances[own] = width**2 * (squares - means[own] ** 2)
         return means, variances
 
-    def _quadratic(self, energy: np.ndarray, means: np.ndarray, variances: np.ndarray) -> Quadratic:
-        origin = np.append(self._level, np.zeros(len(means) - 1))
+    def _quadratic(
+        self, energy: np.ndarray, level_variance: float, means: np.ndarray, variances: np.ndarray
+    ) -> Quadratic:
+        origin = np.append(self._level, np.zeros(len(means)))
+        variances = np.append(level_variance, variances)
         curvature = energy[:, :-1]
-        pull = energy[:, -1] - curvature @ origin + (means - origin) / variances
+        pull = energy[:, -1] - curvature @ origin + np.append(0, means) / variances
         return Quadratic(curvature + np.diag(1 / variances), pull, origin)
 
     def updated(self, energy: np.ndarray, width: float) -> Quadratic:
@@ -176,19 +179,14 @@ class PilotSummary:
 
         So a subset that the pilot never visited also gets the right centre and correlations.
         """
-        means, variances = self._priors(width)
-        level_variance = (_LEVEL_SPREAD * self.unit) ** 2
-        return self._quadratic(
-            energy, np.append(self._level, means), np.append(level_variance, variances)
-        )
+        return self._quadratic(energy, (_LEVEL_SPREAD * self.unit) ** 2, *self._priors(width))
 
     def marginal(self) -> Quadratic:
         """Take the coefficients one by one, which suits a posterior that a sharp prior decides."""
-        means, variances = self._priors(1.0)
-        means = np.append(self._level, np.where(self._known, self._means, means))
-        own = np.maximum(self._squares - self._means**2, _JITTER * self._squares)
-        variances = np.append(self._level_variance, np.where(self._known, own, variances))
-        return self._quadratic(np.zeros((len(means), len(means) + 1)), means, variances)
+        own = self._means, np.maximum(self._squares - self._means**2, _JITTER * self._squares)
+        means, variances = np.where(self._known, own, self._priors(1.0))
+        no_energy = np.zeros((len(means) + 1, len(means) + 2))
+        return self._quadratic(no_energy, self._level_variance, means, variances)
 
 
 @dataclass(frozen=True, eq=False)

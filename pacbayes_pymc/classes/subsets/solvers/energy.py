@@ -17,8 +17,7 @@ from pacbayes_pymc.classes.subsets.compiled.algebra import TINY
 from pacbayes_pymc.classes.subsets.compiled.energies import Energy, FamilyRows
 from pacbayes_pymc.classes.subsets.compiled.newton import smoothed_derivatives
 from pacbayes_pymc.classes.subsets.compiled.target import Target
-from pacbayes_pymc.classes.subsets.families import Cases, Family
-from pacbayes_pymc.classes.subsets.families.cases import or_one
+from pacbayes_pymc.classes.subsets.families.family import Cases, Family, or_one
 from pacbayes_pymc.classes.subsets.solvers.statistics import CACHED_NUMBERS
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError

@@ -8,10 +8,8 @@ import numpy as np
 
 from pacbayes_pymc.classes.subsets.compiled.design import Design, design_of
 from pacbayes_pymc.classes.subsets.compiled.target import NormalPrior, Target
-from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.families.binomial import Binomial
-from pacbayes_pymc.classes.subsets.families.cases import or_one
-from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD
+from pacbayes_pymc.classes.subsets.families.family import NOISE_SPREAD, Cases, or_one
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior
 from pacbayes_pymc.classes.subsets.priors.slabs import (
     INTERCEPT_SPREAD,
