@@ -35,10 +35,15 @@ HARMLESS = {
 }
 
 
+@pytest.fixture(scope="module")
+def clean():
+    return pb.bma(MODEL, CLEAN, **QUICK)
+
+
 @pytest.mark.parametrize("form", HARMLESS)
-def test_same_result_as_clean_input(form, tmp_path):
+def test_same_result_as_clean_input(form, clean, tmp_path):
     data = HARMLESS[form](CLEAN)
-    fit, clean = pb.bma(MODEL, data, **QUICK), pb.bma(MODEL, CLEAN, **QUICK)
+    fit = pb.bma(MODEL, data, **QUICK)
     assert fit.certificate == clean.certificate
     np.testing.assert_array_equal(fit.predict(data), clean.predict(CLEAN))
     assert fit.traces["model"].posterior["mu"].shape == (2, 300, 30)

@@ -6,9 +6,8 @@ import pytest
 from scipy import stats
 
 import pacbayes_pymc as pb
+from tests.helpers.history import estimated, prior_draws, trace
 from tests.helpers.models import DEFAULT, QUICK, draws_of, tolerate_warnings
-from tests.history.test_borrowing import estimated
-from tests.history.test_mixture_prior import prior_draws, trace
 
 pytestmark = tolerate_warnings
 RNG = np.random.default_rng(0)

@@ -50,7 +50,7 @@ def run_disintegrated(seed, **options):
     )
     risks = [[0.8 if x[0, 0] > 0 else 0.2], []]
     for i in range(ROWS):
-        learner.learn_many(x[i : i + 1], y[i : i + 1])
+        learner.learn_one(dict(enumerate(x[i])), y[i])
         h = learner._progress.state["h"]
         risks[1].append(conditional_risk(h[0], h[1:], x[i, 0]))
         risks[0] += [conditional_risk(h[0], h[1:], x[i + 1, 0])] if i + 1 < ROWS else []

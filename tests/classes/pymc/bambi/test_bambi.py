@@ -32,6 +32,7 @@ pytestmark = pytest.mark.slow
         ("censored(y, stop) ~ x", "gaussian"),
     ],
 )
+@pytest.mark.usefixtures("any_draws")
 def test_predictions_are_bambis_own(bmb, formula, family, tmp_path):
     model = bmb.Model(formula, TRAIN, family=family)
     if "hsgp" in formula and "drop_first" not in inspect.signature(pm.gp.HSGP).parameters:

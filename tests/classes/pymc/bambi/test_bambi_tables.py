@@ -22,6 +22,7 @@ ALIKE = TRAIN.assign(n=1, wins=(TRAIN.y > 6) * 1, h=TRAIN.g + 7, z=TRAIN.x, lb=-
 APART = FRESH.assign(h=FRESH.g.to_numpy()[::-1] + 7, z=-FRESH.x / 3, lb=FRESH.y - 0.5)
 
 
+@pytest.mark.usefixtures("any_draws")
 def test_trials_offsets_and_groups_that_were_equal_are_told_apart(bmb):
     formula = "p(wins, n) ~ offset(n) + (1 | g) + (0 + x | h) + (0 + z | g)"
     model = bmb.Model(formula, ALIKE, family="binomial")
@@ -65,6 +66,7 @@ def test_a_file_whose_fit_took_equal_arrays_for_one_still_opens(bmb):
     assert fit.predict()["mean"].iloc[0] == pytest.approx(6.700407015587016)
 
 
+@pytest.mark.usefixtures("any_draws")
 def test_factors_keep_their_levels_for_a_single_row(bmb):
     formula = "y ~ C(kind, levels=lv) + S(grade) + binary(stop, 'right') + B(g) + (1 | C(grade))"
     model = bmb.Model(formula, TRAIN, extra_namespace={"lv": ["r", "p", "q"]})
