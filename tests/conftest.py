@@ -8,7 +8,7 @@ os.environ["MPLBACKEND"] = "Agg"
 # PyTensor would walk the stack for every variable that it makes, to quote it in its errors.
 os.environ["PYTENSOR_FLAGS"] = "traceback__limit=0," + os.environ.get("PYTENSOR_FLAGS", "")
 # Graphs are many small objects. At its usual pace the collector would take a tenth of the time.
-gc.set_threshold(100_000)
+gc.set_threshold(10_000, 10, 100)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
@@ -35,6 +35,10 @@ def pytest_collection_modifyitems(items):
     second = take("tests/classes/pymc/", "tests/engines/", "tests/averaging/")
     items[:0] = first
     items[half:half] = second
+
+
+def pytest_collection_finish():
+    gc.freeze()  # what has been imported by now is no garbage
 
 
 @pytest.fixture(scope="session")
