@@ -1,6 +1,5 @@
 """A reference for σ, which a loss that reads the density needs of formulas and estimators."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,36 +25,16 @@ def log_noise_density(chi_squares: np.ndarray, degrees: np.ndarray | float) -> n
     return np.log(2) + degrees / 2 * np.log(halves) - halves - scipy.special.gammaln(degrees / 2)
 
 
-@dataclass(frozen=True)
-class NoisePrior:
-    """A reference for σ, under which ln σ is Student-t."""
+@dataclass(frozen=True, eq=False)
+class WithNoise(Reference):
+    """A reference for all `others`, times one under which ln σ is Student-t."""
 
+    others: Reference
     centre: float
     spread: float
 
-    @classmethod
-    def below(cls, spread: float) -> "NoisePrior":
-        """For responses with this spread, of which a model may explain nothing or nearly all."""
-        return cls(math.log(spread / 2), 1.0)
-
-    @classmethod
-    def like(cls, draws: np.ndarray) -> "NoisePrior":
-        """Follow draws of σ."""
-        return cls(float(np.log(draws).mean()), float(np.log(draws).std()))
-
-    def log_density(self, noise: np.ndarray) -> np.ndarray:
-        """Return the density of ln σ."""
-        return scipy.stats.t.logpdf(np.log(noise), _NOISE_DEGREES, self.centre, self.spread)
-
-
-@dataclass(frozen=True, eq=False)
-class WithNoise(Reference):
-    """A reference for all `others`, times one for σ."""
-
-    others: Reference
-    noise: NoisePrior
-
     def log_masses(self, draws: Draws) -> np.ndarray:
         assert isinstance(draws, NoisyDraws)
-        ratios = self.noise.log_density(draws.theta[:, -1]) - draws.noise_log_density
-        return self.others.log_masses(draws) + ratios
+        log_noise = np.log(draws.theta[:, -1])
+        density = scipy.stats.t.logpdf(log_noise, _NOISE_DEGREES, self.centre, self.spread)
+        return self.others.log_masses(draws) + (density - draws.noise_log_density)

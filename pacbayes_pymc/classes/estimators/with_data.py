@@ -14,7 +14,7 @@ from pacbayes_pymc.classes.estimators.options import KIND, EstimatorOptions
 from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
 from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step, network_of
-from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
+from pacbayes_pymc.classes.noise import WithNoise
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
@@ -170,7 +170,8 @@ class EstimatorReferences(References):
 
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:
         if loss._reads_density and self._trainings.features.outcome.labels is None:
-            return WithNoise(OwnPrior(), NoisePrior.below(self._trainings.response_spread))
+            # An estimator may explain nothing of the responses' spread, or nearly all.
+            return WithNoise(OwnPrior(), np.log(self._trainings.response_spread / 2), 1.0)
         return OwnPrior()
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:

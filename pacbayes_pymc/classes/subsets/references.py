@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from pacbayes_pymc.classes.noise import NoisePrior, WithNoise
+from pacbayes_pymc.classes.noise import WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.history.engine import LearnedEngine, engine_for
 from pacbayes_pymc.classes.subsets.posterior import DensityReference
@@ -61,7 +61,7 @@ class SubsetsReferences(References):
         family = self.priors.design.family
         if loss._reads_density and family.noise_name:
             spread = _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
-            return WithNoise(reference, NoisePrior(math.log(scaled.noise), spread))
+            return WithNoise(reference, math.log(scaled.noise), spread)
         return reference
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
@@ -105,7 +105,8 @@ class _SubsetsPilot(PilotClass):
             shares = np.append((1 - _MARGINAL_SHARE) * shares, _MARGINAL_SHARE)
         reference = PilotReference(whole, units, summaries[0], shares, parts)
         if loss._reads_density and design.family.noise_name:
-            return WithNoise(reference, NoisePrior.like(fits()[0].draws.theta[:, -1]))
+            log_noise = np.log(fits()[0].draws.theta[:, -1])
+            return WithNoise(reference, log_noise.mean(), log_noise.std())
         return reference
 
     def _tamed(self, fit: PilotFit, summary: PilotSummary, slab: float) -> Quadratic:
