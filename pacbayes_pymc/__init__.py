@@ -33,6 +33,7 @@ from pacbayes_pymc.plots.terms import (
     plot_model_size,
     plot_models,
 )
+from pacbayes_pymc.results.estimate import Estimate
 from pacbayes_pymc.results.loading import load
 from pacbayes_pymc.results.result import Fit
 
@@ -43,6 +44,7 @@ __version__ = "0.1.0"
 
 __all__ = [
     "Certificate",
+    "Estimate",
     "Estimator",
     "Fit",
     "LossPotential",

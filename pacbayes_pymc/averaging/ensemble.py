@@ -73,8 +73,8 @@ class Ensemble:
         How many rows of the user's table some class could not use.
     excerpt
         Some rows of all its columns, which may show that rows depend on each other. No file has it.
-    sampling
-        How to draw, if the classes are to be fitted.
+    sampling, engines
+        How to draw, and what finds each class's posteriors, if the classes are to be fitted.
     reopened
         Whether the rows come from a file, which may have kept only the text of some labels.
     """
@@ -85,6 +85,7 @@ class Ensemble:
     dropped: int = 0
     excerpt: Mapping[Any, Any] = field(default_factory=dict)
     sampling: Sampling | None = None
+    engines: Mapping[str, Engine] = field(default_factory=dict)
     reopened: bool = False
 
     @property
@@ -94,19 +95,14 @@ class Ensemble:
 
     def sampled_by(self, sampling: Sampling) -> "Ensemble":
         """Return the classes with engines. These refuse at once what they cannot draw."""
-        ensemble = replace(self, sampling=sampling)
-        ensemble.engines  # noqa: B018
-        return ensemble
+        ready = replace(self, sampling=sampling)
+        engines = for_each(self.classes, lambda name, own: own.engine(ready.sampling_of(name)))
+        return replace(ready, engines=engines)
 
     def sampling_of(self, name: str) -> Sampling:
         """Return how to draw one class, with a random stream of its own."""
         assert self.sampling is not None
         return replace(self.sampling, seed=self.sampling.seed.child("class", name))
-
-    @cached_property
-    def engines(self) -> dict[str, Engine]:
-        """What finds each class's posteriors."""
-        return for_each(self.classes, lambda name, own: own.engine(self.sampling_of(name)))
 
     @property
     def first(self) -> ClassWithData:

@@ -34,6 +34,11 @@ class Tempering:
         return replace(self, rate=rate)
 
     @property
+    def is_bayes(self) -> bool:
+        """Whether each row weighs by its own likelihood, once."""
+        return self.rate == 1 and self.loss is None and self.weights is None
+
+    @property
     def energy_key(self) -> tuple[Loss | None, bytes | None]:
         """What is the same at every rate."""
         return self.loss, None if self.weights is None else self.weights.tobytes()

@@ -4,7 +4,6 @@ import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -185,18 +184,17 @@ class _VeryDraws(_Hints):
         return written.at(rates.pop())
 
     def started(self, ensemble: Ensemble, sampling: Sampling) -> Ensemble:
-        members = {
-            name: replace(own, engine=partial(_AsSampled, own.predictor, self.traces[name]))
+        engines = {
+            name: _AsSampled(own.predictor, self.traces[name])
             for name, own in ensemble.classes.items()
         }
-        return replace(ensemble, members=members).sampled_by(sampling)
+        return replace(ensemble, sampling=sampling, engines=engines)
 
 
 @dataclass(eq=False)
 class _AsSampled(Engine):
     predictor: Predictor
     trace: Trace
-    sampling: Sampling
 
     def sample(self, tempering: Tempering) -> Posterior:
         chains = self.predictor.sampled(self.trace)

@@ -23,6 +23,7 @@ from pacbayes_pymc.diagnostics.calibration import widen_draws
 from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.prediction import learns_no_noise, residual_noise, with_noise
+from pacbayes_pymc.results.variables import Picks, shared_variables
 
 # 400 MB for each group that has a value for every draw and row.
 MOST_CELLS = 5 * 10**7
@@ -76,7 +77,8 @@ def class_trace(average: Average, name: str, seed: Seed, picked: np.ndarray | No
     theta = equally_weighted(draws)
     by_row = _room_for_rows(average.ensemble, len(theta))
     posterior = member.variables(theta, by_row)
-    posterior = posterior if picked is None else _with_model_class(posterior, picked)
+    if picked is not None:
+        posterior = _beside(Variables({"model_class": picked}, {}, {}), posterior)
     groups = {"posterior": dataset(posterior, draws.chains), **_data_groups(average.ensemble, name)}
     if not isinstance(member, ClassWithData):
         return _bundle(average, groups)
@@ -100,38 +102,25 @@ def _joined(first: xr.Dataset | None, second: xr.Dataset) -> xr.Dataset:
     return second if first is None else first.merge(second, compat="override", join="override")
 
 
-def _picked_draws(average: Average, seed: Seed) -> tuple[np.ndarray, dict[str, np.ndarray], int]:
-    """Return each draw's class, the hypotheses of each class that has any, and the chains."""
-    longest = max((p.draws for p in average.posteriors.values()), key=lambda d: len(d.theta))
-    size = longest.trace_size or len(longest.theta)
-    picked = choose(
-        np.broadcast_to(average.weights, (size, len(average.weights))), seed.rng("class")
-    )
-    # A draw keeps its place in its chain, so that any dependence between neighbours shows.
-    thetas = {
-        name: equally_weighted(own.draws, size)[picked == place]
-        for place, (name, own) in enumerate(average.posteriors.items())
-        if place in picked
-    }
-    return picked, thetas, longest.chains
-
-
 def average_trace(average: Average, seed: Seed) -> Any:
-    """Return draws of the class, each with a draw of that class's predictions."""
+    """Return draws of the class, each with that class's variables and predictions."""
     ensemble = average.ensemble
     names = list(ensemble.members)
-    picked, thetas, chains = _picked_draws(average, seed)
+    picks = Picks.of(average, seed)
+    picked, chains = picks.classes, picks.chains
     if len(names) == 1:
         return class_trace(average, names[0], seed, picked)
     drawn = {"model_class": picked, "in_class": np.eye(len(names))[picked]}
-    variables = Variables(drawn, {"in_class": ("class",)}, {"class": names})
+    by_row = ensemble.scores_rows and _room_for_rows(ensemble, len(picked))
+    own = Variables(drawn, {"in_class": ("class",)}, {"class": names})
+    variables = _beside(own, shared_variables(average, picks, by_row))
     groups = {"posterior": dataset(variables, chains), **_data_groups(ensemble, names[0])}
-    if ensemble.scores_rows and _room_for_rows(ensemble, len(picked)):
+    if by_row:
+        thetas = picks.hypotheses(average)
         arrays = [_row_arrays(average, name, theta, seed) for name, theta in thetas.items()]
-        in_order = np.argsort(np.argsort(picked, kind="stable"))
         first = ensemble.first
         for group in arrays[0]:
-            values = np.concatenate([own[group] for own in arrays])[in_order]
+            values = picks.in_order([part[group] for part in arrays])
             groups[group] = _by_row(first, values, first.rows.index, chains, group)
     return _bundle(average, groups, mixes=True)
 
@@ -141,7 +130,8 @@ def predictive_trace(
 ) -> Any:
     """Return the average's draws of new responses, widened to any standardised `residuals`."""
     ensemble = average.ensemble
-    picked, thetas, chains = _picked_draws(average, seed)
+    picks = Picks.of(average, seed)
+    picked, chains = picks.classes, picks.chains
     index = any_of(rows).index
     if len(picked) * len(index) * ensemble.outcome.width > _MOST_PREDICTED:
         raise PacBayesError(
@@ -151,7 +141,7 @@ def predictive_trace(
     outcome = ensemble.outcome
     shape = (len(picked), len(index), *([outcome.width] if outcome.values else []))
     values = np.empty(shape, np.int64 if outcome.discrete else float)
-    for name, theta in thetas.items():
+    for name, theta in picks.hypotheses(average).items():
         places = np.flatnonzero(picked == list(average.posteriors).index(name))
         for part in blocks(len(theta), len(index) * outcome.width, _DRAWN_AT_ONCE):
             own = seed.child("new rows", name, part.start)
@@ -162,12 +152,17 @@ def predictive_trace(
     return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
 
 
-def _with_model_class(own: Variables, picked: np.ndarray) -> Variables:
-    """Add `model_class`. A variable of the user's with that name makes way."""
-    moved = {"model_class": free_name("model_class", own.values)}
-    values = {moved.get(name, name): draws for name, draws in own.values.items()}
-    dims = {moved.get(name, name): axes for name, axes in own.dims.items()}
-    return Variables(values | {"model_class": picked}, dims, own.coords)
+def _beside(ours: Variables, theirs: Variables) -> Variables:
+    """Add our variables to the user's, whose names and dims make way."""
+    taken = [*theirs.values, *theirs.coords]
+    moved = {name: free_name(name, taken) for name in [*ours.values, *ours.coords]}
+    values = {moved.get(name, name): own for name, own in theirs.values.items()}
+    dims = {
+        moved.get(name, name): tuple(dim and moved.get(dim, dim) for dim in axes)
+        for name, axes in theirs.dims.items()
+    }
+    coords = {moved.get(name, name): own for name, own in theirs.coords.items()}
+    return Variables(values | ours.values, dims | ours.dims, coords | ours.coords)
 
 
 def _room_for_rows(ensemble: Ensemble, draws: int) -> bool:
@@ -265,7 +260,7 @@ def _bundle(average: Average, groups: dict[str, xr.Dataset], mixes: bool = False
             tempered="likelihood" if tempering.loss is None else "loss",
         )
     is_stack = mixes and average.is_stack
-    is_plain = tempering.rate == 1 and tempering.weights is None and not is_stack
+    is_plain = tempering.is_bayes and not is_stack
     if "log_likelihood" in groups and not (is_plain and (average.ensemble.powers == 1).all()):
         # ArviZ would take it for the factor that made the posterior, and has no word for a rate.
         groups["untempered_log_likelihood"] = groups.pop("log_likelihood")

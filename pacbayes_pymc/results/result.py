@@ -19,6 +19,9 @@ from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
+from pacbayes_pymc.results.estimate import Estimate
+from pacbayes_pymc.results.evidence import BayesRule
+from pacbayes_pymc.results.quantities import Asked, name_of, quantities
 from pacbayes_pymc.results.summary import Summary, summarise
 
 
@@ -56,6 +59,7 @@ class Fit:
         self._average = certification.average
         self._seed = self._diagnosis.seed
         self._rule = rule
+        self._evidence = BayesRule(self._average, self._seed)
 
     @cached_property
     def _terms(self) -> TermTables:
@@ -178,6 +182,40 @@ class Fit:
         residuals = self._diagnosis.wider_residuals
         return export.predictive_trace(self._average, rows, self._seed, residuals)
 
+    def estimate(
+        self,
+        quantity: Asked | Mapping[str, Asked],
+        *,
+        absent: float | None = None,
+        prob: float = 0.9,
+    ) -> Estimate:
+        """Return the posterior of one quantity, in each class and averaged over them.
+
+        Under the automatic rate its intervals are stretched where the rows show that the estimate
+        varies more than the posterior says.
+
+        Parameters
+        ----------
+        quantity
+            The name of a variable, of a Deterministic, or of a formula's column or term. Or a
+            function of a class's posterior Dataset. Or a mapping from classes to either.
+        absent
+            Its value in classes that lack it, which are otherwise refused. A formula's term that is
+            out counts as 0.
+        prob
+            The probability of the intervals.
+
+        Returns
+        -------
+        Estimate
+
+        References
+        ----------
+        Giordano and Broderick (2023). The Bayesian infinitesimal jackknife for variance.
+        """
+        found = quantities(self._average, quantity, absent)
+        return Estimate(name_of(quantity), found, self._diagnosis, self._evidence, prob)
+
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
         return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
@@ -256,7 +294,10 @@ class Fit:
 
     @cached_property
     def idata(self) -> Any:
-        """The ArviZ data of the average. `model_class` is each draw's position in `weights`."""
+        """The ArviZ data of the average, with every variable that all classes have in one shape.
+
+        Each draw is from one class, whose position in `weights` is `model_class`.
+        """
         return export.average_trace(self._average, self._seed)
 
     def loo(self) -> Any:

@@ -1,0 +1,356 @@
+"""The averaged posterior of one quantity."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from html import escape
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import scipy
+import xarray as xr
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import SavedEnsemble
+from pacbayes_pymc.certificates.certificate import wrapped
+from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.versions import effective_size
+from pacbayes_pymc.core.weights import log_of, log_sum, weighted_quantiles
+from pacbayes_pymc.diagnostics import jackknife
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
+from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
+from pacbayes_pymc.results.evidence import BayesRule
+from pacbayes_pymc.results.netcdf import dataset, free_name
+from pacbayes_pymc.results.variables import Picks
+
+AVERAGE = "average"
+PRESENT = "present"
+# Scales on which draws may be stretched, so that they stay positive or within 0 and 1.
+_SCALES = (
+    (np.positive, np.positive),
+    (np.log, np.exp),
+    (scipy.special.logit, scipy.special.expit),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """One class's values of what is estimated.
+
+    Attributes
+    ----------
+    values
+        Chains × draws × any further axes, for the class's equally weighted draws.
+    absent
+        Marks the values that only stand in, since the class or its subset lacks the quantity.
+    terms
+        For a formula, the term whose inclusion makes each element present, where there is one.
+    """
+
+    values: xr.DataArray
+    absent: np.ndarray | bool = False
+    terms: Sequence[str | None] = ()
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """The values as draws × elements."""
+        return self.values.to_numpy().reshape(-1, self.values[0, 0].size).astype(float)
+
+    @cached_property
+    def present(self) -> np.ndarray:
+        """Likewise, which of them are the quantity's own."""
+        return ~np.broadcast_to(self.absent, self.values.shape).reshape(self.flat.shape)
+
+
+@dataclass(frozen=True, eq=False)
+class _Sample:
+    """Draws × elements with the draws' weights, and each element's factor to `stretch` by."""
+
+    values: np.ndarray
+    present: np.ndarray
+    weights: np.ndarray
+    stretch: np.ndarray
+
+    @cached_property
+    def stretched(self) -> np.ndarray:
+        """The present values, spread about their centre on the scale that is least skewed."""
+        found = self.values.copy()
+        for place in np.flatnonzero(self.stretch > 1):
+            own = self.present[:, place] & (self.weights > 0)
+            if not own.any():
+                continue
+            weights = self.weights[own] / self.weights[own].sum()
+            with np.errstate(all="ignore"):
+                scaled = np.array([there(found[own, place]) for there, _ in _SCALES])
+                centres = scaled @ weights
+                gaps = scaled - centres[:, None]
+                skews = np.abs(gaps**3 @ weights) / (gaps**2 @ weights) ** 1.5
+            best = np.argmin(np.nan_to_num(skews, nan=np.inf))
+            found[own, place] = _SCALES[best][1](centres[best] + self.stretch[place] * gaps[best])
+        return found
+
+    def summary(self, prob: float, given_presence: bool = False) -> dict[str, np.ndarray]:
+        """Return the table's columns, by element. The mean is that before any stretching."""
+        found = np.full((5, self.values.shape[1]), np.nan)
+        for place, spread in enumerate(self.stretched.T):
+            weights = self.weights * (self.present[:, place] | (not given_presence))
+            if weights.any():
+                weights = weights / weights.sum()
+                sd = np.sqrt(weights @ np.square(spread - weights @ spread))
+                ends = weighted_quantiles(
+                    spread[:, None], weights, [0.5 - prob / 2, 0.5 + prob / 2]
+                )
+                positive = min(weights @ (spread > 0), 1.0)
+                found[:, place] = weights @ self.values[:, place], sd, *ends[:, 0], positive
+        names = ("mean", "sd", "lower", "upper", "p_positive")
+        return dict(zip(names, found, strict=True)) | {"stretch": self.stretch}
+
+
+class Estimate:
+    """The posterior of one quantity: in each class, and averaged over them.
+
+    `Fit.estimate` and `Fit.effect` return one.
+
+    Parameters
+    ----------
+    name, quantities, diagnosis, evidence, prob
+        For the package's own use.
+
+    Attributes
+    ----------
+    name
+        What is estimated.
+    prob
+        The probability of the intervals.
+    table
+        A row for each class, then ``"average"``. Where the quantity may be absent, ``"present"``
+        is the average given that it is not. Further axes add levels to the index. The columns are
+        the `weight`, `mean` and `sd`, the central interval from `lower` to `upper`, the share
+        `p_positive` of the draws above 0, and the mean's Monte Carlo `error`.
+    draws
+        The average's draws, as a DataArray over chain and draw.
+    stretch
+        For each row of the table, the factor by which its spread was stretched to be honest.
+
+    Examples
+    --------
+    >>> import pacbayes_pymc as pb
+    >>> from sklearn.datasets import load_diabetes
+    >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+    >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
+    >>> estimate = fit.estimate("bmi")
+    >>> list(estimate.table.index), estimate.bayes_factor > 1000
+    (['model', 'average', 'present'], True)
+    """
+
+    def __init__(
+        self,
+        name: str,
+        quantities: Mapping[str, Quantity],
+        diagnosis: Diagnosis,
+        evidence: BayesRule,
+        prob: float,
+    ) -> None:
+        self.name = name
+        self.prob = check_number("prob", prob, 0, 1)
+        self._quantities = quantities
+        self._average = average = diagnosis.average
+        self._evidence = evidence
+        self._notes = _caveats(diagnosis)
+        for own, quantity in quantities.items():
+            if undefined := np.mean(~np.isfinite(quantity.flat).all(axis=1)):
+                raise PacBayesError(
+                    f"In class {own!r}, {name} is undefined or infinite for {undefined:.1%} of the "
+                    "draws, so it has no mean. Look for a division by 0, or a logarithm of it."
+                )
+        self._stretches = _stretches(diagnosis, quantities, self.prob)
+        self.table = self._table()
+        self.stretch = self.table.pop("stretch")
+        self.draws = self._draws(Picks.of(average, diagnosis.seed))
+
+    @cached_property
+    def _axes(self) -> dict[Any, pd.Index]:
+        values = next(iter(self._quantities.values())).values
+        return {dim: values.get_index(dim) for dim in values.dims[2:]}
+
+    @cached_property
+    def _mixture(self) -> _Sample:
+        """All classes' draws."""
+        parts = self._quantities.values()
+        sizes = [len(own.flat) for own in parts]
+        return _Sample(
+            np.concatenate([own.flat for own in parts]),
+            np.concatenate([own.present for own in parts]),
+            np.repeat(self._average.weights / sizes, sizes),
+            self._stretches[-1],
+        )
+
+    @cached_property
+    def _may_be_absent(self) -> bool:
+        """Whether some class with prior weight may lack the quantity."""
+        weights = self._average.ensemble.prior_weights
+        before = _presence(self._average, self._quantities, prior=True)
+        return bool((before[weights > 0] != 1).any())
+
+    def _table(self) -> pd.DataFrame:
+        average = self._average
+        rows = {}
+        for place, (name, own) in enumerate(self._quantities.items()):
+            even = np.full(len(own.flat), 1 / len(own.flat))
+            found = _Sample(own.flat, own.present, even, self._stretches[place]).summary(self.prob)
+            label = free_name(name, self._quantities) if name in (AVERAGE, PRESENT) else name
+            rows[label] = {
+                "weight": average.weights[place],
+                **found,
+                "error": self._error({name: 1}),
+            }
+        weights = dict(zip(self._quantities, average.weights, strict=True))
+        found = self._mixture.summary(self.prob)
+        rows[AVERAGE] = {"weight": 1.0, **found, "error": self._error(weights)}
+        if self._may_be_absent:
+            share = average.weights @ _presence(average, self._quantities)
+            found = self._mixture.summary(self.prob, given_presence=True)
+            rows[PRESENT] = {"weight": share, **found, "error": self._error(weights, True)}
+        index = pd.MultiIndex.from_product(
+            [rows, *self._axes.values()], names=["class", *self._axes]
+        )
+        table = pd.concat([pd.DataFrame(own) for own in rows.values()])
+        return table.set_axis(index if self._axes else index.get_level_values(0))
+
+    def _error(self, weights: Mapping[str, float], given_presence: bool = False) -> np.ndarray:
+        """Return a mixed mean's Monte Carlo error, from its draws and from the classes' ln Z."""
+        parts = [(name, weight, self._quantities[name]) for name, weight in weights.items()]
+        counted = {name: own.present | (not given_presence) for name, _, own in parts}
+        with np.errstate(all="ignore"):
+            total = sum(weight * counted[name].mean(axis=0) for name, weight, _ in parts)
+            mean = (
+                sum(w * (own.flat * counted[name]).mean(axis=0) for name, w, own in parts) / total
+            )
+            variance = np.zeros_like(mean)
+            for name, weight, own in parts:
+                gaps = weight / total * (own.flat - mean) * counted[name]
+                variance += gaps.var(axis=0) / self._effective_sizes[name]
+                if len(parts) > 1 and self._average.weighting.follows_evidence:
+                    variance += np.square(gaps.mean(axis=0) * self._average.posteriors[name].error)
+        return np.sqrt(variance)
+
+    @cached_property
+    def _effective_sizes(self) -> dict[str, np.ndarray]:
+        found = {}
+        for name, own in self._quantities.items():
+            found[name] = np.full(own.flat.shape[1], float(len(own.flat)))
+            if (varies := np.ptp(own.flat, axis=0) > 0).any():
+                chains = own.flat[:, varies].reshape(*own.values.shape[:2], -1)
+                found[name][varies] = effective_size(chains)
+        return found
+
+    def _draws(self, picks: Picks) -> xr.DataArray:
+        sizes = [len(own.flat) for own in self._quantities.values()]
+        parts = np.split(self._mixture.stretched, np.cumsum(sizes)[:-1])
+        values = picks.in_order(
+            [own[at] for own, at in zip(parts, picks.places.values(), strict=True)]
+        )
+        values = values.reshape(len(values), *map(len, self._axes.values()))
+        named = Variables({self.name: values}, {self.name: tuple(self._axes)}, self._axes)
+        return next(iter(dataset(named, picks.chains).data_vars.values()))
+
+    @cached_property
+    def bayes_factor(self) -> float | pd.Series | None:
+        """How much the rows raise the odds that the quantity is present; None if it has to be.
+
+        It is that of the likelihood at rate 1, so for a tempered fit it takes a fit of its own.
+        It is NaN where presence is no matter of whole classes or of one term.
+        """
+        if not self._may_be_absent:
+            return None
+        bayes = self._evidence.average
+
+        def log_odds(log_weights: np.ndarray, prior: bool) -> np.ndarray:
+            shares = _presence(bayes, self._quantities, prior, exact=True)
+            sides = log_of(np.clip([shares, 1 - shares], 0, 1)) + log_weights[:, None]
+            return np.subtract(*log_sum(sides, axis=1))
+
+        with np.errstate(all="ignore"):
+            before = log_odds(log_of(bayes.ensemble.prior_weights), prior=True)
+            factors = np.exp(log_odds(bayes.log_weights, prior=False) - before)
+        if not self._axes:
+            return float(factors[0])
+        return pd.Series(factors, self.table.loc[AVERAGE].index, name="bayes_factor")
+
+    def _remarks(self) -> list[str]:
+        found = list(self._notes)
+        if (most := np.max(self._stretches[-1])) > 1:
+            found.append(
+                f"The average's spread is stretched {'up to ' * bool(self._axes)}{most:.2f}-fold, "
+                "as between tables the estimate would vary more than the posterior says."
+            )
+        return found
+
+    def __repr__(self) -> str:
+        title = f"{self.name}, with {100 * self.prob:g}% intervals"
+        table = self.table.to_string(float_format="{:.4g}".format, index_names=False)
+        return "\n".join([wrapped(title), table, *map(wrapped, self._remarks())])
+
+    def _repr_html_(self) -> str:
+        title = f"<p><strong>{escape(self.name)}, with {100 * self.prob:g}% intervals</strong></p>"
+        remarks = [f"<p>{escape(own)}</p>" for own in self._remarks()]
+        return "\n".join([title, self.table.to_html(float_format="{:.4g}".format), *remarks])
+
+
+def _caveats(diagnosis: Diagnosis) -> list[str]:
+    """Say what the weights are, and warn of intervals that are weaker than usual."""
+    average = diagnosis.average
+    found = []
+    if isinstance(average.ensemble, SavedEnsemble):
+        if diagnosis.widens:
+            found.append(
+                "Without the classes, these intervals are the posterior's own, and may be too "
+                "narrow. Use pb.load(path, classes)."
+            )
+    elif trained := [own.name for own in average.shares if not own.predictor.parametric]:
+        found.append(
+            f"The draws of {listing(trained)} differ by their settings alone, so the intervals do "
+            "not show how uncertain an estimator is."
+        )
+    for message in found:
+        warn(message)
+    if average.is_stack:
+        found.append("The weights are from stacking, and are no probabilities.")
+    elif not average.tempering.is_bayes:
+        found.append("The weights are those of a tempered fit, and are no probabilities.")
+    return found
+
+
+def _stretches(diagnosis: Diagnosis, quantities: Mapping[str, Quantity], prob: float) -> np.ndarray:
+    """Return the factors for each class and last for the average, by element."""
+    values = [own.flat for own in quantities.values()]
+    present = [own.present for own in quantities.values()]
+    if diagnosis.widens and diagnosis.average.ensemble.scores_rows:
+        # Whole numbers, such as a model's size, have no spread to stretch.
+        is_whole = np.all([(own % 1 == 0).all(axis=0) for own in values], axis=0)
+        return np.where(
+            is_whole, 1.0, jackknife.stretches(diagnosis.average, values, present, prob)
+        )
+    return np.ones((len(values) + 1, values[0].shape[1]))
+
+
+def _presence(
+    average: Average, quantities: Mapping[str, Quantity], prior: bool = False, exact: bool = False
+) -> np.ndarray:
+    """Return classes × elements of the chance of presence. A formula knows that of its terms.
+
+    Otherwise the draws' share stands in, or NaN if it is the `prior`'s or has to be `exact`.
+    """
+    found = []
+    for name, own in quantities.items():
+        shares = own.present.mean(axis=0)
+        if prior or exact:
+            shares[shares % 1 > 0] = np.nan
+        if (terms := average.posteriors[name].terms) and own.terms:
+            table = terms.prior_inclusion if prior else terms.inclusion
+            chances = table().iloc[:, 0] if table else {}
+            known = np.array([term is not None for term in own.terms])
+            shares[known] = [chances.get(term, np.nan) for term in own.terms if term is not None]
+        found.append(shares)
+    return np.array(found)
