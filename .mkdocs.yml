@@ -11,6 +11,7 @@ nav:
       - case-counts.md
   - Guides:
       - averaging.md
+      - estimates.md
       - models.md
       - checks.md
       - formulas.md

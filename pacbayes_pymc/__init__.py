@@ -25,6 +25,7 @@ from pacbayes_pymc.plots.fits import (
     plot_prior,
     plot_weights,
 )
+from pacbayes_pymc.plots.forest import plot_forest
 from pacbayes_pymc.plots.sequences import plot_design, plot_points, plot_stream
 from pacbayes_pymc.plots.terms import (
     plot_coefficient,
@@ -77,6 +78,7 @@ __all__ = [
     "plot_comparison",
     "plot_components",
     "plot_design",
+    "plot_forest",
     "plot_inclusion",
     "plot_model_size",
     "plot_models",

@@ -114,7 +114,7 @@ class Estimate:
 
     Parameters
     ----------
-    name, quantities, diagnosis, evidence, prob
+    name, quantities, diagnosis, evidence, prob, null
         For the package's own use.
 
     Attributes
@@ -123,6 +123,8 @@ class Estimate:
         What is estimated.
     prob
         The probability of the intervals.
+    null
+        The value that means no effect: 0, or 1 for a ratio.
     table
         A row for each class, then ``"average"``. Where the quantity may be absent, ``"present"``
         is the average given that it is not. Further axes add levels to the index. The columns are
@@ -151,8 +153,10 @@ class Estimate:
         diagnosis: Diagnosis,
         evidence: BayesRule,
         prob: float,
+        null: float = 0.0,
     ) -> None:
         self.name = name
+        self.null = null
         self.prob = check_number("prob", prob, 0, 1)
         self._quantities = quantities
         self._average = average = diagnosis.average

@@ -214,7 +214,9 @@ class Fit:
         Giordano and Broderick (2023). The Bayesian infinitesimal jackknife for variance.
         """
         found = quantities(self._average, quantity, absent)
-        return Estimate(name_of(quantity), found, self._diagnosis, self._evidence, prob)
+        return Estimate(
+            name_of(quantity), found, self._diagnosis, self._evidence, prob, absent or 0
+        )
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
