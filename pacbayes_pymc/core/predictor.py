@@ -175,6 +175,21 @@ class Predictor(ABC):
         """Return the least and the largest possible responses, as far as the class tells."""
         return -np.inf, np.inf
 
+    def trials(self, rows: Rows) -> np.ndarray | None:
+        """Return each row's number of trials, if its mean is that times a chance."""
+        return None
+
+    def exposure(self, rows: Rows) -> np.ndarray | None:
+        """Return a known factor of each row's mean, if there is one."""
+        return self.trials(rows)
+
+    def reliance(self, theta: np.ndarray, column: Any) -> tuple[np.ndarray, str] | None:
+        """Mark the hypotheses that use a column which the class reads, unless all must.
+
+        Also name the term whose inclusion decides that, or "" if no single one does.
+        """
+        return None
+
     def censoring_inputs(self) -> set[str] | None:
         """Name the inputs that belong to a response, as a censoring bound or a total does.
 

@@ -5,7 +5,7 @@ become a `ClassWithData`: a predictor, an engine, a provenance, and what else th
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, NamedTuple, TypeVar
@@ -175,6 +175,24 @@ class References(ABC):
         """Return the class on the first records of the split."""
 
 
+class Regressors(NamedTuple):
+    """What a class's mean is a function of, on all rows of its `source`.
+
+    Attributes
+    ----------
+    table
+        The source, under the names that a user's table has.
+    read
+        Those of its columns that the mean reads.
+    unnamed
+        What else it reads, with a value for each row. No column of a table sets these alone.
+    """
+
+    table: Mapping[Any, Any]
+    read: Sequence[Any]
+    unnamed: Mapping[str, np.ndarray] = {}
+
+
 class ClassData(ABC):
     """A whole table, as one class reads it.
 
@@ -215,6 +233,10 @@ class ClassData(ABC):
     def in_order(self, names: tuple[str, ...]) -> "ClassData":
         """Return the data with the response's `variables` in another order."""
         return self
+
+    def regressors(self, asked: Collection[Any]) -> Regressors:
+        """Return what the mean reads. A column that has two names takes the one `asked` for."""
+        return Regressors(self.source, [x for x in self.source if str(x) != self.outcome.name])
 
     def events(self) -> np.ndarray:
         """Return the `Event` that the likelihood is of, for each value: the response's first."""

@@ -12,6 +12,7 @@ import xarray as xr
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, Member, any_of
 from pacbayes_pymc.averaging.excerpts import equally_weighted
+from pacbayes_pymc.averaging.scenarios import predicted
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, SHARES
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
@@ -21,6 +22,7 @@ from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.diagnostics.calibration import widen_draws
 from pacbayes_pymc.errors import PacBayesError, listing, warn
+from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.prediction import learns_no_noise, residual_noise, with_noise
 from pacbayes_pymc.results.variables import Picks, shared_variables
@@ -133,12 +135,8 @@ def predictive_trace(
     picks = Picks.of(average, seed)
     picked, chains = picks.classes, picks.chains
     index = any_of(rows).index
-    if len(picked) * len(index) * ensemble.outcome.width > _MOST_PREDICTED:
-        raise PacBayesError(
-            f"{len(picked)} draws × {len(index)} rows is more than the limit of "
-            f"{_MOST_PREDICTED:,} values. Pass the rows in parts, or use fit.predict."
-        )
     outcome = ensemble.outcome
+    _check_room(len(picked), len(index), outcome.width)
     shape = (len(picked), len(index), *([outcome.width] if outcome.values else []))
     values = np.empty(shape, np.int64 if outcome.discrete else float)
     for name, theta in picks.hypotheses(average).items():
@@ -150,6 +148,34 @@ def predictive_trace(
         widen_draws(average, rows, values, residuals, seed.rng("ties"))
     drawn = _by_row(ensemble.first, values, index, chains, "posterior_predictive")
     return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
+
+
+def mean_trace(average: Average, rows: ByClass, loss: Loss, seed: Seed) -> Any:
+    """Return the average's draws of each row's mean; for labels, of their probabilities."""
+    ensemble = average.ensemble
+    outcome = ensemble.outcome
+    picks = Picks.of(average, seed)
+    index = any_of(rows).index
+    _check_room(len(picks.classes), len(index), outcome.width)
+    labels = outcome.values or (outcome.labels if outcome.width > 1 else None)
+    values = np.empty((len(picks.classes), len(index), *([len(labels)] if labels else [])))
+    for name, theta in picks.hypotheses(average).items():
+        places = np.flatnonzero(picks.classes == list(average.posteriors).index(name))
+        for draws, part, means in predicted(ensemble, name, theta, rows[name], loss, seed):
+            values[places[draws], part] = means
+    name = free_name(outcome.name)
+    dims = (free_name(ensemble.first.row_dim, [name]), f"{name}_value")[: values.ndim - 1]
+    coords = dict(zip(dims, (index, labels), strict=False))
+    drawn = dataset(Variables({name: values}, {name: dims}, coords), picks.chains)
+    return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
+
+
+def _check_room(draws: int, rows: int, width: int) -> None:
+    if draws * rows * width > _MOST_PREDICTED:
+        raise PacBayesError(
+            f"{draws} draws × {rows} rows is more than the limit of {_MOST_PREDICTED:,} values. "
+            "Pass the rows in parts, or use fit.predict."
+        )
 
 
 def _beside(ours: Variables, theirs: Variables) -> Variables:

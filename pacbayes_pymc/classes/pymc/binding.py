@@ -1,6 +1,6 @@
 """A model joined to its training rows, which can then read other rows too."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
@@ -27,8 +27,10 @@ from pacbayes_pymc.classes.pymc.inputs.layout import (
     whole_layout,
 )
 from pacbayes_pymc.classes.pymc.inputs.reading import Reader
+from pacbayes_pymc.classes.pymc.interpreter.dependence import reaching
 from pacbayes_pymc.classes.pymc.new_groups import Populations
 from pacbayes_pymc.core.draws import Tempering, Variables
+from pacbayes_pymc.core.protocols import Regressors
 from pacbayes_pymc.core.provenance import Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -271,6 +273,33 @@ class Binding:
             codes = np.nan_to_num(response, nan=-1).astype(int)
             response = pd.Categorical.from_codes(codes, pd.Index(self.outcome.labels), ordered=True)
         return columns | {self.structure.name: pd.Series(response, rows.index)}
+
+    @cached_property
+    def in_mean(self) -> list[str]:
+        """The containers whose values reach the prediction."""
+        graphs = self.model.graphs
+        reached = set(reaching([graphs.predicted]))
+        holders = {name: self.containers.of_rows[name] for name in self.containers.needed}
+        return [name for name, holder in holders.items() if graphs.inputs[holder] in reached]
+
+    def regressors(self, asked: Collection[Any]) -> Regressors:
+        """Turn the containers of `source` back into the columns that fill them."""
+        table = self.source
+        read: dict[Any, Any] = {}
+        unnamed = {}
+        for name in self.in_mean:
+            values = self.all_rows.inputs[name]
+            flat = values.reshape(len(values), -1).T
+            columns = self.reader.columns_of(name)
+            if len(columns) == len(flat) and values.ndim < 3:
+                del table[name]
+                labels = self._codes.as_labels(name, values, asked)
+                read |= labels or dict(zip(columns, flat, strict=True))
+            else:
+                unnamed |= {f"{name}[{place}]": own for place, own in enumerate(flat)}
+        index = self.all_rows.index
+        columns_read = {name: pd.Series(own).set_axis(index) for name, own in read.items()}
+        return Regressors(table | columns_read, list(read), unnamed)
 
     def filled_copy(self) -> pm.Model:
         """Return a copy of the model whose containers hold the training rows."""

@@ -8,7 +8,7 @@ import pandas as pd
 from pytensor.tensor.random.op import RandomVariable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.distributions.kinds import is_censored, kind_of, uncensored
+from pacbayes_pymc.classes.pymc.distributions.kinds import counts, is_censored, kind_of, uncensored
 from pacbayes_pymc.classes.pymc.distributions.quadrature import can_draw
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows, value_of
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
@@ -93,6 +93,17 @@ class PymcPredictor(Predictor):
     def limits(self, rows: Rows) -> Support:
         measure = self.binding.measure if self.binding.observations.has_own_logp else None
         return measure.support if measure else super().limits(rows)
+
+    def trials(self, rows: Rows) -> np.ndarray | None:
+        binding = self.binding
+        model = binding.model
+        found = list(counts(model.graphs.likelihoods))
+        if len(found) != 1 or binding.structure.named_prediction is not None:
+            return None
+        if set(reaching(found)) & set(binding.parameters.graphs.values):
+            return None
+        theta = np.zeros((1, len(binding.parameters.discrete)))
+        return np.broadcast_to(model.evaluate(found[0], theta, rows).ravel(), len(rows))
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
         distribution = self.binding.structure.distribution

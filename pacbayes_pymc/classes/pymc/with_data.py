@@ -1,6 +1,6 @@
 """A PyMC model with its rows."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -10,6 +10,7 @@ import numpy as np
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.guards.measure import UNKNOWN, by_dtype
+from pacbayes_pymc.classes.pymc.guards.mismatches import unnamed_columns
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
@@ -17,7 +18,7 @@ from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.engines.problem import MOST_DENSE
@@ -56,6 +57,10 @@ class PymcData(ClassData):
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return self.binding.fingerprint(rows)
+
+    def regressors(self, asked: Collection[Any]) -> Regressors:
+        found = self.binding.regressors(asked)
+        return found._replace(unnamed={**found.unnamed, **unnamed_columns(self.binding)})
 
     def events(self) -> np.ndarray:
         pairs = zip(self.binding.observations.further, self.further, strict=True)

@@ -77,6 +77,27 @@ class LinearPredictor(Predictor):
     def limits(self, rows: Rows) -> tuple[Any, Any]:
         return self._family.limits(Cases.of(rows))
 
+    def trials(self, rows: Rows) -> np.ndarray | None:
+        most = self.limits(rows)[1]
+        return np.broadcast_to(most, len(rows)) if np.isfinite(most).all() else None
+
+    def exposure(self, rows: Rows) -> np.ndarray | None:
+        trials = self.trials(rows)
+        has_factor = trials is None and OFFSET in rows.inputs and not self._family.has_sigma
+        return np.exp(rows.inputs[OFFSET]) if has_factor else trials
+
+    def reliance(self, theta: np.ndarray, column: Any) -> tuple[np.ndarray, str] | None:
+        design = self.design
+        reading = design.columns.reading(column)
+        is_known = column in design.extras.offsets.variables or not reading.any()
+        if is_known or design.forced[reading].any():
+            return None
+        places = np.flatnonzero(reading)
+        included = included_terms(design, theta[:, 1:-1])[:, places]
+        needed = (design.needs | np.diag(reading))[places].all(axis=0) & reading
+        needed[places] &= (included == included.any(axis=1, keepdims=True)).all(axis=0)
+        return included.any(axis=1), design.terms[needed.argmax()] if needed.any() else ""
+
     def simulate(self, theta: np.ndarray, rows: Rows, rng: np.random.Generator) -> np.ndarray:
         linear = self._linear(theta, rows)
         return self._family.simulate(linear, self._cases(rows), theta[:, -1:], rng)

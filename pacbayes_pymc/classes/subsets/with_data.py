@@ -1,7 +1,7 @@
 """A formula with its rows."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -23,7 +23,7 @@ from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.overlap.repeats import count_shared
@@ -67,6 +67,12 @@ class SubsetsData(ClassData):
     @lazy
     def source(self) -> Mapping[Any, Any]:
         return self.design.source
+
+    def regressors(self, asked: Collection[Any]) -> Regressors:
+        design = self.design
+        read = [*design.columns.variables, *design.extras.offsets.variables]
+        trials = [] if self.options.trials is None else [self.options.trials]
+        return Regressors(self.source, list(dict.fromkeys(read + trials)))
 
     def events(self) -> np.ndarray:
         event = Event.NEAR if self.design.family.has_density else Event.EXACT

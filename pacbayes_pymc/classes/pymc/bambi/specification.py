@@ -1,7 +1,7 @@
 """A Bambi model as a class: its plain model, fed from tables as the user has them."""
 
 import sys
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -29,7 +29,7 @@ from pacbayes_pymc.classes.pymc.inputs.axes import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Variables
-from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification
+from pacbayes_pymc.core.protocols import ClassData, PriorValues, Regressors, Specification
 from pacbayes_pymc.core.provenance import Cause, Obstacle
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
@@ -212,6 +212,10 @@ class _BambiBinding(Binding):
     @property
     def source(self) -> dict[str, Any]:
         return dict(self._training_table.items())
+
+    def regressors(self, asked: Collection[Any]) -> Regressors:
+        arrays = [own for own in self._plain.containers if own.name in self.in_mean]
+        return Regressors(self.source, _read_by(arrays))
 
     @cached_property
     def _turned(self) -> dict[str, list[int]]:

@@ -32,6 +32,8 @@ _FEWEST_PAIRS = 30
 # To ask "what if", one moves a predictor by up to this share of its range, or up to this factor.
 _WHAT_IF_SHIFT = 0.5
 _WHAT_IF_FACTOR = 3
+# To find a slope, one moves each value by less than this share of the range.
+_NUDGE = 1e-4
 # New rows may be raw values if most lie so many ranges beyond the training rows: of a column that
 # was plainly rescaled, of one that is like their logarithm, and of any.
 _BEYOND_RESCALED = 0.2
@@ -159,6 +161,8 @@ def _asks_what_if(held: np.ndarray, given: np.ndarray) -> bool:
     """Whether these are the model's values with two of them swapped, or moved a little."""
     if len(np.unique(held)) == 2 and set(given) == set(held):
         return True
+    if np.abs(given - held).max() <= _NUDGE * np.ptp(held):
+        return True
     shift = given.mean() - held.mean()
     if are_equal(held + shift, given):
         has_lost_its_mean = _is_centred(held) and not np.isclose(held.std(), 1, 1 / len(held))
@@ -232,6 +236,22 @@ def _plain_columns(binding: Binding) -> Iterator[np.ndarray]:
             array = np.moveaxis(np.asarray(own.data), own.data.shape.index(rows), 0)
             if array.shape != (rows, rows) or not np.array_equal(array, array[0, 0] * np.eye(rows)):
                 yield from (x for x in columns_of(array.astype(float)) if (x != x[0]).any())
+
+
+def unnamed_columns(binding: Binding) -> dict[str, np.ndarray]:
+    """Return, for each row, what a model holds in plain arrays or once for each group."""
+    found = {f"plain array {place}": own for place, own in enumerate(_plain_columns(binding), 1)}
+    graphs = binding.model.graphs
+    feed = binding.parameters.feed
+    read = read_by_value([graphs.predicted])
+    data = [np.asarray(x.data if isinstance(x, Constant) else feed.get(x, 0)) for x in read]
+    for name in binding.model.indexes:
+        codes = binding.all_rows.inputs[name]
+        groups = int(codes.max()) + 1
+        arrays = [own for own in data if own.shape[:1] == (groups,) and own.dtype.kind in "biuf"]
+        columns = (x for own in arrays for x in columns_of(own) if codes.ndim == 1)
+        found |= {f"array {k} by {name}": x[codes.astype(int)] for k, x in enumerate(columns, 1)}
+    return found
 
 
 def _table_columns(table: Table, names: list[Any], rows: int) -> Iterator[np.ndarray]:

@@ -1,6 +1,7 @@
 """Labels in a table, where the model holds the group codes that its coords give them."""
 
 import re
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -73,6 +74,16 @@ class GroupCodes:
                 codes = columns[name].astype(int)
                 found[name] = pd.Series(pd.Categorical.from_codes(codes, choices[dim]), index)
         return found
+
+    def as_labels(self, name: str, codes: np.ndarray, asked: Collection[Any]) -> dict[Any, Any]:
+        """Return a container's codes as labels, if it has any; under its dim's name if `asked`."""
+        dims = self._likeliest(name) if name in self._labels and codes.min() >= 0 else []
+        named = [dim for dim in dims if dim in asked and dim in self._own_dims(name)]
+        if not dims or not isinstance(column := self._inputs.get(name, name), str):
+            return {}
+        labels = self._labels[name][(named or dims)[0]]
+        values = pd.Series(pd.Categorical.from_codes(codes.astype(int), labels))
+        return {named[0] if named and column not in asked else column: values}
 
     def _likeliest(self, name: str) -> list[str]:
         """Name the shortest of the dims that a container may index."""

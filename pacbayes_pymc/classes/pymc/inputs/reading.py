@@ -59,6 +59,11 @@ class Reader:
         labels = self._axes[name].labels
         return list(labels[0]) if len(labels) == 1 and labels[0] is not None else []
 
+    def columns_of(self, name: str) -> list[Any]:
+        """Return the columns that fill a container, if a table has none of its own name."""
+        labels = [] if name in self._inputs else self._labels(name)
+        return labels or mapped_columns(self._inputs, name)
+
     def check_inputs(self) -> None:
         """Refuse `inputs` that list a matrix's columns in another order than its labels do."""
         for name in self._axes:

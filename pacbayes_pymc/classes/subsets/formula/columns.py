@@ -165,6 +165,12 @@ class Columns:
             row[:] = numbers(table, name)
         return matrix.T
 
+    def reading(self, column: Any) -> np.ndarray:
+        """For each term, whether it reads one of the `variables`."""
+        names = {name for name, label in self._labels.items() if label == column}
+        readers = {own for own in self._factors if names & set(own.variables(self._labels))}
+        return np.array([not readers.isdisjoint(term) for term in self.terms], dtype=bool)
+
     @property
     def learning(self) -> np.ndarray:
         """For each term, whether a transform took numbers such as knots from the rows."""
