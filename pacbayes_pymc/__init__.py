@@ -18,6 +18,7 @@ from pacbayes_pymc.fitting.sampled import certify, from_traces
 from pacbayes_pymc.history import MixturePrior, learn_prior
 from pacbayes_pymc.online import OnlineDisintegrated, OnlineGibbs, OnlineGradientDescent, to_river
 from pacbayes_pymc.plots.checks import plot_calibration, plot_residuals
+from pacbayes_pymc.plots.curves import plot_curve
 from pacbayes_pymc.plots.fits import (
     plot_bound,
     plot_comparison,
@@ -77,6 +78,7 @@ __all__ = [
     "plot_coefficients",
     "plot_comparison",
     "plot_components",
+    "plot_curve",
     "plot_design",
     "plot_forest",
     "plot_inclusion",

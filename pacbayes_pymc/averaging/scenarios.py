@@ -122,7 +122,10 @@ class Scenario:
         """Refuse a class that reads a copy of the column in any form, which would not change."""
         others = {}
         for name, (table, read, unnamed) in self._regressors.items():
-            for key, values in {**{x: table[x] for x in read if x != self.column}, **unnamed}.items():
+            for key, values in {
+                **{x: table[x] for x in read if x != self.column},
+                **unnamed,
+            }.items():
                 if np.ndim(values) == 1:
                     others[name, key] = pd.Series(values)
                 else:
@@ -181,7 +184,11 @@ class Scenario:
 
     def rows_at(self, name: str, value: Any) -> Rows:
         """Return the rows with one value in the column, or with an array's value for each."""
-        values = value if isinstance(value, np.ndarray) else pd.Index([value], tupleize_cols=False).repeat(len(self.index))
+        values = (
+            value
+            if isinstance(value, np.ndarray)
+            else pd.Index([value], tupleize_cols=False).repeat(len(self.index))
+        )
         dtype = self.training.dtype
         is_level = dtype == "category" and values is not value and value in list(dtype.categories)
         column = pd.Series(values, self.index, dtype if is_level else None)

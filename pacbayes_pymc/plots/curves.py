@@ -209,5 +209,7 @@ def _points(
     edges = np.unique(x) if jitter else np.quantile(x, np.arange(_BINS) / _BINS)
     bins = np.searchsorted(edges, x, "right")
     totals = np.bincount(bins, weights)
-    centres, shares = (np.bincount(bins, weights * z)[totals > 0] / totals[totals > 0] for z in (x, y))
+    centres, shares = (
+        np.bincount(bins, weights * z)[totals > 0] / totals[totals > 0] for z in (x, y)
+    )
     ax.scatter(centres - jitter, shares, 25, colour, marker="x", linewidths=1)

@@ -85,7 +85,9 @@ class Effects:
                 found = np.full((len(theta), *map(len, axes.values())), NULLS[scale])
                 quantities[name] = Quantity(self._labelled(name, found, axes), absent=True)
                 continue
-            changes = self._slope(name, scale) if values is None else self._steps(name, values, scale)
+            changes = (
+                self._slope(name, scale) if values is None else self._steps(name, values, scale)
+            )
             found = changes if scale == "difference" else np.exp(changes)
             predictor = self.average.ensemble.classes[name].predictor
             present, term = predictor.reliance(theta, column) or (np.ones(len(theta), bool), None)
@@ -95,9 +97,13 @@ class Effects:
             quantities[name] = Quantity(array, absent, [term] * array[0, 0].size)
         kind = scale.replace("_", " ")
         if values is None:
-            return f"slope in {column}" if scale == "difference" else f"{kind} per {column}", quantities
-        which = f"{values[1]} " if len(values) == 2 else ""
-        return f"{kind} for {column} {which}against {values[0]}", quantities
+            return (
+                f"slope in {column}" if scale == "difference" else f"{kind} per {column}",
+                quantities,
+            )
+        first, *later = (f"{x:g}" if isinstance(x, float) else x for x in values)
+        which = f"{later[0]} " if len(later) == 1 else ""
+        return f"{kind} for {column} {which}against {first}", quantities
 
     def curve(self, values: Sequence[Any]) -> dict[str, Quantity]:
         """Return the means themselves."""
@@ -190,7 +196,9 @@ class Effects:
         before = seen[np.maximum(np.searchsorted(seen, x) - 1, 0)]
         after = seen[np.minimum(np.searchsorted(seen, x, "right"), len(seen) - 1)]
         size = step * scenario.training.std()
-        return np.clip(x - size, low, np.minimum(before, x)), np.clip(x + size, np.maximum(after, x), high)
+        return np.clip(x - size, low, np.minimum(before, x)), np.clip(
+            x + size, np.maximum(after, x), high
+        )
 
     def _stepped(self, name: str, step: float) -> tuple[Rows, Rows, np.ndarray]:
         lower, upper = self._ends(step)
@@ -221,6 +229,7 @@ def _listed(values: Any) -> list[Any]:
     found = list(values) if is_ordered or isinstance(values, pd.Series) else []
     if not found or not all(map(pd.api.types.is_hashable, found)) or len({*found}) < len(found):
         raise PacBayesError(
-            f"values must list different values, the reference first, as in (0, 1), but is {values!r}."
+            "values must list different values with the reference first, as in (0, 1), but is "
+            f"{values!r}."
         )
     return found

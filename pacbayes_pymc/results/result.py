@@ -1,6 +1,6 @@
 """The result of a fit."""
 
-from collections.abc import Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,6 +11,7 @@ import pandas as pd
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
+from pacbayes_pymc.averaging.scenarios import Scenario
 from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import holdout
 from pacbayes_pymc.certificates.certificate import Certificate
@@ -19,7 +20,8 @@ from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
-from pacbayes_pymc.results.estimate import Estimate
+from pacbayes_pymc.results.effects import NULLS, Effects
+from pacbayes_pymc.results.estimate import Estimate, Quantity
 from pacbayes_pymc.results.evidence import BayesRule
 from pacbayes_pymc.results.quantities import Asked, name_of, quantities
 from pacbayes_pymc.results.summary import Summary, summarise
@@ -214,9 +216,79 @@ class Fit:
         Giordano and Broderick (2023). The Bayesian infinitesimal jackknife for variance.
         """
         found = quantities(self._average, quantity, absent)
-        return Estimate(
-            name_of(quantity), found, self._diagnosis, self._evidence, prob, absent or 0
-        )
+        return self._estimate(name_of(quantity), found, prob, absent or 0)
+
+    def _estimate(
+        self, name: str, found: Mapping[str, Quantity], prob: float, null: float = 0.0
+    ) -> Estimate:
+        return Estimate(name, found, self._diagnosis, self._evidence, prob, null)
+
+    def effect(
+        self,
+        column: Hashable,
+        values: Sequence[Any] | None = None,
+        data: Any = None,
+        by: Any = None,
+        scale: str = "difference",
+        prob: float = 0.9,
+        *,
+        new_groups: bool = False,
+        hold: Any = (),
+    ) -> Estimate:
+        """Return how the mean prediction, averaged over rows, changes with one column.
+
+        It is on the response's scale, so classes need share no variable. One that does not read the
+        column has no effect. Case weights weigh the rows. Intervals are as in `estimate`.
+
+        Parameters
+        ----------
+        column
+            The predictor to change, while all others stay as they are.
+        values
+            Those to set it to. Each is compared with the first. By default these are its levels, or
+            its two values; any other number gets the mean slope.
+        data
+            The rows to average over; by default the whole training table.
+        by
+            A column, a list of them, or a label for each row. Each group gets its own effect.
+        scale
+            The ``"difference"`` of the averaged means, their ``"ratio"`` or their ``"odds_ratio"``.
+            For a slope, the ratios are for one unit.
+        prob
+            The probability of the intervals.
+        new_groups
+            As in `predict`.
+        hold
+            Columns that are meant to stay as they are, although in the training rows they follow
+            from this one. A class that reads such a column is otherwise refused.
+
+        Returns
+        -------
+        Estimate
+        """
+        check_choice("scale", scale, NULLS)
+        check_number("prob", prob, 0, 1)
+        scenario = Scenario.checked(self._average.ensemble, column, data, by, hold, new_groups)
+        effects = Effects(self._average, scenario, self._certification.unsized, self._seed)
+        return self._estimate(*effects.contrasts(values, scale), prob, NULLS[scale])
+
+    def sample_mean(self, data: Any = None, *, new_groups: bool = False) -> Any:
+        """Return the average's draws of each row's mean, or of its labels' probabilities.
+
+        They are laid out as those of `sample_predictive`. Every call picks the same classes and
+        parameters, so two results can be subtracted draw by draw. They are never stretched.
+
+        Parameters
+        ----------
+        data, new_groups
+            As in `sample_predictive`.
+
+        Returns
+        -------
+        InferenceData or DataTree
+        """
+        rows = self._unlabelled(data, new_groups)
+        return export.mean_trace(self._average, rows, self._certification.unsized, self._seed)
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
