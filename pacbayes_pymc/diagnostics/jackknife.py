@@ -18,8 +18,6 @@ from pacbayes_pymc.averaging.records import group_sums
 
 # So many draws of each class give a standard deviation within about 2%.
 _DRAWS = 1000
-# Beyond this mean leverage, a correction for it would add more noise than it removes.
-_MOST_LEVERAGE = 0.2
 
 
 @dataclass(eq=False)
@@ -75,25 +73,22 @@ def stretches(
     # Other weights do not follow one row's likelihood, and neither does a trained estimator.
     follows = average.weighting.follows_evidence and not average.ensemble.split.holds_back
     sums = _Sums(*np.zeros((3, *variances.shape)))
-    totals = [np.zeros(len(own)) for own in values]
     roughness = np.zeros(len(values))
     for parts, repeats in _log_factors(average, thetas):
+        parts = [_to_second_order(part, repeats) for part in parts]
         within = np.array([own.slopes @ part for own, part in zip(classes, parts, strict=True)])
         levels = np.array([own.T @ part for own, part in zip(present, parts, strict=True)])
         between = follows * (leads / sizes)[..., None] * levels
         sums.add(
             np.concatenate([within, [np.einsum("kq,kqn->qn", shares, within + between)]]), repeats
         )
-        totals = [total + part.sum(axis=1) for total, part in zip(totals, parts, strict=True)]
         roughness += [part.var(axis=0) @ (1 / repeats) for part in parts]
-    parameters = np.array([2 * own.var() for own in totals])
-    parameters, roughness = (
-        np.append(x, average.weights @ x)[:, None] for x in (parameters, roughness)
-    )
     with np.errstate(all="ignore"):
         # Finitely many draws add to every influence's square.
-        excess = sums.variance / variances - noise * roughness
-        excess /= 1 - np.minimum(parameters / sums.count, _MOST_LEVERAGE)
+        excess = (
+            sums.variance / variances
+            - noise * np.append(roughness, average.weights @ roughness)[:, None]
+        )
         level = (1 + prob) / 2
         caution = scipy.stats.t.ppf(level, sums.degrees) / scipy.stats.norm.ppf(level)
         factors = np.sqrt(excess) * caution
@@ -114,6 +109,12 @@ class _Moments(NamedTuple):
         mean = (values * present).sum(axis=0) / size
         gaps = (values - mean) * present
         return cls((gaps / size).T, mean, np.square(gaps).sum(axis=0) / size, size)
+
+
+def _to_second_order(log_factors: np.ndarray, repeats: np.ndarray) -> np.ndarray:
+    """Add the next term of leaving a case out, which allows for its leverage."""
+    squares = np.square(log_factors - log_factors.mean(axis=0)) / repeats
+    return log_factors - (squares - squares.mean(axis=0)) / 2
 
 
 def _log_factors(

@@ -6,6 +6,7 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
+import cloudpickle
 import numpy as np
 import pandas as pd
 import scipy
@@ -290,6 +291,13 @@ class Estimate:
                 "as between tables the estimate would vary more than the posterior says."
             )
         return found
+
+    def __getstate__(self) -> bytes:
+        """It holds the fit's classes, for its Bayes factor."""
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         title = f"{self.name}, with {100 * self.prob:g}% intervals"
