@@ -27,6 +27,7 @@ from pacbayes_pymc.plots.fits import (
     plot_weights,
 )
 from pacbayes_pymc.plots.forest import plot_forest
+from pacbayes_pymc.plots.sensitivity import plot_sensitivity
 from pacbayes_pymc.plots.sequences import plot_design, plot_points, plot_stream
 from pacbayes_pymc.plots.terms import (
     plot_coefficient,
@@ -87,6 +88,7 @@ __all__ = [
     "plot_points",
     "plot_prior",
     "plot_residuals",
+    "plot_sensitivity",
     "plot_stream",
     "plot_weights",
     "rbm",

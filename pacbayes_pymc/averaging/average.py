@@ -125,6 +125,11 @@ class Average:
         """Whether several classes are stacked."""
         return not self.weighting.follows_evidence and len(self.posteriors) > 1
 
+    @property
+    def has_probabilities(self) -> bool:
+        """Whether the weights of classes and of subsets are those of Bayes' rule."""
+        return self.tempering.is_bayes and not self.is_stack
+
     @cached_property
     def log_weights(self) -> np.ndarray:
         """The classes' log weights, up to a constant."""

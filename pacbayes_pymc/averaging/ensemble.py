@@ -257,12 +257,17 @@ def split(table: ReadTable, weights: np.ndarray, seed: Seed) -> Ensemble:
     classes = {}
     for name, own in table.data.items():
         with naming(name):
-            found = own.bind(rows, seed.child("class", name))
-            found = as_counts(found) if name in table.rounded else found
-            classes[name] = _on_held_back_rows(found, rows.weighed)
+            found = with_rows(own, rows, seed.child("class", name), name in table.rounded)
+            classes[name] = found
             if found.prior:
                 found.prior.check_labels(own.outcome.labels)
     return Ensemble(classes, weights, rows, table.dropped, table.excerpt)
+
+
+def with_rows(data: ClassData, rows: Split, seed: Seed, rounded: bool) -> ClassWithData:
+    """Return one class as an average weighs it."""
+    found = data.bind(rows, seed)
+    return _on_held_back_rows(as_counts(found) if rounded else found, rows.weighed)
 
 
 def _reserved(read: Mapping[str, ClassData], count: int) -> ReservedRows:

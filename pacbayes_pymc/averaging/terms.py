@@ -1,5 +1,6 @@
 """Results by term, pooled over the classes that have terms."""
 
+from collections.abc import Iterable
 from functools import cached_property
 
 import numpy as np
@@ -7,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.excerpts import equally_weighted
-from pacbayes_pymc.core.draws import LazyTable
+from pacbayes_pymc.core.draws import BY_AIC, BY_BIC, LazyTable, Posterior
 from pacbayes_pymc.core.weights import normalise, weighted_quantiles
 from pacbayes_pymc.errors import PacBayesError
 
@@ -25,6 +26,22 @@ def _as_factor(value: float) -> str:
     if value <= 1 / _DECISIVE:
         return f"< {1 / _DECISIVE}"
     return f"{value:.3g}" if value > 1 else f"{value:.3f}"
+
+
+def why_no_factors(posteriors: Iterable[Posterior]) -> str | None:
+    """Say why the ratios of these classes' Zs are no Bayes factors at any rate, if they are not."""
+    notes = [own.notes for own in posteriors]
+    if any(BY_AIC in own for own in notes):
+        return (
+            "AIC is no marginal likelihood, so it gives no Bayes factors. Use another "
+            "coefficient_prior, such as 'zellner-siow'."
+        )
+    if len({BY_BIC in own for own in notes}) > 1:
+        return (
+            "BIC approximates ln Z only up to a constant, so it gives Bayes factors only among "
+            "classes that all use it. Use another coefficient_prior, such as 'g'."
+        )
+    return None
 
 
 def _saved(table: LazyTable | None) -> LazyTable:
@@ -76,10 +93,14 @@ class TermTables:
         for weight, own in zip(self._prior_weights, self._terms.values(), strict=True):
             table = own.prior_inclusion and own.prior_inclusion()["prior"]
             before += np.nan if table is None else weight * table.reindex(after.index, fill_value=0)
-        is_open = (before > _SURE) & (before < 1 - _SURE)
-        factors = after / (1 - after).where(after < 1 - _SURE, 0.0) * (1 - before) / before
-        table = {"inclusion": after, "error": self.inclusion["error"], "prior": before}
-        return pd.DataFrame(table | {"bayes_factor": factors.where(is_open)})
+        return pd.DataFrame({"inclusion": after, "error": self.inclusion["error"], "prior": before})
+
+    @property
+    def odds_ratios(self) -> pd.Series:
+        """Each term's odds over its prior odds. Only Bayes' rule makes these Bayes factors."""
+        after, before = self.evidence["inclusion"], self.evidence["prior"]
+        ratios = after / (1 - after).where(after < 1 - _SURE, 0.0) * (1 - before) / before
+        return ratios.where((before > _SURE) & (before < 1 - _SURE))
 
     @property
     def shrinks(self) -> bool:
@@ -88,11 +109,13 @@ class TermTables:
 
     def leading(self, most: int) -> pd.DataFrame:
         """Return the most probable terms, for a summary."""
-        table = self.evidence.set_axis(["inclusion", "±", "prior", "Bayes factor"], axis=1)
-        if table["prior"].isna().all() or not self._average.weighting.follows_evidence:
+        average = self._average
+        table = self.evidence.set_axis(["inclusion", "±", "prior"], axis=1)
+        formulas = [average.posteriors[name] for name in self._terms]
+        if table["prior"].isna().all() or not average.weighting.follows_evidence:
             table = table.iloc[:, :2]
-        else:
-            table["Bayes factor"] = table["Bayes factor"].map(_as_factor)
+        elif average.has_probabilities and not why_no_factors(formulas):
+            table["Bayes factor"] = self.odds_ratios.map(_as_factor)
         table = table.rename_axis(None)
         if len(table) <= most:
             return table

@@ -18,6 +18,7 @@ from pacbayes_pymc.certificates.pilot import Pilot, StatedOptions, pilot_records
 from pacbayes_pymc.core.protocols import for_each, naming
 from pacbayes_pymc.core.reference import Blend, Reference
 from pacbayes_pymc.core.weights import log_of
+from pacbayes_pymc.errors import listing
 from pacbayes_pymc.losses import Loss
 
 REFERENCES = ("pilot", "prior")
@@ -101,6 +102,17 @@ class Certifier:
         learned = any(own.prior and own.prior.summaries for own in ensemble.classes.values())
         share = _LEARNED_PRIOR_DELTA_SHARE if learned else _PRIOR_DELTA_SHARE
         return [replace(pilot, delta_share=1 - share), replace(prior, delta_share=share)]
+
+    def obstacle(self, average: Average) -> str | None:
+        """Look for weight on a class that every reference rules out, as the KL is then infinite."""
+        first = dict(zip(self.ensemble.members, self.ensemble.prior_weights, strict=True))
+        if ruled_out := [name for name in average.counting() if not first[name]]:
+            return (
+                f"the first class_weights gave {listing(ruled_out)} no weight, and a bound must "
+                "keep to those (fit with some weight for every class, or use fit.certify on "
+                "held-out rows)"
+            )
+        return None
 
     def _scale_price(self, candidate: CandidateBound, loss: Loss) -> float:
         if candidate.name == "prior" or self.pilot is None:

@@ -12,6 +12,9 @@ from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
 ENGINES = ("auto", "smc", "nuts")
+# Notes of a posterior whose ln Z is no marginal likelihood. They also tell that of one in a file.
+BY_AIC = "Its ln Z is −AIC/2, and no marginal likelihood."
+BY_BIC = "Its ln Z is −BIC/2, which approximates a marginal likelihood up to a constant."
 LazyTable = Callable[[], pd.DataFrame]
 
 # 2 GB of draws, of which a sampler holds several copies.

@@ -30,6 +30,8 @@ from pacbayes_pymc.losses import Loss
 
 # A row takes about as long as this many parameters.
 _PARAMETERS_PER_ROW = 4
+# Why a prior cannot be widened.
+LEARNED = "it is part of the mixture that was learned from past tasks"
 
 Own = TypeVar("Own")
 Found = TypeVar("Found")
@@ -44,10 +46,13 @@ class Engine(ABC):
         Whether the size of the class's prior follows the rows, which guards against overfitting.
     previews_quickly
         Whether a preview saves enough time to be worth its roughness, where either would do.
+    trace
+        Another sampler's draws, if it merely hands those on.
     """
 
     adapts_prior: bool = False
     previews_quickly: bool = True
+    trace: Trace | None = None
 
     @abstractmethod
     def preview(self, tempering: Tempering) -> Posterior:
@@ -193,6 +198,13 @@ class Regressors(NamedTuple):
     unnamed: Mapping[str, np.ndarray] = {}
 
 
+class Widened(NamedTuple):
+    """A class under a wider prior, and for hypotheses ln(wider / own prior), if that is known."""
+
+    data: "ClassData"
+    log_ratios: Callable[[np.ndarray], np.ndarray] | None = None
+
+
 class ClassData(ABC):
     """A whole table, as one class reads it.
 
@@ -248,6 +260,14 @@ class ClassData(ABC):
 
     def check_weighable(self) -> None:  # noqa: B027
         """Refuse a class whose weight beside any other would be arbitrary."""
+
+    def priors(self) -> Mapping[str, str | None]:
+        """Name the variables that have a prior, each with why it cannot be widened, or None."""
+        return {}
+
+    def widened(self, names: Collection[str], scale: float) -> Widened:
+        """Multiply the spread of those priors by a factor. Only the result's Z may be used."""
+        raise NotImplementedError
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         """Hash rows in a way that does not depend on the training rows."""

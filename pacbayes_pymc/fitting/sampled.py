@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping
 from concurrent.futures import Executor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -194,7 +194,7 @@ class _VeryDraws(_Hints):
 @dataclass(eq=False)
 class _AsSampled(Engine):
     predictor: Predictor
-    trace: Trace
+    trace: Trace = field()
 
     def sample(self, tempering: Tempering) -> Posterior:
         chains = self.predictor.sampled(self.trace)

@@ -31,8 +31,13 @@ def _leading_terms(fit: Fit, most: int) -> pd.Series:
     return ranked.iloc[: check_count("most", most)]
 
 
+def _share(fit: Fit) -> str:
+    """Name what a term or a subset has. Only Bayes' rule gives probabilities."""
+    return "probability" if fit._average.has_probabilities else "weight"
+
+
 def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Axes":
-    """Plot the inclusion probabilities of the `most` probable terms.
+    """Plot `Fit.inclusion` for the `most` terms that lead in it.
 
     Parameters
     ----------
@@ -59,17 +64,17 @@ def plot_inclusion(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> "Ax
     ax, places = named_rows(ax, inclusion.index)
     errors = 2 * fit._terms.inclusion["error"][inclusion.index].fillna(0)
     ax.barh(places, inclusion, 0.7, xerr=errors if errors.any() else None, label="posterior")
-    if (prior := fit.terms["prior"][inclusion.index]).notna().any():
+    if (prior := fit._terms.evidence["prior"][inclusion.index]).notna().any():
         ax.vlines(prior, places - 0.45, places + 0.45, "C1", label="prior")
         legend_beside(ax)
     ax.axvline(0.5, color="0.3", linestyle=":")
     title = counted_title("Terms", len(inclusion), len(fit.inclusion))
-    ax.set(xlim=(0, 1), xlabel="probability of inclusion", title=title)
+    ax.set(xlim=(0, 1), xlabel=f"{_share(fit)} of inclusion", title=title)
     return ax
 
 
 def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: int = 30) -> "Axes":
-    """Plot which terms the best `models` subsets hold, each as wide as it is probable.
+    """Plot which terms the best `models` subsets hold, each as wide as its weight.
 
     Parameters
     ----------
@@ -101,7 +106,8 @@ def plot_models(fit: Fit, ax: "Axes | None" = None, *, models: int = 30, most: i
     ax.pcolormesh(
         edges, rows, flags, cmap="Blues", vmin=-0.1, vmax=1.3, edgecolor="w", linewidth=0.5
     )
-    ax.set(xlabel="cumulative probability", title=f"The {len(top)} best subsets (dark: term is in)")
+    title = f"The {len(top)} best subsets (dark: term is in)"
+    ax.set(xlabel=f"cumulative {_share(fit)}", title=title)
     return ax
 
 
@@ -147,8 +153,8 @@ def plot_coefficients(fit: Fit, ax: "Axes | None" = None, *, most: int = 30) -> 
 def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
     """Plot one coefficient's posterior: a spike at zero, and a curve for the other subsets.
 
-    As in BAS, the spike's height is the probability that the term is out, and the curve's peak the
-    probability that it is in. `name` is a label of `Fit.coefficients`.
+    As in BAS, the spike's height is the weight of the subsets without the term, and the curve's
+    peak that of the others. `name` is a label of `Fit.coefficients`.
 
     Parameters
     ----------
@@ -195,7 +201,7 @@ def plot_coefficient(fit: Fit, name: str, ax: "Axes | None" = None) -> "Axes":
         ax.vlines(0, 0, 1 - chance, "C1", linewidth=4, label=f"out: {1 - chance:.2f}")
     ax.locator_params("x", nbins=STEPS)
     ax.set_xlabel(name, parse_math=False)
-    ax.set(ylabel="probability, as height", ylim=(0, 1.02))
+    ax.set(ylabel=f"{_share(fit)}, as height", ylim=(0, 1.02))
     legend_above(ax)
     return ax
 
@@ -231,6 +237,6 @@ def plot_model_size(fit: Fit, ax: "Axes | None" = None) -> "Axes":
         table["prior"], "o-", color="C1", markersize=3, label=f"prior (mean {means['prior']:.1f})"
     )
     ax.xaxis.get_major_locator().set_params(integer=True)  # type: ignore[call-arg]
-    ax.set(xlabel="number of terms", ylabel="probability")
+    ax.set(xlabel="number of terms", ylabel=_share(fit))
     legend_above(ax)
     return ax

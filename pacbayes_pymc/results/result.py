@@ -1,6 +1,6 @@
 """The result of a fit."""
 
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -24,6 +24,8 @@ from pacbayes_pymc.results.effects import NULLS, Effects
 from pacbayes_pymc.results.estimate import Estimate, Quantity
 from pacbayes_pymc.results.evidence import BayesRule
 from pacbayes_pymc.results.quantities import Asked, name_of, quantities
+from pacbayes_pymc.results.reweighting import reweighted
+from pacbayes_pymc.results.sensitivity import Names, sensitivity
 from pacbayes_pymc.results.summary import Summary, summarise
 
 
@@ -290,6 +292,82 @@ class Fit:
         rows = self._unlabelled(data, new_groups)
         return export.mean_trace(self._average, rows, self._certification.unsized, self._seed)
 
+    def bayes_factors(self, against: str | None = None) -> pd.DataFrame:
+        """Compare the classes by their marginal likelihoods.
+
+        These are always the likelihood's at rate 1. If the fit is tempered or from traces, the
+        first call samples the classes at that rate.
+
+        Parameters
+        ----------
+        against
+            The class to compare with; by default the one of the highest marginal likelihood.
+
+        Returns
+        -------
+        DataFrame
+            By class, `ln_bayes_factor` and its Monte Carlo `error`.
+
+        References
+        ----------
+        Kass and Raftery (1995). Bayes factors.
+        """
+        return self._evidence.table(against)
+
+    def reweight(self, class_weights: Any) -> "Fit":
+        """Return the same draws under other prior weights of the classes. Nothing is sampled.
+
+        The learning rate and the weighting stay. The certificate keeps the first weights as its
+        reference, so it holds even if the new ones were picked by their result.
+
+        Parameters
+        ----------
+        class_weights
+            As in `fit`. Under a learned prior they take the place of the weights that it gave the
+            classes. Under stacking they only rule classes out, and divide a share among equals.
+
+        Returns
+        -------
+        Fit
+        """
+        other = Fit(reweighted(self._certification, class_weights), self._rule)
+        other.design = self.design
+        return other
+
+    def sensitivity(
+        self,
+        var_names: Names | Mapping[str, Names],
+        scales: Iterable[float] = (0.5, 1, 2, 4),
+        *,
+        against: str | None = None,
+    ) -> pd.DataFrame:
+        """Return the classes' probabilities and Bayes factors at rate 1, as some priors widen.
+
+        The draws are reweighted by the ratio of the priors, and where that is unreliable the class
+        is fitted again.
+
+        Parameters
+        ----------
+        var_names
+            The variables whose priors widen together, in each class that has them; or a mapping
+            from classes to their own. A formula's slopes are ``"beta"``.
+        scales
+            Factors on each prior's scale: ``Normal(m, sd)`` becomes ``Normal(m, scale * sd)``.
+        against
+            As in `bayes_factors`. It is the same class at every scale.
+
+        Returns
+        -------
+        DataFrame
+            By scale and class: the `weight`, the `ln_bayes_factor` with its Monte Carlo `error`,
+            the `log_normalizer`, the `pareto_k` of any ratios, and whether it was `refitted`.
+
+        References
+        ----------
+        Vehtari, Simpson, Gelman, Yao and Gabry (2024). Pareto smoothed importance sampling.
+        """
+        return sensitivity(self._evidence, var_names, scales, against)
+
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
         return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
@@ -401,8 +479,9 @@ class Fit:
 
     @property
     def inclusion(self) -> pd.Series:
-        """Each term's probability of being in the model, for `Subsets`.
+        """The weight of the subsets that hold each term, for `Subsets`.
 
+        It is a probability only at rate 1 and without stacking, and so are the next results.
         With other classes in the average, this and the next results are given a `Subsets` class.
         """
         return self._terms.inclusion["probability"].rename("inclusion").copy()
@@ -411,13 +490,14 @@ class Fit:
     def terms(self) -> pd.DataFrame:
         """Each term's `inclusion` with its Monte Carlo `error`, its `prior`, and `bayes_factor`.
 
-        That is the posterior odds of the term over its prior odds, so it says what the rows add.
+        That is the term's posterior odds over its prior odds under the likelihood at rate 1, for
+        which a tempered formula is fitted again. It is NaN where there is none, as under AIC.
         """
-        return self._terms.evidence.copy()
+        return self._terms.evidence.assign(bayes_factor=self._evidence.of_terms)
 
     @property
     def model_size(self) -> pd.DataFrame:
-        """The `prior` and the `posterior` probability of each number of terms."""
+        """The `prior` and the `posterior` weight of each number of terms."""
         return self._terms.sizes.copy()
 
     @property
@@ -429,7 +509,7 @@ class Fit:
         return self._terms.coefficients.copy()
 
     def top_models(self, n: int = 5) -> pd.DataFrame:
-        """Return the `n` most probable subsets, as `model` and `probability`.
+        """Return the `n` heaviest subsets as `model`, with their weights as `probability`.
 
         Parameters
         ----------
@@ -447,13 +527,13 @@ class Fit:
 
     @property
     def best_model(self) -> tuple[str, ...]:
-        """The terms of the most probable subset."""
+        """The terms of the heaviest subset."""
         first = self._terms.models.iloc[0]
         return tuple(first.index[first])
 
     @property
     def median_model(self) -> tuple[str, ...]:
-        """The terms that are more likely in the model than not.
+        """The terms whose `inclusion` is above one half.
 
         The default coefficient prior keeps weak terms in. To select terms, fit with
         ``coefficient_prior="zellner-siow"``.

@@ -88,6 +88,8 @@ def summarise(certification: Certification, rule: str) -> Summary:
         heading = "Terms, with Monte Carlo errors"
         if average.is_stack:
             heading = "Terms, by their share of the stack (which is no probability)"
+        elif not average.has_probabilities:
+            heading = "Terms, by their share of the tempered fit (which is no probability)"
         notes = []
         if (labels := average.ensemble.outcome.labels) is not None and labels != (0, 1):
             notes.append(f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}.")

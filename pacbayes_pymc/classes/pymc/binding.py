@@ -1,5 +1,6 @@
 """A model joined to its training rows, which can then read other rows too."""
 
+import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
@@ -13,7 +14,9 @@ from pytensor.graph.basic import Constant
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
+from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
+from pacbayes_pymc.classes.pymc.graph.widening import widened_graphs
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.guards.measure import Measure, measure_of
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
@@ -63,6 +66,8 @@ class Binding:
         What a certificate must assume about how the table meets the model.
     references
         For each variable that is known to hold contrasts, their reference level.
+    stand_ins
+        For each Deterministic whose prior the user has stated, the free variable that has it.
     what_was_shown
         What a binding that is made again from `source` would not know.
     transforms_tables
@@ -72,6 +77,7 @@ class Binding:
     transforms_tables = False
     assumptions: tuple[str, ...] = ()
     references: Mapping[str, list[str]] = {}
+    stand_ins: Mapping[str, str] = {}
     what_was_shown: dict[str, Any] | None = None
     obstacle: Obstacle | None = None
     shaping_table: Table | None = None
@@ -151,6 +157,16 @@ class Binding:
     def factors(self) -> Factors:
         """The prior, variable by variable."""
         return Factors(self.model)
+
+    def widened(self, names: Collection[str], scale: float) -> "Binding":
+        """Return the same model and rows, to be sampled with some priors wider."""
+        graphs = widened_graphs(self.parameters.graphs, frozenset(names))
+        other = copy.copy(self)
+        feed = {**self.parameters.feed, graphs.scale: np.asarray(scale)}
+        other.parameters = Parameters(graphs, feed)
+        other.model = replace(self.model, parameters=other.parameters)
+        other.factors = Factors(other.model)
+        return other
 
     @property
     def doubtful(self) -> Marginal | None:

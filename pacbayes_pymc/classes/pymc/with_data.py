@@ -9,6 +9,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
+from pacbayes_pymc.classes.pymc.graph.widening import why_not_widened
 from pacbayes_pymc.classes.pymc.guards.measure import UNKNOWN, by_dtype
 from pacbayes_pymc.classes.pymc.guards.mismatches import unnamed_columns
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
@@ -18,7 +19,7 @@ from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors
+from pacbayes_pymc.core.protocols import LEARNED, ClassData, ClassWithData, Regressors, Widened
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.engines.problem import MOST_DENSE
@@ -97,6 +98,26 @@ class PymcData(ClassData):
                 "outside its support. If you know the classes to be comparable, write each one's "
                 'likelihood as a pm.Potential, with pb.ModelClass(model, potentials="likelihood").'
             )
+
+    def priors(self) -> Mapping[str, str | None]:
+        own = {rv.name: why_not_widened(rv) for rv in self.binding.structure.free}
+        written = self.original or self.binding
+        found = {name: own.get(name, LEARNED) for name in written.parameters.names}
+        return found | {name: found[x] for name, x in written.stand_ins.items() if x in found}
+
+    def widened(self, names: Collection[str], scale: float) -> Widened:
+        binding = self.binding
+        free = {binding.stand_ins.get(name, name) for name in names}
+        wider = binding.widened(free, scale)
+
+        def log_ratios(theta: np.ndarray) -> np.ndarray:
+            return wider.factors.log_density(free, theta) - binding.factors.log_density(free, theta)
+
+        # A prior with constraints is normalised again, by a constant that changes with the scale.
+        structure = binding.structure
+        is_cut = structure.potentials or binding.parameters.graphs.restricted
+        is_known = structure.is_normalised and not is_cut
+        return Widened(replace(self, binding=wider), log_ratios if is_known else None)
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         old = self.binding

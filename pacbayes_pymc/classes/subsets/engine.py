@@ -33,9 +33,9 @@ class SubsetsEngine(Engine):
     def __post_init__(self) -> None:
         self.design = design = self.priors.design
         self.sampling.check_room(len(design.order) + 2)
-        slab = slab_of(self.priors.options)
+        slab = replace(slab_of(self.priors.options), width=self.priors.width)
         self.solver = Solver(slab, Statistics(design), self.priors.model_prior, self.sampling)
-        self._notes = tuple(_remarks(design))
+        self._notes = (*_remarks(design), *slab.notes)
 
     def preview(self, tempering: Tempering) -> Posterior:
         return self._answer(tempering, final=False)

@@ -1,5 +1,6 @@
 """A formula with its rows."""
 
+import copy
 import math
 from collections.abc import Collection, Mapping
 from dataclasses import replace
@@ -23,7 +24,7 @@ from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors
+from pacbayes_pymc.core.protocols import LEARNED, ClassData, ClassWithData, Regressors, Widened
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.overlap.repeats import count_shared
@@ -48,6 +49,8 @@ _FOR_CONSTANTS = (
 
 class SubsetsData(ClassData):
     """With a `prior`, even one that has learned nothing, the design keeps all its columns."""
+
+    _width = 1.0
 
     def __init__(self, options: SubsetsOptions, table: Table, prior: ClassPrior | None) -> None:
         self.options = options
@@ -78,6 +81,24 @@ class SubsetsData(ClassData):
         event = Event.NEAR if self.design.family.has_density else Event.EXACT
         return np.full(len(self.rows), event)
 
+    def priors(self) -> Mapping[str, str | None]:
+        slab = slab_of(self.options)
+        why = None
+        if self.prior and self.prior.summaries and self.prior.has_sizes:
+            why = LEARNED
+        elif slab.is_empirical or isinstance(slab, Criterion):
+            why = f"coefficient_prior={self.options.coefficient_prior!r} states no prior"
+        slopes = [*self.design.terms, *self.design.names]
+        found = dict.fromkeys(slopes, "a formula's slopes share one prior, named 'beta'")
+        others = ["Intercept", *filter(None, [self.design.family.noise_name])]
+        found |= dict.fromkeys(others, "a formula keeps that one vague (see Subsets.to_pymc)")
+        return {**found, "beta": why}
+
+    def widened(self, names: Collection[str], scale: float) -> Widened:
+        other = copy.copy(self)
+        other._width = scale
+        return Widened(other)
+
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
         raw = rows.inputs["x"] * design.spreads
@@ -100,7 +121,7 @@ class SubsetsData(ClassData):
         return ReservedRows(scaling=min(wanted, _MOST_SCALING_ROWS, records))
 
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
-        priors = OwnPriors(self.options, self.design, split.scaling_rows)
+        priors = OwnPriors(self.options, self.design, split.scaling_rows, width=self._width)
         predictor = LinearPredictor(self.design)
         return ClassWithData(
             self,

@@ -117,6 +117,9 @@ class _BambiBinding(Binding):
         if table is not None and not isinstance(table, SavedTable):
             self._require_own_rows(table, "fitted only to")
         super().__init__(model, self._arrays(self._training_table, training, False))
+        self.stand_ins = {name: name + CENTRED for name in plain.shifts} | {
+            name: name + _OFFSET for name in plain.scales if name + _OFFSET in plain.model
+        }
         self._mixes_rows = self._first_to_mix_rows(training)
         causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:

@@ -114,6 +114,10 @@ class PriorGraphs:
             self.values.append(value)
             self.log_densities.append(log_density)
 
+    def prior_of(self, rv: TensorVariable) -> TensorVariable:
+        """Return the distribution that a free variable is drawn from."""
+        return rv
+
     @built_for_each
     def function(self, *outputs: TensorVariable) -> Batched:
         """Return graphs of the `values` as a function of many particles."""
@@ -183,7 +187,7 @@ class PriorGraphs:
         drawn = dict(self._given_response)
         values = []
         for rv, transform in self.structure.transforms.items():
-            (own,) = substitute([rv], drawn)
+            (own,) = substitute([self.prior_of(rv)], drawn)
             wide = _widened(own)
             drawn[rv] = pt.cast(wide, rv.dtype)
             values.append(unconstrained(own, transform) if transform else wide)
@@ -195,7 +199,7 @@ class PriorGraphs:
         natural = dict(self._given_response)
         values = list(self.values)
         for place, (rv, transform) in enumerate(self.structure.transforms.items()):
-            (own,) = substitute([rv], natural)
+            (own,) = substitute([self.prior_of(rv)], natural)
             if rv in variables:
                 natural[rv], values[place] = own, unconstrained(own, transform)
             else:

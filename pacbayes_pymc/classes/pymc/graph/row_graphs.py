@@ -117,10 +117,13 @@ class RowGraphs:
 
     @built_for_each
     def posterior(
-        self, loss: Loss | None, potential: bool, shapes: tuple[tuple[int, ...], ...]
+        self,
+        prior: PriorGraphs,
+        loss: Loss | None,
+        potential: bool,
+        shapes: tuple[tuple[int, ...], ...],
     ) -> Compiled:
         """The log of prior · exp(−Σ weight · energy), with any size of the loss as an input."""
-        prior = self._prior
         energies = self._row_energies(loss and loss._with_size(self.loss_size))
         weighted = pt.switch(self.weights > 0, self.weights * energies, 0.0)
         factors = [*prior.log_densities, *(prior.potentials if potential else ())]

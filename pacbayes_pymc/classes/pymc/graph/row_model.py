@@ -256,7 +256,8 @@ class RowModel:
         graphs = self.graphs
         loss = tempering.loss
         unsized = loss and loss._with_size(1.0)
-        compiled = graphs.posterior(unsized, potential, tuple(self.parameters.shapes))
+        parameters = self.parameters
+        compiled = graphs.posterior(parameters.graphs, unsized, potential, tuple(parameters.shapes))
         size = loss._size if isinstance(loss, _Automatic) else 1.0
         feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
         feed[graphs.further_weight] = tempering.rate * self.further

@@ -5,7 +5,7 @@ same hypotheses: subsets with their raw coefficients.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -189,13 +189,15 @@ class ScaledPrior:
 class OwnPriors:
     """The fit's prior over subsets, and the certificate's `reference`, which need no history.
 
-    `chances`, one for each term, take the place of the options' `model_prior`.
+    `chances`, one for each term, take the place of the options' `model_prior`. The `width` is a
+    factor on the spread of the fit's slopes.
     """
 
     options: SubsetsOptions
     design: DesignMatrix
     scaling_rows: np.ndarray
     chances: np.ndarray | None = None
+    width: float = field(default=1.0, kw_only=True)
 
     def __post_init__(self) -> None:
         self.model_prior = ModelPrior(self.options, self.design, self.design.free, self.chances)

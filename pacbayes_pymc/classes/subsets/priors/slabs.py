@@ -9,6 +9,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 
+from pacbayes_pymc.core.draws import BY_AIC, BY_BIC
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.errors import PacBayesError
 
@@ -52,6 +53,10 @@ class Slab(ABC):
 
     Attributes
     ----------
+    width
+        A factor on the slopes' spread.
+    notes
+        What a summary has to say of its ln Z.
     dense
         Whether its precision follows the columns' correlations, so that it can have neither
         collinear columns nor more of them than rows.
@@ -62,6 +67,8 @@ class Slab(ABC):
     """
 
     g: float | None = None
+    width: float = 1.0
+    notes: ClassVar[tuple[str, ...]] = ()
     dense: ClassVar[bool] = True
     is_empirical: ClassVar[bool] = False
     is_local: ClassVar[bool] = False
@@ -86,13 +93,19 @@ class Independent(Slab):
 
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
         size = rate * rows
-        high = min(_TAU_PER_SIGNAL * signal, math.sqrt(_WEAKEST_RIDGE / size))
-        scales, log_nodes = half_cauchy(_LOWEST_TAU / math.sqrt(size), high)
+        reach = _TAU_PER_SIGNAL * signal * max(self.width, 1.0)
+        high = min(reach, math.sqrt(_WEAKEST_RIDGE / size))
+        scales, log_nodes = self._grid(_LOWEST_TAU / math.sqrt(size), high)
         ridge = 1 / (size * scales**2)
         return ridge, np.zeros(len(ridge)), np.log(ridge) / 2, log_nodes
 
     def scales(self, rows: float) -> Grid:
-        return half_cauchy(_LOWEST_SAMPLED_TAU / math.sqrt(rows), _HIGHEST_SAMPLED_SCALE)
+        high = _HIGHEST_SAMPLED_SCALE * self.width
+        return self._grid(_LOWEST_SAMPLED_TAU / math.sqrt(rows), high)
+
+    def _grid(self, low: float, high: float) -> Grid:
+        values, log_nodes = half_cauchy(low / max(self.width, 1.0), high / self.width)
+        return self.width * values, log_nodes
 
     def variable(self, rows: float, name: Callable[[str], str]) -> Any:
         return pm.HalfCauchy(name("tau"), HALF_CAUCHY_SCALE)
@@ -107,12 +120,13 @@ class _Zellner(Slab):
 
     def nodes(self, rows: float, rate: float, signal: float) -> Nodes:
         high = _G_PER_SIGNAL * rows * signal**2 / min(rate, 1.0)
-        g, log_nodes = self._values(rows, _G_STEP, high)
+        g, log_nodes = self._values(rows, _G_STEP, high / min(self.width, 1.0) ** 2)
+        g = g * self.width**2
         return np.zeros(len(g)), 1 / (1 + rate * g), -np.log1p(rate * g) / 2, log_nodes
 
     def scales(self, rows: float) -> Grid:
         g, log_nodes = self._values(rows, _SAMPLED_G_STEP, _HIGHEST_SAMPLED_SCALE**2 * rows)
-        return np.sqrt(g / rows), log_nodes
+        return self.width * np.sqrt(g / rows), log_nodes
 
 
 class FixedG(_Zellner):
@@ -206,12 +220,16 @@ class Criterion(Slab):
 class Bic(Criterion):
     """Schwarz's criterion."""
 
+    notes = (BY_BIC,)
+
     def price(self, size: float) -> float:
         return math.log(size) / 2
 
 
 class Aic(Criterion):
     """Akaike's criterion."""
+
+    notes = (BY_AIC,)
 
     def price(self, size: float) -> float:
         return 1.0
