@@ -9,6 +9,8 @@ nav:
       - case-crime.md
       - case-trial.md
       - case-counts.md
+      - case-smoking.md
+      - case-dose.md
   - Guides:
       - averaging.md
       - estimates.md

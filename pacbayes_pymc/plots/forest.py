@@ -14,7 +14,7 @@ from pacbayes_pymc.results.estimate import AVERAGE, Estimate
 _COLUMNS = {"weight": 8, "mean (interval)": 52}
 _NUMBERS_WIDTH = 2.0
 # The characters in a line of the axis's label.
-_LINE = 50
+_LINE = 60
 # The axis reaches the null value if that lies within so many widths of all intervals together.
 _REACH = 2
 
@@ -142,6 +142,7 @@ def _mark_null(ax: "Axes", null: float, values: np.ndarray) -> None:
     low, high = np.nanmin(values), np.nanmax(values)
     if max(low - null, null - high) <= _REACH * (high - low):
         ax.axvline(null, color="0.3", linestyle=":")
+        ax.autoscale(axis="x")
         low, high = min(low, null), max(high, null)
     if null == 1 and low > 0:
         ax.set_xscale("log")
