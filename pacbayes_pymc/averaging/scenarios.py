@@ -140,10 +140,10 @@ class Scenario:
         if found := [key for key in found if key[1] not in self.hold]:
             names = list(dict.fromkeys(key for _, key in found))
             raise PacBayesError(
-                f"Class {listing(dict.fromkeys(name for name, _ in found))} reads "
-                f"{listing(names)}, which the training rows show to follow from {self.column!r}, "
-                "and which would not change with it. Compute it inside the class: in a formula as "
-                "I(x**2) or x:z, in a PyMC model from a pm.Data of the raw column. "
+                f"{listing(names)} would not change with {self.column!r}, but in the training rows "
+                f"follows from it (class {listing(dict.fromkeys(name for name, _ in found))}). "
+                "Compute it inside the class: in a formula as I(x**2) or x:z, in a PyMC model "
+                "from a pm.Data of the raw column. "
                 + f"{_BY_NAME} " * any("[" in str(name) for name in names)
                 + f"If it is meant to stay as it is, pass hold={names}."
             )

@@ -1,5 +1,6 @@
 """How the classes' mean predictions, averaged over rows, follow one column."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -85,22 +86,20 @@ class Effects:
                 found = np.full((len(theta), *map(len, axes.values())), NULLS[scale])
                 quantities[name] = Quantity(self._labelled(name, found, axes), absent=True)
                 continue
-            changes = (
-                self._slope(name, scale) if values is None else self._steps(name, values, scale)
-            )
-            found = changes if scale == "difference" else np.exp(changes)
             predictor = self.average.ensemble.classes[name].predictor
             present, term = predictor.reliance(theta, column) or (np.ones(len(theta), bool), None)
+            if values is None:
+                changes = self._slope(name, theta[present] if present.any() else theta, scale)
+            else:
+                changes = self._steps(name, values, scale)
+            found = changes if scale == "difference" else np.exp(changes)
             found[~present] = NULLS[scale]
             array = self._labelled(name, found, axes)
             absent = ~present.reshape(*array.shape[:2], *[1] * len(axes))
             quantities[name] = Quantity(array, absent, [term] * array[0, 0].size)
         kind = scale.replace("_", " ")
         if values is None:
-            return (
-                f"slope in {column}" if scale == "difference" else f"{kind} per {column}",
-                quantities,
-            )
+            return f"{'slope in' if scale == 'difference' else kind + ' per'} {column}", quantities
         first, *later = (f"{x:g}" if isinstance(x, float) else x for x in values)
         which = f"{later[0]} " if len(later) == 1 else ""
         return f"{kind} for {column} {which}against {first}", quantities
@@ -204,22 +203,22 @@ class Effects:
         lower, upper = self._ends(step)
         return self.scenario.rows_at(name, lower), self.scenario.rows_at(name, upper), upper - lower
 
-    def _probed(self, name: str, lower: Rows, upper: Rows, widths: np.ndarray) -> np.ndarray:
-        """Return a few draws' slopes at each row, summed over the draws and the labels."""
-        theta = self._thetas[name][:: -(-len(self._thetas[name]) // _PROBES)]
+    def _probed(self, name: str, theta: np.ndarray, step: float) -> np.ndarray:
+        """Return the size of each row's slope, summed over the draws and the labels."""
+        *rows, widths = self._stepped(name, step)
         ensemble = self.average.ensemble
-        sides = (predicted(ensemble, name, theta, x, self.loss, self.seed) for x in (lower, upper))
+        sides = (predicted(ensemble, name, theta, own, self.loss, self.seed) for own in rows)
         found = np.zeros(len(widths))
         for (_, part, below), (_, _, above) in zip(*sides, strict=True):
             found[part] += np.abs(above - below).reshape(*above.shape[:2], -1).sum(axis=(0, 2))
         return found / widths
 
-    def _slope(self, name: str, scale: str) -> np.ndarray:
-        """Take the derivative, unless the mean jumps at some row or is flat at all."""
-        lower, upper, widths = steps = self._stepped(name, _NUDGE)
-        near, far = self._probed(name, *steps), self._probed(name, *self._stepped(name, 2 * _NUDGE))
-        if not np.abs(near - far).sum() < _AGREEMENT * near.sum():
-            lower, upper, widths = self._stepped(name, _STRIDE)
+    def _slope(self, name: str, telling: np.ndarray, scale: str) -> np.ndarray:
+        """Take the derivative, unless for `telling` draws the mean jumps at a row, or is flat."""
+        probes = telling[:: math.ceil(len(telling) / _PROBES)]
+        near, far = (self._probed(name, probes, step) for step in (_NUDGE, 2 * _NUDGE))
+        is_smooth = np.abs(near - far).sum() < _AGREEMENT * near.sum()
+        lower, upper, widths = self._stepped(name, _NUDGE if is_smooth else _STRIDE)
         (low, below), (high, above) = (self._means(name, x, 1 / widths) for x in (lower, upper))
         return (above - below) * self._on_scale(name, lower, (low + high) / 2, scale)[1]
 

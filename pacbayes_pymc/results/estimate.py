@@ -46,7 +46,8 @@ class Quantity:
     absent
         Marks the values that only stand in, since the class or its subset lacks the quantity.
     terms
-        For a formula, the term whose inclusion makes each element present, where there is one.
+        For a formula, the term whose inclusion makes each element present, where there is one. An
+        empty name stands for any of several.
     """
 
     values: xr.DataArray
@@ -91,18 +92,21 @@ class _Sample:
             found[own, place] = _SCALES[best][1](centres[best] + self.stretch[place] * gaps[best])
         return found
 
-    def summary(self, prob: float, given_presence: bool = False) -> dict[str, np.ndarray]:
+    def summary(
+        self, prob: float, null: float, given_presence: bool = False
+    ) -> dict[str, np.ndarray]:
         """Return the table's columns, by element. The mean is that before any stretching."""
         found = np.full((5, self.values.shape[1]), np.nan)
         for place, spread in enumerate(self.stretched.T):
             weights = self.weights * (self.present[:, place] | (not given_presence))
             if weights.any():
                 weights = weights / weights.sum()
-                sd = np.sqrt(weights @ np.square(spread - weights @ spread))
+                gaps = spread - spread[weights.argmax()]  # a spike has no spread, to the last bit
+                sd = np.sqrt(weights @ np.square(gaps - weights @ gaps))
                 ends = weighted_quantiles(
                     spread[:, None], weights, [0.5 - prob / 2, 0.5 + prob / 2]
                 )
-                positive = min(weights @ (spread > 0), 1.0)
+                positive = min(weights @ (spread > null), 1.0)
                 found[:, place] = weights @ self.values[:, place], sd, *ends[:, 0], positive
         names = ("mean", "sd", "lower", "upper", "p_positive")
         return dict(zip(names, found, strict=True)) | {"stretch": self.stretch}
@@ -130,7 +134,7 @@ class Estimate:
         A row for each class, then ``"average"``. Where the quantity may be absent, ``"present"``
         is the average given that it is not. Further axes add levels to the index. The columns are
         the `weight`, `mean` and `sd`, the central interval from `lower` to `upper`, the share
-        `p_positive` of the draws above 0, and the mean's Monte Carlo `error`.
+        `p_positive` of the draws above `null`, and the mean's Monte Carlo `error`.
     draws
         The average's draws, as a DataArray over chain and draw.
     stretch
@@ -200,10 +204,11 @@ class Estimate:
 
     def _table(self) -> pd.DataFrame:
         average = self._average
+        asked = self.prob, self.null
         rows = {}
         for place, (name, own) in enumerate(self._quantities.items()):
             even = np.full(len(own.flat), 1 / len(own.flat))
-            found = _Sample(own.flat, own.present, even, self._stretches[place]).summary(self.prob)
+            found = _Sample(own.flat, own.present, even, self._stretches[place]).summary(*asked)
             label = free_name(name, self._quantities) if name in (AVERAGE, PRESENT) else name
             rows[label] = {
                 "weight": average.weights[place],
@@ -211,11 +216,11 @@ class Estimate:
                 "error": self._error({name: 1}),
             }
         weights = dict(zip(self._quantities, average.weights, strict=True))
-        found = self._mixture.summary(self.prob)
+        found = self._mixture.summary(*asked)
         rows[AVERAGE] = {"weight": 1.0, **found, "error": self._error(weights)}
         if self._may_be_absent:
             share = average.weights @ _presence(average, self._quantities)
-            found = self._mixture.summary(self.prob, given_presence=True)
+            found = self._mixture.summary(*asked, given_presence=True)
             rows[PRESENT] = {"weight": share, **found, "error": self._error(weights, True)}
         index = pd.MultiIndex.from_product(
             [rows, *self._axes.values()], names=["class", *self._axes]
@@ -362,7 +367,8 @@ def _presence(
         if (terms := average.posteriors[name].terms) and own.terms:
             table = terms.prior_inclusion if prior else terms.inclusion
             chances = table().iloc[:, 0] if table else {}
-            known = np.array([term is not None for term in own.terms])
-            shares[known] = [chances.get(term, np.nan) for term in own.terms if term is not None]
+            for place, term in enumerate(own.terms):
+                if term or (term is not None and (prior or exact)):
+                    shares[place] = chances.get(term, np.nan)
         found.append(shares)
     return np.array(found)

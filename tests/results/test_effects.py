@@ -266,11 +266,13 @@ def test_trees_have_a_slope_and_several_labels_an_axis():
 
     table = trial(400)[["x", "t"]]
     table["y"] = 3 * table.x + np.random.default_rng(1).normal(0, 0.1, 400)
-    forest = pb.Estimator(RandomForestRegressor(10), "y", trainings=3)
+    forest = pb.Estimator(RandomForestRegressor(10), target="y", trainings=3)
     fit = pb.fit(forest, table, **DEFAULT)
     assert fit.effect("x").table["mean"]["average"] == pytest.approx(3, rel=0.1)
     table["y"] = pd.cut(table.y, 3, labels=["low", "mid", "high"])
-    fit = pb.fit(pb.Estimator(RandomForestClassifier(10), "y", trainings=3), table, **DEFAULT)
+    fit = pb.fit(
+        pb.Estimator(RandomForestClassifier(10), target="y", trainings=3), table, **DEFAULT
+    )
     found = fit.effect("x", (0.3, 2.9)).table.loc["average"]["mean"]
     assert found.to_dict() == pytest.approx({"low": -1, "mid": 0, "high": 1}, abs=0.05)
     np.testing.assert_allclose(means(fit, table[:4]).sum(axis=2), 1)
@@ -387,14 +389,14 @@ def test_a_column_that_is_held_once_for_each_group_is_refused():
         ),
         "by group": holding(lambda b: (b[0] * by_group)[pm.Data("g", codes)]),
     }
-    with pytest.raises(pb.PacBayesError, match="'by group' reads 'array 1 by g', which"):
+    with pytest.raises(pb.PacBayesError, match=r"^'array 1 by g' would .*class 'by group'"):
         pb.bma(classes, **TINY).effect("u")
 
 
 @pytest.mark.slow
 def test_an_effect_needs_no_more_than_traces_or_a_learned_prior(conjugates):
     classes, fit = conjugates
-    again = pb.from_traces(classes, dict(fit.traces), **DEFAULT)
+    again = pb.from_traces(classes, dict(fit.traces), random_seed=1)
     expected = fit.effect("t").table["mean"]
     np.testing.assert_allclose(again.effect("t").table["mean"], expected, atol=0.06)
     for own in ("y ~ t + x", classes["main"]):

@@ -13,6 +13,8 @@ _FEW_VALUES = 12
 _PRECISION = 1e-5
 # Fewer unusual rows may line up with anything by chance.
 _FEWEST_ROWS = 3
+# A recoding shows only if at least this share of the rows repeat a value.
+_TIES = 1 / 3
 # Noise turns at two of three steps, and a smooth function at fewer than this share.
 _TURNS = 0.2
 # Products are sought on so many rows, and with so many other columns.
@@ -41,7 +43,8 @@ def derived_from(
         is_any = is_few or names[place] not in beside
         found[place] = any(_is_function(x[order], z[order], is_any) for z in tried)
     step = -(-len(x) // _MOST_ROWS)
-    found |= _are_products(x[::step], values[::step], is_few)
+    factors = [_factors(*pair) for pair in zip(others.values(), values[::step].T, strict=True)]
+    found |= _are_products(x[::step], values[::step], np.hstack(factors))
     return [name for name, is_derived in zip(names, found, strict=True) if is_derived]
 
 
@@ -52,6 +55,13 @@ def _numbers(values: pd.Series) -> np.ndarray:
     else:
         found = pd.factorize(values)[0].astype(float)
     return found / (np.ptp(found) or 1)
+
+
+def _factors(column: pd.Series, values: np.ndarray) -> np.ndarray:
+    """A few labels enter a product as dummies."""
+    levels = np.unique(values)
+    are_labels = column.dtype.kind not in "biuf" and len(levels) <= _FEW_VALUES
+    return 1.0 * (values[:, None] == levels) if are_labels else values[:, None]
 
 
 def _commonest(values: np.ndarray) -> float:
@@ -71,33 +81,40 @@ def _is_function(x: np.ndarray, z: np.ndarray, is_any: bool) -> bool:
     unusual = _unusual(z)
     if (moves & ties).any() or unusual.sum() < min(_FEWEST_ROWS, _unusual(x).sum()):
         return False
-    if is_any and np.count_nonzero(ties & unusual[1:]) >= min(_FEWEST_ROWS, unusual.sum() - 1):
-        return ties.mean() >= 1 / 3 or _is_smooth(steps[moves])
-    return _is_smooth(steps[moves])
+    repeats = np.count_nonzero(ties & unusual[1:])
+    if is_any and ties.mean() >= _TIES and repeats >= min(_FEWEST_ROWS, unusual.sum()) - 1:
+        return True
+    turns = np.count_nonzero(np.diff(np.sign(steps[moves])))
+    return bool(unusual.sum() - repeats >= _FEWEST_ROWS and turns <= max(1, _TURNS * moves.sum()))
 
 
-def _is_smooth(steps: np.ndarray) -> bool:
-    return bool(np.count_nonzero(np.diff(np.sign(steps))) <= max(1, _TURNS * len(steps)))
-
-
-def _are_products(x: np.ndarray, values: np.ndarray, is_few: bool) -> np.ndarray:
-    """Mark the columns that are f(x) + g(x) · w for another column w, and not linear in w alone."""
+def _are_products(x: np.ndarray, values: np.ndarray, factors: np.ndarray) -> np.ndarray:
+    """Mark the columns that are f(x) + g(x) · w for some factor w, and not linear in w alone."""
     levels = np.unique(x)
-    centred = x - x.mean()
-    basis = np.column_stack([centred**0, centred, centred**2, np.log(x) if x.min() > 0 else x])
-    if is_few and len(levels) <= _FEW_VALUES:
+    basis = np.vander(x - x.mean(), 3)
+    if len(levels) <= _FEW_VALUES:
         basis = 1.0 * (x[:, None] == levels)
+    elif x.min() > 0:
+        basis = np.column_stack([basis, np.log(x), x.min() / x, np.square(x.min() / x)])
     values = values - values.mean(axis=0)
     telling = [np.count_nonzero(_unusual(own)) >= _FEWEST_ROWS for own in values.T]
     found = np.zeros(values.shape[1], dtype=bool)
-    if len(x) >= 2 * _FEWEST_ROWS * basis.shape[1]:
-        for w in values.T[:_MOST_FACTORS, :, None]:
-            found |= _spanned(np.hstack([basis, basis * w]), values) & ~_spanned(w, values)
+    if len(x) >= 2 * (basis.shape[1] + _FEWEST_ROWS):
+        for w in (factors - factors.mean(axis=0)).T[:_MOST_FACTORS, :, None]:
+            rank, inside = _spanned(np.hstack([basis, basis * w]), values)
+            if inside.any() and _is_evidence(x, w, rank):
+                found |= inside & ~_spanned(w, values)[1]
     return found & telling
 
 
-def _spanned(basis: np.ndarray, values: np.ndarray) -> np.ndarray:
+def _is_evidence(x: np.ndarray, w: np.ndarray, rank: int) -> bool:
+    """A basis as large as the number of distinct rows spans anything. That suits dummies alone."""
+    distinct = len(np.unique(np.column_stack([x, w]), axis=0))
+    return distinct >= rank + _FEWEST_ROWS or (len(np.unique(w)) == 2 and len(x) >= 4 * rank)
+
+
+def _spanned(basis: np.ndarray, values: np.ndarray) -> tuple[int, np.ndarray]:
     directions, sizes, _ = np.linalg.svd(basis, full_matrices=False)
     directions = directions[:, sizes > _PRECISION**2 * sizes[0]]
     explained = np.square(directions.T @ values).sum(axis=0)
-    return explained >= (1 - _PRECISION**2) * np.square(values).sum(axis=0)
+    return directions.shape[1], explained >= (1 - _PRECISION**2) * np.square(values).sum(axis=0)
