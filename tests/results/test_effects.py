@@ -396,7 +396,7 @@ def test_a_column_that_is_held_once_for_each_group_is_refused():
 @pytest.mark.slow
 def test_an_effect_needs_no_more_than_traces_or_a_learned_prior(conjugates):
     classes, fit = conjugates
-    again = pb.from_traces(classes, dict(fit.traces), random_seed=1)
+    again = pb.from_traces(dict(fit.traces), classes, random_seed=1)
     expected = fit.effect("t").table["mean"]
     np.testing.assert_allclose(again.effect("t").table["mean"], expected, atol=0.06)
     for own in ("y ~ t + x", classes["main"]):
