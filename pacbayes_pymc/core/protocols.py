@@ -246,8 +246,11 @@ class ClassData(ABC):
         """Return the data with the response's `variables` in another order."""
         return self
 
-    def regressors(self, asked: Collection[Any]) -> Regressors:
-        """Return what the mean reads. A column that has two names takes the one `asked` for."""
+    def regressors(self, asked: Sequence[Any]) -> Regressors:
+        """Return what the mean reads, for setting the first of the columns that are `asked` for.
+
+        A column that has two names takes the one among these.
+        """
         return Regressors(self.source, [x for x in self.source if str(x) != self.outcome.name])
 
     def events(self) -> np.ndarray:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.scenarios import Scenario
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.plots.axes import STEPS, Axes, counted_title, given_or_new, require
@@ -26,6 +27,8 @@ _DASHES = ("--", ":", "-.", (0, (8, 2)), (0, (1, 3)), (0, (4, 1, 1, 1, 1, 1)), (
 _MARKERS = "sD^v<>PX"
 # Of the distance between two levels, the share that their curves take.
 _SPAN = 0.7
+# So many letters fit side by side under a plot.
+_LETTERS = 45
 
 
 def plot_curve(
@@ -36,13 +39,14 @@ def plot_curve(
     *,
     data: Any = None,
     prob: float = 0.9,
+    new_groups: bool = False,
     hold: Any = (),
 ) -> "Axes":
     """Plot the averaged mean along a column, with its band, the data and the heaviest classes.
 
     The other columns are averaged over up to 200 rows of each group. The band is the interval that
     `Fit.effect` would give, for each value by itself. Labels show as their shares in ten bins, and
-    a formula's counts are brought to the mean exposure or number of trials.
+    counts as rates if they have trials or a formula's offset.
 
     Parameters
     ----------
@@ -56,7 +60,7 @@ def plot_curve(
         The matplotlib axes to draw on; by default new ones.
     data
         Rows with their responses, to show and to average over; by default the training rows.
-    prob, hold
+    prob, new_groups, hold
         As in `Fit.effect`.
 
     Returns
@@ -76,60 +80,80 @@ def plot_curve(
         given_or_new(ax)
     ensemble = fit._average.ensemble
     data, by = ensemble.usable(data, True, by)
-    whole = Scenario.checked(ensemble, column, data, by, hold, False)
+    whole = Scenario.checked(ensemble, column, data, by, hold, new_groups)
     curves = _curve_names(whole)
     effects = Effects(fit._average, _thinned(whole), fit._certification.unsized, fit._seed)
     levels = effects.levels
     grid = _grid(whole.values) if levels is None else levels
     table = fit._estimate(str(column), effects.curve(grid), prob).table
-    shape = -1, len(grid), len(curves)
-    means, lower, upper = (table[x].to_numpy().reshape(shape) for x in ("mean", "lower", "upper"))
-    ax = given_or_new(ax)
-    shown = np.sort(np.argsort(-fit.weights.to_numpy(), kind="stable")[: len(_DASHES)])
-    shown = shown if len(fit.weights) > 1 else shown[:0]
-    responses, label = _responses(whole, effects, grid)
-    x = whole.values if levels is None else pd.Index(levels).get_indexer(whole.values)
-    entries = {}
-    for k, name in enumerate(curves):
-        colour = f"C{k}"
-        shift = 0 if levels is None else _SPAN * ((k + 0.5) / len(curves) - 0.5)
-        at = np.array(grid) if levels is None else np.arange(len(grid)) + shift
-        inside = whole.groups[0] == k // responses.shape[1]
-        points = np.asarray(x, float)[inside] + shift, responses[inside, k % responses.shape[1]]
-        jitter = 0 if levels is None else _SPAN / len(curves) / 4
-        _points(ax, *points, whole.shares[inside], colour, jitter, ensemble.outcome.labels is None)
-        for rank, place in enumerate(shown):
-            style: dict[str, Any] = {"linestyle": _DASHES[rank], "linewidth": 1}
-            if levels is not None:
-                style = {"linestyle": "", "marker": _MARKERS[rank], "fillstyle": "none"}
-            own = colour if len(curves) > 1 else f"C{1 + rank}"
-            ax.plot(at + 1.5 * jitter, means[place, :, k], color=own, alpha=0.6, **style)
-            if not k:
-                key = ax.plot([], [], color="0.4" if len(curves) > 1 else own, **style)[0]
-                entries[key] = f"{fit.weights.index[place]} ({fit.weights.iloc[place]:.2f})"
-        if levels is None:
-            ax.fill_between(at, lower[-1, :, k], upper[-1, :, k], color=colour, alpha=0.2, lw=0)
-            (line,) = ax.plot(at, means[-1, :, k], color=colour, linewidth=2.5)
-        else:
-            ax.vlines(at, lower[-1, :, k], upper[-1, :, k], colour, linewidth=2.5)
-            (line,) = ax.plot(at, means[-1, :, k], "o", color=colour, markeredgecolor="black")
-        entries[line] = name
-    keys = sorted(entries, key=lambda own: len(np.ravel(own.get_xdata())) == 0)
-    legend = ax.legend(
-        keys, [entries[x] for x in keys], loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+    of_rows, of_groups, unit = _exposures(whole, effects.scenario, grid)
+    responses, label = _responses(whole)
+    width = responses.shape[1]
+    found = table[["mean", "lower", "upper"]].to_numpy().reshape(-1, len(grid), len(curves), 3)
+    found = found / np.repeat(of_groups, width)[:, None]
+    weights = fit.weights
+    shown = np.sort(np.argsort(-weights.to_numpy(), kind="stable")[: len(_DASHES)])
+    shown = shown if len(weights) > 1 else shown[:0]
+    x = (
+        whole.values.to_numpy(float)
+        if levels is None
+        else pd.Index(levels).get_indexer(whole.values)
     )
-    for text in legend.get_texts():
-        text.set_parse_math(False)
+    room = 0 if levels is None else _SPAN / len(curves)
+    ax = given_or_new(ax)
+    keys = []
+    for k in range(len(curves)):
+        shift = room * (k - (len(curves) - 1) / 2)
+        at = np.array(grid) if levels is None else np.arange(len(grid)) + shift
+        inside = whole.groups[0] == k // width
+        points = x[inside] + shift, (responses[:, k % width] / of_rows)[inside]
+        _points(
+            ax, *points, whole.shares[inside], f"C{k}", room / 4, ensemble.outcome.labels is None
+        )
+        for rank, place in enumerate(shown):
+            colour = f"C{k if len(curves) > 1 else 1 + rank}"
+            ax.plot(at + room / 3, found[place, :, k, 0], **_faint(rank, colour, room > 0))
+        keys.append(_band(ax, at, found[-1, :, k], f"C{k}", room > 0))
+    for rank in range(len(shown)):
+        keys += ax.plot([], **_faint(rank, "0.2" if len(curves) > 1 else f"C{1 + rank}", room > 0))
+    names = curves + [f"{name} ({weight:.2f})" for name, weight in weights.iloc[shown].items()]
+    _name_all(ax, dict(zip(keys, names, strict=True)), str(column), levels, label + unit)
+    classes = counted_title(" and classes", len(shown), len(weights)) if len(shown) else ""
+    ax.set_title(f"Mean with {100 * prob:g}% interval{classes}")
+    return ax
+
+
+def _faint(rank: int, colour: str, at_levels: bool) -> dict[str, Any]:
+    """Return the style of one class."""
+    style = {"color": colour, "alpha": 0.6, "linewidth": 1, "linestyle": _DASHES[rank]}
+    marks = {"linestyle": "", "marker": _MARKERS[rank], "fillstyle": "none"}
+    return style | marks if at_levels else style
+
+
+def _band(ax: "Axes", at: np.ndarray, found: np.ndarray, colour: str, at_levels: bool) -> Any:
+    """Draw means with their intervals, and return the key for the legend."""
+    mean, lower, upper = found.T
+    if at_levels:
+        ax.vlines(at, lower, upper, colour, linewidth=2.5)
+        return ax.plot(at, mean, "o", color=colour, markeredgecolor="black")[0]
+    ax.fill_between(at, lower, upper, color=colour, alpha=0.2, linewidth=0)
+    return ax.plot(at, mean, color=colour, linewidth=2.5)[0]
+
+
+def _name_all(ax: "Axes", keys: dict[Any, str], x: str, levels: list[Any] | None, y: str) -> None:
+    """Write the legend and the axes' labels, in which a dollar sign is no formula."""
+    legend = ax.legend(keys, ["key"] * len(keys), loc="upper left", bbox_to_anchor=(1, 1))
+    legend.set_frame_on(False)
+    for text, name in zip(legend.get_texts(), keys.values(), strict=True):
+        text.set(text=name, parse_math=False)
     if levels is None:
         ax.locator_params("x", nbins=STEPS)
     else:
-        turn = 90 * (len(levels) > STEPS)
-        ax.set_xticks(range(len(levels)), list(map(str, levels)), parse_math=False, rotation=turn)
-    ax.set_xlabel(str(column), parse_math=False)
-    ax.set_ylabel(label, parse_math=False)
-    classes = counted_title(" and classes", len(shown), len(fit.weights)) if len(shown) else ""
-    ax.set_title(f"Mean with {100 * prob:g}% interval{classes}")
-    return ax
+        names = list(map(str, levels))
+        turn = 90 * (len(names) * (1 + max(map(len, names))) > _LETTERS)
+        ax.set_xticks(range(len(names)), names, parse_math=False, rotation=turn)
+    ax.set_xlabel(x, parse_math=False)
+    ax.set_ylabel(y, parse_math=False)
 
 
 def _curve_names(scenario: Scenario) -> list[str]:
@@ -166,28 +190,31 @@ def _grid(values: pd.Series) -> list[float]:
     return np.union1d(np.linspace(x.min(), x.max(), _GRID), np.quantile(x, shares)).tolist()
 
 
-def _responses(scenario: Scenario, effects: Effects, grid: list[Any]) -> tuple[np.ndarray, str]:
-    """Return rows × values of responses on the curves' scale, and the name of that."""
+def _responses(scenario: Scenario) -> tuple[np.ndarray, str]:
+    """Return rows × values of responses, with labels as flags, and what their mean is called."""
     ensemble = scenario.ensemble
     outcome = ensemble.outcome
     y = ensemble.first.data.rows.y
     if scenario.data is not None:
-        y = next(iter(ensemble.read(scenario.data, True).values())).y
-    if outcome.labels is not None and outcome.width == 1:
+        y = any_of(ensemble.read(scenario.data, True, scenario.new_groups)).y
+    if outcome.labels is None:
+        return y.reshape(len(y), -1), outcome.name
+    if outcome.width == 1:
         return y[:, None], f"p({outcome.name} = {outcome.labels[1]})"
-    if outcome.labels is not None:
-        return np.eye(outcome.width)[y], f"p({outcome.name})"
-    y = y.reshape(len(y), -1)
-    some = effects.scenario
-    for name in scenario.readers:
-        exposure = ensemble.classes[name].predictor.exposure
-        own = exposure(scenario.rows(name))
-        if own is not None and np.ptp(own) > 0:
-            ends: list[Any] = [exposure(some.rows_at(name, value)) for value in (grid[0], grid[-1])]
+    return np.eye(outcome.width)[y], f"p({outcome.name})"
+
+
+def _exposures(whole: Scenario, some: Scenario, grid: list[Any]) -> tuple[Any, Any, str]:
+    """Return what turns each row's count, and each group's mean, into a rate; and its unit."""
+    for name in whole.readers:
+        predictor = whole.ensemble.classes[name].predictor
+        rows = whole.rows(name)
+        if (own := predictor.exposure(rows)) is not None and (own != 1).any():
+            ends: list[Any] = [predictor.exposure(some.rows_at(name, grid[k])) for k in (0, -1)]
             if np.array_equal(*ends):  # else the curve is to show what the exposure does
-                factors = some.by_group(ends[0])[scenario.groups[0]] / own
-                return y * factors[:, None], f"{outcome.name}, at the mean exposure"
-    return y, outcome.name
+                unit = " per unit of exposure" if predictor.trials(rows) is None else " per trial"
+                return np.where(own > 0, own, np.nan), some.by_group(ends[0]), unit
+    return np.ones(len(whole.index)), np.ones(whole.groups[0].max() + 1), ""
 
 
 def _points(

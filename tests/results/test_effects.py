@@ -391,6 +391,9 @@ def test_a_column_that_is_held_once_for_each_group_is_refused():
     }
     with pytest.raises(pb.PacBayesError, match=r"^'array 1 by g' would .*class 'by group'"):
         pb.bma(classes, **TINY).effect("u")
+    fit = pb.bma(classes["by group"], **TINY)
+    expected = draws_of(fit.idata, "b")[:, 0] * (by_group[1] - by_group[0])
+    np.testing.assert_allclose(drawn(fit.effect("g", (0, 1))), expected)
 
 
 @pytest.mark.slow
@@ -403,3 +406,15 @@ def test_an_effect_needs_no_more_than_traces_or_a_learned_prior(conjugates):
         prior = pb.learn_prior(own, [trial(seed=seed) for seed in (1, 2)], **DEFAULT)
         learned = pb.fit(own, TABLE, prior=prior, **QUICK)
         assert 0 < learned.effect("x").table["mean"]["average"] < 1
+
+
+@pytest.mark.slow
+def test_a_variable_for_each_row_is_drawn_anew_on_request():
+    with pm.Model() as model:
+        own = pm.Normal("own", 0, 0.1, shape=20)
+        mu = pm.Normal("b") * pm.Data("t", TABLE.t[:20]) + own
+        pm.Normal("y", mu, 1, observed=TABLE.y[:20])
+    fit = pb.bma(model, **TINY)
+    with pytest.raises(pb.PacBayesError, match="new_groups=True"):
+        fit.effect("t")
+    np.testing.assert_allclose(drawn(fit.effect("t", new_groups=True)), draws_of(fit.idata, "b"))

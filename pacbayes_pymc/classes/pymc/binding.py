@@ -302,7 +302,7 @@ class Binding:
         """Turn the containers of `source` back into the columns that fill them."""
         table = self.source
         read: dict[Any, Any] = {}
-        unnamed = {}
+        unnamed: dict[str, np.ndarray] = {}
         for name in self.in_mean:
             values = self.all_rows.inputs[name]
             flat = values.reshape(len(values), -1).T

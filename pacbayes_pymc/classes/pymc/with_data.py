@@ -1,11 +1,12 @@
 """A PyMC model with its rows."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
@@ -59,9 +60,13 @@ class PymcData(ClassData):
     def fingerprint(self, rows: Rows) -> Fingerprint:
         return self.binding.fingerprint(rows)
 
-    def regressors(self, asked: Collection[Any]) -> Regressors:
+    def regressors(self, asked: Sequence[Any]) -> Regressors:
         found = self.binding.regressors(asked)
-        return found._replace(unnamed={**found.unnamed, **unnamed_columns(self.binding)})
+        # What a model holds for each group goes along when the groups themselves are set.
+        moved = found.table[asked[0]] if asked[0] in found.read else None
+        if isinstance(getattr(moved, "dtype", None), pd.CategoricalDtype):
+            moved = pd.Categorical(moved).codes
+        return found._replace(unnamed={**found.unnamed, **unnamed_columns(self.binding, moved)})
 
     def events(self) -> np.ndarray:
         pairs = zip(self.binding.observations.further, self.further, strict=True)

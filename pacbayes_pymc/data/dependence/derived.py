@@ -39,7 +39,7 @@ def derived_from(
     order = np.argsort(x, kind="stable")
     for place, own in enumerate(values.T):
         # A product with an unknown column still shows where it is 0.
-        tried = own, 1.0 * (own == _commonest(own))
+        tried = own, 1.0 * (own == 0)
         is_any = is_few or names[place] not in beside
         found[place] = any(_is_function(x[order], z[order], is_any) for z in tried)
     step = -(-len(x) // _MOST_ROWS)
@@ -64,13 +64,10 @@ def _factors(column: pd.Series, values: np.ndarray) -> np.ndarray:
     return 1.0 * (values[:, None] == levels) if are_labels else values[:, None]
 
 
-def _commonest(values: np.ndarray) -> float:
-    distinct, counts = np.unique(values, return_counts=True)
-    return float(distinct[counts.argmax()])
-
-
 def _unusual(values: np.ndarray) -> np.ndarray:
-    return values != _commonest(values)
+    """Mark all but the commonest value."""
+    distinct, counts = np.unique(values, return_counts=True)
+    return np.asarray(values != distinct[counts.argmax()])
 
 
 def _is_function(x: np.ndarray, z: np.ndarray, is_any: bool) -> bool:

@@ -238,8 +238,11 @@ def _plain_columns(binding: Binding) -> Iterator[np.ndarray]:
                 yield from (x for x in columns_of(array.astype(float)) if (x != x[0]).any())
 
 
-def unnamed_columns(binding: Binding) -> dict[str, np.ndarray]:
-    """Return, for each row, what a model holds in plain arrays or once for each group."""
+def unnamed_columns(binding: Binding, but: Any) -> dict[str, np.ndarray]:
+    """Return, for each row, what a model holds in plain arrays or once for each group.
+
+    Leave out the groups whose codes are `but`.
+    """
     found = {f"plain array {place}": own for place, own in enumerate(_plain_columns(binding), 1)}
     graphs = binding.model.graphs
     feed = binding.parameters.feed
@@ -247,9 +250,10 @@ def unnamed_columns(binding: Binding) -> dict[str, np.ndarray]:
     data = [np.asarray(x.data if isinstance(x, Constant) else feed.get(x, 0)) for x in read]
     for name in binding.model.indexes:
         codes = binding.all_rows.inputs[name]
-        groups = int(codes.max()) + 1
-        arrays = [own for own in data if own.shape[:1] == (groups,) and own.dtype.kind in "biuf"]
-        columns = (x for own in arrays for x in columns_of(own) if codes.ndim == 1)
+        if codes.ndim > 1 or binding.transforms_tables or np.array_equal(codes, but):
+            continue
+        arrays = [x for x in data if x.ndim and len(x) > max(codes.max(), x[:1].size)]
+        columns = (x for own in arrays if own.dtype.kind in "biuf" for x in columns_of(own))
         found |= {f"array {k} by {name}": x[codes.astype(int)] for k, x in enumerate(columns, 1)}
     return found
 
