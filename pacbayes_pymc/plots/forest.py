@@ -64,13 +64,13 @@ def plot_forest(estimate: Estimate, ax: "Axes | None" = None, *, most: int = 40)
         ax.hlines(own["place"], own["lower"], own["upper"], color, linewidth=2)
         sizes = 45 if is_mixed else 10 + 70 * own["weight"]
         ax.scatter(own["mean"], own["place"], sizes, color, marker=marker, zorder=3)
-    spikes = lines[lines["spike"] > 0]
+    spikes = lines[lines["spike"].round(3) > 0]  # as the weights are printed
     half = 0.08 + 0.34 * spikes["spike"]
     ax.vlines(spikes["at"], spikes["place"] - half, spikes["place"] + half, "C1", lw=4, zorder=4)
     _write_numbers(ax, lines)
     _mark_null(ax, estimate.null, lines[["mean", "lower", "upper", "at"]].to_numpy())
-    label = f"{estimate.name}, with {100 * estimate.prob:g}% intervals"
-    ax.set_xlabel(textwrap.fill(label, _LINE), parse_math=False)
+    what = f"{estimate.name}, with {100 * estimate.prob:g}% intervals"
+    ax.set_xlabel(textwrap.fill(what, _LINE), parse_math=False)
     ax.set_title(title)
     return ax
 

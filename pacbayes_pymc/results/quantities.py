@@ -39,9 +39,14 @@ def quantities(
         raise PacBayesError(
             f"There is no class {listing(unknown)}. The classes are {listing(average.posteriors)}."
         )
-    looked_up = for_each(wanted, partial(_values, average))
-    found = {name: own for name, own in looked_up.items() if own is not None}
     formulas = [name for name, own in average.posteriors.items() if own.terms]
+    columns = [x for name in formulas for x in _one_draw(average, name).get_index("column")]
+    looked_up = for_each(wanted, partial(_values, average, columns))
+    found = {name: own for name, own in looked_up.items() if own is not None}
+    for own in wanted.values():  # `absent` must not hide a misspelt name
+        among = [name for name, other in wanted.items() if other == own]
+        if isinstance(own, str) and found.keys().isdisjoint(among):
+            raise _lack(average, own, among, elsewhere=False)
     is_term = any(found[name].attrs.get("by_term") for name in formulas if name in found)
     lacking = [name for name in average.posteriors if name not in found]
     unexplained = [
@@ -55,8 +60,9 @@ def quantities(
     for name, values in aligned(found, fill).items():
         terms = _terms(found[name], values) if name in formulas else ()
         is_absent = has[name].to_numpy() == 0
-        if name in formulas:  # its coefficients are 0 only if they are out
-            is_absent = (values.to_numpy() == 0) & (found[name].name not in ("included", "size"))
+        is_count = found[name].name in ("included", "size") or found[name].dtype == bool
+        if name in formulas and not is_count:  # only a term that is out gives exactly this value
+            is_absent = values.to_numpy() == ((absent or 0) if callable(wanted[name]) else 0)
         result[name] = Quantity(values, is_absent, terms)
     like = next(iter(result.values())).values
     for name in lacking:
@@ -72,7 +78,11 @@ def absent_from(average: Average, name: str, like: xr.DataArray, value: Any) -> 
     return Quantity(xr.DataArray(np.full(shape, value), axes, like.dims), absent=True)
 
 
-def _values(average: Average, name: str, asked: Asked) -> xr.DataArray | None:
+def _one_draw(average: Average, name: str) -> xr.Dataset:
+    return posterior_of(average, name, by_row=True, places=np.zeros(1, dtype=int))
+
+
+def _values(average: Average, columns: list[str], name: str, asked: Asked) -> xr.DataArray | None:
     """Look first among the variables that have no value for each row, as those take no memory."""
     if not (isinstance(asked, str) or callable(asked)):
         raise PacBayesError(
@@ -85,7 +95,8 @@ def _values(average: Average, name: str, asked: Asked) -> xr.DataArray | None:
             found = _coefficients(posterior, asked) if is_formula else None
             found = posterior.data_vars.get(free_name(asked)) if found is None else found
         else:
-            found = _applied(asked, _with_coefficients(posterior) if is_formula else posterior)
+            draws = _with_coefficients(posterior, columns) if is_formula else posterior
+            found = _applied(asked, draws)
         if found is not None:
             return found
     return None
@@ -102,15 +113,21 @@ def _coefficients(posterior: xr.Dataset, name: str) -> xr.DataArray | None:
     columns = list(beta.get_index("column"))
     if name in columns:
         return beta.sel(column=name)
+    # A formula's parser spaces the code in a term in its own way.
+    if spaced := [x for x in columns if "(" in x and x.replace(" ", "") == name.replace(" ", "")]:
+        return beta.sel(column=spaced[0])
     if of_term := [column for column in columns if _term_of(column) == name]:
         return beta.sel(column=of_term)
     return posterior[name].assign_attrs(by_term=True) if name in BY_TERM else None
 
 
-def _with_coefficients(posterior: xr.Dataset) -> xr.Dataset:
-    beta = posterior[BY_TERM[0]]
-    columns = [name for name in beta.get_index("column") if name not in posterior.coords]
-    return posterior.assign({name: beta.sel(column=name, drop=True) for name in columns})
+def _with_coefficients(posterior: xr.Dataset, columns: list[str]) -> xr.Dataset:
+    """Name all formulas' coefficients. Those that this one lacks are 0."""
+    own = posterior[BY_TERM[0]]
+    beta = own.reindex(column=list(dict.fromkeys(columns)), fill_value=0.0)
+    taken = {*posterior.coords, *(set(posterior.data_vars) - set(own.get_index("column")))}
+    named = [name for name in beta.get_index("column") if name not in taken]
+    return posterior.assign({name: beta.sel(column=name, drop=True) for name in named})
 
 
 def _terms(found: xr.DataArray, values: xr.DataArray) -> list[str | None]:
@@ -148,12 +165,13 @@ def _applied(function: Callable[[xr.Dataset], Any], posterior: xr.Dataset) -> xr
 def _lack(average: Average, name: str, lacking: list[str], elsewhere: bool) -> PacBayesError:
     held = []
     for own in lacking:
-        posterior = posterior_of(average, own, by_row=True, places=np.zeros(1, dtype=int))
+        posterior = _one_draw(average, own)
         columns = list(posterior.get_index("column")) if average.posteriors[own].terms else []
         held.append(f"{own!r} has {listing([*columns, *posterior.data_vars], _LISTED)}")
     what = "what the function reads" if name == "quantity" else repr(name)
     if not elsewhere:
-        return PacBayesError(f"No class has {what}: {'; '.join(held)}.")
+        some = "" if len(lacking) == len(average.posteriors) else " that is asked for it"
+        return PacBayesError(f"No class{some} has {what}: {'; '.join(held)}.")
     return PacBayesError(
         f"Not every class has {what}: {'; '.join(held)}. Give its value there, as in absent=0, or "
         "its name in each class, as in {class: name}."

@@ -143,6 +143,26 @@ def test_a_formulas_term_that_is_out_counts_as_zero(formulas):
     np.testing.assert_allclose(included, formulas.inclusion[included.index], atol=0.03)
 
 
+def test_a_function_reads_a_term_that_is_out_as_zero(formulas):
+    means = [formulas.estimate(name).table["mean"][:3] for name in "tu"]
+    total = formulas.estimate(lambda draws: draws["t"] + draws["u"], absent=0)
+    np.testing.assert_allclose(total.table["mean"][:3], sum(means))
+    ratio = formulas.estimate(lambda draws: np.exp(draws["t"]), absent=1)
+    assert ratio.table.loc["present", "weight"] == pytest.approx(formulas.inclusion["t"], abs=0.02)
+    assert "present" not in formulas.estimate(lambda draws: draws["u"] > 0).table.index
+
+
+def test_a_term_may_be_spelt_as_in_its_formula():
+    fit = pb.bma("y ~ t + I(t**2)", ROWS, **QUICK)
+    assert fit.estimate("I(t**2)").table.equals(fit.estimate("I(t ** 2)").table)
+
+
+def test_absent_hides_no_misspelt_name(fit):
+    with pytest.raises(pb.PacBayesError, match=r"'aet'.*'long' has"):
+        fit.estimate({"short": "ate", "long": "aet"}, absent=0)
+    assert fit.estimate(dict.fromkeys(COLUMNS, "ate"), absent=0).table.loc["null", "mean"] == 0
+
+
 def test_each_draw_of_the_average_is_of_its_own_class(fit):
     posterior = fit.idata.posterior
     assert set(posterior.data_vars) == {"slope", "mu", "model_class", "in_class"}
