@@ -18,6 +18,8 @@ from pacbayes_pymc.averaging.records import group_sums
 
 # So many draws of each class give a standard deviation within about 2%.
 _DRAWS = 1000
+# With fewer rows in a block, selecting them for each class takes longer than their likelihoods.
+_FEWEST_ROWS = 32
 
 
 @dataclass(eq=False)
@@ -136,6 +138,7 @@ def _log_factors(
     everyone = np.arange(split.size)
     units = everyone if split.records is None else split.records
     counts_cases = split.records is None and not split.holds_back
-    for rows, sizes, sums in group_sums(of_rows, everyone, units, cuts[-1], average.fewest_rows):
+    fewest = max(average.fewest_rows, _FEWEST_ROWS)
+    for rows, sizes, sums in group_sums(of_rows, everyone, units, cuts[-1], fewest):
         repeats = ensemble.repeats[rows] if counts_cases else np.ones(len(sizes))
         yield np.split(sums, cuts[:-1]), repeats

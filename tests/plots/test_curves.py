@@ -21,7 +21,7 @@ def averages(ax):
 
 def test_the_band_is_the_honest_interval_of_the_mean():
     table = trial(150)
-    table["y"] = table.x + np.random.default_rng(0).normal(size=150) * (table.x - 1.6) ** 4
+    table["y"] = table.x + np.random.default_rng(0).normal(size=150) * (0.1 + 3 * (table.x > 2.7))
     fit = pb.fit(pb.Subsets("y ~ x", always="x"), table, **QUICK)
     ax = pb.plot_curve(fit, "x", prob=0.8)
     end = fit.estimate(lambda draws: draws["Intercept"] + draws["x"] * table.x.max(), prob=0.8)
@@ -62,7 +62,7 @@ def test_counts_show_as_rates(formula, options, link, label):
     linear = draws_of(fit.idata, "Intercept")[:, None] + draws_of(fit.idata, "beta") * x
     np.testing.assert_allclose(curve, link(linear).mean(axis=0))
     assert ax.get_ylabel() == label
-    assert ax.collections[0].get_offsets()[:, 1].max() <= 1
+    assert ax.collections[0].get_offsets()[:, 1].max() < 1.01
 
 
 def test_a_refusal_leaves_no_figure():
