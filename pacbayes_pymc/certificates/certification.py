@@ -66,7 +66,8 @@ class Certification:
     def obstacle(self) -> str | None:
         """Why there is no certificate, if there is none."""
         found = self.withheld or premises.obstacle(self.average.ensemble, self.unsized)
-        found = found or (self.certifier and self.certifier.obstacle(self.average))
+        if not found and self.certifier:
+            found = self.certifier.obstacle(self.average)
         return found or self.diagnosis.sample.obstacle
 
     @cached_property

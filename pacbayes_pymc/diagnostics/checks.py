@@ -117,7 +117,7 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         advice = "Try a likelihood that suits the noise, or" if is_automatic else "Use pb.fit, or"
         remedy = (
             f"From one table to the next, the estimates would vary {value:.2g} times as much as "
-            "the posterior says, so its spreads and inclusion probabilities are too sure. "
+            "the posterior says, so its spreads and weights are too sure. "
             f"{advice} learning_rate={1 / influence.excess:.2g}."
         )
         limit = influence.most_excess(_ALARMING_ERRORS)

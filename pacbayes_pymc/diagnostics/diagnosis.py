@@ -50,7 +50,8 @@ class Diagnosis:
     def warnings(self, name: str) -> tuple[str, ...]:
         """Return what went badly for one class. The heaviest answers for the whole average."""
         shared = self.findings if self.findings and name == self.average.heaviest else ()
-        return (*self.average.posteriors[name].warnings, *shared)
+        # A file's posteriors hold the findings that they were saved with.
+        return tuple(dict.fromkeys((*self.average.posteriors[name].warnings, *shared)))
 
     @cached_property
     def sample(self) -> RowSample:

@@ -15,7 +15,7 @@ from pacbayes_pymc.averaging.stacking import STACKING
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
-from pacbayes_pymc.errors import check_weights, warn
+from pacbayes_pymc.errors import PacBayesError, check_weights, warn
 from pacbayes_pymc.tuning.weighting import reliably_weighed
 
 _NO_REFERENCE = (
@@ -25,7 +25,7 @@ _NO_REFERENCE = (
 
 
 def reweighted(first: Certification, class_weights: Any) -> Certification:
-    """Return what is proven of the new average. All that the first has found is found anew."""
+    """Return the new average's certification. Its loss, checks and path are found afresh."""
     average = _average(first, class_weights)
     seed, widens = first.diagnosis.seed, first.diagnosis.widens
     if isinstance(average.ensemble, SavedEnsemble):
@@ -46,6 +46,8 @@ def _average(first: Certification, class_weights: Any) -> Average:
     if first.certifier and ensemble.sampling:
         # The path asks for previews, and an engine remembers those.
         ensemble = ensemble.sampled_by(replace(ensemble.sampling, runner=Runner()))
+    if before.is_stack and isinstance(ensemble, SavedEnsemble):
+        raise PacBayesError("Stacking again needs the classes: use pb.load(path, classes).")
     if before.is_stack and np.array_equal(weights > 0, before.ensemble.prior_weights > 0):
         warn(
             "These classes are stacked, and prior weights then only rule classes out, or divide "

@@ -61,15 +61,17 @@ def test_other_routes(route):
     elif route == "traces":
         fit = pb.from_traces(traces, CLASSES, random_seed=1)
     elif route == "design":
-        design = pb.SequentialDesign(CLASSES, ROWS[["a", "b"]], **QUICK)
-        design.tell(ROWS[:10], ROWS["y"][:10])
-        design.tell(ROWS[10:], ROWS["y"][10:])
+        design = pb.SequentialDesign(CLASSES, ROWS[["a", "b"]], learning_rate=0.5, **QUICK)
+        design.tell(ROWS[:10])
+        design.tell(ROWS[10:])
         fit = design.fit
+        assert not fit._average.tempering.is_bayes
     else:
         loss = pb.losses.ClippedSquared(4) if route == "loss" else None
         models = {name: pb.temper(own, 0.4, loss) for name, own in CLASSES.items()}
         fit = pb.certify(traces, models, **QUICK)
     check_against_closed_form(fit)
+    assert fit.reweight([1, 0, 0]).weights.tolist() == [1, 0, 0]
     wider = fit.sensitivity("slope", [0.1, 3], against="null")
     for scale in (0.1, 3):
         exact = exact_log_normalizers(scale)
@@ -128,11 +130,14 @@ def test_a_loss_lets_in_classes_whose_likelihoods_do_not_compare():
 
 @pytest.mark.slow
 def test_beside_an_estimator_they_are_of_the_held_back_rows():
-    classes = {"ridge": pb.Estimator(Ridge(), "y"), "one": nested(1)}
+    classes = {
+        "ridge": pb.Estimator(Ridge(), {"alpha": [1]}, target="y", trainings=1),
+        "one": nested(1),
+    }
     fit = pb.fit(classes, ROWS, learning_rate=0.5, **QUICK)
     with pytest.warns(pb.PacBayesWarning, match=r"Bayes factors are those of the other \d+"):
         fit.bayes_factors()
-    training = ROWS.drop(fit.loo().pareto_k.coords["row"].to_numpy())
+    training = ROWS.drop(fit.predict(prob=None).index)
     for scale, found in fit.sensitivity("slope", [1, 0.2])["log_normalizer"][:, "one"].items():
         exact = exact_log_normalizers(scale) - exact_log_normalizers(scale, training)
         assert found == pytest.approx(exact["one"], abs=0.1)
@@ -185,3 +190,14 @@ def test_the_published_factor_for_the_pima_data():
             pm.Bernoulli("type", logit_p=odds, observed=1 * (women["type"] == "Yes").to_numpy())
     found = pb.bma(classes, **DEFAULT).bayes_factors("with age")
     assert np.exp(found["ln_bayes_factor"]["without"]) == pytest.approx(13.80, rel=0.04)
+
+
+@pytest.mark.slow
+def test_a_model_without_a_likelihood_has_none():
+    with pm.Model() as model:
+        level = pm.Normal("level") * np.ones(len(ROWS))
+        loss = pb.losses.ClippedSquared(3)
+        pb.LossPotential("y", loss, level, observed=ROWS["y"].to_numpy(), learning_rate=1)
+    fit = pb.certify(pb.bma(nested(0), **TINY).traces["model"], model, **TINY)
+    with pytest.raises(pb.PacBayesError, match="has a loss and no likelihood"):
+        fit.bayes_factors()

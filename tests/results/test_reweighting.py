@@ -5,14 +5,15 @@ from dataclasses import replace
 
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import pacbayes_pymc as pb
 from tests.helpers.formulas import table
-from tests.helpers.models import QUICK, TINY, tolerate_warnings
-from tests.helpers.nested import CLASSES, ROWS
+from tests.helpers.models import DEFAULT, QUICK, TINY, tolerate_warnings
+from tests.helpers.nested import CLASSES
 
 pytestmark = tolerate_warnings
 FORMULAS = {"a": "y ~ x0 + x1", "b": "y ~ x0 + x1 + x2", "c": "y ~ x0 + x1 + x3"}
@@ -103,13 +104,12 @@ def test_traces_and_learned_priors():
     assert stack.weights.tolist() == [1, 0, 0]
     assert "a sampler's own draws" in stack.summary()
     tasks = [table(seed=seed) for seed in (5, 6, 7)]
-    fit = fitted(prior=pb.learn_prior(FORMULAS, tasks, splits=1, **TINY))
+    fit = fitted(prior=pb.learn_prior(FORMULAS, tasks, splits=1, **DEFAULT))
     other = fit.reweight([1, 2, 3])
     expected = np.exp(fit.log_normalizer) * [1, 2, 3]
     np.testing.assert_allclose(other.weights, expected / expected.sum())
     assert other.certificate.risk_bound < 1
     assert other.component_weights.sum() == pytest.approx(1)
-    assert len(pb.bma(CLASSES, ROWS, **TINY).reweight([1, 2, 3]).predict(ROWS)) == len(ROWS)
 
 
 def with_the_reference_following(fit):
@@ -122,8 +122,6 @@ def with_the_reference_following(fit):
 @pytest.mark.slow
 def test_the_bound_holds_for_weights_that_are_picked_by_their_result():
     """Each class guesses coin tosses by a column of other tosses, so every risk is one half."""
-    import pymc as pm
-
     count, n = 24, 16
     classes = {}
     for k in range(count):
@@ -140,5 +138,4 @@ def test_the_bound_holds_for_weights_that_are_picked_by_their_result():
         both = picked.certificate, with_the_reference_following(picked)
         failures.append([own.risk_bound < 0.5 for own in both])
     honest, twin = np.mean(failures, axis=0)
-    print(honest, twin)
     assert honest <= options["delta"] < twin

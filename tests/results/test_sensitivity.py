@@ -8,7 +8,7 @@ from scipy import integrate
 
 import pacbayes_pymc as pb
 from tests.helpers.formulas import table
-from tests.helpers.models import QUICK, TINY, tolerate_warnings
+from tests.helpers.models import DEFAULT, QUICK, TINY, tolerate_warnings
 from tests.helpers.nested import CLASSES, ROWS, exact_log_normalizers, nested
 
 pytestmark = tolerate_warnings
@@ -159,8 +159,9 @@ def test_a_mixture_of_g_against_quadrature(prior, scale):
 
 @pytest.mark.slow
 def test_under_a_learned_prior_only_the_others_widen():
-    tasks = [ROWS.sample(frac=1, random_state=k) + 0.1 * k for k in (1, 2, 3)]
-    prior = pb.learn_prior(nested(1), tasks, var_names=["level"], splits=1, **QUICK)
+    rng = np.random.default_rng(5)
+    tasks = [{"a": rng.normal(size=20), "y": rng.normal(size=20)} for _ in range(3)]
+    prior = pb.learn_prior(nested(1), tasks, var_names=["level"], splits=1, **DEFAULT)
 
     def make(scale):
         with pm.Model() as model:
