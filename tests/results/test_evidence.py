@@ -41,6 +41,7 @@ def test_a_tempered_fit_has_the_factors_of_rate_1(tempered):
         tempered.bayes_factors("three")
 
 
+@pytest.mark.slow
 def test_a_file_needs_its_classes_only_if_it_is_tempered(tempered, tmp_path):
     tempered.save(tmp_path / "tempered.nc")
     with pytest.raises(pb.PacBayesError, match=r"pb.load\(path, classes\)"):
@@ -97,6 +98,7 @@ def test_the_warnings_of_the_run_at_rate_1_are_passed_on():
         fit.bayes_factors()
 
 
+@pytest.mark.slow
 def test_flat_priors_count_as_the_uniform_ones_that_the_manual_names():
     y = ROWS["y"].to_numpy()
     fit = pb.bma({"formula": "y ~ 1", "null": nested(0)}, ROWS, **QUICK)

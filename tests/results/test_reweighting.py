@@ -74,6 +74,7 @@ def test_a_class_that_was_ruled_out_has_no_certificate():
     assert other.reweight([1, 0, 1]).certificate.risk_bound < 1
 
 
+@pytest.mark.slow
 def test_files(first, tmp_path):
     other = first.reweight(WEIGHTS)
     other.save(tmp_path / "other.nc")
