@@ -27,10 +27,11 @@ from pacbayes_pymc.results.variables import Picks
 
 AVERAGE = "average"
 PRESENT = "present"
-# Scales on which draws may be stretched, so that they stay positive or within 0 and 1.
+# Scales on which draws may be stretched, so that they keep their sign or stay within 0 and 1.
 _SCALES = (
     (np.positive, np.positive),
     (np.log, np.exp),
+    (lambda x: np.log(-x), lambda x: -np.exp(x)),
     (scipy.special.logit, scipy.special.expit),
 )
 

@@ -47,7 +47,11 @@ def test_a_spike_stays_and_a_stated_rate_keeps_its_posterior(tmp_path):
     np.testing.assert_array_equal(found.draws == 0, plain == 0)
     stated = pb.fit("y ~ .", data, learning_rate=fit.learning_rate, **DEFAULT)
     assert (stated.estimate("a").stretch == 1).all()
-    assert fit.estimate(lambda draws: np.exp(20 * draws["b"] * draws["a"])).draws.min() > 0
+    skewed = fit.estimate(lambda draws: np.exp(10 * draws["a"]))
+    mirrored = fit.estimate(lambda draws: -np.exp(10 * draws["a"]))
+    assert skewed.stretch["average"] > 1
+    assert skewed.draws.min() > 0
+    np.testing.assert_allclose(mirrored.draws, -skewed.draws)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(
         pb.load(tmp_path / "fit.nc", "y ~ .").estimate("a").table, found.table
