@@ -353,6 +353,20 @@ def test_a_column_in_another_form_is_refused(message):
         fit.effect("x")
 
 
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore:Data in x contains missing")
+def test_nothing_stands_in_for_an_imputed_predictor():
+    with pm.Model() as model:
+        x = pm.Normal("x", 1, 1, observed=TABLE.x.mask(TABLE.age > 55).to_numpy())
+        pm.Normal("y", pm.Normal("b") * x * pm.Data("t", TABLE.t), 1, observed=TABLE.y)
+    fit = pb.bma(model, **TINY)
+    for column in ("t", "x"):
+        with pytest.raises(pb.PacBayesError, match="Missing or infinite values in 'x'"):
+            fit.effect(column)
+    expected = draws_of(fit.idata, "b") * TABLE.x.mean()
+    np.testing.assert_allclose(drawn(fit.effect("t", data=TABLE)), expected)
+
+
 def test_a_derived_column_can_be_held():
     fit = pb.bma("y ~ x + x2", TABLE.assign(x2=TABLE.x**2), **TINY)
     with pytest.raises(pb.PacBayesError, match=r"hold=\['x2'\]"):

@@ -313,6 +313,9 @@ class Binding:
                 read |= labels or dict(zip(columns, flat, strict=True))
             else:
                 unnamed |= {f"{name}[{place}]": own for place, own in enumerate(flat)}
+        for own in self.observations.imputed_predictors:  # the container only marks their gaps
+            if read.pop(own.places.name, None) is not None:
+                read[own.name] = own.values
         index = self.all_rows.index
         columns_read = {name: pd.Series(own).set_axis(index) for name, own in read.items()}
         return Regressors(table | columns_read, list(read), unnamed)
