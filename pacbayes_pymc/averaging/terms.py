@@ -96,6 +96,14 @@ class TermTables:
         return pd.DataFrame({"inclusion": after, "error": self.inclusion["error"], "prior": before})
 
     @property
+    def has_factors(self) -> bool:
+        """Whether Bayes' rule would give these terms Bayes factors."""
+        # Beside an estimator, the formulas' weights follow fewer rows than their terms do.
+        if len(self._terms) > 1 and self._average.ensemble.split.holds_back:
+            return False
+        return not why_no_factors(self._average.posteriors[name] for name in self._terms)
+
+    @property
     def odds_ratios(self) -> pd.Series:
         """Each term's odds over its prior odds. Only Bayes' rule makes these Bayes factors."""
         after, before = self.evidence["inclusion"], self.evidence["prior"]
@@ -111,10 +119,9 @@ class TermTables:
         """Return the most probable terms, for a summary."""
         average = self._average
         table = self.evidence.set_axis(["inclusion", "±", "prior"], axis=1)
-        formulas = [average.posteriors[name] for name in self._terms]
         if table["prior"].isna().all() or not average.weighting.follows_evidence:
             table = table.iloc[:, :2]
-        elif average.has_probabilities and not why_no_factors(formulas):
+        elif average.has_probabilities and self.has_factors:
             table["Bayes factor"] = self.odds_ratios.map(_as_factor)
         table = table.rename_axis(None)
         if len(table) <= most:

@@ -112,8 +112,7 @@ class BayesRule:
         """Each term's Bayes factor, for which only the formulas are sampled; NaN if none exists."""
         fitted = self.fitted
         names = [name for name, own in fitted.posteriors.items() if own.terms]
-        # Beside an estimator, the formulas' weights follow fewer rows than their terms do.
-        if len(names) > 1 and fitted.ensemble.split.holds_back:
+        if not TermTables(fitted).has_factors:
             return math.nan
         try:
             return TermTables(self._among(names)).odds_ratios
