@@ -47,17 +47,21 @@ def test_a_spike_stays_and_a_stated_rate_keeps_its_posterior(tmp_path):
     np.testing.assert_array_equal(found.draws == 0, plain == 0)
     stated = pb.fit("y ~ .", data, learning_rate=fit.learning_rate, **DEFAULT)
     assert (stated.estimate("a").stretch == 1).all()
-    skewed = fit.estimate(lambda draws: np.exp(10 * draws["a"]))
-    mirrored = fit.estimate(lambda draws: -np.exp(10 * draws["a"]))
-    assert skewed.stretch["average"] > 1
-    assert skewed.draws.min() > 0
-    np.testing.assert_allclose(mirrored.draws, -skewed.draws)
     fit.save(tmp_path / "fit.nc")
     pd.testing.assert_frame_equal(
         pb.load(tmp_path / "fit.nc", "y ~ .").estimate("a").table, found.table
     )
     with pytest.warns(pb.PacBayesWarning, match="may be too narrow"):
         pb.load(tmp_path / "fit.nc").estimate("a")
+
+
+def test_a_skewed_quantity_keeps_its_sign():
+    fit = pb.fit(LINE, table(400, 2), **DEFAULT)
+    skewed = fit.estimate(lambda draws: np.exp(6 * draws["a"]))
+    mirrored = fit.estimate(lambda draws: -np.exp(6 * draws["a"]))
+    assert skewed.stretch["average"] > 1.2
+    assert skewed.draws.min() > 0
+    np.testing.assert_allclose(mirrored.draws, -skewed.draws)
 
 
 def test_a_row_with_a_count_pulls_as_that_many_rows_do():
