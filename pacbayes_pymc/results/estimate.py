@@ -9,7 +9,6 @@ from typing import Any
 import cloudpickle
 import numpy as np
 import pandas as pd
-import scipy
 import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
@@ -17,9 +16,9 @@ from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.versions import effective_size
-from pacbayes_pymc.core.weights import log_of, log_sum, weighted_quantiles
-from pacbayes_pymc.diagnostics import jackknife
+from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
+from pacbayes_pymc.diagnostics.stretching import as_drawn, honest
 from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
 from pacbayes_pymc.results.evidence import BayesRule
 from pacbayes_pymc.results.netcdf import dataset, free_name
@@ -27,13 +26,6 @@ from pacbayes_pymc.results.variables import Picks
 
 AVERAGE = "average"
 PRESENT = "present"
-# Scales on which draws may be stretched, so that they keep their sign or stay within 0 and 1.
-_SCALES = (
-    (np.positive, np.positive),
-    (np.log, np.exp),
-    (lambda x: np.log(-x), lambda x: -np.exp(x)),
-    (scipy.special.logit, scipy.special.expit),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,53 +56,6 @@ class Quantity:
     def present(self) -> np.ndarray:
         """Likewise, which of them are the quantity's own."""
         return ~np.broadcast_to(self.absent, self.values.shape).reshape(self.flat.shape)
-
-
-@dataclass(frozen=True, eq=False)
-class _Sample:
-    """Draws × elements with the draws' weights, and each element's factor to `stretch` by."""
-
-    values: np.ndarray
-    present: np.ndarray
-    weights: np.ndarray
-    stretch: np.ndarray
-
-    @cached_property
-    def stretched(self) -> np.ndarray:
-        """The present values, spread about their centre on the scale that is least skewed."""
-        found = self.values.copy()
-        for place in np.flatnonzero(self.stretch > 1):
-            own = self.present[:, place] & (self.weights > 0)
-            if not own.any():
-                continue
-            weights = self.weights[own] / self.weights[own].sum()
-            with np.errstate(all="ignore"):
-                scaled = np.array([there(found[own, place]) for there, _ in _SCALES])
-                centres = scaled @ weights
-                gaps = scaled - centres[:, None]
-                skews = np.abs(gaps**3 @ weights) / (gaps**2 @ weights) ** 1.5
-            best = np.argmin(np.nan_to_num(skews, nan=np.inf))
-            found[own, place] = _SCALES[best][1](centres[best] + self.stretch[place] * gaps[best])
-        return found
-
-    def summary(
-        self, prob: float, null: float, given_presence: bool = False
-    ) -> dict[str, np.ndarray]:
-        """Return the table's columns, by element. The mean is that before any stretching."""
-        found = np.full((5, self.values.shape[1]), np.nan)
-        for place, spread in enumerate(self.stretched.T):
-            weights = self.weights * (self.present[:, place] | (not given_presence))
-            if weights.any():
-                weights = weights / weights.sum()
-                gaps = spread - spread[weights.argmax()]  # a spike has no spread, to the last bit
-                sd = np.sqrt(weights @ np.square(gaps - weights @ gaps))
-                ends = weighted_quantiles(
-                    spread[:, None], weights, [0.5 - prob / 2, 0.5 + prob / 2]
-                )
-                positive = min(weights @ (spread > null), 1.0)
-                found[:, place] = weights @ self.values[:, place], sd, *ends[:, 0], positive
-        names = ("mean", "sd", "lower", "upper", "p_positive")
-        return dict(zip(names, found, strict=True)) | {"stretch": self.stretch}
 
 
 class Estimate:
@@ -174,7 +119,13 @@ class Estimate:
                     f"In class {own!r}, {name} is undefined or infinite for {undefined:.1%} of the "
                     "draws, so it has no mean. Look for a division by 0, or a logarithm of it."
                 )
-        self._stretches = _stretches(diagnosis, quantities, self.prob)
+        parts = quantities.values()
+        drawn = as_drawn(
+            average.weights, [own.flat for own in parts], [own.present for own in parts]
+        )
+        if diagnosis.widens and average.ensemble.scores_rows:
+            drawn = honest(average, drawn, self.prob)
+        *self._by_class, self._mixture = drawn
         self.table = self._table()
         self.stretch = self.table.pop("stretch")
         self.draws = self._draws(Picks.of(average, diagnosis.seed))
@@ -183,18 +134,6 @@ class Estimate:
     def _axes(self) -> dict[Any, pd.Index]:
         values = next(iter(self._quantities.values())).values
         return {dim: values.get_index(dim) for dim in values.dims[2:]}
-
-    @cached_property
-    def _mixture(self) -> _Sample:
-        """All classes' draws."""
-        parts = self._quantities.values()
-        sizes = [len(own.flat) for own in parts]
-        return _Sample(
-            np.concatenate([own.flat for own in parts]),
-            np.concatenate([own.present for own in parts]),
-            np.repeat(self._average.weights / sizes, sizes),
-            self._stretches[-1],
-        )
 
     @cached_property
     def _may_be_absent(self) -> bool:
@@ -207,9 +146,8 @@ class Estimate:
         average = self._average
         asked = self.prob, self.null
         rows = {}
-        for place, (name, own) in enumerate(self._quantities.items()):
-            even = np.full(len(own.flat), 1 / len(own.flat))
-            found = _Sample(own.flat, own.present, even, self._stretches[place]).summary(*asked)
+        for place, name in enumerate(self._quantities):
+            found = self._by_class[place].summary(*asked)
             label = free_name(name, self._quantities) if name in (AVERAGE, PRESENT) else name
             rows[label] = {
                 "weight": average.weights[place],
@@ -258,7 +196,7 @@ class Estimate:
 
     def _draws(self, picks: Picks) -> xr.DataArray:
         sizes = [len(own.flat) for own in self._quantities.values()]
-        parts = np.split(self._mixture.stretched, np.cumsum(sizes)[:-1])
+        parts = np.split(self._mixture.spread, np.cumsum(sizes)[:-1])
         values = picks.in_order(
             [own[at] for own, at in zip(parts, picks.places.values(), strict=True)]
         )
@@ -291,7 +229,7 @@ class Estimate:
 
     def _remarks(self) -> list[str]:
         found = list(self._notes)
-        if (most := np.max(self._stretches[-1])) > 1:
+        if (most := self._mixture.stretch.max()) > 1:
             found.append(
                 f"The average's spread is stretched {'up to ' * bool(self._axes)}{most:.2f}-fold, "
                 "as between tables the estimate would vary more than the posterior says."
@@ -338,19 +276,6 @@ def _caveats(diagnosis: Diagnosis) -> list[str]:
     elif not average.tempering.is_bayes:
         found.append("The weights are those of a tempered fit, and are no probabilities.")
     return found
-
-
-def _stretches(diagnosis: Diagnosis, quantities: Mapping[str, Quantity], prob: float) -> np.ndarray:
-    """Return the factors for each class and last for the average, by element."""
-    values = [own.flat for own in quantities.values()]
-    present = [own.present for own in quantities.values()]
-    if diagnosis.widens and diagnosis.average.ensemble.scores_rows:
-        # Whole numbers, such as a model's size, have no spread to stretch.
-        is_whole = np.all([(own % 1 == 0).all(axis=0) for own in values], axis=0)
-        return np.where(
-            is_whole, 1.0, jackknife.stretches(diagnosis.average, values, present, prob)
-        )
-    return np.ones((len(values) + 1, values[0].shape[1]))
 
 
 def _presence(

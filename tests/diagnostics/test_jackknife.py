@@ -59,7 +59,8 @@ def test_a_skewed_quantity_keeps_its_sign():
     fit = pb.fit(LINE, table(400, 2), **DEFAULT)
     skewed = fit.estimate(lambda draws: np.exp(6 * draws["a"]))
     mirrored = fit.estimate(lambda draws: -np.exp(6 * draws["a"]))
-    assert skewed.stretch["average"] > 1.2
+    assert skewed.stretch["average"] == pytest.approx(fit.estimate("a").stretch["average"])
+    assert skewed.stretch["average"] > 1.1
     assert skewed.draws.min() > 0
     np.testing.assert_allclose(mirrored.draws, -skewed.draws)
 
