@@ -21,7 +21,7 @@ def averages(ax):
 
 def test_the_band_is_the_honest_interval_of_the_mean():
     table = trial(150)
-    table["y"] = table.x + np.random.default_rng(0).normal(size=150) * (0.1 + 3 * (table.x > 2.7))
+    table["y"] = table.x + np.random.default_rng(0).normal(size=150) * table.x
     fit = pb.fit(pb.Subsets("y ~ x", always="x"), table, **QUICK)
     ax = pb.plot_curve(fit, "x", prob=0.8)
     end = fit.estimate(lambda draws: draws["Intercept"] + draws["x"] * table.x.max(), prob=0.8)

@@ -112,6 +112,7 @@ def test_the_draws_of_the_mean_reproduce_an_effect(conjugates):
         )
 
 
+@pytest.mark.slow
 def test_an_effect_survives_a_file_and_a_pickle(conjugates, tmp_path):
     classes, fit = conjugates
     fit.save(tmp_path / "fit.nc")
