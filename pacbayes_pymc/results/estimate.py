@@ -22,7 +22,7 @@ from pacbayes_pymc.diagnostics.stretching import as_drawn, honest
 from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
 from pacbayes_pymc.results.evidence import BayesRule
 from pacbayes_pymc.results.netcdf import dataset, free_name
-from pacbayes_pymc.results.variables import Picks
+from pacbayes_pymc.results.variables import Picks, for_forests
 
 AVERAGE = "average"
 PRESENT = "present"
@@ -202,7 +202,8 @@ class Estimate:
         )
         values = values.reshape(len(values), *map(len, self._axes.values()))
         named = Variables({self.name: values}, {self.name: tuple(self._axes)}, self._axes)
-        return next(iter(dataset(named, picks.chains).data_vars.values()))
+        (draws,) = dataset(named, picks.chains).data_vars.values()
+        return for_forests(self._average, draws)
 
     @cached_property
     def bayes_factor(self) -> float | pd.Series | None:

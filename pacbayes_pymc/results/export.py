@@ -25,7 +25,7 @@ from pacbayes_pymc.errors import PacBayesError, listing, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.prediction import learns_no_noise, residual_noise, with_noise
-from pacbayes_pymc.results.variables import Picks, shared_variables
+from pacbayes_pymc.results.variables import Picks, for_forests, shared_variables
 
 # 400 MB for each group that has a value for every draw and row.
 MOST_CELLS = 5 * 10**7
@@ -82,6 +82,8 @@ def class_trace(average: Average, name: str, seed: Seed, picked: np.ndarray | No
     if picked is not None:
         posterior = _beside(Variables({"model_class": picked}, {}, {}), posterior)
     groups = {"posterior": dataset(posterior, draws.chains), **_data_groups(average.ensemble, name)}
+    if picked is not None:
+        groups["posterior"] = for_forests(average, groups["posterior"])
     if not isinstance(member, ClassWithData):
         return _bundle(average, groups)
     own = member.predictor.trace_groups()
@@ -116,7 +118,10 @@ def average_trace(average: Average, seed: Seed) -> Any:
     by_row = ensemble.scores_rows and _room_for_rows(ensemble, len(picked))
     own = Variables(drawn, {"in_class": ("class",)}, {"class": names})
     variables = _beside(own, shared_variables(average, picks, by_row))
-    groups = {"posterior": dataset(variables, chains), **_data_groups(ensemble, names[0])}
+    groups = {
+        "posterior": for_forests(average, dataset(variables, chains)),
+        **_data_groups(ensemble, names[0]),
+    }
     if by_row:
         thetas = picks.hypotheses(average)
         arrays = [_row_arrays(average, name, theta, seed) for name, theta in thetas.items()]

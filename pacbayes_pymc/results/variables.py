@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -16,10 +16,12 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import choose
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.results.netcdf import dataset
+from pacbayes_pymc.results.netcdf import dataset, free_name
 
 # A formula's variables by term. For a term that it lacks they are 0.
 BY_TERM = ("beta", "included")
+
+Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,3 +148,10 @@ def shared_variables(average: Average, picks: Picks, by_row: bool) -> Variables:
                 shared.dims[str(key)] = tuple(map(str, parts[0].dims[2:]))
                 shared.coords.update(parts[0].indexes)
     return shared
+
+
+def for_forests(average: Average, draws: Labelled) -> Labelled:
+    """Rename the dim of a formula's slopes, as ArviZ's forest plot keeps `column` for itself."""
+    if "column" in draws.dims and any(own.terms for own in average.posteriors.values()):
+        return draws.rename(column=free_name("coefficient", map(str, draws.coords)))
+    return draws

@@ -33,7 +33,7 @@ def test_the_stretched_sd_is_the_sandwichs(size):
     assert found.table.loc[("average", "a"), "sd"] == pytest.approx(sandwich, rel=0.08)
     assert found.stretch["average", "a"] > 1.2
     assert (found.stretch["average"][1:] == 1).all()
-    assert float(found.draws.sel(column="a").std()) == pytest.approx(sandwich, rel=0.08)
+    assert float(found.draws.sel(coefficient="a").std()) == pytest.approx(sandwich, rel=0.08)
     assert "stretched" in repr(found)
 
 
@@ -41,7 +41,7 @@ def test_a_spike_stays_and_a_stated_rate_keeps_its_posterior(tmp_path):
     data = table(400, 2).eval("y = y - 0.85 * a")
     fit = pb.fit("y ~ .", data, **DEFAULT)
     found = fit.estimate("a")
-    plain = fit.idata.posterior["beta"].sel(column="a").to_numpy()
+    plain = fit.idata.posterior["beta"].sel(coefficient="a").to_numpy()
     assert found.stretch["average"] > 1.1
     assert 0.02 < np.mean(plain == 0) < 0.98
     np.testing.assert_array_equal(found.draws == 0, plain == 0)

@@ -3,6 +3,7 @@
 import pickle
 
 import arviz as az
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -136,7 +137,7 @@ def test_a_formulas_term_that_is_out_counts_as_zero(formulas):
         assert found.table.loc["present", "weight"] == pytest.approx(formulas.inclusion[name])
         assert found.bayes_factor == pytest.approx(formulas.terms.loc[name, "bayes_factor"])
     factor = formulas.estimate("g")
-    assert list(factor.draws["column"]) == ["g[T.b]", "g[T.c]"]
+    assert list(factor.draws["coefficient"]) == ["g[T.b]", "g[T.c]"]
     np.testing.assert_allclose(factor.bayes_factor, formulas.terms.loc["g", "bayes_factor"])
     assert "present" not in formulas.estimate("size").table.index
     included = formulas.idata.posterior["included"].mean(["chain", "draw"]).to_series()
@@ -161,6 +162,17 @@ def test_absent_hides_no_misspelt_name(fit):
     with pytest.raises(pb.PacBayesError, match=r"'aet'.*'long' has"):
         fit.estimate({"short": "ate", "long": "aet"}, absent=0)
     assert fit.estimate(dict.fromkeys(COLUMNS, "ate"), absent=0).table.loc["null", "mean"] == 0
+
+
+@pytest.mark.slow
+@pytest.mark.filterwarnings("ignore::FutureWarning")
+def test_arviz_draws_a_forest_of_formulas_slopes(formulas):
+    single = pb.bma("y ~ t + u", ROWS, **QUICK)
+    for drawn in (formulas.idata, single.idata, formulas.estimate("beta").draws.to_dataset()):
+        az.plot_forest(drawn, var_names=["beta"])
+        shown = plt.gcf().findobj(lambda own: hasattr(own, "get_text"))
+        assert any("u" in own.get_text() for own in shown)
+        plt.close("all")
 
 
 def test_each_draw_of_the_average_is_of_its_own_class(fit):
