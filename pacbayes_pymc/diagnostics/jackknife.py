@@ -18,8 +18,8 @@ from pacbayes_pymc.averaging.records import group_sums
 
 # So many draws of each class give a standard deviation within about 2%.
 _DRAWS = 1000
-# A smaller excess of variance is mostly chance, and costs under two points of coverage if not.
-_HARMLESS_EXCESS = 1.1
+# A smaller excess of variance is often chance, and counts only in part. So a band has no steps.
+_CLEAR_EXCESS = 1.2
 # With fewer rows in a block, selecting them for each class takes longer than their likelihoods.
 _FEWEST_ROWS = 32
 
@@ -95,8 +95,9 @@ def stretches(
         )
         level = (1 + prob) / 2
         caution = scipy.stats.t.ppf(level, sums.degrees) / scipy.stats.norm.ppf(level)
-        factors = np.sqrt(excess) * caution
-    return np.where((excess > _HARMLESS_EXCESS) & np.isfinite(factors), factors, 1.0)
+        share = np.clip((excess - 1) / (_CLEAR_EXCESS - 1), 0, 1)
+        factors = 1 + share * (np.sqrt(excess) * caution - 1)
+    return np.where(np.isfinite(factors), factors, 1.0)
 
 
 class _Moments(NamedTuple):
