@@ -36,7 +36,7 @@ from pacbayes_pymc.plots.terms import (
     plot_model_size,
     plot_models,
 )
-from pacbayes_pymc.results.estimate import Estimate
+from pacbayes_pymc.results.estimates.estimate import Estimate
 from pacbayes_pymc.results.loading import load
 from pacbayes_pymc.results.result import Fit
 

@@ -11,7 +11,7 @@ from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.scenarios import Scenario
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.plots.axes import STEPS, Axes, counted_title, given_or_new, require
-from pacbayes_pymc.results.effects import Effects
+from pacbayes_pymc.results.estimates.effects import Effects
 from pacbayes_pymc.results.result import Fit
 
 # The other columns are averaged over so many rows of each group, and so many show as points.

@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.errors import check_count
 from pacbayes_pymc.plots.axes import STEPS, Axes, counted_title, named_rows, require
-from pacbayes_pymc.results.estimate import AVERAGE, Estimate
+from pacbayes_pymc.results.estimates.estimate import AVERAGE, Estimate
 
 # In points from the plot's right edge: the columns of numbers. In inches: their width.
 _COLUMNS = {"weight": 8, "mean (interval)": 52}

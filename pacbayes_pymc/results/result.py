@@ -1,6 +1,6 @@
 """The result of a fit."""
 
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
@@ -11,25 +11,21 @@ import pandas as pd
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
-from pacbayes_pymc.averaging.scenarios import Scenario
-from pacbayes_pymc.averaging.terms import TermTables
 from pacbayes_pymc.certificates import holdout
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.data.groups import row_weights
-from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, warn
+from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results import export, prediction, saving
-from pacbayes_pymc.results.effects import NULLS, Effects
-from pacbayes_pymc.results.estimate import Estimate, Quantity
-from pacbayes_pymc.results.evidence import BayesRule
-from pacbayes_pymc.results.quantities import Asked, name_of, quantities
-from pacbayes_pymc.results.reweighting import reweighted
-from pacbayes_pymc.results.sensitivity import Names, sensitivity
+from pacbayes_pymc.results.estimates.evidence import BayesRule
+from pacbayes_pymc.results.estimates.methods import EstimateMethods
+from pacbayes_pymc.results.estimates.reweighting import reweighted
 from pacbayes_pymc.results.summary import Summary, summarise
+from pacbayes_pymc.results.term_methods import TermMethods
 
 
-class Fit:
+class Fit(EstimateMethods, TermMethods):
     """An average of classes: weights, predictions, a certificate and ArviZ traces.
 
     `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
@@ -64,10 +60,6 @@ class Fit:
         self._seed = self._diagnosis.seed
         self._rule = rule
         self._evidence = BayesRule(self._average, self._seed)
-
-    @cached_property
-    def _terms(self) -> TermTables:
-        return TermTables(self._average)
 
     def _by_class(self, values: Any, name: str) -> pd.Series:
         index = pd.Index(self._average.posteriors, name="class")
@@ -186,94 +178,6 @@ class Fit:
         residuals = self._diagnosis.wider_residuals
         return export.predictive_trace(self._average, rows, self._seed, residuals)
 
-    def estimate(
-        self,
-        quantity: Asked | Mapping[str, Asked],
-        *,
-        absent: float | None = None,
-        prob: float = 0.9,
-    ) -> Estimate:
-        """Return the posterior of one quantity, in each class and averaged over them.
-
-        Under the automatic rate its intervals are stretched where the rows show that the estimate
-        varies more than the posterior says.
-
-        Parameters
-        ----------
-        quantity
-            The name of a variable, of a Deterministic, or of a formula's column or term. Or a
-            function of a class's posterior Dataset. Or a mapping from classes to either.
-        absent
-            Its value in classes that lack it, which are otherwise refused. A formula's term that is
-            out counts as 0.
-        prob
-            The probability of the intervals.
-
-        Returns
-        -------
-        Estimate
-
-        References
-        ----------
-        Giordano and Broderick (2023). The Bayesian infinitesimal jackknife for variance.
-        """
-        found = quantities(self._average, quantity, absent)
-        return self._estimate(name_of(quantity), found, prob, absent or 0)
-
-    def _estimate(
-        self, name: str, found: Mapping[str, Quantity], prob: float, null: float = 0.0
-    ) -> Estimate:
-        return Estimate(name, found, self._diagnosis, self._evidence, prob, null)
-
-    def effect(
-        self,
-        column: Hashable,
-        values: Sequence[Any] | None = None,
-        data: Any = None,
-        by: Any = None,
-        scale: str = "difference",
-        prob: float = 0.9,
-        *,
-        new_groups: bool = False,
-        hold: Any = (),
-    ) -> Estimate:
-        """Return how the mean prediction, averaged over rows, changes with one column.
-
-        It is on the response's scale, so classes need share no variable. One that does not read the
-        column has no effect. Case weights weigh the rows. Intervals are as in `estimate`.
-
-        Parameters
-        ----------
-        column
-            The predictor to change, while all others stay as they are.
-        values
-            Those to set it to. Each is compared with the first. By default these are its levels, or
-            its two values; any other number gets the mean slope.
-        data
-            The rows to average over; by default the whole training table.
-        by
-            A column, a list of them, or a label for each row. Each group gets its own effect.
-        scale
-            The ``"difference"`` of the averaged means, their ``"ratio"`` or their ``"odds_ratio"``.
-            For a slope, the ratios are for one unit.
-        prob
-            The probability of the intervals.
-        new_groups
-            As in `predict`.
-        hold
-            Columns that are meant to stay as they are, although in the training rows they follow
-            from this one. A class that reads such a column is otherwise refused.
-
-        Returns
-        -------
-        Estimate
-        """
-        check_choice("scale", scale, NULLS)
-        check_number("prob", prob, 0, 1)
-        scenario = Scenario.checked(self._average.ensemble, column, data, by, hold, new_groups)
-        effects = Effects(self._average, scenario, self._certification.unsized, self._seed)
-        return self._estimate(*effects.contrasts(values, scale), prob, NULLS[scale])
-
     def sample_mean(self, data: Any = None, *, new_groups: bool = False) -> Any:
         """Return the average's draws of each row's mean, or of its labels' probabilities.
 
@@ -291,28 +195,6 @@ class Fit:
         """
         rows = self._unlabelled(data, new_groups)
         return export.mean_trace(self._average, rows, self._certification.unsized, self._seed)
-
-    def bayes_factors(self, against: str | None = None) -> pd.DataFrame:
-        """Compare the classes by their marginal likelihoods.
-
-        These are always the likelihood's at rate 1. If the fit is tempered or from traces, the
-        first call samples the classes at that rate.
-
-        Parameters
-        ----------
-        against
-            The class to compare with; by default the one of the highest marginal likelihood.
-
-        Returns
-        -------
-        DataFrame
-            By class, `ln_bayes_factor` and its Monte Carlo `error`.
-
-        References
-        ----------
-        Kass and Raftery (1995). Bayes factors.
-        """
-        return self._evidence.table(against)
 
     def reweight(self, class_weights: Any) -> "Fit":
         """Return the same draws under other prior weights of the classes. Nothing is sampled.
@@ -333,40 +215,6 @@ class Fit:
         other = Fit(reweighted(self._certification, class_weights), self._rule)
         other.design = self.design
         return other
-
-    def sensitivity(
-        self,
-        var_names: Names | Mapping[str, Names],
-        scales: Iterable[float] = (0.5, 1, 2, 4),
-        *,
-        against: str | None = None,
-    ) -> pd.DataFrame:
-        """Return the classes' probabilities and Bayes factors at rate 1, as some priors widen.
-
-        The draws are reweighted by the ratio of the priors, and where that is unreliable the class
-        is fitted again.
-
-        Parameters
-        ----------
-        var_names
-            The variables whose priors widen together, in each class that has them; or a mapping
-            from classes to their own. A formula's slopes are ``"beta"``.
-        scales
-            Factors on each prior's scale: ``Normal(m, sd)`` becomes ``Normal(m, scale * sd)``.
-        against
-            As in `bayes_factors`. It is the same class at every scale.
-
-        Returns
-        -------
-        DataFrame
-            By scale and class: the `weight`, the `ln_bayes_factor` with its Monte Carlo `error`,
-            the `log_normalizer`, the `pareto_k` of any ratios, and whether it was `refitted`.
-
-        References
-        ----------
-        Vehtari, Simpson, Gelman, Yao and Gabry (2024). Pareto smoothed importance sampling.
-        """
-        return sensitivity(self._evidence, var_names, scales, against)
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
@@ -476,81 +324,6 @@ class Fit:
         from pacbayes_pymc.results.elpd import for_arviz
 
         return for_arviz(self._average, self._diagnosis.loo)
-
-    @property
-    def inclusion(self) -> pd.Series:
-        """The weight of the subsets that hold each term, for `Subsets`.
-
-        It is a probability only at rate 1 and without stacking, and so are the next results.
-        With other classes in the average, this and the next results are given a `Subsets` class.
-        """
-        return self._terms.inclusion["probability"].rename("inclusion").copy()
-
-    @property
-    def terms(self) -> pd.DataFrame:
-        """Each term's `inclusion` with its Monte Carlo `error`, its `prior`, and `bayes_factor`.
-
-        That is the term's posterior odds over its prior odds under the likelihood at rate 1, for
-        which a tempered formula is fitted again. It is NaN where there is none, as under AIC.
-        """
-        return self._terms.evidence.assign(bayes_factor=self._evidence.of_terms)
-
-    @property
-    def model_size(self) -> pd.DataFrame:
-        """The `prior` and the `posterior` weight of each number of terms."""
-        return self._terms.sizes.copy()
-
-    @property
-    def coefficients(self) -> pd.DataFrame:
-        """Each coefficient's `mean`, `sd` and 90% interval, in the columns' own units.
-
-        A model without the term counts as a coefficient of zero.
-        """
-        return self._terms.coefficients.copy()
-
-    def top_models(self, n: int = 5) -> pd.DataFrame:
-        """Return the `n` heaviest subsets as `model`, with their weights as `probability`.
-
-        Parameters
-        ----------
-        n
-            How many.
-
-        Returns
-        -------
-        DataFrame
-        """
-        top = self._terms.models.iloc[: check_count("n", n)]
-        names = ["+".join(top.columns[flags]) or "1" for flags in top.to_numpy()]
-        ranks = pd.RangeIndex(1, len(top) + 1, name="rank")
-        return pd.DataFrame({"model": names, "probability": top.index.to_numpy()}, ranks)
-
-    @property
-    def best_model(self) -> tuple[str, ...]:
-        """The terms of the heaviest subset."""
-        first = self._terms.models.iloc[0]
-        return tuple(first.index[first])
-
-    @property
-    def median_model(self) -> tuple[str, ...]:
-        """The terms whose `inclusion` is above one half.
-
-        The default coefficient prior keeps weak terms in. To select terms, fit with
-        ``coefficient_prior="zellner-siow"``.
-
-        References
-        ----------
-        Barbieri and Berger (2004). Optimal predictive model selection.
-        """
-        return tuple(self.inclusion.index[self.inclusion > 0.5])
-
-    @property
-    def best_predictive_model(self) -> tuple[str, ...]:
-        """The terms of the subset that, on the training rows, predicts most like the average.
-
-        It is sought among the leading subsets, and for a link function on the link's scale.
-        """
-        return self._terms.best_predictive
 
     @property
     def component_weights(self) -> pd.Series:

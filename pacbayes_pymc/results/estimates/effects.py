@@ -17,7 +17,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.results.estimate import Quantity
+from pacbayes_pymc.results.estimates.estimate import Quantity
 from pacbayes_pymc.results.netcdf import SAMPLE_DIMS, free_name
 
 # Each scale's value for no effect.

@@ -15,7 +15,7 @@ from pacbayes_pymc.core.protocols import for_each, naming
 from pacbayes_pymc.core.versions import effective_size, smooth_ratios
 from pacbayes_pymc.core.weights import log_mean, log_of, normalise
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, listing
-from pacbayes_pymc.results.evidence import BayesRule, compared
+from pacbayes_pymc.results.estimates.evidence import BayesRule, compared
 from pacbayes_pymc.results.variables import posterior_of
 
 Names: TypeAlias = str | Iterable[str]

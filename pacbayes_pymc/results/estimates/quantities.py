@@ -11,7 +11,7 @@ import xarray as xr
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.core.protocols import for_each
 from pacbayes_pymc.errors import PacBayesError, check_number, listing
-from pacbayes_pymc.results.estimate import Quantity
+from pacbayes_pymc.results.estimates.estimate import Quantity
 from pacbayes_pymc.results.netcdf import SAMPLE_DIMS, free_name
 from pacbayes_pymc.results.variables import BY_TERM, aligned, posterior_of
 

@@ -20,7 +20,7 @@ from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.diagnostics.stretching import as_drawn, honest
 from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
-from pacbayes_pymc.results.evidence import BayesRule
+from pacbayes_pymc.results.estimates.evidence import BayesRule
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.variables import Picks, for_forests
 

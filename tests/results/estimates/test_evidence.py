@@ -12,7 +12,7 @@ from scipy import special, stats
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
-from pacbayes_pymc.results.evidence import BayesRule
+from pacbayes_pymc.results.estimates.evidence import BayesRule
 from tests.helpers.formulas import table
 from tests.helpers.models import DEFAULT, QUICK, TINY, tolerate_warnings
 from tests.helpers.nested import CLASSES, ROWS, exact_log_normalizers, nested
