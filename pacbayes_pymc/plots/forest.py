@@ -121,6 +121,7 @@ def _write_numbers(ax: "Axes", lines: pd.DataFrame) -> None:
     for own in lines.to_dict("records"):
         mean, lower, upper = (format(own[name], style) for name in ("mean", "lower", "upper"))
         interval = "absent" if own["spike"] >= 1 else f"{mean} ({lower}, {upper})"
+        interval = mean if np.isnan(own["lower"]) else interval
         texts[own["place"]] = f"{own['weight']:.3f}", "" if np.isnan(own["mean"]) else interval
     for place, pair in texts.items():
         for text, offset in zip(pair, _COLUMNS.values(), strict=True):

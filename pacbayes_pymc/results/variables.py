@@ -124,7 +124,8 @@ def _disagreement(arrays: Mapping[str, xr.DataArray]) -> PacBayesError:
         shapes.append(f"in {name!r} it has {' × '.join(axes) or 'one value'}")
     return PacBayesError(
         f"The classes disagree on its shape: {'; '.join(shapes)}. Pick one element by a function "
-        "of the draws. Or label the axes with coords, and give `absent` for labels that some lack."
+        "of the draws, or use fit.effect. Where PyMC models label an axis with coords, `absent` "
+        "stands in for the labels that some lack."
     )
 
 

@@ -118,3 +118,24 @@ def predictions(learner, x, y):
         found.append(learner.predict_one(row))
         learner.learn_one(row, response)
     return np.array(found)
+
+
+def trial(n=60, seed=0):
+    rng = np.random.default_rng(seed)
+    table = pd.DataFrame(
+        {
+            "t": rng.integers(2, size=n),
+            "x": rng.uniform(0.2, 3, n),
+            "age": rng.integers(20, 60, n),
+            "site": rng.choice(["north", "south", "west"], n),
+            "n": rng.integers(3, 30, n),
+            "w": rng.integers(1, 4, n),
+        },
+        index=np.arange(n)[::-1] + 100,
+    )
+    chance = special.expit(table.x + table.t - 2)
+    return table.assign(
+        y=0.5 * table.t + 0.5 * table.x + rng.normal(size=n),
+        won=rng.binomial(1, chance),
+        wins=rng.binomial(table.n, chance),
+    )

@@ -4,10 +4,10 @@ import pytest
 from scipy import special
 
 import pacbayes_pymc as pb
-from tests.helpers.models import QUICK, TINY, draws_of, tolerate_warnings
-from tests.plots.test_plots import assert_readable, closing  # noqa: F401
-from tests.results.test_effects import TABLE, trial
+from tests.helpers.figures import assert_readable
+from tests.helpers.models import QUICK, TINY, draws_of, tolerate_warnings, trial
 
+TABLE = trial()
 pytestmark = tolerate_warnings
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pacbayes_pymc as pb
+from tests.helpers.figures import assert_readable, visible_labels
 from tests.helpers.models import QUICK, TINY, curve_data
-from tests.plots.test_plots import assert_readable, closing, visible_labels  # noqa: F401
 
 ODD = "<b>$a_$ & é</b>, a name that is long enough to push a plot of the usual width off its page"
 

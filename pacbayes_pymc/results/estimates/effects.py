@@ -96,7 +96,8 @@ class Effects:
             found[~present] = NULLS[scale]
             array = self._labelled(name, found, axes)
             absent = ~present.reshape(*array.shape[:2], *[1] * len(axes))
-            quantities[name] = Quantity(array, absent, [term] * array[0, 0].size)
+            terms = [term] * array[0, 0].size
+            quantities[name] = Quantity(array, absent, terms, predictor.parametric)
         kind = scale.replace("_", " ")
         if values is None:
             return f"{'slope in' if scale == 'difference' else kind + ' per'} {column}", quantities
@@ -113,7 +114,9 @@ class Effects:
                 means = [self._means(name, self.scenario.rows_at(name, x))[0] for x in values]
             else:
                 means = [self._means(name, self.scenario.rows(name))[0]] * len(values)
-            quantities[name] = Quantity(self._labelled(name, np.stack(means, 1), axes))
+            array = self._labelled(name, np.stack(means, 1), axes)
+            has_spread = self.average.ensemble.classes[name].predictor.parametric
+            quantities[name] = Quantity(array, has_spread=has_spread)
         return quantities
 
     def _axes(self, values: Sequence[Any] | None) -> dict[str, pd.Index]:

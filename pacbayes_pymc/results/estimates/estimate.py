@@ -18,7 +18,7 @@ from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.versions import effective_size
 from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
-from pacbayes_pymc.diagnostics.stretching import as_drawn, honest
+from pacbayes_pymc.diagnostics.stretching import QuantityDraws, as_drawn, honest
 from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
 from pacbayes_pymc.results.estimates.evidence import BayesRule
 from pacbayes_pymc.results.netcdf import dataset, free_name
@@ -41,11 +41,14 @@ class Quantity:
     terms
         For a formula, the term whose inclusion makes each element present, where there is one. An
         empty name stands for any of several.
+    has_spread
+        Whether the values show how uncertain they are, which an estimator's predictions do not.
     """
 
     values: xr.DataArray
     absent: np.ndarray | bool = False
     terms: Sequence[str | None] = ()
+    has_spread: bool = True
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -112,7 +115,7 @@ class Estimate:
         self._quantities = quantities
         self._average = average = diagnosis.average
         self._evidence = evidence
-        self._notes = _caveats(diagnosis)
+        self._notes = _caveats(diagnosis, self._without_spread)
         for own, quantity in quantities.items():
             if undefined := np.mean(~np.isfinite(quantity.flat).all(axis=1)):
                 raise PacBayesError(
@@ -135,6 +138,10 @@ class Estimate:
         values = next(iter(self._quantities.values())).values
         return {dim: values.get_index(dim) for dim in values.dims[2:]}
 
+    @property
+    def _without_spread(self) -> list[str]:
+        return [name for name, own in self._quantities.items() if not own.has_spread]
+
     @cached_property
     def _may_be_absent(self) -> bool:
         """Whether some class with prior weight may lack the quantity."""
@@ -144,28 +151,36 @@ class Estimate:
 
     def _table(self) -> pd.DataFrame:
         average = self._average
-        asked = self.prob, self.null
         rows = {}
         for place, name in enumerate(self._quantities):
-            found = self._by_class[place].summary(*asked)
+            found = self._summary(self._by_class[place], {name: 1})
             label = free_name(name, self._quantities) if name in (AVERAGE, PRESENT) else name
-            rows[label] = {
-                "weight": average.weights[place],
-                **found,
-                "error": self._error({name: 1}),
-            }
+            rows[label] = {"weight": average.weights[place], **found}
         weights = dict(zip(self._quantities, average.weights, strict=True))
-        found = self._mixture.summary(*asked)
-        rows[AVERAGE] = {"weight": 1.0, **found, "error": self._error(weights)}
+        rows[AVERAGE] = {"weight": 1.0, **self._summary(self._mixture, weights)}
         if self._may_be_absent:
             share = average.weights @ _presence(average, self._quantities)
-            found = self._mixture.summary(*asked, given_presence=True)
-            rows[PRESENT] = {"weight": share, **found, "error": self._error(weights, True)}
+            found = self._summary(self._mixture, weights, given_presence=True)
+            rows[PRESENT] = {"weight": share, **found}
         index = pd.MultiIndex.from_product(
             [rows, *self._axes.values()], names=["class", *self._axes]
         )
         table = pd.concat([pd.DataFrame(own) for own in rows.values()])
         return table.set_axis(index if self._axes else index.get_level_values(0))
+
+    def _summary(
+        self, draws: QuantityDraws, weights: Mapping[str, float], given_presence: bool = False
+    ) -> dict[str, np.ndarray]:
+        """Leave out the spread if classes that know none have the weight to fill a tail."""
+        found = draws.summary(self.prob, self.null, given_presence)
+        counted = {
+            name: weight * (self._quantities[name].present | (not given_presence)).mean(axis=0)
+            for name, weight in weights.items()
+        }
+        blind = sum(counted.get(name, 0.0) for name in self._without_spread)
+        for column in ("sd", "lower", "upper", "p_positive"):
+            found[column][blind > (1 - self.prob) / 2 * sum(counted.values())] = np.nan
+        return found | {"error": self._error(weights, given_presence)}
 
     def _error(self, weights: Mapping[str, float], given_presence: bool = False) -> np.ndarray:
         """Return a mixed mean's Monte Carlo error, from its draws and from the classes' ln Z."""
@@ -210,7 +225,8 @@ class Estimate:
         """How much the rows raise the odds that the quantity is present; None if it has to be.
 
         It is that of the likelihood at rate 1, so for a tempered fit it takes a fit of its own.
-        It is NaN where presence is no matter of whole classes or of one term.
+        It is NaN where presence is no matter of whole classes or of one term, and beside an
+        estimator, which reads a column whether that helps or not.
         """
         if not self._may_be_absent:
             return None
@@ -224,6 +240,8 @@ class Estimate:
         with np.errstate(all="ignore"):
             before = log_odds(log_of(bayes.ensemble.prior_weights), prior=True)
             factors = np.exp(log_odds(bayes.log_weights, prior=False) - before)
+        if self._without_spread:
+            factors[:] = np.nan
         if not self._axes:
             return float(factors[0])
         return pd.Series(factors, self.table.loc[AVERAGE].index, name="bayes_factor")
@@ -233,7 +251,7 @@ class Estimate:
         if (most := self._mixture.stretch.max()) > 1:
             found.append(
                 f"The average's spread is stretched {'up to ' * bool(self._axes)}{most:.2f}-fold, "
-                "as between tables the estimate would vary more than the posterior says."
+                "as between samples the estimate would vary more than the posterior says."
             )
         return found
 
@@ -255,23 +273,21 @@ class Estimate:
         return "\n".join([title, self.table.to_html(float_format="{:.4g}".format), *remarks])
 
 
-def _caveats(diagnosis: Diagnosis) -> list[str]:
+def _caveats(diagnosis: Diagnosis, without_spread: list[str]) -> list[str]:
     """Say what the weights are, and warn of intervals that are weaker than usual."""
     average = diagnosis.average
     found = []
-    if isinstance(average.ensemble, SavedEnsemble):
-        if diagnosis.widens:
-            found.append(
-                "Without the classes, these intervals are the posterior's own, and may be too "
-                "narrow. Use pb.load(path, classes)."
-            )
-    elif trained := [own.name for own in average.shares if not own.predictor.parametric]:
+    if diagnosis.widens and isinstance(average.ensemble, SavedEnsemble):
         found.append(
-            f"The draws of {listing(trained)} differ by their settings alone, so the intervals do "
-            "not show how uncertain an estimator is."
+            "Without the classes, these intervals are the posterior's own, and may be too narrow. "
+            "Use pb.load(path, classes)."
         )
-    for message in found:
-        warn(message)
+        warn(found[0])
+    if without_spread:
+        found.append(
+            f"The draws of {listing(without_spread)} differ by their settings alone, and do not "
+            "show how uncertain an estimator is. There is no interval where that matters."
+        )
     if average.is_stack:
         found.append("The weights are from stacking, and are no probabilities.")
     elif not average.tempering.is_bayes:

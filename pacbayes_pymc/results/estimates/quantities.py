@@ -54,7 +54,9 @@ def quantities(
     ]
     if not found or (unexplained and absent is None):
         raise _lack(average, name_of(asked), unexplained, bool(found))
-    fill = 0.0 if is_term and set(found) <= set(formulas) else absent
+    fill = absent
+    if is_term:  # another kind names a factor's levels otherwise, which is not to lack them
+        fill = 0.0 if set(found) <= set(formulas) else None
     has = aligned({name: xr.ones_like(own) for name, own in found.items()}, fill and 0)
     result = {}
     for name, values in aligned(found, fill).items():

@@ -1,39 +1,21 @@
 import pickle
 
+import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 import pymc as pm
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from matplotlib.text import Text
 from scipy import optimize, special, stats
+from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
 from tests.helpers.bambi_models import FRESH, SMALL, TRAIN
-from tests.helpers.models import DEFAULT, QUICK, TINY, Exact, draws_of, tolerate_warnings
+from tests.helpers.models import DEFAULT, QUICK, TINY, Exact, draws_of, tolerate_warnings, trial
 
 pytestmark = tolerate_warnings
-
-
-def trial(n=60, seed=0):
-    rng = np.random.default_rng(seed)
-    table = pd.DataFrame(
-        {
-            "t": rng.integers(2, size=n),
-            "x": rng.uniform(0.2, 3, n),
-            "age": rng.integers(20, 60, n),
-            "site": rng.choice(["north", "south", "west"], n),
-            "n": rng.integers(3, 30, n),
-            "w": rng.integers(1, 4, n),
-        },
-        index=np.arange(n)[::-1] + 100,
-    )
-    chance = special.expit(table.x + table.t - 2)
-    return table.assign(
-        y=0.5 * table.t + 0.5 * table.x + rng.normal(size=n),
-        won=rng.binomial(1, chance),
-        wins=rng.binomial(table.n, chance),
-    )
 
 
 TABLE = trial()
@@ -277,6 +259,26 @@ def test_trees_have_a_slope_and_several_labels_an_axis():
     found = fit.effect("x", (0.3, 2.9)).table.loc["average"]["mean"]
     assert found.to_dict() == pytest.approx({"low": -1, "mid": 0, "high": 1}, abs=0.05)
     np.testing.assert_allclose(means(fit, table[:4]).sum(axis=2), 1)
+
+
+@tolerate_warnings
+@pytest.mark.parametrize(("weight", "has_interval"), [(1e3, False), (1e-9, True)])
+def test_an_estimator_with_weight_leaves_no_interval_and_no_bayes_factor(weight, has_interval):
+    classes = {"line": "y ~ x + t", "ridge": pb.Estimator(Ridge(), target="y")}
+    options = TINY | {"class_weights": [1, weight]}
+    fit = pb.bma(classes, TABLE[["x", "t", "y"]], **options)
+    found = fit.effect("t")
+    assert found.table["mean"].notna().all()
+    assert found.table["lower"].notna().to_dict() == {
+        "line": True,
+        "ridge": False,
+        "average": has_interval,
+        "present": has_interval,
+    }
+    assert np.isnan(found.bayes_factor)
+    assert not any("nan" in own.get_text() for own in pb.plot_forest(found).figure.findobj(Text))
+    assert pb.plot_curve(fit, "x").lines
+    plt.close("all")
 
 
 def test_numbers_that_name_levels_are_compared_with_the_first():

@@ -228,6 +228,16 @@ def test_a_file_and_a_pickle_give_the_same(fit, classes, tmp_path):
     assert repr(pickle.loads(pickle.dumps(found))) == repr(found)
 
 
+def test_a_factors_levels_are_not_taken_for_lacking_under_other_names():
+    rows = ROWS.assign(g=np.resize([0, 1], len(ROWS)))
+    with pm.Model(coords={"level": ["1"]}) as model:
+        mu = pm.Normal("C(g)", dims="level")[0] * pm.Data("g", rows["g"])
+        pm.Normal("y", mu, 1, observed=rows["y"])
+    fit = pb.bma({"formula": "y ~ C(g)", "model": model}, rows, **QUICK)
+    with pytest.raises(pb.PacBayesError, match="disagree on its shape"):
+        fit.estimate("C(g)", absent=0)
+
+
 def test_odd_names_stay_text_and_clash_with_nothing():
     rows = ROWS.rename(columns={"t": "<b>a/b</b>"})
     fit = pb.bma({"average": "y ~ .", "<i>": "y ~ u"}, rows, **QUICK)
