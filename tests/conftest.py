@@ -12,7 +12,9 @@ gc.set_threshold(10_000, 10, 100)
 
 import pytest  # noqa: E402
 from hypothesis import settings  # noqa: E402
+from threadpoolctl import threadpool_limits  # noqa: E402
 
+threadpool_limits(1)  # pytest has loaded NumPy before this file, and only workers start after it
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("quick")
 

@@ -10,6 +10,7 @@ from scipy import stats
 from sklearn.linear_model import Ridge
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.classes.noise import _NOISE_DEGREES
 from pacbayes_pymc.losses import LogScore
 from tests.helpers.certificates import with_kl_set_to_zero
 from tests.helpers.models import QUICK, TINY, curve_data, draws_of, polynomial, tolerate_warnings
@@ -86,7 +87,7 @@ def test_a_formulas_sigma_is_paid_for():
     near = np.exp(-np.square((draws.theta - draws.theta.mean(0)) / draws.theta.std(0)))
     grid = np.linspace(0.01, 5, 2000)
     on_grid = np.exp(-np.square((grid - sigma.mean()) / sigma.std()))
-    density = np.exp(reference.noise.log_density(grid)) / grid
+    density = stats.t.pdf(np.log(grid), _NOISE_DEGREES, reference.centre, reference.spread) / grid
     assert np.trapezoid(density, grid) == pytest.approx(1, abs=0.01)
     without = np.exp(reference.others.log_masses(draws)) @ near[:, :-1].prod(axis=1)
     ours = np.exp(reference.log_masses(draws)) @ near.prod(axis=1)
