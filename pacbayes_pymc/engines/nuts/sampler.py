@@ -1,6 +1,5 @@
 """nutpie's NUTS on a density of ours. Its draws guide the frozen runs, and are never certified."""
 
-import ctypes
 import time
 from dataclasses import dataclass
 from functools import partial
@@ -93,15 +92,9 @@ def _launch(density: Density, start: np.ndarray, effort: Effort, seed: int) -> A
             return value, force
         return value, np.where(force == 0, 1.0 if (point == start).all() else _FLAT, force)
 
-    def in_its_thread() -> Density:
-        # Python would build and free a state for nutpie's thread around every gradient, which takes
-        # longer than a small model's gradient. This keeps one, at a few kilobytes for each chain.
-        ctypes.pythonapi.PyGILState_Ensure()
-        return sloping
-
     model = from_pyfunc(
         len(start),
-        in_its_thread,
+        lambda: sloping,
         lambda *_: lambda position: {"position": position.copy()},
         [np.dtype(float)],
         [start.shape],
