@@ -30,8 +30,6 @@ from pacbayes_pymc.losses import Loss
 
 # A row takes about as long as this many parameters.
 _PARAMETERS_PER_ROW = 4
-# Why a prior cannot be widened.
-LEARNED = "it is part of the mixture that was learned from past tasks"
 
 Own = TypeVar("Own")
 Found = TypeVar("Found")

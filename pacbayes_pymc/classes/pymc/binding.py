@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import pymc as pm
-from pytensor.graph.basic import Constant
+from pytensor.graph.basic import Constant, Variable
 
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
-from pacbayes_pymc.classes.pymc.graph.widening import widened_graphs
+from pacbayes_pymc.classes.pymc.graph.widening import WidenedGraphs, widened_graphs
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.guards.measure import Measure, measure_of
 from pacbayes_pymc.classes.pymc.inputs.containers import Containers, Inputs
@@ -158,9 +158,12 @@ class Binding:
         """The prior, variable by variable."""
         return Factors(self.model)
 
-    def widened(self, names: Collection[str], scale: float) -> "Binding":
-        """Return the same model and rows, to be sampled with some priors wider."""
-        graphs = widened_graphs(self.parameters.graphs, frozenset(names))
+    def widened(self, names: Collection[str], scale: float, **ready: Variable) -> "Binding":
+        """Return the same model and rows, to be sampled with some priors wider, or `ready` made."""
+        own = self.parameters.graphs
+        graphs = (
+            WidenedGraphs(own, names, ready) if ready else widened_graphs(own, frozenset(names))
+        )
         other = copy.copy(self)
         feed = {**self.parameters.feed, graphs.scale: np.asarray(scale)}
         other.parameters = Parameters(graphs, feed)

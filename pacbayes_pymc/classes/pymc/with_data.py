@@ -15,12 +15,14 @@ from pacbayes_pymc.classes.pymc.guards.measure import UNKNOWN, by_dtype
 from pacbayes_pymc.classes.pymc.guards.mismatches import unnamed_columns
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.classes.pymc.history.carrying import PymcHistory
+from pacbayes_pymc.classes.pymc.history.learner import Learner, learner_for
+from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, widened_mixture
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import LEARNED, ClassData, ClassWithData, Regressors, Widened
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, Widened
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.engines.problem import MOST_DENSE
@@ -29,7 +31,7 @@ from pacbayes_pymc.errors import PacBayesError, listing
 
 @dataclass(eq=False)
 class PymcData(ClassData):
-    """A model that was generated from a learned `prior` comes with its `original`.
+    """A model that was generated from a learned `prior` comes with its `original` and `learner`.
 
     Unless `potentials_stated`, it is open whether the model's Potentials belong to its prior.
     """
@@ -39,8 +41,12 @@ class PymcData(ClassData):
     prior: ClassPrior | None = None
     original: Binding | None = None
     potentials_stated: bool = True
+    learner: Learner | None = None
 
     def __post_init__(self) -> None:
+        if self.prior and self.original and not self.learner:  # now, as the model may change later
+            original = self.original
+            self.learner = learner_for(original.pymc_model, original.prediction, self.prior)
         binding = self.binding
         self.outcome = binding.outcome
         self.rows = binding.rows
@@ -105,14 +111,19 @@ class PymcData(ClassData):
             )
 
     def priors(self) -> Mapping[str, str | None]:
-        own = {rv.name: why_not_widened(rv) for rv in self.binding.structure.free}
         written = self.original or self.binding
-        found = {name: own.get(name, LEARNED) for name in written.parameters.names}
+        found = {rv.name: why_not_widened(rv) for rv in written.structure.free}
+        if self.learner:
+            found |= {rv.name: None for rv in self.learner.learned}
         return found | {name: found[x] for name, x in written.stand_ins.items() if x in found}
 
     def widened(self, names: Collection[str], scale: float) -> Widened:
         binding = self.binding
         free = {binding.stand_ins.get(name, name) for name in names}
+        if self.learner and (mixed := free - set(binding.parameters.names)):
+            ready = {MIXTURE: widened_mixture(self.learner, mixed, scale)}
+            # No ratios, since the draws may have missed a component that counts at this scale.
+            return Widened(replace(self, binding=binding.widened(free - mixed, scale, **ready)))
         wider = binding.widened(free, scale)
 
         def log_ratios(theta: np.ndarray) -> np.ndarray:

@@ -24,7 +24,7 @@ from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
-from pacbayes_pymc.core.protocols import LEARNED, ClassData, ClassWithData, Regressors, Widened
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, Widened
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.overlap.repeats import count_shared
@@ -84,9 +84,7 @@ class SubsetsData(ClassData):
     def priors(self) -> Mapping[str, str | None]:
         slab = slab_of(self.options)
         why = None
-        if self.prior and self.prior.summaries and self.prior.has_sizes:
-            why = LEARNED
-        elif slab.is_empirical or isinstance(slab, Criterion):
+        if slab.is_empirical or isinstance(slab, Criterion):
             why = f"coefficient_prior={self.options.coefficient_prior!r} states no prior"
         slopes = [*self.design.terms, *self.design.names]
         found = dict.fromkeys(slopes, "a formula's slopes share one prior, named 'beta'")

@@ -73,6 +73,11 @@ class Normals:
         mean = covariance @ (precisions[0] @ self.moments[0] + precisions[1] @ other.moments[0])
         return Normals.single(mean, (covariance + covariance.T) / 2)
 
+    def stretched(self, factors: np.ndarray) -> "Normals":
+        """Return the whole with each column stretched about its mean by a factor."""
+        means = self.means + (factors - 1) * (self.means - self.moments[0])
+        return Normals(self.weights, means, self.covariances * np.outer(factors, factors))
+
     def separated_modes(self) -> int:
         """Count the groups of some weight between which the density falls too far for NUTS."""
         heavy = np.argsort(-self.weights)[:_HEAVIEST]

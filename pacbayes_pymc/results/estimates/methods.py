@@ -156,6 +156,7 @@ class EstimateMethods:
             from classes to their own. A formula's slopes are ``"beta"``.
         scales
             Factors on each prior's scale: ``Normal(m, sd)`` becomes ``Normal(m, scale * sd)``.
+            Each component of a learned prior widens about its own mean.
         against
             As in `bayes_factors`. It is the same class at every scale.
 

@@ -158,7 +158,7 @@ def test_a_mixture_of_g_against_quadrature(prior, scale):
 
 
 @pytest.mark.slow
-def test_under_a_learned_prior_only_the_others_widen():
+def test_beside_a_learned_prior():
     rng = np.random.default_rng(5)
     tasks = [{"a": rng.normal(size=20), "y": rng.normal(size=20)} for _ in range(3)]
     prior = pb.learn_prior(nested(1), tasks, var_names=["level"], splits=1, **DEFAULT)
@@ -170,8 +170,6 @@ def test_under_a_learned_prior_only_the_others_widen():
         return model
 
     check_against_refits(make, "slope", [0.1, 3], prior=prior)
-    with pytest.raises(pb.PacBayesError, match=r"'level' cannot be widened.*learned from past"):
-        pb.bma(make(1), prior=prior, **TINY).sensitivity("level")
 
 
 @pytest.fixture(scope="module")

@@ -1,6 +1,6 @@
 """Draws from earlier fits, matched to a model's variables by name and label."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 from itertools import product
@@ -229,10 +229,13 @@ class Learner:
         moments = [self.of_task(task).moments for task in self.prior.summaries if task != without]
         return Normals.single(*between_tasks(*map(np.array, zip(*moments, strict=True))))
 
-    def mixture(self) -> Normals:
-        """Return the whole prior, without its base component."""
+    def mixture(self, wider: Collection[str] = (), scale: float = 1.0) -> Normals:
+        """Return the prior without its base, with each component `wider` in some variables."""
         weights = self.prior.learned_weights
         parts = [self.of_component(name) for name in weights]
+        if wider:
+            factors = np.where(np.isin(self.parameters.labels[self.columns], [*wider]), scale, 1.0)
+            parts = [part.stretched(factors) for part in parts]
         return Normals.joined(parts, np.array(list(weights.values())))
 
     def draw(self, normals: Normals, size: int, rng: np.random.Generator) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A model in which a learned mixture takes the place of some priors."""
 
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,11 @@ from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import ancestors
 from pytensor.tensor.variable import TensorVariable
 
+from pacbayes_pymc.classes.pymc.caching import exclusive
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables, fresh_generator
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import constrained, log_density_of, unconstrained
 from pacbayes_pymc.classes.pymc.graph.structure import Whitening, shaped_by
+from pacbayes_pymc.classes.pymc.graph.widening import scaled, why_not_widened
 from pacbayes_pymc.classes.pymc.history.learner import STAND_IN_DEGREES, Learner, learner_for
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_generator, substitute
@@ -29,9 +32,10 @@ class _JointPrior:
 
     The base prior is a component exactly as the user wrote it, but for the learner's `stand_ins`.
     The learned ones are normal in unconstrained space already, so only the base needs a Jacobian.
+    The variables in `wider` have `scale` times their spread, in the base where that has a meaning.
     """
 
-    def __init__(self, learner: Learner) -> None:
+    def __init__(self, learner: Learner, wider: Collection[str] = (), scale: float = 1.0) -> None:
         prior = learner.prior
         structure = learner.graphs.structure
         parameters = learner.parameters
@@ -48,7 +52,11 @@ class _JointPrior:
         self._fixed = {x: pt.constant(parameters.feed[x], dtype=x.dtype) for x in structure.shared}
         self._shapes = learner.shapes
         self._share = prior.base_share
-        self.normals = learner.mixture()
+        self.normals = learner.mixture(wider, scale)
+        self._own = {rv: rv for rv in self.variables}
+        for rv in self.variables:
+            if rv.name in wider and not why_not_widened(rv):
+                self._own[rv] = scaled(rv, pt.constant(scale, dtype="float64"))
         sizes = [len(learner.of_component(name).weights) for name in prior.learned_weights]
         base = [BASE] if self._share > 0 else []
         self.components = [*map(str, prior.learned_weights), *base]
@@ -87,7 +95,8 @@ class _JointPrior:
                 natural[rv] = constrained(rv, substitute([rv], natural)[0], transform, value)
                 densities[rv] = pm.logp(stand_in, value).sum()
             else:
-                natural[rv], densities[rv] = log_density_of(rv, transform, value, natural)
+                own = self._own[rv]
+                natural[rv], densities[rv] = log_density_of(own, transform, value, natural)
         return {rv: natural[rv] for rv in self.variables}, densities
 
     def _log_joint(self, vector: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
@@ -137,7 +146,7 @@ class _JointPrior:
         sources = [x for x in ancestors(self.variables) if x.owner is None and is_generator(x)]
         natural = self._fixed | {x: fresh_generator(x) for x in sources}
         for rv in self.variables:
-            (own,) = substitute([rv], natural)
+            (own,) = substitute([self._own[rv]], natural)
             transform = self._transforms[rv]
             if (value := self._stand_in(rv)) is None:
                 value = unconstrained(own, transform)
@@ -166,6 +175,13 @@ def with_mixture(model: pm.Model, learner: Learner, whitening: Whitening | None 
         pm.Deterministic(SHARES, joint.shares(vector), dims=COMPONENT)
     copy_variables(model, result, replace=joint.unpack(vector)[0])
     return result
+
+
+@exclusive
+def widened_mixture(learner: Learner, names: Collection[str], scale: float) -> TensorVariable:
+    """Return a distribution for the same vector, under which some of its variables are wider."""
+    joint = _JointPrior(learner, names, scale)
+    return pm.CustomDist.dist(dist=joint.draw, logp=joint.log_density, signature="->(n)")
 
 
 def cached_learned_model(model: pm.Model, prediction: str | None, prior: ClassPrior) -> pm.Model:

@@ -83,6 +83,11 @@ class LearnedCoefficients:
         means = np.append(self.means[0], 0 * slopes)
         return replace(self, means=means, variances=variances, degrees=_DEGREES[0])
 
+    def widened(self, width: float) -> "LearnedCoefficients":
+        """Return the prior with the slopes' spread multiplied by a factor."""
+        variances = np.append(self.variances[0], width**2 * self.variances[1:])
+        return replace(self, variances=variances)
+
     def log_density(self, coefficients: np.ndarray) -> np.ndarray:
         """Return the density of the intercept and of the slopes that are not zero."""
         active = coefficients != 0

@@ -166,7 +166,7 @@ class LearnedEngine(SubsetsEngine):
             solver = replace(self.solver, prior=priors.model_prior, sampling=sampling)
             return Part(component, weight, *self._without_sizes(solver), priors)
         priors = LearnedPriors(options, design, rows, chances, summary=summary)
-        learned = LearnedCoefficients.of(summary, design)
+        learned = LearnedCoefficients.of(summary, design).widened(self.priors.width)
         statistics = self.solver.statistics
         solver = LearnedSolver(Independent(), statistics, priors.model_prior, sampling, learned)
         return Part(component, weight, solver, learned.centres, priors)
@@ -176,6 +176,7 @@ class LearnedEngine(SubsetsEngine):
         if not own.family.has_sigma or np.ptp(own.cases.y):
             return own, np.zeros(len(self.design.order))
         vague = LearnedCoefficients.of(summary_for(self.prior, POPULATION), self.design).vague()
+        vague = vague.widened(self.priors.width)
         solver = LearnedSolver(Independent(), own.statistics, own.prior, self.sampling, vague)
         return solver, vague.centres
 
