@@ -196,7 +196,7 @@ class Regressors(NamedTuple):
     unnamed: Mapping[str, np.ndarray] = {}
 
 
-class Widened(NamedTuple):
+class WiderPrior(NamedTuple):
     """A class under a wider prior, and for hypotheses ln(wider / own prior), if that is known."""
 
     data: "ClassData"
@@ -266,7 +266,7 @@ class ClassData(ABC):
         """Name the variables that have a prior, each with why it cannot be widened, or None."""
         return {}
 
-    def widened(self, names: Collection[str], scale: float) -> Widened:
+    def widened(self, names: Collection[str], scale: float) -> WiderPrior:
         """Multiply the spread of those priors by a factor. Only the result's Z may be used."""
         raise NotImplementedError
 

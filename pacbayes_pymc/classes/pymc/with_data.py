@@ -22,7 +22,7 @@ from pacbayes_pymc.classes.pymc.references import PymcReferences
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, Widened
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, WiderPrior
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.engines.problem import MOST_DENSE
@@ -117,13 +117,13 @@ class PymcData(ClassData):
             found |= {rv.name: None for rv in self.learner.learned}
         return found | {name: found[x] for name, x in written.stand_ins.items() if x in found}
 
-    def widened(self, names: Collection[str], scale: float) -> Widened:
+    def widened(self, names: Collection[str], scale: float) -> WiderPrior:
         binding = self.binding
         free = {binding.stand_ins.get(name, name) for name in names}
         if self.learner and (mixed := free - set(binding.parameters.names)):
             ready = {MIXTURE: widened_mixture(self.learner, mixed, scale)}
             # No ratios, since the draws may have missed a component that counts at this scale.
-            return Widened(replace(self, binding=binding.widened(free - mixed, scale, **ready)))
+            return WiderPrior(replace(self, binding=binding.widened(free - mixed, scale, **ready)))
         wider = binding.widened(free, scale)
 
         def log_ratios(theta: np.ndarray) -> np.ndarray:
@@ -133,7 +133,7 @@ class PymcData(ClassData):
         structure = binding.structure
         is_cut = structure.potentials or binding.parameters.graphs.restricted
         is_known = structure.is_normalised and not is_cut
-        return Widened(replace(self, binding=wider), log_ratios if is_known else None)
+        return WiderPrior(replace(self, binding=wider), log_ratios if is_known else None)
 
     def in_order(self, names: tuple[str, ...]) -> ClassData:
         old = self.binding

@@ -24,7 +24,7 @@ from pacbayes_pymc.classes.subsets.references import SubsetsReferences
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, Widened
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData, Regressors, WiderPrior
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Cause, Obstacle, Provenance
 from pacbayes_pymc.data import Fingerprint, Rows, Table
 from pacbayes_pymc.data.overlap.repeats import count_shared
@@ -92,10 +92,10 @@ class SubsetsData(ClassData):
         found |= dict.fromkeys(others, "a formula keeps that one vague (see Subsets.to_pymc)")
         return {**found, "beta": why}
 
-    def widened(self, names: Collection[str], scale: float) -> Widened:
+    def widened(self, names: Collection[str], scale: float) -> WiderPrior:
         other = copy.copy(self)
         other._width = scale
-        return Widened(other)
+        return WiderPrior(other)
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         design = self.design
