@@ -119,7 +119,7 @@ def _coefficients(posterior: xr.Dataset, name: str) -> xr.DataArray | None:
     if spaced := [x for x in columns if "(" in x and x.replace(" ", "") == name.replace(" ", "")]:
         return beta.sel(column=spaced[0])
     if of_term := [column for column in columns if _term_of(column) == name]:
-        return beta.sel(column=of_term)
+        return beta.sel(column=of_term if len(of_term) > 1 else of_term[0])
     return posterior[name].assign_attrs(by_term=True) if name in BY_TERM else None
 
 

@@ -229,13 +229,21 @@ def test_a_file_and_a_pickle_give_the_same(fit, classes, tmp_path):
 
 
 def test_a_factors_levels_are_not_taken_for_lacking_under_other_names():
-    rows = ROWS.assign(g=np.resize([0, 1], len(ROWS)))
-    with pm.Model(coords={"level": ["1"]}) as model:
-        mu = pm.Normal("C(g)", dims="level")[0] * pm.Data("g", rows["g"])
+    rows = ROWS.assign(g=np.resize([0, 1, 2], len(ROWS)))
+    with pm.Model(coords={"level": ["1", "2"]}) as model:
+        g, b = pm.Data("g", rows["g"]), pm.Normal("C(g)", dims="level")
+        mu = b[0] * pm.math.eq(g, 1) + b[1] * pm.math.eq(g, 2)
         pm.Normal("y", mu, 1, observed=rows["y"])
     fit = pb.bma({"formula": "y ~ C(g)", "model": model}, rows, **QUICK)
     with pytest.raises(pb.PacBayesError, match="disagree on its shape"):
         fit.estimate("C(g)", absent=0)
+
+
+def test_a_factor_of_two_levels_is_one_number():
+    fit = pb.bma("y ~ g + u", ROWS.assign(g=np.where(ROWS["t"] > 0, "yes", "no")), **QUICK)
+    found = fit.estimate("g")
+    pd.testing.assert_frame_equal(found.table, fit.estimate("g[T.yes]").table)
+    assert found.bayes_factor == pytest.approx(fit.terms.loc["g", "bayes_factor"])
 
 
 def test_odd_names_stay_text_and_clash_with_nothing():
