@@ -45,11 +45,11 @@ def residual_sample(average: Average, rows: ByClass | None = None) -> np.ndarray
     )
 
 
-def equally_weighted(draws: Draws, size: int | None = None) -> np.ndarray:
+def equally_weighted(draws: Draws) -> np.ndarray:
     """Return the draws themselves if they weigh the same, else copies in their proportions."""
-    if draws.trace_size:
-        shares = draws.weights / draws.weights.sum()
-        return np.random.default_rng(0).choice(draws.theta, size or draws.trace_size, p=shares)
-    if np.ptp(draws.weights) == 0 and size in (None, len(draws.theta)):
+    rng = np.random.default_rng(0)
+    if draws.is_exact:
+        return rng.choice(draws.theta, draws.trace_length, p=draws.weights / draws.weights.sum())
+    if np.ptp(draws.weights) == 0:
         return draws.theta
-    return draws.theta[resample(draws.weights, size or len(draws.theta), np.random.default_rng(0))]
+    return draws.theta[resample(draws.weights, draws.trace_length, rng)]

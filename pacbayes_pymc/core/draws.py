@@ -91,6 +91,11 @@ class Draws:
         return cls(theta, np.full(len(theta), 1 / len(theta)), log_masses, chains, **more)
 
     @property
+    def trace_length(self) -> int:
+        """How many equally weighted draws stand for these."""
+        return self.trace_size or len(self.theta)
+
+    @property
     def is_exact(self) -> bool:
         """Whether these are all hypotheses with their very weights, and no sample."""
         return self.trace_size is not None

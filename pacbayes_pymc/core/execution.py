@@ -140,3 +140,13 @@ def _run_pickled(job: bytes) -> bytes:
 def lazy(function: Callable[[Any], Result]) -> Result:
     """A `cached_property` that type checkers accept in place of a base class's plain attribute."""
     return cast(Result, cached_property(function))
+
+
+class HoldsClosures:
+    """Pickles by cloudpickle, which alone can carry closures to another process."""
+
+    def __getstate__(self) -> bytes:
+        return cloudpickle.dumps(vars(self))
+
+    def __setstate__(self, state: bytes) -> None:
+        vars(self).update(cloudpickle.loads(state))

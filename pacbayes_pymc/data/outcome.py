@@ -1,5 +1,6 @@
 """What kind of response a class predicts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -54,6 +55,11 @@ class Outcome:
                 f"{len(levels)}: {listing(levels)}. {remedy}"
             )
         return cls(name, True, tuple(levels))
+
+    @property
+    def parts(self) -> Sequence[Any] | None:
+        """What each number of a prediction is for, if it has several."""
+        return self.values or (self.labels if self.width > 1 else None)
 
     @property
     def width(self) -> int:

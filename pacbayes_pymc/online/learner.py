@@ -5,12 +5,11 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io, losses
-from pacbayes_pymc.core.execution import RandomSeed, Seed
+from pacbayes_pymc.core.execution import HoldsClosures, RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.data.text import respelled
@@ -30,7 +29,7 @@ def _in_order_of(x: Any, y: Any) -> Any:
     return y if first is None else aligned(y, first.index, "y")
 
 
-class OnlineLearner(ABC):
+class OnlineLearner(HoldsClosures, ABC):
     """Predicts a row, then learns from it."""
 
     _progress: Progress
@@ -259,13 +258,6 @@ class OnlineLearner(ABC):
             return f"{head}. No certificate yet: the first {self._burn_in} rows set the scales."
         return f"{head}. No certificate yet."
 
-    def __getstate__(self) -> bytes:
-        """PyMC classes hold closures, which only cloudpickle can carry to another process."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
-
     def __copy__(self) -> Self:
         """Progress is replaced and never changed, so a shallow copy goes its own way."""
         other = object.__new__(type(self))
@@ -278,7 +270,7 @@ class OnlineLearner(ABC):
         fresh._progress = self._start
         return fresh
 
-    def _make_room(self, names: Sequence[Any]) -> None:  # noqa: B027
+    def _make_room(self, names: Sequence[Any]) -> None:
         """Take in features that have been 0 so far, if the learner still can."""
 
     def _feature_names(self) -> list[Any]:

@@ -1,6 +1,6 @@
 """What all plots share: figures, named axes and legends."""
 
-from collections.abc import Sized
+from collections.abc import Mapping, Sized
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -91,6 +91,10 @@ def legend_above(ax: "Axes", *others: "Axes") -> None:
     )
 
 
-def legend_beside(ax: "Axes") -> None:
-    """Put the legend to the right of the plot."""
-    ax.legend(loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+def legend_beside(ax: "Axes", names: Mapping[Any, str] | None = None) -> None:
+    """Put the legend to the right of the plot. Users' `names` for its handles stay plain text."""
+    # A name may start with an underscore, which would hide it, and a dollar sign is no formula.
+    entries = () if names is None else (list(names), [""] * len(names))
+    legend = ax.legend(*entries, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+    for text, name in zip(legend.get_texts(), (names or {}).values(), strict=False):
+        text.set(text=name, parse_math=False)

@@ -10,7 +10,14 @@ import pandas as pd
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.scenarios import Scenario
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.plots.axes import STEPS, Axes, counted_title, given_or_new, require
+from pacbayes_pymc.plots.axes import (
+    STEPS,
+    Axes,
+    counted_title,
+    given_or_new,
+    legend_beside,
+    require,
+)
 from pacbayes_pymc.results.estimates.effects import Effects
 from pacbayes_pymc.results.result import Fit
 
@@ -142,10 +149,7 @@ def _band(ax: "Axes", at: np.ndarray, found: np.ndarray, colour: str, at_levels:
 
 def _name_all(ax: "Axes", keys: dict[Any, str], x: str, levels: list[Any] | None, y: str) -> None:
     """Write the legend and the axes' labels, in which a dollar sign is no formula."""
-    legend = ax.legend(keys, ["key"] * len(keys), loc="upper left", bbox_to_anchor=(1, 1))
-    legend.set_frame_on(False)
-    for text, name in zip(legend.get_texts(), keys.values(), strict=True):
-        text.set(text=name, parse_math=False)
+    legend_beside(ax, keys)
     if levels is None:
         ax.locator_params("x", nbins=STEPS)
     else:
@@ -164,7 +168,7 @@ def _curve_names(scenario: Scenario) -> list[str]:
     if groups is not None:
         frame = groups.to_frame(index=False).astype(str)
         names = [", ".join(f"{k} = {x}" for k, x in own.items()) for _, own in frame.iterrows()]
-    parts = outcome.values or (outcome.labels if outcome.width > 1 else None) or [""]
+    parts = outcome.parts or [""]
     found = [", ".join(filter(None, [a, str(b)])) or "average" for a in names for b in parts]
     if len(found) > _MOST_CURVES:
         raise PacBayesError(

@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.errors import PacBayesError, check_choice
-from pacbayes_pymc.plots.axes import Axes, given_or_new
+from pacbayes_pymc.plots.axes import Axes, given_or_new, legend_beside
 
 _LABELS = {"ln_bayes_factor": "ln Bayes factor", "weight": "probability", "log_normalizer": "ln Z"}
 # With the ten colours, these tell forty classes apart.
@@ -46,12 +46,12 @@ def plot_sensitivity(
         column = "ln_bayes_factor" if rows["class"].nunique() > 1 else "log_normalizer"
     label = _LABELS[check_choice("column", column, _LABELS)]
     ax = given_or_new(ax)
-    lines = {}
+    names = {}
     for place, (name, own) in enumerate(rows.groupby("class", sort=False)):
         own = own.sort_values("scale")
         errors = 2 * own["error"].fillna(0) if column == "ln_bayes_factor" else None
         marker = _MARKERS[place // 10 % len(_MARKERS)]
-        lines[str(name)] = ax.errorbar(own["scale"], own[column], errors, marker=marker)[0]
+        names[ax.errorbar(own["scale"], own[column], errors, marker=marker)[0]] = str(name)
     scales = np.unique(rows["scale"])
     ax.set(xscale="log", xlabel="factor on the prior's spread", ylabel=label)
     ax.set_xticks(scales, [f"{scale:.3g}" for scale in scales])
@@ -59,10 +59,5 @@ def plot_sensitivity(
     ax.axvline(1, color="0.3", linestyle=":")
     if column == "weight":
         ax.set_ylim(-0.02, 1.02)
-    # A name may start with an underscore, which would hide it, and a dollar sign is no formula.
-    blanks = [""] * len(lines)
-    legend = ax.legend(lines.values(), blanks, loc="upper left", bbox_to_anchor=(1, 1))
-    legend.set_frame_on(False)
-    for text, name in zip(legend.get_texts(), lines, strict=True):
-        text.set(text=name, parse_math=False)
+    legend_beside(ax, names)
     return ax

@@ -162,7 +162,7 @@ def mean_trace(average: Average, rows: ByClass, loss: Loss, seed: Seed) -> Any:
     picks = Picks.of(average, seed)
     index = any_of(rows).index
     _check_room(len(picks.classes), len(index), outcome.width)
-    labels = outcome.values or (outcome.labels if outcome.width > 1 else None)
+    labels = outcome.parts
     values = np.empty((len(picks.classes), len(index), *([len(labels)] if labels else [])))
     for name, theta in picks.hypotheses(average).items():
         places = np.flatnonzero(picks.classes == list(average.posteriors).index(name))

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from functools import cached_property, partial
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 
@@ -14,6 +13,7 @@ from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
 from pacbayes_pymc.certificates import holdout
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.core.execution import HoldsClosures
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
 from pacbayes_pymc.losses import Loss
@@ -25,7 +25,7 @@ from pacbayes_pymc.results.summary import Summary, summarise
 from pacbayes_pymc.results.term_methods import TermMethods
 
 
-class Fit(EstimateMethods, TermMethods):
+class Fit(EstimateMethods, TermMethods, HoldsClosures):
     """An average of classes: weights, predictions, a certificate and ArviZ traces.
 
     `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
@@ -340,13 +340,6 @@ class Fit(EstimateMethods, TermMethods):
         str
         """
         return summarise(self._certification, self._rule)
-
-    def __getstate__(self) -> bytes:
-        """A fit holds closures, which only cloudpickle can carry to another process."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         return str(self.summary())

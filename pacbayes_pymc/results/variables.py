@@ -48,10 +48,10 @@ class Picks:
         """Pick as many as the longest trace has."""
         draws = {name: own.draws for name, own in average.posteriors.items()}
         longest = max(draws.values(), key=lambda own: len(own.theta))
-        size = longest.trace_size or len(longest.theta)
+        size = longest.trace_length
         picked = choose(np.broadcast_to(average.weights, (size, len(draws))), seed.rng("class"))
         places = {
-            name: np.flatnonzero(picked == place) * (own.trace_size or len(own.theta)) // size
+            name: np.flatnonzero(picked == place) * own.trace_length // size
             for place, (name, own) in enumerate(draws.items())
         }
         return cls(picked, places, longest.chains)

@@ -125,7 +125,7 @@ class Effects:
         given = [
             (self.scenario.column, values),
             (groups is not None and ", ".join(map(str, groups.names)), groups),
-            (outcome.name, outcome.values or (outcome.labels if outcome.width > 1 else None)),
+            (outcome.name, outcome.parts),
         ]
         axes: dict[str, pd.Index] = {}
         for name, labels in given:

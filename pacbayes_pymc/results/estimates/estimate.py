@@ -6,7 +6,6 @@ from functools import cached_property
 from html import escape
 from typing import Any
 
-import cloudpickle
 import numpy as np
 import pandas as pd
 import xarray as xr
@@ -15,6 +14,7 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.core.draws import Variables
+from pacbayes_pymc.core.execution import HoldsClosures
 from pacbayes_pymc.core.versions import effective_size
 from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
@@ -61,7 +61,7 @@ class Quantity:
         return ~np.broadcast_to(self.absent, self.values.shape).reshape(self.flat.shape)
 
 
-class Estimate:
+class Estimate(HoldsClosures):
     """The posterior of one quantity: in each class, and averaged over them.
 
     `Fit.estimate` and `Fit.effect` return one.
@@ -254,13 +254,6 @@ class Estimate:
                 "as between samples the estimate would vary more than the posterior says."
             )
         return found
-
-    def __getstate__(self) -> bytes:
-        """It holds the fit's classes, for its Bayes factor."""
-        return cloudpickle.dumps(vars(self))
-
-    def __setstate__(self, state: bytes) -> None:
-        vars(self).update(cloudpickle.loads(state))
 
     def __repr__(self) -> str:
         title = f"{self.name}, with {100 * self.prob:g}% intervals"

@@ -75,7 +75,7 @@ def quantities(
 def absent_from(average: Average, name: str, like: xr.DataArray, value: Any) -> Quantity:
     """Return a quantity that a class lacks, with one value in its place."""
     draws = average.posteriors[name].draws
-    shape = draws.chains, (draws.trace_size or len(draws.theta)) // draws.chains, *like.shape[2:]
+    shape = draws.chains, draws.trace_length // draws.chains, *like.shape[2:]
     axes = {dim: like.get_index(dim) for dim in like.dims[2:]}
     return Quantity(xr.DataArray(np.full(shape, value), axes, like.dims), absent=True)
 
