@@ -51,8 +51,10 @@ def test_a_spike_stays_and_a_stated_rate_keeps_its_posterior(tmp_path):
     pd.testing.assert_frame_equal(
         pb.load(tmp_path / "fit.nc", "y ~ .").estimate("a").table, found.table
     )
-    with pytest.warns(pb.PacBayesWarning, match="may be too narrow"):
-        pb.load(tmp_path / "fit.nc").estimate("a")
+    bare = pb.load(tmp_path / "fit.nc").estimate("a")
+    pd.testing.assert_series_equal(bare.table["mean"], found.table["mean"])
+    assert bare.table[["sd", "lower", "upper", "p_positive"]].isna().all(axis=None)
+    assert "may be too narrow" in " ".join(repr(bare).split())
 
 
 def test_a_skewed_quantity_keeps_its_sign():

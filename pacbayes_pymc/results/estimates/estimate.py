@@ -19,7 +19,7 @@ from pacbayes_pymc.core.versions import effective_size
 from pacbayes_pymc.core.weights import log_of, log_sum
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.diagnostics.stretching import QuantityDraws, as_drawn, honest
-from pacbayes_pymc.errors import PacBayesError, check_number, listing, warn
+from pacbayes_pymc.errors import PacBayesError, check_number, listing
 from pacbayes_pymc.results.estimates.evidence import BayesRule
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.variables import Picks, for_forests
@@ -115,7 +115,9 @@ class Estimate(HoldsClosures):
         self._quantities = quantities
         self._average = average = diagnosis.average
         self._evidence = evidence
-        self._notes = _caveats(diagnosis, self._without_spread)
+        self._estimators = [name for name, own in quantities.items() if not own.has_spread]
+        # Stretching takes the classes' likelihoods, which no file holds.
+        self._lacks_stretch = diagnosis.widens and isinstance(average.ensemble, SavedEnsemble)
         for own, quantity in quantities.items():
             if undefined := np.mean(~np.isfinite(quantity.flat).all(axis=1)):
                 raise PacBayesError(
@@ -137,10 +139,6 @@ class Estimate(HoldsClosures):
     def _axes(self) -> dict[Any, pd.Index]:
         values = next(iter(self._quantities.values())).values
         return {dim: values.get_index(dim) for dim in values.dims[2:]}
-
-    @property
-    def _without_spread(self) -> list[str]:
-        return [name for name, own in self._quantities.items() if not own.has_spread]
 
     @cached_property
     def _may_be_absent(self) -> bool:
@@ -171,15 +169,17 @@ class Estimate(HoldsClosures):
     def _summary(
         self, draws: QuantityDraws, weights: Mapping[str, float], given_presence: bool = False
     ) -> dict[str, np.ndarray]:
-        """Leave out the spread if classes that know none have the weight to fill a tail."""
+        """Leave out the spread if classes whose own is unknown have the weight to fill a tail."""
         found = draws.summary(self.prob, self.null, given_presence)
-        counted = {
-            name: weight * (self._quantities[name].present | (not given_presence)).mean(axis=0)
+        present = {
+            name: weight * self._quantities[name].present.mean(axis=0)
             for name, weight in weights.items()
         }
-        blind = sum(counted.get(name, 0.0) for name in self._without_spread)
+        total = sum(present.values() if given_presence else weights.values())
+        unknown = present if self._lacks_stretch else self._estimators
+        blind = sum(present.get(name, 0.0) for name in unknown)
         for column in ("sd", "lower", "upper", "p_positive"):
-            found[column][blind > (1 - self.prob) / 2 * sum(counted.values())] = np.nan
+            found[column][blind > (1 - self.prob) / 2 * total] = np.nan
         return found | {"error": self._error(weights, given_presence)}
 
     def _error(self, weights: Mapping[str, float], given_presence: bool = False) -> np.ndarray:
@@ -240,14 +240,28 @@ class Estimate(HoldsClosures):
         with np.errstate(all="ignore"):
             before = log_odds(log_of(bayes.ensemble.prior_weights), prior=True)
             factors = np.exp(log_odds(bayes.log_weights, prior=False) - before)
-        if self._without_spread:
+        if self._estimators:
             factors[:] = np.nan
         if not self._axes:
             return float(factors[0])
         return pd.Series(factors, self.table.loc[AVERAGE].index, name="bayes_factor")
 
     def _remarks(self) -> list[str]:
-        found = list(self._notes)
+        found = []
+        if self._lacks_stretch:
+            found.append(
+                "Under the automatic rate an interval needs the classes, as the posterior's own "
+                "may be too narrow. Use pb.load(path, classes)."
+            )
+        if self._estimators:
+            found.append(
+                f"The draws of {listing(self._estimators)} differ by their settings alone, and do "
+                "not show how uncertain an estimator is. There is no interval where that matters."
+            )
+        if self._average.is_stack:
+            found.append("The weights are from stacking, and are no probabilities.")
+        elif not self._average.has_probabilities:
+            found.append("The weights are those of a tempered fit, and are no probabilities.")
         if (most := self._mixture.stretch.max()) > 1:
             found.append(
                 f"The average's spread is stretched {'up to ' * bool(self._axes)}{most:.2f}-fold, "
@@ -264,28 +278,6 @@ class Estimate(HoldsClosures):
         title = f"<p><strong>{escape(self.name)}, with {100 * self.prob:g}% intervals</strong></p>"
         remarks = [f"<p>{escape(own)}</p>" for own in self._remarks()]
         return "\n".join([title, self.table.to_html(float_format="{:.4g}".format), *remarks])
-
-
-def _caveats(diagnosis: Diagnosis, without_spread: list[str]) -> list[str]:
-    """Say what the weights are, and warn of intervals that are weaker than usual."""
-    average = diagnosis.average
-    found = []
-    if diagnosis.widens and isinstance(average.ensemble, SavedEnsemble):
-        found.append(
-            "Without the classes, these intervals are the posterior's own, and may be too narrow. "
-            "Use pb.load(path, classes)."
-        )
-        warn(found[0])
-    if without_spread:
-        found.append(
-            f"The draws of {listing(without_spread)} differ by their settings alone, and do not "
-            "show how uncertain an estimator is. There is no interval where that matters."
-        )
-    if average.is_stack:
-        found.append("The weights are from stacking, and are no probabilities.")
-    elif not average.tempering.is_bayes:
-        found.append("The weights are those of a tempered fit, and are no probabilities.")
-    return found
 
 
 def _presence(
