@@ -20,6 +20,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Event, Predictor
 from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
+from pacbayes_pymc.core.series import Series
 from pacbayes_pymc.core.stream import Stream, Translator
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
@@ -297,6 +298,8 @@ class ClassWithData:
         The rows that the split weighs on.
     engine
         Makes the engine, for those who fit the class.
+    series
+        Makes what forecasts need, given the step of each of the table's rows, from 0.
     prior
         The learned prior in use, if any.
     tempered
@@ -316,6 +319,7 @@ class ClassWithData:
     provenance: Provenance
     references: References
     history: History
+    series: Callable[[np.ndarray], Series]
     prior: ClassPrior | None = None
     tempered: Tempering | None = None
     parameters: int | None = None
@@ -387,6 +391,10 @@ class Specification(ABC):
     def _takes_unasked(self, column: Any, table: Table) -> bool:
         """Whether the class would take a column for a predictor only because it is there."""
         return False
+
+    def _in_time(self) -> "Specification":
+        """Return the class for ordered rows, with a likelihood for each given those before it."""
+        return self
 
     def _for_partial_data(self) -> "Specification":
         """Return the class for one task or batch of many, which may lack levels or variation."""

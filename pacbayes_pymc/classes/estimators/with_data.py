@@ -12,6 +12,7 @@ from pacbayes_pymc.classes.estimators.engine import EstimatorEngine
 from pacbayes_pymc.classes.estimators.features import Features
 from pacbayes_pymc.classes.estimators.options import KIND, EstimatorOptions
 from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
+from pacbayes_pymc.classes.estimators.series import EstimatorSeries
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
 from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step, network_of
 from pacbayes_pymc.classes.noise import WithNoise
@@ -94,14 +95,16 @@ class EstimatorData(ClassData):
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
         training, held = _parted(self.rows, split.weighed)
         trainings = Trainings(self._options, self._features, training, held, seed)
+        provenance = EstimatorProvenance(self, trainings, split)
         return ClassWithData(
             self,
             held,
             trainings,
             partial(EstimatorEngine, trainings),
-            EstimatorProvenance(self, trainings, split),
+            provenance,
             EstimatorReferences(trainings, split),
             EstimatorHistory(trainings),
+            partial(EstimatorSeries, trainings, self.rows, provenance),
             prior=self._options._prior,
         )
 

@@ -21,6 +21,7 @@ from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.slabs import Criterion
 from pacbayes_pymc.classes.subsets.references import SubsetsReferences
+from pacbayes_pymc.classes.subsets.series import SubsetsSeries
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy
 from pacbayes_pymc.core.predictor import Event
@@ -121,14 +122,16 @@ class SubsetsData(ClassData):
     def bind(self, split: Split, seed: Seed) -> ClassWithData:
         priors = OwnPriors(self.options, self.design, split.scaling_rows, width=self._width)
         predictor = LinearPredictor(self.design)
+        provenance = SubsetsProvenance(self, priors, split.vouched)
         return ClassWithData(
             self,
             self.rows,
             predictor,
             partial(engine_for, priors, self.prior),
-            SubsetsProvenance(self, priors, split.vouched),
+            provenance,
             SubsetsReferences(priors, self.prior, split),
             SubsetsHistory(predictor, priors),
+            partial(SubsetsSeries, priors, self.prior, provenance),
             prior=self.prior,
             terms=SubsetsTerms(priors, among_tasks=self.prior is not None),
         )

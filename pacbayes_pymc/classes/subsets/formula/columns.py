@@ -194,6 +194,11 @@ class Columns:
         return any(reader.memory.summaries for reader in self._readers)
 
     @property
+    def all_levels(self) -> dict[Any, list[Any]]:
+        """The `levels`, and those of each computed factor."""
+        return self.levels | {own.factor.text: own.levels for own in self._readers if own.levels}
+
+    @property
     def lone_levels(self) -> dict[str, int]:
         """For each factor with levels, how many of them occur in one row only."""
         return {own.factor.text: own.lone_levels for own in self._readers if own.levels}
