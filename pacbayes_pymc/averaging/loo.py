@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -34,16 +34,22 @@ class LeaveOneOut:
     Attributes
     ----------
     pointwise
-        The score of each row.
+        The score of each row that has one.
     pareto_k
-        Each row's diagnostic. Above 0.7 its score is unreliable.
+        Each row's diagnostic. Above 0.7 its score is unreliable. NaN if it comes from a refit.
     repeats
         How many equal cases each row stands for, if any stands for several.
+    left_out
+        What the average did not see when it scored a row.
+    units
+        A number from 0 for each row. The standard error takes the rows of one number together.
     """
 
     pointwise: pd.Series
     pareto_k: pd.Series
     repeats: np.ndarray | None = None
+    left_out: Literal["rows", "groups", "the future"] = "rows"
+    units: np.ndarray | None = None
 
     @property
     def elpd(self) -> float:
@@ -55,7 +61,14 @@ class LeaveOneOut:
         """The standard error of `elpd`."""
         repeats = np.ones(len(self.pointwise)) if self.repeats is None else self.repeats
         gaps = self.pointwise.to_numpy() / repeats - self.elpd / repeats.sum()
+        if self.units is not None:
+            return float(np.linalg.norm(np.bincount(self.units, repeats * gaps)))
         return float(np.sqrt(repeats @ np.square(gaps)))
+
+    @property
+    def unreliable(self) -> int:
+        """The number of rows with too high a Pareto k."""
+        return int((self.pareto_k > RELIABLE_SHAPE).sum())
 
     @classmethod
     def of(
@@ -70,10 +83,12 @@ class LeaveOneOut:
         )
 
     def __repr__(self) -> str:
-        poor = int((self.pareto_k > RELIABLE_SHAPE).sum())
+        score = f"{self.elpd:.2f} ± {self.se:.2f} on {len(self.pointwise)} rows"
+        if self.left_out != "rows":
+            return f"Log score {score}, with {self.left_out} left out."
         return (
-            f"Leave-one-out log score {self.elpd:.2f} ± {self.se:.2f} on {len(self.pointwise)} "
-            f"rows; {poor} of them have a Pareto k above {RELIABLE_SHAPE}."
+            f"Leave-one-out log score {score}; {self.unreliable} of them have a Pareto k above "
+            f"{RELIABLE_SHAPE}."
         )
 
 

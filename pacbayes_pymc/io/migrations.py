@@ -181,7 +181,7 @@ def _within_third(kind: str, content: Any) -> None:
         _name_quirks(content["extras"]["first_rows"])
     if kind == "Fit":
         _fill(content["certificate"], predictor="draw")
-        _fill(content["loo"], repeats=None)
+        _fill(content["loo"], repeats=None, left_out="rows", units=None)
         for own in content["classes"].values():
             _name_quirks(own)
     elif kind == "SequentialDesign" and "levels" in content:

@@ -25,6 +25,8 @@ class Elpd(_ElpdData):
         The sum of the rows' scores, of which more is better, and its standard error.
     pointwise
         The score of each row.
+    left_out
+        What the average did not see: ``"rows"``, ``"groups"`` or ``"the future"``.
     """
 
     _metadata = ["_scores", "_shapes"]  # noqa: RUF012  what pandas pickles, under ArviZ 0.x
@@ -36,8 +38,12 @@ class Elpd(_ElpdData):
         return self._scores.pointwise
 
     @property
+    def left_out(self) -> str:
+        return self._scores.left_out
+
+    @property
     def pareto_k(self) -> Any:
-        """Each row's diagnostic. Above 0.7 its score is unreliable.
+        """Each row's diagnostic. Above 0.7 its score is unreliable. NaN if it comes from a refit.
 
         Users have it as a Series, and ArviZ must have it as a DataArray.
         """
@@ -67,7 +73,7 @@ class Elpd(_ElpdData):
 
 
 def for_arviz(average: Average, scores: LeaveOneOut) -> Elpd:
-    """Return a fit's score."""
+    """Return a fit's score. If it lacks some rows, the effective number of parameters is NaN."""
     ensemble = average.ensemble
     dim = free_name(next(iter(ensemble.members.values())).row_dim)
     index = scores.pointwise.index
@@ -77,7 +83,7 @@ def for_arviz(average: Average, scores: LeaveOneOut) -> Elpd:
         for own in (scores.pointwise, scores.pareto_k)
     )
     in_sample = math.nan
-    if ensemble.scores_rows:
+    if ensemble.scores_rows and len(index) == ensemble.size:
         in_sample = ensemble.powers @ average.log_densities(ensemble.rows)
     arguments = elpd_arguments(
         elpd=scores.elpd,
@@ -85,7 +91,7 @@ def for_arviz(average: Average, scores: LeaveOneOut) -> Elpd:
         p=in_sample - scores.elpd,
         n_samples=max(len(own.draws.theta) for own in average.posteriors.values()),
         n_data_points=len(index),
-        warning=bool((scores.pareto_k > RELIABLE_SHAPE).any()),
+        warning=scores.unreliable > 0,
         elpd_i=pointwise,
         pareto_k=shapes,
         scale="log",

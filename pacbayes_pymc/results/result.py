@@ -316,7 +316,7 @@ class Fit(EstimateMethods, TermMethods, HoldsClosures):
         Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
         cross-validation and WAIC.
         """
-        if poor := int((self._diagnosis.loo.pareto_k > RELIABLE_SHAPE).sum()):
+        if poor := self._diagnosis.loo.unreliable:
             warn(
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
                 f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
