@@ -177,6 +177,8 @@ def _name_quirks(record: dict[str, Any] | None) -> None:
 
 def _within_third(kind: str, content: Any) -> None:
     """Make the changes that format 3 has had since its first files."""
+    if kind.startswith("Online"):
+        _fill(content["progress"], intervals=None)
     if kind == "OnlineGibbs":
         _name_quirks(content["extras"]["first_rows"])
     if kind == "Fit":

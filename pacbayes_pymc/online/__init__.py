@@ -34,6 +34,7 @@ def to_river(learner: OnlineLearner) -> Any:
     river.base.Regressor or river.base.Classifier
         It has the attributes `learner` and `certificate`. In a pipeline, that bounds the
         predictions from the features that ``learn_one`` gets, which must not know the response.
+        A regressor also has ``predict_interval``.
 
     Examples
     --------

@@ -3,6 +3,7 @@
 import copy
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -15,6 +16,7 @@ from pacbayes_pymc.data.alignment import aligned
 from pacbayes_pymc.data.text import respelled
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 from pacbayes_pymc.online.certificates import FORMS, Audit, StreamCertificate
+from pacbayes_pymc.online.intervals import Intervals
 from pacbayes_pymc.online.progress import ROWS, TEST, Progress, State, Steps
 from pacbayes_pymc.online.streamed import Streamed
 
@@ -68,7 +70,8 @@ class OnlineLearner(HoldsClosures, ABC):
         self._arguments["labels"] = labels
         self._labels = None if count is None else tuple(labels or range(count))
         self._codes = {label: code for code, label in enumerate(self._labels or ())}
-        self._progress = self._start = Progress(state, loss)
+        intervals = Intervals() if count is None else None
+        self._progress = self._start = Progress(state, loss, intervals=intervals)
 
     def _responses(self, y: Any, n: int, loss: losses.Loss) -> np.ndarray:
         """Return the numbers or the labels' codes of `n` rows."""
@@ -126,6 +129,54 @@ class OnlineLearner(HoldsClosures, ABC):
             chances = self.predict_proba_one(x)
             return max(chances, key=chances.__getitem__)
         return float(self.loss._restrict(self._predict(self._read(x, True)))[0])
+
+    def predict_interval(self, x: Any, prob: float = 0.9) -> tuple[float, float]:
+        """Return an interval for one row's response, by adaptive conformal prediction.
+
+        On any sequence, the intervals for n rows running miss at most (1 − `prob`) n + 33 of them,
+        if each row is learned before the next is predicted. That says nothing of a single row.
+
+        Parameters
+        ----------
+        x
+            One row's values by name.
+        prob
+            The share of rows to cover. Asking changes nothing, so any may be asked at any time.
+
+        Returns
+        -------
+        lower, upper : float
+            Both ends belong to it. It is unbounded for the first row, and where a level has
+            missed 20 rows too many.
+
+        Examples
+        --------
+        >>> import pacbayes_pymc as pb
+        >>> from sklearn.datasets import load_diabetes
+        >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+        >>> learner = pb.OnlineGradientDescent(loss=pb.losses.ClippedSquared())
+        >>> learner.learn_many(patients[["bmi", "bp"]], patients["target"])
+        >>> lower, upper = learner.predict_interval({"bmi": 30.0, "bp": 100.0}, prob=0.8)
+        >>> lower < 200 < upper
+        True
+        """
+        prob = check_number("prob", prob, 0, 1)
+        progress = self._progress
+        if progress.intervals is None:
+            raise PacBayesError(
+                "The response is a label, which has no interval. Use predict_proba_one."
+            )
+        prediction = self.predict_one(x)
+        intervals = progress.intervals.settled()
+        if intervals is not progress.intervals:
+            self._progress = replace(progress, intervals=intervals)
+        ends = intervals.calibration.interval(self._centre(prediction), prediction, prob)
+        lower, upper = self.loss._restrict(np.array(ends)).tolist()
+        return lower, upper
+
+    def _centre(self, prediction: float) -> float:
+        """Return the point from which the next row's error will be measured."""
+        return prediction
 
     def predict_proba_one(self, x: Any) -> dict[Any, float]:
         """Return each label's probability.
@@ -326,6 +377,8 @@ class OnlineLearner(HoldsClosures, ABC):
             arguments = record["arguments"] | {"loss": first, "random_seed": Seed(*record["seed"])}
             learner = cls._rebuilt(classes, arguments, record["extras"])
             # Only an automatic scale makes the loss differ from the first.
-            same = {} if first._needs_scale else {"loss": first}
+            same: dict[str, Any] = {} if first._needs_scale else {"loss": first}
+            if record["progress"]["intervals"] is None:
+                same["intervals"] = learner._start.intervals
             learner._progress = io.from_record(Progress, record["progress"], **same)
         return learner

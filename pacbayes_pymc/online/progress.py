@@ -7,6 +7,7 @@ import numpy as np
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.data.outliers import NORMAL_MAD
+from pacbayes_pymc.online.intervals import Intervals
 from pacbayes_pymc.online.memory import Memory
 
 # A learner's own arrays and plain values. Files hold them under their keys.
@@ -79,23 +80,27 @@ class Progress:
     ledger: Ledger = field(default_factory=Ledger)
     residuals: np.ndarray = field(default_factory=lambda: np.zeros(0))
     memory: Memory = field(default_factory=Memory)
+    intervals: Intervals | None = None  # labels have none
 
     def after(self, state: State, steps: Steps, y: np.ndarray, burn_in: int) -> "Progress":
         """Enter rows in the ledger, or during the burn-in among the residuals."""
         loss = self.loss
         seen = self.seen + len(y)
+        intervals = self.intervals and self.intervals.after(loss._restrict(steps.predictions), y)
         if not (isinstance(loss, losses._Clipped) and loss._needs_scale):
             test = capped(loss, steps.predictions[None], y)[0]
             squares = np.square(steps.training) if steps.squares is None else steps.squares
             ledger = self.ledger.after(test, steps.training, steps.complexity, squares)
-            return Progress(state, loss, seen, ledger, memory=self.memory)
+            return Progress(state, loss, seen, ledger, memory=self.memory, intervals=intervals)
         residuals = np.append(self.residuals, np.abs(y - steps.predictions))
         if seen == burn_in:  # the certificate leaves these rows out, so the scale is free
             late = np.nan_to_num(residuals[seen // 2 :])
             spread = NORMAL_MAD * np.median(late) or late.mean() or 1
             loss = type(loss)(float(f"{losses._CLIPPED_AT * spread:.3g}"))
-        return Progress(state, loss, seen, self.ledger, residuals, self.memory)
+        return Progress(state, loss, seen, self.ledger, residuals, self.memory, intervals)
 
     def remembering(self, memory: Memory) -> "Progress":
         """Return the progress with another memory."""
-        return Progress(self.state, self.loss, self.seen, self.ledger, self.residuals, memory)
+        return Progress(
+            self.state, self.loss, self.seen, self.ledger, self.residuals, memory, self.intervals
+        )

@@ -54,6 +54,10 @@ class RiverRegressor(_Wrapping, base.Regressor):
         """Predict one row."""
         return self.learner.predict_one(self._completed(x))
 
+    def predict_interval(self, x: dict[Any, Any], prob: float = 0.9) -> tuple[float, float]:
+        """Return the learner's interval for one row."""
+        return self.learner.predict_interval(self._completed(x), prob)
+
     @classmethod
     def _unit_test_params(cls) -> Iterator[dict[str, Any]]:
         yield {"learner": OnlineGradientDescent(loss=losses.ClippedSquared())}

@@ -71,6 +71,7 @@ def test_learners_go_on(name, kind, classes, prediction, bound):
     assert learner.certificate.risk_bound == pytest.approx(bound)
     learner.learn_one({"x": 1.0}, 3.0)
     assert learner.certificate.n == 13
+    assert np.isfinite(learner.predict_interval({"x": 1.0})).all()
 
 
 def test_a_learners_bound_gets_its_present_name():

@@ -12,7 +12,7 @@ from pacbayes_pymc import losses
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.online.learner import OnlineLearner
-from pacbayes_pymc.online.progress import Progress, State
+from pacbayes_pymc.online.progress import State
 from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.streamed import ONE_ROW, require_row
 
@@ -79,7 +79,7 @@ class LinearLearner(OnlineLearner):
         progress = self._progress
         if isinstance(predictors, _Named) and progress.state["names"] is None:
             first = {"names": predictors.names, "w": np.zeros(1 + len(predictors.names))}
-            progress = Progress(progress.state | first, progress.loss)
+            progress = replace(progress, state=progress.state | first)
         self._progress = self._after(progress, self._with_responses(predictors, y))
 
     def _feature_names(self) -> list[Any]:

@@ -101,6 +101,10 @@ class FirstRows:
         """Return all in that form."""
         return Table(self.columns(), self.quirks)
 
+    def means(self) -> np.ndarray:
+        """Return the mean of the earlier responses for each row, and for the next."""
+        return np.append(0.0, np.cumsum(self.y) / np.arange(1, len(self.y) + 1))
+
     def predict(self, x: pd.DataFrame, guess: float) -> np.ndarray:
         """Predict by the fit. Without one, or for a level that it lacks, by the mean or `guess`."""
         if self.fit is not None:

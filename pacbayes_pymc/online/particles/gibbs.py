@@ -245,6 +245,12 @@ class OnlineGibbs(OnlineLearner):
             return trial._predict(trial._classes.read(columns_of(rows.table), single=False))
         return self._filter.predict(self._progress, rows)
 
+    def _centre(self, prediction: float) -> float:
+        """A batch skips the fits that predict a formula's first rows, so their mean stands in."""
+        if self._streamed is None and self._first_rows:
+            return float(self._first_rows.means()[-1])
+        return prediction
+
     def _check_one_measure(self) -> None:
         """Not before a row is learned, so that a saved learner always opens."""
         if self._streamed and not self._filter.from_loss:
@@ -294,11 +300,15 @@ class OnlineGibbs(OnlineLearner):
         assert self._first_rows is not None
         room = self._burn_in - self.rows_seen
         first = self._first_rows = self._first_rows.with_rows(x[:room], y[:room])
-        self._progress = replace(self._start, seen=len(first.y))
+        new = slice(self.rows_seen, len(first.y))
+        intervals = self._progress.intervals
+        intervals = intervals and intervals.after(first.means()[new], first.y[new])
+        self._progress = replace(self._start, seen=len(first.y), intervals=intervals)
         if len(first.y) == self._burn_in:
             self._make_particles(first.table(), self.loss, self._arguments["labels"])
             learned = self._after(self._start, self._numbered(first.x, first.y.astype(y.dtype)))
-            self._progress = replace(learned, ledger=Ledger())  # the priors have seen these rows
+            # The priors have seen these rows.
+            self._progress = replace(learned, ledger=Ledger(), intervals=intervals)
         return room
 
     def _learn_with_news(self, x: pd.DataFrame, y: np.ndarray) -> None:
