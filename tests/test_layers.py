@@ -16,6 +16,7 @@ LAYERS = [
     {"averaging"},
     {"diagnostics"},
     {"tuning"},
+    {"forecasting"},
     {"certificates"},
     {"results"},
     {"fitting"},

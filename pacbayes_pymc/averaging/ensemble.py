@@ -254,6 +254,8 @@ def split(table: ReadTable, weights: np.ndarray, seed: Seed) -> Ensemble:
     count = len(next(iter(table.data.values())).rows) if records is None else int(records.max()) + 1
     reserved = _reserved(table.data, count)
     rows = Split.shuffled(count, records, reserved, table.groups, seed.rng("reserved"))
+    if table.timeline:
+        rows = Split(np.argsort(table.timeline.in_time), None, reserved, None, table.timeline)
     classes = {}
     for name, own in table.data.items():
         with naming(name):

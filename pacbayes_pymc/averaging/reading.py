@@ -1,6 +1,6 @@
 """The first stage of a fit: every class reads the table, and all must see the same responses."""
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import permutations
@@ -16,6 +16,7 @@ from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.dependence.survey import excerpt
 from pacbayes_pymc.data.groups import Groups, column_named_by
 from pacbayes_pymc.data.outliers import FAR, distances
+from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.errors import PacBayesError, listing
 
 WHY_DROPPED = "each for a missing value or a weight or trials of 0"
@@ -45,7 +46,7 @@ class ReadTable:
     ----------
     rounded
         The classes that have densities for what another counts.
-    records, groups
+    records, groups, timeline
         As in a `Split`.
     dropped, excerpt
         As in an `Ensemble`.
@@ -57,17 +58,26 @@ class ReadTable:
     groups: Groups | None
     dropped: int
     excerpt: Mapping[Any, Any] = field(default_factory=dict)
+    timeline: Timeline | None = None
 
 
 def read(
-    named: Mapping[str, Specification], data: Any, groups: Any = None, by_likelihood: bool = True
+    named: Mapping[str, Specification],
+    data: Any,
+    groups: Any = None,
+    by_likelihood: bool = True,
+    roles: Sequence[Any] = (),
 ) -> ReadTable:
-    """Read the table. Classes that are to be weighed `by_likelihood` must have one measure."""
+    """Read the table. Classes that are to be weighed `by_likelihood` must have one measure.
+
+    `roles` are further columns that say something of the rows, as that of the groups does.
+    """
     dropped = 0
     if data is not None:
         marks = {name: own._unusable for name, own in named.items()}
         data, groups, dropped = usable_rows(marks, data, groups)
-    found = in_one_order(for_each(named, partial(_read_one, data, groups)))
+    columns = [own for own in (column_named_by(groups), *roles) if own is not None]
+    found = in_one_order(for_each(named, partial(_read_one, data, columns)))
     (name, first), *others = found.items()
     for other_name, other in others:
         if difference := _difference(first, other):
@@ -76,7 +86,7 @@ def read(
                 f"only on the same rows of the same response.{first.hint or other.hint}"
             )
     rounded = _to_round(found) if by_likelihood else []
-    grouping = None if groups is None else _groups_of(found, groups, data)
+    grouping = None if groups is None else groups_of(found, groups, data)
     records = records_of(found, {name: own.rows for name, own in found.items()}, grouping)
     seen = {} if data is None else excerpt(data_for(name, data), len(first.rows), first.kept)
     return ReadTable(found, rounded, records, grouping, dropped, seen)
@@ -115,32 +125,38 @@ def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
     return {**read, **{name: own.in_order(order) for name, own in alike.items()}}
 
 
-def _groups_of(read: Mapping[str, ClassData], groups: Any, data: Any) -> Groups | None:
-    """Read the groups of the rows that the classes have kept."""
+def table_of_rows(
+    read: Mapping[str, ClassData], argument: str, given: Any, data: Any
+) -> tuple[Table, pd.Index]:
+    """Return the table in which an argument may name a column, and the index of all its rows."""
     name, own = next(iter(read.items()))
     held = {key: values for other in read.values() for key, values in other.source.items()}
     table = Table(held) if data is None else table_for(name, data)
-    column = column_named_by(groups)
-    if data is None and column is not None and column not in table:
+    index = own.rows.index if own.kept is None or not own.rows.origin else own.rows.origin[0].index
+    column = column_named_by(given)
+    if data is None and column is not None and column not in [*table.names, *index.names]:
         raise PacBayesError(
-            f"groups names {column!r}, but the models hold only {listing(held)}. Pass the table "
-            "as `data`, or each row's label as `groups`."
+            f"{argument} names {column!r}, but the models hold only {listing(held)}. Pass the "
+            f"table as `data`, or each row's label as `{argument}`."
         )
-    if own.kept is None:
-        return Groups.read(groups, table, own.rows.index)
-    assert own.rows.origin is not None
-    found = Groups.read(groups, table, own.rows.origin[0].index)
-    if found is None or found.labels is None:
+    return table, index
+
+
+def groups_of(read: Mapping[str, ClassData], groups: Any, data: Any) -> Groups | None:
+    """Read the groups of the rows that the classes have kept."""
+    found = Groups.read(groups, *table_of_rows(read, "groups", groups, data))
+    kept = next(iter(read.values())).kept
+    if kept is None or found is None or found.labels is None:
         return found
-    return replace(found, labels=found.labels[own.kept])
+    return replace(found, labels=found.labels[kept])
 
 
-def _read_one(data: Any, groups: Any, name: str, specification: Specification) -> ClassData:
-    """The column that names the groups is no predictor, unless the class asks for it."""
+def _read_one(data: Any, roles: list[Any], name: str, specification: Specification) -> ClassData:
+    """A column that has another role is no predictor, unless the class asks for it."""
     table = None if data is None else table_for(name, data)
-    column = column_named_by(groups)
-    if table is not None and column is not None and specification._takes_unasked(column, table):
-        table = Table({own: table.column(own) for own in table.names if own != column})
+    for column in roles:
+        if table is not None and column in table and specification._takes_unasked(column, table):
+            table = Table({own: table.column(own) for own in table.names if own != column})
     return specification._read(table)
 
 

@@ -1,7 +1,8 @@
 """What forecasts need of a class: to learn from earlier rows alone, and to go on from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -13,6 +14,7 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.weights import effective_share, log_of, log_sum, normalise, resample
 from pacbayes_pymc.data import Rows, Table, blocks
+from pacbayes_pymc.errors import PacBayesError
 
 # Each draw has rows of its own. So many draws share a call, which meets each with all their rows.
 _PAIRED_CELLS = 10_000
@@ -47,6 +49,7 @@ class Ahead:
     ----------
     table
         Their columns. The cells that `feeds` fill hold stand-ins, which no result may depend on.
+        A backtest has read its rows already, and gives the columns only with `feeds`.
     steps
         How far each lies ahead, from 1.
     whole
@@ -76,7 +79,8 @@ class Ahead:
             values = np.array(found[column], dtype=float)
             drawn = convert(responses[:, sources[positions]])
             is_open = np.tile(sources[positions] >= 0, len(responses))
-            values[(is_open, *place)] = drawn.ravel()[is_open]
+            cells: Any = (is_open, *place)
+            values[cells] = drawn.ravel()[is_open]
             labels = getattr(found[column], "columns", None)
             found[column] = values if labels is None else pd.DataFrame(values, columns=labels)
         return Table(found)
@@ -114,9 +118,11 @@ class Paths(NamedTuple):
     @classmethod
     def joined(cls, parts: "list[Paths]", axis: int) -> "Paths":
         """Join the paths of several draws, or of several rows."""
-        return cls(
-            *(None if x[0] is None else np.concatenate(x, axis) for x in zip(*parts, strict=True))
-        )  # type: ignore[arg-type]
+        fields: Any = (
+            None if own[0] is None else np.concatenate(own, axis)
+            for own in zip(*parts, strict=True)
+        )
+        return cls(*fields)
 
 
 def follow(predictor: Predictor, theta: np.ndarray, rows: Rows, ahead: Ahead, seed: Seed) -> Paths:
@@ -226,6 +232,19 @@ class Earlier:
     def paths(self, theta: np.ndarray, positions: np.ndarray, ahead: Ahead, seed: Seed) -> Paths:
         """Forecast some of the `rows`. Their responses are scored, and never read."""
         return follow(self.predictor, theta, self.rows.take(positions), ahead, seed)
+
+
+class TooEarlyError(PacBayesError):
+    """The rows before an origin are too few, or too alike, for a class to learn from."""
+
+
+@contextmanager
+def too_early() -> Iterator[None]:
+    """Blame any refusal on the lack of rows, since the class has taken the whole table."""
+    try:
+        yield
+    except PacBayesError as error:
+        raise TooEarlyError(str(error)) from None
 
 
 class Series(ABC):

@@ -41,21 +41,11 @@ class Groups:
                     "a column of that name. To group by it, pass the column itself."
                 )
             return cls(None)
-        column = column_named_by(groups)
-        if column is not None:
-            table.require([column])
-            return cls(_labels(table, column, len(index)), column)
-        if isinstance(groups, pd.Series) and not groups.index.equals(index):
-            if groups.index.is_unique and index.isin(groups.index).all():
-                groups = groups.loc[index]
-            elif not index.equals(pd.RangeIndex(len(groups))):  # plain arrays have no labels
-                raise PacBayesError(
-                    "The index of `groups` does not match that of the rows. Align them, or pass a "
-                    "plain array to match them by position."
-                )
-        given = Table({"groups": groups})
-        given.require(["groups"])
-        return cls(_labels(given, "groups", len(index)))
+        own, name = by_row("groups", groups, table, index)
+        own.require([name])
+        labels = own.identifiers(name) if own.has_labels(name) else own.column(name)
+        labels = pd.Index(np.asarray(labels, dtype=object), dtype=object, tupleize_cols=False)
+        return cls(labels, column_named_by(groups))
 
     @cached_property
     def codes(self) -> np.ndarray | None:
@@ -92,12 +82,24 @@ def column_named_by(groups: Any) -> Any:
     return groups if isinstance(groups, int | np.integer) else None
 
 
-def _labels(table: Table, name: Any, rows: int) -> pd.Index:
-    values = table.column(name)
-    if np.shape(values) != (rows,):
+def by_row(argument: str, given: Any, table: Table, index: pd.Index) -> tuple[Table, Any]:
+    """Return a table and the name of its column, for a name or one value for each of these rows."""
+    name = column_named_by(given)
+    if name is None:
+        if isinstance(given, pd.Series) and not given.index.equals(index):
+            if given.index.is_unique and index.isin(given.index).all():
+                given = given.loc[index]
+            elif not index.equals(pd.RangeIndex(len(given))):  # plain arrays have no labels
+                raise PacBayesError(
+                    f"The index of `{argument}` does not match that of the rows. Align them, or "
+                    "pass a plain array to match them by position."
+                )
+        table, name = Table({argument: given}), argument
+    elif name not in table:
+        table.require([name])
+    if (shape := np.shape(table.column(name))) != (len(index),):
         raise PacBayesError(
-            f"groups has shape {np.shape(values)}, but must be one column's name, or one label for "
-            f"each of the {rows} rows. To group by several columns, join them into one."
+            f"{argument} has shape {shape}, but must be one column's name, or one label for each "
+            f"of the {len(index)} rows. To use several columns, join them into one."
         )
-    labels = table.identifiers(name) if table.has_labels(name) else values
-    return pd.Index(np.asarray(labels, dtype=object), dtype=object, tupleize_cols=False)
+    return table, name

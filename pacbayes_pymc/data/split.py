@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.data.timeline import Timeline
 
 
 def copies_in(size: int, records: np.ndarray | None, groups: np.ndarray | None) -> np.ndarray:
@@ -48,12 +49,16 @@ class Split:
         a copy of. None if each row is a unit.
     groups
         What the user said of the rows' dependence, if anything.
+    timeline
+        When the rows came about, if the user said so. They are then in that order, and any groups
+        are its units.
     """
 
     _ranks: np.ndarray
     records: np.ndarray | None = None
     reserved: ReservedRows = ReservedRows()
     groups: Groups | None = None
+    timeline: Timeline | None = None
 
     @classmethod
     def shuffled(

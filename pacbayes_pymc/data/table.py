@@ -100,15 +100,19 @@ class Table:
 
     def without(self, rows: np.ndarray) -> Any:
         """Return the data without the rows that a mask marks. The others keep their labels."""
+        return self.selected(np.flatnonzero(~rows), len(rows))
+
+    def selected(self, positions: np.ndarray, rows: int) -> Any:
+        """Return the data with some of so many `rows`, which keep their labels."""
         if isinstance(self._data, pd.DataFrame):
-            return self._data[~rows]
+            return self._data.iloc[positions]
         found = dict(self._data)
-        for name in (own for own in self.names if np.shape(found[own])[:1] == rows.shape):
+        for name in (own for own in self.names if np.shape(found[own])[:1] == (rows,)):
             values = self.column(name)
             labelled = (
                 pd.Series(values) if isinstance(values, np.ndarray) and values.ndim == 1 else values
             )
-            found[name] = labelled[~rows]
+            found[name] = getattr(labelled, "iloc", labelled)[positions]
         return found
 
     def with_columns(self, columns: Mapping[Any, Any]) -> "Table":

@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.estimators.predictor import Trainings
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.provenance import Provenance
-from pacbayes_pymc.core.series import Earlier, Series
+from pacbayes_pymc.core.series import Earlier, Series, too_early
 from pacbayes_pymc.data import Rows
 
 
@@ -29,7 +29,7 @@ class EstimatorSeries(Series):
     @lazy
     def obstacle(self) -> str | None:
         found = self._provenance.obstacle
-        return found and found.text
+        return found.text if found else None
 
     def before(
         self, known: np.ndarray, tempering: Tempering, sampling: Sampling, latest: Earlier | None
@@ -41,7 +41,7 @@ class EstimatorSeries(Series):
         # It keeps its predictions of the rows that it holds, so it is given all.
         trainings = Trainings(whole.options, whole.features, training, rows, whole.seed)
         weights = 1.0 * np.isin(np.arange(len(rows)), earlier[cut:])
-        posterior = EstimatorEngine(trainings, sampling).preview(
-            replace(tempering, weights=weights)
-        )
+        engine = EstimatorEngine(trainings, sampling)
+        with too_early():
+            posterior = engine.preview(replace(tempering, weights=weights))
         return Earlier(trainings, posterior, rows, known)

@@ -9,7 +9,7 @@ from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.provenance import LEARNED_FROM_THEM, Provenance
-from pacbayes_pymc.core.series import Earlier, Series
+from pacbayes_pymc.core.series import Earlier, Series, too_early
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -38,10 +38,11 @@ class SubsetsSeries(Series):
         whole, options = self._priors.design, self._priors.options
         table = Table(whole.source, whole.quirks)
         earlier = Table(table.take(known), whole.quirks)
-        design = DesignMatrix(options, earlier, whole.columns.all_levels)
-        if design.outcome.labels != whole.outcome.labels:
-            raise PacBayesError("Some label has not occurred yet.")
-        priors = OwnPriors(options, design, np.ones(len(design.rows), dtype=bool))
-        posterior = engine_for(priors, self._prior, sampling).preview(tempering)
+        with too_early():
+            design = DesignMatrix(options, earlier, whole.columns.all_levels)
+            if design.outcome.labels != whole.outcome.labels:
+                raise PacBayesError("Some label has not occurred yet.")
+            priors = OwnPriors(options, design, np.ones(len(design.rows), dtype=bool))
+            posterior = engine_for(priors, self._prior, sampling).preview(tempering)
         rows = design.read(table, response=True)
         return Earlier(LinearPredictor(design), posterior, rows, known)

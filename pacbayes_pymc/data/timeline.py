@@ -1,0 +1,182 @@
+"""The user's word on when each row came about."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.data.groups import Groups
+from pacbayes_pymc.errors import PacBayesError, listing
+
+# Months differ in length by less than this factor, and a gap is at least twice the usual step.
+_SAME_LENGTH = 1.5
+# Two weeks show whether a calendar has weekends.
+_LATEST_STEPS = 15
+
+
+def times_in(values: pd.Series, name: Any) -> pd.Index:
+    """Return values that can be put in order: numbers, dates, periods or ordered categories."""
+    if gaps := int((values.isna() | values.isin([np.inf, -np.inf])).sum()):
+        raise PacBayesError(
+            f"{name!r} is missing or infinite in {gaps} rows, which so have no place in the order. "
+            "Fill them in, or remove those rows."
+        )
+    times = pd.Index(values).rename(None)
+    if isinstance(times, pd.CategoricalIndex) and times.ordered:
+        return times
+    if times.dtype.kind == "O" or not isinstance(times.dtype, np.dtype | pd.DatetimeTZDtype):
+        times = pd.Index(times.tolist(), tupleize_cols=False)
+    if times.dtype.kind in "iufmM" or isinstance(times, pd.PeriodIndex):
+        return times
+    try:
+        if times.inferred_type == "decimal":
+            return times.astype(float)
+        is_text = times.inferred_type == "string"
+        if is_text or times.inferred_type in ("date", "datetime"):
+            zoned = not is_text or times.str.contains(r":\d\d(?:Z|[+-]\d\d:?\d\d)\s*$").any()
+            zoned &= times.inferred_type != "date"
+            return pd.to_datetime(
+                times.str.strip() if is_text else times, format="ISO8601", utc=zoned
+            )
+    except (ValueError, TypeError):
+        pass
+    raise PacBayesError(
+        f"{name!r} has values such as {listing(times.unique()[:3])}, whose order in time is not "
+        "certain. Convert them with pd.to_datetime and its `format`, with pd.PeriodIndex or "
+        "pd.to_numeric, or make them an ordered pd.Categorical."
+    )
+
+
+@dataclass(frozen=True, eq=False)
+class Timeline:
+    """Rows with equal `times` are one step.
+
+    Attributes
+    ----------
+    column
+        The column that holds the times, if they came from one.
+    units
+        In a panel, whose series each row belongs to.
+    places
+        Each row's position in the user's table, if that had to be sorted.
+    """
+
+    times: pd.Index
+    column: Any = None
+    units: Groups | None = None
+    places: np.ndarray | None = None
+
+    @cached_property
+    def moments(self) -> pd.Index:
+        """The time of each step."""
+        return self.times.unique().sort_values()
+
+    @cached_property
+    def steps(self) -> np.ndarray:
+        """Each row's step, from 0."""
+        return self.moments.get_indexer(self.times)
+
+    @property
+    def count(self) -> int:
+        """The number of steps."""
+        return len(self.moments)
+
+    @cached_property
+    def in_time(self) -> np.ndarray:
+        """The rows' positions, the earliest first."""
+        return np.argsort(self.steps, kind="stable")
+
+    @cached_property
+    def starts(self) -> np.ndarray:
+        """How many rows come before each step, and last how many there are."""
+        return np.append(0, np.cumsum(np.bincount(self.steps)))
+
+    @property
+    def unit_codes(self) -> np.ndarray:
+        """Each row's series, numbered from 0."""
+        codes = None if self.units is None else self.units.codes
+        return np.zeros(len(self.times), dtype=int) if codes is None else codes
+
+    @cached_property
+    def ticks(self) -> np.ndarray:
+        """Each step's place on the calendar, which counts the gaps too."""
+        moments = self.moments
+        if isinstance(moments, pd.CategoricalIndex):
+            return np.asarray(moments.codes - moments.codes[0], dtype=int)
+        lengths = np.diff(moments.asi8 if hasattr(moments, "asi8") else moments).astype(float)
+        usual = lengths[lengths < _SAME_LENGTH * lengths.min()].mean()
+        return np.append(0, np.cumsum(np.round(lengths / usual).clip(1, 2**31))).astype(int)
+
+    @property
+    def has_gaps(self) -> bool:
+        """Whether some steps are longer than others."""
+        return bool(self.ticks[-1] >= self.count)
+
+    @cached_property
+    def _clocks(self) -> dict[bool, pd.Index]:
+        """One number for each row's series and time: by counting its rows, and by the calendar."""
+        units = self.unit_codes
+        counted = pd.Series(self.steps).groupby(units).rank(method="dense").to_numpy(int)
+        clocks = {False: counted, True: self.ticks[self.steps]}
+        return {key: pd.Index(units * (3 * own.max() + 3) + own) for key, own in clocks.items()}
+
+    @property
+    def has_series(self) -> bool:
+        """Whether no series has two rows in a step, so that a row has one predecessor."""
+        return self._clocks[False].is_unique
+
+    def earlier(self, back: int, by_calendar: bool, rows: Any = slice(None)) -> np.ndarray:
+        """Return for some rows the one of its series that is so many steps back; −1 for none."""
+        clock = self._clocks[by_calendar]
+        found = clock.get_indexer(clock[rows] - back)
+        return np.where(self.unit_codes[found] == self.unit_codes[rows], found, -1)
+
+    def next_moments(self, count: int) -> pd.Index:
+        """Return the times of the steps to come."""
+        moments = self.moments
+        ahead = np.arange(1, count + 1)
+        latest = moments[-_LATEST_STEPS:]
+        is_even = (np.diff(self.ticks[-_LATEST_STEPS:]) == 1).all()
+        if isinstance(moments, pd.DatetimeIndex):
+            if frequency := pd.infer_freq(moments) or pd.infer_freq(latest):
+                return pd.date_range(moments[-1], periods=count + 1, freq=frequency)[1:]
+        elif isinstance(moments, pd.PeriodIndex) and is_even:
+            return pd.PeriodIndex([moments[-1] + k * (moments[-1] - moments[-2]).n for k in ahead])
+        elif is_even and not isinstance(moments, pd.CategoricalIndex):
+            span = latest[-1] - latest[0]
+            found = pd.Index(latest[-1] + span * ahead / (len(latest) - 1))
+            return found.astype(moments.dtype) if moments.dtype.kind in "iu" else found
+        raise PacBayesError(
+            "The latest steps follow no regular calendar, so those to come are not known. Pass the "
+            "rows to forecast."
+        )
+
+    def followed_by(self, times: pd.Index, labels: pd.Index | None) -> "Timeline":
+        """Add rows that must come later. In a panel they have their units' `labels`."""
+        joined = self.times.append(times)
+        if (
+            isinstance(self.times, pd.DatetimeIndex)
+            and getattr(times, "tz", None)
+            and self.times.tz
+        ):
+            joined = self.times.append(times.tz_convert(self.times.tz))
+        if (joined.dtype.kind != self.times.dtype.kind and {joined.dtype.kind} - set("iuf")) or (
+            joined.dtype == object
+        ):
+            raise PacBayesError(
+                f"These rows' times are of type {times.dtype}, and the fit's of {self.times.dtype}."
+            )
+        units = self.units
+        if units is not None and units.labels is not None:
+            units = replace(units, labels=units.labels.append(labels))
+        found = Timeline(joined, self.column, units)
+        if early := int(
+            (found.steps[len(self.times) :] <= found.steps[: len(self.times)].max()).sum()
+        ):
+            raise PacBayesError(
+                f"{early} of these rows do not come after the fit's last step, which is "
+                f"{self.moments[-1]}. Pass later rows alone; fit.predict takes any."
+            )
+        return found
