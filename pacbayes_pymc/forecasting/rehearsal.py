@@ -1,167 +1,192 @@
-"""One class goes through the past, origin by origin, and forecasts what follows each."""
+"""All classes go through the past, at each learning rate that comes into question."""
 
-from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
-from functools import cached_property
-from typing import Any, NamedTuple
+import math
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 
 import numpy as np
 
-from pacbayes_pymc.core.draws import Sampling, Tempering
-from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.series import Ahead, Earlier, Paths, Series
-from pacbayes_pymc.core.weights import log_sum
-from pacbayes_pymc.data import Outcome, Table, blocks
-from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
+from pacbayes_pymc.core.protocols import Engine, for_each, naming
+from pacbayes_pymc.core.series import Earlier, TooEarlyError
+from pacbayes_pymc.core.weights import log_of, log_sum, normalise
+from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.forecasting.course import Course, Forecasts
+from pacbayes_pymc.forecasting.lags import Inputs
+from pacbayes_pymc.forecasting.memory import has_memory
 from pacbayes_pymc.forecasting.schedule import Schedule
+from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
+from pacbayes_pymc.tuning.scale import scaled_to
 
-# The error of so many draws adds under 1% to a squared error. Paths that feed back are dearer.
-_DRAWS = 400
-_PATHS = 200
-# Of each forecast's responses so many quantiles are kept, from which the classes' mixture is made.
-_QUANTILES = 100
-# Reweighting cannot train an estimator or move a prior's scale, so after this growth a class refits.
-_MOST_GROWTH = 4 / 3
-# The residuals of so many of the latest rows are the noise of draws that have learned none.
-_RESIDUALS = 500
+# Each halving takes another pass through the past.
+_HALVINGS = 2
 
 
-class Forecasts(NamedTuple):
-    """What a class said, for each forecast of a schedule.
+@dataclass(frozen=True)
+class Method:
+    """How to forecast, as the user stated it.
 
     Attributes
     ----------
-    scores
-        The log densities of the responses; NaN if the draws have none.
-    quantiles
-        Evenly spaced ones of a new response, unless that is a label or has several values.
-    log_normalizers
-        ln Z at the origin.
+    rate
+        None leaves it to the backtest.
+    weighting
+        One of `backtest.SHARES`.
+    widens
+        Whether intervals are to be as wide as the backtest's errors ask.
     """
 
-    means: np.ndarray
-    scores: np.ndarray
-    quantiles: np.ndarray
-    log_normalizers: np.ndarray
+    horizon: int
+    loss: Loss
+    from_loss: bool
+    rate: float | None
+    weighting: str
+    widens: bool
 
 
 @dataclass(frozen=True, eq=False)
-class Course:
-    """A class with all that it needs for a schedule.
+class _Fitted(Engine):
+    posterior: Posterior
 
-    Unless its ln Z `is_comparable`, only the rows from the first origin on count towards that.
+    def preview(self, tempering: Tempering) -> Posterior:
+        return self.posterior
+
+    sample = preview
+
+
+@dataclass(eq=False)
+class Rehearsal:
+    """The classes' forecasts. All that it says of an origin follows from the rows before that.
+
+    `first` holds the classes at the first origin, under the likelihood.
     """
 
-    series: Series
-    inputs: Inputs
-    outcome: Outcome
+    ensemble: Ensemble
+    method: Method
     schedule: Schedule
-    sampling: Sampling
-    is_comparable: bool
+    courses: dict[str, Course]
+    first: dict[str, Earlier]
+    _runs: dict[float, Forecasts] = field(default_factory=dict)
 
-    def known_at(self, origin: int) -> np.ndarray:
-        """Mark the rows before an origin."""
-        return self.schedule.timeline.steps < origin
+    @classmethod
+    def of(cls, ensemble: Ensemble, method: Method, sampling: Sampling) -> "Rehearsal":
+        """Begin at the first origin at which every class can learn."""
+        timeline = ensemble.split.timeline
+        assert timeline is not None
+        schedules = Schedule.candidates(timeline, method.horizon)
+        ensemble.require_row_scores("No row can be forecast")
+        series = for_each(ensemble.classes, lambda _, own: own.series(timeline.steps))
+        for schedule in schedules:
+            courses = {
+                name: Course(
+                    series[name],
+                    Inputs.of(own.data, timeline),
+                    ensemble.outcome,
+                    schedule,
+                    replace(sampling, seed=sampling.seed.child("backtest", name)),
+                    is_comparable=not ensemble.split.holds_back,
+                )
+                for name, own in ensemble.classes.items()
+            }
+            try:
+                first = for_each(courses, lambda _, own: own.fitted(own.schedule.first, Tempering(1)))
+                return cls(ensemble, method, schedule, courses, first)
+            except TooEarlyError as error:
+                refusal = f"The backtest cannot start, even from {schedule.first} steps. {error}"
+        raise PacBayesError(refusal)
 
-    def fitted(self, origin: int, tempering: Tempering, latest: Earlier | None = None) -> Earlier:
-        """Learn from the rows before an origin."""
-        own = self.sampling
-        sampling = Sampling(own.draws, own.chains, own.seed.child(origin), engine=own.engine)
-        return self.series.before(self.known_at(origin), tempering, sampling, latest)
+    def __post_init__(self) -> None:
+        """Size the loss now, since a run uses the first fits up."""
+        average = self._first_average()
+        method = self.method
+        self.loss = scaled_to(average, method.loss)
+        energy = self.loss if method.from_loss else None
+        top = method.rate or likelihood_like_rate(average.ensemble, energy)
+        self.tempering = Tempering(top, energy)
+
+    def _first_average(self) -> Average:
+        """An estimator is judged by the rows that it has not been trained on."""
+        ensemble = self.ensemble
+        rows = self.schedule.rows_between(0, self.schedule.first)
+        rows = rows[-math.ceil(len(rows) * ensemble.size / ensemble.split.size) :]
+        members = {
+            name: replace(ensemble.classes[name], rows=own.rows.take(rows), predictor=own.predictor)
+            for name, own in self.first.items()
+        }
+        posteriors = {name: own.posterior for name, own in self.first.items()}
+        engines = {name: _Fitted(own) for name, own in posteriors.items()}
+        alone = Ensemble(members, ensemble.prior_weights, Split(np.arange(len(rows))), engines=engines)
+        return Average(alone, Tempering(1.0), posteriors)
 
     @cached_property
-    def lags(self) -> Mapping[Cell, Lag]:
-        """The first rows have the last word, so that later ones change no earlier forecast."""
-        steps = self.schedule.timeline.count, self.schedule.first
-        whole, first = (self.inputs.lags(self.known_at(own)) for own in steps)
-        return whole | first
+    def y(self) -> np.ndarray:
+        """The response of each forecast's row."""
+        return self.ensemble.first.data.rows.y[self.schedule.positions]
 
-    def run(self, tempering: Tempering, earlier: Earlier | None = None) -> Forecasts:
-        """Make all forecasts. `earlier` may be the class at the first origin, and is used up."""
+    def at(self, rate: float) -> Forecasts:
+        """Return the forecasts at one rate, with the classes on a first axis."""
+        if rate not in self._runs:
+            tempering = self.tempering.at(rate)
+            first = self.first if tempering.is_bayes else {}
+            jobs = [
+                partial(_run, name, own, tempering, first.get(name))
+                for name, own in self.courses.items()
+            ]
+            runner = next(iter(self.courses.values())).sampling.runner
+            runner.report(f"backtest at rate {rate:.3g}")
+            self._runs[rate] = Forecasts(*map(np.array, zip(*runner.map(jobs), strict=True)))
+        return self._runs[rate]
+
+    def evidence(self, rate: float, which: slice | np.ndarray) -> np.ndarray:
+        """Return classes × some forecasts of the weights by evidence."""
+        prior = log_of(self.ensemble.prior_weights)[:, None]
+        return normalise(prior + self.at(rate).log_normalizers[:, which])
+
+    def rate_at(self, origin: int) -> tuple[float, dict[float, float]]:
+        """Halve the rate while that has forecast better. Also return the error at each rate tried.
+
+        A lower rate is tried only if errors have lasted, so that rows have counted for too much.
+        """
+        rate, scored = self.tempering.rate, self.schedule.scored_by(origin)
+        if self.method.rate or not len(scored):
+            return rate, {}
+        errors = {rate: self._error(rate, scored)}
+        for _ in range(_HALVINGS if self._errors_last(rate, scored) else 0):
+            errors[rate / 2] = self._error(rate / 2, scored)
+            scale = errors[rate] if self.ensemble.predicts_means else 0.5
+            if not errors[rate / 2] < errors[rate] - WORTHWHILE * scale:
+                break
+            rate /= 2
+        return rate, errors
+
+    def _means(self, rate: float, which: np.ndarray) -> np.ndarray:
+        return mixed(self.evidence(rate, which), self.at(rate).means[:, which])
+
+    def _error(self, rate: float, which: np.ndarray) -> float:
+        if not self.ensemble.predicts_means:
+            scores = log_of(self.evidence(rate, which)) + self.at(rate).scores[:, which]
+            return -float(log_sum(scores, axis=0).mean())
+        errors = self.ensemble.outcome.squared_error(self._means(rate, which), self.y[which])
+        loss = self.tempering.loss
+        return float(np.fmin(errors, loss._size**2 if isinstance(loss, _Clipped) else np.inf).mean())
+
+    def _errors_last(self, rate: float, scored: np.ndarray) -> bool:
         schedule = self.schedule
-        earlier = earlier or self.fitted(schedule.first, tempering)
-        fitted_rows = earlier.known.sum()
-        level = earlier.posterior.log_normalizer if self.is_comparable else 0.0
-        parts = []
-        for origins in schedule.updates:
-            origin = int(origins[0])
-            known, seed = self.known_at(origin), self.sampling.seed.child("origin", origin)
-            serves = origin == schedule.first or earlier.learn(known, tempering, seed.rng("learn"))
-            if not serves or known.sum() > _MOST_GROWTH * fitted_rows:
-                level += earlier.log_gain
-                earlier, fitted_rows = self.fitted(origin, tempering, earlier), known.sum()
-                level = earlier.posterior.log_normalizer if self.is_comparable else level
-            for found in self._forecasts(earlier, origins, tempering, seed):
-                parts.append((*found, np.full(len(found[0]), level + earlier.log_gain)))
-        return Forecasts(*map(np.concatenate, zip(*parts, strict=True)))
-
-    def _forecasts(
-        self, earlier: Earlier, origins: np.ndarray, tempering: Tempering, seed: Seed
-    ) -> Iterator[tuple[np.ndarray, ...]]:
-        """Origins that share their draws also share a row's forecast, unless rows read each other."""
-        schedule = self.schedule
-        horizon = schedule.horizon
-        feeds_back = any(0 < own.back < horizon for own in self.lags.values())
-        theta = earlier.some_draws(_PATHS if feeds_back else _DRAWS, seed.rng("draws"))
-        noise = self._noise(earlier, theta) if learns_no_noise(tempering, self.outcome) else None
-        if feeds_back or self.series.carries_over:
-            for origin in map(int, origins):
-                rows = schedule.rows_between(origin, origin + horizon)
-                ahead = self._ahead(rows, origin, noise, feeds_back)
-                yield self._summed(earlier.paths(theta, rows, ahead, seed.child(origin)))
-            return
-        rows = schedule.rows_between(origins[0], origins[-1] + horizon)
-        parts = []
-        for part in blocks(len(rows), len(theta) * self.outcome.width):
-            ahead = self._ahead(rows[part], origins[0], noise, False)
-            parts.append(self._summed(earlier.paths(theta, rows[part], ahead, seed)))
-        places = self._ranks[schedule.positions[schedule.made_at(origins)]] - self._ranks[rows[0]]
-        yield tuple(np.concatenate(own)[places] for own in zip(*parts, strict=True))
-
-    @cached_property
-    def _ranks(self) -> np.ndarray:
-        return np.argsort(self.schedule.timeline.in_time)
-
-    @cached_property
-    def _sources(self) -> dict[Lag, np.ndarray]:
-        """For each lag and row, the rank in time of the row that it reads; −1 for none."""
-        earlier = self.schedule.timeline.earlier
-        found = {x: earlier(x.back, x.by_calendar) for x in self.lags.values() if x.back > 0}
-        return {lag: np.where(own < 0, -1, self._ranks[own]) for lag, own in found.items()}
-
-    def _ahead(
-        self, rows: np.ndarray, origin: int, noise: np.ndarray | None, feeds_back: bool
-    ) -> Ahead:
-        timeline = self.schedule.timeline
-        start = timeline.starts[origin]
-        table: dict[Any, Any] = {}
-        feeds = []
-        if feeds_back:
-            table = Table(self.inputs.columns).take(rows)
-            known = self.inputs.y[timeline.in_time[:start]]
-            pairs = self._sources.items()
-            feeds = [lag.feed(np.maximum(own[rows] - start, -1), known) for lag, own in pairs]
-        steps = timeline.steps[rows] - origin + 1
-        return Ahead(table, steps, tuple(feeds), self.outcome.discrete, noise)
-
-    def _noise(self, earlier: Earlier, theta: np.ndarray) -> np.ndarray:
-        in_time = self.schedule.timeline.in_time
-        rows = earlier.rows.take(in_time[earlier.known[in_time]][-_RESIDUALS:])
-        return rows.y - earlier.predictor.predict(theta, rows).mean(axis=0)
-
-    def _summed(self, paths: Paths) -> tuple[np.ndarray, ...]:
-        draws, rows = paths.means.shape[:2]
-        scores = np.full(rows, np.nan)
-        if paths.log_densities is not None:
-            scores = log_sum(np.nan_to_num(paths.log_densities, nan=-np.inf), 0) - np.log(draws)
-        quantiles = np.zeros((rows, 0))
-        if self.outcome.labels is None and self.outcome.values is None:
-            places = ((np.arange(_QUANTILES) + 0.5) * draws / _QUANTILES).astype(int)
-            quantiles = np.sort(paths.responses.T, axis=1)[:, places].astype(float)
-        return paths.means.mean(axis=0), scores, quantiles
+        which = scored[schedule.steps[scored] == 1]
+        units = schedule.timeline.unit_codes[schedule.positions[which]]
+        return has_memory(self.y[which], self._means(rate, which), schedule.origins[which], units)
 
 
-def learns_no_noise(tempering: Tempering, outcome: Outcome) -> bool:
-    """Whether the draws know means alone, so that residuals must stand in for their noise."""
-    loss = tempering.loss
-    return loss is not None and outcome.labels is None and not loss._reads_density
+def _run(name: str, course: Course, tempering: Tempering, first: Earlier | None) -> Forecasts:
+    with naming(name):
+        return course.run(tempering, first)
+
+
+def mixed(weights: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Average classes × rows of values. A class without weight may have undefined ones."""
+    weights = weights.reshape(weights.shape + (1,) * (values.ndim - 2))
+    return (weights * np.where(weights > 0, values, 0)).sum(axis=0)

@@ -1,0 +1,201 @@
+"""A finished fit goes on from its last row."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import for_each, naming
+from pacbayes_pymc.core.provenance import Cause
+from pacbayes_pymc.core.series import Ahead, Paths, Series
+from pacbayes_pymc.core.weights import log_sum
+from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data.timeline import Timeline
+from pacbayes_pymc.errors import PacBayesError, check_count, listing
+from pacbayes_pymc.forecasting.coming import Coming, rows_for
+from pacbayes_pymc.forecasting.course import learns_no_noise
+from pacbayes_pymc.forecasting.guesses import guesses
+from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag, leak_in
+
+# With more draws × rows than this, a class's draws are thinned, though not below the second number.
+_MOST_CELLS = 10**7
+_FEWEST_DRAWS = 200
+_MOST_STEPS = 10**5
+
+
+@dataclass(frozen=True, eq=False)
+class Future:
+    """An average whose rows are in an order: its own, or else the table's."""
+
+    average: Average
+    seed: Seed
+
+    @cached_property
+    def timeline(self) -> Timeline:
+        """When the training rows came about."""
+        ensemble = self.average.ensemble
+        if ensemble.split.timeline is not None:
+            return ensemble.split.timeline
+        if ensemble.split.grouped or not ensemble.scores_rows:
+            raise PacBayesError(
+                "This fit does not know how its rows follow each other. Fit with `order=`: a "
+                "column of times, or 'rows' for the table's own order."
+            )
+        return Timeline(pd.RangeIndex(len(ensemble.first.data.rows)))
+
+    @cached_property
+    def _series(self) -> dict[str, Series]:
+        steps = self.timeline.steps
+        return for_each(self.average.ensemble.classes, lambda _, own: own.series(steps))
+
+    @cached_property
+    def _inputs(self) -> dict[str, Inputs]:
+        return {x: Inputs.of(own, self.timeline) for x, own in self.average.ensemble.data.items()}
+
+    @cached_property
+    def _lags(self) -> dict[str, dict[Cell, Lag]]:
+        every = np.ones(len(self.timeline.times), dtype=bool)
+        return {name: own.lags(every) for name, own in self._inputs.items()}
+
+    @property
+    def y(self) -> np.ndarray:
+        """The responses of the training rows."""
+        return self.average.ensemble.first.data.rows.y
+
+    def coming(self, rows: Any) -> Coming:
+        """Read rows to forecast, or a number of steps."""
+        past = self.timeline
+        if isinstance(rows, Integral):
+            columns = {x: c for own in self._inputs.values() for x, c in own.columns.items()}
+            rows = rows_for(check_count("rows", rows, most=_MOST_STEPS), columns, past)
+            return Coming.of(rows, past, is_indexed=True)
+        index = self.average.ensemble.first.data.rows.index
+        return Coming.of(rows, past, index.dtype.kind not in "iu" and index.equals(past.times))
+
+    def paths(self, coming: Coming, stated: Any) -> tuple[Paths, np.ndarray]:
+        """Return the paths of all draws, and the draws' weights."""
+        lags = self._with_stated(stated)
+        return self._followed({x: self._ahead(x, coming, lags[x], stated or {}) for x in lags}, coming)
+
+    def _followed(
+        self, aheads: Mapping[str, Ahead], coming: Coming, scored: bool = False
+    ) -> tuple[Paths, np.ndarray]:
+        average = self.average
+        if len(average.draw_weights) * len(coming.steps) > _MOST_CELLS:
+            average = average.thinned(max(_FEWEST_DRAWS, _MOST_CELLS // len(coming.steps)))
+        ensemble = average.ensemble
+        parts = []
+        for share in average.shares:
+            ahead = replace(aheads[share.name], whole=ensemble.outcome.discrete)
+            if learns_no_noise(average.tempering, ensemble.outcome):
+                residuals = ensemble.y - average.mean_of(share.name, ensemble.rows[share.name])
+                ahead = replace(ahead, noise=residuals)
+            with naming(share.name):
+                series = self._series[share.name]
+                if series.carries_over:
+                    coming.require_every_step("Each row goes on from the one before it")
+                parts.append(series.after(share.theta, ahead, self.seed.child(share.name), scored))
+        return Paths.joined(parts, axis=0), average.draw_weights
+
+    def _with_stated(self, stated: Any) -> dict[str, dict[Cell, Lag]]:
+        if not isinstance(stated, Mapping | None):
+            raise PacBayesError("lags must map columns to steps back, such as {'last_week': 7}.")
+        found = {name: dict(own) for name, own in self._lags.items()}
+        for column, back in (stated or {}).items():
+            readers = [name for name, own in self._inputs.items() if column in own.columns]
+            if not readers:
+                read = dict.fromkeys(x for own in self._inputs.values() for x in own.read)
+                raise PacBayesError(f"lags names {column!r}, but the classes read {listing(read)}.")
+            for name in readers:
+                back = check_count(f"lags[{column!r}]", back)
+                found[name][column, ()] = self._inputs[name].stated(column, back, found[name])
+        return found
+
+    def _ahead(
+        self, name: str, coming: Coming, lags: Mapping[Cell, Lag], stated: Mapping[Any, int]
+    ) -> Ahead:
+        """Fill in the lags that are stated, or that the rows leave empty."""
+        columns = dict(coming.columns)
+        known = len(self.y)
+        feeds = []
+        for (column, place), lag in lags.items():
+            template = self._inputs[name].columns[column]
+            empty = np.full((len(coming.steps), *np.shape(template)[1:]), np.nan)
+            values = Table(columns).with_gaps(column) if column in columns else empty
+            cells = values[(slice(None), *place)]
+            is_open = np.isnan(cells) | (column in stated)
+            if lag.back <= 0 or not is_open.any():
+                continue
+            coming.require_every_step(f"{column!r} holds an earlier response")
+            sources = coming.timeline.earlier(lag.back, lag.by_calendar, slice(known, None))
+            if lacking := int(np.count_nonzero(np.isnan(cells) & (sources < 0))):
+                raise PacBayesError(
+                    f"{column!r} is the response {lag.back} steps back, and for {lacking} of these "
+                    "rows there is no such row. Fill in those cells."
+                )
+            is_open &= sources >= 0
+            cells[is_open] = lag.value(self.y[np.minimum(sources[is_open], known - 1)])
+            labels = getattr(columns.get(column), "columns", None)
+            index = coming.index[coming.places]
+            columns[column] = values if labels is None else pd.DataFrame(values, index, labels)
+            feeds.append(lag.feed(np.where(is_open, sources - known, -1).clip(-1), self.y))
+        return Ahead(columns, coming.steps, tuple(feeds))
+
+    def scored(self, data: Any) -> tuple[Any, ...]:
+        """Forecast later rows that have responses, and that a bound may count.
+
+        Return their means, log densities, responses, steps and guesses.
+        """
+        ensemble = self.average.ensemble
+        coming = self.coming(ensemble.usable(data, True)[0])
+        ahead = Ahead(coming.columns, coming.steps)
+        paths, weights = self._followed(dict.fromkeys(ensemble.classes, ahead), coming, True)
+        assert paths.observed is not None
+        y = paths.observed[0]
+        for_each(ensemble.classes, lambda name, _: self._check_later(name, coming, y))
+        scores = np.full(len(y), np.nan)
+        if paths.log_densities is not None:
+            scores = log_sum(np.log(weights)[:, None] + paths.log_densities, axis=0)
+        # The guesses know as much as the class that knows most.
+        timeline, rows = coming.timeline, len(self.y) + np.arange(len(y))
+        backs = [lag.back for own in self._lags.values() for lag in own.values()]
+        backs += [1 for own in self._series.values() if own.carries_over]
+        origins = timeline.steps[rows] - min(backs, default=timeline.count) + 1
+        origins = np.maximum(origins, self.timeline.count)
+        found = guesses(timeline, np.concatenate([self.y, y]), ensemble.outcome, rows, origins)
+        return np.tensordot(weights, paths.means, 1), scores, y, coming.steps, found
+
+    def _check_later(self, name: str, coming: Coming, y: np.ndarray) -> None:
+        own, series = self.average.ensemble.classes[name], self._series[name]
+        inputs = self._inputs[name]
+        first = own.provenance.obstacle
+        knows_training = first is not None and first.cause is Cause.KNOWN_ROWS
+        reason = leak_in(self._lags[name], series) or (None if knows_training else series.obstacle)
+        if reason:
+            raise PacBayesError(f"No theorem covers it, because {reason}.")
+        seen = 0
+        if own.earlier_rows() and not series.carries_over:
+            rows = own.predictor.read(Table(coming.columns), response=True)
+            seen = count_shared(own.data.fingerprint(rows), own.earlier_rows())
+        if not coming.is_dated:
+            shared = [x for x in inputs.read if x in coming.columns]
+            old, new = (_hashed(x, shared, own) for x, own in ((inputs.columns, self.y), (coming.columns, y)))
+            seen += count_shared(new, [old])
+        if seen:
+            raise PacBayesError(
+                f"It has seen {seen} of these rows, and the bound needs rows that come later. Pass "
+                "those, or read `fit.certificate`."
+            )
+
+
+def _hashed(columns: Mapping[Any, Any], names: list[Any], y: np.ndarray) -> Fingerprint:
+    arrays = {str(name): np.asarray(columns[name]) for name in names}
+    numbers = {name: own.astype(float) for name, own in arrays.items() if own.dtype.kind in "biuf"}
+    return Fingerprint.of(Rows(numbers, y, pd.RangeIndex(len(y))))

@@ -1,0 +1,71 @@
+"""The tables of forecasts: of rows to come, and of the past rows."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from pacbayes_pymc.certificates.forward import losses_of
+from pacbayes_pymc.core.weights import weighted_quantiles
+from pacbayes_pymc.data import Outcome
+from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
+from pacbayes_pymc.forecasting.future import Future
+from pacbayes_pymc.forecasting.widths import Widths
+from pacbayes_pymc.losses import Loss
+
+
+def forecast_tables(
+    future: Future, diagnosis: Diagnosis, loss: Loss, rows: Any, lags: Any, probs: list[float]
+) -> list[pd.DataFrame]:
+    """Return the forecasts of rows to come, in their order, for intervals of each probability."""
+    coming = future.coming(rows)
+    paths, weights = future.paths(coming, lags)
+    outcome = future.average.ensemble.outcome
+    means = np.tensordot(weights, loss._restrict(paths.means), 1)
+    tables = []
+    for prob in probs:
+        columns = {"mean": means}
+        if outcome.labels is None:
+            widths = Widths.none(prob)
+            if isinstance(diagnosis, ForwardDiagnosis):
+                widths = diagnosis.widths(prob, int(coming.steps[-1]))
+            responses = paths.responses.reshape(len(weights), -1)
+            steps = np.repeat(coming.steps, outcome.width)
+            ends = widths.ends(responses, weights[:, None], steps, future.y, outcome.discrete)
+            found = [*weighted_quantiles(responses, weights, [0.5]), *ends]
+            columns |= dict(zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True))
+        table = _laid_out(outcome, columns)
+        table.insert(0, "step", coming.steps)
+        tables.append(table.iloc[np.argsort(coming.places)].set_axis(coming.index))
+    return tables
+
+
+def backtest_table(diagnosis: Diagnosis) -> pd.DataFrame:
+    """Return each forecast of a past row, under that row's label."""
+    if not isinstance(diagnosis, ForwardDiagnosis):
+        raise PacBayesError("Only a fit with `order=` has a backtest.")
+    own, outcome = diagnosis.backtest, diagnosis.average.ensemble.outcome
+    columns = {"mean": own.means}
+    if own.ends is not None:
+        columns |= {"lower": own.ends[0], "upper": own.ends[1]}
+    table = _laid_out(outcome, columns)
+    table.insert(0, "origin", diagnosis.timeline.moments[own.origins - 1])
+    table.insert(1, "step", own.steps)
+    table["loss"] = losses_of(own.loss, own.means, own.scores, own.y)
+    return table.set_axis(own.index)
+
+
+def _laid_out(outcome: Outcome, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+    """Name the columns as `predict` does."""
+    if outcome.values is not None:
+        tables = {name: pd.DataFrame(own, columns=outcome.values) for name, own in columns.items()}
+        return pd.concat(tables, axis=1)
+    if outcome.labels is None:
+        return pd.DataFrame(columns)
+    chances = columns["mean"]
+    chances = np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
+    table = pd.DataFrame(chances, columns=[f"p({label})" for label in outcome.labels])
+    table.insert(0, "label", pd.Index(outcome.labels)[chances.argmax(axis=1)])
+    return table
