@@ -63,7 +63,9 @@ class ForwardCertificate(Certificate):
     def _verdict(self) -> str:
         if not self.guesses:
             return ""
-        scores = [f"{x} scores {rounded(self.loss._in_units(own))}" for x, own in self.guesses.items()]
+        scores = [
+            f"{x} scores {rounded(self.loss._in_units(own))}" for x, own in self.guesses.items()
+        ]
         verdict = "beats both" if self.informative else "does not show that the fit beats both"
         return f"Guessing {' and '.join(scores)}, so this {verdict}."
 
@@ -117,7 +119,9 @@ def _certificate(
         return wide._in_units(group_means(losses_of(wide, forecasts, scores, y), codes).mean())
 
     share = float(np.mean(losses_of(loss, means, scores, y) >= 1))
-    return replace(found, capping=Capping(share, uncapped(means), min(map(uncapped, guesses.values()))))
+    return replace(
+        found, capping=Capping(share, uncapped(means), min(map(uncapped, guesses.values())))
+    )
 
 
 def _assumptions(ensemble: Ensemble, loss: Loss, *more: str) -> tuple[str, ...]:
@@ -161,7 +165,9 @@ class ForwardCertification(Certification):
         names = "empirical_risk", "kl", "risk_bound" if found else "objective"
         for name, value in zip(names, numbers, strict=True):
             table[name] = np.where(table["learning_rate"] == own.rate, value, math.nan)
-        return table.assign(cv_error=table["learning_rate"].map(own.errors)) if own.errors else table
+        return (
+            table.assign(cv_error=table["learning_rate"].map(own.errors)) if own.errors else table
+        )
 
 
 def on_later_rows(future: Future, data: Any, loss: Loss, delta: float) -> Certificate:

@@ -1,7 +1,7 @@
 """What forecasts need of a class: to learn from earlier rows alone, and to go on from them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -29,16 +29,16 @@ class Feed(NamedTuple):
     ----------
     place
         Where that is in a row of the column, if it is a matrix.
-    sources
-        For each row ahead, the position of the one whose response it holds; −1 if that is known.
-    convert
-        Turns responses into the column's values.
+    is_open
+        Marks the rows ahead whose cell depends on the response of another.
+    values
+        Given paths × rows ahead of responses, returns paths × some positions of its values.
     """
 
     column: Any
     place: tuple[int, ...]
-    sources: np.ndarray
-    convert: Callable[[np.ndarray], np.ndarray]
+    is_open: np.ndarray
+    values: Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -66,7 +66,7 @@ class Ahead:
 
     def is_fed(self) -> np.ndarray:
         """Mark the rows that read the response of another row ahead."""
-        return np.any([np.zeros(len(self.steps)), *(own.sources >= 0 for own in self.feeds)], 0)
+        return np.any([np.zeros(len(self.steps)), *(own.is_open for own in self.feeds)], 0)
 
     def fed(self, positions: np.ndarray, responses: np.ndarray) -> Table:
         """Return some rows once for each path, path after path, given paths × rows of responses."""
@@ -75,10 +75,10 @@ class Ahead:
             name: own.reset_index(drop=True) if isinstance(own, pd.Series | pd.DataFrame) else own
             for name, own in columns.items()
         }
-        for column, place, sources, convert in self.feeds:
+        for column, place, opened, convert in self.feeds:
             values = np.array(found[column], dtype=float)
-            drawn = convert(responses[:, sources[positions]])
-            is_open = np.tile(sources[positions] >= 0, len(responses))
+            drawn = convert(responses, positions)
+            is_open = np.tile(opened[positions], len(responses))
             cells: Any = (is_open, *place)
             values[cells] = drawn.ravel()[is_open]
             labels = getattr(found[column], "columns", None)
@@ -258,12 +258,15 @@ class Series(ABC):
         What a forward certificate must take on trust besides, as in a `Provenance`.
     carries_over
         Whether a row's result depends on the rows before it, so that none may be skipped.
+    histories
+        The columns that hold the response itself, of which a row reads only the earlier rows.
     """
 
     predictor: Predictor
     obstacle: str | None = None
     assumptions: tuple[str, ...] = ()
     carries_over: bool = False
+    histories: Collection[Any] = ()
 
     @abstractmethod
     def before(
@@ -273,6 +276,10 @@ class Series(ABC):
 
         Nothing of the result may depend on the other rows, but for the names of their levels.
         """
+
+    def responses(self, table: Table) -> np.ndarray:
+        """Read those of rows that continue the table."""
+        return self.predictor.read(table, response=True).y
 
     def after(self, theta: np.ndarray, ahead: Ahead, seed: Seed, scored: bool = False) -> Paths:
         """Forecast rows that continue the table.

@@ -1,5 +1,6 @@
 """The user's word on when each row came about."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -93,7 +94,7 @@ class Timeline:
         """How many rows come before each step, and last how many there are."""
         return np.append(0, np.cumsum(np.bincount(self.steps)))
 
-    @property
+    @cached_property
     def unit_codes(self) -> np.ndarray:
         """Each row's series, numbered from 0."""
         codes = None if self.units is None else self.units.codes
@@ -127,11 +128,14 @@ class Timeline:
         """Whether no series has two rows in a step, so that a row has one predecessor."""
         return self._clocks[False].is_unique
 
-    def earlier(self, back: int, by_calendar: bool, rows: Any = slice(None)) -> np.ndarray:
-        """Return for some rows the one of its series that is so many steps back; −1 for none."""
+    def earlier(
+        self, backs: Sequence[int], by_calendar: bool, rows: Any = slice(None)
+    ) -> np.ndarray:
+        """Return some rows × `backs`: the row of its series so many steps earlier, or else −1."""
         clock = self._clocks[by_calendar]
-        found = clock.get_indexer(clock[rows] - back)
-        return np.where(self.unit_codes[found] == self.unit_codes[rows], found, -1)
+        wanted = clock.to_numpy()[rows, None] - np.asarray(backs)
+        found = clock.get_indexer(wanted.ravel()).reshape(wanted.shape)
+        return np.where(self.unit_codes[found] == self.unit_codes[rows, None], found, -1)
 
     def next_moments(self, count: int) -> pd.Index:
         """Return the times of the steps to come."""

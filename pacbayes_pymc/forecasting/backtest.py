@@ -86,12 +86,16 @@ class Backtest:
             scores[now] = log_sum(log_of(weights) + found.scores[:, now], axis=0)
             if spreads is None or ends is None:
                 continue
-            widths = Widths.of(spreads, y, schedule.steps, scored[: len(scored) * method.widens], prob)
+            widths = Widths.of(
+                spreads, y, schedule.steps, scored[: len(scored) * method.widens], prob
+            )
             for part in blocks(now.stop - now.start, found.quantiles[:, 0].size):
                 own = slice(now.start + part.start, now.start + part.stop)
                 responses = np.hstack(list(found.quantiles[:, own])).T
                 shares = np.repeat(weights[:, part], found.quantiles.shape[2], axis=0)
-                for whole, values in zip(spreads, Spreads.of(responses, shares, y[own]), strict=True):
+                for whole, values in zip(
+                    spreads, Spreads.of(responses, shares, y[own]), strict=True
+                ):
                     whole[own] = values
                 known = ensemble.first.data.rows.y[schedule.rows_between(0, origins[0])]
                 is_whole = ensemble.outcome.discrete
@@ -100,7 +104,9 @@ class Backtest:
         last = _scores(rehearsal.at(rate), np.arange(len(y)), y, ensemble.outcome)
         stack = stacking_weights(last, prior) if SHARES[method.weighting] else prior
         places = schedule.origins, schedule.steps, schedule.positions
-        return cls(method, rehearsal.loss, *places, y, means, scores, spreads, ends, rate, errors, stack)
+        return cls(
+            method, rehearsal.loss, *places, y, means, scores, spreads, ends, rate, errors, stack
+        )
 
     def widths(self, prob: float) -> Widths:
         """Return how wide the intervals of forecasts from the last row are to be."""
@@ -125,7 +131,9 @@ class _Hedged(Weighting):
         return log_of((1 - share) * evidence + share * self.stack)
 
 
-def _hedged(share: float, prior: np.ndarray, evidence: np.ndarray, scores: np.ndarray) -> np.ndarray:
+def _hedged(
+    share: float, prior: np.ndarray, evidence: np.ndarray, scores: np.ndarray
+) -> np.ndarray:
     if not share or len(prior) == 1:
         return evidence
     stack = stacking_weights(scores, prior) if scores.size else prior

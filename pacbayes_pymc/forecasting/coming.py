@@ -93,7 +93,9 @@ def _units(table: Table, index: pd.Index, past: Timeline) -> pd.Index | None:
     assert found is not None
     assert past.units.labels is not None
     known = past.units.labels.unique()
-    return pd.Index(Table({0: found.labels}).spelled_as(0, known), dtype=object, tupleize_cols=False)
+    return pd.Index(
+        Table({0: found.labels}).spelled_as(0, known), dtype=object, tupleize_cols=False
+    )
 
 
 def rows_for(count: int, columns: Mapping[Any, Any], past: Timeline) -> dict[Any, Any]:
@@ -112,7 +114,9 @@ def rows_for(count: int, columns: Mapping[Any, Any], past: Timeline) -> dict[Any
         found[past.column] = pd.Series(times)
     index = times.rename(past.column)
     if past.units is not None and past.units.labels is not None:
-        index = pd.MultiIndex.from_arrays([index, past.units.labels[rows].rename(past.units.column)])
+        index = pd.MultiIndex.from_arrays(
+            [index, past.units.labels[rows].rename(past.units.column)]
+        )
         found.setdefault(past.units.column, pd.Series(past.units.labels[rows]))
     labelled = {x: own.set_axis(index) for x, own in found.items() if hasattr(own, "set_axis")}
     return found | (labelled or {None: pd.Series(steps, index)})

@@ -15,7 +15,7 @@ from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.data.timeline import Timeline
-from pacbayes_pymc.diagnostics import checks, signs
+from pacbayes_pymc.diagnostics import checks
 from pacbayes_pymc.diagnostics.calibration import Calibration
 from pacbayes_pymc.diagnostics.checks import Check
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
@@ -143,7 +143,9 @@ class ForwardDiagnosis(Diagnosis):
 
     def _against_guessing(self, outcome: Outcome) -> Check:
         found = self.backtest
-        errors = {name: outcome.squared_error(x, found.y).mean() for name, x in self.guesses.items()}
+        errors = {
+            name: outcome.squared_error(x, found.y).mean() for name, x in self.guesses.items()
+        }
         best = min(GUESSES, key=errors.__getitem__)
         value = float(outcome.squared_error(found.means, found.y).mean() / errors[best])
         remedy = (

@@ -82,7 +82,9 @@ class Future:
     def paths(self, coming: Coming, stated: Any) -> tuple[Paths, np.ndarray]:
         """Return the paths of all draws, and the draws' weights."""
         lags = self._with_stated(stated)
-        return self._followed({x: self._ahead(x, coming, lags[x], stated or {}) for x in lags}, coming)
+        return self._followed(
+            {x: self._ahead(x, coming, lags[x], stated or {}) for x in lags}, coming
+        )
 
     def _followed(
         self, aheads: Mapping[str, Ahead], coming: Coming, scored: bool = False
@@ -186,7 +188,10 @@ class Future:
             seen = count_shared(own.data.fingerprint(rows), own.earlier_rows())
         if not coming.is_dated:
             shared = [x for x in inputs.read if x in coming.columns]
-            old, new = (_hashed(x, shared, own) for x, own in ((inputs.columns, self.y), (coming.columns, y)))
+            old, new = (
+                _hashed(x, shared, own)
+                for x, own in ((inputs.columns, self.y), (coming.columns, y))
+            )
             seen += count_shared(new, [old])
         if seen:
             raise PacBayesError(

@@ -93,7 +93,9 @@ class Rehearsal:
                 for name, own in ensemble.classes.items()
             }
             try:
-                first = for_each(courses, lambda _, own: own.fitted(own.schedule.first, Tempering(1)))
+                first = for_each(
+                    courses, lambda _, own: own.fitted(own.schedule.first, Tempering(1))
+                )
                 return cls(ensemble, method, schedule, courses, first)
             except TooEarlyError as error:
                 refusal = f"The backtest cannot start, even from {schedule.first} steps. {error}"
@@ -119,7 +121,9 @@ class Rehearsal:
         }
         posteriors = {name: own.posterior for name, own in self.first.items()}
         engines = {name: _Fitted(own) for name, own in posteriors.items()}
-        alone = Ensemble(members, ensemble.prior_weights, Split(np.arange(len(rows))), engines=engines)
+        alone = Ensemble(
+            members, ensemble.prior_weights, Split(np.arange(len(rows))), engines=engines
+        )
         return Average(alone, Tempering(1.0), posteriors)
 
     @cached_property
@@ -172,7 +176,9 @@ class Rehearsal:
             return -float(log_sum(scores, axis=0).mean())
         errors = self.ensemble.outcome.squared_error(self._means(rate, which), self.y[which])
         loss = self.tempering.loss
-        return float(np.fmin(errors, loss._size**2 if isinstance(loss, _Clipped) else np.inf).mean())
+        return float(
+            np.fmin(errors, loss._size**2 if isinstance(loss, _Clipped) else np.inf).mean()
+        )
 
     def _errors_last(self, rate: float, scored: np.ndarray) -> bool:
         schedule = self.schedule

@@ -47,7 +47,12 @@ class Widths(NamedTuple):
 
     @classmethod
     def of(
-        cls, spreads: Spreads | None, y: np.ndarray, steps: np.ndarray, which: np.ndarray, prob: float
+        cls,
+        spreads: Spreads | None,
+        y: np.ndarray,
+        steps: np.ndarray,
+        which: np.ndarray,
+        prob: float,
     ) -> "Widths":
         """Learn from some forecasts. Without any, intervals stay the classes' own."""
         if spreads is None or len(which) < _FEWEST_ERRORS:

@@ -35,7 +35,9 @@ def forecast_tables(
             steps = np.repeat(coming.steps, outcome.width)
             ends = widths.ends(responses, weights[:, None], steps, future.y, outcome.discrete)
             found = [*weighted_quantiles(responses, weights, [0.5]), *ends]
-            columns |= dict(zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True))
+            columns |= dict(
+                zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True)
+            )
         table = _laid_out(outcome, columns)
         table.insert(0, "step", coming.steps)
         tables.append(table.iloc[np.argsort(coming.places)].set_axis(coming.index))

@@ -39,4 +39,8 @@ class Memory(NamedTuple):
         This is Andrews's (1991) length for an autoregression. It leaves at least four stretches.
         """
         rho = np.clip(self.correlation, 0, 0.97)
-        return int(np.clip(np.ceil((6 * steps * (rho / (1 - rho**2)) ** 2) ** (1 / 3)), 1, max(1, steps // 4)))
+        return int(
+            np.clip(
+                np.ceil((6 * steps * (rho / (1 - rho**2)) ** 2) ** (1 / 3)), 1, max(1, steps // 4)
+            )
+        )
