@@ -41,7 +41,8 @@ def _confidence(delta: float) -> str:
     return f"{min(percent, Decimal('99.99999999')).normalize():f}%"
 
 
-def _rounded(value: float) -> str:
+def rounded(value: float) -> str:
+    """Print three digits."""
     return f"{float(f'{value:.3g}'):g}"
 
 
@@ -82,7 +83,8 @@ class Certificate:
     delta
         The probability with which the statement may be false.
     bound
-        The name of the function in `pb.bounds` that gave `risk_bound`, or ``"holdout"``.
+        The name of the function in `pb.bounds` that gave `risk_bound`, ``"holdout"`` or
+        ``"forward"``.
     loss
         The loss, with its scale filled in.
     assumptions
@@ -103,7 +105,8 @@ class Certificate:
     predictor
         ``"draw"``, or the column of `Fit.predict` that a hold-out bound is on.
     units
-        What counts as independent: ``"rows"``, distinct ``"records"``, or ``"groups"``.
+        What counts as independent: ``"rows"``, distinct ``"records"``, or ``"groups"``. A
+        forward bound counts ``"steps"``, which need not be.
 
     Examples
     --------
@@ -171,24 +174,28 @@ class Certificate:
         units = "groups" if self.units == "groups" else "rows"
         return f"on new {units}{scope} {owners[self.predictor]}"
 
+    @property
+    def _measured_on(self) -> str:
+        return "held-out" if self.bound == "holdout" else "training"
+
     def _cap(self) -> str:
         if self.capping is None or self.vacuous:
             return ""
         share, error, guessing = self.capping
-        rows = "held-out" if self.bound == "holdout" else "training"
+        rows = self._measured_on
         if not share:
             return f"No error on the {rows} rows was seen to reach the cap."
         percent = f"{float(f'{100 * share:.2g}'):g}%" if share >= 0.001 else "under 0.1%"
         return (
             f"On the {rows} rows {percent} of the errors reach the cap; "
-            f"uncapped, the error there is {_rounded(error)}, and guessing's {_rounded(guessing)}."
+            f"uncapped, the error there is {rounded(error)}, and guessing's {rounded(guessing)}."
         )
 
     def _verdict(self) -> str:
         """Compare with guessing, and say what would help if the bound does not beat it."""
         if self.baseline is None:
             return ""
-        guess = _rounded(self.loss._in_units(self.baseline))
+        guess = rounded(self.loss._in_units(self.baseline))
         if self.loss._in_units(self.baseline) != self.baseline:
             guess += f" ({self.baseline:.3g})"
         how = "from the offset or trials alone" if self.knows_exposure else "without the predictors"

@@ -139,6 +139,12 @@ def of_any_rows(ensemble: Ensemble, loss: Loss, split: Split) -> list[str]:
         ]
     if split.vouched:
         found.append("every row is a record of its own, whatever it equals (groups='rows')")
+    return found + of_scores(ensemble, loss)
+
+
+def of_scores(ensemble: Ensemble, loss: Loss) -> list[str]:
+    """Return what every bound assumes of the way in which a row is scored."""
+    found = []
     if loss._reads_density and not all(c.provenance.normalised for c in ensemble.classes.values()):
         found.append("the likelihood's logp includes its normalising constant")
     found += dict.fromkeys(x for own in ensemble.classes.values() for x in own.provenance.scope)

@@ -159,18 +159,13 @@ class Timeline:
 
     def followed_by(self, times: pd.Index, labels: pd.Index | None) -> "Timeline":
         """Add rows that must come later. In a panel they have their units' `labels`."""
-        joined = self.times.append(times)
-        if (
-            isinstance(self.times, pd.DatetimeIndex)
-            and getattr(times, "tz", None)
-            and self.times.tz
-        ):
-            joined = self.times.append(times.tz_convert(self.times.tz))
-        if (joined.dtype.kind != self.times.dtype.kind and {joined.dtype.kind} - set("iuf")) or (
-            joined.dtype == object
-        ):
+        ours = self.times
+        if getattr(ours, "tz", None) and getattr(times, "tz", None):
+            times = times.tz_convert(ours.tz)
+        joined = ours.append(times)
+        if joined.dtype == object or (joined.dtype.kind == "O" and joined.dtype != ours.dtype):
             raise PacBayesError(
-                f"These rows' times are of type {times.dtype}, and the fit's of {self.times.dtype}."
+                f"These rows' times are of type {times.dtype}, and the fit's of {ours.dtype}."
             )
         units = self.units
         if units is not None and units.labels is not None:

@@ -104,6 +104,8 @@ class Setup:
                 "A design has no certificate of its own, so it takes no `groups`. Pass them to "
                 "design.fit.certify."
             )
+        if options.order is not None:
+            raise PacBayesError("A design chooses its rows, so it takes no `order`.")
         if options.weighting == "stacking":
             raise PacBayesError(
                 "A design weighs its classes by evidence, from batch to batch. To stack them at "

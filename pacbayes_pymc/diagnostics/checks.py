@@ -75,6 +75,11 @@ def table(
             remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
             passed = not sample.obstacle
             found.append(Check(INDEPENDENCE, alike.correlation, alike.limit, passed, remedy))
+    return framed(average, found)
+
+
+def framed(average: Average, found: list[Check]) -> pd.DataFrame:
+    """Return the table of these checks, and last that of the sampling."""
     warnings = [message for own in average.posteriors.values() for message in own.warnings]
     found.append(Check(MIXING, len(warnings), 0, not warnings, " ".join(dict.fromkeys(warnings))))
     frame = pd.DataFrame(found).set_index("check")

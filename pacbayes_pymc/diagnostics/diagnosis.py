@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -37,7 +38,7 @@ class Diagnosis:
     has_checks: bool = True
 
     @classmethod
-    def with_warnings(cls, average: Average, seed: Seed, widens: bool) -> "Diagnosis":
+    def with_warnings(cls, average: Average, seed: Seed, widens: bool, **more: Any) -> Self:
         """Look at new draws, and warn of what went badly."""
         for name, posterior in average.posteriors.items():
             for message in posterior.warnings:
@@ -45,7 +46,7 @@ class Diagnosis:
         problems = signs.problems(average, widens)
         for message in problems:
             warn(message)
-        return cls(average, seed, widens, (*problems, *signs.remarks(average)))
+        return cls(average, seed, widens, (*problems, *signs.remarks(average)), **more)
 
     def warnings(self, name: str) -> tuple[str, ...]:
         """Return what went badly for one class. The heaviest answers for the whole average."""

@@ -127,15 +127,21 @@ class RowSample:
             grouped = f"The column {cause.name!r} would explain it: pass groups={cause.name!r}"
         is_time = clock is not None and (clock.kind == "date" or clock.counts.max() == 1)
         series = f"A series, as {self._named(clock)} suggests," if is_time else "A series"
+        is_column = is_time and clock is not None and clock.name in self.columns
+        order = f"order={clock.name!r}" if clock and is_column else "its times as `order=`"
         return (
-            f"{finding}. {grouped}. {series} needs a bound on forecasts (`order=`), which only "
-            "online learners have so far. If the rows are an independent sample after all, pass "
-            "groups='rows'"
+            f"{finding}. {grouped}. {series} needs a bound on forecasts: pass {order}. If the "
+            "rows are an independent sample after all, pass groups='rows'"
         )
 
     @cached_property
     def obstacle(self) -> str | None:
         """Why these rows give no certificate, if they do not."""
+        return self.leak or self.dependence
+
+    @cached_property
+    def leak(self) -> str | None:
+        """Which predictor holds means of these rows' responses, if one does."""
         y = any_of(self.rows).y
         # Only a column that has ties in a part of the rows can hold means.
         tied = {own.name for own in self._survey.columns if own.counts.max() > 1}
@@ -147,7 +153,7 @@ class RowSample:
                         "groups of these rows. Take those means from other rows, or give the "
                         "model the groups themselves"
                     )
-        return self.dependence
+        return None
 
     @cached_property
     def _limits(self) -> tuple[list[Column], list[Column]]:

@@ -18,6 +18,8 @@ from pacbayes_pymc.diagnostics.columns import explaining
 from pacbayes_pymc.diagnostics.signs import counts_errors
 from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.forecasting.backtest import HEDGED, Backtest
+from pacbayes_pymc.forecasting.rehearsal import Method, Rehearsal
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.tuning import rates, weighting
 from pacbayes_pymc.tuning.scale import scaled_on_previews
@@ -42,6 +44,8 @@ class Choices:
         Whether intervals that clearly fail are to be widened.
     may_reweigh
         Whether the `weighting` may give way, should the final draws not serve it.
+    backtest
+        For ordered rows, what has made the choices.
     """
 
     certifier: Certifier
@@ -53,6 +57,7 @@ class Choices:
     errors_tried: Mapping[float, float] = field(default_factory=dict)
     widens: bool = False
     may_reweigh: bool = False
+    backtest: Backtest | None = None
 
     @property
     def ensemble(self) -> Ensemble:
@@ -68,9 +73,12 @@ class Choices:
 def tune(ensemble: Ensemble, options: Options, given: Tempering | None) -> Choices:
     """Choose on previews what the options leave open. A `given` tempering leaves nothing."""
     choices = _as_stated(ensemble, options, given)
+    if given is None:
+        _check_learnable(choices, options)
+    if ensemble.split.timeline:
+        return _by_backtest(choices, method_of(ensemble, options, given))
     if given is not None:
         return choices
-    _check_learnable(choices, options)
     with explaining(ensemble):
         if options.from_loss:
             loss = _sized(choices)
@@ -114,6 +122,33 @@ def _check_learnable(choices: Choices, options: Options) -> None:
         raise PacBayesError(
             f"A response of size {largest:g} overflows when it is squared. Use other units."
         )
+
+
+def method_of(ensemble: Ensemble, options: Options, given: Tempering | None = None) -> Method:
+    """Say how ordered rows are to be forecast."""
+    loss = options.loss_for(ensemble, given.loss if given else None)
+    rate = given.rate if given else None if isinstance(options.rate, str) else options.rate
+    learned = given.loss if given else loss if options.from_loss else None
+    weighting = options.weighting
+    if weighting == "auto":
+        hedges = rate is None and learned is None and len(ensemble.members) > 1
+        weighting = HEDGED if hedges else EVIDENCE.name
+    return Method(options.horizon, loss, learned, rate, weighting)
+
+
+def _by_backtest(choices: Choices, method: Method) -> Choices:
+    with explaining(choices.ensemble):
+        rehearsal = Rehearsal.of(choices.ensemble, method, choices.certifier.stated.sampling)
+        found = Backtest.of(rehearsal, method)
+    return replace(
+        choices,
+        loss=found.loss,
+        tempering=rehearsal.tempering.at(found.rate),
+        weighting=found.weighting,
+        rule="fixed" if method.rate else "backtest",
+        widens=method.widens and method.learned is None,
+        backtest=found,
+    )
 
 
 def _sized(choices: Choices) -> Loss:

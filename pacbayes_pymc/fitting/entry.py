@@ -39,6 +39,8 @@ def fit(
     groups: Any = None,
     engine: Literal["auto", "smc", "nuts"] = "auto",
     weighting: Literal["auto", "evidence", "stacking"] = "auto",
+    order: Any = None,
+    horizon: int = 1,
 ) -> Fit:
     """Average classes of models under a tempered posterior, and certify the result.
 
@@ -97,6 +99,13 @@ def fit(
         How the classes are weighed: by ``"evidence"``, their prior weight times Z, or by
         ``"stacking"``, so that their mixture predicts best. ``"auto"`` means evidence, unless the
         rate is automatic too and stacking predicts clearly better, or ln Z is too noisy.
+    order
+        If the rows follow each other in time: a column's name, one value for each row, or
+        ``"rows"`` for the table's own order. Rows with equal values are one step, and `groups` then
+        name a panel's series. A backtest guides all that is automatic, and the certificate is for
+        its point forecasts, so `bound` and `reference` do not apply.
+    horizon
+        How many steps ahead the backtest forecasts.
 
     Returns
     -------

@@ -60,6 +60,8 @@ class Options:
     reference: str
     groups: Any
     weighting: str
+    order: Any
+    horizon: int
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Options":
@@ -76,6 +78,9 @@ class Options:
         reference = given["reference"]
         if reference is None:  # McAllester's bound is offered as the paper states it
             reference = "prior" if given["bound"] == "mcallester" else "pilot"
+        horizon = check_count("horizon", given["horizon"])
+        if horizon > 1 and given["order"] is None:
+            raise PacBayesError("horizon counts steps in time, so it needs `order`.")
         runner = Runner(given["executor"])
         return cls(
             check_choice("temper", given["temper"], ("likelihood", "loss")) == "loss",
@@ -90,13 +95,15 @@ class Options:
             check_choice("reference", reference, REFERENCES),
             given["groups"],
             check_choice("weighting", given["weighting"], WEIGHTINGS),
+            given["order"],
+            horizon,
         )
 
     def loss_for(self, ensemble: Ensemble, default: losses.Loss | None = None) -> losses.Loss:
         """Return the loss to certify, once it is known to suit the response."""
         loss = self.loss or default
         is_count = ensemble.outcome.discrete and ensemble.outcome.labels is None
-        if loss is None and is_count and not self.from_loss:
+        if loss is None and is_count and not self.from_loss and self.order is None:
             return losses.LogScore()
         return checked_loss(ensemble, loss)
 

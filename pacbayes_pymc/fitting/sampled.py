@@ -49,6 +49,8 @@ def certify(
     class_weights: ClassWeights = None,
     engine: str = "auto",
     weighting: str = "evidence",
+    order: Any = None,
+    horizon: int = 1,
 ) -> Fit:
     """Return a certified `Fit` from a NUTS or ADVI result.
 
@@ -67,7 +69,7 @@ def certify(
         The loss to certify. It defaults to the one that tempers the model, else as in `fit`.
     bound, delta, draws, chains, executor, random_seed, progressbar, reference, groups
         As in `fit`.
-    class_weights, engine, weighting
+    class_weights, engine, weighting, order, horizon
         As in `fit`.
 
     Returns
@@ -98,6 +100,8 @@ def from_traces(
     delta: float = 0.05,
     random_seed: RandomSeed = None,
     groups: Any = None,
+    order: Any = None,
+    horizon: int = 1,
 ) -> Fit:
     """Return a `Fit` of the very draws that you have sampled, with the classes weighed by stacking.
 
@@ -110,6 +114,8 @@ def from_traces(
         As in `certify`. The models must hold the rows that they were sampled with.
     loss, delta, groups
         As in `fit`, for the hold-out certificates.
+    order, horizon
+        As in `fit`. The backtest samples the earlier rows for itself, and has its certificate.
     random_seed
         Makes the predictive draws repeatable.
 
@@ -133,7 +139,7 @@ def from_traces(
     >>> pb.from_traces(idata, model).certificate is None
     True
     """
-    given = {"loss": loss, "delta": delta, "random_seed": random_seed, "groups": groups}
+    given = {name: own for name, own in locals().items() if name not in ("idata", "model")}
     options = options_of(learning_rate=1, weighting="stacking", progressbar=False, **given)
     named, traces = _paired(idata, model, options.sampling.seed)
     return run(named, None, options, _VeryDraws(traces))

@@ -10,8 +10,9 @@ from typing import Any
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble, split
-from pacbayes_pymc.averaging.reading import read
+from pacbayes_pymc.averaging.reading import ReadTable, read
 from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.certificates.forward import ForwardCertification
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.diagnostics.columns import explaining
@@ -19,6 +20,8 @@ from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.fitting.choices import Choices, tune
 from pacbayes_pymc.fitting.options import Options
+from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
+from pacbayes_pymc.forecasting.reading import read_in_time
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.tuning.weighting import reliably_weighed
 
@@ -70,11 +73,18 @@ def run(
     sampling = replace(options.sampling, seed=options.sampling.seed.child(*given.stream))
     named, weights = options.with_prior(named)
     with sampling.runner.showing(given.activity, len(named), options.progressbar):
-        table = read(named, data, options.groups, by_likelihood=not options.from_loss)
-        ensemble = split(table, weights, sampling.seed)
+        ensemble = split(read_for(named, data, options), weights, sampling.seed)
         choices = tune(given.started(ensemble, sampling), options, given.tempering(ensemble))
         given.guide(choices)
         return certify(draw(choices), choices, given)
+
+
+def read_for(named: Mapping[str, Specification], data: Any, options: Options) -> ReadTable:
+    """Read the table, in the order of time if it has one."""
+    by_likelihood = not options.from_loss
+    if options.order is None:
+        return read(named, data, options.groups, by_likelihood)
+    return read_in_time(named, data, options.order, options.groups, by_likelihood)
 
 
 def draw(choices: Choices) -> Average:
@@ -86,12 +96,17 @@ def draw(choices: Choices) -> Average:
             posteriors[name] = engine.sample(choices.tempering)
         choices.certifier.stated.sampling.runner.report(advance=1)
     average = Average(ensemble, choices.tempering, posteriors, choices.weighting)
-    return reliably_weighed(average, choices.may_reweigh)
+    return average if choices.backtest else reliably_weighed(average, choices.may_reweigh)
 
 
 def certify(average: Average, choices: Choices, given: Given) -> Fit:
     """Warn of what went badly, and return the fit. It computes its certificate on first use."""
     stated = choices.certifier.stated
+    if backtest := choices.backtest:
+        seed = stated.sampling.seed
+        diagnosis = ForwardDiagnosis.with_warnings(average, seed, choices.widens, backtest=backtest)
+        found = ForwardCertification(diagnosis, choices.loss, stated.bound, stated.delta)
+        return Fit(found, choices.rule)
     certification = Certification(
         Diagnosis.with_warnings(average, stated.sampling.seed, choices.widens),
         choices.loss,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
+import pandas as pd
 import scipy
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
@@ -39,7 +40,7 @@ class Backtest:
     loss
         The method's loss, with the size that the rows before the first origin gave it.
     origins, steps, positions
-        As in a `Schedule`.
+        As in a `Schedule`. The rows' labels are the `index`.
     scores
         The responses' log densities; NaN if the draws have none.
     spreads, ends
@@ -48,6 +49,8 @@ class Backtest:
         By rate, what the last choice of it found.
     stack
         The classes' weights by stacking.
+    obstacle, assumptions
+        What a certificate has to know of the classes.
     """
 
     method: Method
@@ -55,6 +58,7 @@ class Backtest:
     origins: np.ndarray
     steps: np.ndarray
     positions: np.ndarray
+    index: pd.Index
     y: np.ndarray
     means: np.ndarray
     scores: np.ndarray
@@ -63,6 +67,8 @@ class Backtest:
     rate: float
     errors: dict[float, float]
     stack: np.ndarray
+    obstacle: str | None
+    assumptions: tuple[str, ...]
 
     @classmethod
     def of(
@@ -101,12 +107,12 @@ class Backtest:
                 is_whole = ensemble.outcome.discrete
                 ends[:, own] = widths.ends(responses, shares, schedule.steps[own], known, is_whole)
         rate, errors = rehearsal.rate_at(schedule.timeline.count)
-        last = _scores(rehearsal.at(rate), np.arange(len(y)), y, ensemble.outcome)
-        stack = stacking_weights(last, prior) if SHARES[method.weighting] else prior
-        places = schedule.origins, schedule.steps, schedule.positions
-        return cls(
-            method, rehearsal.loss, *places, y, means, scores, spreads, ends, rate, errors, stack
-        )
+        latest = _scores(rehearsal.at(rate), np.arange(len(y)), y, ensemble.outcome)
+        stack = stacking_weights(latest, prior) if SHARES[method.weighting] else prior
+        index = ensemble.first.data.rows.index[schedule.positions]
+        rows = schedule.origins, schedule.steps, schedule.positions, index, y
+        last = rate, errors, stack, rehearsal.obstacle, rehearsal.assumptions
+        return cls(method, rehearsal.loss, *rows, means, scores, spreads, ends, *last)
 
     def widths(self, prob: float) -> Widths:
         """Return how wide the intervals of forecasts from the last row are to be."""
@@ -117,13 +123,13 @@ class Backtest:
     def weighting(self) -> Weighting:
         """The rule for the final draws."""
         name = self.method.weighting
-        return _Hedged(name, self.stack) if SHARES[name] else EVIDENCE
+        return _Hedged(self.stack, name) if SHARES[name] else EVIDENCE
 
 
 @dataclass(frozen=True, eq=False)
 class _Hedged(Weighting):
-    name: str
     stack: np.ndarray
+    name: str
 
     def log_weights(self, average: Average) -> np.ndarray:
         share = SHARES[self.name]
@@ -141,7 +147,7 @@ def _hedged(
 
 
 def _scores(found: Forecasts, scored: np.ndarray, y: np.ndarray, outcome: Outcome) -> np.ndarray:
-    """Return classes × some of those forecasts of scores. A normal stands in for a lacking density."""
+    """Return classes × some forecasts of scores. A normal stands in for a lacking density."""
     which = scored[:: len(scored) // _MOST_STACKED + 1]
     scores = found.scores[:, which]
     if not (scores.size and np.isnan(scores).all()):

@@ -73,11 +73,16 @@ class Coming:
         clock = np.arange(timeline.count) if self.past.has_gaps else timeline.ticks
         return clock[timeline.steps[len(self.past.times) :]] - clock[count - 1]
 
+    @property
+    def skipped(self) -> int:
+        """The number of steps up to the last that have no row."""
+        return int(self.steps[-1]) - len(np.unique(self.steps))
+
     def require_every_step(self, why: str) -> None:
         """Refuse rows that skip some."""
-        if missing := int(self.steps[-1]) - len(np.unique(self.steps)):
+        if self.skipped:
             raise PacBayesError(
-                f"{why}, but these rows skip {missing} steps. Pass a row for every step after "
+                f"{why}, but these rows skip {self.skipped} steps. Pass a row for every step after "
                 f"{self.past.moments[-1]}."
             )
 
@@ -134,7 +139,7 @@ def _continued(column: Any, past: Timeline, rows: np.ndarray, steps: np.ndarray)
     values = values.reshape(len(values), -1).astype(float)
     slack = _ROUNDING * np.ptp(values, axis=0)
     for cycle in range(1, min(_LONGEST_CYCLE, past.count // 2) + 1 if slack.any() else 0):
-        earlier = past.earlier(cycle, by_calendar=False)
+        earlier = past.earlier([cycle], by_calendar=False)[:, 0]
         changes = (values - values[earlier])[earlier >= 0]
         if not len(changes) or not (np.ptp(changes, axis=0) <= slack).all():
             continue
@@ -142,7 +147,7 @@ def _continued(column: Any, past: Timeline, rows: np.ndarray, steps: np.ndarray)
         sources = rows.copy()
         for back in np.unique(cycles * cycle - steps):
             own = cycles * cycle - steps == back
-            sources[own] = past.earlier(back, False, rows[own])
+            sources[own] = past.earlier([back], False, rows[own])[:, 0]
         if (sources < 0).any() or (changes.any() and not is_number):
             return None
         found = Table({0: column}).take(sources)[0]

@@ -20,7 +20,7 @@ _DRAWS = 400
 _PATHS = 200
 # Of each forecast's responses so many quantiles are kept, from which the classes' mixture is made.
 _QUANTILES = 100
-# Reweighting cannot train an estimator or move a prior's scale, so after this growth a class refits.
+# Reweighting cannot train an estimator or move a prior's scale, so this growth asks for a refit.
 _MOST_GROWTH = 4 / 3
 # The residuals of so many of the latest rows are the noise of draws that have learned none.
 _RESIDUALS = 500
@@ -98,7 +98,7 @@ class Course:
     def _forecasts(
         self, earlier: Earlier, origins: np.ndarray, tempering: Tempering, seed: Seed
     ) -> Iterator[tuple[np.ndarray, ...]]:
-        """Origins that share their draws also share a row's forecast, unless rows read each other."""
+        """Origins with the same draws share a row's forecast, unless rows read each other."""
         schedule = self.schedule
         horizon = schedule.horizon
         feeds_back = any(0 < own.back < horizon for own in self.lags.values())
@@ -124,9 +124,9 @@ class Course:
 
     @cached_property
     def _sources(self) -> dict[Lag, np.ndarray]:
-        """For each lag and row, the rank in time of the row that it reads; −1 for none."""
+        """For each lag and row, the ranks in time of the rows that it reads; −1 for none."""
         earlier = self.schedule.timeline.earlier
-        found = {x: earlier(x.back, x.by_calendar) for x in self.lags.values() if x.back > 0}
+        found = {x: earlier(x.backs, x.by_calendar) for x in self.lags.values() if x.back > 0}
         return {lag: np.where(own < 0, -1, self._ranks[own]) for lag, own in found.items()}
 
     def _ahead(
@@ -140,7 +140,7 @@ class Course:
             table = Table(self.inputs.columns).take(rows)
             known = self.inputs.y[timeline.in_time[:start]]
             pairs = self._sources.items()
-            feeds = [lag.feed(np.maximum(own[rows] - start, -1), known) for lag, own in pairs]
+            feeds = [lag.feed(own[rows], known) for lag, own in pairs]
         steps = timeline.steps[rows] - origin + 1
         return Ahead(table, steps, tuple(feeds), self.outcome.discrete, noise)
 

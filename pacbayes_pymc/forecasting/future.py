@@ -28,6 +28,8 @@ from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag, leak_in
 _MOST_CELLS = 10**7
 _FEWEST_DRAWS = 200
 _MOST_STEPS = 10**5
+# A lag that is given may differ from the true one by this share of its spread.
+_AGREEMENT = 0.05
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,9 +84,8 @@ class Future:
     def paths(self, coming: Coming, stated: Any) -> tuple[Paths, np.ndarray]:
         """Return the paths of all draws, and the draws' weights."""
         lags = self._with_stated(stated)
-        return self._followed(
-            {x: self._ahead(x, coming, lags[x], stated or {}) for x in lags}, coming
-        )
+        aheads = for_each(lags, lambda name, own: self._ahead(name, coming, own, bool(stated)))
+        return self._followed(aheads, coming)
 
     def _followed(
         self, aheads: Mapping[str, Ahead], coming: Coming, scored: bool = False
@@ -120,34 +121,45 @@ class Future:
                 found[name][column, ()] = self._inputs[name].stated(column, back, found[name])
         return found
 
-    def _ahead(
-        self, name: str, coming: Coming, lags: Mapping[Cell, Lag], stated: Mapping[Any, int]
-    ) -> Ahead:
-        """Fill in the lags that are stated, or that the rows leave empty."""
+    def _ahead(self, name: str, coming: Coming, lags: Mapping[Cell, Lag], anew: bool) -> Ahead:
+        """Fill in the lags: all `anew`, or else where the rows leave them empty."""
         columns = dict(coming.columns)
         known = len(self.y)
         feeds = []
         for (column, place), lag in lags.items():
+            if lag.back <= 0:
+                continue
             template = self._inputs[name].columns[column]
-            empty = np.full((len(coming.steps), *np.shape(template)[1:]), np.nan)
-            values = Table(columns).with_gaps(column) if column in columns else empty
-            cells = values[(slice(None), *place)]
-            is_open = np.isnan(cells) | (column in stated)
-            if lag.back <= 0 or not is_open.any():
+            values = np.full((len(coming.steps), *np.shape(template)[1:]), np.nan)
+            if column in columns and np.size(columns[column]) == values.size:
+                given = pd.DataFrame(np.reshape(np.asarray(columns[column]), (len(values), -1)))
+                values[:] = np.reshape(given.apply(pd.to_numeric, errors="coerce"), values.shape)
+            which: Any = (slice(None), *place)
+            cells = values[which]
+            sources = coming.timeline.earlier(lag.backs, lag.by_calendar, slice(known, None))
+            is_open = np.isnan(cells) | (anew & (sources.min(axis=1) >= 0))
+            implied = lag.value(self.y[np.minimum(sources, known - 1)])
+            is_past = ((sources >= 0) & (sources < known)).all(axis=1)
+            gaps = np.abs(cells - implied)[is_past & ~is_open & (not coming.skipped)]
+            if (gaps > _AGREEMENT * np.std(np.asarray(template, dtype=float)[which])).any():
+                raise PacBayesError(
+                    f"In the training rows {column!r} is made from the response {lag.back} steps "
+                    "back, but here it has other values. To have it filled in, pass "
+                    f"lags={{{column!r}: {lag.back}}}. For rows that do not follow, use fit.predict."
+                )
+            if not is_open.any():
                 continue
             coming.require_every_step(f"{column!r} holds an earlier response")
-            sources = coming.timeline.earlier(lag.back, lag.by_calendar, slice(known, None))
-            if lacking := int(np.count_nonzero(np.isnan(cells) & (sources < 0))):
+            if lacking := int(np.count_nonzero(is_open & (sources.min(axis=1) < 0))):
                 raise PacBayesError(
                     f"{column!r} is the response {lag.back} steps back, and for {lacking} of these "
                     "rows there is no such row. Fill in those cells."
                 )
-            is_open &= sources >= 0
-            cells[is_open] = lag.value(self.y[np.minimum(sources[is_open], known - 1)])
-            labels = getattr(columns.get(column), "columns", None)
+            cells[is_open] = implied[is_open]
+            labels = getattr(columns.get(column, template), "columns", None)
             index = coming.index[coming.places]
             columns[column] = values if labels is None else pd.DataFrame(values, index, labels)
-            feeds.append(lag.feed(np.where(is_open, sources - known, -1).clip(-1), self.y))
+            feeds.append(lag.feed(np.where(is_open[:, None], sources, -1), self.y))
         return Ahead(columns, coming.steps, tuple(feeds))
 
     def scored(self, data: Any) -> tuple[Any, ...]:
@@ -159,8 +171,7 @@ class Future:
         coming = self.coming(ensemble.usable(data, True)[0])
         ahead = Ahead(coming.columns, coming.steps)
         paths, weights = self._followed(dict.fromkeys(ensemble.classes, ahead), coming, True)
-        assert paths.observed is not None
-        y = paths.observed[0]
+        y = next(iter(self._series.values())).responses(Table(coming.columns))
         for_each(ensemble.classes, lambda name, _: self._check_later(name, coming, y))
         scores = np.full(len(y), np.nan)
         if paths.log_densities is not None:

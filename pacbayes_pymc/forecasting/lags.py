@@ -1,4 +1,4 @@
-"""Columns that are made of earlier responses. They are known by their values, which match exactly."""
+"""Columns that are made of earlier responses. Their values tell, since they match exactly."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -45,7 +45,7 @@ Cell = tuple[Any, tuple[int, ...]]
 
 @dataclass(frozen=True)
 class Lag:
-    """On their `scales`, the cell is `shift` plus `slopes` times the responses `backs` steps earlier.
+    """On their `scales`, the cell is `shift` + `slopes` · the responses `backs` steps earlier.
 
     A moving average or a difference has several.
     """
@@ -96,7 +96,7 @@ def leak_in(lags: Mapping[Cell, Lag], series: Series) -> str | None:
 
 @dataclass(frozen=True, eq=False)
 class Inputs:
-    """One class's columns under the names that a user's table has, and those that its mean `read`s."""
+    """One class's columns, as a user's table names them. Some are `read` by its mean."""
 
     columns: Mapping[Any, Any]
     read: list[Any]
@@ -130,7 +130,7 @@ class Inputs:
         return has, self.y[sources[has]].astype(float)
 
     def lags(self, known: np.ndarray) -> dict[Cell, Lag]:
-        """Find the lags in the rows that a mask marks, and the leaks, which are not `back` at all."""
+        """Find the lags in the marked rows, and the leaks, which are not `back` at all."""
         timeline = self.timeline
         cells = list(self._cells())
         if not cells or self.y.ndim > 1 or not timeline.has_series:
@@ -157,12 +157,11 @@ class Inputs:
         for back in [0, *reach, *(-own for own in reach[:_WIDEST])]:
             has, y = self._paired([back], by_calendar, rows, known)
             if len(y) > _SPARE_ROWS:
-                ranks = np.column_stack([y, x[has]]).argsort(axis=0, kind="stable").argsort(axis=0)
-                ranks = ranks - (len(y) - 1) / 2
-                near = ranks[:, 0] @ ranks[:, 1:] > _LEAST_RANK_CORRELATION * (
-                    ranks[:, 0] @ ranks[:, 0]
-                )
-                yield from ((place, [back]) for place in np.flatnonzero(near))
+                order = np.column_stack([y, x[has]]).argsort(axis=0, kind="stable")
+                ranks = order.argsort(axis=0) - (len(y) - 1) / 2
+                products = ranks[:, 0] @ ranks
+                near = products[1:] > _LEAST_RANK_CORRELATION * products[0]
+                yield from ((int(place), [back]) for place in np.flatnonzero(near))
         width = min(_WIDEST, (span - _SPARE_ROWS) // 2 if not self.timeline.units else span // 2)
         for latest in (0, -(width // 2)) if width > 1 else ():
             backs = np.arange(latest, latest + width)
@@ -170,7 +169,9 @@ class Inputs:
             if len(y) >= width + _SPARE_ROWS:
                 slopes, _, is_exact = _fitted(y, x[has], _SINGLE_PRECISION)
                 matters = np.abs(slopes) > _ROUNDED * np.abs(slopes).max(axis=0)
-                yield from ((j, backs[matters[:, j]].tolist()) for j in np.flatnonzero(is_exact))
+                yield from (
+                    (int(j), backs[matters[:, j]].tolist()) for j in np.flatnonzero(is_exact)
+                )
 
     def _matched(
         self, cell: Cell, backs: Sequence[int], by_calendar: bool, known: np.ndarray
@@ -199,7 +200,7 @@ class Inputs:
             raise PacBayesError(
                 "Lags need one response for each series in a step. In a panel, pass `groups`."
             )
-        if cell in found and found[cell].backs == (back,):
+        if cell in found and found[cell].back == back:
             return found[cell]
         for by_calendar in (False, True) if np.ndim(self.columns[column]) == 1 else ():
             if lag := self._matched(cell, [back], by_calendar, every):
@@ -211,8 +212,8 @@ class Inputs:
         if cell in found:
             truth = f"it is made from those {', '.join(map(str, found[cell].backs))} steps back"
         raise PacBayesError(
-            f"lags says that {column!r} is the response {back} steps back, but in the training rows "
-            f"{truth}. Leave it out of `lags`."
+            f"lags says that {column!r} is the response {back} steps back, but in the training "
+            f"rows {truth}. Leave it out of `lags`."
         )
 
 

@@ -19,7 +19,7 @@ from pacbayes_pymc.errors import PacBayesError
 def read_in_time(
     named: Mapping[str, Specification], data: Any, order: Any, groups: Any, by_likelihood: bool
 ) -> ReadTable:
-    """Read the table with its `timeline`. A single series is sorted, since a class may carry over."""
+    """Read the table with its `timeline`. One series is sorted, since a class may carry over."""
     named = for_each(named, lambda _, own: own._in_time())
     data, order, dropped = as_pandas(data), as_pandas(order), 0
     roles = [column_named_by(own) for own in (order, groups)]

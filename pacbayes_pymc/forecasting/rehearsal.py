@@ -12,11 +12,11 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine, for_each, naming
 from pacbayes_pymc.core.series import Earlier, TooEarlyError
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
+from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.forecasting.course import Course, Forecasts
-from pacbayes_pymc.forecasting.lags import Inputs
-from pacbayes_pymc.forecasting.memory import has_memory
+from pacbayes_pymc.forecasting.lags import Inputs, leak_in
 from pacbayes_pymc.forecasting.schedule import Schedule
 from pacbayes_pymc.losses import Loss, _Clipped
 from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
@@ -32,20 +32,24 @@ class Method:
 
     Attributes
     ----------
+    loss, learned
+        The loss to certify, and any that takes the likelihood's place.
     rate
         None leaves it to the backtest.
     weighting
         One of `backtest.SHARES`.
-    widens
-        Whether intervals are to be as wide as the backtest's errors ask.
     """
 
     horizon: int
     loss: Loss
-    from_loss: bool
+    learned: Loss | None
     rate: float | None
     weighting: str
-    widens: bool
+
+    @property
+    def widens(self) -> bool:
+        """Whether intervals follow the backtest's errors. Under a stated rate they do not."""
+        return self.rate is None or self.learned is not None
 
 
 @dataclass(frozen=True, eq=False)
@@ -106,7 +110,7 @@ class Rehearsal:
         average = self._first_average()
         method = self.method
         self.loss = scaled_to(average, method.loss)
-        energy = self.loss if method.from_loss else None
+        energy = method.learned and scaled_to(average, method.learned)
         top = method.rate or likelihood_like_rate(average.ensemble, energy)
         self.tempering = Tempering(top, energy)
 
@@ -125,6 +129,24 @@ class Rehearsal:
             members, ensemble.prior_weights, Split(np.arange(len(rows))), engines=engines
         )
         return Average(alone, Tempering(1.0), posteriors)
+
+    @property
+    def obstacle(self) -> str | None:
+        """Say how some forecast may have known its future."""
+        for name, own in self.courses.items():
+            found = self.ensemble.classes[name]
+            reason: object = leak_in(own.lags, own.series) or own.series.obstacle
+            # That test would take a lag for a copy of the response.
+            if self.loss._reads_density and not (own.lags or own.series.carries_over):
+                reason = reason or found.provenance.density_obstacle(found.data.rows)
+            if reason:
+                return f"no theorem covers class {name!r}, because {reason}"
+        return None
+
+    @property
+    def assumptions(self) -> tuple[str, ...]:
+        """What the classes ask a certificate to take on trust."""
+        return tuple(x for own in self.courses.values() for x in own.series.assumptions)
 
     @cached_property
     def y(self) -> np.ndarray:
@@ -184,7 +206,8 @@ class Rehearsal:
         schedule = self.schedule
         which = scored[schedule.steps[scored] == 1]
         units = schedule.timeline.unit_codes[schedule.positions[which]]
-        return has_memory(self.y[which], self._means(rate, which), schedule.origins[which], units)
+        means = self._means(rate, which)
+        return Memory.of(self.y[which], means, schedule.origins[which], units).is_clear
 
 
 def _run(name: str, course: Course, tempering: Tempering, first: Earlier | None) -> Forecasts:

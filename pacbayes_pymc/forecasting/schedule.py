@@ -39,8 +39,8 @@ class Schedule:
         needed = max(horizon, _FEWEST_STEPS)
         if timeline.count - firsts[0] < needed:
             raise PacBayesError(
-                f"`order` has {timeline.count} steps. A backtest learns from the first {firsts[0]}, "
-                f"and needs {needed} more to forecast. Pass a longer series"
+                f"`order` has {timeline.count} steps. A backtest learns from the first "
+                f"{firsts[0]}, and needs {needed} more to forecast. Pass a longer series"
                 + (", or a shorter `horizon`." if horizon > _FEWEST_STEPS else ".")
             )
         return (cls(timeline, own, horizon) for own in firsts if timeline.count - own >= needed)

@@ -54,9 +54,9 @@ class Widths(NamedTuple):
         which: np.ndarray,
         prob: float,
     ) -> "Widths":
-        """Learn from some forecasts. Without any, intervals stay the classes' own."""
+        """Learn from some forecasts."""
         if spreads is None or len(which) < _FEWEST_ERRORS:
-            return cls(prob, [1], [0])
+            return cls.none(prob)
         sizes, steps = np.abs(np.nan_to_num(spreads.residuals(y, which))), steps[which]
         bins = max(1, len(which) // _ERRORS_PER_BIN)
         edges = np.quantile(steps, np.arange(1, bins) / bins, method="lower")
@@ -64,6 +64,11 @@ class Widths(NamedTuple):
         parts = [places == own for own in np.unique(places)]
         reach = [np.quantile(sizes[own], prob, method="weibull") for own in parts]
         return cls(prob, [steps[own].mean() for own in parts], reach)
+
+    @classmethod
+    def none(cls, prob: float) -> "Widths":
+        """Leave intervals as the classes give them."""
+        return cls(prob, [1], [0])
 
     def ends(
         self,

@@ -48,9 +48,9 @@ class ForecastMethods:
             predictor is a lag, a clock or a season.
         lags
             For a column that holds an earlier response, how many steps back that is, such as
-            ``{"last_week": 7}``. The column is then filled from the training rows and from the
-            forecasts themselves, with their uncertainty. A lag that shows in the training rows
-            fills its empty cells unasked.
+            ``{"last_week": 7}``. All lags are then filled from the training rows and from the
+            forecasts themselves, with their uncertainty. Without it, those that show in the
+            training rows are filled where they are empty or absent.
         prob
             The probability that the interval holds the response.
 

@@ -13,6 +13,7 @@ from pacbayes_pymc.averaging.reading import ReadTable, in_one_order
 from pacbayes_pymc.certificates.baseline import baseline
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.certificates.forward import ForwardCertificate, ForwardCertification
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import (
@@ -30,8 +31,11 @@ from pacbayes_pymc.data.groups import Groups
 from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.table import SavedTable
+from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError, listing
+from pacbayes_pymc.forecasting.backtest import Backtest
+from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.results.saving import witness
 
@@ -89,8 +93,8 @@ def _fit(
         {name: _posterior(own) for name, own in stored.items()},
         Stored(weights["log"], weights["errors"], weights["name"]) if weights else EVIDENCE,
     )
-    diagnosis = Diagnosis(average, seed, record["widens"], has_checks=record["checks"] is not None)
-    certification = Certification(diagnosis, loss, record["bound"], record["delta"])
+    certification = _certification(record, average, seed, loss)
+    diagnosis = certification.diagnosis
     # What the file holds stands as it is, whatever this release would find.
     if record["loo"]:
         diagnosis.loo = LeaveOneOut(**record["loo"])
@@ -103,9 +107,22 @@ def _fit(
     return Fit(certification, record["rule"])
 
 
+def _certification(record: Any, average: Average, seed: Seed, loss: losses.Loss) -> Certification:
+    found = average, seed, record["widens"], (), record["checks"] is not None
+    stated = loss, record["bound"], record["delta"]
+    if not record["backtest"]:
+        return Certification(Diagnosis(*found), *stated)
+    backtest = io.from_record(Backtest, record["backtest"], loss=loss)
+    if isinstance(loss, losses.Custom):  # only this one has its function
+        method = replace(backtest.method, loss=loss, learned=backtest.method.learned and loss)
+        backtest = replace(backtest, method=method)
+    return ForwardCertification(ForwardDiagnosis(*found, backtest=backtest), *stated)
+
+
 def _certificate(record: Any, ensemble: Ensemble, loss: losses.Loss) -> Certificate | None:
     """Where a file's baseline is NaN, for unknown, its responses give one."""
-    certificate = record and io.from_record(Certificate, record, loss=loss)
+    kind = ForwardCertificate if ensemble.split.timeline else Certificate
+    certificate = record and io.from_record(kind, record, loss=loss)
     if certificate is None or certificate.baseline is None or not np.isnan(certificate.baseline):
         return certificate
     try:
@@ -136,17 +153,20 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
         members[name] = SavedClass(outcome, rows, own["row_dim"], Variables(**own["variables"]))
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = io.from_record(Groups, record["groups"])
-    unknown = Split(np.zeros(0, dtype=int), record["records"], groups=groups)
+    timeline = io.from_record(Timeline, record["timeline"])
+    unknown = Split(np.zeros(0, dtype=int), record["records"], groups=groups, timeline=timeline)
     return SavedEnsemble(members, record["prior_weights"], unknown, record["dropped"])
 
 
 def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Seed) -> Ensemble:
     stored = record["classes"]
+    if timeline := io.from_record(Timeline, record["timeline"]):
+        given = for_each(given, lambda _, own: own._in_time())
     read = for_each(stored, lambda name, own: _read_again(given[name], own))
     rounded = [name for name, own in stored.items() if own["rounded"]]
     groups = io.from_record(Groups, record["groups"])
     table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
-    ensemble = split(table, record["prior_weights"], seed)
+    ensemble = split(replace(table, timeline=timeline), record["prior_weights"], seed)
     classes = for_each(ensemble.classes, lambda name, own: _recognised(own, stored[name]))
     return replace(ensemble, members=classes, reopened=True)
 

@@ -8,9 +8,9 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io
-from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
 from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
-from pacbayes_pymc.certificates import holdout
+from pacbayes_pymc.certificates import forward, holdout
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.execution import HoldsClosures
@@ -21,11 +21,12 @@ from pacbayes_pymc.results import export, prediction, saving
 from pacbayes_pymc.results.estimates.evidence import BayesRule
 from pacbayes_pymc.results.estimates.methods import EstimateMethods
 from pacbayes_pymc.results.estimates.reweighting import reweighted
+from pacbayes_pymc.results.forecast_methods import ForecastMethods
 from pacbayes_pymc.results.summary import Summary, summarise
 from pacbayes_pymc.results.term_methods import TermMethods
 
 
-class Fit(EstimateMethods, TermMethods, HoldsClosures):
+class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
     """An average of classes: weights, predictions, a certificate and ArviZ traces.
 
     `pb.fit`, `pb.rbm`, `pb.bma`, `pb.certify` and `pb.load` return one. Whatever takes time is
@@ -72,7 +73,10 @@ class Fit(EstimateMethods, TermMethods, HoldsClosures):
 
     @property
     def weighting(self) -> str:
-        """How the classes are weighed: by ``"evidence"`` or by ``"stacking"``."""
+        """How the classes are weighed: by ``"evidence"`` or by ``"stacking"``.
+
+        Under `order` it may be ``"backtest"``: half by the evidence, and half by stacking on that.
+        """
         return self._average.weighting.name
 
     @property
@@ -218,6 +222,9 @@ class Fit(EstimateMethods, TermMethods, HoldsClosures):
 
     def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
         ensemble = self._average.ensemble
+        timeline = ensemble.split.timeline
+        if data is None and timeline and timeline.places is not None:  # as the user had them
+            return take(ensemble.rows, np.argsort(timeline.places[ensemble.split.weighed]))
         return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
 
     def risk(self, data: Any = None, *, new_groups: bool = False) -> float:
@@ -252,7 +259,8 @@ class Fit(EstimateMethods, TermMethods, HoldsClosures):
         """Return a hold-out certificate from random rows that the fit never saw.
 
         It needs no assumption on the priors, and is often the tighter one. Training rows are
-        refused, and so are rows that plainly depend on each other.
+        refused, and so are rows that plainly depend on each other. Under `order` the rows must
+        come later, may depend on each other, and get the forward certificate.
 
         Parameters
         ----------
@@ -283,6 +291,13 @@ class Fit(EstimateMethods, TermMethods, HoldsClosures):
             )
         found = self._certification
         delta = found.delta if delta is None else check_number("delta", delta, 0, 1)
+        if self._average.ensemble.split.timeline:
+            if predictor not in ("draw", "mean") or groups is not None:
+                raise PacBayesError(
+                    "Under `order` the bound is on the point forecasts of later steps. Leave out "
+                    "`predictor` and `groups`."
+                )
+            return forward.on_later_rows(self._future, data, self.loss, delta)
         training = self._diagnosis.sample
         return holdout.certificate(training, data, groups, self.loss, predictor, delta, found.pool)
 

@@ -80,6 +80,8 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         },
         "records": ensemble.split.records,
         "groups": io.to_record(ensemble.split.groups),
+        "timeline": io.to_record(ensemble.split.timeline),
+        "backtest": io.to_record(getattr(diagnosis, "backtest", None)),
         "dropped": ensemble.dropped,
         "rate": tempering.rate,
         "row_weights": tempering.weights,

@@ -15,6 +15,7 @@ from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
+from pacbayes_pymc.forecasting.backtest import HEDGED
 
 # So that a summary fits on a screen.
 _SHOWN_TERMS = 15
@@ -31,6 +32,7 @@ _RULES = {
     "bound": ", chosen by the bound",
     "noise": ", chosen by the labels' noise",
     "confidence": ", lowered because the posterior at rate 1 is over-confident",
+    "backtest": ", chosen by the backtest",
     "kept": ", as nothing speaks for a lower one",
 }
 
@@ -132,7 +134,9 @@ def _weights(average: Average) -> Section:
     frame = pd.DataFrame(table, list(average.posteriors))
     if average.weighting.follows_evidence:
         return Section("Weights, with Monte Carlo errors", frame)
-    return Section(f"Weights, by {average.weighting.name}", frame.dropna(axis=1, how="all"))
+    rule = average.weighting.name
+    rule = "the evidence and the backtest, half each" if rule == HEDGED else rule
+    return Section(f"Weights, by {rule}", frame.dropna(axis=1, how="all"))
 
 
 def _diagnostics(certification: Certification) -> str:

@@ -36,7 +36,7 @@ _FOLDS = 5
 # Cross-validation halves the rate at most this often, and a path once more.
 _HALVINGS = 4
 # A smaller gain does not justify the wider posterior, however regular it is from row to row.
-_WORTHWHILE = 0.02
+WORTHWHILE = 0.02
 
 # Rates that answer over-confidence lie on a grid, so that the seed seldom changes them.
 _STEPS_PER_HALVING = 4
@@ -182,7 +182,7 @@ def by_prediction(
     reference = errors(top)
     scores = {top: float(reference.mean())}
     # A normal's log score changes by half the share by which its squared error does.
-    worthwhile = _WORTHWHILE * (scores[top] if ensemble.predicts_means else 0.5)
+    worthwhile = WORTHWHILE * (scores[top] if ensemble.predicts_means else 0.5)
     chosen = top
     for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
         if rate < floor or count < 2:

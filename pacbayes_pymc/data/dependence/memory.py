@@ -11,14 +11,14 @@ _HARMLESS = 0.2
 
 
 class Memory(NamedTuple):
-    """The rank `correlation` of each error with the next of its series, and its harmless `limit`."""
+    """The `correlation` of each error with the next of its series, and its harmless `limit`."""
 
     correlation: float
     limit: float
 
     @classmethod
     def of(cls, y: np.ndarray, mean: np.ndarray, steps: np.ndarray, units: np.ndarray) -> "Memory":
-        """Judge the mean error of each series in each step: of a label's code, or the first value."""
+        """Judge each series' mean error in a step: of a label's code, or of the first value."""
         if y.ndim == 1 and mean.ndim > 1:
             mean = mean @ np.arange(mean.shape[1])
         errors = pd.Series((y - mean).reshape(len(y), -1)[:, 0]).groupby([units, steps]).mean()

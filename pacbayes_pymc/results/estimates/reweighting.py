@@ -26,6 +26,10 @@ _NO_REFERENCE = (
 
 def reweighted(first: Certification, class_weights: Any) -> Certification:
     """Return the new average's certification. Its loss, checks and path are found afresh."""
+    if first.average.ensemble.split.timeline:
+        raise PacBayesError(
+            "Under `order` the backtest rests on the prior weights. Fit again with `class_weights`."
+        )
     average = _average(first, class_weights)
     seed, widens = first.diagnosis.seed, first.diagnosis.widens
     if isinstance(average.ensemble, SavedEnsemble):
