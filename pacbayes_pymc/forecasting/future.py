@@ -145,7 +145,7 @@ class Future:
                 raise PacBayesError(
                     f"In the training rows {column!r} is made from the response {lag.back} steps "
                     "back, but here it has other values. To have it filled in, pass "
-                    f"lags={{{column!r}: {lag.back}}}. For rows that do not follow, use fit.predict."
+                    f"lags={{{column!r}: {lag.back}}}. For other rows, use fit.predict."
                 )
             if not is_open.any():
                 continue
