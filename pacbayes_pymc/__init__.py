@@ -26,6 +26,7 @@ from pacbayes_pymc.plots.fits import (
     plot_prior,
     plot_weights,
 )
+from pacbayes_pymc.plots.forecasts import plot_forecast
 from pacbayes_pymc.plots.forest import plot_forest
 from pacbayes_pymc.plots.sensitivity import plot_sensitivity
 from pacbayes_pymc.plots.sequences import plot_design, plot_points, plot_stream
@@ -81,6 +82,7 @@ __all__ = [
     "plot_components",
     "plot_curve",
     "plot_design",
+    "plot_forecast",
     "plot_forest",
     "plot_inclusion",
     "plot_model_size",

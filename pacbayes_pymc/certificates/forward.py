@@ -19,6 +19,7 @@ from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.certificate import Capping, Certificate, rounded
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.data.groups import group_means
+from pacbayes_pymc.forecasting.backtest import Backtest
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.forecasting.future import Future
 from pacbayes_pymc.forecasting.guesses import GUESSES
@@ -137,23 +138,14 @@ class ForwardCertification(Certification):
     @cached_property
     def obstacle(self) -> str | None:
         """Why a forecast may have known its future, if it may."""
-        return self.withheld or self.diagnosis.backtest.obstacle or self.diagnosis.sample.leak
+        return self.diagnosis.backtest.obstacle
 
     @cached_property
     def certificate(self) -> Certificate | None:
         """The bound on the backtest's forecasts, unless there is an `obstacle`."""
         if self.obstacle:
             return None
-        diagnosis, own = self.diagnosis, self.diagnosis.backtest
-        forecasts = own.means, own.scores, own.y, own.origins + own.steps, diagnosis.guesses
-        # Only a size that another fit has taken from the rows has a price.
-        found = _certificate(own.loss, *forecasts, self.delta, own.method.loss._price)
-        fixed = (
-            "the classes, their priors and the settings were chosen without the steps that are "
-            f"forecast (the {own.origins[0]} before them set any automatic scale of the loss)"
-        )
-        assumptions = _assumptions(self.average.ensemble, own.loss, *own.assumptions, fixed)
-        return replace(found, assumptions=assumptions, horizon=own.method.horizon)
+        return of_backtest(self.diagnosis.backtest, self.average.ensemble, self.delta)
 
     @cached_property
     def path(self) -> pd.DataFrame:
@@ -168,6 +160,19 @@ class ForwardCertification(Certification):
         return (
             table.assign(cv_error=table["learning_rate"].map(own.errors)) if own.errors else table
         )
+
+
+def of_backtest(own: Backtest, ensemble: Ensemble, delta: float) -> Certificate:
+    """Bound the forecasts that a method would have made."""
+    forecasts = own.means, own.scores, own.y, own.origins + own.steps, own.guesses(ensemble)
+    # Only a size that another fit has taken from the rows has a price.
+    found = _certificate(own.loss, *forecasts, delta, own.method.loss._price)
+    fixed = (
+        "the classes, their priors and the settings were chosen without the steps that are "
+        f"forecast (the {own.origins[0]} before them set any automatic scale of the loss)"
+    )
+    assumptions = _assumptions(ensemble, own.loss, *own.assumptions, fixed)
+    return replace(found, assumptions=assumptions, horizon=own.method.horizon)
 
 
 def on_later_rows(future: Future, data: Any, loss: Loss, delta: float) -> Certificate:

@@ -11,6 +11,7 @@ from pacbayes_pymc.averaging.ensemble import bind
 from pacbayes_pymc.averaging.reading import WHY_DROPPED, OwnData
 from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import by_case, deal, records_in, select
+from pacbayes_pymc.comparison.forecasts import LAST, by_backtest
 from pacbayes_pymc.comparison.peers import PEERS
 from pacbayes_pymc.comparison.tally import CONSTANT, Tally
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
@@ -57,7 +58,8 @@ def compare(
         The probability of the intervals whose coverage is measured.
     random_seed, progressbar, **options
         As in `fit`, such as `loss`, `draws` and `groups`; not `temper`, `learning_rate` or
-        `weighting`.
+        `weighting`. Under `order`, a backtest takes the place of the folds. The peers then weigh
+        whole classes, BIC and SOIL do not apply, and ``"last"`` guesses the last value.
 
     Returns
     -------
@@ -87,7 +89,8 @@ def compare(
     'bma'
     """
     asked = [methods] if isinstance(methods, str) else methods
-    known = [*METHODS, *PEERS, CONSTANT]
+    is_ordered = options.get("order") is not None
+    known = [*METHODS, *PEERS, CONSTANT, *[LAST] * is_ordered]
     names = [check_choice("methods", name, known) for name in dict.fromkeys(asked or known)]
     prob = check_number("prob", prob, 0, 1)
     folds = check_count("folds", folds, 2)
@@ -96,6 +99,9 @@ def compare(
     options_of(**options)  # refuses a bad one before any work
     named = specifications(classes)
     seed = Seed.of(random_seed)
+    if is_ordered:
+        options |= {"random_seed": seed, "progressbar": progressbar}
+        return by_backtest(named, data, names if asked else None, prob, options)
     whole = bind(named, data, seed, options.get("groups"))
     for name, own in whole.classes.items():
         with naming(name):

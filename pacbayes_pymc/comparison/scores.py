@@ -52,7 +52,7 @@ def row_scores(
         mean = probabilities if outcome.width > 1 else probabilities[:, 1]
         covered = np.nan
         log_score = np.log(np.maximum(probabilities[np.arange(len(y)), y], _LEAST_PROBABILITY))
-    return _table(outcome.squared_error(mean, y), log_score, covered, table["volatility"])
+    return score_table(outcome.squared_error(mean, y), log_score, covered, table["volatility"])
 
 
 def constant_scores(
@@ -70,10 +70,11 @@ def constant_scores(
         shares = np.bincount(training, weights, len(outcome.labels)) / weights.sum()
         mean = np.tile(shares, (len(y), 1)) if outcome.width > 1 else np.full(len(y), shares[1])
         log_score = np.log(np.maximum(shares[y], _LEAST_PROBABILITY))
-    return _table(outcome.squared_error(mean, y), log_score, covered, 0.0)
+    return score_table(outcome.squared_error(mean, y), log_score, covered, 0.0)
 
 
-def _table(*scores: Any) -> pd.DataFrame:
+def score_table(*scores: Any) -> pd.DataFrame:
+    """Name each row's squared error, log score, coverage and volatility."""
     return pd.DataFrame(dict(zip(_COLUMNS, scores, strict=True)), dtype=float)
 
 

@@ -83,9 +83,19 @@ class Tally:
                 continue
             if has_masses and (method == CONSTANT or fit._average.tempering.loss):
                 scores["log_score"] = np.nan  # a density, beside probabilities
-            scores[_WEIGHT] = weights[usable]
-            scores.index = pd.Index(records_in(whole)[usable])
-            self._folds[method].append((scores, certificate, seconds))
+            units = records_in(whole)[usable]
+            self.add(method, scores, units, weights[usable], certificate, seconds)
+
+    def add(
+        self,
+        method: str,
+        scores: pd.DataFrame,
+        units: np.ndarray,
+        weights: np.ndarray,
+        *of_fold: float,
+    ) -> None:
+        """Keep some rows' scores, with their fold's certificate and seconds."""
+        self._folds[method].append((scores.assign(**{_WEIGHT: weights}).set_axis(units), *of_fold))
 
     def _of_peer(self, method: str, bma: Fit, bma_seconds: float, rows: ByClass) -> tuple | None:
         """Return its scores and its seconds, or drop it."""

@@ -66,12 +66,16 @@ def log_of(weights: np.ndarray) -> np.ndarray:
 
 
 def weighted_quantiles(values: np.ndarray, weights: np.ndarray, levels: list[float]) -> np.ndarray:
-    """Return levels × rows: the first of each row's sorted draws to reach that share of weight."""
+    """Return levels × rows: the first of each row's sorted draws to reach that share of weight.
+
+    The draws' weights may differ by row.
+    """
     values = np.ascontiguousarray(values.T, dtype=float)
-    if np.ptp(weights) == 0:
+    if weights.ndim == 1 and np.ptp(weights) == 0:
         places = np.clip(np.ceil(np.multiply(levels, len(weights))).astype(int) - 1, 0, None)
         return np.sort(values, axis=1)[:, places].T
     order = np.argsort(values, axis=1)
-    reached = np.cumsum(weights[order], axis=1)
+    own = weights[order] if weights.ndim == 1 else np.take_along_axis(weights.T, order, axis=1)
+    reached = np.cumsum(own, axis=1)
     places = np.column_stack([(reached < level * reached[:, -1:]).sum(axis=1) for level in levels])
     return np.take_along_axis(values, np.take_along_axis(order, places, axis=1), axis=1).T

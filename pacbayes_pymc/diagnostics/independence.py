@@ -137,11 +137,6 @@ class RowSample:
     @cached_property
     def obstacle(self) -> str | None:
         """Why these rows give no certificate, if they do not."""
-        return self.leak or self.dependence
-
-    @cached_property
-    def leak(self) -> str | None:
-        """Which predictor holds means of these rows' responses, if one does."""
         y = any_of(self.rows).y
         # Only a column that has ties in a part of the rows can hold means.
         tied = {own.name for own in self._survey.columns if own.counts.max() > 1}
@@ -153,7 +148,7 @@ class RowSample:
                         "groups of these rows. Take those means from other rows, or give the "
                         "model the groups themselves"
                     )
-        return None
+        return self.dependence
 
     @cached_property
     def _limits(self) -> tuple[list[Column], list[Column]]:

@@ -15,6 +15,7 @@ import scipy
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.averaging.records import group_sums
+from pacbayes_pymc.data.dependence.memory import Memory
 
 # So many draws of each class give a standard deviation within about 2%.
 _DRAWS = 1000
@@ -22,6 +23,10 @@ _DRAWS = 1000
 _CLEAR_EXCESS = 1.2
 # With fewer rows in a block, selecting them for each class takes longer than their likelihoods.
 _FEWEST_ROWS = 32
+# Residuals need only a rough mean.
+_ROUGH_DRAWS = 50
+# Fewer series say nothing of how series differ.
+_FEWEST_SERIES = 5
 
 
 @dataclass(eq=False)
@@ -58,6 +63,32 @@ def stretches(
     `values` has equally weighted draws × quantities for each class. Only the `present` ones count,
     since a spike stays where it is. The result has a row for each class, and last the average's.
     """
+    found = [_stretches(average, values, present, prob, own) for own in _units(average)]
+    return np.max(found, axis=0)
+
+
+def _units(average: Average) -> list[np.ndarray | None]:
+    """Return the ways of cutting the rows into independent units. None is each row by itself.
+
+    Ordered rows come in stretches that outlast the residuals' memory, and a panel's in series too.
+    """
+    ensemble = average.ensemble
+    if (timeline := ensemble.split.timeline) is None:
+        return [ensemble.split.records]
+    y, steps, series = ensemble.first.data.rows.y, timeline.steps, timeline.unit_codes
+    mean = average.thinned(_ROUGH_DRAWS).mean(ensemble.table)
+    memory = Memory.of(y, mean, steps, series * (series.max() + 1 < _FEWEST_SERIES))
+    found = [steps // memory.stretch(timeline.count), series]
+    return [own for own in found if own is not series or own.max() + 1 >= _FEWEST_SERIES]
+
+
+def _stretches(
+    average: Average,
+    values: list[np.ndarray],
+    present: list[np.ndarray],
+    prob: float,
+    units: np.ndarray | None,
+) -> np.ndarray:
     steps = [math.ceil(len(own) / _DRAWS) for own in values]
     values, present = (
         [own[::step] for own, step in zip(given, steps, strict=True)] for given in (values, present)
@@ -78,7 +109,7 @@ def stretches(
     follows = average.weighting.follows_evidence and not average.ensemble.split.holds_back
     sums = _Sums(*np.zeros((3, *variances.shape)))
     roughness = np.zeros(len(values))
-    for parts, repeats in _log_factors(average, thetas):
+    for parts, repeats in _log_factors(average, thetas, units):
         parts = [_to_second_order(part, repeats) for part in parts]
         within = np.array([own.slopes @ part for own, part in zip(classes, parts, strict=True)])
         levels = np.array([own.T @ part for own, part in zip(present, parts, strict=True)])
@@ -123,7 +154,7 @@ def _to_second_order(log_factors: np.ndarray, repeats: np.ndarray) -> np.ndarray
 
 
 def _log_factors(
-    average: Average, thetas: Mapping[str, np.ndarray]
+    average: Average, thetas: Mapping[str, np.ndarray], units: np.ndarray | None
 ) -> Iterator[tuple[list[np.ndarray], np.ndarray]]:
     """Yield each class's draws × some units of tempered log-likelihoods, and the units' repeats."""
     ensemble = average.ensemble
@@ -139,8 +170,8 @@ def _log_factors(
         return average.tempering.rate * found
 
     everyone = np.arange(split.size)
-    units = everyone if split.records is None else split.records
-    counts_cases = split.records is None and not split.holds_back
+    counts_cases = units is None and not split.holds_back
+    units = everyone if units is None else units
     fewest = max(average.fewest_rows, _FEWEST_ROWS)
     for rows, sizes, sums in group_sums(of_rows, everyone, units, cuts[-1], fewest):
         repeats = ensemble.repeats[rows] if counts_cases else np.ones(len(sizes))

@@ -139,13 +139,13 @@ def method_of(ensemble: Ensemble, options: Options, given: Tempering | None = No
 def _by_backtest(choices: Choices, method: Method) -> Choices:
     with explaining(choices.ensemble):
         rehearsal = Rehearsal.of(choices.ensemble, method, choices.certifier.stated.sampling)
-        found = Backtest.of(rehearsal, method)
+        found = Backtest.of(rehearsal)
     return replace(
         choices,
         loss=found.loss,
         tempering=rehearsal.tempering.at(found.rate),
         weighting=found.weighting,
-        rule="fixed" if method.rate else "backtest",
+        rule="fixed" if method.rate else "backtest" if len(found.errors) > 1 else "kept",
         widens=method.widens and method.learned is None,
         backtest=found,
     )

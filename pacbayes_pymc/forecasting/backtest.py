@@ -3,17 +3,21 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
 import scipy
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Weighting
+from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.stacking import STACKING, stacking_weights
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
-from pacbayes_pymc.data import Outcome, blocks
+from pacbayes_pymc.data import blocks
+from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.forecasting.course import Forecasts
-from pacbayes_pymc.forecasting.rehearsal import Method, Rehearsal, mixed
+from pacbayes_pymc.forecasting.guesses import guesses
+from pacbayes_pymc.forecasting.rehearsal import Method, Rehearsal, mixed, timeline_of
 from pacbayes_pymc.forecasting.widths import Spreads, Widths
 from pacbayes_pymc.losses import Loss
 
@@ -39,6 +43,8 @@ class Backtest:
         How it was made.
     loss
         The method's loss, with the size that the rows before the first origin gave it.
+    obstacle, assumptions
+        What a certificate has to know of the classes.
     origins, steps, positions
         As in a `Schedule`. The rows' labels are the `index`.
     scores
@@ -49,81 +55,121 @@ class Backtest:
         By rate, what the last choice of it found.
     stack
         The classes' weights by stacking.
-    obstacle, assumptions
-        What a certificate has to know of the classes.
     """
 
     method: Method
     loss: Loss
+    obstacle: str | None
+    assumptions: tuple[str, ...]
     origins: np.ndarray
     steps: np.ndarray
     positions: np.ndarray
     index: pd.Index
     y: np.ndarray
     means: np.ndarray
+    volatility: np.ndarray
     scores: np.ndarray
     spreads: Spreads | None
     ends: np.ndarray | None
     rate: float
     errors: dict[float, float]
     stack: np.ndarray
-    obstacle: str | None
-    assumptions: tuple[str, ...]
 
     @classmethod
-    def of(
-        cls, rehearsal: Rehearsal, method: Method, prob: float = PROB, weigh: Weigh | None = None
-    ) -> "Backtest":
+    def of(cls, rehearsal: Rehearsal, prob: float = PROB, weigh: Weigh | None = None) -> "Backtest":
         """Mix the classes' forecasts, by the method's weighting unless there is another."""
-        schedule, y, ensemble = rehearsal.schedule, rehearsal.y, rehearsal.ensemble
-        prior = ensemble.prior_weights
-        weigh = weigh or partial(_hedged, SHARES[method.weighting], prior)
-        top = rehearsal.at(rehearsal.tempering.rate)
-        means, scores = np.empty(top.means.shape[1:]), np.empty(len(y))
-        spreads = Spreads(*np.empty((4, len(y)))) if top.quantiles.size else None
-        ends = np.empty((2, len(y))) if spreads else None
-        for origins in schedule.reviews:
-            now, scored = schedule.made_at(origins), schedule.scored_by(origins[0])
-            rate = rehearsal.rate_at(origins[0])[0]
-            found = rehearsal.at(rate)
-            earlier = _scores(found, scored, y, ensemble.outcome)
-            weights = weigh(rehearsal.evidence(rate, now), earlier)
-            means[now] = mixed(weights, found.means[:, now])
-            scores[now] = log_sum(log_of(weights) + found.scores[:, now], axis=0)
-            if spreads is None or ends is None:
-                continue
-            widths = Widths.of(
-                spreads, y, schedule.steps, scored[: len(scored) * method.widens], prob
-            )
-            for part in blocks(now.stop - now.start, found.quantiles[:, 0].size):
-                own = slice(now.start + part.start, now.start + part.stop)
-                responses = np.hstack(list(found.quantiles[:, own])).T
-                shares = np.repeat(weights[:, part], found.quantiles.shape[2], axis=0)
-                for whole, values in zip(
-                    spreads, Spreads.of(responses, shares, y[own]), strict=True
-                ):
-                    whole[own] = values
-                known = ensemble.first.data.rows.y[schedule.rows_between(0, origins[0])]
-                is_whole = ensemble.outcome.discrete
-                ends[:, own] = widths.ends(responses, shares, schedule.steps[own], known, is_whole)
+        schedule, ensemble, method = rehearsal.schedule, rehearsal.ensemble, rehearsal.method
+        prior, share = ensemble.prior_weights, SHARES[method.weighting]
+        weigh = weigh or partial(_hedged, share, prior)
+        reviews = [_Review.at(own, rehearsal, weigh) for own in schedule.reviews]
+        points = map(np.concatenate, zip(*(own.points() for own in reviews), strict=True))
         rate, errors = rehearsal.rate_at(schedule.timeline.count)
-        latest = _scores(rehearsal.at(rate), np.arange(len(y)), y, ensemble.outcome)
-        stack = stacking_weights(latest, prior) if SHARES[method.weighting] else prior
+        scores = _scores(rehearsal.at(rate), np.arange(len(rehearsal.y)), rehearsal.y)
+        stack = stacking_weights(scores, prior) if share else prior
         index = ensemble.first.data.rows.index[schedule.positions]
-        rows = schedule.origins, schedule.steps, schedule.positions, index, y
-        last = rate, errors, stack, rehearsal.obstacle, rehearsal.assumptions
-        return cls(method, rehearsal.loss, *rows, means, scores, spreads, ends, *last)
+        rows = schedule.origins, schedule.steps, schedule.positions, index, rehearsal.y
+        found: Any = *points, *_intervals(reviews, rehearsal, prob), rate, errors, stack
+        return cls(method, rehearsal.loss, rehearsal.obstacle, rehearsal.assumptions, *rows, *found)
+
+    def guesses(self, ensemble: Ensemble) -> dict[str, np.ndarray]:
+        """Return what guessing would have said in the place of each forecast."""
+        y = ensemble.first.data.rows.y
+        return guesses(timeline_of(ensemble), y, ensemble.outcome, self.positions, self.origins)
+
+    def memory(self, ensemble: Ensemble) -> Memory:
+        """Return how the errors one step ahead last."""
+        near = self.steps == 1
+        units = timeline_of(ensemble).unit_codes[self.positions[near]]
+        return Memory.of(self.y[near], self.means[near], self.origins[near], units)
+
+    def stretches(self, ensemble: Ensemble) -> np.ndarray:
+        """Number for each forecast a stretch of time, whose errors are all but independent."""
+        steps = self.origins + self.steps - 1 - self.origins[0]
+        length = max(self.method.horizon, self.memory(ensemble).stretch(steps.max() + 1))
+        return steps // max(1, min(length, steps.max() // 2))
 
     def widths(self, prob: float) -> Widths:
         """Return how wide the intervals of forecasts from the last row are to be."""
-        every = np.arange(len(self.y) * (self.method.widens and self.spreads is not None))
-        return Widths.of(self.spreads, self.y, self.steps, every, prob)
+        if self.spreads is None or not self.method.widens:
+            return Widths.none(prob)
+        return Widths.of(self.spreads, self.y, self.steps, np.arange(len(self.y)), prob)
 
     @property
     def weighting(self) -> Weighting:
         """The rule for the final draws."""
         name = self.method.weighting
         return _Hedged(self.stack, name) if SHARES[name] else EVIDENCE
+
+
+class _Review(NamedTuple):
+    """Some forecasts that are made `now`, under the choices that those `scored` before suggest."""
+
+    origin: int
+    now: slice
+    scored: np.ndarray
+    found: Forecasts
+    weights: np.ndarray
+
+    @classmethod
+    def at(cls, origins: np.ndarray, rehearsal: Rehearsal, weigh: Weigh) -> "_Review":
+        origin, now = int(origins[0]), rehearsal.schedule.made_at(origins)
+        scored = rehearsal.schedule.scored_by(origin)
+        rate = rehearsal.rate_at(origin)[0]
+        found = rehearsal.at(rate)
+        weights = weigh(rehearsal.evidence(rate, now), _scores(found, scored, rehearsal.y))
+        return cls(origin, now, scored, Forecasts(*(own[:, now] for own in found)), weights)
+
+    def points(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the mixture's means, volatility and scores."""
+        found, weights = self.found, self.weights
+        means = mixed(weights, found.means)
+        variances = mixed(weights, found.variances + np.square(found.means - means))
+        volatility = variances if variances.ndim == 1 else variances.sum(axis=1) / 2
+        return means, volatility, log_sum(log_of(weights) + found.scores, axis=0)
+
+
+def _intervals(
+    reviews: list[_Review], rehearsal: Rehearsal, prob: float
+) -> tuple[Spreads | None, np.ndarray | None]:
+    """Each review's widths follow from the spreads that the earlier ones have filled in."""
+    schedule, y, ensemble = rehearsal.schedule, rehearsal.y, rehearsal.ensemble
+    if not reviews[0].found.quantiles.size:
+        return None, None
+    table, ends = np.empty((len(Spreads._fields), len(y))), np.empty((2, len(y)))
+    spreads = Spreads(*table)
+    for origin, now, scored, found, weights in reviews:
+        widths = Widths.none(prob)
+        if rehearsal.method.widens:
+            widths = Widths.of(spreads, y, schedule.steps, scored, prob)
+        known = ensemble.first.data.rows.y[schedule.rows_between(0, origin)]
+        for part in blocks(weights.shape[1], found.quantiles[:, 0].size):
+            own = slice(now.start + part.start, now.start + part.stop)
+            responses = np.hstack(list(found.quantiles[:, part])).T
+            shares = np.repeat(weights[:, part], found.quantiles.shape[2], axis=0)
+            table[:, own] = Spreads.of(responses, shares, y[own])
+            steps, whole = schedule.steps[own], ensemble.outcome.discrete
+            ends[:, own] = widths.ends(responses, shares, steps, known, whole)
+    return spreads, ends
 
 
 @dataclass(frozen=True, eq=False)
@@ -146,7 +192,7 @@ def _hedged(
     return (1 - share) * evidence + share * stack[:, None]
 
 
-def _scores(found: Forecasts, scored: np.ndarray, y: np.ndarray, outcome: Outcome) -> np.ndarray:
+def _scores(found: Forecasts, scored: np.ndarray, y: np.ndarray) -> np.ndarray:
     """Return classes × some forecasts of scores. A normal stands in for a lacking density."""
     which = scored[:: len(scored) // _MOST_STACKED + 1]
     scores = found.scores[:, which]

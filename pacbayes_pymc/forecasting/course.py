@@ -31,6 +31,8 @@ class Forecasts(NamedTuple):
 
     Attributes
     ----------
+    means, variances
+        Those of the draws' predictions.
     scores
         The log densities of the responses; NaN if the draws have none.
     quantiles
@@ -40,6 +42,7 @@ class Forecasts(NamedTuple):
     """
 
     means: np.ndarray
+    variances: np.ndarray
     scores: np.ndarray
     quantiles: np.ndarray
     log_normalizers: np.ndarray
@@ -158,7 +161,7 @@ class Course:
         if self.outcome.labels is None and self.outcome.values is None:
             places = ((np.arange(_QUANTILES) + 0.5) * draws / _QUANTILES).astype(int)
             quantiles = np.sort(paths.responses.T, axis=1)[:, places].astype(float)
-        return paths.means.mean(axis=0), scores, quantiles
+        return paths.means.mean(axis=0), paths.means.var(axis=0), scores, quantiles
 
 
 def learns_no_noise(tempering: Tempering, outcome: Outcome) -> bool:

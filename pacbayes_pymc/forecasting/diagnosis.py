@@ -11,8 +11,6 @@ from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Runner
-from pacbayes_pymc.data import Outcome
-from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.diagnostics import checks
@@ -21,8 +19,8 @@ from pacbayes_pymc.diagnostics.checks import Check
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.forecasting.backtest import PROB, Backtest
-from pacbayes_pymc.forecasting.guesses import GUESSES, guesses
-from pacbayes_pymc.forecasting.rehearsal import Rehearsal
+from pacbayes_pymc.forecasting.guesses import GUESSES
+from pacbayes_pymc.forecasting.rehearsal import Rehearsal, timeline_of
 from pacbayes_pymc.forecasting.widths import Widths
 
 # For a fit from a file, which has kept no sampling.
@@ -42,22 +40,7 @@ class ForwardDiagnosis(Diagnosis):
     @property
     def timeline(self) -> Timeline:
         """When the table's rows came about."""
-        found = self.average.ensemble.split.timeline
-        assert found is not None
-        return found
-
-    @cached_property
-    def memory(self) -> Memory:
-        """How the errors one step ahead last."""
-        found = self.backtest
-        near = found.steps == 1
-        units = self.timeline.unit_codes[found.positions[near]]
-        return Memory.of(found.y[near], found.means[near], found.origins[near], units)
-
-    def _stretches(self, steps: np.ndarray) -> np.ndarray:
-        """Number stretches of time whose errors are all but independent."""
-        length = max(self.backtest.method.horizon, self.memory.stretch(np.ptp(steps) + 1))
-        return (steps - steps.min()) // max(1, min(length, np.ptp(steps) // 2))
+        return timeline_of(self.average.ensemble)
 
     @cached_property
     def loo(self) -> LeaveOneOut:
@@ -66,11 +49,13 @@ class ForwardDiagnosis(Diagnosis):
             raise PacBayesError(
                 "A fit that is tempered by a loss has no likelihood-based loo. See fit.backtest."
             )
-        rows, which = np.unique(self.backtest.positions, return_inverse=True)
-        index = self.average.ensemble.first.data.rows.index[rows]
+        _, firsts, which = np.unique(
+            self.backtest.positions, return_index=True, return_inverse=True
+        )
+        index = self.backtest.index[firsts]
         scores = pd.Series(group_means(self.backtest.scores, which), index, name="elpd")
         shapes = pd.Series(np.nan, index, name="pareto_k")
-        units = self._stretches(self.timeline.steps[rows])
+        units = self.backtest.stretches(self.average.ensemble)[firsts]
         return LeaveOneOut(scores, shapes, left_out="the future", units=units)
 
     @cached_property
@@ -79,12 +64,15 @@ class ForwardDiagnosis(Diagnosis):
         found = self.backtest
         if found.spreads is None:
             return None
-        units = len(np.unique(found.positions)) // self.memory.stretch(self.timeline.count)
+        length = found.memory(self.average.ensemble).stretch(self.timeline.count)
+        units = len(np.unique(found.positions)) // length
         return Calibration(found.positions, found.y, *found.spreads, max(units, 1), np.inf)
 
     def widening(self, prob: float | None) -> tuple[float, float] | None:
         """Rows that are predicted have no step, so all steps count."""
-        reach = 0.0 if prob is None else float(np.mean(self.backtest.widths(prob).reach))
+        if prob is None or self.calibration is None or self.calibration.coverage(prob) >= prob:
+            return None
+        reach = float(np.mean(self.backtest.widths(prob).reach))
         return (-reach, reach) if reach else None
 
     @property
@@ -102,17 +90,10 @@ class ForwardDiagnosis(Diagnosis):
         if steps not in self._longer:
             ensemble = self.average.ensemble
             sampling = ensemble.sampling or Sampling(_DRAWS, _CHAINS, self.seed)
-            method = replace(found.method, horizon=steps, rate=found.rate)
+            method = replace(found.method, horizon=steps)
             rehearsal = Rehearsal.of(ensemble, method, replace(sampling, runner=Runner()))
-            self._longer[steps] = Backtest.of(rehearsal, method)
+            self._longer[steps] = Backtest.of(rehearsal)
         return self._longer[steps].widths(prob)
-
-    @cached_property
-    def guesses(self) -> dict[str, np.ndarray]:
-        """What guessing would have said in the place of each forecast."""
-        ensemble, found = self.average.ensemble, self.backtest
-        y = ensemble.first.data.rows.y
-        return guesses(self.timeline, y, ensemble.outcome, found.positions, found.origins)
 
     @cached_property
     def checks(self) -> pd.DataFrame:
@@ -132,19 +113,20 @@ class ForwardDiagnosis(Diagnosis):
             yield Check("interval coverage", coverage, least, coverage >= least, remedy + outlook)
         if not ensemble.predicts_means:
             return
-        memory = self.memory
+        memory = found.memory(ensemble)
         remedy = (
             f"The errors one step ahead last (correlation {memory.correlation:.2f}), so the "
             "latest responses would improve the forecasts. Add a class with the last response as "
             "a column, or with a random walk."
         )
         yield Check("lasting errors", *memory, not memory.is_clear, remedy)
-        yield self._against_guessing(ensemble.outcome)
+        yield self._against_guessing(ensemble)
 
-    def _against_guessing(self, outcome: Outcome) -> Check:
-        found = self.backtest
+    def _against_guessing(self, ensemble: Ensemble) -> Check:
+        found, outcome = self.backtest, ensemble.outcome
         errors = {
-            name: outcome.squared_error(x, found.y).mean() for name, x in self.guesses.items()
+            name: outcome.squared_error(x, found.y).mean()
+            for name, x in found.guesses(ensemble).items()
         }
         best = min(GUESSES, key=errors.__getitem__)
         value = float(outcome.squared_error(found.means, found.y).mean() / errors[best])

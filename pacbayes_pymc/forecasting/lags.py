@@ -10,6 +10,8 @@ import numpy as np
 from pacbayes_pymc.core.protocols import ClassData
 from pacbayes_pymc.core.series import Feed, Series
 from pacbayes_pymc.data import Table
+from pacbayes_pymc.data.dependence.columns import Column
+from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.errors import PacBayesError
 
@@ -191,6 +193,17 @@ class Inputs:
                 slopes, shift, is_exact = _fitted(theirs, ours, _ROUNDED)
                 if is_exact:
                     return Lag(cell, tuple(backs), by_calendar, tuple(slopes), float(shift), scales)
+        return None
+
+    def group_means(self) -> str | None:
+        """Name a column that holds the mean response within groups of rows, later ones too."""
+        for name in self.read if self.y.ndim == 1 else ():
+            values = np.asarray(self.columns[name])
+            if values.dtype.kind == "f" and any(
+                own.counts.max() > 1 and holds_means_of(own, self.y.astype(float))
+                for own in Column.of(name, values, "predictor")
+            ):
+                return f"{name!r} is a mean of responses that include its row's own or later ones"
         return None
 
     def stated(self, column: Any, back: int, found: Mapping[Cell, Lag]) -> Lag:

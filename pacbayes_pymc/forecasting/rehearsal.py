@@ -5,6 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 
 import numpy as np
+import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import Ensemble
@@ -14,16 +15,19 @@ from pacbayes_pymc.core.series import Earlier, TooEarlyError
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.forecasting.course import Course, Forecasts
 from pacbayes_pymc.forecasting.lags import Inputs, leak_in
 from pacbayes_pymc.forecasting.schedule import Schedule
 from pacbayes_pymc.losses import Loss, _Clipped
 from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
-from pacbayes_pymc.tuning.scale import scaled_to
+from pacbayes_pymc.tuning.scale import scaled_to, size_for
 
 # Each halving takes another pass through the past.
 _HALVINGS = 2
+# So many rows show how a series changes.
+_CHANGES = 2000
 
 
 @dataclass(frozen=True)
@@ -79,8 +83,7 @@ class Rehearsal:
     @classmethod
     def of(cls, ensemble: Ensemble, method: Method, sampling: Sampling) -> "Rehearsal":
         """Begin at the first origin at which every class can learn."""
-        timeline = ensemble.split.timeline
-        assert timeline is not None
+        timeline = timeline_of(ensemble)
         schedules = Schedule.candidates(timeline, method.horizon)
         ensemble.require_row_scores("No row can be forecast")
         series = for_each(ensemble.classes, lambda _, own: own.series(timeline.steps))
@@ -106,13 +109,31 @@ class Rehearsal:
         raise PacBayesError(refusal)
 
     def __post_init__(self) -> None:
-        """Size the loss now, since a run uses the first fits up."""
         average = self._first_average()
         method = self.method
-        self.loss = scaled_to(average, method.loss)
+        self.loss = loss = scaled_to(average, method.loss)
+        if isinstance(loss, _Clipped) and method.loss._needs_scale:
+            self.loss = loss._near(size_for(average, loss) * self._growth())
         energy = method.learned and scaled_to(average, method.learned)
         top = method.rate or likelihood_like_rate(average.ensemble, energy)
         self.tempering = Tempering(top, energy)
+
+    def _growth(self) -> float:
+        """Guess how much larger errors are over the horizon than one step ahead, as changes are."""
+        timeline, y = self.schedule.timeline, self.ensemble.first.data.rows.y
+        reach = min(self.method.horizon, self.schedule.first // 2)
+        if reach == 1 or not timeline.has_series:
+            return 1.0
+        rows = self.schedule.rows_between(0, self.schedule.first)[-_CHANGES:]
+        sources = timeline.earlier(range(1, reach + 1), False, rows)
+        variances = pd.DataFrame(y[rows, None] - y[sources]).where(sources >= 0).var().dropna()
+        return math.sqrt(max(variances.mean() / variances[0], 1.0)) if variances.get(0) else 1.0
+
+    def under(self, method: Method) -> "Rehearsal":
+        """Return the same origins for another method, and the runs if it learns in the same way."""
+        return replace(
+            self, method=method, _runs=self._runs if method.learned == self.method.learned else {}
+        )
 
     def _first_average(self) -> Average:
         """An estimator is judged by the rows that it has not been trained on."""
@@ -135,7 +156,8 @@ class Rehearsal:
         """Say how some forecast may have known its future."""
         for name, own in self.courses.items():
             found = self.ensemble.classes[name]
-            reason: object = leak_in(own.lags, own.series) or own.series.obstacle
+            reason: object = leak_in(own.lags, own.series) or own.inputs.group_means()
+            reason = reason or own.series.obstacle
             # That test would take a lag for a copy of the response.
             if self.loss._reads_density and not (own.lags or own.series.carries_over):
                 reason = reason or found.provenance.density_obstacle(found.data.rows)
@@ -208,6 +230,12 @@ class Rehearsal:
         units = schedule.timeline.unit_codes[schedule.positions[which]]
         means = self._means(rate, which)
         return Memory.of(self.y[which], means, schedule.origins[which], units).is_clear
+
+
+def timeline_of(ensemble: Ensemble) -> Timeline:
+    """Return when the rows came about, of classes that are known to have that."""
+    assert ensemble.split.timeline is not None
+    return ensemble.split.timeline
 
 
 def _run(name: str, course: Course, tempering: Tempering, first: Earlier | None) -> Forecasts:

@@ -4,35 +4,38 @@ import math
 from typing import NamedTuple
 
 import numpy as np
+import scipy
+
+from pacbayes_pymc.core.weights import weighted_quantiles
 
 # Neighbouring steps pool their errors until there are so many. Fewer than the last tell nothing.
 _ERRORS_PER_BIN = 50
 _FEWEST_ERRORS = 10
-# A count that was 0 in every simulation could have been 1 in the next.
-_LEAST_SPREAD = 0.1
+# A spread is taken from these quantiles, since a few explosive paths would decide a variance.
+_LEVELS = [0.05, 0.5, 0.95]
+_NORMAL_WIDTH = 2 * scipy.stats.norm.ppf(_LEVELS[-1])
+
+
+def _middle(responses: np.ndarray, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each row's median and spread. A count that was nearly always 0 could have been 1."""
+    low, median, high = weighted_quantiles(responses, weights, _LEVELS)
+    return median, np.where(high > low, high - low, 1.0) / _NORMAL_WIDTH
 
 
 class Spreads(NamedTuple):
-    """For each forecast, a new response's distribution, as in a `Calibration`."""
+    """For each forecast, a new response's distribution, as in a `Calibration` but robust."""
 
-    mean: np.ndarray
+    median: np.ndarray
     spread: np.ndarray
     below: np.ndarray
     up_to: np.ndarray
 
     @classmethod
     def of(cls, responses: np.ndarray, weights: np.ndarray, y: np.ndarray) -> "Spreads":
-        """Sum up draws × rows of responses, with weights of that shape or for each draw."""
+        """Sum up draws × rows of responses, with weights of that shape."""
         weights = weights / weights.sum(axis=0)
-        responses = np.where(weights > 0, responses, 0)
-        mean = (weights * responses).sum(axis=0)
-        spread = np.sqrt((weights * np.square(responses - mean)).sum(axis=0))
         below, up_to = ((weights * own).sum(axis=0) for own in (responses < y, responses <= y))
-        return cls(mean, np.where(spread > 0, spread, _LEAST_SPREAD), below, up_to)
-
-    def residuals(self, y: np.ndarray, which: np.ndarray) -> np.ndarray:
-        """Return some responses' distances from their means, in spreads."""
-        return (y[which] - self.mean[which]) / self.spread[which]
+        return cls(*_middle(responses, weights), below, up_to)
 
 
 class Widths(NamedTuple):
@@ -47,20 +50,16 @@ class Widths(NamedTuple):
 
     @classmethod
     def of(
-        cls,
-        spreads: Spreads | None,
-        y: np.ndarray,
-        steps: np.ndarray,
-        which: np.ndarray,
-        prob: float,
+        cls, spreads: Spreads, y: np.ndarray, steps: np.ndarray, which: np.ndarray, prob: float
     ) -> "Widths":
         """Learn from some forecasts."""
-        if spreads is None or len(which) < _FEWEST_ERRORS:
+        if len(which) < _FEWEST_ERRORS:
             return cls.none(prob)
-        sizes, steps = np.abs(np.nan_to_num(spreads.residuals(y, which))), steps[which]
-        bins = max(1, len(which) // _ERRORS_PER_BIN)
-        edges = np.quantile(steps, np.arange(1, bins) / bins, method="lower")
-        places = np.searchsorted(edges, steps)
+        sizes = np.nan_to_num(np.abs(y[which] - spreads.median[which]) / spreads.spread[which])
+        steps, bins = steps[which], max(1, len(which) // _ERRORS_PER_BIN)
+        places = np.searchsorted(
+            np.quantile(steps, np.arange(1, bins) / bins, method="lower"), steps
+        )
         parts = [places == own for own in np.unique(places)]
         reach = [np.quantile(sizes[own], prob, method="weibull") for own in parts]
         return cls(prob, [steps[own].mean() for own in parts], reach)
@@ -82,17 +81,12 @@ class Widths(NamedTuple):
 
         They pass neither 0 nor 1, unless a simulated response or a `known` one has.
         """
-        weights = np.broadcast_to(weights / weights.sum(axis=0), responses.shape)
-        order = np.argsort(responses, axis=0)
-        reached = np.cumsum(np.take_along_axis(weights, order, axis=0), axis=0)
-        tail = (1 - self.prob) / 2
-        places = [(reached < tail - 1e-9).sum(axis=0), (reached <= 1 - tail + 1e-9).sum(axis=0)]
-        picks = np.take_along_axis(order, np.minimum(places, len(order) - 1), axis=0)
-        lower, upper = np.take_along_axis(responses, picks, axis=0)
-        found = Spreads.of(responses, weights, lower)
-        reach = np.interp(steps, self.steps, self.reach) * found.spread
+        levels = [(1 - self.prob) / 2, (1 + self.prob) / 2]
+        lower, upper = weighted_quantiles(responses, weights, levels)
+        median, spread = _middle(responses, weights)
+        reach = np.interp(steps, self.steps, self.reach) * spread
+        reach = np.floor(reach + 1e-9) if whole else reach
         least = np.where(np.fmin(responses.min(axis=0), known.min()) >= 0, 0, -math.inf)
         most = np.where(np.fmax(responses.max(axis=0), known.max()) <= 1, 1, math.inf)
-        low, high = np.clip([found.mean - reach, found.mean + reach], least, most)
-        low, high = (np.ceil(low), np.floor(high)) if whole else (low, high)
+        low, high = np.clip([median - reach, median + reach], least, most)
         return np.array([np.fmin(lower, low), np.fmax(upper, high)]) + 0.0

@@ -70,8 +70,7 @@ class ForecastMethods:
         >>> fit.forecast(2)["mean"].round().to_dict()
         {2020: 1010.0, 2021: 1011.0}
         """
-        return self._forecasts(rows, lags, [check_number("prob", prob, 0, 1)])[0]
-
-    def _forecasts(self, rows: Any, lags: Any, probs: list[float]) -> list[pd.DataFrame]:
-        loss = self._certification.unsized
-        return forecast_tables(self._future, self._diagnosis, loss, rows, lags, probs)
+        probs = [check_number("prob", prob, 0, 1)]
+        coming, loss = self._future.coming(rows), self._certification.unsized
+        (table,) = forecast_tables(self._future, self._diagnosis, loss, coming, lags, probs)
+        return table.iloc[coming.places.argsort()].set_axis(coming.index)

@@ -10,6 +10,7 @@ from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.forecasting.coming import Coming
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.forecasting.future import Future
 from pacbayes_pymc.forecasting.widths import Widths
@@ -17,10 +18,9 @@ from pacbayes_pymc.losses import Loss
 
 
 def forecast_tables(
-    future: Future, diagnosis: Diagnosis, loss: Loss, rows: Any, lags: Any, probs: list[float]
+    future: Future, diagnosis: Diagnosis, loss: Loss, coming: Coming, lags: Any, probs: list[float]
 ) -> list[pd.DataFrame]:
-    """Return the forecasts of rows to come, in their order, for intervals of each probability."""
-    coming = future.coming(rows)
+    """Return the forecasts in the order of time, for intervals of each probability."""
     paths, weights = future.paths(coming, lags)
     outcome = future.average.ensemble.outcome
     means = np.tensordot(weights, loss._restrict(paths.means), 1)
@@ -33,14 +33,14 @@ def forecast_tables(
                 widths = diagnosis.widths(prob, int(coming.steps[-1]))
             responses = paths.responses.reshape(len(weights), -1)
             steps = np.repeat(coming.steps, outcome.width)
-            ends = widths.ends(responses, weights[:, None], steps, future.y, outcome.discrete)
+            ends = widths.ends(responses, weights, steps, future.y, outcome.discrete)
             found = [*weighted_quantiles(responses, weights, [0.5]), *ends]
             columns |= dict(
                 zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True)
             )
         table = _laid_out(outcome, columns)
         table.insert(0, "step", coming.steps)
-        tables.append(table.iloc[np.argsort(coming.places)].set_axis(coming.index))
+        tables.append(table)
     return tables
 
 
