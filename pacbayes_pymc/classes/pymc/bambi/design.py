@@ -3,7 +3,7 @@
 Bambi builds them into its PyMC model as constants. `plain_model` puts containers in their place.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -43,17 +43,23 @@ class Array(HoldsFormulas):
 
 def predicted_parameters(model: Any) -> dict[str, Any]:
     """Return the likelihood's parameters that have a formula."""
-    return {name: own for name, own in _parameters(model).items() if hasattr(own, "common_terms")}
+    return {name: own for name, own in parameters(model).items() if hasattr(own, "common_terms")}
 
 
-def _parameters(model: Any) -> dict[str, Any]:
+def parameters(model: Any) -> dict[str, Any]:
+    """Return all the likelihood's parameters."""
     return model.parameters if hasattr(model, "parameters") else model.components
 
 
 def parts_with_priors(model: Any) -> list[Any]:
     """Return the terms of all formulas, and the parameters that have none."""
     terms = [term for own in predicted_parameters(model).values() for term in own.terms.values()]
-    return terms + [own for own in _parameters(model).values() if not hasattr(own, "common_terms")]
+    return terms + [own for own in parameters(model).values() if not hasattr(own, "common_terms")]
+
+
+def named_parts(model: Any) -> list[Any]:
+    """Return all that may have an alias."""
+    return [*parts_with_priors(model), *predicted_parameters(model).values(), response_term(model)]
 
 
 def response_term(model: Any) -> Any:
@@ -73,8 +79,8 @@ def is_centred(model: Any, parameter: Any) -> bool:
 
 def terms_of(model: Any, kind: str) -> list[Any]:
     """Return the terms of one kind, from all the formulas."""
-    parameters = predicted_parameters(model).values()
-    return [term for own in parameters for term in getattr(own, f"{kind}_terms").values()]
+    predicted = predicted_parameters(model).values()
+    return [term for own in predicted for term in getattr(own, f"{kind}_terms").values()]
 
 
 def own_rows(model: Any) -> pd.DataFrame:
@@ -251,22 +257,25 @@ def labelled_response(model: Any, rows: pd.DataFrame, codes: np.ndarray) -> Arra
     return Array(label_of(term), _columns_of(rows, term.term), make)
 
 
-def learned_transforms(model: Any) -> list[str]:
-    """Name the calls in the formulas that take numbers from the rows, as `scale` and `bs` do."""
+def components(model: Any) -> list[Any]:
+    """Return the variables and calls of all the formulas."""
     terms = [response_term(model).term]
     for own in (x.term for x in parts_with_priors(model) if hasattr(x, "term")):
         terms += [own.expr, own.factor] if hasattr(own, "expr") else [own]
-    components = [own for term in terms for own in getattr(term, "components", ())]
-    learning = (x.name for x in components if expressions.has_state(getattr(x, "call", None)))
-    return list(dict.fromkeys(learning))
+    return [own for term in terms for own in getattr(term, "components", ())]
+
+
+def learned_transforms(model: Any, but: Collection[str] = ()) -> list[str]:
+    """Name the calls in the formulas that take numbers from the rows, as `scale` and `bs` do."""
+    return list(dict.fromkeys(x.name for x in components(model) if expressions.has_state(x, but)))
 
 
 def references(model: Any) -> dict[str, list[str]]:
     """For each term with a factor, return what its coefficients are measured against."""
     found = {}
     for term in (*terms_of(model, "common"), *terms_of(model, "group_specific")):
-        components = getattr(getattr(term.term, "expr", term.term), "components", ())
-        if factors := [own for own in components if own.kind == "categoric"]:
+        parts = getattr(getattr(term.term, "expr", term.term), "components", ())
+        if factors := [own for own in parts if own.kind == "categoric"]:
             found[label_of(term)] = [x for own in factors for x in expressions.baseline(own)]
     return found
 

@@ -7,6 +7,7 @@ import copy
 import io
 import pickle
 import re
+from collections.abc import Collection
 from typing import Any
 
 import cloudpickle
@@ -33,7 +34,7 @@ class _Binary:
 _FUNCTIONS = dict.fromkeys("CST", _uncoded) | dict.fromkeys(("B", "binary"), _Binary)
 
 
-def _named_by(component: Any) -> dict[str, Any]:
+def named_by(component: Any) -> dict[str, Any]:
     """Return the user's variables and functions that a call mentions."""
     live = component.env.namespace
     return {name: live[name] for name in re.findall(r"\w+", component.name) if name in live}
@@ -42,7 +43,7 @@ def _named_by(component: Any) -> dict[str, Any]:
 class _Pickler(cloudpickle.Pickler):
     def reducer_override(self, obj: Any) -> Any:
         if type(obj).__module__.startswith("formulae.") and (env := getattr(obj, "env", None)):
-            namespaces = [_named_by(obj)] if hasattr(obj, "call") else []
+            namespaces = [named_by(obj)] if hasattr(obj, "call") else []
             return object.__new__, (type(obj),), vars(obj) | {"env": type(env)(namespaces)}
         return super().reducer_override(obj)
 
@@ -66,7 +67,7 @@ def settled(term: Any, rows: pd.DataFrame) -> Any:
     for own in term.components:
         if hasattr(own, "call"):
             own.call = copy.deepcopy(own.call)
-            own.env = type(own.env)([_FUNCTIONS, _named_by(own)])
+            own.env = type(own.env)([_FUNCTIONS, named_by(own)])
             raw(own, rows)
     return term
 
@@ -93,11 +94,14 @@ def names_in(expression: Any) -> list[str]:
     return list(flatten_list([expression.accept(CallVarsExtractor(expression))]))
 
 
-def has_state(call: Any) -> bool:
-    """Whether a call takes numbers from the rows, as `scale` and `bs` do."""
-    if getattr(call, "stateful_transform", None) is not None:
+def has_state(part: Any, but: Collection[str] = ()) -> bool:
+    """Whether a call takes numbers from the rows, as `scale` and `bs` do, `but` by some classes."""
+    call = getattr(part, "call", part)
+    own = getattr(call, "stateful_transform", None)
+    if own is not None and type(own).__name__ not in but:
         return True
-    return any(map(has_state, [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]))
+    inner = [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]
+    return any(has_state(x, but) for x in inner)
 
 
 def baseline(component: Any) -> list[str]:

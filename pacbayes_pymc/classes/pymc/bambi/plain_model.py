@@ -68,8 +68,7 @@ def plain_model_of(bambi: Any) -> PlainModel:
 
 
 def _state(bambi: Any) -> str:
-    parameters = design.predicted_parameters(bambi).values()
-    parts = [*design.parts_with_priors(bambi), *parameters, design.response_term(bambi)]
+    parts = design.named_parts(bambi)
     names = ("alias", "hyperprior_alias", "prior")
     return repr([_exact(getattr(own, name, None)) for own in parts for name in names])
 

@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,8 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     plain_model_of,
     shift_by,
 )
+from pacbayes_pymc.classes.pymc.bambi.rebuilding import rebuilt
+from pacbayes_pymc.classes.pymc.bambi.series import BambiSeries
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
@@ -29,10 +31,20 @@ from pacbayes_pymc.classes.pymc.inputs.axes import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import Variables
-from pacbayes_pymc.core.protocols import ClassData, PriorValues, Regressors, Specification
+from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.protocols import (
+    ClassWithData,
+    PriorValues,
+    Regressors,
+    Specification,
+    WiderPrior,
+)
 from pacbayes_pymc.core.provenance import Cause, Obstacle
+from pacbayes_pymc.core.series import Series
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Fingerprint, Rows, Table
+from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -56,17 +68,18 @@ class BambiClass(HoldsFormulas, Specification):
     prior: ClassPrior | None = None
     _has_variables = True
 
-    def _read(self, table: Table | None) -> ClassData:
+    def _read(self, table: Table | None, may_know: bool = False) -> "_BambiData":
+        """With `may_know`, the caller answers for the rows that Bambi has scaled the model to."""
         plain = plain_model_of(self.bambi)
-        original = _BambiBinding(self.bambi, plain, plain.model, table)
+        original = _BambiBinding(self.bambi, plain, plain.model, table, may_know)
         if self.prior is None:
-            data = PymcData(original, table)
+            data = _BambiData(original, table, written=self)
         else:
             if not isinstance(table, SavedTable):
                 check_references(self.prior, plain)
             model = cached_learned_model(plain.model, None, self.prior)
-            binding = _BambiBinding(self.bambi, plain, model, table)
-            data = PymcData(binding, table, self.prior, original)
+            binding = _BambiBinding(self.bambi, plain, model, table, may_know)
+            data = _BambiData(binding, table, self.prior, original, written=self)
         if table is None and not plain.rows.index.equals(pd.RangeIndex(len(self.bambi.data))):
             data.own_labels = plain.rows.index
         return data
@@ -99,12 +112,55 @@ class BambiClass(HoldsFormulas, Specification):
         return sorted(plain_model_of(self.bambi).response.columns)
 
 
+@dataclass(eq=False, kw_only=True)
+class _BambiData(PymcData):
+    """`written` is the class as the user gave it, and None once its priors are widened."""
+
+    written: BambiClass | None
+
+    def widened(self, names: Collection[str], scale: float) -> WiderPrior:
+        return PymcData.widened(replace(self, written=None), names, scale)
+
+    def bind(self, split: Split, seed: Seed) -> ClassWithData:
+        own = super().bind(split, seed)
+        if self.written is None or self.binding.shaping_table is None:
+            return own
+        return replace(own, series=partial(self._series, own, split, seed))
+
+    def _series(self, own: ClassWithData, split: Split, seed: Seed, steps: np.ndarray) -> Series:
+        return BambiSeries(own.series(steps), partial(self._knowing_only, split, seed, steps))
+
+    def _knowing_only(
+        self, split: Split, seed: Seed, steps: np.ndarray, known: np.ndarray
+    ) -> Series:
+        """Return the class on the whole table, scaled to none of its rows but the `known` ones."""
+        assert self.written is not None
+        own, table = self.written, pd.DataFrame(self.source)
+        shaping = self.binding.shaping_rows[-1]
+        is_among = np.isin(Fingerprint.of(self.rows).keyed, shaping.keyed)[~known].all()
+        knows_later = is_among or count_shared(Fingerprint.of(self.rows.take(~known)), [shaping])
+        if knows_later:
+            bambi = rebuilt(own.bambi, table[known])
+            own = BambiClass(bambi, own.prior and recentred(own.prior, plain_model_of(bambi)))
+        series = own._read(Table(table), may_know=True).bind(split, seed).series(steps)
+        if not knows_later:
+            series.assumptions += ("a Bambi model's own rows came before those that are forecast",)
+        return series
+
+
 class _BambiBinding(Binding):
     """Turns each table into the arrays of the `plain` model, or of a `model` made from it."""
 
     transforms_tables = True
 
-    def __init__(self, bambi: Any, plain: PlainModel, model: pm.Model, table: Table | None) -> None:
+    def __init__(
+        self,
+        bambi: Any,
+        plain: PlainModel,
+        model: pm.Model,
+        table: Table | None,
+        may_know: bool = False,
+    ) -> None:
         self._plain = plain
         self.references = plain.references
         self.assumptions = bambi.dropna * ("new rows are like those without a missing value",)
@@ -124,7 +180,7 @@ class _BambiBinding(Binding):
         causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:
             self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
-        elif causes:
+        elif causes and not may_know:
             own = Fingerprint.of(Binding(model).rows)
             self.shaping_rows = [*self.shaping_rows, own]
             self.shaping_table = Table(bambi.data)
