@@ -16,6 +16,7 @@ from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
+from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
 from pacbayes_pymc.classes.pymc.graph.widening import WidenedGraphs, widened_graphs
 from pacbayes_pymc.classes.pymc.guards import separation
 from pacbayes_pymc.classes.pymc.guards.measure import Measure, measure_of
@@ -171,6 +172,14 @@ class Binding:
         other.factors = Factors(other.model)
         return other
 
+    def on(self, model: RowModel, rows: Rows) -> "Binding":
+        """Return the binding to be sampled with another form of its model, on other rows."""
+        other = copy.copy(self)
+        other.model, other.parameters, other.structure = model, model.parameters, model.structure
+        other.rows = rows
+        other.factors = Factors(model)
+        return other
+
     @property
     def doubtful(self) -> Marginal | None:
         """The part of the prior that may lack its constant, if there is one."""
@@ -183,7 +192,7 @@ class Binding:
 
     def fingerprint(self, rows: Rows) -> Fingerprint:
         """New rows need not bring what only the further observed variables read."""
-        further = self.containers.further
+        further = self.containers.further | self.containers.made_for_response
         inputs = {name: values for name, values in rows.inputs.items() if name not in further}
         return Fingerprint.of(replace(rows, inputs=inputs) if further else rows)
 
@@ -217,21 +226,36 @@ class Binding:
             raise fixed_rows()
         reader = self.reader
         containers = self.containers
-        table = self._codes.coded(table, new_groups)
-        for own in self.observations.imputed_predictors:  # no new row has a parameter for a gap
-            _, index = reader.checked(table, [own.name], response=False)
-            table = table.with_columns({own.places.name: own.no_gaps(len(index))})
+        table = self._coded(table, new_groups)
         names = containers.needed_to_predict
         if response or (new_groups and self.model.row_effects):
             # The same inputs as in training, so that old rows can be recognised.
             given = [name for name in containers.needed if reader.is_given(table, name)]
             needed = containers.needed_to_score if response else names + containers.needed_by_priors
             names = [name for name in containers.needed if name in (*needed, *given)]
-        table, index = reader.checked(table, names, response)
-        encoded = reader.response.encoded(table, self.outcome) if response else None
-        rows = Rows(reader.arrays(table, names), encoded, index, new_groups=new_groups)
+        table, rows = self._filled(table, names, response)
+        rows = replace(rows, new_groups=new_groups)
         self._try(table, rows)
         return rows
+
+    def read_later(self, table: Table, response: bool) -> Rows:
+        """Convert rows that are to follow others, and cannot be tried by themselves."""
+        containers = self.containers
+        names = containers.needed_to_score if response else containers.needed_to_predict
+        names = [name for name in names if response or name not in containers.of_response]
+        return self._filled(self._coded(table, new_groups=True), names, response)[1]
+
+    def _coded(self, table: Table, new_groups: bool) -> Table:
+        table = self._codes.coded(table, new_groups)
+        for own in self.observations.imputed_predictors:  # no new row has a parameter for a gap
+            _, index = self.reader.checked(table, [own.name], response=False)
+            table = table.with_columns({own.places.name: own.no_gaps(len(index))})
+        return table
+
+    def _filled(self, table: Table, names: list[str], response: bool) -> tuple[Table, Rows]:
+        table, index = self.reader.checked(table, names, response)
+        encoded = self.reader.response.encoded(table, self.outcome) if response else None
+        return table, Rows(self.reader.arrays(table, names), encoded, index)
 
     def _try(self, table: Table, rows: Rows) -> None:
         """Predict once, to raise now whatever would be raised later."""
@@ -241,7 +265,7 @@ class Binding:
                 f"The model has one variable per row ({listing(row_effects)}), whose values "
                 "belong to the training rows, so it can predict only those, in their order. If "
                 "the rows' values are independent, fit.predict(rows, new_groups=True) draws new "
-                "ones."
+                "ones. If they are a series, fit it with `order` and use fit.forecast."
             )
         if not self.model.separate and not rows.inputs and not (row_effects and rows.new_groups):
             raise fixed_rows()
@@ -256,8 +280,9 @@ class Binding:
             raise PacBayesError(
                 "The model makes a row's result depend on the rows that come with it, so it cannot "
                 "take these. If it centres or scales, as x - x.mean() does, use fixed numbers: "
-                "x - data['x'].mean(). If it carries over from earlier rows, pass the training "
-                "rows followed by the new ones, or give each lag a column. For a series that "
+                "x - data['x'].mean(). If it carries over from earlier rows, fit it with `order` "
+                "and use fit.forecast, or pass the training rows followed by the new ones. For a "
+                "series that "
                 "starts afresh, use pm.set_data and pm.sample_posterior_predictive on fit.traces."
             )
 
@@ -284,6 +309,9 @@ class Binding:
             pairs = observations.split(rows.y).items()
             return {own.name: np.atleast_1d(values) for own, values in pairs}
         columns = self._codes.unmistakable(self.reader.source(rows), rows.index)
+        columns = {
+            name: x for name, x in columns.items() if name not in self.containers.of_response
+        }
         columns |= {own.name: own.values for own in observations.imputed_predictors}
         if observations.is_wide:
             return columns | self.reader.response.source(rows)
@@ -295,10 +323,11 @@ class Binding:
 
     @cached_property
     def in_mean(self) -> list[str]:
-        """The containers whose values reach the prediction."""
+        """The containers whose values reach the prediction, but for the response's own."""
         graphs = self.model.graphs
         reached = set(reaching([graphs.predicted]))
-        holders = {name: self.containers.of_rows[name] for name in self.containers.needed}
+        names = (x for x in self.containers.needed if x not in self.containers.of_response)
+        holders = {name: self.containers.of_rows[name] for name in names}
         return [name for name, holder in holders.items() if graphs.inputs[holder] in reached]
 
     def regressors(self, asked: Collection[Any]) -> Regressors:

@@ -17,10 +17,11 @@ from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random
 from pacbayes_pymc.classes.pymc.traces import as_hints
 from pacbayes_pymc.core.class_prior import ClassPrior
-from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
+from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
+from pacbayes_pymc.engines import onward
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
@@ -162,6 +163,18 @@ class PymcEngine(Engine):
 
     def preview(self, tempering: Tempering) -> Posterior:
         return (self._nuts if self._uses_nuts(tempering) else self.annealer).preview(tempering)
+
+    def preview_from(
+        self, other: "PymcEngine", theirs: Tempering, found: Posterior, tempering: Tempering
+    ) -> Posterior:
+        """Move the draws that another engine has `found`, for the same model on other rows."""
+        rng = self._sampling.seed.rng("onward")
+        move = onward.by_orbits if self._uses_nuts(tempering) else onward.by_smc
+        theta, gain = move(
+            found.draws.theta, (other._problem, theirs), (self._problem, tempering), rng
+        )
+        unknown = np.full(len(theta), -np.inf)  # such draws are never certified
+        return KnownPosterior(found.log_normalizer + gain, Draws.equal(theta, unknown))
 
     def sample(self, tempering: Tempering) -> Posterior:
         found = (self._nuts if self._uses_nuts(tempering) else self.annealer).sample(tempering)

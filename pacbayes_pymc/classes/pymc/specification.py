@@ -1,7 +1,7 @@
 """A PyMC model as a class."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal
 
 import numpy as np
@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.graph.conditional import in_time
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
@@ -107,6 +108,13 @@ class ModelClass(Specification):
     def _read(self, table: Table | None) -> ClassData:
         return PymcData(self._binding(table), table, potentials_stated=self.potentials is not None)
 
+    def _in_time(self, copies: bool = True) -> "ModelClass":
+        if self.potentials == "likelihood":
+            return self
+        filled = tuple(self.inputs or ())
+        model = in_time(self._model, self.prediction, self._response, filled if copies else None)
+        return self if model is None else replace(self, model=model)
+
     def _for_streams(self) -> None:
         return None
 
@@ -136,6 +144,11 @@ class _Learned(ModelClass):
 
     prior: ClassPrior
     original: ModelClass
+
+    def _in_time(self, copies: bool = False) -> ModelClass:
+        """The copies of the response stay, since the prior knows its own rows by them."""
+        own: Any = super()._in_time(copies)
+        return replace(own, original=self.original._in_time(copies))
 
     def _read(self, table: Table | None) -> ClassData:
         original = self.original._binding(table)

@@ -19,7 +19,7 @@ from pacbayes_pymc.classes.pymc.history.learner import Learner, learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, widened_mixture
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.references import PymcReferences
-from pacbayes_pymc.classes.pymc.series import PymcSeries
+from pacbayes_pymc.classes.pymc.series.series import PymcSeries
 from pacbayes_pymc.classes.pymc.stream import PymcStream
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.execution import Seed, lazy

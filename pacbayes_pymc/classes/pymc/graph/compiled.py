@@ -6,8 +6,9 @@ task of a class.
 
 import math
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,9 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import Feed, stabilised, substitute
+
+# A length may be a graph, which is then fed like the rows.
+Shapes = tuple[tuple[Any, ...], ...]
 
 
 @contextmanager
@@ -33,22 +37,20 @@ class Compiled:
     """One number of the free variables' `values`, as a function of their flattened columns."""
 
     @exclusive
-    def __init__(
-        self, values: list[TensorVariable], shapes: Sequence[tuple[int, ...]], output: Variable
-    ) -> None:
+    def __init__(self, values: list[TensorVariable], shapes: Shapes, output: Variable) -> None:
         (output,) = stabilised([output])
         slopes = pytensor.grad(output, values, disconnected_inputs="ignore")
         outputs = [output, pt.concatenate([slope.ravel() for slope in slopes])]
-        ends = np.cumsum([math.prod(shape) for shape in shapes]).tolist()
-        theta = pt.tensor(dtype="float64", shape=(ends[-1],))
+        ends = list(accumulate(math.prod(shape) for shape in shapes))
+        theta = pt.tensor(dtype="float64", shape=(ends[-1] if isinstance(ends[-1], int) else None,))
         places: dict[Variable, Variable] = {}
         for value, shape, start, end in zip(values, shapes, [0, *ends], ends, strict=False):
             part = theta[start:end].reshape(shape) if shape else theta[start]
             places[value] = value.type.filter_variable(part)
-        inputs = [x for x in graph_inputs(outputs) if not isinstance(x, Constant)]
-        self.fed = {x: x.type() for x in inputs if x not in places}
+        read = graph_inputs([*outputs, *(x for x in ends if isinstance(x, Variable))])
+        self.fed = {x: x.type() for x in read if not isinstance(x, Constant) and x not in places}
         self._inputs = [theta, *self.fed.values()]
-        self._outputs = substitute(outputs, places | self.fed)
+        self._outputs = substitute(substitute(outputs, places), self.fed)
 
     def __getstate__(self) -> dict[str, Any]:
         """Another process compiles for itself, or reads PyTensor's cache."""

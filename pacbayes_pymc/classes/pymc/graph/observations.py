@@ -292,7 +292,7 @@ def lack_of_rows(observations: Observations) -> str | None:
         return (
             f"the likelihood of {names} is joint, with no term for each row (to predict, pass "
             "fit.traces to pm.sample_posterior_predictive; for a series, write each value given "
-            "its lags)"
+            "its lags, as `order` does for one pm.AR or pm.GaussianRandomWalk)"
         )
     if observations.form is Form.VALUES and len(observations.response) > 1:
         return (

@@ -1,5 +1,7 @@
 """A model's free variables as the columns of one array, with their prior."""
 
+import copy
+import math
 from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
@@ -42,14 +44,28 @@ class Parameters:
                 "Simplify it, or sample pb.temper(model, rate) with NUTS."
             )
         sample = self._first_draws(2)[: len(self.names)]
-        self.shapes = [x.shape[1:] for x in sample]
-        self._sizes = [x[0].size for x in sample]
-        self.labels = np.repeat(self.names, self._sizes)  # the variable of each column
         self._dtypes = [x.dtype for x in graphs.values]
-        self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
-        self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
+        self._lay_out([x.shape[1:] for x in sample])
         if graphs.restricted:
             self._check_transforms()
+
+    def _lay_out(self, shapes: list[tuple[int, ...]]) -> None:
+        self.shapes = shapes
+        self._sizes = list(map(math.prod, shapes))
+        self.labels = np.repeat(self.names, self._sizes)  # the variable of each column
+        self.discrete = np.repeat([not x.startswith("float") for x in self._dtypes], self._sizes)
+        self.wants_gradients = int((~self.discrete).sum()) >= GRADIENTS_FROM
+
+    def reshaped(
+        self, feed: Mapping[Variable, np.ndarray], shapes: list[tuple[int, ...]]
+    ) -> "Parameters":
+        """Return the parameters under a feed that is known to give them these shapes."""
+        other = copy.copy(self)
+        for built in ("prior", "potential", "further"):
+            vars(other).pop(built, None)
+        other.feed = feed
+        other._lay_out(shapes)
+        return other
 
     def given(self, response: np.ndarray) -> "Parameters":
         """Return these parameters for priors and Potentials that read this response."""

@@ -21,6 +21,7 @@ from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once, exclu
 from pacbayes_pymc.classes.pymc.distributions import kinds
 from pacbayes_pymc.classes.pymc.distributions.kinds import resized
 from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
+from pacbayes_pymc.classes.pymc.graph.compiled import Shapes
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Program, Sampler
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
@@ -90,7 +91,12 @@ def log_density_of(
 
 
 class PriorGraphs:
-    """The free variables in unconstrained space, and all that depends on them alone."""
+    """The free variables in unconstrained space, and all that depends on them alone.
+
+    Where they grow with the rows, their `open_shapes` let one compiled density serve any number.
+    """
+
+    open_shapes: Shapes | None = None
 
     @exclusive
     def __init__(self, structure: Structure) -> None:

@@ -4,18 +4,19 @@ from collections.abc import Mapping, Sequence
 
 import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
+from pytensor.graph.traversal import toposort
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once
 from pacbayes_pymc.classes.pymc.distributions import kinds
 from pacbayes_pymc.classes.pymc.distributions.means import drawn_from
 from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
-from pacbayes_pymc.classes.pymc.graph.compiled import Compiled
+from pacbayes_pymc.classes.pymc.graph.compiled import Compiled, Shapes
 from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
+from pacbayes_pymc.classes.pymc.interpreter.program import BatchedRows, Sampler
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -32,6 +33,7 @@ class RowGraphs:
         self, prior: PriorGraphs, holders: Mapping[Variable, int], lengths: Sequence[Variable]
     ) -> None:
         self._prior = prior
+        self.axes = holders
         structure = prior.structure
         self.count = structure.count
         axes = 1 + structure.observations.is_wide
@@ -99,10 +101,24 @@ class RowGraphs:
             return None
 
     @built_for_each
-    def simulation(self, uncensored: bool) -> Sampler:
-        """A new value of each of the response's variables: as observed, or `uncensored`."""
+    def simulation(self, uncensored: bool, *own: TensorVariable) -> Sampler:
+        """A new value of each of the response's variables: as observed, or `uncensored`.
+
+        Each particle may have its `own` values of some inputs.
+        """
         rvs = [kinds.uncensored(rv)[0] if uncensored else rv for rv in self.likelihoods]
-        return Sampler(self._prior.values, [drawable(rv) for rv in rvs])
+        return Sampler([*self._prior.values, *own], [drawable(rv) for rv in rvs])
+
+    @built_for_each
+    def with_own(self, own: tuple[TensorVariable, ...], *outputs: TensorVariable) -> BatchedRows:
+        """Some of these graphs, for particles that have their `own` values of some inputs."""
+        return BatchedRows([*self._prior.values, *own], stabilised(outputs))
+
+    @built_once
+    def loops(self) -> bool:
+        """Whether a result takes a `scan`."""
+        nodes = toposort([self.predicted, *self.likelihoods])
+        return any(type(node.op).__name__ == "Scan" for node in nodes)
 
     @built_for_each
     def energy(self, loss: Loss | None) -> Scalar:
@@ -121,7 +137,7 @@ class RowGraphs:
         prior: PriorGraphs,
         loss: Loss | None,
         potential: bool,
-        shapes: tuple[tuple[int, ...], ...],
+        shapes: Shapes,
     ) -> Compiled:
         """The log of prior · exp(−Σ weight · energy), with any size of the loss as an input."""
         energies = self._row_energies(loss and loss._with_size(self.loss_size))

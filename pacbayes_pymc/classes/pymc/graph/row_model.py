@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -22,9 +23,12 @@ from pacbayes_pymc.losses import Loss, _Automatic
 # A piece has at most this many particles × rows, and this many rows, so that it stays in the cache.
 _CELLS = 2**16
 _ROWS = 2**11
+_CELLS_OF_LOOPS = 2**21  # each step of a loop is a call, which takes one row
 _PARAMETERS_PER_CELL = 16  # a parameter goes through fewer steps than a row
 
 Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
+# Some inputs as particles × rows.
+Own = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,6 +72,10 @@ class RowModel:
         """The holders that pick elements, as group codes do."""
         return [name for name, holder in self.holders.items() if holder in self.graphs.indexes]
 
+    @property
+    def _cells(self) -> int:
+        return _CELLS_OF_LOOPS if self.graphs.loops else _CELLS
+
     def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
         feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
         if rows.response is not None:
@@ -83,7 +91,7 @@ class RowModel:
     def _on_rows(self, evaluate: Evaluate, theta: np.ndarray, rows: Rows) -> np.ndarray:
         if self.sliceable or rows.origin is None:
             width = max(len(rows), theta.shape[1] // _PARAMETERS_PER_CELL)
-            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), width, _CELLS)]
+            parts = [evaluate(theta[part], rows) for part in blocks(len(theta), width, self._cells)]
         else:
             whole, which = rows.origin
             if rows.response is not None and whole.response is not None:
@@ -166,15 +174,34 @@ class RowModel:
         self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
     ) -> np.ndarray:
         """Return particles × rows of new responses, and × values if a row has several."""
-        sampler = self.graphs.simulation(not censored and self.structure.predicts_uncensored)
-        is_wide = self.structure.observations.is_wide
-
-        def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
-            found = sampler(self.parameters.split(theta), self._feed(rows), len(theta), rng)
-            shape = (len(theta), len(rows), -1) if is_wide else (len(theta), -1)
-            return np.concatenate([x.reshape(shape) for x in found], axis=-1)
-
+        draw = partial(self.simulate_own, own={}, rng=rng, censored=censored)
         return self._on_rows(draw, theta, rows)
+
+    def _with_own(self, theta: np.ndarray, own: Own) -> tuple[tuple[Any, ...], list[np.ndarray]]:
+        places = {self.graphs.inputs[self.holders[name]]: x for name, x in own.items()}
+        values = (np.asarray(x, place.dtype) for place, x in places.items())
+        return tuple(places), [*self.parameters.split(theta), *values]
+
+    def simulate_own(
+        self, theta: np.ndarray, rows: Rows, own: Own, rng: np.random.Generator, censored: bool
+    ) -> np.ndarray:
+        """Simulate a few particles on rows by themselves, of which they have their `own` inputs."""
+        places, values = self._with_own(theta, own)
+        uncensored = not censored and self.structure.predicts_uncensored
+        sampler = self.graphs.simulation(uncensored, *places)
+        found = sampler(values, self._feed(rows), len(theta), rng)
+        is_wide = self.structure.observations.is_wide
+        shape = (len(theta), len(rows), -1) if is_wide else (len(theta), -1)
+        return np.concatenate([x.reshape(shape) for x in found], axis=-1)
+
+    def predict_own(
+        self, theta: np.ndarray, rows: Rows, own: Own, scored: bool
+    ) -> list[np.ndarray]:
+        """Likewise return the predictions; and if `scored`, the log-likelihoods."""
+        places, values = self._with_own(theta, own)
+        outputs = [self.graphs.predicted, *([self.graphs.log_likelihoods] if scored else [])]
+        found, *others = self.graphs.with_own(places, *outputs)(values, self._feed(rows))
+        return [found if self.structure.observations.is_wide else _short(found), *others]
 
     def terms(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each response variable's log-likelihood, for all the training rows at once."""
@@ -212,7 +239,7 @@ class RowModel:
             pieces = [(rows.take(part), weights[part]) for part in blocks(len(rows), 1, _ROWS)]
 
         def tiles(size: int) -> Iterator[tuple[slice, Rows, np.ndarray]]:
-            return ((part, x, w) for x, w in pieces for part in blocks(size, len(x), _CELLS))
+            return ((part, x, w) for x, w in pieces for part in blocks(size, len(x), self._cells))
 
         def values(theta: np.ndarray) -> np.ndarray:
             total = np.zeros(len(theta))
@@ -257,7 +284,8 @@ class RowModel:
         loss = tempering.loss
         unsized = loss and loss._with_size(1.0)
         parameters = self.parameters
-        compiled = graphs.posterior(parameters.graphs, unsized, potential, tuple(parameters.shapes))
+        shapes = parameters.graphs.open_shapes or tuple(parameters.shapes)
+        compiled = graphs.posterior(parameters.graphs, unsized, potential, shapes)
         size = loss._size if isinstance(loss, _Automatic) else 1.0
         feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
         feed[graphs.further_weight] = tempering.rate * self.further

@@ -1,6 +1,7 @@
 """What rules out a certificate for a PyMC model: rows, or copies of them, in the wrong place."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from functools import cache
 from itertools import product
 from typing import Any
@@ -31,6 +32,11 @@ _MOST_ORIGINALS = 12
 # The search for a scaled selection of rows is slower, and tries this many of an array's columns.
 _MOST_SEARCHED = 4
 
+HIDDEN_RESPONSE = (
+    "it reads a copy of the response from an array, in which forecasts cannot take its place (put "
+    "each lag in a pm.Data with one value for each row, or compute it from the observed pm.Data)"
+)
+
 
 class PymcProvenance(Provenance):
     """Reads the model's graph. `original` is the model before a mixture hid its priors."""
@@ -42,6 +48,8 @@ class PymcProvenance(Provenance):
 
     def __init__(self, binding: Binding, split: Split, original: Binding | None = None) -> None:
         self._binding = binding
+        self._split = split
+        self._original = original
         self.shaping_rows = binding.shaping_rows
         structure = binding.structure
         self.normalised = is_normalised(structure.distributions, given=structure.free)
@@ -74,6 +82,11 @@ class PymcProvenance(Provenance):
         if binding.kept is not None:
             self.assumptions += ("new rows are like those whose response is not missing",)
         self.assumptions += binding.assumptions
+
+    def forward_obstacle(self) -> Obstacle | None:
+        """Say how the class knows later rows, other than by what a row's result is given."""
+        found = (_knows_later_rows(x, self._split) for x in (self._original, self._binding) if x)
+        return next(filter(None, found), None)
 
     def factors(self) -> Mapping[Any, np.ndarray]:
         inputs = self._binding.rows.inputs.items()
@@ -117,9 +130,35 @@ class PymcProvenance(Provenance):
         return _copied_response(self._binding.model, rows)
 
 
+def _knows_later_rows(binding: Binding, split: Split) -> Obstacle | None:
+    model = binding.model
+    if found := binding.obstacle or _known_rows(binding, split, vouched=False):
+        return found
+    if hides_response(binding):
+        return Obstacle(Cause.COPIED_RESPONSE, HIDDEN_RESPONSE)
+    views = dict.fromkeys([binding.rows, binding.all_rows])
+    outputs = [x for rv in model.graphs.likelihoods for x in uncensored(rv)]
+    return next(filter(None, (_read_rows(model, rows, outputs) for rows in views)), None)
+
+
+def hides_response(binding: Binding) -> bool:
+    """Whether the rows' results read a copy of the response that no table can fill."""
+    model, graphs = binding.model, binding.model.graphs
+    outputs = [graphs.predicted, *(x for rv in graphs.likelihoods for x in uncensored(rv))]
+    plain = {place: x for x, place in graphs.inputs.items() if isinstance(x, Constant)}
+    read = [plain.get(x, x) for x in reaching(outputs) if x.owner is None]
+    arrays = [x.data if isinstance(x, Constant) else model.parameters.feed.get(x) for x in read]
+    views = [replace(own, inputs={}) for own in dict.fromkeys([binding.rows, binding.all_rows])]
+    return any(_holds_rows(np.asarray(x), rows) for x, rows in product(arrays, views))
+
+
 def _prior_obstacle(binding: Binding, views: list[Rows], split: Split) -> Obstacle | None:
-    own = binding.fingerprint(binding.rows)
-    if not split.vouched and count_shared(own, binding.shaping_rows):
+    found = (_untraced_rows(binding.model, rows, binding.row_dims) for rows in views)
+    return _known_rows(binding, split, split.vouched) or next(filter(None, found), None)
+
+
+def _known_rows(binding: Binding, split: Split, vouched: bool) -> Obstacle | None:
+    if not vouched and count_shared(binding.fingerprint(binding.rows), binding.shaping_rows):
         return Obstacle(Cause.KNOWN_ROWS, binding.shaping)
     table = binding.shaping_table
     if table is not None and split.groups is not None and split.grouped:
@@ -130,8 +169,7 @@ def _prior_obstacle(binding: Binding, views: list[Rows], split: Split) -> Obstac
                 "its priors were scaled to rows that may be of these same groups (build the model "
                 "on other groups, and give `groups` as a column that both tables have)",
             )
-    found = (_untraced_rows(binding.model, rows, binding.row_dims) for rows in views)
-    return next(filter(None, found), None)
+    return None
 
 
 def _prediction_obstacle(model: RowModel, rows: Rows) -> str | None:
@@ -188,21 +226,27 @@ def _untraced_rows(model: RowModel, rows: Rows, row_dims: set[str]) -> Obstacle 
     per_row = [rv.name for rv in structure.free if row_dims & set(structure.dims.get(rv.name, ()))]
     if per_row:
         return Obstacle(Cause.UNTRACED_ROWS, f"it has one variable per row ({listing(per_row)})")
-    is_data = _data_test(model, rows)
+    return _read_rows(model, rows, []) or _copied_response(model, rows)
+
+
+def _read_rows(model: RowModel, rows: Rows, outputs: list[Variable]) -> Obstacle | None:
+    """Say where the priors, the prediction or other `outputs` hold the training rows."""
+    structure = model.structure
+    is_data = data_test(model, rows)
     # A CustomDist's density may read what its random variable does not.
     priors = zip(structure.free, model.parameters.graphs.log_densities, strict=True)
     readers = [own[0].name for own in priors if any(map(is_data, reaching(own)))]
     if readers:
         return Obstacle(Cause.UNTRACED_ROWS, f"the prior of {listing(readers)} reads the rows")
-    if any(map(is_data, reaching([model.graphs.predicted]))):
+    if any(map(is_data, reaching([model.graphs.predicted, *outputs]))):
         return Obstacle(
             Cause.UNTRACED_ROWS,
             "its predictions are built from a copy of the training rows, as in a kernel smoother",
         )
-    return _copied_response(model, rows)
+    return None
 
 
-def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
+def data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
     """Return a test of whether a variable holds some of the rows."""
     structure = model.structure
     observations = structure.observations
@@ -221,7 +265,7 @@ def _data_test(model: RowModel, rows: Rows) -> Callable[[Variable], bool]:
 
 def likelihood_knows_other_rows(model: RowModel, training: Rows) -> bool:
     """Whether the likelihood of any rows is built from a copy of the training rows."""
-    return any(map(_data_test(model, training), reaching(model.graphs.likelihoods)))
+    return any(map(data_test(model, training), reaching(model.graphs.likelihoods)))
 
 
 def _follows_size(column: np.ndarray, y: np.ndarray) -> bool:

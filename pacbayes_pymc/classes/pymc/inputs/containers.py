@@ -48,6 +48,8 @@ class Containers:
     further, bounds
         The names of those that serve only the further observed variables, and only as bounds of a
         distribution.
+    of_response, made_for_response
+        The names of the needed ones that hold the response, and of those not made by the user.
     """
 
     def __init__(self, structure: Structure, inputs: Inputs, coords: Mapping[str, Any]) -> None:
@@ -76,6 +78,8 @@ class Containers:
         results = [*structure.row_outputs, *structure.free, *structure.potentials]
         further = [x for own in observations.further for x in (own.rv, own.holder)]
         self.needed = self._among(reaching([*results, *further]))
+        self.of_response = [x for x in self.needed if self.of_rows[x] in self._responses]
+        self.made_for_response = set(self.of_response) - {x.name for x in structure.data}
         self.further = set(self.needed) - set(self._among(reaching(results)))
         self.needed_to_score = self._among(reaching(structure.row_outputs, structure.free))
         self.needed_by_priors = self._among(reaching(structure.free))

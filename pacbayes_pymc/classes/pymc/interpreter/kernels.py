@@ -53,9 +53,18 @@ def kernel(node: Apply) -> Kernel:
 
 def takes_turns(node: Apply) -> bool:
     """Whether a node is left to PyTensor's code for one particle after another."""
-    if not isinstance(node.op, Blockwise) or _stacked(node) is not None:
+    if not isinstance(node.op, Blockwise) or is_plain_loop(node) or _stacked(node) is not None:
         return False
     return not (node.op.gufunc_spec or getattr(node.op.core_op, "gufunc_spec", None))
+
+
+def is_plain_loop(node: Apply) -> bool:
+    """Whether a node is a `scan` for each particle, of a set length, that writes each step once."""
+    core = getattr(node.op, "core_op", None)
+    if type(core).__name__ != "Scan" or node.op.batch_ndim(node) != 1:
+        return False
+    info = node.op.core_op.info
+    return not (info.as_while or info.n_mit_mot or info.n_untraced_sit_sot)
 
 
 def _reads_values(variable: Variable, stacks: Collection[Variable]) -> bool:

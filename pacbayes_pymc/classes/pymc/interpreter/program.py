@@ -20,6 +20,7 @@ from pacbayes_pymc.classes.pymc.caching import built_once, exclusive
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
 from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     Kernel,
+    is_plain_loop,
     kernel,
     may_be_ragged,
     takes_turns,
@@ -34,6 +35,7 @@ from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     rewritten,
     with_common_shapes,
 )
+from pacbayes_pymc.core.versions import inner_graph
 
 Values = Sequence[np.ndarray]
 Random = np.random.Generator | None
@@ -62,7 +64,7 @@ class Program:
         last_use = {slots[x]: node for node in nodes for x in node.inputs}
         self._steps = [
             (
-                _sampler(node) if is_random(node) else kernel(node),
+                (_sampler if is_random(node) else _loop if is_plain_loop(node) else kernel)(node),
                 is_random(node),
                 [slots[x] for x in node.inputs],
                 [slots[x] for x in node.outputs],
@@ -94,6 +96,48 @@ class Program:
                 for place in spent:
                     values[place] = None
         return [np.asarray(values[place]) for place in self._outputs]
+
+
+def _loop(node: Apply) -> Kernel:
+    """Take each step of a `scan` for all particles at once."""
+    info, inner = node.op.core_op.info, inner_graph(node.op.core_op)
+    taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
+    ends = np.cumsum([1, info.n_seqs, len(taps), info.n_nit_sot])
+    # What all particles share stays as it is, so that it can serve as an index.
+    shared = [x.type.broadcastable[0] for x in node.inputs]
+    alike = [*shared[1 : ends[1]], *(False for own in taps for _ in own), *shared[ends[3] :]]
+    places = [
+        x.type() if is_shared else pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape))
+        for x, is_shared in zip(inner.inputs, alike, strict=True)
+    ]
+    outputs = with_common_shapes(inner.outputs, dict(zip(inner.inputs, places, strict=True)))
+    step = Program(rewritten(outputs, SIMPLIFY))
+    starts = [-min(own) for own in taps] + [0] * info.n_nit_sot
+
+    def run(*values: np.ndarray) -> Any:
+        size = max(map(len, values))
+        (count,) = set(values[0].tolist())
+        full = [
+            x[0] if is_shared else np.broadcast_to(x, (size, *x.shape[1:]))
+            for x, is_shared in zip(values, shared, strict=True)
+        ]
+        series = [full[i] if shared[i] else full[i].swapaxes(0, 1) for i in range(1, ends[1])]
+        kept = [
+            np.broadcast_to(x, (size, *x.shape[1:])).swapaxes(0, 1).copy()
+            for x in values[ends[1] : ends[2]]
+        ]
+        for t in range(count):
+            earlier = (kept[i][t + starts[i] + tap] for i, own in enumerate(taps) for tap in own)
+            given = [*(x[t, ...] for x in series), *earlier, *full[ends[3] :]]
+            for i, found in enumerate(step(dict(zip(places, given, strict=True)))):
+                if i == len(kept):
+                    shape = found.shape[found.ndim - inner.outputs[i].ndim :]
+                    kept.append(np.empty((count, size, *shape), found.dtype))
+                kept[i][t + starts[i]] = found
+        results = [x.swapaxes(0, 1) for x in kept]
+        return results if len(node.outputs) > 1 else results[0]
+
+    return run
 
 
 def _categorical(rng: np.random.Generator, p: np.ndarray, size: Any) -> np.ndarray:
@@ -319,6 +363,14 @@ class Batched(_WithFallback):
             return "its graph cannot be evaluated for many draws at once"
         steps = dict.fromkeys(step.partition("{")[0] for step in self._program.slow_steps)
         return f"there is no fast code for {', '.join(steps)}" if steps else None
+
+
+class BatchedRows(Batched):
+    """Likewise, where each particle also has rows of its own. All have equally many."""
+
+    def _vectorised(self) -> list[Variable]:
+        stacks = dict(zip(self._inputs, self._stacks, strict=True))
+        return rewritten(with_common_shapes(self._outputs, stacks), SIMPLIFY)
 
 
 def _all_agree(found: Values, expected: Values) -> bool:

@@ -1,0 +1,1 @@
+"""PyMC models whose rows follow each other in time."""
