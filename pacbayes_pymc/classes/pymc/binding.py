@@ -242,8 +242,16 @@ class Binding:
         """Convert rows that are to follow others, and cannot be tried by themselves."""
         containers = self.containers
         names = containers.needed_to_score if response else containers.needed_to_predict
-        names = [name for name in names if response or name not in containers.of_response]
-        return self._filled(self._coded(table, new_groups=True), names, response)[1]
+        names = [name for name in names if name not in self.histories]
+        rows = self._filled(self._coded(table, new_groups=True), names, response)[1]
+        copies = dict.fromkeys(self.histories, rows.y) if response else {}
+        return replace(rows, inputs=rows.inputs | copies)
+
+    @cached_property
+    def histories(self) -> list[str]:
+        """The needed containers that hold the response of each row."""
+        rows = self.all_rows
+        return [x for x in self.containers.needed if np.array_equal(rows.inputs[x], rows.y)]
 
     def _coded(self, table: Table, new_groups: bool) -> Table:
         table = self._codes.coded(table, new_groups)

@@ -181,7 +181,7 @@ def test_several_steps_ahead_match_an_ar1(build, values, phi, inputs):
 
 def test_a_lag_is_fed_while_a_predictor_carries_over():
     series = series_of(models.lag_and_shift(DATA))
-    ahead = ahead_of(LATER, Feed("lag", (), np.arange(-1, 3), np.positive))
+    ahead = ahead_of(LATER, Feed("lag", (), np.arange(4) > 0, lambda drawn, at: drawn[:, at - 1]))
     paths = series.after(draws_at(series, b=0.8, c=2.0, sigma=1.5), ahead, Seed(0))
     check_ar1(paths.responses, 0.8, 1.5, 2 * X[39:43])
 

@@ -83,7 +83,7 @@ class PymcEarlier(Earlier):
             raise PacBayesError(f"It can forecast only one step, because {HIDDEN_RESPONSE}.")
         if self.frames.are_plain:
             return super().paths(theta, positions, ahead, seed)
-        hidden = own.binding.containers.of_response
+        hidden = own.binding.histories
         unrolling = Unrolling(
             own, self.frames, own.memory, own.places[positions], ahead, hidden, True
         )

@@ -143,7 +143,7 @@ def frames_of(binding: Binding, steps: np.ndarray) -> Frames:
 def _plainest(binding: Binding, steps: np.ndarray) -> Frames:
     model, rows = binding.model, binding.all_rows
     theta = separation.probes(binding.parameters)
-    ahead = _looks_ahead(model, theta, rows, steps)
+    ahead = _looks_ahead(binding, theta, steps)
     states = () if ahead else find_states(model, theta, rows, steps)
     for stretched in () if ahead else (True,) if states else (False, True):
         with suppress(*MISFITS):
@@ -159,16 +159,15 @@ def _cuts(steps: np.ndarray) -> list[int]:
     return sorted({max(1, int(share * steps.max())) for share in _CUTS})
 
 
-def _looks_ahead(model: RowModel, theta: np.ndarray, rows: Rows, steps: np.ndarray) -> bool:
+def _looks_ahead(binding: Binding, theta: np.ndarray, steps: np.ndarray) -> bool:
     """Whether results change with the later rows, or with the responses of their own step."""
     rng = np.random.default_rng(0)
-    responses = [own.holder for own in model.structure.observations.response]
-    read = [name for name in rows.inputs if model.holders[name] in responses]
+    model, rows = binding.model, binding.all_rows
     before = [function(theta, rows) for function in model.telling]
     for cut, reach in ((x - 1, y) for x in _cuts(steps) for y in (0.0, _FAR, -_FAR)):
         others = _moved(model, rows, steps > cut, reach, rng).inputs
         own = _moved(model, rows, steps >= cut, reach, rng).inputs
-        changed = replace(rows, inputs=others | {name: own[name] for name in read})
+        changed = replace(rows, inputs=others | {name: own[name] for name in binding.histories})
         for function, expected in zip(model.telling, before, strict=True):
             with suppress(IndexError):  # a moved value may be no valid index
                 if not _are_same(function(theta, changed), expected)[steps <= cut].all():

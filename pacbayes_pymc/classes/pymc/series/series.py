@@ -58,6 +58,7 @@ class PymcSeries(Series):
         found = provenance.forward_obstacle()
         self.obstacle = found.text if found else _LOOKS_AHEAD if frames.looks_ahead else None
         self.carries_over = not binding.model.separate or bool(frames.lengths.states)
+        self.histories = [x for name in binding.histories for x in binding.reader.columns_of(name)]
         self.assumptions = (*PymcProvenance.assumptions, *binding.assumptions)
         structure = frames.lengths.model.structure
         if kept := [own.name for own in (*structure.potentials, *structure.observations.further)]:
@@ -88,6 +89,9 @@ class PymcSeries(Series):
         kind = Filter if frames.lengths.states else PymcEarlier
         return kind(self._binding, frames, frame.model, known, fitted)
 
+    def responses(self, table: Table) -> np.ndarray:
+        return self._binding.read_later(table, response=True).y
+
     def after(self, theta: np.ndarray, ahead: Ahead, seed: Seed, scored: bool = False) -> Paths:
         binding = self._binding
         if self._frames.are_plain:
@@ -98,7 +102,7 @@ class PymcSeries(Series):
         self._check_longer(frames, theta[:CHECKED_PARTICLES])
         positions = np.arange(len(binding.all_rows), len(frames.rows))
         memory = frames.memory(theta, self._places)
-        hidden = [] if scored else binding.containers.of_response
+        hidden = [] if scored else binding.histories
         unrolling = Unrolling(self.predictor, frames, memory, positions, ahead, hidden, scored)
         return unrolling.paths(theta, binding.parameters, seed)
 
