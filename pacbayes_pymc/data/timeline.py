@@ -19,7 +19,7 @@ _LATEST_STEPS = 15
 
 def times_in(values: pd.Series, name: Any) -> pd.Index:
     """Return values that can be put in order: numbers, dates, periods or ordered categories."""
-    if gaps := int((values.isna() | values.isin([np.inf, -np.inf])).sum()):
+    if gaps := int((values.isna() | values.astype(object).isin([np.inf, -np.inf])).sum()):
         raise PacBayesError(
             f"{name!r} is missing or infinite in {gaps} rows, which so have no place in the order. "
             "Fill them in, or remove those rows."
@@ -144,14 +144,15 @@ class Timeline:
         latest = moments[-_LATEST_STEPS:]
         is_even = (np.diff(self.ticks[-_LATEST_STEPS:]) == 1).all()
         if isinstance(moments, pd.DatetimeIndex):
-            if frequency := pd.infer_freq(moments) or pd.infer_freq(latest):
+            found = (pd.DatetimeIndex(own, freq="infer").freq for own in (moments, latest))
+            if frequency := next(filter(None, found), None):
                 return pd.date_range(moments[-1], periods=count + 1, freq=frequency)[1:]
         elif isinstance(moments, pd.PeriodIndex) and is_even:
             return pd.PeriodIndex([moments[-1] + k * (moments[-1] - moments[-2]).n for k in ahead])
         elif is_even and not isinstance(moments, pd.CategoricalIndex):
             span = latest[-1] - latest[0]
-            found = pd.Index(latest[-1] + span * ahead / (len(latest) - 1))
-            return found.astype(moments.dtype) if moments.dtype.kind in "iu" else found
+            times = pd.Index(latest[-1] + span * ahead / (len(latest) - 1))
+            return times.astype(moments.dtype) if moments.dtype.kind in "iu" else times
         raise PacBayesError(
             "The latest steps follow no regular calendar, so those to come are not known. Pass the "
             "rows to forecast."

@@ -12,7 +12,7 @@ from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
 from pacbayes_pymc.averaging.stacking import stacked_loo
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.diagnostics import checks, signs
-from pacbayes_pymc.diagnostics.calibration import Calibration
+from pacbayes_pymc.diagnostics.calibration import Calibration, Predictions
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import warn
 
@@ -68,6 +68,11 @@ class Diagnosis:
     def calibration(self) -> Calibration | None:
         """The responses beside their left-out predictions, if each is one number."""
         return Calibration.of(self.average, self.seed)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """The responses beside their left-out means."""
+        return Predictions.of(self.average)
 
     def widening(self, prob: float | None) -> tuple[float, float] | None:
         """Return the ends, in spreads from the mean, to which intervals are to be widened."""

@@ -14,13 +14,13 @@ from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.diagnostics import checks
-from pacbayes_pymc.diagnostics.calibration import Calibration
+from pacbayes_pymc.diagnostics.calibration import Calibration, Predictions
 from pacbayes_pymc.diagnostics.checks import Check
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.forecasting.backtest import PROB, Backtest
 from pacbayes_pymc.forecasting.guesses import GUESSES
-from pacbayes_pymc.forecasting.rehearsal import Rehearsal, timeline_of
+from pacbayes_pymc.forecasting.rehearsal import Rehearsal, robust_error, timeline_of
 from pacbayes_pymc.forecasting.widths import Widths
 
 # For a fit from a file, which has kept no sampling.
@@ -67,6 +67,13 @@ class ForwardDiagnosis(Diagnosis):
         length = found.memory(self.average.ensemble).stretch(self.timeline.count)
         units = len(np.unique(found.positions)) // length
         return Calibration(found.positions, found.y, *found.spreads, max(units, 1), np.inf)
+
+    @cached_property
+    def predictions(self) -> Predictions:
+        """The responses beside their forecasts."""
+        found = self.backtest
+        units = len(np.unique(found.positions))
+        return Predictions(found.positions, found.y, found.means, found.means, units)
 
     def widening(self, prob: float | None) -> tuple[float, float] | None:
         """Rows that are predicted have no step, so all steps count."""
@@ -125,11 +132,10 @@ class ForwardDiagnosis(Diagnosis):
     def _against_guessing(self, ensemble: Ensemble) -> Check:
         found, outcome = self.backtest, ensemble.outcome
         errors = {
-            name: outcome.squared_error(x, found.y).mean()
-            for name, x in found.guesses(ensemble).items()
+            name: robust_error(outcome, x, found.y) for name, x in found.guesses(ensemble).items()
         }
         best = min(GUESSES, key=errors.__getitem__)
-        value = float(outcome.squared_error(found.means, found.y).mean() / errors[best])
+        value = robust_error(outcome, found.means, found.y) / (errors[best] or np.finfo(float).tiny)
         remedy = (
             f"In the backtest the squared error is {value:.2g} times that of guessing {best}. The "
             "fit needs better classes, or more steps to learn from."

@@ -77,6 +77,13 @@ class Future:
         if isinstance(rows, Integral):
             columns = {x: c for own in self._inputs.values() for x, c in own.columns.items()}
             rows = rows_for(check_count("rows", rows, most=_MOST_STEPS), columns, past)
+            filled = {column for own in self._lags.values() for column, _ in own}
+            read = dict.fromkeys(x for own in self._inputs.values() for x in own.read)
+            if unknown := [name for name in read if name not in (*rows, *filled)]:
+                raise PacBayesError(
+                    f"A number of steps does not say how {listing(unknown)} goes on, as it is no "
+                    "lag, clock or season. Pass the rows to forecast."
+                )
             return Coming.of(rows, past, is_indexed=True)
         index = self.average.ensemble.first.data.rows.index
         return Coming.of(rows, past, index.dtype.kind not in "iu" and index.equals(past.times))
@@ -104,7 +111,12 @@ class Future:
                 series = self._series[share.name]
                 if series.carries_over:
                     coming.require_every_step("Each row goes on from the one before it")
-                parts.append(series.after(share.theta, ahead, self.seed.child(share.name), scored))
+                seed, centre = self.seed.child(share.name), average.posteriors[share.name].centre
+                found = series.after(share.theta, ahead, seed, scored)
+                if centre is not None:  # the mean is known exactly, as in `predict`
+                    exact = series.after(centre[None], replace(ahead, feeds=()), seed).means
+                    found = found._replace(means=np.where(ahead.is_fed(), found.means, exact))
+                parts.append(found)
         return Paths.joined(parts, axis=0), average.draw_weights
 
     def _with_stated(self, stated: Any) -> dict[str, dict[Cell, Lag]]:

@@ -13,6 +13,7 @@ from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine, for_each, naming
 from pacbayes_pymc.core.series import Earlier, TooEarlyError
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
+from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.timeline import Timeline
@@ -218,11 +219,9 @@ class Rehearsal:
         if not self.ensemble.predicts_means:
             scores = log_of(self.evidence(rate, which)) + self.at(rate).scores[:, which]
             return -float(log_sum(scores, axis=0).mean())
-        errors = self.ensemble.outcome.squared_error(self._means(rate, which), self.y[which])
         loss = self.tempering.loss
-        return float(
-            np.fmin(errors, loss._size**2 if isinstance(loss, _Clipped) else np.inf).mean()
-        )
+        worst = float(loss.scale) if isinstance(loss, _Clipped) else None
+        return robust_error(self.ensemble.outcome, self._means(rate, which), self.y[which], worst)
 
     def _errors_last(self, rate: float, scored: np.ndarray) -> bool:
         schedule = self.schedule
@@ -241,6 +240,16 @@ def timeline_of(ensemble: Ensemble) -> Timeline:
 def _run(name: str, course: Course, tempering: Tempering, first: Earlier | None) -> Forecasts:
     with naming(name):
         return course.run(tempering, first)
+
+
+def robust_error(
+    outcome: Outcome, means: np.ndarray, y: np.ndarray, worst: float | None = None
+) -> float:
+    """Return the mean squared error, with none counted beyond the responses' range or the `worst`.
+
+    Before a level has occurred its forecast is the prior's, which under a log link may be anything.
+    """
+    return float(np.fmin(outcome.squared_error(means, y), (worst or np.ptp(y) or 1.0) ** 2).mean())
 
 
 def mixed(weights: np.ndarray, values: np.ndarray) -> np.ndarray:

@@ -5,7 +5,6 @@ from typing import Any
 import numpy as np
 import scipy
 
-from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.diagnostics.calibration import Predictions
 from pacbayes_pymc.errors import PacBayesError
@@ -21,10 +20,10 @@ _NAMED = 5
 _FAR = 3
 
 
-def _predictions(average: Average) -> Predictions:
-    for own in average.ensemble.classes.values():
+def _predictions(fit: Fit) -> Predictions:
+    for own in fit._average.ensemble.classes.values():
         own.predictor.require_numbers("This plot", "Use ArviZ's plots on fit.traces.")
-    return Predictions.of(average)
+    return fit._diagnosis.predictions
 
 
 def _probability_name(labels: tuple[Any, ...]) -> str:
@@ -59,7 +58,7 @@ def plot_calibration(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     require(fit, Fit)
     ensemble = fit._average.ensemble
     if ensemble.outcome.labels is not None:
-        bins = _predictions(fit._average).bins
+        bins = _predictions(fit).bins
         stated = np.array([own.mean() for own, _ in bins])
         errors = _BAND * np.sqrt(stated * (1 - stated) / [len(own) for own, _ in bins])
         ax = given_or_new(ax)
@@ -116,7 +115,7 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     """
     require(fit, Fit)
     ensemble = fit._average.ensemble
-    found = _predictions(fit._average)
+    found = _predictions(fit)
     predicted = found.left_out
     ax = given_or_new(ax)
     ax.axhline(0, color="0.3", linestyle=":")
@@ -135,7 +134,9 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
         unit = scipy.stats.median_abs_deviation(residuals, scale="normal")
     else:
         ax.axhspan(-_BAND, _BAND, color="0.92", zorder=0)
-    index = any_of(ensemble.rows).index[found.positions]
+    index = any_of(ensemble.table if ensemble.split.timeline else ensemble.rows).index[
+        found.positions
+    ]
     named: list[Any] = []
     room = _LABEL_ROOM * np.array([np.ptp(predicted), np.ptp(residuals)])
     for row in np.argsort(-np.abs(residuals))[:_NAMED]:
@@ -147,5 +148,7 @@ def plot_residuals(fit: Fit, ax: "Axes | None" = None) -> "Axes":
                 str(index[row]), place, (4, 0), textcoords="offset points", parse_math=False
             )
     name = "residual" if calibration is None else "residual, in standard deviations"
-    ax.set(xlabel="prediction without the row", ylabel=name)
+    ax.set(
+        xlabel="forecast" if ensemble.split.timeline else "prediction without the row", ylabel=name
+    )
     return ax

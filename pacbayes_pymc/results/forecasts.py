@@ -23,7 +23,7 @@ def forecast_tables(
     """Return the forecasts in the order of time, for intervals of each probability."""
     paths, weights = future.paths(coming, lags)
     outcome = future.average.ensemble.outcome
-    means = np.tensordot(weights, loss._restrict(paths.means), 1)
+    means = loss._restrict(np.tensordot(weights, paths.means, 1))
     tables = []
     for prob in probs:
         columns = {"mean": means}
@@ -49,7 +49,7 @@ def backtest_table(diagnosis: Diagnosis) -> pd.DataFrame:
     if not isinstance(diagnosis, ForwardDiagnosis):
         raise PacBayesError("Only a fit with `order=` has a backtest.")
     own, outcome = diagnosis.backtest, diagnosis.average.ensemble.outcome
-    columns = {"mean": own.means}
+    columns = {"mean": own.loss._restrict(own.means)}
     if own.ends is not None:
         columns |= {"lower": own.ends[0], "upper": own.ends[1]}
     table = _laid_out(outcome, columns)

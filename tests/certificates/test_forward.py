@@ -97,7 +97,9 @@ def test_later_rows_are_scored_as_they_are_forecast(walk):
     later = table[50:]
     found = fit.certify(later.sample(frac=1, random_state=0))
     assert found.n == 10
-    assert found.empirical_risk == pytest.approx(fit.loss(fit.forecast(later)["mean"], later.y).mean())
+    assert found.empirical_risk == pytest.approx(
+        fit.loss(fit.forecast(later)["mean"], later.y).mean()
+    )
     with pytest.raises(pb.PacBayesError, match="5 of these rows do not come after"):
         fit.certify(table[45:])
     with pytest.raises(pb.PacBayesError, match="It has seen"):

@@ -79,7 +79,9 @@ def test_forecasts_and_scores_agree_with_least_squares_at_each_origin():
         exact.append((last, design[row] @ slopes, np.sqrt(squares[0] / last * (1 + leverage))))
     exact = scipy.stats.t(*np.transpose(exact))
     assert np.sqrt(np.mean(((found["mean"] - exact.mean()) / exact.std()) ** 2)) < 0.05
-    assert np.mean(exact.cdf(found["upper"]) - exact.cdf(found["lower"])) == pytest.approx(0.9, abs=0.01)
+    assert np.mean(exact.cdf(found["upper"]) - exact.cdf(found["lower"])) == pytest.approx(
+        0.9, abs=0.01
+    )
     scores = pd.Series(exact.logpdf(y[found.index]), found.index).groupby(level=0).mean()
     assert fit.loo().left_out == "the future"
     np.testing.assert_allclose(fit.loo().pointwise, scores, atol=0.15)
@@ -102,7 +104,9 @@ def test_the_weights_are_half_the_evidence_and_half_the_stack():
     np.testing.assert_allclose(evidence.weights, pb.bma(SEVERAL, table, **TINY).weights, atol=1e-9)
     np.testing.assert_allclose(fit.weights, (evidence.weights + stack.weights) / 2)
     with ThreadPoolExecutor(2) as pool:
-        assert pb.fit(SEVERAL, table, order="t", executor=pool, **TINY).backtest.equals(fit.backtest)
+        assert pb.fit(SEVERAL, table, order="t", executor=pool, **TINY).backtest.equals(
+            fit.backtest
+        )
 
 
 def test_a_class_that_wiggles_loses_weight_and_intervals_widen():
@@ -111,16 +115,25 @@ def test_a_class_that_wiggles_loses_weight_and_intervals_widen():
     fit = pb.fit(classes, table, order="t", horizon=6, **TINY)
     plain = pb.bma(classes, table, order="t", horizon=6, **TINY)
     assert plain.weights["wiggle"] > 0.99 > 0.8 > fit.weights["wiggle"]
-    assert fit.checks.loc["interval coverage", "value"] > 0.8
-    assert not plain.checks.loc[["interval coverage", "lasting errors"], "passed"].any()
-    assert fit.path["cv_error"].idxmin() == (fit.path["learning_rate"] == fit.learning_rate).idxmax()
+    assert fit.checks.loc["interval coverage", "value"] > 0.8 > plain.checks["value"].iloc[0]
+    assert not plain.checks.loc["lasting errors", "passed"]
+    assert (
+        fit.path["cv_error"].idxmin() == (fit.path["learning_rate"] == fit.learning_rate).idxmax()
+    )
 
 
-def test_a_rare_label_puts_off_the_first_origin():
-    table = seasonal(50).assign(y=lambda own: np.isin(own.t, [17, 22, 30, 41, 44]))
-    fit = pb.bma(pb.Subsets("y ~ x", family="binomial"), table, order="t", **TINY)
-    assert fit.backtest["origin"].min() == 19
-    assert list(fit.backtest) == ["origin", "step", "label", "p(False)", "p(True)", "loss"]
+def test_a_constant_start_puts_off_the_first_origin():
+    table = seasonal(50).assign(y=lambda own: own.y * (own.t > 16))
+    assert pb.bma("y ~ t", table, order="t", **TINY).backtest["origin"].min() == 19
+    with pytest.raises(pb.PacBayesError, match=r"cannot start, even from 15 steps.*is constant"):
+        pb.bma("y ~ t", table[:21], order="t", **TINY)
+
+
+def test_labels_are_scored_by_the_likeliest():
+    table = seasonal(40).assign(y=lambda own: np.where(own.x + own.quarter > 1.5, "up", "down"))
+    found = pb.bma(pb.Subsets("y ~ x", family="binomial"), table, order="t", **TINY).backtest
+    assert list(found) == ["origin", "step", "label", "p(down)", "p(up)", "loss"]
+    assert (found["loss"] == (found["label"] != table.y[found.index])).all()
 
 
 def test_compare_scores_the_same_backtest():

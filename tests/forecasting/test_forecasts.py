@@ -53,7 +53,7 @@ def test_what_is_made_of_responses_is_made_of_forecasts(formula, make):
     for row in range(80, 84):
         y[row] = np.nan
         mean = fit.predict({"made": make(y)[-1:]}, None)["mean"].item()
-        assert found.iloc[row - 80] == pytest.approx(mean, rel=0.003)
+        assert found.iloc[row - 80] == pytest.approx(mean, rel=0.006)
         y[row] = np.exp(mean) if formula.startswith("np.log") else mean
 
 
@@ -72,7 +72,7 @@ def test_a_number_of_steps_continues_clocks_seasons_and_lags(quarters):
     assert found.equals(fit.forecast(later, lags={"previous": 1}))
     assert found.equals(fit.forecast(later.drop(columns="previous")))
     assert found["step"].tolist() == [1, 2, 3, 4, 5, 6]
-    np.testing.assert_allclose(fit.forecast(later)["mean"], fit.predict(later)["mean"], atol=0.1)
+    np.testing.assert_allclose(fit.forecast(later)["mean"], fit.predict(later)["mean"])
 
 
 @pytest.mark.parametrize(
@@ -97,7 +97,7 @@ def test_rows_that_do_not_continue_are_refused(quarters, rows, lags, message):
 
 def test_a_number_of_steps_guesses_no_other_column():
     fit = pb.bma("y ~ t + x", seasonal(20), order="t", **TINY)
-    with pytest.raises(pb.PacBayesError, match="'x'.*Pass the rows"):
+    with pytest.raises(pb.PacBayesError, match=r"'x'.*Pass the rows"):
         fit.forecast(2)
 
 

@@ -6,12 +6,13 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import slab_of
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
 from pacbayes_pymc.classes.subsets.posterior import SubsetsPosterior
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
-from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS
+from pacbayes_pymc.classes.subsets.priors.slabs import SPARE_ROWS, Criterion
 from pacbayes_pymc.classes.subsets.solvers.solver import Solver
 from pacbayes_pymc.classes.subsets.solvers.statistics import Statistics
+from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.protocols import Engine, Terms
 from pacbayes_pymc.data import Table
@@ -19,6 +20,17 @@ from pacbayes_pymc.errors import listing
 
 # If all columns together leave residuals above one part in this many, no subset fits exactly.
 _EXACT_SIGNAL = 100.0
+_FOR_CONSTANTS = (
+    " This formula's priors are flat. Proper ones take any rows: those of a PyMC model, of "
+    "`prior=`, or of a family without σ under the default coefficient_prior."
+)
+
+
+def check_response(options: SubsetsOptions, design: DesignMatrix, prior: ClassPrior | None) -> None:
+    """Refuse a constant one under priors that are flat."""
+    is_flat = design.family.has_sigma and not (prior is not None and prior.summaries)
+    if is_flat or isinstance(slab_of(options), Criterion):
+        design.outcome.check_varies(design.rows.y, _FOR_CONSTANTS)
 
 
 @dataclass(eq=False)

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from pacbayes_pymc.classes.subsets.engine import check_response
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.history.engine import engine_for
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
@@ -42,6 +43,7 @@ class SubsetsSeries(Series):
             design = DesignMatrix(options, earlier, whole.columns.all_levels)
             if design.outcome.labels != whole.outcome.labels:
                 raise PacBayesError("Some label has not occurred yet.")
+            check_response(options, design, self._prior)
             priors = OwnPriors(options, design, np.ones(len(design.rows), dtype=bool))
             posterior = engine_for(priors, self._prior, sampling).preview(tempering)
         rows = design.read(table, response=True)

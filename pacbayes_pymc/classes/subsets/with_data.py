@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.engine import SubsetsTerms
+from pacbayes_pymc.classes.subsets.engine import SubsetsTerms, check_response
 from pacbayes_pymc.classes.subsets.families import Cases
 from pacbayes_pymc.classes.subsets.formula.extras import unusable_rows
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
@@ -42,10 +42,6 @@ _MOST_SCALING_ROWS = 30
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
-_FOR_CONSTANTS = (
-    " This formula's priors are flat. Proper ones take any rows: those of a PyMC model, of "
-    "`prior=`, or of a family without σ under the default coefficient_prior."
-)
 
 
 class SubsetsData(ClassData):
@@ -60,10 +56,7 @@ class SubsetsData(ClassData):
         self.design = DesignMatrix(options, table, known_levels)
         self.outcome = self.design.outcome
         self.rows = self.design.rows
-        has_history = prior is not None and bool(prior.summaries)
-        is_flat = self.design.family.has_sigma and not has_history
-        if is_flat or isinstance(slab_of(options), Criterion):
-            self.outcome.check_varies(self.rows.y, _FOR_CONSTANTS)
+        check_response(options, self.design, prior)
         weights = self.design.cases.weights
         if weights is not None and not self.design.family.weights_set_spread:
             self.powers = weights
