@@ -11,9 +11,11 @@ nav:
       - case-counts.md
       - case-smoking.md
       - case-dose.md
+      - case-spending.md
   - Guides:
       - averaging.md
       - estimates.md
+      - forecasts.md
       - models.md
       - checks.md
       - formulas.md

@@ -11,7 +11,7 @@ from statsmodels.tsa.exponential_smoothing.ets import ETSModel
 import pacbayes_pymc as pb
 
 SERIES = {
-    "datasets": "AirPassengers austres co2 JohnsonJohnson nottem UKDriverDeaths UKgas USAccDeaths",
+    "datasets": "AirPassengers austres JohnsonJohnson nottem UKDriverDeaths UKgas USAccDeaths",
     "AER": "ArgentinaCPI BondYield DutchSales UKNonDurables",
     "MASS": "deaths",
 }
