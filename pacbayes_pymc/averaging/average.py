@@ -104,7 +104,8 @@ class Average:
 
     def alone(self, name: str) -> "Average":
         """Return one class as an average of its own."""
-        own = Ensemble({name: self.ensemble.classes[name]}, np.ones(1), self.ensemble.split)
+        whole = self.ensemble
+        own = Ensemble({name: whole.classes[name]}, np.ones(1), whole.split, refits=whole.refits)
         return Average(own, self.tempering, {name: self.posteriors[name]})
 
     def by_class(self, function: Callable[["Average"], Found]) -> list[Found]:

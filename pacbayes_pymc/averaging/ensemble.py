@@ -16,6 +16,7 @@ from pacbayes_pymc.averaging.reading import (
     table_for,
     usable_rows,
 )
+from pacbayes_pymc.averaging.refits import Refits
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.execution import Seed
@@ -77,6 +78,8 @@ class Ensemble:
         How to draw, and what finds each class's posteriors, if the classes are to be fitted.
     reopened
         Whether the rows come from a file, which may have kept only the text of some labels.
+    refits
+        The classes without some of their rows. If None, only importance sampling leaves out rows.
     """
 
     members: Mapping[str, Member]
@@ -87,6 +90,7 @@ class Ensemble:
     sampling: Sampling | None = None
     engines: Mapping[str, Engine] = field(default_factory=dict)
     reopened: bool = False
+    refits: Refits | None = None
 
     @property
     def classes(self) -> Mapping[str, ClassWithData]:
@@ -95,7 +99,7 @@ class Ensemble:
 
     def sampled_by(self, sampling: Sampling) -> "Ensemble":
         """Return the classes with engines. These refuse at once what they cannot draw."""
-        ready = replace(self, sampling=sampling)
+        ready = replace(self, sampling=sampling, refits=self.refits or Refits(sampling))
         engines = for_each(self.classes, lambda name, own: own.engine(ready.sampling_of(name)))
         return replace(ready, engines=engines)
 
@@ -144,6 +148,12 @@ class Ensemble:
         """The unit of each of `rows`, unless each is one."""
         records = self.split.records
         return None if records is None else records[self.split.weighed]
+
+    @cached_property
+    def leaves_out_groups(self) -> bool:
+        """Whether a row is scored without its whole group. That takes another group at least."""
+        split = self.split
+        return self.refits is not None and split.grouped and split.count(split.weighed) > 1
 
     def folds(self, count: int) -> np.ndarray:
         """Return the fold of each of `rows`."""

@@ -1,18 +1,22 @@
-"""The average that never saw a row, for each row in turn, by importance sampling."""
+"""The average that never saw a row, for each row in turn.
+
+A row is undone by importance sampling, and refitted where that fails. A group never is undone: the
+ratios would not survive it, so the classes are refitted without each fold of groups.
+"""
 
 import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.averaging.average import NEGLIGIBLE, Average
-from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
-from pacbayes_pymc.averaging.records import group_sums
-from pacbayes_pymc.core.draws import Draws
+from pacbayes_pymc.averaging.average import EVIDENCE, NEGLIGIBLE, Average
+from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
@@ -23,7 +27,13 @@ from pacbayes_pymc.errors import PacBayesError
 RELIABLE_SHAPE = 0.7
 # A class with less weight cannot spoil a row's score, whatever its own Pareto k.
 WEIGHT_THAT_MATTERS = 0.01
-# Stands in for an infinite energy, and can still be summed over any group.
+# A class is refitted for each row with a higher k, unless it has more such rows than this.
+MOST_REFITS = 25
+# Each is a refit of every class, at every rate that is tried.
+GROUP_FOLDS = 5
+# With fewer effective draws, a mean over them is less exact than a ratio of two previews' Z.
+_FEWEST_EFFECTIVE = 100
+# Stands in for an infinite energy, and can still be multiplied by a rate.
 _LARGEST_ENERGY = 1e290
 
 
@@ -76,10 +86,13 @@ class LeaveOneOut:
     ) -> "LeaveOneOut":
         """Count each of some rows' scores as often as its likelihood."""
         index = any_of(ensemble.rows).index[which]
+        records = ensemble.records if ensemble.leaves_out_groups else None
         return cls(
             pd.Series(scores * ensemble.powers[which], index, name="elpd"),
             pd.Series(shapes, index, name="pareto_k"),
             ensemble.repeats[which] if ensemble.repeats.max() > 1 else None,
+            "rows" if records is None else "groups",
+            None if records is None else pd.factorize(records[which])[0],
         )
 
     def __repr__(self) -> str:
@@ -115,71 +128,97 @@ OfDraws = Callable[[Predictor, np.ndarray, Rows], Any]
 _Estimate = Callable[[_Undone], tuple[np.ndarray, np.ndarray]]
 
 
-def _by_block(
-    average: Average,
-    above: float,
-    estimate: _Estimate,
-    groups: np.ndarray | None = None,
-    positions: np.ndarray | None = None,
-) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-    """Yield some rows' positions, classes × rows of log weights without each, and further values.
+def _undone(
+    average: Average, above: float, estimate: _Estimate, positions: np.ndarray | None = None
+) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    """Apply an estimate to some rows, or to all, for each class with more than some weight.
 
-    With `groups`, a row's whole group is left out with it. Otherwise only one case is, of a row
-    that stands for several. By default all rows are covered.
+    Of a row that stands for several cases, only one is left out.
     """
     ensemble = average.ensemble
-    rates = average.tempering.row_rates(ensemble.size)
-    counting = average.counting(above)
-    draws = [average.posteriors[name].draws for name in counting]
-    thetas = [own.weighted for own in draws]
-    classes = [ensemble.classes[name] for name in counting]
-    cuts = np.cumsum([len(theta) for theta in thetas])
-    has_powers = average.tempering.loss is None and (ensemble.powers != 1).any()
-    if has_powers:
-        rates = rates * (ensemble.powers / ensemble.repeats if groups is None else ensemble.powers)
+    loss = average.tempering.loss
+    positions = np.arange(ensemble.size) if positions is None else positions
+    powers = ensemble.powers if loss is None else np.ones(ensemble.size)
+    rates = _case_rates(average) if loss is None else average.tempering.row_rates(ensemble.size)
 
-    def all_energies(rows: np.ndarray) -> np.ndarray:
-        loss = average.tempering.loss
-        pairs = zip(classes, thetas, strict=True)
-        found = np.vstack([energies(c.predictor, t, c.rows.take(rows), loss) for c, t in pairs])
-        return found / ensemble.powers[rows] if has_powers else found
+    def of_class(name: str) -> tuple[np.ndarray, np.ndarray]:
+        own, draws = ensemble.classes[name], average.posteriors[name].draws
+        theta = draws.weighted
+        parts = []
+        width = len(theta) * ensemble.outcome.width
+        for part in blocks(len(positions), width, fewest=own.fewest_rows):
+            which = positions[part]
+            rows = own.rows.take(which)
+            found = energies(own.predictor, theta, rows, loss) / powers[which]
+            factors = -rates[which] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
+            parts.append(estimate(_Undone(own.predictor, rows, draws, theta, found, factors)))
+        log_gains, values = zip(*parts, strict=True)
+        return np.concatenate(log_gains), np.concatenate(values)
 
-    def log_factors(rows: np.ndarray, found: np.ndarray) -> np.ndarray:
-        return -rates[rows] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
+    return {name: of_class(name) for name in average.counting(above)}
 
-    def factors_by_block() -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
-        everyone = np.arange(ensemble.size) if positions is None else positions
-        width = int(cuts[-1]) * ensemble.outcome.width
-        if groups is None:
-            for part in blocks(len(everyone), width, fewest=average.fewest_rows):
-                found = all_energies(everyone[part])
-                yield everyone[part], found, log_factors(everyone[part], found)
-            return
-        summed = group_sums(
-            lambda r: log_factors(r, all_energies(r)), everyone, groups, width, average.fewest_rows
-        )
-        for rows, sizes, sums in summed:
-            owners = np.repeat(np.arange(len(sizes)), sizes)
-            for part in blocks(len(rows), width, fewest=average.fewest_rows):
-                yield rows[part], all_energies(rows[part]), sums[:, owners[part]]
 
+def _case_rates(average: Average) -> np.ndarray:
+    """Return the power to which the posterior holds the likelihood of one case of each row."""
+    ensemble = average.ensemble
+    return average.tempering.row_rates(ensemble.size) * ensemble.powers / ensemble.repeats
+
+
+def _weighed(
+    average: Average, found: dict[str, tuple[np.ndarray, np.ndarray]]
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return classes × rows of log weights without each row, and of the further values."""
+    log_gains, values = map(np.array, zip(*found.values(), strict=True))
+    weights = average.counting(0.0)
+    log_weights = np.log([[weights[name]] for name in found]) + (
+        log_gains if average.weighting.follows_evidence else np.zeros_like(log_gains)
+    )
+    return log_weights - log_sum(log_weights, axis=0), values
+
+
+def _by_fold(
+    average: Average,
+    function: Callable[[Average, ByClass], np.ndarray],
+    positions: np.ndarray | None = None,
+) -> np.ndarray:
+    """Apply a function to some rows, or to all, with the average that never saw their fold."""
+    ensemble = average.ensemble
+    folds = ensemble.folds(GROUP_FOLDS)
+    positions = np.arange(ensemble.size) if positions is None else positions
     follows = average.weighting.follows_evidence
-    for rows, found, factors in factors_by_block():
-        log_weights = []
-        values = []
-        by_class = draws, thetas, np.split(found, cuts[:-1]), np.split(factors, cuts[:-1])
-        for own, weight, *parts in zip(classes, counting.values(), *by_class, strict=True):
-            log_gain, further = estimate(_Undone(own.predictor, own.rows.take(rows), *parts))
-            log_weights.append(np.log(weight) + (log_gain if follows else np.zeros(len(rows))))
-            values.append(further)
-        yield rows, np.array(log_weights) - log_sum(np.array(log_weights), axis=0), np.array(values)
+    # Without some groups, a class of negligible evidence may well be the best.
+    names = list(average.posteriors if follows else average.counting())
+    parts = []
+    for fold in np.unique(folds[positions]):
+        shares = 1.0 * (folds != fold)
+        refitted = {name: _refit(average, name, shares, f"fold {fold}") for name in names}
+        weighting = EVIDENCE if follows else average.settled_weights
+        without = Average(ensemble, average.tempering, average.posteriors | refitted, weighting)
+        parts.append(function(without, take(ensemble.rows, positions[folds[positions] == fold])))
+    return np.concatenate(parts)[np.argsort(np.argsort(folds[positions], kind="stable"))]
+
+
+def _refit(average: Average, name: str, shares: np.ndarray, without: str) -> Posterior:
+    refits, own = average.ensemble.refits, average.ensemble.classes[name]
+    assert refits is not None
+    return refits.preview(name, own, average.tempering, shares, without)
+
+
+def without_refits(average: Average) -> Average:
+    """Return the same average, for leaving out single rows by importance sampling alone."""
+    ensemble = replace(average.ensemble, refits=None)
+    return Average(ensemble, average.tempering, average.posteriors, average.settled_weights)
+
+
+def _cap(own: _Undone, log_gain: np.ndarray) -> np.ndarray:
+    """No draw may carry more than 1/√draws of the weight. This is quicker than smoothing."""
+    return log_gain - math.log(len(own.theta)) / 2
 
 
 def _truncated(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
-    """No draw may carry more than 1/√draws of the weight. This is quicker than smoothing."""
     log_ratios = own.log_ratios()
     log_gain = log_sum(log_ratios, axis=0)
-    return log_gain, normalise(np.minimum(log_ratios, log_gain - math.log(len(own.theta)) / 2))
+    return log_gain, normalise(np.minimum(log_ratios, _cap(own, log_gain)))
 
 
 def _expectation(function: OfDraws, own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -198,32 +237,37 @@ def _truncated_density(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     return log_gain, log_sum(log_of(ratios) + found, axis=0)
 
 
-def _left_out(
-    average: Average, estimate: _Estimate, mix: Callable[[np.ndarray, np.ndarray], np.ndarray]
-) -> np.ndarray:
-    """Return a value for each row, by the average that never saw it, nor its group."""
-    # Without an outlier, a class of negligible weight may well be the best.
-    ensemble = average.ensemble
-    groups = ensemble.records if ensemble.split.grouped else None
-    found = list(_by_block(average, 0.0, estimate, groups))
-    values = np.concatenate([mix(log_weights, own) for _, log_weights, own in found])
-    return values[np.argsort(np.concatenate([rows for rows, _, _ in found]))]
-
-
 def left_out_means(average: Average) -> np.ndarray:
     """Return each row's mean prediction, when it is left out."""
-    return _left_out(average, partial(_expectation, lambda own, *at: own.predict(*at)), _mixed)
+    if average.ensemble.leaves_out_groups:
+        return _by_fold(average, Average.mean)
+    # Without an outlier, a class of negligible weight may well be the best.
+    found = _undone(average, 0.0, partial(_expectation, lambda own, *at: own.predict(*at)))
+    return _mixed(*_weighed(average, found))
 
 
 def left_out_log_densities(average: Average) -> np.ndarray:
-    """Return each row's log predictive density, when it is left out."""
-    return _left_out(average, _truncated_density, lambda w, own: log_sum(w + own, axis=0))
+    """Return each row's log predictive density, when it is left out. No single row is refitted."""
+    if average.ensemble.leaves_out_groups:
+        return _by_fold(average, Average.log_densities)
+    log_weights, scores = _weighed(average, _undone(average, 0.0, _truncated_density))
+    return log_sum(log_weights + scores, axis=0)
 
 
 def left_out_expectations(average: Average, positions: np.ndarray, function: OfDraws) -> np.ndarray:
     """Return, for some rows, the mean of a function of the draws when that row is left out."""
-    found = _by_block(average, NEGLIGIBLE, partial(_expectation, function), positions=positions)
-    return np.concatenate([_mixed(log_weights, own) for _, log_weights, own in found])
+
+    def expectation(without: Average, rows: ByClass) -> np.ndarray:
+        def of_block(block: ByClass) -> np.ndarray:
+            found = [function(own.predictor, own.theta, block[own.name]) for own in without.shares]
+            return np.tensordot(without.draw_weights, np.concatenate(found), 1)
+
+        return np.concatenate([of_block(block) for block in without.blocks(rows)])
+
+    if average.ensemble.leaves_out_groups:
+        return _by_fold(average, expectation, positions)
+    found = _undone(average, NEGLIGIBLE, partial(_expectation, function), positions)
+    return _mixed(*_weighed(average, found))
 
 
 def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
@@ -233,22 +277,86 @@ def _smoothed_score(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
     scores = -own.energies
     if own.predictor.rounded:
         scores = own.predictor.log_density(own.theta, own.rows)
-    return log_gain, np.array([log_sum(smoothed + scores.T, axis=1), shape])
+    return log_gain, np.column_stack([log_sum(smoothed + scores.T, axis=1), shape])
+
+
+def _refitted_moment(average: Average, name: str, row: int, power: float) -> float:
+    """Return ln of the mean of a row's likelihood to some power, in a refit without that row.
+
+    Few of the refit's draws come near a surprising row. That mean is then taken as a ratio of Z.
+    """
+    ensemble = average.ensemble
+    own = ensemble.classes[name]
+    shares = np.ones(ensemble.size)
+    shares[row] -= 1 / ensemble.repeats[row]
+    without = _refit(average, name, shares.copy(), f"row {row}")
+    draws = without.draws
+    terms = power * own.predictor.log_density(draws.weighted, own.rows.take([row]))[:, 0]
+    terms = terms + np.log(draws.positive_weights)
+    total = float(log_sum(terms))
+    if 2 * total >= log_sum(2 * terms) + math.log(_FEWEST_EFFECTIVE) > -np.inf:
+        return total
+    rate = _case_rates(average)[row]
+    log_normalizer = average.posteriors[name].log_normalizer if power == rate else math.nan
+    if math.isnan(log_normalizer):
+        shares[row] += power / rate / ensemble.repeats[row]
+        log_normalizer = _refit(average, name, shares, f"row {row}").log_normalizer
+    return log_normalizer - without.log_normalizer
 
 
 def leave_one_out(average: Average, positions: np.ndarray | None = None) -> LeaveOneOut:
-    """Undo each row's tempered factor, and score the row untempered. By default take all rows."""
+    """Score rows untempered, each without itself or its group. By default take all rows."""
+    ensemble = average.ensemble
     if average.tempering.loss is not None:
         raise PacBayesError(
             "A fit that is tempered by a loss has no likelihood-based loo: parameters outside the "
             "loss, such as σ, keep their prior. Use fit.risk on held-out rows."
         )
-    average.ensemble.require_row_scores("No row can be left out")
-    scores = []
-    shapes = []
-    for _, log_weights, values in _by_block(average, NEGLIGIBLE, _smoothed_score, None, positions):
-        scores.append(log_sum(log_weights + values[:, 0], axis=0))
-        matters = log_weights > np.log(WEIGHT_THAT_MATTERS)
-        shapes.append(np.where(matters, values[:, 1], -np.inf).max(axis=0))
+    ensemble.require_row_scores("No row can be left out")
+    rows = np.arange(ensemble.size) if positions is None else positions
     which = slice(None) if positions is None else positions
-    return LeaveOneOut.of(average.ensemble, np.concatenate(scores), np.concatenate(shapes), which)
+    if ensemble.leaves_out_groups:
+        scores = _by_fold(average, Average.log_densities, rows)
+        return LeaveOneOut.of(ensemble, scores, np.full(len(rows), np.nan), which)
+    found = _undone(average, NEGLIGIBLE, _smoothed_score, rows)
+    rates = _case_rates(average)
+    for name, (log_gains, values) in found.items():
+        poor = np.flatnonzero(values[:, 1] > RELIABLE_SHAPE)
+        if ensemble.refits is None or len(poor) > MOST_REFITS:
+            continue
+        with suppress(PacBayesError):  # a class that cannot be refitted keeps its high k
+            for place, row in zip(poor, rows[poor], strict=True):
+                if len(found) > 1:
+                    log_gains[place] = -_refitted_moment(average, name, row, rates[row])
+                values[place] = _refitted_moment(average, name, row, 1.0), np.nan
+    log_weights, values = _weighed(average, found)
+    scores = log_sum(log_weights + values[..., 0], axis=0)
+    return LeaveOneOut.of(ensemble, scores, worst_shapes(log_weights, values[..., 1]), which)
+
+
+def worst_shapes(log_weights: np.ndarray, shapes: np.ndarray) -> np.ndarray:
+    """Return each row's highest k among the classes that matter; NaN if all were refitted."""
+    return np.fmax.reduce(np.where(log_weights > math.log(WEIGHT_THAT_MATTERS), shapes, np.nan))
+
+
+def refitted_log_densities(average: Average) -> tuple[np.ndarray, int]:
+    """Mend one class's `left_out_log_densities` by refits, and count the rows that stay poor.
+
+    Smoothing is slow, so it is kept for the rows whose ratios have been truncated.
+    """
+    if average.ensemble.leaves_out_groups or average.tempering.loss is not None:
+        return left_out_log_densities(average), 0
+
+    def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
+        log_gain, scores = _truncated_density(own)
+        return log_gain, np.array([scores, own.log_ratios().max(axis=0) > _cap(own, log_gain)]).T
+
+    ((_, found),) = _undone(average, 0.0, estimate).values()
+    scores, truncated = found[:, 0], np.flatnonzero(found[:, 1])
+    if not len(truncated):
+        return scores, 0
+    loo = leave_one_out(average, truncated)
+    is_refitted = loo.pareto_k.isna().to_numpy()
+    better = loo.pointwise.to_numpy() / average.ensemble.powers[truncated]
+    scores[truncated[is_refitted]] = better[is_refitted]
+    return scores, loo.unreliable

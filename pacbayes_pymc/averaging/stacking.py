@@ -6,11 +6,12 @@ import scipy
 from pacbayes_pymc.averaging.average import Average, Weighting
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import (
-    WEIGHT_THAT_MATTERS,
     LeaveOneOut,
     leave_one_out,
     left_out_log_densities,
     left_out_means,
+    refitted_log_densities,
+    worst_shapes,
 )
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.losses import _Clipped
@@ -31,7 +32,7 @@ _SAME_TOTAL = 1.5
 
 
 class Stacking(Weighting):
-    """The weights under which the mixture predicts best when each row is left out.
+    """The weights under which the mixture predicts best when each row, or group, is left out.
 
     That is by the log score or, for draws that have learned from a loss, by the squared error.
     """
@@ -41,7 +42,7 @@ class Stacking(Weighting):
     def log_weights(self, average: Average) -> np.ndarray:
         prior = average.ensemble.prior_weights
         if average.tempering.loss is None or average.tempering.loss._reads_density:
-            scores = np.array(average.by_class(left_out_log_densities))
+            scores = np.array([own for own, _ in average.by_class(refitted_log_densities)])
             return log_of(stacking_weights(scores, prior, average.ensemble.powers))
         return log_of(_by_squared_error(average))
 
@@ -66,9 +67,9 @@ def stacked_loo(average: Average) -> LeaveOneOut:
     loos = average.by_class(leave_one_out)
     scores = np.array([own.pointwise for own in loos]) / average.ensemble.powers
     weights = _cross_fitted(scores, average.ensemble)
-    shapes = np.where(weights > WEIGHT_THAT_MATTERS, [own.pareto_k for own in loos], -np.inf)
+    shapes = worst_shapes(log_of(weights), np.array([own.pareto_k for own in loos]))
     mixed = log_sum(log_of(weights) + scores, axis=0)
-    return LeaveOneOut.of(average.ensemble, mixed, shapes.max(axis=0))
+    return LeaveOneOut.of(average.ensemble, mixed, shapes)
 
 
 def stacking_gains(average: Average) -> np.ndarray:

@@ -194,12 +194,15 @@ def widened_ends(
     block: ByClass,
     responses: np.ndarray,
     ends: np.ndarray,
-    to: tuple[float, float],
+    to: np.ndarray,
 ) -> np.ndarray:
-    """Move 2 × rows of ends outwards to so many spreads, as far as a response is possible there."""
+    """Move 2 × rows of ends outwards to so many spreads, as far as a response is possible there.
+
+    An end stays where `to` has NaN.
+    """
     weights = average.draw_weights
     mean = weights @ responses
-    wanted = mean + np.outer(to, np.sqrt(weights @ np.square(responses - mean)))
+    wanted = mean + to * np.sqrt(weights @ np.square(responses - mean))
     return _towards(average, block, ends, wanted)
 
 
@@ -207,12 +210,13 @@ def widen_draws(
     average: Average,
     rows: ByClass,
     draws: np.ndarray,
+    positions: np.ndarray,
     residuals: np.ndarray,
     rng: np.random.Generator,
 ) -> None:
-    """Give each row's draws, in place, the residuals' quantiles. Each draw keeps its rank."""
+    """Give some rows' draws, in place, the residuals' quantiles. Each draw keeps its rank."""
     quantiles = _residual_quantiles(residuals, (np.arange(len(draws)) + 0.5) / len(draws))
-    for part in blocks(draws.shape[1], len(draws)):
+    for part in (positions[own] for own in blocks(len(positions), len(draws))):
         own = draws[:, part].astype(float)
         order = np.lexsort([rng.random(own.shape), own], axis=0)
         ordered = np.take_along_axis(own, order, axis=0)

@@ -8,8 +8,14 @@ import pandas as pd
 import scipy
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import any_of
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, left_out_expectations
+from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
+from pacbayes_pymc.averaging.loo import (
+    GROUP_FOLDS,
+    MOST_REFITS,
+    RELIABLE_SHAPE,
+    left_out_expectations,
+    without_refits,
+)
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows
@@ -127,7 +133,7 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         )
         limit = influence.most_excess(_ALARMING_ERRORS)
         yield Check("over-confidence", value, limit, value <= limit, remedy)
-    rows = _dominant_rows(average, influence, seed)
+    rows = _dominant_rows(without_refits(average), influence, seed)
     outcome = average.ensemble.outcome
     family, heavier = _HEAVIER[outcome.discrete]
     other = f", family='{family}' or a class with pm.{heavier}" if outcome.labels is None else ""
@@ -137,11 +143,14 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         f"limit their pull, use pb.rbm{other}."
     )
     yield Check("dominant rows", len(rows), 0, not len(rows), remedy)
+    if average.ensemble.leaves_out_groups:
+        return
     count = unreliable_rows(average, influence)
     most = max(_FEW_UNRELIABLE, int(_SHARE_UNRELIABLE * min(average.ensemble.size, 2000)))
     remedy = (
-        f"At least {count} rows have a Pareto k above {RELIABLE_SHAPE}, so fit.loo() and these "
-        "checks flatter the fit. Score it on held-out rows, or by pb.compare."
+        f"At least {count} rows have a Pareto k above {RELIABLE_SHAPE}, so these checks flatter "
+        f"the fit. fit.loo() refits up to {MOST_REFITS} such rows. With more, score the fit on "
+        "held-out rows, or by pb.compare."
     )
     yield Check("Pareto shapes", count, most, count <= most, remedy)
 
@@ -190,15 +199,23 @@ def _of_predictions(average: Average) -> Iterator[Check]:
     elif has_likelihood:
         yield _label_calibration(found)
     if np.ptp(found.fitted, axis=0).max() > _FLAT * np.ptp(found.y):
-        yield _against_a_constant(average, found.left_out, found.y)
+        yield _against_a_constant(ensemble, found)
 
 
-def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -> Check:
+def _against_a_constant(ensemble: Ensemble, found: Predictions) -> Check:
     """Compare squared errors, unless the fit clearly wins by a more robust measure."""
-    outcome = average.ensemble.outcome
-    constant = y.mean() if outcome.width == 1 else np.eye(outcome.width)[y].mean(axis=0)
-    # The constant too is judged without the row.
-    guessing = outcome.squared_error(constant, y).mean() * (len(y) / max(len(y) - 1, 1)) ** 2
+    outcome = ensemble.outcome
+    y, left_out = found.y, found.left_out
+    folds = units = np.arange(len(y))
+    if ensemble.leaves_out_groups and ensemble.records is not None:
+        folds = ensemble.folds(GROUP_FOLDS)[found.positions]
+        units = pd.factorize(ensemble.records[found.positions])[0]
+    # The constant too is judged without what is left out.
+    coded = pd.DataFrame(y if outcome.width == 1 else np.eye(outcome.width)[y], dtype=float)
+    others = np.maximum(len(y) - np.bincount(folds)[folds], 1)
+    sums = coded.sum() - coded.groupby(folds).transform("sum")
+    constant = sums.div(others, axis=0).to_numpy().reshape(left_out.shape)
+    guessing = outcome.squared_error(constant, y).mean()
     value = np.nanmean(outcome.squared_error(left_out, y)) / guessing
     if outcome.labels is None:
         robust = np.nanmean(np.abs(left_out - y)) / np.abs(y - np.median(y)).mean()
@@ -209,13 +226,14 @@ def _against_a_constant(average: Average, left_out: np.ndarray, y: np.ndarray) -
     passed = value <= _BETTER
     if not passed and outcome.labels is None:
         # A skewed response hides a real gain in noise, but not the order of the rows.
-        excesses = (np.square(left_out - y) - np.square(constant - y)) / guessing
+        excesses = np.bincount(units, np.square(left_out - y) - np.square(constant - y))
         is_unclear = excesses.mean() < _ALARMING_ERRORS * scipy.stats.sem(excesses)
         order = np.corrcoef(scipy.stats.rankdata([left_out, y], axis=1))[0, 1]
-        passed = is_unclear and order * np.sqrt(len(y)) > _ALARMING_ERRORS
+        passed = is_unclear and order * np.sqrt(len(excesses)) > _ALARMING_ERRORS
+    kind = "groups" if ensemble.leaves_out_groups else "rows"
     remedy = (
-        "On rows that are left out, the fit predicts no better than a constant. It needs better "
-        "predictors, or more rows."
+        f"On {kind} that are left out, the fit predicts no better than a constant. It needs better "
+        f"predictors, or more {kind}."
     )
     return Check("beating a constant", value, _BETTER, passed, remedy)
 

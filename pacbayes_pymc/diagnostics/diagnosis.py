@@ -8,12 +8,14 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of
+from pacbayes_pymc.averaging.loo import LeaveOneOut, leave_one_out, without_refits
 from pacbayes_pymc.averaging.stacking import stacked_loo
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.diagnostics import checks, signs
 from pacbayes_pymc.diagnostics.calibration import Calibration, Predictions
 from pacbayes_pymc.diagnostics.independence import RowSample
+from pacbayes_pymc.diagnostics.known_groups import of_known_groups
 from pacbayes_pymc.errors import warn
 
 
@@ -86,6 +88,31 @@ class Diagnosis:
         if self.widening(checks.PROB) is None or self.calibration is None:
             return None
         return self.calibration.residuals
+
+    @cached_property
+    def _within_groups(self) -> "Diagnosis":
+        return Diagnosis(without_refits(self.average), self.seed, self.widens)
+
+    def for_rows(self, data: Any, rows: ByClass) -> list[tuple[np.ndarray, "Diagnosis"]]:
+        """Divide new rows' positions among the diagnoses that can say how to widen them.
+
+        A new group is like one that was left out, but a new row of a known group like one row.
+        """
+        ensemble = self.average.ensemble
+        known = np.zeros(len(any_of(rows)), dtype=bool)
+        if self.widens and ensemble.leaves_out_groups:
+            known = of_known_groups(ensemble, data, rows)
+        parts = [(np.flatnonzero(~known), self)]
+        if known.any():
+            parts.append((np.flatnonzero(known), self._within_groups))
+        return [(positions, own) for positions, own in parts if len(positions)]
+
+    def widenings(self, prob: float | None, data: Any, rows: ByClass) -> np.ndarray | None:
+        """Return 2 × rows of `widening`, with NaN for none, unless no row has any."""
+        found = np.full((2, len(any_of(rows))), np.nan)
+        for positions, own in self.for_rows(data, rows) if prob else ():
+            found.T[positions] = own.widening(prob) or np.nan
+        return None if np.isnan(found).all() else found
 
     @cached_property
     def checks(self) -> pd.DataFrame:

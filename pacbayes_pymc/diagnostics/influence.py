@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS, leave_one_out
+from pacbayes_pymc.averaging.loo import WEIGHT_THAT_MATTERS, leave_one_out, without_refits
 from pacbayes_pymc.averaging.records import group_sums
 from pacbayes_pymc.core.predictor import energies
 from pacbayes_pymc.core.protocols import ClassWithData
@@ -156,5 +156,4 @@ def _worst_for_the_mean(own: ClassWithData, theta: np.ndarray) -> float:
 
 def unreliable_rows(average: Average, influence: Influence) -> int:
     """Count the rows whose leave-one-out score has too high a Pareto k."""
-    shapes = leave_one_out(average, np.sort(influence.leading_rows)).pareto_k
-    return int((shapes > RELIABLE_SHAPE).sum())
+    return leave_one_out(without_refits(average), np.sort(influence.leading_rows)).unreliable

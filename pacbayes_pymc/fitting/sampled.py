@@ -10,6 +10,7 @@ import numpy as np
 import pymc as pm
 
 from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.refits import Refits
 from pacbayes_pymc.classes import ModelClass, is_bambi, specifications
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.core.execution import RandomSeed, Seed
@@ -194,7 +195,7 @@ class _VeryDraws(_Hints):
             name: _AsSampled(own.predictor, self.traces[name])
             for name, own in ensemble.classes.items()
         }
-        return replace(ensemble, sampling=sampling, engines=engines)
+        return replace(ensemble, sampling=sampling, engines=engines, refits=Refits(sampling))
 
 
 @dataclass(eq=False)

@@ -133,9 +133,9 @@ def average_trace(average: Average, seed: Seed) -> Any:
 
 
 def predictive_trace(
-    average: Average, rows: ByClass, seed: Seed, residuals: np.ndarray | None
+    average: Average, rows: ByClass, seed: Seed, residuals: list[tuple[np.ndarray, Any]]
 ) -> Any:
-    """Return the average's draws of new responses, widened to any standardised `residuals`."""
+    """Return the average's draws of new responses, widened at some positions to `residuals`."""
     ensemble = average.ensemble
     picks = Picks.of(average, seed)
     picked, chains = picks.classes, picks.chains
@@ -149,8 +149,9 @@ def predictive_trace(
         for part in blocks(len(theta), len(index) * outcome.width, _DRAWN_AT_ONCE):
             own = seed.child("new rows", name, part.start)
             values[places[part]] = _responses(average, name, theta[part], rows[name], own, new=True)
-    if residuals is not None:
-        widen_draws(average, rows, values, residuals, seed.rng("ties"))
+    for positions, standardised in residuals:
+        if standardised is not None:
+            widen_draws(average, rows, values, positions, standardised, seed.rng("ties"))
     drawn = _by_row(ensemble.first, values, index, chains, "posterior_predictive")
     return as_inference_data({"posterior_predictive": drawn, "predictions": drawn})
 

@@ -10,6 +10,7 @@ from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
 from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, SavedEnsemble, split
 from pacbayes_pymc.averaging.loo import LeaveOneOut
 from pacbayes_pymc.averaging.reading import ReadTable, in_one_order
+from pacbayes_pymc.averaging.refits import Refits
 from pacbayes_pymc.certificates.baseline import baseline
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
@@ -20,6 +21,7 @@ from pacbayes_pymc.core.draws import (
     Draws,
     KnownPosterior,
     Posterior,
+    Sampling,
     Tempering,
     TermResults,
     Variables,
@@ -32,10 +34,12 @@ from pacbayes_pymc.data.quirks import Quirks
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.table import SavedTable
 from pacbayes_pymc.data.timeline import Timeline
+from pacbayes_pymc.diagnostics.calibration import Calibration
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.forecasting.backtest import Backtest
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
+from pacbayes_pymc.results.estimates.evidence import CHAINS, DRAWS
 from pacbayes_pymc.results.result import Fit
 from pacbayes_pymc.results.saving import witness
 
@@ -98,6 +102,8 @@ def _fit(
     # What the file holds stands as it is, whatever this release would find.
     if record["loo"]:
         diagnosis.loo = LeaveOneOut(**record["loo"])
+    if record["calibration"]:
+        diagnosis.calibration = Calibration(**record["calibration"])
     if diagnosis.has_checks:
         diagnosis.checks = record["checks"]
     certification.obstacle = record["obstacle"]
@@ -168,7 +174,8 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification], seed: Se
     table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
     ensemble = split(replace(table, timeline=timeline), record["prior_weights"], seed)
     classes = for_each(ensemble.classes, lambda name, own: _recognised(own, stored[name]))
-    return replace(ensemble, members=classes, reopened=True)
+    refits = Refits(Sampling(DRAWS, CHAINS, seed))
+    return replace(ensemble, members=classes, reopened=True, refits=refits)
 
 
 def _read_again(specification: Specification, record: dict[str, Any]) -> ClassData:

@@ -4,6 +4,7 @@ from functools import reduce
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
@@ -22,11 +23,12 @@ def predict(
     prob: float | None,
     seed: Seed,
     interval: str = "response",
-    widening: tuple[float, float] | None = None,
+    widening: ArrayLike | None = None,
 ) -> pd.DataFrame:
     """Summarise the draws' predictions for each row.
 
     An interval for the response is widened to the ends of `widening`, in spreads from its mean.
+    That is one pair, or 2 × rows.
     """
     labels = average.ensemble.outcome.labels
     if labels is not None:
@@ -88,11 +90,13 @@ def _numbers(
     prob: float,
     seed: Seed,
     interval: str,
-    widening: tuple[float, float] | None,
+    widening: ArrayLike | None,
 ) -> pd.DataFrame:
     weights = average.draw_weights
     parts = []
     noise = residual_noise(average, len(weights), seed) if learns_no_noise(average) else None
+    if widening is not None:
+        widening = np.broadcast_to(np.reshape(widening, (2, -1)), (2, len(any_of(rows))))
     for block in average.blocks(rows):
         draws = loss._restrict(average.predictions(block))
         if interval == "mean":
@@ -114,7 +118,10 @@ def _numbers(
             mean = np.where(np.isnan(mean), weights @ responses, mean)
         (median,) = weighted_quantiles(draws, weights, [0.5])
         ends = weighted_quantiles(responses, weights, [(1 - prob) / 2, (1 + prob) / 2])
-        lower, upper = widened_ends(average, block, responses, ends, widening) if widening else ends
+        if widening is not None:
+            to, widening = np.split(widening, [len(mean)], axis=1)
+            ends = widened_ends(average, block, responses, ends, to)
+        lower, upper = ends
         parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
     names = ["mean", "median", "lower", "upper", "volatility"]
     table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE
+from pacbayes_pymc.averaging.loo import MOST_REFITS, RELIABLE_SHAPE
 from pacbayes_pymc.certificates import forward, holdout
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.certification import Certification
@@ -151,13 +151,13 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))
-        rows = self._unlabelled(data, new_groups)
+        data, rows = self._unlabelled(data, new_groups)
         if interval == "mean" and not all(own.predictor.parametric for own in self._average.shares):
             raise PacBayesError(
                 "An estimator's trainings differ by their settings alone, and do not show how "
                 "uncertain the mean is. Leave out `interval`."
             )
-        widening = self._diagnosis.widening(prob) if interval == "response" else None
+        widening = self._diagnosis.widenings(prob, data, rows) if interval == "response" else None
         # Only a loss with a range affects predictions, so an automatic scale need not be known.
         loss = self._certification.unsized
         return prediction.predict(self._average, rows, loss, prob, self._seed, interval, widening)
@@ -178,8 +178,8 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
         -------
         InferenceData or DataTree
         """
-        rows = self._unlabelled(data, new_groups)
-        residuals = self._diagnosis.wider_residuals
+        data, rows = self._unlabelled(data, new_groups)
+        residuals = [(at, own.wider_residuals) for at, own in self._diagnosis.for_rows(data, rows)]
         return export.predictive_trace(self._average, rows, self._seed, residuals)
 
     def sample_mean(self, data: Any = None, *, new_groups: bool = False) -> Any:
@@ -197,7 +197,7 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
         -------
         InferenceData or DataTree
         """
-        rows = self._unlabelled(data, new_groups)
+        _, rows = self._unlabelled(data, new_groups)
         return export.mean_trace(self._average, rows, self._certification.unsized, self._seed)
 
     def reweight(self, class_weights: Any) -> "Fit":
@@ -220,12 +220,13 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
         other.design = self.design
         return other
 
-    def _unlabelled(self, data: Any, new_groups: bool) -> ByClass:
+    def _unlabelled(self, data: Any, new_groups: bool) -> tuple[Any, ByClass]:
         ensemble = self._average.ensemble
         timeline = ensemble.split.timeline
         if data is None and timeline and timeline.places is not None:  # as the user had them
-            return take(ensemble.rows, np.argsort(timeline.places[ensemble.split.weighed]))
-        return ensemble.read(ensemble.usable(data, False)[0], response=False, new_groups=new_groups)
+            return None, take(ensemble.rows, np.argsort(timeline.places[ensemble.split.weighed]))
+        data = ensemble.usable(data, False)[0]
+        return data, ensemble.read(data, response=False, new_groups=new_groups)
 
     def risk(self, data: Any = None, *, new_groups: bool = False) -> float:
         """Measure what the certificate bounds, the draws' mean loss, on labelled rows.
@@ -318,8 +319,10 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
     def loo(self) -> Any:
         """Return the leave-one-out log score, with `elpd`, `se`, `pointwise` and `pareto_k`.
 
-        Unlike ``az.loo`` it serves at any learning rate, and with case weights. It leaves out
-        single rows, also if the fit has `groups`. ``az.compare`` and ``az.plot_khat`` take it.
+        Unlike ``az.loo`` it serves at any learning rate, and with case weights. A class is
+        refitted for each row with a Pareto k above 0.7, if it has at most 25. With `groups`, it is
+        refitted without each of five folds of groups, and `se` counts groups. The `pareto_k` of a
+        refit is NaN. ``az.compare`` and ``az.plot_khat`` take the result.
 
         Returns
         -------
@@ -334,7 +337,8 @@ class Fit(EstimateMethods, ForecastMethods, TermMethods, HoldsClosures):
         if poor := self._diagnosis.loo.unreliable:
             warn(
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
-                f"{RELIABLE_SHAPE}). Raise `draws`, or score on held-out rows."
+                f"{RELIABLE_SHAPE}), and a class is refitted for at most {MOST_REFITS}. Raise "
+                "`draws`, or score on held-out rows."
             )
         from pacbayes_pymc.results.elpd import for_arviz
 

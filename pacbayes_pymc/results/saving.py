@@ -68,7 +68,9 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         raise PacBayesError(
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
-    affordable = ensemble.size * len(average.draw_weights) <= MOST_CELLS
+    affordable = (
+        ensemble.leaves_out_groups or ensemble.size * len(average.draw_weights) <= MOST_CELLS
+    )
     loo = diagnosis.loo if affordable and tempering.loss is None and ensemble.scores_rows else None
     return {
         "classes": {name: _class_record(diagnosis, name) for name in average.posteriors},
@@ -98,4 +100,6 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         "checks": diagnosis.checks,
         "widens": diagnosis.widens,
         "loo": io.to_record(loo),
+        # Predictions need it, and it would take the refits again.
+        "calibration": io.to_record(diagnosis.calibration if ensemble.leaves_out_groups else None),
     }

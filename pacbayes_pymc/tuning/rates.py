@@ -120,7 +120,8 @@ def honest(first: Average) -> tuple[float, str, dict[float, float]]:
     errors: dict[float, float] = {}
     is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
     engine, *others = ensemble.engines.values()
-    if others or not (is_calm and engine.adapts_prior):
+    # A fit that knows its groups by heart looks calm, since no group has a residual left.
+    if others or ensemble.leaves_out_groups or not (is_calm and engine.adapts_prior):
         rate, errors = by_prediction(ensemble, first.tempering, first.settled_weights, first)
     if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))
@@ -149,7 +150,7 @@ def by_prediction(
     # The outliers that a clipped loss ignores must not decide its rate.
     worst = float(loss.scale) ** 2 if isinstance(loss, _Clipped) else np.inf
     cheap = all(own.refits_cheaply(tempering) for own in ensemble.engines.values())
-    has_folds = cheap and split.count(split.weighed) >= 2 * _FOLDS
+    has_folds = cheap and not split.grouped and split.count(split.weighed) >= 2 * _FOLDS
 
     def fitted(own: Tempering) -> Average:
         if known and own.rate == known.tempering.rate and own.weights is known.tempering.weights:

@@ -7,10 +7,14 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, Average
-from pacbayes_pymc.averaging.loo import RELIABLE_SHAPE, WEIGHT_THAT_MATTERS
+from pacbayes_pymc.averaging.loo import (
+    MOST_REFITS,
+    RELIABLE_SHAPE,
+    WEIGHT_THAT_MATTERS,
+    refitted_log_densities,
+)
 from pacbayes_pymc.averaging.stacking import FOLDS, STACKING, stacking_gains
 from pacbayes_pymc.diagnostics.independence import RowSample
-from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
 from pacbayes_pymc.errors import PacBayesError
 
 WEIGHTINGS = ("auto", EVIDENCE.name, STACKING.name)
@@ -25,10 +29,6 @@ _NOISY_ERROR = 0.5
 _ERRORS_OF_REACH = 3
 # Stands in for the error of a ln Z that may lack any number of modes.
 _UNKNOWN_ERROR = 100.0
-# Fewer doubtful scores hardly move the stacking weights, nor does this share of so many rows.
-_FEW_UNRELIABLE = 6
-_UNRELIABLE_SHARE = 0.05
-_MOST_COUNTED = 500
 
 
 def stacks_better(average: Average) -> bool:
@@ -67,16 +67,16 @@ def has_noisy_evidence(average: Average) -> bool:
 
 
 def _unreliable_stack(average: Average) -> str | None:
-    """Look for a stacked class of which many left-out scores cannot be trusted."""
+    """Look for a stacked class with more doubtful left-out scores than are refitted."""
     if not average.is_stack or average.tempering.loss is not None:
         return None
-    most = max(_FEW_UNRELIABLE, _UNRELIABLE_SHARE * min(average.ensemble.size, _MOST_COUNTED))
-    for name in average.counting(WEIGHT_THAT_MATTERS):
-        own = average.alone(name)
-        if (count := unreliable_rows(own, Influence.of(own))) > most:
+    found = zip(average.posteriors, average.by_class(refitted_log_densities), strict=True)
+    for name, (_, count) in found:
+        if count > MOST_REFITS and name in average.counting(WEIGHT_THAT_MATTERS):
             return (
                 f"Stacking would flatter class {name!r}: at least {count} of its leave-one-out "
-                f"scores have a Pareto k above {RELIABLE_SHAPE}. Weigh the classes by their "
-                "evidence, as pb.fit and pb.certify do by default, or compare them by pb.compare."
+                f"scores have a Pareto k above {RELIABLE_SHAPE}, and at most {MOST_REFITS} are "
+                "refitted. Weigh the classes by their evidence, as pb.fit and pb.certify do by "
+                "default, or compare them by pb.compare."
             )
     return None

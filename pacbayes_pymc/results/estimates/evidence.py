@@ -20,8 +20,8 @@ from pacbayes_pymc.errors import PacBayesError, check_choice, warn
 
 BAYES = Tempering(1.0)
 # A file does not say how its fit was sampled.
-_DRAWS = 1000
-_CHAINS = 4
+DRAWS = 1000
+CHAINS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,7 +82,7 @@ class BayesRule:
         """
         ensemble = self.fitted.ensemble
         seed = self.seed.child("evidence", name, *stream)
-        sampling = ensemble.sampling or Sampling(_DRAWS, _CHAINS, seed)
+        sampling = ensemble.sampling or Sampling(DRAWS, CHAINS, seed)
         with naming(name):
             # The fit's executor may have been shut down by now.
             engine = own.engine(replace(sampling, seed=seed, runner=Runner()))
