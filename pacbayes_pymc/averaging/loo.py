@@ -31,6 +31,8 @@ WEIGHT_THAT_MATTERS = 0.01
 MOST_REFITS = 25
 # Each is a refit of every class, at every rate that is tried.
 GROUP_FOLDS = 5
+# What one large group leaves weighs at least as much as so many rows, or σ may have no posterior.
+_FEWEST_ROWS = 2
 # With fewer effective draws, a mean over them is less exact than a ratio of two previews' Z.
 _FEWEST_EFFECTIVE = 100
 # Stands in for an infinite energy, and can still be multiplied by a rate.
@@ -188,9 +190,11 @@ def _by_fold(
     follows = average.weighting.follows_evidence
     # Without some groups, a class of negligible evidence may well be the best.
     names = list(average.posteriors if follows else average.counting())
+    rates = average.tempering.row_rates(ensemble.size)
     parts = []
     for fold in np.unique(folds[positions]):
-        shares = 1.0 * (folds != fold)
+        kept = folds != fold
+        shares = kept * max(1.0, min(_FEWEST_ROWS, rates.sum()) / (rates[kept].sum() or 1.0))
         refitted = {name: _refit(average, name, shares, f"fold {fold}") for name in names}
         weighting = EVIDENCE if follows else average.settled_weights
         without = Average(ensemble, average.tempering, average.posteriors | refitted, weighting)

@@ -37,6 +37,9 @@ _FOLDS = 5
 _HALVINGS = 4
 # A smaller gain does not justify the wider posterior, however regular it is from row to row.
 WORTHWHILE = 0.02
+# Sampled refits without groups are slow, and their scores are some percent off. So they need this
+# gain, and halve the rate so many times at each step.
+_SAMPLED_FOLDS = 0.1, 2
 
 # Rates that answer over-confidence lie on a grid, so that the seed seldom changes them.
 _STEPS_PER_HALVING = 4
@@ -183,9 +186,10 @@ def by_prediction(
     reference = errors(top)
     scores = {top: float(reference.mean())}
     # A normal's log score changes by half the share by which its squared error does.
-    worthwhile = WORTHWHILE * (scores[top] if ensemble.predicts_means else 0.5)
+    share, stride = _SAMPLED_FOLDS if ensemble.leaves_out_groups and not cheap else (WORTHWHILE, 1)
+    worthwhile = share * (scores[top] if ensemble.predicts_means else 0.5)
     chosen = top
-    for rate in (top / 2**step for step in range(1, _HALVINGS + 1)):
+    for rate in (top / 2**step for step in range(stride, _HALVINGS + 1, stride)):
         if rate < floor or count < 2:
             break
         gain = reference - errors(rate)
