@@ -15,7 +15,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import EVIDENCE, NEGLIGIBLE, Average
-from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
+from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
 from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
@@ -84,11 +84,12 @@ class LeaveOneOut:
 
     @classmethod
     def of(
-        cls, ensemble: Ensemble, scores: np.ndarray, shapes: np.ndarray, which: Any = slice(None)
+        cls, average: Average, scores: np.ndarray, shapes: np.ndarray, which: Any = slice(None)
     ) -> "LeaveOneOut":
         """Count each of some rows' scores as often as its likelihood."""
+        ensemble = average.ensemble
         index = any_of(ensemble.rows).index[which]
-        records = ensemble.records if ensemble.leaves_out_groups else None
+        records = ensemble.records if by_groups(average) else None
         return cls(
             pd.Series(scores * ensemble.powers[which], index, name="elpd"),
             pd.Series(shapes, index, name="pareto_k"),
@@ -202,6 +203,25 @@ def _by_fold(
     return np.concatenate(parts)[np.argsort(np.argsort(folds[positions], kind="stable"))]
 
 
+def why_no_folds(average: Average) -> str | None:
+    """Say why some class cannot be fitted without a fold of groups, if that is so."""
+    if not average.ensemble.leaves_out_groups:
+        return None
+    try:
+        _by_fold(average, lambda without, rows: np.full(len(any_of(rows)), len(without.shares)))
+    except (PacBayesError, np.linalg.LinAlgError) as error:
+        return (
+            "a class cannot be fitted without some of them, as when a term that it must keep has "
+            f"no prior to fall back on ({str(error).rstrip('.')})"
+        )
+    return None
+
+
+def by_groups(average: Average) -> bool:
+    """Whether whole groups are left out. If they cannot be, single rows are."""
+    return average.ensemble.leaves_out_groups and why_no_folds(average) is None
+
+
 def _refit(average: Average, name: str, shares: np.ndarray, without: str) -> Posterior:
     refits, own = average.ensemble.refits, average.ensemble.classes[name]
     assert refits is not None
@@ -243,7 +263,7 @@ def _truncated_density(own: _Undone) -> tuple[np.ndarray, np.ndarray]:
 
 def left_out_means(average: Average) -> np.ndarray:
     """Return each row's mean prediction, when it is left out."""
-    if average.ensemble.leaves_out_groups:
+    if by_groups(average):
         return _by_fold(average, Average.mean)
     # Without an outlier, a class of negligible weight may well be the best.
     found = _undone(average, 0.0, partial(_expectation, lambda own, *at: own.predict(*at)))
@@ -252,7 +272,7 @@ def left_out_means(average: Average) -> np.ndarray:
 
 def left_out_log_densities(average: Average) -> np.ndarray:
     """Return each row's log predictive density, when it is left out. No single row is refitted."""
-    if average.ensemble.leaves_out_groups:
+    if by_groups(average):
         return _by_fold(average, Average.log_densities)
     log_weights, scores = _weighed(average, _undone(average, 0.0, _truncated_density))
     return log_sum(log_weights + scores, axis=0)
@@ -268,7 +288,7 @@ def left_out_expectations(average: Average, positions: np.ndarray, function: OfD
 
         return np.concatenate([of_block(block) for block in without.blocks(rows)])
 
-    if average.ensemble.leaves_out_groups:
+    if by_groups(average):
         return _by_fold(average, expectation, positions)
     found = _undone(average, NEGLIGIBLE, partial(_expectation, function), positions)
     return _mixed(*_weighed(average, found))
@@ -319,9 +339,9 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
     ensemble.require_row_scores("No row can be left out")
     rows = np.arange(ensemble.size) if positions is None else positions
     which = slice(None) if positions is None else positions
-    if ensemble.leaves_out_groups:
+    if by_groups(average):
         scores = _by_fold(average, Average.log_densities, rows)
-        return LeaveOneOut.of(ensemble, scores, np.full(len(rows), np.nan), which)
+        return LeaveOneOut.of(average, scores, np.full(len(rows), np.nan), which)
     found = _undone(average, NEGLIGIBLE, _smoothed_score, rows)
     rates = _case_rates(average)
     for name, (log_gains, values) in found.items():
@@ -335,7 +355,7 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
                 values[place] = _refitted_moment(average, name, row, 1.0), np.nan
     log_weights, values = _weighed(average, found)
     scores = log_sum(log_weights + values[..., 0], axis=0)
-    return LeaveOneOut.of(ensemble, scores, worst_shapes(log_weights, values[..., 1]), which)
+    return LeaveOneOut.of(average, scores, worst_shapes(log_weights, values[..., 1]), which)
 
 
 def worst_shapes(log_weights: np.ndarray, shapes: np.ndarray) -> np.ndarray:
@@ -348,7 +368,7 @@ def refitted_log_densities(average: Average) -> tuple[np.ndarray, int]:
 
     Smoothing is slow, so it is kept for the rows whose ratios have been truncated.
     """
-    if average.ensemble.leaves_out_groups or average.tempering.loss is not None:
+    if by_groups(average) or average.tempering.loss is not None:
         return left_out_log_densities(average), 0
 
     def estimate(own: _Undone) -> tuple[np.ndarray, np.ndarray]:

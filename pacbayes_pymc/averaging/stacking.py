@@ -11,9 +11,11 @@ from pacbayes_pymc.averaging.loo import (
     left_out_log_densities,
     left_out_means,
     refitted_log_densities,
+    why_no_folds,
     worst_shapes,
 )
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
+from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import _Clipped
 
 # EM converges slowly near a weight of 0, where the score hardly changes any more.
@@ -40,6 +42,10 @@ class Stacking(Weighting):
     name = "stacking"
 
     def log_weights(self, average: Average) -> np.ndarray:
+        if reason := why_no_stack(average):
+            raise PacBayesError(
+                f"Stacking must leave out whole groups, but {reason}. Or weigh by the evidence."
+            )
         prior = average.ensemble.prior_weights
         if average.tempering.loss is None or average.tempering.loss._reads_density:
             scores = np.array([own for own, _ in average.by_class(refitted_log_densities)])
@@ -48,6 +54,11 @@ class Stacking(Weighting):
 
 
 STACKING = Stacking()
+
+
+def why_no_stack(average: Average) -> str | None:
+    """Say why some class cannot be scored on groups that are left out, if that is so."""
+    return next(filter(None, average.by_class(why_no_folds)), None)
 
 
 def _cross_fitted(scores: np.ndarray, ensemble: Ensemble) -> np.ndarray:
@@ -69,7 +80,7 @@ def stacked_loo(average: Average) -> LeaveOneOut:
     weights = _cross_fitted(scores, average.ensemble)
     shapes = worst_shapes(log_of(weights), np.array([own.pareto_k for own in loos]))
     mixed = log_sum(log_of(weights) + scores, axis=0)
-    return LeaveOneOut.of(average.ensemble, mixed, shapes)
+    return LeaveOneOut.of(average, mixed, shapes)
 
 
 def stacking_gains(average: Average) -> np.ndarray:

@@ -1,14 +1,11 @@
 """What a certificate rests on: what rules one out, and what it has to assume."""
 
-from collections.abc import Iterator
-from typing import Any
-
 import numpy as np
-import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data.split import Split
+from pacbayes_pymc.diagnostics.groups import groups_with_own_levels
 from pacbayes_pymc.losses import Loss, Squared, _Automatic
 
 # McAllester's bound divides by one less.
@@ -55,9 +52,7 @@ def _group_parameters(ensemble: Ensemble, own: ClassWithData) -> str | None:
     split = ensemble.split
     if not split.grouped:
         return None
-    for name, levels in _factors(own):
-        pairs = pd.DataFrame({"level": levels, "group": split.records}).dropna().drop_duplicates()
-        alone = pairs["group"][~pairs["level"].duplicated(keep=False)].nunique()
+    for name, alone in groups_with_own_levels(own, split):
         if alone > max(1, _MOST_GROUPS_WITH_OWN_LEVELS * split.record_count):
             return (
                 f"{name} gives groups parameters of their own, so a bound from these rows would "
@@ -65,29 +60,6 @@ def _group_parameters(ensemble: Ensemble, own: ClassWithData) -> str | None:
                 "certificate on new rows of the same groups)"
             )
     return None
-
-
-def _factors(own: ClassWithData) -> Iterator[tuple[str, Any]]:
-    """Yield each row's level of each factor, also of one that was coded as columns of flags."""
-    for name, levels in own.provenance.factors().items():
-        yield repr(name), np.asarray(levels, dtype=object)
-    rarest = np.full(len(own.data.rows), np.nan)
-    counts = np.full(len(rarest), np.inf)
-    for place, column in enumerate(_two_valued(own)):
-        flags = column != column[0]
-        flags = flags if 2 * flags.sum() <= len(flags) else ~flags
-        rarer = flags & (flags.sum() < counts)
-        rarest[rarer] = place
-        counts[rarer] = flags.sum()
-    yield "a factor, or a set of indicator columns,", rarest
-
-
-def _two_valued(own: ClassWithData) -> Iterator[np.ndarray]:
-    for values in own.data.rows.inputs.values():
-        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
-            for column in values.reshape(len(values), -1).T:
-                if len(pd.unique(column)) == 2:
-                    yield column
 
 
 def copies_note(ensemble: Ensemble) -> str | None:

@@ -9,10 +9,11 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, take
-from pacbayes_pymc.averaging.loo import left_out_expectations
+from pacbayes_pymc.averaging.loo import by_groups, left_out_expectations, without_refits
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Predictor
 from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.diagnostics.groups import has_effects_in_disguise
 
 # So many rows show a coverage within a point, and so many draws give their distributions.
 _ROWS = 1500
@@ -131,6 +132,17 @@ class Calibration:
             gap, square, below, up_to = left_out_expectations(thinned, positions, moments).T
             spread = np.sqrt(np.maximum(square - gap**2, 0))
             most = _most_dispersion(thinned, positions, units, rng)
+            if by_groups(thinned) and has_effects_in_disguise(thinned):
+                # Refits on fewer groups than slopes know that they are unsure, and the fit may
+                # not. So their errors are held against its own spread.
+                gaps, squares = left_out_expectations(
+                    without_refits(thinned), positions, moments
+                ).T[:2]
+                ratio = min(1.0, np.nanmedian(np.sqrt(squares - gaps**2) / _floored(spread)))
+                below, up_to = scipy.special.ndtr(
+                    scipy.special.ndtri(np.clip([below, up_to], 0, 1)) / ratio
+                )
+                spread = spread * ratio
         y = ensemble.y[positions]
         return cls(positions, y, y + gap, _floored(spread), below, up_to, units, most)
 

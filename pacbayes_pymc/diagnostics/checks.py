@@ -8,12 +8,14 @@ import pandas as pd
 import scipy
 
 from pacbayes_pymc.averaging.average import Average
-from pacbayes_pymc.averaging.ensemble import Ensemble, any_of
+from pacbayes_pymc.averaging.ensemble import any_of
 from pacbayes_pymc.averaging.loo import (
     GROUP_FOLDS,
     MOST_REFITS,
     RELIABLE_SHAPE,
+    by_groups,
     left_out_expectations,
+    why_no_folds,
     without_refits,
 )
 from pacbayes_pymc.core.execution import Seed
@@ -23,6 +25,7 @@ from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.diagnostics import signs
 from pacbayes_pymc.diagnostics.calibration import LEVEL, Calibration, Predictions
 from pacbayes_pymc.diagnostics.columns import EXACT
+from pacbayes_pymc.diagnostics.groups import has_group_effects
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.diagnostics.influence import Influence, unreliable_rows
 from pacbayes_pymc.errors import listing
@@ -74,9 +77,15 @@ def table(
     found: list[Check] = []
     with np.errstate(all="ignore"):
         if calibration is not None:
-            found += _of_intervals(calibration, average.ensemble.outcome.discrete, widens)
+            found += _of_intervals(calibration, average, widens)
         if average.ensemble.scores_rows:
             found += [*_of_influence(average, widens, seed), *_of_predictions(average)]
+            if reason := why_no_folds(average):
+                remedy = (
+                    f"Groups cannot be left out, since {reason}. So fit.loo(), these checks and "
+                    "the intervals are for new rows of the same groups."
+                )
+                found.append(Check("leaving out groups", 1, 0, False, remedy))
         if average.ensemble.has_rows and (alike := sample.neighbours) is not None:
             remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
             passed = not sample.obstacle
@@ -93,7 +102,7 @@ def framed(average: Average, found: list[Check]) -> pd.DataFrame:
     return frame
 
 
-def _of_intervals(calibration: Calibration, discrete: bool, widens: bool) -> Iterator[Check]:
+def _of_intervals(calibration: Calibration, average: Average, widens: bool) -> Iterator[Check]:
     if not widens:
         outlook = "pb.fit with its automatic rate would widen the intervals."
     elif calibration.widening(PROB) is None:
@@ -101,18 +110,21 @@ def _of_intervals(calibration: Calibration, discrete: bool, widens: bool) -> Ite
     else:
         outlook = "Intervals and predictive draws are widened, to hold on average."
     coverage, least = calibration.coverage(PROB), calibration.least_coverage(PROB)
+    grouped = by_groups(average)
     remedy = (
-        f"The likelihood's 90% intervals hold only {coverage:.0%} of the responses that are left "
-        f"out. {outlook}"
+        f"The likelihood's 90% intervals hold only {coverage:.0%} of the responses "
+        f"{'of groups ' * grouped}that are left out. {outlook}"
     )
     yield Check("interval coverage", coverage, least, coverage >= least, remedy)
     value, limit = calibration.dispersion, calibration.most_dispersion
     better = (
         "family='negative-binomial', or a class with pm.NegativeBinomial or pm.BetaBinomial"
-        if discrete
+        if average.ensemble.outcome.discrete
         else "a likelihood with more noise or heavier tails, such as family='student-t' or "
         "pm.StudentT"
     )
+    if grouped and not has_group_effects(average):
+        better = f"a hierarchical model with an effect for each group, or {better}"
     remedy = f"The responses vary {value:.2g} times as much as the likelihood allows. Try {better}."
     if coverage >= least:
         remedy += f" {outlook}"
@@ -143,7 +155,7 @@ def _of_influence(average: Average, is_automatic: bool, seed: Seed) -> Iterator[
         f"limit their pull, use pb.rbm{other}."
     )
     yield Check("dominant rows", len(rows), 0, not len(rows), remedy)
-    if average.ensemble.leaves_out_groups:
+    if by_groups(average):
         return
     count = unreliable_rows(average, influence)
     most = max(_FEW_UNRELIABLE, int(_SHARE_UNRELIABLE * min(average.ensemble.size, 2000)))
@@ -199,15 +211,17 @@ def _of_predictions(average: Average) -> Iterator[Check]:
     elif has_likelihood:
         yield _label_calibration(found)
     if np.ptp(found.fitted, axis=0).max() > _FLAT * np.ptp(found.y):
-        yield _against_a_constant(ensemble, found)
+        yield _against_a_constant(average, found)
 
 
-def _against_a_constant(ensemble: Ensemble, found: Predictions) -> Check:
+def _against_a_constant(average: Average, found: Predictions) -> Check:
     """Compare squared errors, unless the fit clearly wins by a more robust measure."""
+    ensemble = average.ensemble
     outcome = ensemble.outcome
+    kind = "groups" if by_groups(average) else "rows"
     y, left_out = found.y, found.left_out
     folds = units = np.arange(len(y))
-    if ensemble.leaves_out_groups and ensemble.records is not None:
+    if kind == "groups" and ensemble.records is not None:
         folds = ensemble.folds(GROUP_FOLDS)[found.positions]
         units = pd.factorize(ensemble.records[found.positions])[0]
     # The constant too is judged without what is left out.
@@ -230,7 +244,6 @@ def _against_a_constant(ensemble: Ensemble, found: Predictions) -> Check:
         is_unclear = excesses.mean() < _ALARMING_ERRORS * scipy.stats.sem(excesses)
         order = np.corrcoef(scipy.stats.rankdata([left_out, y], axis=1))[0, 1]
         passed = is_unclear and order * np.sqrt(len(excesses)) > _ALARMING_ERRORS
-    kind = "groups" if ensemble.leaves_out_groups else "rows"
     remedy = (
         f"On {kind} that are left out, the fit predicts no better than a constant. It needs better "
         f"predictors, or more {kind}."

@@ -14,8 +14,8 @@ from pacbayes_pymc.averaging.stacking import stacked_loo
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.diagnostics import checks, signs
 from pacbayes_pymc.diagnostics.calibration import Calibration, Predictions
+from pacbayes_pymc.diagnostics.groups import of_known_groups
 from pacbayes_pymc.diagnostics.independence import RowSample
-from pacbayes_pymc.diagnostics.known_groups import of_known_groups
 from pacbayes_pymc.errors import warn
 
 

@@ -12,6 +12,7 @@ from pacbayes_pymc.averaging.ensemble import Ensemble, take
 from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.loo import left_out_log_densities, left_out_means
 from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.diagnostics.groups import has_group_effects
 from pacbayes_pymc.diagnostics.influence import Influence
 from pacbayes_pymc.diagnostics.signs import counts_errors, label_odds
 from pacbayes_pymc.losses import Hinge, LogScore, Loss, ZeroOne, _Clipped
@@ -123,8 +124,12 @@ def honest(first: Average) -> tuple[float, str, dict[float, float]]:
     errors: dict[float, float] = {}
     is_calm = excess < _SLIGHT_EXCESS and influence.by_row.mean() < _FEW_PARAMETERS_PER_ROW
     engine, *others = ensemble.engines.values()
-    # A fit that knows its groups by heart looks calm, since no group has a residual left.
-    if others or ensemble.leaves_out_groups or not (is_calm and engine.adapts_prior):
+    searches = bool(others) or not (is_calm and engine.adapts_prior)
+    if ensemble.leaves_out_groups:
+        # Slopes that learn the groups by heart look calm. A group's own effect does not touch new
+        # groups, and a lower rate would only blur what the rows say of known ones.
+        searches = not has_group_effects(first)
+    if searches:
         rate, errors = by_prediction(ensemble, first.tempering, first.settled_weights, first)
     if excess > influence.most_excess():
         steps = round(_STEPS_PER_HALVING * math.log2(excess))

@@ -13,7 +13,7 @@ from pacbayes_pymc.averaging.loo import (
     WEIGHT_THAT_MATTERS,
     refitted_log_densities,
 )
-from pacbayes_pymc.averaging.stacking import FOLDS, STACKING, stacking_gains
+from pacbayes_pymc.averaging.stacking import FOLDS, STACKING, stacking_gains, why_no_stack
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError
 
@@ -38,6 +38,8 @@ def stacks_better(average: Average) -> bool:
         return False
     if ensemble.has_rows and RowSample.of_training(average).is_series:
         return False  # between its neighbours, a row favours the class that wiggles most
+    if why_no_stack(average):
+        return False
     gains = stacking_gains(average)
     repeats = ensemble.repeats
     if ensemble.records is not None:
@@ -50,7 +52,7 @@ def stacks_better(average: Average) -> bool:
 
 def reliably_weighed(average: Average, may_change: bool) -> Average:
     """Give up a rule that the final draws cannot serve, or refuse it if it was asked for."""
-    if may_change and has_noisy_evidence(average):
+    if may_change and has_noisy_evidence(average) and not why_no_stack(average):
         average = average.weighed_by(STACKING)
     if (flattery := _unreliable_stack(average)) and not may_change:
         raise PacBayesError(flattery)

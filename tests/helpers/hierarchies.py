@@ -51,3 +51,13 @@ def by_quadrature(table, rate=1.0):
     )
     log_normalizer = special.logsumexp(log_terms) + 2 * np.log(step)
     return log_normalizer, (special.softmax(log_terms) * spread).sum()
+
+
+def clusters(groups, each, predictors=1, seed=0, first=0):
+    """Groups with effects and predictors of their own, of which only `x0` matters."""
+    rng = np.random.default_rng(seed)
+    group = np.repeat(np.arange(groups), each)
+    x = rng.normal(size=(groups, predictors))[group]
+    w, noise = rng.normal(size=(2, len(group)))
+    y = x[:, :1].sum(axis=1) + w / 2 + rng.normal(size=groups)[group] + 0.3 * noise
+    return pd.DataFrame(x).add_prefix("x").assign(w=w, y=y, group=first + group)
