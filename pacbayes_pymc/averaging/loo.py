@@ -25,6 +25,8 @@ from pacbayes_pymc.errors import PacBayesError
 
 # The limit of Vehtari, Gelman and Gabry, above which Pareto smoothing converges too slowly.
 RELIABLE_SHAPE = 0.7
+# Above this the ratios have no variance.
+_DOUBTFUL_SHAPE = 0.5
 # A class with less weight cannot spoil a row's score, whatever its own Pareto k.
 WEIGHT_THAT_MATTERS = 0.01
 # A class is refitted for each row with a higher k, unless it has more such rows than this.
@@ -328,6 +330,14 @@ def _refitted_moment(average: Average, name: str, row: int, power: float) -> flo
     return log_normalizer - without.log_normalizer
 
 
+def _worth_refitting(shapes: np.ndarray) -> np.ndarray:
+    """A k is only an estimate, so beside unreliable rows the doubtful ones are refitted too."""
+    if not 0 < np.count_nonzero(shapes > RELIABLE_SHAPE) <= MOST_REFITS:
+        return np.zeros(0, dtype=int)
+    worst = np.argsort(-shapes)[:MOST_REFITS]
+    return worst[shapes[worst] > _DOUBTFUL_SHAPE]
+
+
 def leave_one_out(average: Average, positions: np.ndarray | None = None) -> LeaveOneOut:
     """Score rows untempered, each without itself or its group. By default take all rows."""
     ensemble = average.ensemble
@@ -345,9 +355,10 @@ def leave_one_out(average: Average, positions: np.ndarray | None = None) -> Leav
     found = _undone(average, NEGLIGIBLE, _smoothed_score, rows)
     rates = _case_rates(average)
     for name, (log_gains, values) in found.items():
-        poor = np.flatnonzero(values[:, 1] > RELIABLE_SHAPE)
-        if ensemble.refits is None or len(poor) > MOST_REFITS:
+        # The Z of a rounded class is not that of its posterior, so no ratio of two is a score.
+        if ensemble.refits is None or ensemble.classes[name].predictor.rounded:
             continue
+        poor = _worth_refitting(values[:, 1])
         with suppress(PacBayesError):  # a class that cannot be refitted keeps its high k
             for place, row in zip(poor, rows[poor], strict=True):
                 if len(found) > 1:
