@@ -262,11 +262,16 @@ class _BambiBinding(Binding):
             raise PacBayesError(f"It cannot take other rows, because {reason}.")
         if response:
             self._require_own_rows(table, "scored only on")
+        return super().read(self._made(table, response, new_groups), response, new_groups)
+
+    def read_later(self, table: Table, response: bool) -> Rows:
+        return super().read_later(self._made(table, response, new_groups=True), response)
+
+    def _made(self, table: Table, response: bool, new_groups: bool) -> Table:
         arrays = [*self._plain.containers, self._plain.response]
         if not response:
             arrays = [own for own in arrays[:-1] if own.name in self.containers.needed_to_predict]
-        made = self._arrays(self._columns(table, _read_by(arrays)), arrays, new_groups)
-        return super().read(made, response, new_groups)
+        return self._arrays(self._columns(table, _read_by(arrays)), arrays, new_groups)
 
     @property
     def source(self) -> dict[str, Any]:

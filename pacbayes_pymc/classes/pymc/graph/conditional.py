@@ -116,20 +116,25 @@ def _given_earlier(rv: TensorVariable, y: TensorVariable) -> TensorVariable:
     if kind_of(rv) == "RandomWalk":
         (first, step), order = inputs[:2], 1
         drift, sigma = step.owner.op.dist_params(step.owner)
-        mean = drift + y[:-1]
+        mean = drift + _shifted(y, 1)
     else:
         (rho, sigma, first), order = inputs[:3], op.ar_order
         rho = pt.broadcast_to(rho, (order + op.constant_term,))
-        lags = [rho[op.constant_term + k] * y[order - k - 1 : -k - 1] for k in range(order)]
+        lags = [rho[op.constant_term + k] * _shifted(y, k + 1) for k in range(order)]
         mean = pt.add(rho[0] if op.constant_term else 0.0, *lags)
     if kind_of(first) == "Normal":
         start = first.owner.op.dist_params(first.owner)
     else:
         # Nothing forecasts the first values, so any normal will do that gives them their density.
         start = y[:order], pt.exp(-logp(first, y[:order]).sum() / order) / np.sqrt(2 * np.pi)
-    later = mean, sigma * pt.ones_like(y[order:], dtype="float64")
-    mu, sd = (
-        pt.concatenate([head * np.ones(order), tail])[: y.shape[0]]
-        for head, tail in zip(start, later, strict=True)
+    places = pt.arange(y.shape[0])
+    heads = (
+        x if x.type.broadcastable[0] else x[pt.minimum(places, order - 1)]
+        for x in map(pt.atleast_1d, start)
     )
+    mu, sd = (pt.switch(places < order, *pair) for pair in zip(heads, (mean, sigma), strict=True))
     return pm.Normal.dist(mu, sd, shape=y.shape)
+
+
+def _shifted(y: TensorVariable, back: int) -> TensorVariable:
+    return pt.concatenate([np.zeros(back), y])[:-back]

@@ -15,8 +15,8 @@ from pacbayes_pymc.classes.pymc.graph.compiled import Compiled, Shapes
 from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, Scalar
 from pacbayes_pymc.classes.pymc.interpreter.dependence import read_by_value
-from pacbayes_pymc.classes.pymc.interpreter.program import BatchedRows, Sampler
-from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, stabilised, substitute
+from pacbayes_pymc.classes.pymc.interpreter.program import Sampler
+from pacbayes_pymc.classes.pymc.interpreter.rewriting import is_random, substitute
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
 
@@ -40,6 +40,7 @@ class RowGraphs:
         self.response = pt.tensor("response", dtype="float64", shape=(None,) * axes)
         self.further_weight = pt.scalar("further", dtype="float64")
         self.weights = pt.vector("weights", dtype="float64")
+        self.places = pt.vector("places", dtype="int64")
         self.loss_size = pt.scalar("size", dtype="float64")
         outputs = [structure.stated_prediction(self.count), *structure.row_outputs]
         self.indexes = {x for x in holders if kinds.is_index(x, outputs)}
@@ -108,11 +109,6 @@ class RowGraphs:
         """
         rvs = [kinds.uncensored(rv)[0] if uncensored else rv for rv in self.likelihoods]
         return Sampler([*self._prior.values, *own], [drawable(rv) for rv in rvs])
-
-    @built_for_each
-    def with_own(self, own: tuple[TensorVariable, ...], *outputs: TensorVariable) -> BatchedRows:
-        """Some of these graphs, for particles that have their `own` values of some inputs."""
-        return BatchedRows([*self._prior.values, *own], stabilised(outputs))
 
     @built_once
     def loops(self) -> bool:

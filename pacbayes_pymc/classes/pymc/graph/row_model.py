@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -27,8 +26,6 @@ _CELLS_OF_LOOPS = 2**21  # each step of a loop is a call, which takes one row
 _PARAMETERS_PER_CELL = 16  # a parameter goes through fewer steps than a row
 
 Evaluate = Callable[[np.ndarray, Rows], np.ndarray]
-# Some inputs as particles × rows.
-Own = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +73,8 @@ class RowModel:
     def _cells(self) -> int:
         return _CELLS_OF_LOOPS if self.graphs.loops else _CELLS
 
-    def _feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
+    def feed(self, rows: Rows) -> dict[Variable, np.ndarray]:
+        """Return all inputs of the `graphs` but the parameters."""
         feed = {**self.parameters.feed, self.graphs.count: np.asarray(len(rows))}
         if rows.response is not None:
             feed[self.graphs.response] = np.asarray(rows.response, dtype=float)
@@ -106,7 +104,7 @@ class RowModel:
 
     def _run(self, theta: np.ndarray, rows: Rows, *outputs: Variable) -> list[np.ndarray]:
         function = self.parameters.graphs.function(*outputs)
-        return function(self.parameters.split(theta), self._feed(rows))
+        return function(self.parameters.split(theta), self.feed(rows))
 
     def evaluate(self, output: Variable, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of one of the `graphs`."""
@@ -124,7 +122,7 @@ class RowModel:
     def check(self, theta: np.ndarray, rows: Rows) -> None:
         """Compare the interpreter with PyTensor."""
         for function in self._essential:
-            function.check(self.parameters.split(theta), self._feed(rows))
+            function.check(self.parameters.split(theta), self.feed(rows))
 
     @property
     def slowness(self) -> str | None:
@@ -144,13 +142,13 @@ class RowModel:
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of predictions, and × labels if there are more than two."""
         found = self.evaluate(self.graphs.predicted, theta, rows)
-        return found if self.structure.observations.is_wide else _short(found)
+        return found if self.structure.observations.is_wide else short(found)
 
     def both(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return `predict` and `log_likelihood` in one pass, for a few rows of a stream."""
         outputs = self.graphs.predicted, self.graphs.log_likelihoods
         predictions, log_likelihoods = self._run(theta, rows, *outputs)
-        return _short(predictions), log_likelihoods
+        return short(predictions), log_likelihoods
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return particles × rows of log-likelihoods."""
@@ -174,34 +172,18 @@ class RowModel:
         self, theta: np.ndarray, rows: Rows, rng: np.random.Generator, censored: bool = True
     ) -> np.ndarray:
         """Return particles × rows of new responses, and × values if a row has several."""
-        draw = partial(self.simulate_own, own={}, rng=rng, censored=censored)
+        sampler = self.graphs.simulation(not censored and self.structure.predicts_uncensored)
+
+        def draw(theta: np.ndarray, rows: Rows) -> np.ndarray:
+            found = sampler(self.parameters.split(theta), self.feed(rows), len(theta), rng)
+            return self.side_by_side(found, len(rows))
+
         return self._on_rows(draw, theta, rows)
 
-    def _with_own(self, theta: np.ndarray, own: Own) -> tuple[tuple[Any, ...], list[np.ndarray]]:
-        places = {self.graphs.inputs[self.holders[name]]: x for name, x in own.items()}
-        values = (np.asarray(x, place.dtype) for place, x in places.items())
-        return tuple(places), [*self.parameters.split(theta), *values]
-
-    def simulate_own(
-        self, theta: np.ndarray, rows: Rows, own: Own, rng: np.random.Generator, censored: bool
-    ) -> np.ndarray:
-        """Simulate a few particles on rows by themselves, of which they have their `own` inputs."""
-        places, values = self._with_own(theta, own)
-        uncensored = not censored and self.structure.predicts_uncensored
-        sampler = self.graphs.simulation(uncensored, *places)
-        found = sampler(values, self._feed(rows), len(theta), rng)
-        is_wide = self.structure.observations.is_wide
-        shape = (len(theta), len(rows), -1) if is_wide else (len(theta), -1)
-        return np.concatenate([x.reshape(shape) for x in found], axis=-1)
-
-    def predict_own(
-        self, theta: np.ndarray, rows: Rows, own: Own, scored: bool
-    ) -> list[np.ndarray]:
-        """Likewise return the predictions; and if `scored`, the log-likelihoods."""
-        places, values = self._with_own(theta, own)
-        outputs = [self.graphs.predicted, *([self.graphs.log_likelihoods] if scored else [])]
-        found, *others = self.graphs.with_own(places, *outputs)(values, self._feed(rows))
-        return [found if self.structure.observations.is_wide else _short(found), *others]
+    def side_by_side(self, drawn: list[np.ndarray], rows: int) -> np.ndarray:
+        """Join the draws of the response's variables."""
+        shape = (rows, -1) if self.structure.observations.is_wide else (-1,)
+        return np.concatenate([x.reshape(len(x), *shape) for x in drawn], axis=-1)
 
     def terms(self, theta: np.ndarray, rows: Rows) -> list[np.ndarray]:
         """Return each response variable's log-likelihood, for all the training rows at once."""
@@ -263,7 +245,7 @@ class RowModel:
         def gradient(theta: np.ndarray) -> np.ndarray:
             total = np.zeros_like(theta)
             for part, piece, weight in tiles(len(theta)):
-                feed = self._feed(piece) | {self.graphs.weights: weight}
+                feed = self.feed(piece) | {self.graphs.weights: weight}
                 total[part] -= self.parameters.join(slope(self.parameters.split(theta[part]), feed))
             return total
 
@@ -287,7 +269,7 @@ class RowModel:
         shapes = parameters.graphs.open_shapes or tuple(parameters.shapes)
         compiled = graphs.posterior(parameters.graphs, unsized, potential, shapes)
         size = loss._size if isinstance(loss, _Automatic) else 1.0
-        feed = self._feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
+        feed = self.feed(rows) | {graphs.weights: weights, graphs.loss_size: size}
         feed[graphs.further_weight] = tempering.rate * self.further
         return CompiledDensity(compiled, feed, len(self.parameters.discrete))
 
@@ -297,6 +279,6 @@ def alone(rows: Rows, positions: np.ndarray) -> Rows:
     return replace(rows.take(positions), origin=None)
 
 
-def _short(predictions: np.ndarray) -> np.ndarray:
+def short(predictions: np.ndarray) -> np.ndarray:
     """Of two labels' probabilities, keep the second."""
     return predictions[..., 1] if predictions.shape[2:] == (2,) else predictions

@@ -11,12 +11,13 @@ from pacbayes_pymc.classes.pymc.guards.provenance import HIDDEN_RESPONSE
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.series.frames import Frames
 from pacbayes_pymc.classes.pymc.series.paths import Unrolling
+from pacbayes_pymc.classes.pymc.series.places import results
 from pacbayes_pymc.classes.pymc.series.states import carried
 from pacbayes_pymc.core.draws import Posterior, Tempering
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.series import Ahead, Earlier, Paths
 from pacbayes_pymc.core.weights import effective_share, log_mean, normalise, resample
-from pacbayes_pymc.data import Rows
+from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.errors import PacBayesError
 
 # A filter resamples below this effective share. It asks for a refit once its draws descend from so
@@ -41,7 +42,7 @@ class _InFrames(PymcPredictor):
         self.memory: int | None = None
         self.places = places_of(binding)
 
-    def _framed(self, theta: np.ndarray, rows: Rows) -> tuple[RowModel, np.ndarray, Rows]:
+    def _result(self, name: str, theta: np.ndarray, rows: Rows) -> np.ndarray:
         positions = np.arange(len(rows))
         while rows is not self.binding.rows:
             assert rows.origin is not None
@@ -49,13 +50,15 @@ class _InFrames(PymcPredictor):
             positions = np.arange(len(rows))[which][positions]
         frame = self.frames.of(self.places[positions], self.memory)
         parameters = self.model.parameters, frame.model.parameters
-        return frame.model, carried(theta, self.frames.lengths.states, *parameters), frame.wanted
+        theta = carried(theta, self.frames.lengths.states, *parameters)
+        parts = blocks(len(theta), len(frame.rows))
+        return np.concatenate([results(frame, theta[part], {}, name)[name] for part in parts])
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return RowModel.predict(*self._framed(theta, rows))
+        return self._result("means", theta, rows)
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return RowModel.log_likelihood(*self._framed(theta, rows))
+        return self._result("log_densities", theta, rows)
 
 
 class PymcEarlier(Earlier):
@@ -81,7 +84,7 @@ class PymcEarlier(Earlier):
         own = self._framed
         if self.frames.hides_response and ahead.steps.max() > 1:
             raise PacBayesError(f"It can forecast only one step, because {HIDDEN_RESPONSE}.")
-        if self.frames.are_plain:
+        if self.frames.are_plain and not ahead.is_fed().any():
             return super().paths(theta, positions, ahead, seed)
         hidden = own.binding.histories
         unrolling = Unrolling(

@@ -30,11 +30,20 @@ _MEMORY_MARGIN = 1.5
 
 
 class Frame(NamedTuple):
-    """Rows to evaluate together, for the sake of those in some `places`."""
+    """Rows to evaluate together, for the sake of those in some `places`.
+
+    The `sources` say where each is in the table.
+    """
 
     model: RowModel
     rows: Rows
     places: np.ndarray
+    sources: np.ndarray
+
+    @classmethod
+    def of_all(cls, model: RowModel, rows: Rows, places: np.ndarray) -> "Frame":
+        """Return a frame that is the whole table."""
+        return cls(model, rows, places, np.arange(len(rows)))
 
     @property
     def wanted(self) -> Rows:
@@ -77,15 +86,15 @@ class Frames:
         needed = self.steps <= own.max()
         if not self.fewer:
             rows = self.rows if self.looks_ahead else self._blanked(needed)
-            return Frame(self.lengths.model, rows, positions)
+            return Frame.of_all(self.lengths.model, rows, positions)
         if self.lengths.model.separate:
             rows = alone(self.rows, positions)
-            return Frame(self.lengths.at(rows), rows, np.arange(len(rows)))
+            return Frame(self.lengths.at(rows), rows, np.arange(len(rows)), positions)
         if memory is not None:
             needed &= self.steps >= own.min() - memory
         kept = np.flatnonzero(needed)
         rows = alone(self.rows, kept)
-        return Frame(self.lengths.at(rows), rows, np.searchsorted(kept, positions))
+        return Frame(self.lengths.at(rows), rows, np.searchsorted(kept, positions), kept)
 
     def _blanked(self, needed: np.ndarray) -> Rows:
         found = alone(self.rows, np.where(needed, np.arange(len(needed)), self.steps.argmin()))
@@ -150,13 +159,17 @@ def _plainest(binding: Binding, steps: np.ndarray) -> Frames:
             lengths = Lengths(binding, _of_later_rows(binding, steps, states), states, stretched)
             frames = Frames(lengths, rows, steps)
             earlier = [np.flatnonzero(steps < cut) for cut in _cuts(steps)]
-            if all(frames.agree(theta, frames.of(x), Frame(model, rows, x)) for x in earlier):
+            if all(
+                frames.agree(theta, frames.of(x), Frame.of_all(model, rows, x)) for x in earlier
+            ):
                 return frames
     return Frames(Lengths(binding, _of_later_rows(binding, steps, ())), rows, steps, False, ahead)
 
 
 def _cuts(steps: np.ndarray) -> list[int]:
-    return sorted({max(1, int(share * steps.max())) for share in _CUTS})
+    """Two are neighbours, so that not all fall between the weeks or years that a model pools."""
+    first, *others = (max(1, int(share * steps.max())) for share in _CUTS)
+    return sorted({first, first + 1, *others})
 
 
 def _looks_ahead(binding: Binding, theta: np.ndarray, steps: np.ndarray) -> bool:

@@ -1,6 +1,6 @@
-"""Simulating the rows ahead, for a model that does not read each row by itself."""
+"""Simulating the rows ahead, of which each draw has its own version."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -8,6 +8,7 @@ from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.predictor import PymcPredictor
 from pacbayes_pymc.classes.pymc.series.frames import Frame, Frames
+from pacbayes_pymc.classes.pymc.series.places import results
 from pacbayes_pymc.classes.pymc.series.states import carried
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.series import Ahead, Paths
@@ -45,30 +46,20 @@ class Unrolling:
 
     def _paths(self, theta: np.ndarray, last: Frame, rng: np.random.Generator) -> Paths:
         ahead, rows = self.ahead, self.frames.rows
-        first = rows.y[self.frames.steps.argmin()]
-        responses = np.full((len(theta), len(self.positions), *first.shape), first, dtype=float)
-        own = dict.fromkeys(self.hidden, responses)
-        is_fed, columns = ahead.is_fed(), [feed.column for feed in ahead.feeds]
+        responses = np.zeros((len(theta), len(self.positions), *rows.y.shape[1:]))
+        own: dict[str, np.ndarray] = {}
+        is_fed, parts = ahead.is_fed(), []
         for here in self._turns(last):
             if is_fed[here].any():
-                fed = self.predictor.binding.read_later(ahead.fed(here, responses), False)
-                for name in fed.inputs:
-                    if name in last.model.indexes and name not in columns:
-                        continue
-                    if name not in own:
-                        own[name] = _for_each(rows.inputs[name][self.positions], theta)
-                    own[name][:, here] = fed.inputs[name].reshape(own[name][:, here].shape)
+                self._feed(own, here, responses)
             frame = last
-            if (end := here[-1] + 1) < len(self.positions):
-                frame = self.frames.of(self.positions[:end], self.memory)
-            cut = carried(
-                theta, self.frames.lengths.states, last.model.parameters, frame.model.parameters
-            )
-            responses[:, here] = self._respond(cut, frame, own, frame.places[here], rng)
-        scored = self.scored and ahead.noise is None
-        found = last.model.predict_own(theta, last.rows, _versions(last, own), scored)
-        means, *densities = (x[:, last.places] for x in found)
-        return Paths(means, responses, *densities)
+            if len(here) < len(self.positions):
+                frame = self.frames.of(self.positions[here], self.memory)
+            parameters = last.model.parameters, frame.model.parameters
+            cut = carried(theta, self.frames.lengths.states, *parameters)
+            parts.append(self._step(cut, *self._versions(frame, here, own, responses), rng))
+            responses[:, here] = parts[-1].responses
+        return Paths.joined(parts, axis=1)
 
     def _turns(self, last: Frame) -> list[np.ndarray]:
         """Go step by step, unless no row could affect another's random numbers."""
@@ -78,33 +69,45 @@ class Unrolling:
             return [np.arange(len(steps))]
         return [np.flatnonzero(steps == step) for step in np.unique(steps)]
 
-    def _respond(
-        self,
-        theta: np.ndarray,
-        frame: Frame,
-        own: dict[str, np.ndarray],
-        places: np.ndarray,
-        rng: np.random.Generator,
-    ) -> np.ndarray:
-        model, rows, versions = frame.model, frame.rows, _versions(frame, own)
-        means = np.zeros(0)
-        if self.ahead.noise is not None:
-            means = model.predict_own(theta, rows, versions, False)[0][:, places]
+    def _feed(self, own: dict[str, np.ndarray], here: np.ndarray, responses: np.ndarray) -> None:
+        """Give each draw its `own` inputs in the rows of one step, once these differ."""
+        fed = self.predictor.binding.read_later(self.ahead.fed(here, responses), response=False)
+        for name, values in fed.inputs.items():
+            given = self.frames.rows.inputs[name][self.positions]
+            values = values.reshape(len(responses), *given[here].shape)
+            if name not in own and (values != given[here]).any():
+                own[name] = _for_each(given, responses)
+            if name in own:
+                own[name][:, here] = values
 
-        def simulate() -> np.ndarray:
-            return model.simulate_own(theta, rows, versions, rng, censored=False)[:, places]
+    def _versions(
+        self, frame: Frame, here: np.ndarray, own: dict[str, np.ndarray], responses: np.ndarray
+    ) -> tuple[Frame, dict[str, np.ndarray]]:
+        """Return a step's frame without its true responses, and the inputs that are each draw's."""
+        rows = self.frames.rows
+        inputs = dict(frame.rows.inputs)
+        for name in self.hidden:
+            inputs[name] = inputs[name].copy()
+            inputs[name][frame.places] = rows.y[self.frames.steps.argmin()]
+        drawn = dict.fromkeys(self.hidden, responses[:, : here[0]]) if here[0] else {}
+        found = {}
+        for name, values in (own | drawn).items():
+            so_far = self.positions[: min(here[-1] + 1, values.shape[1])]
+            _, theirs, ours = np.intersect1d(frame.sources, so_far, return_indices=True)
+            found[name] = _for_each(inputs[name], values)
+            found[name][:, theirs] = values[:, ours]
+        return frame._replace(rows=replace(frame.rows, inputs=inputs)), found
 
-        return self.ahead.respond(means, self.predictor.limits(rows), simulate, rng)
+    def _step(
+        self, theta: np.ndarray, frame: Frame, own: dict[str, np.ndarray], rng: np.random.Generator
+    ) -> Paths:
+        is_own_noise = self.ahead.noise is None
+        names = ["means", *["log_densities"] * (self.scored and is_own_noise)]
+        found = results(frame, theta, own, *names, rng=rng if is_own_noise else None)
+        limits = self.predictor.limits(frame.rows)
+        responses = self.ahead.respond(found["means"], limits, lambda: found["responses"], rng)
+        return Paths(found["means"], responses, found.get("log_densities"))
 
 
-def _for_each(values: np.ndarray, theta: np.ndarray) -> np.ndarray:
-    return np.repeat(values[None].astype(float), len(theta), axis=0)
-
-
-def _versions(frame: Frame, own: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Put each draw's values for the rows ahead among those of a frame."""
-    found = {}
-    for name, values in own.items():
-        found[name] = _for_each(frame.rows.inputs[name], values)
-        found[name][:, frame.places] = values[:, : len(frame.places)]
-    return found
+def _for_each(values: np.ndarray, draws: np.ndarray) -> np.ndarray:
+    return np.repeat(values[None].astype(float), len(draws), axis=0)

@@ -94,11 +94,13 @@ class PymcSeries(Series):
 
     def after(self, theta: np.ndarray, ahead: Ahead, seed: Seed, scored: bool = False) -> Paths:
         binding = self._binding
-        if self._frames.are_plain:
+        is_plain = self._frames.are_plain
+        if is_plain and not ahead.is_fed().any():
             return super().after(theta, ahead, seed, scored)
         if reason := self._against_going_on():
             raise PacBayesError(f"It cannot be continued, because {reason}.")
-        frames = self._with_later(binding.read_later(Table(ahead.table), scored), ahead.steps)
+        read = self.predictor.read if is_plain else binding.read_later
+        frames = self._with_later(read(Table(ahead.table), scored), ahead.steps)
         self._check_longer(frames, theta[:CHECKED_PARTICLES])
         positions = np.arange(len(binding.all_rows), len(frames.rows))
         memory = frames.memory(theta, self._places)
@@ -184,12 +186,12 @@ class PymcSeries(Series):
         """See that the longer model still says of the table's rows what the model does."""
         binding = self._binding
         old = np.arange(len(binding.all_rows))
-        longer = Frame(frames.lengths.at(frames.rows), frames.rows, old)
+        longer = Frame.of_all(frames.lengths.at(frames.rows), frames.rows, old)
         parameters = binding.parameters, longer.model.parameters
         try:
             theta = carried(theta, frames.lengths.states, *parameters, np.random.default_rng(0))
             try_rows(longer.model, binding.containers, theta, frames.rows)
-            if frames.agree(theta, Frame(binding.model, binding.all_rows, old), longer):
+            if frames.agree(theta, Frame.of_all(binding.model, binding.all_rows, old), longer):
                 return
         except MISFITS as error:
             if isinstance(error, PacBayesError) and not isinstance(error, FixedRowsError):

@@ -23,8 +23,6 @@ from pacbayes_pymc.data import Rows
 # A variable with fewer values is an effect like any other.
 _FEWEST_TIMES = 6
 _WALKS = ("RandomWalk", "AutoRegressive")
-# How many values are to be drawn.
-_FRESH = pt.scalar("fresh", dtype="int64")
 
 
 class State(NamedTuple):
@@ -156,12 +154,18 @@ def _draw_on(
             own[t] = constant * rho[..., 0] + sigma * rng.standard_normal(own.shape[1:])
             own[t] += sum(rho[..., constant + k] * own[t - k - 1] for k in range(order))
         return
-    feed = {**parameters.feed, _FRESH: np.asarray(len(own) - had)}
+    feed = {**parameters.feed, _fresh(graphs): np.asarray(len(own) - had)}
     (drawn,) = _sampler(graphs, state)(values, feed, own.shape[1], rng)
     if kind_of(rv) == "RandomWalk":
         own[had:] = own[had - 1] + drawn.swapaxes(0, 1).cumsum(axis=0)
     else:
         own[had:] = np.moveaxis(drawn, state.axis + 1, 0)[had - len(own) :]
+
+
+@built_for_each
+def _fresh(graphs: PriorGraphs) -> TensorVariable:
+    """Return the input that says how many values are to be drawn."""
+    return pt.scalar("fresh", dtype="int64")
 
 
 @built_for_each
@@ -183,10 +187,10 @@ def _sampler(graphs: PriorGraphs, state: State) -> Sampler:
     others = {x: value for x, value in graphs.natural.items() if x is not rv}
     if kind_of(rv) == "RandomWalk":
         (step,) = substitute([rv.owner.inputs[1]], others)
-        return Sampler(graphs.values, [resized(step, (_FRESH, *size))])
+        return Sampler(graphs.values, [resized(step, (_fresh(graphs), *size))])
     (own,) = substitute([rv], others)
     given = own.owner.op.dist_params(own.owner) if hasattr(own.owner.op, "rng_fn") else [own]
     if all(x.type.broadcastable[state.axis] for x in given):
-        size[state.axis] = _FRESH
+        size[state.axis] = _fresh(graphs)
         own = resized(own, size)
     return Sampler(graphs.values, [unconstrained(own, graphs.structure.transforms[rv])])
