@@ -120,6 +120,13 @@ def test_so_is_a_spread_that_reads_its_own_response():
     assert "its own step" in series_of(model).obstacle
 
 
+def test_counts_may_set_the_next_rate():
+    with pm.Model() as model:
+        y = pm.Data("y_data", DATA["y"].abs().astype(int))
+        pm.ZeroInflatedPoisson("y", 0.9, 1 + pm.Beta("b", 1, 2) * shifted(y), observed=y)
+    assert series_of(model).obstacle is None
+
+
 def test_a_level_may_start_at_the_first_response():
     assert series_of(with_mean(lambda d, x, y: y[0] + slope() * x)(DATA)).obstacle is None
 

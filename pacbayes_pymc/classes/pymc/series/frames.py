@@ -191,14 +191,18 @@ def _looks_ahead(binding: Binding, theta: np.ndarray, steps: np.ndarray) -> bool
 def _moved(
     model: RowModel, rows: Rows, marked: np.ndarray, reach: float, rng: np.random.Generator
 ) -> Rows:
-    """Give some rows the inputs of others, and move these by up to so many ranges."""
+    """Give some rows the inputs of others, and move these by up to so many ranges.
+
+    What is never negative stays so, since one invalid parameter spoils every row's likelihood.
+    """
     inputs = {}
     for name, values in rows.inputs.items():
         found = values[rng.integers(len(values), size=marked.sum())].astype(float)
         is_real = model.graphs.inputs[model.holders[name]].dtype == "float64"
         if is_real and np.isfinite(values).all():
             width = np.ptp(values.astype(float), axis=0)
-            found += reach * np.where(width, width, 1) * rng.random(found.shape)
+            moved = found + reach * np.where(width, width, 1) * rng.random(found.shape)
+            found = np.where((moved < 0) & (values.min(axis=0) >= 0), found / _FAR**2, moved)
         inputs[name] = values.astype(float)
         inputs[name][marked] = found
     return replace(rows, inputs=inputs, origin=None)
