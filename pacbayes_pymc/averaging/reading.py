@@ -134,6 +134,8 @@ def table_of_rows(
     table = Table(held) if data is None else table_for(name, data)
     index = own.rows.index if own.kept is None or not own.rows.origin else own.rows.origin[0].index
     column = column_named_by(given)
+    if data is None and column == own.row_dim and index.nlevels == 1:
+        index = index.rename(column)
     if data is None and column is not None and column not in [*table.names, *index.names]:
         raise PacBayesError(
             f"{argument} names {column!r}, but the models hold only {listing(held)}. Pass the "

@@ -177,7 +177,7 @@ def of_backtest(own: Backtest, ensemble: Ensemble, delta: float) -> Certificate:
 
 def on_later_rows(future: Future, data: Any, loss: Loss, delta: float) -> Certificate:
     """Bound the forecasts of a fit that learns no more."""
-    means, scores, y, steps, guesses = future.scored(data)
+    means, scores, y, steps, guesses = future.scored(data, loss._reads_density)
     loss._check_response(y)
     found = _certificate(loss, means, scores, y, steps, guesses, delta)
     unseen = "these rows had no part in making or picking this fit"

@@ -277,9 +277,9 @@ class Series(ABC):
         Nothing of the result may depend on the other rows, but for the names of their levels.
         """
 
-    def responses(self, table: Table) -> np.ndarray:
-        """Read those of rows that continue the table."""
-        return self.predictor.read(table, response=True).y
+    def read(self, table: Table) -> Rows:
+        """Convert rows that continue the table, with their responses."""
+        return self.predictor.read(table, response=True)
 
     def after(self, theta: np.ndarray, ahead: Ahead, seed: Seed, scored: bool = False) -> Paths:
         """Forecast rows that continue the table.

@@ -22,7 +22,7 @@ from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.forecasting.coming import Coming, rows_for
 from pacbayes_pymc.forecasting.course import learns_no_noise
 from pacbayes_pymc.forecasting.guesses import guesses
-from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag, leak_in
+from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag, lack_of_density, leak_in
 
 # With more draws × rows than this, a class's draws are thinned, though not below the second number.
 _MOST_CELLS = 10**7
@@ -174,7 +174,7 @@ class Future:
             feeds.append(lag.feed(np.where(is_open[:, None], sources, -1), self.y))
         return Ahead(columns, coming.steps, tuple(feeds))
 
-    def scored(self, data: Any) -> tuple[Any, ...]:
+    def scored(self, data: Any, by_density: bool) -> tuple[Any, ...]:
         """Forecast later rows that have responses, and that a bound may count.
 
         Return their means, log densities, responses, steps and guesses.
@@ -183,8 +183,8 @@ class Future:
         coming = self.coming(ensemble.usable(data, True)[0])
         ahead = Ahead(coming.columns, coming.steps)
         paths, weights = self._followed(dict.fromkeys(ensemble.classes, ahead), coming, True)
-        y = next(iter(self._series.values())).responses(Table(coming.columns))
-        for_each(ensemble.classes, lambda name, _: self._check_later(name, coming, y))
+        y = next(iter(self._series.values())).read(Table(coming.columns)).y
+        for_each(ensemble.classes, lambda name, _: self._check_later(name, coming, by_density))
         scores = np.full(len(y), np.nan)
         if paths.log_densities is not None:
             scores = log_sum(np.log(weights)[:, None] + paths.log_densities, axis=0)
@@ -197,23 +197,25 @@ class Future:
         found = guesses(timeline, np.concatenate([self.y, y]), ensemble.outcome, rows, origins)
         return np.tensordot(weights, paths.means, 1), scores, y, coming.steps, found
 
-    def _check_later(self, name: str, coming: Coming, y: np.ndarray) -> None:
+    def _check_later(self, name: str, coming: Coming, by_density: bool) -> None:
         own, series = self.average.ensemble.classes[name], self._series[name]
         inputs = self._inputs[name]
         first = own.provenance.obstacle
         knows_training = first is not None and first.cause is Cause.KNOWN_ROWS
         reason = leak_in(self._lags[name], series) or (None if knows_training else series.obstacle)
+        rows = series.read(Table(coming.columns))
+        if by_density:
+            reason = reason or lack_of_density(own, rows, self._lags[name], series)
         if reason:
             raise PacBayesError(f"No theorem covers it, because {reason}.")
         seen = 0
-        if own.earlier_rows() and not series.carries_over:
-            rows = own.predictor.read(Table(coming.columns), response=True)
+        if own.earlier_rows():
             seen = count_shared(own.data.fingerprint(rows), own.earlier_rows())
         if not coming.is_dated:
             shared = [x for x in inputs.read if x in coming.columns]
             old, new = (
                 _hashed(x, shared, own)
-                for x, own in ((inputs.columns, self.y), (coming.columns, y))
+                for x, own in ((inputs.columns, self.y), (coming.columns, rows.y))
             )
             seen += count_shared(new, [old])
         if seen:

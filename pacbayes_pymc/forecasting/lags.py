@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.core.protocols import ClassData
+from pacbayes_pymc.core.protocols import ClassData, ClassWithData
+from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.core.series import Feed, Series
-from pacbayes_pymc.data import Table
+from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.data.dependence.columns import Column
 from pacbayes_pymc.data.dependence.levels import holds_means_of
 from pacbayes_pymc.data.timeline import Timeline
@@ -83,6 +84,15 @@ class Lag:
             return self.value(np.where(own < count, known[np.minimum(own, count - 1)], drawn))
 
         return Feed(*self.cell, (sources.min(axis=1) >= 0) & (sources.max(axis=1) >= count), values)
+
+
+def lack_of_density(
+    own: ClassWithData, rows: Rows, lags: Mapping[Cell, Lag], series: Series
+) -> str | None:
+    """Say why a likelihood is no density of these rows. That test takes a lag for a copy."""
+    found = own.provenance.density_obstacle(rows)
+    is_lag = found and found.cause is Cause.COPIED_RESPONSE and (lags or series.carries_over)
+    return None if found is None or is_lag else found.text
 
 
 def leak_in(lags: Mapping[Cell, Lag], series: Series) -> str | None:

@@ -19,7 +19,7 @@ from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.forecasting.course import Course, Forecasts
-from pacbayes_pymc.forecasting.lags import Inputs, leak_in
+from pacbayes_pymc.forecasting.lags import Inputs, lack_of_density, leak_in
 from pacbayes_pymc.forecasting.schedule import Schedule
 from pacbayes_pymc.losses import Loss, _Clipped
 from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
@@ -159,9 +159,8 @@ class Rehearsal:
             found = self.ensemble.classes[name]
             reason: object = leak_in(own.lags, own.series) or own.inputs.group_means()
             reason = reason or own.series.obstacle
-            # That test would take a lag for a copy of the response.
-            if self.loss._reads_density and not (own.lags or own.series.carries_over):
-                reason = reason or found.provenance.density_obstacle(found.data.rows)
+            if self.loss._reads_density:
+                reason = reason or lack_of_density(found, found.data.rows, own.lags, own.series)
             if reason:
                 return f"no theorem covers class {name!r}, because {reason}"
         return None

@@ -103,6 +103,7 @@ def test_they_do_change_those_of_a_centred_model_which_gets_no_certificate():
         (lambda d, x, y: slope() * pt.roll(y, -1), "later rows"),
         (lambda d, x, y: pm.Normal("b", y.mean()) * x, "the prior of 'b' reads the rows"),
         (lambda d, x, y: slope() * (2 * d["lag"].to_numpy() + 1), "copy"),
+        (lambda d, x, y: slope() * np.roll(d["y"], 1), "copy"),
         slow(lambda d, x, y: slope() * pt.cumsum(y), "its own step"),
         slow(lambda d, x, y: slope() * shifted(y) / y.max(), "later rows"),
         slow(lambda d, x, y: slope() * (x - x.min()), "later rows"),

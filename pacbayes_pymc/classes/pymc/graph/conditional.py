@@ -102,7 +102,11 @@ def _copies(
             if is_long and np.array_equal(rest, y[: len(rest)]) and is_irregular(1.0 * rest):
                 found[x] = values[:start]
                 break
-    return {x: head for x, head in found.items() if x is not structure.observed}
+    # What np.roll has shifted begins with the last responses, and is left to be found out.
+    rolled = [
+        x for x, head in found.items() if head.any() and np.array_equal(head, y[-len(head) :])
+    ]
+    return {x: head for x, head in found.items() if x not in (structure.observed, *rolled)}
 
 
 def _is_recursive(rv: TensorVariable) -> bool:

@@ -89,8 +89,8 @@ class PymcSeries(Series):
         kind = Filter if frames.lengths.states else PymcEarlier
         return kind(self._binding, frames, frame.model, known, fitted)
 
-    def responses(self, table: Table) -> np.ndarray:
-        return self._binding.read_later(table, response=True).y
+    def read(self, table: Table) -> Rows:
+        return self._binding.read_later(table, response=True)
 
     def after(self, theta: np.ndarray, ahead: Ahead, seed: Seed, scored: bool = False) -> Paths:
         binding = self._binding
