@@ -179,3 +179,13 @@ def test_refits_change_no_draw_and_do_not_depend_on_what_was_asked_before():
     assert pickle.loads(pickle.dumps(second)).loo().pointwise.equals(scores)
     assert first.certificate == second.certificate
     assert first.path.equals(second.path)
+
+
+@tolerate_warnings
+def test_a_loaded_stack_is_weighed_again_by_groups(tmp_path):
+    classes = {"by heart": "y ~ C(group) + w", "general": "y ~ x0 + w", "plain": "y ~ w"}
+    fit = pb.bma(classes, clusters(20, 8), groups="group", weighting="stacking", **TINY)
+    fit.save(tmp_path / "fit.nc")
+    again = pb.load(tmp_path / "fit.nc", classes).reweight([1, 1, 0])
+    np.testing.assert_allclose(again.weights, fit.reweight([1, 1, 0]).weights)
+    assert again.weights["general"] > 0.8
