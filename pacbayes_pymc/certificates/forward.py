@@ -23,11 +23,12 @@ from pacbayes_pymc.forecasting.backtest import Backtest
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.forecasting.future import Future
 from pacbayes_pymc.forecasting.guesses import GUESSES
+from pacbayes_pymc.forecasting.later import LaterRows
 from pacbayes_pymc.losses import Loss, _Clipped
 
 _KNOWN_BEFORE = (
-    "a row's predictors were known before its response, and hold nothing of its own or later ones "
-    "(a centred moving average, or scaling by all rows, breaks the bound)"
+    "each response was known by the next step, and no predictor holds anything of its row's own "
+    "response or of later ones (a centred moving average, or scaling by all rows, breaks the bound)"
 )
 
 
@@ -38,28 +39,32 @@ class ForwardCertificate(Certificate):
     Attributes
     ----------
     horizon
-        How far the backtest has looked ahead. None for later rows.
+        How far the forecasts have looked beyond the latest response that they read.
+    is_backtest
+        Whether they are those of the backtest, and not of later rows.
     guesses
         The measured loss of ``"the last value"`` and of ``"the mean so far"``. The lower is the
         `baseline`.
     """
 
-    horizon: int | None = None
+    horizon: int = 1
+    is_backtest: bool = True
     guesses: dict[str, float] | None = None
 
     def _subject(self) -> str:
-        what = "predictive density" if self.loss._reads_density else "point forecasts"
-        if self.horizon is None:
-            return f"over these {self.n} later steps, and each given its past, the fit's {what}'"
+        what = "predictive densities" if self.loss._reads_density else "point forecasts"
         ahead = "one step" if self.horizon == 1 else f"1 to {self.horizon} steps"
+        whose, which = "this fit makes", f"these {self.n} later"
+        if self.is_backtest:
+            whose, which = "this method would have made", f"the last {self.n}"
         return (
-            f"for the {what} that this method would have made, {ahead} ahead, averaged over the "
-            f"last {self.n} steps and each given its past, the"
+            f"for the {what} that {whose}, {ahead} ahead, averaged over {which} steps and each "
+            "given all steps before it, the"
         )
 
     @property
     def _measured_on(self) -> str:
-        return "later" if self.horizon is None else "backtest's"
+        return "backtest's" if self.is_backtest else "later"
 
     def _verdict(self) -> str:
         if not self.guesses:
@@ -71,10 +76,11 @@ class ForwardCertificate(Certificate):
         return f"Guessing {' and '.join(scores)}, so this {verdict}."
 
     def _consequence(self) -> str:
+        luck = " Luck between an origin and the step before a row is not discounted."
         return (
             "The bound holds however the rows depend on each other. It promises nothing about any "
             "one step, nor about steps to come if the series changes its ways."
-        )
+        ) + luck * (self.horizon > 1)
 
 
 def losses_of(loss: Loss, means: np.ndarray, scores: np.ndarray, y: np.ndarray) -> np.ndarray:
@@ -169,7 +175,8 @@ def of_backtest(own: Backtest, ensemble: Ensemble, delta: float) -> Certificate:
     found = _certificate(own.loss, *forecasts, delta, own.method.loss._price)
     fixed = (
         "the classes, their priors and the settings were chosen without the steps that are "
-        f"forecast (the {own.origins[0]} before them set any automatic scale of the loss)"
+        f"forecast, or any data as late (the {own.origins[0]} steps before them set any automatic "
+        "scale of the loss)"
     )
     assumptions = _assumptions(ensemble, own.loss, *own.assumptions, fixed)
     return replace(found, assumptions=assumptions, horizon=own.method.horizon)
@@ -177,8 +184,10 @@ def of_backtest(own: Backtest, ensemble: Ensemble, delta: float) -> Certificate:
 
 def on_later_rows(future: Future, data: Any, loss: Loss, delta: float) -> Certificate:
     """Bound the forecasts of a fit that learns no more."""
-    means, scores, y, steps, guesses = future.scored(data, loss._reads_density)
-    loss._check_response(y)
-    found = _certificate(loss, means, scores, y, steps, guesses, delta)
+    rows = LaterRows.of(future, data, loss)
+    found = _certificate(loss, rows.means, rows.scores, rows.y, rows.steps, rows.guesses, delta)
     unseen = "these rows had no part in making or picking this fit"
-    return replace(found, assumptions=_assumptions(future.average.ensemble, loss, unseen))
+    assumptions = _assumptions(future.average.ensemble, loss, unseen)
+    return replace(
+        found, assumptions=assumptions, horizon=min(rows.lag or found.n, found.n), is_backtest=False
+    )

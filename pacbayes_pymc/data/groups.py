@@ -95,6 +95,8 @@ def by_row(argument: str, given: Any, table: Table, index: pd.Index) -> tuple[Ta
                     "pass a plain array to match them by position."
                 )
         table, name = Table({argument: given}), argument
+    elif name not in table and name in index.names:
+        table = Table({name: index.get_level_values(index.names.index(name))})
     elif name not in table:
         table.require([name])
     if (shape := np.shape(table.column(name))) != (len(index),):

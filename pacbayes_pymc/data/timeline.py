@@ -14,7 +14,9 @@ from pacbayes_pymc.errors import PacBayesError, listing
 # Months differ in length by less than this factor, and a gap is at least twice the usual step.
 _SAME_LENGTH = 1.5
 # Two weeks show whether a calendar has weekends.
-_LATEST_STEPS = 15
+_STRETCH = 15
+# A calendar of which fewer steps have rows is not the table's own.
+_LEAST_FILLED = 0.6
 
 
 def times_in(values: pd.Series, name: Any) -> pd.Index:
@@ -48,6 +50,19 @@ def times_in(values: pd.Series, name: Any) -> pd.Index:
         "certain. Convert them with pd.to_datetime and its `format`, with pd.PeriodIndex or "
         "pd.to_numeric, or make them an ordered pd.Categorical."
     )
+
+
+def _frequency(moments: pd.DatetimeIndex) -> Any:
+    """Return the sparsest calendar with all these dates, of those that some stretch suggests."""
+    starts = np.linspace(0, max(len(moments) - _STRETCH, 0), _STRETCH).astype(int)
+    stretches = [moments[own : own + length] for own in starts for length in (_STRETCH, 4)]
+    found = {pd.DatetimeIndex(own, freq="infer").freq: None for own in [moments, *stretches]}
+    lengths = {}
+    for own in filter(None, [*found, *(pd.DateOffset(months=k) for k in (1, 3, 12))]):
+        grid = pd.date_range(moments[0], periods=int(len(moments) / _LEAST_FILLED), freq=own)
+        if moments.isin(grid).all():
+            lengths[own] = grid.get_loc(moments[-1])
+    return min(lengths, key=lengths.__getitem__, default=None)
 
 
 @dataclass(frozen=True, eq=False)
@@ -96,7 +111,7 @@ class Timeline:
 
     @cached_property
     def unit_codes(self) -> np.ndarray:
-        """Each row's series, numbered from 0."""
+        """Each row's unit, numbered from 0."""
         codes = None if self.units is None else self.units.codes
         return np.zeros(len(self.times), dtype=int) if codes is None else codes
 
@@ -116,46 +131,54 @@ class Timeline:
         return bool(self.ticks[-1] >= self.count)
 
     @cached_property
-    def _clocks(self) -> dict[bool, pd.Index]:
-        """One number for each row's series and time: by counting its rows, and by the calendar."""
-        units = self.unit_codes
-        counted = pd.Series(self.steps).groupby(units).rank(method="dense").to_numpy(int)
-        clocks = {False: counted, True: self.ticks[self.steps]}
-        return {key: pd.Index(units * (3 * own.max() + 3) + own) for key, own in clocks.items()}
+    def _repeats(self) -> np.ndarray:
+        """How many rows of its unit and step come before each."""
+        return pd.Series(self.steps).groupby([self.unit_codes, self.steps]).cumcount().to_numpy()
 
     @property
     def has_series(self) -> bool:
-        """Whether no series has two rows in a step, so that a row has one predecessor."""
-        return self._clocks[False].is_unique
+        """Whether no unit has two rows in a step."""
+        return not self._repeats.any()
+
+    @cached_property
+    def series_codes(self) -> np.ndarray:
+        """Each row's series. A unit's second rows in their steps are taken for another."""
+        return pd.factorize(self.unit_codes * (self._repeats.max() + 1) + self._repeats)[0]
+
+    @cached_property
+    def _clocks(self) -> dict[bool, pd.Index]:
+        """One number for each row's series and time: by counting its rows, and by the calendar."""
+        series = self.series_codes
+        counted = pd.Series(self.steps).groupby(series).rank(method="dense").to_numpy(int)
+        clocks = {False: counted, True: self.ticks[self.steps]}
+        return {key: pd.Index(series * (own.max() + 1) + own) for key, own in clocks.items()}
 
     def earlier(
         self, backs: Sequence[int], by_calendar: bool, rows: Any = slice(None)
     ) -> np.ndarray:
         """Return some rows × `backs`: the row of its series so many steps earlier, or else −1."""
-        clock = self._clocks[by_calendar]
+        clock, series = self._clocks[by_calendar], self.series_codes
         wanted = clock.to_numpy()[rows, None] - np.asarray(backs)
         found = clock.get_indexer(wanted.ravel()).reshape(wanted.shape)
-        return np.where(self.unit_codes[found] == self.unit_codes[rows, None], found, -1)
+        return np.where(series[found] == series[rows, None], found, -1)
 
     def next_moments(self, count: int) -> pd.Index:
         """Return the times of the steps to come."""
-        moments = self.moments
-        ahead = np.arange(1, count + 1)
-        latest = moments[-_LATEST_STEPS:]
-        is_even = (np.diff(self.ticks[-_LATEST_STEPS:]) == 1).all()
+        moments, ahead = self.moments, np.arange(1, count + 1)
         if isinstance(moments, pd.DatetimeIndex):
-            found = (pd.DatetimeIndex(own, freq="infer").freq for own in (moments, latest))
-            if frequency := next(filter(None, found), None):
+            if frequency := _frequency(moments):
                 return pd.date_range(moments[-1], periods=count + 1, freq=frequency)[1:]
-        elif isinstance(moments, pd.PeriodIndex) and is_even:
-            return pd.PeriodIndex([moments[-1] + k * (moments[-1] - moments[-2]).n for k in ahead])
-        elif is_even and not isinstance(moments, pd.CategoricalIndex):
-            span = latest[-1] - latest[0]
-            times = pd.Index(latest[-1] + span * ahead / (len(latest) - 1))
+        elif self.count >= _LEAST_FILLED * self.ticks[-1] and not isinstance(
+            moments, pd.CategoricalIndex
+        ):
+            if isinstance(moments, pd.PeriodIndex):
+                length = int(np.diff(moments.asi8).min()) // moments.freq.n
+                return pd.PeriodIndex([moments[-1] + length * own for own in ahead.tolist()])
+            times = pd.Index(moments[-1] + (moments[-1] - moments[0]) * ahead / self.ticks[-1])
             return times.astype(moments.dtype) if moments.dtype.kind in "iu" else times
         raise PacBayesError(
-            "The latest steps follow no regular calendar, so those to come are not known. Pass the "
-            "rows to forecast."
+            "The steps follow no regular calendar, so those to come are not known. Pass the rows "
+            "to forecast."
         )
 
     def followed_by(self, times: pd.Index, labels: pd.Index | None) -> "Timeline":

@@ -157,6 +157,8 @@ def _intervals(
         return None, None
     table, ends = np.empty((len(Spreads._fields), len(y))), np.empty((2, len(y)))
     spreads = Spreads(*table)
+    stated = (own.predictor.trials(own.data.rows) for own in ensemble.classes.values())
+    trials = next((own[schedule.positions] for own in stated if own is not None), None)
     for origin, now, scored, found, weights in reviews:
         widths = Widths.none(prob)
         if rehearsal.method.widens:
@@ -168,7 +170,8 @@ def _intervals(
             shares = np.repeat(weights[:, part], found.quantiles.shape[2], axis=0)
             table[:, own] = Spreads.of(responses, shares, y[own])
             steps, whole = schedule.steps[own], ensemble.outcome.discrete
-            ends[:, own] = widths.ends(responses, shares, steps, known, whole)
+            most = None if trials is None else trials[own]
+            ends[:, own] = widths.ends(responses, shares, steps, known, whole, most)
     return spreads, ends
 
 

@@ -1,8 +1,9 @@
 """The rows to come: when they are, and which columns a number of steps implies."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,9 @@ from pacbayes_pymc.forecasting.reading import times_of
 _LONGEST_CYCLE = 371
 # Of a column's range. A time in fractions of a year has been rounded.
 _ROUNDING = 1e-6
+# So many of the latest rows rule out most cycles quickly.
+_TRIED_ROWS = 100
+_PARTS_OF_DATES = ("year", "quarter", "month", "day_of_year", "day", "day_of_week", "hour")
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,10 +72,22 @@ class Coming:
 
     @cached_property
     def steps(self) -> np.ndarray:
-        """How far each row lies ahead, from 1. On a calendar without gaps, skipped steps count."""
-        timeline, count = self.timeline, self.past.count
-        clock = np.arange(timeline.count) if self.past.has_gaps else timeline.ticks
-        return clock[timeline.steps[len(self.past.times) :]] - clock[count - 1]
+        """How far each row lies ahead, from 1.
+
+        A gap is one step if the training rows have had such gaps, as over weekends.
+        """
+        count, ticks = self.past.count, self.timeline.ticks
+        before, gaps = np.diff(ticks[:count]), np.diff(ticks[count - 1 :])
+        usual = np.sort(before)[-min(2, len(before))]
+        lengths = np.where(gaps <= usual, 1, np.round(gaps / before.mean()).clip(2)).astype(int)
+        return np.cumsum(lengths)[self.timeline.steps[len(self.past.times) :] - count]
+
+    def sources(self, backs: Sequence[int], by_calendar: bool) -> np.ndarray:
+        """Return rows × `backs` of earlier rows, or −1, as for a series that has been away."""
+        timeline, rows = self.timeline, slice(len(self.past.times), None)
+        latest = timeline.earlier([1], False, rows)
+        is_back = (timeline.steps[rows, None] - timeline.steps[latest] > 1) & (not by_calendar)
+        return np.where(is_back, -1, timeline.earlier(backs, by_calendar, rows))
 
     @property
     def skipped(self) -> int:
@@ -113,7 +129,9 @@ def rows_for(count: int, columns: Mapping[Any, Any], past: Timeline) -> dict[Any
     last = past.in_time[past.starts[-2] :]
     steps, rows = np.repeat(np.arange(1, count + 1), len(last)), np.tile(last, count)
     times = past.next_moments(count)[steps - 1]
-    found = {name: _continued(own, past, rows, steps) for name, own in columns.items()}
+    labels = past.units.labels[rows] if past.units and past.units.labels is not None else None
+    coming = past.followed_by(times, labels)
+    found = {name: _continued(own, coming, past) for name, own in columns.items()}
     found = {name: own for name, own in found.items() if own is not None}
     if past.column is not None and past.column not in found:
         found[past.column] = pd.Series(times)
@@ -127,10 +145,10 @@ def rows_for(count: int, columns: Mapping[Any, Any], past: Timeline) -> dict[Any
     return found | (labelled or {None: pd.Series(steps, index)})
 
 
-def _continued(column: Any, past: Timeline, rows: np.ndarray, steps: np.ndarray) -> Any:
-    """Continue a column that has changed alike over every cycle, as clocks and seasons do.
+def cycle_of(column: Any, past: Timeline) -> tuple[int, bool, np.ndarray] | None:
+    """Return over how many steps, and by which clock, a column has always changed alike, and how.
 
-    One that was constant is not known to stay so, unless it tells the series of a panel apart.
+    A clock has one, and so has a season. A constant has none, since it is not known to stay so.
     """
     values = np.asarray(column)
     is_number = values.dtype.kind in "iuf"
@@ -138,21 +156,53 @@ def _continued(column: Any, past: Timeline, rows: np.ndarray, steps: np.ndarray)
         values = pd.factorize(values.ravel())[0].reshape(values.shape)
     values = values.reshape(len(values), -1).astype(float)
     slack = _ROUNDING * np.ptp(values, axis=0)
-    for cycle in range(1, min(_LONGEST_CYCLE, past.count // 2) + 1 if slack.any() else 0):
-        earlier = past.earlier([cycle], by_calendar=False)[:, 0]
-        changes = (values - values[earlier])[earlier >= 0]
-        if not len(changes) or not (np.ptp(changes, axis=0) <= slack).all():
-            continue
-        cycles = -(-steps // cycle)
-        sources = rows.copy()
-        for back in np.unique(cycles * cycle - steps):
-            own = cycles * cycle - steps == back
-            sources[own] = past.earlier([back], False, rows[own])[:, 0]
-        if (sources < 0).any() or (changes.any() and not is_number):
-            return None
-        found = Table({0: column}).take(sources)[0]
-        if changes.any():
-            gain = np.outer(cycles, changes.mean(axis=0)).reshape(np.shape(found))
-            found = found + (gain if np.asarray(column).dtype.kind == "f" else gain.astype(int))
-        return found
+
+    def changes(cycle: int, by_calendar: bool, rows: Any) -> np.ndarray | None:
+        earlier = past.earlier([cycle], by_calendar, rows)[:, 0]
+        found = (values[rows] - values[earlier])[earlier >= 0]
+        is_even = len(found) and (np.ptp(found, axis=0) <= slack).all()
+        return found.mean(axis=0) if is_even and (is_number or not found.any()) else None
+
+    cycles = range(1, min(_LONGEST_CYCLE, past.count // 2) + 1 if slack.any() else 0)
+    for clock in product(cycles, (False, True) if past.has_gaps or past.units else (False,)):
+        is_likely = changes(*clock, past.in_time[-_TRIED_ROWS:]) is not None
+        if is_likely and (found := changes(*clock, slice(None))) is not None:
+            return *clock, found
     return None
+
+
+def part_of_date(column: Any, past: Timeline) -> str | None:
+    """Say which part of the rows' dates a column holds, if it holds one."""
+    values = np.asarray(column)
+    parts = [own for own in _PARTS_OF_DATES if hasattr(past.times, own)]
+    varies = len(pd.unique(values.ravel())) > 1
+    return next(
+        (x for x in parts if varies and np.array_equal(values, getattr(past.times, x))), None
+    )
+
+
+def _like(column: Any, values: np.ndarray) -> Any:
+    return pd.Series(values) if isinstance(column, pd.Series) else values
+
+
+def _continued(column: Any, coming: Timeline, past: Timeline) -> Any:
+    """Take each coming row from a whole number of cycles before it, if the column has a cycle."""
+    known = len(past.times)
+    if part := part_of_date(column, past):
+        return _like(column, np.asarray(getattr(coming.times[known:], part)))
+    if (found := cycle_of(column, past)) is None:
+        return None
+    cycle, by_calendar, change = found
+    sources, cycles = np.arange(known, len(coming.times)), np.zeros(len(coming.times) - known)
+    for turn in range(1, coming.ticks[-1] // cycle + 1):
+        if not (is_open := (sources < 0) | (sources >= known)).any():
+            break
+        sources[is_open] = coming.earlier(
+            [turn * cycle], by_calendar, known + np.flatnonzero(is_open)
+        )[:, 0]
+        cycles[is_open] = turn
+    if ((sources < 0) | (sources >= known)).any():
+        return None
+    values = Table({0: column}).take(sources)[0]
+    gain = np.outer(cycles, change).reshape(np.shape(values))
+    return values + gain.astype(np.asarray(column).dtype) if change.any() else values

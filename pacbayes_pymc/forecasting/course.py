@@ -12,7 +12,9 @@ from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.series import Ahead, Earlier, Paths, Series
 from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import Outcome, Table, blocks
-from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag
+from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.forecasting.inputs import Inputs
+from pacbayes_pymc.forecasting.lags import Cell, Lag
 from pacbayes_pymc.forecasting.schedule import Schedule
 
 # The error of so many draws adds under 1% to a squared error. Paths that feed back are dearer.
@@ -77,7 +79,14 @@ class Course:
         """The first rows have the last word, so that later ones change no earlier forecast."""
         steps = self.schedule.timeline.count, self.schedule.first
         whole, first = (self.inputs.lags(self.known_at(own)) for own in steps)
-        return whole | first
+        found = whole | first
+        for (name, _), lag in found.items():
+            if name in self.inputs.fixed and 0 < lag.back < self.schedule.horizon:
+                raise PacBayesError(
+                    f"A plain array holds the response {lag.back} steps back, and no forecast can "
+                    "be fed into it. Put it in a pm.Data, or keep `horizon` within that lag."
+                )
+        return found
 
     def run(self, tempering: Tempering, earlier: Earlier | None = None) -> Forecasts:
         """Make all forecasts. `earlier` may be the class at the first origin, and is used up."""
@@ -104,7 +113,7 @@ class Course:
         """Origins with the same draws share a row's forecast, unless rows read each other."""
         schedule = self.schedule
         horizon = schedule.horizon
-        feeds_back = any(0 < own.back < horizon for own in self.lags.values())
+        feeds_back = bool(self._sources)
         theta = earlier.some_draws(_PATHS if feeds_back else _DRAWS, seed.rng("draws"))
         noise = self._noise(earlier, theta) if learns_no_noise(tempering, self.outcome) else None
         if feeds_back or self.series.carries_over:
@@ -127,9 +136,10 @@ class Course:
 
     @cached_property
     def _sources(self) -> dict[Lag, np.ndarray]:
-        """For each lag and row, the ranks in time of the rows that it reads; −1 for none."""
+        """For each lag within the horizon, the ranks in time of each row's sources, or −1."""
         earlier = self.schedule.timeline.earlier
-        found = {x: earlier(x.backs, x.by_calendar) for x in self.lags.values() if x.back > 0}
+        lags = [own for own in self.lags.values() if 0 < own.back < self.schedule.horizon]
+        found = {own: earlier(own.backs, own.by_calendar) for own in lags}
         return {lag: np.where(own < 0, -1, self._ranks[own]) for lag, own in found.items()}
 
     def _ahead(

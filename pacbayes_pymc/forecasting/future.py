@@ -12,17 +12,14 @@ import pandas as pd
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import for_each, naming
-from pacbayes_pymc.core.provenance import Cause
 from pacbayes_pymc.core.series import Ahead, Paths, Series
-from pacbayes_pymc.core.weights import log_sum
-from pacbayes_pymc.data import Fingerprint, Rows, Table
-from pacbayes_pymc.data.overlap.repeats import count_shared
+from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.forecasting.coming import Coming, rows_for
 from pacbayes_pymc.forecasting.course import learns_no_noise
-from pacbayes_pymc.forecasting.guesses import guesses
-from pacbayes_pymc.forecasting.lags import Cell, Inputs, Lag, lack_of_density, leak_in
+from pacbayes_pymc.forecasting.inputs import Inputs
+from pacbayes_pymc.forecasting.lags import Cell, Lag
 
 # With more draws × rows than this, a class's draws are thinned, though not below the second number.
 _MOST_CELLS = 10**7
@@ -53,18 +50,20 @@ class Future:
         return Timeline(pd.RangeIndex(len(ensemble.first.data.rows)))
 
     @cached_property
-    def _series(self) -> dict[str, Series]:
+    def series(self) -> dict[str, Series]:
+        """Each class, as forecasts need it."""
         steps = self.timeline.steps
         return for_each(self.average.ensemble.classes, lambda _, own: own.series(steps))
 
     @cached_property
-    def _inputs(self) -> dict[str, Inputs]:
+    def inputs(self) -> dict[str, Inputs]:
+        """What each reads."""
         return {x: Inputs.of(own, self.timeline) for x, own in self.average.ensemble.data.items()}
 
     @cached_property
-    def _lags(self) -> dict[str, dict[Cell, Lag]]:
-        every = np.ones(len(self.timeline.times), dtype=bool)
-        return {name: own.lags(every) for name, own in self._inputs.items()}
+    def lags(self) -> dict[str, dict[Cell, Lag]]:
+        """Which of that is made of responses."""
+        return {name: own.lags() for name, own in self.inputs.items()}
 
     @property
     def y(self) -> np.ndarray:
@@ -75,10 +74,10 @@ class Future:
         """Read rows to forecast, or a number of steps."""
         past = self.timeline
         if isinstance(rows, Integral):
-            columns = {x: c for own in self._inputs.values() for x, c in own.columns.items()}
+            columns = {x: c for own in self.inputs.values() for x, c in own.columns.items()}
             rows = rows_for(check_count("rows", rows, most=_MOST_STEPS), columns, past)
-            filled = {column for own in self._lags.values() for column, _ in own}
-            read = dict.fromkeys(x for own in self._inputs.values() for x in own.read)
+            filled = {column for own in self.lags.values() for column, _ in own}
+            read = dict.fromkeys(x for own in self.inputs.values() for x in own.read)
             if unknown := [name for name in read if name not in (*rows, *filled)]:
                 raise PacBayesError(
                     f"A number of steps does not say how {listing(unknown)} goes on, as it is no "
@@ -88,15 +87,21 @@ class Future:
         index = self.average.ensemble.first.data.rows.index
         return Coming.of(rows, past, index.dtype.kind not in "iu" and index.equals(past.times))
 
-    def paths(self, coming: Coming, stated: Any) -> tuple[Paths, np.ndarray]:
-        """Return the paths of all draws, and the draws' weights."""
+    def paths(self, coming: Coming, stated: Any) -> tuple[Paths, np.ndarray, np.ndarray | None]:
+        """Return the paths of all draws, the draws' weights, and any trials of the rows."""
         lags = self._with_stated(stated)
-        aheads = for_each(lags, lambda name, own: self._ahead(name, coming, own, bool(stated)))
-        return self._followed(aheads, coming)
+        aheads = for_each(lags, lambda name, own: self.ahead(name, coming, own, bool(stated)))
+        found = self.followed(aheads, coming)
+        for name, own in self.average.ensemble.classes.items():
+            if own.predictor.trials(own.rows) is not None and not self.series[name].carries_over:
+                rows = own.predictor.read(Table(aheads[name].table), response=False)
+                return *found, own.predictor.trials(rows)
+        return *found, None
 
-    def _followed(
+    def followed(
         self, aheads: Mapping[str, Ahead], coming: Coming, scored: bool = False
     ) -> tuple[Paths, np.ndarray]:
+        """Do the same, given what each class is to read."""
         average = self.average
         if len(average.draw_weights) * len(coming.steps) > _MOST_CELLS:
             average = average.thinned(max(_FEWEST_DRAWS, _MOST_CELLS // len(coming.steps)))
@@ -108,7 +113,7 @@ class Future:
                 residuals = ensemble.y - average.mean_of(share.name, ensemble.rows[share.name])
                 ahead = replace(ahead, noise=residuals)
             with naming(share.name):
-                series = self._series[share.name]
+                series = self.series[share.name]
                 if series.carries_over:
                     coming.require_every_step("Each row goes on from the one before it")
                 seed, centre = self.seed.child(share.name), average.posteriors[share.name].centre
@@ -122,33 +127,33 @@ class Future:
     def _with_stated(self, stated: Any) -> dict[str, dict[Cell, Lag]]:
         if not isinstance(stated, Mapping | None):
             raise PacBayesError("lags must map columns to steps back, such as {'last_week': 7}.")
-        found = {name: dict(own) for name, own in self._lags.items()}
+        found = {name: dict(own) for name, own in self.lags.items()}
         for column, back in (stated or {}).items():
-            readers = [name for name, own in self._inputs.items() if column in own.columns]
+            readers = [name for name, own in self.inputs.items() if column in own.columns]
             if not readers:
-                read = dict.fromkeys(x for own in self._inputs.values() for x in own.read)
+                read = dict.fromkeys(x for own in self.inputs.values() for x in own.read)
                 raise PacBayesError(f"lags names {column!r}, but the classes read {listing(read)}.")
             for name in readers:
                 back = check_count(f"lags[{column!r}]", back)
-                found[name][column, ()] = self._inputs[name].stated(column, back, found[name])
+                found[name][column, ()] = self.inputs[name].stated(column, back, found[name])
         return found
 
-    def _ahead(self, name: str, coming: Coming, lags: Mapping[Cell, Lag], anew: bool) -> Ahead:
+    def ahead(self, name: str, coming: Coming, lags: Mapping[Cell, Lag], anew: bool) -> Ahead:
         """Fill in the lags: all `anew`, or else where the rows leave them empty."""
         columns = dict(coming.columns)
         known = len(self.y)
         feeds = []
         for (column, place), lag in lags.items():
-            if lag.back <= 0:
+            if lag.back <= 0 or column in self.inputs[name].fixed:
                 continue
-            template = self._inputs[name].columns[column]
+            template = self.inputs[name].columns[column]
             values = np.full((len(coming.steps), *np.shape(template)[1:]), np.nan)
             if column in columns and np.size(columns[column]) == values.size:
                 given = pd.DataFrame(np.reshape(np.asarray(columns[column]), (len(values), -1)))
                 values[:] = np.reshape(given.apply(pd.to_numeric, errors="coerce"), values.shape)
             which: Any = (slice(None), *place)
             cells = values[which]
-            sources = coming.timeline.earlier(lag.backs, lag.by_calendar, slice(known, None))
+            sources = coming.sources(lag.backs, lag.by_calendar)
             is_open = np.isnan(cells) | (anew & (sources.min(axis=1) >= 0))
             implied = lag.value(self.y[np.minimum(sources, known - 1)])
             is_past = ((sources >= 0) & (sources < known)).all(axis=1)
@@ -173,59 +178,3 @@ class Future:
             columns[column] = values if labels is None else pd.DataFrame(values, index, labels)
             feeds.append(lag.feed(np.where(is_open[:, None], sources, -1), self.y))
         return Ahead(columns, coming.steps, tuple(feeds))
-
-    def scored(self, data: Any, by_density: bool) -> tuple[Any, ...]:
-        """Forecast later rows that have responses, and that a bound may count.
-
-        Return their means, log densities, responses, steps and guesses.
-        """
-        ensemble = self.average.ensemble
-        coming = self.coming(ensemble.usable(data, True)[0])
-        ahead = Ahead(coming.columns, coming.steps)
-        paths, weights = self._followed(dict.fromkeys(ensemble.classes, ahead), coming, True)
-        y = next(iter(self._series.values())).read(Table(coming.columns)).y
-        for_each(ensemble.classes, lambda name, _: self._check_later(name, coming, by_density))
-        scores = np.full(len(y), np.nan)
-        if paths.log_densities is not None:
-            scores = log_sum(np.log(weights)[:, None] + paths.log_densities, axis=0)
-        # The guesses know as much as the class that knows most.
-        timeline, rows = coming.timeline, len(self.y) + np.arange(len(y))
-        backs = [lag.back for own in self._lags.values() for lag in own.values()]
-        backs += [1 for own in self._series.values() if own.carries_over]
-        origins = timeline.steps[rows] - min(backs, default=timeline.count) + 1
-        origins = np.maximum(origins, self.timeline.count)
-        found = guesses(timeline, np.concatenate([self.y, y]), ensemble.outcome, rows, origins)
-        return np.tensordot(weights, paths.means, 1), scores, y, coming.steps, found
-
-    def _check_later(self, name: str, coming: Coming, by_density: bool) -> None:
-        own, series = self.average.ensemble.classes[name], self._series[name]
-        inputs = self._inputs[name]
-        first = own.provenance.obstacle
-        knows_training = first is not None and first.cause is Cause.KNOWN_ROWS
-        reason = leak_in(self._lags[name], series) or (None if knows_training else series.obstacle)
-        rows = series.read(Table(coming.columns))
-        if by_density:
-            reason = reason or lack_of_density(own, rows, self._lags[name], series)
-        if reason:
-            raise PacBayesError(f"No theorem covers it, because {reason}.")
-        seen = 0
-        if own.earlier_rows():
-            seen = count_shared(own.data.fingerprint(rows), own.earlier_rows())
-        if not coming.is_dated:
-            shared = [x for x in inputs.read if x in coming.columns]
-            old, new = (
-                _hashed(x, shared, own)
-                for x, own in ((inputs.columns, self.y), (coming.columns, rows.y))
-            )
-            seen += count_shared(new, [old])
-        if seen:
-            raise PacBayesError(
-                f"It has seen {seen} of these rows, and the bound needs rows that come later. Pass "
-                "those, or read `fit.certificate`."
-            )
-
-
-def _hashed(columns: Mapping[Any, Any], names: list[Any], y: np.ndarray) -> Fingerprint:
-    arrays = {str(name): np.asarray(columns[name]) for name in names}
-    numbers = {name: own.astype(float) for name, own in arrays.items() if own.dtype.kind in "biuf"}
-    return Fingerprint.of(Rows(numbers, y, pd.RangeIndex(len(y))))

@@ -1,20 +1,15 @@
 """Columns that are made of earlier responses. Their values tell, since they match exactly."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import product
 from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.core.protocols import ClassData, ClassWithData
-from pacbayes_pymc.core.provenance import Cause
-from pacbayes_pymc.core.series import Feed, Series
-from pacbayes_pymc.data import Rows, Table
-from pacbayes_pymc.data.dependence.columns import Column
-from pacbayes_pymc.data.dependence.levels import holds_means_of
+from pacbayes_pymc.core.series import Feed
 from pacbayes_pymc.data.timeline import Timeline
-from pacbayes_pymc.errors import PacBayesError
 
 # A year of days; a longer lag has to be stated. And the widest moving window.
 _LONGEST = 371
@@ -22,15 +17,19 @@ _WIDEST = 60
 # Candidates are sought in so many rows. A match needs so many more than it has coefficients.
 _SEARCHED_ROWS = 200
 _SPARE_ROWS = 6
-# Rows that are all alike but for one or two may match by chance.
-_FEWEST_DISTINCT = 3
-# As shares of a column's spread: a copy may have been rounded, but a smooth series would pass for a
-# window at that tolerance.
-_ROUNDED = 1e-3
-_SINGLE_PRECISION = 1e-5
-_LEAST_RANK_CORRELATION = 0.98
-# A lag that the user states may have been mended in some rows.
+# A column that changes only once or twice may match by chance.
+_FEWEST_CHANGES = 3
+# Of each column so many single lags are tried, if they come near.
+_CANDIDATES = 4
+_LEAST_RANK_CORRELATION = 0.7
+# A slope in a window counts from so many standard errors on.
+_CLEAR = 4.0
+# A copy may be off by this share of its changes, or have been rounded to fewer decimals than this.
+_EXACT = 1e-3
+_DIGITS = 7
 _LEAST_AGREEMENT = 0.9
+# A path may leave these quantiles of all paths by their distance. For a normal that is 4.9 sds.
+_BULK = np.array([0.05, 0.95])
 
 _Function = Callable[[np.ndarray], np.ndarray]
 # Either the column or the response may be on a scale of its own. These go there, and back.
@@ -73,176 +72,154 @@ class Lag:
     def feed(self, sources: np.ndarray, known: np.ndarray) -> Feed:
         """Return the feed for rows × backs of positions: in the `known` responses, or beyond them.
 
-        A class may take a lag's logarithm, so none is fed below 0 unless a known one has been.
+        A few paths that run away would decide the mean, so each is held near the others, or within
+        what has been seen. Nor is any fed below 0 unless a known one was, for a class's logarithm.
         """
         count = len(known)
         floor = known.min() / 2 if known.min() >= 0 else -np.inf
 
         def values(responses: np.ndarray, positions: np.ndarray) -> np.ndarray:
             own = sources[positions]
-            drawn = np.maximum(responses[:, np.maximum(own - count, 0)], floor)
+            drawn = responses[:, np.maximum(own - count, 0)]
+            low, high = np.sort(drawn, axis=0)[(_BULK * len(drawn)).astype(int)]
+            least, most = np.fmin(2 * low - high, known.min()), np.fmax(2 * high - low, known.max())
+            drawn = np.maximum(np.clip(drawn, least, most), floor)
             return self.value(np.where(own < count, known[np.minimum(own, count - 1)], drawn))
 
         return Feed(*self.cell, (sources.min(axis=1) >= 0) & (sources.max(axis=1) >= count), values)
 
 
-def lack_of_density(
-    own: ClassWithData, rows: Rows, lags: Mapping[Cell, Lag], series: Series
-) -> str | None:
-    """Say why a likelihood is no density of these rows. That test takes a lag for a copy."""
-    found = own.provenance.density_obstacle(rows)
-    is_lag = found and found.cause is Cause.COPIED_RESPONSE and (lags or series.carries_over)
-    return None if found is None or is_lag else found.text
-
-
-def leak_in(lags: Mapping[Cell, Lag], series: Series) -> str | None:
-    """Name a column that holds its row's own response, or a later one."""
-    for (column, _), lag in lags.items():
-        if lag.back < 0 or (lag.back == 0 and column not in series.histories):
-            which = "a later response" if lag.back else "the row's own response"
-            return (
-                f"{column!r} is made from {which} (shift it, so that it holds earlier ones alone)"
-            )
-    return None
-
-
 @dataclass(frozen=True, eq=False)
-class Inputs:
-    """One class's columns, as a user's table names them. Some are `read` by its mean."""
+class LagSearch:
+    """Compares columns with the responses `y` of the rows that are `known`."""
 
-    columns: Mapping[Any, Any]
-    read: list[Any]
     y: np.ndarray
     timeline: Timeline
+    known: np.ndarray
 
-    @classmethod
-    def of(cls, data: ClassData, timeline: Timeline) -> "Inputs":
-        """Take the rows that have a response."""
-        table, read, unnamed = data.regressors([None])
-        kept = np.arange(len(data.rows)) if data.kept is None else np.flatnonzero(data.kept)
-        matrices = [name for name in table if f"{name}[0]" in unnamed]
-        return cls(Table(table).take(kept), [*read, *matrices], data.rows.y, timeline)
-
-    def _cells(self) -> Iterator[Cell]:
-        for name in self.read:
-            values = np.asarray(self.columns[name])
-            if values.dtype.kind in "biuf":
-                yield from ((name, place) for place in np.ndindex(values.shape[1:]))
-
-    def _values(self, cell: Cell, rows: np.ndarray) -> np.ndarray:
-        which: Any = (rows, *cell[1])
-        return np.asarray(self.columns[cell[0]])[which].astype(float)
+    @cached_property
+    def _rows(self) -> np.ndarray:
+        """The known rows, series by series. The longest come last, as only they show a long lag."""
+        timeline = self.timeline
+        in_time = timeline.in_time[self.known[timeline.in_time]]
+        units = timeline.series_codes[in_time]
+        return in_time[np.lexsort([units, np.bincount(units)[units]])]
 
     def _paired(
-        self, backs: Sequence[int], by_calendar: bool, rows: np.ndarray, known: np.ndarray
+        self, backs: Sequence[int], by_calendar: bool, rows: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Mark those of some rows whose sources are all `known`, and return their responses."""
+        """Return those of some rows whose sources are all known, and the sources' responses."""
         sources = self.timeline.earlier(backs, by_calendar, rows)
-        has = ((sources >= 0) & known[sources]).all(axis=1)
-        return has, self.y[sources[has]].astype(float)
+        has = ((sources >= 0) & self.known[sources]).all(axis=1)
+        return rows[has], self.y[sources[has]]
 
-    def lags(self, known: np.ndarray) -> dict[Cell, Lag]:
-        """Find the lags in the marked rows, and the leaks, which are not `back` at all."""
-        timeline = self.timeline
-        cells = list(self._cells())
-        if not cells or self.y.ndim > 1 or not timeline.has_series:
-            return {}
-        in_time = timeline.in_time[known[timeline.in_time]]
-        # The longest series come last, since only they show a long lag.
-        units = timeline.unit_codes[in_time]
-        rows = in_time[np.lexsort([units, np.bincount(units)[units]])][-_SEARCHED_ROWS:]
-        x = np.column_stack([self._values(own, rows) for own in cells])
-        found: dict[Cell, Lag] = {}
+    def among(self, cells: Mapping[Cell, np.ndarray]) -> dict[Cell, Lag]:
+        """Return the lag of each cell that has one. Of several, take that which fits most rows."""
+        timeline, names = self.timeline, list(cells)
+        x = np.column_stack(list(cells.values()))
+        found: dict[Cell, tuple[int, Lag]] = {}
         for by_calendar in (False, True) if timeline.has_gaps or timeline.units else (False,):
-            for place, backs in self._candidates(x, by_calendar, rows, known):
-                cell = cells[place]
-                if cell not in found and (lag := self._matched(cell, backs, by_calendar, known)):
-                    found[cell] = lag
-        return found
+            for place, backs in (*self._singles(x, by_calendar), *self._windows(x, by_calendar)):
+                cell = names[place]
+                own = self._matched(cell, x[:, place], backs, by_calendar)
+                if own and (cell not in found or own[0] > found[cell][0]):
+                    found[cell] = own
+        return {cell: lag for cell, (_, lag) in found.items()}
 
-    def _candidates(
-        self, x: np.ndarray, by_calendar: bool, rows: np.ndarray, known: np.ndarray
-    ) -> Iterator[tuple[int, Sequence[int]]]:
-        """Yield columns of `x` with steps back: single ones by their ranks, then windows."""
-        span = int(np.ptp(self.timeline.steps[known]))
-        reach = range(1, min(_LONGEST, span) + 1)
-        for back in [0, *reach, *(-own for own in reach[:_WIDEST])]:
-            has, y = self._paired([back], by_calendar, rows, known)
+    def _singles(self, x: np.ndarray, by_calendar: bool) -> Iterator[tuple[int, list[int]]]:
+        """Yield columns with the steps back at which their ranks follow the responses' best."""
+        reach = range(1, min(_LONGEST, np.ptp(self.timeline.steps[self.known])) + 1)
+        backs = [0, *reach, *(-own for own in reach[:_WIDEST])]
+        scores = np.zeros((len(backs), x.shape[1]))
+        for place, back in enumerate(backs):
+            rows, y = self._paired([back], by_calendar, self._rows[-_SEARCHED_ROWS:])
             if len(y) > _SPARE_ROWS:
-                order = np.column_stack([y, x[has]]).argsort(axis=0, kind="stable")
+                order = np.column_stack([y, x[rows]]).argsort(axis=0, kind="stable")
                 ranks = order.argsort(axis=0) - (len(y) - 1) / 2
-                products = ranks[:, 0] @ ranks
-                near = products[1:] > _LEAST_RANK_CORRELATION * products[0]
-                yield from ((int(place), [back]) for place in np.flatnonzero(near))
-        width = min(_WIDEST, (span - _SPARE_ROWS) // 2 if not self.timeline.units else span // 2)
+                products = np.abs(ranks[:, 0] @ ranks)
+                scores[place] = products[1:] / products[0]
+        for column, own in enumerate(scores.T):
+            best = np.argsort(-own, kind="stable")[:_CANDIDATES]
+            yield from ((column, [backs[k]]) for k in best if own[k] > _LEAST_RANK_CORRELATION)
+
+    def _windows(self, x: np.ndarray, by_calendar: bool) -> Iterator[tuple[int, list[int]]]:
+        """Yield columns with the steps back that a regression on a window of responses needs."""
+        span = np.ptp(self.timeline.steps[self.known])
+        width = min(_WIDEST, span // 2, (len(self._rows) - _SPARE_ROWS) // 3)
         for latest in (0, -(width // 2)) if width > 1 else ():
             backs = np.arange(latest, latest + width)
-            has, y = self._paired(backs.tolist(), by_calendar, rows, known)
-            if len(y) >= width + _SPARE_ROWS:
-                slopes, _, is_exact = _fitted(y, x[has], _SINGLE_PRECISION)
-                matters = np.abs(slopes) > _ROUNDED * np.abs(slopes).max(axis=0)
-                yield from (
-                    (int(j), backs[matters[:, j]].tolist()) for j in np.flatnonzero(is_exact)
-                )
+            rows, y = self._paired(backs.tolist(), by_calendar, self._rows[-_SEARCHED_ROWS:])
+            if len(y) < width + _SPARE_ROWS:
+                continue
+            slopes, shifts = _regressed(y, x[rows])
+            gaps = x[rows] - shifts - y @ slopes
+            noise = np.sqrt(np.square(gaps).sum(axis=0) / (len(y) - width - 1))
+            leverages = np.linalg.norm(np.linalg.pinv(y - y.mean(axis=0)), axis=1)
+            least = np.maximum(_CLEAR * np.outer(leverages, noise), _EXACT * np.abs(slopes).max(0))
+            for place, own in enumerate(x[rows].T):
+                needed = backs[np.abs(slopes[:, place]) > least[:, place]].tolist()
+                if needed and np.abs(gaps[:, place]).max() <= _tolerance(own, min(needed)):
+                    yield place, needed
 
     def _matched(
-        self, cell: Cell, backs: Sequence[int], by_calendar: bool, known: np.ndarray
-    ) -> Lag | None:
-        """Return the lag, if the cell is that in all of the known rows that have such sources."""
-        rows = np.flatnonzero(known)
-        has, y = self._paired(backs, by_calendar, rows, known)
-        x = self._values(cell, rows[has])
-        if len(x) <= len(backs) + _SPARE_ROWS or np.sum(x != np.median(x)) < _FEWEST_DISTINCT:
+        self, cell: Cell, values: np.ndarray, backs: list[int], by_calendar: bool
+    ) -> tuple[int, Lag] | None:
+        """Return the number of rows that a lag is right about, and the lag.
+
+        A few earlier responses may have been revised since. A leak has to be exact.
+        """
+        rows, y = self._paired(backs, by_calendar, self._rows)
+        x = values[rows]
+        changes = np.diff(x, prepend=np.nan) != 0
+        if len(x) <= len(backs) + _SPARE_ROWS or changes.sum() <= _FEWEST_CHANGES:
             return None
-        if len(backs) == 1 and np.array_equal(x, y[:, 0]):
-            return Lag(cell, tuple(backs), by_calendar)
-        for scales in _PAIRS:
+        tolerance = _tolerance(x, min(backs))
+        for lag in _fits(Lag(cell, tuple(backs), by_calendar), x, y):
             with np.errstate(all="ignore"):
-                ours, theirs = (_SCALES[k][0](own) for k, own in zip(scales, (x, y), strict=True))
-            if np.isfinite(ours).all() and np.isfinite(theirs).all():
-                slopes, shift, is_exact = _fitted(theirs, ours, _ROUNDED)
-                if is_exact:
-                    return Lag(cell, tuple(backs), by_calendar, tuple(slopes), float(shift), scales)
+                agrees = np.abs(lag.value(y) - x) <= tolerance
+            share = min(agrees.mean(), agrees[changes].mean())
+            if share >= (_LEAST_AGREEMENT if lag.back > 0 else 1):
+                return int(agrees.sum()), lag
         return None
 
-    def group_means(self) -> str | None:
-        """Name a column that holds the mean response within groups of rows, later ones too."""
-        for name in self.read if self.y.ndim == 1 else ():
-            values = np.asarray(self.columns[name])
-            if values.dtype.kind == "f" and any(
-                own.counts.max() > 1 and holds_means_of(own, self.y.astype(float))
-                for own in Column.of(name, values, "predictor")
-            ):
-                return f"{name!r} is a mean of responses that include its row's own or later ones"
-        return None
-
-    def stated(self, column: Any, back: int, found: Mapping[Cell, Lag]) -> Lag:
-        """Return the lag that the user has stated, unless the training rows belie it."""
-        cell, every = (column, ()), np.ones(len(self.y), dtype=bool)
-        if not self.timeline.has_series or self.y.ndim > 1:
-            raise PacBayesError(
-                "Lags need one response for each series in a step. In a panel, pass `groups`."
-            )
-        if cell in found and found[cell].back == back:
-            return found[cell]
-        for by_calendar in (False, True) if np.ndim(self.columns[column]) == 1 else ():
-            if lag := self._matched(cell, [back], by_calendar, every):
-                return lag
-            has, y = self._paired([back], by_calendar, np.arange(len(every)), every)
-            if np.isclose(self._values(cell, has), y[:, 0]).sum() >= _LEAST_AGREEMENT * len(y):
+    def stated(self, cell: Cell, values: np.ndarray, back: int) -> Lag | None:
+        """Return a lag that the user knows of. The rows need only not speak against it."""
+        for by_calendar in (False, True):
+            if found := self._matched(cell, values, [back], by_calendar):
+                return found[1]
+            rows, y = self._paired([back], by_calendar, self._rows)
+            if np.isclose(values[rows], y[:, 0]).sum() >= _LEAST_AGREEMENT * len(y):
                 return Lag(cell, (back,), by_calendar)
-        truth = "it is not"
-        if cell in found:
-            truth = f"it is made from those {', '.join(map(str, found[cell].backs))} steps back"
-        raise PacBayesError(
-            f"lags says that {column!r} is the response {back} steps back, but in the training "
-            f"rows {truth}. Leave it out of `lags`."
-        )
+        return None
 
 
-def _fitted(y: np.ndarray, x: np.ndarray, tolerance: float) -> tuple[Any, Any, Any]:
-    """Regress columns on responses. Return the slopes, the shifts, and whether nothing is left."""
-    centred, target = y - y.mean(axis=0), x - x.mean(axis=0)
-    slopes = np.linalg.lstsq(centred, target)[0]
-    is_exact = np.abs(centred @ slopes - target).max(axis=0) < tolerance * x.std(axis=0)
-    return slopes, x.mean(axis=0) - y.mean(axis=0) @ slopes, is_exact
+def _fits(plain: Lag, x: np.ndarray, y: np.ndarray) -> Iterator[Lag]:
+    """Yield a copy, then a line on each pair of scales, fitted again without the worst rows."""
+    if len(plain.backs) == 1:
+        yield plain
+    for scales in _PAIRS:
+        with np.errstate(all="ignore"):
+            ours, theirs = (_SCALES[k][0](own) for k, own in zip(scales, (x, y), strict=True))
+        if np.isfinite(ours).all() and np.isfinite(theirs).all():
+            slopes, shift = _regressed(theirs, ours)
+            gaps = np.abs(ours - shift - theirs @ slopes)
+            kept = gaps <= np.quantile(gaps, _LEAST_AGREEMENT, method="higher")
+            slopes, shift = _regressed(theirs[kept], ours[kept])
+            yield replace(plain, slopes=tuple(slopes), shift=float(shift), scales=scales)
+
+
+def _regressed(y: np.ndarray, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the slopes and the shifts of columns on responses."""
+    slopes = np.linalg.lstsq(y - y.mean(axis=0), x - x.mean(axis=0))[0]
+    return slopes, x.mean(axis=0) - y.mean(axis=0) @ slopes
+
+
+def _tolerance(x: np.ndarray, back: int) -> float:
+    """Allow for rounding to a unit that is small beside the spread of the column's changes.
+
+    So a clock is never a lag. Nor are whole numbers a leak for being a very good predictor.
+    """
+    changes = np.diff(x).std()
+    units = 10.0 ** np.arange(0 if back > 0 else -1, -_DIGITS, -1)
+    unit = next((own for own in units if np.allclose(x / own, np.round(x / own), 0, 1e-4)), 0.0)
+    return max(_EXACT * changes, unit if unit < changes / 2 else 0.0)

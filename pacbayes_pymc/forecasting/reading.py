@@ -54,9 +54,6 @@ def read_in_time(
 
 def times_of(order: Any, table: Table, index: pd.Index) -> pd.Index:
     """Read the argument `order`, which may also name the rows' index."""
-    column = column_named_by(order)
-    if column is not None and column not in table and column in index.names:
-        return times_in(pd.Series(index.get_level_values(index.names.index(column))), column)
     own, name = by_row("order", order, table, index)
     return times_in(own.vector(name), name)
 

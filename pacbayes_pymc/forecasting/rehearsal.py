@@ -17,9 +17,9 @@ from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.data.dependence.memory import Memory
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.data.timeline import Timeline
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.forecasting.course import Course, Forecasts
-from pacbayes_pymc.forecasting.lags import Inputs, lack_of_density, leak_in
+from pacbayes_pymc.forecasting.inputs import Inputs, density_obstacle
 from pacbayes_pymc.forecasting.schedule import Schedule
 from pacbayes_pymc.losses import Loss, _Clipped
 from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
@@ -123,7 +123,7 @@ class Rehearsal:
         """Guess how much larger errors are over the horizon than one step ahead, as changes are."""
         timeline, y = self.schedule.timeline, self.ensemble.first.data.rows.y
         reach = min(self.method.horizon, self.schedule.first // 2)
-        if reach == 1 or not timeline.has_series:
+        if reach == 1:
             return 1.0
         rows = self.schedule.rows_between(0, self.schedule.first)[-_CHANGES:]
         sources = timeline.earlier(range(1, reach + 1), False, rows)
@@ -156,11 +156,10 @@ class Rehearsal:
     def obstacle(self) -> str | None:
         """Say how some forecast may have known its future."""
         for name, own in self.courses.items():
-            found = self.ensemble.classes[name]
-            reason: object = leak_in(own.lags, own.series) or own.inputs.group_means()
-            reason = reason or own.series.obstacle
+            reason = own.inputs.leak(own.lags, own.series.histories) or own.series.obstacle
             if self.loss._reads_density:
-                reason = reason or lack_of_density(found, found.data.rows, own.lags, own.series)
+                found = self.ensemble.classes[name]
+                reason = reason or density_obstacle(found, own.series, found.data.rows)
             if reason:
                 return f"no theorem covers class {name!r}, because {reason}"
         return None
@@ -168,7 +167,15 @@ class Rehearsal:
     @property
     def assumptions(self) -> tuple[str, ...]:
         """What the classes ask a certificate to take on trust."""
-        return tuple(x for own in self.courses.values() for x in own.series.assumptions)
+        courses, horizon = self.courses.values(), self.method.horizon
+        found = [x for own in courses for x in own.series.assumptions]
+        given = (own.inputs.taken_as_given(own.lags, own.series.histories) for own in courses)
+        if horizon > 1 and (names := dict.fromkeys(x for own in given for x in own)):
+            found.append(
+                f"the values of {listing(names)} were known at each origin, up to {horizon} steps "
+                "before their rows (the forecasts took them as given, and the guesses had none)"
+            )
+        return tuple(found)
 
     @cached_property
     def y(self) -> np.ndarray:

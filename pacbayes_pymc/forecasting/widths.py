@@ -76,10 +76,11 @@ class Widths(NamedTuple):
         steps: np.ndarray,
         known: np.ndarray,
         whole: bool,
+        trials: np.ndarray | None,
     ) -> np.ndarray:
         """Return 2 × rows of ends: the responses' own, or wider ones.
 
-        They pass neither 0 nor 1, unless a simulated response or a `known` one has.
+        They pass no `trials`, and neither 0 nor 1 unless a simulated response or a `known` one has.
         """
         levels = [(1 - self.prob) / 2, (1 + self.prob) / 2]
         lower, upper = weighted_quantiles(responses, weights, levels)
@@ -88,5 +89,6 @@ class Widths(NamedTuple):
         reach = np.floor(reach + 1e-9) if whole else reach
         least = np.where(np.fmin(responses.min(axis=0), known.min()) >= 0, 0, -math.inf)
         most = np.where(np.fmax(responses.max(axis=0), known.max()) <= 1, 1, math.inf)
+        most = most if trials is None else trials
         low, high = np.clip([median - reach, median + reach], least, most)
         return np.array([np.fmin(lower, low), np.fmax(upper, high)]) + 0.0

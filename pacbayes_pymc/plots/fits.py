@@ -56,7 +56,7 @@ def plot_weights(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     ax, places = named_rows(ax, weights.index)
     by_evidence = average.weighting.follows_evidence
     errors = 2 * np.nan_to_num(average.weighting.errors(average))
-    ax.barh(places, weights, 0.6, xerr=errors, label="posterior" if by_evidence else "stacking")
+    ax.barh(places, weights, 0.6, xerr=errors, label="posterior" if by_evidence else fit.weighting)
     for place, weight in zip(places, weights, strict=True):
         ax.text(1.02, place, f"{weight:.3f}", verticalalignment="center")
     if by_evidence:
@@ -109,6 +109,9 @@ def plot_bound(fit: Fit, ax: "Axes | None" = None) -> "Axes":
     ax.xaxis.set_major_formatter("{x:.3g}")
     ax.tick_params("x", which="minor", labelbottom=False)
     ax.set(xlabel="learning rate", ylabel="risk", ylim=(0, None))
+    if fit._average.ensemble.split.timeline:  # a forward bound has no KL
+        legend_above(ax)
+        return ax
     right = ax.twinx()
     right.plot(rates, path["kl"], "--", color="C2", label="KL")
     right.set(ylabel="KL (nats)", ylim=(0, None))
@@ -142,7 +145,7 @@ def plot_comparison(comparison: pd.DataFrame, ax: "Axes | None" = None) -> "Axes
     if not {"error", "excess_se"} <= set(comparison):
         raise PacBayesError("This plot needs the table that pb.compare returns.")
     table = comparison.sort_values("error", kind="stable")
-    label = "cross-validated squared error"
+    label = "held-out squared error"
     others = table.drop(index="constant", errors="ignore")
     reach = (others["error"] + 2 * others["excess_se"]).max()
     # Far behind all others, the constant would squeeze their differences into a line.

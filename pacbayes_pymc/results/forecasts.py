@@ -9,7 +9,7 @@ from pacbayes_pymc.certificates.forward import losses_of
 from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
-from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.errors import PacBayesError, warn
 from pacbayes_pymc.forecasting.coming import Coming
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.forecasting.future import Future
@@ -21,9 +21,11 @@ def forecast_tables(
     future: Future, diagnosis: Diagnosis, loss: Loss, coming: Coming, lags: Any, probs: list[float]
 ) -> list[pd.DataFrame]:
     """Return the forecasts in the order of time, for intervals of each probability."""
-    paths, weights = future.paths(coming, lags)
+    paths, weights, trials = future.paths(coming, lags)
     outcome = future.average.ensemble.outcome
     means = loss._restrict(np.tensordot(weights, paths.means, 1))
+    if outcome.labels is None and outcome.values is None:
+        _check_means(means, *weighted_quantiles(paths.responses, weights, [0.01, 0.99]))
     tables = []
     for prob in probs:
         columns = {"mean": means}
@@ -33,7 +35,7 @@ def forecast_tables(
                 widths = diagnosis.widths(prob, int(coming.steps[-1]))
             responses = paths.responses.reshape(len(weights), -1)
             steps = np.repeat(coming.steps, outcome.width)
-            ends = widths.ends(responses, weights, steps, future.y, outcome.discrete)
+            ends = widths.ends(responses, weights, steps, future.y, outcome.discrete, trials)
             found = [*weighted_quantiles(responses, weights, [0.5]), *ends]
             columns |= dict(
                 zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True)
@@ -42,6 +44,15 @@ def forecast_tables(
         table.insert(0, "step", coming.steps)
         tables.append(table)
     return tables
+
+
+def _check_means(means: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
+    is_count = (low % 1 == 0) & (high % 1 == 0)  # nearly always 0, it still has a mean above that
+    if wild := np.count_nonzero(~((low - is_count <= means) & (means <= high + is_count))):
+        warn(
+            f"For {wild} rows a few far draws decide the `mean`, which lies beyond 99% of the "
+            "responses. Use the `median`, or classes that extrapolate more tamely."
+        )
 
 
 def backtest_table(diagnosis: Diagnosis) -> pd.DataFrame:

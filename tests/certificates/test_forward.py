@@ -102,8 +102,36 @@ def test_later_rows_are_scored_as_they_are_forecast(walk):
     )
     with pytest.raises(pb.PacBayesError, match="5 of these rows do not come after"):
         fit.certify(table[45:])
-    with pytest.raises(pb.PacBayesError, match="It has seen"):
-        fit.certify(table[30:].drop(columns="t"))
+    with pytest.raises(pb.PacBayesError, match="repeat others, or rows that it has seen"):
+        fit.certify(pd.concat([later, table[30:50]]).drop(columns="t"))
+    with pytest.raises(pb.PacBayesError, match="repeat others"):
+        fit.certify(pd.concat([later] * 5).drop(columns="t"))
+    with pytest.raises(pb.PacBayesError, match="own response"):
+        fit.certify(later.assign(previous=later.y))
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.assign(previous=x.previous.round(1)),
+        lambda x: x.assign(y=x.y + 3 * (x.t == 9)),
+        lambda x: pd.concat([x, x[-1:]], ignore_index=True),
+        lambda x: pd.concat([x, x.assign(y=-x.y, previous=-x.previous)], ignore_index=True),
+    ],
+    ids=["rounded", "revised", "one tie", "a panel without groups"],
+)
+def test_an_untidy_lag_does_not_see_beyond_its_origin(change):
+    table = change(autoregression(60, 1.0, np.random.default_rng(4)))
+    found = pb.bma("y ~ previous", table, order="t", horizon=6, **TINY).certificate
+    errors = (table.y - table.previous) ** 2
+    assert found.capping.error > 1.4 * np.sqrt(errors.mean())  # of one step
+    assert "took them as given" not in said(found)
+
+
+def test_other_columns_are_named_as_known_at_the_origin():
+    table = seasonal(40).assign(high=lambda own: own.y.shift().rolling(3).max()).dropna()
+    found = pb.bma("y ~ t + C(quarter) + high", table, order="t", horizon=4, **TINY).certificate
+    assert "the values of 'high' were known at each origin" in said(found)
 
 
 def test_a_step_of_a_panel_counts_once():
@@ -121,6 +149,8 @@ def test_a_step_of_a_panel_counts_once():
         (lambda y: y.diff(), "own response"),
         (lambda y: y.rolling(3).mean(), "own response"),
         (lambda y: y.rolling(5, center=True).mean(), "a later response"),
+        (lambda y: y.rolling(3, center=True).mean().round(2), "a later response"),
+        (lambda y: y.diff().round(1), "own response"),
         (lambda y: y.groupby(y.index % 8).transform("mean"), "a mean of responses"),
         (lambda y: y.shift().rolling(3).mean(), None),
         (lambda y: np.log(y.shift(4)), None),

@@ -179,7 +179,7 @@ def test_a_real_series_keeps_its_fit_and_says_what_to_pass(tmp_path):
     fit = pb.bma(formula, months[:400], **TINY)
     assert fit.certificate is None
     assert not fit.checks.loc["independence", "passed"]
-    assert all(words in told(fit) for words in ("`order=`", "`groups=`", "groups='rows'", "'date'"))
+    assert all(words in told(fit) for words in ("order='date'", "`groups=`", "groups='rows'"))
     assert "No problem" not in told(fit)
     fit.save(tmp_path / "fit.nc")
     assert told(pb.load(tmp_path / "fit.nc", formula)) == told(fit)

@@ -7,7 +7,7 @@ import pandas as pd
 import pymc as pm
 import pytest
 import scipy
-from sklearn.linear_model import Ridge
+from sklearn.linear_model import LogisticRegression, Ridge
 
 import pacbayes_pymc as pb
 from pacbayes_pymc.forecasting.course import Course
@@ -134,6 +134,14 @@ def test_labels_are_scored_by_the_likeliest():
     found = pb.bma(pb.Subsets("y ~ x", family="binomial"), table, order="t", **TINY).backtest
     assert list(found) == ["origin", "step", "label", "p(down)", "p(up)", "loss"]
     assert (found["loss"] == (found["label"] != table.y[found.index])).all()
+
+
+def test_an_estimator_forecasts_three_labels():
+    table = seasonal(24).assign(y=lambda own: pd.qcut(own.x, 3, labels=list("abc")))
+    fit = pb.bma(pb.Estimator(LogisticRegression(), target="y"), table, order="t", **TINY)
+    later = table[:3].assign(t=[24, 25, 26])
+    chances = ["p(a)", "p(b)", "p(c)"]
+    np.testing.assert_allclose(fit.forecast(later)[chances], fit.predict(later)[chances])
 
 
 def test_compare_scores_the_same_backtest():

@@ -80,7 +80,7 @@ def test_a_number_of_steps_continues_clocks_seasons_and_lags(quarters):
     [
         (lambda x: x[44:], {"previous": 1}, "skip 2 steps"),
         (lambda x: x[40:], None, "2 of these rows do not come after"),
-        (lambda x: x[42:], {"previous": 2}, "made from those 1 steps back"),
+        (lambda x: x[42:], {"previous": 2}, "made from the one 1 steps back"),
         (lambda x: x[42:], {"t": 1}, "in the training rows it is not"),
         (lambda x: x[42:], {"last": 1}, "the classes read"),
         (lambda x: x[42:], ["previous"], "lags must map"),
@@ -106,6 +106,49 @@ def test_lags_cross_a_gap_by_the_calendar():
     fit = pb.bma("y ~ previous", table, order="t", **TINY)
     expected = fit.predict({"previous": [table.y.iloc[-1]]})["mean"].item()
     assert fit.forecast({"t": [40]})["mean"].item() == pytest.approx(expected, abs=0.05)
+
+
+def test_an_old_gap_does_not_bring_distant_rows_near():
+    table = autoregression(40, 0.8, np.random.default_rng(2)).drop(12)
+    found = pb.bma("y ~ t", table, order="t", **TINY).forecast({"t": [40, 49]})
+    assert found["step"].tolist() == [1, 10]
+
+
+def test_weekdays_go_on_over_weekends_and_a_missing_day():
+    days = pd.bdate_range("2021-03-01", periods=40)
+    table = autoregression(40, 0.8, np.random.default_rng(2)).assign(day=days.day_of_week)
+    fit = pb.bma(
+        "y ~ previous + day", table.set_axis(days).drop(days[31]), order=days.delete(31), **TINY
+    )
+    found = fit.forecast(7)
+    assert found.index.equals(pd.bdate_range("2021-04-26", periods=7))
+    assert found.equals(fit.forecast(pd.DataFrame({"day": found.index.day_of_week}, found.index)))
+    assert found["step"].tolist() == [1, 2, 3, 4, 5, 6, 7]
+
+
+def test_a_few_paths_that_run_away_do_not_decide_the_mean():
+    table = autoregression(60, 0.5, np.random.default_rng(5))
+    found = pb.bma(
+        least_squares("y ~ previous + I(previous**3)", "previous", "I(previous**3)"),
+        table,
+        **DEFAULT,
+    ).forecast(12)
+    assert found["mean"].between(found["lower"], found["upper"]).all()
+
+
+def test_intervals_stay_within_the_trials():
+    table = autoregression(40, 0.9, np.random.default_rng(0)).assign(n=10)
+    table["y"] = (7 + 2 * table.y).round().clip(0, 10)
+    fit = pb.fit(pb.Subsets("y ~ t", family="binomial", trials="n"), table, order="t", **TINY)
+    assert fit.backtest["upper"].max() == 10
+    assert (fit.forecast({"t": [40], "n": [4]})["upper"] <= 4).all()
+
+
+def test_a_series_that_has_been_away_is_not_fed_its_old_response():
+    table = panel(3, 14).query("unit != 'u0' or t < 6").set_index(["unit", "t"])
+    fit = pb.bma("y ~ previous", table, order="t", groups="unit", **TINY)
+    with pytest.raises(pb.PacBayesError, match="for 1 of these rows there is no such row"):
+        fit.forecast({"t": [14, 14], "unit": ["u0", "u1"]})
 
 
 def test_each_series_of_a_panel_reads_its_own_past():

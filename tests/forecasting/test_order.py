@@ -22,6 +22,7 @@ CALENDARS = {
     "periods": MONTHS.to_period("M"),
     "weekdays": pd.bdate_range("2021-03-01", periods=22),
     "across a change of clocks": pd.date_range("2021-03-20", periods=22, tz="Europe/Paris"),
+    "the 15th": pd.date_range("2020-01-15", periods=22, freq=pd.DateOffset(months=1)),
     "durations": pd.to_timedelta(np.arange(22), unit="h"),
     "fractions of a year": pd.Index(1990 + np.arange(22) / 4),
     "even years": pd.Index(1990 + 2 * np.arange(22)),
@@ -29,7 +30,7 @@ CALENDARS = {
 OTHER_FORMS = {
     "text": MONTHS.strftime("%Y-%m-%d"),
     "dates": MONTHS.date,
-    "gaps": MONTHS[0] + pd.to_timedelta(np.arange(22) ** 2, unit="D"),
+    "gaps": MONTHS[0] + pd.to_timedelta(np.cumsum([1, 2, 5] * 8)[:22], unit="D"),
     "categories": pd.Categorical.from_codes(range(22), [f"wave {x}" for x in range(22)], True),
     "nullable": pd.array(range(22), dtype="Int64"),
     "arrow": pd.array(MONTHS, dtype="timestamp[us][pyarrow]"),
@@ -60,6 +61,7 @@ def test_any_times_in_any_order_give_the_same_fit(form, plain, tmp_path):
 def test_a_calendar_goes_on(calendar):
     times = CALENDARS[calendar]
     assert list(Timeline(times[:20]).next_moments(2)) == list(times[20:])
+    assert list(Timeline(times[:20].delete(17)).next_moments(2)) == list(times[20:])
 
 
 def test_times_may_be_an_index_an_array_or_a_labelled_series(plain):

@@ -100,6 +100,8 @@ class TrainedSet(Predictor):
         return choose(chances.reshape(-1, chances.shape[-1]), rng).reshape(chances.shape[:2])
 
     def simulate_alike(self, theta: np.ndarray, rows: Rows, seed: Seed) -> np.ndarray:
+        if self.features.outcome.labels is not None:
+            return self.simulate(theta, rows, seed.rng())  # one number for each, whatever the rows
         errors = seed.rng().standard_normal((len(theta), 1))
         return self.predict(theta, rows) + theta[:, 1:] * errors
 

@@ -46,5 +46,11 @@ class SubsetsSeries(Series):
             check_response(options, design, self._prior)
             priors = OwnPriors(options, design, np.ones(len(design.rows), dtype=bool))
             posterior = engine_for(priors, self._prior, sampling).preview(tempering)
-        rows = design.read(table, response=True)
+        try:
+            rows = design.read(table, response=True)
+        except PacBayesError as error:
+            raise PacBayesError(
+                f"The backtest must predict later rows from the first {known.sum()}. {error} Of "
+                "the splines, cr() goes on beyond its rows as a line."
+            ) from None
         return Earlier(LinearPredictor(design), posterior, rows, known)
