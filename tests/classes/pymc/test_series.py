@@ -386,6 +386,23 @@ def test_what_cannot_be_continued_is_refused(build, rows, reason):
         series.after(theta, ahead_of(rows), Seed(0))
 
 
+@pytest.mark.slow
+def test_a_latent_gp_on_a_container_goes_on_by_its_conditional():
+    def kernel(times):
+        return np.exp(-np.abs(np.subtract.outer(times, times)) / 5)
+
+    with pm.Model() as model:
+        times = pm.Data("t", np.arange(40.0))[:, None]
+        f = pm.gp.Latent(cov_func=pm.gp.cov.Matern12(1, 5)).prior("f", X=times)
+        pm.Normal("y", f, 1, observed=DATA["y"])
+    series = series_of(model)
+    last = (np.linalg.cholesky(kernel(np.arange(40))) @ X[:40])[-1]
+    levels = series.after(draws_at(series, f_rotated_=X[:40]), ahead_of(LATER), Seed(0)).means
+    kept = kernel(np.arange(5))[0, 1:]
+    np.testing.assert_allclose(levels.mean(axis=0), kept * last, atol=0.06)
+    np.testing.assert_allclose(levels.var(axis=0), 1 - kept**2, rtol=0.1)
+
+
 def test_a_backtest_that_cannot_be_right_is_refused():
     with pytest.raises(pb.PacBayesError, match="not in the order of time"):
         series_of(models.observed_ar(DATA), steps=np.arange(40)[::-1])

@@ -21,6 +21,7 @@ from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs
 from pacbayes_pymc.classes.pymc.graph.row_graphs import RowGraphs, row_graphs_of
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import applied, substitute
 from pacbayes_pymc.classes.pymc.series.states import State, lengthened, times_of
 from pacbayes_pymc.data import Rows
@@ -112,7 +113,7 @@ class _Rebuilt:
     def __init__(
         self,
         rows: RowGraphs,
-        structure: Any,
+        structure: Structure,
         without: frozenset[str],
         states: tuple[State, ...],
         counts: tuple[tuple[str | None, int], ...],
@@ -141,7 +142,7 @@ class _Rebuilt:
         self.graphs = PriorGraphs(self._structure(structure, without))
         self.graphs.open_shapes = tuple(open_shapes) if states else None
 
-    def _structure(self, old: Any, without: frozenset[str]) -> Any:
+    def _structure(self, old: Structure, without: frozenset[str]) -> Structure:
         new = copy.copy(old)
         vars(new).pop("row_outputs", None)
         new.free = [self._new[rv] for rv in old.free]
