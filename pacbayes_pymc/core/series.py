@@ -258,6 +258,8 @@ class Series(ABC):
         What a forward certificate must take on trust besides, as in a `Provenance`.
     carries_over
         Whether a row's result depends on the rows before it, so that none may be skipped.
+    has_states
+        Whether each step has parameters of its own, which leave small residuals.
     histories
         The columns that hold the response itself, of which a row reads only the earlier rows.
     """
@@ -266,6 +268,7 @@ class Series(ABC):
     obstacle: str | None = None
     assumptions: tuple[str, ...] = ()
     carries_over: bool = False
+    has_states: bool = False
     histories: Collection[Any] = ()
 
     @abstractmethod

@@ -21,14 +21,15 @@ from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.forecasting.course import Course, Forecasts
 from pacbayes_pymc.forecasting.inputs import Inputs, density_obstacle
 from pacbayes_pymc.forecasting.schedule import Schedule
-from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.losses import _CLIPPED_AT, Loss, _Clipped
 from pacbayes_pymc.tuning.rates import WORTHWHILE, likelihood_like_rate
 from pacbayes_pymc.tuning.scale import scaled_to, size_for
 
 # Each halving takes another pass through the past.
 _HALVINGS = 2
-# So many rows show how a series changes.
+# So many rows show how a series changes, and so many steps span the usual seasons.
 _CHANGES = 2000
+_SEASON = 24
 
 
 @dataclass(frozen=True)
@@ -114,21 +115,27 @@ class Rehearsal:
         method = self.method
         self.loss = loss = scaled_to(average, method.loss)
         if isinstance(loss, _Clipped) and method.loss._needs_scale:
-            self.loss = loss._near(size_for(average, loss) * self._growth())
+            self.loss = loss._near(self._scale(average, loss))
         energy = method.learned and scaled_to(average, method.learned)
         top = method.rate or likelihood_like_rate(average.ensemble, energy)
         self.tempering = Tempering(top, energy)
 
-    def _growth(self) -> float:
-        """Guess how much larger errors are over the horizon than one step ahead, as changes are."""
-        timeline, y = self.schedule.timeline, self.ensemble.first.data.rows.y
-        reach = min(self.method.horizon, self.schedule.first // 2)
-        if reach == 1:
-            return 1.0
-        rows = self.schedule.rows_between(0, self.schedule.first)[-_CHANGES:]
-        sources = timeline.earlier(range(1, reach + 1), False, rows)
+    def _scale(self, average: Average, loss: Loss) -> float:
+        """Errors grow over the horizon as the first rows' changes do.
+
+        Residuals beside latent states say little, so there the smallest changes stand in for them.
+        """
+        schedule, y = self.schedule, self.ensemble.first.data.rows.y
+        size, horizon = size_for(average, loss), self.method.horizon
+        rows = schedule.rows_between(0, schedule.first)[-_CHANGES:]
+        backs = range(1, min(max(horizon, _SEASON), schedule.first // 2) + 1)
+        sources = schedule.timeline.earlier(backs, False, rows)
         variances = pd.DataFrame(y[rows, None] - y[sources]).where(sources >= 0).var().dropna()
-        return math.sqrt(max(variances.mean() / variances[0], 1.0)) if variances.get(0) else 1.0
+        if not variances.get(0):
+            return size
+        if any(own.series.has_states for own in self.courses.values()):
+            size = max(size, _CLIPPED_AT * math.sqrt(variances.min()))
+        return size * math.sqrt(max(variances[:horizon].mean() / variances[0], 1.0))
 
     def under(self, method: Method) -> "Rehearsal":
         """Return the same origins for another method, and the runs if it learns in the same way."""

@@ -91,4 +91,5 @@ class Widths(NamedTuple):
         most = np.where(np.fmax(responses.max(axis=0), known.max()) <= 1, 1, math.inf)
         most = most if trials is None else trials
         low, high = np.clip([median - reach, median + reach], least, most)
+        lower = np.maximum(lower, 0) if whole and known.min() >= 0 else lower  # a rounded density
         return np.array([np.fmin(lower, low), np.fmax(upper, high)]) + 0.0

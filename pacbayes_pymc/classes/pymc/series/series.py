@@ -57,7 +57,8 @@ class PymcSeries(Series):
             self._require_sorted()
         found = provenance.forward_obstacle()
         self.obstacle = found.text if found else _LOOKS_AHEAD if frames.looks_ahead else None
-        self.carries_over = not binding.model.separate or bool(frames.lengths.states)
+        self.has_states = bool(frames.lengths.states)
+        self.carries_over = not binding.model.separate or self.has_states
         self.histories = [x for name in binding.histories for x in binding.reader.columns_of(name)]
         self.assumptions = (*PymcProvenance.assumptions, *binding.assumptions)
         structure = frames.lengths.model.structure
