@@ -97,6 +97,10 @@ class Loss(ABC):
         """Map a draw's prediction to the one that the loss scores."""
         return prediction
 
+    def _decisions(self, chances: np.ndarray, width: int) -> np.ndarray:
+        """Return the code of the label that the loss takes probabilities of this width for."""
+        return chances > 0.5 if width == 1 else chances.argmax(axis=-1)
+
     @property
     def _needs_scale(self) -> bool:
         return False
@@ -496,6 +500,25 @@ class Custom(Loss):
                 f"{self.upper:g}. Clip the function, or raise `upper` to a value that always holds."
             )
         return values / self.upper
+
+    def _decisions(self, chances: np.ndarray, width: int) -> np.ndarray:
+        """Take the label whose certain prediction costs most nearly the same, whatever is true.
+
+        So a threshold inside the function is found, and the costs of a smooth one cancel.
+        """
+        codes = np.arange(max(width, 2))
+
+        def costs(own: np.ndarray) -> np.ndarray:
+            shape = own.shape[: own.ndim - (width > 1)]
+            return np.stack([self._formula(np, own, np.full(shape, k)) for k in codes], axis=-1)
+
+        certain = costs(np.eye(width) if width > 1 else 1.0 * codes)
+        spans = np.ptp(certain, axis=0)
+        if len(np.unique(certain, axis=0)) < len(codes):  # it does not tell the labels apart
+            return super()._decisions(chances, width)
+        found = costs(chances)
+        gaps = [np.square((found - own) / np.where(spans, spans, 1)).sum(-1) for own in certain]
+        return np.argmin(gaps, axis=0)
 
     def _in_words(self, risk: float) -> str:
         return (

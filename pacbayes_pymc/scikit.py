@@ -220,6 +220,8 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
     def predict(self, X: Any) -> np.ndarray:
         """Return the more probable label. Under `ZeroOne` or `Hinge` it is the draws' vote.
 
+        Under a `Custom` loss it is their vote by that loss's own threshold.
+
         Parameters
         ----------
         X
@@ -230,4 +232,7 @@ class PACBayesClassifier(ClassifierMixin, _OverSubsets):
         ndarray
         """
         codes = self.predict_proba(X).argmax(axis=1)
+        if isinstance(self._loss, losses.Custom):
+            decide = self._loss._decisions
+            codes = 1 * (self._over_draws(self._checked(X), lambda x: decide(expit(x), 1)) > 0.5)
         return self.classes_[codes]

@@ -37,8 +37,8 @@ def probabilities(average: Average, block: ByClass) -> np.ndarray:
     return np.clip(np.nan_to_num(average.predictions(block), nan=even), 0, 1)
 
 
-def vote(average: Average, draws: np.ndarray) -> np.ndarray:
-    """Return the code of the label that most draws find the likeliest."""
-    choices = draws > 0.5 if draws.ndim == 2 else draws.argmax(axis=-1)
+def vote(average: Average, draws: np.ndarray, loss: Loss) -> np.ndarray:
+    """Return the code of the label that most draws decide for, under a loss."""
+    choices = loss._decisions(draws, average.ensemble.outcome.width)
     codes = range(max(average.ensemble.outcome.width, 2))
     return np.argmax([average.draw_weights @ (choices == code) for code in codes], axis=0)

@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.points import point, probabilities, vote
 from pacbayes_pymc.averaging.reading import table_for
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.baseline import Guessing
+from pacbayes_pymc.certificates.baseline import Guessing, RowLosses
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.measuring import Measured, measured_once
 from pacbayes_pymc.data import Fingerprint, Outcome, Table
@@ -142,12 +142,12 @@ def certificate(
     fresh = RowSample.of_fresh(average, data, rows, _fresh_groups(ensemble, data, rows, groups))
     split = fresh.split
     unseen, doubtful = _check_fresh(training, fresh, loss, pool)
-    losses = partial(_losses, predictor=predictor)
+    losses = partial(_losses, predictor=predictor, deciding=fit_loss)
     measured = measured_once(np.where(doubtful, 1.0, losses(average, rows, loss)), split)
     if isinstance(loss, ZeroOne) and predictor != "draw" and not split.grouped:
         risk_bound = _clopper_pearson(measured, delta)
     else:
-        share = _variance_share(average, loss, predictor)
+        share = _variance_share(average, loss, losses)
         risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
     numbers = risk_bound, measured.risk, 0.0, measured.n, delta
     assumptions = (*premises.of_any_rows(ensemble, loss, split), *unseen)
@@ -192,8 +192,10 @@ def _inherited_dependence(training: RowSample, fresh: RowSample) -> str | None:
     return None
 
 
-def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.ndarray:
-    """Return each row's loss, of the very prediction that `Fit.predict` returns."""
+def _losses(
+    average: Average, rows: ByClass, loss: Loss, predictor: str, deciding: Loss
+) -> np.ndarray:
+    """Return each row's loss, of the very prediction that a fit with the `deciding` loss makes."""
     y = any_of(rows).y
     if predictor == "draw":
         return average.row_losses(rows, loss)
@@ -201,7 +203,9 @@ def _losses(average: Average, rows: ByClass, loss: Loss, predictor: str) -> np.n
         with np.errstate(over="ignore"):
             scored = np.exp(average.log_densities(rows))
     elif predictor == "label":
-        votes = [vote(average, probabilities(average, block)) for block in average.blocks(rows)]
+        votes = [
+            vote(average, probabilities(average, block), deciding) for block in average.blocks(rows)
+        ]
         return 1.0 * (np.concatenate(votes) != y)
     else:
         scored = point(average, rows, loss, predictor)
@@ -216,11 +220,11 @@ def _clopper_pearson(measured: Measured, delta: float) -> float:
     return float(scipy.special.betainccinv(errors + 1, measured.n - errors, delta))
 
 
-def _variance_share(average: Average, loss: Loss, predictor: str) -> float:
+def _variance_share(average: Average, loss: Loss, losses_of: RowLosses) -> float:
     """Guess, from the training rows, the losses' variance over that of coin flips."""
     if not loss._smooth:  # such a loss may be all but 0 on those rows, and 0 or 1 on new ones
         return 1.0
-    losses = _losses(average, some_rows(average.ensemble.rows), loss, predictor)
+    losses = losses_of(average, some_rows(average.ensemble.rows), loss)
     most = losses.mean() * (1 - losses.mean())
     return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
 

@@ -40,7 +40,7 @@ def forecast_tables(
             columns |= dict(
                 zip(("median", "lower", "upper"), np.reshape(found, (3, *means.shape)), strict=True)
             )
-        table = _laid_out(outcome, columns)
+        table = _laid_out(outcome, columns, loss)
         table.insert(0, "step", coming.steps)
         tables.append(table)
     return tables
@@ -63,14 +63,14 @@ def backtest_table(diagnosis: Diagnosis) -> pd.DataFrame:
     columns = {"mean": own.loss._restrict(own.means)}
     if own.ends is not None:
         columns |= {"lower": own.ends[0], "upper": own.ends[1]}
-    table = _laid_out(outcome, columns)
+    table = _laid_out(outcome, columns, own.loss)
     table.insert(0, "origin", diagnosis.timeline.moments[own.origins - 1])
     table.insert(1, "step", own.steps)
     table["loss"] = losses_of(own.loss, own.means, own.scores, own.y)
     return table.set_axis(own.index)
 
 
-def _laid_out(outcome: Outcome, columns: dict[str, np.ndarray]) -> pd.DataFrame:
+def _laid_out(outcome: Outcome, columns: dict[str, np.ndarray], loss: Loss) -> pd.DataFrame:
     """Name the columns as `predict` does."""
     if outcome.values is not None:
         tables = {name: pd.DataFrame(own, columns=outcome.values) for name, own in columns.items()}
@@ -78,7 +78,8 @@ def _laid_out(outcome: Outcome, columns: dict[str, np.ndarray]) -> pd.DataFrame:
     if outcome.labels is None:
         return pd.DataFrame(columns)
     chances = columns["mean"]
+    codes = loss._decisions(chances, outcome.width).astype(int)
     chances = np.column_stack([1 - chances, chances]) if chances.ndim == 1 else chances
     table = pd.DataFrame(chances, columns=[f"p({label})" for label in outcome.labels])
-    table.insert(0, "label", pd.Index(outcome.labels)[chances.argmax(axis=1)])
+    table.insert(0, "label", pd.Index(outcome.labels)[codes])
     return table

@@ -32,7 +32,7 @@ def predict(
     """
     labels = average.ensemble.outcome.labels
     if labels is not None:
-        table = _labels(average, rows, labels, prob if interval == "mean" else None)
+        table = _labels(average, rows, loss, labels, prob if interval == "mean" else None)
     elif prob is None:
         table = _framed(average, {"mean": point(average, rows, loss, "mean")})
     else:
@@ -129,7 +129,9 @@ def _numbers(
     return table.assign(mean=average.mean(rows)) if exact and exact_mean_serves(loss) else table
 
 
-def _labels(average: Average, rows: ByClass, labels: tuple, prob: float | None) -> pd.DataFrame:
+def _labels(
+    average: Average, rows: ByClass, loss: Loss, labels: tuple, prob: float | None
+) -> pd.DataFrame:
     """With `prob`, add an interval for the second label's probability."""
     if prob and average.ensemble.outcome.width > 1:
         raise PacBayesError("interval='mean' is for numbers, or for two labels. Leave it out.")
@@ -142,7 +144,7 @@ def _labels(average: Average, rows: ByClass, labels: tuple, prob: float | None) 
         draws = probabilities(average, block)
         mean = np.tensordot(weights, draws, 1)
         spread = np.tensordot(weights, np.square(draws - mean), 1)
-        voted.append(vote(average, draws))
+        voted.append(vote(average, draws, loss))
         means.append(np.column_stack([1 - mean, mean]) if draws.ndim == 2 else mean)
         spreads.append(spread if draws.ndim == 2 else spread.sum(axis=-1) / 2)
         if prob:
