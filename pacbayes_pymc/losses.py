@@ -78,6 +78,10 @@ class Loss(ABC):
         """Name the loss and its bound `risk`, first in the response's units if it has some."""
         return f"expected {self._measure} is at most {_up(risk)}"
 
+    def _in_brief(self, risk: float) -> str:
+        """Do that in fewer words, if it can be done."""
+        return self._in_words(risk)
+
     def _in_units(self, risk: float) -> float:
         """Convert a risk to the units that `_in_words` leads with."""
         return risk
@@ -171,13 +175,20 @@ class _Clipped(_Automatic):
     scale: float | Literal["auto"] = "auto"
     _size_name: ClassVar[str] = "scale"
     _power: ClassVar[str]
+    _exponent: ClassVar[int]
+
+    @property
+    def _point_cap(self) -> float:
+        """The error whose loss is one half. Up to it, a bound on the draws passes to a point."""
+        return float(self.scale) / 2 ** (1 / self._exponent)
+
+    def _in_brief(self, risk: float) -> str:
+        bound, cap = _up(self._in_units(risk)), _down(float(self.scale))
+        return f"{self._measure} is at most {bound}, counting errors above {cap} as {cap}"
 
     def _in_words(self, risk: float) -> str:
-        cap = _down(float(self.scale))
-        return (
-            f"capped {self._measure} is at most {_up(self._in_units(risk))}, counting errors above "
-            f"{cap} as {cap} (a clipped {self._power} loss of at most {_up(risk)})"
-        )
+        clipped = f"a clipped {self._power} loss of at most {_up(risk)}"
+        return f"capped {self._in_brief(risk)} ({clipped})"
 
 
 class ClippedSquared(_Clipped):
@@ -198,6 +209,7 @@ class ClippedSquared(_Clipped):
 
     _measure = "root mean squared error"
     _power = "squared"
+    _exponent = 2
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         return xp.minimum(xp.square((prediction - observed) / self.scale), 1.0)
@@ -223,6 +235,7 @@ class ClippedAbsolute(_Clipped):
 
     _measure = "mean absolute error"
     _power = "absolute"
+    _exponent = 1
 
     def _formula(self, xp: Any, prediction: Any, observed: Any) -> Any:
         return xp.minimum(xp.abs(prediction - observed) / self.scale, 1.0)

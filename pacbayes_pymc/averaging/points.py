@@ -3,13 +3,14 @@
 import numpy as np
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.certified import certified
 from pacbayes_pymc.averaging.ensemble import ByClass
 from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.losses import Loss
 
 
 def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray:
-    """Return the `mean` or the `median` of `predict`; for labels, the averaged probabilities."""
+    """Return the `mean`, `median` or `certified` of `predict`; for labels, the probabilities."""
     weights = average.draw_weights
     labels = average.ensemble.outcome.labels
     if labels is None and which == "mean" and exact_mean_serves(loss):
@@ -20,10 +21,19 @@ def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray
             parts.append(np.tensordot(weights, probabilities(average, block), 1))
             continue
         draws = loss._restrict(average.predictions(block))
-        parts.append(
-            weights @ draws if which == "mean" else weighted_quantiles(draws, weights, [0.5])[0]
-        )
+        mean = shown_mean(average, block, loss, weights @ draws)
+        if which == "mean":
+            parts.append(mean)
+            continue
+        (median,) = weighted_quantiles(draws, weights, [0.5])
+        parts.append(median if which == "median" else certified(mean, median, draws, weights, loss))
     return np.concatenate(parts)
+
+
+def shown_mean(average: Average, block: ByClass, loss: Loss, of_draws: np.ndarray) -> np.ndarray:
+    """Return the exact mean if some class knows its own and that may be shown, else the draws'."""
+    is_known = any(own.centre is not None for own in average.posteriors.values())
+    return average.mean(block) if is_known and exact_mean_serves(loss) else of_draws
 
 
 def exact_mean_serves(loss: Loss) -> bool:

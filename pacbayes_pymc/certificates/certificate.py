@@ -8,7 +8,8 @@ from decimal import ROUND_FLOOR, Decimal
 from typing import NamedTuple
 
 from pacbayes_pymc import bounds, losses
-from pacbayes_pymc.losses import Loss, _up
+from pacbayes_pymc.losses import Loss, _Clipped, _up
+from pacbayes_pymc.averaging.certified import has_certified
 
 # Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
 _WIDTH = 88
@@ -95,6 +96,8 @@ class Certificate:
         and for rows that all have one response.
     knows_exposure
         Whether guessing had each row's offset or trials.
+    prediction_baseline
+        Guessing's error under the `prediction_cap`, to set beside the `prediction_bound` of a draw.
     capping
         For a clipped loss: the `share` of measured errors that reach the cap, and without a cap
         the fit's measured `error` and that of `guessing`.
@@ -134,6 +137,7 @@ class Certificate:
     scope: str = ""
     knows_exposure: bool = False
     capping: Capping | None = None
+    prediction_baseline: float | None = None
 
     @property
     def vacuous(self) -> bool:
@@ -149,18 +153,61 @@ class Certificate:
         loses_uncapped = cap is not None and cap.share > 0 and cap.error >= cap.guessing
         return bool(self.risk_bound < self.baseline) and not loses_uncapped
 
+    @property
+    def prediction_bound(self) -> float | None:
+        """The bound on a point prediction's error, in the response's units; None for labels.
+
+        For a draw's certificate that is the column `certified` of `Fit.predict`, and otherwise the
+        `predictor`. The error is the root mean squared or the mean absolute one, as in the loss.
+        """
+        return self.loss._in_units(self.risk_bound) if has_certified(self.loss) else None
+
+    @property
+    def prediction_cap(self) -> float | None:
+        """The size at which `prediction_bound` cuts errors off, if it does."""
+        if self.prediction_bound is None or not isinstance(self.loss, _Clipped):
+            return None
+        return self.loss._point_cap if self.predictor == "draw" else float(self.loss.scale)
+
+    @property
+    def _leads_with_point(self) -> bool:
+        """Under its lower cap, the point prediction's loss is bounded by twice a draw's."""
+        return bool(self.prediction_cap) and self.predictor == "draw" and 2 * self.risk_bound < _VACUOUS
+
+    def _point_claim(self) -> str:
+        words = self.loss._with_size(self.prediction_cap)._in_brief(2 * self.risk_bound)
+        claim = f"With probability at least {_confidence(self.delta)}, {self._subject('certified')} {words}"
+        guess, bound = self.prediction_baseline, self.prediction_bound
+        if guess is None or bound is None:
+            return f"{claim}."
+        verdict = "which it beats" if bound < guess else "which this bound does not beat"
+        if bound < guess and not self.informative:
+            verdict = "but the fit is ahead only by the cap"
+        return f"{claim}; guessing scores {rounded(guess)} under that cap, {verdict}."
+
+    def _brief(self) -> str:
+        """Return the claim and the verdict for a summary, and the assumptions in one line."""
+        claim = self._point_claim() if self._leads_with_point else f"{self._claim(brief=True)} {self._verdict(brief=True)}"
+        return f"{wrapped(claim)}\n{wrapped(f'Assumes {self._gist}: see print(fit.certificate).')}"
+
+    @property
+    def _gist(self) -> str:
+        return f"independent {self.units}, unseen by priors and settings"
+
     def __repr__(self) -> str:
         parts = self._claim(), self._cap(), self._verdict(), self._consequence(), self._evidence()
+        paragraphs = [" ".join(filter(None, parts))]
+        if self._leads_with_point:
+            draw = f"A random posterior draw's {self.loss._in_words(self.risk_bound)}."
+            paragraphs = [self._point_claim(), " ".join(filter(None, [draw, *parts[1:]]))]
         assumptions = [wrapped(f"- Assumes that {own}.", indent="  ") for own in self.assumptions]
-        return "\n".join([wrapped(" ".join(filter(None, parts))), *assumptions])
+        return "\n".join([*map(wrapped, paragraphs), *assumptions])
 
-    def _claim(self) -> str:
+    def _claim(self, brief: bool = False) -> str:
         if self.vacuous:
             return "The bound is vacuous: it is the loss's largest value, and proves nothing."
-        return (
-            f"With probability at least {_confidence(self.delta)}, {self._subject()} "
-            f"{self.loss._in_words(self.risk_bound)}."
-        )
+        words = (self.loss._in_brief if brief else self.loss._in_words)(self.risk_bound)
+        return f"With probability at least {_confidence(self.delta)}, {self._subject()} {words}."
 
     def _subject(self) -> str:
         mean = "averaged probabilities'" if self.loss._for_labels else "averaged prediction's"

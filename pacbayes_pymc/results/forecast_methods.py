@@ -58,7 +58,7 @@ class ForecastMethods:
         -------
         DataFrame
             How far ahead each row is as its `step`, then the response's `mean`, `median`, `lower`
-            and `upper`. For labels, the `label` that the loss scores, and a ``p(<label>)`` for each.
+            and `upper`. For labels, the decided `label` and a ``p(<label>)`` for each.
 
         Examples
         --------

@@ -7,8 +7,9 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.certified import certified
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of
-from pacbayes_pymc.averaging.points import exact_mean_serves, point, probabilities, vote
+from pacbayes_pymc.averaging.points import point, probabilities, shown_mean, vote
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.diagnostics.calibration import widened_ends
@@ -24,11 +25,12 @@ def predict(
     seed: Seed,
     interval: str = "response",
     widening: ArrayLike | None = None,
+    certifies: bool = False,
 ) -> pd.DataFrame:
     """Summarise the draws' predictions for each row.
 
     An interval for the response is widened to the ends of `widening`, in spreads from its mean.
-    That is one pair, or 2 × rows.
+    That is one pair, or 2 × rows. A `loss` that `certifies` must have its size.
     """
     labels = average.ensemble.outcome.labels
     if labels is not None:
@@ -36,7 +38,7 @@ def predict(
     elif prob is None:
         table = _framed(average, {"mean": point(average, rows, loss, "mean")})
     else:
-        table = _numbers(average, rows, loss, prob, seed, interval, widening)
+        table = _numbers(average, rows, loss, prob, seed, interval, widening, certifies)
     # Where no formula gives the draws' means, the average's comes from simulated responses.
     judged = table[["mean"]] if average.ensemble.outcome.values else table
     if undefined := int(judged.isna().any(axis=1).sum()):
@@ -91,6 +93,7 @@ def _numbers(
     seed: Seed,
     interval: str,
     widening: ArrayLike | None,
+    certifies: bool,
 ) -> pd.DataFrame:
     weights = average.draw_weights
     parts = []
@@ -121,12 +124,13 @@ def _numbers(
         if widening is not None:
             to, widening = np.split(widening, [len(mean)], axis=1)
             ends = widened_ends(average, block, responses, ends, to)
-        lower, upper = ends
-        parts.append(np.reshape([mean, median, lower, upper, volatility], (-1, *shape)))
-    names = ["mean", "median", "lower", "upper", "volatility"]
-    table = _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
-    exact = any(posterior.centre is not None for posterior in average.posteriors.values())
-    return table.assign(mean=average.mean(rows)) if exact and exact_mean_serves(loss) else table
+        mean = shown_mean(average, block, loss, mean).ravel()
+        columns = [mean, median, *ends, volatility]
+        if certifies:
+            columns.append(certified(mean, median, draws, weights, loss))
+        parts.append(np.reshape(columns, (-1, *shape)))
+    names = ["mean", "median", "lower", "upper", "volatility", *["certified"] * certifies]
+    return _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))
 
 
 def _labels(

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc import io
+from pacbayes_pymc.averaging.certified import has_certified
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
 from pacbayes_pymc.averaging.loo import MOST_REFITS, RELIABLE_SHAPE
 from pacbayes_pymc.certificates import holdout
@@ -49,7 +50,7 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
     >>> patients = load_diabetes(as_frame=True, scaled=False).frame
     >>> fit = pb.fit("target ~ age + bmi + bp", patients, random_seed=1, progressbar=False)
     >>> list(fit.predict(patients[:2]))
-    ['mean', 'median', 'lower', 'upper', 'volatility']
+    ['mean', 'median', 'lower', 'upper', 'volatility', 'certified']
     """
 
     design: Any = None
@@ -145,9 +146,11 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
         -------
         DataFrame
             For numbers: the draws' `mean` and `median`, the interval from `lower` to `upper`, and
-            `volatility`, the variance of the draws' predictions. For labels: the majority vote
-            `label`, `volatility`, and a probability ``p(<label>)`` for each label. For several
-            numbers in a row, each of the first five has a column for each.
+            `volatility`, the variance of the draws' predictions. For several numbers in a row, each
+            has a column for each. Under a clipped or a `Squared` loss, and without `order`, there
+            is also `certified`, which a certificate's `prediction_bound` is on. It is the mean but
+            for rows whose draws scatter too far. For labels: the `label` that most draws decide for
+            under the fit's loss, `volatility`, and a probability ``p(<label>)`` for each label.
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))
@@ -158,9 +161,10 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
                 "uncertain the mean is. Leave out `interval`."
             )
         widening = self._diagnosis.widenings(prob, data, rows) if interval == "response" else None
-        # Only a loss with a range affects predictions, so an automatic scale need not be known.
-        loss = self._certification.unsized
-        return prediction.predict(self._average, rows, loss, prob, self._seed, interval, widening)
+        average, loss = self._average, self._certification.unsized
+        certifies = bool(prob) and has_certified(loss) and not average.ensemble.split.timeline
+        loss = self.loss if certifies else loss
+        return prediction.predict(average, rows, loss, prob, self._seed, interval, widening, certifies)
 
     def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
         """Return the average's draws of new responses, as ArviZ data.
