@@ -12,6 +12,7 @@ from sklearn.utils.multiclass import check_classification_targets, type_of_targe
 from sklearn.utils.validation import check_array, check_is_fitted, validate_data
 
 from pacbayes_pymc import losses
+from pacbayes_pymc.averaging.certified import certified, has_certified
 from pacbayes_pymc.classes import Subsets
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
@@ -120,9 +121,10 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
         return self
 
     def predict(self, X: Any) -> np.ndarray:
-        """Return the posterior mean, which a certificate calls `mean`.
+        """Return the prediction that `certificate_` covers, which it calls `certified`.
 
-        Under `pb.losses.Squared` each draw is first clipped to the loss's range, as is certified.
+        It is the posterior mean, but for rows whose draws scatter too far. Under
+        `pb.losses.Squared` each draw is first clipped to the loss's range.
 
         Parameters
         ----------
@@ -136,7 +138,12 @@ class PACBayesRegressor(RegressorMixin, _OverSubsets):
         X = self._checked(X)
         if self._loss.convex:
             return self._over_draws(X, self._loss._restrict)
-        return X @ self.coef_ + self.intercept_
+        means = X @ self.coef_ + self.intercept_
+        weights = np.full(len(self._draws), 1 / len(self._draws))
+        for part in blocks(len(X), len(weights)) if has_certified(self._loss) else ():
+            draws = self._draws[:, :1] + self._draws[:, 1:] @ X[part].T
+            means[part] = certified(means[part], draws, weights, self._loss)
+        return means
 
 
 class PACBayesClassifier(ClassifierMixin, _OverSubsets):

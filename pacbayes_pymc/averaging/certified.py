@@ -19,14 +19,15 @@ def has_certified(loss: Loss) -> bool:
     return isinstance(loss, _Clipped | Squared)
 
 
-def certified(
-    means: np.ndarray, medians: np.ndarray, draws: np.ndarray, weights: np.ndarray, loss: Loss
-) -> np.ndarray:
-    """Move each row's mean, or for absolute errors its median, as little as its draws ask."""
+def certified(means: np.ndarray, draws: np.ndarray, weights: np.ndarray, loss: Loss) -> np.ndarray:
+    """Move each row's mean as little as its draws × rows of predictions ask.
+
+    For absolute errors, move its median.
+    """
     if not isinstance(loss, _Clipped):  # a convex loss covers the mean itself
         return means
     scale, cap = float(loss.scale), loss._point_cap
-    found = np.array(means if loss._exponent == 2 else medians, dtype=float)
+    found = np.array(means, dtype=float)
     with np.errstate(all="ignore"):
         mean = weights @ draws
         # No draw is clipped within the cap of the mean, so F is a parabola, or a line, there.
@@ -36,6 +37,8 @@ def certified(
         slack = variances / (cap + np.sqrt(cap**2 - variances))
         found[moved] = np.clip(found[moved], mean[moved] - slack, mean[moved] + slack)
         wide = np.flatnonzero(~is_narrow)
+        if loss._exponent == 1 and len(wide):  # a narrow row's only valid prediction is its mean
+            found[wide] = weighted_quantiles(draws[:, wide], weights, [0.5])[0]
         wide = wide[~_surely_valid(found[wide], draws[:, wide], weights, loss)]
     for row in wide:
         low, high = valid_range(draws[:, row], weights, loss)
@@ -66,7 +69,10 @@ def valid_range(draws: np.ndarray, weights: np.ndarray, loss: _Clipped) -> tuple
     below = _below_half((draws[near] - median) / scale, weights[near], loss._exponent)
     if not len(below):  # any is valid
         return -np.inf, np.inf
-    return median + scale * below.max() - loss._point_cap, median + scale * below.min() + loss._point_cap
+    return (
+        median + scale * below.max() - loss._point_cap,
+        median + scale * below.min() + loss._point_cap,
+    )
 
 
 def _below_half(draws: np.ndarray, weights: np.ndarray, exponent: int) -> np.ndarray:

@@ -21,12 +21,11 @@ def point(average: Average, rows: ByClass, loss: Loss, which: str) -> np.ndarray
             parts.append(np.tensordot(weights, probabilities(average, block), 1))
             continue
         draws = loss._restrict(average.predictions(block))
-        mean = shown_mean(average, block, loss, weights @ draws)
-        if which == "mean":
-            parts.append(mean)
+        if which == "median":
+            parts.append(weighted_quantiles(draws, weights, [0.5])[0])
             continue
-        (median,) = weighted_quantiles(draws, weights, [0.5])
-        parts.append(median if which == "median" else certified(mean, median, draws, weights, loss))
+        mean = shown_mean(average, block, loss, weights @ draws)
+        parts.append(mean if which == "mean" else certified(mean, draws, weights, loss))
     return np.concatenate(parts)
 
 

@@ -58,8 +58,11 @@ class Guessing:
         """Add the baseline on the `certified` rows, and what a cap hides on the weighed ones."""
         loss = certificate.loss
         varies = np.ptp(any_of(self.rows).y[certified], axis=0).any()
+        cap = certificate.prediction_cap if varies and certificate.predictor == "draw" else None
+        lower = loss._with_size(cap) if cap else None
         return replace(
             certificate,
+            prediction_baseline=lower and lower._in_units(self._score(lower, certified)),
             baseline=self._score(loss, certified) if varies else None,
             knows_exposure=any(self._known.values()),
             capping=self._capping(loss, losses, certificate.predictor),

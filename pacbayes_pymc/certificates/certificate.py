@@ -3,13 +3,13 @@
 import math
 import textwrap
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
 from typing import NamedTuple
 
 from pacbayes_pymc import bounds, losses
-from pacbayes_pymc.losses import Loss, _Clipped, _up
 from pacbayes_pymc.averaging.certified import has_certified
+from pacbayes_pymc.losses import Loss, _Clipped, _up
 
 # Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
 _WIDTH = 88
@@ -36,7 +36,7 @@ def wrapped(text: str, indent: str = "") -> str:
     return textwrap.fill(text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
-def _confidence(delta: float) -> str:
+def confidence(delta: float) -> str:
     """Print 1 − δ, never rounding it up."""
     percent = (100 * (1 - Decimal(repr(delta)))).quantize(Decimal("1e-8"), ROUND_FLOOR)
     return f"{min(percent, Decimal('99.99999999')).normalize():f}%"
@@ -172,11 +172,15 @@ class Certificate:
     @property
     def _leads_with_point(self) -> bool:
         """Under its lower cap, the point prediction's loss is bounded by twice a draw's."""
-        return bool(self.prediction_cap) and self.predictor == "draw" and 2 * self.risk_bound < _VACUOUS
+        return (
+            bool(self.prediction_cap)
+            and self.predictor == "draw"
+            and 2 * self.risk_bound < _VACUOUS
+        )
 
     def _point_claim(self) -> str:
         words = self.loss._with_size(self.prediction_cap)._in_brief(2 * self.risk_bound)
-        claim = f"With probability at least {_confidence(self.delta)}, {self._subject('certified')} {words}"
+        claim = f"With probability at least {confidence(self.delta)}, {replace(self, predictor='certified')._subject()} {words}"
         guess, bound = self.prediction_baseline, self.prediction_bound
         if guess is None or bound is None:
             return f"{claim}."
@@ -187,7 +191,11 @@ class Certificate:
 
     def _brief(self) -> str:
         """Return the claim and the verdict for a summary, and the assumptions in one line."""
-        claim = self._point_claim() if self._leads_with_point else f"{self._claim(brief=True)} {self._verdict(brief=True)}"
+        claim = (
+            self._point_claim()
+            if self._leads_with_point
+            else f"{self._claim(brief=True)} {self._verdict()}"
+        )
         return f"{wrapped(claim)}\n{wrapped(f'Assumes {self._gist}: see print(fit.certificate).')}"
 
     @property
@@ -195,7 +203,14 @@ class Certificate:
         return f"independent {self.units}, unseen by priors and settings"
 
     def __repr__(self) -> str:
-        parts = self._claim(), self._cap(), self._verdict(), self._consequence(), self._evidence()
+        parts = (
+            self._claim(),
+            self._cap(),
+            self._verdict(),
+            self._remedy(),
+            self._consequence(),
+            self._evidence(),
+        )
         paragraphs = [" ".join(filter(None, parts))]
         if self._leads_with_point:
             draw = f"A random posterior draw's {self.loss._in_words(self.risk_bound)}."
@@ -207,7 +222,7 @@ class Certificate:
         if self.vacuous:
             return "The bound is vacuous: it is the loss's largest value, and proves nothing."
         words = (self.loss._in_brief if brief else self.loss._in_words)(self.risk_bound)
-        return f"With probability at least {_confidence(self.delta)}, {self._subject()} {words}."
+        return f"With probability at least {confidence(self.delta)}, {self._subject()} {words}."
 
     def _subject(self) -> str:
         mean = "averaged probabilities'" if self.loss._for_labels else "averaged prediction's"
@@ -215,6 +230,7 @@ class Certificate:
             "draw": "a random posterior draw's",
             "mean": "the whole posterior's" if self.loss._reads_density else f"the {mean}",
             "median": "the `median` prediction's",
+            "certified": "the `certified` prediction's",
             "label": "the majority vote's (`label`)",
         }
         scope = f" {self.scope}," if self.scope else ""
@@ -239,7 +255,7 @@ class Certificate:
         )
 
     def _verdict(self) -> str:
-        """Compare with guessing, and say what would help if the bound does not beat it."""
+        """Compare with guessing."""
         if self.baseline is None:
             return ""
         guess = rounded(self.loss._in_units(self.baseline))
@@ -252,10 +268,12 @@ class Certificate:
             return f"{opening}, so this beats guessing."
         if self.risk_bound < self.baseline:
             return f"{opening}, but the fit is ahead only because its large errors are capped."
-        return f"{opening}, so this does not show that the fit beats guessing. {self._remedy()}"
+        return f"{opening}, so this does not show that the fit beats guessing."
 
     def _remedy(self) -> str:
-        assert self.baseline is not None
+        """Say what would help, if the bound does not beat guessing."""
+        if self.baseline is None or self.risk_bound < self.baseline:
+            return ""
         units = "groups" if self.units == "groups" else "rows"
         if self.n < _FEWEST_TO_JUDGE:
             return f"It takes more {units} to tell."
@@ -290,18 +308,15 @@ class Certificate:
             return f"The loss is convex, so the same bound covers the averaged {average}."
         if isinstance(self.loss, losses.Custom):
             return "No average, median or vote of the draws is covered."
-        doubled = 2 * self.risk_bound
-        if doubled >= (_VACUOUS if self.baseline is None else self.baseline):
-            column = "label" if self.loss._for_labels else "mean"
-            return f"To bound `{column}` itself, use fit.certify(fresh_rows, predictor='{column}')."
-        if self.loss._for_labels:
-            return (
-                f"The majority vote (`label`) has an error rate of at most {_up(doubled)}; the "
-                "arg-max of the averaged probabilities is not covered."
-            )
+        if not self.loss._for_labels:
+            return ""  # the point prediction's claim has come first
+        if (doubled := 2 * self.risk_bound) >= (
+            _VACUOUS if self.baseline is None else self.baseline
+        ):
+            return "To bound `label` itself, use fit.certify(fresh_rows, predictor='label')."
         return (
-            f"The draws' `median` has an expected loss of at most {_up(doubled)}, or "
-            f"{_up(self.loss._in_units(doubled))} in the same units; their `mean` is not covered."
+            f"The majority vote (`label`) has an error rate of at most {_up(doubled)}; the "
+            "arg-max of the averaged probabilities is not covered."
         )
 
     def _evidence(self) -> str:

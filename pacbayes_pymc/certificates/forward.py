@@ -16,7 +16,13 @@ import pandas as pd
 from pacbayes_pymc._betting import LossSpread, mixed_bets_bound
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.certificate import Capping, Certificate, rounded
+from pacbayes_pymc.certificates.certificate import (
+    Capping,
+    Certificate,
+    confidence,
+    rounded,
+    wrapped,
+)
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.forecasting.backtest import Backtest
@@ -74,6 +80,18 @@ class ForwardCertificate(Certificate):
         ]
         verdict = "beats both" if self.informative else "does not show that the fit beats both"
         return f"Guessing {' and '.join(scores)}, so this {verdict}."
+
+    def _remedy(self) -> str:
+        return ""
+
+    def _brief(self) -> str:
+        words = self.loss._in_brief(self.risk_bound)
+        claim = (
+            f"With probability at least {confidence(self.delta)}, over the backtest's {self.n} steps "
+            f"the forecasts' {words}. {self._verdict()}"
+        )
+        limit = "Assumes no look-ahead, and says nothing of a changed future: see print(fit.certificate)."
+        return f"{wrapped(claim)}\n{wrapped(limit)}"
 
     def _consequence(self) -> str:
         luck = " Luck between an origin and the step before a row is not discounted."

@@ -183,7 +183,7 @@ def _within_third(kind: str, content: Any) -> None:
         _name_quirks(content["extras"]["first_rows"])
     if kind == "Fit":
         _fill(content, timeline=None, backtest=None)
-        _fill(content["certificate"], predictor="draw")
+        _fill(content["certificate"], predictor="draw", prediction_baseline=None)
         _fill(content, calibration=None)
         _fill(content["loo"], repeats=None, left_out="rows", units=None)
         for own in content["classes"].values():

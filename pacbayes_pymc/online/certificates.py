@@ -63,6 +63,11 @@ class StreamCertificate(Certificate):
 
     kind: str = "test"
 
+    @property
+    def prediction_bound(self) -> float | None:
+        """None, since no one predictor is certified."""
+        return None
+
     def _subject(self) -> str:
         whose = "the prediction of each row after learning all earlier ones"
         if self.kind == "training":

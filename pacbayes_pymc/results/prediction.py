@@ -127,7 +127,7 @@ def _numbers(
         mean = shown_mean(average, block, loss, mean).ravel()
         columns = [mean, median, *ends, volatility]
         if certifies:
-            columns.append(certified(mean, median, draws, weights, loss))
+            columns.append(certified(mean, draws, weights, loss))
         parts.append(np.reshape(columns, (-1, *shape)))
     names = ["mean", "median", "lower", "upper", "volatility", *["certified"] * certifies]
     return _framed(average, dict(zip(names, np.concatenate(parts, axis=1), strict=True)))

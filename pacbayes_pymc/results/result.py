@@ -164,7 +164,9 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
         average, loss = self._average, self._certification.unsized
         certifies = bool(prob) and has_certified(loss) and not average.ensemble.split.timeline
         loss = self.loss if certifies else loss
-        return prediction.predict(average, rows, loss, prob, self._seed, interval, widening, certifies)
+        return prediction.predict(
+            average, rows, loss, prob, self._seed, interval, widening, certifies
+        )
 
     def sample_predictive(self, data: Any = None, *, new_groups: bool = False) -> Any:
         """Return the average's draws of new responses, as ArviZ data.

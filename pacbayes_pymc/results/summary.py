@@ -101,9 +101,8 @@ def summarise(certification: Certification, rule: str) -> Summary:
     if average.components is not None:
         leading = average.components.head(_SHOWN_COMPONENTS).rename_axis(None)
         sections.append(Section("Components of the prior that fit best", leading))
-    statement = repr(certification.certificate)
-    if certification.certificate is None:
-        statement = wrapped(f"No certificate: {certification.obstacle}.")
+    found = certification.certificate
+    statement = found._brief() if found else wrapped(f"No certificate: {certification.obstacle}.")
     sections.append(Section("Certificate", statement))
     sections.append(Section("Diagnostics", _diagnostics(certification)))
     return Summary.of(_title(average, rule), sections)

@@ -249,12 +249,17 @@ def draw(
 
     Also return, for each draw, σ/√N, the degrees of freedom, the whitened squared length of the
     coefficients, ln det of their t-distribution's scale matrix, and S. Their density follows.
+
+    Neighbours of one subset mirror each other, so that the draws' mean is all but the exact one.
     """
     betas = np.zeros((len(subsets), len(model.matrix)))
     facts = np.empty((len(subsets), 5))
     lower = np.ones(model.matrix.shape)
+    whites = np.zeros(len(model.matrix))
+    is_mirrored = True
     for j in range(len(subsets)):
         node = nodes[j]
+        is_mirrored = not is_mirrored and (subsets[j] == subsets[j - 1]).all()
         if j == 0 or _differs(model, subsets, nodes, j):
             columns = columns_of(space, subsets[j])
             rss, log_determinant, half = solve(model, columns, node, lower)
@@ -266,7 +271,8 @@ def draw(
         spread = math.sqrt(scale / max(2 * rng.standard_gamma(degrees / 2), _LEAST_CHI_SQUARED))
         length = 0.0
         for a in range(k):
-            noise = spread * rng.standard_normal()
+            whites[a] = -whites[a] if is_mirrored else rng.standard_normal()
+            noise = spread * whites[a]
             beta[a] = shrink * beta[a] + math.sqrt(shrink) * noise
             length += noise * noise / scale
         solve_upper(lower, beta)

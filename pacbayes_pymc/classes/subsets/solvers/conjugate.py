@@ -137,7 +137,8 @@ class Conjugate:
         """Draw coefficients and σ given each subset and node."""
         slopes, facts = self._drawn(subsets, nodes, rng)
         spread, degrees, length, log_volume, scale = facts.T
-        noise = spread * rng.standard_normal(len(slopes))
+        whites = rng.standard_normal((len(slopes) + 1) // 2)
+        noise = spread * rng.permutation(np.append(whites, -whites))[: len(slopes)]
         unit = self.moments.unit
         coefficients = self.coefficients(slopes)
         coefficients[:, 0] += unit * noise

@@ -13,7 +13,7 @@ from pacbayes_pymc.classes.subsets.solvers.solution import Sample, Solution
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import lazy
 from pacbayes_pymc.core.threads import WORTH_THREADS, on_all_cores
-from pacbayes_pymc.core.weights import choose, log_sum, normalise
+from pacbayes_pymc.core.weights import choose, log_sum, normalise, resample
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.errors import PacBayesError
 
@@ -175,12 +175,12 @@ class Exact(Solution):
         return self.sample_at(np.zeros(self.sampling.draws * self.sampling.chains))
 
     def sample_at(self, places: np.ndarray) -> Sample:
-        """Independent draws. The table is a normalised q, whether or not it was thinned."""
+        """Draws in a random order. The table is a normalised q, whether or not it was thinned."""
         problem = self._problem
         subsets, weights, _ = self._table
         rng = self.sampling.seed.rng("draws")
         weights = weights / weights.sum()
-        picked = rng.choice(len(weights), len(places), p=weights)
+        picked = rng.permutation(resample(weights, len(places), rng))
         distinct, which = np.unique(picked, return_inverse=True)
         shares = normalise(problem.score_table(subsets[distinct]), axis=1)
         # The node is no part of the hypothesis, so its conditional probability cancels.
