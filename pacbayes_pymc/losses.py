@@ -519,6 +519,8 @@ class Custom(Loss):
 
         So a threshold inside the function is found, and the costs of a smooth one cancel.
         """
+        if (saved := getattr(self.function, "saved_threshold", None)) is not None:
+            return chances > saved if width == 1 else super()._decisions(chances, width)
         codes = np.arange(max(width, 2))
 
         def costs(own: np.ndarray) -> np.ndarray:

@@ -62,7 +62,7 @@ class Guessing:
         lower = loss._with_size(cap) if cap else None
         return replace(
             certificate,
-            prediction_baseline=lower and lower._in_units(self._score(lower, certified)),
+            prediction_baseline=lower._in_units(self._score(lower, certified)) if lower else None,
             baseline=self._score(loss, certified) if varies else None,
             knows_exposure=any(self._known.values()),
             capping=self._capping(loss, losses, certificate.predictor),

@@ -180,7 +180,8 @@ class Certificate:
 
     def _point_claim(self) -> str:
         words = self.loss._with_size(self.prediction_cap)._in_brief(2 * self.risk_bound)
-        claim = f"With probability at least {confidence(self.delta)}, {replace(self, predictor='certified')._subject()} {words}"
+        subject = replace(self, predictor="certified")._subject()
+        claim = f"With probability at least {confidence(self.delta)}, {subject} {words}"
         guess, bound = self.prediction_baseline, self.prediction_bound
         if guess is None or bound is None:
             return f"{claim}."

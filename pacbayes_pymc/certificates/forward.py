@@ -87,10 +87,12 @@ class ForwardCertificate(Certificate):
     def _brief(self) -> str:
         words = self.loss._in_brief(self.risk_bound)
         claim = (
-            f"With probability at least {confidence(self.delta)}, over the backtest's {self.n} steps "
-            f"the forecasts' {words}. {self._verdict()}"
+            f"With probability at least {confidence(self.delta)}, over the backtest's {self.n} "
+            f"steps the forecasts' {words}. {self._verdict()}"
         )
-        limit = "Assumes no look-ahead, and says nothing of a changed future: see print(fit.certificate)."
+        limit = (
+            "Assumes no look-ahead; no promise if the future differs: see print(fit.certificate)."
+        )
         return f"{wrapped(claim)}\n{wrapped(limit)}"
 
     def _consequence(self) -> str:

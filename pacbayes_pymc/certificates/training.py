@@ -75,7 +75,8 @@ class Certifier:
     @cached_property
     def pilot_loss(self) -> Loss | None:
         """The loss, if the pilot fixes its size."""
-        return self.pilot.own_loss() if self.sized_by_pilot and self.pilot else None
+        may_serve = self.stated.loss._reads_density or self.ensemble.split.holds_back
+        return self.pilot.own_loss() if self.sized_by_pilot and may_serve and self.pilot else None
 
     @cached_property
     def candidates(self) -> list[CandidateBound]:

@@ -182,7 +182,7 @@ def _within_third(kind: str, content: Any) -> None:
     if kind == "OnlineGibbs":
         _name_quirks(content["extras"]["first_rows"])
     if kind == "Fit":
-        _fill(content, timeline=None, backtest=None)
+        _fill(content, timeline=None, backtest=None, threshold=0.5)
         _fill(content["certificate"], predictor="draw", prediction_baseline=None)
         _fill(content, calibration=None)
         _fill(content["loo"], repeats=None, left_out="rows", units=None)

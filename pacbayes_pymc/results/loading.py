@@ -88,7 +88,9 @@ def _fit(
     seed = Seed(*record["seed"])
     if given is not None and set(given) != set(stored):
         raise PacBayesError(f"The file's classes are {listing(stored)}, not {listing(given)}.")
-    loss = io.saved_loss(record["loss"], loss)
+    is_passed, loss = loss is not None, io.saved_loss(record["loss"], loss)
+    if isinstance(loss, losses.Custom) and not is_passed:
+        vars(loss.function)["saved_threshold"] = record["threshold"]
     energy = loss if record["learned_from_loss"] else None
     weights = record["weights"]
     average = Average(

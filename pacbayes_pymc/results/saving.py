@@ -10,13 +10,17 @@ from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.protocols import ClassWithData
+from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
+from pacbayes_pymc.losses import Custom, Loss
 from pacbayes_pymc.results.export import MOST_CELLS
 
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
 _WITNESS_DRAWS = 8
+# So many probabilities show how a loss decides.
+_PROBES = 2000
 
 
 def witness(own: ClassWithData, theta: np.ndarray) -> np.ndarray:
@@ -58,6 +62,24 @@ def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
     }
 
 
+def _threshold(loss: Loss, outcome: Outcome) -> float | None:
+    """Return the probability above which a loss decides for the second of two labels.
+
+    So a file can decide without a custom function. Of more labels, any number says that the
+    likeliest is taken. None says that no such rule holds.
+    """
+    if outcome.labels is None or not isinstance(loss, Custom):
+        return None
+    rng = np.random.default_rng(0)
+    chances = rng.dirichlet(np.ones(len(outcome.labels)), _PROBES)
+    if outcome.width > 1:
+        return 0.5 if (loss._decisions(chances, outcome.width) == chances.argmax(1)).all() else None
+    low, high = 0.0, 1.0
+    while low < (middle := (low + high) / 2) < high:
+        low, high = (low, middle) if loss._decisions(np.array([middle]), 1)[0] else (middle, high)
+    return low if (loss._decisions(chances[:, 1], 1) == (chances[:, 1] > low)).all() else None
+
+
 def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
     """Describe a fit in plain values and arrays."""
     average = certification.average
@@ -89,6 +111,7 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         "row_weights": tempering.weights,
         "learned_from_loss": tempering.loss is not None,
         "loss": io.to_record(certification.loss),
+        "threshold": _threshold(certification.loss, ensemble.outcome),
         "bound": certification.bound,
         "delta": certification.delta,
         "rule": rule,

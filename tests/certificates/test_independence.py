@@ -246,7 +246,7 @@ def test_the_text_names_the_groups_and_the_range_that_it_is_for():
     trend = curve_data(60).assign(t=np.arange(60), y=lambda rows: rows["y"] + rows["t"] / 10)
     assert "with 't' from 0 to 59," in said(pb.bma("y ~ x + t", trend, **TINY).certificate)
     plain = pb.bma("y ~ x", curve_data(60), **TINY).certificate
-    assert "on new rows a random" in said(plain)
+    assert "on new rows the `certified`" in said(plain)
     assert "SMOTE" in said(plain)
 
 

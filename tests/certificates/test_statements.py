@@ -37,7 +37,6 @@ def test_printed_bounds_are_the_proven_ones_rounded_up(bound, scale):
         (ZeroOne(), "expected error rate is at most", bound),
         (ZeroOne(), "has an error rate of at most", 2 * bound),
         (Hinge(), "has an error rate of at most", 2 * bound),
-        (ClippedSquared(scale), "`median` has an expected loss of at most", 2 * bound),
         (ClippedSquared(scale), "squared error is at most", scale * bound**0.5),
         (ClippedAbsolute(scale), "absolute error is at most", scale * bound),
         (Squared(0, scale), "squared error is at most", scale * bound**0.5),
@@ -52,7 +51,7 @@ def test_printed_bounds_are_the_proven_ones_rounded_up(bound, scale):
         printed = float(re.search(f"{words} ?{NUMBER}", text)[1])
         assert proven * (1 - 1e-9) <= printed <= proven * 1.011
     cap = number_after("counting errors above", replace(BLANK, loss=ClippedSquared(scale)))
-    assert scale * 0.998 <= cap <= scale * (1 + 1e-9)
+    assert 0.998 <= cap / (scale / 2**0.5) <= 1 + 1e-9
 
 
 @pytest.mark.parametrize(
@@ -63,7 +62,8 @@ def test_the_probability_is_never_rounded_up(delta, printed):
 
 
 def test_sentence_names_the_predictor_that_is_covered():
-    assert "`mean` is not covered" in said(replace(BLANK, loss=ClippedSquared(1)))
+    assert "`certified` prediction's" in said(replace(BLANK, loss=ClippedSquared(1)))
+    assert "`certified`" not in said(replace(BLANK, loss=ClippedSquared(1), risk_bound=0.6))
     assert "covers the averaged prediction" in said(replace(BLANK, loss=Squared(-9, 9)))
     assert "covers the averaged probabilities" in said(replace(BLANK, loss=Brier()))
     assert "No average" in said(replace(BLANK, loss=Custom(np.subtract, 1)))

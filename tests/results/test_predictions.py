@@ -22,7 +22,7 @@ def test_predictions_against_the_closed_form():
     new, exact = 2 * linear_data(5, 2, seed=1)[0], Exact(x, y)
     variance = np.einsum("ij,jk,ik->i", new, exact.covariance, new)
     table = pb.bma(conjugate(x, y), **DEFAULT).predict({"x": new}, prob=0.8)
-    assert list(table) == ["mean", "median", "lower", "upper", "volatility"]
+    assert list(table) == ["mean", "median", "lower", "upper", "volatility", "certified"]
     np.testing.assert_allclose(table[["mean", "median"]].T, [new @ exact.mean] * 2, atol=0.08)
     np.testing.assert_allclose(table["volatility"], variance, rtol=0.1)
     interval = stats.norm.interval(0.8, new @ exact.mean, np.sqrt(1 + variance))
