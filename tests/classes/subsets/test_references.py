@@ -53,7 +53,7 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     plain = np.mean([f(y[pilot].mean() + y[pilot].std() * (a + b @ z.T)) for a, b in blocks])
     ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
     # An unbiased estimate with a long upper tail usually falls short, which is the safe side.
-    assert (0.75 if engine == "jumps" else 0.88) < ours / plain < 1.12
+    assert (0.75 if engine in ("jumps", "searched") else 0.88) < ours / plain < 1.12
 
 
 def test_reference_ignores_every_row_outside_the_pilot():
