@@ -452,12 +452,14 @@ class LogScore(_Automatic):
         share = xp.clip(prediction / self.top, 0.0, 1.0)
         return xp.clip(1 - xp.log1p(share * math.exp(self.span)) / self._range, 0.0, 1.0)
 
+    def _in_brief(self, risk: float) -> str:
+        return f"bounded negative log density is at most {_up(self._in_units(risk))} nats"
+
     def _in_words(self, risk: float) -> str:
         top = float(self.top)
         return (
-            f"bounded negative log density is at most {_up(self._in_units(risk))} nats, with "
-            f"densities capped at {_up(top)} and then raised by {_up(top * math.exp(-self.span))} "
-            f"(a bounded log score of at most {_up(risk)})"
+            f"{self._in_brief(risk)}, with densities capped at {_up(top)} and then raised by "
+            f"{_up(top * math.exp(-self.span))} (a bounded log score of at most {_up(risk)})"
         )
 
     def _in_units(self, risk: float) -> float:

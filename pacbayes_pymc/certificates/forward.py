@@ -78,8 +78,8 @@ class ForwardCertificate(Certificate):
         scores = [
             f"{x} scores {rounded(self.loss._in_units(own))}" for x, own in self.guesses.items()
         ]
-        verdict = "beats both" if self.informative else "does not show that the fit beats both"
-        return f"Guessing {' and '.join(scores)}, so this {verdict}."
+        verdict = "beats both" if self.informative else "does not beat both"
+        return f"Guessing {' and '.join(scores)}; the bound {verdict}."
 
     def _remedy(self) -> str:
         return ""
