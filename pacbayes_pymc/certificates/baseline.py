@@ -155,29 +155,45 @@ def baseline(
     loss: Loss, outcome: Outcome, y: np.ndarray, groups: np.ndarray | None = None
 ) -> float:
     """Estimate the loss of guessing from the responses alone."""
-    weights = row_weights(len(y), groups)
-    some = np.arange(len(y))
-    if len(y) > _SEARCHED_ROWS:
-        some = np.random.default_rng(0).choice(len(y), _SEARCHED_ROWS, replace=False)
+    weights, some = row_weights(len(y), groups), _searched(len(y))
     if loss._reads_density:
         own = some if groups is None else groups[some]
         return _by_density(loss, outcome, y[some], weights[some], own)
+    best = best_constant(loss, outcome, y, weights)
+    return float(np.average(constant_losses(loss, best, y), weights=weights))
 
-    def risk(constant: np.ndarray | float, rows: np.ndarray | slice = some) -> float:
-        prediction = np.broadcast_to(constant, (1, len(y[rows]), *np.shape(constant)))
-        losses = np.fmin(loss._of_draws(prediction, y[rows])[0], 1)
-        return float(np.average(losses, weights=weights[rows]))
+
+def _searched(size: int) -> np.ndarray:
+    if size <= _SEARCHED_ROWS:
+        return np.arange(size)
+    return np.random.default_rng(0).choice(size, _SEARCHED_ROWS, replace=False)
+
+
+def constant_losses(loss: Loss, constant: Any, y: np.ndarray) -> np.ndarray:
+    """Return each row's loss of one prediction for all."""
+    prediction = np.broadcast_to(constant, (1, len(y), *np.shape(constant)))
+    return np.fmin(loss._of_draws(prediction, y)[0], 1)
+
+
+def best_constant(loss: Loss, outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> Any:
+    """Return the prediction with the least loss on these responses."""
+    some = _searched(len(y))
+
+    def risk(constant: Any, rows: np.ndarray | slice = slice(None)) -> float:
+        return float(np.average(constant_losses(loss, constant, y[rows]), weights=weights[rows]))
 
     if outcome.labels is not None:
         # The labels' frequencies are best for a proper score, and one sure label for a count.
         count = max(outcome.width, 2)
         options = np.vstack([np.bincount(y, weights, count) / weights.sum(), np.eye(count)])
-        return min(risk(own if count > 2 else own[1], slice(None)) for own in options)
+        return min(options if count > 2 else options[:, 1], key=risk)
     grid = np.unique(np.quantile(y[some], _QUANTILES))
-    place = int(np.argmin([risk(own) for own in grid]))
+    place = int(np.argmin([risk(own, some) for own in grid]))
     low, high = grid.take([place - 1, place + 1], mode="clip")
-    s = scipy.optimize.minimize_scalar(lambda s: risk((1 - s) * low + s * high), bounds=(0, 1)).x
-    return min(risk(own, slice(None)) for own in (grid[place], (1 - s) * low + s * high))
+    s = scipy.optimize.minimize_scalar(
+        lambda s: risk((1 - s) * low + s * high, some), bounds=(0, 1)
+    ).x
+    return min(grid[place], (1 - s) * low + s * high, key=risk)
 
 
 def _by_density(

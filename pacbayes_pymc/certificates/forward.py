@@ -24,6 +24,8 @@ from pacbayes_pymc.certificates.certificate import (
     wrapped,
 )
 from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.certificates.holdout import UNSEEN, as_certain
+from pacbayes_pymc.core.weights import log_of
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.forecasting.backtest import Backtest
 from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
@@ -59,6 +61,7 @@ class ForwardCertificate(Certificate):
 
     def _subject(self) -> str:
         what = "predictive densities" if self.loss._reads_density else "point forecasts"
+        what = "forecasts of the `label`" if self.predictor == "label" else what
         ahead = "one step" if self.horizon == 1 else f"1 to {self.horizon} steps"
         whose, which = "this fit makes", f"these {self.n} later"
         if self.is_backtest:
@@ -151,7 +154,8 @@ def _certificate(
     )
 
 
-def _assumptions(ensemble: Ensemble, loss: Loss, *more: str) -> tuple[str, ...]:
+def assumptions_of(ensemble: Ensemble, loss: Loss, *more: str) -> tuple[str, ...]:
+    """Return what a forward bound assumes, and `more`."""
     return tuple(dict.fromkeys([_KNOWN_BEFORE, *premises.of_scores(ensemble, loss), *more]))
 
 
@@ -198,16 +202,27 @@ def of_backtest(own: Backtest, ensemble: Ensemble, delta: float) -> Certificate:
         f"forecast, or any data as late (the {own.origins[0]} steps before them set any automatic "
         "scale of the loss)"
     )
-    assumptions = _assumptions(ensemble, own.loss, *own.assumptions, fixed)
+    assumptions = assumptions_of(ensemble, own.loss, *own.assumptions, fixed)
     return replace(found, assumptions=assumptions, horizon=own.method.horizon)
 
 
-def on_later_rows(future: Future, data: Any, loss: Loss, delta: float) -> Certificate:
-    """Bound the forecasts of a fit that learns no more."""
+def later_rows(future: Future, own: Loss, data: Any, loss: Loss, predictor: str) -> LaterRows:
+    """Return the forecasts that a fit with its `own` loss makes, for `loss` to score."""
     rows = LaterRows.of(future, data, loss)
-    found = _certificate(loss, rows.means, rows.scores, rows.y, rows.steps, rows.guesses, delta)
-    unseen = "these rows had no part in making or picking this fit"
-    assumptions = _assumptions(future.average.ensemble, loss, unseen)
+    if predictor != "label":
+        return rows._replace(means=own._restrict(rows.means))
+    width = future.average.ensemble.outcome.width
+    codes = own._decisions(rows.means, width).astype(int)
+    return rows._replace(means=as_certain(codes, width), scores=log_of(1.0 * (codes == rows.y)))
+
+
+def on_later_rows(
+    rows: LaterRows, ensemble: Ensemble, loss: Loss, delta: float, price: float
+) -> ForwardCertificate:
+    """Bound the forecasts of a fit that learns no more."""
+    forecasts = rows.means, rows.scores, rows.y, rows.steps, rows.guesses
+    found = _certificate(loss, *forecasts, delta, price)
+    assumptions = assumptions_of(ensemble, loss, UNSEEN)
     return replace(
         found, assumptions=assumptions, horizon=min(rows.lag or found.n, found.n), is_backtest=False
     )

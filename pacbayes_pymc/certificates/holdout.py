@@ -1,7 +1,7 @@
 """Certificates from rows that a fit never saw. There any of its predictions is a fixed rule."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.points import point, probabilities, vote
 from pacbayes_pymc.averaging.reading import table_for
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.baseline import Guessing, RowLosses
+from pacbayes_pymc.certificates.baseline import Guessing
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.measuring import Measured, measured_once
 from pacbayes_pymc.data import Fingerprint, Outcome, Table
@@ -29,10 +29,10 @@ from pacbayes_pymc.data.overlap.repeats import (
 )
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
-from pacbayes_pymc.losses import Loss, ZeroOne
+from pacbayes_pymc.losses import Loss, Squared, ZeroOne, _Clipped
 
-PREDICTORS = ("draw", "mean", "median", "label")
-_UNSEEN = "these rows had no part in making or picking this fit"
+PREDICTORS = ("draw", "mean", "median", "certified", "label")
+UNSEEN = "these rows had no part in making or picking this fit"
 # Matches that chance gives less often than this may be copies, though they prove nothing.
 _DOUBT = 0.1
 # A correlation of this many times the limit of a check would hardly pass it.
@@ -45,19 +45,25 @@ _LEAST_VARIANCE_SHARE = 0.02
 _FEWEST_LEVELS = 3
 
 
-def _loss_of(predictor: str, loss: Loss, outcome: Outcome) -> Loss:
-    """Return the loss by which a predictor is certified, if the response has that predictor."""
+def check_predictor(predictor: str, loss: Loss, own: Loss, outcome: Outcome) -> None:
+    """Refuse what a fit with its `own` loss does not predict, or `loss` cannot score."""
     check_choice("predictor", predictor, PREDICTORS)
     if predictor == "label" and outcome.labels is None:
         raise PacBayesError(f"The response {outcome.name!r} holds numbers. Use 'mean' or 'median'.")
-    if predictor == "median" and outcome.labels is not None:
+    if predictor not in ("median", "certified"):
+        return
+    if outcome.labels is not None:
         raise PacBayesError(f"The response {outcome.name!r} holds labels. Use 'label' or 'mean'.")
-    if predictor == "median" and loss._reads_density:
+    if loss._reads_density:
         raise PacBayesError(
-            f"{loss!r} scores a density, and the median has none. Use predictor='mean', which "
-            "here is the averaged predictive density."
+            f"{loss!r} scores a density, and the {predictor} prediction has none. Use "
+            "predictor='mean', which here is the averaged predictive density, or another `loss`."
         )
-    return ZeroOne() if predictor == "label" else loss
+    if predictor == "certified" and not isinstance(own, _Clipped):
+        raise PacBayesError(
+            f"Only a fit with a clipped loss has a `certified` prediction, and not one with "
+            f"{own!r}. Use predictor='mean'."
+        )
 
 
 def _fresh_groups(ensemble: Ensemble, data: Any, rows: ByClass, groups: Any) -> Groups | None:
@@ -122,38 +128,85 @@ def group_codes(ensemble: Ensemble, data: Any, rows: ByClass) -> np.ndarray | No
     return None if groups is None else groups.codes
 
 
+@dataclass(frozen=True, eq=False)
+class HeldOut:
+    """Rows that a theorem covers, as one fit reads them.
+
+    Attributes
+    ----------
+    own
+        The fit's loss, which shapes its predictions whichever loss scores them.
+    data
+        The user's table, without the rows that the fit leaves out.
+    doubtful
+        The rows that may be copies of training rows, and so count at the worst.
+    """
+
+    training: RowSample
+    fresh: RowSample
+    own: Loss
+    data: Any
+    assumptions: tuple[str, ...]
+    doubtful: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        training: RowSample,
+        own: Loss,
+        pool: Fingerprint | None,
+        data: Any,
+        groups: Any,
+        loss: Loss,
+    ) -> "HeldOut":
+        """Read rows that `loss` is to score. They must not be left over from a design's `pool`."""
+        average = training.average
+        ensemble = average.ensemble
+        data, groups = ensemble.usable(data, True, groups)
+        by_row = isinstance(groups, str) and groups == EACH_ROW
+        rows = ensemble.read(data, True, ensemble.split.grouped if groups is None else not by_row)
+        loss._check_response(any_of(rows).y)
+        fresh = RowSample.of_fresh(average, data, rows, _fresh_groups(ensemble, data, rows, groups))
+        unseen, doubtful = _check_fresh(training, fresh, loss, pool)
+        assumptions = (*premises.of_any_rows(ensemble, loss, fresh.split), *unseen)
+        return cls(training, fresh, own, data, assumptions, doubtful)
+
+    @property
+    def y(self) -> np.ndarray:
+        """The responses."""
+        return any_of(self.fresh.rows).y
+
+    def losses(self, loss: Loss, predictor: str, rows: ByClass | None = None) -> np.ndarray:
+        """Return the loss on each of these rows, or of others."""
+        return _losses(self.fresh.average, rows or self.fresh.rows, loss, predictor, self.own)
+
+    def variance_share(self, loss: Loss, predictor: str) -> float:
+        """Guess, from the training rows, the losses' variance over that of coin flips."""
+        # Such a loss may be all but 0 on those rows, and 0 or 1 on new ones.
+        if not loss._smooth or predictor == "label":
+            return 1.0
+        losses = self.losses(loss, predictor, some_rows(self.fresh.average.ensemble.rows))
+        most = losses.mean() * (1 - losses.mean())
+        share = _CAUTION * losses.var() / most if most else 1.0
+        return float(np.clip(share, _LEAST_VARIANCE_SHARE, 1))
+
+
 def certificate(
-    training: RowSample,
-    data: Any,
-    groups: Any,
-    loss: Loss,
-    predictor: str,
-    delta: float,
-    pool: Fingerprint | None,
+    held: HeldOut, loss: Loss, predictor: str, delta: float, price: float
 ) -> Certificate:
-    """Bound the risk by fresh rows alone. They must not be left over from a design's `pool`."""
-    average = training.average
-    ensemble = average.ensemble
-    fit_loss, loss = loss, _loss_of(predictor, loss, ensemble.outcome)
-    data, groups = ensemble.usable(data, True, groups)
-    by_row = isinstance(groups, str) and groups == EACH_ROW
-    rows = ensemble.read(data, True, ensemble.split.grouped if groups is None else not by_row)
-    fit_loss._check_response(any_of(rows).y)
-    fresh = RowSample.of_fresh(average, data, rows, _fresh_groups(ensemble, data, rows, groups))
-    split = fresh.split
-    unseen, doubtful = _check_fresh(training, fresh, loss, pool)
-    losses = partial(_losses, predictor=predictor, deciding=fit_loss)
-    measured = measured_once(np.where(doubtful, 1.0, losses(average, rows, loss)), split)
+    """Bound the risk by fresh rows alone. The choice of the loss has cost `price` nats."""
+    fresh, split = held.fresh, held.fresh.split
+    measured = measured_once(np.where(held.doubtful, 1.0, held.losses(loss, predictor)), split)
     if isinstance(loss, ZeroOne) and predictor != "draw" and not split.grouped:
-        risk_bound = _clopper_pearson(measured, delta)
+        risk_bound = clopper_pearson(measured, delta)
     else:
-        share = _variance_share(average, loss, losses)
-        risk_bound = max(holdout_bound(own, measured.n, delta, share) for own in measured.spreads)
-    numbers = risk_bound, measured.risk, 0.0, measured.n, delta
-    assumptions = (*premises.of_any_rows(ensemble, loss, split), *unseen)
-    found = Certificate(*numbers, "holdout", loss, assumptions, predictor=predictor)
-    found = replace(found, units=premises.units(split), scope=fresh.scope(training))
-    return Guessing(average, rows, split).beside(found, split.certified, losses)
+        share, level = held.variance_share(loss, predictor), delta * math.exp(-price)
+        risk_bound = max(holdout_bound(own, measured.n, level, share) for own in measured.spreads)
+    numbers = risk_bound, measured.risk, price, measured.n, delta
+    found = Certificate(*numbers, "holdout", loss, held.assumptions, predictor=predictor)
+    found = replace(found, units=premises.units(split), scope=fresh.scope(held.training))
+    losses = partial(_losses, predictor=predictor, deciding=held.own)
+    return Guessing(fresh.average, fresh.rows, split).beside(found, split.certified, losses)
 
 
 def _check_fresh(
@@ -197,36 +250,48 @@ def _losses(
 ) -> np.ndarray:
     """Return each row's loss, of the very prediction that a fit with the `deciding` loss makes."""
     y = any_of(rows).y
+    if predictor == "label":
+        codes = decisions(average, rows, deciding)
+        return decision_losses(loss, codes, y, average.ensemble.outcome.width)
     if predictor == "draw":
-        return average.row_losses(rows, loss)
+        if loss._reads_density or loss == deciding or not isinstance(deciding, Squared):
+            return average.row_losses(rows, loss)
+        parts = (  # the fit keeps each draw's prediction within its range
+            loss._of_draws(deciding._restrict(average.predictions(block)), any_of(block).y)
+            for block in average.blocks(rows)
+        )
+        return np.concatenate([average.draw_weights @ np.fmin(x, 1.0) for x in parts]).clip(max=1)
     if loss._reads_density:
         with np.errstate(over="ignore"):
             scored = np.exp(average.log_densities(rows))
-    elif predictor == "label":
-        votes = [
-            vote(average, probabilities(average, block), deciding) for block in average.blocks(rows)
-        ]
-        return 1.0 * (np.concatenate(votes) != y)
     else:
-        scored = point(average, rows, loss, predictor)
+        scored = point(average, rows, deciding, predictor)
     return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
 
 
-def _clopper_pearson(measured: Measured, delta: float) -> float:
+def decisions(average: Average, rows: ByClass, deciding: Loss) -> np.ndarray:
+    """Return the codes of the column `label`."""
+    votes = [vote(average, probabilities(average, own), deciding) for own in average.blocks(rows)]
+    return np.concatenate(votes)
+
+
+def as_certain(codes: np.ndarray, width: int) -> np.ndarray:
+    """Return the probabilities that leave no doubt of these labels."""
+    return np.eye(width)[codes] if width > 1 else 1.0 * codes
+
+
+def decision_losses(loss: Loss, codes: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
+    """Score labels as certain predictions."""
+    scored = 1.0 * (codes == y) if loss._reads_density else as_certain(codes, width)
+    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+
+
+def clopper_pearson(measured: Measured, delta: float) -> float:
     """The exact binomial bound, for one classifier that is either right or wrong on a row."""
     errors = math.ceil(measured.risk * measured.n - 1e-9)
     if errors == measured.n:
         return 1.0
     return float(scipy.special.betainccinv(errors + 1, measured.n - errors, delta))
-
-
-def _variance_share(average: Average, loss: Loss, losses_of: RowLosses) -> float:
-    """Guess, from the training rows, the losses' variance over that of coin flips."""
-    if not loss._smooth:  # such a loss may be all but 0 on those rows, and 0 or 1 on new ones
-        return 1.0
-    losses = losses_of(average, some_rows(average.ensemble.rows), loss)
-    most = losses.mean() * (1 - losses.mean())
-    return float(np.clip(_CAUTION * losses.var() / most, _LEAST_VARIANCE_SHARE, 1)) if most else 1.0
 
 
 def _check_vouched(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
@@ -239,7 +304,7 @@ def _check_vouched(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.nda
             "or its tally. groups='rows' vouches only for rows that are equal by chance. Pass "
             "fresh rows, or read `fit.certificate`."
         )
-    return [_UNSEEN], np.zeros(len(theirs), dtype=bool)
+    return [UNSEEN], np.zeros(len(theirs), dtype=bool)
 
 
 def _check_unseen(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndarray]:
@@ -259,7 +324,7 @@ def _check_unseen(ensemble: Ensemble, rows: ByClass) -> tuple[list[str], np.ndar
                 "equal rows are distinct records, pass groups='rows'."
             )
     repeats = min(doubtful, key=np.sum)
-    assumption = _UNSEEN
+    assumption = UNSEEN
     if repeats.any():
         assumption += f" ({repeats.sum()} equal a training row, and count at the worst loss)"
     return [assumption, premises.NOT_COPIED] if all(equal) else [assumption], repeats

@@ -1,6 +1,7 @@
 """The losses of an average on independent units, as a bound needs them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -56,10 +57,11 @@ def measure(
     return sum(spreads, next(spreads))
 
 
-def measured_once(losses: np.ndarray, split: Split) -> Measured:
-    """Gather one predictor's losses on all rows of a split."""
-    copied = split.copies
-    if (groups := split.group_codes) is not None:
+def measured_once(losses: np.ndarray, split: Split, which: Any = slice(None)) -> Measured:
+    """Gather one predictor's losses on the rows of a split: on all, or on those `which` count."""
+    losses, copied = losses[which], split.copies[which]
+    if split.group_codes is not None:
+        groups = np.unique(split.group_codes[which], return_inverse=True)[1]
         losses = np.minimum(np.bincount(groups, losses) / np.bincount(groups), 1)
         copied = np.bincount(groups, copied) > 0
     copies = LossSpread.of(losses[copied]) if copied.any() else None

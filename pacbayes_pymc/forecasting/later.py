@@ -23,7 +23,8 @@ from pacbayes_pymc.losses import Loss
 class LaterRows(NamedTuple):
     """Their forecasts, with the log densities as `scores`.
 
-    A row has read the responses from `lag` steps back on; None if it has read no later one.
+    A row has read the responses from `lag` steps back on; None if it has read no later one. The
+    rows are in the order of time, and `places` says where each stood in the table.
     """
 
     means: np.ndarray
@@ -32,6 +33,7 @@ class LaterRows(NamedTuple):
     steps: np.ndarray
     guesses: dict[str, np.ndarray]
     lag: int | None
+    places: np.ndarray
 
     @classmethod
     def of(cls, future: Future, data: Any, loss: Loss) -> "LaterRows":
@@ -54,7 +56,8 @@ class LaterRows(NamedTuple):
         timeline, rows = coming.timeline, len(future.y) + np.arange(len(y))
         origins = np.maximum(timeline.steps[rows] + 1 - (lag or timeline.count), coming.past.count)
         found = guesses(timeline, np.concatenate([future.y, y]), ensemble.outcome, rows, origins)
-        return cls(np.tensordot(weights, paths.means, 1), scores, y, coming.steps, found, lag)
+        means = np.tensordot(weights, paths.means, 1)
+        return cls(means, scores, y, coming.steps, found, lag, coming.places)
 
 
 def _check(future: Future, name: str, coming: Coming, y: np.ndarray, loss: Loss) -> None:

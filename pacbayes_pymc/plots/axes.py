@@ -38,8 +38,8 @@ def given_or_new(ax: "Axes | None", height: float = 4.0) -> "Axes":
         return plt.subplots(figsize=(_WIDTH, height), layout="constrained")[1]
     if not isinstance(ax, plt.Axes):
         raise PacBayesError(
-            f"ax must be one matplotlib Axes, or None, but is of type {type(ax).__name__}. A plot "
-            "shows the rows that were learned from, and takes no others."
+            f"ax must be one matplotlib Axes, or None, but is of type {type(ax).__name__}. Only "
+            "pb.plot_calibration and pb.plot_residuals take held-out rows, as `data`."
         )
     return ax
 

@@ -46,7 +46,7 @@ def test_a_design_of_many_batches_over_intervals():
     np.testing.assert_array_equal(ax.collections[-1].get_offsets()[:, 1], data["band"].cat.codes)
 
 
-@pytest.mark.parametrize("plot", [pb.plot_calibration, pb.plot_weights, pb.plot_inclusion])
+@pytest.mark.parametrize("plot", [pb.plot_weights, pb.plot_inclusion])
 def test_rows_in_the_place_of_axes_are_refused(plot):
     rows = curve_data(30)
     with pytest.raises(pb.PacBayesError, match="ax must be one matplotlib Axes"):
