@@ -22,6 +22,7 @@ nav:
       - glm.md
       - tempering.md
       - certificates.md
+      - audits.md
       - comparison.md
       - history.md
       - design.md

@@ -14,8 +14,8 @@ from pacbayes_pymc._betting import LossSpread, likely_bets, mixed_bets_bound
 from pacbayes_pymc.averaging.ensemble import Ensemble, any_of, take
 from pacbayes_pymc.certificates import forward, premises
 from pacbayes_pymc.certificates.baseline import best_constant, constant_losses
-from pacbayes_pymc.certificates.certificate import Certificate, _confidence, rounded
-from pacbayes_pymc.certificates.holdout import UNSEEN, HeldOut
+from pacbayes_pymc.certificates.certificate import confidence, rounded
+from pacbayes_pymc.certificates.holdout import UNSEEN, BareCertificate, HeldOut
 from pacbayes_pymc.certificates.measuring import measured_once
 from pacbayes_pymc.core.predictor import Event
 from pacbayes_pymc.data.groups import group_means, row_weights
@@ -30,7 +30,7 @@ _SCORED_ROWS = 4000
 
 
 @dataclass(frozen=True, repr=False)
-class Difference(Certificate):
+class Difference(BareCertificate):
     """`risk_bound` and `empirical_risk` are of this fit's loss minus that of the `rival`.
 
     `risks` are the two measured losses.
@@ -44,7 +44,7 @@ class Difference(Certificate):
         """Whether a gain is proven."""
         return self.risk_bound < 0
 
-    def _claim(self) -> str:
+    def _claim(self, brief: bool = False) -> str:
         if self.vacuous:
             return super()._claim()
         name, factor, unit = _scale_of(self.loss)
@@ -52,7 +52,7 @@ class Difference(Certificate):
         gap, scaled = (_up(self.risk_bound * own).lstrip("-") for own in (factor, 1))
         whole = "" if factor == 1 else f" ({scaled} on the loss's scale from 0 to 1)"
         return (
-            f"With probability at least {_confidence(self.delta)}, {self._subject()} expected "
+            f"With probability at least {confidence(self.delta)}, {self._subject()} expected "
             f"{name} is {size} {gap}{unit} {side} that of {self.rival}{whole}."
         )
 
@@ -69,9 +69,6 @@ class Difference(Certificate):
             f"({self.bound} bound; a difference of {self.empirical_risk:.3g}, from losses of "
             f"{ours} and {theirs}, measured on {self.n} {self.units}.)"
         )
-
-    def _consequence(self) -> str:
-        return ""
 
 
 @dataclass(frozen=True, repr=False)

@@ -11,6 +11,7 @@ import scipy
 
 from pacbayes_pymc._betting import holdout_bound
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.certified import has_certified
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of
 from pacbayes_pymc.averaging.excerpts import some_rows
 from pacbayes_pymc.averaging.points import point, probabilities, vote
@@ -29,7 +30,7 @@ from pacbayes_pymc.data.overlap.repeats import (
 )
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
-from pacbayes_pymc.losses import Loss, Squared, ZeroOne, _Clipped
+from pacbayes_pymc.losses import Loss, Squared, ZeroOne
 
 PREDICTORS = ("draw", "mean", "median", "certified", "label")
 UNSEEN = "these rows had no part in making or picking this fit"
@@ -43,6 +44,21 @@ _CAUTION = 2.0
 _LEAST_VARIANCE_SHARE = 0.02
 # Two fresh groups may well differ in a factor that is no grouping, such as sex.
 _FEWEST_LEVELS = 3
+
+
+@dataclass(frozen=True, repr=False)
+class BareCertificate(Certificate):
+    """A bound from which nothing follows for the columns of `predict`.
+
+    Those are made to suit the fit's own loss, so a draw's bound under another does not cover them.
+    """
+
+    @property
+    def prediction_bound(self) -> None:
+        """There is none."""
+
+    def _consequence(self) -> str:
+        return ""
 
 
 def check_predictor(predictor: str, loss: Loss, own: Loss, outcome: Outcome) -> None:
@@ -59,10 +75,9 @@ def check_predictor(predictor: str, loss: Loss, own: Loss, outcome: Outcome) -> 
             f"{loss!r} scores a density, and the {predictor} prediction has none. Use "
             "predictor='mean', which here is the averaged predictive density, or another `loss`."
         )
-    if predictor == "certified" and not isinstance(own, _Clipped):
+    if predictor == "certified" and not has_certified(own):
         raise PacBayesError(
-            f"Only a fit with a clipped loss has a `certified` prediction, and not one with "
-            f"{own!r}. Use predictor='mean'."
+            f"A fit with the loss {own!r} has no `certified` prediction. Use predictor='mean'."
         )
 
 
@@ -203,7 +218,8 @@ def certificate(
         share, level = held.variance_share(loss, predictor), delta * math.exp(-price)
         risk_bound = max(holdout_bound(own, measured.n, level, share) for own in measured.spreads)
     numbers = risk_bound, measured.risk, price, measured.n, delta
-    found = Certificate(*numbers, "holdout", loss, held.assumptions, predictor=predictor)
+    kind = BareCertificate if predictor == "draw" and loss != held.own else Certificate
+    found = kind(*numbers, "holdout", loss, held.assumptions, predictor=predictor)
     found = replace(found, units=premises.units(split), scope=fresh.scope(held.training))
     losses = partial(_losses, predictor=predictor, deciding=held.own)
     return Guessing(fresh.average, fresh.rows, split).beside(found, split.certified, losses)

@@ -108,7 +108,8 @@ def _plot_frequencies(found: Predictions, labels: tuple, ax: "Axes", as_residual
         if is_rare:
             getattr(ax, f"set_{axis}scale")("function", functions=(_signed_root, _signed_square))
             getattr(ax, f"set_{axis}ticks")(ticks, [f"{100 * own:g}%" for own in ticks])
-        ax.set(**{f"{axis}lim": (0, top)})
+        if is_rare or not as_residuals:
+            ax.set(**{f"{axis}lim": (0, top)})
 
 
 def _signed_root(values: np.ndarray) -> np.ndarray:

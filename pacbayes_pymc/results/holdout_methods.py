@@ -9,9 +9,8 @@ from pacbayes_pymc.certificates import audit, difference, forward, holdout
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.subgroups import Subgroups
 from pacbayes_pymc.errors import PacBayesError, check_number, listing
-from pacbayes_pymc.losses import Loss, ZeroOne, _Automatic
+from pacbayes_pymc.losses import Loss, Squared, ZeroOne, _Automatic
 from pacbayes_pymc.results.forecast_methods import ForecastMethods
-from pacbayes_pymc.results.prediction import learns_no_noise
 from pacbayes_pymc.tuning.scale import checked_loss, scaled_to
 
 _STATED = "the loss was chosen without these rows"
@@ -107,7 +106,10 @@ class HoldoutMethods(ForecastMethods):
             groups = _groups_column(fits) if groups is None else groups
             both = [own._held_out(data, groups, scoring) for own in fits]
             found = difference.on_fresh_rows(both, scoring, predictor, delta, price)
-        return found if loss is None else replace(found, assumptions=(*found.assumptions, _STATED))
+        more = [] if loss is None else [_STATED]
+        if isinstance(scoring, Squared) and any(scoring != x._certification.loss for x in fits):
+            more.append("a prediction outside that range is replaced by its nearer end")
+        return replace(found, assumptions=(*found.assumptions, *more))
 
     def audit(
         self,
@@ -211,8 +213,9 @@ def _scoring(fits: list[HoldoutMethods], stated: Loss | None, predictor: str) ->
     loss = ZeroOne() if predictor == "label" else own
     if stated is not None:
         loss = checked_loss(average.ensemble, stated, with_rows=False)
-    has_no_density = (learns_no_noise(x._certification.average) for x in fits)
-    if loss._reads_density and average.ensemble.outcome.labels is None and any(has_no_density):
+    learned = (x._certification.average.tempering.loss for x in fits)
+    has_no_density = any(x is not None and not x._reads_density for x in learned)
+    if loss._reads_density and average.ensemble.outcome.labels is None and has_no_density:
         raise PacBayesError(
             f"{loss!r} scores a density, and a fit that has learned from a loss has none. Pass a "
             "`loss` for the predictions, such as pb.losses.ClippedSquared()."

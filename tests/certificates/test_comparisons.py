@@ -47,6 +47,19 @@ def test_another_loss_scores_the_predictions_that_predict_makes():
     assert as_own == pytest.approx(fit.risk(fresh))
 
 
+def test_the_certified_column_is_that_of_the_fits_own_loss():
+    fit = pb.bma("y ~ .", table(12, 2), loss=ClippedSquared(0.5), **TINY)
+    predicted, loss = fit.predict(FRESH), ClippedSquared(9)
+    assert not np.allclose(predicted["certified"], predicted["mean"])
+    found = fit.certify(FRESH, predictor="certified", loss=loss)
+    assert found.empirical_risk == pytest.approx(loss(predicted["certified"], FRESH["y"]).mean())
+    assert found.prediction_cap == 9
+    for bare in (fit.certify(FRESH, loss=loss), fit.certify(FRESH, against="constant")):
+        assert bare.prediction_bound is bare.prediction_cap is None
+        assert "`certified`" not in said(bare)
+    assert "nearer end" in said(fit.certify(FRESH, loss=Squared(-20, 20)))
+
+
 @pytest.mark.parametrize("loss", [ClippedAbsolute(), LogScore()])
 def test_an_automatic_size_does_not_come_from_the_fresh_rows(pair, loss):
     near, far = (pair[0].certify(FRESH.assign(y=FRESH["y"] * k), loss=loss) for k in (1, 9))
