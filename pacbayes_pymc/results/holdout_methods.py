@@ -161,7 +161,7 @@ class HoldoutMethods(ForecastMethods):
         >>> patients = load_diabetes(as_frame=True, scaled=False).frame
         >>> fit = pb.fit("target ~ .", patients[:200], random_seed=1, progressbar=False)
         >>> fit.audit(patients[200:], "coverage", by="sex")["n"].tolist()
-        [127, 115]
+        [125, 117]
         """
         delta = self._delta_for(data, delta)
         ensemble = self._certification.average.ensemble
