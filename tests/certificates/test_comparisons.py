@@ -114,6 +114,7 @@ def test_the_rows_must_be_fresh_to_both(pair):
         assert fit.certify(FRESH[100:], against=other).n == 200
 
 
+@pytest.mark.slow
 def test_what_cannot_be_compared(pair, series):
     rows = table(80, 2)
     classifier = pb.bma(pb.Subsets("y ~ .", family="binomial"), labelled(80, 0), **TINY)

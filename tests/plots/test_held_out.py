@@ -11,6 +11,7 @@ from tests.helpers.formulas import table
 from tests.helpers.models import QUICK, TINY
 
 
+@pytest.mark.slow
 def test_held_out_numbers_show_what_the_training_rows_cannot():
     fit, fresh = pb.bma("y ~ .", table(300), **QUICK), table(400, seed=1, noise=2)
     probs, shares = pb.plot_calibration(fit, fresh).lines[0].get_data()
