@@ -1,9 +1,9 @@
 """`learn_prior`: fit each past task, then weigh the fits by how they serve the other tasks."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from concurrent.futures import Executor
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from functools import partial
 from itertools import chain, compress
 from typing import Any, Literal
@@ -23,7 +23,7 @@ from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, listi
 from pacbayes_pymc.history import scoring
 from pacbayes_pymc.history.mixture_prior import MixturePrior
 from pacbayes_pymc.history.past_task import PastTask, check_names
-from pacbayes_pymc.history.reading import check_share, read_tasks
+from pacbayes_pymc.history.reading import check_share, naming_task, read_tasks
 
 Classes = dict[str, Specification]
 Batch = dict[Any, OwnData]
@@ -116,7 +116,7 @@ def learn_prior(
     dropped = {}
     for label, data in tables.items():
         # Read before the long work. A formula cannot scale its priors to a constant response.
-        with _naming(label), suppress(ConstantResponseError):
+        with naming_task(label), suppress(ConstantResponseError):
             dropped[label] = read(named, data).dropped
     if count := sum(dropped.values()):
         warn(f"{count} rows of the past tasks were dropped, {WHY_DROPPED}.")
@@ -174,17 +174,6 @@ def _groups(tasks: Batch, seed: Seed) -> list[list[Batch]]:
     return [[dict(own[j : j + _BATCH]) for j in range(0, len(own), _BATCH)] for own in groups]
 
 
-@contextmanager
-def _naming(label: Any) -> Iterator[None]:
-    try:
-        yield
-    except PacBayesError as error:
-        error.args = (f"Task {label!r}: {error}",)
-        raise
-    except Exception as error:
-        raise PacBayesError(f"Task {label!r} failed: {error!r}") from error
-
-
 def _bind(
     named: Classes, label: Any, data: OwnData, seed: Seed, weights: np.ndarray | None = None
 ) -> Ensemble:
@@ -203,7 +192,7 @@ def _fit_tasks(
     tempering = Tempering(1.0)
     found: dict[Any, tuple[PastTask, bool]] = {}
     for label, data in batch.items():
-        with _naming(label):
+        with naming_task(label):
             ensemble = _bind(named, label, data, seed)
             rough = many and bool(found)
             posteriors = {}
@@ -241,7 +230,7 @@ def _scorer(
             by_class = np.array([weights[component][name] for name in named])
             return _bind(under, label, data, seed.child(str(component)), by_class)
 
-        with _naming(label):
+        with naming_task(label):
             own = _bind(named, label, data, seed)
             rng = seed.rng("splits", str(label))
             held_out = scoring.split_rows(own.size, splits, rng)

@@ -10,6 +10,7 @@ import pymc as pm
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import bind
+from pacbayes_pymc.certificates.tasks import TaskCertificate
 from pacbayes_pymc.classes import applied_model, ordinary, specifications, summary_of_normals
 from pacbayes_pymc.core.class_prior import BASE, LABELS, POPULATION, ClassPrior
 from pacbayes_pymc.core.execution import Seed
@@ -24,10 +25,13 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
+from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import LearnedPrior
+from pacbayes_pymc.history.new_tasks import certify_tasks, read_new_tasks
 from pacbayes_pymc.history.past_task import PastTask, check_names, past_task
 from pacbayes_pymc.history.reading import check_share, labelled, read_estimates
 from pacbayes_pymc.history.worth import effective_rows
+from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.results.result import Fit
 
 # A component with less of a class's weight than this would never be drawn, and is left out.
@@ -289,6 +293,69 @@ class MixturePrior(LearnedPrior):
         if specification._has_terms:  # keeps the columns that these rows lack
             specification = specification._with_prior(prior)
         return effective_rows(bind({name: specification}, data).first, prior, Seed(0).rng())
+
+    def certify(
+        self,
+        classes: Any,
+        tasks: Any,
+        task: Any = None,
+        rows: int = 10,
+        loss: Loss | None = None,
+        *,
+        predictor: str | None = None,
+        **options: Any,
+    ) -> TaskCertificate:
+        """Bound the loss on a new task, once it has learned from this prior and a few rows.
+
+        Each task is fitted to `rows` random rows, and scored on its others. The bound is on the
+        mean over new tasks that have more than `rows` rows, and promises nothing for any one.
+
+        Parameters
+        ----------
+        classes
+            As in `learn_prior`. They must have been written, or built by Bambi, without `tasks`.
+        tasks, task
+            As in `learn_prior`: tasks that the prior never saw. Shared tasks or rows are refused.
+        rows
+            How many rows a new task learns from.
+        loss
+            As in `fit`. An automatic size is set on a tenth of the tasks, at most five, which are
+            then not counted.
+        predictor
+            As in `Fit.certify`; by default the column `mean` of `Fit.predict`, and under `ZeroOne`
+            its `label`.
+        **options
+            Those of `fit`, but for `prior` and `order`. The tasks are shared among the workers of
+            an `executor`. `groups` may only be ``"rows"``.
+
+        Returns
+        -------
+        Certificate
+            It also has `without_history`, the certificate of the classes' own priors at a `delta`
+            of its own; `task_losses`; and `failures`, the tasks that count at the worst loss.
+
+        References
+        ----------
+        Huang, Huang, Li and Li (2020). Meta-learning PAC-Bayes priors in model averaging. AAAI.
+        Theorem 1 is about this risk.
+
+        Examples
+        --------
+        >>> import pacbayes_pymc as pb
+        >>> from sklearn.datasets import load_diabetes
+        >>> patients = load_diabetes(as_frame=True, scaled=False).frame
+        >>> sites = [patients[start::12] for start in range(12)]
+        >>> prior = pb.learn_prior("target ~ bmi", sites[:3], random_seed=1, progressbar=False)
+        >>> prior.certify("target ~ bmi", sites[3:], random_seed=1, progressbar=False).units
+        'tasks'
+        """
+        for name in {"prior", "order"} & set(options):
+            raise PacBayesError(
+                f"Leave out `{name}`: each task learns from this prior and from random rows."
+            )
+        stated = options_of(loss=loss, prior=self, **options)
+        tables = read_new_tasks(tasks, task, self._tasks)
+        return certify_tasks(specifications(classes), tables, self._tasks, rows, predictor, stated)
 
     @property
     def weights(self) -> pd.Series:

@@ -1,6 +1,7 @@
 """Reading what the user gives of the past: tables, estimates, and the arguments beside them."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -31,6 +32,18 @@ def labelled(items: Any, argument: str) -> dict[Any, Any]:
     return found
 
 
+@contextmanager
+def naming_task(label: Any) -> Iterator[None]:
+    """Say which task an error is about."""
+    try:
+        yield
+    except PacBayesError as error:
+        error.args = (f"Task {label!r}: {error}",)
+        raise
+    except Exception as error:
+        raise PacBayesError(f"Task {label!r} failed: {error!r}") from error
+
+
 def read_estimates(estimates: Any, standard_errors: Any) -> tuple[np.ndarray, np.ndarray]:
     """Check both, and match them by label if they have labels."""
     given = [pd.Series(x) if isinstance(x, dict) else x for x in (estimates, standard_errors)]
@@ -48,9 +61,12 @@ def read_estimates(estimates: Any, standard_errors: Any) -> tuple[np.ndarray, np
 
 
 def read_tasks(
-    tasks: Any, task: Any, columns: Mapping[Any, Any] | None
+    tasks: Any, task: Any, columns: Mapping[Any, Any] | None, apart: bool = False
 ) -> dict[Any, dict[Any, Any]]:
-    """Return each task's columns under common names, with common levels for those of text."""
+    """Return each task's columns under common names, with common levels for those of text.
+
+    Tasks that are kept `apart` each have only their own levels.
+    """
     if task is not None:
         table = Table(tasks)
         table.require([task])
@@ -66,7 +82,9 @@ def read_tasks(
         for label, data in labelled(tasks, "tasks").items()
     }
     for name in dict.fromkeys(name for own in found.values() for name in own):
-        _share_levels([own for own in found.values() if name in own], name)
+        holders = [own for own in found.values() if name in own]
+        for together in [[own] for own in holders] if apart else [holders]:
+            _share_levels(together, name)
     return found
 
 

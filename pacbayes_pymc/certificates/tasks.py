@@ -1,0 +1,143 @@
+"""The certificate for a new task: a hold-out bound in which each task is one unit.
+
+The prior, the classes and the loss are fixed without these tasks, and each task is fitted alone. So
+their mean losses are independent, and each has the risk on a new task as its expectation.
+"""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from pacbayes_pymc._betting import LossSpread, holdout_bound
+from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.ensemble import ByClass
+from pacbayes_pymc.certificates.baseline import _NO_CAP, _Reached, baseline
+from pacbayes_pymc.certificates.certificate import Capping, Certificate, rounded
+from pacbayes_pymc.certificates.holdout import _losses
+from pacbayes_pymc.data import Outcome
+from pacbayes_pymc.errors import listing
+from pacbayes_pymc.losses import Loss, _Clipped, _up
+
+# The bet may not come from the tasks. Their mean losses vary far less than coin flips do, unless
+# they have only a row or two to score. This guess costs little in either case.
+_VARIANCE_SHARE = 0.25
+
+
+@dataclass(frozen=True, repr=False)
+class TaskCertificate(Certificate):
+    """A bound on the mean, over new tasks, of the loss after learning from `rows` of their rows.
+
+    Attributes
+    ----------
+    rows
+        How many rows a task learns from.
+    task_losses
+        Each certified task's mean loss on its other rows.
+    failures
+        By task, why it could not be fitted or scored. Such a task has the loss 1.
+    too_small, set_aside
+        The tasks that are not counted: those with at most `rows` rows, and those that have set an
+        automatic size of the loss.
+    without_history
+        The certificate of the classes' own priors, on the same rows. It has a `delta` of its own.
+    """
+
+    rows: int = 0
+    task_losses: Mapping[Any, float] = field(default_factory=dict)
+    failures: Mapping[Any, str] = field(default_factory=dict)
+    too_small: tuple[Any, ...] = ()
+    set_aside: tuple[Any, ...] = ()
+    without_history: "TaskCertificate | None" = None
+
+    def _remedy(self) -> str:
+        assert self.baseline is not None
+        if self.empirical_risk >= self.baseline:
+            return "Nor is its measured loss any lower."
+        return "More held-out tasks would show it, if the measured loss holds up."
+
+    def _consequence(self) -> str:
+        parts = [
+            f"The bound is on the mean over new tasks with more than {self.rows} rows, each "
+            "counting the same. It promises nothing for any one task."
+        ]
+        if self.too_small:
+            parts.append(f"Smaller ones are left out: {listing(self.too_small, 3)}.")
+        if self.set_aside:
+            parts.append(f"The loss was sized on {listing(self.set_aside)}, which are not counted.")
+        if self.failures:
+            label, reason = next(iter(self.failures.items()))
+            parts.append(
+                f"{len(self.failures)} of the fits failed, and count at the worst loss (task "
+                f"{label!r}: {reason.removesuffix('.')})."
+            )
+        return " ".join(parts)
+
+    def _evidence(self) -> str:
+        if (other := self.without_history) is None:
+            return super()._evidence()
+        in_units = self.loss._in_units(other.risk_bound)
+        bound = _up(other.risk_bound)
+        bound = bound if in_units == other.risk_bound else f"{_up(in_units)} ({bound})"
+        failed = f", with {len(other.failures)} failed fits" if other.failures else ""
+        return (
+            f"{super()._evidence()} Without history the bound is {bound}, from a measured "
+            f"{rounded(other.empirical_risk)}{failed}. Each bound has its own δ of {self.delta:g}, "
+            "and their gap is no proof that history helps."
+        )
+
+
+def task_bound(losses: np.ndarray, delta: float) -> float:
+    """Bound the expectation of independent tasks' mean losses."""
+    return holdout_bound(LossSpread.of(losses), len(losses), delta, _VARIANCE_SHARE)
+
+
+def scores_of(
+    average: Average, rows: ByClass, loss: Loss, predictor: str, deciding: Loss
+) -> list[float]:
+    """Return a task's mean loss; for a clipped one also its share of caps, and that without any."""
+    asked = [loss]
+    if isinstance(loss, _Clipped):
+        asked += [_Reached(loss.scale), _uncapped(loss)]
+    return [float(_losses(average, rows, own, predictor, deciding).mean()) for own in asked]
+
+
+def _uncapped(loss: _Clipped) -> Loss:
+    return loss._with_size(_NO_CAP * loss._size)
+
+
+def of_tasks(
+    scores: Mapping[Any, list[float] | str], loss: Loss, delta: float, price: float
+) -> TaskCertificate:
+    """Bound the risk, given each task's `scores_of` or why it has none, and the loss's `price`."""
+    failures = {label: own for label, own in scores.items() if isinstance(own, str)}
+    by_task = {label: 1.0 if isinstance(own, str) else own[0] for label, own in scores.items()}
+    losses = np.array(list(by_task.values()))
+    bound = task_bound(losses, delta * math.exp(-price))
+    numbers = bound, float(losses.mean()), price, len(losses), delta
+    return TaskCertificate(
+        *numbers, "holdout", loss, (), units="tasks", task_losses=by_task, failures=failures
+    )
+
+
+def beside_guessing(
+    found: TaskCertificate,
+    scores: Sequence[list[float]],
+    outcome: Outcome,
+    responses: Sequence[np.ndarray],
+) -> TaskCertificate:
+    """Add the loss of the best constant for all tasks, and what a cap hides."""
+    y = np.concatenate(responses)
+    if y.ndim > 1 or not np.ptp(y):
+        return found
+    tasks = np.repeat(np.arange(len(responses)), [len(own) for own in responses])
+    loss = found.loss
+    found = replace(found, baseline=baseline(loss, outcome, y, tasks))
+    if not isinstance(loss, _Clipped) or not scores:
+        return found
+    _, share, error = np.mean(scores, axis=0).tolist()
+    wide = _uncapped(loss)
+    guess = baseline(wide, outcome, y, tasks)
+    return replace(found, capping=Capping(share, wide._in_units(error), wide._in_units(guess)))
