@@ -30,9 +30,12 @@ def study(
     own = [fit.certificate.risk_bound if fit.certificate else 1.0 for fit in fits]
     report(f"{name}: a site's own certificate", float(np.mean(own)))
     report(f"{name}: seconds", seconds)
+    if most:
+        drawn = prior.certify(classes, new, "task", ROWS, loss, predictor="draw", **SEEDED)
+        report(f"{name}: bound for a draw", drawn.risk_bound)
 
 
 if __name__ == "__main__":
     study("MathAchieve", "y ~ ses + male + minority", pb.losses.ClippedSquared(18), most=0.17)
     study("Exam, PyMC", regression(["intake", "male"], 0, 1), None)
-    study("Contraception", pb.Subsets("y ~ age + urban + children", family="binomial"), None)
+    study("Contraception, PyMC", regression(["age", "urban", "children"], 0, None), None)

@@ -53,7 +53,8 @@ class TaskCertificate(Certificate):
     without_history: "TaskCertificate | None" = None
 
     def _remedy(self) -> str:
-        assert self.baseline is not None
+        if self.baseline is None or self.risk_bound < self.baseline:
+            return ""
         if self.empirical_risk >= self.baseline:
             return "Nor is its measured loss any lower."
         return "More held-out tasks would show it, if the measured loss holds up."
@@ -64,9 +65,9 @@ class TaskCertificate(Certificate):
             "counting the same. It promises nothing for any one task."
         ]
         if self.too_small:
-            parts.append(f"Smaller ones are left out: {listing(self.too_small, 3)}.")
+            parts.append(f"Left out as too small: {listing(self.too_small, 3)}.")
         if self.set_aside:
-            parts.append(f"The loss was sized on {listing(self.set_aside)}, which are not counted.")
+            parts.append(f"Used to size the loss, and so not counted: {listing(self.set_aside)}.")
         if self.failures:
             label, reason = next(iter(self.failures.items()))
             parts.append(
@@ -137,6 +138,10 @@ def beside_guessing(
     found = replace(found, baseline=baseline(loss, outcome, y, tasks))
     if not isinstance(loss, _Clipped) or not scores:
         return found
+    if found.predictor == "draw":
+        lower = loss._with_size(found.prediction_cap)
+        guess = lower._in_units(baseline(lower, outcome, y, tasks))
+        found = replace(found, prediction_baseline=guess)
     _, share, error = np.mean(scores, axis=0).tolist()
     wide = _uncapped(loss)
     guess = baseline(wide, outcome, y, tasks)

@@ -134,7 +134,7 @@ def certify_tasks(
     first = next(iter(readings.values()))
     loss = first.loss
     predictor = predictor or ("label" if isinstance(loss, ZeroOne) else "mean")
-    scored_by = _loss_of(predictor, loss, first.outcome)
+    _loss_of(predictor, loss, first.outcome)  # refuses before the long work
     aside = []
     if loss._needs_scale:
         order = options.sampling.seed.rng("sizing").permutation(len(tasks))
@@ -148,7 +148,8 @@ def certify_tasks(
         if aside:
             assert isinstance(loss, _Automatic)
             sizes = learning.on_each(aside, lambda own, rest: size_for(own, first.loss, rest))
-            loss = scored_by = loss._near(float(np.median(_successes(sizes, rows))))
+            loss = loss._near(float(np.median(_successes(sizes, rows))))
+        scored_by = _loss_of(predictor, loss, first.outcome)
         score = partial(scores_of, loss=scored_by, predictor=predictor, deciding=loss)
         stated = replace(plain, loss=loss)
         scores = replace(learning, options=stated).on_each(counted, score)
@@ -168,7 +169,7 @@ def certify_tasks(
 
     def certified(own: dict[Any, list[float] | str], **more: Any) -> TaskCertificate:
         # A size that another fit has chosen may come from these very tasks.
-        found = of_tasks(own, scored_by, options.delta, 0.0 if aside else scored_by._price)
+        found = of_tasks(own, scored_by, options.delta, 0.0 if aside else loss._price)
         scored = [x for x in own.values() if not isinstance(x, str)]
         return beside_guessing(replace(found, **shared, **more), scored, first.outcome, responses)
 
