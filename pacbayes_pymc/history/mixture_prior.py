@@ -332,7 +332,8 @@ class MixturePrior(LearnedPrior):
         -------
         Certificate
             It also has `without_history`, the certificate of the classes' own priors at a `delta`
-            of its own; `task_losses`; and `failures`, the tasks that count at the worst loss.
+            of its own; `task_losses`; `failures`, the tasks that count at the worst loss; and
+            `too_small` and `set_aside`, those that do not count.
 
         References
         ----------

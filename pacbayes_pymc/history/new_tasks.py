@@ -191,7 +191,8 @@ def _cut(
     learning: Learning, tables: Mapping[Any, Any], past: Mapping[Any, PastTask], rows: int
 ) -> tuple[list[NewTask], dict[Any, Reading]]:
     """Check every task before the long work, and cut those that have rows to spare."""
-    tasks, readings, dropped = [], {}, 0
+    tasks, dropped = [], 0
+    readings: dict[Any, Reading] = {}
     named, seed = learning.named, learning.options.sampling.seed
     marks = {name: own._unusable for name, own in named.items()}
     for label, table in tables.items():
@@ -226,7 +227,7 @@ def _for_classes(
 ) -> OwnData:
     """Give a task the history's labels, which it may not all have, and stand-ins for columns."""
     summaries = (own for task in past.values() for own in task.summaries.values())
-    labels = next((own[LABELS] for own in summaries if LABELS in own), [])
+    labels: list[Any] = next((own[LABELS] for own in summaries if LABELS in own), [])
     for name in {name for own in named.values() for name in own._response_names()} & set(table):
         if Table(table).has_labels(name) and set(Table(table).distinct(name)) <= set(labels):
             table[name] = pd.Series(table[name]).astype(object).astype(pd.CategoricalDtype(labels))
