@@ -95,14 +95,12 @@ def task_bound(losses: np.ndarray, delta: float) -> float:
     return holdout_bound(LossSpread.of(losses), len(losses), delta, _VARIANCE_SHARE)
 
 
-def scores_of(
-    average: Average, rows: ByClass, loss: Loss, predictor: str, deciding: Loss
-) -> list[float]:
+def scores_of(average: Average, rows: ByClass, loss: Loss, predictor: str) -> list[float]:
     """Return a task's mean loss; for a clipped one also its share of caps, and that without any."""
     asked = [loss]
     if isinstance(loss, _Clipped):
         asked += [_Reached(loss.scale), _uncapped(loss)]
-    return [float(_losses(average, rows, own, predictor, deciding).mean()) for own in asked]
+    return [float(_losses(average, rows, own, predictor, loss).mean()) for own in asked]
 
 
 def _uncapped(loss: _Clipped) -> Loss:

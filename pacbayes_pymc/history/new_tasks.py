@@ -16,7 +16,7 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, split
 from pacbayes_pymc.averaging.reading import WHY_DROPPED, OwnData, read, usable_rows
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.holdout import _loss_of
+from pacbayes_pymc.certificates.holdout import check_predictor
 from pacbayes_pymc.certificates.tasks import TaskCertificate, beside_guessing, of_tasks, scores_of
 from pacbayes_pymc.core.class_prior import LABELS
 from pacbayes_pymc.core.execution import Runner
@@ -134,7 +134,7 @@ def certify_tasks(
     first = next(iter(readings.values()))
     loss = first.loss
     predictor = predictor or ("label" if isinstance(loss, ZeroOne) else "mean")
-    _loss_of(predictor, loss, first.outcome)  # refuses before the long work
+    check_predictor(predictor, loss, loss, first.outcome)
     aside = []
     if loss._needs_scale:
         order = options.sampling.seed.rng("sizing").permutation(len(tasks))
@@ -149,8 +149,7 @@ def certify_tasks(
             assert isinstance(loss, _Automatic)
             sizes = learning.on_each(aside, lambda own, rest: size_for(own, first.loss, rest))
             loss = loss._near(float(np.median(_successes(sizes, rows))))
-        scored_by = _loss_of(predictor, loss, first.outcome)
-        score = partial(scores_of, loss=scored_by, predictor=predictor, deciding=loss)
+        score = partial(scores_of, loss=loss, predictor=predictor)
         stated = replace(plain, loss=loss)
         scores = replace(learning, options=stated).on_each(counted, score)
         _successes(scores, rows)
@@ -169,7 +168,7 @@ def certify_tasks(
 
     def certified(own: dict[Any, list[float] | str], **more: Any) -> TaskCertificate:
         # A size that another fit has chosen may come from these very tasks.
-        found = of_tasks(own, scored_by, options.delta, 0.0 if aside else loss._price)
+        found = of_tasks(own, loss, options.delta, 0.0 if aside else loss._price)
         scored = [x for x in own.values() if not isinstance(x, str)]
         return beside_guessing(replace(found, **shared, **more), scored, first.outcome, responses)
 

@@ -87,6 +87,13 @@ def test_the_statement():
         assert words in text
 
 
+@pytest.mark.parametrize(("predictor", "cap"), [("draw", 4 / np.sqrt(2)), ("certified", 4)])
+def test_other_predictors(predictor, cap):
+    found = certify(sites(1), predictor=predictor)
+    assert found.prediction_cap == pytest.approx(cap)
+    assert found.task_losses["site 100"] > 0.99 * usual().task_losses["site 100"]
+
+
 def test_a_task_is_scored_alike_in_any_company_and_on_threads():
     tasks = sites(2) | {"small": site(7, 6)}
     table = pd.concat(tasks, names=["site", None]).reset_index("site")
