@@ -257,12 +257,17 @@ def labelled_response(model: Any, rows: pd.DataFrame, codes: np.ndarray) -> Arra
     return Array(label_of(term), _columns_of(rows, term.term), make)
 
 
-def components(model: Any) -> list[Any]:
-    """Return the variables and calls of all the formulas."""
+def products(model: Any) -> list[list[Any]]:
+    """Return the variables and calls of each term, and of each side of a group-specific one."""
     terms = [response_term(model).term]
     for own in (x.term for x in parts_with_priors(model) if hasattr(x, "term")):
         terms += [own.expr, own.factor] if hasattr(own, "expr") else [own]
-    return [own for term in terms for own in getattr(term, "components", ())]
+    return [list(getattr(term, "components", ())) for term in terms]
+
+
+def components(model: Any) -> list[Any]:
+    """Return the variables and calls of all the formulas."""
+    return [own for term in products(model) for own in term]
 
 
 def learned_transforms(model: Any, but: Collection[str] = ()) -> list[str]:

@@ -100,6 +100,12 @@ def has_state(part: Any, but: Collection[str] = ()) -> bool:
     own = getattr(call, "stateful_transform", None)
     if own is not None and type(own).__name__ not in but:
         return True
+    return wraps_state(call, but)
+
+
+def wraps_state(part: Any, but: Collection[str] = ()) -> bool:
+    """Whether an argument of a call does."""
+    call = getattr(part, "call", part)
     inner = [*getattr(call, "args", ()), *getattr(call, "kwargs", {}).values()]
     return any(has_state(x, but) for x in inner)
 

@@ -24,13 +24,8 @@ def rebuilt(bambi: Any, rows: pd.DataFrame) -> Any:
     It keeps every level of the model's factors and groups. Where that would not be the same
     model, the error gives the reason, as a clause to follow "because".
     """
-    _check_repeatable(bambi)
-    model = _created(bambi, rows)
-    for old, new in zip(*map(design.components, (bambi, model)), strict=True):
-        if old.kind == "categoric" and list(old.levels) != list(new.levels):
-            raise PacBayesError(
-                f"those rows lack a level of {old.name!r} (make it a column of dtype category)"
-            )
+    check_repeatable(bambi)
+    model = _with_same_levels(bambi, rows)
     for (name, old), (_, new) in zip(*map(_default_scales, (bambi, model)), strict=True):
         if not old.min() / _MOST_RESCALED < new.min() <= new.max() < old.max() * _MOST_RESCALED:
             raise PacBayesError(
@@ -39,7 +34,54 @@ def rebuilt(bambi: Any, rows: pd.DataFrame) -> Any:
     return model
 
 
-def _check_repeatable(bambi: Any) -> None:
+def scaled_to(bambi: Any, rows: pd.DataFrame) -> Any:
+    """Return a model that `check_repeatable` has passed, on these rows and one for each level.
+
+    Whether it raises depends on these rows and on the names of the levels alone.
+    """
+    model = _with_same_levels(bambi, _with_every_level(bambi, rows))
+    columns = [term.data for term in design.terms_of(model, "common")]
+    scales = [np.where(own > 0, own, np.nan) for _, own in _default_scales(model)]
+    is_flat = scales and not np.ptp(design.response_term(model).term.data, axis=0).any()
+    if is_flat or not all(np.isfinite(own).all() for own in (*columns, *scales)):
+        raise PacBayesError("a column varies in too few rows (state its prior, or leave it out)")
+    return model
+
+
+def _with_every_level(bambi: Any, rows: pd.DataFrame) -> pd.DataFrame:
+    """Add copies of the rows that go through the levels of each term's factors."""
+    seen = plain_model_of(bambi).rows
+    terms = ([_levels(own, seen) for own in term] for term in design.products(bambi))
+    factors = [dict(filter(None, term)) for term in terms]
+    for levels in {tuple(own): own for own in factors if own}.values():
+        cells = pd.MultiIndex.from_product(levels.values(), names=list(levels)).to_frame(False)
+        copies = rows.iloc[np.arange(len(cells)) % len(rows)].reset_index(drop=True)
+        rows = pd.concat([rows, copies.assign(**cells)], ignore_index=True)
+    return rows
+
+
+def _levels(factor: Any, seen: pd.DataFrame) -> tuple[str, list[Any]] | None:
+    """Return a factor's column and the values that are its levels, unless it computes them."""
+    names = [name for name in factor.var_names if name in seen]
+    if factor.kind != "categoric" or len(names) != 1:
+        return None
+    column = seen[names[0]]
+    values = {str(x): x for x in getattr(column.dtype, "categories", column.unique())}
+    levels = list(map(str, factor.levels))
+    return (names[0], [values[x] for x in levels]) if set(levels) <= set(values) else None
+
+
+def _with_same_levels(bambi: Any, rows: pd.DataFrame) -> Any:
+    model = _created(bambi, rows)
+    for old, new in zip(*map(design.components, (bambi, model)), strict=True):
+        if old.kind == "categoric" and list(old.levels) != list(new.levels):
+            raise PacBayesError(
+                f"those rows lack a level of {old.name!r} (make it a column of dtype category)"
+            )
+    return model
+
+
+def check_repeatable(bambi: Any) -> None:
     """Bambi keeps no record of how it was called, so try what it does keep on its own rows."""
     if bambi.auto_scale and getattr(bambi, "_added_priors", True):
         raise PacBayesError(

@@ -1,7 +1,7 @@
 """A Bambi model as a class: its plain model, fed from tables as the user has them."""
 
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any
@@ -23,8 +23,10 @@ from pacbayes_pymc.classes.pymc.bambi.plain_model import (
     shift_by,
 )
 from pacbayes_pymc.classes.pymc.bambi.rebuilding import rebuilt
+from pacbayes_pymc.classes.pymc.bambi.references import BambiProvenance, BambiReferences
 from pacbayes_pymc.classes.pymc.bambi.series import BambiSeries
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.classes.pymc.history.learner import values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.axes import with_index
@@ -125,7 +127,32 @@ class _BambiData(PymcData):
         own = super().bind(split, seed)
         if self.written is None or self.binding.shaping_table is None:
             return own
-        return replace(own, series=partial(self._series, own, split, seed))
+        own = replace(own, series=partial(self._series, own, split, seed))
+        obstacle = own.provenance.obstacle
+        if split.timeline or obstacle is None or obstacle.cause is not Cause.KNOWN_ROWS:
+            return own
+        assert isinstance(own.provenance, PymcProvenance)
+        references = BambiReferences(
+            self.binding, self._unchanged, self._read_by, own.references, split, seed
+        )
+        provenance = BambiProvenance(own.provenance, references)
+        return replace(own, provenance=provenance, references=references)
+
+    def _unchanged(self) -> Any:
+        """Return the Bambi model, unless the class has other priors than it has now."""
+        assert self.written is not None
+        assert isinstance(self.binding, _BambiBinding)
+        if self.prior is not None:
+            raise PacBayesError(
+                "a learned prior is tied to its units (build the model on other rows that have "
+                "every level, and pass these as `data`)"
+            )
+        if plain_model_of(self.written.bambi).state != self.binding.state:
+            raise PacBayesError("it has changed since it was fitted (fit it again)")
+        return self.written.bambi
+
+    def _read_by(self, bambi: Any) -> Binding:
+        return BambiClass(bambi)._read(Table(dict(self.source)), may_know=True).binding
 
     def _series(self, own: ClassWithData, split: Split, seed: Seed, steps: np.ndarray) -> Series:
         return BambiSeries(own.series(steps), partial(self._knowing_only, split, seed, steps))
@@ -162,6 +189,7 @@ class _BambiBinding(Binding):
         may_know: bool = False,
     ) -> None:
         self._plain = plain
+        self.state = plain.state
         self.references = plain.references
         self.assumptions = bambi.dropna * ("new rows are like those without a missing value",)
         training = [*plain.containers, plain.response]
@@ -177,19 +205,12 @@ class _BambiBinding(Binding):
             name: name + _OFFSET for name in plain.scales if name + _OFFSET in plain.model
         }
         self._mixes_rows = self._first_to_mix_rows(training)
-        causes = list(_uses_of_rows(bambi))
         if self._mixes_rows:
             self.obstacle = Obstacle(Cause.ENTANGLED, self._mixes_rows)
-        elif causes and not may_know:
+        elif _uses_rows(bambi) and not may_know:
             own = Fingerprint.of(Binding(model).rows)
             self.shaping_rows = [*self.shaping_rows, own]
             self.shaping_table = Table(bambi.data)
-            self.shaping = (
-                f"Bambi took {' and '.join(causes)} from these same rows (build the Bambi model on "
-                "some other rows that have every level, and pass these as `data`; or state every "
-                "prior, with auto_scale=False and center_predictors=False; or use fit.certify on "
-                "held-out rows)"
-            )
             # Whatever `groups` may vouch, these are no other rows.
             if np.isin(Fingerprint.of(self.rows).keyed, own.keyed).all():
                 self.obstacle = Obstacle(Cause.KNOWN_ROWS, self.shaping)
@@ -336,15 +357,13 @@ def _makes(array: Array, rows: pd.DataFrame, expected: np.ndarray) -> bool:
     return np.allclose(found, expected) if expected.dtype.kind == "f" else (found == expected).all()
 
 
-def _uses_of_rows(bambi: Any) -> Iterator[str]:
-    """Name what Bambi has taken from its own table, besides the levels of factors."""
+def _uses_rows(bambi: Any) -> bool:
+    """Whether Bambi has taken more from its own table than the levels of factors."""
     parameters = design.predicted_parameters(bambi).values()
     priors = [getattr(own, "prior", None) for own in design.parts_with_priors(bambi)]
     # `set_priors` takes the mark off the priors that were scaled before it.
     unmarked = getattr(bambi, "_added_priors", True)
     if bambi.auto_scale and (unmarked or any(getattr(x, "auto_scale", False) for x in priors)):
-        yield "the scales of its default priors"
-    if any(design.is_centred(bambi, own) for own in parameters):
-        yield "the centres of the predictors"
-    if transforms := design.learned_transforms(bambi):
-        yield f"the constants of {listing(transforms)}"
+        return True
+    is_centred = any(design.is_centred(bambi, own) for own in parameters)
+    return is_centred or bool(design.learned_transforms(bambi))
