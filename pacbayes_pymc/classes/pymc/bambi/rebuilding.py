@@ -42,7 +42,8 @@ def scaled_to(bambi: Any, rows: pd.DataFrame) -> Any:
     model = _with_same_levels(bambi, _with_every_level(bambi, rows))
     columns = [term.data for term in design.terms_of(model, "common")]
     scales = [np.where(own > 0, own, np.nan) for _, own in _default_scales(model)]
-    is_flat = scales and not np.ptp(design.response_term(model).term.data, axis=0).any()
+    response = np.asarray(design.response_term(model).term.data)
+    is_flat = scales and (response == response[0]).all()
     if is_flat or not all(np.isfinite(own).all() for own in (*columns, *scales)):
         raise PacBayesError("a column varies in too few rows (state its prior, or leave it out)")
     return model

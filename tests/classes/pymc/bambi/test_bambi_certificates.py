@@ -174,6 +174,7 @@ def test_a_constant_column_takes_more_rows_and_a_rare_level_takes_none(bmb):
 
     assert provenance("y ~ C(kind)").uncertified.sum() == 8
     assert provenance("kind ~ x", family="categorical").uncertified.sum() == 8
+    assert provenance("I(y > 6) ~ x", family="bernoulli").uncertified.sum() == 8
     assert provenance("flat ~ x").uncertified.sum() == 12
     assert provenance("y ~ scale(late)").uncertified.sum() == 27
     assert "never" in str(provenance("y ~ never").obstacle)
