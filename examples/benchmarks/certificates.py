@@ -1,7 +1,8 @@
 """Certificates beside held-out losses and guessing, on real data.
 
-    python examples/benchmarks/certificates.py ../shared [--seeds=5] [--parts=nine,wide,rbm,others]
+    python examples/benchmarks/certificates.py ../shared [--seeds=5] [--parts=nine,point]
 
+The parts are nine, point, wide, rbm and others; all run by default.
 Needs the `benchmarks` extra. Each seed is another random split into training and held-out rows.
 Without the folder, the BGS and Pima data and the part `others` are left out.
 """
@@ -9,6 +10,7 @@ Without the folder, the BGS and Pima data and the part `others` are left out.
 import sys
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +22,7 @@ from sklearn.datasets import load_breast_cancer, load_diabetes
 from tables import california
 
 import pacbayes_pymc as pb
+from pacbayes_pymc.averaging.certified import certified as certified_column
 
 FLAGS = dict(word[2:].split("=") for word in sys.argv[1:] if word.startswith("--"))
 SEEDS = range(int(FLAGS.get("seeds", 5)))
@@ -169,6 +172,55 @@ def nine() -> None:
         report("time that the pilot adds, in fits, median", table["added / fit"].median(), most=1)
 
 
+def over_capped_error(certificate: Any, errors: pd.Series) -> float:
+    capped = np.minimum(errors.abs(), certificate.prediction_cap)
+    return certificate.prediction_bound / np.sqrt(np.square(capped).mean())
+
+
+def added_time(fit: pb.Fit, test: pd.DataFrame) -> float:
+    """Return the time of the column `certified`, over that of the rest of `predict`."""
+    average = fit._average
+    seconds = 0.0
+    for block in average.blocks(average.ensemble.read(test, response=False)):
+        given = average.mean(block), average.predictions(block), average.draw_weights, fit.loss
+        seconds += timed(partial(certified_column, *given), 3)[0]
+    return seconds / (timed(lambda: fit.predict(test))[0] - seconds)
+
+
+def point_figures(classes: Any, data: DataSet, seed: int) -> dict[str, float]:
+    """The hold-out bound is on the mean of a fit to half of the rows, under the same cap."""
+    train, test = data.split(seed)
+    fit = pb.bma(classes, train, random_seed=seed, **QUIET)
+    table = fit.predict(test)
+    errors = table["certified"] - test["y"]
+    loss = pb.losses.ClippedSquared(fit.certificate.prediction_cap)
+    half = len(train) // 2
+    halved = pb.bma(classes, train[:half], loss=loss, random_seed=seed, **QUIET)
+    return {
+        "bound": over_capped_error(fit.certificate, errors),
+        "hold-out": over_capped_error(halved.certify(train[half:], predictor="mean"), errors),
+        "moved": (table["certified"] != table["mean"]).mean(),
+        "added time": added_time(fit, test),
+    }
+
+
+def point() -> None:
+    numeric = {name: data for name, data in the_nine().items() if not data.labelled}
+    for kind, make in KINDS.items():
+        rows = {}
+        for name, data in numeric.items():
+            classes = make(data)
+            runs = pd.DataFrame([point_figures(classes, data, seed) for seed in SEEDS])
+            ratios = runs[["bound", "hold-out"]].apply(geometric_mean)
+            rows[name] = {**runs.mean(), **ratios}
+        table = pd.DataFrame(rows).T
+        print(f"\nthe point prediction's bound over its capped RMSE, {kind}\n{table.round(3)}")
+        report("bound, geometric mean", geometric_mean(table["bound"]), most=1.35)
+        report("hold-out, geometric mean", geometric_mean(table["hold-out"]))
+        report("share of rows that differ from the mean", table["moved"].mean(), most=0.02)
+        report("time that the column adds to predict", table["added time"].median(), most=1 / 3)
+
+
 def other_cases() -> Iterator[tuple[str, Any, Any, Any, int]]:
     sys.path.insert(0, str(shared_folder()))
     import gallery
@@ -242,5 +294,5 @@ def rbm() -> None:
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore", pb.PacBayesWarning)
-    for part in FLAGS.get("parts", "nine,wide,rbm,others").split(","):
-        {"nine": nine, "others": others, "wide": wide, "rbm": rbm}[part]()
+    for part in FLAGS.get("parts", "nine,point,wide,rbm,others").split(","):
+        {"nine": nine, "point": point, "others": others, "wide": wide, "rbm": rbm}[part]()
