@@ -36,6 +36,8 @@ _LARGEST_STEP = 128
 _CLIPPED_AT = 3
 # Beyond this many nats, exp(span) times a density would overflow.
 _WIDEST_SPAN = 500
+# A user's loss may take the logarithm of a probability.
+_DOUBT = 1e-12
 _STEPS = np.arange(-_LARGEST_STEP, _LARGEST_STEP + 1)
 
 
@@ -527,13 +529,15 @@ class Custom(Loss):
 
         def costs(own: np.ndarray) -> np.ndarray:
             shape = own.shape[: own.ndim - (width > 1)]
-            return np.stack([self._formula(np, own, np.full(shape, k)) for k in codes], axis=-1)
+            with np.errstate(all="ignore"):
+                found = [self._formula(np, own, np.full(shape, k)) for k in codes]
+            return np.nan_to_num(np.stack(found, axis=-1), nan=1.0)
 
-        certain = costs(np.eye(width) if width > 1 else 1.0 * codes)
+        certain = costs(_as_certain(codes, width))
         spans = np.ptp(certain, axis=0)
         if len(np.unique(certain, axis=0)) < len(codes):  # it does not tell the labels apart
             return super()._decisions(chances, width)
-        found = costs(chances)
+        found = costs(np.clip(chances, _DOUBT, 1 - _DOUBT))
         gaps = [np.square((found - own) / np.where(spans, spans, 1)).sum(-1) for own in certain]
         return np.argmin(gaps, axis=0)
 
@@ -545,6 +549,11 @@ class Custom(Loss):
 
     def _in_units(self, risk: float) -> float:
         return risk * self.upper
+
+
+def _as_certain(codes: np.ndarray, width: int) -> np.ndarray:
+    """Return the probabilities that leave next to no doubt of these labels."""
+    return np.clip(np.eye(width)[codes] if width > 1 else codes, _DOUBT, 1 - _DOUBT)
 
 
 def _one_hot(xp: Any, prediction: Any, observed: Any) -> Any:

@@ -20,9 +20,11 @@ from pacbayes_pymc.certificates.measuring import Measured, measured_once
 from pacbayes_pymc.certificates.subgroups import Subgroups
 from pacbayes_pymc.data.groups import row_weights
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, listing
-from pacbayes_pymc.losses import ZeroOne
+from pacbayes_pymc.losses import Loss, ZeroOne
 
 METRICS = ("error", "sensitivity", "specificity", "precision", "coverage", "loss")
+# So many probabilities show how a loss treats them.
+_PROBES = 500
 _OF_A_LABEL = METRICS[1:4]
 _FIXED = "the metrics, the subgroups' definitions and any threshold were chosen without these rows"
 
@@ -85,7 +87,7 @@ def _metrics(
         elif name == "error" or isinstance(loss, ZeroOne):
             yield _Metric(name, decided != y)
         else:
-            is_cost = outcome.labels is not None and not loss._smooth
+            is_cost = outcome.labels is not None and _scores_decisions(loss, outcome.width)
             values = (
                 decision_losses(loss, decided, y, outcome.width)
                 if is_cost
@@ -94,6 +96,21 @@ def _metrics(
             yield _Metric(
                 name, values, limit=partial(_by_one_bet, held.variance_share(loss, "mean"))
             )
+
+
+def _scores_decisions(loss: Loss, width: int) -> bool:
+    """Whether all probabilities that it takes for one label cost the same."""
+    if loss._smooth:
+        return False
+    rng = np.random.default_rng(0)
+    chances, y = (
+        rng.dirichlet(np.ones(max(width, 2)), _PROBES),
+        rng.integers(max(width, 2), size=_PROBES),
+    )
+    chances = chances if width > 1 else chances[:, 1]
+    return np.allclose(
+        loss(chances, y), decision_losses(loss, 1 * loss._decisions(chances, width), y, width)
+    )
 
 
 def _by_one_bet(share: float, measured: Measured, delta: float) -> float:

@@ -197,6 +197,8 @@ class Certificate:
             if self._leads_with_point
             else f"{self._claim(brief=True)} {self._verdict()}"
         )
+        if self.loss.convex and self.prediction_bound is not None and self.informative:
+            claim += " It covers `mean` too."
         return f"{wrapped(claim)}\n{wrapped(f'Assumes {self._gist}: see print(fit.certificate).')}"
 
     @property

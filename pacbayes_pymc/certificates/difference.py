@@ -4,6 +4,7 @@ The difference lies in [−1, 1], so (1 + difference)/2 is a loss like any other
 """
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -59,7 +60,7 @@ class Difference(BareCertificate):
     def _verdict(self) -> str:
         if self.informative:
             return "So a gain is proven."
-        if self.empirical_risk < 0:
+        if self.risks[0] < self.risks[1]:
             return "So no gain is proven, though this fit is ahead on these rows."
         return "So no gain is proven, and none is measured."
 
@@ -178,7 +179,8 @@ def on_fresh_rows(
         for spread in own.spreads
     )
     ours, theirs = (measured_once(own, split).risk for own in losses)
-    scopes = dict.fromkeys(filter(None, (own.fresh.scope(own.training) for own in held)))
+    texts = (own.fresh.scope(own.training) for own in held)
+    scopes = dict.fromkeys(x for own in texts for x in re.split(r", (?=with |of the )", own) if x)
     numbers = 2 * bound - 1, 2 * fewest.risk - 1, price, fewest.n, delta
     found = Difference(*numbers, "holdout", loss, (), predictor=predictor, risks=(ours, theirs))
     words = _words([own.assumptions for own in held])

@@ -24,7 +24,7 @@ from pacbayes_pymc.certificates.certificate import (
     wrapped,
 )
 from pacbayes_pymc.certificates.certification import Certification
-from pacbayes_pymc.certificates.holdout import UNSEEN, as_certain
+from pacbayes_pymc.certificates.holdout import UNSEEN
 from pacbayes_pymc.core.weights import log_of
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.forecasting.backtest import Backtest
@@ -32,7 +32,7 @@ from pacbayes_pymc.forecasting.diagnosis import ForwardDiagnosis
 from pacbayes_pymc.forecasting.future import Future
 from pacbayes_pymc.forecasting.guesses import GUESSES
 from pacbayes_pymc.forecasting.later import LaterRows
-from pacbayes_pymc.losses import Loss, _Clipped
+from pacbayes_pymc.losses import Loss, _as_certain, _Clipped
 
 _KNOWN_BEFORE = (
     "each response was known by the next step, and no predictor holds anything of its row's own "
@@ -213,7 +213,7 @@ def later_rows(future: Future, own: Loss, data: Any, loss: Loss, predictor: str)
         return rows._replace(means=own._restrict(rows.means))
     width = future.average.ensemble.outcome.width
     codes = own._decisions(rows.means, width).astype(int)
-    return rows._replace(means=as_certain(codes, width), scores=log_of(1.0 * (codes == rows.y)))
+    return rows._replace(means=_as_certain(codes, width), scores=log_of(1.0 * (codes == rows.y)))
 
 
 def on_later_rows(

@@ -30,7 +30,7 @@ from pacbayes_pymc.data.overlap.repeats import (
 )
 from pacbayes_pymc.diagnostics.independence import RowSample
 from pacbayes_pymc.errors import PacBayesError, check_choice, listing
-from pacbayes_pymc.losses import Loss, Squared, ZeroOne
+from pacbayes_pymc.losses import Loss, Squared, ZeroOne, _as_certain
 
 PREDICTORS = ("draw", "mean", "median", "certified", "label")
 UNSEEN = "these rows had no part in making or picking this fit"
@@ -291,14 +291,9 @@ def decisions(average: Average, rows: ByClass, deciding: Loss) -> np.ndarray:
     return np.concatenate(votes)
 
 
-def as_certain(codes: np.ndarray, width: int) -> np.ndarray:
-    """Return the probabilities that leave no doubt of these labels."""
-    return np.eye(width)[codes] if width > 1 else 1.0 * codes
-
-
 def decision_losses(loss: Loss, codes: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
     """Score labels as certain predictions."""
-    scored = 1.0 * (codes == y) if loss._reads_density else as_certain(codes, width)
+    scored = 1.0 * (codes == y) if loss._reads_density else _as_certain(codes, width)
     return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
 
 

@@ -3,11 +3,13 @@
 from dataclasses import replace
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.certificates import audit, difference, forward, holdout
+from pacbayes_pymc.certificates import audit, difference, forward, holdout, premises
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.certificates.subgroups import Subgroups
+from pacbayes_pymc.data.groups import EACH_ROW
 from pacbayes_pymc.errors import PacBayesError, check_number, listing
 from pacbayes_pymc.losses import Loss, Squared, ZeroOne, _Automatic
 from pacbayes_pymc.results.forecast_methods import ForecastMethods
@@ -104,7 +106,7 @@ class HoldoutMethods(ForecastMethods):
             found = holdout.certificate(held, scoring, predictor, delta, price)
         else:
             groups = _groups_column(fits) if groups is None else groups
-            both = [own._held_out(data, groups, scoring) for own in fits]
+            both = _held_out_by_all(fits, data, groups, scoring)
             found = difference.on_fresh_rows(both, scoring, predictor, delta, price)
         more = [] if loss is None else [_STATED]
         if isinstance(scoring, Squared) and any(scoring != x._certification.loss for x in fits):
@@ -193,6 +195,41 @@ class HoldoutMethods(ForecastMethods):
         found = self._certification
         training = self._diagnosis.sample
         return holdout.HeldOut.of(training, found.loss, found.pool, data, groups, loss)
+
+
+def _held_out_by_all(
+    fits: list[HoldoutMethods], data: Any, groups: Any, loss: Loss
+) -> list[holdout.HeldOut]:
+    """Of two fits to one table, that which can tell more rows apart says which are copies.
+
+    To a fit of few columns, rows that merely tie look like them.
+    """
+    ensembles = [own._certification.average.ensemble for own in fits]
+    ours, theirs = (own.first.data.rows for own in (ensembles[0], ensembles[-1]))
+    is_one_table = ours.index.equals(theirs.index) and np.array_equal(ours.y, theirs.y)
+    distinct = [
+        max(len(np.unique(own.fingerprint(own.rows).keyed)) for own in ensemble.data.values())
+        for ensemble in ensembles
+    ]
+    coarse, fine = int(np.argmin(distinct)), int(np.argmax(distinct))
+    knows_more = fits[coarse]._certification.pool or any(
+        own.earlier_rows() for own in ensembles[coarse].classes.values()
+    )
+    if (
+        coarse == fine
+        or groups is not None
+        or knows_more
+        or not is_one_table
+        or any(own.split.groups for own in ensembles)
+    ):
+        return [own._held_out(data, groups, loss) for own in fits]
+    judged = fits[fine]._held_out(data, None, loss)
+    other = fits[coarse]._held_out(data, EACH_ROW, loss)
+    if len(other.y) == len(judged.y):  # or else the two are refused
+        fresh = replace(other.fresh, split=judged.fresh.split)
+        own = premises.of_scores(ensembles[coarse], loss)
+        other = replace(other, fresh=fresh, assumptions=(*judged.assumptions, *own))
+    return [judged, other][:: 1 if coarse else -1]
 
 
 def _rivals(against: Any) -> list[HoldoutMethods]:

@@ -148,9 +148,10 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
             For numbers: the draws' `mean` and `median`, the interval from `lower` to `upper`, and
             `volatility`, the variance of the draws' predictions. For several numbers in a row, each
             has a column for each. Under a clipped or a `Squared` loss, and without `order`, there
-            is also `certified`, which a certificate's `prediction_bound` is on. It is the mean but
-            for rows whose draws scatter too far. For labels: the `label` that most draws decide for
-            under the fit's loss, `volatility`, and a probability ``p(<label>)`` for each label.
+            is also `certified`, which a certificate's `prediction_bound` is on. It is the mean, up
+            to sampling error, but for rows whose draws scatter too far. For labels: the `label`
+            that most draws decide for under the fit's loss, `volatility`, and a probability
+            ``p(<label>)`` for each label.
         """
         prob = None if prob is None else check_number("prob", prob, 0, 1)
         check_choice("interval", interval, ("response", "mean"))

@@ -47,6 +47,20 @@ def test_another_loss_scores_the_predictions_that_predict_makes():
     assert as_own == pytest.approx(fit.risk(fresh))
 
 
+@pytest.mark.parametrize("is_first", [True, False])
+def test_responses_that_tie_are_no_copies_beside_a_fit_that_can_tell(is_first):
+    rows = table(400, 2).assign(
+        y=lambda own: own["y"].round(2).where(own.index % 3 > 0, own["y"].round())
+    )
+    fits = [pb.bma(own, rows[:200], **TINY) for own in ("y ~ x0 + x1", "y ~ 1")]
+    ours, theirs = fits if is_first else fits[::-1]
+    found = ours.certify(rows[200:], predictor="mean", against=theirs)
+    assert (found.n, found.informative) == (200, is_first)
+    assert found.empirical_risk == pytest.approx(found.risks[0] - found.risks[1])
+    with pytest.raises(pb.PacBayesError, match="training rows"):
+        ours.certify(rows[150:], against=theirs)
+
+
 def test_the_certified_column_is_that_of_the_fits_own_loss():
     fit = pb.bma("y ~ .", table(12, 2), loss=ClippedSquared(0.5), **TINY)
     predicted, loss = fit.predict(FRESH), ClippedSquared(9)

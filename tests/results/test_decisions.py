@@ -42,7 +42,23 @@ def test_a_table_of_costs_decides_among_three_labels():
     assert np.array_equal(loss._decisions(chances, 3), (chances @ COSTS.T).argmin(axis=-1))
 
 
-@pytest.mark.parametrize("function", [lambda p, y: (1 + 3 * y) * (p - y) ** 2, lambda p, y: 0 * p])
+def log_loss(p, y):
+    return np.minimum(-(y * np.log(p) + (1 - y) * np.log(1 - p)), 4)
+
+
+def test_a_smooth_loss_is_audited_on_the_probabilities():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=400)})
+    table["y"] = 1 * (table.x + rng.normal(size=400) > 0)
+    loss, new = pb.losses.Custom(log_loss, 4), table[200:]
+    fit = pb.bma(pb.Subsets("y ~ x", family="binomial"), table[:200], loss=loss, **QUICK)
+    expected = loss(fit.predict(new)["p(1)"], new.y).mean()
+    assert fit.audit(new).loc["loss", "estimate"] == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "function", [lambda p, y: (1 + 3 * y) * (p - y) ** 2, lambda p, y: 0 * p, log_loss]
+)
 def test_a_loss_without_a_threshold_takes_the_likelier(function):
     chances = np.linspace(0.01, 0.99, 50)
     assert np.array_equal(pb.losses.Custom(function, 4)._decisions(chances, 1), chances > 0.5)
