@@ -24,11 +24,13 @@ _TYPICAL_ODDS = 20.0
 _LOG_ODDS_SPREAD = 0.9
 # The rest is spread by the arcsine law, which covers every bet at a price of about ln √rows.
 _TYPICAL_SHARE = 0.75
-# A wrong guess at the bet costs at most 1.9 nats. Its log odds are off through its estimates of
+# A wrong guess at the bet costs at most 2.3 nats. Its log odds are off through its estimates of
 # the KL and of the losses' spread.
-_GUESS_SHARE = 0.85
-_LEAST_DOUBT = 0.2
-_DOUBT_OF_ONE_UNIT = 2.0
+_GUESS_SHARE = 0.9
+_LEAST_DOUBT = 0.1
+_DOUBT_OF_ONE_UNIT = 1.0
+# The weight, in units, that a guess adds to a loss of 1.
+_UNSEEN_WORST = 0.1
 
 # Halving [0, 1] this often reaches the precision of a double.
 _HALVINGS = 54
@@ -105,14 +107,12 @@ def _around(log_odds: float, spread: float) -> np.ndarray:
 def likely_bets(seen: LossSpread, units: int, nats: float, n: int) -> np.ndarray:
     """Return a distribution over the best bet on `n` new units, given the losses on some others.
 
-    Whether any loss reaches 1 matters most, and few units may not show it. So half adds one.
+    Whether any loss reaches 1 matters most, and few units may not show it. So some weight does.
     """
     doubt = math.sqrt(_LEAST_DOUBT**2 + _DOUBT_OF_ONE_UNIT**2 / units)
-    guesses = []
-    for spread in (seen, seen + LossSpread.of_mean(1.0)):
-        bounds = single_bet_bound(spread.log_wealth(_BETS), _BETS, nats, n)
-        guesses.append(_around(_LOG_ODDS[bounds.argmin()], doubt))
-    return np.mean(guesses, axis=0)
+    spread = seen + LossSpread.of(np.ones(1), np.array([_UNSEEN_WORST]))
+    bounds = single_bet_bound(spread.log_wealth(_BETS), _BETS, nats, n)
+    return _around(_LOG_ODDS[bounds.argmin()], doubt)
 
 
 def _log_shares(n: int, bet_guess: np.ndarray | None) -> np.ndarray:

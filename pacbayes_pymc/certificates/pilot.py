@@ -37,11 +37,11 @@ _RATE_SHARES = {1.0: 0.7, 1 / 3: 0.3}
 _PRIOR_WEIGHTS_SHARE = 0.3
 # In steps of the grid: the variance of a scale from one record, what rounding and the fit's growth
 # add to that, and the degrees of freedom of a t that allows for surprises.
-_STEP_VARIANCE_PER_RECORD = 20.0
-_LEAST_STEP_VARIANCE = 0.15
+_STEP_VARIANCE_PER_RECORD = 12.0
+_LEAST_STEP_VARIANCE = 0.05
 _STEP_DEGREES = 3.0
 # A guess at the KL. The best bet follows only its square root.
-_NATS_PER_PARAMETER = 0.45
+_NATS_PER_PARAMETER = 0.7
 _OTHER_NATS = 3.0
 
 
@@ -201,9 +201,9 @@ class Pilot:
         groups = None if groups is None else groups[split.first(self.records)]
         rows = average.ensemble.rows
         seen = measure(average, loss, rows, np.ones(average.ensemble.size, dtype=bool), groups)
-        counts = [own.parameters or 0 for own in average.ensemble.classes.values()]
-        parameters = min(average.weights @ counts, self.records)
-        nats = _NATS_PER_PARAMETER * parameters + _OTHER_NATS - math.log(delta)
+        # A term that a draw leaves out is a zero, and costs next to nothing.
+        parameters = sum(own.weights @ np.count_nonzero(own.theta, 1) for own in average.shares)
+        nats = _NATS_PER_PARAMETER * min(parameters, self.records) + _OTHER_NATS - math.log(delta)
         return likely_bets(seen, self.records, nats, n)
 
     def price(self, loss: Loss) -> float:

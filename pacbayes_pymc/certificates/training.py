@@ -24,7 +24,7 @@ from pacbayes_pymc.losses import Loss
 REFERENCES = ("pilot", "prior")
 # The lower of two bounds is kept, so they share δ. The prior's is the fallback for few rows or many
 # parameters, unless it was learned, and so may be as sharp as the pilot's.
-_PRIOR_DELTA_SHARE = 0.25
+_PRIOR_DELTA_SHARE = 0.1
 _LEARNED_PRIOR_DELTA_SHARE = 0.5
 # The prior's share of a pilot's reference, for a mode that the pilot has missed.
 _PRIOR_SHARE = 0.03

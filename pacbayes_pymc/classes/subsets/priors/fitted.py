@@ -25,11 +25,14 @@ from pacbayes_pymc.core.weights import log_sum
 from pacbayes_pymc.data import blocks
 
 # The share of the subsets' probability that follows the model prior, with its rules and its list.
-_MODEL_PRIOR_SHARE = 0.15
-# More rows bring in terms that the pilot left out. So each term's chance is moved towards the mean
-# of all by these shares, whose mixture has these weights.
-_SMOOTHING = np.array([0.06, 0.25, 0.6])
-_SMOOTHING_WEIGHTS = np.array([0.4, 0.4, 0.2])
+_MODEL_PRIOR_SHARE = 0.1
+# No term is certain: its chance is moved towards the mean of all by this share.
+_SMOOTHING = 0.03
+# More rows bring in terms that the pilot left out, and subsets vary in size more than independent
+# terms allow. So all log odds are shifted together, by a normal amount that is mostly positive.
+_NODES = np.linspace(-2, 2, 9)
+_SHIFTS = 0.8 + 1.2 * _NODES
+_LOG_SHIFT_SHARES = -(_NODES**2) / 2 - log_sum(-(_NODES**2) / 2)
 # Covers variances within a factor of about 1.5, and so nearby rates.
 _DEGREES = 12.0
 # Overdispersed or dependent rows move a fit further than its posterior allows: widths, and shares.
@@ -141,12 +144,13 @@ class PilotSummary:
             self.slab_variance = float(seen @ self._squares / seen.sum())
         inclusion = included_terms(design, slopes).mean(axis=0)[~design.forced]
         typical = (inclusion.sum() + 1) / (len(inclusion) + 2)
-        self._chances = inclusion + _SMOOTHING[:, None] * (typical - inclusion)
+        log_odds = scipy.special.logit(inclusion + _SMOOTHING * (typical - inclusion))
+        self._chances = scipy.special.expit(log_odds + _SHIFTS[:, None])
 
     def log_subsets(self, subsets: np.ndarray) -> np.ndarray:
         """Return their log probabilities, in a mixture of terms that are independent."""
         terms = subsets @ np.log(self._chances).T + ~subsets @ np.log1p(-self._chances).T
-        return log_sum(terms + np.log(_SMOOTHING_WEIGHTS), axis=1)
+        return log_sum(terms + _LOG_SHIFT_SHARES, axis=1)
 
     def _priors(self, width: float) -> tuple[np.ndarray, np.ndarray]:
         """Return each slope's prior mean and variance. An absent level is like the others."""
