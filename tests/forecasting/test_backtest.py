@@ -167,7 +167,9 @@ def test_an_estimate_allows_for_errors_that_last():
         x, noise = (autoregression(120, 0.8, rng).y for _ in range(2))
         table = pd.DataFrame({"x": x, "y": x + noise})
         for name, options in (("ordered", {"order": "rows"}), ("twin", {"groups": "rows"})):
-            fit = pb.fit(pb.Subsets("y ~ x", always="x"), table, **QUICK | options)
+            fit = pb.fit(
+                pb.Subsets("y ~ x", always="x"), table, **QUICK | options | {"random_seed": seed}
+            )
             found = fit.estimate("x").table.loc["average"]
             covered[name].append(found["lower"] < 1 < found["upper"])
     assert np.mean(covered["ordered"]) > 0.8 > np.mean(covered["twin"])
