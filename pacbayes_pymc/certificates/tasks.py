@@ -14,7 +14,13 @@ import numpy as np
 from pacbayes_pymc._betting import LossSpread, holdout_bound
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass
-from pacbayes_pymc.certificates.baseline import _NO_CAP, _Reached, baseline
+from pacbayes_pymc.certificates.baseline import (
+    _NO_CAP,
+    _Reached,
+    baseline,
+    best_constant,
+    constant_losses,
+)
 from pacbayes_pymc.certificates.certificate import Capping, Certificate, rounded
 from pacbayes_pymc.certificates.holdout import _losses
 from pacbayes_pymc.data import Outcome
@@ -127,20 +133,33 @@ def beside_guessing(
     outcome: Outcome,
     responses: Sequence[np.ndarray],
 ) -> TaskCertificate:
-    """Add the loss of the best constant for all tasks, and what a cap hides."""
+    """Add the loss of guessing, and what a cap hides. A task's few rows are its first."""
     y = np.concatenate(responses)
     if y.ndim > 1 or not np.ptp(y):
         return found
     tasks = np.repeat(np.arange(len(responses)), [len(own) for own in responses])
+
+    def guessing(loss: Loss) -> float:
+        """Score one constant for all tasks, or each task's own if that does better."""
+        apart = [_own_guess(loss, outcome, *np.split(own, [found.rows])) for own in responses]
+        return min(baseline(loss, outcome, y, tasks), float(np.mean(apart)))
+
     loss = found.loss
-    found = replace(found, baseline=baseline(loss, outcome, y, tasks))
+    found = replace(found, baseline=guessing(loss))
     if not isinstance(loss, _Clipped) or not scores:
         return found
     if found.predictor == "draw":
         lower = loss._with_size(found.prediction_cap)
-        guess = lower._in_units(baseline(lower, outcome, y, tasks))
-        found = replace(found, prediction_baseline=guess)
+        found = replace(found, prediction_baseline=lower._in_units(guessing(lower)))
     _, share, error = np.mean(scores, axis=0).tolist()
     wide = _uncapped(loss)
-    guess = baseline(wide, outcome, y, tasks)
-    return replace(found, capping=Capping(share, wide._in_units(error), wide._in_units(guess)))
+    guess = wide._in_units(guessing(wide))
+    return replace(found, capping=Capping(share, wide._in_units(error), guess))
+
+
+def _own_guess(loss: Loss, outcome: Outcome, few: np.ndarray, rest: np.ndarray) -> float:
+    """Return a task's loss when it learns from the responses of its few rows alone."""
+    if loss._reads_density:  # each of them is scored by the others
+        return baseline(loss, outcome, few) if np.ptp(few) else 1.0
+    best = best_constant(loss, outcome, few, np.ones(len(few)))
+    return float(constant_losses(loss, best, rest).mean())

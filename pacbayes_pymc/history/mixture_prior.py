@@ -325,8 +325,9 @@ class MixturePrior(LearnedPrior):
             As in `Fit.certify`; by default the column `mean` of `Fit.predict`, and under `ZeroOne`
             its `label`.
         **options
-            Those of `fit`, but for `prior` and `order`. The tasks are shared among the workers of
-            an `executor`. `groups` may only be ``"rows"``.
+            Those of `fit`, but for `prior` and `order`. They say how each task is fitted, so
+            `bound` and `reference` do not choose this bound. The tasks are shared among the
+            workers of an `executor`. `groups` may only be ``"rows"``.
 
         Returns
         -------

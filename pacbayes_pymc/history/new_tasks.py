@@ -207,12 +207,13 @@ def _cut(
             except ConstantResponseError:  # its fit will say so too
                 reading = None
         if len(places) > rows:
-            parts = np.split(seed.rng("rows", str(label)).permutation(places), [rows])
+            order = seed.rng("rows", str(label)).permutation(len(places))
+            parts = np.split(places[order], [rows])
             cut = (
                 {x: Table(own).selected(part, size) for x, own in data.items()} for part in parts
             )
             tasks.append(NewTask(label, *map(OwnData, cut)))
-            readings |= {label: reading} if reading else {}
+            readings |= {label: replace(reading, y=reading.y[order])} if reading else {}
     if not readings:
         raise PacBayesError(f"No task has more than {rows} rows, and a response that varies.")
     if dropped:
@@ -278,11 +279,8 @@ def _read_whole(
         assumptions.append("copies of a row count as one record, in a new task too")
     if options.groups is not None:
         assumptions.append("every row is a record of its own, whatever it equals (groups='rows')")
-    return (
-        places,
-        len(kept),
-        Reading(ensemble.outcome, first.rows.y, loss, fingerprints, assumptions),
-    )
+    y = first.rows.y[np.cumsum(kept)[places] - 1]
+    return places, len(kept), Reading(ensemble.outcome, y, loss, fingerprints, assumptions)
 
 
 def _shares(new: Fingerprint, sets: list[Fingerprint], options: Options, tests: int) -> bool:

@@ -87,6 +87,14 @@ def test_the_statement():
         assert words in text
 
 
+@pytest.mark.parametrize("loss", [LOSS, pb.losses.LogScore()])
+def test_guessing_knows_each_tasks_own_level(loss):
+    near = sites(3)
+    far = {name: own.assign(y=own.y + 30 * place) for place, (name, own) in enumerate(near.items())}
+    guesses = [certify(tasks, loss).baseline for tasks in (near, far)]
+    assert guesses[0] <= guesses[1] < 1.5 * guesses[0]
+
+
 @pytest.mark.parametrize(("predictor", "cap"), [("draw", 4 / np.sqrt(2)), ("certified", 4)])
 def test_other_predictors(predictor, cap):
     found = certify(sites(1), predictor=predictor)

@@ -40,12 +40,17 @@ def scaled_to(bambi: Any, rows: pd.DataFrame) -> Any:
     Whether it raises depends on these rows and on the names of the levels alone.
     """
     model = _with_same_levels(bambi, _with_every_level(bambi, rows))
-    columns = [term.data for term in design.terms_of(model, "common")]
-    scales = [np.where(own > 0, own, np.nan) for _, own in _default_scales(model)]
+    columns = [(term.name, term.data) for term in design.terms_of(model, "common")]
+    scales = [(name, np.where(own > 0, own, np.nan)) for name, own in _default_scales(model)]
     response = np.asarray(design.response_term(model).term.data)
-    is_flat = scales and (response == response[0]).all()
-    if is_flat or not all(np.isfinite(own).all() for own in (*columns, *scales)):
-        raise PacBayesError("a column varies in too few rows (state its prior, or leave it out)")
+    if scales and (response == response[0]).all():
+        raise PacBayesError("the response varies in too few rows (state every prior)")
+    for name, own in (*columns, *scales):
+        if not np.isfinite(own).all():
+            raise PacBayesError(
+                f"{name!r} varies in too few rows (state its prior, or make a column of 0 and 1 a "
+                "factor, as in C(x))"
+            )
     return model
 
 

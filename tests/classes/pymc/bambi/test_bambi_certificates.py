@@ -178,6 +178,7 @@ def test_a_constant_column_takes_more_rows_and_a_rare_level_takes_none(bmb):
     assert provenance("flat ~ x").uncertified.sum() == 12
     assert provenance("y ~ scale(late)").uncertified.sum() == 27
     assert "never" in str(provenance("y ~ never").obstacle)
+    assert provenance("y ~ C(never)").uncertified.sum() == 8
 
 
 def test_what_would_be_another_model_gets_no_certificate(bmb):
