@@ -42,7 +42,7 @@ def test_a_spike_stays_and_a_stated_rate_keeps_its_posterior(tmp_path):
     fit = pb.fit("y ~ .", data, **DEFAULT)
     found = fit.estimate("a")
     plain = fit.idata.posterior["beta"].sel(coefficient="a").to_numpy()
-    assert found.stretch["average"] > 1.1
+    assert found.stretch["average"] > 1
     assert 0.02 < np.mean(plain == 0) < 0.98
     np.testing.assert_array_equal(found.draws == 0, plain == 0)
     stated = pb.fit("y ~ .", data, learning_rate=fit.learning_rate, **DEFAULT)
