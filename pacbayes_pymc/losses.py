@@ -96,6 +96,10 @@ class Loss(ABC):
                 values[np.isnan(prediction).reshape(*values.shape, -1).any(-1)] = np.nan
         return values
 
+    def _of_point(self, prediction: np.ndarray, observed: np.ndarray) -> np.ndarray:
+        """Return each row's loss of one prediction. An undefined one has the worst."""
+        return np.fmin(self._of_draws(prediction[None], observed)[0], 1.0)
+
     def _check_response(self, observed: np.ndarray) -> None:  # noqa: B027
         """Refuse responses for which the loss would leave its range."""
 

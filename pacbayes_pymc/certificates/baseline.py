@@ -89,7 +89,7 @@ class Guessing:
         average = self.average.thinned(_UNCAPPED_DRAWS) if predictor == "draw" else self.average
         which = self.split.weighed
         rows = take(self.rows, which)
-        reached, uncapped = _Reached(loss.scale), loss._with_size(_NO_CAP * loss._size)
+        reached, uncapped = _Reached(loss.scale), without_cap(loss)
         share, error = (self._mean(losses(average, rows, x), which) for x in (reached, uncapped))
         guess = self._score(uncapped, which)
         return Capping(share, uncapped._in_units(error), uncapped._in_units(guess))
@@ -104,7 +104,7 @@ class Guessing:
         guesses = self._marginal_densities() if loss._reads_density else self._typical_rows()
         found = []
         for guess in guesses:
-            losses = np.fmin(loss._of_draws(guess[None], y)[0], 1)
+            losses = loss._of_point(guess, y)
             found += [self._mean(losses[own], own) for own in masks]
         # Only the fit's own density can score censored responses.
         shares = self.average.shares if loss._reads_density else ()
@@ -151,6 +151,11 @@ class _Reached(_Clipped):
         return f"share of capped errors is at most {risk}"
 
 
+def without_cap(loss: _Clipped) -> Loss:
+    """Return the same loss under a cap that no error reaches."""
+    return loss._with_size(_NO_CAP * loss._size)
+
+
 def baseline(
     loss: Loss, outcome: Outcome, y: np.ndarray, groups: np.ndarray | None = None
 ) -> float:
@@ -171,8 +176,7 @@ def _searched(size: int) -> np.ndarray:
 
 def constant_losses(loss: Loss, constant: Any, y: np.ndarray) -> np.ndarray:
     """Return each row's loss of one prediction for all."""
-    prediction = np.broadcast_to(constant, (1, len(y), *np.shape(constant)))
-    return np.fmin(loss._of_draws(prediction, y)[0], 1)
+    return loss._of_point(np.broadcast_to(constant, (len(y), *np.shape(constant))), y)
 
 
 def best_constant(loss: Loss, outcome: Outcome, y: np.ndarray, weights: np.ndarray) -> Any:

@@ -110,7 +110,7 @@ def losses_of(loss: Loss, means: np.ndarray, scores: np.ndarray, y: np.ndarray) 
     """Return each forecast's loss. An undefined one has the worst."""
     with np.errstate(over="ignore"):
         scored = np.exp(scores) if loss._reads_density else means
-    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+    return loss._of_point(scored, y)
 
 
 def forward_bound(losses: np.ndarray, delta: float, price: float = 0.0) -> float:

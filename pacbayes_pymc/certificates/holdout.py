@@ -282,7 +282,7 @@ def _losses(
             scored = np.exp(average.log_densities(rows))
     else:
         scored = point(average, rows, deciding, predictor)
-    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+    return loss._of_point(scored, y)
 
 
 def decisions(average: Average, rows: ByClass, deciding: Loss) -> np.ndarray:
@@ -294,7 +294,7 @@ def decisions(average: Average, rows: ByClass, deciding: Loss) -> np.ndarray:
 def decision_losses(loss: Loss, codes: np.ndarray, y: np.ndarray, width: int) -> np.ndarray:
     """Score labels as certain predictions."""
     scored = 1.0 * (codes == y) if loss._reads_density else _as_certain(codes, width)
-    return np.fmin(loss._of_draws(scored[None], y)[0], 1.0)
+    return loss._of_point(scored, y)
 
 
 def clopper_pearson(measured: Measured, delta: float) -> float:

@@ -15,11 +15,11 @@ from pacbayes_pymc._betting import LossSpread, holdout_bound
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass
 from pacbayes_pymc.certificates.baseline import (
-    _NO_CAP,
     _Reached,
     baseline,
     best_constant,
     constant_losses,
+    without_cap,
 )
 from pacbayes_pymc.certificates.certificate import Capping, Certificate, rounded
 from pacbayes_pymc.certificates.holdout import _losses
@@ -105,12 +105,8 @@ def scores_of(average: Average, rows: ByClass, loss: Loss, predictor: str) -> li
     """Return a task's mean loss; for a clipped one also its share of caps, and that without any."""
     asked = [loss]
     if isinstance(loss, _Clipped):
-        asked += [_Reached(loss.scale), _uncapped(loss)]
+        asked += [_Reached(loss.scale), without_cap(loss)]
     return [float(_losses(average, rows, own, predictor, loss).mean()) for own in asked]
-
-
-def _uncapped(loss: _Clipped) -> Loss:
-    return loss._with_size(_NO_CAP * loss._size)
 
 
 def of_tasks(
@@ -152,7 +148,7 @@ def beside_guessing(
         lower = loss._with_size(found.prediction_cap)
         found = replace(found, prediction_baseline=lower._in_units(guessing(lower)))
     _, share, error = np.mean(scores, axis=0).tolist()
-    wide = _uncapped(loss)
+    wide = without_cap(loss)
     guess = wide._in_units(guessing(wide))
     return replace(found, capping=Capping(share, wide._in_units(error), guess))
 
