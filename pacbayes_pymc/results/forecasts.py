@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.certificates.forward import losses_of
+from pacbayes_pymc.core.series import Paths
 from pacbayes_pymc.core.weights import weighted_quantiles
 from pacbayes_pymc.data import Outcome
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
@@ -25,7 +26,7 @@ def forecast_tables(
     outcome = future.average.ensemble.outcome
     means = loss._restrict(np.tensordot(weights, paths.means, 1))
     if outcome.labels is None and outcome.values is None:
-        _check_means(means, *weighted_quantiles(paths.responses, weights, [0.01, 0.99]))
+        means = np.where(_has_no_mean(paths, weights), np.nan, means)
     tables = []
     for prob in probs:
         columns = {"mean": means}
@@ -46,13 +47,21 @@ def forecast_tables(
     return tables
 
 
-def _check_means(means: np.ndarray, low: np.ndarray, high: np.ndarray) -> None:
-    is_count = (low % 1 == 0) & (high % 1 == 0)  # nearly always 0, it still has a mean above that
-    if wild := np.count_nonzero(~((low - is_count <= means) & (means <= high + is_count))):
+def _has_no_mean(paths: Paths, weights: np.ndarray) -> np.ndarray:
+    """Mark the rows whose mean a few far draws decide, and say so.
+
+    A response that is nearly always 0 has its mean beyond its quantiles, but not beyond the draws'.
+    """
+    means = np.tensordot(weights, paths.means, 1)
+    ends = [weighted_quantiles(x, weights, [0.01, 0.99]) for x in (paths.means, paths.responses)]
+    low, high = np.min(ends, axis=(0, 1)), np.max(ends, axis=(0, 1))
+    wild = ~np.isclose(means, np.clip(means, low, high), atol=0) | np.isinf(means)
+    if wild.any():
         warn(
-            f"For {wild} rows a few far draws decide the `mean`, which lies beyond 99% of the "
-            "responses. Use the `median`, or classes that extrapolate more tamely."
+            f"For {wild.sum()} rows the `mean` is NaN, because a few far draws would decide it. "
+            "Use the `median`, or classes that extrapolate more tamely."
         )
+    return wild
 
 
 def backtest_table(diagnosis: Diagnosis) -> pd.DataFrame:

@@ -136,6 +136,19 @@ def test_a_few_paths_that_run_away_do_not_decide_the_mean():
     assert found["mean"].between(found["lower"], found["upper"]).all()
 
 
+def test_a_mean_that_far_draws_decide_is_withheld_and_that_of_a_rare_count_is_not():
+    rng = np.random.default_rng(0)
+    table = pd.DataFrame({"x": rng.normal(size=60), "z": np.linspace(0, 1, 60)})
+    table["y"] = rng.poisson(np.exp(3 - 6 * table["z"]))
+    counts = pb.Subsets("y ~ x + z", family="poisson", always=["x", "z"])
+    fit = pb.bma(counts, table, order="rows", **DEFAULT)
+    with pytest.warns(UserWarning, match="For 1 rows the `mean` is NaN"):
+        found = fit.forecast(pd.DataFrame({"x": [0, 0, 150], "z": [0.5, 1.6, 3]}))
+    assert found["mean"].isna().tolist() == [False, False, True]
+    assert found["upper"].iloc[1] == 0 < found["mean"].iloc[1]
+    assert found["median"].notna().all()
+
+
 def test_intervals_stay_within_the_trials():
     table = autoregression(40, 0.9, np.random.default_rng(0)).assign(n=10)
     table["y"] = (7 + 2 * table.y).round().clip(0, 10)
