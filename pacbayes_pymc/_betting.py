@@ -69,6 +69,12 @@ class LossSpread:
         """Return the worst spread with this mean: losses of 0 and 1 only."""
         return cls(np.r_[1 - mean, np.zeros(_INTERVALS - 1), mean])
 
+    @classmethod
+    def worst(cls, mean: float, variance: float) -> "LossSpread":
+        """Return the spread that is worst for every bet, among those within these two limits."""
+        other, share_of_ones = _worst_losses(mean, variance + mean**2)
+        return cls.of(np.array([other, 1.0]), np.array([1 - share_of_ones, share_of_ones]))
+
     def __add__(self, other: "LossSpread") -> "LossSpread":
         return LossSpread(self.weights + other.weights)
 
@@ -82,15 +88,20 @@ class LossSpread:
         return np.log1p(-np.outer(bets, _KNOTS)) @ self.weights / self.weights.sum()
 
 
-def least_log_wealth(mean: float, mean_square: float, bets: np.ndarray) -> np.ndarray:
-    """Return the least mean of ln(1 − cℓ) that losses with these two moments can have.
+def _worst_losses(mean: float, mean_square: float) -> tuple[float, float]:
+    """The third derivative of ln(1 − cℓ) is negative, so the worst losses are 1 and one other.
 
-    The third derivative is negative, so the worst losses are 1 and one other value.
+    Return that other value, and the share of ones.
     """
     if mean >= 1:
-        return np.log1p(-bets)
+        return 0.0, 1.0
     other = min(max(mean - mean_square, 0.0) / (1 - mean), mean)
-    share_of_ones = (mean - other) / (1 - other)
+    return other, (mean - other) / (1 - other)
+
+
+def least_log_wealth(mean: float, mean_square: float, bets: np.ndarray) -> np.ndarray:
+    """Return the least mean of ln(1 − cℓ) that losses with these two moments can have."""
+    other, share_of_ones = _worst_losses(mean, mean_square)
     return share_of_ones * np.log1p(-bets) + (1 - share_of_ones) * np.log1p(-bets * other)
 
 

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -14,6 +14,7 @@ from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.protocols import for_each
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.losses import Loss
@@ -198,6 +199,16 @@ class Average:
         parts = blocks(len(any_of(rows)), width, fewest=self.fewest_rows)
         return (take(rows, part) for part in parts)
 
+    def work(self, rows: int) -> int:
+        """Gauge a pass over all draws for `on_all_cores`. An estimator may be unsafe in threads."""
+        is_ours = all(own.predictor.parametric for own in self.shares)
+        return is_ours * rows * len(self.draw_weights)
+
+    def by_block(self, function: Callable[[ByClass], np.ndarray], rows: ByClass) -> np.ndarray:
+        """Join what a function gives for each row of each of the `blocks`."""
+        jobs = [partial(function, block) for block in self.blocks(rows)]
+        return np.concatenate(on_all_cores(jobs, self.work(len(any_of(rows)))))
+
     def thinned(self, most: int) -> "Average":
         """Return the average with the same weights, and evenly spaced draws of each class."""
         posteriors = dict(self.posteriors)
@@ -226,9 +237,11 @@ class Average:
             theta, weights = posterior.centre[None], np.ones(1)
         else:
             theta, weights = posterior.draws.weighted, posterior.draws.positive_weights
-        parts = blocks(len(rows), len(theta) * own.outcome.width, fewest=own.fewest_rows)
-        predictions = (own.predictor.predict(theta, rows.take(part)) for part in parts)
-        return np.concatenate([np.tensordot(weights, found, 1) for found in predictions])
+
+        def of_block(part: slice) -> np.ndarray:
+            return np.tensordot(weights, own.predictor.predict(theta, rows.take(part)), 1)
+
+        return np.concatenate(own.by_block(of_block, len(rows), len(theta)))
 
     def draw_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
         """Return all draws × a block's rows of losses. An undefined prediction has the worst, 1."""
@@ -237,8 +250,8 @@ class Average:
 
     def row_losses(self, rows: ByClass, loss: Loss) -> np.ndarray:
         """Return the draws' mean loss on each row."""
-        parts = [self.draw_weights @ self.draw_losses(block, loss) for block in self.blocks(rows)]
-        return np.minimum(np.concatenate(parts), 1.0)
+        found = self.by_block(lambda block: self.draw_weights @ self.draw_losses(block, loss), rows)
+        return np.minimum(found, 1.0)
 
     def risk(self, rows: ByClass, loss: Loss) -> float:
         """Return the draws' mean loss."""
@@ -247,11 +260,12 @@ class Average:
     def log_densities(self, rows: ByClass) -> np.ndarray:
         """Return each row's log predictive density."""
         log_weights = np.log(self.draw_weights)[:, None]
-        parts = []
-        for block in self.blocks(rows):
+
+        def of_block(block: ByClass) -> np.ndarray:
             terms = [s.predictor.log_density(s.theta, block[s.name]) for s in self.shares]
-            parts.append(log_sum(log_weights + np.concatenate(terms), axis=0))
-        return np.concatenate(parts)
+            return log_sum(log_weights + np.concatenate(terms), axis=0)
+
+        return self.by_block(of_block, rows)
 
 
 def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVIDENCE) -> Average:

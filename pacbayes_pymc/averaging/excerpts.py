@@ -12,6 +12,9 @@ from pacbayes_pymc.core.weights import resample
 # Enough rows and draws to find a scale or an error rate within a few percent.
 _SAMPLED_ROWS = 4000
 _SAMPLED_DRAWS = 200
+# The more rows, the less the draws differ, so a rough mean over both needs no more values.
+_ENOUGH_VALUES = 10**7
+_FEWEST_DRAWS = 10
 
 
 def some_rows(rows: ByClass, most: int = _SAMPLED_ROWS) -> ByClass:
@@ -20,6 +23,11 @@ def some_rows(rows: ByClass, most: int = _SAMPLED_ROWS) -> ByClass:
     if n <= most:
         return rows
     return take(rows, np.sort(np.random.default_rng(0).choice(n, most, replace=False)))
+
+
+def for_rough_means(average: Average, rows: int, most: int = _ENOUGH_VALUES) -> Average:
+    """Thin the draws to `most`, and further for many rows."""
+    return average.thinned(min(most, max(_FEWEST_DRAWS, _ENOUGH_VALUES // rows)))
 
 
 def some_draws(average: Average, size: int = _SAMPLED_DRAWS) -> Iterator[tuple[Share, np.ndarray]]:

@@ -20,7 +20,7 @@ from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.predictor import Predictor, energies
 from pacbayes_pymc.core.versions import smooth_ratios
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
-from pacbayes_pymc.data import Rows, blocks
+from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError
 
 # The limit of Vehtari, Gelman and Gabry, above which Pareto smoothing converges too slowly.
@@ -149,15 +149,15 @@ def _undone(
     def of_class(name: str) -> tuple[np.ndarray, np.ndarray]:
         own, draws = ensemble.classes[name], average.posteriors[name].draws
         theta = draws.weighted
-        parts = []
-        width = len(theta) * ensemble.outcome.width
-        for part in blocks(len(positions), width, fewest=own.fewest_rows):
+
+        def of_block(part: slice) -> tuple[np.ndarray, np.ndarray]:
             which = positions[part]
             rows = own.rows.take(which)
             found = energies(own.predictor, theta, rows, loss) / powers[which]
             factors = -rates[which] * np.nan_to_num(found, posinf=_LARGEST_ENERGY)
-            parts.append(estimate(_Undone(own.predictor, rows, draws, theta, found, factors)))
-        log_gains, values = zip(*parts, strict=True)
+            return estimate(_Undone(own.predictor, rows, draws, theta, found, factors))
+
+        log_gains, values = zip(*own.by_block(of_block, len(positions), len(theta)), strict=True)
         return np.concatenate(log_gains), np.concatenate(values)
 
     return {name: of_class(name) for name in average.counting(above)}
@@ -288,7 +288,7 @@ def left_out_expectations(average: Average, positions: np.ndarray, function: OfD
             found = [function(own.predictor, own.theta, block[own.name]) for own in without.shares]
             return np.tensordot(without.draw_weights, np.concatenate(found), 1)
 
-        return np.concatenate([of_block(block) for block in without.blocks(rows)])
+        return without.by_block(of_block, rows)
 
     if by_groups(average):
         return _by_fold(average, expectation, positions)

@@ -11,7 +11,7 @@ import scipy
 
 from pacbayes_pymc.averaging.average import Average, Share
 from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
-from pacbayes_pymc.averaging.excerpts import some_draws
+from pacbayes_pymc.averaging.excerpts import for_rough_means, some_draws
 from pacbayes_pymc.certificates.certificate import Capping, Certificate
 from pacbayes_pymc.data import Outcome, Rows, blocks
 from pacbayes_pymc.data.groups import row_weights
@@ -86,8 +86,9 @@ class Guessing:
     def _capping(self, loss: Loss, losses: RowLosses, predictor: str) -> Capping | None:
         if not isinstance(loss, _Clipped):
             return None
-        average = self.average.thinned(_UNCAPPED_DRAWS) if predictor == "draw" else self.average
-        which = self.split.weighed
+        which, average = self.split.weighed, self.average
+        if predictor == "draw":
+            average = for_rough_means(average, len(which), _UNCAPPED_DRAWS)
         rows = take(self.rows, which)
         reached, uncapped = _Reached(loss.scale), without_cap(loss)
         share, error = (self._mean(losses(average, rows, x), which) for x in (reached, uncapped))

@@ -1,6 +1,7 @@
 """The losses of an average on independent units, as a bound needs them."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ from pacbayes_pymc._betting import LossSpread
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import ByClass, take
 from pacbayes_pymc.averaging.records import CACHED_LOSSES, group_sums
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.data import blocks
 from pacbayes_pymc.data.split import Split
 from pacbayes_pymc.losses import Loss
@@ -47,14 +49,16 @@ def measure(
     def losses(some: np.ndarray) -> np.ndarray:
         return average.draw_losses(take(rows, some), loss)
 
+    def spread(part: slice) -> LossSpread:
+        return LossSpread.of(losses(positions[part]), weights)
+
     if groups is None:
         cuts = blocks(len(positions), width, CACHED_LOSSES, average.fewest_rows)
-        parts = (losses(positions[part]) for part in cuts)
+        spreads = on_all_cores([partial(spread, x) for x in cuts], average.work(len(positions)))
     else:
         found = group_sums(losses, positions, groups, width, average.fewest_rows)
-        parts = (np.minimum(sums / sizes, 1) for _, sizes, sums in found)
-    spreads = (LossSpread.of(part, weights) for part in parts)
-    return sum(spreads, next(spreads))
+        spreads = [LossSpread.of(np.minimum(sums / n, 1), weights) for _, n, sums in found]
+    return sum(spreads[1:], spreads[0])
 
 
 def measured_once(losses: np.ndarray, split: Split, which: Any = slice(None)) -> Measured:

@@ -14,6 +14,7 @@ import numpy as np
 from pacbayes_pymc._betting import likely_bets
 from pacbayes_pymc.averaging.average import Average, preview
 from pacbayes_pymc.averaging.ensemble import Ensemble
+from pacbayes_pymc.averaging.excerpts import for_rough_means
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.certificates.measuring import measure
 from pacbayes_pymc.core.draws import Sampling, Tempering
@@ -199,8 +200,8 @@ class Pilot:
         average = self._trials[0].averages[0][1]
         groups = split.group_codes
         groups = None if groups is None else groups[split.first(self.records)]
-        rows = average.ensemble.rows
-        seen = measure(average, loss, rows, np.ones(average.ensemble.size, dtype=bool), groups)
+        rows, size = average.ensemble.rows, average.ensemble.size
+        seen = measure(for_rough_means(average, size), loss, rows, np.ones(size, bool), groups)
         # A term that a draw leaves out is a zero, and costs next to nothing.
         parameters = sum(own.weights @ np.count_nonzero(own.theta, 1) for own in average.shares)
         nats = _NATS_PER_PARAMETER * min(parameters, self.records) + _OTHER_NATS - math.log(delta)

@@ -13,8 +13,9 @@ from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.certificates import premises
 from pacbayes_pymc.certificates.baseline import Guessing
 from pacbayes_pymc.certificates.certificate import PAC_BAYES_BOUNDS, Certificate
-from pacbayes_pymc.certificates.measuring import Measured, measure
+from pacbayes_pymc.certificates.measuring import Measured
 from pacbayes_pymc.certificates.pilot import Pilot, StatedOptions, pilot_records
+from pacbayes_pymc.certificates.sampled_losses import MANY_UNITS, LossSampler
 from pacbayes_pymc.core.protocols import for_each, naming
 from pacbayes_pymc.core.reference import Blend, Reference
 from pacbayes_pymc.core.weights import log_of
@@ -28,6 +29,8 @@ _PRIOR_DELTA_SHARE = 0.1
 _LEARNED_PRIOR_DELTA_SHARE = 0.5
 # The prior's share of a pilot's reference, for a mode that the pilot has missed.
 _PRIOR_SHARE = 0.03
+# What the limits on the losses of many units take.
+_SAMPLING_DELTA_SHARE = 0.02
 
 
 @dataclass(frozen=True, eq=False)
@@ -126,6 +129,8 @@ class Certifier:
         bound, delta, n = self.stated.bound, self.stated.delta, measured.n
         kl = candidate.kl(average) + self._scale_price(candidate, loss)
         kl -= math.log(candidate.delta_share)
+        if self.ensemble.split.size >= MANY_UNITS:
+            kl -= math.log1p(-_SAMPLING_DELTA_SHARE)
         if bound == "betting":
             pilot = self.pilot if candidate.name == "pilot" else None
             guess = pilot.bet_guess(loss, n, delta) if pilot else None
@@ -136,7 +141,7 @@ class Certifier:
         numbers = risk_bound, measured.risk, kl, n, delta
         return Certificate(*numbers, bound, loss, (), reference=candidate.name)
 
-    def _measured(self, average: Average, loss: Loss) -> Iterator[Measured]:
+    def _measured(self, average: Average, loss: Loss, stream: str) -> Iterator[Measured]:
         """Yield the losses for each candidate, measuring each row once.
 
         A frequent row that was taken for copies may have fallen among the rows that are set aside.
@@ -145,31 +150,36 @@ class Certifier:
         ensemble = self.ensemble
         split = ensemble.split
         codes = split.group_codes
+        delta = _SAMPLING_DELTA_SHARE * self.stated.delta / (len(self.candidates) + 1)
+        sampler = LossSampler(self.stated.sampling.seed.child("losses", stream), delta)
         copies = None
         if split.copies.any():
-            copies = measure(average, loss, ensemble.table, split.copies, codes)
+            copies = sampler.measure(average, loss, ensemble.table, split.copies, codes)
         codes = None if codes is None else codes[split.weighed]
         done = split.copies
         spreads = []
         for candidate in self.candidates:
             if (new := (candidate.rows & ~done)[split.weighed]).any():
-                spreads.append(measure(average, loss, ensemble.rows, new, codes))
+                spreads.append(sampler.measure(average, loss, ensemble.rows, new, codes))
             done = done | candidate.rows
             yield Measured(sum(spreads[1:], spreads[0]), split.count(candidate.rows), copies)
 
-    def objective(self, average: Average, loss: Loss) -> Certificate:
-        """Return the lowest bound, without its premises. It is a certificate only with those."""
+    def objective(self, average: Average, loss: Loss, stream: str = "search") -> Certificate:
+        """Return the lowest bound, without its premises. It is a certificate only with those.
+
+        It then needs a `stream` of random numbers by which nothing has been chosen.
+        """
         stated = self.stated
         if premises.has_too_few_units(self.ensemble):
             return Certificate(1.0, np.nan, np.nan, 0, stated.delta, stated.bound, loss, ())
-        pairs = zip(self.candidates, self._measured(average, loss), strict=True)
+        pairs = zip(self.candidates, self._measured(average, loss, stream), strict=True)
         found = [self._bound(candidate, average, loss, measured) for candidate, measured in pairs]
         return min(found, key=lambda own: (own.risk_bound, own.kl / own.n))
 
     def certificate(self, average: Average, loss: Loss) -> Certificate:
         """Return the bound with its premises. The caller must have ruled out any obstacle."""
         ensemble = self.ensemble
-        found = self.objective(average, loss)
+        found = self.objective(average, loss, "certificate")
         (candidate,) = (own for own in self.candidates if own.name == found.reference)
         price = self._scale_price(candidate, loss)
         assumptions = premises.of_training_rows(ensemble, loss, price, candidate.name == "pilot")

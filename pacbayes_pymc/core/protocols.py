@@ -8,6 +8,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, ClassVar, NamedTuple, TypeVar
 
 import numpy as np
@@ -22,8 +23,9 @@ from pacbayes_pymc.core.provenance import Provenance
 from pacbayes_pymc.core.reference import PilotFits, Reference
 from pacbayes_pymc.core.series import Series
 from pacbayes_pymc.core.stream import Stream, Translator
+from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.trace import Trace
-from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table
+from pacbayes_pymc.data import Fingerprint, Outcome, Rows, Table, blocks
 from pacbayes_pymc.data.quirks import NO_QUIRKS, Quirks
 from pacbayes_pymc.data.split import ReservedRows, Split
 from pacbayes_pymc.errors import PacBayesError
@@ -342,6 +344,12 @@ class ClassWithData:
     def fewest_rows(self) -> int:
         """How many rows to evaluate at once, since each call may go through all parameters."""
         return (self.parameters or 0) // _PARAMETERS_PER_ROW
+
+    def by_block(self, function: Callable[[slice], Any], rows: int, draws: int) -> list[Any]:
+        """Apply a function to blocks of rows, for which the draws' values fit in little memory."""
+        parts = blocks(rows, draws * self.outcome.width, fewest=self.fewest_rows)
+        jobs = [partial(function, part) for part in parts]
+        return on_all_cores(jobs, self.predictor.parametric * rows * draws)
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Name the draws' values, as the predictor does."""

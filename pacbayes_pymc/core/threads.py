@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextvars import copy_context
 from typing import Any
 
 # In nanoseconds. Less work is done before the threads have started.
@@ -24,7 +25,8 @@ def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float = WORTH_THREADS)
     abandoned = threading.Event()
     pool = ThreadPoolExecutor(cores(), initializer=lambda: setattr(_worker, "abandoned", abandoned))
     try:
-        return list(pool.map(lambda job: job(), jobs))
+        # The context holds NumPy's error state.
+        return list(pool.map(lambda job, own: own.run(job), jobs, [copy_context() for _ in jobs]))
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

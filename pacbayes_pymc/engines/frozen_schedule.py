@@ -1,5 +1,6 @@
 """The frozen run: a fixed sequence of targets and moves, whose normaliser is unbiased."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -26,12 +27,12 @@ class Start:
     """Exact draws from a normalised distribution whose log density is `target`, up to a constant.
 
     A row of NaN stands for a draw outside the target's support. `surplus` times as many draws are
-    made as are needed, for constraints that few of them meet.
+    made as are needed, for constraints that few of them meet, or so that none need be copied.
     """
 
     draw: Callable[[int, np.random.Generator], np.ndarray]
     target: Target
-    surplus: int = 1
+    surplus: float = 1
 
     @classmethod
     def fitted(cls, theta: np.ndarray, discrete: np.ndarray) -> "Start":
@@ -41,7 +42,7 @@ class Start:
 
     def particles(self, size: int, rng: np.random.Generator) -> Particles:
         """Draw and score the first particles."""
-        return Particles.at(self.draw(size * self.surplus, rng), self.target)
+        return Particles.at(self.draw(math.ceil(size * self.surplus), rng), self.target)
 
     def mixed_with(self, other: "Start", share: float) -> "Start":
         """Take `share` of the draws from `other`. Both densities must be normalised."""

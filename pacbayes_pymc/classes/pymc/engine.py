@@ -22,9 +22,12 @@ from pacbayes_pymc.core.protocols import Engine
 from pacbayes_pymc.core.trace import Trace
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.engines import onward
+from pacbayes_pymc.engines.annealer import Annealer
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.problem import MOST_DENSE, Problem
 from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
+from pacbayes_pymc.engines.smc.near_normal import may_serve
+from pacbayes_pymc.engines.smc.tall import TallAnnealer
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.losses import Loss
 
@@ -79,7 +82,7 @@ def _smc(problem: Problem, sampling: Sampling) -> SmcAnnealer:
 class PymcEngine(Engine):
     """Hands the model's densities to an annealer, which adapts by SMC or by NUTS.
 
-    Only the model and its rows decide which, so one seed gives one result.
+    Only the model, its rows and the seed decide which, so one seed gives one result.
     """
 
     def __init__(
@@ -107,6 +110,19 @@ class PymcEngine(Engine):
         from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
 
         return NutsAnnealer(self._problem, self._sampling)
+
+    @cached_property
+    def _tall(self) -> TallAnnealer | None:
+        binding = self._binding
+        is_tall = len(binding.rows) >= _MANY_ROWS and binding.model.sliceable
+        if not (is_tall and self._sampling.engine == "auto" and may_serve(self._problem)):
+            return None
+        return None if _may_have_modes(binding) else TallAnnealer(self._problem, self._sampling)
+
+    def _annealer_for(self, tempering: Tempering) -> Annealer:
+        if self._tall and self._tall.suits(tempering):
+            return self._tall
+        return self._nuts if self._uses_nuts(tempering) else self.annealer
 
     def _uses_nuts(self, tempering: Tempering) -> bool:
         observations = self._binding.observations
@@ -155,6 +171,10 @@ class PymcEngine(Engine):
         wide = len(self._binding.parameters.discrete) > MOST_DENSE
         chains = as_hints(self._binding, trace, _HINTS_IF_WIDE if wide else _ENOUGH_HINTS)
         finite = np.isfinite(chains).all(axis=2)
+        if self._tall and finite.sum() >= _FEWEST_FOR_NUTS:
+            self._tall.start_from(chains[finite], tempering)
+        if self._tall and self._tall.suits(tempering):
+            return
         if not self._uses_nuts(tempering):
             if finite.sum() >= _FEWEST_HINTS:
                 self.annealer.start_from(chains[finite], tempering)
@@ -162,12 +182,16 @@ class PymcEngine(Engine):
             self._nuts.start_from(chains, trace.diverged, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
-        return (self._nuts if self._uses_nuts(tempering) else self.annealer).preview(tempering)
+        return self._annealer_for(tempering).preview(tempering)
 
     def preview_from(
         self, other: "PymcEngine", theirs: Tempering, found: Posterior, tempering: Tempering
     ) -> Posterior:
         """Move the draws that another engine has `found`, for the same model on other rows."""
+        if self._tall:
+            self._tall.start_from(found.draws.theta, tempering)
+            if self._tall.suits(tempering):
+                return self._tall.preview(tempering)
         rng = self._sampling.seed.rng("onward")
         move = onward.by_orbits if self._uses_nuts(tempering) else onward.by_smc
         theta, gain = move(
@@ -177,7 +201,7 @@ class PymcEngine(Engine):
         return KnownPosterior(found.log_normalizer + gain, Draws.equal(theta, unknown))
 
     def sample(self, tempering: Tempering) -> Posterior:
-        found = (self._nuts if self._uses_nuts(tempering) else self.annealer).sample(tempering)
+        found = self._annealer_for(tempering).sample(tempering)
         posterior = replace(found, notes=(*found.notes, *self._notes))
         if self._prior is None:
             return posterior

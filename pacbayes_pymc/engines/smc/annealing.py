@@ -9,10 +9,13 @@ import numpy as np
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering
 from pacbayes_pymc.engines import diagnostics, prior_mass
 from pacbayes_pymc.engines.annealer import AnnealedDraws, Annealer, log_integral
+from pacbayes_pymc.engines.folding import Fold
 from pacbayes_pymc.engines.frozen_schedule import FrozenRun, FrozenSchedule, Stage
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.prior_mass import Constant, LogEstimate
 from pacbayes_pymc.engines.problem import Problem
+from pacbayes_pymc.engines.smc import near_normal
+from pacbayes_pymc.engines.smc.adaptive_run import Cloud
 from pacbayes_pymc.engines.smc.modes import beyond_reach, search
 from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
 
@@ -40,12 +43,17 @@ class SmcAnnealer(Annealer):
         if self.problem.allows_shortcuts:
             self._warmup.start_from(theta, tempering)
 
-    def preview(self, tempering: Tempering) -> Posterior:
+    def _previewed(self, tempering: Tempering) -> Cloud:
         problem, warmup = self.problem, self._warmup
         cloud = warmup.at(tempering)
         if cloud.lagged and cloud.correlation < _STUCK_CORRELATION and problem.allows_shortcuts:
             cloud = warmup.shortcut(cloud.particles.theta, tempering)
             cloud = warmup.keep(replace(cloud, lagged=False), tempering)
+        return cloud
+
+    def preview(self, tempering: Tempering) -> Posterior:
+        problem, warmup = self.problem, self._warmup
+        cloud = self._previewed(tempering)
         theta = cloud.particles.theta
         with np.errstate(all="ignore"):
             added = cloud.particles.log_ratio(cloud.schedule.target, problem.prior.target)
@@ -55,14 +63,25 @@ class SmcAnnealer(Annealer):
         log_mass = warmup.origin.log_normalizer - self._underflow if problem.constraints else 0.0
         return KnownPosterior(cloud.log_normalizer - log_mass, draws)
 
-    def sample(self, tempering: Tempering) -> KnownPosterior:
+    def _planned(self, tempering: Tempering) -> tuple[Fold, Cloud, float]:
+        """Return what `search` does, but with a schedule of one step where that will do."""
         fold, cloud, missed = search(self._warmup, tempering)
+        # Under a bounded loss the posterior keeps the prior's tails, which a t would lose.
+        if tempering.loss is None and near_normal.may_serve(self.problem):
+            rng = self._sampling.seed.rng("trial")
+            direct = near_normal.without_moves(cloud.particles, cloud.schedule.target, rng)
+            if direct and near_normal.covers(direct, cloud.particles):
+                cloud = direct
+        return fold, cloud, missed
+
+    def sample(self, tempering: Tempering) -> KnownPosterior:
+        fold, cloud, missed = self._planned(tempering)
         self._sampling.runner.report("sampling")
         runs = self._runs(cloud.final_schedule(), "chain")
         found = self._posterior(runs, fold, cloud.particles.theta)
         chains = np.array([run.theta for run in runs])
         if cloud.schedule.start.target is not self.problem.prior.target:  # a fitted start
-            deep = beyond_reach(cloud.schedule, np.concatenate(chains), self.problem.discrete)
+            deep = beyond_reach(cloud.schedule.start, runs, self.problem.discrete)
             missed = math.hypot(missed, deep)
         warnings = (
             *diagnostics.of_adaptive_runs(missed, self._warmup.run.undefined),

@@ -7,9 +7,9 @@ import numpy as np
 from pacbayes_pymc.core.draws import Sampling, Tempering
 from pacbayes_pymc.engines.densities.mixture import heavy_tailed
 from pacbayes_pymc.engines.folding import Fold, best_fold
-from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
+from pacbayes_pymc.engines.frozen_schedule import FrozenRun, Start
 from pacbayes_pymc.engines.metropolis import Survey
-from pacbayes_pymc.engines.particles import Particles
+from pacbayes_pymc.engines.particles import Particles, log_density
 from pacbayes_pymc.engines.problem import Problem
 from pacbayes_pymc.engines.smc.adaptive_run import Cloud
 from pacbayes_pymc.engines.smc.moves import Dilation
@@ -67,10 +67,10 @@ def search(warmup: SmcWarmupCache, tempering: Tempering) -> tuple[Fold, Cloud, f
 
 
 @np.errstate(all="ignore")
-def beyond_reach(schedule: FrozenSchedule, theta: np.ndarray, discrete: np.ndarray) -> float:
+def beyond_reach(start: Start, runs: list[FrozenRun], discrete: np.ndarray) -> float:
     """Gauge the mass deep in a funnel, by the draws in its neck that are at the start's edge."""
-    start, end = schedule.start.target, schedule.target
-    ratios = Particles.at(theta, start).scored(end).log_ratio(end, start)
+    theta = np.concatenate([run.theta for run in runs])
+    ratios = np.concatenate([run.log_densities for run in runs]) - log_density(start.target, theta)
     low, middle = np.quantile(ratios, [_ONE_SD_BELOW, 0.5])
     at_edge = ratios > middle + max(_EDGE, _EDGE_SPREADS * (middle - low))
     funnels = Dilation.offered(Survey(theta, {}, discrete), None) if at_edge.any() else []

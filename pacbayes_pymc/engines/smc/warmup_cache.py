@@ -45,7 +45,8 @@ class SmcWarmupCache(WarmupCache[Cloud]):
             self._energies[key] = self.problem.energy(tempering.loss, tempering.weights)
         return self._energies[key]
 
-    def _posterior(self, tempering: Tempering, prior: Target | None = None) -> Target:
+    def target(self, tempering: Tempering, prior: Target | None = None) -> Target:
+        """Return a posterior as a target, maybe under a fold's prior."""
         return {**(prior or self.problem.constrained_prior), self.energy(tempering): tempering.rate}
 
     @cached_property
@@ -75,7 +76,7 @@ class SmcWarmupCache(WarmupCache[Cloud]):
     def _reach(self, tempering: Tempering) -> Cloud:
         """Keep the clouds on the way too."""
         energy = self.energy(tempering)
-        end = self._posterior(tempering)
+        end = self.target(tempering)
         clouds = self._reached[tempering.energy_key]
         # Only a flat loss sets out from another energy. The others begin at the prior.
         departure = self._departure(tempering) if clouds or self._may_be_flat(tempering) else None
@@ -93,7 +94,7 @@ class SmcWarmupCache(WarmupCache[Cloud]):
 
     def start_from(self, theta: np.ndarray, tempering: Tempering) -> None:
         """Reach a posterior from another sampler's draws of it."""
-        self._restart(self.run.shortcut(theta, self._posterior(tempering)), tempering)
+        self._restart(self.run.shortcut(theta, self.target(tempering)), tempering)
         self.follows_trace = True
 
     def shortcut(
@@ -104,4 +105,4 @@ class SmcWarmupCache(WarmupCache[Cloud]):
         # whole numbers may depend on the other parameters in ways that a fitted start lacks.
         hard = tempering.loss is not None or self.problem.discrete.any()
         reserve = self.problem.prior if hard else None
-        return self.run.shortcut(theta, self._posterior(tempering, prior), reserve)
+        return self.run.shortcut(theta, self.target(tempering, prior), reserve)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +15,7 @@ from pacbayes_pymc.classes.pymc.graph.row_graphs import RowGraphs
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.core.draws import Tempering
+from pacbayes_pymc.core.threads import on_all_cores, stop_if_abandoned
 from pacbayes_pymc.data import Rows, blocks
 from pacbayes_pymc.engines.particles import LogFactor, Target
 from pacbayes_pymc.engines.problem import Density
@@ -223,9 +225,10 @@ class RowModel:
         def tiles(size: int) -> Iterator[tuple[slice, Rows, np.ndarray]]:
             return ((part, x, w) for x, w in pieces for part in blocks(size, len(x), self._cells))
 
-        def values(theta: np.ndarray) -> np.ndarray:
+        def of_piece(theta: np.ndarray, piece: Rows, weight: np.ndarray) -> np.ndarray:
             total = np.zeros(len(theta))
-            for part, piece, weight in tiles(len(theta)):
+            for part in blocks(len(theta), len(piece), self._cells):
+                stop_if_abandoned()
                 if loss is None:
                     total[part] += self.log_likelihood(theta[part], piece) @ weight
                 elif loss._reads_density:
@@ -235,6 +238,10 @@ class RowModel:
                     predictions = self.predict(theta[part], piece)
                     total[part] -= loss._of_draws(predictions, piece.y) @ weight
             return total
+
+        def values(theta: np.ndarray) -> np.ndarray:
+            jobs = [partial(of_piece, theta, *piece) for piece in pieces]
+            return sum(on_all_cores(jobs, len(theta) * len(rows)), np.zeros(len(theta)))
 
         wanted = self.parameters.wants_gradients and (self.sliceable or rows.origin is None)
         smooth = loss is None or loss._smooth

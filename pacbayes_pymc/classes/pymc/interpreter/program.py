@@ -26,6 +26,7 @@ from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     takes_turns,
 )
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
+    FEWER_CALLS,
     FOR_DRAWING,
     INLINE,
     SIMPLIFY,
@@ -333,7 +334,7 @@ class Batched(_WithFallback):
 
     def _vectorised(self) -> list[Variable]:
         stacks = dict(zip(self._inputs, self._stacks, strict=True))
-        return rewritten(vectorize_graph(self._outputs, stacks), SIMPLIFY)
+        return rewritten(vectorize_graph(self._outputs, stacks), SIMPLIFY, FEWER_CALLS)
 
     @built_once
     def _reference(self) -> Original:

@@ -7,12 +7,13 @@ from typing import Any
 import pytensor.tensor as pt
 from pymc.logprob.utils import local_check_parameter_to_ninf_switch
 from pytensor.compile.builders import OpFromGraph
-from pytensor.graph.basic import Apply, Variable
+from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import vectorize_graph
 from pytensor.graph.rewriting.basic import in2out, node_rewriter
 from pytensor.graph.rewriting.utils import rewrite_graph
 from pytensor.graph.traversal import ancestors, toposort
+from pytensor.tensor.elemwise import Elemwise
 from pytensor.tensor.random.op import RandomVariable
 from pytensor.tensor.random.type import RandomType
 from pytensor.tensor.shape import Shape, Shape_i
@@ -136,6 +137,33 @@ def _uncompiled_loop(fgraph: FunctionGraph, node: Apply) -> list[Variable] | Non
     return list(Apply(op, node.inputs, [x.type() for x in node.outputs]).outputs)
 
 
+@node_rewriter([Elemwise])
+def _one_branch(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """NumPy evaluates both branches of a switch, so take out a function that they both end in."""
+    if node.op != pt.switch:
+        return None
+    condition, *branches = node.inputs
+    yes, no = (x.owner for x in branches)
+    if not (yes and no and yes.op == no.op and isinstance(yes.op, Elemwise) and yes.nin == 1):
+        return None
+    shared = any(len(fgraph.clients[x]) > 1 for x in branches)
+    if shared or yes.inputs[0].dtype != no.inputs[0].dtype:
+        return None
+    return [yes.op(pt.switch(condition, *yes.inputs, *no.inputs))]
+
+
+@node_rewriter([Elemwise])
+def _sure_chance(fgraph: FunctionGraph, node: Apply) -> list[Variable] | None:
+    """PyMC checks that a chance is at most 1, which that of any log odds but NaN is."""
+    if node.op != pt.le:
+        return None
+    chance, limit = node.inputs
+    if not (chance.owner and chance.owner.op == pt.sigmoid and isinstance(limit, Constant)):
+        return None
+    return [~pt.isnan(*chance.owner.inputs)] if limit.data.size == 1 and limit.data >= 1 else None
+
+
+FEWER_CALLS = in2out(_one_branch, _sure_chance, ignore_newtrees=False)
 INLINE = in2out(_inline, ignore_newtrees=False)
 FOR_DRAWING = in2out(_whole_counts, _uncompiled_loop)
 SIMPLIFY = ("ShapeOpt", "canonicalize", "specialize")
