@@ -56,7 +56,7 @@ class TallAnnealer(SmcAnnealer):
         return cloud if cloud and near_normal.is_only_mode(cloud, rough) else None
 
     def _rough_draws(self, tempering: Tempering) -> np.ndarray:
-        """Unlike an optimiser, SMC needs no start and no units, and keeps all modes that it meets."""
+        """Unlike an optimiser, SMC needs no start and no units, and keeps the modes it meets."""
         if self._hints is not None:
             return self._hints
         rates = tempering.row_rates(self.problem.rows)
