@@ -94,7 +94,7 @@ def main() -> None:
         report(f"{name}, repeated call, seconds", results[name, "warm"]["again"])
         errors = np.array(results[name, "warm"]["values"]) - exact
         report(f"{name}, root mean squared error of ln Z", np.sqrt(np.mean(errors**2)))
-    for state, call, least in [("warm", "again", 15), ("cold", "first", 1), ("warm", "first", 1)]:
+    for state, call, least in [("warm", "again", 25), ("cold", "first", 1), ("warm", "first", 1)]:
         ratio = results["peer", state][call] / results["ours", state][call]
         report(f"speed-up, {call}, {state} cache", ratio, least=least)
 

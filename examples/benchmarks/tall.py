@@ -1,4 +1,4 @@
-"""Many rows: PyMC regressions beside nutpie's 4 × 1,000 draws, and a formula's certificate.
+"""Many rows: PyMC regressions beside nutpie's 4 × 1,000 draws.
 
 Every timed call gets a new model, and so compiles, from caches that a first call has filled.
 """
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import nutpie
 import pymc as pm
-from common import QUIET, frame, peak_gigabytes, report, timed
+from common import QUIET, peak_gigabytes, report, timed
 from scipy import special
 
 import pacbayes_pymc as pb
@@ -22,11 +22,9 @@ def simulated(family: str, n: int) -> tuple[np.ndarray, np.ndarray]:
     rng = np.random.default_rng(n)
     x = rng.standard_normal((n, len(SLOPES))) + 0.5 * rng.standard_normal((n, 1))
     eta = 0.3 + x @ SLOPES
-    if family == "gaussian":
-        return x, rng.normal(eta)
-    return x, rng.poisson(np.exp(eta)) if family == "poisson" else rng.binomial(
-        1, special.expit(eta)
-    )
+    if family == "poisson":
+        return x, rng.poisson(np.exp(eta))
+    return x, rng.binomial(1, special.expit(eta))
 
 
 def regression(family: str, n: int) -> pm.Model:
@@ -74,18 +72,6 @@ def beside_nutpie(family: str) -> None:
     report("peak memory so far, GB", peak_gigabytes(), most=2)
 
 
-def formula(family: str, n: int) -> tuple[float, float]:
-    """Return the seconds of a fit, and those of its certificate."""
-    table = frame(*simulated(family, n))
-    seconds, fit = timed(lambda: pb.bma("y ~ .", table, family=family, random_seed=0, **QUIET))
-    return seconds, timed(lambda: fit.certificate)[0]
-
-
 if __name__ == "__main__":
     for family in ("bernoulli", "poisson"):
         beside_nutpie(family)
-    for family in ("gaussian", "bernoulli"):
-        formula(family, 500)
-        seconds, certificate = formula(family, 10**6)
-        report(f"{family} formula, a million rows: fit, seconds", seconds)
-        report("its certificate over that", certificate / seconds, most=2)

@@ -14,7 +14,6 @@ from pacbayes_pymc.engines.frozen_schedule import FrozenRun, FrozenSchedule, Sta
 from pacbayes_pymc.engines.particles import LogFactor
 from pacbayes_pymc.engines.prior_mass import Constant, LogEstimate
 from pacbayes_pymc.engines.problem import Problem
-from pacbayes_pymc.engines.smc import near_normal
 from pacbayes_pymc.engines.smc.adaptive_run import Cloud
 from pacbayes_pymc.engines.smc.modes import beyond_reach, search
 from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
@@ -64,15 +63,7 @@ class SmcAnnealer(Annealer):
         return KnownPosterior(cloud.log_normalizer - log_mass, draws)
 
     def _planned(self, tempering: Tempering) -> tuple[Fold, Cloud, float]:
-        """Return what `search` does, but with a schedule of one step where that will do."""
-        fold, cloud, missed = search(self._warmup, tempering)
-        # Under a bounded loss the posterior keeps the prior's tails, which a t would lose.
-        if tempering.loss is None and near_normal.may_serve(self.problem):
-            rng = self._sampling.seed.rng("trial")
-            direct = near_normal.without_moves(cloud.particles, cloud.schedule.target, rng)
-            if direct and near_normal.covers(direct, cloud.particles):
-                cloud = direct
-        return fold, cloud, missed
+        return search(self._warmup, tempering)
 
     def sample(self, tempering: Tempering) -> KnownPosterior:
         fold, cloud, missed = self._planned(tempering)

@@ -11,6 +11,7 @@ from pacbayes_pymc.engines.frozen_schedule import FrozenRun, Start
 from pacbayes_pymc.engines.metropolis import Survey
 from pacbayes_pymc.engines.particles import Particles, log_density
 from pacbayes_pymc.engines.problem import Problem
+from pacbayes_pymc.engines.smc import near_normal
 from pacbayes_pymc.engines.smc.adaptive_run import Cloud
 from pacbayes_pymc.engines.smc.moves import Dilation
 from pacbayes_pymc.engines.smc.warmup_cache import SmcWarmupCache
@@ -52,7 +53,7 @@ def search(warmup: SmcWarmupCache, tempering: Tempering) -> tuple[Fold, Cloud, f
     theta = np.vstack([first.particles.theta, *map(independent_draws, range(1, runs))])
     fold = best_fold(problem, warmup.energy(tempering), theta, sampling.seed.rng("fold"))
     theta = fold.folded(theta)
-    cloud = warmup.shortcut(theta, tempering, fold.prior)
+    cloud = _way_from(theta, warmup, tempering, fold)
     # A loss is reached by way of earlier fits, which a fresh run lacks.
     if tempering.loss is not None or not _may_have_modes(warmup, first, cloud):
         return fold, cloud, 0.0
@@ -62,8 +63,20 @@ def search(warmup: SmcWarmupCache, tempering: Tempering) -> tuple[Fold, Cloud, f
         if new < _FEW_NEW:
             break
         theta = np.vstack([theta, other])
-        cloud = warmup.shortcut(theta, tempering, fold.prior)
+        cloud = _way_from(theta, warmup, tempering, fold)
     return fold, cloud, -math.log(max(1 - new, _TAIL))
+
+
+def _way_from(theta: np.ndarray, warmup: SmcWarmupCache, tempering: Tempering, fold: Fold) -> Cloud:
+    """Reach the posterior from rough draws of it, in one step where that will do."""
+    # Under a bounded loss the posterior keeps the prior's tails, which a t would lose.
+    if tempering.loss is None and near_normal.may_serve(warmup.problem):
+        target = warmup.target(tempering, fold.prior)
+        rough = Particles.at(theta, target)
+        direct = near_normal.without_moves(rough, target, warmup.run.rng)
+        if direct and near_normal.covers(direct, rough):
+            return direct
+    return warmup.shortcut(theta, tempering, fold.prior)
 
 
 @np.errstate(all="ignore")
@@ -93,7 +106,9 @@ def _may_have_modes(warmup: SmcWarmupCache, first: Cloud, shortcut: Cloud) -> bo
     discrete = warmup.problem.discrete
     if warmup.follows_trace or abs(first.log_normalizer - shortcut.log_normalizer) > _USUAL_GAP:
         return True
-    return not discrete.any() and len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
+    if discrete.any() or not shortcut.schedule.stages[-1].moves:  # or close to normal
+        return False
+    return len(heavy_tailed(shortcut.particles.theta, 2).weights) > 1
 
 
 def _new_share(cloud: Cloud, theta: np.ndarray) -> float:
