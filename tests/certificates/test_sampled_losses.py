@@ -64,6 +64,5 @@ def test_a_certificate_of_many_rows_is_a_little_above_the_one_from_all_losses(mo
     for module in (sampled_losses, training):
         monkeypatch.setattr(module, "MANY_UNITS", 10**9)
     whole = pb.bma("y ~ .", data, **DEFAULT | {"draws": 100}).certificate
-    assert (
-        0 < sampled.risk_bound - whole.risk_bound < 0.2 * (whole.risk_bound - whole.empirical_risk)
-    )
+    gap = whole.risk_bound - whole.empirical_risk
+    assert 0 < sampled.risk_bound - whole.risk_bound < 0.2 * gap
