@@ -75,7 +75,7 @@ class Certificate:
     risk_bound
         The bound, on the loss's scale from 0 to 1.
     empirical_risk
-        The mean loss on the certified rows.
+        The mean loss on the certified rows. From 50,000 on, it is a close upper limit.
     kl
         The divergence from the reference in nats. It includes the price of an automatic loss scale,
         and that of keeping the better of two references.
