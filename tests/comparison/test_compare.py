@@ -48,7 +48,8 @@ def test_leave_one_out_error_of_least_squares():
 
 def test_pymc_classes_with_their_own_rows(curves):
     result = pb.compare(curves[0], methods=["bma", "bic", "best", "stacking"], folds=2, **QUICK)
-    assert np.ptp(result["error"]) < 0.2 * result["error"].min()
+    assert result.loc["bma", "error"] == pytest.approx(result.loc["bic", "error"], rel=0.1)
+    assert np.ptp(result["error"]) < 2 * result["error_se"].min()
     with pytest.raises(pb.PacBayesError, match="does not apply"):
         pb.compare(curves[0], methods=["soil-arm"], **QUICK)
 
