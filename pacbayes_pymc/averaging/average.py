@@ -119,7 +119,7 @@ class Average:
     def settled_weights(self) -> Weighting:
         """The rule for other rates. Only weights by evidence change much with the rate."""
         if self.weighting.follows_evidence:
-            return self.weighting
+            return EVIDENCE
         return Stored(self.log_weights, self.weighting.errors(self), self.weighting.name)
 
     @property

@@ -28,7 +28,7 @@ class Certification:
     unsized
         The loss, which may still lack its automatic size.
     certifier
-        None if the draws have no masses: they come from another sampler, or from a file.
+        None if the draws have no masses: they come from another sampler, or from an older file.
     withheld
         Why no theorem applies, if the way in which the fit came about says so already.
     candidates
@@ -84,6 +84,9 @@ class Certification:
         average = self.average
         ensemble, tempering = average.ensemble, average.tempering
         if self.certifier and ensemble.scores_rows:
+            assert ensemble.sampling is not None
+            # Engines remember their posteriors. New ones give the same path to a fit from a file.
+            ensemble = ensemble.sampled_by(ensemble.sampling)
             objective = partial(self.certifier.objective, loss=self.loss)
             found = dict(self.bounds_tried) or {
                 rate: objective(preview(ensemble, tempering.at(rate), average.settled_weights))

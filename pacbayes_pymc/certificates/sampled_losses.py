@@ -97,7 +97,7 @@ class _Blocks:
     ) -> LossSpread:
         """Return losses that are worse for every bet than the true ones, but for a chance δ."""
         codes = np.unique(units, return_inverse=True)[1]
-        count = codes.max() + 1
+        count = int(codes.max()) + 1
         # Shuffled blocks are alike even in a sorted table, and that makes the limits tight.
         numbers = rng.permutation(count)[codes] // _UNITS_IN_BLOCK
         blocks = np.split(positions[np.argsort(numbers)], np.bincount(numbers).cumsum()[:-1])

@@ -9,7 +9,7 @@ import pandas as pd
 
 from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.errors import PacBayesError
-from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.losses import Custom, Loss
 
 ENGINES = ("auto", "smc", "nuts")
 # Notes of a posterior whose ln Z is no marginal likelihood. They also tell that of one in a file.
@@ -40,6 +40,11 @@ class Tempering:
     def is_bayes(self) -> bool:
         """Whether each row weighs by its own likelihood, once."""
         return self.rate == 1 and self.loss is None and self.weights is None
+
+    @property
+    def is_custom(self) -> bool:
+        """Whether the energy is a function of the user's."""
+        return isinstance(self.loss, Custom)
 
     @property
     def energy_key(self) -> tuple[Loss | None, bytes | None]:

@@ -16,7 +16,7 @@ import pandas as pd
 import pymc as pm
 
 from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
-from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering, Variables
+from pacbayes_pymc.core.draws import Draws, Posterior, Sampling, Tempering, Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.predictor import Event, Predictor
 from pacbayes_pymc.core.provenance import Provenance
@@ -170,7 +170,12 @@ class PilotClass(ABC):
 
 
 class References(ABC):
-    """Makes the distributions against which a class can be certified."""
+    """Makes the distributions against which a class can be certified.
+
+    They read draws of the type `draws`, whose fields a file therefore keeps.
+    """
+
+    draws: ClassVar[type[Draws]]
 
     @abstractmethod
     def own_prior(self, loss: Loss, thrifty: bool) -> Reference:

@@ -69,11 +69,19 @@ class Check(NamedTuple):
     remedy: str
 
 
+def of_independence(sample: RowSample) -> list[Check]:
+    """Run the one check that reads columns which no class does, if it applies."""
+    with np.errstate(all="ignore"):
+        if not sample.average.ensemble.has_rows or (alike := sample.neighbours) is None:
+            return []
+        remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
+    return [Check(INDEPENDENCE, alike.correlation, alike.limit, not sample.obstacle, remedy)]
+
+
 def table(
-    sample: RowSample, calibration: Calibration | None, widens: bool, seed: Seed
+    average: Average, calibration: Calibration | None, widens: bool, seed: Seed, more: list[Check]
 ) -> pd.DataFrame:
     """Run the checks that apply. `widens` says whether `predict` mends intervals that fail."""
-    average = sample.average
     found: list[Check] = []
     with np.errstate(all="ignore"):
         if calibration is not None:
@@ -86,11 +94,7 @@ def table(
                     "the intervals are for new rows of the same groups."
                 )
                 found.append(Check("leaving out groups", 1, 0, False, remedy))
-        if average.ensemble.has_rows and (alike := sample.neighbours) is not None:
-            remedy = f"{TOO_SURE} There is no certificate, because {sample.obstacle}."
-            passed = not sample.obstacle
-            found.append(Check(INDEPENDENCE, alike.correlation, alike.limit, passed, remedy))
-    return framed(average, found)
+    return framed(average, found + more)
 
 
 def framed(average: Average, found: list[Check]) -> pd.DataFrame:

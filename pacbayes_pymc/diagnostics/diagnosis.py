@@ -30,7 +30,7 @@ class Diagnosis:
     findings
         The warnings and remarks on the average as a whole.
     has_checks
-        False for a file that was saved without any.
+        Whether a summary shows them. A file may hold neither them nor what they need.
     """
 
     average: Average
@@ -53,7 +53,6 @@ class Diagnosis:
     def warnings(self, name: str) -> tuple[str, ...]:
         """Return what went badly for one class. The heaviest answers for the whole average."""
         shared = self.findings if self.findings and name == self.average.heaviest else ()
-        # A file's posteriors hold the findings that they were saved with.
         return tuple(dict.fromkeys((*self.average.posteriors[name].warnings, *shared)))
 
     @cached_property
@@ -115,6 +114,13 @@ class Diagnosis:
         return None if np.isnan(found).all() else found
 
     @cached_property
+    def independence(self) -> list[checks.Check]:
+        """That check, if it applies. A file lacks some of the columns that it reads."""
+        return checks.of_independence(self.sample)
+
+    @cached_property
     def checks(self) -> pd.DataFrame:
         """Whether the rows bear out the fit."""
-        return checks.table(self.sample, self.calibration, self.widens, self.seed)
+        return checks.table(
+            self.average, self.calibration, self.widens, self.seed, self.independence
+        )

@@ -101,7 +101,7 @@ def _constant(average: Average) -> str | None:
 
 def _may_fit_exactly(average: Average) -> bool:
     ensemble = average.ensemble
-    return ensemble.sampling is None or any(
+    return not ensemble.engines or any(
         own.may_fit_exactly(average.tempering) for own in ensemble.engines.values()
     )
 

@@ -9,8 +9,6 @@ import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import Ensemble
 from pacbayes_pymc.averaging.loo import LeaveOneOut
-from pacbayes_pymc.core.draws import Sampling
-from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.data.groups import group_means
 from pacbayes_pymc.data.timeline import Timeline
 from pacbayes_pymc.diagnostics import checks
@@ -23,9 +21,6 @@ from pacbayes_pymc.forecasting.guesses import GUESSES
 from pacbayes_pymc.forecasting.rehearsal import Rehearsal, robust_error, timeline_of
 from pacbayes_pymc.forecasting.widths import Widths
 
-# For a fit from a file, which has kept no sampling.
-_DRAWS = 1000
-_CHAINS = 4
 # A random walk's best forecast is its last value, and an estimate of that comes within this.
 _AS_GOOD = 1.1
 
@@ -96,9 +91,9 @@ class ForwardDiagnosis(Diagnosis):
             return found.widths(prob)
         if steps not in self._longer:
             ensemble = self.average.ensemble
-            sampling = ensemble.sampling or Sampling(_DRAWS, _CHAINS, self.seed)
+            assert ensemble.sampling is not None
             method = replace(found.method, horizon=steps)
-            rehearsal = Rehearsal.of(ensemble, method, replace(sampling, runner=Runner()))
+            rehearsal = Rehearsal.of(ensemble, method, ensemble.sampling)
             self._longer[steps] = Backtest.of(rehearsal)
         return self._longer[steps].widths(prob)
 

@@ -15,6 +15,8 @@ _NULLABLE = (pd.arrays.IntegerArray, pd.arrays.FloatingArray, pd.arrays.BooleanA
 def describe(value: Any) -> tuple[Any, ...]:
     """Return a tag and its reader's arguments, for a value of one of the `TYPES`."""
     if isinstance(value, pd.DataFrame):
+        if set(value.dtypes) in ({np.dtype(bool)}, {np.dtype(float)}):  # it may be very wide
+            return "matrix", value.to_numpy(), value.index, value.columns
         columns = [value.iloc[:, place].array for place in range(value.shape[1])]
         return "frame", value.index, value.columns, columns
     if isinstance(value, pd.Series):
@@ -97,6 +99,7 @@ def _index(values: Any, name: Any, frequency: str | None) -> pd.Index:
 
 READERS: dict[str, Callable[..., Any]] = {
     "frame": _frame,
+    "matrix": pd.DataFrame,
     "series": _series,
     "range": lambda start, stop, step, name: pd.RangeIndex(start, stop, step, name=name),
     "levels": lambda levels, codes, names: pd.MultiIndex(levels, codes, names=names),

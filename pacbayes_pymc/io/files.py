@@ -14,7 +14,7 @@ import xarray as xr
 
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.io import migrations
-from pacbayes_pymc.io.encoding import encode
+from pacbayes_pymc.io.encoding import Encoder
 
 FORMAT_VERSION = 3
 _MARK = "pacbayes_pymc"
@@ -45,15 +45,15 @@ def _image(kind: str, content: Any) -> bytes:
     """Build the file in memory, because HDF5 crashes the process after a write that fails."""
     import h5netcdf  # slow to import, and most runs save nothing
 
-    arrays: dict[str, np.ndarray] = {}
-    manifest = np.frombuffer(json.dumps(encode(content, arrays)).encode(), dtype=np.uint8)
+    encoder = Encoder()
+    manifest = np.frombuffer(json.dumps(encoder.encode(content)).encode(), dtype=np.uint8)
+    arrays = {name: np.frombuffer(pool, name) for name, pool in encoder.pools.items()}
     buffer = io.BytesIO()
     with h5netcdf.File(buffer, "w") as file:
         file.attrs.update(software=_MARK, format_version=FORMAT_VERSION, kind=kind)
         for name, values in ({"manifest": manifest} | arrays).items():
-            sizes = {f"{name}_{axis}": size for axis, size in enumerate(values.shape)}
-            file.dimensions.update(sizes)
-            file.create_variable(name, tuple(sizes), data=values, fletcher32=True)
+            file.dimensions[f"{name}_0"] = len(values)
+            file.create_variable(name, (f"{name}_0",), data=values, fletcher32=True)
     # A view would pin the buffer, which then cannot be collected with a failed save's traceback.
     return buffer.getvalue()
 

@@ -184,7 +184,9 @@ def _within_third(kind: str, content: Any) -> None:
     if kind == "Fit":
         _fill(content, timeline=None, backtest=None, threshold=0.5)
         _fill(content["certificate"], predictor="draw", prediction_baseline=None)
-        _fill(content, calibration=None)
+        _fill(content, calibration=None, certifier=None, independence=None, findings=())
+        _fill(content, energy=content["loss"] if content.pop("learned_from_loss", False) else None)
+        _fill(content, sampling=(1000, 4, content["seed"], "auto"), refits={}, errors_tried={})
         _fill(content["loo"], repeats=None, left_out="rows", units=None)
         for own in content["classes"].values():
             _name_quirks(own)

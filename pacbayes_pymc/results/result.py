@@ -9,7 +9,7 @@ import pandas as pd
 
 from pacbayes_pymc import io
 from pacbayes_pymc.averaging.certified import has_certified
-from pacbayes_pymc.averaging.ensemble import ByClass, any_of, take
+from pacbayes_pymc.averaging.ensemble import ByClass, SavedEnsemble, any_of, take
 from pacbayes_pymc.averaging.loo import MOST_REFITS, RELIABLE_SHAPE
 from pacbayes_pymc.certificates import holdout
 from pacbayes_pymc.certificates.certificate import Certificate
@@ -67,6 +67,14 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
         index = pd.Index(self._average.posteriors, name="class")
         return pd.Series(values, index, name=name, copy=True)
 
+    def _unless_lacking(self, owner: Any, result: str) -> Any:
+        if isinstance(self._average.ensemble, SavedEnsemble) and result not in vars(owner):
+            raise PacBayesError(
+                f"The file holds no fit.{result}, and computing it needs the classes: use "
+                "pb.load(path, classes). A file keeps it if it was read before saving."
+            )
+        return getattr(owner, result)
+
     @property
     def weights(self) -> pd.Series:
         """How much each class counts. The weights sum to 1."""
@@ -86,7 +94,7 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
 
         The columns are `value`, `limit`, `passed` and, for a check that failed, `remedy`.
         """
-        return self._diagnosis.checks.copy()
+        return self._unless_lacking(self._diagnosis, "checks").copy()
 
     @property
     def log_normalizer(self) -> pd.Series:
@@ -113,10 +121,10 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
     def path(self) -> pd.DataFrame:
         """Risk, KL and bound along the learning rate, and the cross-validated error if used.
 
-        Only the row of the rate in use can be a certificate. The others come from the pilot run.
+        Only the row of the rate in use can be a certificate. The others come from rough draws.
         Where there is no certificate, the column `risk_bound` is called `objective`.
         """
-        return self._certification.path
+        return self._unless_lacking(self._certification, "path")
 
     def predict(
         self,
@@ -293,7 +301,10 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
         Vehtari, Gelman and Gabry (2017). Practical Bayesian model evaluation using leave-one-out
         cross-validation and WAIC.
         """
-        if poor := self._diagnosis.loo.unreliable:
+        diagnosis = self._diagnosis
+        from_loss = self._average.tempering.loss is not None  # which has a refusal of its own
+        found = diagnosis.loo if from_loss else self._unless_lacking(diagnosis, "loo")
+        if poor := found.unreliable:
             warn(
                 f"The leave-one-out score of {poor} rows is unreliable (Pareto k above "
                 f"{RELIABLE_SHAPE}), and a class is refitted for at most {MOST_REFITS}. Raise "
@@ -301,7 +312,7 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
             )
         from pacbayes_pymc.results.elpd import for_arviz
 
-        return for_arviz(self._average, self._diagnosis.loo)
+        return for_arviz(self._average, found)
 
     @property
     def component_weights(self) -> pd.Series:
@@ -327,6 +338,9 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
 
     def save(self, path: io.PathLike) -> None:
         """Write the draws, the certificate and the training rows to one netCDF file.
+
+        It keeps `path`, `checks` and `loo` if they have been read. Otherwise a fit that is loaded
+        with its classes computes them on use.
 
         Parameters
         ----------

@@ -1,5 +1,6 @@
-"""What a fit's file holds."""
+"""What a fit's file holds: its certificate, what else is computed, and what the rest needs."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -8,13 +9,12 @@ from pacbayes_pymc import io
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.averaging.excerpts import equally_weighted
 from pacbayes_pymc.certificates.certification import Certification
+from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.core.draws import Draws, Posterior
 from pacbayes_pymc.core.protocols import ClassWithData
 from pacbayes_pymc.data import Outcome
-from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Custom, Loss
-from pacbayes_pymc.results.export import MOST_CELLS
 
 # Part of the file format: how many rows and draws a witness has.
 _WITNESS_ROWS = 50
@@ -35,18 +35,18 @@ def _tables(posterior: Posterior) -> dict[str, Any]:
     return {name: table() for name, table in lazy.items() if callable(table)}
 
 
-def _class_record(diagnosis: Diagnosis, name: str) -> dict[str, Any]:
-    own = diagnosis.average.ensemble.classes[name]
-    posterior = diagnosis.average.posteriors[name]
+def _class_record(certification: Certification, name: str) -> dict[str, Any]:
+    own = certification.average.ensemble.classes[name]
+    posterior = certification.average.posteriors[name]
     draws = posterior.draws
     return {
         "log_normalizer": posterior.log_normalizer,
         "error": posterior.error,
-        "warnings": diagnosis.warnings(name),
+        "warnings": posterior.warnings,
         "centre": posterior.centre,
         "tables": _tables(posterior),
         "shrinks": bool(posterior.terms and posterior.terms.shrinks),
-        "draws": io.to_record(draws, Draws),
+        "draws": io.to_record(draws, own.references.draws if certification.certifier else Draws),
         "variables": io.to_record(own.variables(equally_weighted(draws), by_row=False)),
         "source": dict(own.data.source),
         "shown": own.data.shown,
@@ -80,6 +80,38 @@ def _threshold(loss: Loss, outcome: Outcome) -> float | None:
     return low if (loss._decisions(chances[:, 1], 1) == (chances[:, 1] > low)).all() else None
 
 
+def _certifier_record(certifier: Certifier) -> dict[str, Any]:
+    stated = certifier.stated
+    return {
+        "prior_weights": certifier.ensemble.prior_weights,
+        "loss": io.to_record(stated.loss),
+        "energy": io.to_record(stated.energy),
+        "rate": stated.rate,
+        "reference": stated.reference,
+        "sized_by_pilot": certifier.sized_by_pilot,
+    }
+
+
+def _lazy_results(certification: Certification) -> dict[str, Any]:
+    """Give None for each that is not computed, unless a search or a backtest has done its work."""
+    diagnosis, average = certification.diagnosis, certification.average
+    found = vars(certification) | vars(diagnosis)
+    if certification.bounds_tried or average.ensemble.split.timeline:
+        found["path"] = certification.path
+    if average.ensemble.split.timeline:
+        found["checks"] = diagnosis.checks
+        found["loo"] = None if average.tempering.loss else diagnosis.loo
+    elif diagnosis.has_checks:
+        found["independence"] = diagnosis.independence
+    return {
+        "independence": found.get("independence"),
+        "path": found.get("path"),
+        "checks": found.get("checks"),
+        "loo": io.to_record(found.get("loo")),
+        "calibration": io.to_record(found.get("calibration")),
+    }
+
+
 def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
     """Describe a fit in plain values and arrays."""
     average = certification.average
@@ -90,12 +122,11 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         raise PacBayesError(
             "This fit was loaded without its classes. Copy its file, or load it with `classes`."
         )
-    affordable = (
-        ensemble.leaves_out_groups or ensemble.size * len(average.draw_weights) <= MOST_CELLS
-    )
-    loo = diagnosis.loo if affordable and tempering.loss is None and ensemble.scores_rows else None
+    sampling = ensemble.sampling
+    assert sampling is not None
+    assert ensemble.refits is not None
     return {
-        "classes": {name: _class_record(diagnosis, name) for name in average.posteriors},
+        "classes": {name: _class_record(certification, name) for name in average.posteriors},
         "prior_weights": ensemble.prior_weights,
         "weights": {
             "log": average.log_weights,
@@ -109,20 +140,21 @@ def fit_record(certification: Certification, rule: str) -> dict[str, Any]:
         "dropped": ensemble.dropped,
         "rate": tempering.rate,
         "row_weights": tempering.weights,
-        "learned_from_loss": tempering.loss is not None,
+        "energy": io.to_record(tempering.loss),
         "loss": io.to_record(certification.loss),
         "threshold": _threshold(certification.loss, ensemble.outcome),
         "bound": certification.bound,
         "delta": certification.delta,
         "rule": rule,
-        "seed": (diagnosis.seed.entropy, diagnosis.seed.path),
+        "seed": astuple(diagnosis.seed),
+        "sampling": (sampling.draws, sampling.chains, astuple(sampling.seed), sampling.engine),
+        "refits": ensemble.refits.asked,
         "pool": io.to_record(certification.pool),
         "obstacle": certification.obstacle,
         "certificate": io.to_record(certification.certificate),
-        "path": certification.path,
-        "checks": diagnosis.checks,
+        "certifier": certification.certifier and _certifier_record(certification.certifier),
+        "errors_tried": certification.errors_tried,
         "widens": diagnosis.widens,
-        "loo": io.to_record(loo),
-        # Predictions need it, and it would take the refits again.
-        "calibration": io.to_record(diagnosis.calibration if ensemble.leaves_out_groups else None),
+        "findings": diagnosis.findings,
+        **_lazy_results(certification),
     }

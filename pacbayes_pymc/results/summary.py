@@ -149,7 +149,8 @@ def _diagnostics(certification: Certification) -> str:
     copies = premises.copies_note(average.ensemble)
     remarks = list(filter(None, [_conflict(average.components), *by_class, copies]))
     if not diagnosis.has_checks:
-        remarks.append("The file holds no checks. With its classes, fit.checks runs them.")
+        needs = "its classes and its loss" if average.tempering.is_custom else "its classes"
+        remarks.append(f"The file holds no checks. With {needs}, fit.checks runs them.")
         return _bullets(remarks)
     checks = diagnosis.checks
     # These two only gather warnings that stand among the remarks already.

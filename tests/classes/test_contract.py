@@ -66,8 +66,9 @@ def test_arviz_reads_it(case):
 
 def test_survives_its_file(case, tmp_path):
     classes, _, fit = case
+    shown = repr(fit)
     fit.save(tmp_path / "fit.nc")
-    assert repr(pb.load(tmp_path / "fit.nc")) == repr(fit)
+    assert repr(pb.load(tmp_path / "fit.nc")) == shown
     pd.testing.assert_frame_equal(
         pb.load(tmp_path / "fit.nc", classes).predict(FRESH[:9]), fit.predict(FRESH[:9])
     )

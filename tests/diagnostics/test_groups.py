@@ -65,6 +65,7 @@ def test_only_new_groups_are_widened_for_a_population_that_is_too_narrow(narrow_
 @slow
 def test_a_file_predicts_the_same_without_refits(narrow_population, tmp_path, monkeypatch):
     model, fit, later, new = narrow_population
+    _ = fit.checks, fit.loo()
     fit.save(tmp_path / "fit.nc")
     monkeypatch.setattr(Refits, "preview", None)
     loaded = pb.load(tmp_path / "fit.nc", model)

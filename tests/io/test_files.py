@@ -18,6 +18,7 @@ from tests.helpers.models import QUICK, curve_data, linear_data, logistic
 
 @pytest.fixture
 def saved(curves, tmp_path):
+    _ = curves[2].checks, curves[2].path, curves[2].loo()
     curves[2].save(tmp_path / "fit.nc")
     return tmp_path / "fit.nc"
 

@@ -34,6 +34,7 @@ def path(tmp_path):
 def test_a_fit(kind, path):
     data = table_with(LABELS[kind]).set_axis(INDEXES[kind].take(np.arange(36) // 12))
     fit = pb.bma("y ~ x + g", data, **TINY)
+    fit.loo()
     fit.save(path)
     loaded = pb.load(path, "y ~ x + g")
     pd.testing.assert_frame_equal(loaded.predict(data), fit.predict(data))

@@ -15,7 +15,7 @@ from pacbayes_pymc.classes.estimators.predictor import TrainedSet, Trainings
 from pacbayes_pymc.classes.estimators.series import EstimatorSeries
 from pacbayes_pymc.classes.estimators.torch_networks import is_torch, predicts_labels
 from pacbayes_pymc.classes.estimators.training import comes_fitted, last_step, network_of
-from pacbayes_pymc.classes.noise import WithNoise
+from pacbayes_pymc.classes.noise import NoisyDraws, WithNoise
 from pacbayes_pymc.core.class_prior import BASE, ClassPrior, TaskSummary
 from pacbayes_pymc.core.draws import Posterior, Sampling
 from pacbayes_pymc.core.execution import Seed, lazy
@@ -166,6 +166,8 @@ class EstimatorReferences(References):
 
     The pilot serves only to find the size of an automatic loss.
     """
+
+    draws = NoisyDraws
 
     def __init__(self, trainings: Trainings, split: Split) -> None:
         self._trainings = trainings

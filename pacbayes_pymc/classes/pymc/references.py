@@ -90,6 +90,8 @@ class _Replacing(Reference):
 class PymcReferences(References):
     """Both kinds of reference leave out the user's Potentials, which may hide data."""
 
+    draws = AnnealedDraws
+
     def __init__(self, binding: Binding, split: Split, seed: Seed) -> None:
         self._binding = binding
         self._split = split

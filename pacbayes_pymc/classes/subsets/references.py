@@ -8,7 +8,7 @@ import numpy as np
 from pacbayes_pymc.classes.noise import WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
 from pacbayes_pymc.classes.subsets.history.engine import LearnedEngine, engine_for
-from pacbayes_pymc.classes.subsets.posterior import DensityReference
+from pacbayes_pymc.classes.subsets.posterior import DensityReference, SubsetsDraws
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
 from pacbayes_pymc.classes.subsets.priors.fitted import PilotReference, PilotSummary, Quadratic
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors, ScaledPrior, Units
@@ -49,6 +49,8 @@ class _Thrifty(DensityReference):
 @dataclass(frozen=True, eq=False)
 class SubsetsReferences(References):
     """All are densities over the raw coefficients, whatever units the fit uses."""
+
+    draws = SubsetsDraws
 
     priors: OwnPriors
     prior: ClassPrior | None

@@ -40,13 +40,14 @@ def without_moves(rough: Particles, target: Target, rng: np.random.Generator) ->
     columns = rough.theta.shape[1]
     size = max(_FEWEST_DRAWS, (columns + 1) * (columns + 2))
     degrees = 10.0 + 2 * columns  # a t's radius spreads more, the more columns there are
-    student: Mixture | None = fit_mixture(rough.theta, degrees=degrees)
+    student = fit_mixture(rough.theta, degrees=degrees)
     batch = rough if len(rough) >= size else Particles(student.draw(size, rng), {})
     share = 0.0
     for _ in range(_MOST_TRIALS):
-        student = _by_curvature(student, batch.theta, batch.scored(target).log_density(target))
-        if student is None:
+        fitted = _by_curvature(student, batch.theta, batch.scored(target).log_density(target))
+        if fitted is None:
             return None
+        student = fitted
         start = Start(student.draw, {LogFactor(student.log_density): 1.0})
         batch = start.particles(size, rng).scored(target)
         log_weights = batch.log_ratio(target, start.target)

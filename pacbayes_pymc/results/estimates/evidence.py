@@ -13,15 +13,12 @@ from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.averaging.reading import require_one_measure
 from pacbayes_pymc.averaging.terms import TermTables, why_no_factors
-from pacbayes_pymc.core.draws import Posterior, Sampling, Tempering
-from pacbayes_pymc.core.execution import Runner, Seed
+from pacbayes_pymc.core.draws import Posterior, Tempering
+from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.protocols import ClassWithData, naming
 from pacbayes_pymc.errors import PacBayesError, check_choice, warn
 
 BAYES = Tempering(1.0)
-# A file does not say how its fit was sampled.
-DRAWS = 1000
-CHAINS = 4
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,10 +79,9 @@ class BayesRule:
         """
         ensemble = self.fitted.ensemble
         seed = self.seed.child("evidence", name, *stream)
-        sampling = ensemble.sampling or Sampling(DRAWS, CHAINS, seed)
+        assert ensemble.sampling is not None
         with naming(name):
-            # The fit's executor may have been shut down by now.
-            engine = own.engine(replace(sampling, seed=seed, runner=Runner()))
+            engine = own.engine(replace(ensemble.sampling, seed=seed))
             trace = ensemble.engines[name].trace if ensemble.engines else None
             if trace is not None and not stream and self.fitted.tempering.is_bayes:
                 engine.start_from(trace, BAYES)

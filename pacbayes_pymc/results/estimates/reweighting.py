@@ -13,15 +13,9 @@ from pacbayes_pymc.averaging.average import EVIDENCE, Average
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.averaging.stacking import STACKING
 from pacbayes_pymc.certificates.certification import Certification
-from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError, check_weights, warn
 from pacbayes_pymc.tuning.weighting import reliably_weighed
-
-_NO_REFERENCE = (
-    "a file does not hold the references that a bound for other weights needs (reweight before "
-    "saving, or use fit.certify on held-out rows)"
-)
 
 
 def reweighted(first: Certification, class_weights: Any) -> Certification:
@@ -36,8 +30,7 @@ def reweighted(first: Certification, class_weights: Any) -> Certification:
         diagnosis = Diagnosis(average, seed, widens, has_checks=False)
     else:
         diagnosis = Diagnosis.with_warnings(average, seed, widens)
-    withheld = first.withheld if first.certifier else first.obstacle or _NO_REFERENCE
-    found = replace(first, diagnosis=diagnosis, withheld=withheld, bounds_tried={}, errors_tried={})
+    found = replace(first, diagnosis=diagnosis, bounds_tried={}, errors_tried={})
     if first.candidates is None:  # a file has only their hashes
         found.pool = first.pool
     return found
@@ -47,9 +40,6 @@ def _average(first: Certification, class_weights: Any) -> Average:
     before = first.average
     weights = check_weights("class_weights", list(before.posteriors), class_weights)
     ensemble = replace(before.ensemble, prior_weights=weights)
-    if first.certifier and ensemble.sampling:
-        # The path asks for previews, and an engine remembers those.
-        ensemble = ensemble.sampled_by(replace(ensemble.sampling, runner=Runner()))
     if before.is_stack and isinstance(ensemble, SavedEnsemble):
         raise PacBayesError("Stacking again needs the classes: use pb.load(path, classes).")
     if before.is_stack and np.array_equal(weights > 0, before.ensemble.prior_weights > 0):

@@ -64,7 +64,7 @@ def apart():
 
 def reopened(fit, classes, tmp_path):
     fit.save(tmp_path / "fit.nc")
-    assert str(pb.load(tmp_path / "fit.nc")) == str(fit)
+    assert str(pb.load(tmp_path / "fit.nc", classes)) == str(fit)
     assert "model_class" in pb.load(tmp_path / "fit.nc").idata.posterior
     return pb.load(tmp_path / "fit.nc", classes)
 

@@ -34,7 +34,7 @@ def test_same_result_as_clean_input(form, tmp_path):
     assert fit.certificate.risk_bound == pytest.approx(clean.certificate.risk_bound)
     fit.save(tmp_path / "fit.nc")
     bare, loaded = pb.load(tmp_path / "fit.nc"), pb.load(tmp_path / "fit.nc", "y ~ .")
-    assert repr(bare) == repr(fit)
+    assert repr(loaded) == repr(fit)
     pd.testing.assert_frame_equal(bare.coefficients, fit.coefficients)
     pd.testing.assert_frame_equal(bare.top_models(), fit.top_models())
     pd.testing.assert_frame_equal(loaded.predict(data), fit.predict(data))

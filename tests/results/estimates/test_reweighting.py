@@ -85,7 +85,7 @@ def test_files(first, tmp_path):
         back = pb.load(tmp_path / "other.nc", classes).reweight(None)
         np.testing.assert_allclose(back.weights, first.weights)
         assert back.certificate is None
-        assert "a file does not hold the references" in back.summary()
+        assert "a file does not hold all that" in back.summary()
     assert back.loo().elpd == pytest.approx(first.loo().elpd)
 
 

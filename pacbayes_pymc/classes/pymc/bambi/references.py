@@ -77,6 +77,8 @@ class BambiReferences(References):
         The fit's own. Where the model cannot be built again, they serve for an objective alone.
     """
 
+    draws = AnnealedDraws
+
     binding: Binding
     bambi: Callable[[], Any]
     read_by: Callable[[Any], Binding]

@@ -244,8 +244,13 @@ class Chains(Solution):
         return pooled([own.log_normalizer for own in self._importance], [max(variance, 0.0)])[1]
 
     def models(self) -> tuple[np.ndarray, np.ndarray]:
-        subsets, counts = np.unique(self._chains.flat()[0], axis=0, return_counts=True)
-        return subsets, counts / counts.sum()
+        subsets = np.concatenate(self._chains.subsets)
+        # Rows of bytes sort far more quickly than rows of flags. The padding serves for no terms.
+        packed = np.pad(np.packbits(subsets, axis=1), ((0, 0), (0, 1)))
+        _, firsts, counts = np.unique(
+            packed.view(f"V{packed.shape[1]}").ravel(), return_index=True, return_counts=True
+        )
+        return subsets[firsts], counts / counts.sum()
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         return self.target.subset_means(subsets)
