@@ -11,8 +11,11 @@ from typing import Any, TypeVar
 
 import numba
 import numpy as np
+from numba.extending import register_jitable
 
 Function = TypeVar("Function", bound=Callable[..., Any])
+
+_OPTIONS = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
 
 # By module. One that another imports has run to its end by then.
 _DIGESTS: dict[str, str] = {}
@@ -32,8 +35,7 @@ def _digest(namespace: dict[str, Any]) -> str:
 
 def compiled(function: Function, **more: Any) -> Function:
     """Compile a function that threads can run side by side. Infinities keep their meaning."""
-    options = {"nogil": True, "error_model": "numpy", "fastmath": {"contract", "reassoc", "arcp"}}
-    options |= {"no_cfunc_wrapper": True} | more
+    options = _OPTIONS | {"no_cfunc_wrapper": True} | more
     try:
         digest = _DIGESTS[function.__module__] = _digest(function.__globals__)
         function.__qualname__ += f"_{digest}"
@@ -53,3 +55,13 @@ def lean(function: Function) -> Function:
     In an inner loop that counting takes several times as long as the arithmetic.
     """
     return compiled(function, _nrt=False, no_cpython_wrapper=True)
+
+
+def inlined(function: Function) -> Function:
+    """Build a function into its one caller. Each layer of calls compiles all below it once more."""
+    return compiled(function, inline="always")
+
+
+def elementwise(function: Function) -> Function:
+    """Share a formula between compiled code, with numbers, and NumPy, with arrays."""
+    return register_jitable(_nrt=False, no_cfunc_wrapper=True, **_OPTIONS)(function)

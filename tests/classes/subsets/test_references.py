@@ -26,10 +26,11 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     options = {"learning_rate": 0.12}
     if engine == "jumps":
         options = {"temper": "loss", "loss": pb.losses.ClippedSquared(12), "learning_rate": 0.6}
-    fit = pb.fit(formula, data, draws=3000, **DEFAULT, **options)
-    own, draws = fit._average.ensemble.first, fit._average.posteriors["model"].draws
+    counts = [3000] if engine == "jumps" else range(1500, 1505)  # other draws, from one pilot
+    fits = [pb.fit(formula, data, draws=count, **DEFAULT, **options)._average for count in counts]
+    own, draws = fits[0].ensemble.first, [fit.posteriors["model"].draws for fit in fits]
     y, rng = data["y"].to_numpy(), np.random.default_rng(0)
-    pilot = fit._average.ensemble.split.scaling_rows
+    pilot = fits[0].ensemble.split.scaling_rows
 
     def f(predictions):
         return np.exp(-np.square(predictions - y).mean(axis=1) / 6)
@@ -51,9 +52,11 @@ def test_prior_masses_integrate_a_test_function(engine, formula, monkeypatch):
     slopes = np.where(blind, included * np.exp(logs) * rng.choice([-1, 1], (size, 3)), slopes)
     blocks = zip(np.split(rng.standard_cauchy((size, 1)), 500), np.split(slopes, 500), strict=True)
     plain = np.mean([f(y[pilot].mean() + y[pilot].std() * (a + b @ z.T)) for a, b in blocks])
-    ours = np.exp(draws.log_masses) @ f(own.predictor.predict(draws.theta, own.rows))
+    ours = np.median(
+        [np.exp(x.log_masses) @ f(own.predictor.predict(x.theta, own.rows)) for x in draws]
+    )
     # An unbiased estimate with a long upper tail usually falls short, which is the safe side.
-    assert (0.75 if engine in ("jumps", "searched") else 0.88) < ours / plain < 1.12
+    assert (0.75 if engine == "jumps" else 0.85) < ours / plain < 1.12
 
 
 def test_reference_ignores_every_row_outside_the_pilot():

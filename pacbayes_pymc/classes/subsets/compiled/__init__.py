@@ -1,5 +1,5 @@
 """The hot loops of the solvers.
 
-They copy by `copy_into` and compare by `differ`, since Numba takes seconds to compile the general
-forms, `a[:] = b` and `(a != b).any()`.
+Numba compiles a loop much sooner than an array expression, `a[:] = b` or a reduction. So these are
+written as loops, and what NumPy does as quickly is left to NumPy.
 """

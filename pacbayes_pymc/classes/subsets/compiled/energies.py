@@ -15,7 +15,7 @@ from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.families.binomial import Successes
 from pacbayes_pymc.classes.subsets.families.log_link import LARGEST_LOG_MEAN
 from pacbayes_pymc.classes.subsets.families.measurements import DEGREES
-from pacbayes_pymc.core.compiling import lean
+from pacbayes_pymc.core.compiling import compiled, lean
 
 GAUSSIAN = FAMILIES["gaussian"].code
 BINOMIAL = FAMILIES["binomial"].code
@@ -27,6 +27,9 @@ STUDENT = FAMILIES["student-t"].code
 
 # A logarithm is slow, so factors are multiplied first, until their product passes this.
 _LARGE_PRODUCT = 1e100
+
+# The series of exp, from its highest power. It is exact to rounding within ±½ ln 2.
+_SERIES = 1 / np.array([math.factorial(power) for power in range(12, -1, -1)])
 
 LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = range(8)
 
@@ -50,8 +53,22 @@ class FamilyRows(NamedTuple):
 
 
 @lean
-def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> float:
-    """Return Σ weight · ln factor, for factors from 1 up. Neighbours often share a weight."""
+def _exp(value: float) -> float:
+    """Return the exponential within ±`LARGEST_LOG_MEAN`. Unlike math.exp, it is vectorised."""
+    value = value if value > -LARGEST_LOG_MEAN else -LARGEST_LOG_MEAN
+    value = value if value < LARGEST_LOG_MEAN else LARGEST_LOG_MEAN
+    doublings = np.rint(value / math.log(2))
+    rest = value - doublings * math.log(2)
+    found = 0.0
+    for place in range(len(_SERIES)):
+        found = found * rest + _SERIES[place]
+    # A double's exponent lies above 52 bits of digits, with a bias of 1023.
+    return found * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64)
+
+
+@lean
+def _sum_of_logs(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return Σ weight · ln(1 + value), for values from 0 up. Neighbours often share a weight."""
     total = 0.0
     product = 1.0
     weight = 0.0
@@ -60,7 +77,7 @@ def _sum_of_logs(factors: np.ndarray, weights: np.ndarray) -> float:
             total += weight * math.log(product)
             product = 1.0
             weight = weights[i]
-        product *= factors[i]
+        product *= 1 + values[i]
     return total + weight * math.log(product)
 
 
@@ -81,69 +98,78 @@ def _of_noise(rows: FamilyRows, log_noise: float) -> float:
     return total
 
 
-@lean
+@compiled
 def likelihood_energy(rows: FamilyRows, linear: np.ndarray, log_noise: float) -> float:
-    """Return the rows' weighted negative log-likelihood. Spoils `linear`."""
+    """Return the rows' weighted negative log-likelihood.
+
+    `linear` is left with each row's exponential, or under Student's t its scaled squared error.
+    """
     y = rows.y
     weights = rows.weights
-    total = 0.0
-    if rows.family in (BINOMIAL, SUCCESSES):
+    noise = math.exp(log_noise)
+    total = _of_noise(rows, log_noise)
+    if rows.family == STUDENT:
         for i in range(len(y)):
-            total += weights[i] * (max(linear[i], 0.0) - y[i] * linear[i])
+            linear[i] = rows.sizes[i] * (y[i] - linear[i]) ** 2 / (DEGREES * noise * noise)
+        return total + (DEGREES + 1) / 2 * _sum_of_logs(linear, weights)
+    if rows.family == GAMMA:
         for i in range(len(y)):
-            linear[i] = 1 + math.exp(-abs(linear[i]))
-        return total + _sum_of_logs(linear, weights)
-    if rows.family == POISSON:
-        for i in range(len(y)):
-            total += weights[i] * (math.exp(min(linear[i], LARGEST_LOG_MEAN)) - y[i] * linear[i])
+            gap = np.minimum(y[i] - linear[i], LARGEST_LOG_MEAN)
+            linear[i] = math.exp(gap)
+            total += weights[i] * noise * rows.sizes[i] * (linear[i] - 1 - gap)
         return total
-    noise = math.exp(log_noise)
-    if rows.family == NEGATIVE_BINOMIAL:
+    if rows.family == BINOMIAL or rows.family == SUCCESSES:
         for i in range(len(y)):
-            mean = math.exp(min(linear[i], LARGEST_LOG_MEAN))
-            total += weights[i] * ((y[i] + noise) * math.log1p(mean / noise) - y[i] * linear[i])
-    elif rows.family == GAMMA:
-        for i in range(len(y)):
-            gap = min(y[i] - linear[i], LARGEST_LOG_MEAN)
-            total += weights[i] * noise * rows.sizes[i] * (math.exp(gap) - 1 - gap)
-    else:
-        for i in range(len(y)):
-            linear[i] = 1 + rows.sizes[i] * (y[i] - linear[i]) ** 2 / (DEGREES * noise * noise)
-        total = (DEGREES + 1) / 2 * _sum_of_logs(linear, weights)
-    return total + _of_noise(rows, log_noise)
+            total += weights[i] * ((linear[i] + abs(linear[i])) / 2 - y[i] * linear[i])
+            linear[i] = _exp(-abs(linear[i]))
+        return total + _sum_of_logs(linear, weights)
+    is_poisson = rows.family == POISSON
+    for i in range(len(y)):
+        mean = _exp(linear[i])
+        total += weights[i] * (is_poisson * mean - y[i] * linear[i])
+        linear[i] = mean
+    for i in range(0 if is_poisson else len(y)):
+        total += weights[i] * (y[i] + noise) * math.log1p(linear[i] / noise)
+    return total
 
 
-@lean
-def derivatives(
-    rows: FamilyRows, linear: np.ndarray, log_noise: float, convex: bool, out: np.ndarray
-) -> None:
-    """Write each row's weighted slope and curvature. If `convex`, no curvature is negative."""
+@compiled
+def derivatives(rows: FamilyRows, work: np.ndarray, log_noise: float, convex: bool) -> None:
+    """Write each row's weighted slope and curvature. If `convex`, no curvature is negative.
+
+    The rows of `work` are the linear predictor, what `likelihood_energy` left of it, and those two.
+    """
     noise = math.exp(log_noise)
-    for i, y in enumerate(rows.y):
-        if rows.family in (BINOMIAL, SUCCESSES):
-            mean = 1 / (1 + math.exp(-linear[i]))
-            slope = mean - y
-            curvature = mean * (1 - mean)
-        elif rows.family == POISSON:
-            curvature = math.exp(min(linear[i], LARGEST_LOG_MEAN))
-            slope = curvature - y
+    y = rows.y
+    linear = work[0]
+    left = work[1]
+    slopes = work[2]
+    curvatures = work[3]
+    if rows.family == BINOMIAL or rows.family == SUCCESSES:
+        for i in range(len(y)):
+            likelier = 1 / (1 + left[i])
+            rarer = left[i] * likelier
+            slopes[i] = rows.weights[i] * ((likelier if linear[i] > 0 else rarer) - y[i])
+            curvatures[i] = rows.weights[i] * likelier * rarer
+        return
+    for i in range(len(y)):
+        if rows.family == POISSON:
+            curvature = left[i]
+            slope = curvature - y[i]
         elif rows.family == NEGATIVE_BINOMIAL:
-            share = 1 / (1 + noise * math.exp(-linear[i]))
-            slope = (y + noise) * share - y
-            curvature = (y + noise) * share * (1 - share)
+            share = left[i] / (left[i] + noise)
+            slope = (y[i] + noise) * share - y[i]
+            curvature = (y[i] + noise) * share * (1 - share)
         elif rows.family == GAMMA:
-            shape = noise * rows.sizes[i]
-            curvature = shape * math.exp(min(y - linear[i], LARGEST_LOG_MEAN))
-            slope = shape - curvature
+            curvature = noise * rows.sizes[i] * left[i]
+            slope = noise * rows.sizes[i] - curvature
         else:
-            error = linear[i] - y
-            width = DEGREES * noise * noise / rows.sizes[i]
-            curvature = (DEGREES + 1) / (width + error * error)
-            slope = curvature * error
+            curvature = (DEGREES + 1) * rows.sizes[i] / (DEGREES * noise * noise * (1 + left[i]))
+            slope = curvature * (linear[i] - y[i])
             if not convex:
-                curvature *= (width - error * error) / (width + error * error)
-        out[0, i] = rows.weights[i] * slope
-        out[1, i] = rows.weights[i] * curvature
+                curvature *= (1 - left[i]) / (1 + left[i])
+        slopes[i] = rows.weights[i] * slope
+        curvatures[i] = rows.weights[i] * curvature
 
 
 class Energy(NamedTuple):

@@ -1,13 +1,13 @@
 """Scoring every subset by a depth-first walk over Schur complements, at O(1) a subset."""
 
 import math
+from typing import Any
 
 import numpy as np
 
-from pacbayes_pymc.classes.subsets.compiled.algebra import copy_into
 from pacbayes_pymc.classes.subsets.compiled.gaussian import GaussianModel, floor_of, score
 from pacbayes_pymc.classes.subsets.compiled.space import Space
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import compiled, inlined, lean
 
 # A weight so many nats below another vanishes in their sum.
 _NEGLIGIBLE = 40
@@ -15,33 +15,32 @@ _NEGLIGIBLE = 40
 
 @lean
 def _include(
-    stack: np.ndarray, depth: int, start: int, stop: int, extra: np.ndarray, floor: float
+    source: np.ndarray, target: np.ndarray, start: int, stop: int, extra: np.ndarray, floor: float
 ) -> float:
-    """Eliminate columns from level `depth` into the next; return their ln det, or NaN.
+    """Eliminate columns from one upper triangle into another; return their ln det, or NaN.
 
     Without a ridge (a positive `floor`) the determinant is not needed, and 0 is returned.
     """
-    size = stack.shape[1]
+    size = len(source)
     log_determinant = 0.0
-    source = depth
     for column in range(start, stop):
-        pivot = stack[source, column, column]
+        pivot = source[column, column]
         if not pivot > floor:
             return np.nan
         for a in range(column + 1, size):
-            factor = stack[source, column, a] / pivot
+            factor = source[column, a] / pivot
             for b in range(a, size):
-                stack[depth + 1, a, b] = stack[source, a, b] - factor * stack[source, column, b]
-        stack[depth + 1, size - 1, size - 1] += extra[column]
-        source = depth + 1
+                target[a, b] = source[a, b] - factor * source[column, b]
+        target[size - 1, size - 1] += extra[column]
+        source = target
         if floor == 0:
             log_determinant += math.log(pivot)
     return log_determinant
 
 
-@lean
+@inlined
 def _log_add(first: float, second: float) -> float:
-    top = max(first, second)
+    top = np.maximum(first, second)
     gap = abs(first - second)
     return top if gap > _NEGLIGIBLE else top + math.log1p(math.exp(-gap))
 
@@ -51,7 +50,7 @@ def _over_nodes(model: GaussianModel, k: int, rss: float, scratch: np.ndarray) -
     top = -np.inf
     for node in range(len(scratch)):
         scratch[node] = score(model, node, k, rss, 0.0)
-        top = max(top, scratch[node])
+        top = np.maximum(top, scratch[node])
     total = 0.0
     for value in scratch:
         if value > top - _NEGLIGIBLE:
@@ -61,11 +60,12 @@ def _over_nodes(model: GaussianModel, k: int, rss: float, scratch: np.ndarray) -
 
 @compiled
 def enumerate_block(
-    model: GaussianModel, space: Space, fixed: int, prefix: int, out: np.ndarray
+    model: GaussianModel, space: Space, needs: np.ndarray, fixed: int, prefix: int, out: np.ndarray
 ) -> None:
     """Write the log weight of each subset whose first `fixed` terms are the bits of `prefix`.
 
-    The first term is the highest bit of a subset's number, and `out` starts as −∞.
+    The first term is the highest bit of a subset's number, as of what each term `needs`. `out`
+    starts as −∞.
     """
     terms = len(space.log_odds)
     p = len(model.matrix)
@@ -73,33 +73,28 @@ def enumerate_block(
     log_odds = space.log_odds
     log_size = space.log_size
     extra = model.extra
-    needs = np.zeros(terms, np.int64)
-    for j in range(terms):
-        for i in range(terms):
-            needs[j] |= np.int64(space.needs[j, i]) << (terms - 1 - i)
-    stack = np.zeros((terms + 2, p + 1, p + 1))
+    stack = np.empty((terms + 2, p + 1, p + 1))
     scratch = np.empty(len(model.ridge))
     floor = floor_of(model)
     # By depth: the subset's number, its columns and its next child; its log odds and ln det.
-    whole = np.zeros((terms + 2, 3), np.int64)
-    real = np.zeros((terms + 2, 2))
+    whole = np.empty((terms + 2, 3), np.int64)
+    real = np.empty((terms + 2, 2))
     ridged = model.ridge[0] > 0
     low = terms - fixed
     for node in range(len(model.ridge) if ridged else 1):
         stack[0, p, p] = model.total
-        log_determinant = 0.0
-        for column in range(p):
-            copy_into(stack[0, column], model.matrix[column])
-            stack[0, column, column] += model.ridge[node] * model.precision[column]
-        for column in range(starts[0]):
-            log_determinant += _include(stack, 0, column, column + 1, extra, floor)
-            for row in range(p + 1):
-                copy_into(stack[0, row], stack[1, row])
+        for a in range(p):
+            for b in range(a, p + 1):
+                stack[0, a, b] = model.matrix[a, b]
+            stack[0, a, a] += model.ridge[node] * model.precision[a]
+        first: Any = np.int64(0)  # for a literal, Numba would compile `_include` once more
+        log_determinant = _include(stack[0], stack[0], first, starts[0], extra, floor)
         if math.isnan(log_determinant):
             return
         whole[0, 0] = 0
         whole[0, 1] = starts[0]
         whole[0, 2] = 0
+        real[0, 0] = 0.0
         real[0, 1] = log_determinant
         depth = 0
         arrived = True
@@ -125,7 +120,9 @@ def enumerate_block(
             whole[depth, 2] = terms if j < fixed and wanted else j + 1
             if not wanted or needs[j] & ~number or k + width > space.most_columns:
                 continue
-            change = _include(stack, depth, starts[j], starts[j + 1], extra, floor)
+            change = _include(
+                stack[depth], stack[depth + 1], starts[j], starts[j + 1], extra, floor
+            )
             if not math.isnan(change):
                 real[depth + 1, 0] = real[depth, 0] + log_odds[j]
                 real[depth + 1, 1] = real[depth, 1] + change

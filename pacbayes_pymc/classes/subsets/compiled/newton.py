@@ -18,8 +18,7 @@ from pacbayes_pymc.classes.subsets.compiled.energies import (
     derivatives,
     likelihood_energy,
 )
-from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
-from pacbayes_pymc.core.compiling import compiled, inner, lean
+from pacbayes_pymc.core.compiling import compiled, inlined
 
 # In nats. The last step's gain is foreseen, to within a small share of this.
 _TOLERANCE = 1e-6
@@ -36,142 +35,118 @@ _NODES, _NODE_WEIGHTS = np.polynomial.hermite_e.hermegauss(5)
 _NODE_WEIGHTS /= _NODE_WEIGHTS.sum()
 
 
-@compiled
 def smoothed_derivatives(
     rows: FamilyRows, linear: np.ndarray, spread: np.ndarray, log_noise: float
 ) -> np.ndarray:
     """Return each row's slope and curvature, averaged over a normal linear predictor."""
     found = np.zeros((2, len(linear)))
-    own = np.empty((2, len(linear)))
-    for place in range(len(_NODES)):
-        derivatives(rows, linear + _NODES[place] * spread, log_noise, False, own)
-        found += _NODE_WEIGHTS[place] * own
+    work = np.empty((4, len(linear)))
+    for node, weight in zip(_NODES, _NODE_WEIGHTS, strict=True):
+        work[:2] = linear + node * spread
+        likelihood_energy(rows, work[1], log_noise)
+        derivatives(rows, work, log_noise, False)
+        found += weight * work[2:]
     return found
 
 
-@lean
-def _energy(
-    design: Design, rows: FamilyRows, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
-) -> float:
-    """Return the energy with the prior's. Leave the linear predictor in `work[0]`."""
-    predictor(design, beta, work[0])
-    copy_into(work[1], work[0])
-    found = likelihood_energy(rows, work[1], beta[-1])
-    for j in range(len(beta)):
-        found += prior[1, j] * (beta[j] - prior[0, j]) ** 2 / 2
-    return found
-
-
-@inner
+@inlined
 def _noise_step(
     rows: FamilyRows, beta: np.ndarray, prior: np.ndarray, work: np.ndarray
 ) -> tuple[float, float]:
     """Return a step for the last parameter, and the gain that it promises."""
-    values = np.empty(3)
+    below = here = above = 0.0
     for place in range(3):
         copy_into(work[1], work[0])
         trial = beta[-1] + (place - 1) * _DIFFERENCE
-        values[place] = likelihood_energy(rows, work[1], trial)
-        values[place] += prior[1, -1] * (trial - prior[0, -1]) ** 2 / 2
-    slope = (values[2] - values[0]) / (2 * _DIFFERENCE)
-    curvature = (values[2] - 2 * values[1] + values[0]) / _DIFFERENCE**2
-    step = -slope / max(curvature, abs(slope) / _LONGEST_NOISE_STEP, _TOLERANCE)
+        below, here = here, above
+        above = likelihood_energy(rows, work[1], trial)
+        above += prior[1, -1] * (trial - prior[0, -1]) ** 2 / 2
+    slope = (above - below) / (2 * _DIFFERENCE)
+    curvature = (above - 2 * here + below) / _DIFFERENCE**2
+    step = -slope / np.maximum(curvature, np.maximum(abs(slope) / _LONGEST_NOISE_STEP, _TOLERANCE))
     if rows.family == NEGATIVE_BINOMIAL:
-        step = min(step, _LARGEST_LOG_SHAPE - beta[-1])
+        step = np.minimum(step, _LARGEST_LOG_SHAPE - beta[-1])
     return step, -slope * step / 2
 
 
-@inner
-def _slopes_step(
-    design: Design,
-    rows: FamilyRows,
-    columns: np.ndarray,
-    beta: np.ndarray,
-    prior: np.ndarray,
-    work: np.ndarray,
-    squares: np.ndarray,
-    step: np.ndarray,
-) -> float:
-    """Write the coefficients' `step`, and return the gain that it promises; NaN if singular."""
-    for convex in (False, True):
-        derivatives(rows, work[0], beta[-1], convex, work[2:])
-        weighted_gram(design, columns, work[3], work[1], squares[0])
-        if not math.isnan(factorise(squares[0], columns, prior[1], 0.0, squares[1])):
-            break
-        if convex:
-            return np.nan
-    total = work[2].sum()
-    white = np.empty(len(columns))
-    for place, j in enumerate(columns):
-        white[place] = -product(design, j, work[2], total) - prior[1, j] * (beta[j] - prior[0, j])
-    solve_lower(squares[1], white)
-    gain = squared_norm(white) / 2
-    solve_upper(squares[1], white)
-    for place, j in enumerate(columns):
-        step[j] = white[place]
-    return gain
-
-
 @compiled
-def find_mode(
+def find_modes(
     design: Design,
     rows: FamilyRows,
-    columns: np.ndarray,
-    beta: np.ndarray,
-    prior: np.ndarray,
-    squares: np.ndarray,
-) -> float:
-    """Move `beta` to the mode, and return the energy there.
-
-    Its last entry is ln σ or the log shape, which stays put in a family without one. `prior` holds
-    the centres and precisions of independent normals. `squares[0]` is left with the curvatures.
-    """
-    work = np.empty((4, len(rows.y)))
-    step = np.zeros(len(beta))
-    current = _energy(design, rows, beta, prior, work)
-    for _ in range(_MOST_STEPS):
-        gain = _slopes_step(design, rows, columns, beta, prior, work, squares, step)
-        if math.isnan(gain):
-            break
-        if len(rows.values):
-            step[-1], more = _noise_step(rows, beta, prior, work)
-            gain += more
-        if gain < _TOLERANCE:
-            beta += step
-            return current - gain
-        for _ in range(_MOST_HALVINGS):
-            trial = _energy(design, rows, beta + step, prior, work)
-            if trial < current:
-                break
-            step /= 2
-        else:
-            break
-        beta += step
-        current = trial
-    return current
-
-
-@compiled
-def fit_subsets(
-    design: Design,
-    rows: FamilyRows,
-    space: Space,
-    subsets: np.ndarray,
+    chosen: np.ndarray,
     betas: np.ndarray,
-    fallback: np.ndarray,
-) -> np.ndarray:
-    """Move each subset's start to its maximum likelihood, and return the energies.
+    prior: np.ndarray,
+    safe: np.ndarray,
+    ceiling: float,
+    squares: np.ndarray,
+    found: np.ndarray,
+) -> None:
+    """Move each of the `betas` to its mode over the `chosen` columns; write the energy there.
 
-    A start that is worse than the `fallback`, which has no slopes, gives way to that.
+    The last entry of each is ln σ or the log shape, which stays put in a family without one.
+    `prior` holds the centres and precisions of independent normals. A start whose energy is not
+    below the `ceiling` is drawn towards `safe`. `squares[0]` is left with the last curvatures.
     """
-    p = len(design.columns)
-    flat = np.zeros((2, p + 1))
-    squares = np.ones((2, p, p))
-    work = np.empty((2, len(rows.y)))
-    worst = _energy(design, rows, fallback, flat, work)
-    found = np.empty(len(subsets))
-    for j in range(len(subsets)):
-        if not _energy(design, rows, betas[j], flat, work) < worst:
-            copy_into(betas[j], fallback)
-        found[j] = find_mode(design, rows, columns_of(space, subsets[j]), betas[j], flat, squares)
-    return found
+    p, n = design.columns.shape
+    work = np.empty((5, n))
+    step = np.empty(p + 1)
+    trial = np.empty(p + 1)
+    every = np.empty(p, np.int64)
+    for j in range(len(betas)):
+        beta = betas[j]
+        k = 0
+        for a in range(p + 1):
+            step[a] = beta[a] - safe[a]
+            beta[a] = safe[a]
+            if a < p and chosen[j, a]:
+                every[k] = a
+                k += 1
+        columns = every[:k]
+        white = trial[:k]
+        found[j] = ceiling
+        for _ in range(_MOST_STEPS):
+            for _ in range(_MOST_HALVINGS):
+                energy = 0.0
+                for a in range(p + 1):
+                    trial[a] = beta[a] + step[a]
+                    step[a] /= 2
+                    energy += prior[1, a] * (trial[a] - prior[0, a]) ** 2 / 2
+                predictor(design, trial, work[0])
+                copy_into(work[1], work[0])
+                energy += likelihood_energy(rows, work[1], trial[-1])
+                if energy < found[j]:
+                    break
+            else:
+                break
+            found[j] = energy
+            for a in range(p + 1):
+                beta[a] = trial[a]
+                step[a] = 0.0
+            for convex in (False, True):
+                derivatives(rows, work, beta[-1], convex)
+                weighted_gram(design, columns, work[3], work[4], squares[0])
+                if not math.isnan(factorise(squares[0], columns, prior[1], 0.0, squares[1])):
+                    break
+            else:
+                break
+            total = 0.0
+            for i in range(n):
+                total += work[2, i]
+            for place in range(k):
+                a = columns[place]
+                white[place] = -product(design, a, work[2], total) - prior[1, a] * (
+                    beta[a] - prior[0, a]
+                )
+            solve_lower(squares[1], white)
+            gain = squared_norm(white) / 2
+            solve_upper(squares[1], white)
+            for place in range(k):
+                step[columns[place]] = white[place]
+            if len(rows.values):
+                step[-1], more = _noise_step(rows, beta, prior, work)
+                gain += more
+            if gain < _TOLERANCE:
+                for a in range(p + 1):
+                    beta[a] += step[a]
+                found[j] -= gain
+                break

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.compiling import inner, lean
 
 
 class Space(NamedTuple):
@@ -29,6 +29,11 @@ class Space(NamedTuple):
         """Return each subset's number of columns, with the forced ones."""
         return self.starts[0] + subsets @ np.diff(self.starts)
 
+    def by_column(self, subsets: np.ndarray) -> np.ndarray:
+        """Return subsets × columns of whether each is in."""
+        forced = np.ones((len(subsets), 1), dtype=bool)
+        return np.repeat(np.hstack([forced, subsets]), np.diff(self.starts, prepend=0), axis=1)
+
     def log_priors(self, subsets: np.ndarray) -> np.ndarray:
         """Return each subset's log prior, not normalised; −∞ for one that may not be visited."""
         if len(self.listed):
@@ -45,14 +50,15 @@ class Space(NamedTuple):
         return self._replace(starts=self.starts + 1, most_columns=self.most_columns + 1)
 
 
-@compiled
+@inner
 def columns_of(space: Space, subset: np.ndarray) -> np.ndarray:
     """Return the columns of a subset, in order."""
-    columns = np.arange(space.starts[-1])
-    k = space.starts[0]
-    for j in range(len(subset)):
-        if subset[j]:
-            for column in range(space.starts[j], space.starts[j + 1]):
+    starts = space.starts
+    columns = np.empty(starts[-1], np.int64)
+    k = 0
+    for j in range(len(starts)):
+        if j == 0 or subset[j - 1]:
+            for column in range(starts[j - 1] if j else 0, starts[j]):
                 columns[k] = column
                 k += 1
     return columns[:k]

@@ -1,7 +1,7 @@
 """The density of coefficients and a node, where there is no closed form, and its surrogate."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -16,7 +16,8 @@ from pacbayes_pymc.classes.subsets.compiled.design import Design, predictor
 from pacbayes_pymc.classes.subsets.compiled.energies import Energy, total_energy
 from pacbayes_pymc.classes.subsets.compiled.gaussian import SINGULAR
 from pacbayes_pymc.classes.subsets.compiled.space import Space, columns_of
-from pacbayes_pymc.core.compiling import compiled, inner, lean
+from pacbayes_pymc.core.compiling import compiled, elementwise, inner, lean
+from pacbayes_pymc.core.weights import log_sum
 
 # A product is cheaper than a sum of logarithms, and is safe from overflow within this factor of 1.
 _SAFE_PRODUCT = 1e100
@@ -60,9 +61,13 @@ def prior_volume(prior: NormalPrior, beta: np.ndarray, lower: np.ndarray) -> flo
     precision = prior.precision
     volume = math.log(precision[0, 0])
     if prior.dense:
-        columns = np.flatnonzero(beta[1:-1]) + 1
+        columns = np.empty(len(precision), np.int64)
+        k = 0
+        for j in range(1, len(precision)):
+            columns[k] = j
+            k += beta[j] != 0
         floor = SINGULAR * precision[-1, -1]
-        return volume + factorise(precision, columns, np.zeros(len(beta)), floor, lower)
+        return volume + factorise(precision, columns[:k], np.zeros(len(beta)), floor, lower)
     product = 1.0
     for j in range(1, len(precision)):
         if beta[j] != 0:
@@ -98,10 +103,10 @@ def prior_parts(prior: NormalPrior, beta: np.ndarray, volume: float) -> tuple[in
     return k, form, (rest - (k + 1) * math.log(2 * math.pi)) / 2
 
 
-@lean
-def log_prior(prior: NormalPrior, node: int, k: int, form: float, rest: float) -> float:
+@elementwise
+def log_prior(prior: NormalPrior, node: Any, k: Any, form: Any, rest: float) -> Any:
     scale = prior.scales[node]
-    return prior.log_nodes[node] + rest - k * math.log(scale) - form / (2 * scale * scale)
+    return prior.log_nodes[node] + rest - k * np.log(scale) - form / (2 * scale * scale)
 
 
 @lean
@@ -132,18 +137,13 @@ def log_targets(model: Target, betas: np.ndarray, nodes: np.ndarray) -> np.ndarr
     return found
 
 
-@compiled
 def log_node_shares(prior: NormalPrior, betas: np.ndarray, nodes: np.ndarray) -> np.ndarray:
     """Return the log probability of each state's node, given its coefficients."""
-    found = np.empty(len(betas))
-    scores = np.empty(len(prior.scales))
-    for j in range(len(betas)):
-        k, form, _ = prior_parts(prior, betas[j], 0.0)
-        for node in range(len(scores)):
-            scores[node] = log_prior(prior, node, k, form, 0.0)
-        scores -= scores.max()
-        found[j] = scores[nodes[j]] - math.log(np.exp(scores).sum())
-    return found
+    inside = betas[:, 1:-1] != 0
+    gaps = inside * (betas[:, 1:-1] - prior.centre[1:])
+    form = np.einsum("jp,jp->j", gaps @ prior.precision[1:, 1:], gaps)
+    scores = log_prior(prior, np.arange(len(prior.scales))[:, None], inside.sum(axis=1), form, 0.0)
+    return scores[nodes, np.arange(len(nodes))] - log_sum(scores, axis=0)
 
 
 @lean
@@ -176,38 +176,32 @@ def normal_of(
 
 @compiled
 def laplace(
-    model: Target, space: Space, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray
-) -> np.ndarray:
-    """Return subsets × `nodes` of ln Z under the surrogate, up to a constant.
+    model: Target,
+    space: Space,
+    subsets: np.ndarray,
+    nodes: np.ndarray,
+    scores: np.ndarray,
+    modes: np.ndarray,
+) -> None:
+    """Write subsets × `nodes` of ln Z under the surrogate, up to a constant; NaN if singular.
 
-    If `means` has rows, write each subset's mean coefficients there, averaged over the nodes.
+    If `modes` has rows, write the coefficients' means there, for each subset and node.
     """
     prior = model.prior
     p = len(model.surrogate)
-    scores = np.full((len(subsets), len(nodes)), -np.inf)
     matrix = model.surrogate.copy()
-    lower = np.ones((p, p))
-    origin = np.zeros(p + 1)
-    origin[-1] = prior.noise_centre
-    modes = np.zeros((len(nodes), p))
+    lower = np.zeros((p, p))
     for j in range(len(subsets)):
         columns = columns_of(space, subsets[j])
-        origin[:p] = 0.0
-        for column in columns[1:]:
-            origin[column] = 1e-200  # counts as in the subset, and is as good as 0
+        origin = np.zeros(p + 1)
+        origin[-1] = prior.noise_centre
+        for a in range(1, len(columns)):
+            origin[columns[a]] = 1e-200  # counts as in the subset, and is as good as 0
         k, form, rest = prior_parts(prior, origin, prior_volume(prior, origin, lower))
-        modes[:] = 0.0
-        for place, node in enumerate(nodes):
-            fill(model, node, matrix)
+        for place in range(len(nodes)):
+            fill(model, nodes[place], matrix)
             log_determinant, depth, mean = normal_of(matrix, columns, lower)
             volume = (k * math.log(2 * math.pi) - log_determinant) / 2
-            score = log_prior(prior, node, k, form, rest) + depth + volume
-            if not math.isnan(score):
-                scores[j, place] = score
-                for a, column in enumerate(columns):
-                    modes[place, column] = mean[a]
-        if len(means):
-            shares = np.exp(scores[j] - scores[j].max())
-            for place in range(len(nodes)):
-                means[j] += shares[place] / shares.sum() * modes[place]
-    return scores
+            scores[j, place] = log_prior(prior, nodes[place], k, form, rest) + depth + volume
+            for a in range(len(columns) if len(modes) else 0):
+                modes[j, place, columns[a]] = mean[a]

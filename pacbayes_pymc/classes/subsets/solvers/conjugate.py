@@ -31,6 +31,11 @@ _SETTLED = 0.2
 _LEAST_FORCED_VARIANCE = 1e-9
 # So may the response, whose variance goes into a logarithm.
 _LEAST_RESPONSE_VARIANCE = 1e-30
+# BIC weights do not rule out a subset that leaves no degrees of freedom at a low rate. Its draws
+# get the fewest that have a variance.
+_FEWEST_DEGREES = 3.0
+# With next to no degrees of freedom, a χ² may underflow.
+_LEAST_CHI_SQUARED = 1e-200
 # A lighter node does not pay for its moments.
 _LIGHTEST_NODE = 1e-12
 
@@ -116,22 +121,96 @@ class Conjugate:
         intercept = means[-1] - slopes @ means[:-1]
         return self.moments.unit * np.concatenate([intercept[..., None], slopes], axis=-1)
 
-    def _drawn(
-        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
-    ) -> tuple[np.ndarray, np.ndarray]:
-        order, back = like_together(subsets, nodes)
-        values, facts = gaussian.draw(self.model, self.space, subsets[order], nodes[order], rng)
-        return values[back], facts[back]
+    def _at_nodes(
+        self, subsets: np.ndarray, contrast: np.ndarray | None
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray, gaussian.Solved]:
+        """Solve each subset, and under a ridge at each of its nodes but the lightest.
 
-    def node_shares(self, subsets: np.ndarray) -> np.ndarray:
-        """Return subsets × nodes of probabilities given the subset, but 0 for the lightest."""
+        Return each solution's subset, the nodes that it serves, and their shares given the subset.
+        """
         shares = normalise(self.score_table(subsets), axis=1)
-        return np.where(shares > _LIGHTEST_NODE, shares, 0.0)
+        owners, nodes = np.arange(len(subsets)), np.arange(self.nodes)[None]
+        own = None
+        if self.ridged:
+            owners, own = np.nonzero(shares > _LIGHTEST_NODE)
+            subsets, nodes, shares = subsets[owners], own[:, None], shares[owners, own, None]
+        means = np.zeros((1, len(owners), self.columns))
+        found = gaussian.solved(self.model, self.space, subsets, own, means, contrast)
+        return owners, nodes, shares, found
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         """Return the intercept and slopes that each subset would have alone."""
-        shares = self.node_shares(subsets)
-        return self.coefficients(gaussian.subset_means(self.model, self.space, subsets, shares))
+        owners, nodes, shares, (k, rss, _, (means,), _) = self._at_nodes(subsets, None)
+        shrunk = shares * (1 - gaussian.kept_share(self.model, nodes, k[:, None], rss[:, None]))
+        slopes = np.zeros((len(subsets), self.columns))
+        np.add.at(slopes, owners, shrunk.sum(axis=1, keepdims=True) * means)
+        return self.coefficients(slopes)
+
+    def summed_moments(
+        self, subsets: np.ndarray, weights: np.ndarray, contrast: np.ndarray | None
+    ) -> np.ndarray:
+        """Sum the slopes' means over weighted subsets.
+
+        With a `contrast`, sum first and second moments of the slopes and then of that contrast,
+        which takes in the intercept's noise.
+        """
+        model = self.model
+        owners, nodes, shares, (k, rss, _, (means,), variances) = self._at_nodes(subsets, contrast)
+        at = model, nodes, k[:, None], rss[:, None]
+        shares = shares * weights[owners, None]
+        shrink = 1 - gaussian.kept_share(*at)
+        first = (shares * shrink).sum(axis=1) @ means
+        if contrast is None:
+            return first
+        # BIC stands for least squares, whose usual standard errors have no such correction.
+        degrees = np.maximum(model.degrees - k[:, None], 1.0) if model.degrees_lost else 1.0
+        noise = shares * gaussian.residual(*at) / degrees
+        within = (noise * shrink).sum(axis=1) @ variances
+        within[-1] += noise.sum()
+        if not model.degrees_lost:
+            spare = model.degrees - 2
+            within = within / spare if spare > 0 else np.where(within > 0, np.inf, 0.0)
+        squares = np.square(np.column_stack([means, means @ contrast]))
+        second = within + (shares * shrink**2).sum(axis=1) @ squares
+        return np.array([np.append(first, first @ contrast), second])
+
+    def _whites(self, subsets: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Neighbours of one subset mirror each other, so the draws' mean is all but exact."""
+        places = np.arange(len(subsets))
+        is_new = np.append(True, (subsets[1:] != subsets[:-1]).any(axis=1))
+        mirrored = np.flatnonzero((places - np.maximum.accumulate(places * is_new)) % 2)
+        fresh = self.space.by_column(subsets)
+        fresh[mirrored] = False
+        whites = np.zeros(fresh.shape)
+        whites[fresh] = rng.standard_normal(np.count_nonzero(fresh))
+        whites[mirrored] = -whites[mirrored - 1]
+        return whites
+
+    def _drawn(
+        self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Draw the slopes, with what their t-distribution's density needs.
+
+        That is σ/√N, the degrees of freedom, the slopes' whitened squared length, ln det of their
+        scale matrix, and S.
+        """
+        model = self.model
+        order, back = like_together(subsets, nodes)
+        subsets, nodes = subsets[order], nodes[order]
+        vectors = np.zeros((2, len(subsets), self.columns))
+        vectors[1] = self._whites(subsets, rng)
+        length = np.einsum("jp,jp->j", vectors[1], vectors[1])
+        k, rss, log_determinant, *_ = gaussian.solved(model, self.space, subsets, nodes, vectors)
+        shrink = 1 - gaussian.kept_share(model, nodes, k, rss)
+        scale = gaussian.residual(model, nodes, k, rss)
+        degrees = np.full(len(k), model.degrees)
+        if model.degrees_lost:
+            degrees = np.maximum(degrees - k, _FEWEST_DEGREES)
+        spread = np.sqrt(scale / np.maximum(rng.chisquare(degrees), _LEAST_CHI_SQUARED))
+        slopes = np.einsum("vj,vjp->jp", [shrink, np.sqrt(shrink) * spread], vectors)
+        log_volume = k * np.log(shrink * scale) - log_determinant
+        facts = np.column_stack([spread, degrees, length * spread**2 / scale, log_volume, scale])
+        return slopes[back], facts[back]
 
     def draw(self, subsets: np.ndarray, nodes: np.ndarray, rng: np.random.Generator) -> Sample:
         """Draw coefficients and σ given each subset and node."""
@@ -228,7 +307,7 @@ def _best_log_g(problem: Conjugate, solution: Solution, current: float) -> float
     model = problem.model
     subsets, weights = solution.weighted_models()
     sizes = problem.space.count_columns(subsets)
-    left = np.maximum(gaussian.least_squares(model, problem.space, subsets) / model.total, ROUNDING)
+    left = np.maximum(gaussian.solved(model, problem.space, subsets).rss / model.total, ROUNDING)
 
     def scores(log_g: float) -> np.ndarray:
         kept = expit(-log_g)

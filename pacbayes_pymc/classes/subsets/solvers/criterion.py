@@ -8,7 +8,6 @@ import numpy as np
 import scipy
 
 from pacbayes_pymc.classes.subsets.compiled import newton
-from pacbayes_pymc.classes.subsets.compiled.space import columns_of
 from pacbayes_pymc.classes.subsets.solvers.exact import thinned
 from pacbayes_pymc.classes.subsets.solvers.laplace import Listing
 from pacbayes_pymc.classes.subsets.solvers.reversible_jump import ReversibleJump, in_parts
@@ -66,14 +65,27 @@ class Fits:
         log_priors = target.space.log_priors(subsets)
         subsets = subsets[np.isfinite(log_priors)]
         starts = np.zeros((len(subsets), target.columns - 1))
-        regular = np.isfinite(target.laplace(subsets, np.zeros(1, dtype=int), starts)[:, 0])
+        regular = np.isfinite(
+            target.laplace(subsets, np.zeros(1, dtype=int), starts[:, None])[:, 0]
+        )
         subsets = subsets[regular]
         betas = np.pad(starts[regular], ((0, 0), (0, 1)), constant_values=model.noise_guess)
-        fit = partial(newton.fit_subsets, model.design, model.energy.rows, target.space)
-        energies = in_parts(
-            lambda at: fit(subsets[at], betas[at], target.prior_state), len(subsets), self._work, 4
+        chosen = target.space.by_column(subsets)
+        safe = target.prior_state
+        flat = np.zeros((2, len(safe)))
+        ceiling = target.find_mode(np.arange(1), safe, *flat)[0] + 1
+        energies = np.empty(len(subsets))
+        p = len(safe) - 1
+        fit = partial(newton.find_modes, model.design, model.energy.rows)
+        in_parts(
+            lambda at: fit(
+                chosen[at], betas[at], flat, safe, ceiling, np.ones((2, p, p)), energies[at]
+            ),
+            len(subsets),
+            self._work,
+            4,
         )
-        found = target.constant - np.concatenate([[], *energies])
+        found = target.constant - energies
         self.subsets = np.vstack([self.subsets, subsets])
         self.betas = np.vstack([self.betas, betas])
         self.log_likelihoods = np.append(self.log_likelihoods, found)
@@ -159,7 +171,7 @@ class ByCriterion(Solution):
         """If the likelihood alone has no maximum, the fit is `tamed` by a weak prior."""
         target = self._fits.target
         model = target.model
-        columns = columns_of(target.space, self._subsets[place])
+        columns = np.flatnonzero(target.space.by_column(self._subsets[place, None]))
         x = model.design.columns[columns]
         beta = self._fits.betas[place].copy()
         precisions = np.zeros(len(beta))

@@ -59,7 +59,8 @@ def _enumerated(model: gaussian.GaussianModel, space: Space) -> np.ndarray:
     if work >= WORTH_THREADS:
         fixed = min(terms, max(_FEWEST_FIXED_TERMS, int(np.log2(work / _JOB_WORK))))
     out = np.full(2**terms, -np.inf)
-    jobs = [partial(enumerate_block, model, space, fixed, x, out) for x in range(2**fixed)]
+    needs = space.needs @ 2 ** np.arange(terms)[::-1]
+    jobs = [partial(enumerate_block, model, space, needs, fixed, x, out) for x in range(2**fixed)]
     on_all_cores(jobs, work)
     return out
 
@@ -148,27 +149,21 @@ class Exact(Solution):
         if problem.ridged:
             positions, weights = thinned(weights, _RIDGED_TABLE)
             subsets = subsets[positions]
-        moments = partial(gaussian.moments, problem.model, problem.space)
-        means = problem.moments.means[:-1]
-        direction = np.zeros(problem.columns) if contrast is None else contrast - means
-
-        def block(part: slice) -> np.ndarray:
-            shares = problem.node_shares(subsets[part]) * weights[part, None]
-            return moments(subsets[part], shares, direction, contrast is not None)
-
+        direction = None if contrast is None else contrast - problem.moments.means[:-1]
         jobs = [
-            partial(block, part) for part in blocks(len(subsets), problem.nodes, _MOMENTS_IN_JOB)
+            partial(problem.summed_moments, subsets[part], weights[part], direction)
+            for part in blocks(len(subsets), problem.nodes, _MOMENTS_IN_JOB)
         ]
         return np.sum(on_all_cores(jobs, _MOMENT_WORK * len(subsets) * problem.nodes), axis=0)
 
     @lazy
     def mean(self) -> np.ndarray:
-        return self._problem.coefficients(self._moments(None)[0, :-2])
+        return self._problem.coefficients(self._moments(None))
 
     def spreads(self, contrast: np.ndarray) -> np.ndarray:
         first, second = self._moments(contrast)
         variances = np.maximum(second - first**2, 0)
-        return self._problem.moments.unit * np.sqrt(np.append(variances[-2:].sum(), variances[:-2]))
+        return self._problem.moments.unit * np.sqrt(np.roll(variances, 1))
 
     @lazy
     def sample(self) -> Sample:

@@ -17,6 +17,7 @@ from pacbayes_pymc.classes.subsets.families import Cases, Family
 from pacbayes_pymc.classes.subsets.solvers.energy import Callback, surrogate_near
 from pacbayes_pymc.classes.subsets.solvers.solution import Sample, State, like_together
 from pacbayes_pymc.core.threads import on_all_cores
+from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.data import blocks
 
 # So many draws tell the spread of each row's predictor.
@@ -125,8 +126,20 @@ class ReversibleJump:
         model = self.model
         prior = np.array([centres, precisions])
         squares = np.ones((2, len(beta) - 1, len(beta) - 1))
-        energy = newton.find_mode(model.design, model.energy.rows, columns, beta, prior, squares)
-        return energy, squares[0][np.ix_(columns, columns)] + np.diag(precisions[columns])
+        chosen, found = np.zeros((1, len(beta) - 1), dtype=bool), np.empty(1)
+        chosen[0, columns] = True
+        newton.find_modes(
+            model.design,
+            model.energy.rows,
+            chosen,
+            beta[None],
+            prior,
+            beta.copy(),
+            np.inf,
+            squares,
+            found,
+        )
+        return found[0], squares[0][np.ix_(columns, columns)] + np.diag(precisions[columns])
 
     def ridge_fit(self, width: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Return the mode with all columns and its precision, under a prior `width` times wider."""
@@ -145,20 +158,26 @@ class ReversibleJump:
         return np.column_stack([coefficients, last])
 
     def laplace(
-        self, subsets: np.ndarray, nodes: np.ndarray, means: np.ndarray | None = None
+        self, subsets: np.ndarray, nodes: np.ndarray, modes: np.ndarray | None = None
     ) -> np.ndarray:
-        """Return subsets × nodes of ln Z under the surrogate, and write their `means` if asked."""
-        means = np.zeros((0, 0)) if means is None else means
+        """Return subsets × nodes of ln Z under the surrogate, and write their `modes` if asked."""
+        modes = np.zeros((0, 0, 0)) if modes is None else modes
         sizes = self.space.count_columns(subsets)
         work = len(nodes) * (_LEAST_WORK + float(np.mean(sizes**3.0)) / 20) if len(sizes) else 1.0
+        scores = np.empty((len(subsets), len(nodes)))
         score = partial(laplace, self.model, self.space)
-        scores = in_parts(lambda part: score(subsets[part], nodes, means[part]), len(subsets), work)
-        return np.vstack([np.zeros((0, len(nodes))), *scores])
+        in_parts(lambda at: score(subsets[at], nodes, scores[at], modes[at]), len(subsets), work)
+        return np.fmax(scores, -np.inf)
 
     def subset_means(self, subsets: np.ndarray) -> np.ndarray:
         """Return the intercept and slopes that each subset would have alone, by the surrogate."""
-        means = np.zeros((len(subsets), self.columns - 1))
-        self.laplace(subsets, np.arange(self.nodes), means)
+        means = np.empty((len(subsets), self.columns - 1))
+        for part in blocks(len(subsets), self.nodes * self.columns):
+            modes = np.zeros((len(means[part]), self.nodes, self.columns - 1))
+            scores = self.laplace(subsets[part], np.arange(self.nodes), modes)
+            modes[np.isinf(scores)] = 0.0
+            with np.errstate(invalid="ignore"):  # a singular subset has no mean
+                means[part] = np.einsum("jt,jtp->jp", normalise(scores, axis=1), modes)
         return means
 
     def _proposed(
