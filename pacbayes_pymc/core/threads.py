@@ -4,18 +4,30 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import CancelledError, ThreadPoolExecutor
+from contextlib import AbstractContextManager, nullcontext
 from contextvars import copy_context
+from functools import cache
 from typing import Any
+
+from threadpoolctl import ThreadpoolController
 
 # In nanoseconds. Less work is done before the threads have started.
 WORTH_THREADS = 2e6
 
 _worker = threading.local()
+_libraries = cache(ThreadpoolController)
 
 
 def cores() -> int:
     """Return the number of cores that this process may use."""
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def _without_blas_threads() -> AbstractContextManager:
+    """They would spin on the cores that the jobs need. One thread alone sets and restores that."""
+    if threading.current_thread() is not threading.main_thread():
+        return nullcontext()
+    return _libraries().limit(limits=1, user_api="blas")
 
 
 def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float = WORTH_THREADS) -> list[Any]:
@@ -26,7 +38,9 @@ def on_all_cores(jobs: Sequence[Callable[[], Any]], work: float = WORTH_THREADS)
     pool = ThreadPoolExecutor(cores(), initializer=lambda: setattr(_worker, "abandoned", abandoned))
     try:
         # The context holds NumPy's error state.
-        return list(pool.map(lambda job, own: own.run(job), jobs, [copy_context() for _ in jobs]))
+        contexts = [copy_context() for _ in jobs]
+        with _without_blas_threads():
+            return list(pool.map(lambda job, own: own.run(job), jobs, contexts))
     finally:
         abandoned.set()
         pool.shutdown(cancel_futures=True)

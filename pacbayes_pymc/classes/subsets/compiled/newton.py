@@ -22,6 +22,8 @@ from pacbayes_pymc.core.compiling import compiled, inlined
 
 # In nats. The last step's gain is foreseen, to within a small share of this.
 _TOLERANCE = 1e-6
+# A step that gains less than this changes the curvatures too little to find them again.
+_SMALL_GAIN = 0.01
 # Where no maximum exists, each step leaves about a third of what is still to gain.
 _MOST_STEPS = 100
 _MOST_HALVINGS = 40
@@ -104,6 +106,7 @@ def find_modes(
         columns = every[:k]
         white = trial[:k]
         found[j] = ceiling
+        gain, is_fresh = np.inf, False
         for _ in range(_MOST_STEPS):
             for _ in range(_MOST_HALVINGS):
                 energy = 0.0
@@ -122,8 +125,11 @@ def find_modes(
             for a in range(p + 1):
                 beta[a] = trial[a]
                 step[a] = 0.0
+            is_fresh = not (is_fresh and gain < _SMALL_GAIN)
             for convex in (False, True):
                 derivatives(rows, work, beta[-1], convex)
+                if not is_fresh:
+                    break
                 weighted_gram(design, columns, work[3], work[4], squares[0])
                 if not math.isnan(factorise(squares[0], columns, prior[1], 0.0, squares[1])):
                     break

@@ -1,7 +1,7 @@
 """BIC and AIC weights where there is no closed form: every subset at its maximum likelihood."""
 
 import math
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -52,6 +52,7 @@ class Fits:
         self._work = _EVALUATIONS_PER_FIT * target.work(np.full(terms, 0.5))
         self._most = int(np.clip(_WORK / self._work, 2**_FEW_TERMS, 2**_MOST_TERMS))
         self.subsets = np.zeros((0, terms), dtype=bool)
+        self.chosen = target.space.by_column(self.subsets)
         self.betas = np.zeros((0, target.columns))
         self.log_likelihoods = self.log_priors = np.zeros(0)
         self.unexplored = np.zeros(0, dtype=bool)
@@ -65,9 +66,8 @@ class Fits:
         log_priors = target.space.log_priors(subsets)
         subsets = subsets[np.isfinite(log_priors)]
         starts = np.zeros((len(subsets), target.columns - 1))
-        regular = np.isfinite(
-            target.laplace(subsets, np.zeros(1, dtype=int), starts[:, None])[:, 0]
-        )
+        scores = target.laplace(subsets, np.zeros(1, dtype=int), starts[:, None])
+        regular = np.isfinite(scores[:, 0])
         subsets = subsets[regular]
         betas = np.pad(starts[regular], ((0, 0), (0, 1)), constant_values=model.noise_guess)
         chosen = target.space.by_column(subsets)
@@ -75,18 +75,16 @@ class Fits:
         flat = np.zeros((2, len(safe)))
         ceiling = target.find_mode(np.arange(1), safe, *flat)[0] + 1
         energies = np.empty(len(subsets))
-        p = len(safe) - 1
-        fit = partial(newton.find_modes, model.design, model.energy.rows)
-        in_parts(
-            lambda at: fit(
-                chosen[at], betas[at], flat, safe, ceiling, np.ones((2, p, p)), energies[at]
-            ),
-            len(subsets),
-            self._work,
-            4,
-        )
+
+        def fit(at: slice) -> None:
+            squares = np.ones((2, len(safe) - 1, len(safe) - 1))
+            given = chosen[at], betas[at], flat, safe, ceiling
+            newton.find_modes(model.design, model.energy.rows, *given, squares, energies[at])
+
+        in_parts(fit, len(subsets), self._work, 8)
         found = target.constant - energies
         self.subsets = np.vstack([self.subsets, subsets])
+        self.chosen = np.vstack([self.chosen, chosen])
         self.betas = np.vstack([self.betas, betas])
         self.log_likelihoods = np.append(self.log_likelihoods, found)
         self.log_priors = np.append(self.log_priors, log_priors[np.isfinite(log_priors)][regular])
@@ -171,7 +169,7 @@ class ByCriterion(Solution):
         """If the likelihood alone has no maximum, the fit is `tamed` by a weak prior."""
         target = self._fits.target
         model = target.model
-        columns = np.flatnonzero(target.space.by_column(self._subsets[place, None]))
+        columns = np.flatnonzero(self._fits.chosen[place])
         x = model.design.columns[columns]
         beta = self._fits.betas[place].copy()
         precisions = np.zeros(len(beta))
@@ -233,8 +231,7 @@ class ByCriterion(Solution):
             own = self._normal(place)
             slots = np.flatnonzero(picked == place)
             white = rng.standard_normal((len(own.places), len(slots)))
-            gaps = scipy.linalg.solve_triangular(own.lower, white, lower=True, trans="T")
-            betas[np.ix_(slots, own.places)] = own.mean + gaps.T
+            betas[slots[:, None], own.places] = own.mean + white.T @ _inverse(own.lower)
             terms = np.log(np.diag(own.lower) / math.sqrt(2 * math.pi))[:, None] - white**2 / 2
             if self._fits.target.has_noise:
                 of_noise[slots] = terms[-1]
@@ -247,5 +244,9 @@ def _is_unbounded(target: ReversibleJump, lower: np.ndarray, x: np.ndarray) -> b
     """Only labels and counts can be fitted ever better by ever larger slopes."""
     if not target.family.weights_repeat:
         return False
-    white = scipy.linalg.solve_triangular(lower, x, lower=True, check_finite=False)
-    return not np.square(white).sum(axis=0).max() < _UNBOUNDED
+    white = _inverse(lower) @ x
+    return not np.einsum("pn,pn->n", white, white).max() < _UNBOUNDED
+
+
+def _inverse(lower: np.ndarray) -> np.ndarray:
+    return scipy.linalg.lapack.dtrtri(lower, lower=True)[0]

@@ -128,18 +128,9 @@ class ReversibleJump:
         squares = np.ones((2, len(beta) - 1, len(beta) - 1))
         chosen, found = np.zeros((1, len(beta) - 1), dtype=bool), np.empty(1)
         chosen[0, columns] = True
-        newton.find_modes(
-            model.design,
-            model.energy.rows,
-            chosen,
-            beta[None],
-            prior,
-            beta.copy(),
-            np.inf,
-            squares,
-            found,
-        )
-        return found[0], squares[0][np.ix_(columns, columns)] + np.diag(precisions[columns])
+        given = chosen, beta[None], prior, beta.copy(), np.inf
+        newton.find_modes(model.design, model.energy.rows, *given, squares, found)
+        return found[0], squares[0][columns[:, None], columns] + np.diag(precisions[columns])
 
     def ridge_fit(self, width: float = 1.0) -> tuple[np.ndarray, np.ndarray]:
         """Return the mode with all columns and its precision, under a prior `width` times wider."""
