@@ -283,9 +283,8 @@ class Squared(Loss):
 
     def _restrict(self, prediction: np.ndarray) -> np.ndarray:
         # An undefined draw is certified at the worst loss, so any value in range may stand in.
-        return np.clip(
-            np.nan_to_num(prediction, nan=(self.low + self.high) / 2), self.low, self.high
-        )
+        within = np.minimum(np.maximum(prediction, self.low), self.high)
+        return np.where(np.isnan(within), (self.low + self.high) / 2, within)
 
     def _check_response(self, observed: np.ndarray) -> None:
         if outside := np.count_nonzero((observed < self.low) | (observed > self.high)):

@@ -99,33 +99,8 @@ report(
 )
 
 x, y = (values[:200_000] for values in drifting(0, 1_000_000))
-learner, loss = pb.OnlineGibbs(linear_class(10, False), random_seed=0), pb.losses.ClippedSquared(3)
+learner = pb.OnlineGibbs(linear_class(10, False), random_seed=0)
 learner.learn_many({"x": x[:10_000]}, y[:10_000])  # the first rows take exact moves
-
-
-def one_by_one(first: int, predicting: bool) -> None:
-    for i in range(first, first + 20_000):
-        if predicting:
-            learner.predict_one({"x": x[i]})
-        learner.learn_one({"x": x[i]}, y[i])
-
-
-many = timed(lambda: learner.learn_many({"x": x[10_000:30_000]}, y[10_000:30_000]))[0]
-alone = timed(lambda: one_by_one(30_000, False))[0]
-report("OnlineGibbs.learn_many, rows a second", 20_000 / many)
-report("learn_one's rate over that", many / alone, least=0.5)
-report(
-    "predict_one and learn_one, rows a second", 20_000 / timed(lambda: one_by_one(50_000, True))[0]
-)
-river, rows = (
-    linear_model.LinearRegression(),
-    list(zip(map(dict, map(enumerate, x.tolist())), y.tolist(), strict=True)),
-)
-theirs = timed(lambda: [river.learn_one(*row) for row in rows])[0]
-for kind in (pb.OnlineDisintegrated, pb.OnlineGradientDescent):
-    seconds = timed(lambda: kind(loss=loss).learn_many(x, y), 3)[0]  # noqa: B023
-    report(f"{kind.__name__}.learn_many over River's learn_one", theirs / seconds, least=5)
-
 tracemalloc.start()
 for part in range(1, 6):
     seconds = timed(lambda: learner.learn_many({"x": x}, y))[0]

@@ -38,6 +38,21 @@ class Translator(ABC):
         """
 
 
+class OneByOne(ABC):
+    """Evaluates fixed hypotheses on single rows. The caller has to silence NumPy's warnings.
+
+    Results broadcast to hypotheses × 1. Predictions of over two labels have an axis more.
+    """
+
+    @abstractmethod
+    def predict(self, inputs: dict[str, np.ndarray]) -> tuple[np.ndarray, Any]:
+        """Return the predictions, and what is `kept` for `score`."""
+
+    @abstractmethod
+    def score(self, kept: Any, y: np.ndarray) -> np.ndarray:
+        """Return the log-likelihoods."""
+
+
 class Stream(ABC):
     """Works on hypotheses, which are the rows of `theta`, as rows of data arrive.
 
@@ -49,14 +64,11 @@ class Stream(ABC):
         Which columns hold whole numbers.
     is_normalised
         Whether the prior's density integrates to 1, so that ln Z can be found from it alone.
-    is_positive
-        Whether a response's likelihood is positive whatever the parameters and the predictors.
     """
 
     labels: np.ndarray
     discrete: np.ndarray
     is_normalised: bool
-    is_positive: bool = False
 
     @abstractmethod
     def check(self) -> None:
@@ -69,6 +81,10 @@ class Stream(ABC):
     @abstractmethod
     def predict_and_score(self, theta: np.ndarray, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """Return the predictions and the log-likelihoods of a few rows, in one pass."""
+
+    @abstractmethod
+    def one_by_one(self, theta: np.ndarray, scored: bool) -> OneByOne:
+        """Prepare for single rows, and if `scored` for their responses. It may raise anything."""
 
     @abstractmethod
     def carry(

@@ -13,15 +13,19 @@ from pacbayes_pymc import io, losses
 from pacbayes_pymc.core.execution import HoldsClosures, RandomSeed, Seed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.alignment import aligned
+from pacbayes_pymc.data.plain import are_plain
 from pacbayes_pymc.data.text import respelled
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number, listing
 from pacbayes_pymc.online.certificates import FORMS, Audit, StreamCertificate
 from pacbayes_pymc.online.intervals import Intervals
 from pacbayes_pymc.online.progress import ROWS, TEST, Progress, State, Steps
-from pacbayes_pymc.online.streamed import Streamed
+from pacbayes_pymc.online.runs import Run
+from pacbayes_pymc.online.streamed import Streamed, require_row
 
 # A learner is offered this many rows at a time, which bounds the memory that it needs.
 _MOST_AT_ONCE = 8192
+# So many single rows enter the ledger together, which hides the cost of that.
+_LONGEST_RUN = 512
 
 
 def _in_order_of(x: Any, y: Any) -> Any:
@@ -31,10 +35,18 @@ def _in_order_of(x: Any, y: Any) -> Any:
     return y if first is None else aligned(y, first.index, "y")
 
 
+def _as_dict(x: Any) -> dict[Any, Any]:
+    """Return one row's values by name."""
+    require_row(x)
+    return {name: x[name] for name in x.keys()}  # noqa: SIM118
+
+
 class OnlineLearner(HoldsClosures, ABC):
     """Predicts a row, then learns from it."""
 
-    _progress: Progress
+    # The progress before the single rows of the `_run`, if there is one.
+    _entered: Progress
+    _run: Run | None = None
     # The user's classes, unless the predictor is linear.
     _streamed: Streamed | None = None
     # Whether a theorem gives a training bound, and whether that pays a Rényi divergence.
@@ -72,6 +84,38 @@ class OnlineLearner(HoldsClosures, ABC):
         self._codes = {label: code for code, label in enumerate(self._labels or ())}
         intervals = Intervals() if count is None else None
         self._progress = self._start = Progress(state, loss, intervals=intervals)
+
+    @property
+    def _progress(self) -> Progress:
+        if self._run and self._run.taken:
+            self._progress = self._run.finished()
+        return self._entered
+
+    @_progress.setter
+    def _progress(self, progress: Progress) -> None:
+        self._run, self._entered = None, progress
+
+    def _new_run(self, start: Progress) -> Run | None:
+        """Return a quick route for single rows, if the learner has one by now."""
+        return None
+
+    def _running(self) -> Run | None:
+        if self._run is None:
+            self._run = self._new_run(self._entered)
+            self._longest = min(_LONGEST_RUN, self._room(self._entered))
+        return self._run
+
+    def _end_run(self) -> None:
+        self._progress = self._progress
+
+    def _plain_response(self, y: Any) -> float | None:
+        """Return what `_responses` would for one row, or None to leave that to it."""
+        if self._labels is not None:
+            return self._codes.get(y)
+        if not are_plain((y,)):
+            return None
+        self._entered.loss._check_response(np.asarray(y))
+        return float(y)
 
     def _responses(self, y: Any, n: int, loss: losses.Loss) -> np.ndarray:
         """Return the numbers or the labels' codes of `n` rows."""
@@ -113,6 +157,14 @@ class OnlineLearner(HoldsClosures, ABC):
     def _in_hindsight(self, rows: Rows) -> tuple[float, np.ndarray]:
         """Return the lowest total loss of a fixed hypothesis, and each row's lowest loss."""
 
+    def _predict_one(self, x: Any) -> Any:
+        run = self._run or self._running()
+        try:
+            found = run.predict(x if type(x) is dict else _as_dict(x)) if run else None
+        except Exception:  # the route of batches will say what is wrong
+            found = None
+        return self._predict(self._read(x, True))[0] if found is None else found
+
     def predict_one(self, x: Any) -> Any:
         """Predict one row, given as a dict: a number, or the most probable label.
 
@@ -128,7 +180,7 @@ class OnlineLearner(HoldsClosures, ABC):
         if self._labels is not None:
             chances = self.predict_proba_one(x)
             return max(chances, key=chances.__getitem__)
-        return float(self.loss._restrict(self._predict(self._read(x, True)))[0])
+        return float(self._entered.loss._restrict(self._predict_one(x)))
 
     def predict_interval(self, x: Any, prob: float = 0.9) -> tuple[float, float]:
         """Return an interval for one row's response, by adaptive conformal prediction.
@@ -192,7 +244,7 @@ class OnlineLearner(HoldsClosures, ABC):
         """
         if self._labels is None:
             raise PacBayesError("The response is a number. Use predict_one.")
-        found = self._predict(self._read(x, True))[0]
+        found = self._predict_one(x)
         chances = found.tolist() if found.ndim else [1 - float(found), float(found)]
         return dict(zip(self._labels, chances, strict=True))
 
@@ -206,7 +258,18 @@ class OnlineLearner(HoldsClosures, ABC):
         y
             Its response.
         """
-        self._learn(self._read(x, True), y)
+        run = self._run or self._running()
+        learned = False
+        try:
+            if run and (response := self._plain_response(y)) is not None:
+                learned = run.learn(x if type(x) is dict else _as_dict(x), response)
+        except Exception:  # the route of batches will say what is wrong
+            pass
+        finally:  # also after an interrupt, half way through the row
+            if not (run and learned and len(run.taken) < self._longest):
+                self._end_run()
+        if not learned:
+            self._learn(self._read(x, True), y)
 
     def learn_many(self, X: Any, y: Any) -> None:
         """Do what `learn_one` would for each row, faster. If any is bad, none is learned.
@@ -226,12 +289,15 @@ class OnlineLearner(HoldsClosures, ABC):
     def _learn(self, predictors: Rows, y: Any) -> None:
         self._progress = self._after(self._progress, self._with_responses(predictors, y))
 
+    def _room(self, progress: Progress) -> int:
+        """Return how many rows may enter together. The loss changes at the end of the burn-in."""
+        return self._burn_in - progress.seen if progress.loss._needs_scale else _MOST_AT_ONCE
+
     def _after(self, progress: Progress, rows: Rows) -> Progress:
         done = 0
         with np.errstate(all="ignore"):
             while done < len(rows):
-                burning_in = progress.loss._needs_scale
-                room = self._burn_in - progress.seen if burning_in else _MOST_AT_ONCE
+                room = self._room(progress)
                 block = rows if len(rows) == 1 else rows.take(slice(done, done + room))
                 state, steps = self._advance(progress, block)
                 taken = len(steps.predictions)
@@ -255,7 +321,7 @@ class OnlineLearner(HoldsClosures, ABC):
     @property
     def rows_seen(self) -> int:
         """The number of rows learned from."""
-        return self._progress.seen
+        return self._entered.seen + (len(self._run.taken) if self._run else 0)
 
     @property
     def certificate(self) -> StreamCertificate | None:
@@ -311,9 +377,14 @@ class OnlineLearner(HoldsClosures, ABC):
 
     def __copy__(self) -> Self:
         """Progress is replaced and never changed, so a shallow copy goes its own way."""
+        self._end_run()
         other = object.__new__(type(self))
         vars(other).update(vars(self))
         return other
+
+    def __getstate__(self) -> bytes:
+        self._end_run()
+        return super().__getstate__()
 
     def _fresh(self) -> Self:
         """Return a copy that has seen no row."""

@@ -54,6 +54,18 @@ class StreamedClass:
         }
         return Rows(inputs, rows.response, rows.index)
 
+    def read(self, x: Any) -> Rows:
+        """Check and convert the predictors of many rows, without the prefix."""
+        given = self.translate(x, False) if self.translate else x
+        return self.with_data.predictor.read(Table(given), response=False)
+
+    def read_one(self, x: Any) -> dict[str, np.ndarray]:
+        """Return those of one row."""
+        given = self.translate(x, True) if self.translate else x
+        if (found := self.stream.read_one(given)) is not None:
+            return found
+        return self.with_data.predictor.read(Table.of_row(given), response=False).inputs
+
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         """Return hypotheses × rows of predictions."""
         return self.with_data.predictor.predict(theta, self.own(rows))
@@ -116,7 +128,6 @@ class Streamed:
         self.label_count = counts.pop() or None
         self._example = alone[0]
         self.discrete = self._example.outcome.discrete
-        self.is_positive = all(own.stream.is_positive for own in self.classes)
         self._shaping = [own.with_data.earlier_rows() for own in self.classes]
 
     @cached_property
@@ -157,17 +168,10 @@ class Streamed:
         if single:
             require_row(x)
         inputs: dict[str, np.ndarray] = {}
-        index = ONE_ROW
         for own in self.classes:
-            given = own.translate(x, single) if own.translate else x
-            found = own.stream.read_one(given) if single else None
-            if found is None:
-                table = Table.of_row(given) if single else Table(given)
-                rows = own.with_data.predictor.read(table, response=False)
-                found = rows.inputs
-                index = rows.index
-            inputs |= {own.prefix + name: values for name, values in found.items()}
-        return Rows(inputs, None, index)
+            rows = Rows(own.read_one(x), None, ONE_ROW) if single else own.read(x)
+            inputs |= {own.prefix + name: values for name, values in rows.inputs.items()}
+        return Rows(inputs, None, rows.index)
 
     def check_responses(self, y: np.ndarray) -> None:
         """Refuse fractions where the likelihood is for whole numbers."""

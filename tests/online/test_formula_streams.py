@@ -1,14 +1,13 @@
-"""Formulas as the classes of a stream, rows that wait, and River."""
+"""Formulas as the classes of a stream, and River."""
 
 import numpy as np
 import pandas as pd
-import pymc as pm
 import pytest
 from river import checks, compose, datasets, evaluate, linear_model, metrics, preprocessing
 
 import pacbayes_pymc as pb
 from tests.helpers.formulas import cases, class_for
-from tests.helpers.models import conjugate, linear_data, predictions
+from tests.helpers.models import predictions
 
 SMALL = {"particles": 200, "burn_in": 30, "random_seed": 1}
 SQUARED = pb.losses.ClippedSquared(3)
@@ -78,19 +77,6 @@ def test_bad_rows():
             pb.OnlineGibbs(formula)
 
 
-def test_rows_that_wait_give_the_same_results_and_a_wild_one_fails_at_once():
-    x, y = linear_data(900, 2)
-    single, whole = (pb.OnlineGibbs(conjugate(x[:2], y[:2]), **SMALL) for _ in range(2))
-    for row, response in zip(x, y, strict=True):
-        single.learn_one({"x": row}, response)
-    assert single._waiting
-    with pytest.raises(pb.PacBayesError, match="Row 901"):
-        single.learn_one({"x": x[0]}, 1e300)
-    whole.learn_many({"x": x}, y)
-    pd.testing.assert_frame_equal(single.history, whole.history)
-    assert single.predict_one({"x": x[0]}) == pytest.approx(whole.predict_one({"x": x[0]}))
-
-
 @pytest.mark.parametrize(
     "make",
     [
@@ -131,18 +117,6 @@ def test_a_pipeline_whose_features_emerge(make):
     rows = list(zip(x.to_dict("records"), (y - y.mean()) / 4e4, strict=True))
     evaluate.progressive_val_score(rows[:800], model, metrics.RMSE())
     assert evaluate.progressive_val_score(rows[800:], model, metrics.RMSE()).get() < 0.31
-
-
-def test_an_impossible_row_that_waited_spares_the_others():
-    with pm.Model() as model:
-        gap = pm.Data("b", [2.0, 3.0]) - pm.Data("a", [1.0, 1.0])
-        pm.Normal("y", pm.Normal("slope") * pm.math.log(gap), 1, observed=[0.0, 1.0])
-    learner, rng = pb.OnlineGibbs(model, **SMALL), np.random.default_rng(0)
-    for a in rng.uniform(0, 3, 400):
-        learner.learn_one({"a": a, "b": a + 1}, rng.normal())
-    learner.learn_one({"a": 2.0, "b": 1.5}, 0.0)
-    with pytest.warns(pb.PacBayesWarning, match="was not learned"):
-        assert learner.rows_seen == 400
 
 
 def test_files_know_their_formula_and_their_features(tmp_path):

@@ -9,13 +9,13 @@ from typing import Any
 import numpy as np
 
 from pacbayes_pymc.classes.pymc.binding import Binding
-from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.row_model import RowModel
+from pacbayes_pymc.classes.pymc.graph.single_rows import SingleRows
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
 from pacbayes_pymc.core.draws import Sampling
 from pacbayes_pymc.core.execution import Seed
-from pacbayes_pymc.core.stream import Stream, Tempered
+from pacbayes_pymc.core.stream import OneByOne, Stream, Tempered
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.engines.frozen_schedule import FrozenSchedule, Start
 from pacbayes_pymc.engines.particles import Particles, Target
@@ -23,9 +23,6 @@ from pacbayes_pymc.engines.smc.adaptive_run import AdaptiveRun, Cloud
 from pacbayes_pymc.engines.smc.annealing import SmcAnnealer
 from pacbayes_pymc.errors import PacBayesError
 from pacbayes_pymc.losses import Loss
-
-# Likelihoods whose support does not move with their parameters.
-_POSITIVE = ("Normal", "StudentT", "Laplace", "Bernoulli", "Poisson", "NegBinomial", "Gamma")
 
 
 class PymcStream(Stream):
@@ -41,8 +38,6 @@ class PymcStream(Stream):
         self.discrete = parameters.discrete
         constrained = parameters.potential is not None or bool(parameters.graphs.restricted)
         self.is_normalised = binding.structure.is_normalised and not constrained
-        distribution = binding.structure.distribution
-        self.is_positive = distribution is not None and kind_of(distribution) in _POSITIVE
 
     def check(self) -> None:
         binding = self._binding
@@ -103,16 +98,27 @@ class PymcStream(Stream):
         schedule = FrozenSchedule(Start(self._binding.parameters.draw, target))
         return Cloud(Particles(theta, {}).scored(target), schedule)
 
+    @cached_property
+    def _real_shapes(self) -> dict[str, tuple[int, ...]] | None:
+        """The shape of one row of each container, if all take any real number."""
+        graphs, containers = self._model.graphs, self._binding.containers
+        holders = {name: self._model.holders[name] for name in containers.needed_to_predict}
+        if any(x in graphs.counts or graphs.inputs[x].dtype != "float64" for x in holders.values()):
+            return None
+        return {name: containers.row_shape(name) for name in holders}
+
     def read_one(self, row: Mapping[Any, Any]) -> dict[str, np.ndarray] | None:
-        graphs = self._model.graphs
+        if self._real_shapes is None:
+            return None
         found = {}
-        for name in self._binding.containers.needed_to_predict:
-            holder = self._model.holders[name]
-            is_real = holder not in graphs.counts and graphs.inputs[holder].dtype == "float64"
-            if not is_real or (values := self._binding.reader.plain_row(row, name)) is None:
+        for name, shape in self._real_shapes.items():
+            if (values := self._binding.reader.plain_row(row, name, shape)) is None:
                 return None
             found[name] = values
         return found
+
+    def one_by_one(self, theta: np.ndarray, scored: bool) -> OneByOne:
+        return SingleRows(self._model, theta, self._binding.containers.needed_to_predict, scored)
 
     def allows(self, theta: np.ndarray) -> np.ndarray:
         potential = self._binding.parameters.potential

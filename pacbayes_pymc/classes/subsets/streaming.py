@@ -22,6 +22,7 @@ from pacbayes_pymc.classes.subsets.families.family import OFFSET, TRIALS, Cases
 from pacbayes_pymc.classes.subsets.formula.extras import parsed_for
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
 from pacbayes_pymc.classes.subsets.formula.parsing import parse
+from pacbayes_pymc.classes.subsets.formula.single_rows import RowColumns
 from pacbayes_pymc.classes.subsets.options import SubsetsOptions
 from pacbayes_pymc.classes.subsets.priors.slabs import INTERCEPT_SPREAD
 from pacbayes_pymc.core.stream import NewsError, Translator
@@ -69,16 +70,15 @@ class StreamColumns(Translator):
         with_more = parsed_for(options, table.with_columns({"\n": np.zeros(rows)}))
         has_dot = len(with_more.terms) > len(design.terms)
         self._known = {*map(str, design.source), *design.unknown} if has_dot else None
-        is_plain = names == design.columns.variables and not design.cases.inputs
-        self._is_plain = is_plain and bool(names) and not design.levels
+        is_simple = names and design.separate and not design.cases.inputs
+        self._quick = RowColumns(design.columns, design.order[self._order]) if is_simple else None
 
     def __call__(self, x: Any, single: bool) -> Mapping[str, Any]:
-        if single and self._is_plain:  # formulaic takes far longer than a step
-            values = np.array([x.get(name) for name in self.names])
-            if values.ndim == 1 and values.dtype.kind in "biuf" and np.isfinite(values).all():
-                values = (values - self.means) / self.spreads
-                self._require_no_news(x.keys(), values[None])
-                return {"x": values}
+        if single and self._quick and (values := self._quick(x)) is not None:
+            values -= self.means
+            values /= self.spreads
+            self._require_no_news(x.keys(), values[None])
+            return {"x": values}
         table = Table.of_row(x) if single else Table(x)
         try:
             inputs = self._read(table)
@@ -92,7 +92,7 @@ class StreamColumns(Translator):
         return inputs | {"x": inputs["x"][:, self._order] / self._units}
 
     def _further(self, names: Any) -> list[Any]:
-        if self._known is None:
+        if self._known is None or self._known.issuperset(names):
             return []
         return [name for name in names if name != "" and str(name) not in self._known]
 

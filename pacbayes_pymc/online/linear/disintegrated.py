@@ -12,6 +12,7 @@ from pacbayes_pymc.core.execution import RandomSeed
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_number, warn
 from pacbayes_pymc.online.linear.learner import CHECKED_ROWS, LARGE_FEATURE, LinearLearner
+from pacbayes_pymc.online.linear.run import Update
 from pacbayes_pymc.online.progress import Progress, State, Steps, capped
 from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.streamed import Streamed, StreamedClass
@@ -102,10 +103,10 @@ class OnlineDisintegrated(LinearLearner):
         self._shifts = not (self._trains or self._renyi)
         self._sigma = check_number("sigma", sigma, 0)
         self._step = self._sigma**2 * check_number("learning_rate", learning_rate, 0)
-        self._rng = self._seed.rng("noise")
+        noise = self._seed.rng("noise").bit_generator.state
         if model is None:
             self._limit = max(LARGE_FEATURE, _HARMLESS_NOISE / self._sigma)
-            self._begin_linear(loss, labels, h=None, noise=self._rng.bit_generator.state)
+            self._begin_linear(loss, labels, h=None, noise=noise)
             return
         streamed = self._streamed = Streamed(specifications(model))
         member, *others = streamed.classes
@@ -115,7 +116,7 @@ class OnlineDisintegrated(LinearLearner):
                 "model must be one PyMC class with a gradient. Otherwise use OnlineGibbs."
             )
         w = np.median(stream.prior_draws(_FIRST_DRAWS, self._seed.rng("first")), axis=0)
-        state = {"w": w, "h": w, "noise": self._rng.bit_generator.state}
+        state = {"w": w, "h": w, "noise": noise}
         self._begin(state, streamed.checked_loss(loss), streamed.label_count, labels)
 
     @property
@@ -131,31 +132,48 @@ class OnlineDisintegrated(LinearLearner):
             return super()._predict(rows)
         return self._member.predict(self._progress.state["h"][None], rows)[0]
 
+    def _noise(self, rng: np.random.Generator, rows: int, size: int) -> np.ndarray:
+        """Return for each row the noise that the optimiser sees, and that of the draw."""
+        noise = rng.normal(0.0, self._sigma, (rows, 2, size))
+        if not self._trains:
+            noise[:, 1] = noise[:, 0]
+        return noise
+
+    def _copied(self, state: State) -> State:
+        """Its noise is a generator, which `_advance` turns back into plain values."""
+        rng = np.random.default_rng(0)
+        rng.bit_generator.state = state["noise"]
+        h = state["w"] if state["h"] is None else state["h"]
+        return super()._copied(state | {"h": h, "noise": rng})
+
+    def _updater(self, state: State) -> Update:
+        from pacbayes_pymc.online.linear.updates import disintegrate
+
+        w, h, scales, rng = state["w"], state["h"], state["scales"], state["noise"]
+
+        def update(x: np.ndarray, y: np.ndarray, seen: int) -> np.ndarray:
+            noise = self._noise(rng, len(y), len(w))
+            return disintegrate(
+                w, h, x, y, self._kind, self._step, noise, self._shifts, scales, seen, self._limit
+            )
+
+        return update
+
     def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
+        state = self._copied(progress.state)
         if self._streamed:
             rows = rows.take(slice(1))
             self._streamed.check_responses(rows.y)
-        state = dict(progress.state)
-        w = state["w"].copy()
-        h = (w if state["h"] is None else state["h"]).copy()
-        self._rng.bit_generator.state = state["noise"]
-        noise = self._sigma * self._rng.standard_normal((len(rows), 2, len(w)))
-        if not self._trains:
-            noise[:, 1] = noise[:, 0]
-        if self._streamed:
+            w, h = state["w"], state["h"]
+            noise = self._noise(state["noise"], 1, len(w))
             before, after, length, product = self._class_step(w, h, rows, *noise[0])
             state |= self._watch_noise(progress, w, after, rows)
         else:
-            from pacbayes_pymc.online.linear.updates import disintegrate
-
-            x, y, seen = rows.inputs["x"], rows.y.astype(float), progress.seen
-            scales = state["scales"] = self._scales(state)
-            *scores, length, product = disintegrate(
-                w, h, x, y, self._kind, self._step, noise, self._shifts, scales, seen, self._limit
-            )
+            update = self._updater(state)
+            *scores, length, product = update(rows.inputs["x"], rows.y.astype(float), progress.seen)
             before, after = map(self._link, scores)
-        self._require_finite(w)
-        state.update(w=w, h=h, noise=self._rng.bit_generator.state)
+        self._require_finite(state["w"])
+        state["noise"] = state["noise"].bit_generator.state
         if progress.loss._needs_scale:
             training = np.zeros(len(rows))
         else:

@@ -10,6 +10,7 @@ from pacbayes_pymc import losses
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.errors import check_number, listing, warn
 from pacbayes_pymc.online.linear.learner import CHECKED_ROWS, LARGE_FEATURE, LinearLearner
+from pacbayes_pymc.online.linear.run import Update
 from pacbayes_pymc.online.progress import Progress, State, Steps
 
 # The first of the default steps, which fall as 1/√t. It suits features of size about 1.
@@ -66,23 +67,23 @@ class OnlineGradientDescent(LinearLearner):
         self._limit = self._largest if radius is None else np.inf
         self._begin_linear(loss, labels)
 
-    def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
+    def _updater(self, state: State) -> Update:
         from pacbayes_pymc.online.linear.updates import descend
 
+        w, scales = state["w"], state["scales"]
+        steps = self._step or _FIRST_STEP, self._step is None
+        return lambda x, y, seen: descend(
+            w, x, y, self._kind, *steps, self._radius, scales, seen, self._limit
+        )
+
+    def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:
         seen = progress.seen
         n = len(rows)
-        if self._step:
-            steps = np.full(n, self._step)
-        else:
-            steps = _FIRST_STEP / np.sqrt(seen + 1 + np.arange(n))
-        w = progress.state["w"].copy()
-        scales = self._scales(progress.state)
-        x = rows.inputs["x"]
-        y = rows.y.astype(float)
-        scores = descend(w, x, y, self._kind, steps, self._radius, scales, seen, self._limit)
-        self._require_finite(w, scores)
+        state = self._copied(progress.state)
+        scores = self._updater(state)(rows.inputs["x"], rows.y.astype(float), seen)
+        self._require_finite(state["w"], scores)
         if self._radius < np.inf and seen < CHECKED_ROWS <= seen + n:
-            means, squares, _ = scales[:, 1:]
+            means, squares, _ = state["scales"][:, 1:]
             is_large = means**2 + squares / (seen + n) > self._largest**2
             if large := listing(compress(progress.state["names"], is_large)):
                 warn(
@@ -90,7 +91,6 @@ class OnlineGradientDescent(LinearLearner):
                     "off. Scale them to about 1, or leave out `radius`, and they are standardised "
                     "for you. The certificate holds regardless."
                 )
-        state = progress.state | {"w": w, "scales": scales}
         return state, Steps(self._link(scores), np.zeros(n), np.zeros(n))
 
     @classmethod

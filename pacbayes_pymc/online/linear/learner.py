@@ -1,5 +1,6 @@
 """What the learners of a linear predictor share."""
 
+from abc import abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
@@ -10,10 +11,13 @@ import scipy
 
 from pacbayes_pymc import losses
 from pacbayes_pymc.data import Rows, Table
+from pacbayes_pymc.data.plain import are_plain
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.online.learner import OnlineLearner
-from pacbayes_pymc.online.progress import State
+from pacbayes_pymc.online.linear.run import LinearRun, Update
+from pacbayes_pymc.online.progress import Progress, State
 from pacbayes_pymc.online.regret import in_hindsight
+from pacbayes_pymc.online.runs import Run
 from pacbayes_pymc.online.streamed import ONE_ROW, require_row
 
 # A feature whose root mean square is below this is taken as scaled by the user, and left alone.
@@ -31,6 +35,8 @@ _CERTAIN_SCORE = 1e3
 # These keep a divisor positive.
 _LEAST_SPREAD = 1e-9
 _TINY = 1e-300
+# Those of a state, each with a column for each coefficient.
+_ARRAYS = ("w", "h", "scales")
 
 
 @dataclass(frozen=True, eq=False)
@@ -95,15 +101,25 @@ class LinearLearner(OnlineLearner):
         def wider(values: np.ndarray) -> np.ndarray:
             return np.concatenate([values, np.zeros((*values.shape[:-1], len(new)))], axis=-1)
 
-        state |= {key: wider(state[key]) for key in ("w", "h", "scales") if key in state}
+        state |= {key: wider(state[key]) for key in _ARRAYS if key in state}
         state["names"] = [*state["names"], *new]
         memory = progress.memory.changed(lambda inputs, _: {"x": wider(inputs["x"])})
         self._progress = replace(progress, state=state, memory=memory)
 
-    @staticmethod
-    def _scales(state: State) -> np.ndarray:
-        """Return a copy of the running moments and units that `linear` describes."""
-        return state["scales"].copy() if "scales" in state else np.zeros((3, len(state["w"])))
+    def _copied(self, state: State) -> State:
+        """Return a state whose arrays may be changed. `updates` describes its scales."""
+        state = {"scales": np.zeros((3, len(state["w"])))} | state
+        return state | {key: state[key].copy() for key in _ARRAYS if state.get(key) is not None}
+
+    @abstractmethod
+    def _updater(self, state: State) -> Update:
+        """Return the function that changes these arrays."""
+
+    def _new_run(self, start: Progress) -> Run | None:
+        if self._streamed or start.seen < CHECKED_ROWS:  # those rows may bring a warning
+            return None
+        state = self._copied(start.state)
+        return LinearRun(start, state, self._updater(state), self._after)
 
     def _extras(self) -> dict[str, Any]:
         return {"standardises": bool(np.isfinite(self._limit))}
@@ -158,9 +174,9 @@ class LinearLearner(OnlineLearner):
 
 def _read_row(x: Any, names: list[Any]) -> Rows:
     """Plain numbers skip the table, whose checks take far longer than a step."""
-    matrix = np.array([[1.0, *(x[name] if np.isscalar(x[name]) else None for name in names)]])
-    if matrix.dtype.kind == "f" and np.isfinite(matrix).all():
-        return _Named({"x": matrix}, None, ONE_ROW, names=names)
+    values = [1.0, *(x[name] for name in names)]
+    if are_plain(values):
+        return _Named({"x": np.array([values], float)}, None, ONE_ROW, names=names)
     return _read_table(Table({name: [x[name]] for name in names}), names)
 
 

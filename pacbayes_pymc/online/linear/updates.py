@@ -154,7 +154,8 @@ def descend(
     x: np.ndarray,
     y: np.ndarray,
     kind: int,
-    steps: np.ndarray,
+    first_step: float,
+    falls: bool,
     radius: float,
     scales: np.ndarray,
     seen: int,
@@ -167,7 +168,7 @@ def descend(
     for i in range(len(y)):
         scores[i] = _dot(w, x[i])
         _standardise(x[i], scales, row)
-        step = steps[i] * _stride(kind, scales)
+        step = first_step / (math.sqrt(seen + i + 1) if falls else 1.0) * _stride(kind, scales)
         if kind == SQUARED:  # a longer step would overshoot the row, and could diverge
             step = min(step, 1 / _dot(row, row))
         elif _stride(kind, scales) > 1:  # so would one in a unit that a few rows overstate

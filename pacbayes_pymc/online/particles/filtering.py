@@ -95,7 +95,7 @@ class ParticleFilter:
         """Exact moves end before anything is forgotten, and before the energy changes."""
         return min(EXACT_ROWS, _EXACT_PERIODS * self._period, self.switch or EXACT_ROWS)
 
-    def _energy(self, loss: Loss) -> tuple[Loss | None, float]:
+    def energy(self, loss: Loss) -> tuple[Loss | None, float]:
         """Return the loss to learn from, or None for the likelihood, and the rate."""
         if not self.from_loss:
             return None, self.rate
@@ -115,19 +115,26 @@ class ParticleFilter:
         known = np.where(np.isfinite(predictions), predictions, 0.0)
         return np.einsum("km,kmn...->n...", weights / weights.sum(), known)
 
+    def room(self, seen: int) -> int:
+        """Count the rows up to the next forgetting or the end of the exact moves."""
+        room = self._period - seen % self._period
+        return min(room, self._exact_rows - seen) if seen < self._exact_rows else room
+
+    def least(self, seen: int) -> float:
+        """Return the effective share of its particles below which a cloud is worn."""
+        return min(KEPT, _KEPT_IF_EXACT) if seen < self._exact_rows else KEPT
+
     def block(self, seen: int, rows: Rows) -> Rows:
-        """Return the first rows, up to the next forgetting or the end of the exact moves."""
+        """Return the first rows, which can be evaluated together."""
         particles = len(self.renewals) * len(self.renewals[0].first)
-        room = min(_BLOCK, max(1, _BLOCK_CELLS // particles), self._period - seen % self._period)
-        if seen < self._exact_rows:
-            room = min(room, self._exact_rows - seen)
+        room = min(_BLOCK, max(1, _BLOCK_CELLS // particles), self.room(seen))
         return rows.take(slice(room)) if len(rows) > room else rows
 
     def _evaluated(
         self, progress: Progress, rows: Rows
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Return the predictions, the losses and the log factors, as classes × particles × rows."""
-        energy, rate = self._energy(progress.loss)
+        energy, rate = self.energy(progress.loss)
         if energy:
             predictions = self._predictions(progress, rows)
         else:
@@ -135,7 +142,6 @@ class ParticleFilter:
             found = [own.member.predict_and_score(theta, rows) for own, theta in pairs]
             predictions, terms = map(np.array, zip(*found, strict=True))
             predictions = progress.loss._restrict(predictions)
-            terms = np.where(terms < np.inf, terms, -np.inf)
         shape = predictions.shape[:3]
         if progress.loss._needs_scale:
             losses = np.zeros(shape)
@@ -149,13 +155,12 @@ class ParticleFilter:
         from pacbayes_pymc.online.particles.reweighting import reweighted
 
         predictions, losses, factors = self._evaluated(progress, rows)
-        least = min(KEPT, _KEPT_IF_EXACT) if progress.seen < self._exact_rows else KEPT
         averaged, (trained, kl, common, squares), before, after, worn = reweighted(
             progress.state["log_weights"],
             factors,
             losses,
             predictions.reshape(*losses.shape, -1),
-            least,
+            self.least(progress.seen),
         )
         if math.isnan(kl[-1]):
             raise PacBayesError(
@@ -163,24 +168,36 @@ class ParticleFilter:
                 "particle. Check its values."
             )
         taken = rows.take(slice(len(kl))) if len(kl) < len(rows) else rows
-        state = dict(
-            progress.state, log_weights=after, log_z=progress.state["log_z"] - common.sum()
-        )
-        self._renew(state, progress, _LastRows(taken, before, worn))
-        if progress.seen + len(kl) == self._exact_rows:
+        state = self.after(progress, taken, after, common, _LastRows(taken, before, worn))
+        return state, Steps(averaged.reshape(-1, *predictions.shape[3:]), trained, kl, squares)
+
+    def after(
+        self,
+        progress: Progress,
+        rows: Rows,
+        log_weights: np.ndarray,
+        common: np.ndarray,
+        last: _LastRows | None = None,
+    ) -> State:
+        """Return the state once `rows` have reweighted it. The `last` may call for a renewal."""
+        log_z = progress.state["log_z"] - common.sum()
+        state: State = dict(progress.state, log_weights=log_weights, log_z=log_z)
+        keeps = state["kept"] and (progress.seen < self._exact_rows or not self.forgetting)
+        state["kept"] = keeping.appended(state["kept"], rows, progress.seen) if keeps else None
+        if last:
+            self._renew(state, progress, last)
+        if progress.seen + len(rows) == self._exact_rows:
             state["anchor"] = self._anchor(state, self._exact_rows)
         top = state["log_weights"].max()
         state["log_weights"] = state["log_weights"] - top
         state["log_z"] = state["log_z"] - top
-        return state, Steps(averaged.reshape(-1, *predictions.shape[3:]), trained, kl, squares)
+        return state
 
     def _renew(self, state: State, progress: Progress, last: _LastRows) -> None:
         """Make `state` the next prior. The ledger has the reweighted cloud, never this one."""
         seen = progress.seen + len(last.rows)
         exact = progress.seen < self._exact_rows
         forgets = not exact and seen % self._period == 0
-        keeps = state["kept"] and (exact or not self.forgetting)
-        state["kept"] = keeping.appended(state["kept"], last.rows, progress.seen) if keeps else None
         if not (forgets or last.worn.any()):
             return
         for name in ("theta", "known", "lumpy"):  # the old state shares these lists
@@ -247,7 +264,7 @@ class ParticleFilter:
         member = self.renewals[k].member
         rows = member.own(keeping.rows_of(state["kept"]))
         before = rows.index < (self.switch or 0)
-        parts = [(rows.take(before), None, 1.0), (rows.take(~before), *self._energy(loss))]
+        parts = [(rows.take(before), None, 1.0), (rows.take(~before), *self.energy(loss))]
         rng = self.seed.rng("solve", k, seen)
         return member.stream.solve(resampled(state, k), parts, bool(state["lumpy"][k]), rng)
 
@@ -303,7 +320,7 @@ class ParticleFilter:
         renewal = self.renewals[k]
         early = renewal.member.own(keeping.rows_of(state["kept"]))
         known = state["known"][k]
-        energy, rate = self._energy(loss)
+        energy, rate = self.energy(loss)
         rng = self.seed.rng("renewal", k, seen)
         try:
             theta, gain = renewal.member.stream.carry(
@@ -333,7 +350,7 @@ class ParticleFilter:
         total: Any = log_sum(state["log_weights"][k])
         if last.worn[k] and weights @ weights > 1 / (_SURPRISE * len(theta)):
             row = last.rows.take(slice(-1, None))
-            energy, rate = self._energy(loss)
+            energy, rate = self.energy(loss)
             theta, total = renewal.through(theta, last.before[k], row, energy, rate, lumpy, rng)
             weights = np.full(len(theta), 1 / len(theta))
         return renewal.redrawn(theta, weights, lumpy, rng, kept), total

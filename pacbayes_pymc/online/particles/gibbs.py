@@ -1,7 +1,6 @@
 """The Gibbs update on a cloud of particles (the method OPB)."""
 
 import copy
-import math
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -18,17 +17,19 @@ from pacbayes_pymc.core.versions import as_inference_data
 from pacbayes_pymc.core.weights import log_sum, normalise
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.data.quirks import Quirks
-from pacbayes_pymc.errors import PacBayesError, check_count, check_number, warn
+from pacbayes_pymc.errors import PacBayesError, check_count, check_number
 from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import ClassWeights
 from pacbayes_pymc.history import MixturePrior
 from pacbayes_pymc.losses import Loss
 from pacbayes_pymc.online.learner import OnlineLearner
 from pacbayes_pymc.online.particles.clouds import Renewal
-from pacbayes_pymc.online.particles.filtering import EXACT_ROWS, ParticleFilter, resampled
+from pacbayes_pymc.online.particles.filtering import ParticleFilter, resampled
 from pacbayes_pymc.online.particles.first_rows import FirstRows, Unread, columns_of
+from pacbayes_pymc.online.particles.run import ParticleRun
 from pacbayes_pymc.online.progress import Ledger, Progress, State, Steps
 from pacbayes_pymc.online.regret import in_hindsight
+from pacbayes_pymc.online.runs import Run
 from pacbayes_pymc.online.streamed import Streamed, require_row
 from pacbayes_pymc.results.export import dataset
 from pacbayes_pymc.tuning.rates import natural_rate
@@ -44,8 +45,6 @@ _MOST_VALUES = 10**7
 _MOST_FORGETTING = 0.5
 # Stands in for a class weight of 0, so that its logarithm is finite.
 _LEAST_WEIGHT = 1e-300
-# So many single rows wait to be learned together, which hides the cost of a call.
-_MOST_WAITING = 256
 
 
 class OnlineGibbs(OnlineLearner):
@@ -93,12 +92,6 @@ class OnlineGibbs(OnlineLearner):
     # Until a formula has its first rows, there are only those, and no particles.
     _first_rows: FirstRows | None = None
     _filter: ParticleFilter
-    _learned: Progress
-    # Single rows, each as its numbers with the response last, and the shapes of their inputs.
-    _waiting: tuple[np.ndarray, ...] = ()
-    _shapes: dict[str, tuple[int, ...]]
-    # The least and the largest of each number, among the single rows that were learned at once.
-    _range: tuple[np.ndarray, np.ndarray] | None = None
     _shown: tuple[Progress, list[np.ndarray]] | None = None
 
     def __init__(
@@ -186,7 +179,6 @@ class OnlineGibbs(OnlineLearner):
         joined = {own.name: own.translate.joined_by(news) for own in classes if own.translate}
         self._use(Streamed(self._named, self._first_rows.table(), joined))
         self._progress = self._filter.widened(progress, before)
-        self._range = None
 
     @property
     def _classes(self) -> Streamed:
@@ -197,35 +189,11 @@ class OnlineGibbs(OnlineLearner):
             )
         return self._streamed
 
-    def _catch_up(self) -> None:
-        ends = np.cumsum([math.prod(shape) for shape in self._shapes.values()])
-        *parts, y = np.split(np.array(self._waiting), ends, axis=1)
-        pairs = zip(self._shapes.items(), parts, strict=True)
-        rows = Rows(
-            {name: part.reshape(len(part), *shape) for (name, shape), part in pairs},
-            y[:, 0].astype(float if self._labels is None else np.int64),
-            pd.RangeIndex(self._learned.seen, self._learned.seen + len(y)),
-        )
-        self._waiting = ()
-        try:
-            self._learned = self._after(self._learned, rows)
-        except PacBayesError:  # values that are each within range may be impossible together
-            for place in range(len(rows)):
-                try:
-                    self._learned = self._after(self._learned, rows.take(slice(place, place + 1)))
-                except PacBayesError as error:
-                    warn(f"A row from an earlier call of learn_one was not learned. {error}")
-
-    @property
-    def _progress(self) -> Progress:
-        if self._waiting:
-            self._catch_up()
-        return self._learned
-
-    @_progress.setter
-    def _progress(self, progress: Progress) -> None:
-        self._learned = progress
-        self._waiting = ()
+    def _new_run(self, start: Progress) -> Run | None:
+        with suppress(Exception), np.errstate(all="ignore"):  # batches have other ways
+            self._check_one_measure()
+            return ParticleRun(start, self._filter, self._classes, self._burn_in)
+        return None
 
     def _read(self, x: Any, single: bool) -> Rows:
         if self._streamed is not None:
@@ -265,35 +233,8 @@ class OnlineGibbs(OnlineLearner):
             trial._check_one_measure()
             trial._learn_with_news(x[held:], responses[held:])
             vars(self).update(vars(trial))
-        elif len(predictors) == 1 and self._classes.is_positive:
-            self._learn_or_wait(predictors, y)
         else:
             super()._learn(predictors, y)
-
-    def _learn_or_wait(self, row: Rows, y: Any) -> None:
-        """A row costs some eight times as much alone as in a block, with the same results.
-
-        Only a row within the range waits, since any other may have to be refused at once.
-        """
-        # A float within the range needs no other check.
-        is_plain = isinstance(y, float) and self._labels is None and not self._classes.discrete
-        value = y if is_plain else self._checked(y)[0]
-        values = np.concatenate([*(own.ravel() for own in row.inputs.values()), [value]])
-        low, high = self._range or (values, values)
-        may_wait = self._range and self._learned.seen >= max(EXACT_ROWS, self._burn_in)
-        if may_wait and np.count_nonzero((low <= values) & (values <= high)) == len(values):
-            self._waiting = (*self._waiting, values)
-            if len(self._waiting) == _MOST_WAITING:
-                self._catch_up()
-            return
-        self._progress = self._after(self._progress, Rows(row.inputs, self._checked(y), row.index))
-        self._range = np.minimum(low, values), np.maximum(high, values)
-        self._shapes = {name: own.shape[1:] for name, own in row.inputs.items()}
-
-    def _checked(self, y: Any) -> np.ndarray:
-        responses = self._responses(y, 1, self._learned.loss)
-        self._classes.check_responses(responses)
-        return responses
 
     def _hold(self, x: pd.DataFrame, y: np.ndarray) -> int:
         """Keep those rows that are among a formula's first, and count them. Learn all at last."""
@@ -340,7 +281,6 @@ class OnlineGibbs(OnlineLearner):
         if fresh._first_rows is not None:
             fresh._first_rows = FirstRows(fresh._first_rows.formulas)
             fresh._streamed = None
-        fresh._range = None
         return fresh
 
     def _advance(self, progress: Progress, rows: Rows) -> tuple[State, Steps]:

@@ -1,5 +1,6 @@
 """Filling a model's containers from the columns of a table."""
 
+import math
 from collections.abc import Mapping
 from typing import Any
 
@@ -12,6 +13,8 @@ from pacbayes_pymc.classes.pymc.inputs.containers import Containers
 from pacbayes_pymc.classes.pymc.inputs.responses import ResponseReader, mapped_columns, stacked
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
+
+_LABELLED = (pd.Series, xr.DataArray)
 
 
 class Reader:
@@ -107,7 +110,9 @@ class Reader:
             found[name] = values.reshape(len(values), *wanted)
         return found
 
-    def plain_row(self, row: Mapping[Any, Any], name: str) -> np.ndarray | None:
+    def plain_row(
+        self, row: Mapping[Any, Any], name: str, shape: tuple[int, ...]
+    ) -> np.ndarray | None:
         """Return one row of a container, if it is given as finite numbers without labels."""
         columns = self._inputs.get(name, name)
         try:
@@ -115,11 +120,11 @@ class Reader:
             values = np.array([given])
         except (KeyError, ValueError):
             return None
-        if isinstance(given, pd.Series | xr.DataArray) or values.dtype.kind not in "biuf":
+        if values.dtype.kind not in "biuf" or values.shape[1:] != shape:
             return None
-        if values.shape[1:] != self._containers.row_shape(name) or not np.isfinite(values).all():
+        if isinstance(given, _LABELLED) or not math.isfinite(sum(values.ravel().tolist())):
             return None
-        return values.astype(float)
+        return values.astype(float, copy=False)
 
     def source(self, rows: Rows) -> dict[str, Any]:
         """Return the training rows' arrays, with the labels that were learned from them."""

@@ -35,13 +35,16 @@ def kernel(node: Apply) -> Kernel:
     if isinstance(op, DimShuffle):
         order = [*op.shuffle, *op.drop]
         index = [None if axis == "x" else slice(None) for axis in op.new_order] + [0] * len(op.drop)
-        return lambda x: np.asarray(x).transpose(order)[(*index, ...)]
+        picked = (*index, ...)
+        return lambda x: np.asarray(x).transpose(order)[picked]
     if isinstance(op, Blockwise):
         return _stacked(node) or _performed(node)
     name = type(op).__name__
     if name in _REDUCTIONS:
         dtype = node.outputs[0].dtype
         return lambda x: _reduce(_REDUCTIONS[name], np.asarray(x, dtype), op.axis)
+    if name == "Dot" and all(x.ndim == 2 for x in node.inputs):
+        return np.dot
     if name in ("Softmax", "LogSoftmax"):
         return lambda x: _softmax(x, op.axis, name == "LogSoftmax")
     if name.startswith("AdvancedIncSubtensor"):
@@ -135,7 +138,7 @@ _REDUCTIONS: dict[str, np.ufunc] = {
 def _reduce(ufunc: np.ufunc, x: np.ndarray, axis: Any) -> np.ndarray:
     """NumPy is slow along a short last axis, such as that of the labels, so this unrolls it."""
     if axis in (x.ndim - 1, (x.ndim - 1,)) and x.ndim > 1 and 1 <= x.shape[-1] <= _SHORT_AXIS:
-        return reduce(ufunc, np.moveaxis(x, -1, 0))
+        return reduce(ufunc, [x[..., place] for place in range(x.shape[-1])])
     return ufunc.reduce(x, axis=axis, dtype=x.dtype)
 
 

@@ -355,6 +355,12 @@ class Batched(_WithFallback):
                 return False
         return _all_agree(found, expected) or _all_agree(found, self._by_pytensor(*arguments))
 
+    def stacked(self) -> tuple[list[Variable], list[Variable]]:
+        """Return the inputs and outputs for all particles at once, if known to be right."""
+        if self.differs or not (self.checked and self._program):
+            raise NotImplementedError
+        return self._stacks, self._program._graph
+
     @property
     def slowness(self) -> str | None:
         """Why the particles are not all evaluated at once, if they are not."""

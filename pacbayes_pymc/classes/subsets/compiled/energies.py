@@ -16,6 +16,7 @@ from pacbayes_pymc.classes.subsets.families.binomial import Successes
 from pacbayes_pymc.classes.subsets.families.log_link import LARGEST_LOG_MEAN
 from pacbayes_pymc.classes.subsets.families.measurements import DEGREES
 from pacbayes_pymc.core.compiling import compiled, lean
+from pacbayes_pymc.core.exponential import exp
 
 GAUSSIAN = FAMILIES["gaussian"].code
 BINOMIAL = FAMILIES["binomial"].code
@@ -27,9 +28,6 @@ STUDENT = FAMILIES["student-t"].code
 
 # A logarithm is slow, so factors are multiplied first, until their product passes this.
 _LARGE_PRODUCT = 1e100
-
-# The series of exp, from its highest power. It is exact to rounding within ±½ ln 2.
-_SERIES = 1 / np.array([math.factorial(power) for power in range(12, -1, -1)])
 
 LIKELIHOOD, SQUARED, ABSOLUTE, RANGED, ZERO_ONE, HINGE, BOUNDED_LOG, CALLBACK = range(8)
 
@@ -50,20 +48,6 @@ class FamilyRows(NamedTuple):
     sizes: np.ndarray
     values: np.ndarray
     counts: np.ndarray
-
-
-@lean
-def _exp(value: float) -> float:
-    """Return the exponential within ±`LARGEST_LOG_MEAN`. Unlike math.exp, it is vectorised."""
-    value = value if value > -LARGEST_LOG_MEAN else -LARGEST_LOG_MEAN
-    value = value if value < LARGEST_LOG_MEAN else LARGEST_LOG_MEAN
-    doublings = np.rint(value / math.log(2))
-    rest = value - doublings * math.log(2)
-    found = 0.0
-    for place in range(len(_SERIES)):
-        found = found * rest + _SERIES[place]
-    # A double's exponent lies above 52 bits of digits, with a bias of 1023.
-    return found * np.int64((np.int32(doublings) + 1023) << 52).view(np.float64)
 
 
 @lean
@@ -121,11 +105,11 @@ def likelihood_energy(rows: FamilyRows, linear: np.ndarray, log_noise: float) ->
     if rows.family == BINOMIAL or rows.family == SUCCESSES:
         for i in range(len(y)):
             total += weights[i] * ((linear[i] + abs(linear[i])) / 2 - y[i] * linear[i])
-            linear[i] = _exp(-abs(linear[i]))
+            linear[i] = exp(-abs(linear[i]))
         return total + _sum_of_logs(linear, weights)
     is_poisson = rows.family == POISSON
     for i in range(len(y)):
-        mean = _exp(linear[i])
+        mean = exp(linear[i] if linear[i] < LARGEST_LOG_MEAN else LARGEST_LOG_MEAN)
         total += weights[i] * (is_poisson * mean - y[i] * linear[i])
         linear[i] = mean
     for i in range(0 if is_poisson else len(y)):

@@ -172,6 +172,13 @@ class Columns:
         return np.array([not readers.isdisjoint(term) for term in self.terms], dtype=bool)
 
     @property
+    def bare_numbers(self) -> list[Any]:
+        """The `variables` that have no levels, and that no code reads."""
+        code = (own.variables(self._labels) for own in self._factors if own.kind == "python")
+        others = {*self.levels, *(self._labels[name] for name in itertools.chain(*code))}
+        return [name for name in self.variables if name not in others]
+
+    @property
     def learning(self) -> np.ndarray:
         """For each term, whether a transform took numbers such as knots from the rows."""
         learners = {own.factor for own in self._readers if any(own.memory.states.values())}
