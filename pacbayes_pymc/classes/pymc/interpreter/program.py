@@ -25,18 +25,19 @@ from pacbayes_pymc.classes.pymc.interpreter.kernels import (
     may_be_ragged,
     takes_turns,
 )
+from pacbayes_pymc.classes.pymc.interpreter.loops import Loop
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     FEWER_CALLS,
     FOR_DRAWING,
     INLINE,
     SIMPLIFY,
     Feed,
+    has_loop,
     is_generator,
     is_random,
     rewritten,
     with_common_shapes,
 )
-from pacbayes_pymc.core.versions import inner_graph
 
 Values = Sequence[np.ndarray]
 Random = np.random.Generator | None
@@ -100,45 +101,7 @@ class Program:
 
 
 def _loop(node: Apply) -> Kernel:
-    """Take each step of a `scan` for all particles at once."""
-    info, inner = node.op.core_op.info, inner_graph(node.op.core_op)
-    taps = [*info.mit_sot_in_slices, *info.sit_sot_in_slices]
-    ends = np.cumsum([1, info.n_seqs, len(taps), info.n_nit_sot])
-    # What all particles share stays as it is, so that it can serve as an index.
-    shared = [x.type.broadcastable[0] for x in node.inputs]
-    alike = [*shared[1 : ends[1]], *(False for own in taps for _ in own), *shared[ends[3] :]]
-    places = [
-        x.type() if is_shared else pt.tensor(dtype=x.dtype, shape=(None, *x.type.shape))
-        for x, is_shared in zip(inner.inputs, alike, strict=True)
-    ]
-    outputs = with_common_shapes(inner.outputs, dict(zip(inner.inputs, places, strict=True)))
-    step = Program(rewritten(outputs, SIMPLIFY))
-    starts = [-min(own) for own in taps] + [0] * info.n_nit_sot
-
-    def run(*values: np.ndarray) -> Any:
-        size = max(map(len, values))
-        (count,) = set(values[0].tolist())
-        full = [
-            x[0] if is_shared else np.broadcast_to(x, (size, *x.shape[1:]))
-            for x, is_shared in zip(values, shared, strict=True)
-        ]
-        series = [full[i] if shared[i] else full[i].swapaxes(0, 1) for i in range(1, ends[1])]
-        kept = [
-            np.broadcast_to(x, (size, *x.shape[1:])).swapaxes(0, 1).copy()
-            for x in values[ends[1] : ends[2]]
-        ]
-        for t in range(count):
-            earlier = (kept[i][t + starts[i] + tap] for i, own in enumerate(taps) for tap in own)
-            given = [*(x[t, ...] for x in series), *earlier, *full[ends[3] :]]
-            for i, found in enumerate(step(dict(zip(places, given, strict=True)))):
-                if i == len(kept):
-                    shape = found.shape[found.ndim - inner.outputs[i].ndim :]
-                    kept.append(np.empty((count, size, *shape), found.dtype))
-                kept[i][t + starts[i]] = found
-        results = [x.swapaxes(0, 1) for x in kept]
-        return results if len(node.outputs) > 1 else results[0]
-
-    return run
+    return Loop(node, Program)
 
 
 def _categorical(rng: np.random.Generator, p: np.ndarray, size: Any) -> np.ndarray:
@@ -334,7 +297,9 @@ class Batched(_WithFallback):
 
     def _vectorised(self) -> list[Variable]:
         stacks = dict(zip(self._inputs, self._stacks, strict=True))
-        return rewritten(vectorize_graph(self._outputs, stacks), SIMPLIFY, FEWER_CALLS)
+        # A loop's length is often a shape, and has to be the same for all.
+        batch = with_common_shapes if has_loop(self._outputs) else vectorize_graph
+        return rewritten(batch(self._outputs, stacks), SIMPLIFY, FEWER_CALLS)
 
     @built_once
     def _reference(self) -> Original:
@@ -410,7 +375,7 @@ class Sampler(_WithFallback):
     @property
     def steps_through_a_series(self) -> bool:
         """Whether each draw is a loop in PyTensor's Python code, as for an autoregression."""
-        return any(type(node.op).__name__ == "Scan" for node in toposort(self._outputs))
+        return has_loop(self._outputs)
 
     def _at_once(self, values: Values, feed: Feed, size: int, rng: Random) -> list[np.ndarray]:
         return super()._at_once([*values, np.zeros(size)], feed, size, rng)

@@ -38,6 +38,11 @@ def is_random(node: Apply) -> bool:
     return any(map(is_generator, node.inputs))
 
 
+def has_loop(outputs: Iterable[Variable]) -> bool:
+    """Whether a graph holds a `scan`."""
+    return any(type(node.op).__name__ == "Scan" for node in toposort(outputs))
+
+
 def substitute(outputs: Iterable[Variable], replacements: Feed) -> list[Variable]:
     """Return the outputs with some of their ancestors replaced. The originals stay as they are."""
     outputs = list(outputs)
