@@ -9,6 +9,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+import nutpie
 import pymc as pm
 import pytensor
 import pytensor.tensor as pt
@@ -142,9 +143,11 @@ def ours(model: pm.Model, **options: Any) -> pb.Fit:
 def beside_nutpie(build: Callable[[], pm.Model]) -> None:
     by_nutpie(build(), draws=5)
     ours(build(), draws=20)
-    peer, trace = timed(lambda: by_nutpie(build()))
+    compiling, compiled = timed(lambda: nutpie.compile_pymc_model(build()))
+    sampling, trace = timed(lambda: nutpie.sample(compiled, chains=4, seed=0, progress_bar=False))
     seconds, fit = timed(lambda: ours(build(), random_seed=0))
-    report(f"{build.__name__}: {seconds:.1f} s over nutpie's {peer:.1f} s", seconds / peer, most=2)
+    name = f"{build.__name__}: {seconds:.1f} s over nutpie's {compiling:.1f} + {sampling:.1f} s"
+    report(name, seconds / (compiling + sampling), most=2)
     gaps = []
     for name in (x.name for x in build().free_RVs if build is not hmm):  # its labels can switch
         found, theirs = (x.posterior[name] for x in (fit.traces["model"], trace))

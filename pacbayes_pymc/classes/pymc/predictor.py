@@ -8,8 +8,8 @@ import pandas as pd
 from pytensor.tensor.random.op import RandomVariable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.distributions.drawing import can_draw
 from pacbayes_pymc.classes.pymc.distributions.kinds import counts, is_censored, kind_of, uncensored
-from pacbayes_pymc.classes.pymc.distributions.quadrature import can_draw
 from pacbayes_pymc.classes.pymc.graph.observations import Form, lack_of_rows, value_of
 from pacbayes_pymc.classes.pymc.graph.row_model import Evaluate
 from pacbayes_pymc.classes.pymc.guards.measure import Support

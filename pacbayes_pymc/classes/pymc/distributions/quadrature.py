@@ -8,19 +8,15 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
 from pytensor.graph.basic import Apply, Constant, Variable
 from pytensor.graph.op import Op
 from pytensor.graph.replace import _vectorize_node
-from pytensor.graph.traversal import toposort
 from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_once
 from pacbayes_pymc.classes.pymc.distributions import kinds
-from pacbayes_pymc.classes.pymc.distributions.kinds import kind_of
-from pacbayes_pymc.classes.pymc.graph.observations import Observed
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched
 from pacbayes_pymc.classes.pymc.interpreter.rewriting import (
     INLINE,
@@ -54,7 +50,7 @@ class Quadrature(Op):
     With `batched`, every input has a first axis of draws, which may have the length 1.
     """
 
-    def __init__(self, density: "_Density", quantile: bool, batched: bool = False) -> None:
+    def __init__(self, density: "Density", quantile: bool, batched: bool = False) -> None:
         self.density = density
         self.quantile = quantile
         self.batched = batched
@@ -64,15 +60,18 @@ class Quadrature(Op):
 
     def perform(self, node: Apply, inputs: Any, output_storage: Any) -> None:
         stacks = [np.asarray(x) if self.batched else np.asarray(x)[None] for x in inputs]
+        found = self.solved(stacks)
+        output_storage[0][0] = found if self.batched else found[0]
+
+    def solved(self, stacks: list[np.ndarray]) -> np.ndarray:
+        """Return draws × rows of results, given the inputs with their axis of draws."""
         size = max(map(len, stacks))
         stacks = [np.broadcast_to(x, (size, *x.shape[1:])) for x in stacks]
         rows = stacks[0].shape[1]
-        parts = [
-            self._solved([x[part] for x in stacks]) for part in blocks(size, rows * NODES, _CELLS)
-        ]
-        output_storage[0][0] = np.concatenate(parts) if self.batched else parts[0][0]
+        parts = blocks(size, rows * NODES, _CELLS)
+        return np.concatenate([self._block([x[part] for x in stacks]) for part in parts])
 
-    def _solved(self, stacks: list[np.ndarray]) -> np.ndarray:
+    def _block(self, stacks: list[np.ndarray]) -> np.ndarray:
         from pacbayes_pymc.classes.pymc.distributions import grids
 
         centres, lower, upper, *parameters = stacks
@@ -120,7 +119,7 @@ def _batched(op: Quadrature, node: Apply, *inputs: TensorVariable) -> Apply:
     return Quadrature(op.density, op.quantile, batched=True).make_node(*stacks)
 
 
-class _Density:
+class Density:
     """The log density of a vector's distribution at nodes × rows, for many draws."""
 
     def __init__(self, rv: TensorVariable) -> None:
@@ -148,41 +147,18 @@ def _parameters_of(rv: Variable) -> Iterator[Variable]:
 
 def integrated(rv: TensorVariable, *levels: TensorVariable) -> TensorVariable:
     """Return the mean of each element of a vector's distribution, or its quantile at a level."""
-    density = _Density(rv)
+    density = Density(rv)
     lower, upper = kinds.bounds_of(rv.owner) or (-np.inf, np.inf)
     try:
         centre = support_point(rv)
     except (NotImplementedError, TypeError, ValueError):
         centre = 0.0
-    rows = pt.zeros((_size_of(rv)[0],))
+    rows = pt.zeros((size_of(rv)[0],))
     centre = pt.switch(pt.abs(centre) < np.inf, centre, 0.0)
     spans = [pt.cast(rows + x, "float64") for x in (pt.clip(centre, lower, upper), lower, upper)]
     return Quadrature(density, bool(levels))(*spans, *density.parameters, *levels)
 
 
-def drawable(rv: TensorVariable) -> TensorVariable:
-    """Return a distribution or, if PyMC draws it poorly or not at all, a random quantile of it."""
-    if not (_lacks_sampler(rv) or _rejects(rv)) or rv.ndim != 1 or rv.owner.op.ndim_supp:
-        return rv
-    return pt.cast(integrated(rv, pm.Uniform.dist(size=_size_of(rv))), rv.dtype)
-
-
-def _lacks_sampler(rv: TensorVariable) -> bool:
-    sampler = getattr(type(rv.owner.op), "_random_fn", None)
-    return getattr(sampler, "__qualname__", "").startswith("default_not_implemented")
-
-
-def _rejects(rv: TensorVariable) -> bool:
-    """Whether it is truncated by rejection, which is slow, and gives up in a tail."""
-    nodes = toposort(rv.owner.op.inner_outputs) if kind_of(rv) == "Truncated" else ()
-    return any(type(node.op).__name__ == "Scan" for node in nodes)
-
-
-def can_draw(own: Observed) -> bool:
-    """Whether `drawable` gives new values of an observed variable."""
-    return not _lacks_sampler(own.rv) or own.rv.ndim == own.term_axes == 1
-
-
-def _size_of(rv: TensorVariable) -> TensorVariable:
+def size_of(rv: TensorVariable) -> TensorVariable:
     """Return the shape as a graph that does not draw the variable."""
     return rewritten([rv.shape], INLINE, ("ShapeOpt", "canonicalize"))[0]

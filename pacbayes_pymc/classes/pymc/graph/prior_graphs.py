@@ -19,8 +19,8 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once, exclusive, kept_with
 from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.distributions.drawing import drawable
 from pacbayes_pymc.classes.pymc.distributions.kinds import resized
-from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
 from pacbayes_pymc.classes.pymc.graph.compiled import Shapes
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.interpreter.program import Batched, Program, Sampler

@@ -9,8 +9,8 @@ from pytensor.tensor.variable import TensorVariable
 
 from pacbayes_pymc.classes.pymc.caching import built_for_each, built_once
 from pacbayes_pymc.classes.pymc.distributions import kinds
+from pacbayes_pymc.classes.pymc.distributions.drawing import drawable
 from pacbayes_pymc.classes.pymc.distributions.means import drawn_from
-from pacbayes_pymc.classes.pymc.distributions.quadrature import drawable
 from pacbayes_pymc.classes.pymc.graph.compiled import Compiled, Shapes
 from pacbayes_pymc.classes.pymc.graph.observations import Form
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, Scalar
