@@ -61,7 +61,9 @@ report("peak memory, GB", peak_gigabytes(), most=1)
 for n in (100_000, 1_000_000):
     data = simulated(n, 20)
     seconds, fit = timed(lambda: pb.fit("y ~ .", data, **QUIET))  # noqa: B023
-    print(f"{n} rows: fit {seconds:.2f} s, certificate {timed(lambda: fit.certificate)[0]:.1f} s")  # noqa: B023
+    certifying = timed(lambda: fit.certificate)[0]  # noqa: B023
+    name = f"{n:,} rows: certificate ({certifying:.1f} s) over fit ({seconds:.1f} s)"
+    report(name, certifying / seconds, most=2 if n > 100_000 else None)
 report("peak memory, GB", peak_gigabytes(), most=2)
 
 SHARED = shared_folder()

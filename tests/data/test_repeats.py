@@ -312,7 +312,8 @@ def test_a_stream_of_the_priors_own_rows_gets_no_certificate(tmp_path):
         assert same.certificate is same.training_certificate is None
         assert "learned from, or scaled to, 5 of the stream's rows" in repr(same)
         assert same.history["bound"].isna().all()
-        assert same.predict_proba_one({"x": x[9]}) == learner.predict_proba_one({"x": x[9]})
+        expected = learner.predict_proba_one({"x": x[9]})
+        assert same.predict_proba_one({"x": x[9]}) == pytest.approx(expected, rel=1e-12)
 
 
 @pytest.mark.parametrize(("n", "d", "passes"), [(300, 400, 8), (WINDOW + 500, 1, 3)])

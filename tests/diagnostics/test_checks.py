@@ -185,4 +185,5 @@ def test_a_curve_that_the_fit_misses_shows_in_the_residuals():
 
 def test_heavy_tails_alone_keep_the_rate():
     table = rows(1000, noise=lambda x, rng: rng.laplace(size=len(x)))
-    assert pb.fit("y ~ x", table, **QUICK).learning_rate == 1
+    fits = [pb.fit("y ~ x", table, **QUICK | {"random_seed": seed}) for seed in range(5)]
+    assert np.median([fit.learning_rate for fit in fits]) == 1

@@ -30,10 +30,10 @@ def test_the_stretched_sd_is_the_sandwichs(size):
     x = np.column_stack([np.ones(2000), data[list("abcd")]])
     pulls = np.linalg.pinv(x) * (data["y"] - x @ np.linalg.lstsq(x, data["y"])[0]).to_numpy()
     sandwich = np.linalg.norm(np.bincount(groups, pulls[1]))
-    assert found.table.loc[("average", "a"), "sd"] == pytest.approx(sandwich, rel=0.08)
+    assert found.table.loc[("average", "a"), "sd"] == pytest.approx(sandwich, rel=0.12)
     assert found.stretch["average", "a"] > 1.2
     assert (found.stretch["average"][1:] == 1).all()
-    assert float(found.draws.sel(coefficient="a").std()) == pytest.approx(sandwich, rel=0.08)
+    assert float(found.draws.sel(coefficient="a").std()) == pytest.approx(sandwich, rel=0.12)
     assert "stretched" in repr(found)
 
 

@@ -64,7 +64,8 @@ class Rejection(RandomVariable):
 
 def drawable(rv: TensorVariable) -> TensorVariable:
     """Return a distribution, with stand-ins for itself or for its components."""
-    (rv,) = substitute([rv], {x: _by_rejection(x) for x in ancestors([rv]) if _is_redrawn(x)})
+    while redrawn := list(filter(_is_redrawn, ancestors([rv]))):  # one may give another its size
+        (rv,) = substitute([rv], {x: _by_rejection(x) for x in redrawn})
     if not (_lacks_sampler(rv) or _rejects(rv)) or rv.ndim != 1 or rv.owner.op.ndim_supp:
         return rv
     return pt.cast(integrated(rv, pm.Uniform.dist(size=size_of(rv))), rv.dtype)
