@@ -56,7 +56,8 @@ class LossSampler:
             if len(own.draw_weights) <= _DRAWS_FOR_BLOCK or own.fewest_rows > _UNITS_IN_BLOCK:
                 spread = measure(own, loss, rows, which, groups)
             else:
-                delta = self.delta / len(average.posteriors)
+                # Other class weights may bring another automatic scale.
+                delta = self.delta * math.exp(-loss._price) / len(average.posteriors)
                 blocks = _Blocks(own, loss, {name: rows[name]}, groups)
                 spread = blocks.worst(positions, units, delta, self.seed.rng(name))
             total += weight * spread.weights

@@ -138,3 +138,17 @@ def test_a_t_that_misses_some_of_the_rough_draws_is_dropped():
     assert near_normal.covers(cloud, rough)
     both = Particles.at(np.vstack([rough.theta, [[30.0]]]), {near: 1.0})
     assert not near_normal.covers(cloud, both)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_modes_that_a_few_rows_cannot_rank_are_left_to_another_engine(seed):
+    """One peak is fitted to two of nearly equal height."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(-3, 3, ROWS)
+
+    def peak(x, place):
+        return 3 * np.exp(-5 * (x - place) ** 2)
+
+    rows = np.column_stack([x, peak(x, -1) + 0.95 * peak(x, 1) + rng.normal(size=ROWS)])
+    own = annealer(lambda t, rows: -np.square(rows[:, 1] - peak(rows[:, 0], t)) / 2, rows, 1, seed)
+    assert not own.suits(Tempering(1.0))

@@ -15,6 +15,8 @@ from pacbayes_pymc.engines.smc.adaptive_run import Cloud
 # A quadratic has about half their square of coefficients, and a batch twice as many draws.
 _MOST_PARAMETERS = 50
 _FEWEST_DRAWS = 300
+# A smaller share of pairs may be parted by the bend of a funnel.
+_PARTED = 0.01
 _MOST_TRIALS = 6
 # A quadratic must leave less than this share of the log density's variance, or it may span modes.
 _MOST_UNEXPLAINED = 0.25
@@ -78,6 +80,15 @@ def is_only_mode(cloud: Cloud, around: Particles) -> bool:
     halfway = Particles.at((around.theta + cloud.particles.theta.mean(axis=0)) / 2, target)
     heights = np.minimum(around.log_density(target), cloud.particles.log_density(target).mean())
     return bool((halfway.log_density(target) >= heights).all())
+
+
+@np.errstate(all="ignore")
+def has_valleys(cloud: Cloud, rng: np.random.Generator) -> bool:
+    """Whether the density falls by over a nat halfway between some random pairs of particles."""
+    target, theta = cloud.schedule.target, cloud.particles.theta
+    heights, partners = cloud.particles.log_density(target), rng.permutation(len(theta))
+    halfway = Particles.at((theta + theta[partners]) / 2, target).log_density(target)
+    return bool(np.mean(halfway < np.minimum(heights, heights[partners]) - 1) > _PARTED)
 
 
 def _by_curvature(frame: Mixture, theta: np.ndarray, log_densities: np.ndarray) -> Mixture | None:

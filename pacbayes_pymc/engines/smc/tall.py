@@ -49,23 +49,30 @@ class TallAnnealer(SmcAnnealer):
             first = next(iter(self._clouds.values()))
             return first and near_normal.without_moves(first.particles, target, rng)
         try:
-            rough = Particles.at(self._rough_draws(tempering), target)
+            theta = self._rough_draws(tempering) if self._hints is None else self._hints
         except PacBayesError:  # the next engine says what is wrong, if anything is on all rows
             return None
+        if theta is None:
+            return None
+        rough = Particles.at(theta, target)
         cloud = near_normal.without_moves(rough, target, rng)
         return cloud if cloud and near_normal.is_only_mode(cloud, rough) else None
 
-    def _rough_draws(self, tempering: Tempering) -> np.ndarray:
-        """Unlike an optimiser, SMC needs no start and no units, and keeps the modes it meets."""
-        if self._hints is not None:
-            return self._hints
+    def _rough_draws(self, tempering: Tempering) -> np.ndarray | None:
+        """Run SMC on a few rows. Unlike an optimiser, it needs no start and no units.
+
+        Return None if it passes several modes, since a few rows cannot tell which is best on all.
+        """
         rates = tempering.row_rates(self.problem.rows)
         rng = self._sampling.seed.rng("few rows")
         few = np.bincount(
             rng.choice(len(rates), _FEW_ROWS, p=rates / rates.sum()), None, len(rates)
         )
         warmup = SmcWarmupCache(self.problem, replace(self._sampling, draws=1))
-        return warmup.at(Tempering(1.0, None, 1.0 * few)).particles.theta
+        on_few = Tempering(1.0, None, 1.0 * few)
+        theta = warmup.at(on_few).particles.theta
+        parted = (near_normal.has_valleys(own, rng) for own in warmup.passed(on_few))
+        return None if any(parted) else theta
 
     def _previewed(self, tempering: Tempering) -> Cloud:
         cloud = self._cloud(tempering)

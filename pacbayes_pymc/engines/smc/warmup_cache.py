@@ -86,6 +86,10 @@ class SmcWarmupCache(WarmupCache[Cloud]):
                 clouds[cloud.schedule.target[energy]] = cloud
         return cloud
 
+    def passed(self, tempering: Tempering) -> list[Cloud]:
+        """Return the clouds that have been reached under its energy, at any rate."""
+        return list(self._reached[tempering.energy_key].values())
+
     def _has_strayed(self, reached: Cloud, tempering: Tempering) -> bool:
         if not self._may_be_flat(tempering):
             return False
