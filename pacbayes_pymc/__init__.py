@@ -6,6 +6,7 @@ The names below, with the modules `losses` and `bounds`, are the whole public in
 from typing import TYPE_CHECKING, Any
 
 from pacbayes_pymc import bounds, losses
+from pacbayes_pymc._version import __version__ as __version__
 from pacbayes_pymc.certificates.certificate import Certificate
 from pacbayes_pymc.classes import Estimator, ModelClass, Subsets
 from pacbayes_pymc.classes.pymc.tempering import LossPotential, TemperedLikelihood, temper
@@ -44,7 +45,6 @@ from pacbayes_pymc.results.result import Fit
 if TYPE_CHECKING:
     from pacbayes_pymc.scikit import PACBayesClassifier, PACBayesRegressor
 
-__version__ = "0.1.0"
 
 __all__ = [
     "Certificate",

@@ -55,6 +55,7 @@ class SavedClass:
     rows: Rows
     row_dim: str
     drawn: Variables
+    source: Mapping[Any, Any]
 
     def variables(self, theta: np.ndarray, by_row: bool) -> Variables:
         """Return the saved draws' values."""

@@ -77,7 +77,7 @@ def read(
         marks = {name: own._unusable for name, own in named.items()}
         data, groups, dropped = usable_rows(marks, data, groups)
     columns = [own for own in (column_named_by(groups), *roles) if own is not None]
-    found = in_one_order(for_each(named, partial(_read_one, data, columns)))
+    found = matched(for_each(named, partial(_read_one, data, columns)))
     (name, first), *others = found.items()
     for other_name, other in others:
         if difference := _difference(first, other):
@@ -117,7 +117,15 @@ def usable_rows(
     return data, groups, int(unusable.sum())
 
 
-def in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
+def matched(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
+    """Bring the classes to one response: its variables in one order, and in the same units."""
+    first, *others = (ordered := _in_one_order(read)).values()
+    if all(_have_one_response(first, other) for other in others):
+        return ordered
+    return for_each(ordered, lambda _, own: own.untransformed())
+
+
+def _in_one_order(read: Mapping[str, ClassData]) -> dict[str, ClassData]:
     """Match the variables of a response by their names, in the order of the first class."""
     order = next(iter(read.values())).variables
     unordered = {name: own for name, own in read.items() if own.variables != order}
@@ -179,8 +187,7 @@ def _difference(first: ClassData, other: ClassData) -> str | None:
         )
     if labels[0] != labels[1]:
         return "different kinds of response, or different labels"
-    columns = [own.rows.y.reshape(len(own.rows), -1).T for own in (first, other)]
-    if len(columns[0]) != len(columns[1]) or not all(map(_are_alike, *columns)):
+    if not _have_one_response(first, other):
         return "different responses"
     further = [np.sort(np.concatenate([[0], *map(np.ravel, x.further)])) for x in (first, other)]
     if len(further[0]) != len(further[1]) or not _are_alike(*further):
@@ -188,6 +195,11 @@ def _difference(first: ClassData, other: ClassData) -> str | None:
     if not np.allclose(first.powers, other.powers):
         return "different weights for their rows"
     return None
+
+
+def _have_one_response(first: ClassData, other: ClassData) -> bool:
+    columns = [own.rows.y.reshape(len(own.rows), -1).T for own in (first, other)]
+    return columns[0].shape == columns[1].shape and all(map(_are_alike, *columns))
 
 
 def _are_alike(y: np.ndarray, other: np.ndarray) -> bool:

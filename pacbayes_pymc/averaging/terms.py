@@ -44,6 +44,26 @@ def why_no_factors(posteriors: Iterable[Posterior]) -> str | None:
     return None
 
 
+def scales_of(average: Average) -> dict[str, str]:
+    """Return what each formula's coefficients are measured in."""
+    return {name: own.terms.scale for name, own in average.posteriors.items() if own.terms}
+
+
+def has_one_scale(average: Average) -> bool:
+    """Whether the formulas' coefficients can be averaged."""
+    return len(set(scales_of(average).values())) <= 1
+
+
+def require_one_scale(average: Average) -> None:
+    """Refuse to average a slope of y with one of log(y), or log odds with probits."""
+    if not has_one_scale(average):
+        scales = "; ".join(f"{name!r} in {own}" for name, own in scales_of(average).items())
+        raise PacBayesError(
+            f"The formulas' coefficients are on different scales ({scales}), so their average "
+            "means nothing. Use fit.effect, or read each class's own in fit.traces."
+        )
+
+
 def _saved(table: LazyTable | None) -> LazyTable:
     if table is None:
         raise PacBayesError("The file was saved without this result. Fit the formula again.")
@@ -124,9 +144,7 @@ class TermTables:
         elif average.has_probabilities and self.has_factors:
             table["Bayes factor"] = self.odds_ratios.map(_as_factor)
         table = table.rename_axis(None)
-        if len(table) <= most:
-            return table
-        return table.nlargest(most, "inclusion").rename_axis(columns=f"top {most} of {len(table)}")
+        return table if len(table) <= most else table.nlargest(most, "inclusion")
 
     @cached_property
     def sizes(self) -> pd.DataFrame:
@@ -145,6 +163,7 @@ class TermTables:
 
     @property
     def _by_class(self) -> list[tuple[float, pd.DataFrame]]:
+        require_one_scale(self._average)
         return self._aligned([own.coefficients() for own in self._terms.values()])
 
     @cached_property

@@ -1,7 +1,6 @@
 """A proven bound on the risk, and the sentence that states it."""
 
 import math
-import textwrap
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, replace
 from decimal import ROUND_FLOOR, Decimal
@@ -9,10 +8,10 @@ from typing import NamedTuple
 
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.averaging.certified import has_certified
+from pacbayes_pymc.certificates.prose import paragraphs_text
 from pacbayes_pymc.losses import Loss, _Clipped, _up
 
 # Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
-_WIDTH = 88
 # A higher bound prints as 1.
 _VACUOUS = 0.999
 # More rows are no remedy if it would take this many times as many, and the fit's own loss is within
@@ -29,11 +28,6 @@ PAC_BAYES_BOUNDS: dict[str, Callable[[float, float, int, float], float]] = {
     "pinsker": bounds.pinsker,
     "catoni": bounds.catoni,
 }
-
-
-def wrapped(text: str, indent: str = "") -> str:
-    """Break text into lines, and `indent` all but the first. A name with hyphens stays whole."""
-    return textwrap.fill(text, _WIDTH, subsequent_indent=indent, break_on_hyphens=False)
 
 
 def confidence(delta: float) -> str:
@@ -190,7 +184,7 @@ class Certificate:
             verdict = "but the fit is ahead only by the cap"
         return f"{claim}; guessing scores {rounded(guess)} under that cap, {verdict}."
 
-    def _brief(self) -> str:
+    def _brief(self) -> list[str]:
         """Return the claim and the verdict for a summary, and the assumptions in one line."""
         claim = (
             self._point_claim()
@@ -199,13 +193,16 @@ class Certificate:
         )
         if self.loss.convex and self.prediction_bound is not None and self.informative:
             claim += " It covers `mean` too."
-        return f"{wrapped(claim)}\n{wrapped(f'Assumes {self._gist}: see print(fit.certificate).')}"
+        return [claim, f"Assumes {self._gist}: see print(fit.certificate)."]
 
     @property
     def _gist(self) -> str:
         return f"independent {self.units}, unseen by priors and settings"
 
     def __repr__(self) -> str:
+        return paragraphs_text(self._paragraphs())
+
+    def _paragraphs(self) -> list[str]:
         parts = (
             self._claim(),
             self._cap(),
@@ -218,8 +215,7 @@ class Certificate:
         if self._leads_with_point:
             draw = f"A random posterior draw's {self.loss._in_words(self.risk_bound)}."
             paragraphs = [self._point_claim(), " ".join(filter(None, [draw, *parts[1:]]))]
-        assumptions = [wrapped(f"- Assumes that {own}.", indent="  ") for own in self.assumptions]
-        return "\n".join([*map(wrapped, paragraphs), *assumptions])
+        return paragraphs + [f"- Assumes that {own}." for own in self.assumptions]
 
     def _claim(self, brief: bool = False) -> str:
         if self.vacuous:

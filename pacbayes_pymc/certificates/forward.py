@@ -21,7 +21,6 @@ from pacbayes_pymc.certificates.certificate import (
     Certificate,
     confidence,
     rounded,
-    wrapped,
 )
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.certificates.holdout import UNSEEN
@@ -87,7 +86,7 @@ class ForwardCertificate(Certificate):
     def _remedy(self) -> str:
         return ""
 
-    def _brief(self) -> str:
+    def _brief(self) -> list[str]:
         words = self.loss._in_brief(self.risk_bound)
         claim = (
             f"With probability at least {confidence(self.delta)}, over the backtest's {self.n} "
@@ -96,7 +95,7 @@ class ForwardCertificate(Certificate):
         limit = (
             "Assumes no look-ahead; no promise if the future differs: see print(fit.certificate)."
         )
-        return f"{wrapped(claim)}\n{wrapped(limit)}"
+        return [claim, limit]
 
     def _consequence(self) -> str:
         luck = " Luck between an origin and the step before a row is not discounted."

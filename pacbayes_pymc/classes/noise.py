@@ -1,4 +1,4 @@
-"""A reference for σ, which a loss that reads the density needs of formulas and estimators."""
+"""A reference for σ, which formulas and estimators need where the loss depends on it."""
 
 from dataclasses import dataclass
 
@@ -35,6 +35,8 @@ class WithNoise(Reference):
 
     def log_masses(self, draws: Draws) -> np.ndarray:
         assert isinstance(draws, NoisyDraws)
+        if not draws.theta[:, -1].any():  # under a loss, no hypothesis has a σ
+            return self.others.log_masses(draws)
         log_noise = np.log(draws.theta[:, -1])
         density = scipy.stats.t.logpdf(log_noise, _NOISE_DEGREES, self.centre, self.spread)
         return self.others.log_masses(draws) + (density - draws.noise_log_density)

@@ -13,7 +13,7 @@ from pacbayes_pymc.classes import specifications
 from pacbayes_pymc.comparison.folds import by_case, deal, records_in, select
 from pacbayes_pymc.comparison.forecasts import LAST, by_backtest
 from pacbayes_pymc.comparison.peers import PEERS
-from pacbayes_pymc.comparison.tally import CONSTANT, Tally
+from pacbayes_pymc.comparison.tally import CONSTANT, FITS, WITH_HISTORY, Tally
 from pacbayes_pymc.core.execution import RandomSeed, Runner, Seed
 from pacbayes_pymc.core.protocols import Specification, naming
 from pacbayes_pymc.data.outcome import ConstantResponseError
@@ -25,7 +25,7 @@ from pacbayes_pymc.errors import (
     listing,
     warn,
 )
-from pacbayes_pymc.fitting.entry import METHODS, options_of
+from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.stages import run
 from pacbayes_pymc.results.result import Fit
 
@@ -50,7 +50,8 @@ def compare(
     methods
         Any of ``"fit"``, ``"rbm"``, ``"bma"``, ``"bic"``, ``"best"``, ``"stacking"``,
         ``"pseudo-bma"``, ``"soil-bic"``, ``"soil-arm"`` and ``"constant"``, which guesses the
-        training rows' mean; by default all that apply.
+        training rows' mean; by default all that apply. With a `prior`, ``"bma-history"`` is Bayes'
+        rule under it. Of the others only ``"fit"`` and ``"rbm"`` use it.
     folds
         The number of folds. Labels and rare levels are spread evenly over them, and a group, or the
         copies of a record, stay in one.
@@ -90,7 +91,11 @@ def compare(
     """
     asked = [methods] if isinstance(methods, str) else methods
     is_ordered = options.get("order") is not None
-    known = [*METHODS, *PEERS, CONSTANT, *[LAST] * is_ordered]
+    known = [*FITS, *PEERS, CONSTANT, *[LAST] * is_ordered]
+    if options.get("prior") is None:
+        known.remove(WITH_HISTORY)
+        if WITH_HISTORY in (asked or ()):
+            raise PacBayesError(f"The method {WITH_HISTORY!r} needs a learned `prior`.")
     names = [check_choice("methods", name, known) for name in dict.fromkeys(asked or known)]
     prob = check_number("prob", prob, 0, 1)
     folds = check_count("folds", folds, 2)
@@ -101,7 +106,7 @@ def compare(
     seed = Seed.of(random_seed)
     if is_ordered:
         options |= {"random_seed": seed, "progressbar": progressbar}
-        return by_backtest(named, data, names if asked else None, prob, options)
+        return by_backtest(named, data, names, asked is not None, prob, options)
     whole = bind(named, data, seed, options.get("groups"))
     for name, own in whole.classes.items():
         with naming(name):
@@ -143,7 +148,7 @@ def _fit(
 ) -> Fit:
     """An error says that it is about one fold, since it may not be true of the whole table."""
     try:
-        return run(named, train, options_of(**options | METHODS[method]))
+        return run(named, train, options_of(**options | FITS[method]))
     except ConstantResponseError:
         raise PacBayesError(
             f"{where}, those that a class holds back all have the same response. The others are "

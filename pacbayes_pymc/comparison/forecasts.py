@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Mapping
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -10,12 +11,12 @@ import pandas as pd
 from pacbayes_pymc.averaging.ensemble import Ensemble, split
 from pacbayes_pymc.certificates import forward
 from pacbayes_pymc.comparison.scores import score_table
-from pacbayes_pymc.comparison.tally import CONSTANT, Tally
+from pacbayes_pymc.comparison.tally import CONSTANT, FITS, Tally
 from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.core.weights import normalise
 from pacbayes_pymc.errors import PacBayesError, listing
 from pacbayes_pymc.fitting.choices import method_of
-from pacbayes_pymc.fitting.entry import METHODS, options_of
+from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.stages import read_for
 from pacbayes_pymc.forecasting.backtest import Backtest, Weigh
 from pacbayes_pymc.forecasting.guesses import GUESSES
@@ -38,53 +39,66 @@ def _pseudo_bma(evidence: np.ndarray, scores: np.ndarray) -> np.ndarray:
 
 # Each method's options, and its weights unless those say them.
 _METHODS: dict[str, tuple[dict[str, Any], Weigh | None]] = {
-    **{name: (own, None) for name, own in METHODS.items()},
-    "best": (METHODS["bma"], _best),
-    "stacking": (METHODS["bma"] | {"weighting": "stacking"}, None),
-    "pseudo-bma": (METHODS["bma"], _pseudo_bma),
+    **{name: (own, None) for name, own in FITS.items()},
+    "best": (FITS["bma"], _best),
+    "stacking": (FITS["bma"] | {"weighting": "stacking"}, None),
+    "pseudo-bma": (FITS["bma"], _pseudo_bma),
 }
 
 
 def by_backtest(
-    named: Mapping[str, Specification], data: Any, asked: list[str] | None, prob: float, given: Any
+    named: Mapping[str, Specification],
+    data: Any,
+    methods: list[str],
+    insist: bool,
+    prob: float,
+    given: Any,
 ) -> pd.DataFrame:
     """Return what `compare` does. The standard errors count stretches of time."""
     known = [*_METHODS, *_GUESSES]
-    if unknown := [name for name in asked or () if name not in known]:
+    if insist and (unknown := [name for name in methods if name not in known]):
         raise PacBayesError(
             f"Under `order` the methods are {listing(known)}, not {listing(unknown)}."
         )
     options = options_of(**given)
     sampling = options.sampling
-    named, weights = options.with_prior(named)
-    ensemble = split(read_for(named, data, options), weights, sampling.seed)
-    for own in ensemble.classes.values():
-        own.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
-    tally = Tally(asked or known, True, prob)
-    with sampling.runner.showing("Comparing", len(tally.methods), options.progressbar):
+
+    @cache
+    def by_bayes(prior: Any) -> tuple[Rehearsal, Backtest, float]:
+        """All methods under one prior share these fits, from the origins of those without one."""
+        own = options_of(**given | FITS["bma"] | {"prior": prior})
+        classes, weights = own.with_prior(named)
+        ensemble = split(read_for(classes, data, options), weights, sampling.seed)
+        for each in ensemble.classes.values():
+            each.predictor.require_numbers("pb.compare", "Use az.compare on each fit's loo().")
         start = time.perf_counter()
-        bayes = method_of(ensemble, options_of(**given | METHODS["bma"]))
-        rehearsal = Rehearsal.of(ensemble, bayes, sampling)
-        common = Backtest.of(rehearsal, prob)
-        shared_seconds = time.perf_counter() - start
-        units = common.stretches(ensemble)
+        earliest = 0 if prior is None else by_bayes(None)[0].schedule.first
+        rehearsal = Rehearsal.of(ensemble, method_of(ensemble, own), sampling, earliest)
+        return rehearsal, Backtest.of(rehearsal, prob), time.perf_counter() - start
+
+    tally = Tally(
+        [name for name in known if name in methods] if not insist else methods, True, prob
+    )
+    with sampling.runner.showing("Comparing", len(tally.methods), options.progressbar):
+        rehearsal, common, _ = by_bayes(None)
+        plain = rehearsal.ensemble
+        units = common.stretches(plain)
         for name in tally.methods:
             if name in _GUESSES:
-                errors = ensemble.outcome.squared_error(
-                    common.guesses(ensemble)[_GUESSES[name]], common.y
+                errors = plain.outcome.squared_error(
+                    common.guesses(plain)[_GUESSES[name]], common.y
                 )
                 found = score_table(errors, np.nan, np.nan, 0.0), np.nan, 0.0
             else:
-                start = time.perf_counter()
                 stated, weigh = _METHODS[name]
-                method = method_of(ensemble, options_of(**given | stated))
+                own = options_of(**given | stated)
+                rehearsal, _, shared_seconds = by_bayes(own.prior)
+                start, ensemble = time.perf_counter(), rehearsal.ensemble
+                method = method_of(ensemble, own)
                 backtest = Backtest.of(rehearsal.under(method), prob, weigh)
                 seconds = time.perf_counter() - start + shared_seconds * (method.learned is None)
-                found = (
-                    _scores(ensemble, backtest),
-                    _bound(ensemble, backtest, options.delta),
-                    seconds,
-                )
+                bound = _bound(ensemble, backtest, options.delta)
+                found = _scores(ensemble, backtest), bound, seconds
             tally.add(name, found[0], units, np.bincount(units)[units], *found[1:])
             sampling.runner.report(advance=1)
     return tally.table(len(units))

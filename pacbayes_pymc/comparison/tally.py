@@ -23,6 +23,9 @@ from pacbayes_pymc.results.result import Fit
 
 Run = Callable[[str], Fit]
 CONSTANT = "constant"
+WITH_HISTORY = "bma-history"
+# The options of the methods that are fits. The classical one, and so each peer, uses no history.
+FITS = METHODS | {"bma": METHODS["bma"] | {"prior": None}, WITH_HISTORY: METHODS["bma"]}
 _WEIGHT = "weight"
 
 
@@ -56,19 +59,20 @@ class Tally:
     def add_fold(self, run: Run, whole: Ensemble, held_out: np.ndarray, runner: Runner) -> None:
         """Score every method on the `held_out` rows. `run` fits this package's own to the rest."""
         timed = cache(partial(self._timed_fit, run))
-        bases = {method: method if method in METHODS else "bma" for method in self.methods}
-        runner.report(self.methods[0])
-        trained = timed(bases[self.methods[0]])[0]._average.ensemble
-        usable = _readable(trained, whole, np.flatnonzero(held_out))
-        if not len(usable):
-            return
-        rows = trained.read(select(whole, usable), response=True)
+        bases = {method: method if method in FITS else "bma" for method in self.methods}
+        usable = np.flatnonzero(held_out)
+        for base in dict.fromkeys(bases.values()):  # history may know levels that the fold lacks
+            runner.report(base)
+            usable = _readable(timed(base)[0]._average.ensemble, whole, usable)
+            if not len(usable):
+                return
         y, weights, prob = whole.first.data.rows.y, whole.case_weights(whole.table), self.prob
         masses = any((own.events() & Event.NEAR == 0).any() for own in whole.data.values())
         has_masses = masses and whole.outcome.labels is None
         for method, base in bases.items():
             runner.report(method)
             fit, seconds = timed(base)
+            rows = fit._average.ensemble.read(select(whole, usable), response=True)
             certificate = np.nan
             if method == CONSTANT:
                 training = y[~held_out], weights[~held_out]

@@ -121,7 +121,8 @@ class Draws:
 class TermResults:
     """A posterior over the subsets of a formula's terms, as tables.
 
-    `shrinks` says that the prior keeps weak terms in, and makes their slopes small.
+    `shrinks` says that the prior keeps weak terms in, and makes their slopes small. `scale` is what
+    the coefficients are measured in, which an older file does not say.
     """
 
     inclusion: LazyTable
@@ -131,6 +132,7 @@ class TermResults:
     sizes: LazyTable | None = None
     best_predictive: LazyTable | None = None
     shrinks: bool = False
+    scale: str = ""
 
 
 class Posterior:

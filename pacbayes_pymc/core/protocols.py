@@ -252,6 +252,10 @@ class ClassData(ABC):
         """Return the data with the response's `variables` in another order."""
         return self
 
+    def untransformed(self) -> "ClassData":
+        """Return a class of log(y), or the like, as one of y."""
+        return self
+
     def regressors(self, asked: Sequence[Any]) -> Regressors:
         """Return what the mean reads, for setting the first of the columns that are `asked` for.
 
@@ -396,6 +400,13 @@ class Specification(ABC):
         """Draw what a prior has learned, without any rows. Refuse one that does not suit."""
         self._with_prior(prior)
         return PriorValues({}, {})
+
+    def _population_factors(self, prior: ClassPrior) -> np.ndarray:
+        """Return each task's log Bayes factor for the others' population against those themselves.
+
+        Only their summaries are at hand. A kind that cannot tell from those favours neither.
+        """
+        return np.zeros(len(prior.summaries))
 
     def _unusable(self, table: Table) -> np.ndarray | None:
         """Mark the training rows that the class leaves out, if it leaves out any."""

@@ -83,13 +83,15 @@ class Rehearsal:
     _runs: dict[float, Forecasts] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, ensemble: Ensemble, method: Method, sampling: Sampling) -> "Rehearsal":
-        """Begin at the first origin at which every class can learn."""
+    def of(
+        cls, ensemble: Ensemble, method: Method, sampling: Sampling, earliest: int = 0
+    ) -> "Rehearsal":
+        """Begin at the first origin, from the `earliest` on, at which every class can learn."""
         timeline = timeline_of(ensemble)
         schedules = Schedule.candidates(timeline, method.horizon)
         ensemble.require_row_scores("No row can be forecast")
         series = for_each(ensemble.classes, lambda _, own: own.series(timeline.steps))
-        for schedule in schedules:
+        for schedule in (own for own in schedules if own.first >= earliest):
             courses = {
                 name: Course(
                     series[name],

@@ -28,11 +28,11 @@ from pacbayes_pymc.errors import (
 from pacbayes_pymc.fitting.entry import options_of
 from pacbayes_pymc.fitting.options import LearnedPrior
 from pacbayes_pymc.history.new_tasks import certify_tasks, read_new_tasks
-from pacbayes_pymc.history.past_task import PastTask, check_names, past_task
+from pacbayes_pymc.history.past_task import PastTask, check_names, is_one_task, past_task
 from pacbayes_pymc.history.reading import check_share, labelled, read_estimates
+from pacbayes_pymc.history.scoring import Verdict, population_share
 from pacbayes_pymc.history.worth import effective_rows
 from pacbayes_pymc.losses import Loss
-from pacbayes_pymc.results.result import Fit
 
 # A component with less of a class's weight than this would never be drawn, and is left out.
 _NEGLIGIBLE = 1e-12
@@ -139,22 +139,27 @@ class MixturePrior(LearnedPrior):
         weights: Any = None,
         var_names: list[str] | None = None,
         base_share: float = 0.1,
+        population: bool = True,
     ) -> "MixturePrior":
         """Make a prior from earlier posteriors, without their data.
 
         Parameters
         ----------
         traces
-            ArviZ data or `Fit` objects: one, a list, or a mapping from names to them.
+            ArviZ data or `Fit` objects: one, a list, or a mapping from names to them. For
+            several classes, each task's traces are a mapping from the classes' names. Traces do
+            not say which class fitted best, so the classes then get equal weights.
         model
-            The model that the prior is for; with `Fit` objects, any classes. Variables are matched
-            by name, and their elements by label.
+            The classes that the prior is for. Variables are matched by name, and their elements by
+            label.
         weights
             The traces' weights; by default equal.
         var_names
             The variables to learn. The others keep the model's own prior.
         base_share
             The weight of the model's own prior, which limits the harm of irrelevant history.
+        population
+            Whether to add a component for the spread between the tasks, if there are several.
 
         Returns
         -------
@@ -162,12 +167,32 @@ class MixturePrior(LearnedPrior):
         """
         named = specifications(model)
         share = check_share(base_share)
-        single = hasattr(traces, "posterior") or isinstance(traces, Fit)
-        given = labelled([traces] if single else traces, "traces")
-        tasks = {label: past_task(trace, label, list(named)) for label, trace in given.items()}
-        own = (1 - share) * check_weights("weights", list(given), weights)
-        by_label = dict(zip(given, own.tolist(), strict=True))
-        return cls(by_label | {BASE: share}, tasks, check_names(var_names, tasks))._described(named)
+        given = labelled([traces] if is_one_task(traces, list(named)) else traces, "traces")
+        shares = dict(zip(given, check_weights("weights", list(given), weights), strict=True))
+        tasks = {x: past_task(trace, x, list(named)) for x, trace in given.items() if shares[x]}
+        names = check_names(var_names, tasks)
+
+        def mixed(pooled: float) -> "MixturePrior":
+            own = {x: float((1 - share) * (1 - pooled) * weight) for x, weight in shares.items()}
+            own |= {POPULATION: (1 - share) * pooled} if pooled else {}
+            return cls(own | {BASE: share}, tasks, names)
+
+        prior = mixed(0.0)
+        if population and len(tasks) > 1:
+            prior = mixed(prior._population_share(named))
+        return prior._described(named)
+
+    def _population_share(self, named: Mapping[str, Specification]) -> float:
+        """Judge it as `learn_prior` does, with each task's posterior in place of its rows."""
+        shares = []
+        for name, specification in named.items():
+            with naming(name):
+                weight, part = self._for_class(name, named, 1 / len(named))
+                factors = specification._population_factors(part)
+            verdicts = [Verdict({}, np.array([own])) for own in factors]
+            shares.append((population_share(verdicts), weight))
+        values, weights = np.transpose(shares)
+        return float(np.average(values, weights=weights))
 
     @classmethod
     def from_estimates(
@@ -410,7 +435,8 @@ class MixturePrior(LearnedPrior):
         Returns
         -------
         pm.Model
-            The learned variables are Deterministics of the random vector `mixture_prior`.
+            Its variables keep their names and dims. It adds the Deterministic
+            `component_probability`, of each component given them.
         """
         if not isinstance(model, MODEL_TYPES):
             raise PacBayesError(

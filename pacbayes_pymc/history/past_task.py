@@ -41,26 +41,51 @@ class PastTask:
         return PastTask(self.weights, marked, self.seen)
 
 
+def _is_result(given: Any) -> bool:
+    return isinstance(given, Fit) or hasattr(given, "posterior")
+
+
+def is_one_task(given: Any, names: list[str]) -> bool:
+    """Whether it is a fit, a trace, or a trace for each of several classes."""
+    if _is_result(given):
+        return True
+    has_names = isinstance(given, Mapping) and len(names) > 1 and set(given) == set(names)
+    return has_names and not any(isinstance(x, Fit) or not _is_result(x) for x in given.values())
+
+
 def past_task(given: Any, label: Any, names: list[str]) -> PastTask:
-    """Summarise a `Fit` or ArviZ data, for the classes of these names."""
-    is_fit = isinstance(given, Fit)
-    if is_fit and not isinstance(given._average.ensemble, SavedEnsemble):
+    """Summarise a `Fit`, ArviZ data or a mapping of those by class, for classes of these names."""
+    weights = dict.fromkeys(names, 1 / len(names))
+    if isinstance(given, Fit) and not isinstance(given._average.ensemble, SavedEnsemble):
         task = PastTask.of_average(given._average)
         if len(names) > 1:
             return task
         own = next(iter(task.summaries)) if len(task.summaries) == 1 else names[0]
         if own in task.summaries:
-            return PastTask({names[0]: 1.0}, {names[0]: task.summaries[own]}, task.seen)
-    traces = list(given.traces.values()) if is_fit else [given]
-    if len(names) > 1 or len(traces) > 1:
+            return PastTask(weights, {names[0]: task.summaries[own]}, task.seen)
+    if isinstance(given, Fit):
+        weights = given.weights.to_dict() if len(names) > 1 else weights
+        given = dict(given.traces)
+    if _is_result(given) or not isinstance(given, Mapping):
+        given = {None: given}
+    if len(given) == len(names) == 1:  # a lone class may go by any name
+        given = dict(zip(names, given.values(), strict=True))
+    if lacking := [name for name in names if name not in given]:
         raise PacBayesError(
-            f"Say which class {label!r} is for: pass one model, and fit.traces[name]."
+            f"The task {label!r} has no trace for {listing(lacking)}. Give each task one for every "
+            "class, as in {task: {class_name: idata}}."
         )
-    trace, name = traces[0], names[0]
-    observed = trace.observed_data.data_vars.values() if hasattr(trace, "observed_data") else ()
-    seen = [Fingerprint.of_responses(response.to_numpy()) for response in observed]
-    by_row = {dim for response in observed for dim in response.dims}
-    return PastTask({name: 1.0}, {name: summary_of_trace(trace, by_row)}, seen)
+    summaries, seen = {}, []
+    for name in names:
+        if not isinstance(trace := given[name], Fit):
+            observed = getattr(getattr(trace, "observed_data", None), "data_vars", {}).values()
+            seen += [Fingerprint.of_responses(response.to_numpy()) for response in observed]
+            summaries[name] = summary_of_trace(trace, {dim for x in observed for dim in x.dims})
+        else:
+            task = past_task(trace, label, [name])
+            summaries |= task.summaries
+            seen += task.seen
+    return PastTask(weights, summaries, seen)
 
 
 def check_names(var_names: Any, tasks: Mapping[Any, PastTask]) -> list[str] | None:

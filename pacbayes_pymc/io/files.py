@@ -4,7 +4,7 @@ import io
 import json
 import os
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -22,11 +22,16 @@ PathLike = str | os.PathLike[str]
 
 
 def save(path: PathLike, kind: str, content: Any) -> None:
-    """Write nested plain values, arrays and pandas objects. A failure leaves an old file whole."""
+    """Write nested plain values, arrays and pandas objects."""
+    write(path, lambda: _image(kind, content))
+
+
+def write(path: PathLike, build: Callable[[], bytes]) -> None:
+    """Check the path, and only then build the content. A failure leaves an old file whole."""
     target = Path(path)
     if not target.parent.is_dir() or target.is_dir():
         raise PacBayesError(f"Cannot save to {str(target)!r}: give a file in a folder that exists.")
-    image = _image(kind, content)
+    image = build()
     scratch = target.with_name(f".{uuid.uuid4().hex}.part")
     try:
         with scratch.open("wb") as file:

@@ -190,6 +190,7 @@ def _within_third(kind: str, content: Any) -> None:
         _fill(content["loo"], repeats=None, left_out="rows", units=None)
         for own in content["classes"].values():
             _name_quirks(own)
+            _fill(own, scale="")
     elif kind == "SequentialDesign" and "levels" in content:
         content["state"]["levels"] = content.pop("levels")
     elif kind.startswith("Online") and "waiting_rows" not in content["progress"]["memory"]:

@@ -1,10 +1,13 @@
 """Pictures of a `Fit`, and of a comparison of fits."""
 
+import math
+
 import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
 from pacbayes_pymc.averaging.excerpts import equally_weighted
+from pacbayes_pymc.data.outliers import robust_spread
 from pacbayes_pymc.errors import PacBayesError, check_count, listing
 from pacbayes_pymc.plots.axes import (
     NO_CERTIFICATE,
@@ -20,10 +23,9 @@ from pacbayes_pymc.plots.axes import (
 from pacbayes_pymc.results.export import scalars
 from pacbayes_pymc.results.result import Fit
 
-# A learned prior's histogram: its draws, its bins' edges, and the quantiles at which it is cut off.
-_PRIOR_DRAWS = 4000
-_EDGES = 50
-_SHOWN = (0.01, 0.99)
+# A learned prior's histogram: its draws, and its bins' edges.
+_PRIOR_DRAWS = 20_000
+_EDGES = 80
 # Keeps the bins apart for a parameter that does not vary.
 _LEAST_RANGE = 1e-12
 
@@ -197,6 +199,17 @@ def plot_components(fit: Fit, ax: "Axes | None" = None, *, most: int = 15) -> "A
     return ax
 
 
+def _histogram(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the density of all draws. The bins widen in the tails, to spare the middle."""
+    draws = draws[np.isfinite(draws)]
+    centre, spread = np.median(draws), robust_spread(draws) + _LEAST_RANGE
+    reach = np.arcsinh((np.array([draws.min(), draws.max()]) - centre) / spread)
+    steps = np.linspace(
+        reach[0] - 0.01, reach[1] + 0.01, min(_EDGES, math.isqrt(len(draws)) // 2 + 2)
+    )
+    return np.histogram(draws, centre + spread * np.sinh(steps), density=True)
+
+
 def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None) -> "Axes":
     """Plot one parameter's posterior over its learned prior, in the heaviest class.
 
@@ -239,11 +252,10 @@ def plot_prior(fit: Fit, parameter: str | None = None, ax: "Axes | None" = None)
         parameter = f"beta[{parameter}]"
     if parameter not in after:
         raise PacBayesError(f"There is no parameter {parameter!r}. There are {listing(after)}.")
-    ends = np.quantile([*before[parameter], *after[parameter]], _SHOWN)
-    bins = np.linspace(ends[0], ends[1] + _LEAST_RANGE, _EDGES).tolist()
     ax = given_or_new(ax)
-    ax.hist(before[parameter], bins, density=True, color="C1", alpha=0.5, label="learned prior")
-    ax.hist(after[parameter], bins, density=True, histtype="step", linewidth=2, label="posterior")
+    prior, posterior = (_histogram(own[parameter]) for own in (before, after))
+    ax.stairs(*prior, fill=True, color="C1", alpha=0.5, label="learned prior")
+    ax.stairs(*posterior, linewidth=2, color="C0", label="posterior")
     ax.locator_params("x", nbins=STEPS)
     ax.set_xlabel(parameter, parse_math=False)
     ax.set_ylabel("density")

@@ -9,7 +9,7 @@ from pacbayes_pymc import io, losses
 from pacbayes_pymc.averaging.average import EVIDENCE, Average, Stored
 from pacbayes_pymc.averaging.ensemble import Ensemble, SavedClass, SavedEnsemble, split
 from pacbayes_pymc.averaging.loo import LeaveOneOut
-from pacbayes_pymc.averaging.reading import ReadTable, in_one_order
+from pacbayes_pymc.averaging.reading import ReadTable, matched
 from pacbayes_pymc.averaging.refits import Refits
 from pacbayes_pymc.certificates.baseline import baseline
 from pacbayes_pymc.certificates.certificate import Certificate
@@ -18,6 +18,7 @@ from pacbayes_pymc.certificates.forward import ForwardCertificate, ForwardCertif
 from pacbayes_pymc.certificates.pilot import StatedOptions
 from pacbayes_pymc.certificates.training import Certifier
 from pacbayes_pymc.classes import specifications
+from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.draws import (
     Draws,
@@ -189,7 +190,7 @@ def _posterior(record: dict[str, Any], kind: type[Draws]) -> Posterior:
         record["warnings"],
         record["centre"],
         record["notes"],
-        TermResults(**tables, shrinks=record["shrinks"]) if tables else None,
+        TermResults(**tables, shrinks=record["shrinks"], scale=record["scale"]) if tables else None,
         components,
     )
 
@@ -198,7 +199,8 @@ def _without_code(record: dict[str, Any]) -> Ensemble:
     members = {}
     for name, own in record["classes"].items():
         outcome, rows = Outcome(**own["outcome"]), Rows({}, own["response"], own["index"])
-        members[name] = SavedClass(outcome, rows, own["row_dim"], Variables(**own["variables"]))
+        drawn = Variables(**own["variables"])
+        members[name] = SavedClass(outcome, rows, own["row_dim"], drawn, own["source"])
     # Only the classes could say which rows were set aside, and nothing is left that would ask.
     groups = io.from_record(Groups, record["groups"])
     timeline = io.from_record(Timeline, record["timeline"])
@@ -215,7 +217,7 @@ def _with_code(record: dict[str, Any], given: dict[str, Specification]) -> Ensem
     read = for_each(stored, lambda name, own: _read_again(given[name], own))
     rounded = [name for name, own in stored.items() if own["rounded"]]
     groups = io.from_record(Groups, record["groups"])
-    table = ReadTable(in_one_order(read), rounded, record["records"], groups, record["dropped"])
+    table = ReadTable(matched(read), rounded, record["records"], groups, record["dropped"])
     ensemble = split(replace(table, timeline=timeline), record["prior_weights"], sampling.seed)
     classes = for_each(ensemble.classes, lambda name, own: _recognised(own, stored[name]))
     refits = Refits(sampling, record["refits"])
@@ -235,7 +237,9 @@ def _recognised(own: ClassWithData, record: dict[str, Any]) -> ClassWithData:
     try:
         found = witness(own, theta)
         names = own.variables(theta[:1], by_row=False).values
-        same = found.shape == expected.shape and set(names) == set(record["variables"]["values"])
+        # In older files, the model from `MixturePrior.apply` had that variable too.
+        differ = (set(names) ^ set(record["variables"]["values"])) - {MIXTURE}
+        same = found.shape == expected.shape and not differ
     except (ValueError, IndexError, KeyError):
         same = False
     slack = _ABSOLUTE_TOLERANCE * np.nanstd(expected)

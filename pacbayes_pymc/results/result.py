@@ -23,7 +23,8 @@ from pacbayes_pymc.results.estimates.evidence import BayesRule
 from pacbayes_pymc.results.estimates.methods import EstimateMethods
 from pacbayes_pymc.results.estimates.reweighting import reweighted
 from pacbayes_pymc.results.holdout_methods import HoldoutMethods
-from pacbayes_pymc.results.summary import Summary, summarise
+from pacbayes_pymc.results.layout import Summary
+from pacbayes_pymc.results.summary import summarise
 from pacbayes_pymc.results.term_methods import TermMethods
 
 
@@ -335,6 +336,28 @@ class Fit(EstimateMethods, HoldoutMethods, TermMethods, HoldsClosures):
 
     def _repr_html_(self) -> str:
         return self.summary()._repr_html_()
+
+    def report(
+        self, path: io.PathLike, estimates: Any = (), *, question: str | None = None
+    ) -> None:
+        """Write one HTML file that needs nothing else, for a reader without Python.
+
+        It has the estimates, weights, certificate and checks with their plots, and the versions,
+        the seed and a hash of the data. It holds no rows.
+
+        Parameters
+        ----------
+        path
+            The file's name.
+        estimates
+            Results of `estimate` or `effect`, or names for `estimate`: one, a list, or a mapping
+            from headings to them.
+        question
+            What the analysis asks. It becomes the title.
+        """
+        from pacbayes_pymc.report.page import page  # its plots need this class
+
+        io.write(path, lambda: page(self, estimates, question).encode(errors="xmlcharrefreplace"))
 
     def save(self, path: io.PathLike) -> None:
         """Write the draws, the certificate and the training rows to one netCDF file.

@@ -46,6 +46,7 @@ def _class_record(certification: Certification, name: str) -> dict[str, Any]:
         "centre": posterior.centre,
         "tables": _tables(posterior),
         "shrinks": bool(posterior.terms and posterior.terms.shrinks),
+        "scale": posterior.terms.scale if posterior.terms else "",
         "draws": io.to_record(draws, own.references.draws if certification.certifier else Draws),
         "variables": io.to_record(own.variables(equally_weighted(draws), by_row=False)),
         "source": dict(own.data.source),

@@ -1,26 +1,21 @@
-"""The summary of a fit, as text and as HTML."""
+"""What a fit's summary says."""
 
-import textwrap
-from dataclasses import dataclass
-from html import escape
 
-import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.reading import WHY_DROPPED
-from pacbayes_pymc.averaging.terms import TermTables
+from pacbayes_pymc.averaging.terms import TermTables, scales_of
 from pacbayes_pymc.certificates import premises
-from pacbayes_pymc.certificates.certificate import wrapped
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.core.class_prior import BASE
 from pacbayes_pymc.diagnostics.checks import EXACT_FIT, INDEPENDENCE, MIXING, TOO_SURE
 from pacbayes_pymc.forecasting.backtest import HEDGED
+from pacbayes_pymc.results.layout import Section, Summary
 
 # So that a summary fits on a screen.
 _SHOWN_TERMS = 15
 _SHOWN_COMPONENTS = 5
-_NUMBER = "{:.3f}".format
 # The usual threshold of substantial evidence, here for the base prior against the history.
 _CONFLICT_BAYES_FACTOR = 3
 _SELECTION = (
@@ -37,78 +32,56 @@ _RULES = {
 }
 
 
-@dataclass(frozen=True, eq=False)
-class Section:
-    """A heading with a table or with lines of text, and perhaps a note on how to read it."""
-
-    heading: str
-    body: pd.DataFrame | str
-    note: str = ""
-
-
-class Summary(str):
-    """Text that shows itself without quotes, and as HTML in a notebook."""
-
-    _html: str = ""
-    __slots__ = ("__dict__",)
-
-    @classmethod
-    def of(cls, title: str, sections: list[Section]) -> "Summary":
-        """Lay out a title and its sections."""
-        text = [wrapped(title)]
-        html = [f"<p><strong>{escape(title)}</strong></p>"]
-        for section in sections:
-            html.append(f"<p><strong>{escape(section.heading)}</strong></p>")
-            if isinstance(body := section.body, str):
-                html.append(f'<p style="white-space: pre-wrap">{escape(body)}</p>')
-            else:
-                body = body.apply(_rounded_up)
-                html.append(body.to_html(float_format=_NUMBER, na_rep="n/a"))
-                body = body.to_string(float_format=_NUMBER, na_rep="n/a", index_names=False)
-            if section.note:
-                html.append(f"<p>{escape(section.note)}</p>")
-                body += "\n" + wrapped(section.note)
-            text.append(f"{section.heading}\n{textwrap.indent(body, '  ')}")
-        summary = cls("\n\n".join(text))
-        summary._html = "\n".join(html)
-        return summary
-
-    def __repr__(self) -> str:
-        return str(self)
-
-    def _repr_html_(self) -> str:
-        return self._html
-
-
 def summarise(certification: Certification, rule: str) -> Summary:
     """Return the weights, the certificate and the diagnostics."""
     average = certification.average
-    sections = [_weights(average)]
-    if TermTables.exist(average):
-        terms = TermTables(average)
-        leading = terms.leading(_SHOWN_TERMS)
-        heading = "Terms, with Monte Carlo errors"
-        if average.is_stack:
-            heading = "Terms, by their share of the stack (which is no probability)"
-        elif not average.has_probabilities:
-            heading = "Terms, by their share of the tempered fit (which is no probability)"
-        notes = []
-        if (labels := average.ensemble.outcome.labels) is not None and labels != (0, 1):
-            notes.append(f"The coefficients are log odds of {labels[1]!r} against {labels[0]!r}.")
-        if terms.shrinks:
-            notes.append(_SELECTION)
-        sections.append(Section(heading, leading, " ".join(notes)))
-    if average.components is not None:
-        leading = average.components.head(_SHOWN_COMPONENTS).rename_axis(None)
-        sections.append(Section("Components of the prior that fit best", leading))
+    sections = [
+        weights(average),
+        terms(average) if TermTables.exist(average) else None,
+        components(average),
+        certificate(certification),
+        Section("Diagnostics", diagnostics(certification)),
+    ]
+    return Summary.of(title(average, rule), list(filter(None, sections)))
+
+
+def terms(average: Average) -> Section:
+    """Return the formulas' leading terms."""
+    tables = TermTables(average)
+    heading = "Terms, with Monte Carlo errors"
+    if average.is_stack:
+        heading = "Terms, by their share of the stack (which is no probability)"
+    elif not average.has_probabilities:
+        heading = "Terms, by their share of the tempered fit (which is no probability)"
+    notes = []
+    if (labels := average.ensemble.outcome.labels) is not None and labels != (0, 1):
+        scale = " or ".join(dict.fromkeys(scales_of(average).values())) or "log odds"
+        notes.append(f"The coefficients are {scale} of {labels[1]!r} against {labels[0]!r}.")
+    if tables.shrinks:
+        notes.append(_SELECTION)
+    leading = tables.leading(_SHOWN_TERMS)
+    if len(leading) < len(tables.inclusion):
+        notes.insert(0, f"These are the top {len(leading)} of {len(tables.inclusion)}.")
+    return Section(heading, leading, " ".join(notes))
+
+
+def components(average: Average) -> Section | None:
+    """Return those of a learned prior, if there is one."""
+    if average.components is None:
+        return None
+    leading = average.components.head(_SHOWN_COMPONENTS).rename_axis(None)
+    return Section("Components of the prior that fit best", leading)
+
+
+def certificate(certification: Certification) -> Section:
+    """Return its gist, or why there is none."""
     found = certification.certificate
-    statement = found._brief() if found else wrapped(f"No certificate: {certification.obstacle}.")
-    sections.append(Section("Certificate", statement))
-    sections.append(Section("Diagnostics", _diagnostics(certification)))
-    return Summary.of(_title(average, rule), sections)
+    reason = f"No certificate: {certification.obstacle}."
+    return Section("Certificate", found._brief() if found else [reason])
 
 
-def _title(average: Average, rule: str) -> str:
+def title(average: Average, rule: str) -> str:
+    """Say what was fitted, and how."""
     ensemble = average.ensemble
     tempering = average.tempering
     count = len(ensemble.members)
@@ -122,7 +95,8 @@ def _title(average: Average, rule: str) -> str:
     )
 
 
-def _weights(average: Average) -> Section:
+def weights(average: Average) -> Section:
+    """Return those of the classes."""
     posteriors = average.posteriors.values()
     table = {
         "weight": average.weights,
@@ -138,7 +112,8 @@ def _weights(average: Average) -> Section:
     return Section(f"Weights, by {rule}", frame.dropna(axis=1, how="all"))
 
 
-def _diagnostics(certification: Certification) -> str:
+def diagnostics(certification: Certification) -> list[str]:
+    """Return what went badly, and which checks were passed."""
     diagnosis = certification.diagnosis
     average = diagnosis.average
     by_class = [
@@ -151,7 +126,7 @@ def _diagnostics(certification: Certification) -> str:
     if not diagnosis.has_checks:
         needs = "its classes and its loss" if average.tempering.is_custom else "its classes"
         remarks.append(f"The file holds no checks. With {needs}, fit.checks runs them.")
-        return _bullets(remarks)
+        return [f"- {own}" for own in remarks]
     checks = diagnosis.checks
     # These two only gather warnings that stand among the remarks already.
     failed = checks["remedy"][~checks["passed"]].drop([MIXING, EXACT_FIT], errors="ignore")
@@ -161,8 +136,7 @@ def _diagnostics(certification: Certification) -> str:
     verdict = f"No problem was found. Checked: {passed}."
     if remarks or not checks["passed"].all():
         verdict = f"Checked without a finding: {passed}."
-    lines = [_bullets([*remarks, *failed]), wrapped(verdict) if passed else ""]
-    return "\n".join(filter(None, lines))
+    return [f"- {own}" for own in (*remarks, *failed)] + [verdict] * bool(passed)
 
 
 def _conflict(components: pd.DataFrame | None) -> str | None:
@@ -175,13 +149,3 @@ def _conflict(components: pd.DataFrame | None) -> str | None:
         f"The data conflict with the history: the base prior's weight rose from {before:.2f} to "
         f"{after:.2f}, so the past tasks count for little. Check that they are comparable."
     )
-
-
-def _bullets(lines: list[str]) -> str:
-    """Wrap each line as an item of a list."""
-    return "\n".join(wrapped(f"- {line}", indent="  ") for line in lines)
-
-
-def _rounded_up(column: pd.Series) -> pd.Series:
-    """Only what is exact shows an error of 0.000."""
-    return np.ceil(1000 * column) / 1000 if str(column.name).startswith("±") else column

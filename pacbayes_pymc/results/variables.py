@@ -12,6 +12,7 @@ import xarray as xr
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import SavedClass
 from pacbayes_pymc.averaging.excerpts import equally_weighted
+from pacbayes_pymc.averaging.terms import has_one_scale
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import Seed
 from pacbayes_pymc.core.weights import choose
@@ -20,6 +21,8 @@ from pacbayes_pymc.results.netcdf import dataset, free_name
 
 # A formula's variables by term. For a term that it lacks they are 0.
 BY_TERM = ("beta", "included")
+# Those of its variables that have no unit.
+COUNTS = ("included", "size")
 
 Labelled = TypeVar("Labelled", xr.Dataset, xr.DataArray)
 
@@ -139,7 +142,8 @@ def shared_variables(average: Average, picks: Picks, by_row: bool) -> Variables:
     are_formulas = all(own.terms for own in average.posteriors.values())
     shared = Variables({}, {}, {})
     for key in next(iter(found.values())).data_vars:
-        if all(key in own.data_vars for own in found.values()):
+        is_comparable = key in COUNTS or has_one_scale(average)
+        if is_comparable and all(key in own.data_vars for own in found.values()):
             with suppress(PacBayesError):
                 fill = 0 if are_formulas and key in BY_TERM else None
                 parts = list(

@@ -1,5 +1,6 @@
 import matplotlib.pyplot as plt
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import optimize, special
 
@@ -87,3 +88,23 @@ def test_soil_bic_on_two_columns_by_hand():
         fits.append(np.pad(fit, (0, 2 - size)))
     centre = soil(x, y, False, np.random.default_rng(0)).centre
     np.testing.assert_allclose(centre[:3], special.softmax(scores) @ fits, atol=1e-7)
+
+
+@pytest.mark.parametrize("order", [None, pytest.param("rows", marks=pytest.mark.slow)])
+def test_the_classical_rows_use_no_history(order):
+    rng = np.random.default_rng(0)
+
+    def task(n):
+        x = rng.normal(size=(n, 5))
+        return pd.DataFrame(x, columns=list("abcde")).assign(y=x.sum(axis=1) + rng.normal(size=n))
+
+    prior = pb.learn_prior("y ~ .", [task(80) for _ in range(3)], random_seed=1, progressbar=False)
+    new, options = task(30 if order else 15), {"order": order, **QUICK}
+    classical = ["bma", "best", "constant"]
+    found = pb.compare("y ~ .", new, [*classical, "bma-history"], prior=prior, **options)["error"]
+    pd.testing.assert_series_equal(
+        found[classical], pb.compare("y ~ .", new, classical, **options)["error"]
+    )
+    assert found["bma-history"] < 0.9 * found["bma"]
+    with pytest.raises(pb.PacBayesError, match="needs a learned `prior`"):
+        pb.compare("y ~ .", new, "bma-history", **options)

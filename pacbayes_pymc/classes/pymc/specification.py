@@ -17,7 +17,7 @@ from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import graphs_of
 from pacbayes_pymc.classes.pymc.graph.structure import tempering_of
 from pacbayes_pymc.classes.pymc.guards.mismatches import compare_training
-from pacbayes_pymc.classes.pymc.history.learner import values_under
+from pacbayes_pymc.classes.pymc.history.learner import learner_for, values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.responses import response_names
 from pacbayes_pymc.classes.pymc.with_data import PymcData
@@ -129,6 +129,9 @@ class ModelClass(Specification):
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
         return values_under(self._model, self.prediction, prior, size, rng)
+
+    def _population_factors(self, prior: ClassPrior) -> np.ndarray:
+        return learner_for(self._model, self.prediction, prior).population_factors()
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if not prior.learned_weights:

@@ -118,7 +118,9 @@ class SubsetsTerms(Terms):
 
     def linear_columns(self) -> np.ndarray | None:
         design = self.priors.design
-        is_plain = design.family.closed_form and not design.cases.inputs
+        is_plain = design.family.closed_form and not (
+            design.cases.inputs or design.family.is_transformed
+        )
         return design.rows.inputs["x"] if is_plain and len(design.order) else None
 
     def by_bic(self, sampling: Sampling) -> Posterior | None:
@@ -129,7 +131,8 @@ class SubsetsTerms(Terms):
         options = replace(self.priors.options, coefficient_prior="bic", g=None)
         # Of all priors, only the independent one keeps the columns that BIC has to leave out.
         if not (slab_of(self.priors.options).dense or self.among_tasks):
-            design = DesignMatrix(options, Table(design.source, design.quirks))
+            table = Table(design.source, design.quirks)
+            design = DesignMatrix(options, table, undone=design.family.is_transformed)
         engine = SubsetsEngine(replace(self.priors, options=options, design=design), sampling)
         posterior = engine.sample(Tempering(1.0))
         # The hypotheses get a slope of 0 for each column that a narrower design lacks.

@@ -6,7 +6,8 @@ from typing import Any
 
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.families import FAMILIES
+from pacbayes_pymc.classes.subsets.families import FAMILIES, Binomial, Family
+from pacbayes_pymc.classes.subsets.families.links import LINKS
 from pacbayes_pymc.classes.subsets.priors.slabs import SLABS, Slab
 from pacbayes_pymc.errors import PacBayesError, check_choice, check_count, check_number
 
@@ -30,6 +31,7 @@ class SubsetsOptions:
     weights: Hashable | None = None
     trials: Hashable | None = None
     missing: str = "refuse"
+    link: str | None = None
 
     def __post_init__(self) -> None:
         if not isinstance(self.formula, str) or "~" not in self.formula:
@@ -45,8 +47,12 @@ class SubsetsOptions:
             )
         if self.g is not None:
             check_number("g", self.g, 0)
-            if self.coefficient_prior != "g":
-                raise PacBayesError("g applies only with coefficient_prior='g'.")
+            if self.coefficient_prior not in ("g", "zellner-siow"):
+                raise PacBayesError("g applies only with coefficient_prior='g' or 'zellner-siow'.")
+        if self.link is not None:
+            if self.family != "binomial":
+                raise PacBayesError("link applies only with family='binomial'.")
+            check_choice("link", self.link, LINKS)
         if self.max_terms is not None:
             check_count("max_terms", self.max_terms, 0)
         if not isinstance(self.heredity, bool):
@@ -112,6 +118,11 @@ class SubsetsOptions:
                 "Each probability in model_prior (force a term with `always`)", value, 0, 1
             )
         object.__setattr__(self, "model_prior", prior)
+
+
+def family_of(options: SubsetsOptions) -> Family:
+    """Return the family with its link."""
+    return Binomial(options.link) if options.link else FAMILIES[options.family]
 
 
 def slab_of(options: SubsetsOptions) -> Slab:

@@ -79,6 +79,7 @@ class SubsetsPosterior(Posterior):
             self._sizes,
             lambda: self._best_predictive,
             shrinks=not self.solvers[0][1].slab.dense and self.components is None,
+            scale=self.design.family.scale,
         )
 
     @lazy
@@ -91,7 +92,8 @@ class SubsetsPosterior(Posterior):
 
     @lazy
     def centre(self) -> np.ndarray | None:
-        return np.append(self.solution.mean, 0.0) if self.design.family.closed_form else None
+        is_linear = self.design.family.closed_form and not self.design.family.is_transformed
+        return np.append(self.solution.mean, 0.0) if is_linear else None
 
     @lazy
     def draws(self) -> Draws:

@@ -39,22 +39,23 @@ class LinearPredictor(Predictor):
         cases = Cases.of(rows)
         is_weighted = self.design.cases.weights is not None and self._family.weights_set_spread
         if is_weighted and (cases.weights is None or not cases.weights.all()):
+            other = ", or ask for the mean alone, as by interval='mean'"
             raise PacBayesError(
                 f"A row's spread depends on its weight, and {self.design.extras.weights!r} is "
-                "absent or 0. Give each row its weight, or ask for the mean alone, as by "
-                "interval='mean'."
+                f"absent or 0. Give each row its weight{other * (not self._family.is_transformed)}."
             )
         return cases
 
     def predict(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
-        return self._family.mean(self._linear(theta, rows), Cases.of(rows))
+        cases = self._cases(rows) if self._family.is_transformed else Cases.of(rows)
+        return self._family.expected(self._linear(theta, rows), cases, theta[:, -1:])
 
     def log_likelihood(self, theta: np.ndarray, rows: Rows) -> np.ndarray:
         linear = self._linear(theta, rows)
         return self._family.log_likelihood(linear, self._cases(rows), theta[:, -1:])
 
     def sigma(self, theta: np.ndarray, rows: Rows) -> np.ndarray | None:
-        if not self._family.closed_form:
+        if not self._family.closed_form or self._family.is_transformed:
             return None
         return Measurements.scales(theta[:, -1:], self._cases(rows).weights)
 
@@ -106,11 +107,8 @@ class LinearPredictor(Predictor):
         linear = self._linear(theta, rows)
         cases = self._cases(rows)
         rng = seed.rng()
-        if self._family.has_sigma:
-            errors = self._family.simulate(
-                np.zeros((len(theta), 1)), Cases(None), theta[:, -1:], rng
-            )
-            return linear + Measurements.scales(errors, cases.weights)
+        if isinstance(self._family, Measurements):
+            return self._family.simulate(linear, cases, theta[:, -1:], rng, alike=True)
         start = rng.bit_generator.state
         found = np.empty(linear.shape)
         for row in range(len(rows)):

@@ -7,6 +7,7 @@ import numpy as np
 
 from pacbayes_pymc.classes.noise import WithNoise
 from pacbayes_pymc.classes.subsets.engine import SubsetsEngine
+from pacbayes_pymc.classes.subsets.families import Family
 from pacbayes_pymc.classes.subsets.history.engine import LearnedEngine, engine_for
 from pacbayes_pymc.classes.subsets.posterior import DensityReference, SubsetsDraws
 from pacbayes_pymc.classes.subsets.predictor import LinearPredictor
@@ -46,6 +47,19 @@ class _Thrifty(DensityReference):
         return self.prior.log_density(coefficients, thrifty=True)
 
 
+def _with_noise(
+    reference: Reference, family: Family, loss: Loss, guess: float, drawn: np.ndarray | None = None
+) -> Reference:
+    """Cover σ or the shape too if the loss reads it: around its `drawn` values, or a `guess`."""
+    if not (family.is_transformed or (loss._reads_density and family.noise_name)):
+        return reference
+    if drawn is not None and drawn.all():
+        return WithNoise(reference, np.log(drawn).mean(), np.log(drawn).std())
+    return WithNoise(
+        reference, math.log(guess), _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
+    )
+
+
 @dataclass(frozen=True, eq=False)
 class SubsetsReferences(References):
     """All are densities over the raw coefficients, whatever units the fit uses."""
@@ -61,10 +75,7 @@ class SubsetsReferences(References):
         learned = self.prior is not None and self.prior.summaries
         reference = _Thrifty(scaled) if thrifty and not learned else OwnPrior()
         family = self.priors.design.family
-        if loss._reads_density and family.noise_name:
-            spread = _SIGMA_SPREAD if family.has_sigma else _SHAPE_SPREAD
-            return WithNoise(reference, math.log(scaled.noise), spread)
-        return reference
+        return _with_noise(reference, family, loss, scaled.noise)
 
     def pilot(self, records: int, sampling: Sampling) -> PilotClass:
         return _SubsetsPilot(self.priors, self.prior, self.split.first(records), sampling)
@@ -106,10 +117,8 @@ class _SubsetsPilot(PilotClass):
             parts.append(summaries[0].marginal())
             shares = np.append((1 - _MARGINAL_SHARE) * shares, _MARGINAL_SHARE)
         reference = PilotReference(whole, units, summaries[0], shares, parts)
-        if loss._reads_density and design.family.noise_name:
-            log_noise = np.log(fits()[0].draws.theta[:, -1])
-            return WithNoise(reference, log_noise.mean(), log_noise.std())
-        return reference
+        guess = self.engine.priors.reference.noise
+        return _with_noise(reference, design.family, loss, guess, fits()[0].draws.theta[:, -1])
 
     def _tamed(self, fit: PilotFit, summary: PilotSummary, slab: float) -> Quadratic:
         """Fit a normal to the posterior under a narrower slab, by damped fixed-point steps."""

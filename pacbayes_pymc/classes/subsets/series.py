@@ -40,7 +40,9 @@ class SubsetsSeries(Series):
         table = Table(whole.source, whole.quirks)
         earlier = Table(table.take(known), whole.quirks)
         with too_early():
-            design = DesignMatrix(options, earlier, whole.columns.all_levels)
+            design = DesignMatrix(
+                options, earlier, whole.columns.all_levels, whole.family.is_transformed
+            )
             if design.outcome.labels != whole.outcome.labels:
                 raise PacBayesError("Some label has not occurred yet.")
             check_response(options, design, self._prior)

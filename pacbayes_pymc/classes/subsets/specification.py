@@ -31,10 +31,10 @@ class Subsets(SubsetsOptions, Specification):
     formula
         Such as ``"y ~ a + log(b) + group * c + offset(log(t))"``. ``y ~ .`` means all columns that
         have no other role. Put backticks round a name with spaces. A factor enters or leaves as a
-        whole.
+        whole. Beside classes of y, a Gaussian formula of ``log(y)`` or ``sqrt(y)`` predicts y.
     family
-        ``"gaussian"``, ``"student-t"`` (4 degrees of freedom), ``"binomial"`` (logit link), or with
-        the log link ``"poisson"``, ``"negative-binomial"`` or ``"gamma"``.
+        ``"gaussian"``, ``"student-t"`` (4 degrees of freedom), ``"binomial"``, or with the log
+        link ``"poisson"``, ``"negative-binomial"`` or ``"gamma"``.
     coefficient_prior
         ``"independent"``: each standardised slope is N(0, τ²σ²), with τ ~ HalfCauchy(0.5). It
         predicts well, but keeps weak terms in. To select terms, use Zellner's ``"g"``,
@@ -45,7 +45,8 @@ class Subsets(SubsetsOptions, Specification):
         ``"beta-binomial"`` (each size equally likely), ``("beta-binomial", a, b)``, ``"uniform"``,
         or an inclusion probability: one for all terms, or one for each, by name or in order.
     g
-        The g of ``coefficient_prior="g"``; by default the number of rows.
+        The g of ``coefficient_prior="g"``, or the scale of ``"zellner-siow"``, under which g is
+        InverseGamma(1/2, scale/2). By default it is the number of rows.
     always
         Terms that are in every model. The model prior does not count them.
     heredity
@@ -63,6 +64,8 @@ class Subsets(SubsetsOptions, Specification):
         The column of trials, of which a binomial response counts the successes.
     missing
         ``"refuse"`` rows with missing values, or ``"drop"`` them for every class in the average.
+    link
+        For the binomial family: ``"logit"``, which is the default, ``"probit"`` or ``"cloglog"``.
 
     References
     ----------
@@ -134,7 +137,7 @@ class Subsets(SubsetsOptions, Specification):
     def _with_prior(self, prior: ClassPrior) -> Specification:
         from pacbayes_pymc.classes.subsets.history.summaries import kind_of
 
-        prior.check_kind(kind_of(self.family))
+        prior.check_kind(kind_of(self))
         return _AmongTasks(self, prior)
 
     def _values_under(self, prior: ClassPrior, size: int, rng: np.random.Generator) -> PriorValues:
@@ -146,9 +149,10 @@ class Subsets(SubsetsOptions, Specification):
         from pacbayes_pymc.classes.subsets import streaming
 
         streaming.check_streamable(self)
+        family = self.family if self.link in (None, "logit") else self.link
         return StreamFormula(
             self,
-            f"{''.join(self.formula.split())} {self.family} {self.trials}",
+            f"{''.join(self.formula.split())} {family} {self.trials}",
             self.family == "binomial" and self.trials is None,
             partial(streaming.examples_for, self),
             partial(streaming.model_for, self),

@@ -42,6 +42,10 @@ _MOST_SCALING_ROWS = 30
 _FROM_OTHER_ROWS = Obstacle(
     Cause.ENTANGLED, "its formula computes a row from other rows (use center() or fixed numbers)"
 )
+_TRANSFORMS = (
+    " Only a Gaussian formula of log(y), sqrt(y), or either of y plus a number, can be averaged "
+    "with classes of y."
+)
 
 
 class SubsetsData(ClassData):
@@ -49,11 +53,15 @@ class SubsetsData(ClassData):
 
     _width = 1.0
 
-    def __init__(self, options: SubsetsOptions, table: Table, prior: ClassPrior | None) -> None:
+    def __init__(
+        self, options: SubsetsOptions, table: Table, prior: ClassPrior | None, undone: bool = False
+    ) -> None:
         self.options = options
         self.prior = prior
         known_levels = None if prior is None else levels_of(prior)
-        self.design = DesignMatrix(options, table, known_levels)
+        self.design = DesignMatrix(options, table, known_levels, undone)
+        if self.design.computes_response:
+            self.hint = _TRANSFORMS
         self.outcome = self.design.outcome
         self.rows = self.design.rows
         check_response(options, self.design, prior)
@@ -64,6 +72,12 @@ class SubsetsData(ClassData):
     @lazy
     def source(self) -> Mapping[Any, Any]:
         return self.design.source
+
+    def untransformed(self) -> ClassData:
+        if not self.design.can_be_undone:
+            return self
+        table = Table(self.source, self.design.quirks)
+        return SubsetsData(self.options, table, self.prior, undone=True)
 
     def regressors(self, asked: Collection[Any]) -> Regressors:
         design = self.design

@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from html import escape
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
 from pacbayes_pymc.averaging.ensemble import SavedEnsemble
-from pacbayes_pymc.certificates.certificate import wrapped
+from pacbayes_pymc.certificates.prose import wrapped
 from pacbayes_pymc.core.draws import Variables
 from pacbayes_pymc.core.execution import HoldsClosures
 from pacbayes_pymc.core.versions import effective_size
@@ -21,6 +20,7 @@ from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.diagnostics.stretching import QuantityDraws, as_drawn, honest
 from pacbayes_pymc.errors import PacBayesError, check_number, listing
 from pacbayes_pymc.results.estimates.evidence import BayesRule
+from pacbayes_pymc.results.layout import Section, in_notebook
 from pacbayes_pymc.results.netcdf import dataset, free_name
 from pacbayes_pymc.results.variables import Picks, for_forests
 
@@ -269,15 +269,16 @@ class Estimate(HoldsClosures):
             )
         return found
 
+    def _section(self) -> Section:
+        heading = f"{self.name}, with {100 * self.prob:g}% intervals"
+        return Section(heading, self.table, "\n".join(self._remarks()), "{:.4g}".format)
+
     def __repr__(self) -> str:
-        title = f"{self.name}, with {100 * self.prob:g}% intervals"
-        table = self.table.to_string(float_format="{:.4g}".format, index_names=False)
-        return "\n".join([wrapped(title), table, *map(wrapped, self._remarks())])
+        section = self._section()
+        return f"{wrapped(section.heading)}\n{section.text()}"
 
     def _repr_html_(self) -> str:
-        title = f"<p><strong>{escape(self.name)}, with {100 * self.prob:g}% intervals</strong></p>"
-        remarks = [f"<p>{escape(own)}</p>" for own in self._remarks()]
-        return "\n".join([title, self.table.to_html(float_format="{:.4g}".format), *remarks])
+        return in_notebook(self._section().html())
 
 
 def _presence(

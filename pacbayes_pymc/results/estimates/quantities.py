@@ -9,11 +9,12 @@ import numpy as np
 import xarray as xr
 
 from pacbayes_pymc.averaging.average import Average
+from pacbayes_pymc.averaging.terms import require_one_scale
 from pacbayes_pymc.core.protocols import for_each
 from pacbayes_pymc.errors import PacBayesError, check_number, listing
 from pacbayes_pymc.results.estimates.estimate import Quantity
 from pacbayes_pymc.results.netcdf import SAMPLE_DIMS, free_name
-from pacbayes_pymc.results.variables import BY_TERM, aligned, posterior_of
+from pacbayes_pymc.results.variables import BY_TERM, COUNTS, aligned, posterior_of
 
 Asked = str | Callable[[xr.Dataset], Any]
 
@@ -47,6 +48,8 @@ def quantities(
         among = [name for name, other in wanted.items() if other == own]
         if isinstance(own, str) and found.keys().isdisjoint(among):
             raise _lack(average, own, among, elsewhere=False)
+    if isinstance(asked, str) and asked not in COUNTS and found.keys() & formulas:
+        require_one_scale(average)
     is_term = any(found[name].attrs.get("by_term") for name in formulas if name in found)
     lacking = [name for name in average.posteriors if name not in found]
     unexplained = [
@@ -62,7 +65,7 @@ def quantities(
     for name, values in aligned(found, fill).items():
         terms = _terms(found[name], values) if name in formulas else ()
         is_absent = has[name].to_numpy() == 0
-        is_count = found[name].name in ("included", "size") or found[name].dtype == bool
+        is_count = found[name].name in COUNTS or found[name].dtype == bool
         if name in formulas and not is_count:  # only a term that is out gives exactly this value
             is_absent = values.to_numpy() == ((absent or 0) if callable(wanted[name]) else 0)
         result[name] = Quantity(values, is_absent, terms)

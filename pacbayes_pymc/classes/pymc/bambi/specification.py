@@ -27,7 +27,7 @@ from pacbayes_pymc.classes.pymc.bambi.references import BambiProvenance, BambiRe
 from pacbayes_pymc.classes.pymc.bambi.series import BambiSeries
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.guards.provenance import PymcProvenance
-from pacbayes_pymc.classes.pymc.history.learner import values_under
+from pacbayes_pymc.classes.pymc.history.learner import learner_for, values_under
 from pacbayes_pymc.classes.pymc.history.mixture_model import cached_learned_model
 from pacbayes_pymc.classes.pymc.inputs.axes import with_index
 from pacbayes_pymc.classes.pymc.with_data import PymcData
@@ -104,6 +104,10 @@ class BambiClass(HoldsFormulas, Specification):
         plain = plain_model_of(self.bambi)
         check_references(prior, plain)
         return values_under(plain.model, None, recentred(prior, plain), size, rng)
+
+    def _population_factors(self, prior: ClassPrior) -> np.ndarray:
+        plain = plain_model_of(self.bambi)
+        return learner_for(plain.model, None, recentred(prior, plain)).population_factors()
 
     def _with_prior(self, prior: ClassPrior) -> Specification:
         if not prior.learned_weights:

@@ -81,26 +81,14 @@ def shaped_by(value: Any, *rows: Fingerprint) -> TensorVariable:
 
 
 class Whitening(Transform):
-    """A change of a vector's coordinates for PyMC's samplers.
+    """A change of a variable's coordinates for PyMC's samplers.
 
-    It comes from the rows, so nothing here may read it: a certificate's pilot would know them.
+    It comes from the rows, so nothing here may read it: a certificate's pilot would know them. The
+    `plain` transform takes its place, if that is another.
     """
 
     name = "whitened"
-    ndim_supp = 1
-
-    def __init__(self, centre: np.ndarray, lower: np.ndarray) -> None:
-        self.centre = centre
-        self._lower = lower
-
-    def forward(self, value: TensorVariable, *_: Any) -> TensorVariable:
-        return (value - self.centre) @ np.linalg.inv(self._lower).T
-
-    def backward(self, value: TensorVariable, *_: Any) -> TensorVariable:
-        return self.centre + value @ self._lower.T
-
-    def log_jac_det(self, value: TensorVariable, *_: Any) -> TensorVariable:
-        return pt.zeros(value.shape[:-1]) + np.linalg.slogdet(self._lower)[1]
+    plain: Transform | None
 
 
 class Structure:
@@ -129,7 +117,10 @@ class Structure:
         self.observed = lead.holder
         gaps = observations.imputed_response
         self.free = [rv for rv in model.free_RVs if gaps is None or rv is not gaps.unobserved]
-        kept = {rv: x for rv, x in model.rvs_to_transforms.items() if not isinstance(x, Whitening)}
+        kept = {
+            rv: (x.plain or x) if isinstance(x, Whitening) else x
+            for rv, x in model.rvs_to_transforms.items()
+        }
         self.transforms = {rv: kept.get(rv) for rv in self.free}
         self.potentials = [x for x in model.potentials if tempering_of(x) is None]
         self.deterministics = list(model.deterministics)

@@ -8,7 +8,7 @@ import pymc as pm
 from pacbayes_pymc.classes.pymc.binding import Binding
 from pacbayes_pymc.classes.pymc.engine import PymcEngine
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
-from pacbayes_pymc.classes.pymc.graph.structure import Whitening
+from pacbayes_pymc.classes.pymc.history.conditionals import with_conditionals
 from pacbayes_pymc.classes.pymc.history.learner import learner_for
 from pacbayes_pymc.classes.pymc.history.mixture_model import MIXTURE, with_mixture
 from pacbayes_pymc.core.class_prior import ClassPrior
@@ -42,4 +42,4 @@ def applied_model(model: pm.Model, prior: ClassPrior) -> tuple[pm.Model, int]:
     modes = posterior.separated_modes()
     bulk = replace(posterior, weights=np.eye(len(posterior.weights))[posterior.weights.argmax()])
     mean, covariance = (bulk if modes > 1 else posterior).moments
-    return with_mixture(model, learner, Whitening(mean, np.linalg.cholesky(covariance))), modes
+    return with_conditionals(model, learner, mean, np.linalg.cholesky(covariance)), modes

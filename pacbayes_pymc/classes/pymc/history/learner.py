@@ -21,8 +21,9 @@ from pacbayes_pymc.classes.pymc.graph.parameters import Parameters
 from pacbayes_pymc.classes.pymc.graph.prior_graphs import PriorGraphs, graphs_of
 from pacbayes_pymc.classes.pymc.graph.structure import Structure
 from pacbayes_pymc.classes.pymc.history.summaries import HIERARCHIES, KIND, MOST_DRAWS, variables_in
-from pacbayes_pymc.core.class_prior import ClassPrior, TaskSummary
+from pacbayes_pymc.core.class_prior import POPULATION, ClassPrior, TaskSummary
 from pacbayes_pymc.core.protocols import PriorValues
+from pacbayes_pymc.core.weights import log_mean
 from pacbayes_pymc.engines.densities.normals import Normals
 from pacbayes_pymc.engines.densities.pooling import between_tasks
 from pacbayes_pymc.engines.densities.scales import robust_units
@@ -228,6 +229,24 @@ class Learner:
             return self.of_task(component)
         moments = [self.of_task(task).moments for task in self.prior.summaries if task != without]
         return Normals.single(*between_tasks(*map(np.array, zip(*moments, strict=True))))
+
+    def population_factors(self) -> np.ndarray:
+        """Return each task's log Bayes factor for the others' population against those themselves.
+
+        A task's posterior, taken for normal, stands in for its likelihood.
+        """
+        moments = {task: self.of_task(task).moments for task in self.prior.summaries}
+
+        def log_evidence(task: Any, mean: np.ndarray, covariance: np.ndarray) -> float:
+            own, spread = moments[task]
+            return Normals.single(mean, covariance + spread).density.log_density(own[None])[0]
+
+        found = []
+        for task in moments:
+            peers = [log_evidence(task, *own) for other, own in moments.items() if other != task]
+            pooled = log_evidence(task, *self.of_component(POPULATION, task).moments)
+            found.append(pooled - log_mean(np.array(peers)))
+        return np.array(found)
 
     def mixture(self, wider: Collection[str] = (), scale: float = 1.0) -> Normals:
         """Return the prior without its base, with each component `wider` in some variables."""

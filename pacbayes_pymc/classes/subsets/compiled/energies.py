@@ -11,10 +11,12 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
+from pacbayes_pymc.classes.subsets.compiled.links import log_chances, slope_and_curvature
 from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.families.binomial import Successes
 from pacbayes_pymc.classes.subsets.families.log_link import LARGEST_LOG_MEAN
 from pacbayes_pymc.classes.subsets.families.measurements import DEGREES
+from pacbayes_pymc.classes.subsets.families.transformed import RootNormal
 from pacbayes_pymc.core.compiling import compiled, lean
 from pacbayes_pymc.core.exponential import exp
 
@@ -25,6 +27,7 @@ POISSON = FAMILIES["poisson"].code
 NEGATIVE_BINOMIAL = FAMILIES["negative-binomial"].code
 GAMMA = FAMILIES["gamma"].code
 STUDENT = FAMILIES["student-t"].code
+ROOT_NORMAL = RootNormal.code
 
 # A logarithm is slow, so factors are multiplied first, until their product passes this.
 _LARGE_PRODUCT = 1e100
@@ -39,7 +42,8 @@ class FamilyRows(NamedTuple):
     """The rows of one family, each counted `weights` times.
 
     `sizes` are precisions or trials. `values` are the distinct counts, or the distinct sizes, and
-    `counts` their summed weights, for the part that depends on σ or the shape alone.
+    `counts` their summed weights, for the part that depends on σ or the shape alone. `link` is
+    0 but for a binomial's probit or cloglog.
     """
 
     family: int
@@ -48,6 +52,7 @@ class FamilyRows(NamedTuple):
     sizes: np.ndarray
     values: np.ndarray
     counts: np.ndarray
+    link: int = 0
 
 
 @lean
@@ -102,6 +107,11 @@ def likelihood_energy(rows: FamilyRows, linear: np.ndarray, log_noise: float) ->
             linear[i] = math.exp(gap)
             total += weights[i] * noise * rows.sizes[i] * (linear[i] - 1 - gap)
         return total
+    if rows.link:
+        for i in range(len(y)):
+            success, failure = log_chances(rows.link, linear[i])
+            total -= weights[i] * (y[i] * success + (1 - y[i]) * failure)
+        return total
     if rows.family == BINOMIAL or rows.family == SUCCESSES:
         for i in range(len(y)):
             total += weights[i] * ((linear[i] + abs(linear[i])) / 2 - y[i] * linear[i])
@@ -129,6 +139,12 @@ def derivatives(rows: FamilyRows, work: np.ndarray, log_noise: float, convex: bo
     left = work[1]
     slopes = work[2]
     curvatures = work[3]
+    if rows.link:
+        for i in range(len(y)):
+            slope, curvature = slope_and_curvature(rows.link, linear[i], y[i])
+            slopes[i] = rows.weights[i] * slope
+            curvatures[i] = rows.weights[i] * curvature
+        return
     if rows.family == BINOMIAL or rows.family == SUCCESSES:
         for i in range(len(y)):
             likelier = 1 / (1 + left[i])
@@ -236,11 +252,17 @@ def total_energy(energy: Energy, linear: np.ndarray, log_noise: float) -> float:
         return _call(energy.address, linear.ctypes.data)
     if energy.kind == LIKELIHOOD:
         return likelihood_energy(energy.rows, linear, log_noise)
+    for i in range(len(linear) if energy.rows.link else 0):
+        success, failure = log_chances(energy.rows.link, linear[i])
+        linear[i] = success - failure
     if family == BINOMIAL:
         return _of_labels(energy, linear)
     if family == SUCCESSES:
         for i in range(len(linear)):
             linear[i] = energy.rows.sizes[i] / (1 + math.exp(-linear[i]))
+    elif family == ROOT_NORMAL:
+        for i in range(len(linear)):
+            linear[i] *= linear[i] * (linear[i] > 0)
     elif family not in (GAUSSIAN, STUDENT):
         for i in range(len(linear)):
             linear[i] = math.exp(min(linear[i], LARGEST_LOG_MEAN))

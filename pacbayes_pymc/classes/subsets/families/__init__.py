@@ -8,7 +8,7 @@ from pacbayes_pymc.classes.subsets.families.family import Cases, Family
 from pacbayes_pymc.classes.subsets.families.log_link import Gamma, NegativeBinomial, Poisson
 from pacbayes_pymc.classes.subsets.families.measurements import Gaussian, Student
 
-__all__ = ["FAMILIES", "Cases", "Family"]
+__all__ = ["FAMILIES", "Binomial", "Cases", "Family"]
 
 FAMILIES: dict[str, Family] = {
     own.name: own

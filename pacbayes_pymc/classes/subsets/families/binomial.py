@@ -1,4 +1,4 @@
-"""Two labels, successes among trials, and shares of successes. All have the logit link."""
+"""Two labels, successes among trials, and shares of successes."""
 
 from typing import Any
 
@@ -7,6 +7,7 @@ import pymc as pm
 from scipy.special import gammaln
 
 from pacbayes_pymc.classes.subsets.families.family import Cases, Distribution, Family, or_one
+from pacbayes_pymc.classes.subsets.families.links import LINKS
 from pacbayes_pymc.data import Outcome, Table
 from pacbayes_pymc.errors import PacBayesError
 
@@ -27,14 +28,18 @@ class Binomial(Family):
     code = 1
     weights_repeat = True
 
+    def __init__(self, link: str = "logit") -> None:
+        self.link = LINKS[link]
+        self.scale = self.link.scale
+
     def variant(self, table: Table, column: Any, weighted: bool, trials: bool) -> Family:
         if trials:
-            return Successes()
+            return Successes(self.link.name)
         if table.has_labels(column):
             return self
         values = table.numbers(column)
         if weighted and values.min() >= 0 and values.max() <= 1 and (values % 1).any():
-            return Shares()
+            return Shares(self.link.name)
         if len(table.distinct(column)) <= 2:
             return self
         raise PacBayesError(
@@ -47,7 +52,7 @@ class Binomial(Family):
         return Outcome.of_labels(name, 2, table, column)
 
     def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
-        found = np.negative(linear)
+        found = np.negative(self.link.log_odds(linear))
         with np.errstate(over="ignore"):
             np.exp(found, out=found)
         found += 1
@@ -66,17 +71,18 @@ class Binomial(Family):
         size = self.size(cases)
         ones = size * self._overall(cases) + 0.5  # half a case of each label keeps the odds finite
         offset = 0 if cases.offset is None else np.average(cases.offset, weights=self.shares(cases))
-        return float(np.log(ones / (size + 1 - ones)) - offset)
+        return float(self.link.of_chance(ones / (size + 1)) - offset)
 
     def information(self, cases: Cases) -> float:
         least = 0.5 / (self.size(cases) + 1)  # half a case, where one label is absent
         share = self._overall(cases)
-        return share * (1 - share) or least
+        steepness = self.link.steepness(float(np.clip(share, least, 1 - least)))
+        return (share * (1 - share) or least) * steepness**2
 
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        found = _softplus((1 - 2 * cases.y) * linear)
+        found = _softplus((1 - 2 * cases.y) * self.link.log_odds(linear))
         return np.multiply(found, -or_one(cases.weights), out=found)
 
     def simulate(
@@ -85,7 +91,7 @@ class Binomial(Family):
         return rng.binomial(1, self.mean(linear, cases))
 
     def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
-        return pm.Bernoulli, {"logit_p": linear}
+        return pm.Bernoulli, {"logit_p": self.link.graph(linear)}
 
 
 class _Trials(Binomial):
@@ -94,7 +100,9 @@ class _Trials(Binomial):
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
     ) -> np.ndarray:
-        each = self.compiled_response(cases) * linear - _softplus(linear)
+        share, odds = self.compiled_response(cases), self.link.log_odds(linear)
+        # Written so that huge log odds do not cancel.
+        each = (share - (odds > 0)) * odds - np.log1p(np.exp(-np.abs(odds)))
         return or_one(self.shares(cases)) * each + self.omitted(cases)
 
 
@@ -140,7 +148,7 @@ class Successes(_Trials):
         return rng.binomial(trials, Binomial.mean(self, linear, cases))
 
     def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
-        return pm.Binomial, {"n": held.trials, "logit_p": linear}
+        return pm.Binomial, {"n": held.trials, "logit_p": self.link.graph(linear)}
 
 
 class Shares(_Trials):

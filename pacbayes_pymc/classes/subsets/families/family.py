@@ -7,6 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 
+from pacbayes_pymc.classes.subsets.families.links import LINKS
 from pacbayes_pymc.data import Outcome, Rows, Table
 from pacbayes_pymc.losses import Loss
 
@@ -48,11 +49,6 @@ class Cases:
         assert self.response is not None
         return self.response
 
-    @property
-    def net(self) -> np.ndarray:
-        """The responses less their offsets, for a family without a link."""
-        return self.y if self.offset is None else self.y - self.offset
-
     def shifted(self, linear: np.ndarray) -> np.ndarray:
         """Add the offsets to a linear predictor, whose last axis is the rows."""
         return linear if self.offset is None else linear + self.offset
@@ -79,12 +75,20 @@ class Family(ABC):
     noise_name
         The name of the one parameter that it has besides the coefficients, if any.
     has_sigma
-        Whether that is a σ in the response's units.
+        Whether that is a σ in the linear predictor's units.
     has_density
         Whether its likelihood is a density, and not a probability.
     closed_form
-        Whether the response is normal around the linear predictor, so that the coefficients can
-        be integrated out, and least squares applies.
+        Whether the `transformed` response is normal around the linear predictor, so that the
+        coefficients can be integrated out, and least squares applies.
+    is_transformed
+        Whether that is not the response itself. Its mean then depends on σ too.
+    scale
+        What the coefficients are measured in. Only those on one scale can be averaged.
+    link
+        That of labels and successes.
+    compiles_losses
+        Whether the compiled loops know its `mean`.
     weights_repeat
         Whether a row of weight 2 counts as two rows. Otherwise it has half the variance.
     """
@@ -95,7 +99,11 @@ class Family(ABC):
     has_sigma: ClassVar[bool] = False
     has_density: ClassVar[bool] = False
     closed_form: ClassVar[bool] = False
+    is_transformed: ClassVar[bool] = False
     weights_repeat: ClassVar[bool] = False
+    scale = "logarithms"
+    link = LINKS["logit"]
+    compiles_losses = True
 
     @property
     def weights_set_spread(self) -> bool:
@@ -120,6 +128,19 @@ class Family(ABC):
     def remarks(self, outcome: Outcome, cases: Cases) -> tuple[str, ...]:
         """Say why another family may suit these responses better."""
         return ()
+
+    def transformed(self, y: np.ndarray) -> np.ndarray:
+        """Return the responses as the errors add to them."""
+        return y
+
+    def log_slopes(self, y: np.ndarray) -> np.ndarray:
+        """Return the logarithms of that transform's derivative."""
+        return np.zeros(len(y))
+
+    def net(self, cases: Cases) -> np.ndarray:
+        """Return the transformed responses less their offsets, for a family without a link."""
+        y = self.transformed(cases.y)
+        return y if cases.offset is None else y - cases.offset
 
     def shares(self, cases: Cases) -> np.ndarray | None:
         """Return how much each row counts in means and spreads, unless all count the same."""
@@ -148,7 +169,11 @@ class Family(ABC):
 
     @abstractmethod
     def mean(self, linear: np.ndarray, cases: Cases) -> np.ndarray:
-        """Return the response's mean."""
+        """Return the response's mean, or for a transformed one what it is without noise."""
+
+    def expected(self, linear: np.ndarray, cases: Cases, noise: np.ndarray) -> np.ndarray:
+        """Return the response's mean, given σ or the shape."""
+        return self.mean(linear, cases)
 
     @abstractmethod
     def level(self, cases: Cases) -> float:

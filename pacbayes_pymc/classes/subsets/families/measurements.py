@@ -1,5 +1,6 @@
 """Measurements, whose mean is the linear predictor."""
 
+from abc import abstractmethod
 from typing import Any
 
 import numpy as np
@@ -24,6 +25,7 @@ class Measurements(Family):
     noise_name = "sigma"
     has_sigma = True
     has_density = True
+    scale = "the response's units"
 
     def encode(self, outcome: Outcome, table: Table, column: Any) -> np.ndarray:
         if table.is_text(column) and not table.has_dates(column):
@@ -34,7 +36,7 @@ class Measurements(Family):
         return outcome.encode(table, column)
 
     def check(self, name: str, cases: Cases) -> None:
-        if cases.offset is not None and np.ptp(cases.y) and not np.ptp(cases.net):
+        if cases.offset is not None and np.ptp(cases.y) and not np.ptp(self.net(cases)):
             raise PacBayesError(f"The offset determines the response {name!r}. Remove it.")
 
     def remarks(self, outcome: Outcome, cases: Cases) -> tuple[str, ...]:
@@ -55,6 +57,22 @@ class Measurements(Family):
         """Return each row's own σ."""
         return noise if weights is None else noise / weights**0.5
 
+    @abstractmethod
+    def errors(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        """Draw errors for a σ of 1."""
+
+    def simulate(
+        self,
+        linear: np.ndarray,
+        cases: Cases,
+        noise: np.ndarray,
+        rng: np.random.Generator,
+        alike: bool = False,
+    ) -> np.ndarray:
+        """If `alike`, all rows get the same random numbers."""
+        errors = self.errors((len(linear), 1) if alike else linear.shape, rng)
+        return self.mean(linear + self.scales(noise, cases.weights) * errors, cases)
+
     def typical_noise(self, cases: Cases) -> float:
         return self.unit(cases) / 2 * float(np.sqrt(np.mean(or_one(cases.weights))))
 
@@ -67,13 +85,13 @@ class Gaussian(Measurements):
     closed_form = True
 
     def unit(self, cases: Cases) -> float:
-        return float(cases.net.std())
+        return float(self.net(cases).std())
 
     def level(self, cases: Cases) -> float:
-        return float(np.average(cases.net, weights=cases.weights))
+        return float(np.average(self.net(cases), weights=cases.weights))
 
     def information(self, cases: Cases) -> float:
-        return float(1 / cases.net.var())
+        return float(1 / self.net(cases).var())
 
     def log_likelihood(
         self, linear: np.ndarray, cases: Cases, noise: np.ndarray | float
@@ -81,10 +99,8 @@ class Gaussian(Measurements):
         sigma = self.scales(noise, cases.weights)
         return -np.square((cases.y - linear) / sigma) / 2 - np.log(np.sqrt(2 * np.pi) * sigma)
 
-    def simulate(
-        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        return linear + self.scales(noise, cases.weights) * rng.standard_normal(linear.shape)
+    def errors(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_normal(shape)
 
     def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
         return pm.Normal, {"mu": linear, "sigma": self.scales(noise, held.weights)}
@@ -97,10 +113,10 @@ class Student(Measurements):
     code = 6
 
     def unit(self, cases: Cases) -> float:
-        return robust_spread(cases.net)
+        return robust_spread(self.net(cases))
 
     def level(self, cases: Cases) -> float:
-        return float(np.median(cases.net))
+        return float(np.median(self.net(cases)))
 
     def information(self, cases: Cases) -> float:
         return self.unit(cases) ** -2
@@ -115,10 +131,8 @@ class Student(Measurements):
     def omitted(self, cases: Cases) -> np.ndarray:
         return np.full(len(cases.y), _LOG_PEAK) + np.log(or_one(cases.weights)) / 2
 
-    def simulate(
-        self, linear: np.ndarray, cases: Cases, noise: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        return linear + self.scales(noise, cases.weights) * rng.standard_t(DEGREES, linear.shape)
+    def errors(self, shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
+        return rng.standard_t(DEGREES, shape)
 
     def distribution(self, linear: Any, noise: Any, held: Cases) -> Distribution:
         return pm.StudentT, {"nu": DEGREES, "mu": linear, "sigma": self.scales(noise, held.weights)}

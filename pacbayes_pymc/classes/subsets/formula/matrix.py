@@ -8,12 +8,19 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from pacbayes_pymc.classes.subsets.families import FAMILIES, Cases
+from pacbayes_pymc.classes.subsets.families import Cases
+from pacbayes_pymc.classes.subsets.families.transformed import undoing
 from pacbayes_pymc.classes.subsets.formula.aliasing import aliased
 from pacbayes_pymc.classes.subsets.formula.columns import Columns
 from pacbayes_pymc.classes.subsets.formula.extras import Extras, parsed_for
-from pacbayes_pymc.classes.subsets.formula.parsing import INTERCEPT, Parsed, parse, term_name
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions, slab_of
+from pacbayes_pymc.classes.subsets.formula.parsing import (
+    INTERCEPT,
+    Factor,
+    Parsed,
+    parse,
+    term_name,
+)
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, family_of, slab_of
 from pacbayes_pymc.data import Rows, Table
 from pacbayes_pymc.errors import PacBayesError, listing
 
@@ -26,7 +33,8 @@ _NAMES_SHOWN = 12
 class DesignMatrix:
     """The training rows. Constant columns are left out, and forced terms' columns come first.
 
-    With `known_levels`, history may know more than these rows do, so nothing is left out.
+    With `known_levels`, history may know more than these rows do, so nothing is left out. If the
+    left side's transform is `undone`, the response is the column inside it.
 
     Attributes
     ----------
@@ -50,12 +58,18 @@ class DesignMatrix:
         options: SubsetsOptions,
         table: Table,
         known_levels: Mapping[Any, list[Any]] | None = None,
+        undone: bool = False,
     ) -> None:
-        self.family = FAMILIES[options.family]
+        self.family = family_of(options)
         self.quirks = quirks = table.quirks
         parsed = parsed_for(options, table)
         self.extras = Extras(options, parsed, table)
-        self._left = Columns([(parsed.response,)], table)
+        left = parsed.response
+        inside = undoing(left.text) if left.kind == "python" and self.family.closed_form else None
+        self.can_be_undone = inside is not None and not undone
+        if inside and undone:
+            left, self.family = Factor(inside[0], "lookup"), inside[1]
+        self._left = Columns([(left,)], table)
         terms = [t for t in parsed.terms if t[0] != INTERCEPT or not quirks.drops_products_with_one]
         self.columns = Columns(terms, table)
         self.terms = [term_name(term) for term in terms]
@@ -67,7 +81,7 @@ class DesignMatrix:
         index = table.require(self._variables)
         self._check_removed(parsed, table, columns_vary=known_levels is not None)
         extras = self.extras.learn(table)
-        response = self._learn_response(parsed.response.text, table, options)
+        response = self._learn_response(left.text, table, options)
         self.cases = Cases(response, **extras)
         self.family.check(self.outcome.name, self.cases)
         self._find_structure(options.always, options.heredity)
@@ -230,6 +244,11 @@ class DesignMatrix:
     def summarises(self) -> bool:
         """Whether the formula's code took a value such as x.mean() from the rows."""
         return any(own.summarises for own in (self._left, self.columns, self.extras.offsets))
+
+    @property
+    def computes_response(self) -> bool:
+        """Whether the left side is more than a column."""
+        return self._left.computes
 
     @property
     def response_learns(self) -> bool:

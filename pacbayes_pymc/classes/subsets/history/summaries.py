@@ -39,9 +39,9 @@ _IMAGINED_TASKS = 0.25
 _SUREST = 0.98
 
 
-def kind_of(family: str) -> str:
+def kind_of(options: SubsetsOptions) -> str:
     """Name the kind of class that can share summaries."""
-    return f"{family} formula"
+    return f"{options.family if options.link in (None, 'logit') else options.link} formula"
 
 
 def summary_of(priors: OwnPriors, theta: np.ndarray, inclusion: np.ndarray) -> TaskSummary:
@@ -66,7 +66,7 @@ def summary_of(priors: OwnPriors, theta: np.ndarray, inclusion: np.ndarray) -> T
     noise = np.log(theta[:, -1]) if theta[:, -1].all() else np.zeros(1)
     low, middle, high = np.quantile(theta[:, 0], _ONE_SD_QUANTILES)
     return {
-        "kind": kind_of(design.family.name),
+        "kind": kind_of(priors.options),
         "levels": dict(design.levels),
         "chances": {design.terms[j]: float(inclusion[j]) for j in taught},
         "columns": columns,
@@ -106,7 +106,7 @@ def _least_squares(x: np.ndarray, design: DesignMatrix) -> tuple[np.ndarray, np.
     cases = design.cases
     roots = np.sqrt(np.ones(len(x)) * or_one(cases.weights))
     x = x * roots[:, None]
-    y = (cases.net - design.family.level(cases)) * roots
+    y = (design.family.net(cases) - design.family.level(cases)) * roots
     inverse = np.linalg.inv(x.T @ x)
     slopes = inverse @ (x.T @ y)
     return slopes, np.diag(inverse) * np.square(y - x @ slopes).sum() / (len(x) - len(slopes) - 1)
@@ -193,7 +193,7 @@ def values_under(
     options: SubsetsOptions, prior: ClassPrior, size: int, rng: np.random.Generator
 ) -> dict[str, np.ndarray]:
     """A slope is 0 in the draws of a task that says nothing of it. Without sizes, give terms."""
-    prior.check_kind(kind_of(options.family))
+    prior.check_kind(kind_of(options))
     counts = prior.learned_counts(size, rng)
     if not counts:
         return {}

@@ -148,9 +148,9 @@ class ScaledPrior:
         family = design.family
         cases = design.cases.take(priors.scaling_rows)
         if design.outcome.labels is None:  # an outlier would set the unit
-            cases = cases.take(distances(cases.net if family.has_sigma else cases.y) <= FAR)
+            cases = cases.take(distances(family.net(cases) if family.has_sigma else cases.y) <= FAR)
         self._centre = family.level(cases)
-        self.unit = family.unit(cases) if np.ptp(cases.net) else 1.0
+        self.unit = family.unit(cases) if np.ptp(family.net(cases)) else 1.0
         self.noise = family.typical_noise(cases) or 1.0
         self.units = Units(priors.options, design, priors.scaling_rows)
 

@@ -37,7 +37,7 @@ _G_PER_SIGNAL = 1e5
 _WEAKEST_RIDGE = 1e11
 # A chain's nodes end at this standardised slope, so that its prior has a finite variance.
 _HIGHEST_SAMPLED_SCALE = 20
-# The hyperpriors have next to no mass below this ln g, and this ln(g/n).
+# The hyperpriors have next to no mass below this ln g, and this ln(g/scale).
 _LOWEST_HYPER_G = -12.0
 _LOWEST_ZELLNER_SIOW = -7.5
 
@@ -185,15 +185,17 @@ class LocalEmpirical(GlobalEmpirical):
 
 
 class ZellnerSiow(_Zellner):
-    """g is InverseGamma(1/2, rows/2)."""
+    """g is InverseGamma(1/2, scale/2). The scale is the stated `g`, or else the number of rows."""
 
     def _values(self, rows: float, step: float, high: float) -> Grid:
-        logs = np.arange(math.log(rows) + _LOWEST_ZELLNER_SIOW, math.log(high), step)
-        log_density = (math.log(rows / 2 / math.pi) - logs - rows * np.exp(-logs)) / 2
+        scale = self.g or rows
+        high *= max(scale / rows, 1.0)
+        logs = np.arange(math.log(scale) + _LOWEST_ZELLNER_SIOW, math.log(high), step)
+        log_density = (math.log(scale / 2 / math.pi) - logs - scale * np.exp(-logs)) / 2
         return _g_grid(logs, log_density, step)
 
     def variable(self, rows: float, name: Callable[[str], str]) -> Any:
-        return pm.InverseGamma(name("g"), 0.5, rows / 2)
+        return pm.InverseGamma(name("g"), 0.5, (self.g or rows) / 2)
 
 
 class Criterion(Slab):

@@ -82,7 +82,9 @@ def _responses(family: Family, cases: Cases, rates: np.ndarray) -> FamilyRows:
         by_value = y if family.code == energies.NEGATIVE_BINOMIAL else sizes
         values, which = np.unique(by_value, return_inverse=True)
         counts = np.bincount(which, weights)
-    return FamilyRows(family.code, y.astype(float), weights, sizes, values, counts)
+    return FamilyRows(
+        family.code, y.astype(float), weights, sizes, values, counts, family.link.code
+    )
 
 
 def energy_of(
@@ -102,8 +104,9 @@ def energy_of(
         )
     weights = rates * or_one(cases.weights) / np.mean(or_one(cases.weights))
     trials = np.full(len(rates), or_one(cases.trials), dtype=float)
-    rows = FamilyRows(family.code, cases.y.astype(float), weights, trials, np.zeros(0), np.zeros(0))
-    if type(loss) in COMPILED_LOSSES:
+    y, none = cases.y.astype(float), np.zeros(0)
+    rows = FamilyRows(family.code, y, weights, trials, none, none, family.link.code)
+    if type(loss) in COMPILED_LOSSES and family.compiles_losses:
         return Energy(rows, *COMPILED_LOSSES[type(loss)](loss), 0), None
     callback = Callback(family, loss, cases, weights)
     return Energy(rows, energies.CALLBACK, 0.0, 0.0, callback.address), callback

@@ -216,7 +216,7 @@ class Solver(Targets):
             return self._without_outliers
         cases = self.cases
         used = cases if tempering.weights is None else cases.take(tempering.weights > 0)
-        return used if np.ptp(used.y) and np.ptp(used.net) else cases
+        return used if np.ptp(used.y) and np.ptp(self.family.net(used)) else cases
 
     def _integrate(self, tempering: Tempering, sampling: Sampling, final: bool) -> Solution:
         def under(g: float) -> tuple[Conjugate, Solution]:
@@ -255,7 +255,7 @@ class Solver(Targets):
         if self.has_closed_form(tempering):
             rates = tempering.row_rates(len(cases.y)) * or_one(cases.weights)
             weighted = self.design() * (rates * np.mean(theta[:, -1] ** -2.0))
-            return np.column_stack([weighted @ self.design().T, weighted @ cases.net])
+            return np.column_stack([weighted @ self.design().T, weighted @ self.family.net(cases)])
         target = self._target(tempering, self.slab)
         return target.tuned(target.states(theta[:, :-1], theta[:, -1])).model.surrogate
 

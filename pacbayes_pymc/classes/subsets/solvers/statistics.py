@@ -31,7 +31,7 @@ class Moments:
     """Weighted means and covariances of the columns, and last of the response over its `unit`.
 
     Case weights are divided by their mean, the `typical_weight`, so σ here is that of such a row.
-    `log_unit` is the rows' mean of ln(`unit`/√weight).
+    `log_unit` is the rows' mean of ln(`unit`/√weight), in the units of the response itself.
     """
 
     count: float
@@ -69,12 +69,12 @@ class Statistics:
         return self._moments[key]
 
     def _summarised(self, weights: np.ndarray) -> Moments:
-        x, y = self.x, self.cases.net
+        x, y = self.x, self.family.net(self.cases)
         count = float(weights.sum())
         # A row without weight may be an outlier, beside which the others would be rounded away.
         used = y[weights > 0]
         unit = _standard_deviation(used if np.ptp(used) else y) or 1.0
-        log_unit = math.log(unit)
+        log_unit = math.log(unit) - float(weights @ self.family.log_slopes(self.cases.y)) / count
         typical = 1.0
         if (shares := self.family.shares(self.cases)) is not None:
             typical = float(weights @ shares) / count

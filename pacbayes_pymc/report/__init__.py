@@ -1,0 +1,1 @@
+"""`Fit.report`: one HTML file, for a reader without Python."""
