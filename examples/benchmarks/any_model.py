@@ -1,7 +1,7 @@
-"""Every model of `gallery.py` in the shared folder: its means beside NUTS's, and its file.
+"""Every model of `gallery.py`: its means beside NUTS's, and its file.
 
-Then the coverage of intervals for counties that the radon model has never seen. Name some models
-to run only those: `-survival -votes`.
+Then the coverage of intervals for schools that a hierarchy has never seen. Name some models
+to run only those: `-censored -spline`.
 """
 
 import sys
@@ -10,15 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Any
 
+import gallery
 import numpy as np
 import pandas as pd
 import pymc as pm
-from common import QUIET, report, shared_folder, timed
+from common import QUIET, report, timed
 
 import pacbayes_pymc as pb
-
-sys.path.append(str(shared_folder()))
-import gallery
 
 FOLDS = 5
 # Its modes are many, so no run has well-defined means.
@@ -27,7 +25,7 @@ WITHOUT_MEANS = ["network"]
 
 def largest_gap(ours: Any, model: pm.Model) -> float:
     theirs = pm.sample(
-        2000,
+        1000,
         chains=4,
         model=model,
         nuts_sampler="nutpie",
@@ -58,30 +56,28 @@ def measure(name: str) -> None:
         report(f"{name}: largest gap between means, in sd", gap, most=0.15)
 
 
-def new_counties() -> None:
-    """The model of each fold has no place for that fold's counties."""
-    homes = pd.concat(gallery.homes())
-    folds = np.random.default_rng(0).permutation(homes.county.max() + 1)[homes.county] % FOLDS
-    homes["county"] = homes.county.astype(str)
+def new_schools() -> None:
+    """The model of each fold has no place for that fold's schools."""
+    pupils = pd.concat(gallery.pupils())
+    folds = np.random.default_rng(0).permutation(pupils.school.max() + 1)[pupils.school] % FOLDS
+    pupils["school"] = pupils.school.astype(str)
     covered = []
     for fold in range(FOLDS):
-        train = homes[folds != fold]
-        codes, labels = pd.factorize(train.county)
+        train = pupils[folds != fold]
+        codes, labels = pd.factorize(train.school)
         with pm.Model(coords={"place": labels}) as model:
-            a = pm.Normal(
-                "a", pm.Normal("centre", 0, 10), pm.Exponential("spread", 1), dims="place"
-            )
-            mu = a[pm.Data("county", codes)] + pm.Normal("b", 0, 10) * pm.Data("floor", train.floor)
-            pm.Normal("y", mu, pm.Exponential("sigma", 1), observed=train.y, shape=mu.shape)
-        test = homes[folds == fold]
+            a = pm.Normal("a", pm.Normal("centre"), pm.HalfNormal("spread"), dims="place")
+            mu = a[pm.Data("school", codes)] + gallery.linear(train, ["reading"])
+            pm.Normal("y", mu, pm.HalfNormal("sigma"), observed=train.y, shape=mu.shape)
+        test = pupils[folds == fold]
         table = pb.fit(model, random_seed=fold, **QUIET).predict(test, new_groups=True)
         covered += list((table.lower <= test.y) & (test.y <= table.upper))
-    report("new counties: coverage of 90% intervals", np.mean(covered), least=0.85, most=0.95)
+    report("new schools: coverage of 90% intervals", np.mean(covered), least=0.85, most=0.95)
 
 
 if __name__ == "__main__":
     warnings.simplefilter("ignore")
-    names = [own.__name__ for own in (*gallery.SMALL, *gallery.OTHER, *gallery.LARGE)]
+    names = [own.__name__ for own in (*gallery.SMALL, *gallery.LARGE)]
     for name in [word[1:] for word in sys.argv[1:] if word[1:] in names] or names:
         measure(name)
-    new_counties()
+    new_schools()

@@ -1,7 +1,10 @@
 """What the benchmarks share: timing, reporting and simulated data."""
 
 import resource
+import shutil
+import subprocess
 import sys
+import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -64,6 +67,25 @@ def frame(x: np.ndarray, y: np.ndarray | None = None) -> pd.DataFrame:
     return table if y is None else table.assign(y=y)
 
 
+def r_has(package: str) -> bool:
+    """Whether R can load a peer. If not, say that its part is left out."""
+    loading = ["Rscript", "-e", f"library({package})"]
+    if shutil.which("Rscript") and not subprocess.run(loading, capture_output=True).returncode:
+        return True
+    print(f"R lacks {package}, so that part is left out.")
+    return False
+
+
+def in_r(code: str, **tables: pd.DataFrame) -> np.ndarray:
+    """Run code that has the tables under their names. Return the numbers that it prints."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, table in tables.items():
+            table.to_csv(Path(folder) / name, index=False)
+            code = f"{name} <- read.csv('{name}'); {code}"
+        printed = subprocess.check_output(["Rscript", "-e", code], cwd=folder)
+    return np.array(printed.split(), dtype=float)
+
+
 def _named_folder() -> Path:
     given = [word for word in sys.argv[1:] if not word.startswith("-")]
     return Path(given[0]) if given else Path(__file__).resolve().parents[3] / "shared"
@@ -76,5 +98,6 @@ def has_shared_folder() -> bool:
 def shared_folder() -> Path:
     """Return the folder with `data/` and `reference/`: the first argument, or `../shared`."""
     if not has_shared_folder():
-        sys.exit(f"The rest needs the public data sets in {_named_folder() / 'data'}.")
+        print(f"The rest is left out: it needs the public data sets in {_named_folder() / 'data'}.")
+        sys.exit()
     return _named_folder()

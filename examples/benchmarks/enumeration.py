@@ -2,12 +2,10 @@
 
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from common import QUIET, frame, peak_gigabytes, report, shared_folder, timed
+from common import QUIET, frame, in_r, peak_gigabytes, r_has, report, shared_folder, timed
 from tables import from_r
 
 import pacbayes_pymc as pb
@@ -17,16 +15,12 @@ G_PRIOR = pb.Subsets("y ~ .", coefficient_prior="g", model_prior="uniform")
 
 def bms(data: pd.DataFrame, options: str) -> tuple[float, pd.Series]:
     """Return BMS's seconds and inclusion probabilities."""
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "data.csv"
-        data[["y", *data.columns.drop("y")]].to_csv(path, index=False)
-        code = (
-            f"library(BMS); d <- read.csv('{path}'); t <- system.time(f <- bms(d, {options}, "
-            "mprior='uniform', user.int=FALSE))[3]; cat(t, coef(f, order.by.pip=FALSE)[, 1])"
-        )
-        output = subprocess.run(["Rscript", "-e", code], capture_output=True, check=True).stdout
-    seconds, *inclusion = map(float, output.split())
-    return seconds, pd.Series(inclusion, data.columns.drop("y"))
+    found = in_r(
+        f"library(BMS); t <- system.time(f <- bms(d, {options}, mprior='uniform', "
+        "user.int=FALSE))[3]; cat(t, coef(f, order.by.pip=FALSE)[, 1])",
+        d=data[["y", *data.columns.drop("y")]],
+    )
+    return found[0], pd.Series(found[1:], data.columns.drop("y"))
 
 
 def simulated(n: int, d: int) -> pd.DataFrame:
@@ -47,7 +41,7 @@ if "--first-call" in sys.argv:
 print("and in a new process:", end=" ", flush=True)
 subprocess.run([sys.executable, __file__, "--first-call"], check=True)
 
-for data, least in [(crime, 25), (simulated(200, 20), 100)]:
+for data, least in [(crime, 25), (simulated(200, 20), 100)] if r_has("BMS") else ():
     seconds, inclusion = ours(G_PRIOR, data, 5)
     theirs, reference = bms(data, "g='UIP', mcmc='enumerate'")
     gap = (inclusion - reference).abs().max()

@@ -5,7 +5,6 @@ R lacks BAS.
 """
 
 import os
-import shutil
 import subprocess
 import sys
 import tempfile
@@ -13,12 +12,11 @@ import time
 import warnings
 from collections.abc import Callable
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
-from common import QUIET, frame, has_shared_folder, report, shared_folder, timed
+from common import QUIET, frame, has_shared_folder, in_r, r_has, report, shared_folder, timed
 from scipy.special import expit
 from tables import from_r
 
@@ -73,10 +71,6 @@ def pima() -> pd.DataFrame:
     return table.assign(y=pd.factorize(table["y"], sort=True)[0])
 
 
-def in_r(code: str) -> subprocess.CompletedProcess:
-    return subprocess.run(["Rscript", "-e", f"library(BAS); {code}"], capture_output=True)
-
-
 def by_bas(data: pd.DataFrame, family: str) -> tuple[float, np.ndarray]:
     """Return the median seconds of three enumerations, and the inclusion probabilities."""
     options = (
@@ -85,23 +79,19 @@ def by_bas(data: pd.DataFrame, family: str) -> tuple[float, np.ndarray]:
     call = f"bas.glm({options}, family={family}(), betaprior=bic.prior(nrow(d)))"
     if family == "gaussian":
         call = f"bas.lm({options}, prior='g-prior', alpha=nrow(d))"
-    with tempfile.TemporaryDirectory() as folder:
-        data.to_csv(path := Path(folder) / "data.csv", index=False)
-        done = in_r(
-            f"d <- read.csv('{path}'); t <- replicate(3, system.time(f <<- {call})[3]); "
-            "cat(median(t), format(f$probne0[-1], digits=12))"
-        )
-    done.check_returncode()
-    taken, *inclusion = map(float, done.stdout.split())
-    return taken, np.array(inclusion)
+    found = in_r(
+        f"library(BAS); t <- replicate(3, system.time(f <<- {call})[3]); "
+        "cat(median(t), format(f$probne0[-1], digits=12))",
+        d=data,
+    )
+    return found[0], found[1:]
 
 
 def beside_bas() -> None:
-    if not shutil.which("Rscript") or in_r("").returncode:
-        print("R lacks BAS, so that part is left out.")
+    if not r_has("BAS"):
         return
     jobs = [
-        ("gaussian", simulated("gaussian", 200, 15), 24),
+        ("gaussian", simulated("gaussian", 200, 15), 10),
         ("gaussian", simulated("gaussian", 200, 19), 100),
         ("binomial", pima(), 25),
         ("binomial", simulated("binomial", 5000, 10), 25),

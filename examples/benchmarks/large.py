@@ -1,7 +1,7 @@
 """Large PyMC models: `pb.bma`, `pb.fit` and `pb.certify` beside nutpie, 4 × 1,000 draws each.
 
 Every timed call gets a new model, and so compiles, from caches that a first call has filled. The
-models are those of `gallery.py` in the shared folder. Name some to run only those: `-radon -hsgp`.
+models are those of `gallery.py`. Name some to run only those: `-levels -hsgp`.
 """
 
 import sys
@@ -10,27 +10,24 @@ from collections.abc import Callable
 from typing import Any
 
 import arviz as az
+import gallery
 import numpy as np
 import nutpie
 import pymc as pm
 import xarray as xr
-from common import QUIET, peak_gigabytes, report, shared_folder, timed
+from common import QUIET, peak_gigabytes, report, timed
 
 import pacbayes_pymc as pb
 
-sys.path.append(str(shared_folder()))
-import gallery
-
 # The most time that `pb.bma` and `pb.fit` with its certificate should take, in nutpie's.
 LIMITS = {
-    "chemistry": (4, None),
-    "radon": (1.5, 3),
-    "radon_slopes": (1.5, 3),
+    "levels": (1.5, 3),
+    "slopes": (1.5, 3),
     "horseshoe": (1.5, 3),
     "hsgp": (1.5, 3),
+    "lecturers": (4, None),
     "network": (2, None),
 }
-REPEATS = {"chemistry": 1, "network": 1}
 
 
 def by_nutpie(model: pm.Model, seed: int, draws: int = 1000) -> Any:
@@ -40,12 +37,9 @@ def by_nutpie(model: pm.Model, seed: int, draws: int = 1000) -> Any:
 
 
 def seconds(name: str, action: Callable[[pm.Model, int], Any]) -> tuple[float, Any]:
-    """Return the median time over seeds, and the last result."""
-    runs = []
-    for seed in range(REPEATS.get(name, 3)):
-        model = getattr(gallery, name)()[0]
-        runs.append(timed(lambda: action(model, seed)))  # noqa: B023
-    return float(np.median([time for time, _ in runs])), runs[-1][1]
+    """Return the time for a new model, and the result."""
+    model = getattr(gallery, name)()[0]
+    return timed(lambda: action(model, 0))
 
 
 def flat(trace: Any, model: pm.Model) -> np.ndarray:

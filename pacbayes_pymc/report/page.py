@@ -50,6 +50,7 @@ h1 {{ font-size: 1.5em; line-height: 1.25 }}
 h2 {{ font-size: 1.2em; margin-top: 1.8em; border-bottom: 1px solid #ccc }}
 table {{ border-collapse: collapse; font-size: .9em; font-variant-numeric: tabular-nums }}
 th, td {{ padding: .2em .5em; border-bottom: 1px solid #e3e3e3; text-align: right }}
+td {{ white-space: nowrap }}
 tbody th {{ text-align: left; font-weight: normal; vertical-align: top }}
 ul {{ padding-left: 1.2em }}
 figure {{ margin: 1em 0; break-inside: avoid }}
@@ -72,9 +73,7 @@ def page(fit: Fit, estimates: Any, question: str | None) -> str:
     chosen = _chosen(fit, estimates)
     parts = [paragraphs_html([f"{summary.title(fit._average, fit._rule)}."])]
     for heading, estimate in chosen:
-        caption = "The estimate of each class, sized by its weight, and their average."
-        plot = figure(partial(plot_forest, estimate), caption)
-        parts += [replace(estimate._section(), heading=heading).html("h2"), plot]
+        parts += _estimate(heading, estimate)
     parts += [*_weights(fit), *_certificate(fit), *_checks(fit), _origin(fit).html("h2")]
     title = question or f"What predicts {fit._average.ensemble.outcome.name}?"
     return _PAGE.format(title=escape(title), body="\n".join(parts))
@@ -96,8 +95,18 @@ def _chosen(fit: Fit, given: Any) -> list[tuple[str, Estimate]]:
                 "rows. Estimate their mean, or some of them, by a function of the draws."
             )
         own = estimate._section().heading
-        found.append((own if heading is None else f"{heading}: {own}", estimate))
+        found.append((f"{'Estimate' if heading is None else heading}: {own}", estimate))
     return found
+
+
+def _estimate(heading: str, estimate: Estimate) -> Iterator[str]:
+    section = estimate._section()
+    table = estimate.table.round({"weight": 3})[["mean", "lower", "upper", "weight"]]
+    yield replace(section, heading=heading, body=table).html("h2")
+    caption = "Each model's estimate, and their average."
+    if estimate._may_be_absent:
+        caption += " The line 'present' leaves out the models that lack the quantity."
+    yield figure(partial(plot_forest, estimate), caption)
 
 
 def _weights(fit: Fit) -> Iterator[str]:

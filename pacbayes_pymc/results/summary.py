@@ -1,6 +1,5 @@
 """What a fit's summary says."""
 
-
 import pandas as pd
 
 from pacbayes_pymc.averaging.average import Average

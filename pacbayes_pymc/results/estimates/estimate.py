@@ -271,7 +271,8 @@ class Estimate(HoldsClosures):
 
     def _section(self) -> Section:
         heading = f"{self.name}, with {100 * self.prob:g}% intervals"
-        return Section(heading, self.table, "\n".join(self._remarks()), "{:.4g}".format)
+        table = self.table.round({"weight": 4})
+        return Section(heading, table, "\n".join(self._remarks()), _four_digits)
 
     def __repr__(self) -> str:
         section = self._section()
@@ -279,6 +280,11 @@ class Estimate(HoldsClosures):
 
     def _repr_html_(self) -> str:
         return in_notebook(self._section().html())
+
+
+def _four_digits(value: float) -> str:
+    """Amounts such as prices get no exponent."""
+    return f"{value:.0f}" if 1000 <= abs(value) < 1e9 else f"{value:.4g}"
 
 
 def _presence(

@@ -277,7 +277,7 @@ def _follows_size(column: np.ndarray, y: np.ndarray) -> bool:
 
 def _holds_rows(values: np.ndarray, rows: Rows) -> bool:
     """Whether an array has a copy of the response or of a predictor, along any of its axes."""
-    if values.dtype.kind not in "biuf" or values.size < _FEWEST_VALUES:
+    if values.dtype.kind not in "biuf" or min(values.size, rows.y.size) < _FEWEST_VALUES:
         return False
     if values.ndim > 2:
         values = values.squeeze()  # drops the axes that serve broadcasting
