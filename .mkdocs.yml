@@ -4,30 +4,14 @@ strict: true
 nav:
   - Getting started: index.md
   - pac-bayes.md
-  - Case studies:
-      - case-schools.md
-      - case-crime.md
-      - case-trial.md
-      - case-counts.md
-      - case-smoking.md
-      - case-dose.md
-      - case-spending.md
-  - Guides:
-      - averaging.md
-      - estimates.md
-      - forecasts.md
-      - models.md
-      - checks.md
-      - formulas.md
-      - glm.md
-      - tempering.md
-      - certificates.md
-      - audits.md
-      - comparison.md
-      - history.md
-      - design.md
-      - streams.md
-      - estimators.md
+  - Estimate an effect: [estimates.md, case-smoking.md, case-dose.md]
+  - Compare models:
+      [averaging.md, models.md, checks.md, comparison.md, tempering.md, estimators.md, case-counts.md]
+  - Forecast: [forecasts.md, streams.md, case-spending.md]
+  - Guarantee a predictor: [certificates.md, audits.md, case-schools.md]
+  - Borrow from history: [history.md, case-trial.md]
+  - Select variables: [formulas.md, glm.md, case-crime.md]
+  - design.md
   - Reference:
       - api.md
       - theory.md

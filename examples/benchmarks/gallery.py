@@ -132,7 +132,7 @@ def levels() -> Case:
     rows, rest = pupils()
     with pm.Model() as model:
         own = pm.HalfNormal("spread") * pm.Normal(
-            "z", shape=max(rows.school.max(), rest.school.max()) + 1
+            "z", shape=int(max(rows.school.max(), rest.school.max())) + 1
         )
         mean = pm.Normal("level") + own[pm.Data("school", rows.school)] + linear(rows, ["reading"])
         pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rows.y, shape=mean.shape)

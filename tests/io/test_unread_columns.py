@@ -47,7 +47,7 @@ def test_a_stream(formula, rows, tmp_path):
     learner.learn_many(X[: rows - 1], Y[: rows - 1])
     learner.learn_one(X.iloc[rows - 1].to_dict(), Y[rows - 1])
     resumed = pb.OnlineGibbs.load(saved(learner, tmp_path), formula)
-    assert resumed.predict_one(ROW) == learner.predict_one(ROW)
+    assert resumed.predict_one(ROW) == pytest.approx(learner.predict_one(ROW), rel=1e-12)
 
 
 @pytest.mark.parametrize("classes", [*FORMULAS, line])

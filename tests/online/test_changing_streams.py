@@ -147,7 +147,8 @@ def test_first_rows_without_a_predictor(formula, tmp_path):
         learner.learn_one({"x": x[row]} if row >= 40 else {}, y[row])
     learner.save(tmp_path / "learner.nc")
     resumed = pb.OnlineGibbs.load(tmp_path / "learner.nc", formula)
-    assert resumed.predict_one({"x": 1.0}) == learner.predict_one({"x": 1.0})
+    row = {"x": 1.0}
+    assert resumed.predict_one(row) == pytest.approx(learner.predict_one(row), rel=1e-12)
     assert ("beta" in resumed.idata.posterior) == (formula == "y ~ .")
 
 

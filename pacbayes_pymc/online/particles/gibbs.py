@@ -26,7 +26,6 @@ from pacbayes_pymc.online.learner import OnlineLearner
 from pacbayes_pymc.online.particles.clouds import Renewal
 from pacbayes_pymc.online.particles.filtering import ParticleFilter, resampled
 from pacbayes_pymc.online.particles.first_rows import FirstRows, Unread, columns_of
-from pacbayes_pymc.online.particles.run import ParticleRun
 from pacbayes_pymc.online.progress import Ledger, Progress, State, Steps
 from pacbayes_pymc.online.regret import in_hindsight
 from pacbayes_pymc.online.runs import Run
@@ -190,6 +189,8 @@ class OnlineGibbs(OnlineLearner):
         return self._streamed
 
     def _new_run(self, start: Progress) -> Run | None:
+        from pacbayes_pymc.online.particles.run import ParticleRun
+
         with suppress(Exception), np.errstate(all="ignore"):  # batches have other ways
             self._check_one_measure()
             return ParticleRun(start, self._filter, self._classes, self._burn_in)

@@ -8,6 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.data import Rows
 from pacbayes_pymc.data.plain import snapshot
+from pacbayes_pymc.online.particles import reweighting
 from pacbayes_pymc.online.particles.filtering import ParticleFilter
 from pacbayes_pymc.online.progress import Progress, Steps
 from pacbayes_pymc.online.runs import Run
@@ -23,8 +24,6 @@ class ParticleRun(Run):
     def __init__(
         self, start: Progress, particles: ParticleFilter, streamed: Streamed, burn_in: int
     ) -> None:
-        from pacbayes_pymc.online.particles import reweighting
-
         super().__init__(start)
         self._filter = particles
         self._streamed = streamed
@@ -48,7 +47,6 @@ class ParticleRun(Run):
         self._log_total = reweighting.weigh(
             self._logs, self._weights.reshape(self._logs.shape), np.empty(len(self._logs))
         )
-        self._take = reweighting.take_single
         self._last: _Predicted | None = None
 
     @np.errstate(all="ignore")
@@ -89,7 +87,7 @@ class ParticleRun(Run):
             for k, (_, cloud, part) in enumerate(self._classes):
                 self._terms[part] = cloud.score(read[k][1], response)
         logs = self._logs.copy()
-        self._log_total, share, figures = self._take(
+        self._log_total, share, figures = reweighting.take_single(
             logs, self._weights, self._log_total, self._terms, self._rate, losses
         )
         if not share >= self._least or math.isnan(figures[1]):
