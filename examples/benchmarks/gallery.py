@@ -150,22 +150,24 @@ def slopes() -> Case:
     return model, rest
 
 
-def towns(noise: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
+def shops(noise: int = 0) -> tuple[pd.DataFrame, pd.DataFrame]:
     """With some further columns of noise."""
-    table = data("MASS", "Boston").drop(columns=["rownames", "black"]).rename(columns={"medv": "y"})
+    table = data("ISLR", "Carseats").drop(columns="rownames").rename(columns={"Sales": "y"})
+    table = pd.get_dummies(table, drop_first=True).astype(float)
+    table = table.assign(y=table.pop("y"))
     further = np.random.default_rng(0).normal(size=(len(table), noise))
     table = pd.DataFrame(further).add_prefix("noise").join(table)
     return parted((table - table.mean()) / table.std())
 
 
 def horseshoe() -> Case:
-    rows, rest = towns(noise=28)
+    rows, rest = shops(noise=29)
     columns = list(rows.columns[:-1])
     with pm.Model(coords={"column": columns}) as model:
         widths = pm.HalfCauchy("overall", 0.1) * pm.HalfStudentT("own", 3, 1, dims="column")
-        x = pm.Data("x", rows[columns].to_numpy(), dims=("town", "column"))
+        x = pm.Data("x", rows[columns].to_numpy(), dims=("shop", "column"))
         mean = pm.Normal("level") + x @ (widths * pm.Normal("z", dims="column"))
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rows.y, dims="town")
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rows.y, dims="shop")
     return model, rest
 
 
@@ -198,15 +200,15 @@ def lecturers() -> Case:
 
 
 def network() -> Case:
-    rows, rest = towns()
+    rows, rest = shops()
     columns = list(rows.columns[:-1])
     with pm.Model(coords={"column": columns, "unit": range(4)}) as model:
-        x = pm.Data("x", rows[columns].to_numpy(), dims=("town", "column"))
+        x = pm.Data("x", rows[columns].to_numpy(), dims=("shop", "column"))
         inner = x @ pm.Normal("into", 0, 0.4, dims=("column", "unit")) + pm.Normal(
             "bias", dims="unit"
         )
         mean = pm.Normal("level") + pm.math.tanh(inner) @ pm.Normal("out", dims="unit")
-        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rows.y, dims="town")
+        pm.Normal("y", mean, pm.HalfNormal("sigma"), observed=rows.y, dims="shop")
     return model, rest
 
 

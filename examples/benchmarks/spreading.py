@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from itertools import combinations
 from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -92,7 +93,9 @@ def one_core() -> Iterator[None]:
         os.sched_setaffinity(0, cores)
 
 
-def measure(name: str, job: Job, client: Client) -> None:
+def measure(name: str, job: Job, twin: Job, client: Client) -> None:
+    """The twin has models of its own, so that each builds its graphs."""
+
     def spent() -> np.ndarray:
         return np.array([time.process_time(), *client.run(time.process_time).values()])
 
@@ -100,7 +103,7 @@ def measure(name: str, job: Job, client: Client) -> None:
     with one_core():
         serial, expected = timed(lambda: job(**SEEDED))
     middle = spent()
-    spread, found = timed(lambda: job(executor=client.get_executor(), **SEEDED))
+    spread, found = timed(lambda: twin(executor=client.get_executor(), **SEEDED))
     here, *workers = spent() - middle
     assert found == expected, "The results differ."
     print(
@@ -117,6 +120,9 @@ def warm_up() -> None:
 
 
 if __name__ == "__main__":
+    # Dask's default makes the C library return each large array's pages, which triples the time.
+    dask.config.set({"distributed.nanny.pre-spawn-environ.MALLOC_TRIM_THRESHOLD_": None})
+    dask.config.set({"distributed.worker.profile.enabled": False})  # it needs a core's tenth
     loopback = {"host": "127.0.0.1", "dashboard_address": "127.0.0.1:0"}
     with (
         LocalCluster(n_workers=2, threads_per_worker=1, **loopback) as cluster,
@@ -126,4 +132,5 @@ if __name__ == "__main__":
         client.run(warm_up)
         for key in [word[1:] for word in sys.argv[1:] if word[1:] in JOBS] or JOBS:
             name, build = JOBS[key]
-            measure(name, build(1 if "--small" in sys.argv else 5), client)
+            fifths = 1 if "--small" in sys.argv else 5
+            measure(name, build(fifths), build(fifths), client)

@@ -13,7 +13,6 @@ import pandas as pd
 from pacbayes_pymc.averaging.ensemble import ByClass, Ensemble, any_of, take
 from pacbayes_pymc.core.draws import Draws, KnownPosterior, Posterior, Tempering
 from pacbayes_pymc.core.predictor import Predictor, energies
-from pacbayes_pymc.core.protocols import for_each
 from pacbayes_pymc.core.threads import on_all_cores
 from pacbayes_pymc.core.weights import log_of, log_sum, normalise
 from pacbayes_pymc.data import Rows, blocks
@@ -270,5 +269,4 @@ class Average:
 
 def preview(ensemble: Ensemble, tempering: Tempering, weighting: Weighting = EVIDENCE) -> Average:
     """Return a rough average, to guide a choice."""
-    posteriors = for_each(ensemble.engines, lambda _, engine: engine.preview(tempering))
-    return Average(ensemble, tempering, posteriors, weighting)
+    return Average(ensemble, tempering, ensemble.posteriors(tempering, final=False), weighting)

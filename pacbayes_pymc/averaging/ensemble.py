@@ -19,7 +19,7 @@ from pacbayes_pymc.averaging.reading import (
 from pacbayes_pymc.averaging.refits import Refits
 from pacbayes_pymc.averaging.rounding import as_counts
 from pacbayes_pymc.core.draws import KnownPosterior, Posterior, Sampling, Tempering, Variables
-from pacbayes_pymc.core.execution import Seed
+from pacbayes_pymc.core.execution import Runner, Seed
 from pacbayes_pymc.core.protocols import (
     ClassData,
     ClassWithData,
@@ -103,6 +103,24 @@ class Ensemble:
         ready = replace(self, sampling=sampling, refits=self.refits or Refits(sampling))
         engines = for_each(self.classes, lambda name, own: own.engine(ready.sampling_of(name)))
         return replace(ready, engines=engines)
+
+    def posteriors(self, tempering: Tempering, final: bool) -> dict[str, Posterior]:
+        """Ask each engine for its sample, or else for its preview.
+
+        With more classes than chains, other processes get whole classes in place of chains.
+        """
+        jobs = {
+            name: partial(_asked, name, engine, tempering, final)
+            for name, engine in self.engines.items()
+        }
+        runner = self.sampling.runner if self.sampling else Runner()
+        away = []
+        if self.sampling and runner.pickles and len(jobs) > self.sampling.chains:
+            away = [name for name in jobs if self.engines[name].travels(tempering)]
+        found = runner.by_name(jobs, away, advance=final)
+        for name in away:
+            vars(self.engines[name]).update(vars(found[name][1]))
+        return {name: posterior for name, (posterior, _) in found.items()}
 
     def sampling_of(self, name: str) -> Sampling:
         """Return how to draw one class, with a random stream of its own."""
@@ -354,3 +372,11 @@ class _GivenTraining(Engine):
             after.terms,
             after.components,
         )
+
+
+def _asked(
+    name: str, engine: Engine, tempering: Tempering, final: bool
+) -> tuple[Posterior, Engine]:
+    """The engine is returned too, since it has learned where the posterior lies."""
+    with naming(name):
+        return (engine.sample if final else engine.preview)(tempering), engine

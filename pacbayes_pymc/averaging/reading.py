@@ -10,8 +10,9 @@ import numpy as np
 import pandas as pd
 
 from pacbayes_pymc.averaging.records import records_of
+from pacbayes_pymc.core.execution import Runner
 from pacbayes_pymc.core.predictor import Event
-from pacbayes_pymc.core.protocols import ClassData, Specification, for_each
+from pacbayes_pymc.core.protocols import ClassData, Specification, for_each, naming
 from pacbayes_pymc.data import Table
 from pacbayes_pymc.data.dependence.survey import excerpt
 from pacbayes_pymc.data.groups import Groups, column_named_by
@@ -67,6 +68,7 @@ def read(
     groups: Any = None,
     by_likelihood: bool = True,
     roles: Sequence[Any] = (),
+    runner: Runner | None = None,
 ) -> ReadTable:
     """Read the table. Classes that are to be weighed `by_likelihood` must have one measure.
 
@@ -77,7 +79,9 @@ def read(
         marks = {name: own._unusable for name, own in named.items()}
         data, groups, dropped = usable_rows(marks, data, groups)
     columns = [own for own in (column_named_by(groups), *roles) if own is not None]
-    found = matched(for_each(named, partial(_read_one, data, columns)))
+    jobs = {name: partial(_read_one, data, columns, name, own) for name, own in named.items()}
+    away = [name for name, own in named.items() if own._reads_slowly and len(named) > 1]
+    found = matched((runner or Runner()).by_name(jobs, away))
     (name, first), *others = found.items()
     for other_name, other in others:
         if difference := _difference(first, other):
@@ -161,13 +165,14 @@ def groups_of(read: Mapping[str, ClassData], groups: Any, data: Any) -> Groups |
     return replace(found, labels=found.labels[kept])
 
 
-def _read_one(data: Any, roles: list[Any], name: str, specification: Specification) -> ClassData:
+def _read_one(data: Any, roles: list[Any], name: str, own: Specification) -> ClassData:
     """A column that has another role is no predictor, unless the class asks for it."""
-    table = None if data is None else table_for(name, data)
-    for column in roles:
-        if table is not None and column in table and specification._takes_unasked(column, table):
-            table = Table({own: table.column(own) for own in table.names if own != column})
-    return specification._read(table)
+    with naming(name):
+        table = None if data is None else table_for(name, data)
+        for column in roles:
+            if table is not None and column in table and own._takes_unasked(column, table):
+                table = Table({key: table.column(key) for key in table.names if key != column})
+        return own._read(table)
 
 
 def _difference(first: ClassData, other: ClassData) -> str | None:

@@ -1,11 +1,11 @@
 """Seeds, progress bars and executors: how long work is run, whatever the work is."""
 
 import pickle
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, lru_cache, partial
 from importlib.util import find_spec
 from numbers import Integral
 from typing import Any, TypeVar, cast
@@ -74,6 +74,11 @@ class Runner:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return Runner, ()
 
+    @property
+    def pickles(self) -> bool:
+        """Whether the jobs are copied to other processes."""
+        return not isinstance(self.executor, ThreadPoolExecutor | None)
+
     @contextmanager
     def showing(self, description: str, total: int, visible: bool) -> Iterator[None]:
         """Show a bar of `total` steps. Afterwards the runner lets go of the user's executor."""
@@ -103,6 +108,18 @@ class Runner:
             fields: dict[str, Any] = {} if status is None else {"status": status}
             bar.update(bar.task_ids[0], advance=advance, **fields)
 
+    def by_name(
+        self, jobs: Mapping[str, Callable[[], Result]], away: Sequence[str], advance: float = 0
+    ) -> dict[str, Result]:
+        """Run some jobs `away` if there are other processes, and the rest here."""
+        away = away if self.pickles else ()
+        found = dict(zip(away, self.map([jobs[name] for name in away], advance), strict=True))
+        for name in jobs:
+            if name not in found:
+                found[name] = jobs[name]()
+                self.report(advance=advance)
+        return {name: found[name] for name in jobs}
+
     def map(
         self, jobs: Sequence[Callable[[], Result]], advance: float = 0, threads: bool = False
     ) -> list[Result]:
@@ -115,15 +132,15 @@ class Runner:
             self.report(advance=advance * len(jobs))
             return found
         futures: list[Future] = []
-        if pickles := not isinstance(self.executor, ThreadPoolExecutor | None):
-            futures = [self.executor.submit(_run_pickled, cloudpickle.dumps(job)) for job in jobs]
+        if self.executor is not None and self.pickles:
+            futures = [self.executor.submit(_run_pickled, *own) for own in _pickled(jobs)]
         elif self.executor is not None:
             futures = [self.executor.submit(job) for job in jobs]
         calls: Sequence[Callable[[], Any]] = [future.result for future in futures] or jobs
         results = []
         try:
             for call in calls:
-                results.append(pickle.loads(call()) if pickles else call())
+                results.append(pickle.loads(call()) if self.pickles else call())
                 self.report(advance=advance)
         finally:
             for future in futures:
@@ -132,9 +149,25 @@ class Runner:
         return results
 
 
-def _run_pickled(job: bytes) -> bytes:
-    """cloudpickle carries closures and PyMC models to a worker and back, which pickle cannot."""
-    return cloudpickle.dumps(pickle.loads(job)())
+def _pickled(jobs: Sequence[Callable[[], Any]]) -> Iterator[tuple[bytes, bytes]]:
+    """Yield each job's function and arguments. Jobs often share the former, and it is large.
+
+    cloudpickle carries closures and PyMC models to a worker and back, which pickle cannot.
+    """
+    function, pickled = None, b""
+    for job in map(partial, jobs):
+        if job.func != function:
+            function, pickled = job.func, cloudpickle.dumps(job.func)
+        yield pickled, cloudpickle.dumps((job.args, job.keywords))
+
+
+# A worker keeps the last function, and with it the graphs that were built for its models.
+_function_in = lru_cache(maxsize=1)(pickle.loads)
+
+
+def _run_pickled(function: bytes, arguments: bytes) -> bytes:
+    given, options = pickle.loads(arguments)
+    return cloudpickle.dumps(_function_in(function)(*given, **options))
 
 
 def lazy(function: Callable[[Any], Result]) -> Result:

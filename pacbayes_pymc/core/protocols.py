@@ -67,6 +67,10 @@ class Engine(ABC):
         """Whether `preview` can be repeated for each fold of a cross-validation."""
         return False
 
+    def travels(self, tempering: Tempering) -> bool:
+        """Whether a copy in another process may find this posterior, and then take its place."""
+        return False
+
     def may_fit_exactly(self, tempering: Tempering) -> bool:
         """False if that can be ruled out without a posterior's mean, which may take time."""
         return True
@@ -379,6 +383,8 @@ class Specification(ABC):
     # Whether it averages over subsets of terms, and whether its parameters are named variables.
     _has_terms: ClassVar[bool] = False
     _has_variables: ClassVar[bool] = False
+    # Whether reading a table takes long enough to be worth another process.
+    _reads_slowly: ClassVar[bool] = False
 
     @abstractmethod
     def _read(self, table: Table | None) -> ClassData:

@@ -76,8 +76,8 @@ def fit(
     draws, chains
         The draws of each chain, and the number of chains, which are independent runs.
     executor
-        A `concurrent.futures` executor for the chains, in place of the threads that large models
-        get by default. It does not change the result.
+        A `concurrent.futures` executor for the classes or chains, in place of the threads that
+        large models get by default. It does not change the result.
     random_seed
         Makes the result repeatable.
     progressbar

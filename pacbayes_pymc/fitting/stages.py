@@ -14,7 +14,7 @@ from pacbayes_pymc.averaging.reading import ReadTable, read
 from pacbayes_pymc.certificates.certification import Certification
 from pacbayes_pymc.certificates.forward import ForwardCertification
 from pacbayes_pymc.core.draws import Sampling, Tempering
-from pacbayes_pymc.core.protocols import Specification, naming
+from pacbayes_pymc.core.protocols import Specification
 from pacbayes_pymc.diagnostics.columns import explaining
 from pacbayes_pymc.diagnostics.diagnosis import Diagnosis
 from pacbayes_pymc.errors import PacBayesError
@@ -83,18 +83,15 @@ def read_for(named: Mapping[str, Specification], data: Any, options: Options) ->
     """Read the table, in the order of time if it has one."""
     by_likelihood = not options.from_loss
     if options.order is None:
-        return read(named, data, options.groups, by_likelihood)
+        return read(named, data, options.groups, by_likelihood, runner=options.sampling.runner)
     return read_in_time(named, data, options.order, options.groups, by_likelihood)
 
 
 def draw(choices: Choices) -> Average:
     """Sample each class's posterior, once."""
     ensemble = choices.ensemble
-    posteriors = {}
-    for name, engine in ensemble.engines.items():
-        with explaining(ensemble), naming(name):
-            posteriors[name] = engine.sample(choices.tempering)
-        choices.certifier.stated.sampling.runner.report(advance=1)
+    with explaining(ensemble):
+        posteriors = ensemble.posteriors(choices.tempering, final=True)
     average = Average(ensemble, choices.tempering, posteriors, choices.weighting)
     return average if choices.backtest else reliably_weighed(average, choices.may_reweigh)
 

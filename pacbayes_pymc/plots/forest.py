@@ -8,7 +8,7 @@ import pandas as pd
 
 from pacbayes_pymc.errors import check_count
 from pacbayes_pymc.plots.axes import STEPS, Axes, counted_title, named_rows, require
-from pacbayes_pymc.results.estimates.estimate import AVERAGE, Estimate
+from pacbayes_pymc.results.estimates.estimate import AVERAGE, PRESENT, Estimate
 
 # In points from the plot's right edge: the columns of numbers. In inches: their width.
 _COLUMNS = {"weight": 8, "mean (interval)": 52}
@@ -81,6 +81,9 @@ def _lines(estimate: Estimate, most: int) -> tuple[pd.DataFrame, str]:
     count = len(estimate._quantities)
     table = estimate.table.assign(name=names, is_mixed=~names.isin(names.unique()[:count]))
     table = table.assign(**_spikes(estimate, len(table)))
+    if not table["spike"].round(3).any():  # the average is then the same given presence
+        table = table[names != PRESENT]
+        names = table.index.get_level_values(0)
     headings = [_heading(table.index.names[1:], key) for key in table.loc[[AVERAGE]].index]
     size, mixed = len(headings), names.nunique() - count
     has_axes = table.index.nlevels > 1

@@ -105,7 +105,7 @@ def _estimate(heading: str, estimate: Estimate) -> Iterator[str]:
     yield replace(section, heading=heading, body=table).html("h2")
     caption = "Each model's estimate, and their average."
     if estimate._may_be_absent:
-        caption += " The line 'present' leaves out the models that lack the quantity."
+        caption += " A line 'present' leaves out the models that lack the quantity."
     yield figure(partial(plot_forest, estimate), caption)
 
 

@@ -93,3 +93,7 @@ def test_a_far_null_does_not_squeeze_the_intervals_and_no_table_changes(fit):
 def test_a_fit_is_refused(fit):
     with pytest.raises(pb.PacBayesError, match="Estimate, not Fit"):
         pb.plot_forest(fit)
+
+
+def test_a_quantity_that_is_surely_present_has_one_average(fit):
+    assert names(pb.plot_forest(fit.estimate("x")))[-2:] == ["two lines", "average"]

@@ -11,6 +11,7 @@ import pandas as pd
 import pymc as pm
 from pytensor.graph.basic import Constant, Variable
 
+from pacbayes_pymc.classes.pymc.distributions.carried import carry_densities
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.factors import Factors
 from pacbayes_pymc.classes.pymc.graph.observations import Form, Observed, lack_of_rows
@@ -94,6 +95,7 @@ class Binding:
     ) -> None:
         raw_predictions = table is not None and table.quirks.raw_predictions
         graphs = graphs_of(model, prediction, raw_predictions, response)
+        carry_densities(model)
         self.pymc_model = model
         self.prediction = prediction
         self.structure = graphs.structure

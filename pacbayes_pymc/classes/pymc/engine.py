@@ -29,7 +29,7 @@ from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
 from pacbayes_pymc.engines.smc.near_normal import may_serve
 from pacbayes_pymc.engines.smc.tall import TallAnnealer
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.losses import Loss
+from pacbayes_pymc.losses import Custom, Loss
 
 if TYPE_CHECKING:
     from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
@@ -99,6 +99,7 @@ class PymcEngine(Engine):
         sampling.check_room(len(binding.parameters.discrete))
         self._notes = tuple(binding.remarks())
         self._reasons: dict[Loss | None, str | None] = {}
+        self._stays = sampling.engine == "nuts"
 
     @cached_property
     def annealer(self) -> SmcAnnealer:
@@ -166,6 +167,11 @@ class PymcEngine(Engine):
             self._notes += (f"This class takes SMC, because {reason}. Only speed suffers.",)
             return reason
         return None
+
+    def travels(self, tempering: Tempering) -> bool:
+        # NUTS would compile on each journey, and a copy of a user's loss is not equal to it.
+        self._stays = self._stays or isinstance(tempering.loss, Custom)
+        return not (self._stays or prefers_nuts(self._binding))
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
         wide = len(self._binding.parameters.discrete) > MOST_DENSE

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.graph.basic import Variable
 
 from pacbayes_pymc.classes.pymc.binding import Binding
+from pacbayes_pymc.classes.pymc.distributions.carried import carry_densities
 from pacbayes_pymc.classes.pymc.graph.conditional import in_time
 from pacbayes_pymc.classes.pymc.graph.copying import copy_variables
 from pacbayes_pymc.classes.pymc.graph.named_dims import ordinary
@@ -73,6 +74,7 @@ class ModelClass(Specification):
     response: str | None = None
     potentials: Literal["prior", "likelihood"] | None = field(default=None, kw_only=True)
     _has_variables = True
+    _reads_slowly = True
 
     def __post_init__(self) -> None:
         if not isinstance(self.model, MODEL_TYPES):
@@ -88,6 +90,7 @@ class ModelClass(Specification):
             raise PacBayesError("response must be the name of one observed variable.")
         if self.potentials is not None:
             check_choice("potentials", self.potentials, ("prior", "likelihood"))
+        carry_densities(self.model)
 
     @property
     def _model(self) -> pm.Model:
@@ -147,6 +150,7 @@ class _Learned(ModelClass):
 
     prior: ClassPrior
     original: ModelClass
+    _reads_slowly = False  # its prior keeps the graphs
 
     def _in_time(self, copies: bool = False) -> ModelClass:
         """The copies of the response stay, since the prior knows its own rows by them."""
