@@ -116,7 +116,7 @@ class Ensemble:
         runner = self.sampling.runner if self.sampling else Runner()
         away = []
         if self.sampling and runner.pickles and len(jobs) > self.sampling.chains:
-            away = [name for name in jobs if self.engines[name].travels(tempering)]
+            away = [name for name in jobs if self.engines[name].travels(tempering, final)]
         found = runner.by_name(jobs, away, advance=final)
         for name in away:
             vars(self.engines[name]).update(vars(found[name][1]))

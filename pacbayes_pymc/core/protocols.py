@@ -67,8 +67,8 @@ class Engine(ABC):
         """Whether `preview` can be repeated for each fold of a cross-validation."""
         return False
 
-    def travels(self, tempering: Tempering) -> bool:
-        """Whether a copy in another process may find this posterior, and then take its place."""
+    def travels(self, tempering: Tempering, final: bool) -> bool:
+        """Whether a copy in another process should find this sample or preview, and take its place."""
         return False
 
     def may_fit_exactly(self, tempering: Tempering) -> bool:

@@ -100,6 +100,7 @@ class PymcEngine(Engine):
         self._notes = tuple(binding.remarks())
         self._reasons: dict[Loss | None, str | None] = {}
         self._stays = sampling.engine == "nuts"
+        self._is_warm = False
 
     @cached_property
     def annealer(self) -> SmcAnnealer:
@@ -168,10 +169,11 @@ class PymcEngine(Engine):
             return reason
         return None
 
-    def travels(self, tempering: Tempering) -> bool:
+    def travels(self, tempering: Tempering, final: bool) -> bool:
         # NUTS would compile on each journey, and a copy of a user's loss is not equal to it.
         self._stays = self._stays or isinstance(tempering.loss, Custom)
-        return not (self._stays or prefers_nuts(self._binding))
+        is_long = final or not self._is_warm  # a further preview is quicker than the journey
+        return is_long and not (self._stays or prefers_nuts(self._binding))
 
     def start_from(self, trace: Trace, tempering: Tempering) -> None:
         wide = len(self._binding.parameters.discrete) > MOST_DENSE
@@ -188,6 +190,7 @@ class PymcEngine(Engine):
             self._nuts.start_from(chains, trace.diverged, tempering)
 
     def preview(self, tempering: Tempering) -> Posterior:
+        self._is_warm = True
         return self._annealer_for(tempering).preview(tempering)
 
     def preview_from(
