@@ -68,7 +68,7 @@ class Engine(ABC):
         return False
 
     def travels(self, tempering: Tempering, final: bool) -> bool:
-        """Whether a copy in another process should find this sample or preview, and take its place."""
+        """Whether a copy in another process should do this work, and then take its place."""
         return False
 
     def may_fit_exactly(self, tempering: Tempering) -> bool:
