@@ -29,6 +29,7 @@ plugins:
           paths: [.]
           options:
             docstring_style: numpy
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             filters: ["!^_"]
             heading_level: 3
             inherited_members: true
