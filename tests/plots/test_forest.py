@@ -67,8 +67,8 @@ def test_of_many_classes_the_heaviest_are_shown():
     classes = {f"c{k}": pb.Subsets("y ~ x", g=2.0**k, coefficient_prior="g") for k in range(12)}
     fit = pb.bma(classes, rows, **TINY)
     assert_readable(ax := pb.plot_forest(fit.estimate("x"), most=6))
-    assert set(names(ax)[:4]) == set(fit.weights.nlargest(4).index)
-    assert ax.get_title() == "Classes (4 of 12)"
+    assert set(names(ax)[:5]) == set(fit.weights.nlargest(5).index)
+    assert ax.get_title() == "Classes (5 of 12)"
 
 
 @pytest.mark.parametrize("power", [0.02, 1, 5, 30])
