@@ -25,7 +25,8 @@ def test_normalizer_and_far_modes_against_the_closed_form(rng):
         rng.multivariate_normal(m, [[0.04, 0.03], [0.03, 0.04]], 1000) for m in ([0, -9], [0.6, 9])
     ]
     model = conjugate(x, y)
-    prior = pb.MixturePrior.from_traces([trace(beta=c) for c in clouds], model, weights=[1, 3])
+    traces = [trace(beta=c) for c in clouds]
+    prior = pb.MixturePrior.from_traces(traces, model, weights=[1, 3], population=False)
     parts = [Exact(x, y, 1, c.mean(axis=0), np.cov(c.T)) for c in clouds] + [Exact(x, y)]
     scores = np.log([0.225, 0.675, 0.1]) + [part.log_normalizer for part in parts]
     fit = pb.bma(model, prior=prior, **DEFAULT)
