@@ -11,7 +11,6 @@ from pacbayes_pymc.averaging.certified import has_certified
 from pacbayes_pymc.certificates.prose import paragraphs_text
 from pacbayes_pymc.losses import Loss, _Clipped, _up
 
-# Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
 # A higher bound prints as 1.
 _VACUOUS = 0.999
 # More rows are no remedy if it would take this many times as many, and the fit's own loss is within

@@ -4,6 +4,7 @@ import textwrap
 from html import escape
 from itertools import groupby
 
+# Printed text is wrapped to fit a notebook's cell and an ordinary terminal.
 _WIDTH = 88
 _ITEM = "- "
 

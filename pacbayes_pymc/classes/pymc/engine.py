@@ -29,7 +29,7 @@ from pacbayes_pymc.engines.smc.annealing import SmcAnnealer, WithConstant
 from pacbayes_pymc.engines.smc.near_normal import may_serve
 from pacbayes_pymc.engines.smc.tall import TallAnnealer
 from pacbayes_pymc.errors import PacBayesError, listing
-from pacbayes_pymc.losses import Custom, Loss
+from pacbayes_pymc.losses import Loss
 
 if TYPE_CHECKING:
     from pacbayes_pymc.engines.nuts.annealing import NutsAnnealer
@@ -171,7 +171,7 @@ class PymcEngine(Engine):
 
     def travels(self, tempering: Tempering, final: bool) -> bool:
         # NUTS would compile on each journey, and a copy of a user's loss is not equal to it.
-        self._stays = self._stays or isinstance(tempering.loss, Custom)
+        self._stays = self._stays or tempering.is_custom
         is_long = final or not self._is_warm  # a further preview is quicker than the journey
         return is_long and not (self._stays or prefers_nuts(self._binding))
 

@@ -125,6 +125,11 @@ def family_of(options: SubsetsOptions) -> Family:
     return Binomial(options.link) if options.link else FAMILIES[options.family]
 
 
+def likelihood_name(options: SubsetsOptions) -> str:
+    """Name the family, or its link if that is not the usual one. Files hold this name."""
+    return options.family if options.link in (None, "logit") else str(options.link)
+
+
 def slab_of(options: SubsetsOptions) -> Slab:
     """Return the prior of the included slopes."""
     return SLABS[options.coefficient_prior](options.g)

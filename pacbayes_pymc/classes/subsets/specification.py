@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, likelihood_name
 from pacbayes_pymc.core.class_prior import ClassPrior
 from pacbayes_pymc.core.protocols import ClassData, PriorValues, Specification, StreamFormula
 from pacbayes_pymc.data import Table
@@ -149,10 +149,9 @@ class Subsets(SubsetsOptions, Specification):
         from pacbayes_pymc.classes.subsets import streaming
 
         streaming.check_streamable(self)
-        family = self.family if self.link in (None, "logit") else self.link
         return StreamFormula(
             self,
-            f"{''.join(self.formula.split())} {family} {self.trials}",
+            f"{''.join(self.formula.split())} {likelihood_name(self)} {self.trials}",
             self.family == "binomial" and self.trials is None,
             partial(streaming.examples_for, self),
             partial(streaming.model_for, self),

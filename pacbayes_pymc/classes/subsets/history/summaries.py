@@ -10,7 +10,7 @@ from scipy.stats import norm
 from pacbayes_pymc.classes.subsets.families import FAMILIES
 from pacbayes_pymc.classes.subsets.families.family import or_one
 from pacbayes_pymc.classes.subsets.formula.matrix import DesignMatrix
-from pacbayes_pymc.classes.subsets.options import SubsetsOptions
+from pacbayes_pymc.classes.subsets.options import SubsetsOptions, likelihood_name
 from pacbayes_pymc.classes.subsets.priors.model_prior import ModelPrior, inclusion_chances
 from pacbayes_pymc.classes.subsets.priors.reference import OwnPriors
 from pacbayes_pymc.classes.subsets.priors.slabs import Independent
@@ -41,7 +41,7 @@ _SUREST = 0.98
 
 def kind_of(options: SubsetsOptions) -> str:
     """Name the kind of class that can share summaries."""
-    return f"{options.family if options.link in (None, 'logit') else options.link} formula"
+    return f"{likelihood_name(options)} formula"
 
 
 def summary_of(priors: OwnPriors, theta: np.ndarray, inclusion: np.ndarray) -> TaskSummary:
