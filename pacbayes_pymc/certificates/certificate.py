@@ -9,6 +9,7 @@ from typing import NamedTuple
 from pacbayes_pymc import bounds, losses
 from pacbayes_pymc.averaging.certified import has_certified
 from pacbayes_pymc.certificates.prose import paragraphs_text
+from pacbayes_pymc.certificates.sampled_losses import MANY_UNITS
 from pacbayes_pymc.losses import Loss, _Clipped, _up
 
 # A higher bound prints as 1.
@@ -319,6 +320,8 @@ class Certificate:
 
     def _evidence(self) -> str:
         evidence = f"{self.empirical_risk:.3g} measured on {self.n} {self.units}"
+        if self.n >= MANY_UNITS:  # the losses may have been sampled
+            evidence = f"at most {rounded(self.empirical_risk)} on {self.n} {self.units}"
         if self.n == 1:
             evidence = evidence.removesuffix("s")
         if self.kl:

@@ -66,3 +66,4 @@ def test_a_certificate_of_many_rows_is_a_little_above_the_one_from_all_losses(mo
     whole = pb.bma("y ~ .", data, **DEFAULT | {"draws": 100}).certificate
     gap = whole.risk_bound - whole.empirical_risk
     assert 0 < sampled.risk_bound - whole.risk_bound < 0.25 * gap
+    assert "bound; at most" in " ".join(str(sampled).split())
